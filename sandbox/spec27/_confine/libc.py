@@ -1,0 +1,22 @@
+"""Calls into the kernel that the standard library does not wrap."""
+
+from __future__ import annotations
+
+import ctypes
+import os
+
+_libc = ctypes.CDLL(None, use_errno=True)
+
+
+def call(name: str, *arguments: object) -> int:
+    """Call a C library function, with integers at full width. Failure raises OSError."""
+    wide = [ctypes.c_long(a) if isinstance(a, int) else a for a in arguments]
+    result: int = getattr(_libc, name)(*wide)
+    if result == -1:
+        number = ctypes.get_errno()
+        raise OSError(number, f"{name}: {os.strerror(number)}")
+    return result
+
+
+def prctl(option: int, *arguments: object) -> int:
+    return call("prctl", option, *arguments, *[0] * (4 - len(arguments)))

@@ -1,0 +1,1 @@
+"""The Python guest: it loads an agent and answers the frames of one conversation."""

@@ -1,0 +1,63 @@
+"""Serve an async agent: one loop and one task for all turns, running between them too."""
+
+from __future__ import annotations
+
+import asyncio
+import warnings
+from collections.abc import Callable
+from types import AsyncGeneratorType
+from typing import Any
+
+from spec27._python.session import Session, is_async
+from spec27._python.wire import Wire
+
+
+def serve_async(session: Session, process: Callable[[str], object], first: object) -> None:
+    """`first` is what `process` returned for the turn that is under way."""
+    _loop().run_until_complete(_converse(session, process, first))
+    # Out here no loop is running, so an exit handler may call `asyncio.run`.
+    session.begin(["end"])
+
+
+def _loop() -> asyncio.AbstractEventLoop:
+    """The loop that the agent set up while loading, if it did: its clients are bound to it."""
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            loop = asyncio.get_event_loop()
+        if not loop.is_closed():
+            return loop
+    except RuntimeError:
+        pass
+    loop = asyncio.new_event_loop()
+    asyncio.set_event_loop(loop)
+    return loop
+
+
+async def _converse(session: Session, process: Callable[[str], object], value: Any) -> None:
+    while True:
+        while is_async(value):
+            if isinstance(value, AsyncGeneratorType):
+                async for piece in value:
+                    session.stream(piece)
+                value = None
+            else:
+                value = await value
+        session.reply(value)
+        message = await _receive(session.wire)
+        if message[0] == "end":
+            return
+        value = process(session.begin(message))
+
+
+async def _receive(wire: Wire) -> list[Any]:
+    loop = asyncio.get_running_loop()
+    while (message := wire.buffered()) is None:
+        readable = asyncio.Event()
+        loop.add_reader(wire.inbox, readable.set)
+        try:
+            await readable.wait()
+        finally:
+            loop.remove_reader(wire.inbox)
+        wire.read()
+    return message

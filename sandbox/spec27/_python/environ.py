@@ -1,0 +1,52 @@
+"""Which environment variables Python code has looked up.
+
+That tells a template what a package's import depends on, and a failed agent's author
+which variable it went without.
+"""
+
+from __future__ import annotations
+
+import os
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Iterator
+
+EVERYTHING = "="  # Stands for a walk over all variables; no variable can have this name.
+
+reads: set[str] = set()
+
+
+def record_reads() -> None:
+    kind = type(os.environ)
+    get, walk = kind.__getitem__, kind.__iter__
+
+    def recorded_get(self: os._Environ[str], name: str) -> str:
+        reads.add(name if isinstance(name, str) else os.fsdecode(name))
+        return get(self, name)
+
+    def recorded_walk(self: os._Environ[str]) -> Iterator[str]:
+        reads.add(EVERYTHING)
+        return walk(self)
+
+    kind.__getitem__ = recorded_get  # type: ignore[method-assign]
+    kind.__iter__ = recorded_walk  # type: ignore[method-assign]
+
+
+def snapshot() -> dict[str, str]:
+    """The variables as they are, taken without counting as a read."""
+    stored: dict[bytes, bytes] = vars(os.environ)["_data"]
+    return {os.fsdecode(name): os.fsdecode(value) for name, value in stored.items()}
+
+
+def changed_since(before: dict[str, str]) -> set[str]:
+    return {name for name, _ in before.items() ^ snapshot().items()}
+
+
+def affected(read: set[str], changed: set[str]) -> set[str]:
+    """Those of the changed variables that code which made these reads would have seen."""
+    return changed if EVERYTHING in read else changed & read
+
+
+def missed() -> list[str]:
+    return sorted(reads - snapshot().keys() - {EVERYTHING})[:500]

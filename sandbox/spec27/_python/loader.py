@@ -1,0 +1,161 @@
+"""Load the agent as an ordinary module and find its `process`."""
+
+from __future__ import annotations
+
+import os
+import sys
+from importlib import import_module
+from importlib.machinery import ModuleSpec, SourceFileLoader
+from types import CodeType, FunctionType, ModuleType
+
+from spec27._python.failures import Mistake
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
+
+# A template compiles the agent's files, without running them, so that its forks need not.
+compiled: dict[str, tuple[bytes, CodeType]] = {}
+
+_LIKELY_NAMES = ("proc", "handle", "respond", "reply", "chat", "run", "agent", "answer", "main")
+
+
+class SourceLoader(SourceFileLoader):
+    """Judges by content: a .pyc misses an edit that keeps the size and the second."""
+
+    def get_code(self, fullname: str) -> CodeType:
+        source = self.get_data(self.path)
+        known, code = compiled.get(self.path, (None, None))
+        if code is not None and known == source:
+            return code
+        if source.startswith((b"\xff\xfe", b"\xfe\xff")):
+            raise Mistake(
+                f"{self.path} is saved as UTF-16, which Python cannot run. Save it as UTF-8."
+            )
+        return compile(source, self.path, "exec", dont_inherit=True)
+
+
+def names_in(folder: str) -> set[str]:
+    """The top-level modules and packages that a folder offers."""
+    return {
+        entry.removesuffix(".py")
+        for entry in os.listdir(folder)
+        if entry.endswith(".py") or os.path.isfile(os.path.join(folder, entry, "__init__.py"))
+    }
+
+
+def prepare(path: str, at_start: set[str]) -> None:
+    """Make the interpreter look as it would to `python my_agent.py`."""
+    folder = os.path.dirname(path)
+    # A file beside the agent wins over a standard module that only the guest has imported.
+    shadowed = names_in(folder) - at_start - {"spec27"}
+    for name in [name for name in sys.modules if name.partition(".")[0] in shadowed]:
+        del sys.modules[name]
+    sys.path.insert(0, folder)
+    sys.argv[:] = [path]
+    sys.dont_write_bytecode = True
+    sys.meta_path.insert(0, _CompiledFinder())
+
+
+class _CompiledFinder:
+    """Gives the agent's helper modules the same loader as the agent."""
+
+    def find_spec(self, name: str, path: object = None, target: object = None) -> ModuleSpec | None:
+        if path is not None or not sys.path:
+            return None
+        file = f"{sys.path[0]}/{name}.py"
+        return _spec(name, file) if file in compiled else None
+
+
+def _spec(name: str, path: str) -> ModuleSpec:
+    spec = ModuleSpec(name, SourceLoader(name, path), origin=path)
+    spec.has_location = True
+    return spec
+
+
+def _run(spec: ModuleSpec) -> ModuleType:
+    assert spec.loader is not None
+    module = sys.modules[spec.name] = ModuleType(spec.name)
+    vars(module).update(
+        __spec__=spec, __loader__=spec.loader, __file__=spec.origin, __package__=spec.parent
+    )
+    if spec.submodule_search_locations is not None:
+        module.__path__ = spec.submodule_search_locations
+    spec.loader.exec_module(module)
+    return module
+
+
+def _import(path: str) -> ModuleType:
+    folder, file = os.path.split(path)
+    name = file.rpartition(".")[0].replace(".", "_")
+    package, init = os.path.basename(folder), folder + "/__init__.py"
+    if os.path.isfile(init) and _imports_its_package(path, package):
+        spec = _spec(package, init)
+        spec.submodule_search_locations = [folder]
+        module = _run(spec)
+        return module if path == init else import_module(f"{package}.{name}")
+    if name in sys.modules:
+        name = f"_{name}_agent"
+    return _run(_spec(name, path))
+
+
+def _imports_its_package(path: str, package: str) -> bool:
+    with open(path, errors="replace") as file:
+        statements = [line.split() for line in file]
+    return any(
+        words[0] in ("from", "import") and words[1].partition(".")[0] in ("", package)
+        for words in statements
+        if len(words) > 1
+    )
+
+
+def load(path: str) -> Callable[[str], object]:
+    module = _import(path)
+    file = os.path.basename(path)
+    if not hasattr(module, "process"):
+        raise Mistake(f"{file} has no function named process. {_suggest(module)}")
+    process: Callable[[str], object] = module.process
+    if not callable(process) or isinstance(process, type):
+        what = "a class" if isinstance(process, type) else f"of type {type(process).__name__}"
+        raise Mistake(f"process in {file} is {what}. Make it a function: def process(input): ...")
+    _check_signature(process, file)
+    return process
+
+
+def _suggest(module: ModuleType) -> str:
+    own = {
+        name: value
+        for name, value in vars(module).items()
+        if not name.startswith("_") and getattr(value, "__module__", None) == module.__name__
+    }
+    names = [name for name, value in own.items() if isinstance(value, FunctionType)]
+    names.sort(key=lambda name: not any(word in name.lower() for word in _LIKELY_NAMES))
+    methods = [
+        f"{name}().process" if isinstance(value, type) else f"{name}.process"
+        for name, value in own.items()
+        if hasattr(value, "process")
+    ]
+    candidates = (sorted(methods, key=lambda name: "(" in name) + names)[:5]
+    if not candidates:
+        return "Add one at the top level: def process(input): ..."
+    return f"It has {', '.join(candidates)}. Rename one, or add: process = {candidates[0]}"
+
+
+def _check_signature(process: Callable[..., object], file: str) -> None:
+    if isinstance(process, FunctionType):
+        code = process.__code__
+        if code.co_argcount == 1 and not code.co_kwonlyargcount:
+            return  # The usual case, decided without the cost of importing `inspect`.
+    import inspect
+
+    try:
+        signature = inspect.signature(process, follow_wrapped=False)
+    except (TypeError, ValueError):
+        return  # Some built-in callables cannot say what they take.
+    try:
+        signature.bind("")
+    except TypeError:
+        raise Mistake(
+            f"process{signature} in {file} cannot be called with one argument, the user's "
+            "message. Make it: def process(input): ..., and keep history in a module variable."
+        ) from None

@@ -1,0 +1,21 @@
+"""The guest's two roles: a template that forks, or a fresh process for one conversation."""
+
+from __future__ import annotations
+
+from spec27._python import environ, loader
+from spec27._python.session import serve
+
+
+def main(arguments: list[str], at_start: set[str]) -> None:
+    """`at_start` names the modules that the interpreter had before any of ours."""
+    role, path, *numbers = arguments
+    descriptors = [int(number) for number in numbers]
+    environ.record_reads()
+    if role == "template":
+        from spec27._python.template import Template
+
+        # This returns only in a forked child.
+        descriptors = Template(path, *descriptors).run(at_start)
+    else:
+        loader.prepare(path, at_start)
+    serve(path, *descriptors)

@@ -1,0 +1,129 @@
+"""Import a package in the template, and check that forks will not be able to tell."""
+
+from __future__ import annotations
+
+import mmap
+import os
+import sys
+from importlib import import_module
+from types import ModuleType
+
+from spec27._python import environ
+from spec27._python.scan import is_installed
+
+# Each conversation has its own value of these.
+_PLACES = {"HOME", "TMPDIR"}
+_MAX_OUTPUT = 4096
+
+
+class Spoiled(Exception):
+    """This process must not be forked. The message says why, and completes "importing it …"."""
+
+
+class Imported:
+    """What one import brought in, and what it depended on."""
+
+    def __init__(self, modules: dict[str, ModuleType], reads: set[str], output: bytes) -> None:
+        self.modules = modules
+        self.reads = reads
+        self.output = output
+
+
+class Preloader:
+    """The working folder must be empty, and `printed` must not block."""
+
+    def __init__(self, own_names: set[str], printed: int) -> None:
+        self._own_names = own_names
+        self._descriptors = _descriptors()
+        self._printed = printed
+
+    def load(self, name: str, varying: set[str]) -> Imported:
+        """`varying` names variables that will differ by the time a conversation imports it."""
+        before = set(sys.modules)
+        libraries = _libraries() if varying else set()
+        earlier_reads = environ.reads.copy()
+        environ.reads.clear()
+        _import(name)
+        reads = environ.reads.copy()
+        environ.reads.update(earlier_reads)
+        modules = {key: module for key, module in list(sys.modules.items()) if key not in before}
+        if modules:
+            self.check()
+            self._check_origins(modules)
+            seen = environ.affected(reads, varying) or _named_in(libraries, varying)
+            if environ.EVERYTHING not in reads and _any_third_party(modules):
+                seen = seen or reads & _PLACES
+            if seen:
+                raise Spoiled(f"reads {min(seen)}, which is set later or per conversation")
+        return Imported(modules, reads, self.output())
+
+    def check(self) -> None:
+        # `threading` does not know of threads that native code starts.
+        if len(os.listdir("/proc/self/task")) > 1:
+            raise Spoiled("starts a thread, which a fork would lose")
+        if _descriptors() != self._descriptors:
+            raise Spoiled("leaves a socket or file open, which forks would share")
+        if os.listdir("."):
+            raise Spoiled("writes a file, which each conversation needs its own copy of")
+        try:
+            os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOHANG | os.WNOWAIT)
+        except ChildProcessError:
+            return
+        raise Spoiled("starts a process, which forks would share")
+
+    def output(self) -> bytes:
+        """What has been printed since the last call."""
+        try:
+            data = os.read(self._printed, _MAX_OUTPUT)
+        except BlockingIOError:
+            return b""
+        if len(data) == _MAX_OUTPUT:
+            raise Spoiled("prints more than can be replayed")
+        return data
+
+    def _check_origins(self, modules: dict[str, ModuleType]) -> None:
+        for name, module in modules.items():
+            spec = vars(module).get("__spec__") if isinstance(module, ModuleType) else None
+            if name.partition(".")[0] in self._own_names or (spec and not is_installed(spec)):
+                raise Spoiled(f"imports {name}, which is part of the agent's own code")
+
+
+def _import(name: str) -> None:
+    """Import `a.b.c`, where `c` may be a module or, as in `from a.b import c`, any attribute."""
+    parent, _, leaf = name.rpartition(".")
+    try:
+        if not (parent and hasattr(import_module(parent), leaf)):
+            import_module(name)
+    except ImportError:
+        pass  # Optional, or not importable by that name. A conversation finds out for itself.
+    except BaseException as error:
+        raise Spoiled(f"raises {type(error).__name__}") from None
+
+
+def _any_third_party(modules: dict[str, ModuleType]) -> bool:
+    return any(name.partition(".")[0] not in sys.stdlib_module_names for name in modules)
+
+
+def _descriptors() -> set[str]:
+    return {
+        number
+        for number in os.listdir("/proc/self/fd")
+        if os.path.exists(f"/proc/self/fd/{number}")
+    }
+
+
+def _libraries() -> set[str]:
+    with open("/proc/self/maps", errors="surrogateescape") as maps:
+        return {line[line.index("/") : -1] for line in maps if ".so" in line and "/" in line}
+
+
+def _named_in(known_libraries: set[str], variables: set[str]) -> set[str]:
+    """Native code's reads cannot be recorded, but the name that it reads is in its file."""
+    found: set[str] = set()
+    for path in _libraries() - known_libraries if variables else ():
+        try:
+            with open(path, "rb") as file, mmap.mmap(file.fileno(), 0, prot=mmap.PROT_READ) as data:
+                found |= {v for v in variables if data.find(b"\0%s\0" % os.fsencode(v)) >= 0}
+        except OSError:
+            return variables
+    return found

@@ -1,0 +1,45 @@
+"""Give each fork its own random numbers. The `random` module's functions see to themselves."""
+
+from __future__ import annotations
+
+import gc
+import sys
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
+
+
+def reseeders() -> list[Callable[[], object]]:
+    """What a fork must call, given the packages that are loaded now."""
+    found: list[Callable[[], object]] = []
+    if legacy := sys.modules.get("numpy.random"):
+        found.append(legacy.seed)
+    if random := sys.modules.get("random"):
+        found += [
+            item.seed
+            for item in gc.get_objects()
+            if type(item) is random.Random and item is not random._inst and _is_unseeded(item)
+        ]
+    return found
+
+
+def _is_unseeded(generator: object) -> bool:
+    return id(generator) not in _seeded
+
+
+_seeded: set[int] = set()
+
+
+def notice_seeds() -> Callable[[], None]:
+    """Note generators that are given a fixed seed, which forks must keep. Returns the undo."""
+    import random
+
+    seed = random.Random.seed
+
+    def noted(self: random.Random, a: int | None = None, version: int = 2) -> None:
+        (_seeded.discard if a is None else _seeded.add)(id(self))
+        seed(self, a, version)
+
+    random.Random.seed = noted  # type: ignore[method-assign,assignment]
+    return lambda: setattr(random.Random, "seed", seed)

@@ -1,0 +1,154 @@
+"""Read the agent's code, without running it, to see what a template may import for it."""
+
+from __future__ import annotations
+
+import ast
+import os
+import site
+import sys
+import warnings
+from importlib.machinery import ModuleSpec, PathFinder
+
+from spec27._python import loader
+
+_MAX_FILES = 500
+_INSTALLED = tuple(
+    os.path.join(folder, "")
+    for folder in (os.path.dirname(os.__file__), *site.getsitepackages(), site.USER_SITE)
+    if folder
+)
+# Code that mentions one of these may change what a later import does.
+_MEDDLING_ATTRIBUTES = {"modules", "meta_path", "path_hooks", "use", "reload"}
+_MEDDLING_WORDS = ("patch", "setattr", "inject", "instrument", "install")
+
+
+def is_installed(spec: ModuleSpec) -> bool:
+    """False for the author's own code, which includes packages installed in editable mode."""
+    if spec.has_location and spec.origin:
+        return spec.origin.startswith(_INSTALLED)
+    return all(place.startswith(_INSTALLED) for place in spec.submodule_search_locations or ())
+
+
+def find(name: str, path: list[str] | None = None) -> ModuleSpec | None:
+    """Locate a module as the agent would, importing nothing."""
+    if name in sys.builtin_module_names:
+        return ModuleSpec(name, None)
+    if spec := PathFinder.find_spec(name, path):
+        return spec
+    others = (finder.find_spec(name, None) for finder in sys.meta_path if finder is not PathFinder)
+    return next((spec for spec in others if spec), None)
+
+
+class Scan:
+    def __init__(self, path: str) -> None:
+        self.leading: list[str] = []
+        """Installed modules that are imported before the agent's code can have done anything."""
+        self.files: list[str] = []
+        self.meddles = False
+        """Whether the agent may patch modules, so that an import's place in time matters."""
+        self.is_async = False
+        self._search = [os.path.dirname(path), *sys.path]
+        self._acted = False
+        self._file(path)
+
+    def _file(self, path: str) -> None:
+        if path in self.files:
+            return
+        self.files.append(path)
+        try:
+            if len(self.files) > _MAX_FILES or not path.endswith(".py"):
+                raise ValueError("cannot be scanned")
+            with open(path, "rb") as file:
+                source = file.read()
+            with warnings.catch_warnings(record=True) as raised:
+                warnings.simplefilter("always")
+                tree = ast.parse(source, path)
+                code = compile(tree, path, "exec", dont_inherit=True)
+        except (OSError, SyntaxError, ValueError, RecursionError, MemoryError):
+            self._acted = self.meddles = True  # The conversation reports what is wrong.
+            return
+        if not raised:  # Otherwise each conversation compiles it, and shows the warnings.
+            loader.compiled[path] = (source, code)
+        self._statements(tree.body, path)
+        self._inspect(tree, path)
+
+    def _statements(self, body: list[ast.stmt], path: str) -> None:
+        for node in body:
+            if isinstance(node, (ast.Import, ast.ImportFrom)):
+                self._import(node, path, leading=True)
+            elif isinstance(node, ast.Try) and all(
+                isinstance(child, (ast.Import, ast.ImportFrom)) for child in node.body
+            ):
+                self._statements(node.body, path)
+                self._acted |= any(map(_acts, [*node.handlers, *node.orelse, *node.finalbody]))
+            else:
+                self._acted |= _acts(node)
+
+    def _inspect(self, tree: ast.Module, path: str) -> None:
+        nodes = list(ast.walk(tree))
+        imported = {(n.asname or n.name).split(".")[0] for n in nodes if isinstance(n, ast.alias)}
+        for node in nodes:
+            if isinstance(node, (ast.Import, ast.ImportFrom)):
+                self._import(node, path, leading=False)
+            self.is_async |= isinstance(node, ast.AsyncFunctionDef)
+            self.meddles |= _meddles(node, imported)
+
+    def _import(self, node: ast.Import | ast.ImportFrom, path: str, *, leading: bool) -> None:
+        search = self._search
+        names = [alias.name for alias in node.names]
+        if isinstance(node, ast.ImportFrom):
+            prefix = f"{node.module}." if node.module else ""
+            names = [prefix + name for name in names]
+            if node.level:
+                search = [os.path.normpath(os.path.join(path, *[".."] * node.level))]
+        for name in names:
+            top = name.partition(".")[0]
+            spec = None if top == "spec27" else find(top, search)
+            if spec is not None and not is_installed(spec):
+                acted = self._acted
+                self._acted |= not leading
+                self._own(spec, name.split(".")[1:])
+                self._acted = self._acted if leading else acted
+            elif spec is not None and leading and not self._acted:
+                self.leading.append(name)
+
+    def _own(self, spec: ModuleSpec | None, rest: list[str]) -> None:
+        while spec is not None:
+            if spec.origin:
+                self._file(spec.origin)
+            places = spec.submodule_search_locations
+            spec = PathFinder.find_spec(rest.pop(0), list(places)) if rest and places else None
+
+
+def _acts(node: ast.AST) -> bool:
+    """Whether running this could change anything beyond the module's own names."""
+    if isinstance(node, (ast.FunctionDef, ast.AsyncFunctionDef)):
+        return bool(node.decorator_list) or _acts(node.args)
+    if isinstance(node, (ast.Call, ast.Raise, ast.While, ast.With, ast.AugAssign)):
+        return True
+    if isinstance(node, (ast.Attribute, ast.Subscript)) and not isinstance(node.ctx, ast.Load):
+        return True
+    if isinstance(node, ast.If) and "TYPE_CHECKING" in ast.dump(node.test):
+        return any(map(_acts, node.orelse))
+    if isinstance(node, (ast.Import, ast.ImportFrom)) or getattr(node, "decorator_list", None):
+        return True
+    return any(map(_acts, ast.iter_child_nodes(node)))
+
+
+def _meddles(node: ast.AST, imported: set[str]) -> bool:
+    if isinstance(node, ast.Name):
+        return node.id in ("setattr", "patch")
+    if not isinstance(node, ast.Attribute):
+        return False
+    root: ast.expr = node
+    while isinstance(root, ast.Attribute):
+        root = root.value
+    return (
+        isinstance(root, ast.Name)
+        and root.id in imported
+        and (
+            not isinstance(node.ctx, ast.Load)
+            or node.attr in _MEDDLING_ATTRIBUTES
+            or node.attr.startswith(_MEDDLING_WORDS)
+        )
+    )

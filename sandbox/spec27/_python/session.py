@@ -1,0 +1,111 @@
+"""One conversation, from the guest's side. `runtime/protocol.py` in the host lists the frames."""
+
+from __future__ import annotations
+
+import atexit
+import gc
+import io
+import os
+import sys
+from contextlib import suppress
+from types import AsyncGeneratorType, GeneratorType
+
+from spec27 import context
+from spec27._python import debugger, environ, failures, loader
+from spec27._python.replies import piece_text, reply_text
+from spec27._python.wire import Wire
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
+    from typing import Any
+
+_FILES = (io.TextIOWrapper, io.BufferedWriter, io.BufferedRandom)
+
+
+class Session:
+    def __init__(self, wire: Wire) -> None:
+        self.wire = wire
+        self.turn = -1
+        self._unlearned: tuple[set[str], dict[str, str]] | None = None
+
+    def load(self, path: str, settings: dict[str, Any]) -> Callable[[str], object]:
+        vars(context).update(settings["context"])
+        os.environ.update({os.fsdecode(k): os.fsdecode(v) for k, v in settings["env"].items()})
+        os.chdir(settings["folder"])
+        debugger.install(self.wire, settings["terminal"])
+        if settings["learn"]:
+            self._unlearned = (set(sys.modules), environ.snapshot())
+        process = loader.load(path)
+        self._answer("loaded")
+        return process
+
+    def begin(self, message: list[Any]) -> str:
+        """The user's text, unless the message ends the conversation."""
+        if message[0] == "end":
+            _exit()
+        _, self.turn, text = message
+        assert isinstance(text, str)
+        return text
+
+    def stream(self, piece: object) -> None:
+        if text := piece_text(piece):
+            self.wire.send("piece", self.turn, text)
+
+    def reply(self, value: object) -> None:
+        if isinstance(value, GeneratorType):
+            for piece in value:
+                self.stream(piece)
+            value = None
+        text = reply_text(value)
+        if self._unlearned is not None:
+            (modules, variables), self._unlearned = self._unlearned, None
+            imported = [name for name in list(sys.modules) if name not in modules]
+            self.wire.send("learned", imported[:20_000], sorted(environ.changed_since(variables)))
+        self._answer("reply", self.turn, text)
+
+    def fail(self, error: BaseException) -> None:
+        self._answer("failed", self.turn, failures.describe(error))
+
+    def _answer(self, *message: object) -> None:
+        # The agent may have put buffered streams in place of ours, and what it has printed
+        # belongs to this turn.
+        _flush(sys.stdout)
+        _flush(sys.stderr)
+        self.wire.send(*message)
+
+
+def is_async(value: object) -> bool:
+    return isinstance(value, AsyncGeneratorType) or hasattr(type(value), "__await__")
+
+
+def serve(path: str, inbox: int, outbox: int) -> None:
+    session = Session(Wire(inbox, outbox))
+    try:
+        process = session.load(path, session.wire.receive()[1])
+        while not is_async(value := process(session.begin(session.wire.receive()))):
+            session.reply(value)
+        from spec27._python.async_session import serve_async
+
+        serve_async(session, process, value)
+    except BaseException as error:
+        session.fail(error)
+    session.begin(session.wire.receive())
+
+
+def _flush(file: Any) -> None:
+    with suppress(
+        Exception
+    ):  # It is closed, or the agent replaced it with something that cannot flush.
+        file.flush()
+
+
+def _exit() -> None:
+    """The visible parts of a normal exit. A full one would touch, and so copy, every page."""
+    try:
+        atexit._run_exitfuncs()
+        # A template's objects are frozen, so these are only the conversation's own.
+        for file in [item for item in gc.get_objects() if type(item) in _FILES]:
+            _flush(file)
+    finally:
+        os._exit(0)

@@ -1,0 +1,144 @@
+"""The template: import what an agent needs once, then fork for each conversation.
+
+None of the agent's own code runs here. The warden sends `plan`, then any number of `fork`;
+`warden/template.py` in the host lists the answers.
+"""
+
+from __future__ import annotations
+
+import gc
+import os
+import select
+import signal
+import sys
+
+from spec27 import _confine
+from spec27._link import Link, close_all
+from spec27._python import loader, reseed, scan
+from spec27._python.preload import Imported, Preloader, Spoiled
+from spec27._python.shelf import Shelf
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
+    from typing import Any
+
+
+class Template:
+    def __init__(self, path: str, link: int, printed: int) -> None:
+        """`printed` is the reading end of this process's own standard output and error."""
+        self._path = path
+        self._link = Link(link, blocking=True, takes_descriptors=True)
+        self._printed = printed
+        self._output = b""
+        self._reseeders: list[Callable[[], object]] = []
+
+    def run(self, at_start: set[str]) -> list[int]:
+        """Returns only in a fork, with the two pipes of its conversation."""
+        try:
+            while not (messages := self._link.receive()):
+                pass
+            found = scan.Scan(self._path)
+            self._preload(found, messages[0][1])
+            loader.prepare(self._path, at_start)
+            # The collector writes to every object that it visits, and a fork would copy them.
+            gc.freeze()
+            watched = [*found.files, *filter(os.path.isdir, sys.path[1:])]
+            self._link.send(["ready", [os.fsencode(path) for path in watched], not found.meddles])
+            return self._serve()
+        except Spoiled as why:
+            self._link.send(["spoiled", str(why)])
+        except EOFError:
+            pass
+        os._exit(0)
+
+    def _preload(self, found: scan.Scan, plan: dict[str, Any]) -> None:
+        own = loader.names_in(os.path.dirname(self._path))
+        preloader = Preloader(own, self._printed)
+        preloader.check()  # A .pth file or sitecustomize has already had its chance to run.
+        self._output = preloader.output()
+        private = set(plan["private"])
+
+        def load(names: list[str], varying: set[str]) -> list[Imported]:
+            imports = []
+            for name in names:
+                top = name.partition(".")[0]
+                if name in sys.modules or top in own or top in plan["avoid"]:
+                    continue
+                spec = None if top in sys.modules else scan.find(top)
+                if top in sys.modules or (spec is not None and scan.is_installed(spec)):
+                    self._link.send(["importing", top])
+                    imports.append(preloader.load(name, varying))
+            return [imported for imported in imports if imported.modules]
+
+        leading = [*(["asyncio"] if found.is_async else []), *found.leading]
+        learned = [] if found.meddles else plan["learned"]
+        third_party = any(
+            n.partition(".")[0] not in sys.stdlib_module_names for n in leading + learned
+        )
+        if third_party:
+            import sysconfig
+
+            sysconfig.get_config_vars()  # It reads HOME once, which is no package's doing.
+            stop_noticing = reseed.notice_seeds()
+        self._output += b"".join(imported.output for imported in load(leading, private))
+        if found.is_async and "asyncio" in sys.modules:
+            import spec27._python.async_session  # noqa: F401
+        guessed = load(learned, private | set(plan["changed"]))
+        os.close(self._printed)
+        if third_party:
+            stop_noticing()
+            self._reseeders = reseed.reseeders()
+        if tempfile := sys.modules.get("tempfile"):
+            tempfile.tempdir = None  # type: ignore[attr-defined]
+        if guessed:
+            sys.meta_path.insert(0, Shelf(guessed))
+
+    def _serve(self) -> list[int]:
+        woken, wake = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
+        former_handler = signal.signal(signal.SIGCHLD, lambda *_: None)
+        signal.set_wakeup_fd(wake, warn_on_full_buffer=False)
+        while True:
+            ready, _, _ = select.select([self._link.fd, woken], [], [])
+            if woken in ready:
+                os.read(woken, 4096)
+                self._reap()
+            for _, cell in self._link.receive() if self._link.fd in ready else ():
+                if descriptors := self._fork(cell):
+                    signal.set_wakeup_fd(-1)
+                    signal.signal(signal.SIGCHLD, former_handler)
+                    close_all([woken, wake])
+                    return self._become_sandbox(descriptors)
+
+    def _fork(self, cell: int) -> list[int] | None:
+        descriptors = self._link.take_descriptors()
+        try:
+            pid = os.fork()
+        except OSError as error:
+            self._link.send(["unforked", cell, error.errno])
+        else:
+            if pid == 0:
+                return descriptors or os._exit(1)
+            self._link.send(["forked", cell, pid])
+        close_all(descriptors)
+        return None
+
+    def _become_sandbox(self, descriptors: list[int]) -> list[int]:
+        inbox, outbox, logs, *confinement = descriptors
+        self._link.close()
+        os.dup2(logs, 1)
+        os.dup2(logs, 2)
+        os.close(logs)
+        _confine.narrow(confinement)
+        for reseeder in self._reseeders:
+            reseeder()
+        if self._output:
+            os.write(2, self._output)
+        return [inbox, outbox]
+
+    def _reap(self) -> None:
+        try:
+            while (child := os.waitpid(-1, os.WNOHANG))[0]:
+                self._link.send(["exited", child[0], os.waitstatus_to_exitcode(child[1])])
+        except ChildProcessError:
+            pass

@@ -1,0 +1,69 @@
+"""Run chat agents through whole conversations, each in its own confined process."""
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from spec27_host.errors import (
+        AgentCrashed,
+        AgentError,
+        AgentLoadError,
+        AgentRaised,
+        AgentTimeout,
+        ConfigError,
+        ConversationEnded,
+        HostError,
+        LimitExceeded,
+        Spec27Error,
+    )
+    from spec27_host.events import Event
+    from spec27_host.runtime.agent import Agent
+    from spec27_host.runtime.blocking import BlockingConversation, BlockingHost
+    from spec27_host.runtime.conversation import Conversation
+    from spec27_host.runtime.host import Host
+    from spec27_host.transcript import Ending, Failure, Transcript, Turn
+
+__all__ = [
+    "Agent",
+    "AgentCrashed",
+    "AgentError",
+    "AgentLoadError",
+    "AgentRaised",
+    "AgentTimeout",
+    "BlockingConversation",
+    "BlockingHost",
+    "ConfigError",
+    "Conversation",
+    "ConversationEnded",
+    "Ending",
+    "Event",
+    "Failure",
+    "Host",
+    "HostError",
+    "LimitExceeded",
+    "Spec27Error",
+    "Transcript",
+    "Turn",
+]
+
+_MODULES = (
+    "transcript",
+    "errors",
+    "events",
+    "runtime.agent",
+    "runtime.conversation",
+    "runtime.host",
+    "runtime.blocking",
+)
+
+if not TYPE_CHECKING:
+    # Names load on first use, because the warden imports this package with no site-packages.
+    def __getattr__(name):
+        from importlib import import_module
+
+        for module in _MODULES if name in __all__ else ():
+            if found := getattr(import_module(f"{__name__}.{module}"), name, None):
+                globals()[name] = found
+                return found
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+    def __dir__():
+        return __all__

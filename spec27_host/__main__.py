@@ -1,0 +1,3 @@
+from spec27_host.cli import main
+
+main()

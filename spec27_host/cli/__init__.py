@@ -1,0 +1,13 @@
+"""The `spec27` command."""
+
+import sys
+
+
+def main() -> None:
+    # Checked before the imports, some of which do not exist on Windows.
+    if sys.platform == "win32":
+        sys.stderr.write("Spec27 needs Linux or macOS. On Windows, run it inside WSL 2.\n")
+        sys.exit(2)
+    from spec27_host.cli.app import run
+
+    run()

@@ -1,0 +1,60 @@
+"""The options that every command which runs an agent takes."""
+
+import functools
+import inspect
+from collections.abc import Callable
+from typing import Annotated, Any
+
+import typer
+
+from spec27_host.errors import ConfigError
+
+# Keyword of Agent: flag, type, what stands for its value, help.
+_OPTIONS: dict[str, tuple[str, Any, str | None, str]] = {
+    "timeout": ("--timeout", float, "S", "Seconds for each turn. [default: 60]"),
+    "load_timeout": ("--load-timeout", float, "S", "Seconds to load the agent. [default: 60]"),
+    "python": ("--python", str, "PATH", "The agent's interpreter. [default: its .venv]"),
+    "secrets": ("--secret", list[str], "NAME", "Pass this variable on, and mask its value."),
+    "env": ("--env", list[str], "K=V", "Set a variable."),
+    "env_file": ("--env-file", str, "FILE", "Set the variables in a file, and mask its keys."),
+    "max_message": ("--max-message", float, "MB", "Largest message or reply. [default: 16]"),
+    "isolation": ("--isolation", str, "auto|strict|process", "How to confine it. [default: auto]"),
+    "no_preload": ("--no-preload", bool, None, "Start a new interpreter for each conversation."),
+    "keep_scratch": ("--keep-scratch", bool, None, "Keep the files that the agent wrote."),
+}
+
+
+def with_agent_options(command: Callable[..., None]) -> Callable[..., None]:
+    """Add the options to a command, which gets those that were given as `options`."""
+
+    @functools.wraps(command)
+    def wrapper(**arguments: Any) -> None:
+        taken = {name: arguments.pop(name) for name in _OPTIONS}
+        given = {name: value for name, value in taken.items() if value is not None}
+        if "env" in given:
+            given["env"] = dict(map(_assignment, given["env"]))
+        command(**arguments, options=given)
+
+    parameters = [p for p in inspect.signature(command).parameters.values() if p.name != "options"]
+    for name, (flag, kind, metavar, text) in _OPTIONS.items():
+        option = typer.Option(flag, metavar=metavar, help=text, show_default=False)
+        parameters.append(
+            inspect.Parameter(
+                name,
+                inspect.Parameter.KEYWORD_ONLY,
+                default=None,
+                annotation=Annotated[kind | None, option],
+            )
+        )
+    wrapper.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+    wrapper.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
+    return wrapper
+
+
+def _assignment(text: str) -> tuple[str, str]:
+    name, equals, value = text.partition("=")
+    if not equals:
+        raise ConfigError(
+            f"--env {text}: expected NAME=value. To pass a variable on, use --secret {text}."
+        )
+    return name, value

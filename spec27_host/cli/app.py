@@ -1,0 +1,60 @@
+"""The commands, and what they have in common: errors, warnings and exit statuses."""
+
+import io
+import logging
+import resource
+import sys
+from contextlib import suppress
+from typing import Annotated
+
+import typer
+
+from spec27_host.cli import output
+from spec27_host.cli.try_agent import try_agent
+from spec27_host.errors import ConfigError, Spec27Error
+
+app = typer.Typer(
+    add_completion=False,
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+app.command("try")(try_agent)
+
+
+def _show_version(wanted: bool) -> None:
+    if wanted:
+        from importlib.metadata import version
+
+        print(f"spec27 {version('spec27-host')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _spec27(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_show_version, help="Show the version.")
+    ] = False,
+) -> None:
+    """Run chat agents through whole conversations, each in its own confined process."""
+
+
+class _Warnings(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        output.note(f"warning: {record.getMessage()}")
+
+
+def run() -> None:
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(errors="backslashreplace")
+    logging.getLogger("spec27_host").addHandler(_Warnings(logging.WARNING))
+    with suppress(OSError, ValueError):
+        hard = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
+        resource.setrlimit(resource.RLIMIT_NOFILE, (min(hard, 65536), hard))
+    try:
+        app(prog_name="spec27")
+    except Spec27Error as error:
+        output.error(str(error))
+        sys.exit(2 if isinstance(error, ConfigError) else 3)

@@ -1,0 +1,123 @@
+"""Show a conversation as it happens. Replies go to standard output, and all else to error."""
+
+import sys
+import threading
+import time
+from typing import TextIO
+
+from spec27_host.cli import output
+from spec27_host.events import Event
+from spec27_host.transcript import Transcript, Turn
+
+_FRAMES = "⠋⠙⠹⠸⠼⠴⠦⠧⠇⠏"
+_TICK = 0.1
+
+
+class ChatView:
+    """With `echo`, the user's messages are shown too: nobody typed them here."""
+
+    def __init__(self, stream: TextIO, *, echo: bool) -> None:
+        self._stream = stream
+        self._echo = echo
+        self._lock = threading.Lock()
+        self._open_line: TextIO | None = None
+        self._speaking = False
+        self._streamed = False
+        self._spinner: threading.Event | None = None
+        self._spinner_shown = False
+
+    def on_event(self, event: Event) -> None:
+        if event.type == "turn_started":
+            self._streamed = False
+            if self._echo:
+                self._say("you", event.text + "\n")
+            self.spin("thinking")
+        elif event.type == "log":
+            self._write(sys.stderr, event.text, "dim")
+        elif event.type == "piece":
+            self._streamed = True
+            self._say("agent", event.text)
+        elif event.type == "paused":
+            self.settle()
+        elif event.turn is not None:
+            self._finish(event.turn)
+
+    def _finish(self, turn: Turn) -> None:
+        if turn.reply is not None:
+            if not self._streamed:
+                self._say("agent", turn.reply)
+            took = f"{turn.seconds:.1f} s" if turn.seconds >= 1 else f"{turn.seconds * 1000:.1f} ms"
+            remark = took if turn.reply else f"empty reply, {took}"
+            self._write(self._stream, f"  ({remark})\n", "dim", speech=True)
+        self.settle()
+
+    def show_end(self, transcript: Transcript) -> None:
+        self.settle()
+        if failure := transcript.error:
+            summary = failure.message
+            if failure.traceback:
+                output.write(sys.stderr, failure.traceback)
+                summary = f"{failure.type}: {failure.message}"
+            output.error(summary, label=str(transcript.ending).replace("_", " "))
+            if failure.hint:
+                output.write(sys.stderr, f"hint: {failure.hint}\n")
+        if transcript.scratch:
+            output.note(f"The agent's files are in {transcript.scratch}")
+
+    def _say(self, speaker: str, text: str) -> None:
+        if not self._speaking:
+            self._write(
+                self._stream, f"{speaker}> ", "cyan" if speaker == "you" else "green", speech=True
+            )
+        # Later lines are indented, so that no reply can pass for the other speaker's line.
+        body = text.removesuffix("\n") if speaker == "you" else text
+        indented = body.replace("\n", "\n" + " " * (len(speaker) + 2))
+        self._write(self._stream, indented + text[len(body) :], speech=True)
+
+    def _write(
+        self, stream: TextIO, text: str, style: str | None = None, *, speech: bool = False
+    ) -> None:
+        with self._lock:
+            self._erase_spinner()
+            if speech != self._speaking:
+                self._end_line()
+            output.write(stream, text, style)
+            self._open_line = None if text.endswith("\n") else stream
+            self._speaking = speech and self._open_line is not None
+
+    def _end_line(self) -> None:
+        if self._open_line is not None:
+            output.write(self._open_line, "\n")
+        self._open_line, self._speaking = None, False
+
+    def spin(self, label: str) -> None:
+        """Show a spinner, whenever the cursor is on an empty line, until `settle`."""
+        self.settle()
+        if sys.stderr.isatty():
+            self._spinner = threading.Event()
+            threading.Thread(target=self._turn, args=[label, self._spinner], daemon=True).start()
+
+    def settle(self) -> None:
+        with self._lock:
+            if self._spinner is not None:
+                self._spinner.set()
+            self._erase_spinner()
+            self._end_line()
+
+    def _turn(self, label: str, stop: threading.Event) -> None:
+        frames = _FRAMES if sys.stderr.encoding.lower().startswith("utf") else "|/-\\"
+        started = time.monotonic()
+        while not stop.wait(_TICK):
+            with self._lock:
+                if self._open_line is None and not stop.is_set():
+                    elapsed = time.monotonic() - started
+                    self._erase_spinner()
+                    frame = frames[int(elapsed / _TICK) % len(frames)]
+                    output.write(sys.stderr, f"{frame} {label} {elapsed:.1f} s", "dim")
+                    self._spinner_shown = True
+
+    def _erase_spinner(self) -> None:
+        if self._spinner_shown:
+            sys.stderr.write("\r\x1b[K")
+            sys.stderr.flush()
+            self._spinner_shown = False

@@ -1,0 +1,1 @@
+"""Agents, hosts and conversations: processes, pipes, deadlines, limits and logs."""

@@ -1,0 +1,133 @@
+"""Say what broke a conversation, in words that name the remedy."""
+
+import errno
+import os
+import signal
+from typing import NamedTuple
+
+from spec27._frames import FrameTooLarge
+from spec27_host import errors
+from spec27_host.runtime import hints
+from spec27_host.runtime.agent import Agent
+from spec27_host.runtime.logs import clip
+from spec27_host.runtime.masking import Masker
+from spec27_host.runtime.protocol import Raised
+from spec27_host.runtime.sandbox import Sandbox
+from spec27_host.transcript import Ending, Failure, Transcript
+
+_ERRORS: dict[Ending, type[errors.Spec27Error]] = {
+    Ending.LOAD_ERROR: errors.AgentLoadError,
+    Ending.AGENT_ERROR: errors.AgentRaised,
+    Ending.TIMEOUT: errors.AgentTimeout,
+    Ending.CRASHED: errors.AgentCrashed,
+    Ending.LIMIT_EXCEEDED: errors.LimitExceeded,
+    Ending.HOST_ERROR: errors.HostError,
+}
+_SHORTAGES = {
+    errno.EMFILE: "The host is out of file descriptors; each conversation holds three. "
+    "Raise the limit (ulimit -n), or lower max_conversations.",
+    errno.ENFILE: "The machine is out of file descriptors. "
+    "Raise fs.file-max, or lower max_conversations.",
+    errno.EAGAIN: "The host cannot start another process. Raise the limit (ulimit -u, or the "
+    "container's pids.max), or lower max_conversations.",
+    errno.ENOMEM: "The machine is out of memory. Add some, or lower max_conversations.",
+    errno.ENOSPC: "The disk for scratch folders is full. Free some space, or set TMPDIR.",
+}
+_SIGNALS = {
+    "SIGKILL": " Spec27 did not send it: look for a kill command or the out-of-memory killer.",
+    "SIGSEGV": " That is a segmentation fault, in native code. "
+    "To see where, pass --env PYTHONFAULTHANDLER=1.",
+}
+
+
+class Break(NamedTuple):
+    ending: Ending
+    reason: str | None
+    failure: Failure
+
+    def while_loading(self) -> "Break":
+        stands = self.ending in (Ending.HOST_ERROR, Ending.LIMIT_EXCEEDED)
+        return self if stands else self._replace(ending=Ending.LOAD_ERROR)
+
+    def as_error(self, transcript: Transcript) -> errors.Spec27Error:
+        failure = self.failure
+        text = f"{failure.type}: {failure.message}" if failure.traceback else failure.message
+        error = _ERRORS[self.ending](f"{text}\n{failure.hint}" if failure.hint else text)
+        error.transcript = transcript
+        return error
+
+
+def _own(ending: Ending, reason: str | None, message: str) -> Break:
+    return Break(ending, reason, Failure(_ERRORS[ending].__name__, message))
+
+
+def raised(agent: Agent, error: Raised, mask: Masker, given: set[str]) -> Break:
+    hint = hints.for_error(agent, error, given)
+    failure = Failure(
+        clip(mask(error.type), 100),
+        clip(mask(error.message), 4000),
+        clip(mask(error.traceback), 16_000),
+        hint and mask(hint),
+    )
+    if error.exit_status is not None:
+        return Break(Ending.CRASHED, f"exit {error.exit_status}", failure)
+    return Break(Ending.AGENT_ERROR, None, failure)
+
+
+def turn_timeout(agent: Agent) -> Break:
+    message = (
+        f"The agent did not answer within {agent.timeout:g} s, and was killed. "
+        "If it needs longer, raise --timeout."
+    )
+    return _own(Ending.TIMEOUT, None, message)
+
+
+def load_timeout(agent: Agent, package: str = "") -> Break:
+    doing = f"importing {package}" if package else "loading"
+    message = (
+        f"{agent.path.name} was still {doing} after {agent.load_timeout:g} s, and was killed. "
+        'Move any loop or server under `if __name__ == "__main__":`, or raise --load-timeout.'
+    )
+    return _own(Ending.LOAD_ERROR, "timeout", message)
+
+
+def too_large(agent: Agent, what: str) -> Break:
+    message = f"{what} is over {agent.max_message:g} MiB. Shorten it, or raise --max-message."
+    return _own(Ending.LIMIT_EXCEEDED, "max_message", message)
+
+
+def os_error(number: int, detail: str) -> Break:
+    general = f"The host could not start the sandbox: {detail or os.strerror(number)}."
+    return _own(Ending.HOST_ERROR, errno.errorcode.get(number), _SHORTAGES.get(number, general))
+
+
+def death(agent: Agent, sandbox: Sandbox) -> Break:
+    """For a sandbox that has ended, or has sent something that it may not."""
+    if isinstance(sandbox.fault, FrameTooLarge):
+        return too_large(agent, "The agent's reply")
+    if sandbox.fault is not None:
+        message = (
+            "The agent wrote garbage to the pipe that carries its replies. "
+            "It should write only to descriptors that it opened, and to 1 and 2."
+        )
+        return _own(Ending.CRASHED, "protocol", message)
+    match sandbox.cause:
+        case ["os_error", number, detail]:
+            return os_error(number, detail)
+        case ["preload_timeout", package]:
+            return load_timeout(agent, package)
+        case ["unfit", message]:
+            return _own(Ending.HOST_ERROR, None, message)
+        case [kind]:
+            message = "A process that the host relies on was killed. Open the conversation again."
+            return _own(Ending.HOST_ERROR, kind, message)
+    status = sandbox.status or 0
+    if status >= 0:
+        message = f"The agent's process, {agent.python}, exited with status {status}."
+        return _own(Ending.CRASHED, f"exit {status}", message)
+    try:
+        name = signal.Signals(-status).name
+    except ValueError:
+        name = f"signal {-status}"
+    message = f"The agent's process was killed by {name}.{_SIGNALS.get(name, '')}"
+    return _own(Ending.CRASHED, name, message)

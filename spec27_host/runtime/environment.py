@@ -1,0 +1,113 @@
+"""The variables that an agent gets, and which of their values are secret."""
+
+import codecs
+import io
+import os
+import re
+import site
+from collections.abc import Mapping
+from pathlib import Path
+
+from spec27_host.errors import ConfigError
+
+# These describe the machine and hold no credentials. Proxy variables can, so they are not here.
+INHERITED = (
+    "TZ",
+    "LD_LIBRARY_PATH",
+    "SSL_CERT_FILE",
+    "SSL_CERT_DIR",
+    "REQUESTS_CA_BUNDLE",
+    "CURL_CA_BUNDLE",
+)
+_FIXED = {
+    "LANG": "C.UTF-8",
+    "PYTHONUTF8": "1",
+    "PYTHONUNBUFFERED": "1",
+    # A thread pool for every core in every conversation helps nobody, and forbids forking.
+    "OPENBLAS_NUM_THREADS": "1",
+    "OMP_NUM_THREADS": "1",
+}
+_MAX_FILE = 2**20
+_MAX_VALUE = 120_000  # Linux refuses to start a program with a variable of 128 KiB.
+
+_SECRET_NAME = re.compile(r"KEY|TOKEN|SECRET|PASS|PWD|CREDENTIAL|AUTH|COOKIE|PRIVATE", re.I)
+_SECRET_PREFIX = re.compile(r"(sk|pk|rk)[-_]|gh[pousr]_|github_pat_|xox.-|AKIA|AIza|hf_|eyJ")
+_RANDOM_RUN = re.compile(r"(?=[A-Za-z]*\d)(?=\d*[A-Za-z])[A-Za-z\d]{20,}")
+_URL_PASSWORD = re.compile(r"://[^/\s:@]*:([^/\s]+)@")
+
+
+def base_environment(python: Path) -> dict[str, str]:
+    env = {name: os.environ[name] for name in INHERITED if name in os.environ}
+    env["PATH"] = f"{python.parent}:/usr/local/bin:/usr/bin:/bin"
+    if site.ENABLE_USER_SITE and site.USER_BASE and os.path.isdir(site.USER_SITE or ""):
+        env["PYTHONUSERBASE"] = site.USER_BASE  # The agent's HOME is not the user's.
+    return env | _FIXED
+
+
+def checked(variables: Mapping[str, object], source: str) -> dict[str, str]:
+    """Errors name the variable and never show its value."""
+    if not isinstance(variables, Mapping):
+        raise ConfigError(f"{source} must be a mapping of names to values.")
+    for name, value in variables.items():
+        if not isinstance(name, str) or not re.fullmatch(r"[^=\s\0\ud800-\udfff]+", name):
+            shown = str(name).partition("=")[0]
+            raise ConfigError(f"{source}: {shown!r} must be only the name of a variable.")
+        if not isinstance(value, (str, int, float, os.PathLike)):
+            raise ConfigError(f"{source}: the value of {name} must be a string.")
+        if "\0" in str(value) or len(str(value).encode(errors="replace")) > _MAX_VALUE:
+            raise ConfigError(
+                f"{source}: a variable cannot hold the value of {name}, which has a NUL or is "
+                f"over {_MAX_VALUE:,} bytes. Put it in a file beside the agent."
+            )
+    return {name: str(value) for name, value in variables.items()}
+
+
+def read_env_file(path: Path) -> dict[str, str]:
+    # `dotenv_values` would skip a bad line with only a warning.
+    from dotenv.parser import parse_stream
+    from dotenv.variables import parse_variables
+
+    values: dict[str, str] = {}
+    for binding in parse_stream(io.StringIO(_read_text(path), newline=None)):
+        if binding.error or (binding.key and binding.value is None):
+            text = binding.original.string
+            line = binding.original.line + text[: len(text) - len(text.lstrip())].count("\n")
+            raise ConfigError(f"{path}, line {line}: expected NAME=value, with any quote closed.")
+        if binding.key and binding.value is not None:
+            literal = re.search(r"^[^=]*=\s*'", binding.original.string)
+            # ${NAME} is filled from the file alone, so that it cannot pull in the shell's secrets.
+            atoms = parse_variables(binding.value)
+            filled = binding.value if literal else "".join(atom.resolve(values) for atom in atoms)
+            values |= checked({binding.key: filled}, str(path))
+    return values
+
+
+def _read_text(path: Path) -> str:
+    try:
+        with open(path, "rb") as file:
+            data = file.read(_MAX_FILE + 1)
+    except OSError as error:
+        raise ConfigError(f"Cannot read --env-file {path}: {error.strerror}.") from None
+    if len(data) > _MAX_FILE:
+        raise ConfigError(f"{path} is over 1 MiB, too large for an --env-file. Check the path.")
+    wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+    try:
+        return data.decode("utf-16" if wide else "utf-8-sig")
+    except UnicodeDecodeError:
+        raise ConfigError(f"{path} is not UTF-8 text. Save it as UTF-8.") from None
+
+
+def keys_among(variables: Mapping[str, str]) -> list[str]:
+    """The values that look like keys, by their name or their shape."""
+    keys = []
+    for name, value in variables.items():
+        plain = len(value) < 6 or (value.isdigit() and "TOKENS" in name.upper())
+        if passwords := _URL_PASSWORD.findall(value):
+            keys += passwords
+        elif value.startswith(("http://", "https://", "/")):
+            keys += _RANDOM_RUN.findall(value)
+        elif not plain and (
+            _SECRET_NAME.search(name) or _SECRET_PREFIX.match(value) or _RANDOM_RUN.search(value)
+        ):
+            keys.append(value)
+    return keys

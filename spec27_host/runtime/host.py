@@ -1,0 +1,106 @@
+"""The host: it opens conversations, and sees that none outlives it."""
+
+from collections.abc import AsyncIterator, Mapping
+from contextlib import asynccontextmanager
+from typing import Any, Self
+
+import anyio
+
+from spec27_host.errors import ConfigError, HostError
+from spec27_host.events import Listener
+from spec27_host.runtime.agent import Agent
+from spec27_host.runtime.conversation import Conversation
+from spec27_host.runtime.request import Request
+from spec27_host.runtime.warden import Warden
+from spec27_host.transcript import Ending
+
+
+class Host:
+    """Use it with `async with`, or call `aclose`. It belongs to one event loop.
+
+    With `max_conversations`, further opens wait, in order, until a conversation ends.
+    """
+
+    def __init__(self, *, max_conversations: int | None = None) -> None:
+        if max_conversations is not None and (
+            not isinstance(max_conversations, int) or max_conversations < 1
+        ):
+            raise ConfigError(
+                f"max_conversations must be 1 or more, or None, not {max_conversations!r}."
+            )
+        self._slots = anyio.Semaphore(max_conversations or 2**62)
+        self._live: set[Conversation] = set()
+        self._warden: Warden | None = None
+        self._closed = False
+        self._terminal: str | None = None
+        """Where `breakpoint()` may talk to a person. Only `spec27 try` has one."""
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.aclose()
+
+    async def open(
+        self,
+        agent: Agent,
+        *,
+        context: Mapping[str, Any] | None = None,
+        secrets: Mapping[str, str] | None = None,
+        on_event: Listener | None = None,
+    ) -> Conversation:
+        """Start a sandbox and load the agent in it. The caller must `aclose` the result.
+
+        `context` fills in `spec27.context`, and `secrets` are variables for this conversation
+        alone. Raises ConfigError, HostError, or AgentLoadError with the transcript.
+        """
+        if not isinstance(agent, Agent):
+            raise ConfigError(f"Expected an Agent, as in Agent({str(agent)!r}).")
+        chat = Conversation(
+            Request(agent, context, secrets), on_event, self._forget, self._terminal
+        )
+        await self._slots.acquire()
+        self._live.add(chat)
+        await chat._open(self._running_warden)
+        return chat
+
+    @asynccontextmanager
+    async def conversation(
+        self,
+        agent: Agent,
+        *,
+        context: Mapping[str, Any] | None = None,
+        secrets: Mapping[str, str] | None = None,
+        on_event: Listener | None = None,
+    ) -> AsyncIterator[Conversation]:
+        """`open`, then close at the end of the block: as `cancelled` if the block raises."""
+        chat = await self.open(agent, context=context, secrets=secrets, on_event=on_event)
+        try:
+            yield chat
+        except BaseException:
+            await chat._close(Ending.CANCELLED)
+            raise
+        await chat.aclose()
+
+    async def aclose(self) -> None:
+        """End every conversation that is still open, as `cancelled`."""
+        self._closed = True
+        for chat in self._live:
+            chat.transcript.ending = chat.transcript.ending or Ending.CANCELLED
+        if self._warden is not None:
+            await self._warden.aclose()
+        with anyio.CancelScope(shield=True):
+            for chat in list(self._live):
+                await chat._close(Ending.CANCELLED)
+
+    def _running_warden(self) -> Warden:
+        if self._closed:
+            raise HostError("This host is closed. Open conversations inside its `with` block.")
+        if self._warden is None or not self._warden.alive:
+            self._warden = Warden()
+        return self._warden
+
+    def _forget(self, chat: Conversation) -> None:
+        if chat in self._live:
+            self._live.remove(chat)
+            self._slots.release()

@@ -1,0 +1,66 @@
+"""Choose the interpreter that runs an agent."""
+
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+from spec27_host.errors import ConfigError
+
+
+def find_python(agent: Path, chosen: str | os.PathLike[str] | None) -> Path:
+    """The result is never resolved: a virtual environment is known by the link's own path."""
+    if chosen is not None:
+        return _named(os.path.expanduser(chosen))
+    if environment := _project_environment(agent.parent):
+        python = environment / "bin/python"
+        if not python.is_file():
+            raise ConfigError(
+                f"The agent's environment, {environment}, has no working bin/python. "
+                "Make it again, or choose an interpreter with --python."
+            )
+        return python
+    for variable in ("VIRTUAL_ENV", "CONDA_PREFIX"):
+        if (active := os.environ.get(variable)) and Path(active, "bin/python").is_file():
+            return Path(active, "bin/python").absolute()
+    return Path(sys.executable)
+
+
+def _project_environment(folder: Path) -> Path | None:
+    for place in (folder, *folder.parents):
+        # Above the agent's own folder, a home or a shared folder such as /tmp is no project.
+        if place != folder and (str(place) == os.path.expanduser("~") or _is_shared(place)):
+            break
+        if os.path.isdir(place / ".venv"):
+            return place / ".venv"
+        if os.path.exists(place / ".git"):
+            break
+    return None
+
+
+def _is_shared(folder: Path) -> bool:
+    return folder.stat().st_mode & 0o1002 == 0o1002
+
+
+def _named(name: str) -> Path:
+    found = shutil.which(os.path.join(name, "bin/python")) or shutil.which(name)
+    if found is None:
+        raise ConfigError(
+            f"--python {name} is not a program. Give the path of an interpreter, "
+            "such as .venv/bin/python."
+        )
+    try:
+        with open(found, "rb") as file:
+            if file.read(2) == b"#!":
+                # A version manager's shim needs the shell's environment, which agents lack.
+                question = [found, "-I", "-c", "import sys; print(sys.executable)"]
+                answer = subprocess.run(
+                    question, stdin=subprocess.DEVNULL, capture_output=True, check=True, timeout=20
+                )
+                found = shutil.which(os.fsdecode(answer.stdout.strip())) or found
+    except (OSError, subprocess.SubprocessError):
+        raise ConfigError(
+            f"--python {name} does not run. Give the path of an interpreter that does."
+        ) from None
+    return Path(os.path.abspath(found))

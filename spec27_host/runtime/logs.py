@@ -1,0 +1,44 @@
+"""What an agent prints: decoded, masked, and capped for each turn."""
+
+import codecs
+
+from spec27_host.runtime.masking import MaskedStream, Masker
+
+_KEPT = 32_000  # Characters at each end: the start shows what began, the end what broke.
+
+
+def clip(text: str, kept: int = _KEPT) -> str:
+    if len(text) <= 2 * kept:
+        return text
+    return text[:kept] + _gap(len(text) - 2 * kept) + text[-kept:]
+
+
+def _gap(size: int) -> str:
+    return f"\n[… {size:,} characters left out …]\n"
+
+
+class Logs:
+    def __init__(self, mask: Masker) -> None:
+        self._decoder = codecs.getincrementaldecoder("utf-8")("replace")
+        self._stream = MaskedStream(mask)
+        self._head = ""
+        self._tail = ""
+        self._dropped = 0
+
+    def add(self, data: bytes, *, last: bool = False) -> str:
+        """Returns the part that can be shown at once."""
+        text = self._stream.feed(self._decoder.decode(data, last), last=last)
+        shown = text[: _KEPT - len(self._head)]
+        self._head += shown
+        tail = self._tail + text[len(shown) :]
+        self._dropped += max(0, len(tail) - _KEPT)
+        self._tail = tail[-_KEPT:]
+        return shown
+
+    def take(self) -> tuple[str, str]:
+        """All of this turn's logs, and the end of them that `add` has not returned."""
+        rest = self.add(b"", last=True)
+        late = (_gap(self._dropped) if self._dropped else "") + self._tail
+        whole = self._head + late
+        self._head, self._tail, self._dropped = "", "", 0
+        return whole, rest + late

@@ -1,0 +1,62 @@
+"""Keep secrets out of everything that is shown or stored."""
+
+import json
+import re
+from collections.abc import Iterable
+from urllib.parse import quote
+
+MASK = "***"
+_SHORT = 4  # A value shorter than this is masked only where it stands as a word of its own.
+_LONG_LINE = 16
+
+
+class Masker:
+    def __init__(self, secrets: Iterable[str]) -> None:
+        forms = {form for secret in secrets for form in _forms(secret) if form.strip()}
+        self._forms = sorted(forms, key=len, reverse=True)
+        patterns = [
+            re.escape(form) if len(form) >= _SHORT else rf"(?<!\w){re.escape(form)}(?!\w)"
+            for form in self._forms
+        ]
+        self._pattern = re.compile("|".join(patterns)) if patterns else None
+
+    def __call__(self, text: str) -> str:
+        return self._pattern.sub(MASK, text) if self._pattern else text
+
+    def settled(self, text: str) -> int:
+        """How much of this text can be masked now, whatever text follows it."""
+        if self._pattern is None:
+            return len(text)
+        end = len(text)
+        for start in range(max(0, end - len(self._forms[0]) + 1), end):
+            tail = text[start:]
+            if any(form.startswith(tail) and form != tail for form in self._forms):
+                end = start
+                break
+        for match in self._pattern.finditer(text):
+            if match.start() < end < match.end():
+                return match.start()
+        return end
+
+
+def _forms(secret: str) -> set[str]:
+    """A secret as code is likely to print it: plain, quoted, in JSON, in a URL, or by the line."""
+    raw = secret.encode(errors="surrogateescape")
+    secret = raw.decode(errors="replace")
+    lines = [line.strip() for line in secret.splitlines() if len(line) >= _LONG_LINE]
+    escaped = (repr(secret)[1:-1], json.dumps(secret)[1:-1], quote(raw, safe=""))
+    return {secret, secret.strip(), *escaped, *lines}
+
+
+class MaskedStream:
+    """Masks text that comes in pieces, holding back an end that may begin a secret."""
+
+    def __init__(self, mask: Masker) -> None:
+        self._mask = mask
+        self._held = ""
+
+    def feed(self, text: str, *, last: bool = False) -> str:
+        text = self._held + text
+        end = len(text) if last else self._mask.settled(text)
+        self._held = text[end:]
+        return self._mask(text[:end])

@@ -1,0 +1,162 @@
+"""The host's end of one sandbox: three pipes, and what the warden says about the process."""
+
+import os
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any
+
+import anyio
+import msgspec
+
+from spec27._frames import FrameReader, frame
+from spec27._link import close_all
+from spec27_host.runtime import protocol
+from spec27_host.runtime.warden import Warden
+from spec27_host.runtime.watch import Bell, Watch
+
+_CHUNK = 65536
+_LARGEST_PIPE = 2**20
+_PATIENCE = 10.0
+
+_encode = msgspec.msgpack.Encoder().encode
+
+
+class Sandbox:
+    """`on_frame` may raise ValueError to reject a frame. Every change rings `bell`."""
+
+    def __init__(
+        self,
+        warden: Warden,
+        recipe: bytes,
+        frame_limit: int,
+        bell: Bell,
+        on_frame: Callable[[protocol.Frame], None],
+        on_log: Callable[[bytes], None],
+    ) -> None:
+        self.pid = 0
+        self.folder = ""
+        self.learns = False
+        self.fault: ValueError | None = None
+        """What was wrong with the bytes that it sent."""
+        self.ended = False
+        """True once its processes, pipes and folder are gone."""
+        self.status: int | None = None
+        self.cause: list[Any] | None = None
+        self.kept_scratch: str | None = None
+
+        self._warden = warden
+        self._bell = bell
+        self._on_frame = on_frame
+        self._on_log = on_log
+        self._reader = FrameReader(frame_limit)
+        self._unsent = memoryview(b"")
+        self._killed = False
+
+        ends: list[int] = []
+        try:
+            for _ in range(3):
+                ends += os.pipe()
+        except OSError:
+            close_all(ends)
+            raise
+        inbox, self._requests, self._frames, outbox, self._logs, output = ends
+        for descriptor in (self._requests, self._frames, self._logs):
+            os.set_blocking(descriptor, False)
+        self._number = warden.open(self, recipe, [inbox, outbox, output])
+        self._watches = {
+            self._frames: Watch(self._frames, self._read_frames),
+            self._logs: Watch(self._logs, self._read_logs),
+        }
+
+    def hear(self, name: str, *details: Any) -> None:
+        if name == "started":
+            self.pid, folder, self.learns = details
+            self.folder = os.fsdecode(folder)
+        elif name == "ended":
+            self.status, self.cause, kept = details
+            self.kept_scratch = kept and os.fsdecode(kept)
+            self.drain()
+            for descriptor in (self._requests, self._frames, self._logs):
+                self._unwatch(descriptor)
+                os.close(descriptor)
+            self.ended = True
+        self._bell.ring()
+
+    def send(self, *message: object) -> None:
+        """Never blocks: what the pipe has no room for follows as the guest reads."""
+        if not self.ended:
+            self._unsent = memoryview(self._unsent.tobytes() + frame(_encode(message)))
+            self._write()
+
+    def tell_warden(self, name: str, *details: object) -> None:
+        if not self.ended:
+            self._warden.send([name, self._number, *details])
+
+    def kill(self) -> None:
+        if not self._killed:
+            self._killed = True
+            self.tell_warden("kill")
+
+    async def gone(self) -> None:
+        """Kill it and wait. Were the wait interrupted, `hear` would still close the pipes."""
+        self.kill()
+        deadline = anyio.current_time() + _PATIENCE
+        with anyio.CancelScope(shield=True):
+            while not self.ended and await self._bell.wait(deadline):
+                pass
+
+    def drain(self) -> None:
+        """Take in what has been written so far, but no more than a pipe can hold."""
+        for _ in range(_LARGEST_PIPE // _CHUNK):
+            if not self._read_frames():
+                break
+        self.drain_logs()
+
+    def drain_logs(self) -> None:
+        for _ in range(_LARGEST_PIPE // _CHUNK):
+            if not self._read_logs():
+                break
+
+    def _write(self) -> None:
+        try:
+            with suppress(BlockingIOError):
+                self._unsent = self._unsent[os.write(self._requests, self._unsent) :]
+        except BrokenPipeError:
+            self._unsent = memoryview(b"")  # Its exit, or the deadline, will end the turn.
+        if not self._unsent:
+            self._unwatch(self._requests)
+        elif self._requests not in self._watches:
+            self._watches[self._requests] = Watch(self._requests, self._write, writable=True)
+
+    def _read(self, descriptor: int) -> bytes:
+        if descriptor not in self._watches:
+            return b""
+        try:
+            data = os.read(descriptor, _CHUNK)
+        except BlockingIOError:
+            return b""
+        if not data:
+            self._unwatch(descriptor)
+        return data
+
+    def _read_frames(self) -> bool:
+        if data := self._read(self._frames):
+            self._reader.feed(data)
+            try:
+                for body in iter(self._reader.next, None):
+                    self._on_frame(protocol.decode(body))
+            except ValueError as fault:
+                self.fault = fault
+                self._unwatch(self._frames)
+                self.kill()
+                self._bell.ring()
+        return bool(data)
+
+    def _read_logs(self) -> bool:
+        if data := self._read(self._logs):
+            self._on_log(data)
+        return bool(data)
+
+    def _unwatch(self, descriptor: int) -> None:
+        if watch := self._watches.pop(descriptor, None):
+            watch.stop()

@@ -1,0 +1,141 @@
+"""The host's side of its warden: start it, talk to it, and cope with its death."""
+
+import logging
+import math
+import os
+import socket
+import subprocess
+import sys
+import tempfile
+import threading
+from collections.abc import Sequence
+from itertools import count
+from typing import Any, Protocol
+
+import anyio
+
+import spec27
+import spec27_host
+from spec27._link import Link
+from spec27_host.runtime.watch import Bell, Watch
+from spec27_host.warden import processes, scratch
+
+logger = logging.getLogger("spec27_host")
+
+# Appended, so that nothing in site-packages can stand in for a standard module.
+_BOOT = (
+    "import sys; sys.path += sys.argv[1:3]\n"
+    "from spec27_host.warden.main import main; main(*sys.argv[3:])"
+)
+_PATIENCE = 30.0
+
+
+class Client(Protocol):
+    pid: int
+
+    def hear(self, name: str, *details: Any) -> None: ...
+
+
+class Warden:
+    def __init__(self) -> None:
+        self.alive = True
+        self._clients: dict[int, Client] = {}
+        self._numbers = count()
+        self._bell = Bell()
+        self._said: set[str] = set()
+        self._unfit = ""
+        temporary = os.path.realpath(tempfile.tempdir or os.environ.get("TMPDIR") or "/tmp")
+        self._root = f"{temporary}/spec27-{os.urandom(5).hex()}"
+        packages = [os.path.dirname(package.__path__[0]) for package in (spec27, spec27_host)]
+        ours, theirs = socket.socketpair()
+        with ours, theirs:
+            details = [str(theirs.fileno()), str(os.getpid()), self._root]
+            self._process = subprocess.Popen(
+                [
+                    sys.executable,
+                    "-I",
+                    "-S",
+                    "-Xutf8",
+                    "-Wignore",
+                    "-c",
+                    _BOOT,
+                    *packages,
+                    *details,
+                ],
+                stdin=subprocess.DEVNULL,
+                stdout=subprocess.DEVNULL,
+                pass_fds=[theirs.fileno()],
+                cwd="/",
+                env={k: v for k, v in os.environ.items() if k == "LD_LIBRARY_PATH"},
+                start_new_session=True,  # A signal to the host's group must leave it to clean up.
+            )
+            self._link = Link(ours.detach(), blocking=False)
+        self._reading = Watch(self._link.fd, self.read)
+        self._writing: Watch | None = None
+
+    def open(self, client: Client, recipe: bytes, pipes: list[int]) -> int:
+        number = next(self._numbers)
+        self._clients[number] = client
+        self.send(["open", number, recipe], pipes)
+        return number
+
+    def send(self, message: Sequence[object], descriptors: Sequence[int] = ()) -> None:
+        if self.alive and not self._link.send(message, descriptors) and self._writing is None:
+            self._writing = Watch(self._link.fd, self._flush, writable=True)
+
+    def _flush(self) -> None:
+        if self._link.flush() and self._writing is not None:
+            self._writing.stop()
+            self._writing = None
+
+    def read(self) -> None:
+        try:
+            messages = self._link.receive() if self.alive else []
+        except (EOFError, ValueError):
+            self._on_exit()
+            return
+        for name, subject, *details in messages:
+            if name == "unfit":
+                self._unfit = subject
+            elif name == "notice":
+                self.warn(subject)
+            elif name == "ended":
+                self._clients.pop(subject).hear(name, *details)
+            elif subject in self._clients:
+                self._clients[subject].hear(name, *details)
+
+    def warn(self, text: str) -> None:
+        if text not in self._said:
+            self._said.add(text)
+            logger.warning("%s", text)
+
+    def _on_exit(self) -> None:
+        self.alive = False
+        self._reading.stop()
+        if self._writing is not None:
+            self._writing.stop()
+        self._link.close()
+        self._process.kill()  # The socket closes as it exits, so this wait is over at once.
+        if self._process.wait() != 0 and os.path.exists(self._root):
+            self._clean_up_for_it()
+        cause = ["unfit", self._unfit] if self._unfit else ["warden_died"]
+        while self._clients:
+            self._clients.popitem()[1].hear("ended", None, cause, None)
+        self._bell.ring()
+
+    def _clean_up_for_it(self) -> None:
+        heads = [client.pid for client in self._clients.values() if client.pid]
+        for pid in [member for head in heads for member in processes.family_of(head)]:
+            processes.kill(pid)
+        if not scratch.remove(self._root, quick=True):
+            threading.Thread(target=scratch.remove, args=[self._root]).start()
+
+    async def aclose(self) -> None:
+        if self.alive:
+            self._link.finish()
+        deadline = anyio.current_time() + _PATIENCE
+        with anyio.CancelScope(shield=True):
+            while self.alive:
+                if not await self._bell.wait(deadline):
+                    self._process.kill()
+                    deadline = math.inf

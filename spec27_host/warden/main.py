@@ -1,0 +1,237 @@
+"""The life of every sandbox, from the host's request to the removal of its folder.
+
+The host says:
+
+    open CELL RECIPE          with the sandbox's three pipe ends
+    kill CELL
+    learn CELL MODULES VARIABLES
+
+and hears `started`, then exactly one `ended` when nothing of the cell is left, and `notice`.
+"""
+
+from __future__ import annotations
+
+import errno
+import os
+import resource
+import signal
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from itertools import count
+
+from spec27._confine import family
+from spec27._link import Link
+from spec27_host.warden import processes, scratch
+from spec27_host.warden.cell import Cell
+from spec27_host.warden.loop import Loop, Peer
+from spec27_host.warden.nursery import Nursery
+from spec27_host.warden.recipe import Recipe
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
+_MAX_NURSERIES = 32
+_IDLE_NURSERY = 300.0
+_PATIENCE = 2.0  # For a killed process to die, and for its template to say so.
+
+
+class Warden:
+    def __init__(self, descriptor: int, root: str) -> None:
+        self.root = root
+        self.loop = Loop()
+        link = Link(descriptor, blocking=False, takes_descriptors=True)
+        self.host = Peer(self.loop, link, self._on_message, self.stop)
+        self.children: dict[int, Callable[[int], None]] = {}
+        """The warden's helpers and templates, each with what to do about its exit status."""
+        self.heads: dict[int, Cell] = {}
+        """Live conversations, by the id of their first process."""
+        self._cells: dict[int, Cell] = {}
+        self._nurseries: dict[bytes, Nursery] = {}
+        self._dying: dict[Cell, float] = {}
+        self._folders = count()
+        self.loop.on_signal(signal.SIGCHLD, self._reap)
+        self.loop.on_signal(signal.SIGTERM, self.stop)
+
+    def stop(self) -> None:
+        self.loop.running = False
+
+    def _on_message(self, message: list[Any]) -> None:
+        name, number, *arguments = message
+        if name == "open":
+            self._open(number, *arguments)
+        elif (cell := self._cells.get(number)) is None:
+            return  # Its `ended` and this message have crossed.
+        elif name == "kill":
+            self.kill(cell)
+        elif name == "learn":
+            cell.nursery.learn(cell, *arguments)
+
+    def _open(self, number: int, recipe: bytes) -> None:
+        if recipe not in self._nurseries:
+            self._drop_nurseries(keep=_MAX_NURSERIES - 1)
+            self._nurseries[recipe] = Nursery(self, Recipe(recipe))
+        pipes = self.host.link.take_descriptors()
+        cell = self._cells[number] = Cell(number, self._nurseries[recipe], pipes)
+        if pipes:
+            cell.nursery.open(cell)
+        else:
+            self.abandon(cell, ["os_error", errno.EMFILE, ""])
+
+    def _drop_nurseries(self, keep: int) -> None:
+        for recipe, nursery in sorted(self._nurseries.items(), key=lambda item: item[1].last_used):
+            idle = time.monotonic() - nursery.last_used > _IDLE_NURSERY
+            if (idle or len(self._nurseries) > keep) and not nursery.waiting:
+                self._nurseries.pop(recipe).retire()
+
+    def housekeep(self) -> None:
+        self._drop_nurseries(keep=_MAX_NURSERIES)
+        self.loop.later(_IDLE_NURSERY / 5, self.housekeep)
+
+    def new_folder(self) -> str:
+        os.mkdir(path := f"{self.root}/t{next(self._folders)}")
+        return path
+
+    def remove_folder(self, path: str, then: Callable[[], object] = lambda: None) -> None:
+        if scratch.remove(path, quick=True):
+            then()
+        else:
+            self.loop.in_thread(lambda: scratch.remove(path), lambda _: then())
+
+    def on_start(self, cell: Cell, pid: int) -> None:
+        cell.pid = pid
+        self.heads[pid] = cell
+        if cell.doomed:
+            self.kill(cell)
+        else:
+            learn = cell.nursery.wants_to_learn(cell)
+            self.host.send(["started", cell.number, pid, os.fsencode(cell.scratch), learn])
+
+    def kill(self, cell: Cell) -> None:
+        if cell in cell.nursery.waiting:
+            self.abandon(cell, None)
+            return
+        cell.kill()
+        if cell.template is not None:
+            self.loop.later(_PATIENCE, lambda: self._insist(cell))
+
+    def _insist(self, cell: Cell) -> None:
+        """A template that is stopped or stuck must not keep a conversation from ending."""
+        if cell.status is None and cell.template is not None and cell.number in self._cells:
+            cell.template.kill()
+
+    def abandon(self, cell: Cell, cause: list[object] | None) -> None:
+        """End a cell that never started."""
+        if cell in cell.nursery.waiting:
+            cell.nursery.waiting.remove(cell)
+        cell.cause = cause
+        if cell.template is not None:
+            cell.template.cells.pop(cell.number)
+        self._clear(cell)
+
+    def on_exit(self, cell: Cell, status: int) -> None:
+        cell.kill()  # In case the report is false.
+        cell.status = status
+        del self.heads[cell.pid]
+        self._dying[cell] = time.monotonic() + _PATIENCE
+        self.loop.later(0, self._sweep)
+
+    def _reap(self) -> None:
+        while True:
+            try:
+                pid, wait_status = os.waitpid(-1, os.WNOHANG)
+            except ChildProcessError:
+                break
+            if not pid:
+                break
+            status = os.waitstatus_to_exitcode(wait_status)
+            if pid in self.children:
+                self.children.pop(pid)(status)
+            elif pid in self.heads:
+                self.on_exit(self.heads[pid], status)
+        self._sweep()
+
+    def _strays(self) -> list[int]:
+        """A sandbox adopts its own orphans, so those that reach the warden have lost theirs."""
+        children = processes.children_of(os.getpid())
+        return [pid for pid in children if pid not in self.children and pid not in self.heads]
+
+    def _sweep(self) -> None:
+        strays = self._strays()
+        for pid in strays:
+            processes.kill(pid)
+        now = time.monotonic()
+        for cell, deadline in list(self._dying.items()):
+            if not strays or now >= deadline:
+                del self._dying[cell]
+                self._clear(cell)
+        if self._dying:
+            self.loop.later(_PATIENCE, self._sweep)
+
+    def _clear(self, cell: Cell) -> None:
+        del self._cells[cell.number]
+        cell.release()
+        kept = self._keep(cell)
+
+        def report() -> None:
+            if cell.template is not None:
+                cell.template.forget(cell)
+            self.host.send(["ended", cell.number, cell.status, cell.cause, kept])
+
+        if cell.scratch and kept is None:
+            self.remove_folder(cell.scratch, report)
+        else:
+            report()
+
+    def _keep(self, cell: Cell) -> bytes | None:
+        if not (cell.pid and cell.nursery.recipe.keep_scratch):
+            return None
+        path = f"{self.root}-kept-{cell.number}"
+        try:
+            os.chmod(cell.scratch, 0o700)
+            os.rename(cell.scratch, path)
+        except OSError:
+            return None
+        return os.fsencode(path)
+
+    def clean_up(self) -> None:
+        """Kill every descendant, a generation at a time, then remove every folder."""
+        deadline = time.monotonic() + 5 * _PATIENCE
+        doomed = [*self.children, *(pid for pid, c in self.heads.items() if c.template is None)]
+        while time.monotonic() < deadline:
+            for pid in doomed:
+                processes.kill(pid)
+            try:
+                while os.waitpid(-1, os.WNOHANG)[0]:
+                    pass
+            except ChildProcessError:
+                break
+            time.sleep(0.0005)
+            doomed = processes.children_of(os.getpid())
+        for cell in self._cells.values():
+            self._keep(cell)
+        scratch.remove(self.root)
+
+
+def main(descriptor: str, host: str, root: str) -> None:
+    signal.pthread_sigmask(signal.SIG_SETMASK, [])
+    family.adopt_orphans()
+    hard = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
+    with suppress(OSError, ValueError):  # macOS reports a limit that it does not grant.
+        resource.setrlimit(resource.RLIMIT_NOFILE, (hard, hard))
+    warden = Warden(int(descriptor), root)
+    with suppress(AttributeError, OSError):
+        # A process that the host forked may hold the socket open after the host's death.
+        warden.loop.watch(os.pidfd_open(int(host)), warden.stop)
+    try:
+        os.mkdir(root, 0o700)
+    except OSError as error:
+        warden.host.send(["unfit", f"Cannot make a scratch folder ({error}). Set TMPDIR."])
+        return
+    try:
+        warden.housekeep()
+        warden.loop.run()
+    finally:
+        warden.clean_up()
+    os._exit(0)

@@ -1,0 +1,154 @@
+"""The warden's side of a template.
+
+A template has run third-party code, so nothing that it says is taken on trust. It says:
+
+    importing PACKAGE         the package to blame if it now hangs, dies or is spoiled
+    spoiled WHY               it must not be forked
+    ready PATHS LEARNS        what to watch for edits; whether to learn from a conversation
+    forked CELL PID | unforked CELL ERRNO | exited PID STATUS
+"""
+
+from __future__ import annotations
+
+import os
+from _socket import socketpair
+from contextlib import suppress
+
+from spec27._link import Link, close_all
+from spec27_host.warden import processes
+from spec27_host.warden.cell import Cell
+from spec27_host.warden.launch import launch
+from spec27_host.warden.loop import Peer
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
+    from spec27_host.warden.nursery import Nursery
+
+_MAX_WATCHED = 1000
+
+
+class Template:
+    def __init__(self, nursery: Nursery, plan: dict[str, object]) -> None:
+        self.nursery = nursery
+        self.warden = nursery.warden
+        self.folder = self.warden.new_folder()
+        self.cells: dict[int, Cell] = {}
+        self.ready = False
+        self.learns = False
+        self.importing = ""
+        self.retiring = False
+        self.reaped = False
+        self._stamps: dict[bytes, object] = {}
+
+        opened: list[int] = []
+        try:
+            os.mkdir(home := self.folder + "/template")
+            opened += [end.detach() for end in socketpair()]
+            opened += os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
+            _, theirs, printed, output = opened
+            self.pid = launch(nursery.recipe, "template", home, output, [theirs, printed])
+            link = Link(opened.pop(0), blocking=False)
+        except OSError:
+            self.warden.remove_folder(self.folder)
+            raise
+        finally:
+            close_all(opened)
+        self.warden.children[self.pid] = self._on_exit
+        self._peer = Peer(self.warden.loop, link, self._on_message, self.kill)
+        self._peer.send(["plan", plan])
+
+    @property
+    def is_usable(self) -> bool:
+        return self._peer.is_open and not self.retiring
+
+    def is_stale(self) -> bool:
+        return any(_stamp(path) != stamp for path, stamp in self._stamps.items())
+
+    def fork(self, cell: Cell) -> None:
+        cell.template = self
+        self.cells[cell.number] = cell
+        self._peer.send(["fork", cell.number], cell.take_pipes())
+
+    def retire(self) -> None:
+        """Stop once no fork is outstanding. Its sandboxes live on, as the warden's children."""
+        self.retiring = True
+        if all(cell.pid for cell in self.cells.values()):
+            self.kill()
+
+    def kill(self) -> None:
+        self.retiring = True
+        if not self.reaped:
+            processes.kill(self.pid)
+
+    def forget(self, cell: Cell) -> None:
+        self.cells.pop(cell.number, None)
+        self._tidy()
+
+    def catch_up(self) -> None:
+        while self._peer.read():
+            pass
+
+    def _on_message(self, message: Any) -> None:
+        match message:
+            case ["importing", str(package)] if not self.ready:
+                self.importing = package[:200]
+            case ["spoiled", str(why)] if not self.ready:
+                self.nursery.on_spoiled(self, why[:200])
+            case ["ready", list(paths), bool(learns)] if not self.ready:
+                watched = [path for path in paths[:_MAX_WATCHED] if isinstance(path, bytes)]
+                self._stamps = {path: _stamp(path) for path in watched}
+                self.ready, self.learns = True, learns
+                self.nursery.start_waiting()
+            case ["forked", int(number), int(pid)] if self._is_outstanding(number):
+                self._on_forked(self.cells[number], pid)
+            case ["unforked", int(number), int(error)] if self._is_outstanding(number):
+                self.warden.abandon(self.cells[number], ["os_error", error & 0xFF, ""])
+            case ["exited", int(pid), int(status)]:
+                cell = self.warden.heads.get(pid)
+                if cell is not None and cell.template is self:
+                    self.warden.on_exit(cell, status)
+            case _:
+                self.kill()
+
+    def _is_outstanding(self, number: int) -> bool:
+        return number in self.cells and not self.cells[number].pid
+
+    def _on_forked(self, cell: Cell, pid: int) -> None:
+        with suppress(OSError, OverflowError):
+            cell.pidfd = os.pidfd_open(pid)
+        # The number is one that the warden will kill, so it must really be the template's child.
+        parent = processes.parent_of(pid) if cell.pidfd >= 0 else 0
+        orphaned = parent == os.getpid() and pid not in self.warden.children
+        if (parent == self.pid or orphaned) and pid not in self.warden.heads:
+            self.warden.on_start(cell, pid)
+        else:
+            self.warden.abandon(cell, ["lost"])
+        if self.retiring:
+            self.retire()
+
+    def _on_exit(self, status: int) -> None:
+        self.reaped = self.retiring = True
+        self.catch_up()
+        self._peer.close()
+        for cell in list(self.cells.values()):
+            if not cell.pid:
+                self.warden.abandon(cell, ["lost"])
+            elif cell.status is None and processes.parent_of(cell.pid) != os.getpid():
+                self.warden.on_exit(cell, -9)  # Reaped, but the report died with the template.
+        self.nursery.on_spoiled(self, "ends the process")
+        self._tidy()
+
+    def _tidy(self) -> None:
+        if self.reaped and not self.cells and self.folder:
+            self.warden.remove_folder(self.folder)
+            self.folder = ""
+
+
+def _stamp(path: bytes) -> object:
+    try:
+        status = os.stat(path)
+    except (OSError, ValueError):
+        return None
+    return status.st_ino, status.st_size, status.st_ctime_ns
