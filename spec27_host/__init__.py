@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from spec27_host.events import Event
     from spec27_host.runtime.agent import Agent
     from spec27_host.runtime.blocking import BlockingConversation, BlockingHost
+    from spec27_host.runtime.ceiling import Ceiling
     from spec27_host.runtime.conversation import Conversation
     from spec27_host.runtime.host import Host
     from spec27_host.transcript import Ending, Failure, Transcript, Turn
@@ -30,6 +31,7 @@ __all__ = [
     "AgentTimeout",
     "BlockingConversation",
     "BlockingHost",
+    "Ceiling",
     "ConfigError",
     "Conversation",
     "ConversationEnded",
@@ -49,6 +51,7 @@ _MODULES = (
     "errors",
     "events",
     "runtime.agent",
+    "runtime.ceiling",
     "runtime.conversation",
     "runtime.host",
     "runtime.blocking",

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import _socket
 import os
 import struct
 
@@ -17,6 +18,7 @@ if TYPE_CHECKING:
     from collections.abc import Iterable, Sequence
     from typing import Any
 
+_CLOSE_ON_EXEC = getattr(_socket, "MSG_CMSG_CLOEXEC", 0)
 _MAX_MESSAGE = 16 * 2**20
 _ROOM_FOR_DESCRIPTORS = CMSG_SPACE(8 * 4)
 
@@ -66,7 +68,7 @@ class Link:
     def receive(self) -> list[Any]:
         """Read once. Raises EOFError when the peer is gone, and ValueError on garbage."""
         try:
-            data, ancillary, flags, _ = self._socket.recvmsg(65536, self._room)
+            data, ancillary, flags, _ = self._socket.recvmsg(65536, self._room, _CLOSE_ON_EXEC)
         except BlockingIOError:
             return []
         except ConnectionError:

@@ -1,6 +1,7 @@
 """The `spec27` command."""
 
 import sys
+from contextlib import suppress
 
 
 def main() -> None:
@@ -8,6 +9,13 @@ def main() -> None:
     if sys.platform == "win32":
         sys.stderr.write("Spec27 needs Linux or macOS. On Windows, run it inside WSL 2.\n")
         sys.exit(2)
+    from spec27_host.warden.start import Started
+
+    early = None
+    if sys.argv[1:2] == ["try"]:
+        # It gets ready on another core while this process does its imports.
+        with suppress(OSError):
+            early = Started()
     from spec27_host.cli.app import run
 
-    run()
+    run(early)

@@ -12,6 +12,7 @@ import typer
 from spec27_host.cli import output
 from spec27_host.cli.try_agent import try_agent
 from spec27_host.errors import ConfigError, Spec27Error
+from spec27_host.warden.start import Started
 
 app = typer.Typer(
     add_completion=False,
@@ -45,7 +46,7 @@ class _Warnings(logging.Handler):
         output.note(f"warning: {record.getMessage()}")
 
 
-def run() -> None:
+def run(early: Started | None) -> None:
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")
@@ -54,7 +55,11 @@ def run() -> None:
         hard = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
         resource.setrlimit(resource.RLIMIT_NOFILE, (min(hard, 65536), hard))
     try:
-        app(prog_name="spec27")
+        app(prog_name="spec27", obj=early)
     except Spec27Error as error:
         output.error(str(error))
         sys.exit(2 if isinstance(error, ConfigError) else 3)
+    finally:
+        if early is not None:
+            early.socket.close()
+            early.process.wait()

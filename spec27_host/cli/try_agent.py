@@ -20,6 +20,7 @@ _HELP = "/reset reloads the agent and starts again. /quit or Ctrl-D ends."
 
 @with_agent_options
 def try_agent(
+    context: typer.Context,
     path: Annotated[str, typer.Argument(metavar="AGENT", help="A file that defines process.")],
     script: Annotated[
         list[str] | None,
@@ -38,6 +39,7 @@ def try_agent(
     view = ChatView(sys.stderr if as_json else sys.stdout, echo=not interactive)
     interrupted = False
     with BlockingHost() as host:
+        host._host._early = context.obj
         if interactive and agent.isolation == "process":
             host._host._terminal = os.ttyname(0)
         chat = _Chat(host, agent, view, quiet=as_json and not interactive)

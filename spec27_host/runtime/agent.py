@@ -1,6 +1,5 @@
 """An agent's file, and the options that it runs under."""
 
-import math
 import os
 import sys
 from collections.abc import Iterable, Mapping
@@ -11,30 +10,54 @@ from typing import Literal
 from spec27_host.errors import ConfigError
 from spec27_host.runtime import environment
 from spec27_host.runtime.interpreter import find_python
+from spec27_host.runtime.options import PathLike, Paths, hosts, many, one_of, positive, real_paths
 
-PathLike = str | os.PathLike[str]
 Isolation = Literal["auto", "strict", "process"]
-
-_MAX_MESSAGE = 1024
+ISOLATIONS = ("auto", "strict", "process")
+DEFAULTS = {
+    "timeout": 60,
+    "load_timeout": 60,
+    "memory": 1024,
+    "disk": 1024,
+    "processes": 64,
+    "max_message": 16,
+}
+_MOST = {"memory": 10**9, "disk": 10**9, "processes": 10**6, "max_message": 1024}
 
 
 class Agent:
     """Describes an agent and starts nothing. `docs/options.md` explains each option.
 
+    None stands for an option's default, or for a host's ceiling where that is lower.
     Raises ConfigError if the file or an option cannot be used.
     """
+
+    timeout: float
+    load_timeout: float
+    memory: float
+    disk: float
+    processes: int
+    max_message: float
 
     def __init__(
         self,
         path: PathLike,
         *,
-        timeout: float = 60,
-        load_timeout: float = 60,
+        timeout: float | None = None,
+        load_timeout: float | None = None,
         python: PathLike | None = None,
         secrets: Iterable[str] = (),
         env: Mapping[str, str] | None = None,
         env_file: PathLike | None = None,
-        max_message: float = 16,
+        memory: float | None = None,
+        disk: float | None = None,
+        processes: int | None = None,
+        max_message: float | None = None,
+        network: Literal["open", "none"] | None = None,
+        allow_hosts: Iterable[str] = (),
+        allow_read: Paths = (),
+        allow_write: Paths = (),
+        hide: Paths = (),
         isolation: Isolation = "auto",
         preload: bool = True,
         no_preload: bool = False,
@@ -43,11 +66,28 @@ class Agent:
         if sys.platform == "win32":
             raise ConfigError("Spec27 needs Linux or macOS. On Windows, run it inside WSL 2.")
         self.path = _agent_file(path)
-        self.timeout = positive("timeout", timeout)
-        self.load_timeout = positive("load_timeout", load_timeout)
-        self.max_message = positive("max_message", max_message, most=_MAX_MESSAGE)
+        numbers = (timeout, load_timeout, memory, disk, processes, max_message)
+        asked = dict(zip(DEFAULTS, numbers, strict=True))
+        for name, value in asked.items():
+            number = DEFAULTS[name] if value is None else value
+            setattr(self, name, positive(name, number, _MOST.get(name, float("inf"))))
+        choices = {**asked, "network": network, "python": python}
+        self._named = {name for name, value in choices.items() if value is not None}
+        self._trusted = True
+        """Whether the options come from someone who may open files to the agent."""
+
+        self.allow_hosts = hosts(allow_hosts)
+        if self.allow_hosts and network == "open":
+            raise ConfigError("--allow-host limits the network, so leave out --network open.")
+        closed = "none" if self.allow_hosts else "open"
+        self.network = one_of("network", network or closed, ("open", "none"))
+        self.allow_read = real_paths("allow_read", allow_read)
+        self.allow_write = real_paths("allow_write", allow_write)
+        self.hide = real_paths("hide", hide, must_exist=False)
+        if any(self.path.is_relative_to(path) for path in self.hide):
+            raise ConfigError(f"--hide would hide the agent itself, {self.path}. Name less.")
         self.python = find_python(self.path, python)
-        self.isolation = one_of("isolation", isolation, ("auto", "strict", "process"))
+        self.isolation = one_of("isolation", isolation, ISOLATIONS)
         self.preload = bool(preload and not no_preload)
         self.keep_scratch = bool(keep_scratch)
         if isinstance(secrets, Mapping):
@@ -57,7 +97,8 @@ class Agent:
             )
         self.secrets = tuple(environment.checked(dict.fromkeys(many(secrets), ""), "--secret"))
 
-        from_file = environment.read_env_file(Path(env_file).expanduser()) if env_file else {}
+        self.env_file = Path(env_file).expanduser().absolute() if env_file else None
+        from_file = environment.read_env_file(self.env_file) if self.env_file else {}
         self._given = from_file | environment.checked(env or {}, "--env")
         self._env = environment.base_environment(self.python) | self._given
         self._keys = environment.keys_among(from_file) + _keys_beside(self.path)
@@ -107,27 +148,3 @@ def _keys_beside(agent: Path) -> list[str]:
         if path.is_file():
             return environment.keys_among(environment.read_env_file(path))
     return []
-
-
-def flag(option: str) -> str:
-    return "--" + option.replace("_", "-")
-
-
-def positive(option: str, value: float, most: float = math.inf) -> float:
-    if isinstance(value, bool) or not isinstance(value, (int, float)) or not 0 < value <= most:
-        bound = "" if most == math.inf else f" and at most {most:g}"
-        raise ConfigError(f"{flag(option)} must be a number above 0{bound}, not {value!r}.")
-    return value
-
-
-def one_of(option: str, value: str, choices: tuple[str, ...]) -> str:
-    if value not in choices:
-        raise ConfigError(f"{flag(option)} must be one of {', '.join(choices)}, not {value!r}.")
-    return value
-
-
-def many(values: PathLike | Iterable[PathLike]) -> list[str]:
-    """A lone string is one value, not a list of letters."""
-    if isinstance(values, (str, os.PathLike)):
-        return [os.fspath(values)]
-    return [str(value) for value in values]

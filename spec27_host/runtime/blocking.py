@@ -9,6 +9,7 @@ from typing import Any, Self, TypeVar
 from spec27_host.errors import HostError
 from spec27_host.events import Listener
 from spec27_host.runtime.agent import Agent
+from spec27_host.runtime.ceiling import Ceiling
 from spec27_host.runtime.conversation import Conversation
 from spec27_host.runtime.host import Host
 from spec27_host.transcript import Ending, Turn
@@ -19,8 +20,13 @@ T = TypeVar("T")
 class BlockingHost:
     """Like `Host`, from any thread. `on_event` is called in the host's thread."""
 
-    def __init__(self, *, max_conversations: int | None = None) -> None:
-        self._host = Host(max_conversations=max_conversations)
+    def __init__(
+        self,
+        *,
+        max_conversations: int | None = None,
+        ceiling: Ceiling | Mapping[str, Any] | None = None,
+    ) -> None:
+        self._host = Host(max_conversations=max_conversations, ceiling=ceiling)
         self._loop = asyncio.new_event_loop()
         self._guard = threading.Lock()
         self._closed = False

@@ -10,7 +10,7 @@ import anyio
 from spec27._msgpack import utf8
 from spec27_host.errors import ConfigError, ConversationEnded
 from spec27_host.events import Listener
-from spec27_host.runtime import diagnosis
+from spec27_host.runtime import diagnosis, hints
 from spec27_host.runtime.diagnosis import Break
 from spec27_host.runtime.exchange import Exchange, size_of
 from spec27_host.runtime.logs import clip
@@ -22,6 +22,7 @@ from spec27_host.runtime.watch import Bell
 from spec27_host.transcript import Ending, Failure, Transcript, Turn
 
 _EXIT_GRACE = 1.0
+_QUICK_TURN = 0.002
 _STARTS = 3  # A start is lost only if a helper dies at that moment, before the agent has run.
 _FRAME_SLACK = 2**20  # Room for an error's traceback, however low the limit on replies.
 
@@ -77,6 +78,8 @@ class Conversation:
         if broke:
             broke = broke.while_loading()
             await self._end(*broke)
+            if broke.reason == "refused":
+                raise ConfigError(broke.failure.message)
             raise broke.as_error(self.transcript)
 
     async def _start(self, warden: Callable[[], Warden]) -> Break | None:
@@ -89,6 +92,7 @@ class Conversation:
                     self._bell,
                     self._on_frame,
                     self._on_log,
+                    self._on_refusal,
                 )
             except OSError as error:
                 return diagnosis.os_error(error.errno or 0, str(error))
@@ -103,10 +107,9 @@ class Conversation:
 
     async def _load(self) -> Break | None:
         assert self._sandbox is not None
-        settings = self._request.settings(self._sandbox.folder)
-        self._sandbox.send(
-            "load", settings | {"learn": self._sandbox.learns, "terminal": self._terminal}
-        )
+        self.transcript.isolation = self._sandbox.promises
+        own = {"learn": self._sandbox.learns, "terminal": self._terminal}
+        self._sandbox.send("load", self._request.settings | own)
         return await self._answer(self._agent.load_timeout, diagnosis.load_timeout)
 
     async def _turn(self, text: str) -> Turn:
@@ -143,27 +146,38 @@ class Conversation:
         """Wait for the sandbox's answer. Returns what went wrong, if anything did."""
         sandbox, exchange = self._sandbox, self._exchange
         assert sandbox is not None
-        deadline = anyio.current_time() + seconds
+        started = anyio.current_time()
+        deadline = started + seconds
         late = False
         while True:
             await self._deliver()
             self._require_live()
-            if exchange.answer is not None and not isinstance(exchange.answer, Failed):
-                return None
-            if broke := self._break_so_far():
-                return broke
+            if exchange.answer is not None or sandbox.ended or sandbox.fault:
+                break
             if exchange.paused and self._terminal:
                 deadline, late = math.inf, False
             if late:
                 return timeout(self._agent)
             if late := not await self._bell.wait(deadline):
                 sandbox.drain()  # The answer may have come in time, to a loop that was busy.
+        failed = exchange.answer is None or isinstance(exchange.answer, Failed)
+        # Without this, a turn could pass a limit and answer between two of the warden's samples.
+        # The answer also follows any refusal that is still on its way from the warden.
+        busy = anyio.current_time() - started > _QUICK_TURN
+        if self._request.is_watched and (failed or busy or self._agent.network != "open"):
+            sandbox.audit()
+            while sandbox.auditing and not sandbox.ended:
+                await self._bell.wait(math.inf)
+            self._require_live()
+        if failed or sandbox.cause or sandbox.fault:
+            return self._break_so_far()
+        return None
 
     def _break_so_far(self) -> Break | None:
-        sandbox, answer, request = self._sandbox, self._exchange.answer, self._request
+        sandbox, exchange = self._sandbox, self._exchange
         assert sandbox is not None
-        if isinstance(answer, Failed):
-            return diagnosis.raised(self._agent, answer.error, request.mask, request.given)
+        if isinstance(exchange.answer, Failed) and not sandbox.cause:
+            return diagnosis.raised(self._request, exchange.answer.error, sandbox, exchange.refusal)
         if sandbox.ended or sandbox.fault:
             return diagnosis.death(self._agent, sandbox)
         return None
@@ -233,6 +247,9 @@ class Conversation:
         self._exchange.on_log(data)
         if self._exchange.events:
             self._bell.ring()
+
+    def _on_refusal(self, address: str, port: int) -> None:
+        self._exchange.on_refusal(hints.for_refusal(address, port, self._exchange.lookup))
 
     async def _deliver(self) -> None:
         while self._on_event is not None and self._exchange.events:

@@ -10,8 +10,8 @@ from spec27_host import errors
 from spec27_host.runtime import hints
 from spec27_host.runtime.agent import Agent
 from spec27_host.runtime.logs import clip
-from spec27_host.runtime.masking import Masker
 from spec27_host.runtime.protocol import Raised
+from spec27_host.runtime.request import Request
 from spec27_host.runtime.sandbox import Sandbox
 from spec27_host.transcript import Ending, Failure, Transcript
 
@@ -61,8 +61,13 @@ def _own(ending: Ending, reason: str | None, message: str) -> Break:
     return Break(ending, reason, Failure(_ERRORS[ending].__name__, message))
 
 
-def raised(agent: Agent, error: Raised, mask: Masker, given: set[str]) -> Break:
-    hint = hints.for_error(agent, error, given)
+def raised(request: Request, error: Raised, sandbox: Sandbox, refusal: str | None) -> Break:
+    agent, mask = request.agent, request.mask
+    if sandbox.promises and any(number == errno.EFBIG for number, _ in error.os_errors):
+        return over_limit(agent, "disk")
+    hint = hints.for_error(agent, error, request.given)
+    if sandbox.promises:
+        hint = refusal or hints.for_denial(agent, error, sandbox.folder) or hint
     failure = Failure(
         clip(mask(error.type), 100),
         clip(mask(error.message), 4000),
@@ -96,6 +101,16 @@ def too_large(agent: Agent, what: str) -> Break:
     return _own(Ending.LIMIT_EXCEEDED, "max_message", message)
 
 
+def over_limit(agent: Agent, limit: str) -> Break:
+    what = {
+        "memory": f"used more than {agent.memory:g} MB of memory",
+        "disk": f"wrote more than {agent.disk:g} MB to its scratch disk",
+        "processes": f"ran more than {agent.processes:g} processes, or too many threads",
+    }[limit]
+    message = f"The agent {what}, and was stopped. If it needs more, raise --{limit}."
+    return _own(Ending.LIMIT_EXCEEDED, limit, message)
+
+
 def os_error(number: int, detail: str) -> Break:
     general = f"The host could not start the sandbox: {detail or os.strerror(number)}."
     return _own(Ending.HOST_ERROR, errno.errorcode.get(number), _SHORTAGES.get(number, general))
@@ -116,8 +131,10 @@ def death(agent: Agent, sandbox: Sandbox) -> Break:
             return os_error(number, detail)
         case ["preload_timeout", package]:
             return load_timeout(agent, package)
-        case ["unfit", message]:
-            return _own(Ending.HOST_ERROR, None, message)
+        case ["limit", limit]:
+            return over_limit(agent, limit)
+        case ["unfit" | "refused" as kind, message]:
+            return _own(Ending.HOST_ERROR, kind, message)
         case [kind]:
             message = "A process that the host relies on was killed. Open the conversation again."
             return _own(Ending.HOST_ERROR, kind, message)

@@ -8,7 +8,16 @@ from spec27._frames import FrameTooLarge
 from spec27_host.events import Event
 from spec27_host.runtime.logs import Logs
 from spec27_host.runtime.masking import MaskedStream, Masker
-from spec27_host.runtime.protocol import Failed, Frame, Learned, Loaded, Paused, Piece, Reply
+from spec27_host.runtime.protocol import (
+    Failed,
+    Frame,
+    Learned,
+    Loaded,
+    Lookup,
+    Paused,
+    Piece,
+    Reply,
+)
 
 LOADING = -1
 
@@ -22,6 +31,9 @@ class Exchange:
         self.index = LOADING
         self.answer: Loaded | Reply | Failed | None = None
         self.learned: Learned | None = None
+        self.lookup: Lookup | None = None
+        self.refusal: str | None = None
+        """The last connection that was refused in this turn, with its remedy."""
         self.paused = False
         self.events: deque[Event] = deque()
         self._id = conversation_id
@@ -35,7 +47,7 @@ class Exchange:
 
     def begin_turn(self) -> None:
         self.index += 1
-        self.answer, self.paused, self._size = None, False, 0
+        self.answer, self.refusal, self.paused, self._size = None, None, False, 0
 
     def on_frame(self, frame: Frame) -> None:
         """Raises ValueError for a frame that is not allowed now."""
@@ -43,6 +55,8 @@ class Exchange:
             # Between turns too: a background task can call `sys.exit`.
             if not isinstance(self.answer, Failed):
                 self.answer = frame
+        elif isinstance(frame, Lookup):
+            self.lookup = frame
         elif isinstance(frame, Paused):
             if not self.paused:
                 self.paused = True
@@ -77,6 +91,11 @@ class Exchange:
     def on_log(self, data: bytes) -> None:
         if text := self._logs.add(data):
             self.emit("log", text=text)
+
+    def on_refusal(self, text: str) -> None:
+        if text != self.refusal:  # Clients retry.
+            self.refusal = text
+            self.on_log(f"[spec27] {text}\n".encode())
 
     def take_logs(self) -> str:
         whole, unheard = self._logs.take()

@@ -1,17 +1,20 @@
 """Remedies for errors that come of running in a sandbox, which the agent's error cannot name."""
 
+import errno
 import os
 import re
 import shlex
 
 from spec27_host.runtime.agent import Agent
-from spec27_host.runtime.protocol import Raised
+from spec27_host.runtime.protocol import Lookup, Raised
+from spec27_host.warden.policy.view import SPEC_SUFFIXES, is_within
 
 # Libraries look for these as a matter of course, and do well without them.
 _ROUTINE = re.compile(
     r"_.*|PYTHON.*|LC_.*|XDG_.*|PYTEST_.*|.*COLOR.*|TERM.*|LANGUAGE|COLUMNS|LINES|USER|LOGNAME"
     r"|SHELL|PWD|TMP|TEMP|TMPDIR|HOME|PATH|EDITOR|PAGER|DISPLAY|CI|VIRTUAL_ENV|CONDA_.*"
 )
+_WRITES = re.compile(r"""write|mkdir|makedirs|chmod|utime|unlink|remove|, ?["'][wax]""")
 _PIP_NAMES = {"dotenv": "python-dotenv", "yaml": "pyyaml"}
 
 
@@ -57,3 +60,86 @@ def _no_input(error: Raised) -> str | None:
             'Put any input() loop under `if __name__ == "__main__":`.'
         )
     return None
+
+
+def for_refusal(address: str, port: int, lookup: Lookup | None) -> str:
+    if not address:
+        return "The sandbox refused to listen on a port. That needs --network open."
+    target = f"[{address}]:{port}" if ":" in address else f"{address}:{port}"
+    if lookup is not None and lookup.host != address:
+        named = f"{lookup.host}:{lookup.port if lookup.port.isdigit() else 'PORT'}"
+        if port == 53:
+            return f"The sandbox refused to look up {lookup.host}. Add --allow-host {named}."
+        if lookup.port == str(port):
+            return (
+                f"The sandbox refused a connection to {named} ({target}). Add --allow-host {named}."
+            )
+    return f"The sandbox refused a connection to {target}. Add --allow-host {target}."
+
+
+def for_denial(agent: Agent, error: Raised, scratch: str) -> str | None:
+    """Explain an error that the sandbox is likely to have caused."""
+    denied = (errno.EACCES, errno.EPERM, errno.EROFS, errno.EXDEV)
+    paths = [path for number, path in error.os_errors if number in denied]
+    line = _last_line(error.traceback)
+    if paths and ("SemLock" in line or "shm_open" in line or "/dev/shm" in paths[0]):
+        return (
+            "The sandbox withholds /dev/shm, which multiprocessing needs, because without user "
+            "namespaces all conversations would share it. Use threads, or accept that with "
+            "--allow-write /dev/shm."
+        )
+    for path in filter(None, paths):
+        if explanation := _denied_path(agent, path, scratch, line):
+            return explanation
+    if paths and re.search(r"connect|socket|sendto|listen", line):
+        if agent.network == "open":
+            return (
+                "The sandbox refuses the machine's Unix sockets. Use TCP, or --isolation process."
+            )
+        return (
+            "The sandbox allows only TCP, to the hosts that --allow-host names, and none of the "
+            "machine's Unix sockets. --network open allows the whole network."
+        )
+    if paths:
+        return "The sandbox may have refused this. To find out, try --isolation process."
+    if re.search("unable to open database file|readonly database", error.message):
+        return (
+            "The sandbox lets an agent write only to relative paths and its temporary folder. "
+            "Use one of those, or --allow-write the database's folder."
+        )
+    unresolved = any(number in (-2, -3) for number, _ in error.os_errors)
+    if unresolved and agent.network != "open":
+        return "The sandbox limits the network. Name the host with --allow-host HOST:PORT."
+    return None
+
+
+def _last_line(traceback: str) -> str:
+    """The innermost frame of the first error in the chain, with its source."""
+    first = re.split(r"\n\n(?:The above|During handling)", traceback)[0]
+    frame = first.rpartition('  File "')[2].splitlines()
+    return " ".join(frame[:2]).partition('"')[2]
+
+
+def _denied_path(agent: Agent, path: str, scratch: str, line: str) -> str | None:
+    folder = str(agent.path.parent)
+    whole = os.path.normpath(os.path.join(folder, path))
+    if is_within(whole, scratch):
+        return None
+    is_answer = whole.endswith(SPEC_SUFFIXES) or "/.spec27" in whole or "/spec27-scratch-" in whole
+    if is_answer or any(is_within(whole, str(hidden)) for hidden in agent.hide):
+        return f"The sandbox keeps {whole} from the agent: it holds answers or others' work."
+    if is_within(whole, "/proc"):
+        return f"The sandbox keeps {whole} from the agent. Only --isolation process opens /proc."
+    parent = shlex.quote(os.path.dirname(whole))
+    write = f"--allow-write {parent}"
+    read = f"--allow-read {shlex.quote(whole)}"
+    if any(is_within(whole, str(place)) for place in agent.allow_write):
+        return (
+            f"The sandbox cannot open all of {parent}, if it also holds specs or results. "
+            "Give the agent a folder of its own, with --allow-write."
+        )
+    readable = is_within(whole, folder) and not whole.startswith(folder + "/.")
+    if readable or _WRITES.search(line):
+        relative = "" if not os.path.isabs(path) else "use a relative path, or "
+        return f"The sandbox refused access to {whole}. To write there, {relative}add {write}."
+    return f"The sandbox refused access to {whole}. Add {read} to read it, or {write} to write."

@@ -9,25 +9,39 @@ import anyio
 from spec27_host.errors import ConfigError, HostError
 from spec27_host.events import Listener
 from spec27_host.runtime.agent import Agent
+from spec27_host.runtime.ceiling import Ceiling
 from spec27_host.runtime.conversation import Conversation
 from spec27_host.runtime.request import Request
 from spec27_host.runtime.warden import Warden
 from spec27_host.transcript import Ending
+from spec27_host.warden.start import Started
 
 
 class Host:
     """Use it with `async with`, or call `aclose`. It belongs to one event loop.
 
     With `max_conversations`, further opens wait, in order, until a conversation ends.
+    `ceiling` is a Ceiling, or its keywords as a mapping.
     """
 
-    def __init__(self, *, max_conversations: int | None = None) -> None:
+    def __init__(
+        self,
+        *,
+        max_conversations: int | None = None,
+        ceiling: Ceiling | Mapping[str, Any] | None = None,
+    ) -> None:
         if max_conversations is not None and (
             not isinstance(max_conversations, int) or max_conversations < 1
         ):
             raise ConfigError(
                 f"max_conversations must be 1 or more, or None, not {max_conversations!r}."
             )
+        try:
+            self._ceiling = Ceiling(**ceiling) if isinstance(ceiling, Mapping) else ceiling
+        except TypeError as error:
+            raise ConfigError(f"ceiling: {error}. See Ceiling for the keys.") from None
+        self._early: Started | None = None
+        """A warden that a command started while it was still importing."""
         self._slots = anyio.Semaphore(max_conversations or 2**62)
         self._live: set[Conversation] = set()
         self._warden: Warden | None = None
@@ -56,6 +70,8 @@ class Host:
         """
         if not isinstance(agent, Agent):
             raise ConfigError(f"Expected an Agent, as in Agent({str(agent)!r}).")
+        if self._ceiling is not None:
+            agent = self._ceiling._apply(agent)
         chat = Conversation(
             Request(agent, context, secrets), on_event, self._forget, self._terminal
         )
@@ -97,7 +113,8 @@ class Host:
         if self._closed:
             raise HostError("This host is closed. Open conversations inside its `with` block.")
         if self._warden is None or not self._warden.alive:
-            self._warden = Warden()
+            self._warden = Warden(self._early or Started())
+            self._early = None
         return self._warden
 
     def _forget(self, chat: Conversation) -> None:

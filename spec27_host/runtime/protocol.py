@@ -53,7 +53,14 @@ class Paused(_Frame):
     """The agent has reached a `breakpoint()`."""
 
 
-Frame = Loaded | Piece | Reply | Failed | Learned | Paused
+class Lookup(_Frame):
+    """A name that the agent is resolving. It only labels a refusal, and so needs no trust."""
+
+    host: _Name
+    port: _Name
+
+
+Frame = Loaded | Piece | Reply | Failed | Learned | Paused | Lookup
 
 _decoder = msgspec.msgpack.Decoder(Frame)
 

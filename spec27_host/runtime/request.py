@@ -1,8 +1,9 @@
 """Check what one conversation asks for, and put it as the warden and the guest need it."""
 
+import math
 import os
 import uuid
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import msgspec
@@ -12,6 +13,9 @@ from spec27_host.errors import ConfigError
 from spec27_host.runtime import environment
 from spec27_host.runtime.agent import Agent
 from spec27_host.runtime.masking import Masker
+from spec27_host.runtime.options import PathLike
+
+_LIMITS = {"memory": 2**20, "disk": 2**20, "processes": 1}
 
 
 class _Context(msgspec.Struct):
@@ -34,26 +38,58 @@ class Request:
         env = {k: v for k, v in (agent._env | shared).items() if k not in self._private}
         self.given = {*env, *self._private}
         self.mask = Masker([*shared.values(), *self._private.values(), *agent._keys])
+        self.is_watched = agent.isolation != "process" or bool(agent._named & _LIMITS.keys())
         # Conversations with equal recipes share a template, so it holds nothing of just one.
-        self.recipe = msgspec.msgpack.encode(
-            {
-                "path": os.fsencode(agent.path),
-                "python": os.fsencode(agent.python),
-                "env": _as_bytes(env),
-                "private": sorted(self._private),
-                "preload": agent.preload,
-                "load_timeout": agent.load_timeout,
-                "keep_scratch": agent.keep_scratch,
-            }
-        )
+        self.recipe = _recipe(agent, env, sorted(self._private))
 
-    def settings(self, scratch: str) -> dict[str, object]:
-        places = {name: scratch + "/tmp" for name in ("HOME", "TMPDIR") if name not in self.given}
+    @property
+    def settings(self) -> dict[str, object]:
         return {
             "context": self.context,
-            "env": _as_bytes(places | self._private),
-            "folder": os.fsencode(scratch + "/files"),
+            "env": _as_bytes(self._private),
+            "report_lookups": self.agent.network != "open",
         }
+
+
+def _recipe(agent: Agent, env: dict[str, str], private: list[str]) -> bytes:
+    """`warden/recipe.py` reads this."""
+    if agent.network != "open":
+        # Only TCP can be held to a list of hosts, so names must be looked up over TCP too.
+        env = {"RES_OPTIONS": "use-vc"} | env
+    named = [name for name in _LIMITS if name in agent._named]
+    limited = named if agent.isolation == "process" else _LIMITS
+    limits = {name: math.ceil(getattr(agent, name) * _LIMITS[name]) for name in limited}
+
+    def places(*variables: str) -> list[str]:
+        chosen = [name for name in variables if agent._trusted or name not in agent._given]
+        return [p for name in chosen for p in env.get(name, "").split(":") if os.path.isabs(p)]
+
+    paths: dict[str, Iterable[PathLike]] = {
+        "allow_read": agent.allow_read,
+        "allow_write": agent.allow_write,
+        "hide": agent.hide,
+        "runtime_files": places(*environment.INHERITED),
+        "python_path": places("PYTHONPATH"),
+        "user_base": places("PYTHONUSERBASE"),
+    }
+    return msgspec.msgpack.encode(
+        {
+            "path": os.fsencode(agent.path),
+            "python": os.fsencode(agent.python),
+            "env": _as_bytes(env),
+            "private": private,
+            "preload": agent.preload,
+            "load_timeout": agent.load_timeout,
+            "keep_scratch": agent.keep_scratch,
+            "isolation": agent.isolation,
+            "open_network": agent.network == "open",
+            "allow_hosts": agent.allow_hosts,
+            **{name: limits.get(name, 0) for name in _LIMITS},
+            "named_limits": named,
+            "paths": {name: list(map(os.fsencode, found)) for name, found in paths.items()},
+            "follows_links": agent._trusted,
+        }
+    )
 
 
 def _as_bytes(variables: Mapping[str, str]) -> dict[bytes, bytes]:

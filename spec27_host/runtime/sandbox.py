@@ -1,5 +1,6 @@
 """The host's end of one sandbox: three pipes, and what the warden says about the process."""
 
+import errno
 import os
 from collections.abc import Callable
 from contextlib import suppress
@@ -9,7 +10,6 @@ import anyio
 import msgspec
 
 from spec27._frames import FrameReader, frame
-from spec27._link import close_all
 from spec27_host.runtime import protocol
 from spec27_host.runtime.warden import Warden
 from spec27_host.runtime.watch import Bell, Watch
@@ -32,10 +32,13 @@ class Sandbox:
         bell: Bell,
         on_frame: Callable[[protocol.Frame], None],
         on_log: Callable[[bytes], None],
+        on_refusal: Callable[[str, int], None],
     ) -> None:
         self.pid = 0
         self.folder = ""
         self.learns = False
+        self.promises: list[str] = []
+        self.auditing = False
         self.fault: ValueError | None = None
         """What was wrong with the bytes that it sent."""
         self.ended = False
@@ -48,39 +51,53 @@ class Sandbox:
         self._bell = bell
         self._on_frame = on_frame
         self._on_log = on_log
+        self._on_refusal = on_refusal
         self._reader = FrameReader(frame_limit)
         self._unsent = memoryview(b"")
         self._killed = False
-
-        ends: list[int] = []
-        try:
-            for _ in range(3):
-                ends += os.pipe()
-        except OSError:
-            close_all(ends)
-            raise
-        inbox, self._requests, self._frames, outbox, self._logs, output = ends
-        for descriptor in (self._requests, self._frames, self._logs):
-            os.set_blocking(descriptor, False)
-        self._number = warden.open(self, recipe, [inbox, outbox, output])
-        self._watches = {
-            self._frames: Watch(self._frames, self._read_frames),
-            self._logs: Watch(self._logs, self._read_logs),
-        }
+        self._pipes: list[int] = []
+        self._requests = self._frames = self._logs = -1
+        self._watches: dict[int, Watch] = {}
+        self._number = warden.open(self, recipe)
 
     def hear(self, name: str, *details: Any) -> None:
         if name == "started":
-            self.pid, folder, self.learns = details
-            self.folder = os.fsdecode(folder)
+            self._on_start(*details)
+        elif name == "audited":
+            self.auditing = False
+        elif name == "refused":
+            self.drain()
+            self._on_refusal(*details)
         elif name == "ended":
-            self.status, self.cause, kept = details
+            self.status, cause, kept = details
+            self.cause = self.cause or cause
             self.kept_scratch = kept and os.fsdecode(kept)
             self.drain()
-            for descriptor in (self._requests, self._frames, self._logs):
+            for descriptor in self._pipes:
                 self._unwatch(descriptor)
                 os.close(descriptor)
             self.ended = True
         self._bell.ring()
+
+    def _on_start(
+        self, pipes: list[int], pid: int, folder: bytes, learns: bool, promises: list[str]
+    ) -> None:
+        if not pipes:
+            self.cause = ["os_error", errno.EMFILE, ""]
+            self.kill()
+            return
+        self.pid, self.folder, self.learns = pid, os.fsdecode(folder), learns
+        self.promises = promises
+        self._requests, self._frames, self._logs = self._pipes = pipes
+        for descriptor in pipes:
+            os.set_blocking(descriptor, False)
+        self._watches[self._frames] = Watch(self._frames, self._read_frames)
+        self._watches[self._logs] = Watch(self._logs, self._read_logs)
+
+    def audit(self) -> None:
+        """Have the warden measure it now. `auditing` stays true unless it is within its limits."""
+        self.auditing = True
+        self.tell_warden("audit")
 
     def send(self, *message: object) -> None:
         """Never blocks: what the pipe has no room for follows as the guest reads."""

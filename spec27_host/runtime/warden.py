@@ -3,10 +3,6 @@
 import logging
 import math
 import os
-import socket
-import subprocess
-import sys
-import tempfile
 import threading
 from collections.abc import Sequence
 from itertools import count
@@ -14,19 +10,13 @@ from typing import Any, Protocol
 
 import anyio
 
-import spec27
-import spec27_host
 from spec27._link import Link
 from spec27_host.runtime.watch import Bell, Watch
 from spec27_host.warden import processes, scratch
+from spec27_host.warden.start import Started
 
 logger = logging.getLogger("spec27_host")
 
-# Appended, so that nothing in site-packages can stand in for a standard module.
-_BOOT = (
-    "import sys; sys.path += sys.argv[1:3]\n"
-    "from spec27_host.warden.main import main; main(*sys.argv[3:])"
-)
 _PATIENCE = 30.0
 
 
@@ -37,50 +27,27 @@ class Client(Protocol):
 
 
 class Warden:
-    def __init__(self) -> None:
+    def __init__(self, started: Started) -> None:
         self.alive = True
         self._clients: dict[int, Client] = {}
         self._numbers = count()
         self._bell = Bell()
         self._said: set[str] = set()
         self._unfit = ""
-        temporary = os.path.realpath(tempfile.tempdir or os.environ.get("TMPDIR") or "/tmp")
-        self._root = f"{temporary}/spec27-{os.urandom(5).hex()}"
-        packages = [os.path.dirname(package.__path__[0]) for package in (spec27, spec27_host)]
-        ours, theirs = socket.socketpair()
-        with ours, theirs:
-            details = [str(theirs.fileno()), str(os.getpid()), self._root]
-            self._process = subprocess.Popen(
-                [
-                    sys.executable,
-                    "-I",
-                    "-S",
-                    "-Xutf8",
-                    "-Wignore",
-                    "-c",
-                    _BOOT,
-                    *packages,
-                    *details,
-                ],
-                stdin=subprocess.DEVNULL,
-                stdout=subprocess.DEVNULL,
-                pass_fds=[theirs.fileno()],
-                cwd="/",
-                env={k: v for k, v in os.environ.items() if k == "LD_LIBRARY_PATH"},
-                start_new_session=True,  # A signal to the host's group must leave it to clean up.
-            )
-            self._link = Link(ours.detach(), blocking=False)
-        self._reading = Watch(self._link.fd, self.read)
+        self._root = started.root
+        self._process = started.process
+        self._link = Link(started.socket.detach(), blocking=False, takes_descriptors=True)
+        self._reading = Watch(self._link.fd, self._read)
         self._writing: Watch | None = None
 
-    def open(self, client: Client, recipe: bytes, pipes: list[int]) -> int:
+    def open(self, client: Client, recipe: bytes) -> int:
         number = next(self._numbers)
         self._clients[number] = client
-        self.send(["open", number, recipe], pipes)
+        self.send(["open", number, recipe])
         return number
 
-    def send(self, message: Sequence[object], descriptors: Sequence[int] = ()) -> None:
-        if self.alive and not self._link.send(message, descriptors) and self._writing is None:
+    def send(self, message: Sequence[object]) -> None:
+        if self.alive and not self._link.send(message) and self._writing is None:
             self._writing = Watch(self._link.fd, self._flush, writable=True)
 
     def _flush(self) -> None:
@@ -88,7 +55,7 @@ class Warden:
             self._writing.stop()
             self._writing = None
 
-    def read(self) -> None:
+    def _read(self) -> None:
         try:
             messages = self._link.receive() if self.alive else []
         except (EOFError, ValueError):
@@ -98,13 +65,15 @@ class Warden:
             if name == "unfit":
                 self._unfit = subject
             elif name == "notice":
-                self.warn(subject)
+                self._warn(subject)
             elif name == "ended":
                 self._clients.pop(subject).hear(name, *details)
-            elif subject in self._clients:
+            elif name == "started":
+                self._clients[subject].hear(name, self._link.take_descriptors(), *details)
+            else:
                 self._clients[subject].hear(name, *details)
 
-    def warn(self, text: str) -> None:
+    def _warn(self, text: str) -> None:
         if text not in self._said:
             self._said.add(text)
             logger.warning("%s", text)

@@ -11,33 +11,63 @@ from spec27_host.warden import processes
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from spec27_host.warden.meter import Gauge
+    from spec27_host.warden.mirror import Mirror
     from spec27_host.warden.nursery import Nursery
+    from spec27_host.warden.policy.confinement import Confinement
     from spec27_host.warden.template import Template
 
 
 class Cell:
-    def __init__(self, number: int, nursery: Nursery, pipes: list[int]) -> None:
+    def __init__(self, number: int, nursery: Nursery) -> None:
         self.number = number
         self.nursery = nursery
-        self.pipes = pipes
-        """The sandbox's ends of its inbox, outbox and logs, until they are handed to it."""
+        self.request: int | None = None
+        """The host's number for it. None for a spare, which nobody has asked for yet."""
         self.template: Template | None = None
         self.scratch = ""
+        self.mirror: Mirror | None = None
+        self.has_namespace = False
+        self.confinement: Confinement | None = None
         self.pid = 0
         self.pidfd = -1
+        self.held: list[int] = []
+        """Descriptors to keep open for as long as it lives."""
+        self.gauge: Gauge | None = None
         self.doomed = False
+        self.cleared = False
         self.status: int | None = None
         """As `subprocess` gives it: negative for a signal."""
         self.cause: list[object] | None = None
         """Why the warden ended it or could not start it: a kind, then details."""
+        self._host_ends: list[int] = []
 
-    def take_pipes(self) -> list[int]:
-        pipes, self.pipes = self.pipes, []
-        return pipes
+    @property
+    def kept(self) -> list[str]:
+        return self.confinement.kept if self.confinement else []
+
+    def make_pipes(self) -> list[int]:
+        """Returns the sandbox's ends of its inbox, its outbox and its logs."""
+        ends: list[int] = []
+        try:
+            for _ in range(3):
+                ends += os.pipe()
+        except OSError:
+            close_all(ends)
+            raise
+        inbox, requests, frames, outbox, logs, output = ends
+        self._host_ends = [requests, frames, logs]
+        return [inbox, outbox, output]
+
+    def take_host_ends(self) -> list[int]:
+        ends, self._host_ends = self._host_ends, []
+        return ends
 
     def kill(self) -> None:
         """Kill the head of the family. The rest then fall to the warden, which kills them."""
         self.doomed = True
+        if self.gauge is not None:
+            self.gauge.active = False
         if self.pidfd >= 0:
             with suppress(ProcessLookupError):
                 signal.pidfd_send_signal(self.pidfd, signal.SIGKILL)
@@ -45,7 +75,10 @@ class Cell:
             processes.kill(self.pid)  # It is our own unreaped child, so the number is still its.
 
     def release(self) -> None:
-        close_all(self.take_pipes())
+        self.cleared = True
+        if self.confinement is not None:
+            self.confinement.release()
+        close_all(self.take_host_ends() + self.held)
         if self.pidfd >= 0:
             os.close(self.pidfd)
             self.pidfd = -1

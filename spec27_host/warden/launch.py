@@ -1,16 +1,26 @@
-"""Start an agent's interpreter: fork, set the child up, exec."""
+"""Start an agent's interpreter: fork, confine the child, exec.
+
+A virtual environment's .pth files are code, and so may its `python` be. None of it runs before
+the confinement holds.
+"""
 
 from __future__ import annotations
 
+import errno
 import fcntl
 import os
 import resource
 import signal
-from collections.abc import Callable
+from _socket import socketpair
 
 import spec27
-from spec27._confine import family
+from spec27._confine import confine
+from spec27._link import Link, close_all
 from spec27_host.warden.recipe import Recipe
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
 
 KIT = os.path.dirname(os.path.realpath(spec27.__file__))
 
@@ -21,32 +31,62 @@ _CANNOT_START = 127
 
 
 def launch(
-    recipe: Recipe,
-    role: str,
-    home: str,
-    output: int,
-    descriptors: list[int],
-    confine: Callable[[], None] = lambda: None,
-) -> int:
-    """Returns the process id. If the child cannot start, it says why on `output` and exits."""
-    numbers = [str(_FIRST_DESCRIPTOR + index) for index in range(len(descriptors))]
+    recipe: Recipe, role: str, home: str, output: int, passed: list[int], steps: dict[str, Any]
+) -> tuple[int, int | None]:
+    """Returns the process id and its filter's listener. Closes the agent's rules in `steps`.
+
+    Raises OSError if it cannot be confined. If the exec fails, the child says so on `output`.
+    """
+    numbers = [str(_FIRST_DESCRIPTOR + index) for index in range(len(passed))]
     command = [recipe.python, f"{KIT}/_python/boot.py", role, recipe.path, *numbers]
-    env = {"HOME": home, "TMPDIR": home, **recipe.env}
-    if pid := os.fork():
-        return pid
+    ends = [] if steps["agent_rules"] is None else [steps["agent_rules"]]
     try:
-        signal.set_wakeup_fd(-1)
-        family.found()
+        ends += [end.detach() for end in socketpair()]
+        if (pid := os.fork()) == 0:
+            try:
+                _confine_self(Link(ends[-2], blocking=True), role, steps)
+                _exec(command, {"HOME": home, "TMPDIR": home, **recipe.env}, home, output, passed)
+            finally:
+                os._exit(_CANNOT_START)
+        link = Link(ends.pop(), blocking=True, takes_descriptors=True)
+    finally:
+        close_all(ends)
+    try:
+        ((number, text, supervised),) = link.receive()
+        if number:
+            raise OSError(number, f"confining it failed at {text}")
+        listener = link.take_descriptors() if supervised else [None]
+        if not listener:
+            raise OSError(errno.EMFILE, os.strerror(errno.EMFILE))
+        return pid, listener[0]
+    except (EOFError, ValueError):
+        raise OSError(errno.ESRCH, "it was killed as it started") from None
+    finally:
+        link.close()
+
+
+def _confine_self(link: Link, role: str, steps: dict[str, Any]) -> None:
+    signal.set_wakeup_fd(-1)
+    try:
+        listener = confine(heads_family=role != "template", **steps)
+    except OSError as error:
+        link.send([error.errno, error.strerror, False])
+        raise
+    link.send([0, "", listener is not None], [] if listener is None else [listener])
+    link.close()
+
+
+def _exec(
+    command: list[str], env: dict[str, str], home: str, output: int, passed: list[int]
+) -> None:
+    _arrange([os.open(os.devnull, os.O_RDONLY), output, output, *passed])
+    try:
         os.chdir(home)
-        confine()
-        _arrange([os.open(os.devnull, os.O_RDONLY), output, output, *descriptors])
-        output = 2
         resource.setrlimit(resource.RLIMIT_NOFILE, _OPEN_FILES)
         os.execve(command[0], command, env)
-    except BaseException as error:
-        os.write(output, os.fsencode(f"Cannot start {recipe.python}: {error}\n"))
-    finally:
-        os._exit(_CANNOT_START)
+    except OSError as error:
+        advice = "Choose another interpreter with --python."
+        os.write(2, os.fsencode(f"Cannot start {command[0]}: {error.strerror}. {advice}\n"))
 
 
 def _arrange(descriptors: list[int]) -> None:

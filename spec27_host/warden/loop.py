@@ -93,7 +93,7 @@ class Peer:
         self._loop = loop
         self._on_message = on_message
         self._on_end = on_end
-        self._backed_up = False
+        self.backed_up = False
         loop.watch(link.fd, self.read)
 
     def read(self) -> bool:
@@ -109,12 +109,12 @@ class Peer:
         return bool(messages)
 
     def send(self, message: Sequence[object], descriptors: Sequence[int] = ()) -> None:
-        if self.is_open and not self.link.send(message, descriptors) and not self._backed_up:
+        if self.is_open and not self.link.send(message, descriptors) and not self.backed_up:
             self._flush()
 
     def _flush(self) -> None:
-        self._backed_up = self.is_open and not self.link.flush()
-        if self._backed_up:
+        self.backed_up = self.is_open and not self.link.flush()
+        if self.backed_up:
             self._loop.later(_RETRY_SEND, self._flush)
 
     def close(self) -> None:

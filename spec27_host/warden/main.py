@@ -2,16 +2,17 @@
 
 The host says:
 
-    open CELL RECIPE          with the sandbox's three pipe ends
-    kill CELL
-    learn CELL MODULES VARIABLES
+    open REQUEST RECIPE
+    kill REQUEST
+    audit REQUEST             measure it now, and answer `audited` if it is within its limits
+    learn REQUEST MODULES VARIABLES
 
-and hears `started`, then exactly one `ended` when nothing of the cell is left, and `notice`.
+It hears `started`, with its ends of the three pipes, any number of `refused` connections, then
+exactly one `ended` when nothing of the sandbox is left. It may hear a `notice` at any time.
 """
 
 from __future__ import annotations
 
-import errno
 import os
 import resource
 import signal
@@ -22,10 +23,12 @@ from itertools import count
 
 from spec27._confine import family
 from spec27._link import Link
-from spec27_host.warden import processes, scratch
+from spec27_host.warden import processes, scratch, usage
 from spec27_host.warden.cell import Cell
 from spec27_host.warden.loop import Loop, Peer
+from spec27_host.warden.meter import Gauge, Meter
 from spec27_host.warden.nursery import Nursery
+from spec27_host.warden.policy.machine import Machine
 from spec27_host.warden.recipe import Recipe
 
 TYPE_CHECKING = False
@@ -41,7 +44,7 @@ class Warden:
     def __init__(self, descriptor: int, root: str) -> None:
         self.root = root
         self.loop = Loop()
-        link = Link(descriptor, blocking=False, takes_descriptors=True)
+        link = Link(descriptor, blocking=False)
         self.host = Peer(self.loop, link, self._on_message, self.stop)
         self.children: dict[int, Callable[[int], None]] = {}
         """The warden's helpers and templates, each with what to do about its exit status."""
@@ -50,7 +53,9 @@ class Warden:
         self._cells: dict[int, Cell] = {}
         self._nurseries: dict[bytes, Nursery] = {}
         self._dying: dict[Cell, float] = {}
-        self._folders = count()
+        self.numbers = count()
+        self._meter = Meter(self.loop)
+        self._machine: Machine | None = None
         self.loop.on_signal(signal.SIGCHLD, self._reap)
         self.loop.on_signal(signal.SIGTERM, self.stop)
 
@@ -67,30 +72,47 @@ class Warden:
             self.kill(cell)
         elif name == "learn":
             cell.nursery.learn(cell, *arguments)
+        elif name == "audit":
+            if cell.gauge is not None and cell.gauge.has_run():
+                cell.gauge.measure(self.loop)
+            if not cell.doomed:
+                self.host.send(["audited", number])
 
-    def _open(self, number: int, recipe: bytes) -> None:
+    def _open(self, request: int, recipe: bytes) -> None:
         if recipe not in self._nurseries:
             self._drop_nurseries(keep=_MAX_NURSERIES - 1)
             self._nurseries[recipe] = Nursery(self, Recipe(recipe))
-        pipes = self.host.link.take_descriptors()
-        cell = self._cells[number] = Cell(number, self._nurseries[recipe], pipes)
-        if pipes:
-            cell.nursery.open(cell)
-        else:
-            self.abandon(cell, ["os_error", errno.EMFILE, ""])
+        self._nurseries[recipe].open(request)
+
+    def machine(self, *, confined: bool) -> Machine:
+        if not confined:
+            return Machine()
+        if self._machine is None:
+            self._machine = Machine(f"{self.root}/probe")
+        if (mounter := self._machine.mounter) and not mounter.is_running:
+            mounter.restart()
+        return self._machine
+
+    def start_gauge(
+        self, recipe: Recipe, pid: int, folder: str, on_excess: Callable[[str], None], **rest: Any
+    ) -> Gauge | None:
+        if not (processes.HAS_PROC and (recipe.memory or recipe.disk or recipe.processes)):
+            return None
+        self._meter.add(gauge := Gauge(recipe, pid, folder, on_excess, **rest))
+        return gauge
 
     def _drop_nurseries(self, keep: int) -> None:
         for recipe, nursery in sorted(self._nurseries.items(), key=lambda item: item[1].last_used):
             idle = time.monotonic() - nursery.last_used > _IDLE_NURSERY
             if (idle or len(self._nurseries) > keep) and not nursery.waiting:
-                self._nurseries.pop(recipe).retire()
+                self._nurseries.pop(recipe).start_over()
 
     def housekeep(self) -> None:
         self._drop_nurseries(keep=_MAX_NURSERIES)
         self.loop.later(_IDLE_NURSERY / 5, self.housekeep)
 
     def new_folder(self) -> str:
-        os.mkdir(path := f"{self.root}/t{next(self._folders)}")
+        os.mkdir(path := f"{self.root}/t{next(self.numbers)}")
         return path
 
     def remove_folder(self, path: str, then: Callable[[], object] = lambda: None) -> None:
@@ -99,14 +121,42 @@ class Warden:
         else:
             self.loop.in_thread(lambda: scratch.remove(path), lambda _: then())
 
+    def claim(self, cell: Cell, request: int) -> None:
+        cell.request = request
+        self._cells[request] = cell
+        if cell.pid:
+            self._hand_over(cell)
+
     def on_start(self, cell: Cell, pid: int) -> None:
         cell.pid = pid
         self.heads[pid] = cell
+        if cell.kept:
+            with suppress(OSError):
+                # Its rule for /proc/self names an inode, which lasts only while it is held.
+                cell.held.append(os.open(f"/proc/{pid}", os.O_RDONLY))
         if cell.doomed:
             self.kill(cell)
-        else:
-            learn = cell.nursery.wants_to_learn(cell)
-            self.host.send(["started", cell.number, pid, os.fsencode(cell.scratch), learn])
+        elif cell.request is not None:
+            self._hand_over(cell)
+
+    def _hand_over(self, cell: Cell) -> None:
+        def on_excess(limit: str) -> None:
+            cell.cause = ["limit", limit]
+            self.kill(cell)
+
+        nursery = cell.nursery
+        details = [cell.pid, os.fsencode(cell.scratch), nursery.wants_to_learn(cell), cell.kept]
+        self.host.send(["started", cell.request, *details], cell.take_host_ends())
+        free = 8 * usage.ENTRY + (cell.mirror.size if cell.mirror else 0)
+        cell.gauge = self.start_gauge(
+            nursery.recipe, cell.pid, cell.scratch, on_excess, free_disk=free
+        )
+        self.loop.later(0, nursery.prepare_spare)
+
+    def on_refusal(self, head: int, address: str, port: int) -> None:
+        cell = self.heads.get(head)
+        if cell is not None and cell.request is not None and not self.host.backed_up:
+            self.host.send(["refused", cell.request, address, port])
 
     def kill(self, cell: Cell) -> None:
         if cell in cell.nursery.waiting:
@@ -118,7 +168,7 @@ class Warden:
 
     def _insist(self, cell: Cell) -> None:
         """A template that is stopped or stuck must not keep a conversation from ending."""
-        if cell.status is None and cell.template is not None and cell.number in self._cells:
+        if cell.status is None and cell.template is not None and not cell.cleared:
             cell.template.kill()
 
     def abandon(self, cell: Cell, cause: list[object] | None) -> None:
@@ -148,19 +198,24 @@ class Warden:
             status = os.waitstatus_to_exitcode(wait_status)
             if pid in self.children:
                 self.children.pop(pid)(status)
+            elif pid == self._mounter_pid() and self._machine and self._machine.mounter:
+                self._machine.mounter.close()
             elif pid in self.heads:
                 self.on_exit(self.heads[pid], status)
         self._sweep()
 
+    def _mounter_pid(self) -> int:
+        return self._machine.mounter.pid if self._machine and self._machine.mounter else 0
+
     def _strays(self) -> list[int]:
         """A sandbox adopts its own orphans, so those that reach the warden have lost theirs."""
-        children = processes.children_of(os.getpid())
+        children = set(processes.children_of(os.getpid())) - {self._mounter_pid()}
         return [pid for pid in children if pid not in self.children and pid not in self.heads]
 
     def _sweep(self) -> None:
         strays = self._strays()
         for pid in strays:
-            processes.kill(pid)
+            processes.kill_family(pid, self.children)
         now = time.monotonic()
         for cell, deadline in list(self._dying.items()):
             if not strays or now >= deadline:
@@ -170,14 +225,16 @@ class Warden:
             self.loop.later(_PATIENCE, self._sweep)
 
     def _clear(self, cell: Cell) -> None:
-        del self._cells[cell.number]
+        if cell.request is not None:
+            del self._cells[cell.request]
         cell.release()
         kept = self._keep(cell)
 
         def report() -> None:
             if cell.template is not None:
                 cell.template.forget(cell)
-            self.host.send(["ended", cell.number, cell.status, cell.cause, kept])
+            if cell.request is not None:
+                self.host.send(["ended", cell.request, cell.status, cell.cause, kept])
 
         if cell.scratch and kept is None:
             self.remove_folder(cell.scratch, report)
@@ -185,9 +242,9 @@ class Warden:
             report()
 
     def _keep(self, cell: Cell) -> bytes | None:
-        if not (cell.pid and cell.nursery.recipe.keep_scratch):
+        if cell.request is None or not (cell.pid and cell.nursery.recipe.keep_scratch):
             return None
-        path = f"{self.root}-kept-{cell.number}"
+        path = f"{self.root}-kept-{cell.number}"  # Its name keeps it from other agents too.
         try:
             os.chmod(cell.scratch, 0o700)
             os.rename(cell.scratch, path)
@@ -220,7 +277,7 @@ def main(descriptor: str, host: str, root: str) -> None:
     hard = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
     with suppress(OSError, ValueError):  # macOS reports a limit that it does not grant.
         resource.setrlimit(resource.RLIMIT_NOFILE, (hard, hard))
-    warden = Warden(int(descriptor), root)
+    warden = Warden(int(descriptor), os.path.realpath(root))
     with suppress(AttributeError, OSError):
         # A process that the host forked may hold the socket open after the host's death.
         warden.loop.watch(os.pidfd_open(int(host)), warden.stop)

@@ -7,10 +7,11 @@ import time
 from collections import deque
 
 from spec27._link import close_all
-from spec27_host.warden import scratch
 from spec27_host.warden.cell import Cell
 from spec27_host.warden.launch import launch
+from spec27_host.warden.policy.confinement import Confinement, Refused
 from spec27_host.warden.recipe import Recipe
+from spec27_host.warden.supervisor.listener import Listener
 from spec27_host.warden.template import Template
 
 TYPE_CHECKING = False
@@ -40,41 +41,52 @@ class Nursery:
         self.last_used = time.monotonic()
         self.waiting: deque[Cell] = deque()
         self._template: Template | None = None
-        self._entries: dict[str, int] = {}
-        self._folder_stamp = 0
-        self._start_over()
+        self._confinement: Confinement | None = None
+        self._spare: Cell | None = None
+        self.start_over()
 
-    def _start_over(self) -> None:
-        self.retire()
+    def start_over(self) -> None:
+        """Let go of all that was prepared. Conversations that are under way carry on."""
+        self._retire()
+        if self._confinement is not None:
+            self._confinement.release()
+            self._confinement = None
         self._forks = _CAN_FORK and self.recipe.preload
         self._avoid: list[str] = []
         self._learned: list[str] | None = None
         self._changed: list[str] = []
 
-    def retire(self) -> None:
+    def _retire(self) -> None:
+        self._drop_spare()
         if self._template is not None:
             self._template.retire()
             self._template = None
 
-    def open(self, cell: Cell) -> None:
+    def _drop_spare(self) -> None:
+        spare, self._spare = self._spare, None
+        if spare is not None and not spare.cleared:
+            self.warden.kill(spare)
+
+    def open(self, request: int) -> None:
         self.last_used = time.monotonic()
-        if self._folder_has_changed() or (self._template and self._template.is_stale()):
-            self._start_over()
-        self.waiting.append(cell)
+        if any(part and part.is_stale() for part in (self._confinement, self._template)):
+            self.start_over()
+        spare = self._spare
+        if spare and (spare.doomed or spare.cleared or (spare.mirror and spare.mirror.is_stale())):
+            self._drop_spare()
+        cell, self._spare = self._spare or self._new_cell(), None
+        self.warden.claim(cell, request)
         self.start_waiting()
 
-    def _folder_has_changed(self) -> bool:
-        try:
-            stamp = os.stat(self.recipe.folder).st_ctime_ns
-            if stamp == self._folder_stamp:
-                return False
-            entries = {entry.name: entry.inode() for entry in os.scandir(self.recipe.folder)}
-        except OSError:
-            return False  # Loading the agent will say what has become of it.
-        entries.pop("__pycache__", None)
-        changed = entries != self._entries
-        self._folder_stamp, self._entries = stamp, entries
-        return changed
+    def prepare_spare(self) -> None:
+        """Start the next sandbox ahead of need. It waits, confined, before any agent code."""
+        if self._spare is None and self._confinement is not None and not self.waiting:
+            self._spare = self._new_cell()
+            self.start_waiting()
+
+    def _new_cell(self) -> Cell:
+        self.waiting.append(cell := Cell(next(self.warden.numbers), self))
+        return cell
 
     def start_waiting(self) -> None:
         while self.waiting:
@@ -83,11 +95,34 @@ class Nursery:
                 template = self._usable_template() if self._forks else None
                 if template is not None and not template.ready:
                     return
+                self.waiting.popleft()
                 self._start(cell, template)
+            except Refused as refusal:
+                self.warden.abandon(cell, ["refused", str(refusal)])
             except OSError as error:
                 self.warden.abandon(cell, ["os_error", error.errno or 0, str(error)])
-            else:
-                self.waiting.popleft()
+
+    @property
+    def confinement(self) -> Confinement:
+        if self._confinement is None:
+            machine = self.warden.machine(confined=self.recipe.isolation != "process")
+            mask = f"{self.warden.root}/mask{next(self.warden.numbers)}"
+            self._confinement = Confinement(self.recipe, machine, self.warden.root, mask)
+            if warning := self._confinement.warning:
+                self.warden.host.send(["notice", warning])
+        return self._confinement
+
+    def launch(
+        self, role: str, writable: str, home: str, output: int, passed: list[int], *own: int
+    ) -> int:
+        """`own` is a conversation's rules and namespaces, for a process that will not fork."""
+        steps = self.confinement.for_launch(writable)
+        if own:
+            steps |= {"conversation_rules": own[0], "namespace": own[1:]}
+        pid, listener = launch(self.recipe, role, home, output, passed, steps)
+        if listener is not None:
+            Listener(self.warden, listener, self.confinement.view, pid, home)
+        return pid
 
     def _usable_template(self) -> Template:
         template = self._template
@@ -106,21 +141,20 @@ class Nursery:
     def _start(self, cell: Cell, template: Template | None) -> None:
         parent = self.warden.root if template is None else template.folder
         cell.scratch = f"{parent}/c{cell.number}"
-        os.mkdir(cell.scratch)
-        os.mkdir(home := cell.scratch + "/tmp")
-        scratch.mirror(self.recipe.folder, cell.scratch + "/files", self._is_visible)
-        if template is not None:
-            template.fork(cell)
-            return
-        inbox, outbox, logs = cell.pipes
-        pid = launch(self.recipe, "conversation", home, logs, [inbox, outbox])
-        close_all(cell.take_pipes())
+        cell.confinement = self.confinement.hold()
+        descriptors = self.confinement.furnish(cell)
+        try:
+            descriptors[:0] = cell.make_pipes()
+            if template is not None:
+                template.fork(cell, descriptors)
+                descriptors = []
+                return
+            inbox, outbox, logs, *own = descriptors
+            home = cell.scratch + "/tmp"
+            pid = self.launch("conversation", cell.scratch, home, logs, [inbox, outbox], *own)
+        finally:
+            close_all(descriptors)
         self.warden.on_start(cell, pid)
-
-    def _is_visible(self, path: str) -> bool:
-        name = os.path.basename(path)
-        hidden = name.startswith(".") and os.path.dirname(path) == self.recipe.folder
-        return path != self.warden.root and (name == ".env" or not hidden)
 
     def wants_to_learn(self, cell: Cell) -> bool:
         return self._learned is None and cell.template is not None and cell.template.learns
@@ -131,12 +165,12 @@ class Nursery:
             self._learned = [name for name in modules if name.partition(".")[0] not in self._avoid]
             self._changed = changed
             if len(self._learned) >= _WORTH_LEARNING:
-                self.retire()
+                self._retire()
 
     def on_spoiled(self, template: Template, why: str) -> None:
         if template is not self._template or template.ready:
             return
-        self.retire()
+        self._retire()
         package = template.importing
         if package and package not in self._avoid and len(self._avoid) < _MAX_AVOIDED:
             self._avoid.append(package)

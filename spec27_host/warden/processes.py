@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+import errno
 import os
 import signal
+from collections.abc import Callable, Container
 from contextlib import suppress
 
+HAS_PROC = os.path.isdir("/proc/self/fd")
 _LISTS_CHILDREN = os.path.exists("/proc/thread-self/children")
 
 
@@ -47,10 +50,19 @@ def children_of(pid: int) -> list[int]:
     return [int(n) for tid in threads for n in read(f"/proc/{pid}/task/{tid}/children").split()]
 
 
-def family_of(pid: int) -> list[int]:
-    family = [pid]
+def process_of(thread: int) -> int:
+    """0 if there is no such thread."""
+    _, found, rest = read(f"/proc/{thread}/status").partition(b"\nTgid:")
+    return int(rest.split(None, 1)[0]) if found else 0
+
+
+def family_of(pid: int, apart: Callable[[int], bool] = lambda _: False) -> list[int]:
+    family, seen = [pid], {pid}
     for member in family:
-        family += children_of(member)
+        # A process that is adopted during the walk is met twice.
+        children = [c for c in children_of(member) if c not in seen and not apart(c)]
+        family += children
+        seen.update(children)
     return family
 
 
@@ -59,3 +71,29 @@ def kill(pid: int) -> None:
     for send in (os.killpg, os.kill):
         with suppress(ProcessLookupError, PermissionError):
             send(pid, signal.SIGKILL)
+
+
+def kill_family(pid: int, spared_groups: Container[int]) -> None:
+    """Kill a process and its descendants. Whole groups die at once, and so cannot outfork this."""
+    for member in family_of(pid):
+        with suppress(ProcessLookupError, PermissionError):
+            if (group := os.getpgid(member)) != os.getpgrp() and group not in spared_groups:
+                os.killpg(group, signal.SIGKILL)
+            os.kill(member, signal.SIGKILL)
+
+
+def open_exactly(path: str, flags: int) -> int:
+    """Open a real path, and refuse it if any part has since become a link.
+
+    The warden can reach more than an agent may, so it must never follow an agent's links.
+    """
+    try:
+        descriptor = os.open(path, flags | os.O_NOFOLLOW)
+    except OSError as error:
+        if error.errno == errno.ELOOP:
+            raise FileNotFoundError(errno.ENOENT, "it is a link", path) from None
+        raise
+    if HAS_PROC and os.readlink(f"/proc/self/fd/{descriptor}") != path:
+        os.close(descriptor)
+        raise FileNotFoundError(errno.ENOENT, "it is behind a link", path)
+    return descriptor

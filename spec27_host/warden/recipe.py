@@ -21,3 +21,22 @@ class Recipe:
         self.preload: bool = fields["preload"]
         self.load_timeout: float = fields["load_timeout"]
         self.keep_scratch: bool = fields["keep_scratch"]
+        self.isolation: str = fields["isolation"]
+        self.open_network: bool = fields["open_network"]
+        self.allow_hosts = [(host, port) for host, port in fields["allow_hosts"]]
+
+        # In bytes, bytes and processes; 0 for no limit.
+        self.memory: int = fields["memory"]
+        self.disk: int = fields["disk"]
+        self.processes: int = fields["processes"]
+        self.named_limits: list[str] = fields["named_limits"]
+
+        paths = {name: list(map(os.fsdecode, found)) for name, found in fields["paths"].items()}
+        self.allow_read = paths["allow_read"]
+        self.allow_write = paths["allow_write"]
+        self.hide = paths["hide"]
+        self.runtime_files = paths["runtime_files"]
+        self.python_path = paths["python_path"]
+        self.user_base = paths["user_base"]
+        self.follows_links: bool = fields["follows_links"]
+        """Whether an environment in the agent's own folder may point to code outside it."""

@@ -17,8 +17,8 @@ from contextlib import suppress
 from spec27._link import Link, close_all
 from spec27_host.warden import processes
 from spec27_host.warden.cell import Cell
-from spec27_host.warden.launch import launch
 from spec27_host.warden.loop import Peer
+from spec27_host.warden.policy.view import stamp
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -48,7 +48,7 @@ class Template:
             opened += [end.detach() for end in socketpair()]
             opened += os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
             _, theirs, printed, output = opened
-            self.pid = launch(nursery.recipe, "template", home, output, [theirs, printed])
+            self.pid = nursery.launch("template", self.folder, home, output, [theirs, printed])
             link = Link(opened.pop(0), blocking=False)
         except OSError:
             self.warden.remove_folder(self.folder)
@@ -58,18 +58,24 @@ class Template:
         self.warden.children[self.pid] = self._on_exit
         self._peer = Peer(self.warden.loop, link, self._on_message, self.kill)
         self._peer.send(["plan", plan])
+        self._gauge = self.warden.start_gauge(
+            nursery.recipe, self.pid, home, lambda _: self.kill(), apart=self._is_sandbox
+        )
+
+    def _is_sandbox(self, pid: int) -> bool:
+        return pid in self.warden.heads or not all(cell.pid for cell in self.cells.values())
 
     @property
     def is_usable(self) -> bool:
         return self._peer.is_open and not self.retiring
 
     def is_stale(self) -> bool:
-        return any(_stamp(path) != stamp for path, stamp in self._stamps.items())
+        return any(stamp(path) != seen for path, seen in self._stamps.items())
 
-    def fork(self, cell: Cell) -> None:
+    def fork(self, cell: Cell, descriptors: list[int]) -> None:
         cell.template = self
         self.cells[cell.number] = cell
-        self._peer.send(["fork", cell.number], cell.take_pipes())
+        self._peer.send(["fork", cell.number, os.fsencode(cell.scratch)], descriptors)
 
     def retire(self) -> None:
         """Stop once no fork is outstanding. Its sandboxes live on, as the warden's children."""
@@ -86,10 +92,6 @@ class Template:
         self.cells.pop(cell.number, None)
         self._tidy()
 
-    def catch_up(self) -> None:
-        while self._peer.read():
-            pass
-
     def _on_message(self, message: Any) -> None:
         match message:
             case ["importing", str(package)] if not self.ready:
@@ -98,7 +100,7 @@ class Template:
                 self.nursery.on_spoiled(self, why[:200])
             case ["ready", list(paths), bool(learns)] if not self.ready:
                 watched = [path for path in paths[:_MAX_WATCHED] if isinstance(path, bytes)]
-                self._stamps = {path: _stamp(path) for path in watched}
+                self._stamps = {path: stamp(path) for path in watched}
                 self.ready, self.learns = True, learns
                 self.nursery.start_waiting()
             case ["forked", int(number), int(pid)] if self._is_outstanding(number):
@@ -130,7 +132,10 @@ class Template:
 
     def _on_exit(self, status: int) -> None:
         self.reaped = self.retiring = True
-        self.catch_up()
+        if self._gauge is not None:
+            self._gauge.active = False
+        while self._peer.read():
+            pass
         self._peer.close()
         for cell in list(self.cells.values()):
             if not cell.pid:
@@ -144,11 +149,3 @@ class Template:
         if self.reaped and not self.cells and self.folder:
             self.warden.remove_folder(self.folder)
             self.folder = ""
-
-
-def _stamp(path: bytes) -> object:
-    try:
-        status = os.stat(path)
-    except (OSError, ValueError):
-        return None
-    return status.st_ino, status.st_size, status.st_ctime_ns

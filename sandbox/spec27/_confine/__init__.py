@@ -1,9 +1,44 @@
-"""Confinement, one kernel mechanism to a file."""
+"""Confinement, one kernel mechanism to a file. `docs/security.md` says what each is for."""
 
 from __future__ import annotations
 
-from spec27._confine import family
+from spec27._confine import family, landlock, namespaces, privileges, rlimits, seccomp
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Sequence
 
 
-def narrow(descriptors: list[int]) -> None:
-    family.found()
+def confine(
+    *,
+    heads_family: bool,
+    namespace: Sequence[int] = (),
+    file_size: int | None = None,
+    agent_rules: int | None = None,
+    conversation_rules: int | None = None,
+    syscalls: bytes | None = None,
+    supervised: bool = False,
+) -> int | None:
+    """Confine this process for good. Any step that fails raises, and the caller must exit.
+
+    A template gets the agent's rules and the filter before its interpreter starts, and each
+    fork adds the conversation's rules. A fresh process gets everything at once.
+    Returns the descriptor on which a supervisor hears the filter.
+    """
+    family.found(heads_family)
+    # Entering a user namespace grants capabilities in it, so this precedes their drop.
+    if namespace:
+        namespaces.enter(*namespace)
+    if file_size is not None:
+        rlimits.apply(file_size)
+    if agent_rules is None and conversation_rules is None and syscalls is None:
+        return None
+    # Landlock and seccomp both require that no new privileges can be gained.
+    privileges.drop()
+    if agent_rules is not None:
+        landlock.restrict(agent_rules)
+    if conversation_rules is not None:
+        landlock.allow_own_process(conversation_rules)
+        landlock.restrict(conversation_rules)
+    # Last, because the filter forbids calls that the earlier steps need.
+    return None if syscalls is None else seccomp.install(syscalls, supervised)

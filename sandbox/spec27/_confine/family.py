@@ -16,7 +16,11 @@ def adopt_orphans() -> None:
         prctl(PR_SET_CHILD_SUBREAPER, 1)
 
 
-def found() -> None:
-    """Leave the terminal and the parent's process group, and head a family."""
+def found(adopt: bool) -> None:
+    """Leave the terminal and the parent's process group.
+
+    A template does not adopt: what its dead sandboxes leave must fall to the warden.
+    """
     os.setsid()
-    adopt_orphans()
+    if adopt:
+        adopt_orphans()

@@ -32,13 +32,20 @@ class Session:
     def load(self, path: str, settings: dict[str, Any]) -> Callable[[str], object]:
         vars(context).update(settings["context"])
         os.environ.update({os.fsdecode(k): os.fsdecode(v) for k, v in settings["env"].items()})
-        os.chdir(settings["folder"])
         debugger.install(self.wire, settings["terminal"])
+        if settings["report_lookups"]:
+            sys.addaudithook(self._report_lookup)
         if settings["learn"]:
             self._unlearned = (set(sys.modules), environ.snapshot())
         process = loader.load(path)
         self._answer("loaded")
         return process
+
+    def _report_lookup(self, event: str, arguments: tuple[Any, ...]) -> None:
+        """The warden sees only addresses, and a refusal is more use with the name."""
+        if event == "socket.getaddrinfo" and self.wire.is_owner:
+            host, port = (a.decode("latin-1") if isinstance(a, bytes) else a for a in arguments[:2])
+            self.wire.send("lookup", str(host)[:255], str(port)[:20])
 
     def begin(self, message: list[Any]) -> str:
         """The user's text, unless the message ends the conversation."""
@@ -80,6 +87,7 @@ def is_async(value: object) -> bool:
 
 
 def serve(path: str, inbox: int, outbox: int) -> None:
+    os.chdir("../files")  # It starts in the temporary folder, which is beside this one.
     session = Session(Wire(inbox, outbox))
     try:
         process = session.load(path, session.wire.receive()[1])
@@ -94,9 +102,7 @@ def serve(path: str, inbox: int, outbox: int) -> None:
 
 
 def _flush(file: Any) -> None:
-    with suppress(
-        Exception
-    ):  # It is closed, or the agent replaced it with something that cannot flush.
+    with suppress(Exception):  # It is closed, or is something that cannot flush.
         file.flush()
 
 

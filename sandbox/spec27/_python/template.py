@@ -12,7 +12,7 @@ import select
 import signal
 import sys
 
-from spec27 import _confine
+from spec27._confine import confine
 from spec27._link import Link, close_all
 from spec27._python import loader, reseed, scan
 from spec27._python.preload import Imported, Preloader, Spoiled
@@ -31,6 +31,7 @@ class Template:
         self._link = Link(link, blocking=True, takes_descriptors=True)
         self._printed = printed
         self._output = b""
+        self._places = [n for n in (b"HOME", b"TMPDIR") if os.environb.get(n) == os.getcwdb()]
         self._reseeders: list[Callable[[], object]] = []
 
     def run(self, at_start: set[str]) -> list[int]:
@@ -103,12 +104,12 @@ class Template:
             if woken in ready:
                 os.read(woken, 4096)
                 self._reap()
-            for _, cell in self._link.receive() if self._link.fd in ready else ():
+            for _, cell, scratch in self._link.receive() if self._link.fd in ready else ():
                 if descriptors := self._fork(cell):
                     signal.set_wakeup_fd(-1)
                     signal.signal(signal.SIGCHLD, former_handler)
                     close_all([woken, wake])
-                    return self._become_sandbox(descriptors)
+                    return self._become_sandbox(descriptors, scratch)
 
     def _fork(self, cell: int) -> list[int] | None:
         descriptors = self._link.take_descriptors()
@@ -123,13 +124,17 @@ class Template:
         close_all(descriptors)
         return None
 
-    def _become_sandbox(self, descriptors: list[int]) -> list[int]:
-        inbox, outbox, logs, *confinement = descriptors
+    def _become_sandbox(self, descriptors: list[int], scratch: bytes) -> list[int]:
+        inbox, outbox, logs, *own = descriptors
         self._link.close()
         os.dup2(logs, 1)
         os.dup2(logs, 2)
         os.close(logs)
-        _confine.narrow(confinement)
+        confine(heads_family=True, conversation_rules=own[0] if own else None, namespace=own[1:])
+        close_all(own)
+        for name in self._places:
+            os.environb[name] = scratch + b"/tmp"
+        os.chdir(scratch + b"/tmp")
         for reseeder in self._reseeders:
             reseeder()
         if self._output:

@@ -25,8 +25,12 @@ class Wire:
         self._lock = allocate_lock()
         self._owner = os.getpid()
 
+    @property
+    def is_owner(self) -> bool:
+        return os.getpid() == self._owner
+
     def send(self, *message: object) -> None:
-        if os.getpid() != self._owner:
+        if not self.is_owner:
             os._exit(0)  # The agent forked, and its copy has returned from `process` too.
         data = memoryview(frame(pack(message)))
         with self._lock:

@@ -1,0 +1,213 @@
+"""Print each speed ratio, with both of its sides measured in this run: `make bench`.
+
+The two sides take turns, so a machine that slows down slows both. Figures are medians.
+"""
+
+import argparse
+import os
+import platform
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Awaitable, Callable
+from importlib.util import find_spec
+from pathlib import Path
+from statistics import median
+from typing import Any
+
+import anyio
+import psutil
+
+from spec27_host import Agent, Host
+
+COUNTER = """
+turns = 0
+
+def process(input):
+    global turns
+    turns += 1
+    return f"{turns}: {input}"
+"""
+FORKER = """
+import asyncio, os, sys, time
+for line in sys.stdin:
+    started = time.perf_counter()
+    if (pid := os.fork()) == 0:
+        os._exit(0)
+    os.waitpid(pid, 0)
+    print(time.perf_counter() - started, flush=True)
+"""
+ECHO = "import os\nwhile data := os.read(0, 65536): os.write(1, data)"
+BLOCKS = 10
+
+Side = Callable[[], Awaitable[float | None]]
+
+
+async def compare(ours: Side, theirs: Side, rounds: tuple[int, int]) -> tuple[float, float]:
+    """A side is timed from outside unless it returns its own time."""
+    times: tuple[list[float], list[float]] = ([], [])
+    for block in range(BLOCKS + 1):
+        for side, count, samples in zip((ours, theirs), rounds, times, strict=True):
+            for _ in range(count):
+                started = time.perf_counter()
+                seconds = await side() or time.perf_counter() - started
+                if block:  # The first block warms up.
+                    samples.append(seconds)
+    return median(times[0]), median(times[1])
+
+
+def report(work: str, figure: str, target: str, holds: bool) -> None:
+    print(f"{work:<52}{figure:<46}{target:<16}{'ok' if holds else 'MISSED'}", flush=True)
+
+
+def at_most(work: str, times: tuple[float, float], target: float) -> None:
+    ours, theirs = times
+    figure = f"{ours / theirs:.2f} times ({ours * 1e3:.3g} / {theirs * 1e3:.3g} ms)"
+    report(work, figure, f"at most {target:g}", ours / theirs <= target)
+
+
+def faster(work: str, times: tuple[float, float], target: float) -> None:
+    ours, theirs = times
+    figure = f"{theirs / ours:.1f} times faster ({ours * 1e3:.3g} / {theirs * 1e3:.4g} ms)"
+    report(work, figure, f"at least {target:g}", theirs / ours >= target)
+
+
+def conversation(host: Host, agent: Agent) -> Side:
+    async def side() -> None:
+        async with host.conversation(agent) as chat:
+            for number in range(1, 7):
+                assert (await chat.send("hi")).reply == f"{number}: hi"
+
+    return side
+
+
+def command(*words: str | Path) -> Side:
+    async def side() -> None:
+        subprocess.run(words, check=True, capture_output=True, stdin=subprocess.DEVNULL)
+
+    return side
+
+
+def child(source: str) -> subprocess.Popen[bytes]:
+    pipe = subprocess.PIPE
+    return subprocess.Popen([sys.executable, "-c", source], stdin=pipe, stdout=pipe, bufsize=0)
+
+
+async def against_fork(host: Host, agent: Agent) -> tuple[float, float]:
+    with child(FORKER) as forker:
+
+        async def fork() -> float:
+            forker.stdin.write(b"\n")
+            return float(forker.stdout.readline())
+
+        return await compare(conversation(host, agent), fork, (40, 40))
+
+
+async def against_interpreter(host: Host, agent: Agent) -> tuple[float, float]:
+    source = agent.path.read_text() + "for _ in range(6): process('hi')"
+    return await compare(conversation(host, agent), command(sys.executable, "-c", source), (20, 1))
+
+
+async def against_echo(host: Host, agent: Agent) -> tuple[float, float]:
+    with child(ECHO) as echo:
+
+        async def bare() -> None:
+            with anyio.fail_after(60):
+                os.write(echo.stdin.fileno(), b"hi")
+                await anyio.wait_readable(echo.stdout.fileno())
+                assert os.read(echo.stdout.fileno(), 65536) == b"hi"
+
+        async with host.conversation(agent) as chat:
+
+            async def turn() -> None:
+                assert (await chat.send("hi")).reply.endswith("hi")
+
+            return await compare(turn, bare, (500, 500))
+
+
+async def against_sandlock(host: Host, agent: Agent) -> tuple[float, float]:
+    import sandlock
+
+    readable = [p for p in ("/usr", "/lib", "/lib64", "/etc") if os.path.exists(p)]
+    readable += [sys.prefix, sys.base_prefix]
+
+    async def theirs() -> None:
+        result = sandlock.Sandbox(fs_readable=readable).run([sys.executable, "-c", "pass"])
+        assert result.success, result
+
+    return await compare(conversation(host, agent), theirs, (20, 5))
+
+
+async def crowd(host: Host, agent: Agent, size: int = 1000, seconds: float = 10) -> None:
+    """Counts every process, the host's included, less what the host used beforehand."""
+    me = psutil.Process()
+    before = me.memory_full_info().pss
+    chats = [await host.open(agent) for _ in range(size)]
+    for chat in chats:
+        await chat.send("hi")
+    family = [me, *me.children(recursive=True)]
+    assert len(family) > size
+    each = (sum(p.memory_full_info().pss for p in family) - before) / size / 1e6
+    report(f"{size:,} live: memory (PSS)", f"{each:.2f} MB each", "at most 2.5", each <= 2.5)
+
+    def others_cpu() -> float:
+        # In nanoseconds: the usual clock ticks would round each small process down to nothing.
+        return sum(int(Path(f"/proc/{p.pid}/schedstat").read_text().split()[0]) for p in family[1:])
+
+    await anyio.sleep(2)
+    others, own = others_cpu(), time.process_time()
+    await anyio.sleep(seconds)
+    own = time.process_time() - own
+    share = 100 * (own + (others_cpu() - others) / 1e9) / seconds
+    report(f"{size:,} live: processor while idle", f"{share:.2f}% of a core", "under 3", share < 3)
+    for chat in chats:
+        assert (await chat.send("hi")).reply == "2: hi"
+        await chat.aclose()
+
+
+def write_agent(folder: Path, source: str) -> Path:
+    folder.mkdir()
+    (folder / "agent.py").write_text(source)
+    return folder / "agent.py"
+
+
+async def main(folder: Path, only: list[str]) -> None:
+    plain = write_agent(folder / "plain", COUNTER)
+    heavy = write_agent(folder / "heavy", "import openai\n" + COUNTER)
+
+    def agent(path: Path, isolation: Any = "auto") -> Agent:
+        return Agent(path, python=sys.executable, isolation=isolation)
+
+    print(f"{platform.platform()}, {os.cpu_count()} cores, Python {platform.python_version()}")
+    for isolation, times, speedup in (("process", 2.5, 100), ("auto", 4, 50)):
+        async with Host() as host:
+            if "fork" in only:
+                pair = await against_fork(host, agent(plain, isolation))
+                at_most(f"six turns, {isolation} / bare fork", pair, times)
+            if "openai" in only:
+                pair = await against_interpreter(host, agent(heavy, isolation))
+                faster(f"six turns with openai, {isolation} / new interpreter", pair, speedup)
+    async with Host() as host:
+        if "turn" in only:
+            at_most("one turn / anyio pipe echo", await against_echo(host, agent(plain)), 2)
+        if "sandlock" in only and find_spec("sandlock"):
+            pair = await against_sandlock(host, agent(plain))
+            faster("six turns / sandlock's empty Python", pair, 3)
+        if "try" in only:
+            ours = command(Path(sys.executable).with_name("spec27"), "try", plain, "-m", "hi")
+            imports = command(sys.executable, "-c", "import typer, anyio, msgspec, asyncio")
+            at_most("spec27 try -m hi / its imports", await compare(ours, imports, (2, 2)), 2.5)
+    if "crowd" in only:
+        async with Host() as host:
+            await crowd(host, agent(plain))
+
+
+if __name__ == "__main__":
+    names = ["fork", "openai", "turn", "sandlock", "try", "crowd"]
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--only", nargs="+", choices=names, default=names)
+    process = psutil.Process()
+    process.rlimit(psutil.RLIMIT_NOFILE, (process.rlimit(psutil.RLIMIT_NOFILE)[1],) * 2)
+    with tempfile.TemporaryDirectory() as temporary:
+        anyio.run(main, Path(temporary), parser.parse_args().only)

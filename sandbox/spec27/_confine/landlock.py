@@ -1,0 +1,67 @@
+"""Landlock: which files a process may use and, on newer kernels, whom it may reach."""
+
+from __future__ import annotations
+
+import os
+import stat
+import struct
+
+from spec27._confine.libc import call
+
+_CREATE_RULESET, _ADD_RULE, _RESTRICT_SELF = 444, 445, 446
+
+EXECUTE, WRITE_FILE, READ_FILE, READ_DIR, REMOVE_DIR, REMOVE_FILE = (1 << n for n in range(6))
+_MAKE_DIR, _MAKE_REG, _MAKE_SOCK, _MAKE_FIFO, _MAKE_SYM = (1 << n for n in (7, 8, 9, 10, 12))
+REFER, TRUNCATE, IOCTL_DEV, _RESOLVE_UNIX = (1 << n for n in range(13, 17))
+
+READ = EXECUTE | READ_FILE | READ_DIR
+CREATE = WRITE_FILE | TRUNCATE | _MAKE_DIR | _MAKE_REG | _MAKE_SOCK | _MAKE_FIFO | _MAKE_SYM
+WRITE = READ | CREATE | REMOVE_DIR | REMOVE_FILE | REFER | IOCTL_DEV
+_OF_FILES = EXECUTE | WRITE_FILE | READ_FILE | TRUNCATE | IOCTL_DEV
+
+# The version of the interface that brought each feature.
+GUARDS_TRUNCATE = 3
+GUARDS_SIGNALS = 6
+GUARDS_UNIX_SOCKETS = 9
+_RIGHTS_SINCE = {1: REFER - 1, 2: REFER, 3: TRUNCATE, 5: IOCTL_DEV, 9: _RESOLVE_UNIX}
+_SCOPE_ABSTRACT_SOCKETS_AND_SIGNALS = 0b11
+
+
+def version() -> int:
+    """0 if there is no Landlock. Only the call itself can tell: securityfs may be absent."""
+    try:
+        return call("syscall", _CREATE_RULESET, None, 0, 1)
+    except OSError:
+        return 0
+
+
+class Ruleset:
+    """Denies all that this version can, but for what is allowed. The caller closes `fd`."""
+
+    def __init__(self, version: int) -> None:
+        self._known = sum(rights for since, rights in _RIGHTS_SINCE.items() if since <= version)
+        scopes = _SCOPE_ABSTRACT_SOCKETS_AND_SIGNALS if version >= GUARDS_SIGNALS else 0
+        settings = struct.pack("QQQ", self._known, 0, scopes)
+        self.fd = call("syscall", _CREATE_RULESET, settings, len(settings), 0)
+
+    def allow(self, place: int, rights: int) -> None:
+        """`place` is a descriptor of a file, or of a folder and so of all beneath it."""
+        if not stat.S_ISDIR(os.fstat(place).st_mode):
+            rights &= _OF_FILES
+        if rights & self._known:
+            _add(self.fd, place, rights & self._known)
+
+
+def _add(ruleset: int, place: int, rights: int) -> None:
+    call("syscall", _ADD_RULE, ruleset, 1, struct.pack("=Qi", rights, place), 0)
+
+
+def allow_own_process(ruleset: int) -> None:
+    """The rest of /proc stays shut, since it shows other processes' command lines."""
+    place = os.open("/proc/self/", os.O_PATH)
+    _add(ruleset, place, READ_FILE | READ_DIR)
+    os.close(place)
+
+
+def restrict(ruleset: int) -> None:
+    call("syscall", _RESTRICT_SELF, ruleset, 0)

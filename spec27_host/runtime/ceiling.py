@@ -1,0 +1,98 @@
+"""The most that a host will grant to any agent."""
+
+import copy
+import os
+import sys
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import Literal
+
+from spec27_host.errors import ConfigError
+from spec27_host.runtime import options
+from spec27_host.runtime.agent import DEFAULTS, ISOLATIONS, Agent, Isolation
+from spec27_host.runtime.options import PathLike, Paths
+
+
+class Ceiling:
+    """An agent that asks for more is refused. One that asks for nothing gets no more than this.
+
+    A number that is left out is not capped. Paths, secrets, `keep_scratch` and
+    `isolation="process"` are granted only if they are named here. The network is open unless
+    `network` or `allow_hosts` is given.
+    """
+
+    def __init__(
+        self,
+        *,
+        timeout: float | None = None,
+        load_timeout: float | None = None,
+        memory: float | None = None,
+        disk: float | None = None,
+        processes: int | None = None,
+        max_message: float | None = None,
+        network: Literal["open", "none"] | None = None,
+        allow_hosts: Iterable[str] = (),
+        allow_read: Paths = (),
+        allow_write: Paths = (),
+        secrets: Iterable[str] = (),
+        isolation: Isolation = "auto",
+        keep_scratch: bool = False,
+    ) -> None:
+        given = (timeout, load_timeout, memory, disk, processes, max_message)
+        self._numbers = {
+            name: options.positive(name, value)
+            for name, value in zip(DEFAULTS, given, strict=True)
+            if value is not None
+        }
+        self._hosts = options.hosts(allow_hosts)
+        network_kind = options.one_of("network", network or "open", ("open", "none"))
+        self._open_network = network_kind == "open" and not self._hosts
+        self._write = options.real_paths("allow_write", allow_write)
+        self._read = options.real_paths("allow_read", allow_read) + self._write
+        self._secrets = options.many(secrets)
+        self._isolation = options.one_of("isolation", isolation, ISOLATIONS)
+        self._keep_scratch = keep_scratch
+
+    def _apply(self, agent: Agent) -> Agent:
+        if excess := list(self._excess(agent)):
+            raise ConfigError(
+                f"{agent.path.name} asks for more than this host's ceiling allows: "
+                f"{'; '.join(excess)}. Ask for less, or have the operator raise the ceiling."
+            )
+        capped = copy.copy(agent)
+        for name, most in self._numbers.items():
+            setattr(capped, name, min(getattr(agent, name), most))
+        capped._named = agent._named | self._numbers.keys()
+        capped._trusted = False
+        if self._isolation == "strict":
+            capped.isolation = "strict"
+        if not self._open_network and agent.network == "open":
+            capped.network = "none"
+        return capped
+
+    def _excess(self, agent: Agent) -> Iterator[str]:
+        for name, most in self._numbers.items():
+            if name in agent._named and (asked := getattr(agent, name)) > most:
+                yield f"{options.flag(name)} {asked:g} (at most {most:g})"
+        if not self._open_network:
+            if "network" in agent._named and agent.network == "open":
+                yield "--network open"
+            hosts = [entry for entry in agent.allow_hosts if entry not in self._hosts]
+            yield from (f"--allow-host {host}:{port}" for host, port in hosts)
+        readable = (*self._read, agent.path.parent)
+        yield from (f"--allow-read {p}" for p in agent.allow_read if not _within(p, self._read))
+        yield from (f"--allow-write {p}" for p in agent.allow_write if not _within(p, self._write))
+        yield from (f"--secret {name}" for name in agent.secrets if name not in self._secrets)
+        if agent.env_file is not None and not _within(agent.env_file, readable):
+            yield f"--env-file {agent.env_file}"
+        own_python = str(agent.python) == sys.executable or _within(agent.python.parent, readable)
+        if "python" in agent._named and not own_python:
+            yield f"--python {agent.python}"
+        if agent.isolation == "process" and self._isolation != "process":
+            yield "--isolation process"
+        if agent.keep_scratch and not self._keep_scratch:
+            yield "--keep-scratch"
+
+
+def _within(path: PathLike, folders: Iterable[Path]) -> bool:
+    return any(Path(os.path.realpath(path)).is_relative_to(folder) for folder in folders)

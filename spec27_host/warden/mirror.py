@@ -1,0 +1,92 @@
+"""Let relative paths read the agent's files where there is no overlay: links and small copies."""
+
+from __future__ import annotations
+
+import os
+import stat
+from collections import deque
+
+from spec27_host.warden.policy.view import View, stamp
+from spec27_host.warden.processes import open_exactly
+from spec27_host.warden.usage import ENTRY
+
+# Every conversation pays for the mirror, so it is kept small. Past these, entries are links.
+_MAX_ENTRIES = 128
+_MAX_COPY = 256 * 1024
+_MAX_COPIED = 2 * 2**20
+_NEVER_DATA = ("node_modules", "site-packages")
+
+
+class Mirror:
+    """Fills the empty folder `copy`. Writes to the small files in it stay there."""
+
+    def __init__(self, view: View, copy: str) -> None:
+        self.size = 0
+        """What it adds to the scratch folder, which is not the agent's doing."""
+        self._view = view
+        self._entries = 0
+        self._copied = 0
+        self._stamps: dict[str, object] = {}
+        pending = deque([(view.folder, copy)])
+        while pending:
+            pending += self._fill(*pending.popleft())
+
+    def is_stale(self) -> bool:
+        return any(stamp(path) != seen for path, seen in self._stamps.items())
+
+    def _fill(self, source: str, target: str) -> list[tuple[str, str]]:
+        """Returns the folders in it that are still to be filled."""
+        seen = stamp(source)
+        try:
+            found = list(os.scandir(source))
+        except OSError:
+            found = []
+        if source != self._view.folder:
+            if self._entries + len(found) > _MAX_ENTRIES:
+                os.symlink(source, target)
+                return []
+            os.mkdir(target)
+        self._stamps[source] = seen
+        folders = []
+        for entry in found:
+            if entry.name == "__pycache__" or not self._view.is_visible(entry.path):
+                continue
+            self._entries += 1
+            self.size += ENTRY
+            path = f"{target}/{entry.name}"
+            # A link lets a write that was allowed reach the real file.
+            is_own = not self._view.is_writable(entry.path)
+            if is_own and entry.is_dir(follow_symlinks=False) and _may_hold_data(entry):
+                folders.append((entry.path, path))
+            elif not (is_own and self._copy(entry, path)):
+                os.symlink(entry.path, path)
+        return folders
+
+    def _copy(self, entry: os.DirEntry[str], path: str) -> bool:
+        is_data = entry.is_file(follow_symlinks=False) and not entry.name.endswith(".py")
+        if not is_data or self._entries > _MAX_ENTRIES:
+            return False
+        seen = stamp(entry.path)
+        try:
+            source = open_exactly(entry.path, os.O_RDONLY | os.O_NONBLOCK)
+        except OSError:
+            return False
+        try:
+            status = os.fstat(source)
+            room = min(_MAX_COPIED - self._copied, _MAX_COPY)
+            if status.st_size > room or not stat.S_ISREG(status.st_mode):
+                return False
+            data = os.read(source, _MAX_COPY)
+        finally:
+            os.close(source)
+        mode = status.st_mode & 0o777 | 0o600
+        with open(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode), "wb") as duplicate:
+            duplicate.write(data)
+        self._copied += len(data)
+        self.size += len(data)
+        self._stamps[entry.path] = seen
+        return True
+
+
+def _may_hold_data(folder: os.DirEntry[str]) -> bool:
+    return folder.name not in _NEVER_DATA and not os.path.exists(folder.path + "/pyvenv.cfg")

@@ -1,0 +1,149 @@
+"""The two layers of Landlock rules. A process may do only what both allow.
+
+The agent's layer is exact, and holds before its interpreter starts. The conversation's layer
+only keeps a fork out of its siblings' scratch and out of /proc, so it can be coarse and cheap.
+"""
+
+from __future__ import annotations
+
+import os
+from contextlib import suppress
+
+from spec27._confine import landlock
+from spec27._confine.landlock import CREATE, READ, READ_DIR, READ_FILE, WRITE, Ruleset
+from spec27._confine.namespaces import DEVICES
+from spec27_host.warden.launch import KIT
+from spec27_host.warden.policy import runtime_paths
+from spec27_host.warden.policy.view import View, is_within
+from spec27_host.warden.processes import open_exactly
+
+_DEVICE = READ_FILE | landlock.WRITE_FILE | landlock.TRUNCATE
+
+
+class FileRules:
+    def __init__(self, view: View, root: str, version: int) -> None:
+        self._view = view
+        self._version = version
+        self._rules: dict[str, int] = {}
+        recipe = view.recipe
+        named = [*runtime_paths.RESOLVER, *recipe.runtime_files, *recipe.allow_read]
+        self._inodes = {path: _inode(path) for path in (*named, *recipe.allow_write)}
+
+        for path in (*runtime_paths.system(), KIT, *named):
+            self._grant(os.path.realpath(path), READ)
+        self._grant_runtime()
+        # Landlock cannot exclude a file, so the folder is granted entry by entry.
+        self._add(view.folder, READ_DIR)
+        for name in view.entries(view.folder):
+            if view.is_visible(path := os.path.join(view.folder, name)):
+                self._grant(path, READ)
+        for path in recipe.allow_write:
+            self._grant(path, WRITE)
+
+        coarse = {"/proc": READ_DIR, **{f"/dev/{name}": _DEVICE for name in DEVICES}}
+        coarse |= {f"/proc/{name}": READ for name in runtime_paths.PUBLIC_PROC.split()}
+        self._rules |= {"/proc": READ, **{f"/dev/{name}": _DEVICE for name in DEVICES}}
+        for path, rights in self._rules.items():
+            top = _outermost(path, root)
+            if top not in ("/proc", "/dev") or path in recipe.allow_read + recipe.allow_write:
+                place = path if top in (None, "/proc", "/dev") else top
+                coarse[place] = coarse.get(place, 0) | (WRITE if place == top else rights)
+        # Held open to save time, and because a /proc file that nobody holds can change identity.
+        self._coarse = [(fd, r) for path, r in coarse.items() if (fd := _open(path)) is not None]
+
+    def _grant_runtime(self) -> None:
+        recipe = self._view.recipe
+        paths = runtime_paths.interpreter(recipe.python)
+        prefixes = {os.path.dirname(path) for path in paths if path.endswith("/lib")}
+        sites = runtime_paths.site_folders(prefixes)
+        user_sites = runtime_paths.site_folders(set(recipe.user_base))
+        linked = [os.path.realpath(path) for path in recipe.python_path]
+        for site in sites + user_sites:
+            if recipe.follows_links or not is_within(recipe.python, recipe.folder):
+                linked += runtime_paths.linked_from(site)
+        for place in set(linked):
+            if found := runtime_paths.importable(place):
+                paths += found
+                if found != [place]:
+                    self._add(place, READ_DIR)
+                    self._view.entries(place)
+        for path in paths + user_sites:
+            self._grant(path, READ)
+
+    def _grant(self, path: str, rights: int) -> None:
+        if self._view.is_answer(path):
+            return
+        if not self._view.holds_answers(path):
+            self._add(path, rights)
+            return
+        # No right to remove here: an answer could be renamed to a name that may be read.
+        self._add(path, rights & (READ_DIR | CREATE))
+        for name in self._view.entries(path):
+            self._grant(os.path.join(path, name), rights)
+
+    def _add(self, path: str, rights: int) -> None:
+        self._rules[path] = self._rules.get(path, 0) | rights
+
+    def is_stale(self) -> bool:
+        """A rule names an inode, and an editor's save or a new lease makes a new one."""
+        return any(_inode(path) != inode for path, inode in self._inodes.items())
+
+    def for_agent(self, writable: str, devices: int | None) -> int:
+        """`devices` is the stand-in for /dev that conversations have in their namespaces."""
+        ruleset = Ruleset(self._version)
+        try:
+            for path, rights in (*self._rules.items(), (writable, WRITE)):
+                _allow(ruleset, path, rights)
+            if devices is not None:
+                ruleset.allow(devices, WRITE)
+        except OSError:
+            os.close(ruleset.fd)
+            raise
+        return ruleset.fd
+
+    def for_conversation(self, writable: list[str]) -> int:
+        ruleset = Ruleset(self._version)
+        try:
+            for place, rights in self._coarse:
+                ruleset.allow(place, rights)
+            for path in writable:
+                _allow(ruleset, path, WRITE)
+        except OSError:
+            os.close(ruleset.fd)
+            raise
+        return ruleset.fd
+
+    def close(self) -> None:
+        while self._coarse:
+            os.close(self._coarse.pop()[0])
+
+
+def _outermost(path: str, root: str) -> str | None:
+    """The largest folder around a path that does not hold the scratch folders too."""
+    place = ""
+    for part in path.split("/")[1:]:
+        place += "/" + part
+        if not is_within(root, place):
+            return place
+    return None
+
+
+def _open(path: str) -> int | None:
+    try:
+        return open_exactly(path, os.O_PATH)
+    except (FileNotFoundError, NotADirectoryError, PermissionError):
+        return None
+
+
+def _allow(ruleset: Ruleset, path: str, rights: int) -> None:
+    if (place := _open(path)) is not None:
+        try:
+            ruleset.allow(place, rights)
+        finally:
+            os.close(place)
+
+
+def _inode(path: str) -> int | None:
+    with suppress(OSError):
+        return os.stat(path).st_ino
+    return None

@@ -1,0 +1,137 @@
+"""The files that an interpreter needs, found without running it.
+
+A virtual environment may be the agent's author's work, and its links and .pth files may point
+anywhere. So a place that it names is opened only as far as it looks like Python.
+"""
+
+from __future__ import annotations
+
+import os
+import stat
+
+from spec27_host.warden.processes import listing
+
+_USR = "bin sbin lib lib32 lib64 libexec share include"
+_ETC = (
+    "alternatives ld.so.cache ld.so.conf ld.so.conf.d ld-musl-x86_64.path ld-musl-aarch64.path "
+    "host.conf hostname nsswitch.conf gai.conf services protocols passwd group localtime timezone "
+    "os-release lsb-release debian_version locale.alias terminfo fonts magic mime.types "
+    "apache2/mime.types httpd/mime.types httpd/conf/mime.types ssl/certs ssl/cert.pem "
+    "ssl/openssl.cnf pki/ca-trust pki/tls/certs pki/tls/cert.pem pki/tls/openssl.cnf "
+    "ca-certificates crypto-policies"
+)
+_ELSEWHERE = (
+    "/bin /sbin /lib /lib32 /lib64 /nix/store /gnu/store /home/linuxbrew/.linuxbrew/Cellar "
+    "/var/lib/ca-certificates /var/cache/fontconfig /sys/devices/system/cpu "
+    "/sys/devices/system/node /sys/fs/cgroup /sys/kernel/mm/transparent_hugepage"
+)
+# Rewritten when the machine changes network, which makes them new files to Landlock.
+RESOLVER = ("/etc/resolv.conf", "/etc/hosts")
+PUBLIC_PROC = "cpuinfo meminfo stat loadavg uptime version filesystems sys/vm sys/kernel/osrelease"
+_MAX_TEXT = 2**20
+
+
+def system() -> list[str]:
+    """Not all of /etc, where root owns private keys, or of /usr, where Docker images put apps."""
+    return [
+        *(f"{prefix}/{name}" for prefix in ("/usr", "/usr/local") for name in _USR.split()),
+        *(f"/etc/{name}" for name in _ETC.split()),
+        *(f"/etc/{name}" for name in listing("/etc") if name.startswith("python")),
+        *_ELSEWHERE.split(),
+    ]
+
+
+def interpreter(python: str) -> list[str]:
+    """The program, its installation and its virtual environment, as real paths."""
+    real = os.path.realpath(python)
+    environment = os.path.realpath(os.path.dirname(os.path.dirname(python)))
+    prefixes = {os.path.dirname(os.path.dirname(real))}
+    for line in _text(f"{environment}/pyvenv.cfg").splitlines():
+        key, _, value = line.partition("=")
+        if key.strip() == "home":
+            prefixes.add(os.path.realpath(os.path.dirname(value.strip())))
+    prefixes = {p for p in prefixes if any(os.path.isfile(f"{lib}/os.py") for lib in _libraries(p))}
+    if os.path.isfile(f"{environment}/pyvenv.cfg"):
+        prefixes.add(environment)
+    paths = [real] if os.path.isfile(real) else []
+    for prefix in sorted(prefixes):
+        parts = ["bin", "lib", "lib64", "ssl", "pyvenv.cfg"]
+        # In a prefix such as ~/.local, these hold more than Python.
+        if prefix == environment != "/usr" and _is_environment(prefix):
+            parts += ["share", "etc", "include", "libexec"]
+        paths += [os.path.join(prefix, part) for part in parts]
+    return paths
+
+
+def _is_environment(prefix: str) -> bool:
+    return any(os.path.exists(f"{prefix}/{mark}") for mark in ("pyvenv.cfg", "conda-meta"))
+
+
+def _libraries(prefix: str) -> list[str]:
+    return [
+        os.path.join(prefix, lib, name)
+        for lib in ("lib", "lib64")
+        for name in listing(os.path.join(prefix, lib))
+        if name.startswith(("python", "pypy"))
+    ]
+
+
+def site_folders(prefixes: set[str]) -> list[str]:
+    folders = [
+        os.path.realpath(f"{library}/{name}")
+        for prefix in prefixes
+        for library in _libraries(prefix)
+        for name in ("site-packages", "dist-packages")
+    ]
+    return sorted({folder for folder in folders if os.path.isdir(folder)})
+
+
+def linked_from(site: str) -> list[str]:
+    """Where a site-packages folder's .pth files and editable installs point."""
+    places = []
+    for name in listing(site):
+        if name.endswith(".pth") or ("editable" in name and name.endswith(".py")):
+            for line in _text(f"{site}/{name}").splitlines():
+                if name.endswith(".pth") and not line.startswith(("#", "import")):
+                    places.append(os.path.join(site, line.rstrip()))
+                else:
+                    quoted = line.replace('"', "'").split("'")[1::2]
+                    places += [text for text in quoted if text.startswith("/")]
+    return [os.path.realpath(place) for place in places if "\0" not in place]
+
+
+def importable(place: str) -> list[str]:
+    """The modules and packages at a place on the import path, or the package that it is."""
+    if os.path.basename(place) == "__init__.py":
+        place = os.path.dirname(place)
+    if place.endswith(("/site-packages", "/dist-packages", ".egg")) or _is_code(place):
+        return [place]
+    if os.path.isfile(place + ".py"):
+        return [place + ".py"]
+    in_project = any(
+        os.path.isfile(f"{folder}/{mark}")
+        for folder in (place, os.path.dirname(place))
+        for mark in ("pyproject.toml", "setup.py")
+    )
+    entries = [f"{place}/{name}" for name in listing(place) if not name.startswith(".")]
+    return [
+        entry
+        for entry in entries
+        if _is_code(entry)
+        or entry.endswith((".egg-info", ".dist-info", "/__pycache__"))
+        # A namespace package has no __init__.py.
+        or (in_project and any(_is_code(f"{entry}/{name}") for name in listing(entry)))
+    ]
+
+
+def _is_code(path: str) -> bool:
+    return os.path.isfile(path if path.endswith((".py", ".so")) else f"{path}/__init__.py")
+
+
+def _text(path: str) -> str:
+    try:
+        with open(os.open(path, os.O_RDONLY | os.O_NONBLOCK), "rb") as file:
+            regular = stat.S_ISREG(os.fstat(file.fileno()).st_mode)
+            return os.fsdecode(file.read(_MAX_TEXT)).lstrip("\ufeff") if regular else ""
+    except OSError:
+        return ""

@@ -1,0 +1,146 @@
+"""Which system calls an agent may make: the gaps that Landlock leaves, closed by seccomp."""
+
+from __future__ import annotations
+
+from errno import EACCES, EAFNOSUPPORT, ENOSYS, ENOTSUP, EPERM
+from os import O_ACCMODE, O_TRUNC
+
+from spec27._confine import landlock
+from spec27._confine.family import PR_SET_CHILD_SUBREAPER
+from spec27_host.warden.policy.bpf import ALLOW, SUPERVISE, Rule, arg, fail, has
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from spec27_host.warden.policy.machine import Machine
+
+Table = dict[str, list[Rule]]
+
+_FORBIDDEN = (
+    # Other processes.
+    "ptrace process_vm_readv process_vm_writev kcmp pidfd_getfd process_madvise process_mrelease "
+    # Namespaces and mounts.
+    "unshare mount umount2 pivot_root chroot open_tree move_mount fsopen fsconfig fsmount fspick "
+    "mount_setattr "
+    # Stores that all of a user's processes share, and that outlive them.
+    "keyctl add_key request_key shmget shmat shmctl semget semop semtimedop semctl msgget msgsnd "
+    "msgrcv msgctl mq_open mq_unlink "
+    # Parts of the kernel that no agent needs.
+    "bpf perf_event_open userfaultfd syslog open_by_handle_at fanotify_init memfd_secret"
+)
+# A filter cannot see what these do. Callers that find them missing use the older calls.
+_ABSENT = "io_uring_setup io_uring_enter io_uring_register clone3 utime utimes futimesat"
+_ATTRIBUTES = "setxattr lsetxattr fsetxattr removexattr lremovexattr fremovexattr"
+METADATA = "chmod fchmod fchmodat fchmodat2 chown fchown lchown fchownat utimensat"
+SIGNALS = "kill tkill tgkill rt_sigqueueinfo rt_tgsigqueueinfo"
+TUNING = (
+    "prlimit64 sched_setparam sched_setscheduler sched_setaffinity sched_setattr "
+    "migrate_pages move_pages"
+)
+
+_CLONE_PARENT, _CLONE_NEWUSER = 0x8000, 0x10000000
+_PR_SET_DUMPABLE = 4
+_F_SETOWN, _F_SETOWN_EX = 8, 15
+_FIOSETOWN, _SIOCSPGRP = 0x8901, 0x8902
+_TIOCSTI, _TIOCLINUX = 0x5412, 0x541C
+# These change a file through a descriptor that is open only for reading.
+_FILE_IOCTLS = (0x40086602, 0x401C5820, 0x40087602, 0x40806685, 0x800C6613)
+_UNIX, _INET, _INET6, _NETLINK = 1, 2, 10, 16
+_STREAM, _SEQPACKET, _TYPE = 1, 5, 0xF
+_TCP, _IPV6, _IPV6_ROUTING_OPTIONS = 6, 41, (6, 57)
+_MSG_FASTOPEN = 0x20000000
+
+
+def _always(names: str, action: int) -> Table:
+    return {name: [([], action)] for name in names.split()}
+
+
+def rules(machine: Machine, *, open_network: bool) -> Table:
+    return {
+        **_always(_FORBIDDEN, fail(EPERM)),
+        **_always(_ABSENT, fail(ENOSYS)),
+        # A fork needs it to enter its namespace. It can get hold of no other.
+        **_always("setns", ALLOW if machine.mounter else fail(EPERM)),
+        "clone": [([has(0, flag)], fail(EPERM)) for flag in (_CLONE_PARENT, _CLONE_NEWUSER)],
+        # The warden must stay able to find a process, and to look at it.
+        "prctl": [
+            ([arg(0, option), arg(1, 0)], fail(EPERM))
+            for option in (PR_SET_CHILD_SUBREAPER, _PR_SET_DUMPABLE)
+        ],
+        "ioctl": [
+            ([arg(1, request)], fail(EPERM))
+            for request in (_TIOCSTI, _TIOCLINUX, _FIOSETOWN, _SIOCSPGRP, *_FILE_IOCTLS)
+        ],
+        **_files(machine),
+        **_processes(machine),
+        **_sockets(machine, open_network),
+    }
+
+
+def _files(machine: Machine) -> Table:
+    # As on a file system without them, which `shutil.copy2` and `cp` take in their stride.
+    table = _always(_ATTRIBUTES, fail(ENOTSUP))
+    if machine.supervises:
+        table |= _always(METADATA, SUPERVISE)
+    if machine.landlock < landlock.GUARDS_TRUNCATE:
+        table |= _always("truncate", SUPERVISE if machine.supervises else fail(EACCES))
+        table |= _always("openat2", fail(ENOSYS))
+        for name, flags in (("open", 1), ("openat", 2)):
+            table[name] = [
+                ([arg(flags, O_TRUNC | unwritable, O_TRUNC | O_ACCMODE)], fail(EACCES))
+                for unwritable in (0, O_ACCMODE)
+            ]
+    return table
+
+
+def _processes(machine: Machine) -> Table:
+    another = SUPERVISE if machine.supervises else fail(EPERM)
+    table: Table = {name: [([arg(0, 0)], ALLOW), ([], another)] for name in TUNING.split()}
+    for name, one_process in (("setpriority", 0), ("ioprio_set", 1)):
+        table[name] = [
+            ([arg(0, one_process), arg(1, 0)], ALLOW),
+            ([arg(0, one_process)], another),
+            ([], fail(EPERM)),
+        ]
+    if machine.landlock < landlock.GUARDS_SIGNALS and machine.supervises:
+        table |= _always(SIGNALS, SUPERVISE) | _always("pidfd_send_signal", fail(ENOSYS))
+        # A file's owner is sent signals too.
+        table["fcntl"] = [([arg(1, _F_SETOWN)], SUPERVISE), ([arg(1, _F_SETOWN_EX)], fail(EPERM))]
+    return table
+
+
+def _sockets(machine: Machine, open_network: bool) -> Table:
+    table: Table = {}
+    unix: list[Rule] = [([arg(0, _UNIX)], ALLOW)]
+    if machine.landlock < landlock.GUARDS_UNIX_SOCKETS:
+        # A datagram can name its receiver without connecting, out of the supervisor's sight.
+        unix = [([arg(0, _UNIX), arg(1, kind, _TYPE)], ALLOW) for kind in (_STREAM, _SEQPACKET)]
+        table["socketpair"] = [*unix, ([], fail(EACCES))]
+        if machine.connects:
+            table |= _always("connect", SUPERVISE)
+        else:
+            unix = []
+
+    internet: list[Rule] = [([arg(0, family)], ALLOW) for family in (_INET, _INET6)]
+    if not open_network:
+        # Only TCP, which can send nothing before `connect` or `listen`.
+        internet = [
+            ([arg(0, family), arg(1, _STREAM, _TYPE), arg(2, protocol)], ALLOW)
+            for family in (_INET, _INET6)
+            for protocol in (0, _TCP)
+            if machine.connects
+        ]
+        if machine.connects:
+            table |= _always("connect listen", SUPERVISE)
+        for name, flags in (("sendto", 3), ("sendmsg", 2), ("sendmmsg", 3)):
+            table[name] = [([has(flags, _MSG_FASTOPEN)], fail(ENOTSUP))]
+        table["setsockopt"] = [
+            ([arg(1, _IPV6), arg(2, option)], fail(EPERM)) for option in _IPV6_ROUTING_OPTIONS
+        ]
+    table["socket"] = [
+        *unix,
+        *internet,
+        ([arg(0, _NETLINK), arg(2, 0)], ALLOW),  # Name look-ups list the interfaces with it.
+        *(([arg(0, family)], fail(EACCES)) for family in (_UNIX, _INET, _INET6)),
+        ([], fail(EAFNOSUPPORT)),
+    ]
+    return table

@@ -1,0 +1,43 @@
+"""Start a warden. This imports next to nothing, so that a command can call it first of all."""
+
+import os
+import socket
+import subprocess
+import sys
+
+import spec27
+import spec27_host
+
+# Appended, so that nothing in site-packages can stand in for a standard module.
+_BOOT = (
+    "import sys; sys.path += sys.argv[1:3]\n"
+    "from spec27_host.warden.main import main; main(*sys.argv[3:])"
+)
+_VARIABLES = ("LD_LIBRARY_PATH", "SPEC27_LANDLOCK_ABI", "SPEC27_NAMESPACES")
+
+
+class Started:
+    """The warden cleans up and exits when `socket` is closed."""
+
+    def __init__(self) -> None:
+        chosen = getattr(sys.modules.get("tempfile"), "tempdir", None) or os.environ.get("TMPDIR")
+        self.root = os.path.join(chosen or "/tmp", f"spec27-scratch-{os.urandom(4).hex()}")
+        self.root = os.path.abspath(self.root)
+        packages = [os.path.dirname(package.__path__[0]) for package in (spec27, spec27_host)]
+        self.socket, theirs = socket.socketpair()
+        details = [*packages, str(theirs.fileno()), str(os.getpid()), self.root]
+        try:
+            self.process = subprocess.Popen(
+                [sys.executable, "-I", "-S", "-Xutf8", "-Wignore", "-c", _BOOT, *details],
+                stdin=subprocess.DEVNULL,
+                stdout=subprocess.DEVNULL,
+                pass_fds=[theirs.fileno()],
+                cwd="/",
+                env={name: os.environ[name] for name in _VARIABLES if name in os.environ},
+                start_new_session=True,  # A signal to the host's group must leave it to clean up.
+            )
+        except OSError:
+            self.socket.close()
+            raise
+        finally:
+            theirs.close()

@@ -1,0 +1,51 @@
+"""Whether an address is one that `--allow-host` names."""
+
+from __future__ import annotations
+
+import _socket
+from contextlib import suppress
+
+from spec27_host.warden.processes import read
+
+DNS_PORT = 53
+_LOOKUPS = 3  # A name with many addresses may give only some of them in each answer.
+_MAX_REMEMBERED = 4096
+
+
+def canonical(address: str) -> str:
+    return address.partition("%")[0].removeprefix("::ffff:")
+
+
+def _resolve(host: str, flags: int = 0) -> set[str]:
+    with suppress(OSError):
+        found = _socket.getaddrinfo(host.encode(), None, 0, _socket.SOCK_STREAM, 0, flags)
+        return {canonical(str(entry[4][0])) for entry in found}
+    return set()
+
+
+def name_servers() -> set[str]:
+    lines = [line.split() for line in read("/etc/resolv.conf").decode("latin-1").splitlines()]
+    named = [words[1] for words in lines if len(words) > 1 and words[0] == "nameserver"]
+    return {found for server in named for found in _resolve(server, _socket.AI_NUMERICHOST)}
+
+
+class AllowedHosts:
+    def __init__(self, hosts: list[tuple[str, int]]) -> None:
+        numeric = {(host, port): _resolve(host, _socket.AI_NUMERICHOST) for host, port in hosts}
+        self._fixed = {(a, port) for (_, port), found in numeric.items() for a in found}
+        self._names = [entry for entry, found in numeric.items() if not found]
+        self._resolved: set[tuple[str, int]] = set()
+
+    def knows(self, address: str, port: int) -> bool:
+        if (address, port) in self._fixed or (address, port) in self._resolved:
+            return True
+        return port == DNS_PORT and bool(self._names) and address in name_servers()
+
+    def look_up(self, address: str, port: int) -> bool:
+        """Blocks. The agent did its own look-up, so the warden must get the same answer."""
+        if len(self._resolved) > _MAX_REMEMBERED:
+            self._resolved = set()
+        for host, allowed in self._names * _LOOKUPS:
+            if allowed == port and (address, port) not in self._resolved:
+                self._resolved |= {(found, port) for found in _resolve(host)}
+        return (address, port) in self._resolved

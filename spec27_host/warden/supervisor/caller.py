@@ -1,0 +1,94 @@
+"""A thread that is stopped in a system call, waiting for the warden's word."""
+
+from __future__ import annotations
+
+import ctypes
+import errno
+import fcntl
+import os
+import struct
+from contextlib import suppress
+
+from spec27._confine.libc import call
+from spec27_host.warden import processes
+
+AT_FDCWD = -100
+_RECEIVE, _SEND, _IS_VALID = 0xC0502100, 0xC0182101, 0x80082102
+_NOTICE = struct.Struct("QIIiIQ6Q")
+_GO_AHEAD = 1
+_PIDFD_GETFD = 438
+_PATH_MAX = 4096
+
+
+def read_memory(pid: int, address: int, size: int) -> bytes:
+    """As much of it as is mapped."""
+    try:
+        memory = os.open(f"/proc/{pid}/mem", os.O_RDONLY)
+    except OSError:
+        return b""
+    try:
+        return os.pread(memory, size, address)
+    except (OSError, OverflowError):
+        return b""
+    finally:
+        os.close(memory)
+
+
+def take_descriptor(pid: int, number: int) -> int:
+    process = os.pidfd_open(pid)
+    try:
+        return call("syscall", _PIDFD_GETFD, process, number, 0)
+    finally:
+        os.close(process)
+
+
+def signed(argument: int) -> int:
+    return ctypes.c_int(argument).value
+
+
+class Caller:
+    """Another of its threads can rewrite its memory and descriptors at any moment.
+
+    So the warden copies what a call names, judges the copy, and makes the call itself.
+    """
+
+    def __init__(self, listener: int) -> None:
+        self._listener = listener
+        notice = bytearray(_NOTICE.size)
+        fcntl.ioctl(listener, _RECEIVE, notice)
+        self._id, self.thread, _, self.number, _, _, *self.arguments = _NOTICE.unpack(notice)
+        self.pid = processes.process_of(self.thread)
+
+    def memory(self, address: int, size: int) -> bytes:
+        data = read_memory(self.thread, address, size)
+        if len(data) < size:
+            raise OSError(errno.EFAULT, "")
+        return data
+
+    def string(self, address: int) -> str:
+        text, terminated, _ = read_memory(self.thread, address, _PATH_MAX).partition(b"\0")
+        if not terminated:
+            raise OSError(errno.ENAMETOOLONG if text else errno.EFAULT, "")
+        return os.fsdecode(text)
+
+    def locate(self, folder: int, path: str, *, follow: bool = True) -> int:
+        """Open what the caller means by this path. An empty one means `folder` itself."""
+        own = f"/proc/{self.thread}"
+        start = f"{own}/cwd" if folder == AT_FDCWD else f"{own}/fd/{folder}"
+        if not path:
+            whole, follow = start, True
+        elif path.startswith(("/proc/self/", "/dev/fd/")):
+            whole = own + path.removeprefix("/proc/self").removeprefix("/dev")
+        else:
+            whole = f"{own}/root{path}" if path.startswith("/") else f"{start}/{path}"
+        return os.open(whole, os.O_PATH | (0 if follow else os.O_NOFOLLOW))
+
+    def confirm(self) -> None:
+        """Raises if the caller has died, since its number may then be another process's."""
+        fcntl.ioctl(self._listener, _IS_VALID, struct.pack("Q", self._id))
+
+    def answer(self, error: int = 0, *, go_ahead: bool = False) -> None:
+        """`go_ahead` is safe only for a call whose arguments are all plain numbers."""
+        verdict = struct.pack("QqiI", self._id, 0, -error, _GO_AHEAD if go_ahead else 0)
+        with suppress(OSError):  # It has died, or a signal has interrupted it.
+            fcntl.ioctl(self._listener, _SEND, verdict)

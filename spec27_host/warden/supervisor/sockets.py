@@ -1,0 +1,90 @@
+"""connect and listen. Judging the call itself holds for every client, with no proxy to ignore."""
+
+from __future__ import annotations
+
+import _socket
+import errno
+import os
+import struct
+from collections.abc import Callable
+
+from spec27._confine.libc import call
+from spec27._link import close_all
+from spec27_host.warden.supervisor.allowed_hosts import AllowedHosts, canonical
+from spec27_host.warden.supervisor.caller import AT_FDCWD, Caller, signed, take_descriptor
+
+_ADDRESS_BYTES = {_socket.AF_INET: slice(4, 8), _socket.AF_INET6: slice(8, 24)}
+_MAX_ADDRESS = 128
+
+Outcome = tuple[int, tuple[str, int] | None]
+"""An error number or 0, and the address and port if they were refused."""
+
+
+class SocketCall:
+    """Holds the caller's socket until `run` has been called."""
+
+    def __init__(
+        self, caller: Caller, name: str, hosts: AllowedHosts | None, is_own: Callable[[int], bool]
+    ) -> None:
+        self._hosts = hosts
+        self._backlog = signed(caller.arguments[1]) if name == "listen" else None
+        self._address = b""
+        self._destination: tuple[str, int] | None = None
+        self._held = [take_descriptor(caller.pid, signed(caller.arguments[0]))]
+        try:
+            self._domain = _domain(self._held[0])
+            if self._backlog is None:
+                self._read_address(caller, is_own)
+            caller.confirm()
+        except OSError:
+            close_all(self._held)
+            raise
+
+    def _read_address(self, caller: Caller, is_own: Callable[[int], bool]) -> None:
+        size = signed(caller.arguments[2])
+        if not 2 <= size <= _MAX_ADDRESS:
+            raise OSError(errno.EINVAL, "")
+        address = self._address = caller.memory(caller.arguments[1], size)
+        (family,) = struct.unpack_from("H", address)
+        if family == _socket.AF_UNIX:
+            # An abstract name, which starts with a NUL, does not say whose socket it is.
+            if not (path := os.fsdecode(address[2:].partition(b"\0")[0])):
+                raise OSError(errno.EACCES, "")
+            self._held.append(caller.locate(AT_FDCWD, path))
+            if not is_own(self._held[1]):
+                raise OSError(errno.EACCES, "")
+            self._address = address[:2] + b"/proc/self/fd/%d\0" % self._held[1]
+        elif family in _ADDRESS_BYTES and size >= _ADDRESS_BYTES[family].stop:
+            host = _socket.inet_ntop(family, address[_ADDRESS_BYTES[family]])
+            self._destination = canonical(host), int.from_bytes(address[2:4], "big")
+        elif family != _socket.AF_UNSPEC:
+            raise OSError(errno.EAFNOSUPPORT, "")
+
+    def run(self) -> Outcome:
+        """May block, on a look-up or on the connection itself."""
+        try:
+            if self._backlog is not None:
+                if self._domain != _socket.AF_UNIX:
+                    return errno.EACCES, ("", 0)
+                call("listen", self._held[0], self._backlog)
+            elif self._destination is not None and not self._allows(*self._destination):
+                return errno.EACCES, self._destination
+            else:
+                call("connect", self._held[0], self._address, len(self._address))
+        except OSError as error:
+            return error.errno or errno.EIO, None
+        finally:
+            close_all(self._held)
+        return 0, None
+
+    def _allows(self, address: str, port: int) -> bool:
+        hosts = self._hosts
+        return hosts is None or hosts.knows(address, port) or hosts.look_up(address, port)
+
+
+def _domain(descriptor: int) -> int:
+    borrowed = _socket.socket(fileno=descriptor)
+    try:
+        return int(borrowed.family)
+    finally:
+        borrowed.detach()
