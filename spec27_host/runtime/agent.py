@@ -26,7 +26,9 @@ _MOST = {"memory": 10**9, "disk": 10**9, "processes": 10**6, "max_message": 1024
 
 
 class Agent:
-    """Describes an agent and starts nothing. `docs/options.md` explains each option.
+    """Describes an agent and starts nothing. Its attributes are for reading.
+
+    `docs/options.md` explains each option.
 
     None stands for an option's default, or for a host's ceiling where that is lower.
     Raises ConfigError if the file or an option cannot be used.
@@ -101,6 +103,7 @@ class Agent:
         from_file = environment.read_env_file(self.env_file) if self.env_file else {}
         self._given = from_file | environment.checked(env or {}, "--env")
         self._env = environment.base_environment(self.python) | self._given
+        self._last_recipe: tuple[object, bytes] | None = None
         self._keys = environment.keys_among(from_file) + _keys_beside(self.path)
 
     def __repr__(self) -> str:

@@ -63,7 +63,7 @@ class Ceiling:
         for name, most in self._numbers.items():
             setattr(capped, name, min(getattr(agent, name), most))
         capped._named = agent._named | self._numbers.keys()
-        capped._trusted = False
+        capped._trusted, capped._last_recipe = False, None
         if self._isolation == "strict":
             capped.isolation = "strict"
         if not self._open_network and agent.network == "open":

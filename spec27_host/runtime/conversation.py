@@ -146,7 +146,7 @@ class Conversation:
         """Wait for the sandbox's answer. Returns what went wrong, if anything did."""
         sandbox, exchange = self._sandbox, self._exchange
         assert sandbox is not None
-        started = anyio.current_time()
+        started = time.monotonic()
         deadline = started + seconds
         late = False
         while True:
@@ -163,7 +163,7 @@ class Conversation:
         failed = exchange.answer is None or isinstance(exchange.answer, Failed)
         # Without this, a turn could pass a limit and answer between two of the warden's samples.
         # The answer also follows any refusal that is still on its way from the warden.
-        busy = anyio.current_time() - started > _QUICK_TURN
+        busy = time.monotonic() - started > _QUICK_TURN
         if self._request.is_watched and (failed or busy or self._agent.network != "open"):
             sandbox.audit()
             while sandbox.auditing and not sandbox.ended:
@@ -203,7 +203,7 @@ class Conversation:
             elif ending is not Ending.CANCELLED:
                 self.transcript.ending, self.transcript.reason = ending, reason
                 sandbox.send("end")
-                deadline = anyio.current_time() + _EXIT_GRACE
+                deadline = time.monotonic() + _EXIT_GRACE
                 try:
                     while not sandbox.ended and await self._bell.wait(deadline):
                         pass

@@ -42,7 +42,7 @@ class Host:
             raise ConfigError(f"ceiling: {error}. See Ceiling for the keys.") from None
         self._early: Started | None = None
         """A warden that a command started while it was still importing."""
-        self._slots = anyio.Semaphore(max_conversations or 2**62)
+        self._slots = anyio.Semaphore(max_conversations or 2**62, fast_acquire=True)
         self._live: set[Conversation] = set()
         self._warden: Warden | None = None
         self._closed = False

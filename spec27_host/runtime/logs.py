@@ -24,9 +24,11 @@ class Logs:
         self._head = ""
         self._tail = ""
         self._dropped = 0
+        self._fed = False
 
     def add(self, data: bytes, *, last: bool = False) -> str:
         """Returns the part that can be shown at once."""
+        self._fed = True
         text = self._stream.feed(self._decoder.decode(data, last), last=last)
         shown = text[: _KEPT - len(self._head)]
         self._head += shown
@@ -37,7 +39,10 @@ class Logs:
 
     def take(self) -> tuple[str, str]:
         """All of this turn's logs, and the end of them that `add` has not returned."""
+        if not self._fed:
+            return "", ""
         rest = self.add(b"", last=True)
+        self._fed = False
         late = (_gap(self._dropped) if self._dropped else "") + self._tail
         whole = self._head + late
         self._head, self._tail, self._dropped = "", "", 0

@@ -2,7 +2,6 @@
 
 import math
 import os
-import uuid
 from collections.abc import Iterable, Mapping
 from typing import Any
 
@@ -19,7 +18,7 @@ _LIMITS = {"memory": 2**20, "disk": 2**20, "processes": 1}
 
 
 class _Context(msgspec.Struct):
-    conversation_id: str = msgspec.field(default_factory=lambda: uuid.uuid4().hex)
+    conversation_id: str = msgspec.field(default_factory=lambda: os.urandom(16).hex())
     case: str | None = None
     trial: int = 0
     instructions: str | None = None
@@ -35,12 +34,15 @@ class Request:
         self.id: str = self.context["conversation_id"]
         self._private = environment.checked(secrets or {}, "secrets=")
         shared = agent._secret_values(self._private)
-        env = {k: v for k, v in (agent._env | shared).items() if k not in self._private}
-        self.given = {*env, *self._private}
         self.mask = Masker([*shared.values(), *self._private.values(), *agent._keys])
         self.is_watched = agent.isolation != "process" or bool(agent._named & _LIMITS.keys())
+        env = {k: v for k, v in (agent._env | shared).items() if k not in self._private}
+        self.given = {*env, *self._private}
         # Conversations with equal recipes share a template, so it holds nothing of just one.
-        self.recipe = _recipe(agent, env, sorted(self._private))
+        inputs = (shared, sorted(self._private))
+        if agent._last_recipe is None or agent._last_recipe[0] != inputs:
+            agent._last_recipe = (inputs, _recipe(agent, env, inputs[1]))
+        self.recipe = agent._last_recipe[1]
 
     @property
     def settings(self) -> dict[str, object]:

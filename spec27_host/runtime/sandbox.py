@@ -2,6 +2,7 @@
 
 import errno
 import os
+import time
 from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
@@ -116,8 +117,10 @@ class Sandbox:
 
     async def gone(self) -> None:
         """Kill it and wait. Were the wait interrupted, `hear` would still close the pipes."""
+        if self.ended:
+            return
         self.kill()
-        deadline = anyio.current_time() + _PATIENCE
+        deadline = time.monotonic() + _PATIENCE
         with anyio.CancelScope(shield=True):
             while not self.ended and await self._bell.wait(deadline):
                 pass

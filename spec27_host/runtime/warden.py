@@ -4,6 +4,7 @@ import logging
 import math
 import os
 import threading
+import time
 from collections.abc import Sequence
 from itertools import count
 from typing import Any, Protocol
@@ -102,7 +103,7 @@ class Warden:
     async def aclose(self) -> None:
         if self.alive:
             self._link.finish()
-        deadline = anyio.current_time() + _PATIENCE
+        deadline = time.monotonic() + _PATIENCE
         with anyio.CancelScope(shield=True):
             while self.alive:
                 if not await self._bell.wait(deadline):

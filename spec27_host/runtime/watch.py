@@ -5,6 +5,8 @@ cleaning up needs no `await` that a cancellation could interrupt.
 """
 
 import asyncio
+import math
+import time
 from collections.abc import Callable
 
 import anyio
@@ -47,21 +49,44 @@ def _watch_on_trio(fd: int, callback: Callable[[], object], writable: bool) -> C
 
 
 class Bell:
-    """Lets callbacks wake the tasks that wait for them."""
+    """Lets callbacks wake the tasks that wait for them. Deadlines are `time.monotonic` values."""
 
     def __init__(self) -> None:
-        self._event: anyio.Event | None = None
+        self._waiters: list[Callable[[], object]] = []
 
     def ring(self) -> None:
-        if self._event is not None:
-            self._event.set()
-            self._event = None
+        for wake in self._waiters:
+            wake()
 
     async def wait(self, deadline: float) -> bool:
         """False if the deadline came first."""
-        if self._event is None:
-            self._event = anyio.Event()
-        with anyio.CancelScope(deadline=deadline):
-            await self._event.wait()
-            return True
-        return False
+        delay = deadline - time.monotonic()
+        try:
+            loop = asyncio.get_running_loop()
+        except RuntimeError:
+            return await self._wait_on_trio(delay)
+        # A bare future costs a third of an anyio event in a cancel scope, at every turn.
+        future: asyncio.Future[bool] = loop.create_future()
+
+        def settle(rung: bool = True) -> None:
+            if not future.done():
+                future.set_result(rung)
+
+        timer = loop.call_later(delay, settle, False) if delay < math.inf else None
+        self._waiters.append(settle)
+        try:
+            return await future
+        finally:
+            self._waiters.remove(settle)
+            if timer is not None:
+                timer.cancel()
+
+    async def _wait_on_trio(self, delay: float) -> bool:
+        event = anyio.Event()
+        self._waiters.append(event.set)
+        try:
+            with anyio.move_on_after(max(delay, 0)):
+                await event.wait()
+        finally:
+            self._waiters.remove(event.set)
+        return event.is_set()

@@ -6,7 +6,6 @@ None of the agent's own code runs here. The warden sends `plan`, then any number
 
 from __future__ import annotations
 
-import gc
 import os
 import select
 import signal
@@ -14,7 +13,7 @@ import sys
 
 from spec27._confine import confine
 from spec27._link import Link, close_all
-from spec27._python import loader, reseed, scan
+from spec27._python import loader, memory, reseed, scan
 from spec27._python.preload import Imported, Preloader, Spoiled
 from spec27._python.shelf import Shelf
 
@@ -42,8 +41,7 @@ class Template:
             found = scan.Scan(self._path)
             self._preload(found, messages[0][1])
             loader.prepare(self._path, at_start)
-            # The collector writes to every object that it visits, and a fork would copy them.
-            gc.freeze()
+            memory.settle()
             watched = [*found.files, *filter(os.path.isdir, sys.path[1:])]
             self._link.send(["ready", [os.fsencode(path) for path in watched], not found.meddles])
             return self._serve()

@@ -1,0 +1,35 @@
+"""Make a template cheap to fork."""
+
+from __future__ import annotations
+
+import ctypes
+import gc
+from contextlib import suppress
+
+from spec27._confine.libc import call
+
+_HUGE_PAGE = 2 * 2**20
+_MADV_COLLAPSE = 25
+
+
+def settle() -> None:
+    # The collector writes to every object that it visits, and a fork would copy them all.
+    gc.freeze()
+    # A fork copies an entry for each page, and an exit frees one. Huge pages have 512 times
+    # fewer, and a write still copies only the small page that it touches.
+    with open("/proc/self/maps", "rb") as maps:
+        regions = [line.split() for line in maps]
+    for span, access, _, _, _, *name in regions:
+        start, end = (int(address, 16) for address in span.split(b"-"))
+        if access == b"rw-p" and name in ([], [b"[heap]"]):
+            for page in range(start + -start % _HUGE_PAGE, end - _HUGE_PAGE + 1, _HUGE_PAGE):
+                if _is_full(page):
+                    with suppress(OSError):  # Before Linux 6.1, or with no huge page to be had.
+                        call("madvise", page, _HUGE_PAGE, _MADV_COLLAPSE)
+
+
+def _is_full(page: int) -> bool:
+    """Collapsing a sparse range would turn address space into real memory."""
+    resident = ctypes.create_string_buffer(512)
+    call("mincore", page, _HUGE_PAGE, resident)
+    return resident.raw.count(0) < 128
