@@ -55,6 +55,7 @@ class Warden:
         self._dying: dict[Cell, float] = {}
         self.numbers = count()
         self._meter = Meter(self.loop)
+        self._bin = scratch.Bin(self.loop)
         self._machine: Machine | None = None
         self.loop.on_signal(signal.SIGCHLD, self._reap)
         self.loop.on_signal(signal.SIGTERM, self.stop)
@@ -116,7 +117,7 @@ class Warden:
         return path
 
     def remove_folder(self, path: str, then: Callable[[], object] = lambda: None) -> None:
-        if scratch.remove(path, quick=True):
+        if self._bin.take(path):
             then()
         else:
             self.loop.in_thread(lambda: scratch.remove(path), lambda _: then())
@@ -268,6 +269,7 @@ class Warden:
             doomed = processes.children_of(os.getpid())
         for cell in self._cells.values():
             self._keep(cell)
+        self._bin.close()
         scratch.remove(self.root)
 
 

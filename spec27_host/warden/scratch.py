@@ -3,42 +3,89 @@
 from __future__ import annotations
 
 import os
+from _thread import allocate_lock
+from contextlib import suppress
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from spec27_host.warden.loop import Loop
 
 _QUICK_ENTRIES = 256
 _QUICK_BYTES = 8 * 2**20
 _MAX_PATH = 1000
+_LINGER = 0.02
 
 
 def remove(top: str, *, quick: bool = False) -> bool:
-    """Remove a tree that nothing is writing to. With `quick`, give up if that would be slow.
+    """Remove a tree that nothing is writing to. With `quick`, give up if that would be slow."""
+    try:
+        for folder in reversed(_empty(top, quick)):
+            os.rmdir(folder)
+    except OSError:
+        return not os.path.lexists(top)
+    return True
+
+
+class Bin:
+    """Deletes files at once, and the empty folders a moment later: rmdir can wait for the disk."""
+
+    def __init__(self, loop: Loop) -> None:
+        self._loop = loop
+        self._folders: list[str] = []
+        self._emptying = allocate_lock()
+
+    def take(self, top: str) -> bool:
+        """False if the tree is too large to be dealt with at once."""
+        try:
+            folders = _empty(top, quick=True)
+            os.rename(top, top + "-gone")
+        except OSError:
+            return False
+        if not self._folders:
+            self._loop.later(_LINGER, self._flush)
+        self._folders += [f"{top}-gone{folder[len(top) :]}" for folder in reversed(folders)]
+        return True
+
+    def _flush(self) -> None:
+        folders, self._folders = self._folders, []
+
+        def work() -> None:
+            with self._emptying:
+                for folder in folders:
+                    with suppress(OSError):
+                        os.rmdir(folder)
+
+        self._loop.in_thread(work, lambda _: None)
+
+    def close(self) -> None:
+        """Stop, so that the caller can remove what is left."""
+        self._emptying.acquire()
+
+
+def _empty(top: str, quick: bool) -> list[str]:
+    """Delete all but the folders, and list those from the top down.
 
     `shutil.rmtree` fails on what an agent can leave: folders with no permissions, or nested
     deeper than a path can name.
     """
     folders = [top]
     entries = 0
-    try:
-        for folder in folders:
-            if not os.access(folder, os.R_OK | os.W_OK | os.X_OK):
-                os.chmod(folder, 0o700)
-            for entry in list(os.scandir(folder)):
-                entries += 1
-                is_folder = entry.is_dir(follow_symlinks=False)
-                if quick and (entries > _QUICK_ENTRIES or _is_large(entry)):
-                    return False
-                if not is_folder:
-                    os.unlink(entry.path)
-                elif len(os.fsencode(entry.path)) < _MAX_PATH:
-                    folders.append(entry.path)
-                else:
-                    os.chmod(entry.path, 0o700)
-                    folders.append(f"{top}/{os.urandom(8).hex()}")
-                    os.rename(entry.path, folders[-1])
-        for folder in reversed(folders):
-            os.rmdir(folder)
-    except OSError:
-        return not os.path.lexists(top)
-    return True
+    for folder in folders:
+        if not os.access(folder, os.R_OK | os.W_OK | os.X_OK):
+            os.chmod(folder, 0o700)
+        for entry in list(os.scandir(folder)):
+            entries += 1
+            if quick and (entries > _QUICK_ENTRIES or _is_large(entry)):
+                raise BlockingIOError
+            if not entry.is_dir(follow_symlinks=False):
+                os.unlink(entry.path)
+            elif len(os.fsencode(entry.path)) < _MAX_PATH:
+                folders.append(entry.path)
+            else:
+                os.chmod(entry.path, 0o700)
+                folders.append(f"{top}/{os.urandom(8).hex()}")
+                os.rename(entry.path, folders[-1])
+    return folders
 
 
 def _is_large(entry: os.DirEntry[str]) -> bool:

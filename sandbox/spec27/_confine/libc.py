@@ -6,6 +6,8 @@ import ctypes
 import os
 
 _libc = ctypes.CDLL(None, use_errno=True)
+# Looked up once, here, to spare each fork a search of the symbol table.
+_ = [hasattr(_libc, name) for name in ("prctl", "syscall", "setns", "capset")]
 
 
 def call(name: str, *arguments: object) -> int:

@@ -15,6 +15,7 @@ if TYPE_CHECKING:
 EVERYTHING = "="  # Stands for a walk over all variables; no variable can have this name.
 
 reads: set[str] = set()
+stored: dict[bytes, bytes] = vars(os.environ)["_data"]
 
 
 def record_reads() -> None:
@@ -35,7 +36,6 @@ def record_reads() -> None:
 
 def snapshot() -> dict[str, str]:
     """The variables as they are, taken without counting as a read."""
-    stored: dict[bytes, bytes] = vars(os.environ)["_data"]
     return {os.fsdecode(name): os.fsdecode(value) for name, value in stored.items()}
 
 

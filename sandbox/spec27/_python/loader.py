@@ -86,10 +86,10 @@ def _run(spec: ModuleSpec) -> ModuleType:
 
 
 def _import(path: str) -> ModuleType:
-    folder, file = os.path.split(path)
+    folder, _, file = path.rpartition("/")
     name = file.rpartition(".")[0].replace(".", "_")
-    package, init = os.path.basename(folder), folder + "/__init__.py"
-    if os.path.isfile(init) and _imports_its_package(path, package):
+    package, init = folder.rpartition("/")[2], folder + "/__init__.py"
+    if os.access(init, os.R_OK) and _imports_its_package(path, package):
         spec = _spec(package, init)
         spec.submodule_search_locations = [folder]
         module = _run(spec)
@@ -111,7 +111,7 @@ def _imports_its_package(path: str, package: str) -> bool:
 
 def load(path: str) -> Callable[[str], object]:
     module = _import(path)
-    file = os.path.basename(path)
+    file = path.rpartition("/")[2]
     if not hasattr(module, "process"):
         raise Mistake(f"{file} has no function named process. {_suggest(module)}")
     process: Callable[[str], object] = module.process

@@ -7,7 +7,6 @@ import gc
 import io
 import os
 import sys
-from contextlib import suppress
 from types import AsyncGeneratorType, GeneratorType
 
 from spec27 import context
@@ -31,7 +30,8 @@ class Session:
 
     def load(self, path: str, settings: dict[str, Any]) -> Callable[[str], object]:
         vars(context).update(settings["context"])
-        os.environ.update({os.fsdecode(k): os.fsdecode(v) for k, v in settings["env"].items()})
+        for name, value in settings["env"].items():
+            os.environb[name] = value
         debugger.install(self.wire, settings["terminal"])
         if settings["report_lookups"]:
             sys.addaudithook(self._report_lookup)
@@ -102,8 +102,10 @@ def serve(path: str, inbox: int, outbox: int) -> None:
 
 
 def _flush(file: Any) -> None:
-    with suppress(Exception):  # It is closed, or is something that cannot flush.
+    try:
         file.flush()
+    except Exception:
+        return  # It is closed, or is something that cannot flush.
 
 
 def _exit() -> None:

@@ -2,18 +2,21 @@
 
 None of the agent's own code runs here. The warden sends `plan`, then any number of `fork`;
 `warden/template.py` in the host lists the answers.
+
+A fork pays for each page that it touches, so what it runs here is written close to the system
+calls: `signal` and `os.environ` would cost it as much again as the fork itself.
 """
 
 from __future__ import annotations
 
+import _signal as signal  # type: ignore[import-not-found]
 import os
 import select
-import signal
 import sys
 
 from spec27._confine import confine
 from spec27._link import Link, close_all
-from spec27._python import loader, memory, reseed, scan
+from spec27._python import environ, loader, memory, reseed, scan
 from spec27._python.preload import Imported, Preloader, Spoiled
 from spec27._python.shelf import Shelf
 
@@ -130,9 +133,11 @@ class Template:
         os.close(logs)
         confine(heads_family=True, conversation_rules=own[0] if own else None, namespace=own[1:])
         close_all(own)
+        home = scratch + b"/tmp"
         for name in self._places:
-            os.environb[name] = scratch + b"/tmp"
-        os.chdir(scratch + b"/tmp")
+            environ.stored[name] = home
+            os.putenv(name, home)
+        os.chdir(home)
         for reseeder in self._reseeders:
             reseeder()
         if self._output:
