@@ -15,7 +15,7 @@ from spec27._msgpack import pack, unpack
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Iterable, Sequence
+    from collections.abc import Callable, Iterable, Sequence
     from typing import Any
 
 _CLOSE_ON_EXEC = getattr(_socket, "MSG_CMSG_CLOEXEC", 0)
@@ -31,6 +31,10 @@ def close_all(descriptors: Iterable[int]) -> None:
 class Link:
     """Owns the socket, and every descriptor given to `send` or not yet taken."""
 
+    # The host has a faster codec to put in their place.
+    encode: Callable[[Any], bytes] = staticmethod(pack)
+    decode: Callable[[bytes], Any] = staticmethod(unpack)
+
     def __init__(self, descriptor: int, *, blocking: bool, takes_descriptors: bool = False) -> None:
         self.fd = descriptor
         self._socket = socket(fileno=descriptor)
@@ -43,7 +47,7 @@ class Link:
 
     def send(self, message: Sequence[object], descriptors: Sequence[int] = ()) -> bool:
         """Queue a message and send what fits. False means: `flush` once writable."""
-        self._unsent.append((frame(pack(message)), descriptors))
+        self._unsent.append((frame(self.encode(message)), descriptors))
         return self.flush()
 
     def flush(self) -> bool:
@@ -84,7 +88,7 @@ class Link:
                 batch = []
             self._batches.append(batch)
         self._reader.feed(data)
-        return [unpack(body) for body in iter(self._reader.next, None)]
+        return [self.decode(body) for body in iter(self._reader.next, None)]
 
     def take_descriptors(self) -> list[int]:
         """Those of the next message that carried any; none if this process had no room."""

@@ -10,6 +10,7 @@ from itertools import count
 from typing import Any, Protocol
 
 import anyio
+from msgspec import msgpack
 
 from spec27._link import Link
 from spec27_host.runtime.watch import Bell, Watch
@@ -38,6 +39,7 @@ class Warden:
         self._root = started.root
         self._process = started.process
         self._link = Link(started.socket.detach(), blocking=False, takes_descriptors=True)
+        self._link.encode, self._link.decode = msgpack.encode, msgpack.decode
         self._reading = Watch(self._link.fd, self._read)
         self._writing: Watch | None = None
 

@@ -279,6 +279,7 @@ def main(descriptor: str, host: str, root: str) -> None:
     hard = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
     with suppress(OSError, ValueError):  # macOS reports a limit that it does not grant.
         resource.setrlimit(resource.RLIMIT_NOFILE, (hard, hard))
+    os.dup(int(descriptor))  # The host takes the socket's closing to mean that all is cleaned up.
     warden = Warden(int(descriptor), os.path.realpath(root))
     with suppress(AttributeError, OSError):
         # A process that the host forked may hold the socket open after the host's death.

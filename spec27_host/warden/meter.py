@@ -45,7 +45,7 @@ class Gauge:
         self._members = [head]
         self._clock = 0
         self._walking = False
-        self._rests_until = 0.0
+        self._rests_until = time.monotonic() + _TICK
 
     def has_run(self) -> bool:
         return self.active and usage.processor_time(self._members) != self._clock

@@ -15,15 +15,28 @@ _MAX_ENTRIES = 128
 _MAX_COPY = 256 * 1024
 _MAX_COPIED = 2 * 2**20
 _NEVER_DATA = ("node_modules", "site-packages")
+_TINY = 4
+
+
+def is_tiny(view: View) -> bool:
+    """Whether a mirror can be all copies: as exact as an overlay, and cheaper to make."""
+    paths = [f"{view.folder}/{name}" for name in view.entries(view.folder) if name != "__pycache__"]
+    try:
+        found = [os.lstat(path) for path in paths if view.is_visible(path)]
+    except OSError:
+        return False
+    small = all(stat.S_ISREG(file.st_mode) and file.st_size < _MAX_COPY // 4 for file in found)
+    return small and len(found) <= _TINY
 
 
 class Mirror:
     """Fills the empty folder `copy`. Writes to the small files in it stay there."""
 
-    def __init__(self, view: View, copy: str) -> None:
+    def __init__(self, view: View, copy: str, *, copies_code: bool) -> None:
         self.size = 0
         """What it adds to the scratch folder, which is not the agent's doing."""
         self._view = view
+        self._copies_code = copies_code
         self._entries = 0
         self._copied = 0
         self._stamps: dict[str, object] = {}
@@ -63,8 +76,8 @@ class Mirror:
         return folders
 
     def _copy(self, entry: os.DirEntry[str], path: str) -> bool:
-        is_data = entry.is_file(follow_symlinks=False) and not entry.name.endswith(".py")
-        if not is_data or self._entries > _MAX_ENTRIES:
+        wanted = not entry.name.endswith(".py") or (self._copies_code and self._entries <= _TINY)
+        if not (wanted and entry.is_file(follow_symlinks=False)) or self._entries > _MAX_ENTRIES:
             return False
         seen = stamp(entry.path)
         try:

@@ -5,8 +5,11 @@ from __future__ import annotations
 import os
 import stat
 import struct
+from collections.abc import Iterable
+from ctypes import c_long
+from functools import cache
 
-from spec27._confine.libc import call
+from spec27._confine.libc import call, checked, libc
 
 _CREATE_RULESET, _ADD_RULE, _RESTRICT_SELF = 444, 445, 446
 
@@ -35,31 +38,37 @@ def version() -> int:
         return 0
 
 
-class Ruleset:
-    """Denies all that this version can, but for what is allowed. The caller closes `fd`."""
-
-    def __init__(self, version: int) -> None:
-        self._known = sum(rights for since, rights in _RIGHTS_SINCE.items() if since <= version)
-        scopes = _SCOPE_ABSTRACT_SOCKETS_AND_SIGNALS if version >= GUARDS_SIGNALS else 0
-        settings = struct.pack("QQQ", self._known, 0, scopes)
-        self.fd = call("syscall", _CREATE_RULESET, settings, len(settings), 0)
-
-    def allow(self, place: int, rights: int) -> None:
-        """`place` is a descriptor of a file, or of a folder and so of all beneath it."""
-        if not stat.S_ISDIR(os.fstat(place).st_mode):
-            rights &= _OF_FILES
-        if rights & self._known:
-            _add(self.fd, place, rights & self._known)
+def rule(place: int, rights: int, version: int) -> bytes | None:
+    """`place` is a descriptor of a file, or of a folder and so of all beneath it."""
+    if not stat.S_ISDIR(os.fstat(place).st_mode):
+        rights &= _OF_FILES
+    rights &= _known(version)
+    return struct.pack("=Qi", rights, place) if rights else None
 
 
-def _add(ruleset: int, place: int, rights: int) -> None:
-    call("syscall", _ADD_RULE, ruleset, 1, struct.pack("=Qi", rights, place), 0)
+@cache
+def _known(version: int) -> int:
+    return sum(rights for since, rights in _RIGHTS_SINCE.items() if since <= version)
+
+
+def new_ruleset(version: int) -> int:
+    """A descriptor of rules that deny all that this version can, but for what is allowed."""
+    scopes = _SCOPE_ABSTRACT_SOCKETS_AND_SIGNALS if version >= GUARDS_SIGNALS else 0
+    settings = struct.pack("QQQ", _known(version), 0, scopes)
+    return call("syscall", _CREATE_RULESET, settings, len(settings), 0)
+
+
+def allow(ruleset: int, rules: Iterable[bytes | None]) -> None:
+    # Each conversation has dozens, which is too many to convert the arguments for each.
+    number, target, beneath, flags = map(c_long, (_ADD_RULE, ruleset, 1, 0))
+    for each in filter(None, rules):
+        checked("syscall", libc.syscall(number, target, beneath, each, flags))
 
 
 def allow_own_process(ruleset: int) -> None:
     """The rest of /proc stays shut, since it shows other processes' command lines."""
     place = os.open("/proc/self/", os.O_PATH)
-    _add(ruleset, place, READ_FILE | READ_DIR)
+    allow(ruleset, [struct.pack("=Qi", READ_FILE | READ_DIR, place)])
     os.close(place)
 
 

@@ -5,15 +5,18 @@ from __future__ import annotations
 import ctypes
 import os
 
-_libc = ctypes.CDLL(None, use_errno=True)
+libc = ctypes.CDLL(None, use_errno=True)
 # Looked up once, here, to spare each fork a search of the symbol table.
-_ = [hasattr(_libc, name) for name in ("prctl", "syscall", "setns", "capset")]
+_ = [hasattr(libc, name) for name in ("prctl", "syscall", "setns", "capset")]
 
 
 def call(name: str, *arguments: object) -> int:
     """Call a C library function, with integers at full width. Failure raises OSError."""
     wide = [ctypes.c_long(a) if isinstance(a, int) else a for a in arguments]
-    result: int = getattr(_libc, name)(*wide)
+    return checked(name, getattr(libc, name)(*wide))
+
+
+def checked(name: str, result: int) -> int:
     if result == -1:
         number = ctypes.get_errno()
         raise OSError(number, f"{name}: {os.strerror(number)}")

@@ -8,7 +8,7 @@ from contextlib import suppress
 from spec27._link import close_all
 from spec27_host.warden import scratch
 from spec27_host.warden.cell import Cell
-from spec27_host.warden.mirror import Mirror
+from spec27_host.warden.mirror import Mirror, is_tiny
 from spec27_host.warden.policy import bpf, promises, syscall_filter
 from spec27_host.warden.policy.file_rules import FileRules
 from spec27_host.warden.policy.machine import Machine
@@ -80,6 +80,8 @@ class Confinement:
         # Writes that were allowed must reach the real files, as they do through a mirror's links.
         if any(is_within(p, folder) or is_within(folder, p) for p in self.recipe.allow_write):
             return False
+        if is_tiny(self.view):
+            return False
         # An overlay shows entries as they appear, and other hosts' scratch folders appear here.
         if is_within(self._mask, folder):
             return False
@@ -104,7 +106,9 @@ class Confinement:
         cell.has_namespace = bool(namespace)
         try:
             if not self._overlays:
-                cell.mirror = Mirror(self.view, cell.scratch + "/files")
+                cell.mirror = Mirror(
+                    self.view, cell.scratch + "/files", copies_code=bool(namespace)
+                )
             if self._files is None:
                 return []
             # /dev/shm is mounted from there, and so is not beneath the scratch folder's rule.

@@ -10,7 +10,7 @@ import os
 from contextlib import suppress
 
 from spec27._confine import landlock
-from spec27._confine.landlock import CREATE, READ, READ_DIR, READ_FILE, WRITE, Ruleset
+from spec27._confine.landlock import CREATE, READ, READ_DIR, READ_FILE, WRITE
 from spec27._confine.namespaces import DEVICES
 from spec27_host.warden.launch import KIT
 from spec27_host.warden.policy import runtime_paths
@@ -49,7 +49,9 @@ class FileRules:
                 place = path if top in (None, "/proc", "/dev") else top
                 coarse[place] = coarse.get(place, 0) | (WRITE if place == top else rights)
         # Held open to save time, and because a /proc file that nobody holds can change identity.
-        self._coarse = [(fd, r) for path, r in coarse.items() if (fd := _open(path)) is not None]
+        places = [(fd, r) for path, r in coarse.items() if (fd := _open(path)) is not None]
+        self._held = [place for place, _ in places]
+        self._coarse = [landlock.rule(place, rights, version) for place, rights in places]
 
     def _grant_runtime(self) -> None:
         recipe = self._view.recipe
@@ -90,32 +92,30 @@ class FileRules:
 
     def for_agent(self, writable: str, devices: int | None) -> int:
         """`devices` is the stand-in for /dev that conversations have in their namespaces."""
-        ruleset = Ruleset(self._version)
-        try:
-            for path, rights in (*self._rules.items(), (writable, WRITE)):
-                _allow(ruleset, path, rights)
-            if devices is not None:
-                ruleset.allow(devices, WRITE)
-        except OSError:
-            os.close(ruleset.fd)
-            raise
-        return ruleset.fd
+        ready = [] if devices is None else [landlock.rule(devices, WRITE, self._version)]
+        return self._ruleset(ready, [*self._rules.items(), (writable, WRITE)])
 
     def for_conversation(self, writable: list[str]) -> int:
-        ruleset = Ruleset(self._version)
+        return self._ruleset(self._coarse, [(path, WRITE) for path in writable])
+
+    def _ruleset(self, ready: list[bytes | None], paths: list[tuple[str, int]]) -> int:
+        ruleset = landlock.new_ruleset(self._version)
         try:
-            for place, rights in self._coarse:
-                ruleset.allow(place, rights)
-            for path in writable:
-                _allow(ruleset, path, WRITE)
+            landlock.allow(ruleset, ready)
+            for path, rights in paths:
+                if (place := _open(path)) is not None:
+                    try:
+                        landlock.allow(ruleset, [landlock.rule(place, rights, self._version)])
+                    finally:
+                        os.close(place)
         except OSError:
-            os.close(ruleset.fd)
+            os.close(ruleset)
             raise
-        return ruleset.fd
+        return ruleset
 
     def close(self) -> None:
-        while self._coarse:
-            os.close(self._coarse.pop()[0])
+        while self._held:
+            os.close(self._held.pop())
 
 
 def _outermost(path: str, root: str) -> str | None:
@@ -133,14 +133,6 @@ def _open(path: str) -> int | None:
         return open_exactly(path, os.O_PATH)
     except (FileNotFoundError, NotADirectoryError, PermissionError):
         return None
-
-
-def _allow(ruleset: Ruleset, path: str, rights: int) -> None:
-    if (place := _open(path)) is not None:
-        try:
-            ruleset.allow(place, rights)
-        finally:
-            os.close(place)
 
 
 def _inode(path: str) -> int | None:

@@ -53,8 +53,8 @@ class Machine:
             return
 
         def canary_is_refused(namespace: list[int]) -> bool:
-            rules = landlock.Ruleset(version)
-            confine(heads_family=True, namespace=namespace, conversation_rules=rules.fd)
+            rules = landlock.new_ruleset(version)
+            confine(heads_family=True, namespace=namespace, conversation_rules=rules)
             try:
                 os.open(f"{folder}/{'files' if namespace else 'lower'}/canary", os.O_RDONLY)
             except PermissionError:
