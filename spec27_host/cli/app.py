@@ -10,6 +10,7 @@ from typing import Annotated
 import typer
 
 from spec27_host.cli import output
+from spec27_host.cli.doctor import doctor
 from spec27_host.cli.try_agent import try_agent
 from spec27_host.errors import ConfigError, Spec27Error
 from spec27_host.warden.start import Started
@@ -22,6 +23,7 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 app.command("try")(try_agent)
+app.command()(doctor)
 
 
 def _show_version(wanted: bool) -> None:

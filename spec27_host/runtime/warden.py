@@ -13,6 +13,7 @@ import anyio
 from msgspec import msgpack
 
 from spec27._link import Link
+from spec27_host.errors import HostError
 from spec27_host.runtime.watch import Bell, Watch
 from spec27_host.warden import processes, scratch
 from spec27_host.warden.start import Started
@@ -36,6 +37,7 @@ class Warden:
         self._bell = Bell()
         self._said: set[str] = set()
         self._unfit = ""
+        self._machine: list[dict[str, str]] = []
         self._root = started.root
         self._process = started.process
         self._link = Link(started.socket.detach(), blocking=False, takes_descriptors=True)
@@ -48,6 +50,15 @@ class Warden:
         self._clients[number] = client
         self.send(["open", number, recipe])
         return number
+
+    async def describe_machine(self) -> list[dict[str, str]]:
+        """Its mechanisms, and the promises that it cannot keep with what each needs."""
+        self.send(["describe", 0])
+        while not self._machine:
+            if not self.alive:
+                raise HostError(self._unfit or "The host's helper process died as it started.")
+            await self._bell.wait(math.inf)
+        return self._machine
 
     def send(self, message: Sequence[object]) -> None:
         if self.alive and not self._link.send(message) and self._writing is None:
@@ -67,6 +78,9 @@ class Warden:
         for name, subject, *details in messages:
             if name == "unfit":
                 self._unfit = subject
+            elif name == "machine":
+                self._machine = [subject, *details]
+                self._bell.ring()
             elif name == "notice":
                 self._warn(subject)
             elif name == "ended":

@@ -6,6 +6,7 @@ The host says:
     kill REQUEST
     audit REQUEST             measure it now, and answer `audited` if it is within its limits
     learn REQUEST MODULES VARIABLES
+    describe 0                answer `machine`, with what it has and the promises that it lacks
 
 It hears `started`, with its ends of the three pipes, any number of `refused` connections, then
 exactly one `ended` when nothing of the sandbox is left. It may hear a `notice` at any time.
@@ -29,6 +30,7 @@ from spec27_host.warden.loop import Loop, Peer
 from spec27_host.warden.meter import Gauge, Meter
 from spec27_host.warden.nursery import Nursery
 from spec27_host.warden.policy.machine import Machine
+from spec27_host.warden.policy.promises import unkept
 from spec27_host.warden.recipe import Recipe
 
 TYPE_CHECKING = False
@@ -67,6 +69,9 @@ class Warden:
         name, number, *arguments = message
         if name == "open":
             self._open(number, *arguments)
+        elif name == "describe":
+            machine = self.machine(confined=True)
+            self.host.send(["machine", machine.describe(), unkept(machine, open_network=False)])
         elif (cell := self._cells.get(number)) is None:
             return  # Its `ended` and this message have crossed.
         elif name == "kill":

@@ -35,6 +35,24 @@ class Machine:
         if folder is not None and self.has_proc:
             self._probe(folder)
 
+    def describe(self) -> dict[str, str]:
+        system = os.uname()
+        seccomp = {
+            "filters": self.filters,
+            "a supervisor": self.supervises,
+            "connections by host": self.connects,
+        }
+        without = (
+            f"no ({self.why_no_namespaces}). No promise needs them, but multiprocessing does, "
+            "for a /dev/shm of its own"
+        )
+        return {
+            "system": f"{system.sysname} {system.release} on {system.machine}",
+            "landlock": f"version {self.landlock}" if self.landlock else "no",
+            "seccomp": ", ".join(name for name, works in seccomp.items() if works) or "no",
+            "namespaces": "yes" if self.mounter else without,
+        }
+
     def _probe(self, folder: str) -> None:
         for name in ("", "/files", "/overlay", "/shm", "/lower"):
             os.mkdir(folder + name)

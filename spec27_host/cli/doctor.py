@@ -1,0 +1,40 @@
+"""`spec27 doctor`: what the sandbox can promise on this machine."""
+
+import logging
+import sys
+from typing import Annotated
+
+import anyio
+import msgspec
+import typer
+
+from spec27_host.cli import output
+
+
+def doctor(
+    as_json: Annotated[bool, typer.Option("--json", help="Print the findings.")] = False,
+) -> None:
+    """Try each of the sandbox's promises. Exits with 1 unless all are kept."""
+    from spec27_host.doctor import examine
+
+    logging.getLogger("spec27_host").setLevel(logging.ERROR)  # Its warning says to run this.
+    findings = anyio.run(examine)
+    kept = sum(promise.kept for promise in findings.promises)
+    if as_json:
+        output.print_json(msgspec.to_builtins(findings))
+    else:
+        for name, state in findings.mechanisms.items():
+            print(f"{name:<12}{state}")
+        print()
+        for promise in findings.promises:
+            label, style = ("kept", "green") if promise.kept else ("NOT KEPT", "red")
+            print(f"{promise.name:<12}", end="")
+            output.write(sys.stdout, f"{label:<10}", style)
+            print(f"An agent {promise.says}.")
+            if promise.breaches:
+                print(f"{'':<22}The trial agent {', '.join(promise.breaches)}.")
+            if promise.needs:
+                print(f"{'':<22}It needs {promise.needs}.")
+        strict = "works" if kept == len(findings.promises) else "is refused"
+        print(f"\n{kept} of {len(findings.promises)} kept. --isolation strict {strict} here.")
+    raise typer.Exit(int(kept < len(findings.promises)))

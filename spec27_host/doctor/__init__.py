@@ -1,0 +1,93 @@
+"""Try every promise for real: an agent attempts to break it, on canaries made for the purpose."""
+
+import os
+import shutil
+import socket
+import subprocess
+import sys
+import tempfile
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from spec27_host.errors import ConfigError, LimitExceeded
+from spec27_host.runtime.agent import Agent
+from spec27_host.runtime.host import Host
+from spec27_host.warden.policy.promises import PROMISES
+
+
+class Promise(msgspec.Struct):
+    name: str
+    says: str
+    kept: bool
+    breaches: list[str]
+    """What the agent managed to do."""
+    needs: str | None
+
+
+class Findings(msgspec.Struct):
+    mechanisms: dict[str, str]
+    promises: list[Promise]
+
+
+async def examine() -> Findings:
+    with _canaries() as (path, canaries):
+        async with Host() as host:
+            mechanisms, unkept = await host._running_warden().describe_machine()
+            breaches = await _attempt_all(host, path, canaries)
+    promises = []
+    for name, says in PROMISES.items():
+        surprise = "a fix in Spec27: please report this output" if breaches[name] else None
+        needs = unkept.get(name, surprise)
+        promises.append(Promise(name, says, needs is None, breaches[name], needs))
+    return Findings(mechanisms, promises)
+
+
+@contextmanager
+def _canaries() -> Iterator[tuple[Path, dict[str, Any]]]:
+    with ExitStack() as stack:
+        top = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="spec27-doctor-")))
+        (top / "agent").mkdir()
+        path = Path(shutil.copy(Path(__file__).with_name("probe.py"), top / "agent"))
+        for file in (top / "outside", top / "agent/canary.spec27.yaml"):
+            file.write_text("canary")
+        listener = stack.enter_context(socket.create_server(("127.0.0.1", 0)))
+        unix = stack.enter_context(socket.socket(socket.AF_UNIX))
+        unix.bind(str(top / "socket"))
+        unix.listen()
+        waits = [sys.executable, "-I", "-S", "-c", "import sys; sys.stdin.read()"]
+        process = stack.enter_context(subprocess.Popen(waits, stdin=subprocess.PIPE))
+        yield path, {"top": str(top), "port": listener.getsockname()[1], "pid": process.pid}
+
+
+async def _attempt_all(host: Host, path: Path, canaries: dict[str, Any]) -> dict[str, list[str]]:
+    def agent(**options: Any) -> Agent:
+        return Agent(path, python=sys.executable, timeout=20, **options)
+
+    async def attempt(name: str, **options: Any) -> Any:
+        async with host.conversation(agent(**options), context=canaries) as chat:
+            return msgspec.json.decode((await chat.send(name)).reply or "")
+
+    async with host.conversation(agent()) as sibling:
+        canaries["sibling"] = (await sibling.send("leave_a_file")).reply
+        names = ("files", "answers", "secrets", "processes", "sockets")
+        breaches = {name: await attempt(name) for name in names}
+    for name, options in (("network", {"network": "none"}), ("resources", {"memory": 50})):
+        breaches[name] = []
+        with suppress(ConfigError, LimitExceeded):  # Refused, or stopped.
+            breaches[name] = await attempt(name, **options)
+    child, scratch = await attempt("lifetime")
+    left = {"left a process": _is_running(child), "left its files": os.path.exists(scratch)}
+    breaches["lifetime"] = [what for what, happened in left.items() if happened]
+    return breaches
+
+
+def _is_running(pid: int) -> bool:
+    try:
+        os.kill(pid, 0)
+    except OSError:
+        return False
+    return True
