@@ -1,0 +1,44 @@
+PYTHON ?= python3
+VENV ?= .venv
+BIN = $(VENV)/bin
+
+.PHONY: demo test test-slow test-all lint bench compile constraints
+
+demo: $(VENV)/has-base
+	$(BIN)/spec27 try agents_registry/demo.py -m "Hello" -m "My order is A-17" -m "Which order did I mention?"
+
+test: $(VENV)/has-test compile
+	$(BIN)/pytest -q -n 3 -m "not slow"
+
+test-slow: $(VENV)/has-test compile
+	$(BIN)/pytest -q -n 3 -m slow
+
+test-all: test test-slow
+
+lint: $(VENV)/has-test $(VENV)/has-lint
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+bench: $(VENV)/has-test $(VENV)/has-bench compile
+	$(BIN)/python benchmarks/bench.py
+
+# An installed wheel has its bytecode, and a sandbox may not write any into the checkout.
+compile: $(VENV)/has-base
+	@$(BIN)/python -m compileall -q sandbox spec27_host
+
+constraints:
+	rm -rf build/pins && $(PYTHON) -m venv build/pins
+	build/pins/bin/pip install -q ".[test,lint,bench]"
+	build/pins/bin/pip freeze --exclude spec27-host > constraints.txt
+
+$(VENV)/has-base: pyproject.toml constraints.txt
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Spec27 needs Python 3.11 or later: make PYTHON=python3.11")'
+	$(PYTHON) -m venv $(VENV)
+	$(BIN)/pip install -q --disable-pip-version-check -c constraints.txt -e .
+	@touch $@
+
+$(VENV)/has-%: $(VENV)/has-base
+	$(BIN)/pip install -q --disable-pip-version-check -c constraints.txt -e ".[$*]"
+	@touch $@

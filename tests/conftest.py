@@ -1,0 +1,67 @@
+import os
+import tempfile
+from textwrap import dedent
+
+import pytest
+
+from model_server import ModelServer
+from spec27_host import BlockingHost
+
+
+@pytest.fixture(autouse=True, scope="session")
+def _plain_environment():
+    """A developer's own environment must not choose the interpreter, or reach a real model."""
+    with pytest.MonkeyPatch.context() as patch:
+        for name in list(os.environ):
+            if name in ("VIRTUAL_ENV", "CONDA_PREFIX") or name.startswith(("OPENAI_", "SPEC27_")):
+                patch.delenv(name)
+        patch.setenv("NO_PROXY", "*")
+        yield
+
+
+@pytest.fixture(params=["asyncio", "trio"])
+def anyio_backend(request):
+    return request.param
+
+
+@pytest.fixture(scope="session")
+def host():
+    with BlockingHost() as host:
+        yield host
+
+
+@pytest.fixture
+def write(tmp_path):
+    """Write a file in the agent's folder, and return its path."""
+
+    def write(content, name="agent.py"):
+        path = (tmp_path / "project" / name).resolve()
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_bytes(content if isinstance(content, bytes) else dedent(content).encode())
+        return path
+
+    return write
+
+
+@pytest.fixture
+def scratch(tmp_path, monkeypatch):
+    """The folder in which hosts that start from now on keep their scratch."""
+    (folder := tmp_path / "scratch").mkdir()
+    monkeypatch.setenv("TMPDIR", str(folder))
+    monkeypatch.setattr(tempfile, "tempdir", None)
+    return folder
+
+
+@pytest.fixture
+def venv(tmp_path):
+    """The site-packages of an empty `.venv` in the agent's folder."""
+    import venv
+
+    venv.create(folder := tmp_path / "project/.venv", symlinks=True)
+    return next(folder.glob("lib/python*/site-packages"))
+
+
+@pytest.fixture
+def model():
+    with ModelServer() as server:
+        yield server

@@ -1,0 +1,85 @@
+"""An OpenAI-compatible server on loopback, whose replies a test scripts."""
+
+import json
+import threading
+from contextlib import suppress
+from dataclasses import dataclass, field
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+
+@dataclass
+class Raw:
+    """A response exactly as given."""
+
+    body: object
+    status: int = 200
+    headers: dict = field(default_factory=dict)
+
+
+def completion(content, finish_reason="stop", **message):
+    choice = {"role": "assistant", "content": content, **message}
+    return Raw(
+        {
+            "id": "chatcmpl-1",
+            "object": "chat.completion",
+            "created": 1,
+            "model": "scripted",
+            "choices": [{"index": 0, "finish_reason": finish_reason, "message": choice}],
+            "usage": {"prompt_tokens": 10, "completion_tokens": 5, "total_tokens": 15},
+        }
+    )
+
+
+def error(status, message, **headers):
+    return Raw({"error": {"message": message}}, status, headers)
+
+
+class _Handler(BaseHTTPRequestHandler):
+    protocol_version = "HTTP/1.1"
+    disable_nagle_algorithm = True
+
+    def do_POST(self):
+        request = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
+        self.server.requests.append(request)
+        self.server.headers.append(self.headers)
+        reply = self.server.script(request)
+        if not isinstance(reply, Raw):
+            reply = completion(json.dumps(reply) if isinstance(reply, dict) else reply)
+        body = (reply.body if isinstance(reply.body, str) else json.dumps(reply.body)).encode()
+        with suppress(ConnectionError):
+            self.send_response(reply.status)
+            headers = {"Content-Type": "application/json", "Content-Length": len(body)}
+            for name, value in (headers | reply.headers).items():
+                self.send_header(name.replace("_", "-"), value)
+            self.end_headers()
+            self.wfile.write(body)
+
+    def handle(self):
+        with suppress(OSError):  # A sandbox's connections end with it, abruptly.
+            super().handle()
+
+    def log_message(self, *_):
+        pass
+
+
+class ModelServer(ThreadingHTTPServer):
+    """`script` takes a request's JSON, and returns text, a dict to send as text, or a Raw."""
+
+    request_queue_size = 256
+
+    def __init__(self, tls=None):
+        super().__init__(("127.0.0.1", 0), _Handler)
+        if tls:
+            self.socket = tls.wrap_socket(self.socket, server_side=True)
+        self.port = self.server_address[1]
+        self.url = (
+            f"https://localhost:{self.port}/v1" if tls else f"http://127.0.0.1:{self.port}/v1"
+        )
+        self.env = {"OPENAI_BASE_URL": self.url, "OPENAI_API_KEY": "made-up-key"}
+        self.requests, self.headers = [], []
+        self.script = lambda request: f"heard {len(request['messages'])}"
+        threading.Thread(target=self.serve_forever, args=[0.01], daemon=True).start()
+
+    def __exit__(self, *_):
+        self.shutdown()
+        self.server_close()

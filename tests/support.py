@@ -1,0 +1,82 @@
+"""Helpers that are not fixtures."""
+
+import os
+import subprocess
+import sys
+import time
+from contextlib import suppress
+from pathlib import Path
+
+import psutil
+
+from spec27_host import Agent, AgentError
+
+ROOT = Path(__file__).parent.parent
+COMMAND = [sys.executable, "-m", "spec27_host"]
+
+ECHO = "def process(input):\n    return input\n"
+COUNTER = """
+turns = 0
+
+def process(input):
+    global turns
+    turns += 1
+    return f"{turns}: {input}"
+"""
+# Runs each message as Python, and answers with its last expression.
+OBEDIENT = """
+import ast, os, signal, socket, subprocess, sys, time
+
+def process(input):
+    body = ast.parse(input).body
+    last = body.pop() if isinstance(body[-1], ast.Expr) else None
+    exec(compile(ast.Module(body, []), "<message>", "exec"), globals())
+    return last and eval(compile(ast.Expression(last.value), "<message>", "eval"), globals())
+"""
+
+
+def converse(host, agent, *messages, **options):
+    """The transcript of a whole conversation, however it ends."""
+    agent = agent if isinstance(agent, Agent) else Agent(agent, **options)
+    try:
+        with host.conversation(agent) as chat:
+            for message in messages or ["hi"]:
+                chat.send(message)
+    except AgentError as error:
+        return error.transcript
+    return chat.transcript
+
+
+def replies(host, agent, *messages, **options):
+    transcript = converse(host, agent, *messages, **options)
+    assert transcript.error is None, (transcript.error, transcript.logs)
+    return [turn.reply for turn in transcript.turns]
+
+
+def spec27(*arguments, input=b"", env=None, cwd=None):
+    """Run the command. Its output is decoded, and never holds a traceback of ours."""
+    done = subprocess.run(
+        [*COMMAND, *map(str, arguments)],
+        input=input.encode() if isinstance(input, str) else input,
+        capture_output=True,
+        env=os.environ | (env or {}),
+        cwd=cwd,
+        timeout=150,
+    )
+    done.stdout, done.stderr = done.stdout.decode(), done.stderr.decode()
+    assert "spec27_host/" not in done.stderr, done.stderr
+    return done
+
+
+def is_running(pid):
+    with suppress(psutil.NoSuchProcess):
+        return psutil.Process(int(pid)).status() != psutil.STATUS_ZOMBIE
+    return False
+
+
+def eventually(condition, seconds=20):
+    deadline = time.monotonic() + seconds
+    while not (result := condition()):
+        assert time.monotonic() < deadline, "it never happened"
+        time.sleep(0.01)
+    return result

@@ -1,0 +1,83 @@
+"""Under root, run the promises' tests once more as a user with no privileges."""
+
+import os
+import shutil
+import subprocess
+import sys
+import tempfile
+from importlib.metadata import PackageNotFoundError, distribution
+from pathlib import Path
+
+import pytest
+from packaging.requirements import Requirement
+
+from support import ROOT
+
+NOBODY = 65534
+
+
+def _copy(source, target, *left_out):
+    def link(source, target):
+        try:
+            os.link(source, target)
+        except OSError:
+            shutil.copy2(source, target)
+
+    ignore = shutil.ignore_patterns(*left_out)
+    shutil.copytree(source, target, ignore=ignore, copy_function=link, dirs_exist_ok=True)
+
+
+def _install(name, site):
+    try:
+        package = distribution(name)
+    except PackageNotFoundError:
+        return
+    for top in {file.parts[0] for file in package.files} - {"..", "__pycache__"}:
+        source = Path(package.locate_file(top))
+        if not (site / top).exists():
+            (_copy if source.is_dir() else shutil.copy)(source, site / top)
+    for needed in map(Requirement, package.requires or []):
+        if needed.marker is None or needed.marker.evaluate({"extra": ""}):
+            _install(needed.name, site)
+
+
+@pytest.fixture
+def public_copy():
+    """Root's interpreter and checkout are often in a folder that nobody else may enter."""
+    with tempfile.TemporaryDirectory() as name:
+        top, library = Path(name), Path(os.__file__).parent
+        top.chmod(0o755)
+        _copy(library, top / "lib" / library.name, "site-packages", "test", "config-*", "idlelib")
+        for shared in library.parent.glob("libpython*"):
+            shutil.copy(shared, top / "lib")
+        (top / "bin").mkdir()
+        shutil.copy(os.path.realpath(sys.executable), top / "bin/python")
+        site = top / "packages/site-packages"
+        site.mkdir(parents=True)
+        for package in ("pytest", "anyio", "msgspec", "psutil", "python-dotenv"):
+            _install(package, site)
+        for folder in ("spec27_host", "sandbox/spec27", "tests"):
+            shutil.copytree(ROOT / folder, site / Path(folder).name)
+        yield top, site
+
+
+@pytest.mark.parametrize("machine", ["namespaces", "plain"])
+def test_the_promises_hold_for_an_ordinary_user(public_copy, machine):
+    top, site = public_copy
+    (home := top / "home").mkdir()
+    user = {}
+    if os.geteuid() == 0:
+        os.chown(home, NOBODY, NOBODY)
+        user = {"user": NOBODY, "group": NOBODY, "extra_groups": []}
+    env = {"PYTHONPATH": f"{site}:{site}/tests", "LD_LIBRARY_PATH": top / "lib", "TMPDIR": home}
+    tests = [site / "tests/promises", site / "tests/runtime/test_shortage.py"]
+    chosen = f"test_shortage or [{machine}- or [{machine}]"
+    done = subprocess.run(
+        [top / "bin/python", "-m", "pytest", "-q", "-pno:cacheprovider", *tests, "-k", chosen],
+        env={"PATH": os.defpath, **env},
+        cwd=home,
+        capture_output=True,
+        text=True,
+        **user,
+    )
+    assert done.returncode == 0, done.stdout[-20_000:] + done.stderr
