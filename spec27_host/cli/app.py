@@ -1,5 +1,6 @@
 """The commands, and what they have in common: errors, warnings and exit statuses."""
 
+import codecs
 import io
 import logging
 import resource
@@ -51,7 +52,9 @@ class _Warnings(logging.Handler):
 def run(early: Started | None) -> None:
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
-            stream.reconfigure(errors="backslashreplace")
+            # A locale of plain ASCII is nearly always an unset one, in front of a UTF-8 screen.
+            encoding = "utf-8" if codecs.lookup(stream.encoding).name == "ascii" else None
+            stream.reconfigure(encoding=encoding, errors="backslashreplace")
     logging.getLogger("spec27_host").addHandler(_Warnings(logging.WARNING))
     with suppress(OSError, ValueError):
         hard = resource.getrlimit(resource.RLIMIT_NOFILE)[1]

@@ -3,7 +3,6 @@
 import os
 import sys
 from collections.abc import Iterable, Mapping
-from contextlib import suppress
 from pathlib import Path
 from typing import Literal
 
@@ -99,15 +98,22 @@ class Agent:
             )
         self.secrets = tuple(environment.checked(dict.fromkeys(many(secrets), ""), "--secret"))
 
-        self.env_file = Path(env_file).expanduser().absolute() if env_file else None
-        from_file = environment.read_env_file(self.env_file) if self.env_file else {}
+        self.env_file = Path(os.path.realpath(os.path.expanduser(env_file))) if env_file else None
+        from_file = environment.read_env_file(Path(env_file).expanduser()) if env_file else {}
         self._given = from_file | environment.checked(env or {}, "--env")
         self._env = environment.base_environment(self.python) | self._given
         self._last_recipe: tuple[object, bytes] | None = None
-        self._keys = environment.keys_among(from_file) + _keys_beside(self.path)
+        self._given_keys = environment.keys_among(from_file)
+        # The agent may load these for itself, and their keys deserve masking too.
+        opened = (self.path.parent, *self.allow_read, *filter(None, [self.env_file]))
+        files = [place / ".env" if place.is_dir() else place for place in opened]
+        self._env_files = [environment.EnvFile(file) for file in files if ".env" in file.name]
 
     def __repr__(self) -> str:
         return f"Agent({str(self.path)!r})"
+
+    def _keys(self) -> list[str]:
+        return self._given_keys + [key for file in self._env_files for key in file.secrets()]
 
     def _secret_values(self, given: Mapping[str, str]) -> dict[str, str]:
         """The values of the agent's named secrets, other than those in `given`."""
@@ -142,12 +148,3 @@ def _nearby(path: Path) -> str:
 
     similar = get_close_matches(path.name, [file.name for file in path.parent.glob("*.py")], 1)
     return f"Did you mean {similar[0]}?" if similar else f"Check the path: it leads to {path}."
-
-
-def _keys_beside(agent: Path) -> list[str]:
-    """The agent may load its own `.env`, and those keys deserve masking too."""
-    path = agent.with_name(".env")
-    with suppress(ConfigError):
-        if path.is_file():
-            return environment.keys_among(environment.read_env_file(path))
-    return []

@@ -1,5 +1,6 @@
 """One conversation with one sandbox: load, turns, end."""
 
+import errno
 import math
 import time
 from collections.abc import Callable
@@ -50,6 +51,7 @@ class Conversation:
         self._bell = Bell()
         self._lock = anyio.Lock(fast_acquire=True)
         self._sandbox: Sandbox | None = None
+        self._started_at = 0.0
 
     async def send(self, text: str) -> Turn:
         """Run one turn.
@@ -71,7 +73,11 @@ class Conversation:
 
     async def _open(self, warden: Callable[[], Warden]) -> None:
         try:
-            broke = await self._start(warden) or await self._load()
+            for _ in range(_STARTS):
+                broke = await self._start(warden) or await self._load()
+                if not (broke and self._lost_a_race_with_an_edit()):
+                    break
+                await self._discard_sandbox()
         except BaseException:
             await self._end(Ending.CANCELLED)
             raise
@@ -82,7 +88,19 @@ class Conversation:
                 raise ConfigError(broke.failure.message)
             raise broke.as_error(self.transcript)
 
+    def _lost_a_race_with_an_edit(self) -> bool:
+        answer = self._exchange.answer
+        errors = answer.error.os_errors if isinstance(answer, Failed) else []
+        refused = [path for number, path in errors if number == errno.EACCES]
+        return any(hints.saved_since(path, self._started_at) for path in refused)
+
+    async def _discard_sandbox(self) -> None:
+        assert self._sandbox is not None
+        await self._sandbox.gone()
+        self._exchange.reset()
+
     async def _start(self, warden: Callable[[], Warden]) -> Break | None:
+        self._started_at = time.time()
         for _ in range(_STARTS):
             try:
                 sandbox = self._sandbox = Sandbox(
@@ -150,7 +168,7 @@ class Conversation:
         deadline = started + seconds
         late = False
         while True:
-            await self._deliver()
+            await self._deliver(most=1)  # So that a slow listener cannot put off the deadline.
             self._require_live()
             if exchange.answer is not None or sandbox.ended or sandbox.fault:
                 break
@@ -158,7 +176,8 @@ class Conversation:
                 deadline, late = math.inf, False
             if late:
                 return timeout(self._agent)
-            if late := not await self._bell.wait(deadline):
+            await self._bell.wait(0 if exchange.events else deadline)
+            if late := time.monotonic() >= deadline:
                 sandbox.drain()  # The answer may have come in time, to a loop that was busy.
         failed = exchange.answer is None or isinstance(exchange.answer, Failed)
         # Without this, a turn could pass a limit and answer between two of the warden's samples.
@@ -177,7 +196,7 @@ class Conversation:
         sandbox, exchange = self._sandbox, self._exchange
         assert sandbox is not None
         if isinstance(exchange.answer, Failed) and not sandbox.cause:
-            return diagnosis.raised(self._request, exchange.answer.error, sandbox, exchange.refusal)
+            return diagnosis.raised(self._request, exchange.answer.error, sandbox, exchange)
         if sandbox.ended or sandbox.fault:
             return diagnosis.death(self._agent, sandbox)
         return None
@@ -251,8 +270,8 @@ class Conversation:
     def _on_refusal(self, address: str, port: int) -> None:
         self._exchange.on_refusal(hints.for_refusal(address, port, self._exchange.lookup))
 
-    async def _deliver(self) -> None:
-        while self._on_event is not None and self._exchange.events:
+    async def _deliver(self, most: float = math.inf) -> None:
+        while self._on_event is not None and self._exchange.events and (most := most - 1) >= 0:
             try:
                 if isawaitable(result := self._on_event(self._exchange.events.popleft())):
                     await result

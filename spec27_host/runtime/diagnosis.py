@@ -9,6 +9,7 @@ from spec27._frames import FrameTooLarge
 from spec27_host import errors
 from spec27_host.runtime import hints
 from spec27_host.runtime.agent import Agent
+from spec27_host.runtime.exchange import Exchange
 from spec27_host.runtime.logs import clip
 from spec27_host.runtime.protocol import Raised
 from spec27_host.runtime.request import Request
@@ -61,13 +62,15 @@ def _own(ending: Ending, reason: str | None, message: str) -> Break:
     return Break(ending, reason, Failure(_ERRORS[ending].__name__, message))
 
 
-def raised(request: Request, error: Raised, sandbox: Sandbox, refusal: str | None) -> Break:
+def raised(request: Request, error: Raised, sandbox: Sandbox, exchange: Exchange) -> Break:
     agent, mask = request.agent, request.mask
     if sandbox.promises and any(number == errno.EFBIG for number, _ in error.os_errors):
         return over_limit(agent, "disk")
     hint = hints.for_error(agent, error, request.given)
     if sandbox.promises:
-        hint = refusal or hints.for_denial(agent, error, sandbox.folder) or hint
+        sandbox.drain_logs()
+        denial = hints.for_denial(agent, error, sandbox.folder, exchange.printed)
+        hint = exchange.refusal or denial or hint
     failure = Failure(
         clip(mask(error.type), 100),
         clip(mask(error.message), 4000),

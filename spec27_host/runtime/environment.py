@@ -1,14 +1,16 @@
 """The variables that an agent gets, and which of their values are secret."""
 
-import codecs
 import io
 import os
 import re
 import site
 from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
 
 from spec27_host.errors import ConfigError
+from spec27_host.textfile import read_text
+from spec27_host.warden.policy.view import stamp
 
 # These describe the machine and hold no credentials. Proxy variables can, so they are not here.
 INHERITED = (
@@ -27,7 +29,6 @@ _FIXED = {
     "OPENBLAS_NUM_THREADS": "1",
     "OMP_NUM_THREADS": "1",
 }
-_MAX_FILE = 2**20
 _MAX_VALUE = 120_000  # Linux refuses to start a program with a variable of 128 KiB.
 
 _SECRET_NAME = re.compile(r"KEY|TOKEN|SECRET|PASS|PWD|CREDENTIAL|AUTH|COOKIE|PRIVATE", re.I)
@@ -62,14 +63,14 @@ def checked(variables: Mapping[str, object], source: str) -> dict[str, str]:
     return {name: str(value) for name, value in variables.items()}
 
 
-def read_env_file(path: Path) -> dict[str, str]:
+def read_env_file(path: Path, *, lenient: bool = False) -> dict[str, str]:
     # `dotenv_values` would skip a bad line with only a warning.
     from dotenv.parser import parse_stream
     from dotenv.variables import parse_variables
 
     values: dict[str, str] = {}
-    for binding in parse_stream(io.StringIO(_read_text(path), newline=None)):
-        if binding.error or (binding.key and binding.value is None):
+    for binding in parse_stream(io.StringIO(read_text(path, "--env-file", 1))):
+        if not lenient and (binding.error or (binding.key and binding.value is None)):
             text = binding.original.string
             line = binding.original.line + text[: len(text) - len(text.lstrip())].count("\n")
             raise ConfigError(f"{path}, line {line}: expected NAME=value, with any quote closed.")
@@ -78,23 +79,27 @@ def read_env_file(path: Path) -> dict[str, str]:
             # ${NAME} is filled from the file alone, so that it cannot pull in the shell's secrets.
             atoms = parse_variables(binding.value)
             filled = binding.value if literal else "".join(atom.resolve(values) for atom in atoms)
-            values |= checked({binding.key: filled}, str(path))
+            values |= (
+                {binding.key: filled} if lenient else checked({binding.key: filled}, str(path))
+            )
     return values
 
 
-def _read_text(path: Path) -> str:
-    try:
-        with open(path, "rb") as file:
-            data = file.read(_MAX_FILE + 1)
-    except OSError as error:
-        raise ConfigError(f"Cannot read --env-file {path}: {error.strerror}.") from None
-    if len(data) > _MAX_FILE:
-        raise ConfigError(f"{path} is over 1 MiB, too large for an --env-file. Check the path.")
-    wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-    try:
-        return data.decode("utf-16" if wide else "utf-8-sig")
-    except UnicodeDecodeError:
-        raise ConfigError(f"{path} is not UTF-8 text. Save it as UTF-8.") from None
+class EnvFile:
+    """A file that an agent may read at any time, and that may come, go or change."""
+
+    def __init__(self, path: Path) -> None:
+        self._path = path
+        self._stamp: object = None
+        self._secrets: list[str] = []
+
+    def secrets(self) -> list[str]:
+        if (now := stamp(str(self._path))) != self._stamp:
+            self._stamp = now
+            with suppress(ConfigError):
+                if os.path.isfile(self._path):
+                    self._secrets += keys_among(read_env_file(self._path, lenient=True))
+        return self._secrets
 
 
 def keys_among(variables: Mapping[str, str]) -> list[str]:

@@ -20,6 +20,8 @@ from spec27_host.runtime.protocol import (
 )
 
 LOADING = -1
+_BACKLOG = 64  # Past this many unheard events, text is joined, up to the size below.
+_JOINED = 16_384
 
 
 def size_of(text: str) -> int:
@@ -44,6 +46,10 @@ class Exchange:
         self._stream = MaskedStream(mask)
         self._pieces = StringIO(newline="")
         self._size = 0
+
+    def reset(self) -> None:
+        """Another sandbox is about to load."""
+        self.index, self.answer = LOADING, None
 
     def begin_turn(self) -> None:
         self.index += 1
@@ -97,6 +103,10 @@ class Exchange:
             self.refusal = text
             self.on_log(f"[spec27] {text}\n".encode())
 
+    @property
+    def printed(self) -> str:
+        return self._logs.so_far
+
     def take_logs(self) -> str:
         whole, unheard = self._logs.take()
         if unheard:
@@ -108,4 +118,8 @@ class Exchange:
         if not self._heard:
             return
         index = self._log_index if kind == "log" else max(self.index, 0)
+        last = self.events[-1] if len(self.events) >= _BACKLOG else None
+        joins = last and (last.type, last.index) == (kind, index) and len(last.text) < _JOINED
+        if joins and kind in ("log", "piece"):
+            fields["text"] = self.events.pop().text + fields["text"]
         self.events.append(Event(type=kind, conversation_id=self._id, index=index, **fields))

@@ -4,6 +4,7 @@ import errno
 import os
 import re
 import shlex
+import time
 
 from spec27_host.runtime.agent import Agent
 from spec27_host.runtime.protocol import Lookup, Raised
@@ -15,6 +16,8 @@ _ROUTINE = re.compile(
     r"|SHELL|PWD|TMP|TEMP|TMPDIR|HOME|PATH|EDITOR|PAGER|DISPLAY|CI|VIRTUAL_ENV|CONDA_.*"
 )
 _WRITES = re.compile(r"""write|mkdir|makedirs|chmod|utime|unlink|remove|, ?["'][wax]""")
+_PRINTED_DENIAL = re.compile(r"Permission denied: '(/[^']+)'|(/[^\s':]+)'?: Permission denied")
+_RECENT = 600
 _PIP_NAMES = {"dotenv": "python-dotenv", "yaml": "pyyaml"}
 
 
@@ -27,6 +30,9 @@ def _missing_module(agent: Agent, error: Raised) -> str | None:
     match = re.match(r"No module named '(\w+)'", error.message)
     if error.type != "ModuleNotFoundError" or match is None:
         return None
+    if parents := [folder for folder in agent.path.parents if folder.name == match[1]]:
+        top = shlex.quote(str(parents[0].parent))
+        return f"To import the package that the agent lies in, add --env PYTHONPATH={top}."
     package = _PIP_NAMES.get(match[1], match[1])
     return (
         f"Install the package that provides it ({shlex.quote(str(agent.python))} -m pip install "
@@ -77,9 +83,16 @@ def for_refusal(address: str, port: int, lookup: Lookup | None) -> str:
     return f"The sandbox refused a connection to {target}. Add --allow-host {target}."
 
 
-def for_denial(agent: Agent, error: Raised, scratch: str) -> str | None:
+def for_denial(agent: Agent, error: Raised, scratch: str, logs: str) -> str | None:
     """Explain an error that the sandbox is likely to have caused."""
-    denied = (errno.EACCES, errno.EPERM, errno.EROFS, errno.EXDEV)
+    if any(number == errno.EXDEV for number, _ in error.os_errors):
+        return "In the sandbox, this rename crosses file systems. Use shutil.move."
+    if any(number == errno.ENOENT and path.startswith("../") for number, path in error.os_errors):
+        return (
+            "In the sandbox, a relative path cannot climb out of the agent's folder. "
+            "Build the path from __file__, and name its folder with --allow-read."
+        )
+    denied = (errno.EACCES, errno.EPERM, errno.EROFS)
     paths = [path for number, path in error.os_errors if number in denied]
     line = _last_line(error.traceback)
     if paths and ("SemLock" in line or "shm_open" in line or "/dev/shm" in paths[0]):
@@ -107,6 +120,9 @@ def for_denial(agent: Agent, error: Raised, scratch: str) -> str | None:
             "The sandbox lets an agent write only to relative paths and its temporary folder. "
             "Use one of those, or --allow-write the database's folder."
         )
+    # A child process can only print what it was refused.
+    if printed := _PRINTED_DENIAL.search(logs):
+        return _denied_path(agent, printed[1] or printed[2], scratch, "")
     unresolved = any(number in (-2, -3) for number, _ in error.os_errors)
     if unresolved and agent.network != "open":
         return "The sandbox limits the network. Name the host with --allow-host HOST:PORT."
@@ -122,14 +138,19 @@ def _last_line(traceback: str) -> str:
 
 def _denied_path(agent: Agent, path: str, scratch: str, line: str) -> str | None:
     folder = str(agent.path.parent)
-    whole = os.path.normpath(os.path.join(folder, path))
+    whole = os.path.normpath(os.path.join(folder, path.replace("\0", "")))
+    if is_within(whole, folder):
+        whole = os.path.realpath(whole)
     if is_within(whole, scratch):
         return None
     is_answer = whole.endswith(SPEC_SUFFIXES) or "/.spec27" in whole or "/spec27-scratch-" in whole
     if is_answer or any(is_within(whole, str(hidden)) for hidden in agent.hide):
         return f"The sandbox keeps {whole} from the agent: it holds answers or others' work."
     if is_within(whole, "/proc"):
-        return f"The sandbox keeps {whole} from the agent. Only --isolation process opens /proc."
+        return (
+            f"The sandbox keeps {whole} from the agent. --allow-read /proc opens it, "
+            "and with it every process's command line."
+        )
     parent = shlex.quote(os.path.dirname(whole))
     write = f"--allow-write {parent}"
     read = f"--allow-read {shlex.quote(whole)}"
@@ -139,7 +160,20 @@ def _denied_path(agent: Agent, path: str, scratch: str, line: str) -> str | None
             "Give the agent a folder of its own, with --allow-write."
         )
     readable = is_within(whole, folder) and not whole.startswith(folder + "/.")
+    if readable and saved_since(whole, time.time() - _RECENT) and not _WRITES.search(line):
+        return (
+            f"The sandbox refused access to {whole}. If that was saved after the conversation "
+            f"began, start a new one. To write there, use a relative path, or add {write}."
+        )
     if readable or _WRITES.search(line):
         relative = "" if not os.path.isabs(path) else "use a relative path, or "
         return f"The sandbox refused access to {whole}. To write there, {relative}add {write}."
     return f"The sandbox refused access to {whole}. Add {read} to read it, or {write} to write."
+
+
+def saved_since(path: str, moment: float) -> bool:
+    """The sandbox's rules name a file's inode, and an editor's save makes a new one."""
+    try:
+        return os.stat(path).st_ctime > moment - 0.02  # File times lag by a clock tick.
+    except (OSError, ValueError):
+        return False

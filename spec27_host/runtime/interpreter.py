@@ -15,14 +15,14 @@ def find_python(agent: Path, chosen: str | os.PathLike[str] | None) -> Path:
         return _named(os.path.expanduser(chosen))
     if environment := _project_environment(agent.parent):
         python = environment / "bin/python"
-        if not python.is_file():
+        if not os.path.isfile(python):
             raise ConfigError(
-                f"The agent's environment, {environment}, has no working bin/python. "
+                f"The agent's environment, {environment}, has no bin/python that you can run. "
                 "Make it again, or choose an interpreter with --python."
             )
         return python
     for variable in ("VIRTUAL_ENV", "CONDA_PREFIX"):
-        if (active := os.environ.get(variable)) and Path(active, "bin/python").is_file():
+        if (active := os.environ.get(variable)) and os.path.isfile(f"{active}/bin/python"):
             return Path(active, "bin/python").absolute()
     return Path(sys.executable)
 
@@ -52,8 +52,9 @@ def _named(name: str) -> Path:
         )
     try:
         with open(found, "rb") as file:
-            if file.read(2) == b"#!":
-                # A version manager's shim needs the shell's environment, which agents lack.
+            # A version manager's shim needs the shell's environment, which agents lack. Only one
+            # on the PATH is run here: any other script may be the agent's author's.
+            if file.read(2) == b"#!" and os.path.dirname(found) in os.get_exec_path():
                 question = [found, "-I", "-c", "import sys; print(sys.executable)"]
                 answer = subprocess.run(
                     question, stdin=subprocess.DEVNULL, capture_output=True, check=True, timeout=20

@@ -37,6 +37,10 @@ class Logs:
         self._tail = tail[-_KEPT:]
         return shown
 
+    @property
+    def so_far(self) -> str:
+        return self._head + self._tail
+
     def take(self) -> tuple[str, str]:
         """All of this turn's logs, and the end of them that `add` has not returned."""
         if not self._fed:

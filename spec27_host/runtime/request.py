@@ -2,7 +2,9 @@
 
 import math
 import os
+import sys
 from collections.abc import Iterable, Mapping
+from pathlib import Path
 from typing import Any
 
 import msgspec
@@ -34,7 +36,7 @@ class Request:
         self.id: str = self.context["conversation_id"]
         self._private = environment.checked(secrets or {}, "secrets=")
         shared = agent._secret_values(self._private)
-        self.mask = Masker([*shared.values(), *self._private.values(), *agent._keys])
+        self.mask = Masker([*shared.values(), *self._private.values(), *agent._keys()])
         self.is_watched = agent.isolation != "process" or bool(agent._named & _LIMITS.keys())
         env = {k: v for k, v in (agent._env | shared).items() if k not in self._private}
         self.given = {*env, *self._private}
@@ -62,12 +64,14 @@ def _recipe(agent: Agent, env: dict[str, str], private: list[str]) -> bytes:
     limited = named if agent.isolation == "process" else _LIMITS
     limits = {name: math.ceil(getattr(agent, name) * _LIMITS[name]) for name in limited}
 
+    is_ours = agent.python.parent == Path(sys.executable).parent and "PYTHONPATH" not in env
+
     def places(*variables: str) -> list[str]:
         chosen = [name for name in variables if agent._trusted or name not in agent._given]
         return [p for name in chosen for p in env.get(name, "").split(":") if os.path.isabs(p)]
 
     paths: dict[str, Iterable[PathLike]] = {
-        "allow_read": agent.allow_read,
+        "allow_read": [*agent.allow_read, *filter(None, [agent.env_file])],
         "allow_write": agent.allow_write,
         "hide": agent.hide,
         "runtime_files": places(*environment.INHERITED),
@@ -80,7 +84,9 @@ def _recipe(agent: Agent, env: dict[str, str], private: list[str]) -> bytes:
             "python": os.fsencode(agent.python),
             "env": _as_bytes(env),
             "private": private,
-            "preload": agent.preload,
+            # Hostile code in a template could reach all of its forks, so `strict` allows one only
+            # in the host's own environment, where the operator chose what is installed.
+            "preload": agent.preload and (agent.isolation != "strict" or is_ours),
             "load_timeout": agent.load_timeout,
             "keep_scratch": agent.keep_scratch,
             "isolation": agent.isolation,

@@ -11,6 +11,7 @@ A template has run third-party code, so nothing that it says is taken on trust. 
 from __future__ import annotations
 
 import os
+import sys
 from _socket import socketpair
 from contextlib import suppress
 
@@ -18,7 +19,9 @@ from spec27._link import Link, close_all
 from spec27_host.warden import processes
 from spec27_host.warden.cell import Cell
 from spec27_host.warden.loop import Peer
+from spec27_host.warden.mirror import Mirror
 from spec27_host.warden.policy.view import stamp
+from spec27_host.warden.usage import ENTRY
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -27,6 +30,7 @@ if TYPE_CHECKING:
     from spec27_host.warden.nursery import Nursery
 
 _MAX_WATCHED = 1000
+_PATIENCE = 2.0
 
 
 class Template:
@@ -38,13 +42,17 @@ class Template:
         self.ready = False
         self.learns = False
         self.importing = ""
+        self._has_packages = False
         self.retiring = False
         self.reaped = False
         self._stamps: dict[bytes, object] = {}
 
         opened: list[int] = []
         try:
-            os.mkdir(home := self.folder + "/template")
+            os.makedirs(home := self.folder + "/template/tmp")
+            # A package that reads a file by a relative path must find what a conversation would.
+            os.mkdir(files := self.folder + "/template/files")
+            self._mirror = Mirror(nursery.confinement.view, files, copies_code=False)
             opened += [end.detach() for end in socketpair()]
             opened += os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
             _, theirs, printed, output = opened
@@ -59,7 +67,12 @@ class Template:
         self._peer = Peer(self.warden.loop, link, self._on_message, self.kill)
         self._peer.send(["plan", plan])
         self._gauge = self.warden.start_gauge(
-            nursery.recipe, self.pid, home, lambda _: self.kill(), apart=self._is_sandbox
+            nursery.recipe,
+            self.pid,
+            os.path.dirname(home),
+            lambda _: self.kill(),
+            free_disk=self._mirror.size + 4 * ENTRY,
+            apart=self._is_sandbox,
         )
 
     def _is_sandbox(self, pid: int) -> bool:
@@ -70,7 +83,8 @@ class Template:
         return self._peer.is_open and not self.retiring
 
     def is_stale(self) -> bool:
-        return any(stamp(path) != seen for path, seen in self._stamps.items())
+        changed = any(stamp(path) != seen for path, seen in self._stamps.items())
+        return changed or (self._has_packages and self._mirror.is_stale())
 
     def fork(self, cell: Cell, descriptors: list[int]) -> None:
         cell.template = self
@@ -80,8 +94,15 @@ class Template:
     def retire(self) -> None:
         """Stop once no fork is outstanding. Its sandboxes live on, as the warden's children."""
         self.retiring = True
-        if all(cell.pid for cell in self.cells.values()):
+        if not all(cell.pid for cell in self.cells.values()):
+            return
+        if not (self.ready and self._peer.is_open):
             self.kill()
+            return
+        # Killed between reaping a sandbox and saying so, it would take the exit status with it.
+        with suppress(OSError):
+            self._peer.link.finish()
+        self.warden.loop.later(_PATIENCE, self.kill)
 
     def kill(self) -> None:
         self.retiring = True
@@ -96,6 +117,7 @@ class Template:
         match message:
             case ["importing", str(package)] if not self.ready:
                 self.importing = package[:200]
+                self._has_packages |= package not in sys.stdlib_module_names
             case ["spoiled", str(why)] if not self.ready:
                 self.nursery.on_spoiled(self, why[:200])
             case ["ready", list(paths), bool(learns)] if not self.ready:

@@ -152,3 +152,12 @@ def test_scratch_is_kept_on_request(host, write):
     assert os.path.getsize(kept + "/files/f") == 1
     os.system(f"chmod -R u+rwx {kept}")
     shutil.rmtree(kept)
+
+
+def test_an_editable_project_shows_only_its_code(guard, host, write, venv):
+    project = write("", "../library/pyproject.toml").parent
+    write("WORD = 'ok'", "../library/evals/run.py")
+    others = [write("canary", f"../library/evals/{name}") for name in (".env", "a.spec27.yaml")]
+    (venv / "_library.pth").write_text(f"{project}\n")
+    guard([f"open('{file}').read()" for file in others])
+    assert replies(host, write(OBEDIENT), "import evals.run; evals.run.WORD") == ["ok"]

@@ -67,3 +67,17 @@ def test_a_package_installed_in_editable_mode(host, write, venv, style):
             "sys.meta_path.append(F)"
         )
     assert replies(host, write("import shop\ndef process(input): return shop.WORD")) == ["ok"]
+
+
+def test_a_link_to_an_allowed_folder(host, write):
+    shared, path = write("ok", "../shared/word").parent, write(OBEDIENT)
+    path.with_name("data").symlink_to("../shared")
+    read = "open('data/word').read()"
+    assert f"--allow-read {shared}/word" in converse(host, path, read).error.hint
+    assert replies(host, path, read, allow_read=[shared]) == ["ok"]
+
+
+def test_a_childs_refusal_names_the_option(host, write):
+    read = "subprocess.run(['cat', '/proc/self/stat'], check=True, stdout=-1).returncode"
+    assert "--allow-read /proc" in converse(host, write(OBEDIENT), read).error.hint
+    assert replies(host, write(OBEDIENT), read, allow_read=["/proc"]) == ["0"]

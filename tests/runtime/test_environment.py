@@ -91,3 +91,18 @@ def test_a_bad_env_file_names_the_line_and_not_the_value(write):
     with pytest.raises(ConfigError, match="line 3") as raised:
         Agent(write(OBEDIENT), env_file=write(f"A=1\n\nB='{KEY}\n", "settings"))
     assert KEY not in str(raised.value)
+
+
+def test_keys_in_every_env_file_that_the_agent_can_read_are_masked(host, write):
+    above = write(f"A_KEY={KEY}", ".env")
+    agent = Agent(write(OBEDIENT, "sub/agent.py"), allow_read=[above])
+    assert replies(host, agent, f"open('{above}').read()") == ["A_KEY=***"]
+    write("DEBUG\nB_KEY=written-later", "sub/.env")
+    assert replies(host, agent, "open('.env').read()") == ["DEBUG\nB_KEY=***"]
+
+
+def test_load_dotenv_may_read_the_file_that_was_given(host, write):
+    path = write("import dotenv\nfound = dotenv.load_dotenv()\n" + OBEDIENT, "sub/agent.py")
+    assert replies(host, path, "found", env_file=write("A=1", ".env"), isolation="strict") == [
+        "true"
+    ]

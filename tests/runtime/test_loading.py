@@ -146,3 +146,32 @@ def test_the_order_of_interpreters(write, venv, tmp_path, monkeypatch):
 def test_a_program_that_is_not_python(host, write):
     transcript = converse(host, write(ECHO), python=shutil.which("false", path=os.defpath))
     assert transcript.ending == "load_error" and "false" in transcript.error.message
+
+
+def test_a_script_given_as_the_interpreter_runs_only_confined(host, write):
+    canary = write("", "../outside")
+    script = write(f'#!/bin/sh\necho ran >{canary}\nexec {sys.executable} "$@"', "python")
+    script.chmod(0o755)
+    converse(host, write(ECHO), python=script)
+    assert canary.read_text() == ""
+    assert replies(host, write(ECHO), python=script, isolation="process") == ["hi"]
+    assert canary.read_text() == "ran\n"
+
+
+def test_a_save_during_the_load_is_not_the_agents_fault(host, write):
+    write("WORD = 'old'", "helper.py")
+    path = write("""
+        import os, time
+        print("started")
+        while os.path.getsize(os.path.dirname(__file__) + "/helper.py") < 13: time.sleep(0.01)
+        import helper
+        def process(input): return helper.WORD
+    """)
+    saves = [write("WORD = 'saved'", "../saving")]
+
+    def save(_):
+        if saves:
+            saves.pop().replace(path.with_name("helper.py"))
+
+    with host.conversation(Agent(path), on_event=save) as chat:
+        assert chat.send("").reply == "saved"

@@ -1,6 +1,10 @@
 """What an agent prints."""
 
-from spec27_host import Agent
+import asyncio
+
+import pytest
+
+from spec27_host import Agent, AgentTimeout
 from support import OBEDIENT, converse, replies
 
 
@@ -70,3 +74,13 @@ def test_a_listener_that_raises_does_not_end_the_conversation(host, write, caplo
     with host.conversation(Agent(write(OBEDIENT)), on_event=lambda _: 1 / 0) as chat:
         assert chat.send("1").reply == "1"
     assert "ZeroDivisionError" in caplog.text
+
+
+def test_a_slow_listener_does_not_put_off_the_timeout(host, write):
+    async def listen(_):
+        await asyncio.sleep(0.01)
+
+    with host.conversation(Agent(write(OBEDIENT), timeout=0.3), on_event=listen) as chat:
+        with pytest.raises(AgentTimeout):
+            chat.send("while True: print('x'); time.sleep(0.002)")
+        assert chat.transcript.ending == "timeout"

@@ -88,6 +88,7 @@ def test_a_conversations_own_secret_is_seen_at_import(host, write, venv):
             "starts a thread",
         ),
         ("import socket\ns = socket.socket()\ndef use(): s.bind(('127.0.0.1', 0))", "a socket"),
+        ("import os\nD = os.getcwd()\ndef use(): os.listdir(D)", "working folder"),
         ("open('made', 'w').close()\ndef use(): open('made').close()", "writes a file"),
         ("import os\nH = os.environ['HOME']\ndef use(): open(H + '/x', 'x').close()", "reads HOME"),
     ],
@@ -132,3 +133,17 @@ def test_a_package_installed_later_is_found(host, write, venv):
     (venv / "library.py").write_text("")
     os.utime(venv)
     assert replies(host, path) == ["hi"]
+
+
+def test_a_package_reads_the_agents_files_at_import(host, write, venv):
+    (venv / "library.py").write_text("SETTING = open('settings.ini').read()")
+    path = write("import library\ndef process(input): return library.SETTING")
+    for setting in ("first", "second"):
+        write(setting, "settings.ini")
+        assert replies(host, path) == [setting]
+
+
+def test_strict_gives_the_agents_own_packages_no_template(host, write, venv):
+    (venv / "library.py").write_text(WHO)
+    path = write("import os, library\ndef process(_): return library.IMPORTED_BY != os.getpid()")
+    assert not was_preloaded(host, Agent(path, isolation="strict"))

@@ -30,12 +30,14 @@ class Imported:
 
 
 class Preloader:
-    """The working folder must be empty, and `printed` must not block."""
+    """`printed` must not block."""
 
     def __init__(self, own_names: set[str], printed: int) -> None:
         self._own_names = own_names
         self._descriptors = _descriptors()
         self._printed = printed
+        self._folder = os.getcwd()
+        self._files = _files()
 
     def load(self, name: str, varying: set[str]) -> Imported:
         """`varying` names variables that will differ by the time a conversation imports it."""
@@ -63,7 +65,7 @@ class Preloader:
             raise Spoiled("starts a thread, which a fork would lose")
         if _descriptors() != self._descriptors:
             raise Spoiled("leaves a socket or file open, which forks would share")
-        if os.listdir("."):
+        if os.listdir(self._folder + "/../tmp") or _files() != self._files:
             raise Spoiled("writes a file, which each conversation needs its own copy of")
         try:
             os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOHANG | os.WNOWAIT)
@@ -79,6 +81,8 @@ class Preloader:
             return b""
         if len(data) == _MAX_OUTPUT:
             raise Spoiled("prints more than can be replayed")
+        if b"Permission denied" in data:
+            raise Spoiled("is refused something that only a conversation has")
         return data
 
     def _check_origins(self, modules: dict[str, ModuleType]) -> None:
@@ -86,6 +90,11 @@ class Preloader:
             spec = vars(module).get("__spec__") if isinstance(module, ModuleType) else None
             if name.partition(".")[0] in self._own_names or (spec and not is_installed(spec)):
                 raise Spoiled(f"imports {name}, which is part of the agent's own code")
+            if spec and name.partition(".")[0] not in sys.stdlib_module_names:
+                values = list(vars(module).values())
+                paths = [v for v in values if type(v) is str or type(v).__name__ == "PosixPath"]
+                if any(str(path).startswith(self._folder) for path in paths):
+                    raise Spoiled("notes the working folder, which is each conversation's own")
 
 
 def _import(name: str) -> None:
@@ -102,6 +111,10 @@ def _import(name: str) -> None:
 
 def _any_third_party(modules: dict[str, ModuleType]) -> bool:
     return any(name.partition(".")[0] not in sys.stdlib_module_names for name in modules)
+
+
+def _files() -> dict[str, int]:
+    return {entry.name: entry.stat(follow_symlinks=False).st_mtime_ns for entry in os.scandir()}
 
 
 def _descriptors() -> set[str]:

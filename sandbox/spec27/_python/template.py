@@ -55,6 +55,7 @@ class Template:
         os._exit(0)
 
     def _preload(self, found: scan.Scan, plan: dict[str, Any]) -> None:
+        os.chdir("../files")
         own = loader.names_in(os.path.dirname(self._path))
         preloader = Preloader(own, self._printed)
         preloader.check()  # A .pth file or sitecustomize has already had its chance to run.

@@ -18,7 +18,7 @@ _ETC = (
     "os-release lsb-release debian_version locale.alias terminfo fonts magic mime.types "
     "apache2/mime.types httpd/mime.types httpd/conf/mime.types ssl/certs ssl/cert.pem "
     "ssl/openssl.cnf pki/ca-trust pki/tls/certs pki/tls/cert.pem pki/tls/openssl.cnf "
-    "ca-certificates crypto-policies"
+    "ca-certificates crypto-policies gitconfig"
 )
 _ELSEWHERE = (
     "/bin /sbin /lib /lib32 /lib64 /nix/store /gnu/store /home/linuxbrew/.linuxbrew/Cellar "
@@ -29,6 +29,7 @@ _ELSEWHERE = (
 RESOLVER = ("/etc/resolv.conf", "/etc/hosts")
 PUBLIC_PROC = "cpuinfo meminfo stat loadavg uptime version filesystems sys/vm sys/kernel/osrelease"
 _MAX_TEXT = 2**20
+_MAX_MODULES = 2000
 
 
 def system() -> list[str]:
@@ -113,15 +114,17 @@ def importable(place: str) -> list[str]:
         for folder in (place, os.path.dirname(place))
         for mark in ("pyproject.toml", "setup.py")
     )
-    entries = [f"{place}/{name}" for name in listing(place) if not name.startswith(".")]
-    return [
-        entry
-        for entry in entries
-        if _is_code(entry)
-        or entry.endswith((".egg-info", ".dist-info", "/__pycache__"))
-        # A namespace package has no __init__.py.
-        or (in_project and any(_is_code(f"{entry}/{name}") for name in listing(entry)))
-    ]
+    return _code_in(place, depth=3 if in_project else 1)
+
+
+def _code_in(folder: str, depth: int) -> list[str]:
+    found = []
+    for entry in [f"{folder}/{name}" for name in listing(folder) if not name.startswith(".")]:
+        if _is_code(entry) or entry.endswith((".egg-info", ".dist-info", "/__pycache__")):
+            found.append(entry)
+        elif depth > 1 and os.path.basename(entry).isidentifier() and "node_modules" not in entry:
+            found += _code_in(entry, depth - 1)  # A namespace package has no __init__.py.
+    return found[:_MAX_MODULES]
 
 
 def _is_code(path: str) -> bool:

@@ -97,6 +97,11 @@ class View:
             with suppress(FileExistsError, NotADirectoryError):  # Its parent is whited out.
                 os.makedirs(os.path.dirname(target), exist_ok=True)
                 os.mknod(target, stat.S_IFCHR, 0)
+        for path in set(beside) - hidden:
+            # From the scratch folder, a link that climbs would lead somewhere else.
+            if os.path.islink(path) and os.readlink(path).startswith(".."):
+                with suppress(FileExistsError):
+                    os.symlink(path, os.path.join(mask, os.path.basename(path)))
 
 
 def scratch_name(name: str) -> bool:
