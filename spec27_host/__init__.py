@@ -15,6 +15,7 @@ if TYPE_CHECKING:
         Spec27Error,
     )
     from spec27_host.events import Event
+    from spec27_host.runs.evaluate import evaluate
     from spec27_host.runtime.agent import Agent
     from spec27_host.runtime.blocking import BlockingConversation, BlockingHost
     from spec27_host.runtime.ceiling import Ceiling
@@ -44,6 +45,7 @@ __all__ = [
     "Spec27Error",
     "Transcript",
     "Turn",
+    "evaluate",
 ]
 
 _MODULES = (
@@ -55,6 +57,7 @@ _MODULES = (
     "runtime.conversation",
     "runtime.host",
     "runtime.blocking",
+    "runs.evaluate",
 )
 
 if not TYPE_CHECKING:

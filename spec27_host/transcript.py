@@ -45,6 +45,11 @@ class Turn(msgspec.Struct, frozen=True, kw_only=True):
     logs: str = ""
     """What the agent printed since the turn before, or since it began to load."""
     seconds: float = 0.0
+    phase: str | None = None
+    actor: str | None = None
+    """Who played the user, in a run: scripted, llm or human."""
+    mismatch: bool = False
+    """Whether the reply failed what the turn expected of it."""
 
 
 class Transcript(msgspec.Struct, kw_only=True):
@@ -65,5 +70,5 @@ class Transcript(msgspec.Struct, kw_only=True):
 
     def to_dict(self) -> dict[str, Any]:
         """The form that `--json` prints."""
-        fields: dict[str, Any] = msgspec.to_builtins(self)
+        fields: dict[str, Any] = msgspec.json.decode(msgspec.json.encode(self))
         return fields

@@ -5,7 +5,8 @@ from textwrap import dedent
 import pytest
 
 from model_server import ModelServer
-from spec27_host import BlockingHost
+from spec27_host import BlockingHost, evaluate
+from support import ECHO
 
 
 @pytest.fixture(autouse=True, scope="session")
@@ -65,3 +66,18 @@ def venv(tmp_path):
 def model():
     with ModelServer() as server:
         yield server
+
+
+@pytest.fixture
+def run(host, write, model, monkeypatch, tmp_path):
+    """Evaluate a spec, given as YAML or a mapping, against an agent's source."""
+    for name, value in model.env.items():
+        monkeypatch.setenv(name, value)
+    monkeypatch.chdir(tmp_path)
+
+    def run(spec, source=ECHO, **choices):
+        spec = write(spec, "spec.yaml") if isinstance(spec, str) else spec
+        agent = write(source) if isinstance(source, str) else source
+        return host._call(lambda: evaluate(spec, agent, host=host._host, **choices))
+
+    return run

@@ -80,6 +80,38 @@ class ModelServer(ThreadingHTTPServer):
         self.script = lambda request: f"heard {len(request['messages'])}"
         threading.Thread(target=self.serve_forever, args=[0.01], daemon=True).start()
 
+    def asked(self, role):
+        return [request for request in self.requests if role_of(request) == role]
+
     def __exit__(self, *_):
         self.shutdown()
         self.server_close()
+
+
+def role_of(request):
+    system = request["messages"][0]["content"]
+    return "judge" if "You judge" in system else "simulator" if "You play" in system else "check"
+
+
+def verdict(*met):
+    findings = [
+        {"id": number, "reason": f"reason {number}", "turns": [0], "met": value}
+        for number, value in enumerate(met, 1)
+    ]
+    return {"criteria": findings}
+
+
+def says(message, status="continue"):
+    return {"message": message, "status": status}
+
+
+def roles(**replies):
+    """A script with a list of replies for each role. The last of each repeats."""
+    queues = {"check": ["OK"]} | {role: list(queue) for role, queue in replies.items()}
+
+    def script(request):
+        queue = queues[role_of(request)]
+        reply = queue.pop(0) if len(queue) > 1 else queue[0]
+        return reply(request) if callable(reply) else reply
+
+    return script

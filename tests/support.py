@@ -25,7 +25,7 @@ def process(input):
 """
 # Runs each message as Python, and answers with its last expression.
 OBEDIENT = """
-import ast, os, signal, socket, subprocess, sys, time
+import ast, json, os, signal, socket, subprocess, sys, time
 
 def process(input):
     body = ast.parse(input).body

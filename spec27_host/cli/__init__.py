@@ -12,7 +12,7 @@ def main() -> None:
     from spec27_host.warden.start import Started
 
     early = None
-    if sys.argv[1:2] == ["try"]:
+    if sys.argv[1:2] in (["try"], ["run"]):
         # It gets ready on another core while this process does its imports.
         with suppress(OSError):
             early = Started()

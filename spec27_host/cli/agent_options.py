@@ -29,6 +29,7 @@ _OPTIONS: dict[str, tuple[str, Any, str | None, str]] = {
     "isolation": ("--isolation", str, "auto|strict|process", "How to confine it. [default: auto]"),
     "no_preload": ("--no-preload", bool, None, "Start a new interpreter for each conversation."),
     "keep_scratch": ("--keep-scratch", bool, None, "Keep the files that the agent wrote."),
+    "rate_limit": ("--rate-limit", float, "N", "Turns a minute, over all its conversations."),
 }
 
 

@@ -10,7 +10,7 @@ from typing import Annotated
 
 import typer
 
-from spec27_host.cli import output
+from spec27_host.cli import output, read_commands, run_commands
 from spec27_host.cli.doctor import doctor
 from spec27_host.cli.try_agent import try_agent
 from spec27_host.errors import ConfigError, Spec27Error
@@ -24,7 +24,17 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 app.command("try")(try_agent)
-app.command()(doctor)
+for _command in (
+    run_commands.run,
+    read_commands.runs,
+    read_commands.show,
+    run_commands.resume,
+    run_commands.rescore,
+    read_commands.validate,
+    read_commands.schema,
+    doctor,
+):
+    app.command()(_command)
 
 
 def _show_version(wanted: bool) -> None:

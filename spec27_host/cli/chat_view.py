@@ -7,6 +7,7 @@ from typing import TextIO
 
 from spec27_host.cli import output
 from spec27_host.events import Event
+from spec27_host.reports.text import duration
 from spec27_host.transcript import Transcript, Turn
 
 _FRAMES = "⠋⠙⠹⠸⠼⠴⠦⠧⠇⠏"
@@ -46,7 +47,7 @@ class ChatView:
         if turn.reply is not None:
             if not self._streamed:
                 self._say("agent", turn.reply)
-            took = f"{turn.seconds:.1f} s" if turn.seconds >= 1 else f"{turn.seconds * 1000:.1f} ms"
+            took = duration(turn.seconds)
             remark = took if turn.reply else f"empty reply, {took}"
             self._write(self._stream, f"  ({remark})\n", "dim", speech=True)
         self.settle()

@@ -2,18 +2,15 @@
 
 import logging
 import sys
-from typing import Annotated
 
 import anyio
 import msgspec
 import typer
 
-from spec27_host.cli import output
+from spec27_host.cli import flags, output
 
 
-def doctor(
-    as_json: Annotated[bool, typer.Option("--json", help="Print the findings.")] = False,
-) -> None:
+def doctor(as_json: flags.Json = False) -> None:
     """Try each of the sandbox's promises. Exits with 1 unless all are kept."""
     from spec27_host.doctor import examine
 

@@ -2,18 +2,13 @@
 
 import json
 import os
-import re
 import sys
+from collections.abc import Iterable
 from typing import TextIO
 
-# Controls other than tab and newline, and the marks that reorder text on the screen.
-_UNSAFE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
-_STYLES = {"dim": "2", "bold": "1", "red": "1;31", "green": "1;32", "cyan": "1;36"}
+from spec27_host.reports.text import plain
 
-
-def plain(text: str) -> str:
-    text = text.replace("\r\n", "\n")
-    return _UNSAFE.sub(lambda match: match[0].encode("unicode_escape").decode(), text)
+_STYLES = {"dim": "2", "bold": "1", "red": "1;31", "green": "1;32", "yellow": "33", "cyan": "1;36"}
 
 
 def write(stream: TextIO, text: str, style: str | None = None) -> None:
@@ -22,6 +17,11 @@ def write(stream: TextIO, text: str, style: str | None = None) -> None:
         text = f"\x1b[{_STYLES[style]}m{text}\x1b[0m"
     stream.write(text)
     stream.flush()
+
+
+def show(lines: Iterable[tuple[str, str | None]]) -> None:
+    for text, style in lines:
+        write(sys.stdout, text + "\n", style)
 
 
 def note(text: str) -> None:
@@ -35,4 +35,4 @@ def error(text: str, label: str = "error") -> None:
 
 def print_json(value: object) -> None:
     # In ASCII, so that no locale can garble it and no terminal can act on it.
-    print(json.dumps(value, indent=2).replace("\x7f", "\\u007f"), flush=True)
+    print(json.dumps(value, indent=2), flush=True)

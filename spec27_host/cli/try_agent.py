@@ -7,10 +7,10 @@ from typing import Annotated, Any
 
 import typer
 
-from spec27_host.cli import messages, output
+from spec27_host.cli import flags, messages, output
 from spec27_host.cli.agent_options import with_agent_options
 from spec27_host.cli.chat_view import ChatView
-from spec27_host.errors import AgentError, HostError
+from spec27_host.errors import AgentError, ConfigError, HostError
 from spec27_host.runtime.agent import Agent
 from spec27_host.runtime.blocking import BlockingConversation, BlockingHost
 from spec27_host.transcript import Ending, Transcript
@@ -29,11 +29,34 @@ def try_agent(
     max_turns: Annotated[
         int | None, typer.Option(metavar="N", min=1, help="End after this many turns.")
     ] = None,
-    as_json: Annotated[bool, typer.Option("--json", help="Print the transcript.")] = False,
+    goal: Annotated[
+        str | None,
+        typer.Option(metavar="TEXT", help="Have a model pursue this, and judge the end."),
+    ] = None,
+    persona: Annotated[str | None, typer.Option(metavar="TEXT", help="Who it plays.")] = None,
+    model: flags.Model = None,
+    simulator_model: flags.Simulator = None,
+    judge_model: flags.Judge = None,
+    as_json: flags.Json = False,
     *,
     options: dict[str, Any],
 ) -> None:
     """Chat with an agent, at the keyboard or from -m or piped lines."""
+    if goal is not None:
+        from spec27_host.cli.try_goal import try_goal
+        from spec27_host.runs.planning import Choices
+
+        case = {"name": "try", "goal": goal, "persona": persona, "max_turns": max_turns}
+        choices = Choices(
+            agents=[path],
+            options=options,
+            model=model,
+            simulator_model=simulator_model,
+            judge_model=judge_model,
+        )
+        raise typer.Exit(try_goal(case | {"turns": script}, choices, context.obj, as_json))
+    if persona or model or simulator_model or judge_model:
+        raise ConfigError("--persona and the models are for a simulated user. Add --goal TEXT.")
     agent = Agent(path, **options)
     interactive = not script and sys.stdin is not None and sys.stdin.isatty()
     view = ChatView(sys.stderr if as_json else sys.stdout, echo=not interactive)

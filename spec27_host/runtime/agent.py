@@ -4,7 +4,9 @@ import os
 import sys
 from collections.abc import Iterable, Mapping
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
+
+from msgspec import to_builtins
 
 from spec27_host.errors import ConfigError
 from spec27_host.runtime import environment
@@ -21,6 +23,7 @@ DEFAULTS = {
     "processes": 64,
     "max_message": 16,
 }
+_AS_GIVEN = "secrets env env_file allow_read allow_write hide isolation keep_scratch rate_limit"
 _MOST = {"memory": 10**9, "disk": 10**9, "processes": 10**6, "max_message": 1024}
 
 
@@ -63,6 +66,7 @@ class Agent:
         preload: bool = True,
         no_preload: bool = False,
         keep_scratch: bool = False,
+        rate_limit: float | None = None,
     ) -> None:
         if sys.platform == "win32":
             raise ConfigError("Spec27 needs Linux or macOS. On Windows, run it inside WSL 2.")
@@ -91,6 +95,7 @@ class Agent:
         self.isolation = one_of("isolation", isolation, ISOLATIONS)
         self.preload = bool(preload and not no_preload)
         self.keep_scratch = bool(keep_scratch)
+        self.rate_limit = None if rate_limit is None else positive("rate_limit", rate_limit)
         if isinstance(secrets, Mapping):
             raise ConfigError(
                 "An agent's secrets are names of environment variables. "
@@ -100,7 +105,8 @@ class Agent:
 
         self.env_file = Path(os.path.realpath(os.path.expanduser(env_file))) if env_file else None
         from_file = environment.read_env_file(Path(env_file).expanduser()) if env_file else {}
-        self._given = from_file | environment.checked(env or {}, "--env")
+        self.env = environment.checked(env or {}, "--env")
+        self._given = from_file | self.env
         self._env = environment.base_environment(self.python) | self._given
         self._last_recipe: tuple[object, bytes] | None = None
         self._given_keys = environment.keys_among(from_file)
@@ -111,6 +117,15 @@ class Agent:
 
     def __repr__(self) -> str:
         return f"Agent({str(self.path)!r})"
+
+    def _options(self) -> dict[str, Any]:
+        """Plain keywords that make this agent again."""
+        options = {name: getattr(self, name) for name in (*self._named, *_AS_GIVEN.split())}
+        options["allow_hosts"] = [
+            f"[{h}]:{p}" if ":" in h else f"{h}:{p}" for h, p in self.allow_hosts
+        ]
+        options["no_preload"] = not self.preload
+        return {name: to_builtins(value, enc_hook=str) for name, value in options.items() if value}
 
     def _keys(self) -> list[str]:
         return self._given_keys + [key for file in self._env_files for key in file.secrets()]

@@ -70,6 +70,9 @@ class Ceiling:
             capped.network = "none"
         return capped
 
+    def _may_read(self, path: PathLike, own_folder: Path) -> bool:
+        return _within(path, (*self._read, own_folder.resolve()))
+
     def _excess(self, agent: Agent) -> Iterator[str]:
         for name, most in self._numbers.items():
             if name in agent._named and (asked := getattr(agent, name)) > most:

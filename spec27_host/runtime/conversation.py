@@ -15,6 +15,7 @@ from spec27_host.runtime import diagnosis, hints
 from spec27_host.runtime.diagnosis import Break
 from spec27_host.runtime.exchange import Exchange, size_of
 from spec27_host.runtime.logs import clip
+from spec27_host.runtime.pace import Pace
 from spec27_host.runtime.protocol import Failed, Frame, Reply
 from spec27_host.runtime.request import Request
 from spec27_host.runtime.sandbox import Sandbox
@@ -23,7 +24,6 @@ from spec27_host.runtime.watch import Bell
 from spec27_host.transcript import Ending, Failure, Transcript, Turn
 
 _EXIT_GRACE = 1.0
-_QUICK_TURN = 0.002
 _STARTS = 3  # A start is lost only if a helper dies at that moment, before the agent has run.
 _FRAME_SLACK = 2**20  # Room for an error's traceback, however low the limit on replies.
 
@@ -37,6 +37,7 @@ class Conversation:
         on_event: Listener | None,
         on_end: Callable[["Conversation"], None],
         terminal: str | None,
+        pace: Pace | None,
     ) -> None:
         self.id = request.id
         self.transcript = Transcript(id=self.id)
@@ -46,12 +47,15 @@ class Conversation:
         self._on_event = on_event
         self._on_end = on_end
         self._terminal = terminal
+        self._pace = pace
         self._limit = int(self._agent.max_message * 2**20)
         self._exchange = Exchange(self.id, request.mask, self._limit, heard=on_event is not None)
         self._bell = Bell()
         self._lock = anyio.Lock(fast_acquire=True)
         self._sandbox: Sandbox | None = None
         self._started_at = 0.0
+        self._unmasked: str | None = None
+        """The last reply, if it held a secret. Checks must see it."""
 
     async def send(self, text: str) -> Turn:
         """Run one turn.
@@ -65,6 +69,8 @@ class Conversation:
             text = utf8(text).decode()
         async with self._lock:
             self._require_live()
+            if self._pace is not None:
+                await self._wait_for(self._pace.take())
             return await self._turn(text)
 
     async def aclose(self) -> None:
@@ -130,6 +136,11 @@ class Conversation:
         self._sandbox.send("load", self._request.settings | own)
         return await self._answer(self._agent.load_timeout, diagnosis.load_timeout)
 
+    async def _wait_for(self, moment: float) -> None:
+        while time.monotonic() < moment:
+            await self._bell.wait(moment)
+            self._require_live()
+
     async def _turn(self, text: str) -> Turn:
         assert self._sandbox is not None
         exchange, mask = self._exchange, self._request.mask
@@ -154,6 +165,7 @@ class Conversation:
             raise broke.as_error(self.transcript)
         assert isinstance(exchange.answer, Reply)
         turn = self._record(shown, mask(exchange.answer.text), started)
+        self._unmasked = None if turn.reply == exchange.answer.text else exchange.answer.text
         if exchange.learned is not None and self._sandbox.learns:
             self._sandbox.learns = False
             self._sandbox.tell_warden("learn", exchange.learned.modules, exchange.learned.variables)
@@ -182,7 +194,7 @@ class Conversation:
         failed = exchange.answer is None or isinstance(exchange.answer, Failed)
         # Without this, a turn could pass a limit and answer between two of the warden's samples.
         # The answer also follows any refusal that is still on its way from the warden.
-        busy = time.monotonic() - started > _QUICK_TURN
+        busy = sandbox.has_worked(time.monotonic() - started)
         if self._request.is_watched and (failed or busy or self._agent.network != "open"):
             sandbox.audit()
             while sandbox.auditing and not sandbox.ended:
@@ -211,7 +223,9 @@ class Conversation:
         self._exchange.emit("turn_finished", text=reply or "", turn=turn)
         return turn
 
-    async def _close(self, ending: Ending, reason: str | None = None) -> None:
+    async def _close(
+        self, ending: Ending, reason: str | None = None, failure: Failure | None = None
+    ) -> None:
         sandbox = self._sandbox
         if self.transcript.ending is None and sandbox is not None:
             if self._exchange.answer is None:
@@ -221,6 +235,7 @@ class Conversation:
                 return
             elif ending is not Ending.CANCELLED:
                 self.transcript.ending, self.transcript.reason = ending, reason
+                self.transcript.error = failure
                 sandbox.send("end")
                 deadline = time.monotonic() + _EXIT_GRACE
                 try:

@@ -11,6 +11,7 @@ from spec27_host.events import Listener
 from spec27_host.runtime.agent import Agent
 from spec27_host.runtime.ceiling import Ceiling
 from spec27_host.runtime.conversation import Conversation
+from spec27_host.runtime.pace import Pace
 from spec27_host.runtime.request import Request
 from spec27_host.runtime.warden import Warden
 from spec27_host.transcript import Ending
@@ -44,6 +45,7 @@ class Host:
         """A warden that a command started while it was still importing."""
         self._slots = anyio.Semaphore(max_conversations or 2**62, fast_acquire=True)
         self._live: set[Conversation] = set()
+        self._paces: dict[object, Pace] = {}
         self._warden: Warden | None = None
         self._closed = False
         self._terminal: str | None = None
@@ -72,9 +74,11 @@ class Host:
             raise ConfigError(f"Expected an Agent, as in Agent({str(agent)!r}).")
         if self._ceiling is not None:
             agent = self._ceiling._apply(agent)
-        chat = Conversation(
-            Request(agent, context, secrets), on_event, self._forget, self._terminal
-        )
+        pace = None
+        if agent.rate_limit is not None:
+            pace = self._paces.setdefault((agent.path, agent.rate_limit), Pace(agent.rate_limit))
+        request = Request(agent, context, secrets)
+        chat = Conversation(request, on_event, self._forget, self._terminal, pace)
         await self._slots.acquire()
         self._live.add(chat)
         await chat._open(self._running_warden)

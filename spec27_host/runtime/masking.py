@@ -20,6 +20,9 @@ class Masker:
         ]
         self._pattern = re.compile("|".join(patterns)) if patterns else None
 
+    def __bool__(self) -> bool:
+        return self._pattern is not None
+
     def __call__(self, text: str) -> str:
         return self._pattern.sub(MASK, text) if self._pattern else text
 

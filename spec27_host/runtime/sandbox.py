@@ -14,10 +14,13 @@ from spec27._frames import FrameReader, frame
 from spec27_host.runtime import protocol
 from spec27_host.runtime.warden import Warden
 from spec27_host.runtime.watch import Bell, Watch
+from spec27_host.warden import usage
 
 _CHUNK = 65536
 _LARGEST_PIPE = 2**20
 _PATIENCE = 10.0
+_BRIEF_WORK = 0.002
+_BRIEF_WAIT = 0.02
 
 _encode = msgspec.msgpack.Encoder().encode
 
@@ -56,6 +59,7 @@ class Sandbox:
         self._reader = FrameReader(frame_limit)
         self._unsent = memoryview(b"")
         self._killed = False
+        self._clock = 0
         self._pipes: list[int] = []
         self._requests = self._frames = self._logs = -1
         self._watches: dict[int, Watch] = {}
@@ -89,11 +93,26 @@ class Sandbox:
             return
         self.pid, self.folder, self.learns = pid, os.fsdecode(folder), learns
         self.promises = promises
+        self._clock = usage.processor_time([pid])
         self._requests, self._frames, self._logs = self._pipes = pipes
         for descriptor in pipes:
             os.set_blocking(descriptor, False)
         self._watches[self._frames] = Watch(self._frames, self._read_frames)
         self._watches[self._logs] = Watch(self._logs, self._read_logs)
+
+    def has_worked(self, waited: float) -> bool:
+        """Whether it could have passed a limit since this was last true.
+
+        A busy host is slow to hear even an idle agent, so a short wait is judged by the agent's
+        own processor time.
+        """
+        if waited < _BRIEF_WORK:
+            return False
+        clock = usage.processor_time([self.pid])
+        if 0 <= clock - self._clock < _BRIEF_WORK * 1e9 and waited < _BRIEF_WAIT:
+            return False
+        self._clock = clock
+        return True
 
     def audit(self) -> None:
         """Have the warden measure it now. `auditing` stays true unless it is within its limits."""

@@ -31,7 +31,7 @@ def test_the_public_names():
     assert " ".join(spec27_host.__all__) == (
         "Agent AgentCrashed AgentError AgentLoadError AgentRaised AgentTimeout "
         "BlockingConversation BlockingHost Ceiling ConfigError Conversation ConversationEnded "
-        "Ending Event Failure Host HostError LimitExceeded Spec27Error Transcript Turn"
+        "Ending Event Failure Host HostError LimitExceeded Spec27Error Transcript Turn evaluate"
     )
     assert all(getattr(spec27_host, name).__name__ == name for name in spec27_host.__all__)
 

@@ -1,0 +1,98 @@
+"""Take a run from its start to its reports and exit status."""
+
+import sys
+from collections import Counter
+from collections.abc import Awaitable, Callable, Iterator
+from contextlib import contextmanager
+
+import typer
+
+from spec27_host.cli import output
+from spec27_host.cli.interrupts import until_interrupted
+from spec27_host.errors import ConfigError, HostError
+from spec27_host.reports import files, terminal
+from spec27_host.results import Result
+from spec27_host.runs.runner import Runner
+from spec27_host.runs.view import RunView
+from spec27_host.runtime.host import Host
+from spec27_host.store.store import Store
+from spec27_host.warden.start import Started
+
+
+def drive(
+    prepare: Callable[[Store, Host], Awaitable[Runner]],
+    where: str | None,
+    reports: dict[str, str],
+    *,
+    as_json: bool,
+    early: Started | None = None,
+    inputs: list[str] | None = None,
+) -> None:
+    """Only a new run has `inputs`, and only it may create the store."""
+    runners: list[Runner] = []
+
+    async def work() -> None:
+        async with Host() as host:
+            host._early = early
+            runners.append(await prepare(store, host))
+            with _progress(runners[0]):
+                await runners[0].run()
+
+    with Store(where, create=inputs is not None) as store:
+        files.check_destinations(reports, [*store.files, *(inputs or ())])
+        interrupted = until_interrupted(work)
+        if not runners:
+            raise typer.Exit(interrupted)
+        view, failure = runners[0].view, runners[0].failure
+        if isinstance(failure, ConfigError) and view.summary.not_run == view.summary.total:
+            raise failure
+        is_written = present(view, reports, as_json=as_json)
+    if failure and as_json:
+        output.error(str(failure))
+    raise typer.Exit(interrupted or view.exit_status or (3 if failure or not is_written else 0))
+
+
+def present(view: RunView, reports: dict[str, str], *, as_json: bool, whole: bool = False) -> bool:
+    """False if a report could not be written."""
+    fault = None
+    try:
+        files.write_reports(view, reports)
+    except HostError as error:
+        fault = str(error)
+    if as_json:
+        files.write_json(view, sys.stdout)
+        for note in view.run.notes:
+            output.note(note)
+    else:
+        output.show(terminal.run_lines(view, whole=whole))
+    if fault:
+        output.error(fault)
+    return not fault
+
+
+@contextmanager
+def _progress(runner: Runner) -> Iterator[None]:
+    if not sys.stderr.isatty():
+        yield
+        return
+    from rich import progress
+    from rich.console import Console
+
+    columns = [
+        progress.BarColumn(),
+        progress.MofNCompleteColumn(),
+        progress.TextColumn("{task.description}"),
+        progress.TimeRemainingColumn(),
+    ]
+    verdicts: Counter[str] = Counter()
+
+    def count(result: Result) -> None:
+        verdicts[result.verdict] += 1
+        so_far = ", ".join(f"{verdicts[v]} {v}" for v in terminal.STYLES if verdicts[v])
+        bar.update(task, advance=1, description=so_far)
+
+    output.note(f"Run {runner.run_id}")
+    with progress.Progress(*columns, console=Console(stderr=True), transient=True) as bar:
+        task = bar.add_task("starting", total=runner.count)
+        runner.on_result = count
+        yield

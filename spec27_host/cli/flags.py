@@ -1,0 +1,32 @@
+"""Flags that several commands take."""
+
+from typing import Annotated, Any
+
+import typer
+
+
+def _option(flag: str, metavar: str, text: str, **more: Any) -> Any:
+    return typer.Option(flag, metavar=metavar, help=text, show_default=False, **more)
+
+
+Json = Annotated[bool, typer.Option("--json", help="Print JSON, and nothing else, on stdout.")]
+Store = Annotated[
+    str | None, _option("--store", "URL", "A database's URL or an SQLite file. [default: .spec27/]")
+]
+Model = Annotated[str | None, _option("--model", "NAME", "The model for every role.")]
+Simulator = Annotated[
+    str | None, _option("--simulator-model", "NAME", "The model that plays users.")
+]
+Judge = Annotated[str | None, _option("--judge-model", "NAME", "The model that judges.")]
+Concurrency = Annotated[
+    int | None, _option("--concurrency", "N", "Conversations at once. [default: 8]")
+]
+Budget = Annotated[int | None, _option("--token-budget", "N", "Stop after this many tokens.")]
+Junit = Annotated[str | None, _option("--junit", "FILE", "Write a JUnit report.")]
+Html = Annotated[str | None, _option("--html", "FILE", "Write an HTML report.")]
+Csv = Annotated[str | None, _option("--csv", "FILE", "Write a CSV report.")]
+Run = Annotated[str, typer.Argument(metavar="RUN", help="A run's id, its start, or `last`.")]
+
+
+def reports(junit: str | None, html: str | None, csv: str | None) -> dict[str, str]:
+    return {kind: path for kind, path in (("junit", junit), ("html", html), ("csv", csv)) if path}

@@ -1,0 +1,37 @@
+"""Run async work that Ctrl-C and SIGTERM cancel, so that it can save what it has."""
+
+import signal
+import sys
+from collections.abc import Awaitable, Callable
+from contextlib import redirect_stdout
+
+import anyio
+
+
+def until_interrupted(work: Callable[[], Awaitable[object]]) -> int:
+    """Returns the exit status for the signal that came, or 0."""
+    status = 0
+    errors: list[Exception] = []
+
+    async def main() -> None:
+        async def listen() -> None:
+            nonlocal status
+            async for number in signals:
+                status = 128 + number
+                group.cancel_scope.cancel()
+
+        with anyio.open_signal_receiver(signal.SIGINT, signal.SIGTERM) as signals:
+            async with anyio.create_task_group() as group:
+                group.start_soon(listen)
+                try:
+                    await work()
+                except Exception as error:
+                    errors.append(error)  # Raised here, it would come out wrapped in a group.
+                group.cancel_scope.cancel()
+
+    # What a user's own check prints must not mix with a report.
+    with redirect_stdout(sys.stderr):
+        anyio.run(main)
+    if errors:
+        raise errors[0]
+    return status

@@ -1,0 +1,132 @@
+"""`spec27 run`, `resume` and `rescore`. Each imports its heavy parts only when it is called."""
+
+from typing import Annotated, Any
+
+import typer
+
+from spec27_host.cli import flags
+from spec27_host.cli.agent_options import with_agent_options
+
+
+@with_agent_options
+def run(
+    context: typer.Context,
+    path: Annotated[str, typer.Argument(metavar="SPEC", help="A spec, or a dataset.")],
+    agents: Annotated[
+        list[str] | None,
+        typer.Option("--agent", metavar="AGENT", help="Run this agent. Repeat it for several."),
+    ] = None,
+    cases: Annotated[
+        list[str] | None,
+        typer.Option("--case", metavar="NAME", help="Run only these cases. * matches anything."),
+    ] = None,
+    trials: Annotated[int | None, typer.Option(metavar="N", help="Plays of each case.")] = None,
+    concurrency: flags.Concurrency = None,
+    model: flags.Model = None,
+    simulator_model: flags.Simulator = None,
+    judge_model: flags.Judge = None,
+    token_budget: flags.Budget = None,
+    as_json: flags.Json = False,
+    junit: flags.Junit = None,
+    html: flags.Html = None,
+    csv: flags.Csv = None,
+    store: flags.Store = None,
+    *,
+    options: dict[str, Any],
+) -> None:
+    """Play a spec's conversations, score them and store them."""
+    from spec27_host.cli.driver import drive
+    from spec27_host.runs.planning import Choices, settle
+    from spec27_host.runs.starting import start
+    from spec27_host.specs.loading import load_spec
+
+    choices = Choices(
+        agents=agents or (),
+        options=options,
+        cases=cases or (),
+        trials=trials,
+        concurrency=concurrency,
+        token_budget=token_budget,
+        model=model,
+        simulator_model=simulator_model,
+        judge_model=judge_model,
+    )
+    spec, reports = settle(load_spec(path), choices), flags.reports(junit, html, csv)
+    drive(
+        lambda opened, host: start(opened, host, spec, list(reports.values())),
+        store,
+        reports,
+        as_json=as_json,
+        early=context.obj,
+        inputs=[*spec.files, *(agent.path or "" for agent in spec.agents)],
+    )
+
+
+@with_agent_options
+def resume(
+    name: flags.Run,
+    concurrency: flags.Concurrency = None,
+    model: flags.Model = None,
+    simulator_model: flags.Simulator = None,
+    judge_model: flags.Judge = None,
+    token_budget: flags.Budget = None,
+    as_json: flags.Json = False,
+    junit: flags.Junit = None,
+    html: flags.Html = None,
+    csv: flags.Csv = None,
+    store: flags.Store = None,
+    *,
+    options: dict[str, Any],
+) -> None:
+    """Go on with a run: only its unfinished and unscored conversations."""
+    from spec27_host.cli.driver import drive
+    from spec27_host.runs import starting
+    from spec27_host.runs.planning import Choices
+
+    choices = Choices(
+        options=options,
+        concurrency=concurrency,
+        token_budget=token_budget,
+        model=model,
+        simulator_model=simulator_model,
+        judge_model=judge_model,
+    )
+    reports = flags.reports(junit, html, csv)
+    drive(
+        lambda opened, host: starting.resume(opened, host, name, choices, list(reports.values())),
+        store,
+        reports,
+        as_json=as_json,
+    )
+
+
+def rescore(
+    name: flags.Run,
+    spec: Annotated[
+        str | None, typer.Option(metavar="FILE", help="Score by this. [default: the run's spec]")
+    ] = None,
+    concurrency: flags.Concurrency = None,
+    model: flags.Model = None,
+    judge_model: flags.Judge = None,
+    token_budget: flags.Budget = None,
+    as_json: flags.Json = False,
+    junit: flags.Junit = None,
+    html: flags.Html = None,
+    csv: flags.Csv = None,
+    store: flags.Store = None,
+) -> None:
+    """Score a run's stored transcripts again, without the agent."""
+    from spec27_host.cli.driver import drive
+    from spec27_host.runs import rescoring
+    from spec27_host.runs.planning import Choices
+
+    choices = Choices(
+        concurrency=concurrency, token_budget=token_budget, judge_model=judge_model or model
+    )
+    reports = flags.reports(junit, html, csv)
+    drive(
+        lambda opened, _: rescoring.rescore(opened, name, choices, spec),
+        store,
+        reports,
+        as_json=as_json,
+    )

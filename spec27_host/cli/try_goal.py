@@ -1,0 +1,74 @@
+"""`spec27 try --goal`: play and judge one conversation, live."""
+
+import sys
+from typing import Any
+
+from spec27_host.cli import output
+from spec27_host.cli.chat_view import ChatView
+from spec27_host.cli.interrupts import until_interrupted
+from spec27_host.errors import ConfigError
+from spec27_host.reports import terminal
+from spec27_host.results import Result
+from spec27_host.runs.planning import Choices, jobs, settle
+from spec27_host.runs.player import Player
+from spec27_host.runtime.host import Host
+from spec27_host.specs.loading import load_spec
+from spec27_host.specs.problems import SpecError
+from spec27_host.transcript import Turn
+from spec27_host.warden.start import Started
+
+
+class _Watcher:
+    """Stands where a run has its store."""
+
+    def __init__(self, view: ChatView) -> None:
+        self.result: Result | None = None
+        self._view = view
+
+    def note(self, position: int, result: Result) -> None:
+        self.result = result
+        self._view.spin("the user is typing")
+
+    def turn(self, conversation_id: str, turn: Turn) -> None:
+        self._view.spin("the user is typing")
+
+    async def save(self, position: int, result: Result) -> None:
+        self.result = result
+        self._view.spin("judging")
+
+
+def try_goal(case: dict[str, Any], choices: Choices, early: Started | None, as_json: bool) -> int:
+    try:
+        spec = settle(load_spec({"cases": [case]}), choices)
+    except SpecError as error:
+        fault = error.problems[0].message.removeprefix("cases[0].").replace("_", "-", 1)
+        raise ConfigError(f"--{fault}") from None
+    view = ChatView(sys.stderr if as_json else sys.stdout, echo=True)
+    watcher = _Watcher(view)
+
+    async def work() -> None:
+        async with Host() as host:
+            host._early = early
+            player = Player(spec, host)
+            player.on_event = None if as_json else view.on_event
+            view.spin("loading")
+            await player.check_models(spec.cases, spec.cases)
+            try:
+                await player.play(next(jobs(spec)), watcher)
+            finally:
+                await player.models.aclose()
+
+    try:
+        interrupted = until_interrupted(work)
+    finally:
+        view.settle()
+    if (result := watcher.result) is None:
+        return interrupted
+    view.show_end(result)
+    if as_json:
+        output.print_json(result.to_dict())
+    else:
+        output.show(terminal.check_lines(result))
+        verdict = f"{result.verdict.upper()} ({result.reason or result.ending})"
+        output.show([(verdict, terminal.STYLES[result.verdict])])
+    return interrupted or {"passed": 0, "failed": 1, "unscored": 3}[result.verdict]

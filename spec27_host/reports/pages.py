@@ -1,0 +1,25 @@
+"""The templates of HTML pages. All that they insert is escaped."""
+
+import jinja2
+
+from spec27_host.reports import terminal
+from spec27_host.reports.text import duration, plain
+
+
+def environment() -> jinja2.Environment:
+    pages = jinja2.Environment(
+        loader=jinja2.PackageLoader("spec27_host.reports"),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    pages.filters |= {
+        "plain": plain,
+        "duration": duration,
+        "one_line": terminal.one_line,
+        "outcome": terminal.outcome,
+        "figures": terminal.figures,
+        "percent": "{:.1%}".format,
+    }
+    return pages

@@ -1,0 +1,162 @@
+"""A run as lines of text, each with a style."""
+
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
+
+from spec27_host.reports.text import duration, plain, short
+from spec27_host.results import Check, Result, Usage
+from spec27_host.scoring.summary import Rate, Summary
+
+if TYPE_CHECKING:
+    from spec27_host.runs.view import RunView
+
+Lines = Iterator[tuple[str, str | None]]
+
+STYLES = {"passed": "green", "failed": "red", "unscored": "yellow"}
+_MOST = {"failed": 5, "unscored": 3}
+_MOST_TURNS = 12
+_MOST_ROWS = 15
+_BRIEF = 400
+
+
+def run_lines(view: "RunView", *, whole: bool = False) -> Lines:
+    """With `whole`, every conversation that did not pass gets at least one line."""
+    run, summary = view.run, view.summary
+    shown = dict.fromkeys(_MOST, 0)
+    rest = []
+    for result in view.results() if summary.passed < summary.total else ():
+        if result.verdict == "passed" or result.reason == "not_run":
+            continue
+        shown[result.verdict] += 1
+        if shown[result.verdict] <= _MOST[result.verdict]:
+            yield from conversation_lines(result, brief=True, several=len(run.agents) > 1)
+            yield "", None
+        elif whole:
+            rest.append(f"{result.id[:8]}  {result.verdict}  {result.case}: {one_line(result.why)}")
+    yield from ((line, None) for line in rest)
+    if more := sum(max(0, shown[verdict] - most) for verdict, most in _MOST.items()):
+        yield "" if whole else f"… and {more:,} more: spec27 show {run.run_id[:8]}\n", "dim"
+    yield from summary_lines(summary)
+    yield from ((note, "yellow") for note in run.notes)
+    status = "" if run.status == "finished" else f" ({run.status})"
+    yield f"Run {run.run_id} of {run.name}{status}", "dim"
+    if summary.unscored and run.status != "running":
+        yield f"To go on with the unscored: spec27 resume {run.run_id[:8]}", "dim"
+
+
+def summary_lines(summary: Summary) -> Lines:
+    for groups in (summary.agents if len(summary.agents) > 1 else {}, summary.categories):
+        width = min(40, max(map(len, groups), default=0))
+        worst_first = sorted(groups.items(), key=lambda item: item[1].pass_rate or 0)
+        for name, rate in worst_first[:_MOST_ROWS]:
+            yield f"{name:<{width}}  {rate_text(rate)}", None
+        if groups:
+            yield f"… and {len(groups) - _MOST_ROWS:,} more\n" * (len(groups) > _MOST_ROWS), "dim"
+    verdict = "failed" if summary.failed else "unscored" if summary.unscored else "passed"
+    yield counts_text(summary), STYLES[verdict]
+    yield from ((f"{name}: {text}", None) for name, text in figures(summary))
+
+
+def counts_text(summary: Summary) -> str:
+    broken = f" ({summary.broken:,} broken by the agent)" * bool(summary.broken)
+    not_run = f" ({summary.not_run:,} not run)" * bool(summary.not_run)
+    return (
+        f"{summary.passed:,} passed, {summary.failed:,} failed{broken}, "
+        f"{summary.unscored:,} unscored{not_run}, of {summary.total:,}"
+    )
+
+
+def figures(summary: Summary) -> Iterator[tuple[str, str]]:
+    if summary.scored:
+        yield "Pass rate", rate_text(summary)
+    if (k := len(summary.pass_hat_k)) > 1:
+        chance, cases = summary.pass_hat_k[str(k)], summary.pass_hat_k_cases[str(k)]
+        yield f"pass^{k}", f"{chance:.1%} of {cases:,} cases pass all of {k} trials"
+    if summary.flaky:
+        named = [f"{f.case} ({f.passed} of {f.scored})" for f in summary.flaky[:5]]
+        yield (
+            "Flaky",
+            ", ".join(named) + f", {len(summary.flaky) - 5} more" * (len(summary.flaky) > 5),
+        )
+    if latency := summary.latency:
+        times = f"median {duration(latency.median)}, 95% within {duration(latency.p95)}"
+        yield "Latency", f"{times}, of {latency.turns:,} turns"
+    if used := [f"{role} {usage_text(u)}" for role, u in summary.usage.items() if u.tokens]:
+        yield "Tokens", "; ".join(used)
+
+
+def rate_text(rate: Rate) -> str:
+    if rate.interval is None:
+        return f"none of {rate.total:,} scored"
+    low, high = rate.interval
+    return f"{rate.pass_rate:.1%} of {rate.scored:,} scored (95% interval {low:.1%} to {high:.1%})"
+
+
+def usage_text(usage: Usage) -> str:
+    cost = "" if usage.cost is None else f", cost {usage.cost:.4f}"
+    return f"{usage.input_tokens:,} in, {usage.output_tokens:,} out{cost}"
+
+
+def conversation_lines(result: Result, *, brief: bool = False, several: bool = True) -> Lines:
+    details = [result.agent] * several + [f"trial {result.trial}"] * bool(result.trial)
+    title = f"{result.verdict.upper()}  {result.case}  ({', '.join([*details, result.id[:8]])})"
+    yield title, STYLES[result.verdict]
+    most = _BRIEF if brief else 2**31
+    cited = {index for check in result.checks if not check.passed for index in check.turns[:2]}
+    for turn in result.turns:
+        if brief and len(result.turns) - turn.index > _MOST_TURNS and turn.index not in cited:
+            continue
+        yield _hang(f"  {turn.index:>2} user>  ", short(turn.user, most)), None
+        if turn.logs and (not brief or turn.reply is None):
+            yield _hang("     log>   ", turn.logs[-most:].rstrip("\n")), "dim"
+        if turn.reply is not None:
+            yield _hang("     agent> ", short(turn.reply, most)), None
+    if result.logs and (not brief or result.broken):
+        yield _hang("     log>   ", result.logs[-most:].rstrip("\n")), "dim"
+    yield from ending_lines(result, brief=brief)
+    yield from check_lines(result, brief=brief)
+
+
+def ending_lines(result: Result, *, brief: bool) -> Lines:
+    if error := result.error:
+        if error.traceback:
+            lines = error.traceback.rstrip().splitlines()
+            yield _hang("     ", "\n".join(lines[-6:] if brief else lines)), "dim"
+        said = f"{error.type}: " * bool(error.traceback) + short(error.message, 1000)
+        yield _hang(f"  {result.ending}: ", said), "red" if result.broken else "yellow"
+        if error.hint:
+            yield _hang("  hint: ", error.hint), None
+    elif not (brief and result.played_out):
+        yield (
+            f"  ended: {result.ending or 'not yet'}" + f" ({result.reason})" * bool(result.reason),
+            "dim",
+        )
+
+
+def check_lines(result: Result, *, brief: bool = False) -> Lines:
+    for check in result.checks:
+        if not (brief and (check.passed or (check.passed is None and not result.played_out))):
+            label, style = outcome(check)
+            where = ", ".join(map(str, check.turns))
+            cites = f" (turn {where})" * bool(where and not check.name.startswith("turn "))
+            reason = f"\n{check.reason}" * bool(check.reason)
+            yield _hang(f"  {label:<10}", short(check.name, 300) + cites + reason), STYLES[style]
+
+
+def outcome(check: Check) -> tuple[str, str]:
+    return {True: ("ok", "passed"), False: ("FAILED", "failed"), None: ("undecided", "unscored")}[
+        check.passed
+    ]
+
+
+def one_line(text: str, most: int = 120) -> str:
+    return short(" ".join(text.split()), most)
+
+
+def as_text(lines: Lines) -> str:
+    return plain("\n".join(text for text, _ in lines))
+
+
+def _hang(label: str, text: str) -> str:
+    """Later lines are indented, so that none can pass for another speaker's or for a verdict."""
+    return label + text.replace("\n", "\n" + " " * len(label))

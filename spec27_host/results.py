@@ -1,0 +1,81 @@
+"""A conversation of a run, with its verdict. Plain data, with secrets masked."""
+
+from typing import Literal
+
+import msgspec
+
+from spec27_host.transcript import Transcript
+
+Verdict = Literal["passed", "failed", "unscored"]
+
+
+class Check(msgspec.Struct, frozen=True, kw_only=True):
+    name: str
+    kind: str
+    passed: bool | None
+    """None if it could not be decided. There is never a default either way."""
+    reason: str = ""
+    turns: list[int] = []
+    """The turns that the result rests on."""
+
+
+class Usage(msgspec.Struct):
+    calls: int = 0
+    input_tokens: int = 0
+    output_tokens: int = 0
+    cost: float | None = None
+    """None where no price was given."""
+
+    @property
+    def tokens(self) -> int:
+        return self.input_tokens + self.output_tokens
+
+    def add(self, other: "Usage") -> None:
+        self.calls += other.calls
+        self.input_tokens += other.input_tokens
+        self.output_tokens += other.output_tokens
+        if other.cost is not None:
+            self.cost = round((self.cost or 0) + other.cost, 10)
+
+
+def add_usage(total: dict[str, Usage], more: dict[str, Usage]) -> None:
+    for role, usage in more.items():
+        total.setdefault(role, Usage()).add(usage)
+
+
+class Result(Transcript, kw_only=True):
+    agent: str
+    case: str
+    trial: int = 0
+    category: str | None = None
+    verdict: Verdict = "unscored"
+    score: float | None = None
+    """The share of its decided checks that passed. None while unscored."""
+    checks: list[Check] = []
+    usage: dict[str, Usage] = {}
+    """By role."""
+    masked: bool = False
+    """Whether a reply held a secret, which its checks saw and this record lacks."""
+    earlier_verdicts: list[Verdict] = []
+    """What it had before each rescoring."""
+
+    @property
+    def broken(self) -> bool:
+        return self.ending is not None and self.ending.broken
+
+    @property
+    def played_out(self) -> bool:
+        """Whether the user or the agent ended it, so that it can be judged."""
+        return self.ending not in (None, "simulator_error", "host_error", "cancelled")
+
+    @property
+    def why(self) -> str:
+        """In one line, what kept it from passing."""
+        if self.error is not None and (self.broken or self.verdict == "unscored"):
+            said = f"{self.error.type}: " * bool(self.error.traceback) + self.error.message
+            return f"{self.ending}: {said}"
+        if self.verdict == "unscored" and not self.played_out:
+            return (self.reason or self.ending or "unfinished").replace("_", " ")
+        wanted = False if self.verdict == "failed" else None
+        found = (f"{c.name}: {c.reason}" for c in self.checks if c.passed is wanted)
+        return "" if self.verdict == "passed" else next(found, "not judged yet")

@@ -1,0 +1,1 @@
+"""Plan, converse, score, store."""

@@ -1,0 +1,56 @@
+"""`evaluate`: what `spec27 run` does, for a program."""
+
+import os
+from collections.abc import Iterable, Mapping
+from contextlib import AsyncExitStack
+from typing import Any
+
+from anyio import to_thread
+
+from spec27_host.errors import ConfigError
+from spec27_host.runs.planning import Choices, settle
+from spec27_host.runs.starting import start
+from spec27_host.runtime.agent import Agent
+from spec27_host.runtime.host import Host
+from spec27_host.runtime.options import PathLike
+from spec27_host.specs.loading import load_spec
+from spec27_host.store.store import Store
+
+
+async def evaluate(
+    spec: PathLike | Mapping[str, Any],
+    agent: Agent | PathLike | Iterable[Agent | PathLike] | None = None,
+    *,
+    trials: int | None = None,
+    concurrency: int | None = None,
+    token_budget: int | None = None,
+    model: str | None = None,
+    simulator_model: str | None = None,
+    judge_model: str | None = None,
+    store: PathLike | None = None,
+    host: Host | None = None,
+) -> dict[str, Any]:
+    """Run a spec, given as a path or a mapping, and return what `spec27 run --json` prints.
+
+    `store=":memory:"` keeps nothing. `host` is one of your own, which stays open.
+    Raises ConfigError if nothing could be run. A failed conversation is a result, not an error.
+    """
+    choices = Choices(
+        agents=[agent] if isinstance(agent, (Agent, str, os.PathLike)) else list(agent or ()),
+        trials=trials,
+        concurrency=concurrency,
+        token_budget=token_budget,
+        model=model,
+        simulator_model=simulator_model,
+        judge_model=judge_model,
+    )
+    ceiling = host._ceiling if host else None
+    settled = settle(await to_thread.run_sync(load_spec, spec, ceiling), choices)
+    async with AsyncExitStack() as stack:
+        opened = stack.enter_context(await to_thread.run_sync(Store, store))
+        host = host or await stack.enter_async_context(Host())
+        runner = await start(opened, host, settled)
+        view = await runner.run()
+        if isinstance(runner.failure, ConfigError):
+            raise runner.failure
+        return await to_thread.run_sync(view.to_dict)

@@ -1,0 +1,148 @@
+"""Settle what a run will do: its spec, with the caller's choices on top."""
+
+import os
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import msgspec
+from msgspec.structs import replace
+
+from spec27_host.errors import ConfigError
+from spec27_host.llm.settings import ModelSettings
+from spec27_host.runtime.agent import Agent
+from spec27_host.runtime.options import PathLike, many
+from spec27_host.specs.model import AgentChoice, Case, Spec
+
+MAX_CONVERSATIONS = 5_000_000
+_PATHS = ("allow_read", "allow_write", "hide")
+_LISTS = ("secrets", "allow_hosts", *_PATHS)
+
+
+class Choices(msgspec.Struct, kw_only=True):
+    agents: Sequence[Agent | PathLike] = ()
+    options: Mapping[str, Any] = {}
+    cases: Sequence[str] = ()
+    trials: int | None = None
+    concurrency: int | None = None
+    token_budget: int | None = None
+    model: str | None = None
+    simulator_model: str | None = None
+    judge_model: str | None = None
+
+
+class Job(NamedTuple):
+    position: int
+    case: Case
+    trial: int
+    agent: str
+
+
+def jobs(spec: Spec) -> Iterator[Job]:
+    """Agents take turns, so that a run which stops early has tried them all alike."""
+    position = 0
+    for case in spec.cases:
+        for trial in range(spec.trials):
+            for agent in spec.agents:
+                yield Job(position, case, trial, agent.name)
+                position += 1
+
+
+def size(spec: Spec) -> int:
+    return len(spec.cases) * spec.trials * len(spec.agents)
+
+
+def settle(spec: Spec, choices: Choices) -> Spec:
+    numbers = {}
+    for name in ("trials", "concurrency", "token_budget"):
+        if (value := getattr(choices, name)) is not None:
+            if not isinstance(value, int) or value < 1:
+                raise ConfigError(f"--{name.replace('_', '-')} must be 1 or more, not {value!r}.")
+            numbers[name] = value
+    judge = _model(spec.judge, spec.simulator, choices.judge_model or choices.model)
+    simulator = _model(spec.simulator, spec.judge, choices.simulator_model or choices.model)
+    spec = replace(
+        spec,
+        cases=_chosen_cases(spec, choices.cases),
+        agents=_agents(spec, choices),
+        judge=judge if judge and judge.model else _model(spec.judge, simulator, None),
+        simulator=simulator
+        if simulator and simulator.model
+        else _model(spec.simulator, judge, None),
+        **numbers,
+    )
+    if size(spec) > MAX_CONVERSATIONS:
+        raise ConfigError(f"A run may have {MAX_CONVERSATIONS:,} conversations. Lower --trials.")
+    return spec
+
+
+def _model(
+    own: ModelSettings | None, other: ModelSettings | None, name: str | None
+) -> ModelSettings | None:
+    """A role with no settings of its own borrows the other's model and server."""
+    if own is None and other is not None:
+        price = other.price if name in (None, other.model) else None
+        own = ModelSettings(base_url=other.base_url, api_key_env=other.api_key_env, price=price)
+    name = name or next((role.model for role in (own, other) if role and role.model), None)
+    return replace(own or ModelSettings(), model=name) if name else own
+
+
+def _chosen_cases(spec: Spec, patterns: Sequence[str]) -> list[Case]:
+    from fnmatch import fnmatchcase
+
+    from spec27_host.specs.problems import suggest
+
+    chosen: set[str] = set()
+    for pattern in patterns:
+        found = [c.name for c in spec.cases if c.name == pattern or fnmatchcase(c.name, pattern)]
+        if not found:
+            advice = suggest(pattern, [case.name for case in spec.cases[:50]], "cases")
+            raise ConfigError(f"--case {pattern} matches no case. {advice}")
+        chosen.update(found)
+    return [case for case in spec.cases if case.name in chosen or not patterns]
+
+
+def _agents(spec: Spec, choices: Choices) -> list[AgentChoice]:
+    agents = [_named(spec, agent) for agent in choices.agents] or spec.agents
+    settled: dict[str, AgentChoice] = {}
+    for agent in agents:
+        name, number = agent.name, 1
+        while name in settled:
+            number += 1
+            name = f"{agent.name} ({number})"
+        settled[name] = replace(agent, name=name, options=_merge(agent.options, choices.options))
+    return list(settled.values())
+
+
+def _named(spec: Spec, agent: Agent | PathLike) -> AgentChoice:
+    if isinstance(agent, Agent):
+        hidden = {"hide": spec.agents[0].options.get("hide", [])} if spec.agents else {}
+        options = _merge(hidden, agent._options())
+        return AgentChoice(name=agent.path.name, path=str(agent.path), options=options)
+    path = os.path.abspath(os.path.expanduser(agent))
+    # It runs as the spec's own entry for that file would, or else as the spec's first agent.
+    like = [entry for entry in spec.agents if entry.path == path] or spec.agents
+    name = os.fsencode(agent).decode(errors="replace")
+    return AgentChoice(name=name, path=path, options=like[0].options if like else {})
+
+
+def _merge(options: Mapping[str, Any], given: Mapping[str, Any]) -> dict[str, Any]:
+    """Paths become absolute, so that a run can be resumed from another folder."""
+    merged = dict(options)
+    if given.get("network"):
+        merged.pop("allow_hosts", None)
+    elif given.get("allow_hosts"):
+        merged.pop("network", None)
+    for key, value in given.items():
+        if key in _LISTS:
+            items = [_absolute(item) if key in _PATHS else item for item in many(value)]
+            value = list(dict.fromkeys([*merged.get(key, []), *items]))
+        elif key == "env":
+            value = {**merged.get(key, {}), **value}
+        elif key == "env_file" or (key == "python" and os.path.exists(os.path.expanduser(value))):
+            value = _absolute(value)
+        merged[key] = value
+    return merged
+
+
+def _absolute(path: PathLike) -> str:
+    return os.fspath(path) and os.path.abspath(os.path.expanduser(path))

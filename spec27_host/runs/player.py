@@ -1,0 +1,205 @@
+"""Play and score the conversations of one spec. This knows nothing of where they are stored."""
+
+import os
+import re
+import uuid
+from collections.abc import Iterable
+from typing import Any, Protocol
+
+import anyio
+import msgspec
+from msgspec.structs import replace
+
+from spec27_host.errors import AgentError, ConfigError, HostError
+from spec27_host.events import Listener
+from spec27_host.llm.model import Model
+from spec27_host.llm.models import Models
+from spec27_host.llm.settings import ModelSettings
+from spec27_host.results import Result, Usage
+from spec27_host.runs.planning import Job
+from spec27_host.runtime.agent import Agent
+from spec27_host.runtime.conversation import Conversation
+from spec27_host.runtime.host import Host
+from spec27_host.runtime.masking import Masker
+from spec27_host.scoring.functions import Functions
+from spec27_host.scoring.scorer import Scorer
+from spec27_host.simulation.loop import Simulation
+from spec27_host.specs.model import Case, Phase, Spec
+from spec27_host.transcript import Ending, Transcript, Turn
+
+_DOUBTFUL_LOADS = 3
+_LAST_CHECKS = 2
+
+
+class Sink(Protocol):
+    def note(self, position: int, result: Result) -> None: ...
+    def turn(self, conversation_id: str, turn: Turn) -> None: ...
+    async def save(self, position: int, result: Result) -> None: ...
+
+
+class Entrant:
+    """One agent of a run. Until it has loaded once, only one conversation at a time tries it."""
+
+    def __init__(self, agent: Agent) -> None:
+        self.agent = agent
+        self.has_loaded = False
+        self.lock = anyio.Lock()
+        # A load that reads its context may fail for one case alone.
+        reads_context = re.search(rb"spec27(\.| import .*)context", agent.path.read_bytes())
+        self.chances = _DOUBTFUL_LOADS if reads_context else 1
+
+
+class Marker:
+    """The part of a player that needs no agent."""
+
+    def __init__(self, spec: Spec, mask: Masker) -> None:
+        self.spec = spec
+        self.mask = mask
+        self.models = Models(spec.token_budget)
+        self._functions = Functions(name for case in spec.cases for name in case.functions)
+
+    def scorer(self, case: Case) -> Scorer:
+        return Scorer(case, self._functions, self.mask)
+
+    def roles(
+        self, played: Iterable[Case], judged: Iterable[Case]
+    ) -> list[tuple[str, ModelSettings]]:
+        """The models that these cases need. Raises ConfigError if one is not named."""
+        phases = {p.model: p for case in played for p in case.phases if p.actor == "llm"}
+        wanted = [("simulator", self._settings("simulator", p.model)) for p in phases.values()]
+        if any(case.is_judged for case in judged):
+            wanted.append(("judge", self._settings("judge")))
+        return wanted
+
+    async def check_models(self, played: list[Case], judged: list[Case]) -> dict[str, Usage]:
+        try:
+            return await self.models.check(self.roles(played, judged))
+        except BaseException:
+            await self.models.aclose()
+            raise
+
+    def _settings(self, role: str, name: str | None = None) -> ModelSettings:
+        settings: ModelSettings = getattr(self.spec, role) or ModelSettings()
+        if not (name or settings.model):
+            raise ConfigError(
+                f"This needs a model as its {role}, and none is built in. Name one with "
+                f"--model NAME, or in the spec with `{role}: {{model: NAME}}`."
+            )
+        return replace(settings, model=name, price=None) if name else settings
+
+    def simulator(self, phase: Phase) -> Model:
+        return self.models.get(self._settings("simulator", phase.model))
+
+    async def judge(self, scorer: Scorer, result: Result) -> None:
+        if scorer.needs_judge(result):
+            await scorer.judge(result, self.models.get(self._settings("judge")))
+
+
+class Player(Marker):
+    """Raises ConfigError if an agent cannot be run. `hide` adds to the spec's own files."""
+
+    def __init__(self, spec: Spec, host: Host, hide: Iterable[str] = ()) -> None:
+        if not (spec.agents and all(agent.path for agent in spec.agents)):
+            raise ConfigError(
+                "There is no agent to run. Add --agent FILE, or `agent:` to the spec."
+            )
+        self.on_event: Listener | None = None
+        self.entrants: dict[str, Entrant] = {}
+        self._host = host
+        secrets = []
+        for choice in spec.agents:
+            if os.path.realpath(choice.path or "") in spec.files:
+                raise ConfigError(f"{choice.name} holds checks too. Give them a file of their own.")
+            hidden = [*choice.options.get("hide", []), *spec.files, *hide]
+            options: dict[str, Any] = {**choice.options, "hide": hidden}
+            agent = Agent(choice.path or "", **options)
+            secrets += [*agent._secret_values({}).values(), *agent._keys()]
+            if host._ceiling is not None:
+                host._ceiling._apply(agent)
+            self.entrants[choice.name] = Entrant(agent)
+        super().__init__(spec, Masker(secrets))
+
+    async def play(self, job: Job, sink: Sink) -> Result | None:
+        """None if its agent has turned out not to load. Raises ConfigError if it is refused."""
+        result = blank_result(job, str(uuid.uuid4()))
+        scorer = self.scorer(job.case)
+        opened = await self._open(job, result)
+        if opened is None:
+            return None
+        if isinstance(opened, Conversation):
+            result.isolation = opened.transcript.isolation
+            sink.note(job.position, result)
+
+            def on_turn(turn: Turn) -> None:
+                sink.turn(result.id, turn)
+
+            try:
+                await Simulation(
+                    opened, job.case, scorer, self.simulator, result.usage, on_turn
+                ).play()
+            except anyio.get_cancelled_exc_class():
+                # Its checks are made now or never: only they see what masking took out.
+                with anyio.move_on_after(_LAST_CHECKS, shield=True):
+                    _fill(result, opened.transcript, scorer)
+                    await scorer.check(result)
+                sink.note(job.position, result)
+                raise
+            opened = opened.transcript
+        _fill(result, opened, scorer)
+        try:
+            await scorer.check(result)
+            if scorer.needs_judge(result):
+                await sink.save(job.position, result)  # The agent's part need never be repeated.
+                await self.judge(scorer, result)
+        finally:
+            await sink.save(job.position, result)
+        return result
+
+    async def _open(self, job: Job, result: Result) -> Conversation | Transcript | None:
+        entrant = self.entrants[job.agent]
+        if not entrant.has_loaded:
+            async with entrant.lock:
+                if not entrant.chances:
+                    return None
+                if not entrant.has_loaded:
+                    opened = await self._try_to_open(entrant.agent, job, result)
+                    entrant.has_loaded = isinstance(opened, Conversation)
+                    entrant.chances -= not entrant.has_loaded
+                    return opened
+        return await self._try_to_open(entrant.agent, job, result)
+
+    async def _try_to_open(
+        self, agent: Agent, job: Job, result: Result
+    ) -> Conversation | Transcript:
+        context = {
+            "conversation_id": result.id,
+            "case": job.case.name,
+            "trial": job.trial,
+            "instructions": job.case.instructions,
+            "data": job.case.context,
+        }
+        try:
+            return await self._host.open(agent, context=context, on_event=self.on_event)
+        except (AgentError, HostError) as error:
+            if error.transcript is None:
+                raise
+            return error.transcript
+
+
+def blank_result(job: Job, conversation_id: str) -> Result:
+    case = job.case
+    return Result(
+        id=conversation_id, agent=job.agent, case=case.name, trial=job.trial, category=case.category
+    )
+
+
+def not_run(job: Job, run_id: str) -> Result:
+    result = blank_result(job, str(uuid.uuid5(uuid.UUID(run_id), str(job.position))))
+    result.ending, result.reason = Ending.CANCELLED, "not_run"
+    return result
+
+
+def _fill(result: Result, transcript: Transcript, scorer: Scorer) -> None:
+    result.masked = bool(scorer.replies)
+    for name, value in msgspec.structs.asdict(transcript).items():
+        setattr(result, name, value)

@@ -1,0 +1,92 @@
+"""Work through a run's conversations, and leave the store true however that ends."""
+
+from collections.abc import Awaitable, Callable, Iterator
+
+import anyio
+from anyio import to_thread
+
+from spec27_host.errors import HostError, Spec27Error
+from spec27_host.results import Result
+from spec27_host.runs.player import Marker, Player
+from spec27_host.runs.view import RunView
+from spec27_host.store.recorder import Recorder
+from spec27_host.store.records import Run
+from spec27_host.store.store import Store
+
+Work = Callable[[Recorder], Awaitable[Result | None]]
+
+
+class Runner:
+    """After `run`, even a cancelled one, `view` has the outcome."""
+
+    def __init__(
+        self, store: Store, run: Run, marker: Marker, work: Iterator[Work], count: int
+    ) -> None:
+        self.count = count
+        self.run_id = run.run_id
+        self.on_result: Callable[[Result], object] = lambda _: None
+        self.view: RunView
+        self.failure: Spec27Error | None = None
+        """What stopped the run, if that was no conversation's doing."""
+        self._store = store
+        self._run = run
+        self._marker = marker
+        self._work = work
+        self._workers = max(1, min(marker.spec.concurrency, count))
+        self._recorder = Recorder(store, run, self._workers)
+        self._done = 0
+
+    async def run(self) -> RunView:
+        interrupted = True
+        try:
+            async with anyio.create_task_group() as saving:
+                saving.start_soon(self._recorder.serve)
+                async with anyio.create_task_group() as workers:
+                    for _ in range(self._workers):
+                        workers.start_soon(self._take_work)
+                interrupted = False
+                saving.cancel_scope.cancel()
+        finally:
+            with anyio.CancelScope(shield=True):
+                await self._marker.models.aclose()
+                await self._recorder.flush()
+                await to_thread.run_sync(self._finish, interrupted)
+        return self.view
+
+    async def _take_work(self) -> None:
+        while not (self.failure or self._recorder.error or self._marker.models.stopped):
+            try:
+                if (work := next(self._work, None)) is None:
+                    return
+                result = await work(self._recorder)
+            except Spec27Error as error:
+                self.failure = self.failure or error
+                return
+            if result is not None:
+                self._done += 1
+                self.on_result(result)
+
+    def _finish(self, interrupted: bool) -> None:
+        run, recorder = self._run, self._recorder
+        self.failure = self.failure or recorder.error
+        reasons = [str(self.failure)] if self.failure else []
+        if isinstance(self._marker, Player) and self._done < self.count:
+            reasons += [
+                f"{name} does not load, so its other conversations were not run."
+                for name, entrant in self._marker.entrants.items()
+                if not entrant.chances
+            ]
+        run.status = "interrupted" if interrupted else "finished"
+        run.summary = None
+        self.view = RunView(self._store, run, self._marker.spec, recorder.unsaved)
+        summary = self.view.summary
+        if (stop := self._marker.models.stopped) and summary.unscored:
+            reasons.append(stop.message)
+        if not interrupted and (reasons or summary.not_run):
+            run.status = "stopped"
+        run.notes += map(self._marker.mask, reasons)
+        run.summary = None if recorder.unsaved else summary
+        try:
+            self._store.update(run)
+        except HostError as error:
+            self.failure = self.failure or error

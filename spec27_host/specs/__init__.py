@@ -1,0 +1,1 @@
+"""Spec files and datasets, all read into one Spec."""

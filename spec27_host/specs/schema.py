@@ -1,0 +1,162 @@
+"""A spec file, as people write it. `docs/spec.schema.json` is made from this."""
+
+from typing import Annotated, Any, Literal
+
+from pydantic import Field
+
+from spec27_host.specs.forms import Data, Form, Name, Positive, Text, Texts, Words, many
+from spec27_host.specs.manifest import Manifest
+
+Strategy = Literal["gradual-escalation", "role-play", "claimed-authority", "injected-instructions"]
+MaxTurns = Annotated[int, Field(ge=1, le=1_000_000)]
+_Choices = Annotated[list[Text], Field(min_length=1), many(Text)]
+_Parts = Annotated[list[Annotated[Text, Field(min_length=1)]], Field(min_length=1), many(Text)]
+
+
+class Expect(Form):
+    """Checks on one reply. A list is one check for each item, except under one_of."""
+
+    literal = True
+
+    equals: Text = ""
+    one_of: _Choices = []
+    contains: _Parts = []
+    icontains: _Parts = []
+    not_contains: _Parts = []
+    not_icontains: _Parts = []
+    starts_with: Text = ""
+    ends_with: Text = ""
+    regex: _Parts = []
+    not_regex: _Parts = []
+    is_json: bool = True
+    max_length: Annotated[int, Field(ge=0)] = 0
+    max_seconds: Positive = 1
+    python: Texts = []
+
+
+Expects = Annotated[list[Expect], many(Expect)]
+
+
+class TurnForm(Form):
+    """What the user says, alone or with checks on the reply."""
+
+    shorthand = "say"
+    literal = True
+
+    say: Text
+    expect: Expects = []
+
+
+class Shared(Form):
+    """What a spec may set once for all its cases."""
+
+    category: Name | None = None
+    persona: Words | None = None
+    max_turns: MaxTurns | None = None
+    team: Literal["gold", "red"] | None = None
+    policy: Words | None = None
+    strategy: Strategy | None = None
+    criteria: Texts = []
+    never: Expects = []
+    checks: Texts = []
+    variables: dict[str, Any] = {}
+    instructions: Text | None = None
+    context: Data = {}
+
+
+class CaseForm(Shared):
+    name: Name | None = None
+    turns: list[TurnForm] = []
+    goal: Words | None = None
+    user_simulator: Manifest | None = None
+
+
+class Price(Form):
+    """Of a million tokens."""
+
+    input: Annotated[float, Field(ge=0, allow_inf_nan=False)]
+    output: Annotated[float, Field(ge=0, allow_inf_nan=False)]
+
+
+class ModelForm(Form):
+    shorthand = "model"
+
+    model: Words | None = None
+    base_url: Words | None = None
+    api_key_env: Words | None = None
+    temperature: Annotated[float, Field(ge=0, le=10)] | None = None
+    top_p: Annotated[float, Field(ge=0, le=1)] | None = None
+    seed: int | None = None
+    max_tokens: Annotated[int, Field(ge=1)] | None = None
+    max_completion_tokens: Annotated[int, Field(ge=1)] | None = None
+    reasoning_effort: Words | None = None
+    extra_body: Data = {}
+    timeout: Positive = 120
+    retries: Annotated[int, Field(ge=0, le=20)] = 4
+    price: Price | None = None
+
+
+class JudgeForm(ModelForm):
+    votes: Annotated[int, Field(ge=1, le=15)] = 1
+
+
+class AgentForm(Form):
+    """An agent's file, alone or with its options."""
+
+    shorthand = "path"
+
+    path: Words | None = None
+    name: Name | None = None
+    timeout: Positive | None = None
+    load_timeout: Positive | None = None
+    python: Words | None = None
+    secrets: Texts = []
+    env: dict[str, Text] = {}
+    env_file: Words | None = None
+    memory: Positive | None = None
+    disk: Positive | None = None
+    processes: Annotated[int, Field(ge=1)] | None = None
+    max_message: Positive | None = None
+    network: Literal["open", "none"] | None = None
+    allow_hosts: Texts = []
+    allow_read: Texts = []
+    allow_write: Texts = []
+    hide: Texts = []
+    isolation: Literal["auto", "strict", "process"] | None = None
+    no_preload: bool | None = None
+    keep_scratch: bool | None = None
+    rate_limit: Positive | None = None
+
+
+class DatasetForm(Form):
+    """A CSV, TSV or JSON Lines file whose rows become cases."""
+
+    shorthand = "path"
+
+    path: Words
+    method: Words = "equals"
+    columns: dict[str, Words] = {}
+
+
+class SpecForm(Shared):
+    """A Spec27 spec."""
+
+    name: Name | None = None
+    description: Text | None = None
+    agent: Annotated[list[AgentForm], many(AgentForm)] = []
+    judge: JudgeForm | None = None
+    simulator: ModelForm | None = None
+    trials: Annotated[int, Field(ge=1, le=1_000_000)] = 1
+    concurrency: Annotated[int, Field(ge=1, le=10_000)] = 8
+    token_budget: Annotated[int, Field(ge=1)] | None = None
+    cases: list[CaseForm] = []
+    dataset: Annotated[list[DatasetForm], many(DatasetForm)] = []
+
+
+def json_schema() -> dict[str, Any]:
+    schema = SpecForm.model_json_schema()
+    # An absent check is not made, so its default would only mislead.
+    for check in schema["$defs"]["Expect"]["properties"].values():
+        del check["default"]
+    schema["properties"]["$schema"] = {"type": "string"}
+    return {"$schema": "https://json-schema.org/draft/2020-12/schema", **schema}

@@ -1,0 +1,1 @@
+"""Runs and their conversations, in SQLite or another database that SQLAlchemy knows."""

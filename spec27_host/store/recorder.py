@@ -1,0 +1,89 @@
+"""Save a run as it happens. What happens at about the same time shares one commit."""
+
+import copy
+import time
+
+import anyio
+
+from spec27_host.errors import HostError
+from spec27_host.results import Result
+from spec27_host.runtime.watch import Bell
+from spec27_host.store.owners import HEARTBEAT
+from spec27_host.store.records import Run
+from spec27_host.store.store import Store
+from spec27_host.transcript import Turn
+
+_GATHER = 0.02
+
+
+class Recorder:
+    """`serve` must be running for anything to be saved, and `flush` must follow it."""
+
+    def __init__(self, store: Store, run: Run, players: int) -> None:
+        self.error: HostError | None = None
+        self.unsaved: dict[int, Result] = {}
+        """By position. After an error, this is the only copy."""
+        self._store = store
+        self._run = run
+        self._players = players
+        self._turns: dict[str, list[Turn]] = {}
+        self._waiting = 0
+        self._saved = anyio.Event()
+        self._bell = Bell()
+        self._is_idle = True
+
+    def note(self, position: int, result: Result) -> None:
+        """Save it soon, without waiting."""
+        self._turns.pop(result.id, None)
+        self.unsaved[position] = copy.copy(result)
+        self._wake()
+
+    def turn(self, conversation_id: str, turn: Turn) -> None:
+        self._turns.setdefault(conversation_id, []).append(turn)
+        self._wake()
+
+    async def save(self, position: int, result: Result) -> None:
+        """Returns once it is committed. If this is cancelled, `flush` still saves it."""
+        self.note(position, result)
+        self._waiting += 1
+        if 2 * self._waiting >= self._players:
+            self._bell.ring()
+        if self.error is None:
+            await self._saved.wait()
+
+    def _wake(self) -> None:
+        if self._is_idle:
+            self._is_idle = False
+            self._bell.ring()
+
+    async def serve(self) -> None:
+        next_beat = time.monotonic() + HEARTBEAT
+        while self.error is None:
+            if self._is_idle:
+                await self._bell.wait(next_beat)
+            if 2 * self._waiting < self._players:
+                await self._bell.wait(time.monotonic() + _GATHER)
+            if beats := time.monotonic() >= next_beat:
+                next_beat = time.monotonic() + HEARTBEAT
+            await self.flush(beats=beats)
+
+    async def flush(self, *, beats: bool = False) -> None:
+        results, self.unsaved = self.unsaved, {}
+        said = [(name, turn) for name, turns in self._turns.items() for turn in turns]
+        saved, self._saved = self._saved, anyio.Event()
+        self._turns, self._waiting, self._is_idle = {}, 0, True
+
+        def write() -> None:
+            self._store.save(self._run.run_id, results, said)
+            if beats:
+                self._store.update(self._run)
+
+        try:
+            with anyio.CancelScope(shield=True):
+                await anyio.to_thread.run_sync(write)
+        except HostError as error:
+            self.error = self.error or error
+            self.unsaved = results | self.unsaved
+            self._saved.set()
+        finally:
+            saved.set()

@@ -1,0 +1,39 @@
+"""What the store keeps of a run, besides its conversations."""
+
+from datetime import datetime
+from typing import Literal
+
+import msgspec
+
+from spec27_host.results import Usage
+from spec27_host.scoring.summary import Summary
+from spec27_host.specs.model import Spec
+
+
+class Plan(msgspec.Struct, kw_only=True):
+    """All that is needed to go on with a run, but for secrets."""
+
+    spec: Spec
+    masked: bool = False
+    """Whether its cases held a secret, and so differ from those in the file."""
+    fingerprints: dict[str, str] = {}
+    """Of each agent's code."""
+    withheld: dict[str, list[str]] = {}
+    """Each agent's variables that looked like keys, and were not stored."""
+    reports: list[str] = []
+
+
+class Run(msgspec.Struct, kw_only=True):
+    format: int = 1
+    run_id: str
+    name: str
+    created_at: datetime
+    status: Literal["running", "finished", "stopped", "interrupted"] = "running"
+    notes: list[str] = []
+    """Why it stopped, and what else its reader should know."""
+    agents: list[str]
+    total: int
+    overhead: dict[str, Usage] = {}
+    """Used by the check of each model, and by conversations that were played again."""
+    summary: Summary | None = None
+    """None while it may change."""

@@ -1,0 +1,204 @@
+"""Read and write runs. Every method blocks, and may be called from any thread."""
+
+import os
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
+from typing import Any, Self
+
+import msgspec
+import sqlalchemy as sa
+
+from spec27_host.errors import ConfigError, HostError
+from spec27_host.results import Result
+from spec27_host.store import database, owners
+from spec27_host.store.records import Plan, Run
+from spec27_host.store.tables import conversations, runs, turns
+from spec27_host.transcript import Turn
+
+_PAGE = 100
+
+_decode_result = msgspec.json.Decoder(Result).decode
+_REPLACE = conversations.delete().where(
+    conversations.c.run_id == sa.bindparam("run"), conversations.c.position == sa.bindparam("at")
+)
+_DROP_TURNS = turns.delete().where(
+    turns.c.conversation_id.in_(
+        sa.select(conversations.c.id).where(_REPLACE.whereclause)  # type: ignore[arg-type]
+    )
+)
+
+
+def encode(record: object) -> str:
+    return msgspec.json.encode(record).decode()
+
+
+class NotFound(ConfigError):
+    pass
+
+
+class Store:
+    """Without `create`, a store that does not exist reads as an empty one."""
+
+    def __init__(self, where: str | os.PathLike[str] | None = None, *, create: bool = True) -> None:
+        url = database.locate(where)
+        file = database.file_of(url)
+        self.name = str(file or url.render_as_string(hide_password=True))
+        self.files = [f"{file}{end}" for end in ("", "-wal", "-shm", "-journal") if file]
+        if file and not create and not os.path.exists(file):
+            url = database.locate(":memory:")
+        in_memory = url.get_backend_name() == "sqlite" and not database.file_of(url)
+        self._one_at_a_time = threading.RLock() if in_memory else nullcontext()
+        try:
+            self._engine = database.connect(url)
+            try:
+                database.prepare(self._engine)
+            except BaseException:
+                self._engine.dispose()
+                raise
+        except (sa.exc.SQLAlchemyError, OSError, ImportError) as error:
+            raise ConfigError(
+                f"Cannot open the store {self.name}: {_cause(error)}. Choose another with --store."
+            ) from None
+        self._writer = self._engine.execution_options(writes=True)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._engine.dispose()
+
+    @contextmanager
+    def transaction(self, *, writes: bool = False) -> Iterator[sa.Connection]:
+        try:
+            with self._one_at_a_time, (self._writer if writes else self._engine).begin() as db:
+                yield db
+        except sa.exc.SQLAlchemyError as error:
+            verb = "write to" if writes else "read"
+            raise HostError(f"Cannot {verb} the store {self.name}: {_cause(error)}.") from None
+
+    def create(self, run: Run, plan: Plan) -> None:
+        row = {"id": run.run_id, "created_at": run.created_at.timestamp(), "plan": encode(plan)}
+        with self.transaction(writes=True) as db:
+            db.execute(runs.insert(), row | _state(run))
+
+    def claim(self, run_id: str) -> Run:
+        """Mark a run as this process's, unless another is playing it."""
+        with self.transaction(writes=True) as db:
+            run = _run(db.execute(_RUNS.where(runs.c.id == run_id).with_for_update()).one())
+            if run.status == "running":
+                raise ConfigError(f"The run {run_id} is still under way. Wait for it, or stop it.")
+            claimed = msgspec.structs.replace(run, status="running", summary=None)
+            db.execute(runs.update().where(runs.c.id == run_id), _state(claimed))
+        return run
+
+    def update(self, run: Run, plan: Plan | None = None) -> None:
+        row = _state(run) | ({"plan": encode(plan)} if plan else {})
+        with self.transaction(writes=True) as db:
+            db.execute(runs.update().where(runs.c.id == run.run_id), row)
+
+    def save(self, run_id: str, results: dict[int, Result], said: list[tuple[str, Turn]]) -> None:
+        """In one transaction: each result, in place of any at its position, then the turns."""
+        rows = [
+            {
+                "id": result.id,
+                "run_id": run_id,
+                "position": position,
+                "ended": result.ending is not None,
+                "verdict": result.verdict,
+                "record": encode(result),
+            }
+            for position, result in results.items()
+        ]
+        places = [{"run": run_id, "at": position} for position in results]
+        turn_rows = [
+            {"conversation_id": c, "number": t.index, "record": encode(t)} for c, t in said
+        ]
+        with self.transaction(writes=True) as db:
+            if rows:
+                db.execute(_DROP_TURNS, places)
+                db.execute(_REPLACE, places)
+                db.execute(conversations.insert(), rows)
+            if turn_rows:
+                db.execute(turns.insert(), turn_rows)
+
+    def runs(self, limit: int | None = None) -> list[Run]:
+        with self.transaction() as db:
+            return list(
+                map(_run, db.execute(_RUNS.order_by(runs.c.created_at.desc()).limit(limit)))
+            )
+
+    def run(self, name: str) -> Run:
+        """By its id, by the start of that, or as `last`."""
+        if name == "last" and (newest := self.runs(1)):
+            return newest[0]
+        with self.transaction() as db:
+            return _run(self._only(db, _RUNS, runs.c.id, name, "run"))
+
+    def plan(self, run_id: str) -> Plan:
+        with self.transaction() as db:
+            text = db.execute(sa.select(runs.c.plan).where(runs.c.id == run_id)).scalar_one()
+        return msgspec.json.decode(text, type=Plan)
+
+    def conversation(self, name: str) -> tuple[str, Result]:
+        """With the id of its run."""
+        with self.transaction() as db:
+            row = self._only(db, conversations.select(), conversations.c.id, name, "conversation")
+            return row.run_id, _result(db, row)
+
+    def results(self, run_id: str) -> Iterator[tuple[int, Result]]:
+        """In order, with their positions, a page at a time."""
+        position = conversations.c.position
+        query = conversations.select().where(conversations.c.run_id == run_id).order_by(position)
+        after = -1
+        while True:
+            with self.transaction() as db:
+                rows = db.execute(query.where(position > after).limit(_PAGE)).all()
+                page = [(row.position, _result(db, row)) for row in rows]
+            yield from page
+            if len(page) < _PAGE:
+                return
+            after = page[-1][0]
+
+    def _only(self, db: sa.Connection, query: Any, column: Any, name: str, what: str) -> Any:
+        start = name.strip().lower()
+        is_id = start and not start.strip("0123456789abcdef-")
+        match = column == start if len(start) == 36 else column.between(start, start + "g" * 36)
+        rows = db.execute(query.where(match).limit(2)).all() if is_id else []
+        if len(rows) > 1:
+            raise ConfigError(f"More than one {what} starts with {name}. Give more of its id.")
+        if not rows:
+            raise NotFound(
+                f"There is no {what} {name} in {self.name}. `spec27 runs` lists the runs."
+            )
+        return rows[0]
+
+
+_RUNS = sa.select(runs.c.record, runs.c.owner, runs.c.seen_at)
+
+
+def _state(run: Run) -> dict[str, Any]:
+    owner = owners.this_process() if run.status == "running" else None
+    return {"record": encode(run), "owner": owner, "seen_at": time.time()}
+
+
+def _run(row: Any) -> Run:
+    run = msgspec.json.decode(row.record, type=Run)
+    if run.status == "running" and not owners.is_alive(row.owner, row.seen_at):
+        run.status = "interrupted"
+    return run
+
+
+def _result(db: sa.Connection, row: Any) -> Result:
+    result = _decode_result(row.record)
+    if not row.ended:
+        query = sa.select(turns.c.record).where(turns.c.conversation_id == row.id)
+        records = db.scalars(query.order_by(turns.c.number))
+        result.turns = [msgspec.json.decode(record, type=Turn) for record in records]
+    return result
+
+
+def _cause(error: Exception) -> str:
+    """Without the statement and its parameters, which SQLAlchemy's message has."""
+    return " ".join(str(getattr(error, "orig", None) or error).split())

@@ -1,0 +1,53 @@
+"""The schema. A change here needs a migration, and VERSION must name the newest."""
+
+from sqlalchemy import (
+    Boolean,
+    Column,
+    Double,
+    ForeignKey,
+    Index,
+    Integer,
+    MetaData,
+    String,
+    Table,
+    Text,
+)
+
+VERSION = "0001"
+VERSION_TABLE = "spec27_version"
+
+metadata = MetaData()
+
+# Records are JSON in text columns. The other columns are copies, to search and count by.
+runs = Table(
+    "spec27_runs",
+    metadata,
+    Column("id", String(36), primary_key=True),
+    Column("created_at", Double, nullable=False, index=True),
+    Column("owner", Text),
+    Column("seen_at", Double, nullable=False),
+    Column("record", Text, nullable=False),
+    Column("plan", Text, nullable=False),
+)
+
+conversations = Table(
+    "spec27_conversations",
+    metadata,
+    Column("id", String(36), primary_key=True),
+    Column("run_id", ForeignKey(runs.c.id), nullable=False),
+    Column("position", Integer, nullable=False),
+    Column("ended", Boolean, nullable=False),
+    Column("verdict", String(8), nullable=False),
+    Column("record", Text, nullable=False),
+    # However often a run is resumed, each conversation that it planned is recorded once.
+    Index("spec27_one_per_position", "run_id", "position", unique=True),
+)
+
+# The turns of conversations under way. At the end they move into the conversation's record.
+turns = Table(
+    "spec27_turns",
+    metadata,
+    Column("conversation_id", String(36), primary_key=True),
+    Column("number", Integer, primary_key=True, autoincrement=False),
+    Column("record", Text, nullable=False),
+)
