@@ -2,10 +2,11 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN = $(VENV)/bin
 
-.PHONY: demo test test-slow test-all lint bench compile constraints
+.PHONY: demo test test-slow test-all lint bench bench-peers compile constraints
 
 demo: $(VENV)/has-base
 	$(BIN)/spec27 try agents_registry/demo.py -m "Hello" -m "My order is A-17" -m "Which order did I mention?"
+	$(BIN)/spec27 run agents_registry/demo.spec27.yaml
 
 test: $(VENV)/has-test compile
 	$(BIN)/pytest -q -n 3 -m "not slow"
@@ -23,6 +24,16 @@ lint: $(VENV)/has-test $(VENV)/has-lint
 
 bench: $(VENV)/has-test $(VENV)/has-bench compile
 	$(BIN)/python benchmarks/bench.py
+	$(BIN)/python benchmarks/bench_runs.py
+
+bench-peers: $(VENV)/has-base compile build/peers/openevals build/peers/inspect
+	$(BIN)/python benchmarks/bench_peers.py build/peers
+
+build/peers/openevals: PEER = openevals==0.2.2
+build/peers/inspect: PEER = inspect-ai==0.3.298
+build/peers/%:
+	$(PYTHON) -m venv $@
+	$@/bin/pip install -q --disable-pip-version-check $(PEER) || { rm -rf $@; exit 1; }
 
 # An installed wheel has its bytecode, and a sandbox may not write any into the checkout.
 compile: $(VENV)/has-base

@@ -1,34 +1,32 @@
-"""Print each speed ratio, with both of its sides measured in this run: `make bench`.
-
-The two sides take turns, so a machine that slows down slows both. Figures are medians.
-"""
+"""The host's speed, with both sides of each ratio measured in this run: `make bench`."""
 
 import argparse
 import os
-import platform
 import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Awaitable, Callable
 from importlib.util import find_spec
 from pathlib import Path
-from statistics import median
 from typing import Any
 
 import anyio
 import psutil
 
+from measure import (
+    COUNTER,
+    SPEC27,
+    Side,
+    at_most,
+    command,
+    compare,
+    describe_machine,
+    faster,
+    report,
+    write_agent,
+)
 from spec27_host import Agent, Host
 
-COUNTER = """
-turns = 0
-
-def process(input):
-    global turns
-    turns += 1
-    return f"{turns}: {input}"
-"""
 FORKER = """
 import asyncio, os, sys, time
 for line in sys.stdin:
@@ -39,38 +37,6 @@ for line in sys.stdin:
     print(time.perf_counter() - started, flush=True)
 """
 ECHO = "import os\nwhile data := os.read(0, 65536): os.write(1, data)"
-BLOCKS = 10
-
-Side = Callable[[], Awaitable[float | None]]
-
-
-async def compare(ours: Side, theirs: Side, rounds: tuple[int, int]) -> tuple[float, float]:
-    """A side is timed from outside unless it returns its own time."""
-    times: tuple[list[float], list[float]] = ([], [])
-    for block in range(BLOCKS + 1):
-        for side, count, samples in zip((ours, theirs), rounds, times, strict=True):
-            for _ in range(count):
-                started = time.perf_counter()
-                seconds = await side() or time.perf_counter() - started
-                if block:  # The first block warms up.
-                    samples.append(seconds)
-    return median(times[0]), median(times[1])
-
-
-def report(work: str, figure: str, target: str, holds: bool) -> None:
-    print(f"{work:<52}{figure:<46}{target:<16}{'ok' if holds else 'MISSED'}", flush=True)
-
-
-def at_most(work: str, times: tuple[float, float], target: float) -> None:
-    ours, theirs = times
-    figure = f"{ours / theirs:.2f} times ({ours * 1e3:.3g} / {theirs * 1e3:.3g} ms)"
-    report(work, figure, f"at most {target:g}", ours / theirs <= target)
-
-
-def faster(work: str, times: tuple[float, float], target: float) -> None:
-    ours, theirs = times
-    figure = f"{theirs / ours:.1f} times faster ({ours * 1e3:.3g} / {theirs * 1e3:.4g} ms)"
-    report(work, figure, f"at least {target:g}", theirs / ours >= target)
 
 
 def conversation(host: Host, agent: Agent) -> Side:
@@ -78,13 +44,6 @@ def conversation(host: Host, agent: Agent) -> Side:
         async with host.conversation(agent) as chat:
             for number in range(1, 7):
                 assert (await chat.send("hi")).reply == f"{number}: hi"
-
-    return side
-
-
-def command(*words: str | Path) -> Side:
-    async def side() -> None:
-        subprocess.run(words, check=True, capture_output=True, stdin=subprocess.DEVNULL)
 
     return side
 
@@ -166,12 +125,6 @@ async def crowd(host: Host, agent: Agent, size: int = 1000, seconds: float = 10)
         await chat.aclose()
 
 
-def write_agent(folder: Path, source: str) -> Path:
-    folder.mkdir()
-    (folder / "agent.py").write_text(source)
-    return folder / "agent.py"
-
-
 async def main(folder: Path, only: list[str]) -> None:
     plain = write_agent(folder / "plain", COUNTER)
     heavy = write_agent(folder / "heavy", "import openai\n" + COUNTER)
@@ -179,7 +132,7 @@ async def main(folder: Path, only: list[str]) -> None:
     def agent(path: Path, isolation: Any = "auto") -> Agent:
         return Agent(path, python=sys.executable, isolation=isolation)
 
-    print(f"{platform.platform()}, {os.cpu_count()} cores, Python {platform.python_version()}")
+    describe_machine()
     for isolation, times, speedup in (("process", 2.5, 100), ("auto", 4, 50)):
         async with Host() as host:
             if "fork" in only:
@@ -195,7 +148,7 @@ async def main(folder: Path, only: list[str]) -> None:
             pair = await against_sandlock(host, agent(plain))
             faster("six turns / sandlock's empty Python", pair, 3)
         if "try" in only:
-            ours = command(Path(sys.executable).with_name("spec27"), "try", plain, "-m", "hi")
+            ours = command(SPEC27, "try", plain, "-m", "hi")
             imports = command(sys.executable, "-c", "import typer, anyio, msgspec, asyncio")
             at_most("spec27 try -m hi / its imports", await compare(ours, imports, (2, 2)), 2.5)
     if "crowd" in only:

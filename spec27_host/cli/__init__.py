@@ -1,5 +1,7 @@
 """The `spec27` command."""
 
+import gc
+import os
 import sys
 from contextlib import suppress
 
@@ -11,11 +13,20 @@ def main() -> None:
         sys.exit(2)
     from spec27_host.warden.start import Started
 
+    # Looking for them reads every package's metadata, and the best known one is telemetry.
+    os.environ.setdefault("PYDANTIC_DISABLE_PLUGINS", "__all__")
     early = None
     if sys.argv[1:2] in (["try"], ["run"]):
+        gc.disable()  # Imports make no garbage, and looking for it takes a fifth of their time.
         # It gets ready on another core while this process does its imports.
         with suppress(OSError):
             early = Started()
     from spec27_host.cli.app import run
 
     run(early)
+
+
+def resume_collecting() -> None:
+    """Call this once the imports are done."""
+    gc.freeze()
+    gc.enable()

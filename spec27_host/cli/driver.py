@@ -1,27 +1,33 @@
 """Take a run from its start to its reports and exit status."""
 
+from __future__ import annotations
+
 import sys
 from collections import Counter
 from collections.abc import Awaitable, Callable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
+from typing import TYPE_CHECKING
 
 import typer
 
-from spec27_host.cli import output
+from spec27_host.cli import output, resume_collecting
 from spec27_host.cli.interrupts import until_interrupted
 from spec27_host.errors import ConfigError, HostError
 from spec27_host.reports import files, terminal
 from spec27_host.results import Result
-from spec27_host.runs.runner import Runner
-from spec27_host.runs.view import RunView
 from spec27_host.runtime.host import Host
-from spec27_host.store.store import Store
+from spec27_host.store.place import Place
 from spec27_host.warden.start import Started
+
+if TYPE_CHECKING:  # These import SQLAlchemy, which a new run does while its sandboxes start.
+    from spec27_host.runs.runner import Runner
+    from spec27_host.runs.view import RunView
+    from spec27_host.store.store import Store
 
 
 def drive(
-    prepare: Callable[[Store, Host], Awaitable[Runner]],
-    where: str | None,
+    prepare: Callable[[Host, Callable[[], Store]], Awaitable[Runner]],
+    place: Place,
     reports: dict[str, str],
     *,
     as_json: bool,
@@ -29,17 +35,23 @@ def drive(
     inputs: list[str] | None = None,
 ) -> None:
     """Only a new run has `inputs`, and only it may create the store."""
+    files.check_destinations(reports, [*place.files, *(inputs or ())])
     runners: list[Runner] = []
+
+    def open_store() -> Store:
+        from spec27_host.store.store import Store
+
+        return stack.enter_context(Store(place, create=inputs is not None))
 
     async def work() -> None:
         async with Host() as host:
             host._early = early
-            runners.append(await prepare(store, host))
+            runners.append(await prepare(host, open_store))
+            resume_collecting()
             with _progress(runners[0]):
                 await runners[0].run()
 
-    with Store(where, create=inputs is not None) as store:
-        files.check_destinations(reports, [*store.files, *(inputs or ())])
+    with ExitStack() as stack:
         interrupted = until_interrupted(work)
         if not runners:
             raise typer.Exit(interrupted)
@@ -47,8 +59,6 @@ def drive(
         if isinstance(failure, ConfigError) and view.summary.not_run == view.summary.total:
             raise failure
         is_written = present(view, reports, as_json=as_json)
-    if failure and as_json:
-        output.error(str(failure))
     raise typer.Exit(interrupted or view.exit_status or (3 if failure or not is_written else 0))
 
 

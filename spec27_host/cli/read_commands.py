@@ -5,6 +5,7 @@ from typing import Annotated
 import typer
 
 from spec27_host.cli import flags, output
+from spec27_host.store.place import Place
 
 
 def runs(
@@ -20,7 +21,7 @@ def runs(
     from spec27_host.runs.view import RunView
     from spec27_host.store.store import Store
 
-    with Store(store, create=False) as opened:
+    with Store(Place(store), create=False) as opened:
         views = [RunView(opened, run) for run in opened.runs(limit or (None if as_json else 20))]
         if as_json:
             output.print_json([view.heading() for view in views])
@@ -53,7 +54,7 @@ def show(
     from spec27_host.store.store import NotFound, Store
 
     reports = flags.reports(junit, html, csv)
-    with Store(store, create=False) as opened:
+    with Store(Place(store), create=False) as opened:
         try:
             view = RunView(opened, opened.run(name))
         except NotFound as no_run:

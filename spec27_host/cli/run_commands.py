@@ -1,11 +1,14 @@
 """`spec27 run`, `resume` and `rescore`. Each imports its heavy parts only when it is called."""
 
+from collections.abc import Callable
 from typing import Annotated, Any
 
 import typer
 
 from spec27_host.cli import flags
 from spec27_host.cli.agent_options import with_agent_options
+from spec27_host.runtime.host import Host
+from spec27_host.store.place import Place
 
 
 @with_agent_options
@@ -37,7 +40,7 @@ def run(
     """Play a spec's conversations, score them and store them."""
     from spec27_host.cli.driver import drive
     from spec27_host.runs.planning import Choices, settle
-    from spec27_host.runs.starting import start
+    from spec27_host.runs.player import Player
     from spec27_host.specs.loading import load_spec
 
     choices = Choices(
@@ -52,14 +55,17 @@ def run(
         judge_model=judge_model,
     )
     spec, reports = settle(load_spec(path), choices), flags.reports(junit, html, csv)
-    drive(
-        lambda opened, host: start(opened, host, spec, list(reports.values())),
-        store,
-        reports,
-        as_json=as_json,
-        early=context.obj,
-        inputs=[*spec.files, *(agent.path or "" for agent in spec.agents)],
-    )
+    place = Place(store)
+
+    async def prepare(host: Host, open_store: Callable[[], Any]) -> Any:
+        player = Player(spec, host, [*place.files, *reports.values()])
+        player.warm_up()
+        from spec27_host.runs.starting import start
+
+        return await start(open_store(), player, list(reports.values()))
+
+    inputs = [*spec.files, *(agent.path or "" for agent in spec.agents)]
+    drive(prepare, place, reports, as_json=as_json, early=context.obj, inputs=inputs)
 
 
 @with_agent_options
@@ -93,8 +99,8 @@ def resume(
     )
     reports = flags.reports(junit, html, csv)
     drive(
-        lambda opened, host: starting.resume(opened, host, name, choices, list(reports.values())),
-        store,
+        lambda host, opened: starting.resume(opened(), host, name, choices, list(reports.values())),
+        Place(store),
         reports,
         as_json=as_json,
     )
@@ -125,8 +131,8 @@ def rescore(
     )
     reports = flags.reports(junit, html, csv)
     drive(
-        lambda opened, _: rescoring.rescore(opened, name, choices, spec),
-        store,
+        lambda _, opened: rescoring.rescore(opened(), name, choices, spec),
+        Place(store),
         reports,
         as_json=as_json,
     )

@@ -7,7 +7,7 @@ from typing import Annotated, Any
 
 import typer
 
-from spec27_host.cli import flags, messages, output
+from spec27_host.cli import flags, messages, output, resume_collecting
 from spec27_host.cli.agent_options import with_agent_options
 from spec27_host.cli.chat_view import ChatView
 from spec27_host.errors import AgentError, ConfigError, HostError
@@ -58,6 +58,7 @@ def try_agent(
     if persona or model or simulator_model or judge_model:
         raise ConfigError("--persona and the models are for a simulated user. Add --goal TEXT.")
     agent = Agent(path, **options)
+    resume_collecting()
     interactive = not script and sys.stdin is not None and sys.stdin.isatty()
     view = ChatView(sys.stderr if as_json else sys.stdout, echo=not interactive)
     interrupted = False

@@ -3,7 +3,7 @@
 import sys
 from typing import Any
 
-from spec27_host.cli import output
+from spec27_host.cli import output, resume_collecting
 from spec27_host.cli.chat_view import ChatView
 from spec27_host.cli.interrupts import until_interrupted
 from spec27_host.errors import ConfigError
@@ -45,6 +45,7 @@ def try_goal(case: dict[str, Any], choices: Choices, early: Started | None, as_j
         raise ConfigError(f"--{fault}") from None
     view = ChatView(sys.stderr if as_json else sys.stdout, echo=True)
     watcher = _Watcher(view)
+    resume_collecting()
 
     async def work() -> None:
         async with Host() as host:

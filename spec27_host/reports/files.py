@@ -1,16 +1,20 @@
 """Reports in files. Each is written as it is read from the store."""
 
+from __future__ import annotations
+
 import csv
 import json
 import os
 from collections.abc import Callable
-from typing import TextIO
-from xml.sax.saxutils import escape, quoteattr
+from html import escape
+from typing import TYPE_CHECKING, TextIO
 
 from spec27_host.errors import ConfigError, HostError
 from spec27_host.reports import terminal
 from spec27_host.reports.text import plain, short
-from spec27_host.runs.view import RunView
+
+if TYPE_CHECKING:
+    from spec27_host.runs.view import RunView
 
 _CELL = 32_000  # Excel holds 32,767 characters in a cell.
 _COLUMNS = "agent case trial category verdict score ending why turns seconds user reply id"
@@ -28,7 +32,7 @@ def write_junit(view: RunView, file: TextIO) -> None:
     """An unscored conversation is an error, not a skip, which CI would show as green."""
 
     def attributes(**values: object) -> str:
-        return " ".join(f"{name}={quoteattr(plain(str(value)))}" for name, value in values.items())
+        return " ".join(f'{name}="{escape(plain(str(value)))}"' for name, value in values.items())
 
     run, summary = view.run, view.summary
     totals = attributes(

@@ -9,11 +9,13 @@ from anyio import to_thread
 
 from spec27_host.errors import ConfigError
 from spec27_host.runs.planning import Choices, settle
+from spec27_host.runs.player import Player
 from spec27_host.runs.starting import start
 from spec27_host.runtime.agent import Agent
 from spec27_host.runtime.host import Host
 from spec27_host.runtime.options import PathLike
 from spec27_host.specs.loading import load_spec
+from spec27_host.store.place import Place
 from spec27_host.store.store import Store
 
 
@@ -47,9 +49,10 @@ async def evaluate(
     ceiling = host._ceiling if host else None
     settled = settle(await to_thread.run_sync(load_spec, spec, ceiling), choices)
     async with AsyncExitStack() as stack:
-        opened = stack.enter_context(await to_thread.run_sync(Store, store))
-        host = host or await stack.enter_async_context(Host())
-        runner = await start(opened, host, settled)
+        host, place = host or await stack.enter_async_context(Host()), Place(store)
+        player = await to_thread.run_sync(Player, settled, host, place.files)
+        player.warm_up()
+        runner = await start(stack.enter_context(await to_thread.run_sync(Store, place)), player)
         view = await runner.run()
         if isinstance(runner.failure, ConfigError):
             raise runner.failure

@@ -16,7 +16,7 @@ from spec27_host.llm.model import Model
 from spec27_host.llm.models import Models
 from spec27_host.llm.settings import ModelSettings
 from spec27_host.results import Result, Usage
-from spec27_host.runs.planning import Job
+from spec27_host.runs.planning import Job, size
 from spec27_host.runtime.agent import Agent
 from spec27_host.runtime.conversation import Conversation
 from spec27_host.runtime.host import Host
@@ -29,6 +29,7 @@ from spec27_host.transcript import Ending, Transcript, Turn
 
 _DOUBTFUL_LOADS = 3
 _LAST_CHECKS = 2
+_HEAD_START = 100
 
 
 class Sink(Protocol):
@@ -118,6 +119,12 @@ class Player(Marker):
                 host._ceiling._apply(agent)
             self.entrants[choice.name] = Entrant(agent)
         super().__init__(spec, Masker(secrets))
+
+    def warm_up(self) -> None:
+        """Have sandboxes started while the run does the rest of its preparing."""
+        each = min(size(self.spec), _HEAD_START) // len(self.entrants)
+        for entrant in self.entrants.values():
+            self._host._prepare(entrant.agent, each)
 
     async def play(self, job: Job, sink: Sink) -> Result | None:
         """None if its agent has turned out not to load. Raises ConfigError if it is refused."""

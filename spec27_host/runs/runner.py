@@ -89,4 +89,5 @@ class Runner:
         try:
             self._store.update(run)
         except HostError as error:
+            run.notes += [] if recorder.error else [str(error)]
             self.failure = self.failure or error

@@ -23,10 +23,9 @@ from spec27_host.store.records import Run
 from spec27_host.store.store import Store
 
 
-async def start(store: Store, host: Host, spec: Spec, reports: Sequence[str] = ()) -> Runner:
-    """`spec` has been settled. `reports` are the files that will be written from the run."""
-    reports = list(map(os.path.abspath, reports))
-    player = await to_thread.run_sync(Player, spec, host, [*store.files, *reports])
+async def start(store: Store, player: Player, reports: Sequence[str] = ()) -> Runner:
+    """`reports` are the files that will be written from the run."""
+    reports, spec = list(map(os.path.abspath, reports)), player.spec
     overhead = await player.check_models(spec.cases, spec.cases)
     run = Run(
         run_id=str(uuid.uuid4()),

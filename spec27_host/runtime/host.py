@@ -1,7 +1,7 @@
 """The host: it opens conversations, and sees that none outlives it."""
 
 from collections.abc import AsyncIterator, Mapping
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 from typing import Any, Self
 
 import anyio
@@ -112,6 +112,12 @@ class Host:
         with anyio.CancelScope(shield=True):
             for chat in list(self._live):
                 await chat._close(Ending.CANCELLED)
+
+    def _prepare(self, agent: Agent, count: int) -> None:
+        """Start sandboxes ahead of need. None of the agent's own code runs until an open."""
+        agent = self._ceiling._apply(agent) if self._ceiling else agent
+        with suppress(OSError):  # The open will report it.
+            self._running_warden().send(["prepare", count, Request(agent, None, None).recipe])
 
     def _running_warden(self) -> Warden:
         if self._closed:

@@ -1,6 +1,5 @@
 """Open a store's database, and bring its schema up to date."""
 
-import os
 import sqlite3
 import time
 from pathlib import Path
@@ -11,8 +10,8 @@ from sqlalchemy.pool import StaticPool
 
 from spec27_host.errors import ConfigError
 from spec27_host.store import tables
+from spec27_host.store.place import Place
 
-DEFAULT = ".spec27/runs.db"
 _BUSY_SECONDS = 60
 _MIGRATION_LOCK = 0x53_32_37
 
@@ -21,31 +20,12 @@ _version = sa.Table(
 )
 
 
-def locate(store: str | os.PathLike[str] | None) -> sa.URL:
-    """A store is a database's URL, an SQLite file, or a folder for one."""
-    name = os.fspath(store or os.environ.get("SPEC27_STORE") or DEFAULT)
-    try:
-        url = sa.make_url(name) if "://" in name else sa.URL.create("sqlite", database=name)
-    except (sa.exc.ArgumentError, ValueError):
-        raise ConfigError("--store must be a path, or a URL such as sqlite:///runs.db.") from None
-    if url.get_backend_name() != "sqlite" or url.database in (None, "", ":memory:"):
-        return url
-    path = os.path.expanduser(url.database or "")
-    if os.path.isdir(path) or path.endswith("/"):
-        path = os.path.join(path, os.path.basename(DEFAULT))
-    return url.set(database=os.path.realpath(path))
-
-
-def file_of(url: sa.URL) -> Path | None:
-    is_file = url.get_backend_name() == "sqlite" and os.path.isabs(url.database or "")
-    return Path(url.database or "") if is_file else None
-
-
-def connect(url: sa.URL) -> sa.Engine:
-    if url.get_backend_name() != "sqlite":
-        return sa.create_engine(url, pool_pre_ping=True)
+def connect(place: Place) -> sa.Engine:
+    if place.url is not None:
+        return sa.create_engine(place.url, pool_pre_ping=True)
+    url = sa.URL.create("sqlite", database=str(place.file or ":memory:"))
     options: dict[str, Any] = {}
-    if (file := file_of(url)) is None:
+    if (file := place.file) is None:
         options["poolclass"] = StaticPool
     elif not file.parent.exists():
         file.parent.mkdir(parents=True, exist_ok=True)

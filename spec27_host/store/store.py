@@ -13,6 +13,7 @@ import sqlalchemy as sa
 from spec27_host.errors import ConfigError, HostError
 from spec27_host.results import Result
 from spec27_host.store import database, owners
+from spec27_host.store.place import Place
 from spec27_host.store.records import Plan, Run
 from spec27_host.store.tables import conversations, runs, turns
 from spec27_host.transcript import Turn
@@ -41,23 +42,19 @@ class NotFound(ConfigError):
 class Store:
     """Without `create`, a store that does not exist reads as an empty one."""
 
-    def __init__(self, where: str | os.PathLike[str] | None = None, *, create: bool = True) -> None:
-        url = database.locate(where)
-        file = database.file_of(url)
-        self.name = str(file or url.render_as_string(hide_password=True))
-        self.files = [f"{file}{end}" for end in ("", "-wal", "-shm", "-journal") if file]
-        if file and not create and not os.path.exists(file):
-            url = database.locate(":memory:")
-        in_memory = url.get_backend_name() == "sqlite" and not database.file_of(url)
-        self._one_at_a_time = threading.RLock() if in_memory else nullcontext()
+    def __init__(self, place: Place, *, create: bool = True) -> None:
+        self.name, self.files = place.name, place.files
+        if place.file and not create and not os.path.exists(place.file):
+            place = Place(":memory:")
+        self._one_at_a_time = nullcontext() if place.url or place.file else threading.RLock()
         try:
-            self._engine = database.connect(url)
+            self._engine = database.connect(place)
             try:
                 database.prepare(self._engine)
             except BaseException:
                 self._engine.dispose()
                 raise
-        except (sa.exc.SQLAlchemyError, OSError, ImportError) as error:
+        except (sa.exc.SQLAlchemyError, OSError, ImportError, ValueError) as error:
             raise ConfigError(
                 f"Cannot open the store {self.name}: {_cause(error)}. Choose another with --store."
             ) from None

@@ -3,6 +3,7 @@
 The host says:
 
     open REQUEST RECIPE
+    prepare COUNT RECIPE      start up to this many ahead of need
     kill REQUEST
     audit REQUEST             measure it now, and answer `audited` if it is within its limits
     learn REQUEST MODULES VARIABLES
@@ -68,7 +69,9 @@ class Warden:
     def _on_message(self, message: list[Any]) -> None:
         name, number, *arguments = message
         if name == "open":
-            self._open(number, *arguments)
+            self._nursery(*arguments).open(number)
+        elif name == "prepare":
+            self._nursery(*arguments).prepare(number)
         elif name == "describe":
             machine = self.machine(confined=True)
             self.host.send(["machine", machine.describe(), unkept(machine, open_network=False)])
@@ -84,11 +87,11 @@ class Warden:
             if not cell.doomed:
                 self.host.send(["audited", number])
 
-    def _open(self, request: int, recipe: bytes) -> None:
+    def _nursery(self, recipe: bytes) -> Nursery:
         if recipe not in self._nurseries:
             self._drop_nurseries(keep=_MAX_NURSERIES - 1)
             self._nurseries[recipe] = Nursery(self, Recipe(recipe))
-        self._nurseries[recipe].open(request)
+        return self._nurseries[recipe]
 
     def machine(self, *, confined: bool) -> Machine:
         if not confined:
@@ -144,6 +147,8 @@ class Warden:
             self.kill(cell)
         elif cell.request is not None:
             self._hand_over(cell)
+        else:
+            self.loop.later(0, cell.nursery.prepare_spare)
 
     def _hand_over(self, cell: Cell) -> None:
         def on_excess(limit: str) -> None:

@@ -42,7 +42,8 @@ class Nursery:
         self.waiting: deque[Cell] = deque()
         self._template: Template | None = None
         self._confinement: Confinement | None = None
-        self._spare: Cell | None = None
+        self._spares: deque[Cell] = deque()
+        self._wanted = 1
         self.start_over()
 
     def start_over(self) -> None:
@@ -57,31 +58,37 @@ class Nursery:
         self._changed: list[str] = []
 
     def _retire(self) -> None:
-        self._drop_spare()
+        self._drop_spares()
         if self._template is not None:
             self._template.retire()
             self._template = None
 
-    def _drop_spare(self) -> None:
-        spare, self._spare = self._spare, None
-        if spare is not None and not spare.cleared:
-            self.warden.kill(spare)
+    def _drop_spares(self) -> None:
+        while self._spares:
+            if not (spare := self._spares.pop()).cleared:
+                self.warden.kill(spare)
 
     def open(self, request: int) -> None:
         self.last_used = time.monotonic()
+        self._wanted = 1  # From now on, more would only compete with conversations.
         if any(part and part.is_stale() for part in (self._confinement, self._template)):
             self.start_over()
-        spare = self._spare
+        spare = self._spares[0] if self._spares else None
         if spare and (spare.doomed or spare.cleared or (spare.mirror and spare.mirror.is_stale())):
-            self._drop_spare()
-        cell, self._spare = self._spare or self._new_cell(), None
-        self.warden.claim(cell, request)
+            self._drop_spares()
+        self.warden.claim(self._spares.popleft() if self._spares else self._new_cell(), request)
         self.start_waiting()
+
+    def prepare(self, count: int) -> None:
+        self._wanted = count if self._forks else 1
+        if not self._spares:
+            self._spares.append(self._new_cell())
+            self.start_waiting()
 
     def prepare_spare(self) -> None:
         """Start the next sandbox ahead of need. It waits, confined, before any agent code."""
-        if self._spare is None and self._confinement is not None and not self.waiting:
-            self._spare = self._new_cell()
+        if len(self._spares) < self._wanted and self._confinement is not None and not self.waiting:
+            self._spares.append(self._new_cell())
             self.start_waiting()
 
     def _new_cell(self) -> Cell:

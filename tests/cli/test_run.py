@@ -9,6 +9,7 @@ from xml.etree import ElementTree
 import pytest
 
 from model_server import error, roles, says, verdict
+from spec27_host.store.place import Place
 from spec27_host.store.store import Store
 from support import COMMAND, ECHO, OBEDIENT, eventually, spec27
 
@@ -84,7 +85,7 @@ def stuck_run(write):
     write(json.dumps({"agent": "agent.py", "concurrency": 1, "cases": cases}), "spec.json")
 
     def turns():
-        with Store(create=False) as store:
+        with Store(Place(), create=False) as store:
             return [len(r.turns) for run in store.runs() for _, r in store.results(run.run_id)]
 
     with subprocess.Popen([*COMMAND, "run", "spec.json"], stdout=subprocess.DEVNULL) as running:

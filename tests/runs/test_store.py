@@ -9,6 +9,7 @@ from alembic.migration import MigrationContext
 
 from spec27_host import ConfigError, evaluate
 from spec27_host.store import database, tables
+from spec27_host.store.place import Place
 from spec27_host.store.store import Store
 from support import ECHO
 
@@ -21,7 +22,7 @@ def url(tmp_path):
 
 
 def test_the_migrations_arrive_at_the_schema(url):
-    engine = database.connect(database.locate(url))
+    engine = database.connect(Place(url))
     with engine.begin() as connection:
         database.migrate(connection)
         options = {"version_table": tables.VERSION_TABLE}
@@ -32,15 +33,15 @@ def test_the_migrations_arrive_at_the_schema(url):
 
 
 def test_a_newer_store_is_refused(url):
-    with Store(url) as store, store.transaction(writes=True) as db:
+    with Store(Place(url)) as store, store.transaction(writes=True) as db:
         db.execute(sa.text(f"UPDATE {tables.VERSION_TABLE} SET version_num = '9999'"))
     with pytest.raises(ConfigError, match="Upgrade Spec27"):
-        Store(url)
+        Store(Place(url))
 
 
 def test_a_file_that_is_no_store_is_left_alone(write):
     with pytest.raises(ConfigError, match="not a database"):
-        Store(path := write("my notes " * 100, "notes.txt"))
+        Store(Place(path := write("my notes " * 100, "notes.txt")))
     assert path.read_text() == "my notes " * 100
 
 
@@ -52,7 +53,7 @@ def test_runs_can_share_a_new_store(write, url):
 
     with ThreadPoolExecutor() as pool:
         results = list(pool.map(play, ["asyncio", "trio"]))
-    with Store(url) as store:
+    with Store(Place(url)) as store:
         for result in results:
             stored = [found.to_dict() for _, found in store.results(result["run_id"])]
             assert stored == result["conversations"] and result["summary"]["passed"] == 30

@@ -1,0 +1,58 @@
+"""`spec27 run` as a whole command: against the ideal for its concurrency, and at scale."""
+
+import json
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+from measure import COUNTER, SPEC27, at_most, report, scripted_spec, write_agent
+
+sys.path.append(str(Path(__file__).parent.parent / "tests"))
+from model_server import ModelServer, roles, says, verdict
+
+PAUSE = 0.2
+
+
+def run(
+    spec: Path, total: int, *flags: str, env: dict[str, str] | None = None
+) -> tuple[float, int]:
+    """The seconds that it took, and its largest process's peak memory."""
+    command = [SPEC27, "run", spec, "--json", "--store", spec.with_suffix(".db"), *flags]
+    with tempfile.TemporaryFile() as output:
+        started = time.perf_counter()
+        process = subprocess.Popen(command, stdout=output, env=os.environ | (env or {}))
+        _, process.returncode, usage = os.wait4(process.pid, 0)
+        seconds = time.perf_counter() - started
+        output.seek(0)
+        assert f'"passed": {total},'.encode() in output.read(2000)
+    return seconds, usage.ru_maxrss * 1024
+
+
+def against_the_ideal(folder: Path, concurrency: int, waves: int = 5) -> None:
+    agent = write_agent(folder, f"import time\ndef process(input): time.sleep({PAUSE})")
+    total, spec = concurrency * waves, folder.with_suffix(".json")
+    spec.write_text(json.dumps({"agent": str(agent), "trials": total, "cases": [{"goal": "g"}]}))
+    with ModelServer() as model:
+        script = roles(simulator=[says("hi")], judge=[verdict(True)])
+        model.script = lambda request: time.sleep(PAUSE) or script(request)
+        seconds, _ = run(spec, total, "--model=m", f"--concurrency={concurrency}", env=model.env)
+    ideal = waves * (6 + 6 + 1) * PAUSE  # Six messages, six replies and a verdict.
+    at_most(f"{total} slow conversations, {concurrency} at once / ideal", (seconds, ideal), 1.2)
+
+
+def at_scale(folder: Path) -> None:
+    agent = write_agent(folder, COUNTER)
+    (small, _), (large, memory) = (run(scripted_spec(agent, n), n) for n in (2000, 20_000))
+    at_most("20,000 conversations / 2,000", (large, small), 11)
+    figure = f"{memory / 1e6:.0f} MB"
+    report("20,000 conversations: the host's peak memory", figure, "under 300", memory < 300e6)
+
+
+if __name__ == "__main__":
+    with tempfile.TemporaryDirectory() as temporary:
+        for concurrency in (8, 50):
+            against_the_ideal(Path(temporary, f"slow{concurrency}"), concurrency)
+        at_scale(Path(temporary, "plain"))
