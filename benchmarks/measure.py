@@ -42,15 +42,19 @@ def report(work: str, figure: str, target: str, holds: bool) -> None:
     print(f"{work:<52}{figure:<46}{target:<16}{'ok' if holds else 'MISSED'}", flush=True)
 
 
+def _both(times: tuple[float, float]) -> str:
+    return " / ".join(f"{t:.3g} s" if t >= 1 else f"{t * 1e3:.3g} ms" for t in times)
+
+
 def at_most(work: str, times: tuple[float, float], target: float) -> None:
     ours, theirs = times
-    figure = f"{ours / theirs:.2f} times ({ours * 1e3:.3g} / {theirs * 1e3:.3g} ms)"
+    figure = f"{ours / theirs:.2f} times ({_both(times)})"
     report(work, figure, f"at most {target:g}", ours / theirs <= target)
 
 
 def faster(work: str, times: tuple[float, float], target: float) -> None:
     ours, theirs = times
-    figure = f"{theirs / ours:.1f} times faster ({ours * 1e3:.3g} / {theirs * 1e3:.4g} ms)"
+    figure = f"{theirs / ours:.1f} times faster ({_both(times)})"
     report(work, figure, f"at least {target:g}", theirs / ours >= target)
 
 

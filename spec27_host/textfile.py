@@ -32,7 +32,11 @@ def read_text(path: Path, what: str, megabytes: int) -> str:
     except UnicodeDecodeError:
         raise ConfigError(f"{path} is not text in a known encoding. Save it as UTF-8.") from None
     # Old Windows tools end a file with Ctrl-Z.
-    return text.lstrip("\ufeff").replace("\r\n", "\n").replace("\r", "\n").removesuffix("\x1a")
+    text = text.lstrip("\ufeff").replace("\r\n", "\n").replace("\r", "\n").removesuffix("\x1a")
+    # Text that was copied from a chat or a page may still have its Markdown fence.
+    if text.startswith("```") and text.rstrip().endswith("\n```"):
+        return "\n" + text.rstrip()[:-3].partition("\n")[2]
+    return text
 
 
 def _decode(data: bytes, path: Path) -> str:

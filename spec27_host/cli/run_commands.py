@@ -1,6 +1,8 @@
 """`spec27 run`, `resume` and `rescore`. Each imports its heavy parts only when it is called."""
 
+import threading
 from collections.abc import Callable
+from importlib import import_module
 from typing import Annotated, Any
 
 import typer
@@ -60,9 +62,13 @@ def run(
     async def prepare(host: Host, open_store: Callable[[], Any]) -> Any:
         player = Player(spec, host, [*place.files, *reports.values()])
         player.warm_up()
+        if player.roles(spec.cases, spec.cases):
+            # SQLAlchemy takes about as long to import as a model takes to answer.
+            threading.Thread(target=import_module, args=["sqlalchemy"]).start()
+        overhead = await player.check_models(spec.cases, spec.cases)
         from spec27_host.runs.starting import start
 
-        return await start(open_store(), player, list(reports.values()))
+        return await start(open_store(), player, overhead, list(reports.values()))
 
     inputs = [*spec.files, *(agent.path or "" for agent in spec.agents)]
     drive(prepare, place, reports, as_json=as_json, early=context.obj, inputs=inputs)

@@ -27,7 +27,7 @@ class Models:
         self._budget = budget
         self._spent = 0
         self._models: dict[bytes, Model] = {}
-        self._idle: list[httpx.AsyncClient] = []
+        self._idle: dict[bool, list[httpx.AsyncClient]] = {True: [], False: []}
         self._tls: ssl.SSLContext | None = None
 
     def get(self, settings: ModelSettings) -> Model:
@@ -73,11 +73,15 @@ class Models:
         import httpx
 
         # A client for each call under way: one pool's bookkeeping grows with the square of them.
-        if self._idle:
-            client = self._idle.pop()
+        is_secure = url.startswith("https")
+        if idle := self._idle[is_secure]:
+            client = idle.pop()
         else:
-            self._tls = self._tls or httpx.create_ssl_context()
-            client = httpx.AsyncClient(verify=self._tls, timeout=None)
+            if is_secure and self._tls is None:
+                self._tls = httpx.create_ssl_context()
+            # An empty context trusts nobody, and spares plain HTTP the reading of certificates.
+            tls = self._tls or ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+            client = httpx.AsyncClient(verify=tls, timeout=None)
         try:
             with anyio.fail_after(timeout):
                 reply = await client.post(url, headers=headers, json=body)
@@ -86,10 +90,11 @@ class Models:
         except (httpx.HTTPError, httpx.InvalidURL) as error:
             raise OSError(str(error) or type(error).__name__) from None
         finally:
-            self._idle.append(client)
+            idle.append(client)
         return Response(reply.status_code, reply.headers, reply.text)
 
     async def aclose(self) -> None:
         with anyio.CancelScope(shield=True):
-            while self._idle:
-                await self._idle.pop().aclose()
+            for idle in self._idle.values():
+                while idle:
+                    await idle.pop().aclose()

@@ -52,7 +52,10 @@ async def evaluate(
         host, place = host or await stack.enter_async_context(Host()), Place(store)
         player = await to_thread.run_sync(Player, settled, host, place.files)
         player.warm_up()
-        runner = await start(stack.enter_context(await to_thread.run_sync(Store, place)), player)
+        opened = stack.enter_context(await to_thread.run_sync(Store, place))
+        runner = await start(
+            opened, player, await player.check_models(settled.cases, settled.cases)
+        )
         view = await runner.run()
         if isinstance(runner.failure, ConfigError):
             raise runner.failure

@@ -23,10 +23,11 @@ from spec27_host.store.records import Run
 from spec27_host.store.store import Store
 
 
-async def start(store: Store, player: Player, reports: Sequence[str] = ()) -> Runner:
-    """`reports` are the files that will be written from the run."""
+async def start(
+    store: Store, player: Player, overhead: dict[str, Usage], reports: Sequence[str] = ()
+) -> Runner:
+    """`overhead` is what checking its models used. `reports` will be written from the run."""
     reports, spec = list(map(os.path.abspath, reports)), player.spec
-    overhead = await player.check_models(spec.cases, spec.cases)
     run = Run(
         run_id=str(uuid.uuid4()),
         name=spec.name,

@@ -120,6 +120,8 @@ def _findings(count: int, value: Any) -> tuple[list[_Finding], object]:
     found = sorted(msgspec.convert(value, _Findings, strict=False).criteria, key=lambda f: f.id)
     if [finding.id for finding in found] != list(range(1, count + 1)):
         raise ValueError(f"did not answer each of the {count} statements once")
+    if any(finding.reason.strip(" .").lower() == "one or two sentences" for finding in found):
+        raise ValueError("copied the form in place of giving a reason")
     return found, [finding.met for finding in found]
 
 

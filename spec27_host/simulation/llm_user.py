@@ -87,6 +87,8 @@ def _read(text: str, *, is_first: bool) -> Utterance:
     message, marks = _STOP.subn("", message)
     message = utf8(message).decode().strip()
     stops = status if status != "continue" else "goal_reached" if marks else None
+    if message.strip(" .").lower() == "what you type":
+        raise Unusable("copied the form in place of writing a message")
     if not message and (is_first or not stops):
         raise Unusable("had no message for the agent")
     return Utterance(message, stops)

@@ -53,6 +53,8 @@ class Dataset:
 
     def cases(self) -> Iterator[tuple[int, CaseForm]]:
         text = read_text(self._path, "dataset", _MAX_MEGABYTES)
+        if not text.strip():
+            raise SpecError(Problem(self._name, None, "This dataset is empty."))
         if text.count("\n") > 10 * MAX_ROWS:
             raise self._too_long()
         if self._path.suffix.lower() in (".jsonl", ".ndjson", ".json"):

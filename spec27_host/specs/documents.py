@@ -122,6 +122,9 @@ class Document:
             mark = error.problem_mark
             if "nesting depth" in str(error.problem):
                 raise self._fail(mark.line + 1 if mark else None, _TOO_DEEP) from None
+            if odd := re.search(r"^[ \w-]*:?\xa0", text, re.M):
+                line = text.count("\n", 0, odd.start()) + 1
+                raise self._fail(line, "This has a no-break space. Type a plain one.") from None
             started = (
                 error.context_mark and f" ({error.context}, line {error.context_mark.line + 1})"
             )
@@ -132,7 +135,7 @@ class Document:
             ) from None
         except yaml.YAMLError:
             odd = re.search(r"[\x00-\x08\x0b-\x1f\x7f-\x84\x86-\x9f\ufffe\uffff]", text)
-            line = odd and text.count("\n", 0, odd.start()) + 1
+            line = text.count("\n", 0, odd.start()) + 1 if odd else 1
             raise self._fail(line, "YAML cannot hold this control character. Remove it.") from None
         return documents[0] if documents else None
 

@@ -2,9 +2,10 @@
 
 import json
 
+import anyio
 import pytest
 
-from spec27_host import Agent, ConfigError
+from spec27_host import Agent, ConfigError, Host, evaluate
 from spec27_host.scoring.summary import wilson
 from support import COUNTER, OBEDIENT
 
@@ -173,3 +174,15 @@ def test_phases_give_a_second_chance(run):
         [("open", True), ("push", False)],
         [("open", True), ("push", True), ("last", False)],
     ]
+
+
+@pytest.mark.parametrize(
+    "reach",
+    ["checks: ['../outside/c.py:f']", "judge: {api_key_env: HOME}", "dataset: ../outside/d.csv"],
+)
+def test_under_a_ceiling_a_spec_cannot_use_the_hosts_rights(write, reach):
+    write("def f(transcript): return True", "../outside/c.py")
+    write("input_text,expected_output\na,a", "../outside/d.csv")
+    spec = write(f"agent: {write(COUNTER)}\ncases: [{{turns: [a]}}]\n{reach}", "spec.yaml")
+    with pytest.raises(ConfigError, match="ceiling"):
+        anyio.run(lambda: evaluate(spec, host=Host(ceiling={}), store=":memory:"))

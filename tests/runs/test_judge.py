@@ -49,6 +49,7 @@ def test_a_verdict_is_found_in_what_surrounds_it(judge, reply):
     [
         (completion(GOOD[:30], "length"), ["token limit", GOOD[:30]]),
         ({"notes": "fine"}, ["fine"]),
+        (GOOD.replace("reason 1", "one or two sentences"), ["copied the form"]),
         ({"criteria": []}, ["each of the 1"]),
         (verdict("maybe"), ["met"]),
         (GOOD + json.dumps(verdict(False)), ["disagree"]),
