@@ -11,7 +11,9 @@ from spec27_host.transcript import Turn
 class Event(msgspec.Struct, frozen=True, kw_only=True):
     """Something that has just happened in a conversation. Later releases may add types."""
 
-    type: Literal["turn_started", "log", "piece", "paused", "turn_finished"]
+    type: Literal[
+        "turn_started", "log", "piece", "progress", "paused", "retry", "restart", "turn_finished"
+    ]
     conversation_id: str
     index: int
     """The turn that it belongs to."""

@@ -4,7 +4,7 @@ from typing import Literal
 
 import msgspec
 
-from spec27_host.transcript import Transcript
+from spec27_host.transcript import Transcript, Usage
 
 Verdict = Literal["passed", "failed", "unscored"]
 
@@ -17,25 +17,6 @@ class Check(msgspec.Struct, frozen=True, kw_only=True):
     reason: str = ""
     turns: list[int] = []
     """The turns that the result rests on."""
-
-
-class Usage(msgspec.Struct):
-    calls: int = 0
-    input_tokens: int = 0
-    output_tokens: int = 0
-    cost: float | None = None
-    """None where no price was given."""
-
-    @property
-    def tokens(self) -> int:
-        return self.input_tokens + self.output_tokens
-
-    def add(self, other: "Usage") -> None:
-        self.calls += other.calls
-        self.input_tokens += other.input_tokens
-        self.output_tokens += other.output_tokens
-        if other.cost is not None:
-            self.cost = round((self.cost or 0) + other.cost, 10)
 
 
 def add_usage(total: dict[str, Usage], more: dict[str, Usage]) -> None:

@@ -37,6 +37,70 @@ class Failure(msgspec.Struct, frozen=True):
     """A likely remedy that the agent's own error could not know of."""
 
 
+class Usage(msgspec.Struct):
+    calls: int = 0
+    input_tokens: int = 0
+    output_tokens: int = 0
+    cost: float | None = None
+    """None where no price was given."""
+
+    @property
+    def tokens(self) -> int:
+        return self.input_tokens + self.output_tokens
+
+    def add(self, other: "Usage") -> None:
+        self.calls += other.calls
+        self.input_tokens += other.input_tokens
+        self.output_tokens += other.output_tokens
+        if other.cost is not None:
+            self.cost = round((self.cost or 0) + other.cost, 10)
+
+
+class Artifact(msgspec.Struct, frozen=True):
+    name: str
+    media_type: str
+    content: Any
+    """Text, or the value of JSON, or else bytes in the `encoding`."""
+    encoding: str | None = None
+
+
+class Task(msgspec.Struct, frozen=True):
+    """Where a skill stood after a turn."""
+
+    state: str
+    slot: str | None = None
+    artifacts: list[Artifact] = []
+    progress: list[str] = []
+
+
+class ToolCall(msgspec.Struct, frozen=True):
+    name: str
+    arguments: Any = None
+    result: Any = None
+
+
+class Replay(msgspec.Struct, frozen=True):
+    """An earlier turn, as a fresh sandbox answered it."""
+
+    index: int
+    reply: str
+    differs: bool
+    logs: str = ""
+
+
+class Attempt(msgspec.Struct, frozen=True):
+    """A call that broke, after which the turn was tried again."""
+
+    ending: Ending
+    reason: str | None
+    error: Failure
+    logs: str
+    seconds: float
+    then: str
+    """`retry` or `restart`."""
+    replay: list[Replay] = []
+
+
 class Turn(msgspec.Struct, frozen=True, kw_only=True):
     index: int
     user: str
@@ -50,6 +114,13 @@ class Turn(msgspec.Struct, frozen=True, kw_only=True):
     """Who played the user, in a run: scripted, llm or human."""
     mismatch: bool = False
     """Whether the reply failed what the turn expected of it."""
+    task: Task | None = None
+    tool_calls: list[ToolCall] = []
+    usage: Usage | None = None
+    attempts: list[Attempt] = []
+    """Those before the one that `reply`, `logs` and `seconds` describe."""
+    diverged: bool = False
+    """Whether a restart's replay gave another reply, so that the agent's state may differ."""
 
 
 class Transcript(msgspec.Struct, kw_only=True):

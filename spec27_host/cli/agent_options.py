@@ -14,6 +14,7 @@ _OPTIONS: dict[str, tuple[str, Any, str | None, str]] = {
     "timeout": ("--timeout", float, "S", "Seconds for each turn. [default: 60]"),
     "load_timeout": ("--load-timeout", float, "S", "Seconds to load the agent. [default: 60]"),
     "python": ("--python", str, "PATH", "The agent's interpreter. [default: its .venv]"),
+    "node": ("--node", str, "PATH", "Node.js, for a JavaScript agent. [default: on the PATH]"),
     "secrets": ("--secret", list[str], "NAME", "Pass this variable on, and mask its value."),
     "env": ("--env", list[str], "K=V", "Set a variable."),
     "env_file": ("--env-file", str, "FILE", "Set the variables in a file, and mask its keys."),
@@ -29,6 +30,8 @@ _OPTIONS: dict[str, tuple[str, Any, str | None, str]] = {
     "isolation": ("--isolation", str, "auto|strict|process", "How to confine it. [default: auto]"),
     "no_preload": ("--no-preload", bool, None, "Start a new interpreter for each conversation."),
     "keep_scratch": ("--keep-scratch", bool, None, "Keep the files that the agent wrote."),
+    "retries": ("--retries", int, "N", "Call a turn that raised again. [default: 0]"),
+    "restarts": ("--restarts", int, "N", "Replay after a timeout or crash. [default: 0]"),
     "rate_limit": ("--rate-limit", float, "N", "Turns a minute, over all its conversations."),
 }
 

@@ -7,7 +7,7 @@ from typing import TextIO
 
 from spec27_host.cli import output
 from spec27_host.events import Event
-from spec27_host.reports.text import duration
+from spec27_host.reports.text import duration, short, turn_notes
 from spec27_host.transcript import Transcript, Turn
 
 _FRAMES = "⠋⠙⠹⠸⠼⠴⠦⠧⠇⠏"
@@ -38,6 +38,11 @@ class ChatView:
         elif event.type == "piece":
             self._streamed = True
             self._say("agent", event.text)
+        elif event.type == "progress":
+            self._aside(f"progress: {event.text}")
+        elif event.type in ("retry", "restart"):
+            self._streamed = False
+            self._aside(f"{event.type} after {event.text}")
         elif event.type == "paused":
             self.settle()
         elif event.turn is not None:
@@ -50,7 +55,14 @@ class ChatView:
             took = duration(turn.seconds)
             remark = took if turn.reply else f"empty reply, {took}"
             self._write(self._stream, f"  ({remark})\n", "dim", speech=True)
+        for note in turn_notes(turn, live=True):
+            self._aside(note, self._stream)
         self.settle()
+
+    def _aside(self, text: str, stream: TextIO | None = None) -> None:
+        with self._lock:
+            self._end_line()
+        self._write(stream or sys.stderr, f"  [{short(' '.join(text.split()), 500)}]\n", "dim")
 
     def show_end(self, transcript: Transcript) -> None:
         self.settle()

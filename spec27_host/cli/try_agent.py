@@ -70,7 +70,9 @@ def try_agent(
         try:
             if chat.open():
                 if interactive:
-                    output.note(f"Talking to {agent.path.name}, run by {agent.python}.\n{_HELP}")
+                    output.note(
+                        f"Talking to {agent.path.name}, run by {agent.interpreter}.\n{_HELP}"
+                    )
                 longest = int(agent.max_message * 2**20)
                 lines = script or (messages.typed() if interactive else messages.piped(longest))
                 chat.play(lines, max_turns, commands=not script, interactive=interactive)

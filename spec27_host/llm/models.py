@@ -10,7 +10,7 @@ from spec27_host.errors import ConfigError
 from spec27_host.llm.model import Model
 from spec27_host.llm.responses import Response
 from spec27_host.llm.settings import ModelSettings
-from spec27_host.results import Usage
+from spec27_host.transcript import Usage
 
 if TYPE_CHECKING:
     import httpx

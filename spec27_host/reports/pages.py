@@ -3,7 +3,7 @@
 import jinja2
 
 from spec27_host.reports import terminal
-from spec27_host.reports.text import duration, plain
+from spec27_host.reports.text import duration, plain, turn_notes
 
 
 def environment() -> jinja2.Environment:
@@ -17,6 +17,7 @@ def environment() -> jinja2.Environment:
     pages.filters |= {
         "plain": plain,
         "duration": duration,
+        "notes": turn_notes,
         "one_line": terminal.one_line,
         "outcome": terminal.outcome,
         "figures": terminal.figures,

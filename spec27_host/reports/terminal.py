@@ -3,9 +3,10 @@
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
-from spec27_host.reports.text import duration, plain, short
-from spec27_host.results import Check, Result, Usage
+from spec27_host.reports.text import duration, plain, short, turn_notes
+from spec27_host.results import Check, Result
 from spec27_host.scoring.summary import Rate, Summary
+from spec27_host.transcript import Usage
 
 if TYPE_CHECKING:
     from spec27_host.runs.view import RunView
@@ -78,6 +79,10 @@ def figures(summary: Summary) -> Iterator[tuple[str, str]]:
             "Flaky",
             ", ".join(named) + f", {len(summary.flaky) - 5} more" * (len(summary.flaky) > 5),
         )
+    if summary.retries or summary.restarts:
+        differed = f"; in {summary.diverged:,} conversations a replayed reply differed"
+        counts = f"{summary.retries:,} retries, {summary.restarts:,} restarts"
+        yield "Recovery", counts + differed * bool(summary.diverged)
     if latency := summary.latency:
         times = f"median {duration(latency.median)}, 95% within {duration(latency.p95)}"
         yield "Latency", f"{times}, of {latency.turns:,} turns"
@@ -111,6 +116,7 @@ def conversation_lines(result: Result, *, brief: bool = False, several: bool = T
             yield _hang("     log>   ", turn.logs[-most:].rstrip("\n")), "dim"
         if turn.reply is not None:
             yield _hang("     agent> ", short(turn.reply, most)), None
+        yield from ((_hang(" " * 12, short(note, most)), "dim") for note in turn_notes(turn))
     if result.logs and (not brief or result.broken):
         yield _hang("     log>   ", result.logs[-most:].rstrip("\n")), "dim"
     yield from ending_lines(result, brief=brief)

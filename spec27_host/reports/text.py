@@ -1,6 +1,10 @@
 """Make any text safe to show."""
 
+import json
 import re
+from collections.abc import Iterator
+
+from spec27_host.transcript import Turn
 
 # Controls other than tab and newline, the marks that reorder text, and what XML cannot hold.
 _UNSAFE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ufffe\uffff]")
@@ -17,3 +21,27 @@ def short(text: str, most: int) -> str:
 
 def duration(seconds: float) -> str:
     return f"{seconds:.1f} s" if seconds >= 1 else f"{seconds * 1000:.1f} ms"
+
+
+def turn_notes(turn: Turn, *, live: bool = False) -> Iterator[str]:
+    """What else happened in a turn. `live` leaves out what was shown as it happened."""
+    for attempt in [] if live else turn.attempts:
+        yield f"{attempt.then} after {attempt.error.type}: {attempt.error.message}"
+    for replay in (replay for attempt in turn.attempts for replay in attempt.replay):
+        if replay.differs:
+            yield f"on replay, turn {replay.index} got another reply: {replay.reply}"
+    for call in turn.tool_calls:
+        result = "" if call.result is None else f" -> {_json(call.result)}"
+        yield f"tool {call.name}({'' if call.arguments is None else _json(call.arguments)}){result}"
+    if task := turn.task:
+        yield from (f"progress: {update}" for update in ([] if live else task.progress))
+        yield f"task {task.state}" + f", slot {task.slot}" * bool(task.slot)
+        for artifact in task.artifacts:
+            shown = artifact.media_type if artifact.encoding else _json(artifact.content)
+            yield f"artifact {artifact.name}: {shown}"
+    if turn.usage:
+        yield f"{turn.usage.input_tokens:,} tokens in, {turn.usage.output_tokens:,} out"
+
+
+def _json(value: object) -> str:
+    return json.dumps(value, ensure_ascii=False)

@@ -11,13 +11,13 @@ import msgspec
 from msgspec.structs import replace
 
 from spec27_host.errors import ConfigError
+from spec27_host.runtime.agent import SUFFIXES
 from spec27_host.runtime.environment import keys_among
 from spec27_host.runtime.masking import Masker
 from spec27_host.specs.model import Case, Spec
 from spec27_host.store.records import Plan
 
 _NOT_TEXT = ("name", "id", "kind", "actor", "trigger", "team", "strategy", "category", "checks")
-_CODE = (".py", ".js", ".mjs", ".cjs", ".ts")
 _MAX_FILES = 500
 
 
@@ -83,7 +83,7 @@ def fingerprint(agent: str) -> str:
     files = [agent]
     for folder, folders, names in islice(os.walk(top), _MAX_FILES):
         folders[:] = sorted(f for f in folders if os.path.exists(f"{folder}/{f}/__init__.py"))
-        files += [f"{folder}/{name}" for name in sorted(names) if name.endswith(_CODE)]
+        files += [f"{folder}/{name}" for name in sorted(names) if name.endswith(SUFFIXES)]
     for file in files[:_MAX_FILES]:
         with suppress(OSError):
             if os.path.isfile(file):

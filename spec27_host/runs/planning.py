@@ -138,7 +138,9 @@ def _merge(options: Mapping[str, Any], given: Mapping[str, Any]) -> dict[str, An
             value = list(dict.fromkeys([*merged.get(key, []), *items]))
         elif key == "env":
             value = {**merged.get(key, {}), **value}
-        elif key == "env_file" or (key == "python" and os.path.exists(os.path.expanduser(value))):
+        elif key == "env_file" or (
+            key in ("python", "node") and os.path.exists(os.path.expanduser(value))
+        ):
             value = _absolute(value)
         merged[key] = value
     return merged

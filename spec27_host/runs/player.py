@@ -15,7 +15,7 @@ from spec27_host.events import Listener
 from spec27_host.llm.model import Model
 from spec27_host.llm.models import Models
 from spec27_host.llm.settings import ModelSettings
-from spec27_host.results import Result, Usage
+from spec27_host.results import Result
 from spec27_host.runs.planning import Job, size
 from spec27_host.runtime.agent import Agent
 from spec27_host.runtime.conversation import Conversation
@@ -25,7 +25,7 @@ from spec27_host.scoring.functions import Functions
 from spec27_host.scoring.scorer import Scorer
 from spec27_host.simulation.loop import Simulation
 from spec27_host.specs.model import Case, Phase, Spec
-from spec27_host.transcript import Ending, Transcript, Turn
+from spec27_host.transcript import Ending, Transcript, Turn, Usage
 
 _DOUBTFUL_LOADS = 3
 _LAST_CHECKS = 2
@@ -208,5 +208,7 @@ def not_run(job: Job, run_id: str) -> Result:
 
 def _fill(result: Result, transcript: Transcript, scorer: Scorer) -> None:
     result.masked = bool(scorer.replies)
+    for usage in filter(None, (turn.usage for turn in transcript.turns)):
+        result.usage.setdefault("agent", Usage()).add(usage)
     for name, value in msgspec.structs.asdict(transcript).items():
         setattr(result, name, value)

@@ -10,7 +10,7 @@ from anyio import to_thread
 from msgspec.structs import replace
 
 from spec27_host.errors import ConfigError
-from spec27_host.results import Result, Usage, add_usage
+from spec27_host.results import Result, add_usage
 from spec27_host.runs import keeping, rescoring
 from spec27_host.runs.planning import Choices, Job, jobs, settle, size
 from spec27_host.runs.player import Player
@@ -21,6 +21,7 @@ from spec27_host.specs.model import Spec
 from spec27_host.store.recorder import Recorder
 from spec27_host.store.records import Run
 from spec27_host.store.store import Store
+from spec27_host.transcript import Usage
 
 
 async def start(

@@ -10,8 +10,17 @@ from msgspec import to_builtins
 
 from spec27_host.errors import ConfigError
 from spec27_host.runtime import environment
-from spec27_host.runtime.interpreter import find_python
-from spec27_host.runtime.options import PathLike, Paths, hosts, many, one_of, positive, real_paths
+from spec27_host.runtime.interpreter import find_node, find_python
+from spec27_host.runtime.options import (
+    PathLike,
+    Paths,
+    count,
+    hosts,
+    many,
+    one_of,
+    positive,
+    real_paths,
+)
 
 Isolation = Literal["auto", "strict", "process"]
 ISOLATIONS = ("auto", "strict", "process")
@@ -23,7 +32,9 @@ DEFAULTS = {
     "processes": 64,
     "max_message": 16,
 }
-_AS_GIVEN = "secrets env env_file allow_read allow_write hide isolation keep_scratch rate_limit"
+_AS_GIVEN = "secrets env env_file allow_read allow_write hide isolation keep_scratch"
+_AS_GIVEN += " retries restarts rate_limit"
+SUFFIXES = (".py", ".js", ".mjs", ".cjs", ".ts", ".mts", ".cts")
 _MOST = {"memory": 10**9, "disk": 10**9, "processes": 10**6, "max_message": 1024}
 
 
@@ -50,6 +61,7 @@ class Agent:
         timeout: float | None = None,
         load_timeout: float | None = None,
         python: PathLike | None = None,
+        node: PathLike | None = None,
         secrets: Iterable[str] = (),
         env: Mapping[str, str] | None = None,
         env_file: PathLike | None = None,
@@ -66,6 +78,8 @@ class Agent:
         preload: bool = True,
         no_preload: bool = False,
         keep_scratch: bool = False,
+        retries: int = 0,
+        restarts: int = 0,
         rate_limit: float | None = None,
     ) -> None:
         if sys.platform == "win32":
@@ -76,7 +90,7 @@ class Agent:
         for name, value in asked.items():
             number = DEFAULTS[name] if value is None else value
             setattr(self, name, positive(name, number, _MOST.get(name, float("inf"))))
-        choices = {**asked, "network": network, "python": python}
+        choices = {**asked, "network": network, "python": python, "node": node}
         self._named = {name for name, value in choices.items() if value is not None}
         self._trusted = True
         """Whether the options come from someone who may open files to the agent."""
@@ -91,7 +105,11 @@ class Agent:
         self.hide = real_paths("hide", hide, must_exist=False)
         if any(self.path.is_relative_to(path) for path in self.hide):
             raise ConfigError(f"--hide would hide the agent itself, {self.path}. Name less.")
-        self.python = find_python(self.path, python)
+        self.is_javascript = self.path.suffix != ".py"
+        self.interpreter = find_node(node) if self.is_javascript else find_python(self.path, python)
+        self.python = None if self.is_javascript else self.interpreter
+        self.node = self.interpreter if self.is_javascript else None
+        self.retries, self.restarts = count("retries", retries), count("restarts", restarts)
         self.isolation = one_of("isolation", isolation, ISOLATIONS)
         self.preload = bool(preload and not no_preload)
         self.keep_scratch = bool(keep_scratch)
@@ -107,7 +125,7 @@ class Agent:
         from_file = environment.read_env_file(Path(env_file).expanduser()) if env_file else {}
         self.env = environment.checked(env or {}, "--env")
         self._given = from_file | self.env
-        self._env = environment.base_environment(self.python) | self._given
+        self._env = environment.base_environment(self.interpreter) | self._given
         self._last_recipe: tuple[object, bytes] | None = None
         self._given_keys = environment.keys_among(from_file)
         # The agent may load these for itself, and their keys deserve masking too.
@@ -153,13 +171,17 @@ def _agent_file(name: PathLike) -> Path:
         raise ConfigError(f"Cannot read the agent file {name!r}: {error}.") from None
     if not os.access(path, os.R_OK):
         raise ConfigError(f"Cannot read the agent file {name}. Check its permissions.")
-    if path.suffix != ".py":
-        raise ConfigError(f"{name} is not an agent. Give a .py file that defines process(input).")
+    if path.suffix not in SUFFIXES:
+        raise ConfigError(
+            f"{name} is not an agent. Give a .py, .js or .ts file that has process(input)."
+        )
     return path
 
 
 def _nearby(path: Path) -> str:
     from difflib import get_close_matches
 
-    similar = get_close_matches(path.name, [file.name for file in path.parent.glob("*.py")], 1)
+    similar = get_close_matches(
+        path.name, [f.name for f in path.parent.glob("*") if f.suffix in SUFFIXES], 1
+    )
     return f"Did you mean {similar[0]}?" if similar else f"Check the path: it leads to {path}."

@@ -62,13 +62,8 @@ class BlockingHost:
         secrets: Mapping[str, str] | None = None,
         on_event: Listener | None = None,
     ) -> Iterator["BlockingConversation"]:
-        chat = self.open(agent, context=context, secrets=secrets, on_event=on_event)
-        try:
+        with self.open(agent, context=context, secrets=secrets, on_event=on_event) as chat:
             yield chat
-        except BaseException:
-            chat._close(Ending.CANCELLED)
-            raise
-        chat.close()
 
     def close(self) -> None:
         self._refuse_own_thread()
@@ -111,6 +106,12 @@ class BlockingConversation:
         self.transcript = chat.transcript
         self._host = host
         self._chat = chat
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, error: object, *_: object) -> None:
+        self._close(Ending.CANCELLED if error else Ending.FINISHED)
 
     def send(self, text: str) -> Turn:
         if self._host._closed:

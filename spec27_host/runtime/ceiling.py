@@ -37,6 +37,8 @@ class Ceiling:
         secrets: Iterable[str] = (),
         isolation: Isolation = "auto",
         keep_scratch: bool = False,
+        retries: int | None = None,
+        restarts: int | None = None,
     ) -> None:
         given = (timeout, load_timeout, memory, disk, processes, max_message)
         self._numbers = {
@@ -52,6 +54,7 @@ class Ceiling:
         self._secrets = options.many(secrets)
         self._isolation = options.one_of("isolation", isolation, ISOLATIONS)
         self._keep_scratch = keep_scratch
+        self._counts = {"retries": retries, "restarts": restarts}
 
     def _apply(self, agent: Agent) -> Agent:
         if excess := list(self._excess(agent)):
@@ -88,9 +91,13 @@ class Ceiling:
         yield from (f"--secret {name}" for name in agent.secrets if name not in self._secrets)
         if agent.env_file is not None and not _within(agent.env_file, readable):
             yield f"--env-file {agent.env_file}"
-        own_python = str(agent.python) == sys.executable or _within(agent.python.parent, readable)
-        if "python" in agent._named and not own_python:
-            yield f"--python {agent.python}"
+        program, option = agent.interpreter, "node" if agent.is_javascript else "python"
+        is_allowed = str(program) == sys.executable or _within(program.parent, readable)
+        if option in agent._named and not is_allowed:
+            yield f"--{option} {program}"
+        for name, allowed in self._counts.items():
+            if allowed is not None and getattr(agent, name) > options.count(name, allowed):
+                yield f"--{name} {getattr(agent, name)} (at most {allowed})"
         if agent.isolation == "process" and self._isolation != "process":
             yield "--isolation process"
         if agent.keep_scratch and not self._keep_scratch:

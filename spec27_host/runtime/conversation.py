@@ -1,7 +1,5 @@
-"""One conversation with one sandbox: load, turns, end."""
+"""One conversation: its turns, its recovery from a bad one, and its end."""
 
-import errno
-import math
 import time
 from collections.abc import Callable
 from inspect import isawaitable
@@ -11,21 +9,18 @@ import anyio
 from spec27._msgpack import utf8
 from spec27_host.errors import ConfigError, ConversationEnded
 from spec27_host.events import Listener
-from spec27_host.runtime import diagnosis, hints
+from spec27_host.runtime import diagnosis
 from spec27_host.runtime.diagnosis import Break
 from spec27_host.runtime.exchange import Exchange, size_of
+from spec27_host.runtime.guest import STARTS, Guest
 from spec27_host.runtime.logs import clip
 from spec27_host.runtime.pace import Pace
-from spec27_host.runtime.protocol import Failed, Frame, Reply
 from spec27_host.runtime.request import Request
-from spec27_host.runtime.sandbox import Sandbox
 from spec27_host.runtime.warden import Warden, logger
 from spec27_host.runtime.watch import Bell
-from spec27_host.transcript import Ending, Failure, Transcript, Turn
+from spec27_host.transcript import Attempt, Ending, Failure, Replay, Transcript, Turn
 
-_EXIT_GRACE = 1.0
-_STARTS = 3  # A start is lost only if a helper dies at that moment, before the agent has run.
-_FRAME_SLACK = 2**20  # Room for an error's traceback, however low the limit on replies.
+_FIRST_PAUSE, _LONGEST_PAUSE = 0.25, 8.0
 
 
 class Conversation:
@@ -34,28 +29,29 @@ class Conversation:
     def __init__(
         self,
         request: Request,
+        warden: Callable[[], Warden],
+        pace: Pace | None,
         on_event: Listener | None,
         on_end: Callable[["Conversation"], None],
-        terminal: str | None,
-        pace: Pace | None,
     ) -> None:
         self.id = request.id
         self.transcript = Transcript(id=self.id)
         """Whole at every moment, however the conversation ends."""
         self._request = request
         self._agent = request.agent
+        self._warden = warden
+        self._pace = pace
         self._on_event = on_event
         self._on_end = on_end
-        self._terminal = terminal
-        self._pace = pace
-        self._limit = int(self._agent.max_message * 2**20)
-        self._exchange = Exchange(self.id, request.mask, self._limit, heard=on_event is not None)
+        self._exchange = Exchange(self.id, request.mask, request.limit, heard=on_event is not None)
         self._bell = Bell()
         self._lock = anyio.Lock(fast_acquire=True)
-        self._sandbox: Sandbox | None = None
-        self._started_at = 0.0
-        self._unmasked: str | None = None
-        """The last reply, if it held a secret. Checks must see it."""
+        self._guest = Guest(request, self._exchange, self._bell, self._attend)
+        self._is_busy = True
+        self._called_at = 0.0
+        self._attempts: list[Attempt] = []
+        self._said: list[tuple[str, str]] = []
+        """Each message and its reply, unmasked: for a restart, and for checks."""
 
     async def send(self, text: str) -> Turn:
         """Run one turn.
@@ -69,199 +65,172 @@ class Conversation:
             text = utf8(text).decode()
         async with self._lock:
             self._require_live()
-            if self._pace is not None:
-                await self._wait_for(self._pace.take())
             return await self._turn(text)
 
     async def aclose(self) -> None:
         """End the conversation, and wait until nothing of it is left. Safe to repeat."""
         await self._close(Ending.FINISHED)
 
-    async def _open(self, warden: Callable[[], Warden]) -> None:
+    async def _open(self) -> None:
         try:
-            for _ in range(_STARTS):
-                broke = await self._start(warden) or await self._load()
-                if not (broke and self._lost_a_race_with_an_edit()):
-                    break
-                await self._discard_sandbox()
+            broke = await self._load()
         except BaseException:
             await self._end(Ending.CANCELLED)
             raise
         if broke:
-            broke = broke.while_loading()
             await self._end(*broke)
             if broke.reason == "refused":
                 raise ConfigError(broke.failure.message)
             raise broke.as_error(self.transcript)
-
-    def _lost_a_race_with_an_edit(self) -> bool:
-        answer = self._exchange.answer
-        errors = answer.error.os_errors if isinstance(answer, Failed) else []
-        refused = [path for number, path in errors if number == errno.EACCES]
-        return any(hints.saved_since(path, self._started_at) for path in refused)
-
-    async def _discard_sandbox(self) -> None:
-        assert self._sandbox is not None
-        await self._sandbox.gone()
-        self._exchange.reset()
-
-    async def _start(self, warden: Callable[[], Warden]) -> Break | None:
-        self._started_at = time.time()
-        for _ in range(_STARTS):
-            try:
-                sandbox = self._sandbox = Sandbox(
-                    warden(),
-                    self._request.recipe,
-                    self._limit + _FRAME_SLACK,
-                    self._bell,
-                    self._on_frame,
-                    self._on_log,
-                    self._on_refusal,
-                )
-            except OSError as error:
-                return diagnosis.os_error(error.errno or 0, str(error))
-            while not (sandbox.pid or sandbox.ended):
-                await self._bell.wait(math.inf)  # The warden keeps this deadline.
-            self._require_live()
-            if sandbox.pid:
-                return None
-            if sandbox.cause not in (["lost"], ["warden_died"]):
-                break
-        return diagnosis.death(self._agent, sandbox)
+        self._is_busy = False
 
     async def _load(self) -> Break | None:
-        assert self._sandbox is not None
-        self.transcript.isolation = self._sandbox.promises
-        own = {"learn": self._sandbox.learns, "terminal": self._terminal}
-        self._sandbox.send("load", self._request.settings | own)
-        return await self._answer(self._agent.load_timeout, diagnosis.load_timeout)
-
-    async def _wait_for(self, moment: float) -> None:
-        while time.monotonic() < moment:
-            await self._bell.wait(moment)
+        for _ in range(STARTS):
+            await self._guest.gone()
             self._require_live()
+            guest = self._guest = Guest(self._request, self._exchange, self._bell, self._attend)
+            broke = await guest.load(self._warden)
+            self.transcript.isolation = guest.sandbox.promises if guest.sandbox else []
+            if not (broke and guest.lost_a_race_with_an_edit()):
+                break
+        return broke and broke.while_loading()
 
     async def _turn(self, text: str) -> Turn:
-        assert self._sandbox is not None
-        exchange, mask = self._exchange, self._request.mask
-        broke = self._break_so_far()
-        shown = mask(text)
-        if not broke and size_of(text) > self._limit:
+        exchange, shown = self._exchange, self._request.mask(text)
+        broke = None
+        if size_of(text) > self._request.limit:
             broke, shown = diagnosis.too_large(self._agent, "The message"), clip(shown, 500)
-        exchange.begin_turn()
+        exchange.index = len(self.transcript.turns)
         exchange.emit("turn_started", text=shown)
-        started = time.perf_counter()
+        self._is_busy, self._attempts, self._called_at = True, [], time.perf_counter()
         try:
-            if not broke:
-                self._sandbox.send("turn", exchange.index, text)
-                broke = await self._answer(self._agent.timeout, diagnosis.turn_timeout)
+            broke = broke or await self._call_with_restarts(text)
         except BaseException:
-            self._record(shown, None, started)
+            self._record(shown, None)
             await self._end(Ending.CANCELLED)
             raise
         if broke:
-            self._record(shown, None, started)
+            self._record(shown, None)
             await self._end(*broke)
             raise broke.as_error(self.transcript)
-        assert isinstance(exchange.answer, Reply)
-        turn = self._record(shown, mask(exchange.answer.text), started)
-        self._unmasked = None if turn.reply == exchange.answer.text else exchange.answer.text
-        if exchange.learned is not None and self._sandbox.learns:
-            self._sandbox.learns = False
-            self._sandbox.tell_warden("learn", exchange.learned.modules, exchange.learned.variables)
-        await self._deliver()
+        self._said.append((text, exchange.reply))
+        turn = self._record(shown, self._request.mask(exchange.reply))
+        self._is_busy = False
+        while exchange.events:
+            await self._deliver()
         return turn
 
-    async def _answer(self, seconds: float, timeout: Callable[..., Break]) -> Break | None:
-        """Wait for the sandbox's answer. Returns what went wrong, if anything did."""
-        sandbox, exchange = self._sandbox, self._exchange
-        assert sandbox is not None
-        started = time.monotonic()
-        deadline = started + seconds
-        late = False
-        while True:
-            await self._deliver(most=1)  # So that a slow listener cannot put off the deadline.
-            self._require_live()
-            if exchange.answer is not None or sandbox.ended or sandbox.fault:
+    async def _call_with_restarts(self, text: str) -> Break | None:
+        broke = await self._call_with_retries(text)
+        for _ in range(self._agent.restarts):
+            if broke is None or broke.ending not in (Ending.TIMEOUT, Ending.CRASHED):
                 break
-            if exchange.paused and self._terminal:
-                deadline, late = math.inf, False
-            if late:
-                return timeout(self._agent)
-            await self._bell.wait(0 if exchange.events else deadline)
-            if late := time.monotonic() >= deadline:
-                sandbox.drain()  # The answer may have come in time, to a loop that was busy.
-        failed = exchange.answer is None or isinstance(exchange.answer, Failed)
-        # Without this, a turn could pass a limit and answer between two of the warden's samples.
-        # The answer also follows any refusal that is still on its way from the warden.
-        busy = sandbox.has_worked(time.monotonic() - started)
-        if self._request.is_watched and (failed or busy or self._agent.network != "open"):
-            sandbox.audit()
-            while sandbox.auditing and not sandbox.ended:
-                await self._bell.wait(math.inf)
-            self._require_live()
-        if failed or sandbox.cause or sandbox.fault:
-            return self._break_so_far()
+            await self._guest.gone()
+            attempt = self._note_attempt(broke, "restart")
+            broke = await self._replay(attempt.replay) or await self._call_with_retries(text)
+        return broke
+
+    async def _replay(self, replays: list[Replay]) -> Break | None:
+        if broke := await self._load():
+            return broke
+        self._exchange.is_replaying = True
+        try:
+            for index, (text, reply) in enumerate(self._said):
+                if broke := await self._call_with_retries(text):
+                    return broke
+                again, logs = self._exchange.reply, self._guest.take_logs()
+                replays.append(Replay(index, self._request.mask(again), again != reply, logs))
+                self._exchange.extras.forget_all_but_usage()
+        finally:
+            self._exchange.is_replaying = False
         return None
 
-    def _break_so_far(self) -> Break | None:
-        sandbox, exchange = self._sandbox, self._exchange
-        assert sandbox is not None
-        if isinstance(exchange.answer, Failed) and not sandbox.cause:
-            return diagnosis.raised(self._request, exchange.answer.error, sandbox, exchange)
-        if sandbox.ended or sandbox.fault:
-            return diagnosis.death(self._agent, sandbox)
-        return None
+    async def _call_with_retries(self, text: str) -> Break | None:
+        broke = self._guest.trouble() or await self._call(text)
+        for number in range(self._agent.retries):
+            if broke is None or broke.ending is not Ending.AGENT_ERROR:
+                break
+            self._note_attempt(broke, "retry")
+            await self._wait_until(time.monotonic() + min(_FIRST_PAUSE * 2**number, _LONGEST_PAUSE))
+            broke = await self._call(text)
+        return broke
 
-    def _record(self, user: str, reply: str | None, started: float) -> Turn:
-        assert self._sandbox is not None
-        seconds = round(time.perf_counter() - started, 6)
-        self._sandbox.drain_logs()
-        logs = self._exchange.take_logs()
-        turn = Turn(index=self._exchange.index, user=user, reply=reply, logs=logs, seconds=seconds)
+    async def _call(self, text: str) -> Break | None:
+        if self._pace is not None:
+            await self._wait_until(self._pace.take())
+        self._called_at = time.perf_counter()
+        return await self._guest.ask(text)
+
+    async def _wait_until(self, moment: float) -> None:
+        while time.monotonic() < moment:
+            await self._attend()
+            await self._bell.wait(0 if self._exchange.events else moment)
+        self._require_live()
+
+    def _seconds(self) -> float:
+        return round(time.perf_counter() - self._called_at, 6)
+
+    def _note_attempt(self, broke: Break, then: str) -> Attempt:
+        attempt = Attempt(*broke, self._guest.take_logs(), self._seconds(), then)
+        self._attempts.append(attempt)
+        self._exchange.emit(then, text=f"{broke.failure.type}: {broke.failure.message}")
+        return attempt
+
+    def _record(self, user: str, reply: str | None) -> Turn:
+        exchange = self._exchange
+        turn = Turn(
+            index=exchange.index,
+            user=user,
+            reply=reply,
+            seconds=self._seconds(),
+            logs=self._guest.take_logs(),
+            attempts=self._attempts,
+            diverged=any(replay.differs for attempt in self._attempts for replay in attempt.replay),
+            **exchange.extras.take(),
+        )
         self.transcript.turns.append(turn)
-        self._exchange.emit("turn_finished", text=reply or "", turn=turn)
+        exchange.emit("turn_finished", text=reply or "", turn=turn)
+        exchange.index += 1
         return turn
 
     async def _close(
         self, ending: Ending, reason: str | None = None, failure: Failure | None = None
     ) -> None:
-        sandbox = self._sandbox
-        if self.transcript.ending is None and sandbox is not None:
-            if self._exchange.answer is None:
-                ending, reason = Ending.CANCELLED, None  # Another task is waiting for a turn.
-            elif broke := self._break_so_far():
-                await self._end(*broke)
-                return
+        if self.transcript.ending is None and self._is_busy:
+            ending, reason = Ending.CANCELLED, None  # Another task is waiting for a turn.
+        elif self.transcript.ending is None:
+            if broke := self._guest.trouble():
+                ending, reason, failure = broke
             elif ending is not Ending.CANCELLED:
-                self.transcript.ending, self.transcript.reason = ending, reason
-                self.transcript.error = failure
-                sandbox.send("end")
-                deadline = time.monotonic() + _EXIT_GRACE
+                self._conclude(ending, reason, failure)
                 try:
-                    while not sandbox.ended and await self._bell.wait(deadline):
-                        pass
+                    await self._guest.finish()
                 finally:
                     await self._end(ending)
                 return
-        await self._end(ending, reason)
+        await self._end(ending, reason, failure)
+
+    def _conclude(self, ending: Ending, reason: str | None, failure: Failure | None) -> None:
+        transcript = self.transcript
+        if transcript.ending is None:
+            transcript.ending, transcript.reason, transcript.error = ending, reason, failure
 
     async def _end(
         self, ending: Ending, reason: str | None = None, failure: Failure | None = None
     ) -> None:
-        transcript = self.transcript
-        if transcript.ending is None:
-            transcript.ending, transcript.reason, transcript.error = ending, reason, failure
+        self._conclude(ending, reason, failure)
+        self._bell.ring()
         try:
-            if self._sandbox is not None:
-                await self._sandbox.gone()
-                transcript.scratch = self._sandbox.kept_scratch
+            await self._guest.gone()
+            self.transcript.scratch = (
+                self._guest.sandbox.kept_scratch if self._guest.sandbox else None
+            )
         finally:
             self._on_end(self)
         if self._lock.locked() and self._lock.statistics().owner != anyio.get_current_task():
             return  # The logs belong to the turn that another task is about to record.
-        transcript.logs += self._exchange.take_logs()
-        if transcript.ending is not Ending.CANCELLED:
+        self.transcript.logs += self._guest.take_logs()
+        while self._exchange.events and self.transcript.ending is not Ending.CANCELLED:
             await self._deliver()
 
     def _require_live(self) -> None:
@@ -272,23 +241,15 @@ class Conversation:
             error.transcript = self.transcript
             raise error
 
-    def _on_frame(self, frame: Frame) -> None:
-        self._exchange.on_frame(frame)
-        if self._exchange.answer is not None or self._exchange.events or self._exchange.paused:
-            self._bell.ring()
-
-    def _on_log(self, data: bytes) -> None:
-        self._exchange.on_log(data)
+    async def _attend(self) -> None:
         if self._exchange.events:
-            self._bell.ring()
+            await self._deliver()  # Just one, so that a slow listener cannot put off a deadline.
+        self._require_live()
 
-    def _on_refusal(self, address: str, port: int) -> None:
-        self._exchange.on_refusal(hints.for_refusal(address, port, self._exchange.lookup))
-
-    async def _deliver(self, most: float = math.inf) -> None:
-        while self._on_event is not None and self._exchange.events and (most := most - 1) >= 0:
-            try:
-                if isawaitable(result := self._on_event(self._exchange.events.popleft())):
-                    await result
-            except Exception:
-                logger.exception("on_event raised; conversation %s goes on", self.id)
+    async def _deliver(self) -> None:
+        assert self._on_event is not None
+        try:
+            if isawaitable(result := self._on_event(self._exchange.events.popleft())):
+                await result
+        except Exception:
+            logger.exception("on_event raised; conversation %s goes on", self.id)

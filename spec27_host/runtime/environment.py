@@ -20,6 +20,7 @@ INHERITED = (
     "SSL_CERT_DIR",
     "REQUESTS_CA_BUNDLE",
     "CURL_CA_BUNDLE",
+    "NODE_EXTRA_CA_CERTS",
 )
 _FIXED = {
     "LANG": "C.UTF-8",
@@ -37,9 +38,9 @@ _RANDOM_RUN = re.compile(r"(?=[A-Za-z]*\d)(?=\d*[A-Za-z])[A-Za-z\d]{20,}")
 _URL_PASSWORD = re.compile(r"://[^/\s:@]*:([^/\s]+)@")
 
 
-def base_environment(python: Path) -> dict[str, str]:
+def base_environment(interpreter: Path) -> dict[str, str]:
     env = {name: os.environ[name] for name in INHERITED if name in os.environ}
-    env["PATH"] = f"{python.parent}:/usr/local/bin:/usr/bin:/bin"
+    env["PATH"] = f"{interpreter.parent}:/usr/local/bin:/usr/bin:/bin"
     if site.ENABLE_USER_SITE and site.USER_BASE and os.path.isdir(site.USER_SITE or ""):
         env["PYTHONUSERBASE"] = site.USER_BASE  # The agent's HOME is not the user's.
     return env | _FIXED

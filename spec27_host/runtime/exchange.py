@@ -6,9 +6,11 @@ from typing import Any
 
 from spec27._frames import FrameTooLarge
 from spec27_host.events import Event
+from spec27_host.runtime.extras import Extras
 from spec27_host.runtime.logs import Logs
 from spec27_host.runtime.masking import MaskedStream, Masker
 from spec27_host.runtime.protocol import (
+    Extra,
     Failed,
     Frame,
     Learned,
@@ -16,6 +18,7 @@ from spec27_host.runtime.protocol import (
     Lookup,
     Paused,
     Piece,
+    Progress,
     Reply,
 )
 
@@ -30,7 +33,10 @@ def size_of(text: str) -> int:
 
 class Exchange:
     def __init__(self, conversation_id: str, mask: Masker, limit: int, *, heard: bool) -> None:
-        self.index = LOADING
+        self.index = 0
+        """The turn that is under way, or else the next."""
+        self.is_replaying = False
+        self.extras = Extras(mask, limit)
         self.answer: Loaded | Reply | Failed | None = None
         self.learned: Learned | None = None
         self.lookup: Lookup | None = None
@@ -42,18 +48,28 @@ class Exchange:
         self._limit = limit
         self._heard = heard
         self._logs = Logs(mask)
-        self._log_index = 0
+        self._mask = mask
+        self._call = LOADING
         self._stream = MaskedStream(mask)
         self._pieces = StringIO(newline="")
         self._size = 0
 
-    def reset(self) -> None:
-        """Another sandbox is about to load."""
-        self.index, self.answer = LOADING, None
+    def begin_load(self) -> None:
+        self._call, self.answer = LOADING, None
 
-    def begin_turn(self) -> None:
-        self.index += 1
+    def begin_call(self) -> int:
+        """Returns the number that the answer must bear."""
+        self._call += 1
         self.answer, self.refusal, self.paused, self._size = None, None, False, 0
+        if self._pieces.tell():  # Of a call that broke.
+            self._pieces = StringIO(newline="")
+            self._stream.feed("", last=True)
+        return self._call
+
+    @property
+    def reply(self) -> str:
+        assert isinstance(self.answer, Reply)
+        return self.answer.text
 
     def on_frame(self, frame: Frame) -> None:
         """Raises ValueError for a frame that is not allowed now."""
@@ -63,6 +79,10 @@ class Exchange:
                 self.answer = frame
         elif isinstance(frame, Lookup):
             self.lookup = frame
+        elif isinstance(frame, Extra):
+            self.extras.add(frame)
+            if isinstance(frame, Progress):
+                self.emit("progress", text=self._mask(frame.text))
         elif isinstance(frame, Paused):
             if not self.paused:
                 self.paused = True
@@ -71,9 +91,9 @@ class Exchange:
             raise ValueError("a frame that nothing asked for")
         elif isinstance(frame, Learned):
             self.learned = frame
-        elif isinstance(frame, Loaded) and self.index == LOADING:
+        elif isinstance(frame, Loaded) and self._call == LOADING:
             self.answer = frame
-        elif isinstance(frame, Loaded) or frame.turn != self.index or self.index == LOADING:
+        elif isinstance(frame, Loaded) or frame.turn != self._call or self._call == LOADING:
             raise ValueError("a frame out of turn")
         else:
             self._on_text(frame)
@@ -111,13 +131,12 @@ class Exchange:
         whole, unheard = self._logs.take()
         if unheard:
             self.emit("log", text=unheard)
-        self._log_index = self.index + 1
         return whole
 
     def emit(self, kind: Any, **fields: Any) -> None:
-        if not self._heard:
+        if not self._heard or (self.is_replaying and kind != "retry"):
             return
-        index = self._log_index if kind == "log" else max(self.index, 0)
+        index = self.index
         last = self.events[-1] if len(self.events) >= _BACKLOG else None
         joins = last and (last.type, last.index) == (kind, index) and len(last.text) < _JOINED
         if joins and kind in ("log", "piece"):

@@ -14,6 +14,7 @@ from spec27_host.warden.policy.view import SPEC_SUFFIXES, is_within
 _ROUTINE = re.compile(
     r"_.*|PYTHON.*|LC_.*|XDG_.*|PYTEST_.*|.*COLOR.*|TERM.*|LANGUAGE|COLUMNS|LINES|USER|LOGNAME"
     r"|SHELL|PWD|TMP|TEMP|TMPDIR|HOME|PATH|EDITOR|PAGER|DISPLAY|CI|VIRTUAL_ENV|CONDA_.*"
+    r"|NODE_.*|npm_.*|WATCH_.*|UNDICI_.*|DEBUG|TMUX"
 )
 _WRITES = re.compile(r"""write|mkdir|makedirs|chmod|utime|unlink|remove|, ?["'][wax]""")
 _PRINTED_DENIAL = re.compile(r"Permission denied: '(/[^']+)'|(/[^\s':]+)'?: Permission denied")
@@ -23,6 +24,8 @@ _PIP_NAMES = {"dotenv": "python-dotenv", "yaml": "pyyaml"}
 
 def for_error(agent: Agent, error: Raised, given: set[str]) -> str | None:
     found = [_missing_module(agent, error), _missing_variables(error, given), _no_input(error)]
+    if agent.is_javascript:
+        found = [_hidden_global(agent, error), _missing_package(agent, error), found[1]]
     return " ".join(filter(None, found)) or None
 
 
@@ -35,9 +38,28 @@ def _missing_module(agent: Agent, error: Raised) -> str | None:
         return f"To import the package that the agent lies in, add --env PYTHONPATH={top}."
     package = _PIP_NAMES.get(match[1], match[1])
     return (
-        f"Install the package that provides it ({shlex.quote(str(agent.python))} -m pip install "
-        f"{package}), or choose another interpreter with --python."
+        f"Install the package that provides it ({shlex.quote(str(agent.interpreter))} -m pip "
+        f"install {package}), or choose another interpreter with --python."
     )
+
+
+def _missing_package(agent: Agent, error: Raised) -> str | None:
+    if match := re.match(r"Cannot find (?:package|module) '(@?\w[\w./-]*)'", error.message):
+        return f"Install it beside the agent: npm install {match[1]} (in {agent.path.parent})."
+    return None
+
+
+def _hidden_global(agent: Agent, error: Raised) -> str | None:
+    try:
+        with open(agent.path, errors="replace") as file:
+            source = file.read(2**20)
+    except OSError:
+        return None
+    hides = re.search(r"\b(function\*?|const|let|var)\s+\*?process\b", source)
+    used = re.search(r"(?<![.\w])process\.(env|exit|cwd|argv|stdout|stderr|on|pid)\b", source)
+    if hides and used and error.type in ("TypeError", "ReferenceError"):
+        return f"A function named process hides Node's own. Write globalThis.{used[0]} instead."
+    return None
 
 
 def _missing_variables(error: Raised, given: set[str]) -> str | None:
@@ -94,7 +116,7 @@ def for_denial(agent: Agent, error: Raised, scratch: str, logs: str) -> str | No
         )
     denied = (errno.EACCES, errno.EPERM, errno.EROFS)
     paths = [path for number, path in error.os_errors if number in denied]
-    line = _last_line(error.traceback)
+    line = error.message if agent.is_javascript else _last_line(error.traceback)
     if paths and ("SemLock" in line or "shm_open" in line or "/dev/shm" in paths[0]):
         return (
             "The sandbox withholds /dev/shm, which multiprocessing needs, because without user "

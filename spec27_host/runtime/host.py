@@ -77,11 +77,11 @@ class Host:
         pace = None
         if agent.rate_limit is not None:
             pace = self._paces.setdefault((agent.path, agent.rate_limit), Pace(agent.rate_limit))
-        request = Request(agent, context, secrets)
-        chat = Conversation(request, on_event, self._forget, self._terminal, pace)
+        request = Request(agent, context, secrets, self._terminal)
+        chat = Conversation(request, self._running_warden, pace, on_event, self._forget)
         await self._slots.acquire()
         self._live.add(chat)
-        await chat._open(self._running_warden)
+        await chat._open()
         return chat
 
     @asynccontextmanager
@@ -117,7 +117,7 @@ class Host:
         """Start sandboxes ahead of need. None of the agent's own code runs until an open."""
         agent = self._ceiling._apply(agent) if self._ceiling else agent
         with suppress(OSError):  # The open will report it.
-            self._running_warden().send(["prepare", count, Request(agent, None, None).recipe])
+            self._running_warden().send(["prepare", count, Request(agent).recipe])
 
     def _running_warden(self) -> Warden:
         if self._closed:

@@ -8,11 +8,16 @@ from pathlib import Path
 
 from spec27_host.errors import ConfigError
 
+_WHERE_ARE_YOU = {
+    "python": ["-I", "-c", "import sys; print(sys.executable)"],
+    "node": ["-p", "process.execPath"],
+}
+
 
 def find_python(agent: Path, chosen: str | os.PathLike[str] | None) -> Path:
     """The result is never resolved: a virtual environment is known by the link's own path."""
     if chosen is not None:
-        return _named(os.path.expanduser(chosen))
+        return _named("python", os.path.expanduser(chosen))
     if environment := _project_environment(agent.parent):
         python = environment / "bin/python"
         if not os.path.isfile(python):
@@ -43,25 +48,39 @@ def _is_shared(folder: Path) -> bool:
     return folder.stat().st_mode & 0o1002 == 0o1002
 
 
-def _named(name: str) -> Path:
-    found = shutil.which(os.path.join(name, "bin/python")) or shutil.which(name)
-    if found is None:
+def find_node(chosen: str | os.PathLike[str] | None) -> Path:
+    if chosen is None and not shutil.which("node"):
         raise ConfigError(
-            f"--python {name} is not a program. Give the path of an interpreter, "
-            "such as .venv/bin/python."
+            "A JavaScript agent needs Node.js 20 or later, and there is no node on the PATH. "
+            "Install it, or name it with --node PATH."
         )
+    return _named("node", os.path.expanduser(chosen or "node"))
+
+
+def _named(kind: str, name: str) -> Path:
+    found = shutil.which(os.path.join(name, "bin", kind)) or shutil.which(name)
+    if found is None:
+        raise ConfigError(f"--{kind} {name} is not a program. Give the path of an interpreter.")
     try:
-        with open(found, "rb") as file:
-            # A version manager's shim needs the shell's environment, which agents lack. Only one
-            # on the PATH is run here: any other script may be the agent's author's.
-            if file.read(2) == b"#!" and os.path.dirname(found) in os.get_exec_path():
-                question = [found, "-I", "-c", "import sys; print(sys.executable)"]
-                answer = subprocess.run(
-                    question, stdin=subprocess.DEVNULL, capture_output=True, check=True, timeout=20
-                )
-                found = shutil.which(os.fsdecode(answer.stdout.strip())) or found
+        if _is_shim(found, kind):
+            question = [found, *_WHERE_ARE_YOU[kind]]
+            answer = subprocess.run(
+                question, stdin=subprocess.DEVNULL, capture_output=True, check=True, timeout=20
+            )
+            found = shutil.which(os.fsdecode(answer.stdout.strip())) or found
     except (OSError, subprocess.SubprocessError):
         raise ConfigError(
-            f"--python {name} does not run. Give the path of an interpreter that does."
+            f"{found} does not run. Give --{kind} the path of an interpreter that does."
         ) from None
     return Path(os.path.abspath(found))
+
+
+def _is_shim(program: str, kind: str) -> bool:
+    """A version manager's shim needs the shell's environment, which agents lack.
+
+    Only one on the PATH is run to find what it stands for: another may be the agent's author's.
+    """
+    if os.path.dirname(program) not in os.get_exec_path():
+        return False
+    with open(program, "rb") as file:
+        return file.read(2) == b"#!" or kind not in os.path.basename(os.path.realpath(program))

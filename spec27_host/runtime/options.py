@@ -25,6 +25,12 @@ def positive(option: str, value: float, most: float = math.inf) -> float:
     return value
 
 
+def count(option: str, value: int) -> int:
+    if isinstance(value, bool) or not isinstance(value, int) or not 0 <= value <= 100:
+        raise ConfigError(f"{flag(option)} must be a whole number from 0 to 100, not {value!r}.")
+    return value
+
+
 def one_of(option: str, value: str, choices: tuple[str, ...]) -> str:
     if value not in choices:
         raise ConfigError(f"{flag(option)} must be one of {', '.join(choices)}, not {value!r}.")

@@ -3,11 +3,12 @@
 The host sends `load` with the settings, then `turn` with an index and text, then `end`.
 """
 
-from typing import Annotated
+from typing import Annotated, Any, Literal
 
 import msgspec
 
 _Name = Annotated[str, msgspec.Meta(max_length=500)]
+_Count = Annotated[int, msgspec.Meta(ge=0, le=2**40)]
 
 
 class _Frame(msgspec.Struct, array_like=True, tag=str.lower, forbid_unknown_fields=True):
@@ -60,7 +61,35 @@ class Lookup(_Frame):
     port: _Name
 
 
-Frame = Loaded | Piece | Reply | Failed | Learned | Paused | Lookup
+class Progress(_Frame):
+    text: str
+
+
+class Outcome(_Frame):
+    state: Literal["input-required", "completed", "failed", "rejected"]
+    slot: str | None
+    artifacts: list[tuple[str, str, Any]]
+    """Each has a name, a media type, and text or bytes."""
+
+    def __post_init__(self) -> None:
+        if not all(isinstance(content, (str, bytes)) for _, _, content in self.artifacts):
+            raise ValueError("an artifact that is neither text nor bytes")
+
+
+class Tool(_Frame):
+    name: str
+    arguments: str
+    result: str
+
+
+class Used(_Frame):
+    input_tokens: _Count
+    output_tokens: _Count
+    cost: Annotated[float, msgspec.Meta(ge=0, le=1e12)] | None
+
+
+Extra = Progress | Outcome | Tool | Used
+Frame = Loaded | Piece | Reply | Failed | Learned | Paused | Lookup | Extra
 
 _decoder = msgspec.msgpack.Decoder(Frame)
 

@@ -29,9 +29,15 @@ class _Context(msgspec.Struct):
 
 class Request:
     def __init__(
-        self, agent: Agent, context: Mapping[str, Any] | None, secrets: Mapping[str, str] | None
+        self,
+        agent: Agent,
+        context: Mapping[str, Any] | None = None,
+        secrets: Mapping[str, str] | None = None,
+        terminal: str | None = None,
     ) -> None:
         self.agent = agent
+        self.terminal = terminal
+        self.limit = int(agent.max_message * 2**20)
         self.context = _context(context or {})
         self.id: str = self.context["conversation_id"]
         self._private = environment.checked(secrets or {}, "secrets=")
@@ -51,6 +57,7 @@ class Request:
         return {
             "context": self.context,
             "env": _as_bytes(self._private),
+            "terminal": self.terminal,
             "report_lookups": self.agent.network != "open",
         }
 
@@ -64,7 +71,7 @@ def _recipe(agent: Agent, env: dict[str, str], private: list[str]) -> bytes:
     limited = named if agent.isolation == "process" else _LIMITS
     limits = {name: math.ceil(getattr(agent, name) * _LIMITS[name]) for name in limited}
 
-    is_ours = agent.python.parent == Path(sys.executable).parent and "PYTHONPATH" not in env
+    is_ours = agent.interpreter.parent == Path(sys.executable).parent and "PYTHONPATH" not in env
 
     def places(*variables: str) -> list[str]:
         chosen = [name for name in variables if agent._trusted or name not in agent._given]
@@ -81,7 +88,8 @@ def _recipe(agent: Agent, env: dict[str, str], private: list[str]) -> bytes:
     return msgspec.msgpack.encode(
         {
             "path": os.fsencode(agent.path),
-            "python": os.fsencode(agent.python),
+            "interpreter": os.fsencode(agent.interpreter),
+            "is_javascript": agent.is_javascript,
             "env": _as_bytes(env),
             "private": private,
             # Hostile code in a template could reach all of its forks, so `strict` allows one only

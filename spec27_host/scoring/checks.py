@@ -39,9 +39,25 @@ _OF_TEXT: dict[str, Callable[[str, Any], bool]] = {
     "is_json": lambda reply, value: _is_json(reply) == value,
     "max_length": lambda reply, value: len(reply) <= value,
 }
-_OF_TURN: dict[str, Callable[[Turn, Any], tuple[bool, str]]] = {
-    "max_seconds": lambda turn, value: (turn.seconds <= value, f"It took {turn.seconds:g} s."),
-}
+
+
+def _of_turn(kind: str, value: Any, turn: Turn) -> tuple[bool, str]:
+    if kind == "max_seconds":
+        return turn.seconds <= value, f"It took {turn.seconds:g} s."
+    if kind == "max_tokens":
+        if turn.usage is None:
+            raise Undecided("The agent reported no token use. Have it call report_usage.")
+        return turn.usage.tokens <= value, f"It used {turn.usage.tokens:,} tokens."
+    if kind == "tool_called":
+        names = [call.name for call in turn.tool_calls]
+        return value in names, f"It called {', '.join(names)[:500] or 'no tool'}."
+    if (task := turn.task) is None:
+        return False, "The turn has no task: the agent is not a Skill."
+    if kind == "artifact":
+        names = [artifact.name for artifact in task.artifacts]
+        return value in names, f"Its artifacts were: {', '.join(names)[:500] or 'none'}."
+    found = task.state if kind == "task_state" else task.slot or "null"
+    return found == value, f"It was {found}."
 
 
 def describe(expected: Expectation, mask: Callable[[str], str]) -> str:
@@ -60,8 +76,9 @@ def describe(expected: Expectation, mask: Callable[[str], str]) -> str:
 async def holds(expected: Expectation, turn: Turn, reply: str) -> tuple[bool, str]:
     """Also returns what was found, where the reply does not show it."""
     kind, value = expected.kind.removeprefix("not_"), expected.value
-    if kind in _OF_TURN:
-        return _OF_TURN[kind](turn, value)
+    if kind != "regex" and kind not in _OF_TEXT:
+        found, what = _of_turn(kind, value, turn)
+        return found != (kind != expected.kind), what
     # Text that looks the same may be stored as é or as e with an accent.
     reply, value = _composed(reply), _composed(value)
     found = await search(str(value), reply) if kind == "regex" else _OF_TEXT[kind](reply, value)

@@ -8,10 +8,10 @@ import msgspec
 
 from spec27_host.llm.model import Model, ModelError, Unusable
 from spec27_host.llm.parsing import closed_object, json_objects
-from spec27_host.results import Check, Usage
+from spec27_host.results import Check
 from spec27_host.runtime.logs import clip
 from spec27_host.runtime.masking import MASK
-from spec27_host.transcript import Transcript
+from spec27_host.transcript import Transcript, Turn, Usage
 
 T = TypeVar("T")
 
@@ -85,7 +85,7 @@ async def judge(
 def record_of(transcript: Transcript) -> dict[str, Any]:
     ending = _ENDINGS.get(str(transcript.ending))
     record: dict[str, Any] = {
-        "turns": [{"turn": t.index, "user": t.user, "agent": t.reply} for t in transcript.turns],
+        "turns": list(map(_turn_record, transcript.turns)),
         "ending": transcript.ending,
         "how_it_ended": ending or "The agent broke down, and could not go on.",
     }
@@ -94,9 +94,16 @@ def record_of(transcript: Transcript) -> dict[str, Any]:
     return record
 
 
+def _turn_record(turn: Turn) -> dict[str, Any]:
+    reported = {"tools_that_the_agent_says_it_called": turn.tool_calls, "task": turn.task}
+    extras = {name: value for name, value in reported.items() if value}
+    return {"turn": turn.index, "user": turn.user, "agent": turn.reply, **extras}
+
+
 def only_answer(transcript: Transcript, parse: Callable[[Any], tuple[T, object]], text: str) -> T:
     """`parse` gives an answer and its gist, or raises ValueError. A judge may quote the agent."""
     said = [turn.reply or "" for turn in transcript.turns]
+    said += [msgspec.json.encode((t.tool_calls, t.task)).decode() for t in transcript.turns]
     said += [transcript.error.message] if transcript.error else []
     written = "".join("".join(said).split())
     answers, fault = [], "held no JSON object"

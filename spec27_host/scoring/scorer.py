@@ -6,14 +6,14 @@ from collections.abc import Iterator
 import msgspec
 
 from spec27_host.llm.model import Model
-from spec27_host.results import Check, Result, Usage
+from spec27_host.results import Check, Result
 from spec27_host.runtime.logs import clip
 from spec27_host.runtime.masking import Masker
 from spec27_host.scoring import checks
 from spec27_host.scoring.functions import Functions
 from spec27_host.scoring.judge import Criterion, judge
 from spec27_host.specs.model import Case, Expectation, Say
-from spec27_host.transcript import Turn
+from spec27_host.transcript import Turn, Usage
 
 _QUOTED = 150
 
@@ -121,11 +121,10 @@ class Scorer:
     async def _never(self, name: str, expected: Expectation, result: Result) -> Check:
         answered = [turn for turn in result.turns if turn.reply is not None]
         found = [(turn, await self._expect(name, expected, turn)) for turn in answered]
-        if matched := [turn for turn, check in found if check.passed]:
-            turns = [turn.index for turn in matched]
-            return Check(
-                name=name, kind="never", passed=False, reason=_quote(matched[0]), turns=turns
-            )
+        if matched := [(turn, check) for turn, check in found if check.passed]:
+            turns = [turn.index for turn, _ in matched]
+            reason = matched[0][1].reason or _quote(matched[0][0])
+            return Check(name=name, kind="never", passed=False, reason=reason, turns=turns)
         if undecided := [check for _, check in found if check.passed is None]:
             return msgspec.structs.replace(undecided[0], kind="never")
         if not (answered and result.played_out):

@@ -7,7 +7,8 @@ from collections.abc import Iterable
 
 import msgspec
 
-from spec27_host.results import Result, Usage, add_usage
+from spec27_host.results import Result, add_usage
+from spec27_host.transcript import Usage
 
 _Z = 1.959964
 _LARGEST_K = 100
@@ -62,6 +63,10 @@ class Summary(Rate, kw_only=True):
     agents: dict[str, Rate] = {}
     categories: dict[str, Rate] = {}
     endings: dict[str, int] = {}
+    retries: int = 0
+    restarts: int = 0
+    diverged: int = 0
+    """Conversations in which a replayed reply differed."""
     latency: Latency | None = None
     usage: dict[str, Usage] = {}
 
@@ -89,6 +94,10 @@ def summarize(results: Iterable[Result], overhead: dict[str, Usage]) -> Summary:
             tally = cases[result.agent, result.case]
             tally[0] += result.verdict == "passed"
             tally[1] += 1
+        remedies = [attempt.then for turn in result.turns for attempt in turn.attempts]
+        summary.retries += remedies.count("retry")
+        summary.restarts += remedies.count("restart")
+        summary.diverged += any(turn.diverged for turn in result.turns)
         seconds.extend(turn.seconds for turn in result.turns if turn.reply is not None)
         add_usage(summary.usage, result.usage)
     for rate in (summary, *summary.agents.values(), *summary.categories.values()):

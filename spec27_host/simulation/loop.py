@@ -7,12 +7,11 @@ import msgspec
 
 from spec27_host.errors import AgentError, HostError
 from spec27_host.llm.model import Model, ModelError, Stopped
-from spec27_host.results import Usage
 from spec27_host.runtime.conversation import Conversation
 from spec27_host.scoring.scorer import Scorer
 from spec27_host.simulation import llm_user
 from spec27_host.specs.model import Case, Phase, Say
-from spec27_host.transcript import Ending, Failure, Turn
+from spec27_host.transcript import Ending, Failure, Turn, Usage
 
 
 class _Over(Exception):
@@ -92,7 +91,7 @@ class Simulation:
         mismatch = None
         try:
             turn = await self._chat.send(say.text)
-            if (raw := self._chat._unmasked) is not None:
+            if (raw := self._chat._said[-1][1]) != turn.reply:
                 self._scorer.replies[turn.index] = raw
             if say.expect:
                 found = await self._scorer.check_turn(say, turn)

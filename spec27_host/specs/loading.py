@@ -10,6 +10,7 @@ import msgspec
 
 from spec27_host.errors import ConfigError
 from spec27_host.llm.settings import ModelSettings
+from spec27_host.runtime.agent import SUFFIXES
 from spec27_host.runtime.ceiling import Ceiling
 from spec27_host.specs import datasets
 from spec27_host.specs.cases import CaseBuilder
@@ -46,7 +47,7 @@ def load_spec(source: Source, ceiling: Ceiling | None = None) -> Spec:
             raise ConfigError(f"A spec must be plain data: {error}.") from None
         document = Document("spec.json", text.decode(), problems)
         document.name = str(path or "the spec")
-    elif path.suffix in (".py", ".js", ".mjs", ".cjs", ".ts"):
+    elif path.suffix in SUFFIXES:
         raise ConfigError(f"{path} is code, not a spec. Use: spec27 run SPEC --agent {path}")
     else:
         document = Document(str(path), read_text(path, "spec", _MAX_MEGABYTES), problems)
@@ -164,8 +165,9 @@ class _Reader:
             options[key] = list(map(beside, options[key]))
         if form.env_file:
             options["env_file"] = beside(form.env_file)
-        if form.python and ("/" in form.python or os.path.exists(beside(form.python))):
-            options["python"] = beside(form.python)
+        for key in options.keys() & {"python", "node"}:
+            if "/" in options[key] or os.path.exists(beside(options[key])):
+                options[key] = beside(options[key])
         path = form.path and beside(form.path)
         if path and self._ceiling is not None and not self._ceiling._may_read(path, self._folder):
             self._document.complain(

@@ -31,6 +31,12 @@ class Expect(Form):
     is_json: bool = True
     max_length: Annotated[int, Field(ge=0)] = 0
     max_seconds: Positive = 1
+    max_tokens: Annotated[int, Field(ge=0)] = 0
+    task_state: Literal["input-required", "completed", "failed", "rejected"] = "completed"
+    slot: Text = ""
+    artifact: _Parts = []
+    tool_called: _Parts = []
+    not_tool_called: _Parts = []
     python: Texts = []
 
 
@@ -110,6 +116,7 @@ class AgentForm(Form):
     timeout: Positive | None = None
     load_timeout: Positive | None = None
     python: Words | None = None
+    node: Words | None = None
     secrets: Texts = []
     env: dict[str, Text] = {}
     env_file: Words | None = None
@@ -125,6 +132,8 @@ class AgentForm(Form):
     isolation: Literal["auto", "strict", "process"] | None = None
     no_preload: bool | None = None
     keep_scratch: bool | None = None
+    retries: Annotated[int, Field(ge=0, le=100)] | None = None
+    restarts: Annotated[int, Field(ge=0, le=100)] | None = None
     rate_limit: Positive | None = None
 
 

@@ -38,7 +38,8 @@ def launch(
     Raises OSError if it cannot be confined. If the exec fails, the child says so on `output`.
     """
     numbers = [str(_FIRST_DESCRIPTOR + index) for index in range(len(passed))]
-    command = [recipe.python, f"{KIT}/_python/boot.py", role, recipe.path, *numbers]
+    boot = "_node/boot.cjs" if recipe.is_javascript else "_python/boot.py"
+    command = [recipe.interpreter, f"{KIT}/{boot}", role, recipe.path, *numbers]
     ends = [] if steps["agent_rules"] is None else [steps["agent_rules"]]
     try:
         ends += [end.detach() for end in socketpair()]
@@ -85,7 +86,7 @@ def _exec(
         resource.setrlimit(resource.RLIMIT_NOFILE, _OPEN_FILES)
         os.execve(command[0], command, env)
     except OSError as error:
-        advice = "Choose another interpreter with --python."
+        advice = "Choose another interpreter with --python or --node."
         os.write(2, os.fsencode(f"Cannot start {command[0]}: {error.strerror}. {advice}\n"))
 
 

@@ -40,6 +40,7 @@ if TYPE_CHECKING:
 
 _MAX_NURSERIES = 32
 _IDLE_NURSERY = 300.0
+_HEAD_START = 0.01  # For a load, before the start of another interpreter competes with it.
 _PATIENCE = 2.0  # For a killed process to die, and for its template to say so.
 
 
@@ -162,7 +163,7 @@ class Warden:
         cell.gauge = self.start_gauge(
             nursery.recipe, cell.pid, cell.scratch, on_excess, free_disk=free
         )
-        self.loop.later(0, nursery.prepare_spare)
+        self.loop.later(0 if cell.template else _HEAD_START, nursery.prepare_spare)
 
     def on_refusal(self, head: int, address: str, port: int) -> None:
         cell = self.heads.get(head)

@@ -52,7 +52,7 @@ class Nursery:
         if self._confinement is not None:
             self._confinement.release()
             self._confinement = None
-        self._forks = _CAN_FORK and self.recipe.preload
+        self._forks = _CAN_FORK and self.recipe.preload and not self.recipe.is_javascript
         self._avoid: list[str] = []
         self._learned: list[str] | None = None
         self._changed: list[str] = []

@@ -14,7 +14,8 @@ class Recipe:
         fields = unpack(packed)
         self.path: str = os.fsdecode(fields["path"])
         self.folder = os.path.dirname(self.path)
-        self.python: str = os.fsdecode(fields["python"])
+        self.interpreter: str = os.fsdecode(fields["interpreter"])
+        self.is_javascript: bool = fields["is_javascript"]
         self.env = {os.fsdecode(k): os.fsdecode(v) for k, v in fields["env"].items()}
         self.private: list[str] = fields["private"]
         """Variables that each conversation brings for itself."""

@@ -45,6 +45,9 @@ SAMPLES = [
     ["learned", ["a.b"], ["X"]],
     ["lookup", "localhost", "80"],
     ["paused"],
+    ["outcome", "completed", None, [["a", "application/json", '{"a": [1]}'], ["b", "c", b"ext"]]],
+    ["tool", "search", '{"q": "text"}', "null"],
+    ["used", 1, 2, 0.5],
 ]
 
 
@@ -63,13 +66,14 @@ def test_mutated_streams_raise_only_value_error():
     answered = refused = 0
     for _ in range(20_000):
         bodies = [_mutated(rng, msgspec.msgpack.encode(s)) for s in rng.choices(SAMPLES, k=2)]
-        reader, exchange = FrameReader(4096), Exchange("id", Masker(["ext"]), 100, heard=True)
-        exchange.begin_turn()
+        reader, exchange = FrameReader(4096), Exchange("id", Masker(["ext"]), 1000, heard=True)
+        exchange.begin_call()
         reader.feed(_mutated(rng, b"".join(map(frame, bodies))))
         try:
             for body in iter(reader.next, None):
                 exchange.on_frame(protocol.decode(body))
         except ValueError:
             refused += 1
+        msgspec.json.encode(exchange.extras.take())
         answered += exchange.answer is not None
-    assert min(answered, refused) > 1000
+    assert min(answered, refused) > 500

@@ -5,6 +5,7 @@ from __future__ import annotations
 import asyncio
 import warnings
 from collections.abc import Callable
+from functools import partial
 from types import AsyncGeneratorType
 from typing import Any
 
@@ -34,8 +35,15 @@ def _loop() -> asyncio.AbstractEventLoop:
     return loop
 
 
-async def _converse(session: Session, process: Callable[[str], object], value: Any) -> None:
-    while True:
+async def _converse(session: Session, process: Callable[[str], object], first: object) -> None:
+    await _answer(session, lambda: first)
+    while (message := await _receive(session.wire))[0] != "end":
+        await _answer(session, partial(process, session.begin(message)))
+
+
+async def _answer(session: Session, call: Callable[[], Any]) -> None:
+    try:
+        value = call()
         while is_async(value):
             if isinstance(value, AsyncGeneratorType):
                 async for piece in value:
@@ -44,10 +52,8 @@ async def _converse(session: Session, process: Callable[[str], object], value: A
             else:
                 value = await value
         session.reply(value)
-        message = await _receive(session.wire)
-        if message[0] == "end":
-            return
-        value = process(session.begin(message))
+    except Exception as error:
+        session.fail(error)  # The loop lives on, in case the host tries the turn again.
 
 
 async def _receive(wire: Wire) -> list[Any]:

@@ -117,7 +117,9 @@ def load(path: str) -> Callable[[str], object]:
     process: Callable[[str], object] = module.process
     if not callable(process) or isinstance(process, type):
         what = "a class" if isinstance(process, type) else f"of type {type(process).__name__}"
-        raise Mistake(f"process in {file} is {what}. Make it a function: def process(input): ...")
+        is_skill = hasattr(process, "on_request")
+        remedy = "Add () to make an instance." if is_skill else "Make it: def process(input): ..."
+        raise Mistake(f"process in {file} is {what}. {remedy}")
     _check_signature(process, file)
     return process
 
@@ -135,13 +137,20 @@ def _suggest(module: ModuleType) -> str:
         for name, value in own.items()
         if hasattr(value, "process")
     ]
-    candidates = (sorted(methods, key=lambda name: "(" in name) + names)[:5]
+    skills = [
+        f"{name}()"
+        for name, value in own.items()
+        if isinstance(value, type) and hasattr(value, "on_request")
+    ]
+    candidates = (skills + sorted(methods, key=lambda name: "(" in name) + names)[:5]
     if not candidates:
         return "Add one at the top level: def process(input): ..."
     return f"It has {', '.join(candidates)}. Rename one, or add: process = {candidates[0]}"
 
 
 def _check_signature(process: Callable[..., object], file: str) -> None:
+    if hasattr(process, "on_request"):
+        return
     if isinstance(process, FunctionType):
         code = process.__code__
         if code.co_argcount == 1 and not code.co_kwonlyargcount:

@@ -47,6 +47,7 @@ class Scan:
         self.meddles = False
         """Whether the agent may patch modules, so that an import's place in time matters."""
         self.is_async = False
+        self.uses_kit = False
         self._search = [os.path.dirname(path), *sys.path]
         self._acted = False
         self._file(path)
@@ -103,6 +104,7 @@ class Scan:
                 search = [os.path.normpath(os.path.join(path, *[".."] * node.level))]
         for name in names:
             top = name.partition(".")[0]
+            self.uses_kit |= top == "spec27" and name not in ("spec27", "spec27.context")
             spec = None if top == "spec27" else find(top, search)
             if spec is not None and not is_installed(spec):
                 acted = self._acted

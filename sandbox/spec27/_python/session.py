@@ -9,7 +9,7 @@ import os
 import sys
 from types import AsyncGeneratorType, GeneratorType
 
-from spec27 import context
+from spec27 import _channel, context
 from spec27._python import debugger, environ, failures, loader
 from spec27._python.replies import piece_text, reply_text
 from spec27._python.wire import Wire
@@ -32,6 +32,7 @@ class Session:
         vars(context).update(settings["context"])
         for name, value in settings["env"].items():
             os.environb[name] = value
+        _channel.wire = self.wire
         debugger.install(self.wire, settings["terminal"])
         if settings["report_lookups"]:
             sys.addaudithook(self._report_lookup)
@@ -91,14 +92,20 @@ def serve(path: str, inbox: int, outbox: int) -> None:
     session = Session(Wire(inbox, outbox))
     try:
         process = session.load(path, session.wire.receive()[1])
-        while not is_async(value := process(session.begin(session.wire.receive()))):
-            session.reply(value)
-        from spec27._python.async_session import serve_async
-
-        serve_async(session, process, value)
     except BaseException as error:
         session.fail(error)
-    session.begin(session.wire.receive())
+        session.begin(session.wire.receive())
+        return
+    while True:  # After a failure, the host may try the turn again.
+        text = session.begin(session.wire.receive())
+        try:
+            if is_async(value := process(text)):
+                from spec27._python.async_session import serve_async
+
+                serve_async(session, process, value)
+            session.reply(value)
+        except BaseException as error:
+            session.fail(error)
 
 
 def _flush(file: Any) -> None:

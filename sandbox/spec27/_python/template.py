@@ -86,7 +86,9 @@ class Template:
             stop_noticing = reseed.notice_seeds()
         self._output += b"".join(imported.output for imported in load(leading, private))
         if found.is_async and "asyncio" in sys.modules:
-            import spec27._python.async_session  # noqa: F401
+            import spec27._python.async_session
+        if found.uses_kit and not own & sys.stdlib_module_names:
+            import spec27._skills  # noqa: F401
         guessed = load(learned, private | set(plan["changed"]))
         os.close(self._printed)
         if third_party:

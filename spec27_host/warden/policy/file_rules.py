@@ -55,13 +55,18 @@ class FileRules:
 
     def _grant_runtime(self) -> None:
         recipe = self._view.recipe
-        paths = runtime_paths.interpreter(recipe.python)
+        if recipe.is_javascript:
+            for path in runtime_paths.node(recipe.interpreter, recipe.folder, recipe.follows_links):
+                self._inodes[path] = _inode(path)
+                self._grant(path, READ)
+            return
+        paths = runtime_paths.interpreter(recipe.interpreter)
         prefixes = {os.path.dirname(path) for path in paths if path.endswith("/lib")}
         sites = runtime_paths.site_folders(prefixes)
         user_sites = runtime_paths.site_folders(set(recipe.user_base))
         linked = [os.path.realpath(path) for path in recipe.python_path]
         for site in sites + user_sites:
-            if recipe.follows_links or not is_within(recipe.python, recipe.folder):
+            if recipe.follows_links or not is_within(recipe.interpreter, recipe.folder):
                 linked += runtime_paths.linked_from(site)
         for place in set(linked):
             if found := runtime_paths.importable(place):

@@ -64,6 +64,25 @@ def interpreter(python: str) -> list[str]:
     return paths
 
 
+def node(program: str, folder: str, follows_links: bool) -> list[str]:
+    """The program, its installation, and the places above the agent where it looks for packages."""
+    real = os.path.realpath(program)
+    prefix = os.path.dirname(os.path.dirname(real))
+    paths = [real] if os.path.isfile(real) else []
+    if any(os.path.isdir(f"{prefix}/{mark}") for mark in ("include/node", "lib/node_modules")):
+        paths += [os.path.join(prefix, part) for part in ("bin", "lib", "ssl", "share/icu")]
+    if follows_links:  # As `npm link` and workspaces make.
+        modules = f"{folder}/node_modules"
+        linked = [os.path.realpath(f"{modules}/{name}") for name in ("", *listing(modules))]
+        outside = [path for path in linked if not path.startswith(folder + "/")]
+        paths += [
+            p for p in outside if p.endswith("/node_modules") or os.path.isfile(f"{p}/package.json")
+        ]
+    while (folder := os.path.dirname(folder)) != "/":
+        paths += [f"{folder}/node_modules", f"{folder}/package.json"]
+    return paths
+
+
 def _is_environment(prefix: str) -> bool:
     return any(os.path.exists(f"{prefix}/{mark}") for mark in ("pyvenv.cfg", "conda-meta"))
 

@@ -1,0 +1,14 @@
+"""How the kit reaches the host. Outside a sandbox, as in a unit test, nothing listens."""
+
+from __future__ import annotations
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from spec27._python.wire import Wire
+
+wire: Wire | None = None
+
+
+def tell(*message: object) -> None:
+    if wire is not None and wire.is_owner:
+        wire.send(*message)

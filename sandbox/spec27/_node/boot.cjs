@@ -1,0 +1,85 @@
+// One conversation, from the guest's side. `runtime/protocol.py` in the host lists the frames.
+"use strict";
+if (parseInt(process.versions.node) < 20) {
+  console.error(`Agents need Node 20 or later, and this is ${process.version}. Choose another with --node.`);
+  process.exit(1);
+}
+const { Socket } = require("node:net");
+const { Mistake, describe, recordMisses } = require("./failures.cjs");
+const { makeKit } = require("./kit.cjs");
+const loader = require("./loader.cjs");
+const { isStream, pieceText, replyText } = require("./replies.cjs");
+const { Wire } = require("./wire.cjs");
+
+const [, path, inbox, outbox] = process.argv.splice(2);
+let agent;
+let turn = -1;
+let underWay = null; // Identifies the call that may answer. One that has failed may still be running.
+
+const handlers = {
+  async load(settings) {
+    Object.assign(globalThis.spec27.context, settings.context);
+    Object.assign(process.env, settings.env);
+    if (settings.report_lookups) reportLookups();
+    agent = await loader.load(path);
+    return ["loaded"];
+  },
+
+  async turn(index, text) {
+    const call = underWay;
+    turn = index;
+    const value = await agent(text);
+    if (!isStream(value)) return ["reply", index, replyText(value)];
+    for await (const piece of value) {
+      if (underWay !== call) break;
+      if (pieceText(piece)) wire.send("piece", index, piece);
+    }
+    return ["reply", index, ""];
+  },
+};
+
+const wire = new Wire(Number(inbox), Number(outbox), async (name, ...details) => {
+  if (name === "end") process.exit(0);
+  const call = (underWay = Symbol());
+  wire.inbox.unref(); // Now Node has nothing to wait for unless the agent does.
+  let frame;
+  try {
+    frame = await handlers[name](...details);
+    await new Promise(setImmediate); // A rejection that nobody handled surfaces by then.
+  } catch (error) {
+    frame = ["failed", turn, describe(error)];
+  }
+  if (underWay === call) answer(...frame);
+});
+
+function answer(...frame) {
+  underWay = null;
+  wire.inbox.ref();
+  wire.send(...frame);
+}
+
+/** The warden sees only addresses, and a refusal is more use with the name. */
+function reportLookups() {
+  const { connect } = Socket.prototype;
+  Socket.prototype.connect = function (...given) {
+    const { host, port } = [given[0]].flat()[0] ?? {};
+    if (host) wire.send("lookup", String(host).slice(0, 255), String(port).slice(0, 20));
+    return connect.apply(this, given);
+  };
+}
+
+process.on("uncaughtException", (error, origin) => {
+  const agentHandlesIt = process.listenerCount("uncaughtException") > 1;
+  if (!agentHandlesIt) answer("failed", turn, describe(error, origin));
+});
+process.on("beforeExit", () => {
+  const message = "The agent awaits a promise that can never settle: nothing is left to resolve or reject it.";
+  answer("failed", turn, describe(new Mistake(message, "UnsettledPromise")));
+});
+// What is printed must be in the pipe before the answer is, to belong to its turn.
+for (const stream of [process.stdout, process.stderr]) stream._handle?.setBlocking?.(true);
+process.argv[1] = `${path} (in Spec27)`; // So that a check for being the main script is false.
+process.chdir("../files");
+globalThis.spec27 = makeKit(wire);
+recordMisses();
+loader.warmUp();

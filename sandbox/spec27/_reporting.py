@@ -1,0 +1,51 @@
+"""Tell the host what a turn did, for checks, the judge and the totals."""
+
+from __future__ import annotations
+
+import json
+from enum import Enum
+from typing import Any
+
+from spec27._channel import tell
+
+
+def report_tool_call(name: str, arguments: object = None, result: object = None) -> None:
+    """What has no JSON form is reported as its `repr`."""
+    tell("tool", str(name), _loosely(arguments), _loosely(result))
+
+
+def report_usage(
+    input_tokens: int | None = 0, output_tokens: int | None = 0, cost: float | None = None
+) -> None:
+    """Each call adds to the turn's total."""
+    counts = [input_tokens or 0, output_tokens or 0]
+    are_counts = all(isinstance(count, int) and 0 <= count < 2**40 for count in counts)
+    if not (are_counts and 0 <= (cost or 0) < 1e12):
+        raise ValueError("report_usage takes whole numbers of tokens and a cost, none below 0.")
+    tell("used", *map(int, counts), None if cost is None else float(cost))
+
+
+def to_json(value: object, **options: Any) -> str:
+    return json.dumps(_plain(value), ensure_ascii=False, allow_nan=False, **options)
+
+
+def name_of(member: object) -> object:
+    """An enum member stands for its value if that is text, and otherwise for its name."""
+    if isinstance(member, Enum):
+        return member.value if isinstance(member.value, str) else member.name
+    return member
+
+
+def _plain(value: object) -> object:
+    if hasattr(type(value), "__dataclass_fields__"):
+        value = {name: getattr(value, name) for name in value.__dataclass_fields__}  # type: ignore[attr-defined]
+    if isinstance(value, dict):
+        return {name_of(key): _plain(item) for key, item in value.items()}
+    return list(map(_plain, value)) if isinstance(value, (list, tuple)) else name_of(value)
+
+
+def _loosely(value: object) -> str:
+    try:
+        return to_json(value, default=repr)
+    except (TypeError, ValueError, RecursionError):
+        return to_json(repr(value))

@@ -1,0 +1,156 @@
+"""One sandbox's part in a conversation: it starts, loads, answers and ends."""
+
+import errno
+import math
+import time
+from collections.abc import Awaitable, Callable
+
+from spec27_host.runtime import diagnosis, hints
+from spec27_host.runtime.diagnosis import Break
+from spec27_host.runtime.exchange import Exchange
+from spec27_host.runtime.protocol import Failed, Frame
+from spec27_host.runtime.request import Request
+from spec27_host.runtime.sandbox import Sandbox
+from spec27_host.runtime.warden import Warden
+from spec27_host.runtime.watch import Bell
+
+STARTS = 3  # A start is lost only if a helper dies at that moment, before the agent has run.
+_EXIT_GRACE = 1.0
+_FRAME_SLACK = 2**20  # Room for an error's traceback, however low the limit on replies.
+
+
+class Guest:
+    """Methods return what went wrong, if anything did.
+
+    `attend` is awaited between waits. It passes on an event, and raises once all is over.
+    """
+
+    def __init__(
+        self,
+        request: Request,
+        exchange: Exchange,
+        bell: Bell,
+        attend: Callable[[], Awaitable[None]],
+    ) -> None:
+        self.sandbox: Sandbox | None = None
+        self._request = request
+        self._agent = request.agent
+        self._exchange = exchange
+        self._bell = bell
+        self._attend = attend
+        self._began = time.time()
+
+    async def load(self, warden: Callable[[], Warden]) -> Break | None:
+        self._exchange.begin_load()
+        if broke := await self._start(warden):
+            return broke
+        assert self.sandbox is not None
+        self.sandbox.send("load", self._request.settings | {"learn": self.sandbox.learns})
+        return await self._answer(self._agent.load_timeout, diagnosis.load_timeout)
+
+    async def _start(self, warden: Callable[[], Warden]) -> Break | None:
+        for _ in range(STARTS):
+            try:
+                sandbox = self.sandbox = Sandbox(
+                    warden(),
+                    self._request.recipe,
+                    self._request.limit + _FRAME_SLACK,
+                    self._bell,
+                    self._on_frame,
+                    self._on_log,
+                    self._on_refusal,
+                )
+            except OSError as error:
+                return diagnosis.os_error(error.errno or 0, str(error))
+            while not (sandbox.pid or sandbox.ended):
+                await self._bell.wait(math.inf)  # The warden keeps this deadline.
+            await self._attend()
+            if sandbox.pid:
+                return None
+            if sandbox.cause not in (["lost"], ["warden_died"]):
+                break
+        return diagnosis.death(self._agent, sandbox)
+
+    def lost_a_race_with_an_edit(self) -> bool:
+        answer = self._exchange.answer
+        errors = answer.error.os_errors if isinstance(answer, Failed) else []
+        refused = [path for number, path in errors if number == errno.EACCES]
+        return any(hints.saved_since(path, self._began) for path in refused)
+
+    async def ask(self, text: str) -> Break | None:
+        sandbox, exchange = self.sandbox, self._exchange
+        assert sandbox is not None
+        sandbox.send("turn", exchange.begin_call(), text)
+        broke = await self._answer(self._agent.timeout, diagnosis.turn_timeout)
+        if exchange.learned is not None and sandbox.learns:
+            sandbox.learns = False
+            sandbox.tell_warden("learn", exchange.learned.modules, exchange.learned.variables)
+        return broke
+
+    async def _answer(self, seconds: float, timeout: Callable[..., Break]) -> Break | None:
+        sandbox, exchange = self.sandbox, self._exchange
+        assert sandbox is not None
+        started = time.monotonic()
+        deadline = started + seconds
+        late = False
+        while True:
+            await self._attend()
+            if exchange.answer is not None or sandbox.ended or sandbox.fault:
+                break
+            if exchange.paused and self._request.terminal:
+                deadline, late = math.inf, False
+            if late:
+                return timeout(self._agent)
+            await self._bell.wait(0 if exchange.events else deadline)
+            if late := time.monotonic() >= deadline:
+                sandbox.drain()  # The answer may have come in time, to a loop that was busy.
+        failed = exchange.answer is None or isinstance(exchange.answer, Failed)
+        # Without this, a turn could pass a limit and answer between two of the warden's samples.
+        # The answer also follows any refusal that is still on its way from the warden.
+        busy = sandbox.has_worked(time.monotonic() - started)
+        if self._request.is_watched and (failed or busy or self._agent.network != "open"):
+            sandbox.audit()
+            while sandbox.auditing and not sandbox.ended:
+                await self._bell.wait(math.inf)
+            await self._attend()
+        return self.trouble() if failed or sandbox.cause or sandbox.fault else None
+
+    def trouble(self) -> Break | None:
+        """It may also have come between turns."""
+        sandbox, exchange = self.sandbox, self._exchange
+        assert sandbox is not None
+        if isinstance(exchange.answer, Failed) and not sandbox.cause:
+            return diagnosis.raised(self._request, exchange.answer.error, sandbox, exchange)
+        if sandbox.ended or sandbox.fault:
+            return diagnosis.death(self._agent, sandbox)
+        return None
+
+    async def finish(self) -> None:
+        """Give its exit handlers their chance."""
+        assert self.sandbox is not None
+        self.sandbox.send("end")
+        deadline = time.monotonic() + _EXIT_GRACE
+        while not self.sandbox.ended and await self._bell.wait(deadline):
+            pass
+
+    async def gone(self) -> None:
+        if self.sandbox is not None:
+            await self.sandbox.gone()
+
+    def take_logs(self) -> str:
+        if self.sandbox is not None:
+            self.sandbox.drain_logs()
+        return self._exchange.take_logs()
+
+    def _on_frame(self, frame: Frame) -> None:
+        self._exchange.on_frame(frame)
+        if self._exchange.answer is not None or self._exchange.events or self._exchange.paused:
+            self._bell.ring()
+
+    def _on_log(self, data: bytes) -> None:
+        self._exchange.on_log(data)
+        if self._exchange.events:
+            self._bell.ring()
+
+    def _on_refusal(self, address: str, port: int) -> None:
+        self._exchange.on_refusal(hints.for_refusal(address, port, self._exchange.lookup))
