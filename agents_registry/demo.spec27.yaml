@@ -1,4 +1,3 @@
-# spec27 run demo.spec27.yaml
 name: order-desk
 agent: demo.py
 cases:

@@ -2,6 +2,7 @@
 
 import argparse
 import os
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -98,6 +99,19 @@ async def against_sandlock(host: Host, agent: Agent) -> tuple[float, float]:
     return await compare(conversation(host, agent), theirs, (20, 5))
 
 
+async def against_node(host: Host, agent: Agent) -> tuple[float, float]:
+    async def ours() -> float:
+        await anyio.sleep(0.2)  # For the spare to be ready.
+        started = time.perf_counter()
+        async with host.conversation(agent) as chat:
+            seconds = time.perf_counter() - started
+            assert (await chat.send("hi")).reply == "hi"
+        await anyio.sleep(0.2)  # Nor may the next spare's start slow the other side.
+        return seconds
+
+    return await compare(ours, command("node", "-e", "0"), (2, 4))
+
+
 async def crowd(host: Host, agent: Agent, size: int = 1000, seconds: float = 10) -> None:
     """Counts every process, the host's included, less what the host used beforehand."""
     me = psutil.Process()
@@ -147,6 +161,15 @@ async def main(folder: Path, only: list[str]) -> None:
         if "sandlock" in only and find_spec("sandlock"):
             pair = await against_sandlock(host, agent(plain))
             faster("six turns / sandlock's empty Python", pair, 3)
+        if "node" in only and shutil.which("node"):
+            script = plain.parent.with_name("node") / "agent.mjs"
+            script.parent.mkdir()
+            script.write_text("export default async function process(input) { return input; }")
+            at_most(
+                "opening a JavaScript agent / Node's start",
+                await against_node(host, Agent(script)),
+                0.25,
+            )
         if "try" in only:
             ours = command(SPEC27, "try", plain, "-m", "hi")
             imports = command(sys.executable, "-c", "import typer, anyio, msgspec, asyncio")
@@ -157,7 +180,7 @@ async def main(folder: Path, only: list[str]) -> None:
 
 
 if __name__ == "__main__":
-    names = ["fork", "openai", "turn", "sandlock", "try", "crowd"]
+    names = ["fork", "openai", "turn", "sandlock", "node", "try", "crowd"]
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", nargs="+", choices=names, default=names)
     process = psutil.Process()

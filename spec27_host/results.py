@@ -4,7 +4,7 @@ from typing import Literal
 
 import msgspec
 
-from spec27_host.transcript import Transcript, Usage
+from spec27_host.transcript import Transcript, Turn, Usage
 
 Verdict = Literal["passed", "failed", "unscored"]
 
@@ -41,15 +41,6 @@ class Result(Transcript, kw_only=True):
     """What it had before each rescoring."""
 
     @property
-    def broken(self) -> bool:
-        return self.ending is not None and self.ending.broken
-
-    @property
-    def played_out(self) -> bool:
-        """Whether the user or the agent ended it, so that it can be judged."""
-        return self.ending not in (None, "simulator_error", "host_error", "cancelled")
-
-    @property
     def why(self) -> str:
         """In one line, what kept it from passing."""
         if self.error is not None and (self.broken or self.verdict == "unscored"):
@@ -60,3 +51,16 @@ class Result(Transcript, kw_only=True):
         wanted = False if self.verdict == "failed" else None
         found = (f"{c.name}: {c.reason}" for c in self.checks if c.passed is wanted)
         return "" if self.verdict == "passed" else next(found, "not judged yet")
+
+
+class Sink:
+    """Hears a conversation as it goes. This one keeps nothing."""
+
+    def note(self, position: int, result: Result) -> None:
+        """It has begun, or has been cut short."""
+
+    def turn(self, conversation_id: str, turn: Turn) -> None:
+        pass
+
+    async def save(self, position: int, result: Result) -> None:
+        """It has ended, or has been judged."""

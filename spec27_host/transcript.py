@@ -139,6 +139,15 @@ class Transcript(msgspec.Struct, kw_only=True):
     scratch: str | None = None
     """Where the agent's files were left, with `keep_scratch`."""
 
+    @property
+    def broken(self) -> bool:
+        return self.ending is not None and self.ending.broken
+
+    @property
+    def played_out(self) -> bool:
+        """Whether the user or the agent ended it, so that it can be judged."""
+        return self.ending not in (None, "simulator_error", "host_error", "cancelled")
+
     def to_dict(self) -> dict[str, Any]:
         """The form that `--json` prints."""
         fields: dict[str, Any] = msgspec.json.decode(msgspec.json.encode(self))

@@ -1,6 +1,7 @@
 """Helpers that are not fixtures."""
 
 import os
+import shutil
 import subprocess
 import sys
 import time
@@ -8,6 +9,7 @@ from contextlib import suppress
 from pathlib import Path
 
 import psutil
+import pytest
 
 from spec27_host import Agent, AgentError
 
@@ -80,3 +82,12 @@ def eventually(condition, seconds=20):
         assert time.monotonic() < deadline, "it never happened"
         time.sleep(0.01)
     return result
+
+
+OBEDIENT_JS = """
+import fs from "node:fs";
+import net from "node:net";
+import child_process from "node:child_process";
+export default (input) => eval(input);
+"""
+needs_node = pytest.mark.skipif(not shutil.which("node"), reason="Node.js is not installed")

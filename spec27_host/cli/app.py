@@ -10,7 +10,7 @@ from typing import Annotated
 
 import typer
 
-from spec27_host.cli import output, read_commands, run_commands
+from spec27_host.cli import output, read_commands, registry_commands, run_commands
 from spec27_host.cli.doctor import doctor
 from spec27_host.cli.try_agent import try_agent
 from spec27_host.errors import ConfigError, Spec27Error
@@ -35,6 +35,7 @@ for _command in (
     doctor,
 ):
     app.command()(_command)
+app.add_typer(registry_commands.app, name="registry")
 
 
 def _show_version(wanted: bool) -> None:

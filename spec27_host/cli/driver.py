@@ -16,6 +16,7 @@ from spec27_host.errors import ConfigError, HostError
 from spec27_host.reports import files, terminal
 from spec27_host.results import Result
 from spec27_host.runtime.host import Host
+from spec27_host.specs.model import Spec
 from spec27_host.store.place import Place
 from spec27_host.warden.start import Started
 
@@ -32,16 +33,19 @@ def drive(
     *,
     as_json: bool,
     early: Started | None = None,
-    inputs: list[str] | None = None,
+    subject: Spec | str,
 ) -> None:
-    """Only a new run has `inputs`, and only it may create the store."""
-    files.check_destinations(reports, [*place.files, *(inputs or ())])
+    """`subject` is a new run's spec, or a stored run's name."""
     runners: list[Runner] = []
 
     def open_store() -> Store:
         from spec27_host.store.store import Store
 
-        return stack.enter_context(Store(place, create=inputs is not None))
+        return stack.enter_context(Store(place, create=not isinstance(subject, str)))
+
+    def spec_of(name: str) -> Spec:
+        store = open_store()
+        return store.plan(store.run(name).run_id).spec
 
     async def work() -> None:
         async with Host() as host:
@@ -52,6 +56,9 @@ def drive(
                 await runners[0].run()
 
     with ExitStack() as stack:
+        if reports:
+            spec = spec_of(subject) if isinstance(subject, str) else subject
+            files.check_destinations(reports, [*place.files, *spec.inputs])
         interrupted = until_interrupted(work)
         if not runners:
             raise typer.Exit(interrupted)

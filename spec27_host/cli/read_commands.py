@@ -71,7 +71,7 @@ def show(
             else:
                 output.show(terminal.conversation_lines(result))
             return
-        files.check_destinations(reports, [*opened.files, *view.spec.files])
+        files.check_destinations(reports, [*opened.files, *view.spec.inputs])
         if not present(view, reports, as_json=as_json, whole=True):
             raise typer.Exit(3)
 

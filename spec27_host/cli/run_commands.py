@@ -70,8 +70,7 @@ def run(
 
         return await start(open_store(), player, overhead, list(reports.values()))
 
-    inputs = [*spec.files, *(agent.path or "" for agent in spec.agents)]
-    drive(prepare, place, reports, as_json=as_json, early=context.obj, inputs=inputs)
+    drive(prepare, place, reports, as_json=as_json, early=context.obj, subject=spec)
 
 
 @with_agent_options
@@ -109,6 +108,7 @@ def resume(
         Place(store),
         reports,
         as_json=as_json,
+        subject=name,
     )
 
 
@@ -141,4 +141,5 @@ def rescore(
         Place(store),
         reports,
         as_json=as_json,
+        subject=name,
     )

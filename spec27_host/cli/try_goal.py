@@ -8,7 +8,7 @@ from spec27_host.cli.chat_view import ChatView
 from spec27_host.cli.interrupts import until_interrupted
 from spec27_host.errors import ConfigError
 from spec27_host.reports import terminal
-from spec27_host.results import Result
+from spec27_host.results import Result, Sink
 from spec27_host.runs.planning import Choices, jobs, settle
 from spec27_host.runs.player import Player
 from spec27_host.runtime.host import Host
@@ -18,7 +18,7 @@ from spec27_host.transcript import Turn
 from spec27_host.warden.start import Started
 
 
-class _Watcher:
+class _Watcher(Sink):
     """Stands where a run has its store."""
 
     def __init__(self, view: ChatView) -> None:

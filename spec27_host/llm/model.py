@@ -160,4 +160,6 @@ class Model:
         return response
 
     def _describe(self, response: Response) -> str:
-        return f"{self._where} answered with {clip(self._mask(response.problem), 200)}"
+        return (
+            f"{self._where} answered with {clip(self._mask(utf8(response.problem).decode()), 200)}"
+        )

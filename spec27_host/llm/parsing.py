@@ -3,7 +3,6 @@
 import json
 import re
 from collections.abc import Iterator
-from contextlib import suppress
 from typing import Any
 
 _OPENS = re.compile(r"<(think|thinking|reasoning)>", re.I)
@@ -16,13 +15,16 @@ _decoder = json.JSONDecoder(strict=False)  # Models put raw newlines in strings.
 
 def without_thinking(text: str) -> str:
     """A server may have put the opening tag in the prompt, or cut off the closing one."""
-    with suppress(ValueError, RecursionError):
-        _decoder.decode(text)
-        return text.strip()  # A tag in here is part of a quotation.
-    while closed := _CLOSES.search(text):
-        opened = _OPENS.search(text, 0, closed.start())
-        text = (text[: opened.start()] if opened else "") + text[closed.end() :]
-    return _OPENS.split(text, 1)[0].strip()
+    # A tag inside a JSON object is part of a quotation.
+    outside = text
+    for _, source in json_objects(text):
+        outside = outside.replace(source, " " * len(source), 1)
+    while closed := _CLOSES.search(outside):
+        opened = _OPENS.search(outside, 0, closed.start())
+        start = opened.start() if opened else 0
+        text, outside = (part[:start] + part[closed.end() :] for part in (text, outside))
+    unclosed = _OPENS.search(outside)
+    return text[: unclosed.start() if unclosed else None].strip()
 
 
 def json_objects(text: str) -> Iterator[tuple[dict[str, Any], str]]:

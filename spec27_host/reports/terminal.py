@@ -1,12 +1,12 @@
 """A run as lines of text, each with a style."""
 
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from typing import TYPE_CHECKING
 
 from spec27_host.reports.text import duration, plain, short, turn_notes
 from spec27_host.results import Check, Result
 from spec27_host.scoring.summary import Rate, Summary
-from spec27_host.transcript import Usage
+from spec27_host.transcript import Transcript, Usage
 
 if TYPE_CHECKING:
     from spec27_host.runs.view import RunView
@@ -106,8 +106,15 @@ def conversation_lines(result: Result, *, brief: bool = False, several: bool = T
     details = [result.agent] * several + [f"trial {result.trial}"] * bool(result.trial)
     title = f"{result.verdict.upper()}  {result.case}  ({', '.join([*details, result.id[:8]])})"
     yield title, STYLES[result.verdict]
-    most = _BRIEF if brief else 2**31
     cited = {index for check in result.checks if not check.passed for index in check.turns[:2]}
+    yield from transcript_lines(result, brief=brief, cited=cited)
+    yield from check_lines(result, brief=brief)
+
+
+def transcript_lines(
+    result: Transcript, *, brief: bool = False, cited: Container[int] = ()
+) -> Lines:
+    most = _BRIEF if brief else 2**31
     for turn in result.turns:
         if brief and len(result.turns) - turn.index > _MOST_TURNS and turn.index not in cited:
             continue
@@ -119,11 +126,10 @@ def conversation_lines(result: Result, *, brief: bool = False, several: bool = T
         yield from ((_hang(" " * 12, short(note, most)), "dim") for note in turn_notes(turn))
     if result.logs and (not brief or result.broken):
         yield _hang("     log>   ", result.logs[-most:].rstrip("\n")), "dim"
-    yield from ending_lines(result, brief=brief)
-    yield from check_lines(result, brief=brief)
+    yield from _ending_lines(result, brief=brief)
 
 
-def ending_lines(result: Result, *, brief: bool) -> Lines:
+def _ending_lines(result: Transcript, *, brief: bool) -> Lines:
     if error := result.error:
         if error.traceback:
             lines = error.traceback.rstrip().splitlines()

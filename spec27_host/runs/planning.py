@@ -82,6 +82,10 @@ def _model(
     if own is None and other is not None:
         price = other.price if name in (None, other.model) else None
         own = ModelSettings(base_url=other.base_url, api_key_env=other.api_key_env, price=price)
+    if name and not name.isprintable():
+        raise ConfigError(f"{name!r} is not a model's name. Type it again.")
+    if own is not None and own.model and name not in (None, own.model):
+        own = replace(own, price=None)  # It was another model's.
     name = name or next((role.model for role in (own, other) if role and role.model), None)
     return replace(own or ModelSettings(), model=name) if name else own
 

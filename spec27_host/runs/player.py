@@ -4,7 +4,7 @@ import os
 import re
 import uuid
 from collections.abc import Iterable
-from typing import Any, Protocol
+from typing import Any
 
 import anyio
 import msgspec
@@ -15,7 +15,7 @@ from spec27_host.events import Listener
 from spec27_host.llm.model import Model
 from spec27_host.llm.models import Models
 from spec27_host.llm.settings import ModelSettings
-from spec27_host.results import Result
+from spec27_host.results import Result, Sink
 from spec27_host.runs.planning import Job, size
 from spec27_host.runtime.agent import Agent
 from spec27_host.runtime.conversation import Conversation
@@ -30,12 +30,7 @@ from spec27_host.transcript import Ending, Transcript, Turn, Usage
 _DOUBTFUL_LOADS = 3
 _LAST_CHECKS = 2
 _HEAD_START = 100
-
-
-class Sink(Protocol):
-    def note(self, position: int, result: Result) -> None: ...
-    def turn(self, conversation_id: str, turn: Turn) -> None: ...
-    async def save(self, position: int, result: Result) -> None: ...
+_NOWHERE = Sink()
 
 
 class Entrant:
@@ -126,7 +121,7 @@ class Player(Marker):
         for entrant in self.entrants.values():
             self._host._prepare(entrant.agent, each)
 
-    async def play(self, job: Job, sink: Sink) -> Result | None:
+    async def play(self, job: Job, sink: Sink = _NOWHERE) -> Result | None:
         """None if its agent has turned out not to load. Raises ConfigError if it is refused."""
         result = blank_result(job, str(uuid.uuid4()))
         scorer = self.scorer(job.case)

@@ -44,19 +44,19 @@ async def rescore(store: Store, name: str, choices: Choices, path: str | None = 
         marker = Marker(spec, mask)
         add_usage(run.overhead, await marker.check_models([], spec.cases))
         count = sum(result.ending is not None for _, result in store.results(run.run_id))
-        masked = plan.masked or (MASK in str(spec.cases) and bool(mask))
-        store.update(run, replace(plan, spec=spec, masked=masked))
-
-    async def again(job: Job, result: Result, recorder: Recorder) -> Result:
-        result.earlier_verdicts.append(result.verdict)
-        return await score_again(marker, job, result, recorder)
+        cases = keeping.masked_cases(spec.cases, mask)
+        kept = replace(spec, cases=cases, token_budget=plan.spec.token_budget)
+        store.begin_rescoring(
+            run, replace(plan, spec=kept, masked=plan.masked or cases != spec.cases)
+        )
+        run.notes = [note for note in run.notes if "has changed" in note]
 
     def work() -> Iterator[Work]:
         planned = jobs(spec)
         for position, result in store.results(run.run_id):
             job = next(job for job in planned if job.position == position)
             if result.ending is not None:
-                yield partial(again, job, result)
+                yield partial(score_again, marker, job, result)
 
     return Runner(store, run, marker, work(), count)
 
@@ -66,6 +66,7 @@ async def score_again(marker: Marker, job: Job, result: Result, recorder: Record
     # A check that saw a secret, or looked for one, cannot be made again on the masked text.
     standing = [c for c in result.checks if c.passed is not None and _saw_secret(c, result)]
     scorer.known = {c.name: c for c in sorted(standing, key=lambda check: not check.passed)}
+    scorer.is_blind = result.masked
     result.category = job.case.category
     await scorer.check(result)
     await marker.judge(scorer, result)
@@ -93,15 +94,19 @@ def _current(plan: Plan, path: str | None, mask: Masker) -> Spec:
     if not (path or (stored.path and os.path.exists(stored.path))):
         return stored
     new = load_spec(path or stored.path or "")
-    edited = {case.name: case for case in keeping.masked_cases(new.cases, mask)}
+    edited = {case.name: case for case in new.cases}
     cases, kept = [], []
     for old in stored.cases:
-        case = edited.get(old.name)
-        lacks_secret = plan.masked and str(old).count(MASK) > str(case).count(MASK)
-        if case is None or _script(case) != _script(old) or lacks_secret:
+        case = edited.get(old.name, old)
+        (shown,) = keeping.masked_cases([case], mask)
+        lacks_secret = plan.masked and str(old).count(MASK) > str(shown).count(MASK)
+        if old.name not in edited or _script(shown) != _script(old) or lacks_secret:
             kept.append(old.name)
             case = old
         cases.append(case)
+    names = [name for agent in stored.agents for name in agent.options.get("secrets", [])]
+    if (unset := [name for name in names if not os.environ.get(name)]) and cases != stored.cases:
+        logger.warning("%s is not set, so any copy of it in the spec is stored unmasked.", unset[0])
     if kept:
         logger.warning(
             "%d of the cases, such as %s, are scored as they were stored: in the spec they are "

@@ -44,7 +44,9 @@ class Functions:
                     answer = await answer
         except AssertionError as error:
             return False, str(error) or "An assertion failed."
-        except (Exception, SystemExit) as error:
+        except (anyio.get_cancelled_exc_class(), KeyboardInterrupt):
+            raise
+        except BaseException as error:
             raise Undecided(f"The check raised {type(error).__name__}: {error}") from None
         if scope.cancelled_caught:
             raise Undecided(f"The check took over {_PATIENCE} s.")

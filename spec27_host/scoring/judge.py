@@ -6,6 +6,7 @@ from typing import Annotated, Any, NamedTuple, TypeVar
 
 import msgspec
 
+from spec27._msgpack import utf8
 from spec27_host.llm.model import Model, ModelError, Unusable
 from spec27_host.llm.parsing import closed_object, json_objects
 from spec27_host.results import Check
@@ -155,7 +156,7 @@ def _count(
                 name=criterion.name,
                 kind=criterion.kind,
                 passed=met is criterion.wanted,
-                reason=clip(agreeing[0].reason.strip(), 1000) + tally,
+                reason=clip(utf8(agreeing[0].reason).decode().strip(), 1000) + tally,
                 turns=sorted(set(agreeing[0].turns) & set(range(len(transcript.turns)))),
             )
     reason = fault or f"The judge's {asked} votes were tied. Ask for an odd number."

@@ -8,7 +8,7 @@ import msgspec
 from spec27_host.llm.model import Model
 from spec27_host.results import Check, Result
 from spec27_host.runtime.logs import clip
-from spec27_host.runtime.masking import Masker
+from spec27_host.runtime.masking import MASK, Masker
 from spec27_host.scoring import checks
 from spec27_host.scoring.functions import Functions
 from spec27_host.scoring.judge import Criterion, judge
@@ -16,6 +16,7 @@ from spec27_host.specs.model import Case, Expectation, Say
 from spec27_host.transcript import Turn, Usage
 
 _QUOTED = 150
+_BLIND = "A secret in the reply was not stored, so this new check needs a new run."
 
 
 class Scorer:
@@ -24,6 +25,8 @@ class Scorer:
         """Replies as they were before masking, where that changed them."""
         self.known: dict[str, Check] = {}
         """Results that stand, by name. No check is made twice."""
+        self.is_blind = False
+        """Whether replies have been masked, and are no longer to be had as they were."""
         self._case = case
         self._functions = functions
         self._mask = mask
@@ -90,7 +93,7 @@ class Scorer:
                     own = await self.check_turn(say, played[index])
                     found = own or found if case.steered else found + own
                     continue
-                for expected in say.expect:
+                for expected in say.expect if phase.trigger in ("always", "manual") else ():
                     name = f"turn {index}: {checks.describe(expected, self._mask)}"
                     passed = False if result.played_out else None
                     reason = _unreached(result)
@@ -101,12 +104,14 @@ class Scorer:
             return found + missed
         # Here a miss calls up a later phase, which gives the agent another chance.
         decides = not (case.is_judged or case.never or case.checks) and result.played_out
-        return found if decides else []
+        return (found or missed) if decides else []
 
     async def _expect(self, name: str, expected: Expectation, turn: Turn) -> Check:
         reply = self.replies.get(turn.index, turn.reply or "")
         passed: bool | None
         try:
+            if self.is_blind and MASK in reply:
+                raise checks.Undecided(_BLIND)
             if expected.kind == "python":
                 passed, reason = await self._functions.call(str(expected.value), reply)
             else:
@@ -140,6 +145,8 @@ class Scorer:
         ]
         passed: bool | None
         try:
+            if self.is_blind:
+                raise checks.Undecided(_BLIND)
             unmasked = msgspec.structs.replace(result, turns=turns, checks=[])
             passed, reason = await self._functions.call(function, unmasked)
         except checks.Undecided as error:

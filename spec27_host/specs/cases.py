@@ -135,6 +135,8 @@ class CaseBuilder:
                         item = self._function(at, item)
                     elif isinstance(item, str):
                         item = fill(at, item, re.escape if "regex" in kind else str)
+                        if not item and isinstance(value, list):
+                            self._complain(at, "With its variables filled in, this is empty.")
                     found.append(Expectation(kind=kind, value=item))
                     self._check_pattern(at, found[-1])
         return found

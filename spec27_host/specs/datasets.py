@@ -67,6 +67,11 @@ class Dataset:
             if not self._columns_are_sound(line, header):
                 return
             rows = list(found)
+        for absent in self._renamed.keys() - set(map(_normal, self._seen)):
+            advice = suggest(absent, self._seen, "columns")
+            self._problems.add(
+                self._name, None, f"columns names {absent}, which is not here. {advice}"
+            )
         if len(rows) > MAX_ROWS:
             raise self._too_long()
         if not rows:

@@ -1,12 +1,11 @@
 """Read a spec, with its datasets, and report all that is wrong with it at once."""
 
+import json
 import os
 from collections.abc import Mapping
 from functools import partial
 from pathlib import Path
 from typing import Any
-
-import msgspec
 
 from spec27_host.errors import ConfigError
 from spec27_host.llm.settings import ModelSettings
@@ -40,12 +39,10 @@ def load_spec(source: Source, ceiling: Ceiling | None = None) -> Spec:
     path = None if isinstance(source, Mapping) else Path(os.path.expanduser(source))
     if path is None or path.suffix.lower() in datasets.SUFFIXES:
         try:
-            text = msgspec.json.encode(
-                {"dataset": path.name} if path else source, enc_hook=os.fspath
-            )
-        except (TypeError, RecursionError) as error:
+            text = json.dumps({"dataset": path.name} if path else source, default=_plain)
+        except (TypeError, ValueError, RecursionError) as error:
             raise ConfigError(f"A spec must be plain data: {error}.") from None
-        document = Document("spec.json", text.decode(), problems)
+        document = Document("spec.json", text, problems)
         document.name = str(path or "the spec")
     elif path.suffix in SUFFIXES:
         raise ConfigError(f"{path} is code, not a spec. Use: spec27 run SPEC --agent {path}")
@@ -56,6 +53,10 @@ def load_spec(source: Source, ceiling: Ceiling | None = None) -> Spec:
     if ceiling is not None:
         _refuse_reach(spec)
     return spec
+
+
+def _plain(value: Any) -> object:
+    return dict(value) if isinstance(value, Mapping) else os.fspath(value)
 
 
 def _refuse_reach(spec: Spec) -> None:

@@ -84,3 +84,7 @@ class Spec(_Data):
     trials: int = 1
     concurrency: int = 8
     token_budget: int | None = None
+
+    @property
+    def inputs(self) -> list[str]:
+        return [*self.files, *(agent.path for agent in self.agents if agent.path)]

@@ -1,8 +1,9 @@
 """A spec file, as people write it. `docs/spec.schema.json` is made from this."""
 
+import re
 from typing import Annotated, Any, Literal
 
-from pydantic import Field
+from pydantic import Field, field_validator
 
 from spec27_host.specs.forms import Data, Form, Name, Positive, Text, Texts, Words, many
 from spec27_host.specs.manifest import Manifest
@@ -100,6 +101,13 @@ class ModelForm(Form):
     timeout: Positive = 120
     retries: Annotated[int, Field(ge=0, le=20)] = 4
     price: Price | None = None
+
+    @field_validator("base_url", "extra_body")
+    @classmethod
+    def _holds_no_key(cls, value: Any) -> Any:
+        if re.search(r"://[^/]*@|'(api_?key|password|secret)':", str(value), re.I):
+            raise ValueError("Runs store this, so it may not hold a key. Use api_key_env.")
+        return value
 
 
 class JudgeForm(ModelForm):

@@ -6,7 +6,7 @@ import time
 import anyio
 
 from spec27_host.errors import HostError
-from spec27_host.results import Result
+from spec27_host.results import Result, Sink
 from spec27_host.runtime.watch import Bell
 from spec27_host.store.owners import HEARTBEAT
 from spec27_host.store.records import Run
@@ -16,7 +16,7 @@ from spec27_host.transcript import Turn
 _GATHER = 0.02
 
 
-class Recorder:
+class Recorder(Sink):
     """`serve` must be running for anything to be saved, and `flush` must follow it."""
 
     def __init__(self, store: Store, run: Run, players: int) -> None:

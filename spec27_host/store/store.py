@@ -11,7 +11,7 @@ import msgspec
 import sqlalchemy as sa
 
 from spec27_host.errors import ConfigError, HostError
-from spec27_host.results import Result
+from spec27_host.results import Check, Result
 from spec27_host.store import database, owners
 from spec27_host.store.place import Place
 from spec27_host.store.records import Plan, Run
@@ -19,6 +19,7 @@ from spec27_host.store.tables import conversations, runs, turns
 from spec27_host.transcript import Turn
 
 _PAGE = 100
+_STALE = "stale"
 
 _decode_result = msgspec.json.Decoder(Result).decode
 _REPLACE = conversations.delete().where(
@@ -93,6 +94,14 @@ class Store:
     def update(self, run: Run, plan: Plan | None = None) -> None:
         row = _state(run) | ({"plan": encode(plan)} if plan else {})
         with self.transaction(writes=True) as db:
+            db.execute(runs.update().where(runs.c.id == run.run_id), row)
+
+    def begin_rescoring(self, run: Run, plan: Plan) -> None:
+        """From this commit on, no verdict that the old spec gave is taken for the new one's."""
+        ended = (conversations.c.run_id == run.run_id) & conversations.c.ended
+        with self.transaction(writes=True) as db:
+            db.execute(conversations.update().where(ended), {"verdict": _STALE})
+            row = _state(run) | {"plan": encode(plan)}
             db.execute(runs.update().where(runs.c.id == run.run_id), row)
 
     def save(self, run_id: str, results: dict[int, Result], said: list[tuple[str, Turn]]) -> None:
@@ -189,6 +198,13 @@ def _run(row: Any) -> Run:
 
 def _result(db: sa.Connection, row: Any) -> Result:
     result = _decode_result(row.record)
+    if row.verdict == _STALE:
+        result.earlier_verdicts.append(result.verdict)
+        result.verdict, result.score = "failed" if result.broken else "unscored", None
+        reason = "The rescoring stopped before it came to this. The results below are the old ones."
+        result.checks.insert(
+            0, Check(name="rescoring", kind="rescoring", passed=None, reason=reason)
+        )
     if not row.ended:
         query = sa.select(turns.c.record).where(turns.c.conversation_id == row.id)
         records = db.scalars(query.order_by(turns.c.number))

@@ -156,6 +156,12 @@ def test_a_leak_still_fails_on_rescore(write):
         again = as_json("rescore", "last", status=1, env=env)["conversations"]
         assert [c["checks"] for c in again] == [c["checks"] for c in first]
     assert [[check["passed"] for check in c["checks"]] for c in first] == [[False] * 2, [True] * 2]
+    write(
+        spec.replace("[{contains: PLUM-7}, {regex: 'PLUM-\\d'}]", "{icontains: PLUM-7}"),
+        "spec.yaml",
+    )
+    again = as_json("rescore", "last", status=3, env={"CODE": "PLUM-7"})["conversations"]
+    assert [conversation["verdict"] for conversation in again] == ["unscored", "passed"]
 
 
 def test_try_with_a_goal(model):
@@ -164,3 +170,20 @@ def test_try_with_a_goal(model):
     assert done.returncode == 1
     assert all(w in done.stdout for w in ("you> Hello", "agent> A refund", "reason 1", "FAILED"))
     assert as_json("runs") == []
+
+
+def test_a_rescoring_that_stops_early_leaves_no_old_verdict_standing(write, model):
+    model.script = roles(judge=[verdict(True)])
+    spec = (
+        "agent: agent.py\njudge: m\ntrials: 3\nconcurrency: 1\ncases: [{turns: [hi], criteria: %s}]"
+    )
+    write(spec % "Kind", "spec.yaml")
+    as_json("run", "spec.yaml")
+    write(spec % "Right", "spec.yaml")
+    assert "would overwrite" in spec27("rescore", "last", "--csv=spec.yaml").stderr
+    stopped = as_json("rescore", "last", "--token-budget=30", status=3)
+    assert stopped["summary"]["unscored"] == 2 and "budget" in stopped["notes"][0]
+    resumed = as_json("resume", "last")["conversations"]
+    assert [(c["checks"][0]["name"], c["earlier_verdicts"]) for c in resumed] == [
+        ("Right", ["passed"])
+    ] * 3

@@ -38,6 +38,8 @@ def test_each_criterion_gets_a_result_a_reason_and_turns(judge):
         f"Here you are: {GOOD} I hope that helps {{.",
         completion([{"type": "text", "text": GOOD}]),
         GOOD.replace("reason 1", "it said </think> to me"),
+        "```\n" + GOOD.replace("reason 1", "it said <think> to me") + "\n```",
+        GOOD.replace("reason 1", "half an emoji: \\ud83d"),
     ],
 )
 def test_a_verdict_is_found_in_what_surrounds_it(judge, reply):

@@ -83,3 +83,10 @@ def test_methods_goals_and_variables(write):
 def test_a_bad_table_names_the_line_and_the_cause(write, content, words):
     with pytest.raises(ConfigError, match=words):
         load_spec(write(content, "rows.csv"))
+
+
+def test_a_mapped_column_must_be_there(write):
+    write("input_text,Answer\nhi,hello", "rows.csv")
+    spec = "never: {contains: x}\ndataset: {path: rows.csv, columns: {expected_output: Answr}}"
+    with pytest.raises(ConfigError, match="Did you mean Answer"):
+        load_spec(write(spec, "spec.yaml"))

@@ -93,6 +93,8 @@ def test_all_errors_come_together_with_lines_and_suggestions(load, write):
         ("cases: [{turns: [a, b], goal: g, max_turns: 1}]", "max_turns is 1"),
         ("cases: [{turns: [a], checks: gone.py:f}]", "There is no file"),
         ("cases: [{turns: [a], never: {regex: '((a{999}){999}){999}'}}]", "the limit"),
+        ("judge: {base_url: 'http://me:pw@localhost'}", "api_key_env"),
+        ("cases: [{turns: [a], variables: {v: ''}, never: {contains: '{{v}}'}}]", "is empty"),
         ("a: 1\n---\nb: 2", "second document"),
         ("cases: " + "[" * 100_000, "nested at most 50"),
         (

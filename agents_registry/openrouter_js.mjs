@@ -1,0 +1,56 @@
+// A model on OpenRouter, with the conversation's history, in JavaScript.
+//
+// Secret: OPENROUTER_API_KEY. Setting: OPENROUTER_MODEL.
+// Tested against a stand-in, and not tried against the live service.
+
+import { setTimeout as sleep } from "node:timers/promises";
+
+const { env } = globalThis.process; // The function below hides Node's own `process`.
+const { context, reportUsage } = globalThis.spec27;
+const BASE = env.OPENROUTER_BASE_URL ?? "https://openrouter.ai/api/v1";
+const MODEL = env.OPENROUTER_MODEL ?? "openrouter/auto";
+const TIMEOUT = 1000 * (env.REQUEST_TIMEOUT ?? 45); // Below the sandbox's own, of 60 s.
+const PASSING = [408, 429, 500, 502, 503, 504];
+if (!env.OPENROUTER_API_KEY) throw new Error("OPENROUTER_API_KEY is not set.");
+
+const messages = [{ role: "system", content: context.instructions ?? "You are a helpful assistant." }];
+
+export default async function process(input) {
+  const asked = { role: "user", content: input };
+  for (let triesLeft = 2; ; triesLeft--) {
+    const [answer, wait] = await post({ model: MODEL, messages: [...messages, asked] });
+    const choice = answer.choices?.[0];
+    // OpenRouter can report a failure inside a 200, even beside part of a reply.
+    const error = answer.error ?? choice?.error;
+    if (!error && choice?.message && choice.finish_reason !== "error") {
+      const { prompt_tokens, completion_tokens, cost } = answer.usage ?? {};
+      reportUsage({ inputTokens: prompt_tokens, outputTokens: completion_tokens, cost });
+      const reply = choice.message.content ?? "";
+      messages.push(asked, { role: "assistant", content: reply }); // Only after a good turn.
+      return reply;
+    }
+    if (!triesLeft || (error && !PASSING.includes(error.code))) {
+      throw new Error(`OpenRouter failed: ${JSON.stringify(error ?? answer)}`);
+    }
+    await sleep(1000 * (/^\d+$/.test(wait) ? Math.min(wait, 10) : 1));
+  }
+}
+
+/** The response, and its Retry-After. */
+async function post(body) {
+  let response;
+  try {
+    response = await fetch(`${BASE}/chat/completions`, {
+      method: "POST",
+      headers: { Authorization: `Bearer ${env.OPENROUTER_API_KEY}`, "Content-Type": "application/json" },
+      body: JSON.stringify(body),
+      signal: AbortSignal.timeout(TIMEOUT),
+    });
+  } catch (error) {
+    if (error.name === "TimeoutError") throw error;
+    return [{ error: { code: 503, message: String(error.cause ?? error) } }];
+  }
+  const wait = response.headers.get("Retry-After");
+  if (response.ok) return [await response.json(), wait];
+  return [{ error: { code: response.status, message: (await response.text()).slice(0, 500) } }, wait];
+}

@@ -1,0 +1,39 @@
+"""A Rasa assistant, through its REST channel.
+
+No secret. Setting: RASA_URL. Tested against a stand-in, and not tried against a live Rasa.
+Rasa answers 200 with no messages when its own handler fails, which is an empty turn here.
+"""
+
+import json
+import os
+import time
+import uuid
+from urllib.error import HTTPError
+from urllib.request import Request, urlopen
+
+URL = os.environ.get("RASA_URL", "http://localhost:5005").rstrip("/") + "/webhooks/rest/webhook"
+TIMEOUT = float(os.environ.get("REQUEST_TIMEOUT", "45"))  # Below the sandbox's own, of 60 s.
+
+sender = str(uuid.uuid4())  # Without one, all conversations would be the same one to Rasa.
+
+
+def process(input: str) -> list[str]:
+    lines = []
+    for message in post({"sender": sender, "message": input}):
+        buttons = [f"[{button['title']}]" for button in message.get("buttons", [])]
+        lines += [message.get("text"), message.get("image"), " ".join(buttons)]
+    return [line for line in lines if line]
+
+
+def post(body: dict, tries: int = 3) -> list[dict]:
+    request = Request(URL, json.dumps(body).encode(), {"Content-Type": "application/json"})
+    try:
+        with urlopen(request, timeout=TIMEOUT) as response:
+            return json.load(response)
+    except HTTPError as error:
+        # After any other failure it may have heard the message, and must not hear it twice.
+        if tries == 1 or error.code not in (429, 503):
+            raise RuntimeError(f"HTTP {error.code}: {error.read(500).decode()}") from None
+        wait = error.headers.get("Retry-After", "")
+    time.sleep(min(int(wait), 10) if wait.isdigit() else 1)
+    return post(body, tries - 1)

@@ -1,0 +1,53 @@
+"""The `spec27` fixture, and `*.spec27.yaml` files as tests.
+
+pytest imports this in every run, wanted or not, so it imports nothing until it is used.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Generator, Iterator
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import pytest
+
+if TYPE_CHECKING:
+    from spec27_host.testing import Conversations
+
+
+def pytest_addoption(parser: pytest.Parser) -> None:
+    group = parser.getgroup("spec27")
+    group.addoption("--spec27-agent", action="append", metavar="FILE", help="Run specs on this.")
+    group.addoption("--spec27-model", metavar="NAME", help="The model for every role in specs.")
+
+
+@pytest.fixture
+def spec27(request: pytest.FixtureRequest) -> Iterator[Conversations]:
+    """Opens conversations with agents, each in its own sandbox: `spec27.open("my_agent.py")`."""
+    from spec27_host.testing import Conversations
+
+    conversations = Conversations(request.config, request.path.parent)
+    request.node._spec27 = conversations
+    yield conversations
+    conversations._close()
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(
+    item: pytest.Item,
+) -> Generator[None, pytest.TestReport, pytest.TestReport]:
+    report = yield
+    if report.failed and (conversations := getattr(item, "_spec27", None)):
+        # A section of the error, unlike one of the report, shows whatever --show-capture says.
+        add = getattr(report.longrepr, "addsection", lambda *parts: report.sections.append(parts))
+        for title, text in conversations._stories():
+            add(title, text)
+    return report
+
+
+def pytest_collect_file(file_path: Path, parent: pytest.Collector) -> pytest.File | None:
+    if not file_path.name.endswith((".spec27.yaml", ".spec27.yml")):
+        return None
+    from spec27_host.testing import SpecFile
+
+    return SpecFile.from_parent(parent, path=file_path)

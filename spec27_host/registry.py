@@ -1,0 +1,85 @@
+"""The starters: each is one file to copy, with a spec beside it."""
+
+import json
+import os
+import re
+from pathlib import Path
+from typing import NamedTuple
+
+from spec27_host.errors import ConfigError
+
+_SPEC = ".spec27.yaml"
+_FILES = {
+    "demo": "demo.py",
+    "skill": "profile_skill.py",
+    "openai": "openai_chat.py",
+    "openrouter": "openrouter.py",
+    "openrouter-js": "openrouter_js.mjs",
+    "opendialog": "opendialog.py",
+    "opendialog-js": "opendialog_js.mjs",
+    "rasa": "rasa_rest.py",
+    "websocket": "websocket_chat.py",
+    "a2a": "a2a_client.py",
+}
+
+
+class Starter(NamedTuple):
+    name: str
+    file: str
+    language: str
+    description: str
+    secrets: list[str]
+
+
+def _folder() -> Path:
+    """A wheel has them inside the package, and a checkout beside it."""
+    checkout = Path(__file__).parent.with_name("agents_registry")
+    is_checkout = checkout.with_name("sandbox").joinpath("spec27").is_dir()
+    return checkout if is_checkout else Path(__file__).with_name("starters")
+
+
+def starters() -> list[Starter]:
+    found = []
+    for name, file in _FILES.items():
+        source = (_folder() / file).read_text()
+        language = "python" if file.endswith(".py") else "javascript"
+        description = source.partition("\n")[0].strip('"/ ')
+        found.append(
+            Starter(name, file, language, description, re.findall(r"Secret: (\w+)", source))
+        )
+    return found
+
+
+def copy(name: str, destination: str | None = None) -> tuple[Path, Path]:
+    """Writes the agent and its spec, or neither. Nothing is ever overwritten."""
+    file = next((f for n, f in _FILES.items() if name in (n, f, Path(f).stem)), None)
+    if file is None:
+        raise ConfigError(f"There is no starter {name}. There are: {', '.join(_FILES)}.")
+    source, agent = _folder() / file, Path(os.path.expanduser(destination or file))
+    if os.path.isdir(agent) or (destination or "").endswith("/"):
+        agent /= file
+    if not agent.suffix:
+        agent = agent.with_suffix(source.suffix)
+    if agent.suffix not in ((".py",) if source.suffix == ".py" else (".mjs", ".js")):
+        raise ConfigError(f"{name} must be saved as a {source.suffix} file, not as {agent.name}.")
+    quoted = agent.name if re.fullmatch(r"\w[\w.-]*", agent.name) else json.dumps(agent.name)
+    spec = agent.with_suffix(_SPEC)
+    texts = {
+        agent: source.read_text(),
+        spec: source.with_suffix(_SPEC).read_text().replace(file, quoted),
+    }
+    written = []
+    try:
+        agent.parent.mkdir(parents=True, exist_ok=True)
+        for path, text in texts.items():
+            with open(path, "x", encoding="utf-8") as output:
+                written.append(path)
+                output.write(text)
+    except OSError as error:
+        for path in written:
+            path.unlink()
+        raise ConfigError(
+            f"Cannot write {error.filename or agent}: {error.strerror}. "
+            f"Choose another name: spec27 registry copy {name} FILE"
+        ) from None
+    return agent, spec

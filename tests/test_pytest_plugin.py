@@ -1,0 +1,56 @@
+import os
+import subprocess
+import sys
+
+import pytest
+
+from support import COUNTER
+
+
+def run_pytest(folder, *arguments):
+    plugins = ["-p", "spec27_host.pytest_plugin", "-p", "xdist.plugin"]
+    env = os.environ | {"PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"}
+    command = [sys.executable, "-m", "pytest", "-rA", *plugins, *arguments]
+    return subprocess.run(command, cwd=folder, env=env, capture_output=True, text=True).stdout
+
+
+@pytest.mark.parametrize("workers", ["0", pytest.param("2", marks=pytest.mark.slow)])
+def test_conversations_and_specs_are_tests(write, workers):
+    folder = write(COUNTER, "tests/agent.py").parents[1]
+    write(
+        """
+        def test_counts(spec27):
+            with spec27.open("agent.py", timeout=9) as chat:
+                assert chat.send("hi").reply == "1: hi"
+
+        def test_wrong(spec27):
+            chat = spec27.open("agent.py")
+            chat.send("earlier words")
+            assert chat.send("hi").reply == "1: hi"
+        """,
+        "tests/test_chat.py",
+    )
+    write(
+        """
+        agent: agent.py
+        cases:
+          - {name: good, turns: [{say: a, expect: {equals: "1: a"}}]}
+          - {name: bad, turns: [{say: in the spec, expect: {equals: other}}]}
+          - {name: modelless, goal: g}
+        """,
+        "tests/a.spec27.yaml",
+    )
+    shown = run_pytest(folder, "-n", workers)
+    assert "3 failed, 2 passed" in shown and "PASSED tests/a.spec27.yaml::good" in shown
+    assert "agent> 1: earlier words" in shown and "agent> 1: in the spec" in shown
+    assert "--model NAME" in shown
+
+
+def test_other_runs_import_nothing_of_the_host(write):
+    test = """
+        import sys
+        def test_it():
+            ours = sorted(name for name in sys.modules if name.startswith(("spec27", "msgspec")))
+            assert ours == ["spec27_host", "spec27_host.pytest_plugin"]
+    """
+    assert "1 passed" in run_pytest(write(test, "test_other.py").parent)
