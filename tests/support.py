@@ -90,4 +90,5 @@ import net from "node:net";
 import child_process from "node:child_process";
 export default (input) => eval(input);
 """
-needs_node = pytest.mark.skipif(not shutil.which("node"), reason="Node.js is not installed")
+_node = subprocess.getoutput("node --version") if shutil.which("node") else ""
+needs_node = pytest.mark.skipif(_node < "v20", reason="Node.js 20 is not installed")

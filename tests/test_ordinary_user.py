@@ -61,6 +61,7 @@ def public_copy():
         yield top, site
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("machine", ["namespaces", "plain"])
 def test_the_promises_hold_for_an_ordinary_user(public_copy, machine):
     top, site = public_copy
