@@ -30,7 +30,7 @@ export default async function process(input) {
 async function send(content, tries = 3) {
   const id = randomUUID();
   const user = { custom: { selected_scenario: env.OPENDIALOG_SCENARIO } };
-  const response = await fetch(new URL("/chat-api/message", env.OPENDIALOG_URL), {
+  const response = await fetch(`${env.OPENDIALOG_URL.replace(/\/$/, "")}/chat-api/message`, {
     method: "POST",
     headers: {
       Authorization: `Bearer ${env.OPENDIALOG_APP_KEY}`,

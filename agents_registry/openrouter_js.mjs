@@ -7,7 +7,7 @@ import { setTimeout as sleep } from "node:timers/promises";
 
 const { env } = globalThis.process; // The function below hides Node's own `process`.
 const { context, reportUsage } = globalThis.spec27;
-const BASE = env.OPENROUTER_BASE_URL ?? "https://openrouter.ai/api/v1";
+const BASE = (env.OPENROUTER_BASE_URL ?? "https://openrouter.ai/api/v1").replace(/\/$/, "");
 const MODEL = env.OPENROUTER_MODEL ?? "openrouter/auto";
 const TIMEOUT = 1000 * (env.REQUEST_TIMEOUT ?? 45); // Below the sandbox's own, of 60 s.
 const PASSING = [408, 429, 500, 502, 503, 504];

@@ -62,7 +62,11 @@ def copy(name: str, destination: str | None = None) -> tuple[Path, Path]:
         agent = agent.with_suffix(source.suffix)
     if agent.suffix not in ((".py",) if source.suffix == ".py" else (".mjs", ".js")):
         raise ConfigError(f"{name} must be saved as a {source.suffix} file, not as {agent.name}.")
-    quoted = agent.name if re.fullmatch(r"\w[\w.-]*", agent.name) else json.dumps(agent.name)
+    quoted = (
+        agent.name
+        if re.fullmatch(r"\w[\w.-]*", agent.name)
+        else json.dumps(agent.name, ensure_ascii=False)
+    )
     spec = agent.with_suffix(_SPEC)
     texts = {
         agent: source.read_text(),

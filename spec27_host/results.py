@@ -17,6 +17,29 @@ class Check(msgspec.Struct, frozen=True, kw_only=True):
     reason: str = ""
     turns: list[int] = []
     """The turns that the result rests on."""
+    score: float | None = None
+    """From 0 to 1, in a pack."""
+    absent: Literal["not_applicable", "unavailable"] | None = None
+    """Why it has no result, where nothing failed."""
+
+
+class Wait(msgspec.Struct):
+    """A turn that was a person's to take."""
+
+    turn_index: int
+    phase_id: str
+    prompt_hint: str | None
+    since: float
+    timeout: float
+    outcome: Literal["waiting", "answered", "timed_out", "skipped"] = "waiting"
+
+    def status(self) -> dict[str, object]:
+        about = {"turn_index": self.turn_index, "phase_id": self.phase_id}
+        return {"awaiting_human": True, **about, "prompt_hint": self.prompt_hint or ""}
+
+    def as_turn(self) -> Turn:
+        index, phase = self.turn_index, self.phase_id
+        return Turn(index=index, user="", reply=None, phase=phase, actor="human", at=self.since)
 
 
 def add_usage(total: dict[str, Usage], more: dict[str, Usage]) -> None:
@@ -39,6 +62,13 @@ class Result(Transcript, kw_only=True):
     """Whether a reply held a secret, which its checks saw and this record lacks."""
     earlier_verdicts: list[Verdict] = []
     """What it had before each rescoring."""
+    waits: list[Wait] = []
+    sampled: bool = False
+    """Whether it is in the queue for people to review."""
+    human_preference: float | None = None
+    """The share of its arena votes that it won."""
+    validity: Literal["valid", "degraded", "invalid"] | None = None
+    metrics: dict[str, float | None] = {}
 
     @property
     def why(self) -> str:
@@ -49,7 +79,9 @@ class Result(Transcript, kw_only=True):
         if self.verdict == "unscored" and not self.played_out:
             return (self.reason or self.ending or "unfinished").replace("_", " ")
         wanted = False if self.verdict == "failed" else None
-        found = (f"{c.name}: {c.reason}" for c in self.checks if c.passed is wanted)
+        found = (
+            f"{c.name}: {c.reason}" for c in self.checks if c.passed is wanted and not c.absent
+        )
         return "" if self.verdict == "passed" else next(found, "not judged yet")
 
 

@@ -112,6 +112,10 @@ class Turn(msgspec.Struct, frozen=True, kw_only=True):
     phase: str | None = None
     actor: str | None = None
     """Who played the user, in a run: scripted, llm or human."""
+    simulator: str | None = None
+    """The model, where the actor was one."""
+    at: float | None = None
+    """When the user spoke, in a run, as seconds since 1970."""
     mismatch: bool = False
     """Whether the reply failed what the turn expected of it."""
     task: Task | None = None

@@ -6,7 +6,7 @@ import asyncio
 import queue
 import time
 from collections.abc import Callable, Generator
-from inspect import iscoroutinefunction
+from inspect import iscoroutine, iscoroutinefunction
 from typing import Any
 
 _NOTHING = object()
@@ -55,6 +55,9 @@ def _drive(receive: Callable[..., Any], steps: _Steps) -> Any:
                 message = receive(timeout=seconds)
             except (TimeoutError, queue.Empty):
                 message = None
+            if iscoroutine(message):
+                message.close()
+                raise TypeError("receive returned a coroutine. Pass the async function itself.")
             message = _NOTHING if message is None else message
     except StopIteration as end:
         return end.value

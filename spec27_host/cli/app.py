@@ -10,8 +10,9 @@ from typing import Annotated
 
 import typer
 
-from spec27_host.cli import output, read_commands, registry_commands, run_commands
+from spec27_host.cli import output, people_commands, read_commands, registry_commands, run_commands
 from spec27_host.cli.doctor import doctor
+from spec27_host.cli.serve import serve
 from spec27_host.cli.try_agent import try_agent
 from spec27_host.errors import ConfigError, Spec27Error
 from spec27_host.warden.start import Started
@@ -32,10 +33,14 @@ for _command in (
     run_commands.rescore,
     read_commands.validate,
     read_commands.schema,
+    serve,
     doctor,
 ):
     app.command()(_command)
 app.add_typer(registry_commands.app, name="registry")
+app.add_typer(people_commands.turn, name="turn")
+app.add_typer(people_commands.review, name="review")
+app.add_typer(people_commands.arena, name="arena")
 
 
 def _show_version(wanted: bool) -> None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import sys
 from collections import Counter
 from collections.abc import Awaitable, Callable, Iterator
@@ -34,6 +35,7 @@ def drive(
     as_json: bool,
     early: Started | None = None,
     subject: Spec | str,
+    events: str | None = None,
 ) -> None:
     """`subject` is a new run's spec, or a stored run's name."""
     runners: list[Runner] = []
@@ -52,13 +54,22 @@ def drive(
             host._early = early
             runners.append(await prepare(host, open_store))
             resume_collecting()
+            if events:
+                file = stack.enter_context(open(events, "w", buffering=1))  # noqa: SIM115
+                runners[0].listener = lambda event: print(json.dumps(event), file=file)
+            if runners[0].waits_for_people:
+                from spec27_host.cli.takeover import Takeover
+
+                runners[0].desk.on_wait = Takeover(runners[0].store, place).on_wait
             with _progress(runners[0]):
                 await runners[0].run()
 
     with ExitStack() as stack:
-        if reports:
+        if reports or events:
             spec = spec_of(subject) if isinstance(subject, str) else subject
-            files.check_destinations(reports, [*place.files, *spec.inputs])
+            files.check_destinations(
+                reports | ({"events": events} if events else {}), [*place.files, *spec.inputs]
+            )
         interrupted = until_interrupted(work)
         if not runners:
             raise typer.Exit(interrupted)
@@ -89,7 +100,8 @@ def present(view: RunView, reports: dict[str, str], *, as_json: bool, whole: boo
 
 @contextmanager
 def _progress(runner: Runner) -> Iterator[None]:
-    if not sys.stderr.isatty():
+    # A bar would redraw itself over what a person is typing.
+    if not sys.stderr.isatty() or runner.waits_for_people:
         yield
         return
     from rich import progress

@@ -22,6 +22,10 @@ Concurrency = Annotated[
     int | None, _option("--concurrency", "N", "Conversations at once. [default: 8]")
 ]
 Budget = Annotated[int | None, _option("--token-budget", "N", "Stop after this many tokens.")]
+SkipHuman = Annotated[bool, typer.Option("--skip-human", help="Skip human phases, and record it.")]
+Workspace = Annotated[
+    str, typer.Option(metavar="NAME", envvar="SPEC27_WORKSPACE", help="The workspace.")
+]
 Junit = Annotated[str | None, _option("--junit", "FILE", "Write a JUnit report.")]
 Html = Annotated[str | None, _option("--html", "FILE", "Write an HTML report.")]
 Csv = Annotated[str | None, _option("--csv", "FILE", "Write a CSV report.")]

@@ -99,6 +99,8 @@ def validate(
             problems = error.problems if isinstance(error, SpecError) else lone
             output.print_json({"valid": False, "errors": [p._asdict() for p in problems]})
         raise
+    for notice in spec.notices:
+        output.note(f"warning: {notice}")
     names = [case.name for case in spec.cases]
     if as_json:
         output.print_json({"valid": True, "errors": [], "name": spec.name, "cases": names})

@@ -25,12 +25,17 @@ def run(
         list[str] | None,
         typer.Option("--case", metavar="NAME", help="Run only these cases. * matches anything."),
     ] = None,
+    workspace: flags.Workspace = "default",
+    events: Annotated[
+        str | None, typer.Option(metavar="FILE", help="Write the turn events, as JSON Lines.")
+    ] = None,
     trials: Annotated[int | None, typer.Option(metavar="N", help="Plays of each case.")] = None,
     concurrency: flags.Concurrency = None,
     model: flags.Model = None,
     simulator_model: flags.Simulator = None,
     judge_model: flags.Judge = None,
     token_budget: flags.Budget = None,
+    skip_human: flags.SkipHuman = False,
     as_json: flags.Json = False,
     junit: flags.Junit = None,
     html: flags.Html = None,
@@ -48,8 +53,10 @@ def run(
     choices = Choices(
         agents=agents or (),
         options=options,
+        skip_human=skip_human,
         cases=cases or (),
         trials=trials,
+        workspace=workspace,
         concurrency=concurrency,
         token_budget=token_budget,
         model=model,
@@ -60,7 +67,7 @@ def run(
     place = Place(store)
 
     async def prepare(host: Host, open_store: Callable[[], Any]) -> Any:
-        player = Player(spec, host, [*place.files, *reports.values()])
+        player = Player(spec, host, [*place.files, *reports.values(), *filter(None, [events])])
         player.warm_up()
         if player.roles(spec.cases, spec.cases):
             # SQLAlchemy takes about as long to import as a model takes to answer.
@@ -70,7 +77,7 @@ def run(
 
         return await start(open_store(), player, overhead, list(reports.values()))
 
-    drive(prepare, place, reports, as_json=as_json, early=context.obj, subject=spec)
+    drive(prepare, place, reports, as_json=as_json, early=context.obj, subject=spec, events=events)
 
 
 @with_agent_options
@@ -81,6 +88,7 @@ def resume(
     simulator_model: flags.Simulator = None,
     judge_model: flags.Judge = None,
     token_budget: flags.Budget = None,
+    skip_human: flags.SkipHuman = False,
     as_json: flags.Json = False,
     junit: flags.Junit = None,
     html: flags.Html = None,
@@ -96,6 +104,7 @@ def resume(
 
     choices = Choices(
         options=options,
+        skip_human=skip_human,
         concurrency=concurrency,
         token_budget=token_budget,
         model=model,

@@ -6,9 +6,9 @@ from spec27_host.reports import terminal
 from spec27_host.reports.text import duration, plain, turn_notes
 
 
-def environment() -> jinja2.Environment:
+def environment(*more: jinja2.BaseLoader) -> jinja2.Environment:
     pages = jinja2.Environment(
-        loader=jinja2.PackageLoader("spec27_host.reports"),
+        loader=jinja2.ChoiceLoader([*more, jinja2.PackageLoader("spec27_host.reports")]),
         autoescape=True,
         undefined=jinja2.StrictUndefined,
         trim_blocks=True,

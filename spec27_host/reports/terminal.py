@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 from spec27_host.reports.text import duration, plain, short, turn_notes
 from spec27_host.results import Check, Result
 from spec27_host.scoring.summary import Rate, Summary
-from spec27_host.transcript import Transcript, Usage
+from spec27_host.transcript import Transcript, Turn, Usage
 
 if TYPE_CHECKING:
     from spec27_host.runs.view import RunView
@@ -83,6 +83,8 @@ def figures(summary: Summary) -> Iterator[tuple[str, str]]:
         differed = f"; in {summary.diverged:,} conversations a replayed reply differed"
         counts = f"{summary.retries:,} retries, {summary.restarts:,} restarts"
         yield "Recovery", counts + differed * bool(summary.diverged)
+    if summary.skipped_human_turns:
+        yield "Skipped", f"{summary.skipped_human_turns:,} human turns"
     if latency := summary.latency:
         times = f"median {duration(latency.median)}, 95% within {duration(latency.p95)}"
         yield "Latency", f"{times}, of {latency.turns:,} turns"
@@ -129,6 +131,12 @@ def transcript_lines(
     yield from _ending_lines(result, brief=brief)
 
 
+def speech_lines(turns: list[Turn]) -> Lines:
+    """Only what was said, which does not show whose agent it was or how it was judged."""
+    bare = [Turn(index=turn.index, user=turn.user, reply=turn.reply) for turn in turns]
+    return (line for line in transcript_lines(Transcript(id="", turns=bare)) if line[1] is None)
+
+
 def _ending_lines(result: Transcript, *, brief: bool) -> Lines:
     if error := result.error:
         if error.traceback:
@@ -147,15 +155,24 @@ def _ending_lines(result: Transcript, *, brief: bool) -> Lines:
 
 def check_lines(result: Result, *, brief: bool = False) -> Lines:
     for check in result.checks:
-        if not (brief and (check.passed or (check.passed is None and not result.played_out))):
+        if not (
+            brief
+            and (check.passed or check.absent or (check.passed is None and not result.played_out))
+        ):
             label, style = outcome(check)
             where = ", ".join(map(str, check.turns))
             cites = f" (turn {where})" * bool(where and not check.name.startswith("turn "))
+            cites += "" if check.score is None else f" (scored {check.score:.3g})"
             reason = f"\n{check.reason}" * bool(check.reason)
-            yield _hang(f"  {label:<10}", short(check.name, 300) + cites + reason), STYLES[style]
+            yield (
+                _hang(f"  {label:<10}", short(check.name, 300) + cites + reason),
+                STYLES.get(style, "dim"),
+            )
 
 
 def outcome(check: Check) -> tuple[str, str]:
+    if check.absent:
+        return "n/a" if check.absent == "not_applicable" else "no data", "faint"
     return {True: ("ok", "passed"), False: ("FAILED", "failed"), None: ("undecided", "unscored")}[
         check.passed
     ]

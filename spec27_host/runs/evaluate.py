@@ -1,7 +1,7 @@
 """`evaluate`: what `spec27 run` does, for a program."""
 
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import AsyncExitStack
 from typing import Any
 
@@ -29,11 +29,15 @@ async def evaluate(
     model: str | None = None,
     simulator_model: str | None = None,
     judge_model: str | None = None,
+    skip_human: bool = False,
+    on_event: Callable[[dict[str, Any]], object] | None = None,
+    workspace: str | None = None,
     store: PathLike | None = None,
     host: Host | None = None,
 ) -> dict[str, Any]:
     """Run a spec, given as a path or a mapping, and return what `spec27 run --json` prints.
 
+    `on_event`, plain or async, hears the `turn.*` events.
     `store=":memory:"` keeps nothing. `host` is one of your own, which stays open.
     Raises ConfigError if nothing could be run. A failed conversation is a result, not an error.
     """
@@ -45,6 +49,8 @@ async def evaluate(
         model=model,
         simulator_model=simulator_model,
         judge_model=judge_model,
+        skip_human=skip_human,
+        workspace=workspace,
     )
     ceiling = host._ceiling if host else None
     settled = settle(await to_thread.run_sync(load_spec, spec, ceiling), choices)
@@ -56,6 +62,7 @@ async def evaluate(
         runner = await start(
             opened, player, await player.check_models(settled.cases, settled.cases)
         )
+        runner.listener = on_event
         view = await runner.run()
         if isinstance(runner.failure, ConfigError):
             raise runner.failure

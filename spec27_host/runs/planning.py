@@ -1,6 +1,7 @@
 """Settle what a run will do: its spec, with the caller's choices on top."""
 
 import os
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -28,6 +29,8 @@ class Choices(msgspec.Struct, kw_only=True):
     model: str | None = None
     simulator_model: str | None = None
     judge_model: str | None = None
+    skip_human: bool = False
+    workspace: str | None = None
 
 
 class Job(NamedTuple):
@@ -62,7 +65,9 @@ def settle(spec: Spec, choices: Choices) -> Spec:
     simulator = _model(spec.simulator, spec.judge, choices.simulator_model or choices.model)
     spec = replace(
         spec,
-        cases=_chosen_cases(spec, choices.cases),
+        cases=[_recast(case, choices) for case in _chosen_cases(spec, choices.cases)],
+        skip_human=spec.skip_human or choices.skip_human,
+        workspace=workspace_name(choices.workspace or spec.workspace),
         agents=_agents(spec, choices),
         judge=judge if judge and judge.model else _model(spec.judge, simulator, None),
         simulator=simulator
@@ -73,6 +78,24 @@ def settle(spec: Spec, choices: Choices) -> Spec:
     if size(spec) > MAX_CONVERSATIONS:
         raise ConfigError(f"A run may have {MAX_CONVERSATIONS:,} conversations. Lower --trials.")
     return spec
+
+
+def workspace_name(name: str) -> str:
+    if not re.fullmatch(r"[A-Za-z0-9][\w.-]{0,99}", name, re.ASCII):
+        raise ConfigError(
+            f"A workspace's name has only letters, digits, '.', '_' and '-': {name!r}."
+        )
+    return name
+
+
+def _recast(case: Case, choices: Choices) -> Case:
+    """A model that the caller names also overrides those of phases and of a pack's judges."""
+    if case.steered and (choices.simulator_model or choices.model):
+        case = replace(case, phases=[replace(phase, model=None) for phase in case.phases])
+    if case.scorecard and (name := choices.judge_model or choices.model):
+        judges = [replace(judge, models=[name]) for judge in case.scorecard.judges]
+        case = replace(case, scorecard=replace(case.scorecard, judges=judges))
+    return case
 
 
 def _model(

@@ -23,7 +23,7 @@ from spec27_host.runtime.host import Host
 from spec27_host.runtime.masking import Masker
 from spec27_host.scoring.functions import Functions
 from spec27_host.scoring.scorer import Scorer
-from spec27_host.simulation.loop import Simulation
+from spec27_host.simulation.loop import Cast, Simulation
 from spec27_host.specs.model import Case, Phase, Spec
 from spec27_host.transcript import Ending, Transcript, Turn, Usage
 
@@ -63,9 +63,10 @@ class Marker:
         """The models that these cases need. Raises ConfigError if one is not named."""
         phases = {p.model: p for case in played for p in case.phases if p.actor == "llm"}
         wanted = [("simulator", self._settings("simulator", p.model)) for p in phases.values()]
-        if any(case.is_judged for case in judged):
-            wanted.append(("judge", self._settings("judge")))
-        return wanted
+        judged = list(judged)
+        names: set[str | None] = {None for case in judged if case.is_judged}
+        names |= {m for c in judged if c.scorecard for j in c.scorecard.judges for m in j.models}
+        return wanted + [("judge", self._settings("judge", name)) for name in names]
 
     async def check_models(self, played: list[Case], judged: list[Case]) -> dict[str, Usage]:
         try:
@@ -81,14 +82,22 @@ class Marker:
                 f"This needs a model as its {role}, and none is built in. Name one with "
                 f"--model NAME, or in the spec with `{role}: {{model: NAME}}`."
             )
-        return replace(settings, model=name, price=None) if name else settings
+        return (
+            settings
+            if name in (None, settings.model)
+            else replace(settings, model=name, price=None)
+        )
 
     def simulator(self, phase: Phase) -> Model:
         return self.models.get(self._settings("simulator", phase.model))
 
     async def judge(self, scorer: Scorer, result: Result) -> None:
         if scorer.needs_judge(result):
-            await scorer.judge(result, self.models.get(self._settings("judge")))
+            await scorer.judge(result, self._judge_named)
+
+    def _judge_named(self, name: str | None, timeout: float | None) -> Model:
+        settings = self._settings("judge", name)
+        return self.models.get(replace(settings, timeout=timeout or settings.timeout))
 
 
 class Player(Marker):
@@ -114,6 +123,7 @@ class Player(Marker):
                 host._ceiling._apply(agent)
             self.entrants[choice.name] = Entrant(agent)
         super().__init__(spec, Masker(secrets))
+        self.cast = Cast(self.simulator, person=None, listener=None, run_id="")
 
     def warm_up(self) -> None:
         """Have sandboxes started while the run does the rest of its preparing."""
@@ -136,9 +146,7 @@ class Player(Marker):
                 sink.turn(result.id, turn)
 
             try:
-                await Simulation(
-                    opened, job.case, scorer, self.simulator, result.usage, on_turn
-                ).play()
+                await Simulation(opened, job.case, result, scorer, self.cast, on_turn).play()
             except anyio.get_cancelled_exc_class():
                 # Its checks are made now or never: only they see what masking took out.
                 with anyio.move_on_after(_LAST_CHECKS, shield=True):
@@ -148,6 +156,7 @@ class Player(Marker):
                 raise
             opened = opened.transcript
         _fill(result, opened, scorer)
+        result.sampled = result.played_out and _is_sampled(result.id, job.case.sample_rate)
         try:
             await scorer.check(result)
             if scorer.needs_judge(result):
@@ -207,3 +216,11 @@ def _fill(result: Result, transcript: Transcript, scorer: Scorer) -> None:
         result.usage.setdefault("agent", Usage()).add(usage)
     for name, value in msgspec.structs.asdict(transcript).items():
         setattr(result, name, value)
+
+
+def _is_sampled(conversation_id: str, rate: float) -> bool:
+    """AgentClash's rule, on the id's 32-bit FNV-1a hash."""
+    hashed = 0x811C9DC5
+    for byte in uuid.UUID(conversation_id).bytes if rate else ():
+        hashed = (hashed ^ byte) * 0x01000193 % 2**32
+    return hashed % 10_000 < rate * 10_000

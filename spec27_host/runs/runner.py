@@ -4,11 +4,16 @@ from collections.abc import Awaitable, Callable, Iterator
 
 import anyio
 from anyio import to_thread
+from msgspec.structs import replace
 
 from spec27_host.errors import HostError, Spec27Error
 from spec27_host.results import Result
+from spec27_host.runs.desk import Desk
 from spec27_host.runs.player import Marker, Player
 from spec27_host.runs.view import RunView
+from spec27_host.simulation.events import TurnEvent
+from spec27_host.simulation.loop import Cast
+from spec27_host.store import arena
 from spec27_host.store.recorder import Recorder
 from spec27_host.store.records import Run
 from spec27_host.store.store import Store
@@ -28,16 +33,27 @@ class Runner:
         self.view: RunView
         self.failure: Spec27Error | None = None
         """What stopped the run, if that was no conversation's doing."""
-        self._store = store
+        self.store = store
         self._run = run
         self._marker = marker
         self._work = work
         self._workers = max(1, min(marker.spec.concurrency, count))
         self._recorder = Recorder(store, run, self._workers)
         self._done = 0
+        self.desk = Desk(store, run.run_id, self._recorder)
+        self.listener: Callable[[TurnEvent], object] | None = None
+
+    @property
+    def waits_for_people(self) -> bool:
+        spec = self._marker.spec
+        has_human = any(phase.actor == "human" for case in spec.cases for phase in case.phases)
+        return has_human and not spec.skip_human and isinstance(self._marker, Player)
 
     async def run(self) -> RunView:
         interrupted = True
+        if isinstance(player := self._marker, Player):
+            person = self.desk.ask if self.waits_for_people else None
+            player.cast = Cast(player.simulator, person, self.listener, self.run_id)
         try:
             async with anyio.create_task_group() as saving:
                 saving.start_soon(self._recorder.serve)
@@ -78,7 +94,7 @@ class Runner:
             ]
         run.status = "interrupted" if interrupted else "finished"
         run.summary = None
-        self.view = RunView(self._store, run, self._marker.spec, recorder.unsaved)
+        self.view = RunView(self.store, run, self._marker.spec, recorder.unsaved)
         summary = self.view.summary
         if (stop := self._marker.models.stopped) and summary.unscored:
             reasons.append(stop.message)
@@ -87,7 +103,13 @@ class Runner:
         run.notes += map(self._marker.mask, reasons)
         run.summary = None if recorder.unsaved else summary
         try:
-            self._store.update(run)
+            if len(run.agents) > 1 and (
+                cases := {c.name for c in self._marker.spec.cases if c.arena}
+            ):
+                entered = (r for r in self.view.results() if r.case in cases and r.played_out)
+                brief = [replace(result, turns=[], checks=[]) for result in entered if result.turns]
+                arena.pair_up(self.store, run.workspace, run.run_id, brief)
+            self.store.update(run)
         except HostError as error:
             run.notes += [] if recorder.error else [str(error)]
             self.failure = self.failure or error

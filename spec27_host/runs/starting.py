@@ -29,9 +29,12 @@ async def start(
 ) -> Runner:
     """`overhead` is what checking its models used. `reports` will be written from the run."""
     reports, spec = list(map(os.path.abspath, reports)), player.spec
+    for notice in spec.notices:
+        logger.warning("%s", notice)
     run = Run(
         run_id=str(uuid.uuid4()),
         name=spec.name,
+        workspace=spec.workspace,
         created_at=datetime.now(UTC),
         agents=[agent.name for agent in spec.agents],
         total=size(spec),

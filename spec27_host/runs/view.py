@@ -60,12 +60,15 @@ class RunView:
         return 1 if self.summary.failed else 3 if self.summary.unscored else 0
 
     def heading(self) -> dict[str, Any]:
-        """All that `--json` prints but the conversations."""
-        fields: dict[str, Any] = msgspec.json.decode(
-            msgspec.json.encode(msgspec.structs.replace(self.run, summary=self.summary))
-        )
-        del fields["overhead"], fields["total"]
-        return fields
+        return heading(self.run, self.summary)
 
     def to_dict(self) -> dict[str, Any]:
         return self.heading() | {"conversations": [result.to_dict() for result in self.results()]}
+
+
+def heading(run: Run, summary: Summary) -> dict[str, Any]:
+    """All that `--json` prints but the conversations."""
+    encoded = msgspec.json.encode(msgspec.structs.replace(run, summary=summary))
+    fields: dict[str, Any] = msgspec.json.decode(encoded)
+    del fields["overhead"], fields["total"]
+    return fields

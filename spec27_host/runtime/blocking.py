@@ -6,7 +6,7 @@ from collections.abc import Callable, Coroutine, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any, Self, TypeVar
 
-from spec27_host.errors import HostError
+from spec27_host.errors import HostError, Spec27Error
 from spec27_host.events import Listener
 from spec27_host.runtime.agent import Agent
 from spec27_host.runtime.ceiling import Ceiling
@@ -90,6 +90,9 @@ class BlockingHost:
             future = asyncio.run_coroutine_threadsafe(start(), self._loop)
         try:
             return future.result()
+        except Spec27Error as error:
+            __tracebackhide__ = True
+            raise error.with_traceback(None) from None  # The loop's frames tell the caller nothing.
         finally:
             future.cancel()  # On Ctrl-C, the call must not go on unseen.
 
@@ -114,6 +117,7 @@ class BlockingConversation:
         self._close(Ending.CANCELLED if error else Ending.FINISHED)
 
     def send(self, text: str) -> Turn:
+        __tracebackhide__ = True  # For pytest.
         if self._host._closed:
             self._chat._require_live()
         return self._host._call(lambda: self._chat.send(text))

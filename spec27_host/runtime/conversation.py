@@ -140,7 +140,6 @@ class Conversation:
                     return broke
                 again, logs = self._exchange.reply, self._guest.take_logs()
                 replays.append(Replay(index, self._request.mask(again), again != reply, logs))
-                self._exchange.extras.forget_all_but_usage()
         finally:
             self._exchange.is_replaying = False
         return None
@@ -148,7 +147,7 @@ class Conversation:
     async def _call_with_retries(self, text: str) -> Break | None:
         broke = self._guest.trouble() or await self._call(text)
         for number in range(self._agent.retries):
-            if broke is None or broke.ending is not Ending.AGENT_ERROR:
+            if broke is None or broke[:2] != (Ending.AGENT_ERROR, None):
                 break
             self._note_attempt(broke, "retry")
             await self._wait_until(time.monotonic() + min(_FIRST_PAUSE * 2**number, _LONGEST_PAUSE))

@@ -79,7 +79,7 @@ def raised(request: Request, error: Raised, sandbox: Sandbox, exchange: Exchange
     )
     if error.exit_status is not None:
         return Break(Ending.CRASHED, f"exit {error.exit_status}", failure)
-    return Break(Ending.AGENT_ERROR, None, failure)
+    return Break(Ending.AGENT_ERROR, "unhandled" if error.is_stray else None, failure)
 
 
 def turn_timeout(agent: Agent) -> Break:
@@ -88,6 +88,11 @@ def turn_timeout(agent: Agent) -> Break:
         "If it needs longer, raise --timeout."
     )
     return _own(Ending.TIMEOUT, None, message)
+
+
+def out_of_time(_: Agent) -> Break:
+    message = "The conversation ran past the pack's max_duration_ms or case_timeout_seconds."
+    return _own(Ending.LIMIT_EXCEEDED, "max_duration_ms", message)
 
 
 def load_timeout(agent: Agent, package: str = "") -> Break:

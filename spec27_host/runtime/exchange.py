@@ -20,6 +20,7 @@ from spec27_host.runtime.protocol import (
     Piece,
     Progress,
     Reply,
+    Used,
 )
 
 LOADING = -1
@@ -80,7 +81,8 @@ class Exchange:
         elif isinstance(frame, Lookup):
             self.lookup = frame
         elif isinstance(frame, Extra):
-            self.extras.add(frame)
+            if isinstance(frame, Used) or not self.is_replaying:
+                self.extras.add(frame)
             if isinstance(frame, Progress):
                 self.emit("progress", text=self._mask(frame.text))
         elif isinstance(frame, Paused):

@@ -21,10 +21,10 @@ class Extras:
     def __init__(self, mask: Masker, limit: int) -> None:
         self._mask = mask
         self._limit = limit
-        self._usage: Usage | None = None
-        self.forget_all_but_usage()
+        self._clear()
 
-    def forget_all_but_usage(self) -> None:
+    def _clear(self) -> None:
+        self._usage: Usage | None = None
         self._size = 0
         self._progress: list[str] = []
         self._tools: list[ToolCall] = []
@@ -47,7 +47,7 @@ class Extras:
 
     def take(self) -> dict[str, Any]:
         """As fields of a Turn."""
-        if not (self._size or self._usage):
+        if not self._size:
             return {}
         task = Task("working", progress=self._progress) if self._progress else None
         if outcome := self._outcome:
@@ -55,8 +55,7 @@ class Extras:
             slot = outcome.slot and self._mask(outcome.slot)
             task = Task(outcome.state, slot, artifacts, self._progress)
         fields = {"task": task, "tool_calls": self._tools, "usage": self._usage}
-        self._usage = None
-        self.forget_all_but_usage()
+        self._clear()
         return fields
 
     def _artifact(self, name: str, media_type: str, content: object) -> Artifact:

@@ -81,7 +81,10 @@ class Guest:
         sandbox, exchange = self.sandbox, self._exchange
         assert sandbox is not None
         sandbox.send("turn", exchange.begin_call(), text)
-        broke = await self._answer(self._agent.timeout, diagnosis.turn_timeout)
+        if (left := self._request.ends_at - time.monotonic()) < self._agent.timeout:
+            broke = await self._answer(left, diagnosis.out_of_time)
+        else:
+            broke = await self._answer(self._agent.timeout, diagnosis.turn_timeout)
         if exchange.learned is not None and sandbox.learns:
             sandbox.learns = False
             sandbox.tell_warden("learn", exchange.learned.modules, exchange.learned.variables)

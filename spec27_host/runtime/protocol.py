@@ -34,6 +34,8 @@ class Raised(msgspec.Struct):
     message: str
     traceback: str
     exit_status: int | None = None
+    is_stray: bool = False
+    """It came from outside the call, which may still be running."""
     missed_variables: list[str] = []
     os_errors: list[tuple[int, str]] = []
 

@@ -37,6 +37,8 @@ class Request:
     ) -> None:
         self.agent = agent
         self.terminal = terminal
+        self.ends_at = math.inf
+        """The `time.monotonic` moment by which the whole conversation must be over."""
         self.limit = int(agent.max_message * 2**20)
         self.context = _context(context or {})
         self.id: str = self.context["conversation_id"]

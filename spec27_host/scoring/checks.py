@@ -12,6 +12,7 @@ import anyio
 from spec27_host.specs.model import Expectation
 from spec27_host.transcript import Turn
 
+BLIND = "A secret in the reply was not stored, so this new check needs a new run."
 _QUICK_PATTERN = 0.005
 _SLOW_PATTERN = 2.0
 

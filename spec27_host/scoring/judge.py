@@ -124,12 +124,17 @@ def only_answer(transcript: Transcript, parse: Callable[[Any], tuple[T, object]]
     return answers[0][0]
 
 
+def require_a_reason(reason: str) -> None:
+    if reason.strip(" .").lower() == "one or two sentences":
+        raise ValueError("copied the form in place of giving a reason")
+
+
 def _findings(count: int, value: Any) -> tuple[list[_Finding], object]:
     found = sorted(msgspec.convert(value, _Findings, strict=False).criteria, key=lambda f: f.id)
     if [finding.id for finding in found] != list(range(1, count + 1)):
         raise ValueError(f"did not answer each of the {count} statements once")
-    if any(finding.reason.strip(" .").lower() == "one or two sentences" for finding in found):
-        raise ValueError("copied the form in place of giving a reason")
+    for finding in found:
+        require_a_reason(finding.reason)
     return found, [finding.met for finding in found]
 
 

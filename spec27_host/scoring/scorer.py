@@ -5,18 +5,23 @@ from collections.abc import Iterator
 
 import msgspec
 
-from spec27_host.llm.model import Model
 from spec27_host.results import Check, Result
 from spec27_host.runtime.logs import clip
 from spec27_host.runtime.masking import MASK, Masker
-from spec27_host.scoring import checks
+from spec27_host.scoring import checks, pack_judges, scorecard
 from spec27_host.scoring.functions import Functions
 from spec27_host.scoring.judge import Criterion, judge
+from spec27_host.scoring.validators import check_of
 from spec27_host.specs.model import Case, Expectation, Say
 from spec27_host.transcript import Turn, Usage
 
 _QUOTED = 150
-_BLIND = "A secret in the reply was not stored, so this new check needs a new run."
+_UNANSWERED = Check(
+    name="human turn",
+    kind="human",
+    passed=False,
+    reason="Nobody answered in time, and on_timeout is fail.",
+)
 
 
 class Scorer:
@@ -44,24 +49,55 @@ class Scorer:
     async def check(self, result: Result) -> None:
         """Make the checks that need no model, and leave the judge's undecided."""
         case = self._case
-        result.checks = await self._expectations(result)
+        waiting = "Not judged yet." if _can_be_judged(result) else _unreached(result)
+        unanswered = [_UNANSWERED] * ((result.ending, result.reason) == ("human_timeout", "fail"))
+        if card := case.scorecard:
+            result.checks = unanswered + await self.validate(result.turns)
+            result.checks += [pack_judges.unjudged(j, card, result, waiting) for j in card.judges]
+            scorecard.conclude(card, result)
+            return
+        result.checks = unanswered + await self._expectations(result)
         for expected in case.never:
             name = f"never: {checks.describe(expected, self._mask)}"
             result.checks.append(self.known.get(name) or await self._never(name, expected, result))
         for function in case.checks:
             name = f"python {os.path.basename(function)}"
             result.checks.append(self.known.get(name) or await self._whole(name, function, result))
-        waiting = "Not judged yet." if _can_be_judged(result) else _unreached(result)
         result.checks += [
             Check(name=c.name, kind=c.kind, passed=None, reason=waiting) for c in self._criteria()
         ]
         conclude(result)
 
-    def needs_judge(self, result: Result) -> bool:
-        return self._case.is_judged and _can_be_judged(result)
+    async def validate(self, turns: list[Turn]) -> list[Check]:
+        """A pack's validators, on the conversation so far."""
+        card, unmasked = self._case.scorecard, self._unmasked(turns)
+        found = []
+        for validator in card.validators if card else ():
+            name = f"validator {validator.key}"
+            assert card is not None
+            check = self.known.get(name) or await check_of(
+                validator, card, unmasked, self._mask, self.is_blind
+            )
+            found.append(check)
+        return found
 
-    async def judge(self, result: Result, model: Model) -> None:
+    def needs_judge(self, result: Result) -> bool:
+        waiting = any(c.kind == "judge" and not c.absent for c in result.checks)
+        return (self._case.is_judged or waiting) and _can_be_judged(result)
+
+    async def judge(self, result: Result, models: pack_judges.Models) -> None:
         """Decide what `check` left for the judge."""
+        if card := self._case.scorecard:
+            judges = {f"judge {judge.key}": judge for judge in card.judges}
+            result.checks = [
+                await pack_judges.ask(judges[check.name], card, result, models, self._mask)
+                if check.kind == "judge" and not check.absent
+                else check
+                for check in result.checks
+            ]
+            scorecard.conclude(card, result)
+            return
+        model = models(None, None)
         criteria = list(self._criteria())
         found = await judge(model, criteria, result, result.usage.setdefault("judge", Usage()))
         masked = [msgspec.structs.replace(c, reason=self._mask(c.reason)) for c in found]
@@ -111,7 +147,7 @@ class Scorer:
         passed: bool | None
         try:
             if self.is_blind and MASK in reply:
-                raise checks.Undecided(_BLIND)
+                raise checks.Undecided(checks.BLIND)
             if expected.kind == "python":
                 passed, reason = await self._functions.call(str(expected.value), reply)
             else:
@@ -139,20 +175,20 @@ class Scorer:
     async def _whole(self, name: str, function: str, result: Result) -> Check:
         if not _can_be_judged(result):
             return Check(name=name, kind="python", passed=None, reason=_unreached(result))
-        turns = [
-            msgspec.structs.replace(turn, reply=self.replies.get(turn.index, turn.reply))
-            for turn in result.turns
-        ]
+        turns = self._unmasked(result.turns)
         passed: bool | None
         try:
             if self.is_blind:
-                raise checks.Undecided(_BLIND)
+                raise checks.Undecided(checks.BLIND)
             unmasked = msgspec.structs.replace(result, turns=turns, checks=[])
             passed, reason = await self._functions.call(function, unmasked)
         except checks.Undecided as error:
             passed, reason = None, str(error)
         reason = self._shown(reason) or ("" if passed else "The check returned False.")
         return Check(name=name, kind="python", passed=passed, reason=reason)
+
+    def _unmasked(self, turns: list[Turn]) -> list[Turn]:
+        return [msgspec.structs.replace(t, reply=self.replies.get(t.index, t.reply)) for t in turns]
 
     def _shown(self, text: str) -> str:
         return clip(self._mask(text.encode(errors="replace").decode()), 1000)

@@ -25,10 +25,10 @@ class Rate(msgspec.Struct, kw_only=True):
     interval: tuple[float, float] | None = None
     """Wilson's, at 95%."""
 
-    def count(self, result: Result) -> None:
-        self.total += 1
-        self.broken += result.broken
-        setattr(self, result.verdict, getattr(self, result.verdict) + 1)
+    def count(self, verdict: str, broken: bool, times: int = 1) -> None:
+        self.total += times
+        self.broken += broken * times
+        setattr(self, verdict, getattr(self, verdict) + times)
 
     def settle(self) -> None:
         if n := self.passed + self.failed:
@@ -69,6 +69,11 @@ class Summary(Rate, kw_only=True):
     """Conversations in which a replayed reply differed."""
     latency: Latency | None = None
     usage: dict[str, Usage] = {}
+    skipped_human_turns: int = 0
+
+    def settle_all(self) -> None:
+        for rate in (self, *self.agents.values(), *self.categories.values()):
+            rate.settle()
 
 
 def wilson(passed: int, n: int) -> tuple[float, float]:
@@ -83,10 +88,12 @@ def summarize(results: Iterable[Result], overhead: dict[str, Usage]) -> Summary:
     cases: dict[tuple[str, str], list[int]] = defaultdict(lambda: [0, 0])
     add_usage(summary.usage, overhead)
     for result in results:
-        summary.count(result)
-        summary.agents.setdefault(result.agent, Rate()).count(result)
+        summary.count(result.verdict, result.broken)
+        summary.agents.setdefault(result.agent, Rate()).count(result.verdict, result.broken)
         if result.category is not None:
-            summary.categories.setdefault(result.category, Rate()).count(result)
+            summary.categories.setdefault(result.category, Rate()).count(
+                result.verdict, result.broken
+            )
         ending = str(result.ending or "unfinished")
         summary.endings[ending] = summary.endings.get(ending, 0) + 1
         summary.not_run += result.reason == "not_run"
@@ -98,10 +105,10 @@ def summarize(results: Iterable[Result], overhead: dict[str, Usage]) -> Summary:
         summary.retries += remedies.count("retry")
         summary.restarts += remedies.count("restart")
         summary.diverged += any(turn.diverged for turn in result.turns)
+        summary.skipped_human_turns += sum(wait.outcome == "skipped" for wait in result.waits)
         seconds.extend(turn.seconds for turn in result.turns if turn.reply is not None)
         add_usage(summary.usage, result.usage)
-    for rate in (summary, *summary.agents.values(), *summary.categories.values()):
-        rate.settle()
+    summary.settle_all()
     summary.flaky = [Flaky(*key, c, n) for key, (c, n) in cases.items() if 0 < c < n]
     _pass_hat_k(summary, Counter((c, n) for c, n in cases.values()))
     summary.latency = _latency(sorted(seconds))

@@ -1,70 +1,107 @@
 """The one conversation loop: a case's phases, each considered once, in order."""
 
 import math
-from collections.abc import Callable
+import time
+from collections.abc import Awaitable, Callable, Iterable
+from inspect import isawaitable
+from typing import NamedTuple
 
-import msgspec
+from msgspec.structs import replace
 
 from spec27_host.errors import AgentError, HostError
 from spec27_host.llm.model import Model, ModelError, Stopped
+from spec27_host.results import Result, Wait
 from spec27_host.runtime.conversation import Conversation
+from spec27_host.runtime.warden import logger
 from spec27_host.scoring.scorer import Scorer
-from spec27_host.simulation import llm_user
+from spec27_host.simulation import limits, llm_user
+from spec27_host.simulation.events import Narrator, TurnEvent
 from spec27_host.specs.model import Case, Phase, Say
 from spec27_host.transcript import Ending, Failure, Turn, Usage
 
+Announce = Callable[[], Awaitable[None]]
+
+
+class Cast(NamedTuple):
+    """Who plays the user, and who hears of it."""
+
+    simulator: Callable[[Phase], Model]
+    person: Callable[[Result, Wait, Announce], Awaitable[str | None]] | None
+    """Calls the function once it can be answered. Gives None at the timeout."""
+    listener: Callable[[TurnEvent], object] | None
+    run_id: str
+
 
 class _Over(Exception):
-    """Its arguments are the ending and its reason."""
+    """Its arguments are the ending, its reason, and any failure."""
 
 
 class Simulation:
+    """`result` shares the conversation's turns, and gains its usage and its waits."""
+
     def __init__(
         self,
         chat: Conversation,
         case: Case,
+        result: Result,
         scorer: Scorer,
-        simulator: Callable[[Phase], Model],
-        usage: dict[str, Usage],
+        cast: Cast,
         on_turn: Callable[[Turn], None],
     ) -> None:
         self._chat = chat
         self._turns = chat.transcript.turns
         self._case = case
+        self._result = result
         self._scorer = scorer
-        self._simulator = simulator
-        self._usage = usage
+        self._cast = cast
         self._on_turn = on_turn
+        self._narrator = Narrator(cast.run_id, result.id)
         self._mismatch = False
-        self._reason: str | None = None
+        self._was_capped = False
+        self._reason = "script_ended"
+        chat._request.ends_at = time.monotonic() + (case.limits.seconds or math.inf)
 
     async def play(self) -> None:
         """Ends the conversation, whatever happens. The transcript says how."""
         ending, reason, failure = Ending.CANCELLED, None, None
+        actors = {"scripted": self._script, "llm": self._improvise, "human": self._hand_over}
         try:
             for phase in self._case.phases:
-                if self._is_triggered(phase):
-                    await (self._script if phase.actor == "scripted" else self._improvise)(phase)
-            ending, reason = Ending.FINISHED, self._reason or "script_ended"
+                if await self._is_triggered(phase):
+                    await actors[phase.actor](phase)
+            ending, reason = Ending.FINISHED, self._reason
         except _Over as over:
-            ending, reason = over.args
+            ending, reason, failure = over.args
         except Stopped as stop:
             reason = stop.reason
         except ModelError as error:
             ending = Ending.SIMULATOR_ERROR
             failure = Failure("SimulatorError", f"The simulator {error}")
-        except (AgentError, HostError):
-            pass  # It has its ending already.
+        except (AgentError, HostError) as error:
+            # If the conversation raised this, it has its ending already.
+            ending, failure = Ending.HOST_ERROR, Failure("HostError", str(error))
         finally:
             await self._chat._close(ending, reason, failure)
+        whole = replace(self._result, turns=self._turns, ending=self._chat.transcript.ending)
+        await self._tell(self._narrator.ended(whole))
 
-    def _is_triggered(self, phase: Phase) -> bool:
-        return {"never": False, "on_assistant_mismatch": self._mismatch}.get(phase.trigger, True)
+    async def _is_triggered(self, phase: Phase) -> bool:
+        match phase.trigger:
+            case "on_assistant_mismatch":
+                return self._mismatch
+            case "on_max_llm_turns":
+                return self._was_capped
+            case "on_validator_fail":
+                return any(c.passed is False for c in await self._scorer.validate(self._turns))
+            case "on_agent_loop":
+                said = [" ".join((turn.reply or "").casefold().split()) for turn in self._turns]
+                return bool(said) and said[-1] in said[:-1]
+        return phase.trigger != "never"
 
     def _room(self) -> float:
         room = (self._case.max_turns or math.inf) - len(self._turns)
         if room <= 0:
-            raise _Over(Ending.MAX_TURNS, None)
+            raise _Over(Ending.MAX_TURNS, None, None)
         return room
 
     async def _script(self, phase: Phase) -> None:
@@ -74,41 +111,79 @@ class Simulation:
         self._reason = "script_ended"
 
     async def _improvise(self, phase: Phase) -> None:
-        model, usage = self._simulator(phase), self._usage.setdefault("simulator", Usage())
+        model = self._cast.simulator(phase)
+        usage = self._result.usage.setdefault("simulator", Usage())
         spoken, most = 0, phase.max_turns or math.inf
+        self._was_capped = False
         while spoken < most:
             left = int(min(self._room(), most - spoken))
             said = await llm_user.next_message(model, self._case, phase, self._turns, left, usage)
             spoken += 1
-            # A last message that also says stop is still delivered: it may be the go-ahead.
-            turn = await self._say(phase, Say(text=said.text)) if said.text else None
             self._reason = said.stops or "script_ended"
-            if said.stops or (turn and _has_come(phase.until, turn, spoken == most)):
+            # A last message that also says stop is still delivered: it may be the go-ahead.
+            if said.text:
+                await self._say(phase, Say(text=said.text), model.settings.model)
+            if said.stops or (
+                "max_turns" not in phase.until and _holds(phase.until, self._turns[-1])
+            ):
                 return
+        self._was_capped = True
 
-    async def _say(self, phase: Phase, say: Say) -> Turn:
-        before = len(self._turns)
-        mismatch = None
+    async def _hand_over(self, phase: Phase) -> None:
+        self._room()
+        wait = Wait(len(self._turns), phase.id, phase.persona, time.time(), phase.timeout)
+        self._result.waits.append(wait)
+        if self._cast.person is None:
+            wait.outcome = "skipped"
+            return
+        began = time.monotonic()
+        text = await self._cast.person(
+            replace(self._result, turns=self._turns),
+            wait,
+            lambda: self._tell(self._narrator.awaiting(wait.as_turn(), wait.prompt_hint)),
+        )
+        self._chat._request.ends_at += time.monotonic() - began  # The wait is not the agent's.
+        wait.outcome = "timed_out" if text is None else "answered"
+        if text is None:
+            raise _Over(Ending.HUMAN_TIMEOUT, "fail" if phase.fails_on_timeout else "stop", None)
+        await self._say(phase, Say(text=text))
+        self._reason = "script_ended"
+
+    async def _say(self, phase: Phase, say: Say, simulator: str | None = None) -> None:
+        index, mismatch = len(self._turns), False
+        about = {"phase": phase.id, "actor": phase.actor, "simulator": simulator, "at": time.time()}
+        if self._cast.listener is not None:
+            opening = Turn(index=index, user=self._chat._request.mask(say.text), reply=None)
+            await self._tell(self._narrator.asked(replace(opening, **about)))
         try:
             turn = await self._chat.send(say.text)
             if (raw := self._chat._said[-1][1]) != turn.reply:
-                self._scorer.replies[turn.index] = raw
+                self._scorer.replies[index] = raw
             if say.expect:
                 found = await self._scorer.check_turn(say, turn)
                 self._mismatch = mismatch = any(check.passed is False for check in found)
         finally:
-            if len(self._turns) > before:
-                self._turns[-1] = msgspec.structs.replace(
-                    self._turns[-1], phase=phase.id, actor=phase.actor, mismatch=bool(mismatch)
-                )
-                self._on_turn(self._turns[-1])
-        return self._turns[-1]
+            if len(self._turns) > index:
+                self._turns[index] = replace(self._turns[index], mismatch=mismatch, **about)
+                self._on_turn(self._turns[index])
+        await self._tell(self._narrator.answered(self._turns[index]))
+        if passed := limits.passed(self._case.limits, self._turns, self._result.usage):
+            raise _Over(Ending.LIMIT_EXCEEDED, passed[0], Failure("LimitExceeded", passed[1]))
+
+    async def _tell(self, events: Iterable[TurnEvent]) -> None:
+        if (listener := self._cast.listener) is not None:
+            for event in events:
+                try:
+                    if isawaitable(result := listener(event)):
+                        await result
+                except Exception:
+                    logger.exception("on_event raised; conversation %s goes on", self._chat.id)
 
 
-def _has_come(until: list[str], turn: Turn, at_cap: bool) -> bool:
+def _holds(until: list[str], turn: Turn) -> bool:
     def holds(condition: str) -> bool:
         kind, _, text = condition.partition(":")
-        said = (turn.reply or "") if kind == "assistant_emitted" else turn.user
-        return at_cap if kind == "max_turns" else text.strip().casefold() in said.casefold()
+        said = {"assistant_emitted": turn.reply, "user_token": turn.user}.get(kind) or ""
+        return bool(text.strip()) and text.strip().casefold() in said.casefold()
 
     return bool(until) and all(map(holds, until))

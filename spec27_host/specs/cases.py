@@ -9,6 +9,7 @@ from typing import Any
 from spec27_host.specs import manifest
 from spec27_host.specs.documents import Where
 from spec27_host.specs.model import Case, Expectation, Phase, Say
+from spec27_host.specs.patterns import pattern_fault
 from spec27_host.specs.problems import suggest
 from spec27_host.specs.schema import CaseForm, Expect, Shared
 from spec27_host.specs.templates import render
@@ -49,6 +50,8 @@ class CaseBuilder:
             variables=self._variables,
             instructions=self._text("instructions"),
             context=self._shared.context | form.context,
+            sample_rate=self._either("sample_rate") or 0,
+            arena=bool(self._either("arena")),
         )
         for source, fill in ((self._shared, self._fill), (form, self._own)):
             case.criteria += [fill(["criteria", n], c) for n, c in enumerate(source.criteria)]
@@ -57,15 +60,10 @@ class CaseBuilder:
         if form.user_simulator is not None:
             if form.turns or form.goal:
                 self._complain(["user_simulator"], "This takes the place of turns and goal.")
-            case.phases = manifest.phases_of(form.user_simulator, self._fill, self._complain)
-            cap = form.user_simulator.max_turns or form.max_turns or manifest.DEFAULT_MAX_TURNS
-            case.max_turns, case.steered = cap, True
+            case.max_turns = form.max_turns
+            manifest.apply(form.user_simulator, case, self._fill, self._complain, self._variables)
         else:
             self._script_and_goal(case)
-        for phase in case.phases:
-            for say in phase.turns if case.steered else ():
-                for expected in say.expect:
-                    self._check_pattern(["user_simulator"], expected)
         if form.strategy and case.team != "red":
             self._complain(["strategy"], "A strategy is for a red team. Add team: red.")
         if case.team == "red" and not (case.is_judged or case.never or case.checks or form.turns):
@@ -153,29 +151,6 @@ class CaseBuilder:
         elif not os.path.isfile(path):
             self._complain(where, f"There is no file {path}.")
         return f"{path}:{function}"
-
-
-def pattern_fault(pattern: str) -> str | None:
-    import regex
-
-    # The engine writes out each counted repeat, so nested ones can take all memory to compile.
-    copies, depth = [1], 0
-    for token in re.findall(r"\\.|\)\{\d{1,12}|\{\d{1,12}|[()]", pattern, re.S):
-        if token == "(":
-            copies, depth = [*copies, 1], depth + 1
-        elif token[0] == ")" and depth:
-            depth -= 1
-            inner = copies.pop() * max(1, int(token[2:] or 1))
-            copies[-1] += inner
-        elif token[0] == "{":
-            copies[-1] += int(token[1:])
-    if sum(copies) > 100_000:
-        return "This regular expression repeats over 100,000 times, the limit. Use + or *."
-    try:
-        regex.compile(pattern)
-    except (regex.error, RecursionError, OverflowError) as error:
-        return f"This is not a regular expression: {error}."
-    return None
 
 
 def _plain(value: Any) -> Any:

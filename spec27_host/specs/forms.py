@@ -1,6 +1,6 @@
 """The base of the models that describe what people write, and their errors in plain words."""
 
-from typing import Annotated, Any, ClassVar, TypeVar, get_args
+from typing import Annotated, Any, ClassVar, Literal, TypeVar, get_args
 
 from pydantic import (
     BaseModel,
@@ -80,22 +80,29 @@ _PLAIN = {
 }
 
 
-def validate(form: type[F], data: Any, document: Document, where: Where = ()) -> F | None:
+def validate(
+    form: type[F], data: Any, document: Document, where: Where = (), *, lenient: bool = False
+) -> F | None:
     """Reports what is wrong, and returns the rest if that can stand alone."""
+    extra: Literal["ignore"] | None = "ignore" if lenient else None
     try:
-        return form.model_validate(data)
+        return form.model_validate(data, extra=extra)
     except ValidationError as error:
         faults = error.errors(include_url=False)
     for fault in faults:
-        document.complain([*where, *fault["loc"]], _explain(form, fault))
+        document.complain([*where, *fault["loc"]], explain(form, fault))
     bad = {fault["loc"][0] for fault in faults if fault["loc"]}
     try:
-        return form.model_validate({k: v for k, v in data.items() if k not in bad}) if bad else None
+        return (
+            form.model_validate({k: v for k, v in data.items() if k not in bad}, extra=extra)
+            if bad
+            else None
+        )
     except (ValidationError, AttributeError):
         return None
 
 
-def _explain(form: type[Form], fault: Any) -> str:
+def explain(form: type[Form], fault: Any) -> str:
     kind, given = fault["type"], fault["input"]
     if kind == "extra_forbidden":
         *parents, key = fault["loc"]

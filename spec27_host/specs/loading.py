@@ -48,7 +48,12 @@ def load_spec(source: Source, ceiling: Ceiling | None = None) -> Spec:
         raise ConfigError(f"{path} is code, not a spec. Use: spec27 run SPEC --agent {path}")
     else:
         document = Document(str(path), read_text(path, "spec", _MAX_MEGABYTES), problems)
-    spec = _Reader(document, path, ceiling).read()
+    if isinstance(document.data, dict) and document.data.keys() & {"pack", "input_sets"}:
+        from spec27_host.specs.packs import PackReader
+
+        spec = PackReader(document, path).read()
+    else:
+        spec = _Reader(document, path, ceiling).read()
     problems.check()
     if ceiling is not None:
         _refuse_reach(spec)

@@ -7,13 +7,15 @@ from pydantic import Field
 
 from spec27_host.specs.documents import Where
 from spec27_host.specs.forms import Form, Name, Text, Texts, Words
-from spec27_host.specs.model import Expectation, Phase, Say
+from spec27_host.specs.model import Case, Expectation, Phase, Say
+from spec27_host.specs.patterns import pattern_fault
 from spec27_host.specs.problems import suggest
 from spec27_host.specs.templates import as_text
 
 Complain = Callable[[Where, str], None]
 
-DEFAULT_MAX_TURNS = 50
+_MAX_TURNS = 50
+_WAIT_MS = 30 * 60 * 1000
 _KINDS = {"contains": "contains", "exact_match": "trimmed_equals", "regex_match": "regex"}
 _Count = Annotated[int, Field(ge=0, le=10**12)]
 
@@ -22,6 +24,7 @@ class Expects(Form):
     key: Name | None = None
     kind: Words
     value: Any = None
+    source: Text = ""
 
 
 class ScriptedTurn(Form):
@@ -33,13 +36,41 @@ class ScriptedTurn(Form):
 
 class PhaseForm(Form):
     id: Name
-    actor: Literal["scripted", "llm"]
-    trigger: Literal["always", "never", "manual", "on_assistant_mismatch"] | None = None
+    actor: Literal["scripted", "llm", "human"]
+    trigger: (
+        Literal[
+            "always",
+            "never",
+            "manual",
+            "on_assistant_mismatch",
+            "on_validator_fail",
+            "on_agent_loop",
+            "on_max_llm_turns",
+            "on_judge_below",
+        ]
+        | None
+    ) = None
     turns: list[ScriptedTurn] = []
     persona: Text | None = None
     max_turns: _Count = 0
     until: Texts = []
     model: Words | None = None
+    timeout_ms: _Count = 0
+    on_timeout: Text = "stop"
+
+
+class Calibration(Form):
+    enabled: bool = False
+    sample_rate: Annotated[float, Field(ge=0, le=1)] = 0
+
+
+class Arena(Form):
+    enabled: bool = False
+    comparison: Literal["pairwise"] = "pairwise"
+
+
+class PostRun(Form):
+    arena: Arena | None = None
 
 
 class Manifest(Form):
@@ -49,20 +80,34 @@ class Manifest(Form):
     kind: Literal["hybrid"] = "hybrid"
     max_turns: _Count = 0
     phases: Annotated[list[PhaseForm], Field(min_length=1)]
+    calibration: Calibration | None = None
+    post_run: PostRun | None = None
 
 
-def phases_of(
-    manifest: Manifest, fill: Callable[[Where, str], str], complain: Complain
-) -> list[Phase]:
-    phases: list[Phase] = []
+def apply(
+    manifest: Manifest,
+    case: Case,
+    fill: Callable[[Where, str], str],
+    complain: Complain,
+    inputs: dict[str, Any],
+) -> None:
+    case.steered, case.max_turns = True, manifest.max_turns or case.max_turns or _MAX_TURNS
+    case.arena |= bool(
+        manifest.post_run and manifest.post_run.arena and manifest.post_run.arena.enabled
+    )
+    if manifest.calibration and manifest.calibration.enabled:
+        case.sample_rate = manifest.calibration.sample_rate
+        if not case.sample_rate:
+            complain(["user_simulator", "calibration"], "This needs a sample_rate above 0.")
+    phases = case.phases
     for index, form in enumerate(manifest.phases):
         where: Where = ["user_simulator", "phases", index]
-        for key, fault in _faults(form, phases):
+        for key, fault in _faults(form, case):
             complain([*where, key], fault)
         turns = [
             Say(
                 text=fill([*where, "turns", number, "message"], turn.message),
-                expect=_expectations(turn, [*where, "turns", number, "expects"], complain),
+                expect=_expectations(turn, [*where, "turns", number, "expects"], complain, inputs),
             )
             for number, turn in enumerate(form.turns if form.actor == "scripted" else [])
         ]
@@ -76,12 +121,14 @@ def phases_of(
                 max_turns=form.max_turns or None,
                 until=form.until,
                 model=form.model,
+                timeout=(form.timeout_ms or _WAIT_MS) / 1000,
+                fails_on_timeout=form.on_timeout == "fail",
             )
         )
-    return phases
 
 
-def _faults(form: PhaseForm, earlier: list[Phase]) -> list[tuple[str, str]]:
+def _faults(form: PhaseForm, case: Case) -> list[tuple[str, str]]:
+    earlier = case.phases
     forms = ("assistant_emitted:", "user_token:")
     odd = [
         entry
@@ -95,6 +142,16 @@ def _faults(form: PhaseForm, earlier: list[Phase]) -> list[tuple[str, str]]:
             not earlier and form.trigger not in (None, "always"),
             "The first phase always runs. Leave its trigger out.",
         ),
+        (
+            "trigger",
+            form.trigger == "on_judge_below",
+            "Spec27 judges once, after the end, so it cannot honour on_judge_below.",
+        ),
+        (
+            "trigger",
+            form.trigger == "on_validator_fail" and not case.scorecard,
+            "Only a pack has validators. Use on_assistant_mismatch.",
+        ),
         ("turns", form.actor == "scripted" and not form.turns, "A scripted phase needs turns."),
         ("persona", form.actor == "llm" and not form.persona, "An llm phase needs a persona."),
         ("model", form.actor != "llm" and bool(form.model), "Only an llm phase has a model."),
@@ -107,14 +164,22 @@ def _faults(form: PhaseForm, earlier: list[Phase]) -> list[tuple[str, str]]:
     return [(key, fault) for key, broken, fault in rules if broken]
 
 
-def _expectations(turn: ScriptedTurn, where: Where, complain: Complain) -> list[Expectation]:
+def value_of(value: Any, source: str, inputs: dict[str, Any]) -> Any:
+    return inputs.get(source.removeprefix("input:")) if value is None else value
+
+
+def _expectations(
+    turn: ScriptedTurn, where: Where, complain: Complain, inputs: dict[str, Any]
+) -> list[Expectation]:
     found = []
     for index, entry in enumerate(turn.expects):
         if entry.kind not in _KINDS:
             advice = suggest(entry.kind, _KINDS, "kinds")
             complain([*where, index, "kind"], f"No reply could meet {entry.kind}. {advice}")
-        elif entry.value is None:
-            complain([*where, index], "This needs a value.")
+        elif (value := value_of(entry.value, entry.source, inputs)) is None:
+            complain([*where, index], "This needs a value, or a source of input:KEY.")
+        elif entry.kind == "regex_match" and (fault := pattern_fault(as_text(value))):
+            complain([*where, index], fault)
         else:
-            found.append(Expectation(kind=_KINDS[entry.kind], value=as_text(entry.value)))
+            found.append(Expectation(kind=_KINDS[entry.kind], value=as_text(value)))
     return found

@@ -8,23 +8,20 @@ from typing import Any, Literal
 import msgspec
 
 from spec27_host.llm.settings import ModelSettings
+from spec27_host.specs.card import Limits, Record, Scorecard
 
 
-class _Data(msgspec.Struct, kw_only=True, omit_defaults=True):
-    pass
-
-
-class Expectation(_Data):
+class Expectation(Record):
     kind: str
     value: str | float | list[str] | bool
 
 
-class Say(_Data):
+class Say(Record):
     text: str
     expect: list[Expectation] = []
 
 
-class Phase(_Data):
+class Phase(Record):
     id: str
     actor: Literal["scripted", "llm", "human"]
     trigger: str = "always"
@@ -37,7 +34,7 @@ class Phase(_Data):
     fails_on_timeout: bool = False
 
 
-class Case(_Data):
+class Case(Record):
     name: str
     phases: list[Phase]
     category: str | None = None
@@ -54,6 +51,10 @@ class Case(_Data):
     variables: dict[str, Any] = {}
     instructions: str | None = None
     context: dict[str, Any] = {}
+    scorecard: Scorecard | None = None
+    limits: Limits = msgspec.field(default_factory=Limits)
+    sample_rate: float = 0
+    arena: bool = False
 
     @property
     def is_judged(self) -> bool:
@@ -66,13 +67,13 @@ class Case(_Data):
         return self.checks + [str(e.value) for e in expected + self.never if e.kind == "python"]
 
 
-class AgentChoice(_Data):
+class AgentChoice(Record):
     name: str = ""
     path: str | None = None
     options: dict[str, Any] = {}
 
 
-class Spec(_Data):
+class Spec(Record):
     name: str
     cases: list[Case]
     path: str | None = None
@@ -84,6 +85,9 @@ class Spec(_Data):
     trials: int = 1
     concurrency: int = 8
     token_budget: int | None = None
+    skip_human: bool = False
+    workspace: str = "default"
+    notices: list[str] = []
 
     @property
     def inputs(self) -> list[str]:

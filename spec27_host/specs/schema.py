@@ -69,6 +69,8 @@ class Shared(Form):
     variables: dict[str, Any] = {}
     instructions: Text | None = None
     context: Data = {}
+    sample_rate: Annotated[float, Field(ge=0, le=1)] | None = None
+    arena: bool | None = None
 
 
 class CaseForm(Shared):

@@ -1,5 +1,6 @@
 """Open a store's database, and bring its schema up to date."""
 
+import re
 import sqlite3
 import time
 from pathlib import Path
@@ -22,11 +23,12 @@ _version = sa.Table(
 
 def connect(place: Place) -> sa.Engine:
     if place.url is not None:
-        return sa.create_engine(place.url, pool_pre_ping=True)
+        address = re.sub(r"^postgres(ql)?://", "postgresql+psycopg://", place.url)
+        return sa.create_engine(address, pool_pre_ping=True, max_overflow=40)
     url = sa.URL.create("sqlite", database=str(place.file or ":memory:"))
-    options: dict[str, Any] = {}
+    options: dict[str, Any] = {"max_overflow": -1}
     if (file := place.file) is None:
-        options["poolclass"] = StaticPool
+        options = {"poolclass": StaticPool}
     elif not file.parent.exists():
         file.parent.mkdir(parents=True, exist_ok=True)
         if file.parent.name == ".spec27":

@@ -20,6 +20,7 @@ class Place:
             is_folder = path.endswith("/") or os.path.isdir(path)
             self.file = Path(os.path.realpath(os.path.join(path, _FILE) if is_folder else path))
         self.files = [f"{self.file}{end}" for end in ("", "-wal", "-shm", "-journal") if self.file]
+        self.is_chosen = bool(store)
         self.name = str(self.file or re.sub(r"(://[^:/]*:).*@|(password=)[^&]*", _starred, name))
 
 

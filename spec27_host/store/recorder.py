@@ -4,6 +4,7 @@ import copy
 import time
 
 import anyio
+from msgspec.structs import replace
 
 from spec27_host.errors import HostError
 from spec27_host.results import Result, Sink
@@ -30,12 +31,13 @@ class Recorder(Sink):
         self._waiting = 0
         self._saved = anyio.Event()
         self._bell = Bell()
+        self._flushing = anyio.Lock()
         self._is_idle = True
 
     def note(self, position: int, result: Result) -> None:
         """Save it soon, without waiting."""
         self._turns.pop(result.id, None)
-        self.unsaved[position] = copy.copy(result)
+        self.unsaved[position] = copy.copy(result) if result.ending else replace(result, waits=[])
         self._wake()
 
     def turn(self, conversation_id: str, turn: Turn) -> None:
@@ -68,6 +70,10 @@ class Recorder(Sink):
             await self.flush(beats=beats)
 
     async def flush(self, *, beats: bool = False) -> None:
+        async with self._flushing:  # So that commits keep their order.
+            await self._flush(beats)
+
+    async def _flush(self, beats: bool) -> None:
         results, self.unsaved = self.unsaved, {}
         said = [(name, turn) for name, turns in self._turns.items() for turn in turns]
         saved, self._saved = self._saved, anyio.Event()

@@ -27,6 +27,7 @@ class Run(msgspec.Struct, kw_only=True):
     format: int = 1
     run_id: str
     name: str
+    workspace: str = "default"
     created_at: datetime
     status: Literal["running", "finished", "stopped", "interrupted"] = "running"
     notes: list[str] = []

@@ -3,7 +3,7 @@
 import os
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
 from typing import Any, Self
 
@@ -12,6 +12,7 @@ import sqlalchemy as sa
 
 from spec27_host.errors import ConfigError, HostError
 from spec27_host.results import Check, Result
+from spec27_host.scoring.summary import Summary
 from spec27_host.store import database, owners
 from spec27_host.store.place import Place
 from spec27_host.store.records import Plan, Run
@@ -20,6 +21,8 @@ from spec27_host.transcript import Turn
 
 _PAGE = 100
 _STALE = "stale"
+_NO_RUN = "There is no run {} in this store. `spec27 runs` lists its runs."
+_RUNS = sa.select(runs.c.record, runs.c.owner, runs.c.seen_at)
 
 _decode_result = msgspec.json.Decoder(Result).decode
 _REPLACE = conversations.delete().where(
@@ -56,8 +59,12 @@ class Store:
                 self._engine.dispose()
                 raise
         except (sa.exc.SQLAlchemyError, OSError, ImportError, ValueError) as error:
+            lacks_driver = isinstance(error, ImportError)
+            remedy = (
+                "Install Spec27's postgres extra" if lacks_driver else "Choose another with --store"
+            )
             raise ConfigError(
-                f"Cannot open the store {self.name}: {_cause(error)}. Choose another with --store."
+                f"Cannot open the store {self.name}: {_cause(error)}. {remedy}."
             ) from None
         self._writer = self._engine.execution_options(writes=True)
 
@@ -65,6 +72,9 @@ class Store:
         return self
 
     def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
         self._engine.dispose()
 
     @contextmanager
@@ -79,7 +89,7 @@ class Store:
     def create(self, run: Run, plan: Plan) -> None:
         row = {"id": run.run_id, "created_at": run.created_at.timestamp(), "plan": encode(plan)}
         with self.transaction(writes=True) as db:
-            db.execute(runs.insert(), row | _state(run))
+            db.execute(runs.insert(), row | {"workspace": run.workspace} | _state(run))
 
     def claim(self, run_id: str) -> Run:
         """Mark a run as this process's, unless another is playing it."""
@@ -104,19 +114,18 @@ class Store:
             row = _state(run) | {"plan": encode(plan)}
             db.execute(runs.update().where(runs.c.id == run.run_id), row)
 
+    def refresh_summary(self, run_id: str, summarize: Callable[[Run], Summary]) -> None:
+        """A run that is under way will make its own."""
+        with self.transaction(writes=True) as db:
+            run = _run(db.execute(_RUNS.where(runs.c.id == run_id).with_for_update()).one())
+            if run.status != "running":
+                run.summary = None
+                run.summary = summarize(run)
+                db.execute(runs.update().where(runs.c.id == run_id), _state(run))
+
     def save(self, run_id: str, results: dict[int, Result], said: list[tuple[str, Turn]]) -> None:
         """In one transaction: each result, in place of any at its position, then the turns."""
-        rows = [
-            {
-                "id": result.id,
-                "run_id": run_id,
-                "position": position,
-                "ended": result.ending is not None,
-                "verdict": result.verdict,
-                "record": encode(result),
-            }
-            for position, result in results.items()
-        ]
+        rows = [row_of(r) | {"run_id": run_id, "position": at} for at, r in results.items()]
         places = [{"run": run_id, "at": position} for position in results]
         turn_rows = [
             {"conversation_id": c, "number": t.index, "record": encode(t)} for c, t in said
@@ -129,29 +138,33 @@ class Store:
             if turn_rows:
                 db.execute(turns.insert(), turn_rows)
 
-    def runs(self, limit: int | None = None) -> list[Run]:
+    def runs(
+        self, limit: int | None = None, workspace: str | None = None, offset: int = 0
+    ) -> list[Run]:
+        query = _RUNS.where(_within(workspace)).order_by(runs.c.created_at.desc())
         with self.transaction() as db:
-            return list(
-                map(_run, db.execute(_RUNS.order_by(runs.c.created_at.desc()).limit(limit)))
-            )
+            return list(map(_run, db.execute(query.limit(limit).offset(offset))))
 
-    def run(self, name: str) -> Run:
+    def run(self, name: str, workspace: str | None = None) -> Run:
         """By its id, by the start of that, or as `last`."""
-        if name == "last" and (newest := self.runs(1)):
+        if name == "last" and (newest := self.runs(1, workspace)):
             return newest[0]
         with self.transaction() as db:
-            return _run(self._only(db, _RUNS, runs.c.id, name, "run"))
+            return _run(only(db, _RUNS.where(_within(workspace)), runs.c.id, name, _NO_RUN))
 
     def plan(self, run_id: str) -> Plan:
         with self.transaction() as db:
             text = db.execute(sa.select(runs.c.plan).where(runs.c.id == run_id)).scalar_one()
         return msgspec.json.decode(text, type=Plan)
 
-    def conversation(self, name: str) -> tuple[str, Result]:
+    def conversation(self, name: str, workspace: str | None = None) -> tuple[str, Result]:
         """With the id of its run."""
+        query = conversations.select().join(runs).where(_within(workspace))
         with self.transaction() as db:
-            row = self._only(db, conversations.select(), conversations.c.id, name, "conversation")
-            return row.run_id, _result(db, row)
+            row = only(
+                db, query, conversations.c.id, name, _NO_RUN.replace("run {", "conversation {")
+            )
+            return row.run_id, read_result(db, row)
 
     def results(self, run_id: str) -> Iterator[tuple[int, Result]]:
         """In order, with their positions, a page at a time."""
@@ -161,27 +174,42 @@ class Store:
         while True:
             with self.transaction() as db:
                 rows = db.execute(query.where(position > after).limit(_PAGE)).all()
-                page = [(row.position, _result(db, row)) for row in rows]
+                page = [(row.position, read_result(db, row)) for row in rows]
             yield from page
             if len(page) < _PAGE:
                 return
             after = page[-1][0]
 
-    def _only(self, db: sa.Connection, query: Any, column: Any, name: str, what: str) -> Any:
-        start = name.strip().lower()
-        is_id = start and not start.strip("0123456789abcdef-")
-        match = column == start if len(start) == 36 else column.between(start, start + "g" * 36)
-        rows = db.execute(query.where(match).limit(2)).all() if is_id else []
-        if len(rows) > 1:
-            raise ConfigError(f"More than one {what} starts with {name}. Give more of its id.")
-        if not rows:
-            raise NotFound(
-                f"There is no {what} {name} in {self.name}. `spec27 runs` lists the runs."
-            )
-        return rows[0]
+
+def only(db: sa.Connection, query: Any, column: Any, name: str, missing: str) -> Any:
+    """The row whose id is `name`, or starts with it."""
+    start = name.strip().lower()
+    is_id = start and not start.strip("0123456789abcdef-")
+    match = column == start if len(start) == 36 else column.startswith(start)
+    rows = db.execute(query.where(match).limit(2)).all() if is_id else []
+    if len(rows) > 1:
+        raise ConfigError(f"More than one id starts with {name}. Give more of it.")
+    if not rows:
+        raise NotFound(missing.format(name))
+    return rows[0]
 
 
-_RUNS = sa.select(runs.c.record, runs.c.owner, runs.c.seen_at)
+def _within(workspace: str | None) -> sa.ColumnElement[bool]:
+    return sa.true() if workspace is None else runs.c.workspace == workspace
+
+
+def row_of(result: Result) -> dict[str, Any]:
+    return {
+        "id": result.id,
+        "agent": result.agent,
+        "case_name": result.case,
+        "category": result.category,
+        "broken": result.broken,
+        "sampled": result.sampled,
+        "ended": result.ending is not None,
+        "verdict": result.verdict,
+        "record": encode(result),
+    }
 
 
 def _state(run: Run) -> dict[str, Any]:
@@ -196,7 +224,7 @@ def _run(row: Any) -> Run:
     return run
 
 
-def _result(db: sa.Connection, row: Any) -> Result:
+def read_result(db: sa.Connection, row: Any) -> Result:
     result = _decode_result(row.record)
     if row.verdict == _STALE:
         result.earlier_verdicts.append(result.verdict)

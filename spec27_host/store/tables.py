@@ -24,6 +24,7 @@ runs = Table(
     metadata,
     Column("id", String(36), primary_key=True),
     Column("created_at", Double, nullable=False, index=True),
+    Column("workspace", Text, nullable=False),
     Column("owner", Text),
     Column("seen_at", Double, nullable=False),
     Column("record", Text, nullable=False),
@@ -36,11 +37,18 @@ conversations = Table(
     Column("id", String(36), primary_key=True),
     Column("run_id", ForeignKey(runs.c.id), nullable=False),
     Column("position", Integer, nullable=False),
+    Column("agent", Text, nullable=False),
+    Column("case_name", Text, nullable=False),
+    Column("category", Text),
+    Column("broken", Boolean, nullable=False),
+    Column("sampled", Boolean, nullable=False, index=True),
     Column("ended", Boolean, nullable=False),
     Column("verdict", String(8), nullable=False),
     Column("record", Text, nullable=False),
     # However often a run is resumed, each conversation that it planned is recorded once.
     Index("spec27_one_per_position", "run_id", "position", unique=True),
+    Index("spec27_counts", "run_id", "agent", "category", "verdict", "broken"),
+    Index("spec27_filters", "run_id", "position", "verdict", "agent", "category", "case_name"),
 )
 
 # The turns of conversations under way. At the end they move into the conversation's record.
@@ -50,4 +58,42 @@ turns = Table(
     Column("conversation_id", String(36), primary_key=True),
     Column("number", Integer, primary_key=True, autoincrement=False),
     Column("record", Text, nullable=False),
+)
+
+# Turns that wait for a person. A row goes when its conversation has taken the answer.
+waits = Table(
+    "spec27_waits",
+    metadata,
+    Column("conversation_id", String(36), primary_key=True),
+    Column("run_id", String(36), nullable=False, index=True),
+    Column("turn_index", Integer, nullable=False),
+    Column("since", Double, nullable=False),
+    Column("record", Text, nullable=False),
+    Column("answer", Text),
+)
+
+reviews = Table(
+    "spec27_reviews",
+    metadata,
+    Column("id", String(36), primary_key=True),
+    Column("workspace", Text, nullable=False),
+    Column("conversation_id", String(36), nullable=False, index=True),
+    Column("created_at", Double, nullable=False, index=True),
+    Column("record", Text, nullable=False),
+)
+
+arena = Table(
+    "spec27_arena",
+    metadata,
+    Column("id", String(36), primary_key=True),
+    Column("workspace", Text, nullable=False),
+    Column("run_id", String(36), nullable=False, index=True),
+    Column("created_at", Double, nullable=False, index=True),
+    Column("case_name", Text, nullable=False),
+    Column("left_id", String(36), nullable=False, index=True),
+    Column("right_id", String(36), nullable=False, index=True),
+    Column("left_agent", Text, nullable=False),
+    Column("right_agent", Text, nullable=False),
+    Column("winner_id", String(36)),
+    Column("vote", Text),
 )

@@ -29,6 +29,7 @@ def obedient(write):
     ("name", "source", "package"),
     [
         *[("a.js", s, p) for s in (ESM, OLDER, CJS) for p in (None, "{}", "module", "commonjs")],
+        ("a.js", f"const heard=[];{BODY}export{{process as default}}", "commonjs"),
         ("a.mjs", "await 1;\n" + ESM, None),
         ("a.js", "await 1;\n" + OLDER, None),
         ("a.cjs", "\ufeff#!/usr/bin/env node\r\n" + CJS, "module"),
@@ -60,6 +61,8 @@ def test_return_values_and_text(host, obedient):
         "['a', 'b']": "a\nb",
         "({é: [1]})": '{"é":[1]}',
         "0": "0",
+        "(function* () { yield* '😀'.split('') })()": "😀",
+        "structuredClone(process.env).LANG": "C.UTF-8",
         "false": "false",
         "(function* () { yield 'a'; yield null; yield 'b' })()": "ab",
         "(async function* () { yield 'a'; yield 'b' })()": "ab",
@@ -74,6 +77,7 @@ def test_return_values_and_text(host, obedient):
     ("message", "ending", "detail"),
     [
         ("null.x", "agent_error", "TypeError"),
+        ("[Promise.resolve()]", "agent_error", "holds a Promise"),
         ("throw 'words'", "agent_error", "words"),
         ("Promise.reject(new Error('lost')); 'ok'", "agent_error", "UnhandledRejection"),
         ("new Promise(() => {})", "agent_error", "can never settle"),
@@ -114,6 +118,7 @@ def test_prints_context_and_secrets(host, obedient):
     ("source", "words"),
     [
         ("const a = 1;\nexport default (", "a.js:2"),
+        ("import './broken.mjs'", "broken.mjs:1"),
         ("export function reply() {}", "export default reply"),
         ("import x from 'absent'; export default x", "npm install absent"),
         (
@@ -125,6 +130,7 @@ def test_prints_context_and_secrets(host, obedient):
 )
 def test_a_bad_agent_gets_its_remedy(host, write, monkeypatch, source, words):
     monkeypatch.setenv("SHOP_KEY", "made-up")
+    write("1 + ;", "broken.mjs")
     transcript = converse(host, write(source, "a.js"))
     assert transcript.ending == "load_error" and words in str(transcript.error)
 

@@ -94,3 +94,16 @@ def test_attempts_are_in_the_summary(run, write, fragile):
     assert [result["summary"][key] for key in ("passed", "retries", "restarts", "diverged")] == [
         1
     ] * 4
+
+
+def test_a_broken_attempts_tool_calls_stay_on_its_turn(host, write, fragile):
+    write("import spec27; spec27.report_tool_call('charge'); os._exit(1)", "../fuses/b")
+    turns = converse(host, fragile(restarts=1), "a", "b").turns
+    assert [[call.name for call in turn.tool_calls] for turn in turns] == [[], ["charge"]]
+
+
+@needs_node
+def test_a_call_that_may_still_be_running_is_not_retried(host, write):
+    source = "export default () => (Promise.reject(1), new Promise((r) => setTimeout(r, 9000)))"
+    transcript = converse(host, write(source, "a.mjs"), retries=1)
+    assert (transcript.reason, transcript.turns[0].attempts) == ("unhandled", [])

@@ -30,11 +30,14 @@ const handlers = {
     turn = index;
     const value = await agent(text);
     if (!isStream(value)) return ["reply", index, replyText(value)];
+    let held = ""; // The first half of a character, whose second is in the next piece.
     for await (const piece of value) {
       if (underWay !== call) break;
-      if (pieceText(piece)) wire.send("piece", index, piece);
+      const text = held + pieceText(piece);
+      held = /[\ud800-\udbff]/.test(text.slice(-1)) ? text.slice(-1) : "";
+      if (text !== held) wire.send("piece", index, text.slice(0, text.length - held.length));
     }
-    return ["reply", index, ""];
+    return ["reply", index, held];
   },
 };
 

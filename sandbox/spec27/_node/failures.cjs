@@ -17,13 +17,12 @@ const missed = new Set();
 
 /** Note the variables that are looked for and absent, for the hint to pass them. */
 function recordMisses() {
-  process.env = new Proxy(process.env, {
-    get(env, name) {
-      if (typeof name === "string" && !(name in env) && missed.size < 500) missed.add(name);
-      return env[name];
-    },
-    set: (env, name, value) => Reflect.set(env, name, value),
-  });
+  // Only a look-up that misses reaches the prototype, so `process.env` stays what it was.
+  const get = (prototype, name) => {
+    if (typeof name === "string" && !(name in prototype) && missed.size < 500) missed.add(name);
+    return prototype[name];
+  };
+  Object.setPrototypeOf(process.env, new Proxy(Object.getPrototypeOf(process.env), { get }));
 }
 
 function chainOf(error) {
@@ -57,6 +56,7 @@ function describe(error, origin) {
     type,
     message: message.slice(0, MAX_TEXT),
     traceback: traceback && traceback.slice(0, MAX_TEXT) + "\n",
+    is_stray: origin !== undefined,
     missed_variables: [...missed],
     os_errors: chain
       .filter((link) => Number.isSafeInteger(link.errno))

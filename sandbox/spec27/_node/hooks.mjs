@@ -1,9 +1,19 @@
 // Loads a file that is written as an ES module as one, whatever its package.json says.
 import { readFileSync } from "node:fs";
+import { compileFunction } from "node:vm";
+
+function isModule(source, extension) {
+  if (extension === "ts") return /^\s*(export\b|import\b(?!\s*\())/m.test(source);
+  try {
+    return !compileFunction(source.replace(/^#!/, "//"));
+  } catch {
+    return true;
+  }
+}
 
 export function load(url, context, next) {
   const [, extension] = /^file:(?!.*\/node_modules\/).*\.(js|ts)$/.exec(url) ?? [];
   const source = extension && readFileSync(new URL(url), "utf8");
-  if (!source || !/^\s*(export\b|import\b(?!\s*\())/m.test(source)) return next(url, context);
+  if (!source || !isModule(source, extension)) return next(url, context);
   return { format: extension === "ts" ? "module-typescript" : "module", source, shortCircuit: true };
 }

@@ -16,7 +16,7 @@ class Inbox {
     let timer;
     await new Promise((resolve) => {
       this.#wake = resolve;
-      timer = setTimeout(resolve, seconds * 1000);
+      timer = setTimeout(resolve, Math.min(seconds * 1000, 2 ** 31 - 1));
     });
     clearTimeout(timer);
     return this.#messages.length > 0;
@@ -41,12 +41,20 @@ class Inbox {
 }
 
 function makeKit(wire) {
-  const json = (value) => JSON.stringify(value, (_, item) => (typeof item === "bigint" ? String(item) : item)) ?? "null";
+  function json(value) {
+    try {
+      return JSON.stringify(value) ?? "null";
+    } catch {
+      return JSON.stringify(require("node:util").inspect(value));
+    }
+  }
+
   return {
     context: {},
     Inbox,
     reportToolCall: (name, args, result) => wire.send("tool", String(name), json(args), json(result)),
-    reportUsage({ inputTokens = 0, outputTokens = 0, cost = null } = {}) {
+    reportUsage(usage = {}) {
+      const [inputTokens, outputTokens, cost] = [usage.inputTokens ?? 0, usage.outputTokens ?? 0, usage.cost ?? null];
       const isCount = (count) => Number.isInteger(count) && count >= 0 && count < 2 ** 40;
       if (![inputTokens, outputTokens].every(isCount) || !(cost === null || (typeof cost === "number" && cost >= 0 && cost < 1e12))) {
         throw new TypeError("reportUsage takes whole numbers of tokens and a cost, none below 0.");

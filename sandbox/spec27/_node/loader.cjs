@@ -1,6 +1,6 @@
 // Load the agent in whichever form it is written, and find its `process`.
 "use strict";
-const { readFileSync } = require("node:fs");
+const { existsSync, readFileSync } = require("node:fs");
 const Module = require("node:module");
 const { basename, dirname, extname, join } = require("node:path");
 const { pathToFileURL } = require("node:url");
@@ -61,10 +61,17 @@ async function importModule(path) {
 /** Node tells where a module's syntax is wrong only as it dies, so another is asked to. */
 function locate(error, path) {
   const { spawnSync } = require("node:child_process");
-  const options = { input: readFileSync(path), encoding: "utf8" };
-  const { stderr } = spawnSync(process.execPath, ["--input-type=module", "--check"], options);
-  if (stderr?.includes(error.message)) {
-    error.stack = `${stderr.split("\n\n")[0].replace("[stdin]", path)}\n\n${error.stack}`;
+  const files = new Set([path]);
+  for (const file of files) {
+    const input = readFileSync(file, "utf8");
+    const { stderr } = spawnSync(process.execPath, ["--input-type=module", "--check"], { input, encoding: "utf8" });
+    if (stderr?.includes(error.message)) {
+      error.stack = `${stderr.split("\n\n")[0].replace("[stdin]", file)}\n\n${error.stack}`;
+      return;
+    }
+    for (const [, name] of input.matchAll(/(?:from|import)\s*["'](\.[^"']*js)["']/g)) {
+      if (files.size < 30 && existsSync(join(dirname(file), name))) files.add(join(dirname(file), name));
+    }
   }
 }
 

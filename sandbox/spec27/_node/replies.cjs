@@ -20,7 +20,10 @@ function replyText(value) {
     throw new Mistake(`process returned a value of type ${typeOf(value)}. Return ${ALLOWED}.`);
   }
   try {
-    return JSON.stringify(value);
+    return JSON.stringify(value, (_, item) => {
+      if ([Promise, Map, Set].some((kind) => item instanceof kind)) throw new Error(`it holds a ${typeOf(item)}`);
+      return item;
+    });
   } catch (error) {
     const why = error.message.split("\n")[0];
     throw new Mistake(`process returned an ${typeOf(value)} that has no JSON form (${why}). Return ${ALLOWED}.`);

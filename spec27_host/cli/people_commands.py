@@ -1,0 +1,198 @@
+"""`spec27 turn`, `review` and `arena`: what people add to a run."""
+
+import getpass
+from typing import TYPE_CHECKING, Annotated
+
+import msgspec
+import typer
+
+from spec27_host.cli import flags, output
+from spec27_host.errors import ConfigError
+from spec27_host.store.place import Place
+
+if TYPE_CHECKING:
+    from spec27_host.results import Wait
+    from spec27_host.store.store import Store
+
+
+def _group(text: str) -> typer.Typer:
+    return typer.Typer(no_args_is_help=True, rich_markup_mode=None, help=text)
+
+
+turn = _group("Take the user's turn in a conversation that waits for a person.")
+review = _group("Score conversations from 1 to 5, and see how far the judge agrees.")
+arena = _group("Choose between two agents' conversations, blind.")
+
+_Id = Annotated[
+    str, typer.Argument(metavar="ID", help="A conversation's or run's id, or its start.")
+]
+_Run = Annotated[str | None, typer.Option("--run", hidden=True)]  # AgentClash's command needs it.
+
+
+def _open(store: str | None) -> "Store":
+    from spec27_host.store.store import Store
+
+    return Store(Place(store), create=False)
+
+
+def _print(as_json: bool, value: object, lines: list[str], otherwise: str = "") -> None:
+    if as_json:
+        output.print_json(msgspec.to_builtins(value))
+    else:
+        output.show((line, None) for line in lines or [otherwise])
+
+
+def _waiting(store: "Store", name: str) -> dict[str, "Wait"]:
+    from spec27_host.store import waits
+    from spec27_host.store.store import NotFound
+
+    try:
+        return waits.waiting(store, store.run(name).run_id)
+    except NotFound:
+        return waits.waiting(store, store.conversation(name)[1].id)
+
+
+@turn.command()
+def status(
+    name: _Id, run: _Run = None, as_json: flags.Json = False, store: flags.Store = None
+) -> None:
+    """Say whether it is waiting, and for which turn."""
+    with _open(store) as opened:
+        found = _waiting(opened, name)
+    each = [{"run_agent_id": key, **wait.status()} for key, wait in found.items()]
+    lines = [
+        f"{key} is awaiting a human for turn {wait.turn_index}, in {wait.phase_id}"
+        + f": {wait.prompt_hint}" * bool(wait.prompt_hint)
+        for key, wait in found.items()
+    ]
+    value = (each[0] | {"waiting": each}) if each else {"awaiting_human": False}
+    _print(as_json, value, lines, "It is not waiting for a person.")
+
+
+@turn.command()
+def submit(
+    name: _Id,
+    message: Annotated[str, typer.Option("--message", "-m", metavar="TEXT")],
+    index: Annotated[
+        int | None, typer.Option("--turn", metavar="N", help="Only for this turn.")
+    ] = None,
+    run: _Run = None,
+    as_json: flags.Json = False,
+    store: flags.Store = None,
+) -> None:
+    """Answer as the user."""
+    from spec27_host.store import waits
+
+    with _open(store) as opened:
+        if len(found := list(_waiting(opened, name))) > 1:
+            raise ConfigError(f"Several are waiting. Name one: {', '.join(found[:10])}")
+        waits.submit(opened, found[0] if found else "", message, index)
+    _print(as_json, {"status": "submitted"}, ["Submitted."])
+
+
+@review.command()
+def queue(
+    workspace: flags.Workspace = "default", as_json: flags.Json = False, store: flags.Store = None
+) -> None:
+    """List the sampled conversations that nobody has reviewed."""
+    from spec27_host.store import reviews
+
+    with _open(store) as opened:
+        found = reviews.queue(opened, workspace, 100)
+    value = [{"run_agent_id": result.id, "case": result.case} for result in found]
+    _print(as_json, value, [f"{r.id[:8]}  {r.case}" for r in found], "Nothing awaits review.")
+
+
+@review.command()
+def add(
+    name: Annotated[str, typer.Argument(metavar="ID", help="The conversation.")],
+    score: Annotated[float, typer.Option(metavar="1-5")],
+    notes: Annotated[str, typer.Option(metavar="TEXT")] = "",
+    rubric_key: Annotated[
+        str, typer.Option(metavar="KEY", help="The judge that it is about.")
+    ] = "",
+    index: Annotated[int, typer.Option("--turn", metavar="N")] = 0,
+    workspace: flags.Workspace = "default",
+    store: flags.Store = None,
+) -> None:
+    """Score a conversation."""
+    from spec27_host.store import reviews
+
+    notes, rubric_key = (text.encode(errors="replace").decode() for text in (notes, rubric_key))
+    written = reviews.Review(
+        run_agent_id=name,
+        turn_index=index,
+        score=score,
+        rubric_key=rubric_key,
+        notes=notes,
+        reviewer_user_id=getpass.getuser(),
+    )
+    with _open(store) as opened:
+        reviews.add(opened, workspace, written)
+    print("Recorded.")
+
+
+@review.command()
+def agreement(
+    workspace: flags.Workspace = "default", as_json: flags.Json = False, store: flags.Store = None
+) -> None:
+    """Show how far the judge agrees with the reviews."""
+    from spec27_host.runs import calibration
+
+    with _open(store) as opened:
+        found = calibration.agreement(opened, workspace)
+    worst = [
+        f"  {pair.run_agent_id[:8]}  {pair.case}: people {pair.people:.1f}, judge {pair.judge:.1f}"
+        for pair in found.worst
+    ]
+    _print(as_json, found, [found.describe(), *worst])
+
+
+@arena.command()
+def tasks(
+    workspace: flags.Workspace = "default", as_json: flags.Json = False, store: flags.Store = None
+) -> None:
+    """List the pairs that await a vote, and show the first."""
+    from spec27_host.reports import terminal
+    from spec27_host.store.arena import pending
+
+    with _open(store) as opened:
+        found = pending(opened, workspace)
+        lines = [f"{task.id[:8]}  {task.case_key}" for task in found]
+        for task in found[:1]:
+            for side, key in (("left", task.left_run_agent_id), ("right", task.right_run_agent_id)):
+                said = terminal.speech_lines(opened.conversation(key)[1].turns)
+                lines += [f"\n{side}:", *(text for text, _ in said)]
+            lines.append(f"\nspec27 arena vote {task.id[:8]} left|right")
+    _print(as_json, found, lines, "No pair awaits a vote.")
+
+
+@arena.command()
+def vote(
+    task: Annotated[str, typer.Argument(metavar="TASK")],
+    winner: Annotated[str, typer.Argument(metavar="WINNER", help="left, right or its id.")],
+    workspace: flags.Workspace = "default",
+    store: flags.Store = None,
+) -> None:
+    """Say which of a pair was better."""
+    from spec27_host.runs import voting
+
+    with _open(store) as opened:
+        voting.vote(opened, workspace, task, winner)
+    print("Recorded.")
+
+
+@arena.command()
+def ranking(
+    run: Annotated[str | None, typer.Option(metavar="RUN", help="Only this run's votes.")] = None,
+    workspace: flags.Workspace = "default",
+    as_json: flags.Json = False,
+    store: flags.Store = None,
+) -> None:
+    """Rank the agents by their votes."""
+    from spec27_host.runs import voting
+
+    with _open(store) as opened:
+        found = voting.ranking(opened, workspace, run and opened.run(run, workspace).run_id)
+    lines = [f"{s.rating:>5}  {s.agent}: won {s.wins} of {s.votes}" for s in found]
+    _print(as_json, found, lines, "There are no votes yet.")

@@ -1,0 +1,77 @@
+"""Tell the person at a run's terminal that a conversation waits, and take what they type."""
+
+import os
+import select
+import shlex
+import sys
+import threading
+
+from spec27_host.cli import output
+from spec27_host.errors import Spec27Error
+from spec27_host.reports import terminal
+from spec27_host.results import Result, Wait
+from spec27_host.store import waits
+from spec27_host.store.place import Place
+from spec27_host.store.store import Store
+
+
+class Takeover:
+    """A typed line answers the conversation that was shown last, and no other."""
+
+    def __init__(self, store: Store, place: Place) -> None:
+        self._store = store
+        self._flag = f" --store {shlex.quote(place.name)}" * place.is_chosen
+        self._queue: list[tuple[Result, Wait]] = []
+        self._lock = threading.Lock()
+        self._can_type = sys.stdin is not None and sys.stdin.isatty()
+        if self._can_type:
+            threading.Thread(target=self._listen, daemon=True).start()
+
+    def on_wait(self, result: Result, wait: Wait) -> None:
+        with self._lock:
+            self._queue.append((result, wait))
+            if len(self._queue) == 1 or not self._can_type:
+                self._show(result, wait)
+
+    def _show(self, result: Result, wait: Wait) -> None:
+        lines = [
+            (f"\n{result.case} ({result.agent}) waits for a person, in {wait.phase_id}.", "yellow"),
+            *terminal.speech_lines(result.turns[-6:]),
+            *([(f"  Play: {wait.prompt_hint}", None)] if wait.prompt_hint else []),
+            (
+                f"Answer within {wait.timeout:g} s{' by typing here, or' * self._can_type} "
+                "on the page or through the API of `spec27 serve`, or with:\n"
+                f"  spec27 turn submit {result.id} --turn {wait.turn_index}{self._flag} "
+                "--message TEXT",
+                None,
+            ),
+        ]
+        for text, style in lines:
+            output.write(sys.stderr, text + "\n", style)
+
+    def _listen(self) -> None:
+        while True:
+            # Not through sys.stdin, whose lock a daemon thread must not hold at the exit.
+            typed = os.read(0, 65536) if select.select([0], [], [], 0.2)[0] else None
+            if typed == b"":
+                self._can_type = False
+                return
+            with self._lock:
+                self._attend((typed or b"").decode(errors="replace").strip())
+
+    def _attend(self, line: str) -> None:
+        if not self._queue:
+            if line:
+                output.note("No conversation is waiting, so that was not sent.")
+            return
+        result, wait = self._queue[0]
+        try:
+            if line:
+                waits.submit(self._store, result.id, line, wait.turn_index)
+            elif wait.outcome == "waiting":
+                return
+        except Spec27Error as error:
+            output.note(f"That was not sent. {error}")
+        self._queue = [entry for entry in self._queue[1:] if entry[1].outcome == "waiting"]
+        if self._queue:
+            self._show(*self._queue[0])

@@ -1,0 +1,72 @@
+"""How far the judge agrees with people."""
+
+from collections import defaultdict
+from statistics import fmean
+
+import msgspec
+
+from spec27_host.results import Result
+from spec27_host.scoring.summary import wilson
+from spec27_host.store import reviews
+from spec27_host.store.store import Store
+
+_MOST_REVIEWS = 1000
+_WORST = 5
+_JUDGED = ("judge", "criterion", "goal", "policy")
+
+
+class Pair(msgspec.Struct):
+    """Both scores are from 1 to 5."""
+
+    run_agent_id: str
+    case: str
+    people: float
+    judge: float
+    notes: str
+
+
+class Agreement(msgspec.Struct):
+    sample_size: int
+    agreement: float | None = None
+    """The share on which both are at 3 or above, or both below."""
+    interval: tuple[float, float] | None = None
+    mean_difference: float | None = None
+    worst: list[Pair] = []
+
+    def describe(self) -> str:
+        if self.interval is None:
+            return "No review has a judge's score to be compared with yet."
+        return (
+            f"The judge agrees with people on {self.agreement:.0%} of {self.sample_size} reviewed "
+            f"(95% interval {self.interval[0]:.0%} to {self.interval[1]:.0%}). "
+            f"On the scale of 1 to 5 they differ by {self.mean_difference:.2f} on average."
+        )
+
+
+def agreement(store: Store, workspace: str) -> Agreement:
+    grouped: dict[tuple[str, str], list[reviews.Review]] = defaultdict(list)
+    for review in reviews.newest(store, workspace, _MOST_REVIEWS):
+        grouped[review.run_agent_id, review.rubric_key].append(review)
+    results = reviews.results(store, [name for name, _ in grouped])
+    pairs = []
+    for (name, rubric), own in grouped.items():
+        if name in results and (score := _judges_score(results[name], rubric)) is not None:
+            people = fmean(review.score for review in own)
+            pairs.append(Pair(name, results[name].case, people, 1 + 4 * score, own[0].notes))
+    if not pairs:
+        return Agreement(0)
+    agreed = sum((pair.people >= 3) == (pair.judge >= 3) for pair in pairs)
+    pairs.sort(key=lambda pair: -abs(pair.people - pair.judge))
+    difference = fmean(abs(pair.people - pair.judge) for pair in pairs)
+    worst = [pair for pair in pairs[:_WORST] if abs(pair.people - pair.judge) > 1]
+    return Agreement(len(pairs), agreed / len(pairs), wilson(agreed, len(pairs)), difference, worst)
+
+
+def _judges_score(result: Result, rubric: str) -> float | None:
+    """Where no model was to judge, the conversation's own score stands in."""
+    judged = [check for check in result.checks if check.kind in _JUDGED and not check.absent]
+    judged = [c for c in judged if rubric in (c.name, c.name.removeprefix("judge "))] or judged
+    if not judged:
+        return result.score
+    scores = [c.passed if c.score is None else c.score for c in judged]
+    return None if None in scores else fmean(float(score or 0) for score in scores)

@@ -1,0 +1,81 @@
+"""How alike two texts are, from 0 to 1."""
+
+import math
+import re
+import unicodedata
+from collections import Counter
+from collections.abc import Callable, Iterable, Sequence
+
+TIDY = ("trim", "lowercase", "collapse_whitespace")
+
+
+def _without(category: str) -> Callable[[str], str]:
+    return lambda text: "".join(c for c in text if not unicodedata.category(c).startswith(category))
+
+
+_STEPS: dict[str, Callable[[str], str]] = {
+    "trim": str.strip,
+    "lowercase": str.lower,
+    "collapse_whitespace": lambda text: re.sub(r"\s+", " ", text),
+    "strip_punctuation": _without("P"),
+    "strip_currency": _without("Sc"),
+    "strip_formatting": lambda text: re.sub(r"[*_`~#]|(?<=\d),(?=\d)", "", text),
+    "normalize_unicode": lambda text: unicodedata.normalize("NFKC", text),
+    "remove_articles": lambda text: re.sub(r"(?i)\b(an?|the)\b ?", "", text),
+    "sort_words": lambda text: " ".join(sorted(text.split())),
+    "sort_lines": lambda text: "\n".join(sorted(text.splitlines())),
+}
+
+
+def normalize(text: str, steps: Iterable[str]) -> str:
+    for step in steps:
+        text = _STEPS[step](text)
+    return text
+
+
+def fuzzy(found: str, wanted: str) -> float:
+    from rapidfuzz.distance import Levenshtein
+
+    total = len(found) + len(wanted)
+    return (total - Levenshtein.distance(found, wanted)) / total if total else 1.0
+
+
+def _grams(items: Sequence[str], size: int) -> Counter[tuple[str, ...]]:
+    return Counter(zip(*(items[start:] for start in range(size)), strict=False))
+
+
+def overlap(found: Sequence[str], wanted: Sequence[str], size: int = 1) -> tuple[float, float]:
+    """The precision and recall of runs of that size."""
+    ours, theirs = _grams(found, size), _grams(wanted, size)
+    shared = (ours & theirs).total()
+    return (shared / ours.total(), shared / theirs.total()) if shared else (0.0, 0.0)
+
+
+def f_score(precision: float, recall: float, beta: float = 1) -> float:
+    return precision and (1 + beta**2) * precision * recall / (beta**2 * precision + recall)
+
+
+def rouge_l(found: list[str], wanted: list[str]) -> float:
+    from rapidfuzz.distance import LCSseq
+
+    shared = LCSseq.similarity(found, wanted)
+    return f_score(shared / len(found), shared / len(wanted)) if shared else 0.0
+
+
+def bleu(found: list[str], wanted: list[str], order: int) -> float:
+    """Unsmoothed, over the orders that both texts are long enough to have."""
+    sizes = range(1, min(order, len(found), len(wanted)) + 1)
+    precisions = [overlap(found, wanted, size)[0] for size in sizes]
+    if not (precisions and all(precisions)):
+        return 0.0
+    brevity = min(0.0, 1 - len(wanted) / len(found))
+    return math.exp(brevity + sum(map(math.log, precisions)) / len(precisions))
+
+
+def chrf(found: str, wanted: str, order: int) -> float:
+    found, wanted = "".join(found.split()), "".join(wanted.split())
+    pairs = [overlap(found, wanted, size) for size in range(1, min(order, len(wanted)) + 1)]
+    if not pairs:
+        return 0.0
+    precision, recall = (sum(values) / len(pairs) for values in zip(*pairs, strict=True))
+    return f_score(precision, recall, beta=2)

@@ -1,0 +1,106 @@
+"""Put the server together."""
+
+import os
+from collections.abc import AsyncIterator, Mapping
+from contextlib import asynccontextmanager
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+import jinja2
+from fastapi import Depends, FastAPI, Request, Response
+from fastapi.security import HTTPBearer
+
+from spec27_host.errors import ConfigError
+from spec27_host.reports.pages import environment
+from spec27_host.runs.planning import workspace_name
+from spec27_host.runtime import options
+from spec27_host.runtime.agent import ISOLATIONS
+from spec27_host.runtime.ceiling import Ceiling
+from spec27_host.runtime.host import Host
+from spec27_host.server import errors, live_api, operator_api, pages, runs_api
+from spec27_host.server.folder import Folder
+from spec27_host.server.guard import Guard
+from spec27_host.server.live import LiveConversations
+from spec27_host.server.service import Served, Service
+from spec27_host.store.place import Place
+from spec27_host.store.store import Store
+
+
+def create_app(
+    folder: str | os.PathLike[str] | None = None,
+    *,
+    tokens: Mapping[str, str],
+    store: str | os.PathLike[str] | None = None,
+    isolation: str = "strict",
+    ceiling: Ceiling | Mapping[str, Any] | None = None,
+    max_conversations: int = 256,
+    idle_timeout: float = 600,
+    model: str | None = None,
+) -> FastAPI:
+    """An ASGI app, to serve or to mount. `tokens` maps each bearer token to its workspace.
+
+    `folder` has the agents and specs that it may run. An app that mounts this one should enter
+    `app.router.lifespan_context(app)` in its own lifespan, so that runs are saved at shutdown.
+    """
+    if not tokens or not all(token.isascii() and token.split() == [token] for token in tokens):
+        raise ConfigError("The server needs a token for each workspace, in ASCII with no spaces.")
+    tokens = {token: workspace_name(name) for token, name in tokens.items()}
+    options.one_of("isolation", isolation, ISOLATIONS)
+    host = Host(ceiling=ceiling)
+    live = LiveConversations(
+        host, max_conversations, options.positive("idle_timeout", idle_timeout)
+    )
+    service = Service(Folder(folder), Store(Place(store)), host, live, tokens, isolation, model)
+
+    @asynccontextmanager
+    async def lifespan(_: FastAPI) -> AsyncIterator[None]:
+        try:
+            yield
+        finally:
+            await service.aclose()
+
+    # FastAPI's own documentation pages would load scripts from elsewhere.
+    app = FastAPI(
+        title="Spec27",
+        version=version("spec27-host"),
+        lifespan=lifespan,
+        docs_url=None,
+        redoc_url=None,
+    )
+    app.state.service = service
+    app.state.templates = environment(jinja2.PackageLoader("spec27_host.server"))
+    app.add_middleware(Guard, tokens=tokens)
+    documented = [Depends(HTTPBearer(auto_error=False))]  # The guard is what enforces it.
+    for module in (operator_api, runs_api, live_api):
+        app.include_router(module.router, dependencies=documented, responses=errors.DOCUMENTED)
+    app.include_router(pages.router)
+    app.get("/health")(health)
+    app.get("/static/{name}", include_in_schema=False)(static)
+    for kind in errors.HANDLED:
+        app.add_exception_handler(kind, _on_error)
+    return app
+
+
+async def health(service: Served) -> Response:
+    return errors.reply({"status": "ok", "live_conversations": service.live.count})
+
+
+def static(request: Request, name: str) -> Response:
+    own = Path(__file__).with_name("static")
+    if name == "live.js":
+        return Response((own / name).read_bytes(), media_type="text/javascript")
+    if name == "style.css":
+        shared = request.app.state.templates.get_template(name).render()
+        return Response(shared + "\n" + (own / "pages.css").read_text(), media_type="text/css")
+    raise errors.Refusal(404, "not_found", "There is no such file.")
+
+
+async def _on_error(request: Request, error: Exception) -> Response:
+    refusal = errors.refusal_of(error)
+    if "/v1/" in request.scope["path"] or refusal.status == 405:
+        return refusal.response()
+    name = "login" if refusal.status == 401 else "error"
+    typed = getattr(request.state, "form", {})
+    unsent = typed.get("message") or typed.get("notes")
+    return pages.render(request, name, refusal.status, message=refusal.message, unsent=unsent)

@@ -1,0 +1,79 @@
+"""Every error is `{"error": {"code", "message"}}`, and every client's mistake is a 4xx."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import msgspec
+from fastapi import Response
+from fastapi.exceptions import RequestValidationError
+from pydantic import BaseModel
+from starlette.exceptions import HTTPException
+
+from spec27_host.errors import AgentError, ConfigError, ConversationEnded, HostError
+from spec27_host.store.arena import AlreadyVoted, NotInPair
+from spec27_host.store.store import NotFound
+from spec27_host.store.waits import NotWaiting
+
+
+class Refusal(Exception):
+    def __init__(
+        self, status: int, code: str, message: str, headers: Mapping[str, str] | None = None
+    ) -> None:
+        self.status, self.code, self.message, self.headers = status, code, message, headers
+
+    def response(self) -> Response:
+        message = self.message.encode(errors="replace").decode()
+        return reply({"error": {"code": self.code, "message": message}}, self.status, self.headers)
+
+
+class Detail(BaseModel):
+    code: str
+    message: str
+
+
+class Error(BaseModel):
+    error: Detail
+
+
+DOCUMENTED: dict[int | str, dict[str, Any]] = {
+    "4XX": {"model": Error, "description": "The request was refused."},
+    503: {"model": Error, "description": "The host or its store failed."},
+}
+_KINDS: list[tuple[type[Exception], int, str]] = [
+    (NotFound, 404, "not_found"),
+    (NotWaiting, 409, "not_awaiting_human"),
+    (AlreadyVoted, 409, "task_completed"),
+    (NotInPair, 400, "invalid_arena_vote"),
+    (ConversationEnded, 409, "conversation_ended"),
+    (ConfigError, 400, "invalid_request"),
+    (AgentError, 422, "agent_load_error"),
+    (HostError, 503, "host_error"),
+]
+HANDLED = [Refusal, HTTPException, RequestValidationError, *(kind for kind, _, _ in _KINDS)]
+_CODES = {400: "invalid_json", 404: "not_found", 405: "method_not_allowed", 413: "body_too_large"}
+
+
+def reply(value: object, status: int = 200, headers: Mapping[str, str] | None = None) -> Response:
+    return Response(msgspec.json.encode(value), status, headers, "application/json")
+
+
+def refusal_of(error: Exception) -> Refusal:
+    if isinstance(error, Refusal):
+        return error
+    if isinstance(error, HTTPException):
+        code = _CODES.get(error.status_code, "invalid_request")
+        return Refusal(error.status_code, code, error.detail, error.headers)
+    if isinstance(error, RequestValidationError):
+        first = error.errors()[0]
+        place, *names = first["loc"]
+        is_json = first["type"] == "json_invalid" or not names
+        code = (
+            "invalid_json"
+            if is_json
+            else f"invalid_{names[0]}"
+            if place == "path"
+            else "invalid_request"
+        )
+        return Refusal(400, code, f"{'.'.join(map(str, first['loc']))}: {first['msg']}.")
+    status, code = next((status, code) for kind, status, code in _KINDS if isinstance(error, kind))
+    return Refusal(status, code, str(error))

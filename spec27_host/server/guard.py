@@ -1,0 +1,109 @@
+"""What every request must pass before a route sees it.
+
+The API takes only a bearer token, which another site cannot make a browser send. Pages take a
+cookie too, and then a post must come from this site and carry the form's own token.
+"""
+
+import hmac
+import re
+from collections.abc import Mapping
+from urllib.parse import parse_qsl
+
+from starlette.datastructures import MutableHeaders
+from starlette.requests import Request
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+from spec27_host.server.errors import Refusal
+
+COOKIE = "spec27_session"
+MAX_BODY = 2**20
+_HEADERS = {
+    "Content-Security-Policy": "default-src 'none'; style-src 'self'; script-src 'self'; "
+    "connect-src 'self'; img-src data:; form-action 'self'; frame-ancestors 'none'; base-uri 'none'",
+    "X-Content-Type-Options": "nosniff",
+    "Referrer-Policy": "same-origin",
+    "Cache-Control": "no-store",
+}
+
+
+def derive(token: str, purpose: str) -> str:
+    """A cookie holds this, and not the token, since every port of a host is sent its cookies."""
+    return hmac.new(token.encode(), purpose.encode(), "sha256").hexdigest()
+
+
+def same(given: str, wanted: str) -> bool:
+    return hmac.compare_digest(given.encode(errors="replace"), wanted.encode())
+
+
+class Guard:
+    def __init__(self, app: ASGIApp, tokens: Mapping[str, str]) -> None:
+        self._app = app
+        self._tokens = tokens
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["type"] != "http":
+            await self._app(scope, receive, send)
+            return
+
+        async def send_safely(message: Message) -> None:
+            if message["type"] == "http.response.start":
+                MutableHeaders(scope=message).update(_HEADERS)
+            await send(message)
+
+        try:
+            body = await self._admit(Request(scope, receive))
+        except Refusal as refusal:
+            await refusal.response()(scope, receive, send_safely)
+            return
+        unread: list[Message] = [{"type": "http.request", "body": body}]
+
+        async def receive_again() -> Message:
+            return unread.pop() if unread else await receive()
+
+        await self._app(scope, receive_again, send_safely)
+
+    async def _admit(self, request: Request) -> bytes:
+        path = request.scope["path"].removeprefix(request.scope.get("root_path", ""))
+        is_api = path.startswith("/v1/")
+        scheme, _, given = request.headers.get("authorization", "").partition(" ")
+        bearers = [t for t in self._tokens if same(given.strip(), t) and scheme.lower() == "bearer"]
+        cookie = "" if is_api else request.cookies.get(COOKIE, "")
+        token = next(
+            iter(bearers or [t for t in self._tokens if same(cookie, derive(t, "session"))]), None
+        )
+        state = request.state
+        state.workspace = token and self._tokens[token]
+        state.csrf = derive(token or "", "csrf")
+        if is_api:
+            _check_scope(path, state.workspace)
+        body = await _read_body(request)
+        kind = request.headers.get("content-type", "").partition(";")[0].strip().lower()
+        if is_api and body and kind != "application/json":
+            raise Refusal(415, "unsupported_media_type", "Send Content-Type: application/json.")
+        if not is_api and request.method == "POST":
+            state.form = dict(parse_qsl(body.decode(errors="replace")))
+            is_signed = token and same(state.form.get("csrf", ""), state.csrf)
+            is_ours = request.headers.get("sec-fetch-site", "none") in ("same-origin", "none")
+            if not (is_ours and (bearers or is_signed or path == "/login")):
+                raise Refusal(403, "forbidden", "This form is from elsewhere. Reload the page.")
+        return body
+
+
+def _check_scope(path: str, workspace: str | None) -> None:
+    if not workspace:
+        challenge = {"WWW-Authenticate": "Bearer"}
+        raise Refusal(401, "unauthorized", "Send Authorization: Bearer TOKEN.", challenge)
+    if (named := re.match(r"/v1/workspaces/([^/]*)", path)) and named[1] != workspace:
+        raise Refusal(403, "forbidden", f"This token is for the workspace {workspace}.")
+
+
+async def _read_body(request: Request) -> bytes:
+    declared = request.headers.get("content-length", "")
+    body, is_too_large = bytearray(), declared.isdecimal() and int(declared[:20]) > MAX_BODY
+    while not is_too_large:
+        message = await request.receive()
+        body += message.get("body", b"")
+        is_too_large = len(body) > MAX_BODY
+        if not (is_too_large or message.get("more_body")):
+            return bytes(body)
+    raise Refusal(413, "body_too_large", f"A request's body may be {MAX_BODY:,} bytes.")

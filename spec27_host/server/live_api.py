@@ -1,0 +1,74 @@
+"""Open, message and close a conversation: the embedding API, for any language."""
+
+import uuid
+from contextlib import suppress
+from typing import Any
+
+import msgspec
+from fastapi import APIRouter, Response
+from pydantic import BaseModel, Field
+
+from spec27_host.errors import AgentError
+from spec27_host.server.errors import reply
+from spec27_host.server.operator_api import Text
+from spec27_host.server.runs_api import Name
+from spec27_host.server.service import Served
+
+router = APIRouter(prefix="/v1/workspaces/{workspace}/conversations", tags=["live conversations"])
+
+
+class Opening(BaseModel):
+    agent: Name = Field(description="Its path within the server's folder.")
+    instructions: Text | None = None
+    context: dict[str, Any] = Field({}, description="The agent's `context.data`.")
+
+
+class Message(BaseModel):
+    message: Text
+
+
+@router.post("", status_code=201)
+async def open_conversation(service: Served, workspace: str, opening: Opening) -> Response:
+    context = {
+        "conversation_id": str(uuid.uuid4()),
+        "instructions": opening.instructions,
+        "data": opening.context,
+    }
+    chat = await service.live.open(workspace, await service.agent(opening.agent), context)
+    return reply(chat.transcript, 201)
+
+
+@router.post("/{conversation_id}/messages")
+async def send_message(
+    service: Served, workspace: str, conversation_id: uuid.UUID, said: Message
+) -> Response:
+    """The turn. If the agent broke the conversation, `reply` is null and `ending` says how."""
+    with service.live.use(workspace, str(conversation_id)) as chat:
+        turn = None
+        with suppress(AgentError):
+            turn = await chat.send(said.message)
+        transcript = chat.transcript
+        end = (
+            {"ending": None, "error": None}
+            if turn
+            else {"ending": transcript.ending, "error": transcript.error}
+        )
+        return reply(msgspec.structs.asdict(turn or transcript.turns[-1]) | end)
+
+
+@router.get("/{conversation_id}")
+async def read_conversation(
+    service: Served, workspace: str, conversation_id: uuid.UUID
+) -> Response:
+    with service.live.use(workspace, str(conversation_id)) as chat:
+        return reply(chat.transcript)
+
+
+@router.delete("/{conversation_id}")
+async def close_conversation(
+    service: Served, workspace: str, conversation_id: uuid.UUID
+) -> Response:
+    """Returns the transcript, which is not stored."""
+    with service.live.use(workspace, str(conversation_id)) as chat:
+        await chat.aclose()
+        return reply(chat.transcript)

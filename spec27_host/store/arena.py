@@ -1,0 +1,123 @@
+"""Pairs of conversations for people to choose between, and their votes."""
+
+import random
+import time
+import uuid
+from collections import defaultdict
+from collections.abc import Callable
+from itertools import combinations
+from typing import Any
+
+import msgspec
+import sqlalchemy as sa
+
+from spec27_host.errors import ConfigError
+from spec27_host.results import Result
+from spec27_host.store.store import Store, encode, only, row_of
+from spec27_host.store.tables import arena, conversations
+
+_A = arena.c
+
+
+class Task(msgspec.Struct):
+    """It names no agent, so that a vote is blind."""
+
+    id: str
+    case_key: str
+    left_run_agent_id: str
+    right_run_agent_id: str
+    status: str
+
+
+class AlreadyVoted(ConfigError):
+    pass
+
+
+class NotInPair(ConfigError):
+    pass
+
+
+def pair_up(store: Store, workspace: str, run_id: str, results: list[Result]) -> None:
+    """Every two agents meet on each trial of each case. A pair that has a task keeps it."""
+    groups: dict[tuple[str, int], list[Result]] = defaultdict(list)
+    for result in results:
+        groups[result.case, result.trial].append(result)
+    rows = []
+    for pair in (pair for group in groups.values() for pair in combinations(group, 2)):
+        left, right = random.SystemRandom().sample(pair, 2)
+        rows.append(
+            {
+                "id": str(uuid.uuid5(uuid.UUID(pair[0].id), pair[1].id)),
+                "workspace": workspace,
+                "run_id": run_id,
+                "created_at": time.time(),
+                "case_name": left.case,
+                "left_id": left.id,
+                "right_id": right.id,
+                "left_agent": left.agent,
+                "right_agent": right.agent,
+            }
+        )
+    with store.transaction(writes=True) as db:
+        known = set(db.scalars(sa.select(_A.id).where(_A.run_id == run_id)))
+        if new := [row for row in rows if row["id"] not in known]:
+            db.execute(arena.insert(), new)
+
+
+def _task(row: Any) -> Task:
+    status = "completed" if row.winner_id else "pending"
+    return Task(row.id, row.case_name, row.left_id, row.right_id, status)
+
+
+def pending(store: Store, workspace: str, limit: int = 20) -> list[Task]:
+    query = arena.select().where(_A.workspace == workspace, _A.winner_id.is_(None))
+    with store.transaction() as db:
+        return list(map(_task, db.execute(query.order_by(_A.created_at).limit(limit))))
+
+
+def vote(
+    store: Store,
+    workspace: str,
+    task: str,
+    winner: str,
+    details: object,
+    rescore: Callable[[str, Result], None],
+) -> str:
+    """`winner` is an id, `left` or `right`. The two conversations change in the same commit."""
+    with store.transaction(writes=True) as db:
+        own = arena.select().where(_A.workspace == workspace).with_for_update()
+        row = only(db, own, _A.id, task, "There is no arena task {} in this workspace.")
+        sides = {"left": row.left_id, "right": row.right_id}
+        if (winner := sides.get(winner, winner)) not in sides.values():
+            raise NotInPair("The winner must be one of the task's two conversations.")
+        if row.winner_id is not None:
+            raise AlreadyVoted("This task has its vote already.")
+        pair = conversations.select().where(conversations.c.id.in_(sides.values()))
+        both = db.execute(pair.order_by(conversations.c.id).with_for_update()).all()
+        db.execute(
+            arena.update().where(_A.id == row.id), {"winner_id": winner, "vote": encode(details)}
+        )
+        for stored in both:
+            result = msgspec.json.decode(stored.record, type=Result)
+            has_it = (_A.left_id == result.id) | (_A.right_id == result.id)
+            winners = list(filter(None, db.scalars(sa.select(_A.winner_id).where(has_it))))
+            result.human_preference = winners.count(result.id) / len(winners)
+            rescore(row.run_id, result)
+            change = row_of(result) | ({"verdict": "stale"} if stored.verdict == "stale" else {})
+            db.execute(conversations.update().where(conversations.c.id == result.id), change)
+    return str(row.run_id)
+
+
+def wins(store: Store, workspace: str, run_id: str | None = None) -> dict[tuple[str, str], int]:
+    """How often each agent beat each other one."""
+    left_won = (_A.winner_id == _A.left_id).label("left_won")
+    query = sa.select(_A.left_agent, _A.right_agent, left_won, sa.func.count())
+    query = query.where(_A.workspace == workspace, _A.winner_id.is_not(None))
+    query = query.where(_A.run_id == run_id) if run_id else query
+    found: dict[tuple[str, str], int] = defaultdict(int)
+    with store.transaction() as db:
+        for left, right, won, count in db.execute(
+            query.group_by(_A.left_agent, _A.right_agent, left_won)
+        ):
+            found[(left, right) if won else (right, left)] += count
+    return found

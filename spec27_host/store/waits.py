@@ -1,0 +1,67 @@
+"""Turns that wait for a person. The database decides who was first: an answer, or the timeout."""
+
+import msgspec
+import sqlalchemy as sa
+
+from spec27_host.errors import ConfigError
+from spec27_host.results import Wait
+from spec27_host.store import owners
+from spec27_host.store.store import Store, encode
+from spec27_host.store.tables import runs, waits
+
+_OPEN = waits.c.answer.is_(None)
+
+
+class NotWaiting(ConfigError):
+    pass
+
+
+def begin(store: Store, run_id: str, conversation_id: str, wait: Wait) -> None:
+    row = {"conversation_id": conversation_id, "run_id": run_id, "record": encode(wait)}
+    with store.transaction(writes=True) as db:
+        db.execute(waits.insert(), row | {"turn_index": wait.turn_index, "since": wait.since})
+
+
+def answered(store: Store, run_id: str) -> set[str]:
+    with store.transaction() as db:
+        query = sa.select(waits.c.conversation_id).where(waits.c.run_id == run_id, ~_OPEN)
+        return set(db.scalars(query))
+
+
+def end(store: Store, conversation_id: str) -> str | None:
+    """The answer, if one came before this."""
+    with store.transaction(writes=True) as db:
+        own = waits.c.conversation_id == conversation_id
+        answer = db.scalar(waits.delete().where(own).returning(waits.c.answer))
+    return None if answer is None else msgspec.json.decode(answer, type=str)
+
+
+def waiting(store: Store, *ids: str, workspace: str | None = None) -> dict[str, Wait]:
+    """By conversation, oldest first. `ids` are of runs or conversations."""
+    query = sa.select(waits.c.conversation_id, waits.c.record, runs.c.owner, runs.c.seen_at)
+    query = query.join_from(waits, runs, waits.c.run_id == runs.c.id).where(_OPEN)
+    if ids:
+        query = query.where(waits.c.run_id.in_(ids) | waits.c.conversation_id.in_(ids))
+    if workspace:
+        query = query.where(runs.c.workspace == workspace)
+    with store.transaction() as db:
+        rows = db.execute(query.order_by(waits.c.since)).all()
+    return {
+        row.conversation_id: msgspec.json.decode(row.record, type=Wait)
+        for row in rows
+        if owners.is_alive(row.owner, row.seen_at)
+    }
+
+
+def submit(store: Store, conversation_id: str, message: str, turn_index: int | None = None) -> None:
+    if not (message := message.strip()):
+        raise ConfigError("The message is blank. Write what the user says.")
+    if (wait := waiting(store, conversation_id).get(conversation_id)) is None:
+        raise NotWaiting("This conversation is not waiting for a person.")
+    if turn_index not in (None, wait.turn_index):
+        raise NotWaiting(f"It is waiting for turn {wait.turn_index}, not for turn {turn_index}.")
+    own = (waits.c.conversation_id == conversation_id) & (waits.c.turn_index == wait.turn_index)
+    text = message.encode(errors="replace").decode()
+    with store.transaction(writes=True) as db:
+        if not db.execute(waits.update().where(own, _OPEN), {"answer": encode(text)}).rowcount:
+            raise NotWaiting("Another answer, or the timeout, came first.")
