@@ -11,7 +11,7 @@ demo: $(VENV)/has-base
 test: $(VENV)/has-test compile
 	$(BIN)/pytest -q -n 3 -m "not slow"
 
-test-slow: $(VENV)/has-test compile
+test-slow: $(VENV)/has-test $(VENV)/has-test-slow compile
 	$(BIN)/pytest -q -n 3 -m slow
 
 test-all: test test-slow
@@ -25,6 +25,7 @@ lint: $(VENV)/has-test $(VENV)/has-lint
 bench: $(VENV)/has-test $(VENV)/has-bench compile
 	$(BIN)/python benchmarks/bench.py
 	$(BIN)/python benchmarks/bench_runs.py
+	$(BIN)/python benchmarks/bench_server.py
 
 bench-peers: $(VENV)/has-base compile build/peers/openevals build/peers/inspect
 	$(BIN)/python benchmarks/bench_peers.py build/peers
@@ -41,7 +42,7 @@ compile: $(VENV)/has-base
 
 constraints:
 	rm -rf build/pins && $(PYTHON) -m venv build/pins
-	build/pins/bin/pip install -q ".[test,lint,bench]"
+	build/pins/bin/pip install -q ".[test,test-slow,lint,bench]"
 	build/pins/bin/pip freeze --exclude spec27-host > constraints.txt
 
 $(VENV)/has-base: pyproject.toml constraints.txt

@@ -1,10 +1,12 @@
 import os
 import tempfile
+import uuid
 from textwrap import dedent
 
 import pytest
 
 from model_server import ModelServer
+from postgres import postgres
 from spec27_host import BlockingHost, evaluate
 from support import ECHO
 
@@ -81,3 +83,22 @@ def run(host, write, model, monkeypatch, tmp_path):
         return host._call(lambda: evaluate(spec, agent, host=host._host, **choices))
 
     return run
+
+
+@pytest.fixture(scope="session")
+def _postgres():
+    with postgres() as address:
+        yield address
+
+
+@pytest.fixture(params=["sqlite", pytest.param("postgres", marks=pytest.mark.slow)])
+def url(request, tmp_path):
+    """Of a new, empty store."""
+    if request.param == "sqlite":
+        return f"sqlite:///{tmp_path}/runs.db"
+    import psycopg
+
+    address, name = request.getfixturevalue("_postgres"), f"t{uuid.uuid4().hex}"
+    with psycopg.connect(address + "postgres", autocommit=True) as connection:
+        connection.execute(f"CREATE DATABASE {name}")
+    return address + name

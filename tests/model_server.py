@@ -39,7 +39,7 @@ class _Handler(BaseHTTPRequestHandler):
     disable_nagle_algorithm = True
 
     def do_POST(self):
-        request = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
+        request = json.loads(self.rfile.read(int(self.headers["Content-Length"] or 0)) or "{}")
         self.server.requests.append(request)
         self.server.headers.append(self.headers)
         reply = self.server.script(request)
@@ -53,6 +53,8 @@ class _Handler(BaseHTTPRequestHandler):
                 self.send_header(name.replace("_", "-"), value)
             self.end_headers()
             self.wfile.write(body)
+
+    do_GET = do_POST
 
     def handle(self):
         with suppress(OSError):  # A sandbox's connections end with it, abruptly.

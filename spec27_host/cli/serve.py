@@ -2,6 +2,7 @@
 
 import os
 import secrets
+import signal
 import socket
 from contextlib import suppress
 from typing import Annotated
@@ -67,5 +68,7 @@ def serve(
             await super().shutdown(sockets)
 
     config = uvicorn.Config(app, log_level="warning", ws="none", timeout_graceful_shutdown=5)
+    # Once it has shut down, uvicorn raises the signal again. Being asked to stop is no failure.
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
     with listener, suppress(KeyboardInterrupt):
         Server(config).run([listener])

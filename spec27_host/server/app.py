@@ -1,6 +1,7 @@
 """Put the server together."""
 
 import os
+import re
 from collections.abc import AsyncIterator, Mapping
 from contextlib import asynccontextmanager
 from importlib.metadata import version
@@ -98,6 +99,11 @@ def static(request: Request, name: str) -> Response:
 
 async def _on_error(request: Request, error: Exception) -> Response:
     refusal = errors.refusal_of(error)
+    if refusal.status == 405:
+        # Starlette names the methods of only the first route that has this path.
+        for path, methods in request.app.openapi()["paths"].items():
+            if re.search(re.sub(r"{\w+}", "[^/]+", path) + "$", request.scope["path"]):
+                refusal.headers = {"Allow": ", ".join(methods).upper()}
     if "/v1/" in request.scope["path"] or refusal.status == 405:
         return refusal.response()
     name = "login" if refusal.status == 401 else "error"

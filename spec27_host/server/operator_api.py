@@ -24,7 +24,7 @@ Text = Annotated[str, Field(max_length=2**20)]
 
 
 class HumanTurn(BaseModel):
-    message: Text
+    message: Text = Field(json_schema_extra={"pattern": r"\S"})
     turn_index: Index | None = Field(None, description="If given, any other turn refuses it.")
 
 

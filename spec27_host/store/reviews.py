@@ -8,7 +8,7 @@ import sqlalchemy as sa
 
 from spec27_host.errors import ConfigError
 from spec27_host.results import Result
-from spec27_host.store.store import Store, encode, read_result
+from spec27_host.store.store import NotFound, Store, encode, read_result
 from spec27_host.store.tables import conversations, reviews, runs
 
 
@@ -28,9 +28,7 @@ def add(store: Store, workspace: str, review: Review) -> None:
     if not 1 <= review.score <= 5:
         raise ConfigError(f"A score is from 1 to 5, not {review.score:g}.")
     if not 0 <= review.turn_index < max(1, len(result.turns)):
-        raise ConfigError(
-            f"There is no turn {review.turn_index}: it has {len(result.turns)}, from 0."
-        )
+        raise NotFound(f"There is no turn {review.turn_index}: it has {len(result.turns)}, from 0.")
     review.run_agent_id = result.id
     row = {"id": review.id, "workspace": workspace, "conversation_id": result.id}
     with store.transaction(writes=True) as db:

@@ -16,11 +16,6 @@ from support import ECHO
 SPEC = {"cases": [{"turns": ["a\0é", "b"]}], "trials": 30}
 
 
-@pytest.fixture
-def url(tmp_path):
-    return f"sqlite:///{tmp_path}/runs.db"
-
-
 def test_the_migrations_arrive_at_the_schema(url):
     engine = database.connect(Place(url))
     with engine.begin() as connection:

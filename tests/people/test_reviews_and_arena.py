@@ -1,0 +1,83 @@
+import json
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+
+import pytest
+
+from model_server import roles, verdict
+from pack_builder import pack
+from spec27_host.runs import voting
+from spec27_host.store import arena
+from spec27_host.store.place import Place
+from spec27_host.store.store import Store
+from support import ECHO, spec27
+
+PREFERRED = pack(
+    simulator={"post_run": {"arena": {"enabled": True}}},
+    scorecard={
+        "dimensions": ["correctness", {"key": "people", "source": "human_preference"}],
+        "pass_threshold": 0.75,
+    },
+)
+
+
+@pytest.fixture
+def ask(url):
+    def ask(*arguments, status=0):
+        done = spec27(*arguments, "--store", url)
+        assert done.returncode == status, done.stderr
+        return json.loads(done.stdout) if "--json" in arguments else done.stdout + done.stderr
+
+    return ask
+
+
+def test_the_sample_rate_is_kept(run):
+    found = run({"cases": [{"turns": ["hi"], "sample_rate": 0.5}], "trials": 100})
+    assert 20 < sum(each["sampled"] for each in found["conversations"]) < 80
+
+
+def test_reviews_measure_the_judge(run, model, url, ask):
+    model.script = roles(judge=[verdict(True)])
+    cases = [{"name": name, "turns": ["hi"], "criteria": "Kind"} for name in "abc"]
+    run({"cases": cases, "sample_rate": 1}, model="m", store=url)
+    first, second, third = ask("review", "queue", "--json")
+    assert "from 1 to 5" in ask("review", "add", first["run_agent_id"], "--score=6", status=2)
+    ask("review", "add", first["run_agent_id"], "--score=4.5")
+    ask("review", "add", second["run_agent_id"][:8], "--score=1", "--notes=Rude")
+    assert ask("review", "queue", "--json") == [third]
+    found = ask("review", "agreement", "--json")
+    assert (found["sample_size"], found["agreement"], found["mean_difference"]) == (2, 0.5, 2.25)
+    assert found["worst"] == [second | {"people": 1, "judge": 5, "notes": "Rude"}]
+
+
+def test_a_vote_changes_the_verdicts_and_the_ranking(run, write, url, ask):
+    before = run(PREFERRED, [write(ECHO, "ann.py"), write(ECHO, "bob.py")], store=url)
+    assert before["summary"]["passed"] == 2
+    shown, (task,) = ask("arena", "tasks"), ask("arena", "tasks", "--json")
+    assert "agent> hi" in shown and ".py" not in shown + str(task)
+    ask("arena", "vote", task["id"][:8], "right")
+    assert "has its vote" in ask("arena", "vote", task["id"], "left", status=2)
+
+    after = ask("show", "last", "--json")
+    loser, winner = sorted(after["conversations"], key=lambda each: each["human_preference"])
+    assert (winner["id"], winner["score"]) == (task["right_run_agent_id"], 1)
+    assert (loser["verdict"], loser["score"], after["summary"]["failed"]) == ("failed", 0.5, 1)
+    ranking = ask("arena", "ranking", "--json")
+    assert [standing["agent"] for standing in ranking] == [winner["agent"], loser["agent"]]
+    assert ask("rescore", "last", "--json", status=1)["summary"]["failed"] == 1
+
+
+def test_sides_are_random_and_a_task_takes_one_vote(run, write, url):
+    found = run(PREFERRED, [write(ECHO, f"{name}.py") for name in "abc"], trials=10, store=url)
+    agents = {each["id"]: each["agent"] for each in found["conversations"]}
+    with Store(Place(url)) as store, ThreadPoolExecutor(4) as pool:
+        tasks = arena.pending(store, "default", 100)
+        in_order = [agents[t.left_run_agent_id] < agents[t.right_run_agent_id] for t in tasks]
+        assert len(tasks) == 30 and set(in_order) == {True, False}
+
+        def vote(side):
+            with suppress(arena.AlreadyVoted):
+                return voting.vote(store, "default", tasks[0].id, side) or side
+
+        assert len(list(filter(None, pool.map(vote, ["left", "right"] * 2)))) == 1
+        assert arena.pending(store, "elsewhere") == []

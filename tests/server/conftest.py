@@ -1,0 +1,84 @@
+import json
+import os
+import re
+import signal
+import subprocess
+from contextlib import ExitStack
+
+import httpx
+import pytest
+
+from pack_builder import human, pack, say, scripted
+from support import COMMAND, COUNTER, OBEDIENT, eventually
+
+SCRIPT = "<script>document.title = 'owned'</script><img src=x onerror=alert(1)>"
+SPECS = {
+    "people.json": pack(scripted(say(SCRIPT, "sorry")), human(persona="Be brief")),
+    "plain.json": {
+        "name": "Plain",
+        "cases": [
+            {"name": "good", "turns": ["hi"]},
+            {"name": "bad", "turns": [{"say": "hi", "expect": {"equals": "x"}}]},
+        ],
+        "arena": True,
+        "sample_rate": 1,
+    },
+}
+
+
+class Server(httpx.Client):
+    """`spec27 serve`, and a client of its default workspace."""
+
+    def __init__(self, process):
+        self.process = process
+        self.address = re.search(r"http://\S+(?=/)", process.stdout.readline())[0]
+        super().__init__(
+            base_url=f"{self.address}/v1/workspaces/default",
+            headers={"Authorization": "Bearer made-up"},
+            timeout=60,
+        )
+
+    def start(self, spec, *agents, **more):
+        started = self.post("/runs", json={"spec": spec, "agents": agents or ["agent.py"], **more})
+        assert started.status_code == 202, started.text
+        return f"/runs/{started.json()['run_id']}"
+
+    def finished(self, run):
+        return eventually(lambda: (found := self.get(run).json())["status"] != "running" and found)
+
+    def waiting(self, run):
+        return eventually(lambda: self.get(run).json()["awaiting_human"])[0]
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("served")
+    files = {"agent.py": COUNTER, "other.py": COUNTER, "obedient.py": OBEDIENT, "bad.py": "1 / 0"}
+    for name, text in (files | {name: json.dumps(spec) for name, spec in SPECS.items()}).items():
+        (folder / name).write_text(text)
+    return folder
+
+
+@pytest.fixture(scope="module")
+def serve(folder, tmp_path_factory):
+    with ExitStack() as stack:
+
+        def serve(*options):
+            tokens = {"SPEC27_TOKEN": "made-up", "SPEC27_TOKENS": "theirs=made-up-too"}
+            process = subprocess.Popen(
+                [*COMMAND, "serve", folder, "--port=0", "--isolation=auto", *options],
+                env=os.environ | tokens,
+                cwd=tmp_path_factory.mktemp("store"),
+                stdout=subprocess.PIPE,
+                text=True,
+            )
+            stack.enter_context(process)
+            stack.callback(process.send_signal, signal.SIGINT)
+            return stack.enter_context(Server(process))
+
+        yield serve
+
+
+@pytest.fixture(scope="module")
+def server(serve):
+    return serve()
