@@ -53,14 +53,14 @@ def results(store: Store, ids: list[str]) -> dict[str, Result]:
 
 def queue(store: Store, workspace: str, limit: int) -> list[Result]:
     """The sampled conversations that nobody has reviewed, those of the newest runs first."""
-    reviewed = sa.exists().where(reviews.c.conversation_id == conversations.c.id)
-    query = (
-        sa.select(conversations.c.id)
-        .join(runs)
-        .where(conversations.c.sampled == sa.true(), runs.c.workspace == workspace, ~reviewed)
-        .order_by(runs.c.created_at.desc(), conversations.c.position)
-    )
+    own = conversations.c
+    open_ = (own.sampled == sa.true()) & ~sa.exists().where(reviews.c.conversation_id == own.id)
+    # Run by run, so that the database never sorts the whole queue.
+    has_some = sa.exists().where(own.run_id == runs.c.id, open_)
+    newest_runs = sa.select(runs.c.id).where(runs.c.workspace == workspace, has_some)
+    found: list[Result] = []
     with store.transaction() as db:
-        ids = list(db.scalars(query.limit(limit)))
-    found = results(store, ids)
-    return [found[name] for name in ids if name in found]
+        for run_id in db.scalars(newest_runs.order_by(runs.c.created_at.desc()).limit(limit)).all():
+            query = conversations.select().where(own.run_id == run_id, open_).order_by(own.position)
+            found += [read_result(db, row) for row in db.execute(query.limit(limit - len(found)))]
+    return found

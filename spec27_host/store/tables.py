@@ -41,12 +41,13 @@ conversations = Table(
     Column("case_name", Text, nullable=False),
     Column("category", Text),
     Column("broken", Boolean, nullable=False),
-    Column("sampled", Boolean, nullable=False, index=True),
+    Column("sampled", Boolean, nullable=False),
     Column("ended", Boolean, nullable=False),
     Column("verdict", String(8), nullable=False),
     Column("record", Text, nullable=False),
     # However often a run is resumed, each conversation that it planned is recorded once.
     Index("spec27_one_per_position", "run_id", "position", unique=True),
+    Index("spec27_sampled", "sampled", "run_id", "position"),
     Index("spec27_counts", "run_id", "agent", "category", "verdict", "broken"),
     Index("spec27_filters", "run_id", "position", "verdict", "agent", "category", "case_name"),
 )

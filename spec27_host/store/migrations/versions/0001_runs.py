@@ -27,11 +27,12 @@ def upgrade() -> None:
         sa.Column("case_name", sa.Text, nullable=False),
         sa.Column("category", sa.Text),
         sa.Column("broken", sa.Boolean, nullable=False),
-        sa.Column("sampled", sa.Boolean, nullable=False, index=True),
+        sa.Column("sampled", sa.Boolean, nullable=False),
         sa.Column("ended", sa.Boolean, nullable=False),
         sa.Column("verdict", sa.String(8), nullable=False),
         sa.Column("record", sa.Text, nullable=False),
         sa.Index("spec27_one_per_position", "run_id", "position", unique=True),
+        sa.Index("spec27_sampled", "sampled", "run_id", "position"),
         sa.Index("spec27_counts", "run_id", "agent", "category", "verdict", "broken"),
         sa.Index(
             "spec27_filters", "run_id", "position", "verdict", "agent", "category", "case_name"
