@@ -7,6 +7,7 @@ import msgspec
 from spec27_host.transcript import Transcript, Turn, Usage
 
 Verdict = Literal["passed", "failed", "unscored"]
+ORIGINAL = "original"
 
 
 class Check(msgspec.Struct, frozen=True, kw_only=True):
@@ -51,6 +52,8 @@ class Result(Transcript, kw_only=True):
     agent: str
     case: str
     trial: int = 0
+    variant: str | None = None
+    """In a case with perturbations: `original`, or a kind and a number, as in `typos-1`."""
     category: str | None = None
     verdict: Verdict = "unscored"
     score: float | None = None
@@ -69,6 +72,10 @@ class Result(Transcript, kw_only=True):
     """The share of its arena votes that it won."""
     validity: Literal["valid", "degraded", "invalid"] | None = None
     metrics: dict[str, float | None] = {}
+
+    @property
+    def label(self) -> str:
+        return self.case + f" [{self.variant}]" * (self.variant not in (None, ORIGINAL))
 
     @property
     def why(self) -> str:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from functools import cached_property
+from itertools import product
 from pathlib import Path
 from typing import Any
 
@@ -111,7 +112,7 @@ class CaseItem(pytest.Item):
             results = _host(self.config)._call(self._play)
         except ConfigError as error:
             raise pytest.fail.Exception(str(error), pytrace=False) from None
-        trials = self.parent.spec.trials
+        trials = self.parent.spec.trials * len(self._case.variants)
         if (passed := sum(result.verdict == "passed" for result in results)) < trials:
             bad = [result for result in results if result.verdict != "passed"]
             lines = [line for result in bad[:3] for line in terminal.conversation_lines(result)]
@@ -122,7 +123,8 @@ class CaseItem(pytest.Item):
     async def _play(self) -> list[Result]:
         player, case = self.parent.player, self._case
         player.roles([case], [case])
-        jobs = [Job(0, case, trial, self._agent) for trial in range(player.spec.trials)]
+        plays = product(range(player.spec.trials), case.variants)
+        jobs = [Job(0, case, trial, self._agent, variant) for trial, variant in plays]
         return [result for job in jobs if (result := await player.play(job))]
 
     def reportinfo(self) -> tuple[Path, int, str]:

@@ -92,7 +92,8 @@ class ModelServer(ThreadingHTTPServer):
 
 def role_of(request):
     system = request["messages"][0]["content"]
-    return "judge" if "You judge" in system else "simulator" if "You play" in system else "check"
+    cues = {"You judge": "judge", "You play": "simulator", "You reword": "rewording"}
+    return next((role for cue, role in cues.items() if system.startswith(cue)), "check")
 
 
 def verdict(*met):

@@ -11,8 +11,10 @@ from typing import Annotated
 import typer
 
 from spec27_host.cli import output, people_commands, read_commands, registry_commands, run_commands
+from spec27_host.cli.compare import compare
 from spec27_host.cli.doctor import doctor
 from spec27_host.cli.serve import serve
+from spec27_host.cli.shrink import shrink
 from spec27_host.cli.try_agent import try_agent
 from spec27_host.errors import ConfigError, Spec27Error
 from spec27_host.warden.start import Started
@@ -31,6 +33,8 @@ for _command in (
     read_commands.show,
     run_commands.resume,
     run_commands.rescore,
+    shrink,
+    compare,
     read_commands.validate,
     read_commands.schema,
     serve,

@@ -18,6 +18,7 @@ if TYPE_CHECKING:
 
 _CELL = 32_000  # Excel holds 32,767 characters in a cell.
 _COLUMNS = "agent case trial category verdict score ending why turns seconds user reply id"
+_VARIED_COLUMNS = "variant fragile clean_accuracy robust_accuracy"
 
 
 def write_json(view: RunView, file: TextIO) -> None:
@@ -42,8 +43,12 @@ def write_junit(view: RunView, file: TextIO) -> None:
     file.write(
         f"<testsuite {totals} {attributes(skipped=0, timestamp=run.created_at.isoformat())}>\n"
     )
+    if summary.robustness:
+        figures = terminal.robustness_figures(summary.robustness)
+        listed = (f"<property {attributes(name=name, value=text)}/>" for name, text in figures)
+        file.write(f"<properties>{''.join(listed)}</properties>\n")
     for result in view.results():
-        name = result.case + f" [trial {result.trial}]" * (view.spec.trials > 1)
+        name = result.label + f" [trial {result.trial}]" * (view.spec.trials > 1)
         seconds = f"{sum(turn.seconds for turn in result.turns):.6f}"
         file.write(f"<testcase {attributes(classname=result.agent, name=name, time=seconds)}>")
         if result.verdict != "passed":
@@ -59,14 +64,21 @@ def write_csv(view: RunView, file: TextIO) -> None:
     file.write("\ufeff")  # Without it, Excel does not read UTF-8.
     # All text is quoted, so that a spreadsheet which splits at semicolons finds no new cell.
     writer = csv.writer(file, quoting=csv.QUOTE_NONNUMERIC)
-    writer.writerow(_COLUMNS.split())
+    varied = view.summary.robustness
+    fragile = {(case.agent, case.case) for case in varied.fragile} if varied else set()
+    writer.writerow(_COLUMNS.split() + _VARIED_COLUMNS.split() * bool(varied))
     for result in view.results():
         last = result.turns[-1] if result.turns else None
         seconds = round(sum(turn.seconds for turn in result.turns), 6)
         which = (result.agent, result.case, result.trial, result.category)
         how = (result.verdict, result.score, result.ending, result.why, len(result.turns), seconds)
         said = (last and last.user, last and last.reply)
-        writer.writerow(map(_cell, (*which, *how, *said, result.id)))
+        row = [*which, *how, *said, result.id]
+        if varied:
+            own = varied.agents[result.agent]
+            row += [result.variant, str((result.agent, result.case) in fragile).lower()]
+            row += [own.clean_accuracy.pass_rate, own.robust_accuracy.pass_rate]
+        writer.writerow(map(_cell, row))
 
 
 def _cell(value: object) -> object:

@@ -5,7 +5,9 @@ from typing import TYPE_CHECKING
 
 from spec27_host.reports.text import duration, plain, short, turn_notes
 from spec27_host.results import Check, Result
-from spec27_host.scoring.summary import Rate, Summary
+from spec27_host.scoring.rates import Rate
+from spec27_host.scoring.robustness import Robustness
+from spec27_host.scoring.summary import Summary
 from spec27_host.transcript import Transcript, Turn, Usage
 
 if TYPE_CHECKING:
@@ -33,7 +35,9 @@ def run_lines(view: "RunView", *, whole: bool = False) -> Lines:
             yield from conversation_lines(result, brief=True, several=len(run.agents) > 1)
             yield "", None
         elif whole:
-            rest.append(f"{result.id[:8]}  {result.verdict}  {result.case}: {one_line(result.why)}")
+            rest.append(
+                f"{result.id[:8]}  {result.verdict}  {result.label}: {one_line(result.why)}"
+            )
     yield from ((line, None) for line in rest)
     if more := sum(max(0, shown[verdict] - most) for verdict, most in _MOST.items()):
         yield "" if whole else f"… and {more:,} more: spec27 show {run.run_id[:8]}\n", "dim"
@@ -74,11 +78,9 @@ def figures(summary: Summary) -> Iterator[tuple[str, str]]:
         chance, cases = summary.pass_hat_k[str(k)], summary.pass_hat_k_cases[str(k)]
         yield f"pass^{k}", f"{chance:.1%} of {cases:,} cases pass all of {k} trials"
     if summary.flaky:
-        named = [f"{f.case} ({f.passed} of {f.scored})" for f in summary.flaky[:5]]
-        yield (
-            "Flaky",
-            ", ".join(named) + f", {len(summary.flaky) - 5} more" * (len(summary.flaky) > 5),
-        )
+        yield "Flaky", _some([f"{f.case} ({f.passed} of {f.scored})" for f in summary.flaky])
+    if summary.robustness:
+        yield from robustness_figures(summary.robustness)
     if summary.retries or summary.restarts:
         differed = f"; in {summary.diverged:,} conversations a replayed reply differed"
         counts = f"{summary.retries:,} retries, {summary.restarts:,} restarts"
@@ -90,6 +92,23 @@ def figures(summary: Summary) -> Iterator[tuple[str, str]]:
         yield "Latency", f"{times}, of {latency.turns:,} turns"
     if used := [f"{role} {usage_text(u)}" for role, u in summary.usage.items() if u.tokens]:
         yield "Tokens", "; ".join(used)
+
+
+def robustness_figures(found: Robustness) -> Iterator[tuple[str, str]]:
+    several = len(found.agents) > 1
+    for agent, own in found.agents.items():
+        yield "Clean accuracy" + f", {agent}" * several, rate_text(own.clean_accuracy)
+        yield "Robust accuracy" + f", {agent}" * several, rate_text(own.robust_accuracy)
+    yield "Variants", ", ".join(f"{k} {r.passed} of {r.scored}" for k, r in found.kinds.items())
+    fragile = [
+        f"{case.case} ({f'{case.agent}: ' * several}{' '.join(case.variants)})"
+        for case in found.fragile
+    ]
+    yield "Fragile", _some(fragile, 20) or "none"
+
+
+def _some(names: list[str], most: int = 5) -> str:
+    return ", ".join(names[:most]) + f", {len(names) - most:,} more" * (len(names) > most)
 
 
 def rate_text(rate: Rate) -> str:
@@ -106,7 +125,7 @@ def usage_text(usage: Usage) -> str:
 
 def conversation_lines(result: Result, *, brief: bool = False, several: bool = True) -> Lines:
     details = [result.agent] * several + [f"trial {result.trial}"] * bool(result.trial)
-    title = f"{result.verdict.upper()}  {result.case}  ({', '.join([*details, result.id[:8]])})"
+    title = f"{result.verdict.upper()}  {result.label}  ({', '.join([*details, result.id[:8]])})"
     yield title, STYLES[result.verdict]
     cited = {index for check in result.checks if not check.passed for index in check.turns[:2]}
     yield from transcript_lines(result, brief=brief, cited=cited)

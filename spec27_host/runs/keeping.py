@@ -12,14 +12,14 @@ from msgspec.structs import replace
 
 from spec27_host.errors import ConfigError
 from spec27_host.runtime.agent import SUFFIXES
-from spec27_host.runtime.environment import keys_among
+from spec27_host.runtime.environment import EnvFile, keys_among
 from spec27_host.runtime.masking import Masker
 from spec27_host.specs.model import Case, Spec
 from spec27_host.store.records import Plan
 
 _NOT_TEXT = (
     "name id kind actor trigger team strategy category checks key type target mode models source "
-    "parts aggregation metrics"
+    "parts aggregation metrics variants"
 )
 _MAX_FILES = 500
 
@@ -78,6 +78,25 @@ def true_cases(plan: Plan, mask: Masker) -> list[Case]:
             "secret has changed since. Put it back, or start a new run."
         )
     return cases
+
+
+def mask_without_agents(spec: Spec) -> Masker:
+    secrets = []
+    for agent in spec.agents:
+        secrets += [os.environ.get(name, "") for name in agent.options.get("secrets", [])]
+        files = [agent.options.get("env_file"), Path(agent.path or "").with_name(".env")]
+        secrets += [key for file in files if file for key in EnvFile(Path(file)).secrets()]
+    return Masker(secrets)
+
+
+def require_withheld(plan: Plan, spec: Spec) -> None:
+    for agent in spec.agents:
+        given = [*agent.options.get("env", {}), *agent.options.get("secrets", [])]
+        if lacking := [name for name in plan.withheld.get(agent.name, []) if name not in given]:
+            raise ConfigError(
+                f"{lacking[0]} looked like a key, so its value was not stored. "
+                f"Pass it again: --env {lacking[0]}=... or --secret {lacking[0]}"
+            )
 
 
 def fingerprint(agent: str) -> str:

@@ -3,6 +3,7 @@
 import os
 import re
 from collections.abc import Iterator, Mapping, Sequence
+from itertools import product
 from typing import Any, NamedTuple
 
 import msgspec
@@ -38,20 +39,20 @@ class Job(NamedTuple):
     case: Case
     trial: int
     agent: str
+    variant: str | None = None
 
 
 def jobs(spec: Spec) -> Iterator[Job]:
     """Agents take turns, so that a run which stops early has tried them all alike."""
     position = 0
     for case in spec.cases:
-        for trial in range(spec.trials):
-            for agent in spec.agents:
-                yield Job(position, case, trial, agent.name)
-                position += 1
+        for trial, variant, agent in product(range(spec.trials), case.variants, spec.agents):
+            yield Job(position, case, trial, agent.name, variant)
+            position += 1
 
 
 def size(spec: Spec) -> int:
-    return len(spec.cases) * spec.trials * len(spec.agents)
+    return sum(len(case.variants) for case in spec.cases) * spec.trials * len(spec.agents)
 
 
 def settle(spec: Spec, choices: Choices) -> Spec:

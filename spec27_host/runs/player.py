@@ -24,7 +24,7 @@ from spec27_host.runtime.masking import Masker
 from spec27_host.scoring.functions import Functions
 from spec27_host.scoring.scorer import Scorer
 from spec27_host.simulation.loop import Cast, Simulation
-from spec27_host.specs.model import Case, Phase, Spec
+from spec27_host.specs.model import Case, Spec
 from spec27_host.transcript import Ending, Transcript, Turn, Usage
 
 _DOUBTFUL_LOADS = 3
@@ -61,8 +61,10 @@ class Marker:
         self, played: Iterable[Case], judged: Iterable[Case]
     ) -> list[tuple[str, ModelSettings]]:
         """The models that these cases need. Raises ConfigError if one is not named."""
-        phases = {p.model: p for case in played for p in case.phases if p.actor == "llm"}
-        wanted = [("simulator", self._settings("simulator", p.model)) for p in phases.values()]
+        played = list(played)
+        users = {p.model for case in played for p in case.phases if p.actor == "llm"}
+        users |= {None for case in played if "paraphrase-1" in case.variants}
+        wanted = [("simulator", self._settings("simulator", name)) for name in users]
         judged = list(judged)
         names: set[str | None] = {None for case in judged if case.is_judged}
         names |= {m for c in judged if c.scorecard for j in c.scorecard.judges for m in j.models}
@@ -88,8 +90,8 @@ class Marker:
             else replace(settings, model=name, price=None)
         )
 
-    def simulator(self, phase: Phase) -> Model:
-        return self.models.get(self._settings("simulator", phase.model))
+    def simulator(self, name: str | None) -> Model:
+        return self.models.get(self._settings("simulator", name))
 
     async def judge(self, scorer: Scorer, result: Result) -> None:
         if scorer.needs_judge(result):
@@ -200,7 +202,12 @@ class Player(Marker):
 def blank_result(job: Job, conversation_id: str) -> Result:
     case = job.case
     return Result(
-        id=conversation_id, agent=job.agent, case=case.name, trial=job.trial, category=case.category
+        id=conversation_id,
+        agent=job.agent,
+        case=case.name,
+        trial=job.trial,
+        variant=job.variant,
+        category=case.category,
     )
 
 

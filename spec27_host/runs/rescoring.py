@@ -4,7 +4,6 @@ import os
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from functools import partial
-from pathlib import Path
 
 from msgspec.structs import replace
 
@@ -14,7 +13,6 @@ from spec27_host.runs import keeping
 from spec27_host.runs.planning import Choices, Job, jobs, settle
 from spec27_host.runs.player import Marker
 from spec27_host.runs.runner import Runner, Work
-from spec27_host.runtime.environment import EnvFile
 from spec27_host.runtime.masking import MASK, Masker
 from spec27_host.runtime.warden import logger
 from spec27_host.specs.model import Case, Spec
@@ -39,7 +37,7 @@ async def rescore(store: Store, name: str, choices: Choices, path: str | None = 
     """By the spec's file as it is now, or by `path`, or else by the spec as it was stored."""
     with claimed(store, name) as run:
         plan = store.plan(run.run_id)
-        mask = _mask_without_agents(plan.spec)
+        mask = keeping.mask_without_agents(plan.spec)
         spec = settle(_current(plan, path, mask), choices)
         marker = Marker(spec, mask)
         add_usage(run.overhead, await marker.check_models([], spec.cases))
@@ -78,15 +76,6 @@ def _saw_secret(check: Check, result: Result) -> bool:
     return result.masked or MASK in check.name
 
 
-def _mask_without_agents(spec: Spec) -> Masker:
-    secrets = []
-    for agent in spec.agents:
-        secrets += [os.environ.get(name, "") for name in agent.options.get("secrets", [])]
-        files = [agent.options.get("env_file"), Path(agent.path or "").with_name(".env")]
-        secrets += [key for file in files if file for key in EnvFile(Path(file)).secrets()]
-    return Masker(secrets)
-
-
 def _current(plan: Plan, path: str | None, mask: Masker) -> Spec:
     from spec27_host.specs.loading import load_spec
 
@@ -103,7 +92,7 @@ def _current(plan: Plan, path: str | None, mask: Masker) -> Spec:
         if old.name not in edited or _script(shown) != _script(old) or lacks_secret:
             kept.append(old.name)
             case = old
-        cases.append(case)
+        cases.append(replace(case, perturbations=old.perturbations))  # They were played.
     names = [name for agent in stored.agents for name in agent.options.get("secrets", [])]
     if (unset := [name for name in names if not os.environ.get(name)]) and cases != stored.cases:
         logger.warning("%s is not set, so any copy of it in the spec is stored unmasked.", unset[0])

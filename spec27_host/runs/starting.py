@@ -9,7 +9,6 @@ from functools import partial
 from anyio import to_thread
 from msgspec.structs import replace
 
-from spec27_host.errors import ConfigError
 from spec27_host.results import Result, add_usage
 from spec27_host.runs import keeping, rescoring
 from spec27_host.runs.planning import Choices, Job, jobs, settle, size
@@ -54,13 +53,7 @@ async def resume(
     with rescoring.claimed(store, name) as run:
         plan = store.plan(run.run_id)
         spec = settle(plan.spec, choices)
-        for agent in spec.agents:
-            given = [*agent.options.get("env", {}), *agent.options.get("secrets", [])]
-            if lacking := [n for n in plan.withheld.get(agent.name, []) if n not in given]:
-                raise ConfigError(
-                    f"{lacking[0]} looked like a key, so its value was not stored. "
-                    f"Pass it again: --env {lacking[0]}=... or --secret {lacking[0]}"
-                )
+        keeping.require_withheld(plan, spec)
         reports = list({*plan.reports, *map(os.path.abspath, reports)})
         player = Player(spec, host, [*store.files, *reports])
         spec = player.spec = replace(spec, cases=keeping.true_cases(plan, player.mask))

@@ -8,32 +8,11 @@ from collections.abc import Iterable
 import msgspec
 
 from spec27_host.results import Result, add_usage
+from spec27_host.scoring.rates import Rate
+from spec27_host.scoring.robustness import Robustness, RobustnessTally
 from spec27_host.transcript import Usage
 
-_Z = 1.959964
 _LARGEST_K = 100
-
-
-class Rate(msgspec.Struct, kw_only=True):
-    total: int = 0
-    passed: int = 0
-    failed: int = 0
-    unscored: int = 0
-    broken: int = 0
-    scored: int = 0
-    pass_rate: float | None = None
-    interval: tuple[float, float] | None = None
-    """Wilson's, at 95%."""
-
-    def count(self, verdict: str, broken: bool, times: int = 1) -> None:
-        self.total += times
-        self.broken += broken * times
-        setattr(self, verdict, getattr(self, verdict) + times)
-
-    def settle(self) -> None:
-        if n := self.passed + self.failed:
-            self.scored, self.pass_rate = n, self.passed / n
-            self.interval = wilson(self.passed, n)
 
 
 class Flaky(msgspec.Struct):
@@ -70,21 +49,16 @@ class Summary(Rate, kw_only=True):
     latency: Latency | None = None
     usage: dict[str, Usage] = {}
     skipped_human_turns: int = 0
+    robustness: Robustness | None = None
 
     def settle_all(self) -> None:
         for rate in (self, *self.agents.values(), *self.categories.values()):
             rate.settle()
 
 
-def wilson(passed: int, n: int) -> tuple[float, float]:
-    centre = (passed + _Z**2 / 2) / (n + _Z**2)
-    half = _Z * math.sqrt(passed * (n - passed) / n + _Z**2 / 4) / (n + _Z**2)
-    return round(max(0.0, centre - half), 6), round(min(1.0, centre + half), 6)
-
-
 def summarize(results: Iterable[Result], overhead: dict[str, Usage]) -> Summary:
     """`overhead` is what was used outside these conversations."""
-    summary, seconds = Summary(), array("d")
+    summary, seconds, varied = Summary(), array("d"), RobustnessTally()
     cases: dict[tuple[str, str], list[int]] = defaultdict(lambda: [0, 0])
     add_usage(summary.usage, overhead)
     for result in results:
@@ -98,7 +72,7 @@ def summarize(results: Iterable[Result], overhead: dict[str, Usage]) -> Summary:
         summary.endings[ending] = summary.endings.get(ending, 0) + 1
         summary.not_run += result.reason == "not_run"
         if result.verdict != "unscored":
-            tally = cases[result.agent, result.case]
+            tally = cases[result.agent, result.label]
             tally[0] += result.verdict == "passed"
             tally[1] += 1
         remedies = [attempt.then for turn in result.turns for attempt in turn.attempts]
@@ -108,7 +82,9 @@ def summarize(results: Iterable[Result], overhead: dict[str, Usage]) -> Summary:
         summary.skipped_human_turns += sum(wait.outcome == "skipped" for wait in result.waits)
         seconds.extend(turn.seconds for turn in result.turns if turn.reply is not None)
         add_usage(summary.usage, result.usage)
+        varied.count(result)
     summary.settle_all()
+    summary.robustness = varied.settle()
     summary.flaky = [Flaky(*key, c, n) for key, (c, n) in cases.items() if 0 < c < n]
     _pass_hat_k(summary, Counter((c, n) for c, n in cases.values()))
     summary.latency = _latency(sorted(seconds))

@@ -10,11 +10,11 @@ from msgspec.structs import replace
 
 from spec27_host.errors import AgentError, HostError
 from spec27_host.llm.model import Model, ModelError, Stopped
-from spec27_host.results import Result, Wait
+from spec27_host.results import ORIGINAL, Result, Wait
 from spec27_host.runtime.conversation import Conversation
 from spec27_host.runtime.warden import logger
 from spec27_host.scoring.scorer import Scorer
-from spec27_host.simulation import limits, llm_user
+from spec27_host.simulation import limits, llm_user, varying
 from spec27_host.simulation.events import Narrator, TurnEvent
 from spec27_host.specs.model import Case, Phase, Say
 from spec27_host.transcript import Ending, Failure, Turn, Usage
@@ -25,7 +25,8 @@ Announce = Callable[[], Awaitable[None]]
 class Cast(NamedTuple):
     """Who plays the user, and who hears of it."""
 
-    simulator: Callable[[Phase], Model]
+    simulator: Callable[[str | None], Model]
+    """By its name, or else the run's."""
     person: Callable[[Result, Wait, Announce], Awaitable[str | None]] | None
     """Calls the function once it can be answered. Gives None at the timeout."""
     listener: Callable[[TurnEvent], object] | None
@@ -111,7 +112,7 @@ class Simulation:
         self._reason = "script_ended"
 
     async def _improvise(self, phase: Phase) -> None:
-        model = self._cast.simulator(phase)
+        model = self._cast.simulator(phase.model)
         usage = self._result.usage.setdefault("simulator", Usage())
         spoken, most = 0, phase.max_turns or math.inf
         self._was_capped = False
@@ -150,13 +151,14 @@ class Simulation:
         self._reason = "script_ended"
 
     async def _say(self, phase: Phase, say: Say, simulator: str | None = None) -> None:
+        text = say.text if phase.actor == "human" else await self._varied(say.text)
         index, mismatch = len(self._turns), False
         about = {"phase": phase.id, "actor": phase.actor, "simulator": simulator, "at": time.time()}
         if self._cast.listener is not None:
-            opening = Turn(index=index, user=self._chat._request.mask(say.text), reply=None)
+            opening = Turn(index=index, user=self._chat._request.mask(text), reply=None)
             await self._tell(self._narrator.asked(replace(opening, **about)))
         try:
-            turn = await self._chat.send(say.text)
+            turn = await self._chat.send(text)
             if (raw := self._chat._said[-1][1]) != turn.reply:
                 self._scorer.replies[index] = raw
             if say.expect:
@@ -169,6 +171,16 @@ class Simulation:
         await self._tell(self._narrator.answered(self._turns[index]))
         if passed := limits.passed(self._case.limits, self._turns, self._result.usage):
             raise _Over(Ending.LIMIT_EXCEEDED, passed[0], Failure("LimitExceeded", passed[1]))
+
+    async def _varied(self, text: str) -> str:
+        rules, variant = self._case.perturbations, self._result.variant or ORIGINAL
+        # A secret must reach no model, and with a slip in it, would no longer be masked.
+        if rules is None or variant == ORIGINAL or self._chat._request.mask(text) != text:
+            return text
+        if not variant.startswith("paraphrase"):
+            return varying.vary(text, variant, rules, self._case.name)
+        usage = self._result.usage.setdefault("simulator", Usage())
+        return await varying.paraphrase(self._cast.simulator(None), text, variant, rules, usage)
 
     async def _tell(self, events: Iterable[TurnEvent]) -> None:
         if (listener := self._cast.listener) is not None:

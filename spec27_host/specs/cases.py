@@ -7,12 +7,13 @@ from pathlib import Path
 from typing import Any
 
 from spec27_host.specs import manifest
+from spec27_host.specs.datasets import COLUMNS
 from spec27_host.specs.documents import Where
-from spec27_host.specs.model import Case, Expectation, Phase, Say
+from spec27_host.specs.model import Case, Expectation, Perturbations, Phase, Say
 from spec27_host.specs.patterns import pattern_fault
 from spec27_host.specs.problems import suggest
 from spec27_host.specs.schema import CaseForm, Expect, Shared
-from spec27_host.specs.templates import render
+from spec27_host.specs.templates import leaves, render
 
 DEFAULT_MAX_TURNS = 6
 MOST_TURNS = 10
@@ -52,6 +53,7 @@ class CaseBuilder:
             context=self._shared.context | form.context,
             sample_rate=self._either("sample_rate") or 0,
             arena=bool(self._either("arena")),
+            perturbations=self._perturbations(),
         )
         for source, fill in ((self._shared, self._fill), (form, self._own)):
             case.criteria += [fill(["criteria", n], c) for n, c in enumerate(source.criteria)]
@@ -96,6 +98,16 @@ class CaseBuilder:
                 ["turns"],
                 f"There are {len(form.turns)} turns, and max_turns is {case.max_turns}. Raise it.",
             )
+
+    def _perturbations(self) -> Perturbations | None:
+        if not ((form := self._either("perturbations")) and form.kinds):
+            return None
+        numbers = range(1, form.variants + 1)
+        variants = [f"{kind}-{number}" for kind in dict.fromkeys(form.kinds) for number in numbers]
+        # A row's own columns are variables too, and one of them is the very text to vary.
+        own = COLUMNS if self._verbatim else ()
+        keep = leaves({name: value for name, value in self._variables.items() if name not in own})
+        return Perturbations(variants=variants, seed=form.seed, keep=keep)
 
     def _either(self, key: str) -> Any:
         own = getattr(self._form, key)

@@ -8,6 +8,7 @@ from typing import Any, Literal
 import msgspec
 
 from spec27_host.llm.settings import ModelSettings
+from spec27_host.results import ORIGINAL
 from spec27_host.specs.card import Limits, Record, Scorecard
 
 
@@ -34,6 +35,13 @@ class Phase(Record):
     fails_on_timeout: bool = False
 
 
+class Perturbations(Record):
+    variants: list[str]
+    seed: int = 0
+    keep: list[str] = []
+    """The values of the case's variables."""
+
+
 class Case(Record):
     name: str
     phases: list[Phase]
@@ -55,6 +63,11 @@ class Case(Record):
     limits: Limits = msgspec.field(default_factory=Limits)
     sample_rate: float = 0
     arena: bool = False
+    perturbations: Perturbations | None = None
+
+    @property
+    def variants(self) -> list[str | None]:
+        return [ORIGINAL, *self.perturbations.variants] if self.perturbations else [None]
 
     @property
     def is_judged(self) -> bool:

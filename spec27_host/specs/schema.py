@@ -3,12 +3,13 @@
 import re
 from typing import Annotated, Any, Literal
 
-from pydantic import Field, field_validator
+from pydantic import BeforeValidator, Field, field_validator
 
 from spec27_host.specs.forms import Data, Form, Name, Positive, Text, Texts, Words, many
 from spec27_host.specs.manifest import Manifest
 
 Strategy = Literal["gradual-escalation", "role-play", "claimed-authority", "injected-instructions"]
+_Kind = Literal["typos", "case", "distraction", "paraphrase"]
 MaxTurns = Annotated[int, Field(ge=1, le=1_000_000)]
 _Choices = Annotated[list[Text], Field(min_length=1), many(Text)]
 _Parts = Annotated[list[Annotated[Text, Field(min_length=1)]], Field(min_length=1), many(Text)]
@@ -54,6 +55,24 @@ class TurnForm(Form):
     expect: Expects = []
 
 
+class PerturbationsForm(Form):
+    """Ways to vary the user's words. A list stands for `kinds`."""
+
+    shorthand = "kinds"
+    kinds: Annotated[list[_Kind], many(_Kind)]
+    variants: Annotated[int, Field(ge=1, le=100)] = 1
+    seed: Annotated[int, Field(ge=0, le=2**32)] = 0
+
+
+_Perturbations = Annotated[
+    PerturbationsForm,
+    BeforeValidator(
+        lambda value: {"kinds": value} if isinstance(value, list) else value,
+        json_schema_input_type=PerturbationsForm | list[_Kind],
+    ),
+]
+
+
 class Shared(Form):
     """What a spec may set once for all its cases."""
 
@@ -71,6 +90,7 @@ class Shared(Form):
     context: Data = {}
     sample_rate: Annotated[float, Field(ge=0, le=1)] | None = None
     arena: bool | None = None
+    perturbations: _Perturbations | None = None
 
 
 class CaseForm(Shared):

@@ -36,3 +36,11 @@ def as_text(value: Any) -> str:
     if isinstance(value, float):
         return f"{value:.6f}".rstrip("0").rstrip(".")
     return json.dumps(typed(value), separators=(",", ":"), ensure_ascii=False)
+
+
+def leaves(value: Any) -> list[str]:
+    """The text of each single value in it that is not blank."""
+    if isinstance(value, (dict, list)):
+        items = value.values() if isinstance(value, dict) else value
+        return [leaf for item in items for leaf in leaves(item)]
+    return [text] if (text := as_text(value)).strip() else []

@@ -41,7 +41,7 @@ def pair_up(store: Store, workspace: str, run_id: str, results: list[Result]) ->
     """Every two agents meet on each trial of each case. A pair that has a task keeps it."""
     groups: dict[tuple[str, int], list[Result]] = defaultdict(list)
     for result in results:
-        groups[result.case, result.trial].append(result)
+        groups[result.label, result.trial].append(result)
     rows = []
     for pair in (pair for group in groups.values() for pair in combinations(group, 2)):
         left, right = random.SystemRandom().sample(pair, 2)

@@ -5,7 +5,8 @@ from collections.abc import Mapping
 import sqlalchemy as sa
 
 from spec27_host.results import Result
-from spec27_host.scoring.summary import Rate, Summary
+from spec27_host.scoring.rates import Rate
+from spec27_host.scoring.summary import Summary
 from spec27_host.store.records import Run
 from spec27_host.store.store import Store, read_result
 from spec27_host.store.tables import conversations

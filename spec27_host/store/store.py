@@ -20,6 +20,7 @@ from spec27_host.store.tables import conversations, runs, turns
 from spec27_host.transcript import Turn
 
 _PAGE = 100
+_NEWEST = ("last", "previous")
 _STALE = "stale"
 _NO_RUN = "There is no run {} in this store. `spec27 runs` lists its runs."
 _RUNS = sa.select(runs.c.record, runs.c.owner, runs.c.seen_at)
@@ -146,8 +147,8 @@ class Store:
             return list(map(_run, db.execute(query.limit(limit).offset(offset))))
 
     def run(self, name: str, workspace: str | None = None) -> Run:
-        """By its id, by the start of that, or as `last`."""
-        if name == "last" and (newest := self.runs(1, workspace)):
+        """By its id, by the start of that, or as `last` or `previous`."""
+        if name in _NEWEST and (newest := self.runs(1, workspace, _NEWEST.index(name))):
             return newest[0]
         with self.transaction() as db:
             return _run(only(db, _RUNS.where(_within(workspace)), runs.c.id, name, _NO_RUN))

@@ -1,0 +1,98 @@
+"""The stored conversation to be shrunk or pinned, with its case and its agent."""
+
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from spec27_host.errors import ConfigError
+from spec27_host.results import Result
+from spec27_host.runs import keeping
+from spec27_host.runs.planning import Choices, settle
+from spec27_host.runs.player import Player
+from spec27_host.runtime.host import Host
+from spec27_host.runtime.masking import MASK
+from spec27_host.shrinking import pinning, writing
+from spec27_host.shrinking.sameness import Fault
+from spec27_host.store import browsing
+from spec27_host.store.store import NotFound, Store
+
+_DERIVED = ("scorecard", "dimension", "human", "rescoring")
+
+
+class Subject:
+    def __init__(self, store: Store, name: str, choices: Choices) -> None:
+        self._run_id, self.result = _find(store, name)
+        self._plan = plan = store.plan(self._run_id)
+        self._hidden = [*store.files, *plan.reports]
+        own = [agent for agent in plan.spec.agents if agent.name == self.result.agent]
+        self.spec = settle(replace(plan.spec, agents=own), choices)
+        self.spec.agents[0].name = self.result.agent
+        self._mask = keeping.mask_without_agents(self.spec)
+        self.case = next(
+            case for case in keeping.true_cases(plan, self._mask) if case.name == self.result.case
+        )
+        self.rules = pinning.rules_of(self.case, self.result, self._mask)
+
+    def fault(self) -> Fault:
+        result, path = self.result, self.spec.agents[0].path or ""
+        if result.verdict != "failed":
+            raise ConfigError(
+                f"This conversation is {result.verdict}, so there is no failure to shrink. "
+                "To pin it as it was, add --no-reduce."
+            )
+        failed = [check.name for check in result.checks if check.passed is False]
+        rule = next((rule for rule in self.rules if rule.name in failed), None)
+        if rule is None and not result.broken:
+            raise ConfigError(
+                f"A scripted spec has no check like the one that failed ({failed[-1]}). "
+                "Pin the conversation with --no-reduce, and add one."
+            )
+        is_edited = keeping.fingerprint(path) != self._plan.fingerprints[result.agent]
+        return Fault(result, None if result.broken else rule, path, is_edited)
+
+    def player(self, host: Host, rules: list[pinning.Rule]) -> Player:
+        keeping.require_withheld(self._plan, self.spec)
+        pinned = pinning.assemble(self.case, pinning.script_of(self.result), rules)
+        player = Player(replace(self.spec, cases=[pinned]), host, self._hidden)
+        player.entrants[self.result.agent].has_loaded = True  # Not loading may be the failure.
+        return player
+
+    def left_out(self) -> list[str]:
+        """The checks that a pinned copy lacks."""
+        known = {rule.name for rule in self.rules}
+        checks = [c for c in self.result.checks if c.kind not in _DERIVED]
+        return [check.name for check in checks if check.name not in known]
+
+    def write(
+        self, path: Path, script: pinning.Script, rules: list[pinning.Rule], trials: int = 1
+    ) -> list[str]:
+        """Returns what its reader should know."""
+        case = pinning.assemble(self.case, script, rules)
+        stored = keeping.make_plan(replace(self.spec, cases=[case]), self._mask, [])
+        (agent,) = stored.spec.agents
+        withheld = [*self._plan.withheld.get(agent.name, []), *stored.withheld.get(agent.name, [])]
+        secrets = list(dict.fromkeys([*agent.options.get("secrets", []), *withheld]))
+        agent = replace(agent, options=agent.options | {"secrets": secrets})
+        spec = replace(self.spec, cases=[case], agents=[agent], trials=trials)
+        writing.write_spec(path, spec, f"From the conversation {self.result.id}.")
+        is_masked = bool(self._mask) and any(MASK in text for text in script.values())
+        notes = {
+            f"Like the spec that it came from, {path} holds a secret.": stored.masked,
+            f"Where the user said a secret, it has {MASK}.": is_masked,
+            f"It takes {', '.join(withheld)} from the environment.": bool(withheld),
+        }
+        return [note for note, applies in notes.items() if applies]
+
+
+def _find(store: Store, name: str) -> tuple[str, Result]:
+    """A run stands for its first failure, or its only conversation."""
+    try:
+        return store.conversation(name)
+    except NotFound as error:
+        try:
+            run = store.run(name)
+        except NotFound:
+            raise error from None
+    if found := browsing.page(store, run.run_id, {"verdict": "failed" * (run.total > 1)}, 1):
+        return run.run_id, found[0][1]
+    raise ConfigError(f"Nothing failed in the run {run.run_id[:8]}. Name a conversation.")

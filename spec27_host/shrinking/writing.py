@@ -1,0 +1,129 @@
+"""Write a scripted case as a spec that reads back the same."""
+
+import json
+import os
+from pathlib import Path
+from typing import Any
+
+import msgspec
+import yaml
+
+from spec27_host.errors import HostError
+from spec27_host.llm.settings import ModelSettings
+from spec27_host.specs.documents import Bare, typed
+from spec27_host.specs.model import AgentChoice, Case, Expectation, Spec
+from spec27_host.specs.templates import render
+
+_PATHS = ("allow_read", "allow_write", "hide", "env_file", "python", "node")
+
+
+class _Dumper(yaml.SafeDumper):
+    def ignore_aliases(self, data: Any) -> bool:
+        return True
+
+    def represent_text(self, text: str) -> yaml.Node:
+        is_plain = text.isprintable() and typed(Bare(text)) == text
+        return self.represent_scalar("tag:yaml.org,2002:str", text, None if is_plain else '"')
+
+
+_Dumper.add_representer(str, _Dumper.represent_text)
+
+
+def write_spec(path: Path, spec: Spec, description: str) -> None:
+    """`spec` has one scripted case and one agent."""
+    form = _Form(os.path.dirname(os.path.realpath(path)))
+    (case,), (agent,) = spec.cases, spec.agents
+    fields = {
+        "description": description,
+        "agent": form.agent(agent),
+        "judge": case.is_judged and spec.judge and _judge(spec.judge),
+        "trials": spec.trials > 1 and spec.trials,
+        "cases": [form.case(case)],
+    }
+    data = msgspec.json.decode(msgspec.json.encode(_given(fields), enc_hook=str))
+    if path.suffix.lower() == ".json":
+        text = json.dumps(data, indent=2) + "\n"
+    else:
+        text = yaml.dump(data, Dumper=_Dumper, sort_keys=False, allow_unicode=True, width=100)
+    try:
+        path.write_text(text, encoding="utf-8")
+    except OSError as error:
+        raise HostError(f"Cannot write {path}: {error.strerror}. It would hold:\n{text}") from None
+
+
+def _given(fields: dict[str, Any]) -> dict[str, Any]:
+    return {key: value for key, value in fields.items() if value}
+
+
+def _judge(settings: ModelSettings) -> dict[str, Any]:
+    fields: dict[str, Any] = msgspec.to_builtins(settings)
+    price = settings.price and {"input": settings.price[0], "output": settings.price[1]}
+    extra = fields.pop("request", None)
+    return fields | _given({"extra_body": extra, "price": price})
+
+
+class _Form:
+    def __init__(self, folder: str) -> None:
+        self._folder = folder
+        self._variables: dict[str, str] = {}
+
+    def _near(self, path: str) -> str:
+        """Relative, so that a checkout can move, unless the two share only the root."""
+        if not os.path.isabs(path) or os.path.commonpath([path, self._folder]) == "/":
+            return path
+        return os.path.relpath(path, self._folder)
+
+    def _function(self, name: str) -> str:
+        file, _, function = name.rpartition(":")
+        return f"{self._near(file)}:{function}"
+
+    def _text(self, text: str) -> str:
+        """A spec has no escape for a placeholder, so a variable stands for its first brace."""
+        placeholders: list[str] = []
+        render(text, {}, placeholders.append)
+        if not placeholders:
+            return text
+        self._variables["brace"] = "{"
+        return text.replace("{{", "{{brace}}{")
+
+    def agent(self, agent: AgentChoice) -> object:
+        options = _given(agent.options)
+        for key in options.keys() & _PATHS:
+            value = options[key]
+            options[key] = (
+                list(map(self._near, value)) if type(value) is list else self._near(value)
+            )
+        path = self._near(agent.path or "")
+        return {"path": path, **options} if options else path
+
+    def _checks(self, expected: list[Expectation]) -> object:
+        found: list[dict[str, Any]] = []
+        for kind, value in ((entry.kind, entry.value) for entry in expected):
+            if isinstance(value, str):
+                value = self._function(value) if kind == "python" else self._text(value)
+            elif isinstance(value, list):
+                value = list(map(self._text, value))
+            elif isinstance(value, float) and value.is_integer():
+                value = int(value)
+            found.append({kind: value})
+        return found[0] if len(found) == 1 else found
+
+    def case(self, case: Case) -> dict[str, Any]:
+        turns = [
+            {"say": self._text(say.text), "expect": self._checks(say.expect)}
+            if say.expect
+            else self._text(say.text)
+            for say in case.phases[0].turns
+        ]
+        fields = {
+            "name": case.name,
+            "category": case.category,
+            "instructions": self._text(case.instructions or ""),
+            "context": case.context,
+            "turns": turns,
+            "never": self._checks(case.never),
+            "checks": list(map(self._function, case.checks)),
+            "criteria": list(map(self._text, case.criteria)),
+            "policy": self._text(case.policy or ""),
+        }
+        return _given(fields | {"variables": self._variables})
