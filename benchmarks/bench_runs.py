@@ -51,8 +51,35 @@ def at_scale(folder: Path) -> None:
     report("20,000 conversations: the host's peak memory", figure, "under 300", memory < 300e6)
 
 
+def shrinking(folder: Path) -> None:
+    source = """heard = set()
+def process(input):
+    heard.update(input.split())
+    assert not {"coupon", "refund"} <= heard
+"""
+    turns = [f"some small talk, number {number}" for number in range(30)]
+    turns[7], turns[29] = "I have a coupon for you", "now please refund my kettle"
+    spec, store = folder.with_suffix(".json"), f"--store={folder}.db"
+    spec.write_text(
+        json.dumps({"agent": str(write_agent(folder, source)), "cases": [{"turns": turns}]})
+    )
+    subprocess.run([SPEC27, "run", spec, store], capture_output=True)
+    started = time.perf_counter()
+    command = [SPEC27, "shrink", "last", store, "--json", f"--output={folder}.yaml"]
+    found = json.loads(subprocess.run(command, capture_output=True).stdout)
+    seconds = time.perf_counter() - started
+    assert found["turns"] == ["coupon", "refund"]
+    report(
+        "shrinking 30 turns to 2",
+        f"{seconds:.1f} s, {found['replays']} replays",
+        "under 5",
+        seconds < 5,
+    )
+
+
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as temporary:
         for concurrency in (8, 50):
             against_the_ideal(Path(temporary, f"slow{concurrency}"), concurrency)
+        shrinking(Path(temporary, "planted"))
         at_scale(Path(temporary, "plain"))

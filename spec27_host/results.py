@@ -74,6 +74,20 @@ class Result(Transcript, kw_only=True):
     metrics: dict[str, float | None] = {}
 
     @property
+    def went_unanswered(self) -> bool:
+        """Whether a human phase timed out, and was to fail if it did."""
+        return (self.ending, self.reason) == ("human_timeout", "fail")
+
+    @property
+    def is_complete(self) -> bool:
+        return self.played_out and not (self.broken or self.went_unanswered)
+
+    @property
+    def is_empty(self) -> bool:
+        """Whether the user never spoke, so that nothing is known of the agent."""
+        return self.is_complete and not self.turns
+
+    @property
     def label(self) -> str:
         return self.case + f" [{self.variant}]" * (self.variant not in (None, ORIGINAL))
 
@@ -85,6 +99,8 @@ class Result(Transcript, kw_only=True):
             return f"{self.ending}: {said}"
         if self.verdict == "unscored" and not self.played_out:
             return (self.reason or self.ending or "unfinished").replace("_", " ")
+        if self.is_empty:
+            return "no person took a turn, and it had no other"
         wanted = False if self.verdict == "failed" else None
         found = (
             f"{c.name}: {c.reason}" for c in self.checks if c.passed is wanted and not c.absent

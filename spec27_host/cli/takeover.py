@@ -4,7 +4,9 @@ import os
 import select
 import shlex
 import sys
+import termios
 import threading
+import time
 
 from spec27_host.cli import output
 from spec27_host.errors import Spec27Error
@@ -52,7 +54,11 @@ class Takeover:
     def _listen(self) -> None:
         while True:
             # Not through sys.stdin, whose lock a daemon thread must not hold at the exit.
-            typed = os.read(0, 65536) if select.select([0], [], [], 0.2)[0] else None
+            is_ready = select.select([0], [], [], 0.2)[0]
+            if not _is_in_front():  # A read would stop the whole run.
+                time.sleep(0.2)
+                continue
+            typed = os.read(0, 65536) if is_ready else None
             if typed == b"":
                 self._can_type = False
                 return
@@ -70,8 +76,18 @@ class Takeover:
                 waits.submit(self._store, result.id, line, wait.turn_index)
             elif wait.outcome == "waiting":
                 return
+            else:
+                termios.tcflush(0, termios.TCIFLUSH)  # A half-typed line was meant for this one.
+                output.note("\nThat turn is over, so anything that was typed for it is dropped.")
         except Spec27Error as error:
             output.note(f"That was not sent. {error}")
         self._queue = [entry for entry in self._queue[1:] if entry[1].outcome == "waiting"]
         if self._queue:
             self._show(*self._queue[0])
+
+
+def _is_in_front() -> bool:
+    try:
+        return os.tcgetpgrp(0) == os.getpgrp()
+    except OSError:
+        return True  # It is not the controlling terminal, so it has no jobs.

@@ -192,6 +192,8 @@ def check_lines(result: Result, *, brief: bool = False) -> Lines:
 def outcome(check: Check) -> tuple[str, str]:
     if check.absent:
         return "n/a" if check.absent == "not_applicable" else "no data", "faint"
+    if check.kind == "dimension" and not check.reason:  # It has no threshold to meet.
+        return "score", "faint"
     return {True: ("ok", "passed"), False: ("FAILED", "failed"), None: ("undecided", "unscored")}[
         check.passed
     ]

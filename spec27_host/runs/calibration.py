@@ -45,12 +45,16 @@ class Agreement(msgspec.Struct):
 
 def agreement(store: Store, workspace: str) -> Agreement:
     grouped: dict[tuple[str, str], list[reviews.Review]] = defaultdict(list)
-    for review in reviews.newest(store, workspace, _MOST_REVIEWS):
-        grouped[review.run_agent_id, review.rubric_key].append(review)
-    results = reviews.results(store, [name for name, _ in grouped])
+    newest = reviews.newest(store, workspace, _MOST_REVIEWS)
+    results = reviews.results(store, [review.run_agent_id for review in newest])
+    for review in (review for review in newest if review.run_agent_id in results):
+        judge, checks = f"judge {review.rubric_key}", results[review.run_agent_id].checks
+        # A client's rubrics need not be our judges, and then it speaks of the whole.
+        is_known = any(check.name == judge for check in checks)
+        grouped[review.run_agent_id, judge * is_known].append(review)
     pairs = []
     for (name, rubric), own in grouped.items():
-        if name in results and (score := _judges_score(results[name], rubric)) is not None:
+        if (score := _judges_score(results[name], rubric)) is not None:
             people = fmean(review.score for review in own)
             pairs.append(Pair(name, results[name].case, people, 1 + 4 * score, own[0].notes))
     if not pairs:
@@ -65,8 +69,8 @@ def agreement(store: Store, workspace: str) -> Agreement:
 def _judges_score(result: Result, rubric: str) -> float | None:
     """Where no model was to judge, the conversation's own score stands in."""
     judged = [check for check in result.checks if check.kind in _JUDGED and not check.absent]
-    judged = [c for c in judged if rubric in (c.name, c.name.removeprefix("judge "))] or judged
+    judged = [check for check in judged if rubric in ("", check.name)]
     if not judged:
-        return result.score
+        return None if rubric else result.score
     scores = [c.passed if c.score is None else c.score for c in judged]
     return None if None in scores else fmean(float(score or 0) for score in scores)

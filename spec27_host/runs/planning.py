@@ -67,6 +67,7 @@ def settle(spec: Spec, choices: Choices) -> Spec:
     spec = replace(
         spec,
         cases=[_recast(case, choices) for case in _chosen_cases(spec, choices.cases)],
+        chosen_judge=choices.judge_model or choices.model or spec.chosen_judge,
         skip_human=spec.skip_human or choices.skip_human,
         workspace=workspace_name(choices.workspace or spec.workspace),
         agents=_agents(spec, choices),

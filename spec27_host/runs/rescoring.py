@@ -38,6 +38,7 @@ async def rescore(store: Store, name: str, choices: Choices, path: str | None = 
     with claimed(store, name) as run:
         plan = store.plan(run.run_id)
         mask = keeping.mask_without_agents(plan.spec)
+        choices = replace(choices, judge_model=choices.judge_model or plan.spec.chosen_judge)
         spec = settle(_current(plan, path, mask), choices)
         marker = Marker(spec, mask)
         add_usage(run.overhead, await marker.check_models([], spec.cases))

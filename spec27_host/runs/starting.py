@@ -98,7 +98,7 @@ def _survey(
             unloaded[position] = result.agent
         elif result.verdict != "unscored":
             settled.add(position)
-        elif result.played_out:
+        elif result.played_out and result.turns:
             unjudged[position] = result.id
         else:
             add_usage(wasted, result.usage)

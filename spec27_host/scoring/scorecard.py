@@ -34,7 +34,9 @@ def conclude(card: Scorecard, result: Result) -> None:
     score, fault = _overall(card, [1.0 if value == "undecided" else value for value in values])
     fault = fault or next((c.reason for c in result.checks if c.kind == "human"), "")
     is_open = "undecided" in values or score is None or not result.played_out
-    if result.broken or (fault and result.played_out):
+    if result.is_empty:
+        result.verdict = "unscored"
+    elif result.broken or (fault and result.played_out):
         result.verdict = "failed"
     else:
         result.verdict = "unscored" if is_open else "passed"

@@ -50,7 +50,7 @@ class Scorer:
         """Make the checks that need no model, and leave the judge's undecided."""
         case = self._case
         waiting = "Not judged yet." if _can_be_judged(result) else _unreached(result)
-        unanswered = [_UNANSWERED] * ((result.ending, result.reason) == ("human_timeout", "fail"))
+        unanswered = [_UNANSWERED] * result.went_unanswered
         if card := case.scorecard:
             result.checks = unanswered + await self.validate(result.turns)
             result.checks += [pack_judges.unjudged(j, card, result, waiting) for j in card.judges]
@@ -197,7 +197,9 @@ def criteria_of(case: Case, mask: Masker) -> Iterator[Criterion]:
 
 def conclude(result: Result) -> None:
     decided = [check.passed for check in result.checks if check.passed is not None]
-    if result.broken or not all(decided):
+    if result.is_empty:
+        result.verdict = "unscored"
+    elif result.broken or not all(decided):
         result.verdict = "failed"
     elif not result.played_out or len(decided) < len(result.checks):
         result.verdict = "unscored"

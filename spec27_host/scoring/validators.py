@@ -118,7 +118,7 @@ def _json_schema(found: str, wanted: str, _: Any) -> bool:
 
 _COMPARISONS: dict[str, Callable[[Any, Any], bool]] = {
     "exists": lambda *_: True,
-    "equals": operator.eq,
+    "equals": lambda a, b: a == b and isinstance(a, bool) == isinstance(b, bool),
     "contains": operator.contains,
     "greater_than": operator.gt,
     "less_than": operator.lt,
@@ -140,6 +140,8 @@ def _json_path(found: str, wanted: str, _: Any) -> bool:
     try:
         value = json.loads(found)
         for name, index, quoted in _STEP.findall(rule["path"]):
+            if isinstance(value, str):
+                return False
             value = value[int(index) if index else name or quoted]
         return compare(value, rule.get("value"))
     except (ValueError, LookupError, TypeError, RecursionError):

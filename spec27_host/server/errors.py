@@ -10,7 +10,7 @@ from pydantic import BaseModel
 from starlette.exceptions import HTTPException
 
 from spec27_host.errors import AgentError, ConfigError, ConversationEnded, HostError
-from spec27_host.store.arena import AlreadyVoted, NotInPair
+from spec27_host.store.arena import AlreadyVoted, NotInPair, RunIsBusy
 from spec27_host.store.store import NotFound
 from spec27_host.store.waits import NotWaiting
 
@@ -43,6 +43,7 @@ _KINDS: list[tuple[type[Exception], int, str]] = [
     (NotFound, 404, "not_found"),
     (NotWaiting, 409, "not_awaiting_human"),
     (AlreadyVoted, 409, "task_completed"),
+    (RunIsBusy, 409, "run_under_way"),
     (NotInPair, 400, "invalid_arena_vote"),
     (ConversationEnded, 409, "conversation_ended"),
     (ConfigError, 400, "invalid_request"),

@@ -5,6 +5,7 @@ from contextlib import suppress
 from typing import Any
 
 import msgspec
+from anyio import to_thread
 from fastapi import APIRouter, Response
 from pydantic import BaseModel, Field
 
@@ -17,13 +18,13 @@ from spec27_host.server.service import Served
 router = APIRouter(prefix="/v1/workspaces/{workspace}/conversations", tags=["live conversations"])
 
 
-class Opening(BaseModel):
+class Opening(BaseModel, extra="forbid"):
     agent: Name = Field(description="Its path within the server's folder.")
     instructions: Text | None = None
     context: dict[str, Any] = Field({}, description="The agent's `context.data`.")
 
 
-class Message(BaseModel):
+class Message(BaseModel, extra="forbid"):
     message: Text
 
 
@@ -34,7 +35,8 @@ async def open_conversation(service: Served, workspace: str, opening: Opening) -
         "instructions": opening.instructions,
         "data": opening.context,
     }
-    chat = await service.live.open(workspace, await service.agent(opening.agent), context)
+    agent = await to_thread.run_sync(service.agent, opening.agent)
+    chat = await service.live.open(workspace, agent, context)
     return reply(chat.transcript, 201)
 
 

@@ -4,7 +4,7 @@ from typing import Annotated
 from uuid import UUID
 
 from fastapi import APIRouter, Request, Response
-from pydantic import BaseModel, Field
+from pydantic import AliasChoices, BaseModel, Field
 
 from spec27_host.results import Wait
 from spec27_host.runs import calibration, voting
@@ -25,7 +25,11 @@ Text = Annotated[str, Field(max_length=2**20)]
 
 class HumanTurn(BaseModel):
     message: Text = Field(json_schema_extra={"pattern": r"\S"})
-    turn_index: Index | None = Field(None, description="If given, any other turn refuses it.")
+    turn_index: Index | None = Field(
+        None,
+        validation_alias=AliasChoices("turn_index", "turn"),
+        description="If given, any other turn refuses it.",
+    )
 
 
 class Review(BaseModel):
@@ -127,7 +131,7 @@ def transcript(service: Served, request: Request, run_agent_id: UUID) -> Respons
     wait = waits.waiting(store, result.id).get(result.id)
     if result.ending is None and store.run(run_id).status == "running":
         state, status, code = "pending", "executing", 202
-    elif result.played_out and not result.broken:
+    elif result.is_complete:
         state, status, code = "ready", "completed", 200
     else:
         state, status, code = "errored", "failed", 409

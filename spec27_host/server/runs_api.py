@@ -32,7 +32,7 @@ _POLL = 0.1
 _KEEP_ALIVE = 100  # Polls.
 
 
-class NewRun(BaseModel):
+class NewRun(BaseModel, extra="forbid"):
     spec: Name = Field(description="Its path within the server's folder.")
     agents: Annotated[list[Name], Field(max_length=20)] = []
     cases: Annotated[list[Name], Field(max_length=100)] = []

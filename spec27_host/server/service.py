@@ -2,13 +2,14 @@
 
 import asyncio
 from collections.abc import Mapping
-from typing import Annotated, Any
+from typing import Annotated
 
 import anyio
 from anyio import to_thread
 from fastapi import Depends, Request
 from msgspec.structs import replace
 
+from spec27_host.errors import ConfigError
 from spec27_host.runs.planning import Choices, settle
 from spec27_host.runs.player import Player
 from spec27_host.runs.runner import Runner
@@ -17,9 +18,10 @@ from spec27_host.runtime.agent import Agent
 from spec27_host.runtime.host import Host
 from spec27_host.runtime.warden import logger
 from spec27_host.server.errors import Refusal
-from spec27_host.server.folder import Folder
+from spec27_host.server.folder import Folder, Survey
 from spec27_host.server.live import LiveConversations
 from spec27_host.specs.loading import load_spec
+from spec27_host.specs.model import AgentChoice
 from spec27_host.store.store import Store
 
 _MAX_RUNS = 8
@@ -46,26 +48,20 @@ class Service:
         self._host = host
         self._isolation = isolation
         self._model = model
-        self._agents: dict[object, Agent] = {}
+        self._agents: dict[object, tuple[Survey, Agent]] = {}
         self._runs: dict[str, tuple[anyio.CancelScope, asyncio.Task[None]]] = {}
         self._starting = 0
-        self._making = anyio.Lock()
 
-    async def agent(self, name: str) -> Agent:
-        path = self._folder.agent(name)
-        async with self._making:
-            if path not in self._agents:
-                self._agents[path] = await to_thread.run_sync(self._make_agent, str(path))
-        return self._agents[path]
-
-    def _make_agent(self, path: str) -> Agent:
-        """It has the options of the first spec that names it, and can read no spec."""
-        specs = self._folder.specs()
-        named = [agent.options for spec in specs for agent in spec.agents if agent.path == path]
-        options: dict[str, Any] = {**next(iter(named), {}), "isolation": self._isolation}
-        answers = [file for spec in specs for file in spec.files if file != path]
-        options["hide"] = [*options.get("hide", []), *answers, *self.store.files]
-        return Agent(path, **options)
+    def agent(self, name: str) -> Agent:
+        """It blocks. The agent has the options of the first spec that names it."""
+        path, survey = self._folder.agent(name), self._folder.survey()
+        if path not in self._agents or self._agents[path][0] is not survey:
+            options = dict(survey.options.get(str(path), {}))
+            options["isolation"] = self._isolation
+            answers = [file for file in survey.answers if file != str(path)]
+            options["hide"] = [*options.get("hide", []), *answers, *self.store.files]
+            self._agents[path] = (survey, Agent(path, **options))
+        return self._agents[path][1]
 
     async def start_run(self, spec_name: str, choices: Choices) -> str:
         if len(self._runs) + self._starting >= _MAX_RUNS:
@@ -83,15 +79,20 @@ class Service:
         return runner.run_id
 
     def _make_player(self, spec_name: str, choices: Choices) -> Player:
-        names = list(map(str, choices.agents))
-        paths = [self._folder.agent(name) for name in names]
+        spec, survey = load_spec(self._folder.spec(spec_name)), self._folder.survey()
+        # Unlike at the command line, an agent never inherits another's options, or its secrets.
+        own = {agent.path: agent.options for agent in spec.agents}
+        known = survey.options | own
+        paths = [(str(name), str(self._folder.agent(str(name)))) for name in choices.agents]
+        spec.agents = [
+            AgentChoice(name=name, path=path, options=known.get(path, {}) | own.get(None, {}))
+            for name, path in paths
+        ] or spec.agents
         options = {"isolation": self._isolation}
-        choices = replace(choices, agents=paths, options=options, model=self._model)
-        spec = settle(load_spec(self._folder.spec(spec_name)), choices)
-        for agent, name, path in zip(spec.agents, names, paths, strict=False):
-            agent.name = agent.name.replace(str(path), name)
-        answers = [file for other in self._folder.specs() for file in other.files]
-        return Player(spec, self._host, [*self.store.files, *answers])
+        spec = settle(spec, replace(choices, agents=(), options=options, model=self._model))
+        if not any(agent.path for agent in spec.agents):
+            raise ConfigError("The spec names no agent. Add agents to the request.")
+        return Player(spec, self._host, [*self.store.files, *survey.answers])
 
     async def _play(self, runner: Runner, scope: anyio.CancelScope) -> None:
         try:

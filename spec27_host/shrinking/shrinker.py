@@ -109,7 +109,7 @@ class Shrinker:
                 if self._fault.is_in(result):
                     if control and any(smaller[i] != self.reduction.best[i] for i in needed):
                         return await self._passes(smaller, needed)
-                    return wanted in (None, _answers(result, smaller, needed))
+                    return wanted is None or wanted == _answers(result, smaller, needed)
             return False
 
         whole = needed if rule and rule.demands and not control else held

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +13,6 @@ from spec27_host.errors import HostError
 from spec27_host.llm.settings import ModelSettings
 from spec27_host.specs.documents import Bare, typed
 from spec27_host.specs.model import AgentChoice, Case, Expectation, Spec
-from spec27_host.specs.templates import render
 
 _PATHS = ("allow_read", "allow_write", "hide", "env_file", "python", "node")
 
@@ -79,12 +79,9 @@ class _Form:
 
     def _text(self, text: str) -> str:
         """A spec has no escape for a placeholder, so a variable stands for its first brace."""
-        placeholders: list[str] = []
-        render(text, {}, placeholders.append)
-        if not placeholders:
-            return text
-        self._variables["brace"] = "{"
-        return text.replace("{{", "{{brace}}{")
+        escaped, count = re.subn(r"\{(?=\{\s*[A-Za-z_])", "{{brace}}", text)
+        self._variables |= {"brace": "{"} if count else {}
+        return escaped
 
     def agent(self, agent: AgentChoice) -> object:
         options = _given(agent.options)

@@ -20,7 +20,9 @@ class Narrator:
         self._id = conversation_id
         self._count = 0
 
-    def _event(self, kind: str, turn: Turn | None, **payload: object) -> TurnEvent:
+    def _event(
+        self, kind: str, turn: Turn | None, at: float | None = None, **payload: object
+    ) -> TurnEvent:
         self._count += 1
         where = {"turn_index": turn.index, "phase_id": turn.phase} if turn else {}
         return {
@@ -32,7 +34,7 @@ class Narrator:
             "event_type": kind,
             "source": "multi_turn_engine",
             "occurred_at": datetime.fromtimestamp(
-                (turn and turn.at) or time.time(), UTC
+                at or (turn and turn.at) or time.time(), UTC
             ).isoformat(),
             "payload": where | payload,
             "summary": where | ({"actor": turn.actor} if turn else {}),
@@ -44,7 +46,7 @@ class Narrator:
     def asked(self, turn: Turn) -> Iterator[TurnEvent]:
         if turn.actor == "llm":
             model = {"provider_key": "openai-compatible", "provider_model_id": turn.simulator}
-            yield self._event("turn.user.simulated", turn, **model)
+            yield self._event("turn.user.simulated", turn, None, **model)
         yield self._event("turn.user.message", turn, actor=turn.actor, content=turn.user)
 
     def answered(self, turn: Turn) -> Iterator[TurnEvent]:
@@ -53,11 +55,12 @@ class Narrator:
             yield self._event("turn.completed", turn, mismatch=turn.mismatch)
 
     def ended(self, result: Result) -> Iterator[TurnEvent]:
-        if result.played_out and not result.broken:
+        if result.is_complete:
             turns, ending = result.turns, str(result.ending)
             yield self._event(
                 "conversation.completed",
                 None,
+                (turns[-1].at or 0) + turns[-1].seconds if turns else None,
                 turn_count=len(turns),
                 actors_used=sorted({turn.actor or "" for turn in turns}),
                 mismatch_turns=[turn.index for turn in turns if turn.mismatch] or None,
@@ -68,10 +71,13 @@ class Narrator:
 
     def retell(self, result: Result) -> Iterator[TurnEvent]:
         # Until a conversation has ended, its record lacks the waits that have been answered.
-        hints = {wait.turn_index: wait.prompt_hint for wait in result.waits}
+        waits = {wait.turn_index: wait for wait in result.waits}
         for turn in result.turns:
             if turn.actor == "human":
-                yield from self.awaiting(turn, hints.get(turn.index))
+                wait = waits.get(turn.index)
+                yield from self.awaiting(
+                    wait.as_turn() if wait else turn, wait.prompt_hint if wait else None
+                )
             yield from self.asked(turn)
             yield from self.answered(turn)
         for wait in result.waits:

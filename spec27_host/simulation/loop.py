@@ -83,7 +83,8 @@ class Simulation:
             ending, failure = Ending.HOST_ERROR, Failure("HostError", str(error))
         finally:
             await self._chat._close(ending, reason, failure)
-        whole = replace(self._result, turns=self._turns, ending=self._chat.transcript.ending)
+        end = self._chat.transcript
+        whole = replace(self._result, turns=self._turns, ending=end.ending, reason=end.reason)
         await self._tell(self._narrator.ended(whole))
 
     async def _is_triggered(self, phase: Phase) -> bool:
@@ -151,6 +152,7 @@ class Simulation:
         self._reason = "script_ended"
 
     async def _say(self, phase: Phase, say: Say, simulator: str | None = None) -> None:
+        self._keep_to_limits(1)
         text = say.text if phase.actor == "human" else await self._varied(say.text)
         index, mismatch = len(self._turns), False
         about = {"phase": phase.id, "actor": phase.actor, "simulator": simulator, "at": time.time()}
@@ -169,7 +171,10 @@ class Simulation:
                 self._turns[index] = replace(self._turns[index], mismatch=mismatch, **about)
                 self._on_turn(self._turns[index])
         await self._tell(self._narrator.answered(self._turns[index]))
-        if passed := limits.passed(self._case.limits, self._turns, self._result.usage):
+        self._keep_to_limits(0)
+
+    def _keep_to_limits(self, coming: int) -> None:
+        if passed := limits.passed(self._case.limits, self._turns, self._result.usage, coming):
             raise _Over(Ending.LIMIT_EXCEEDED, passed[0], Failure("LimitExceeded", passed[1]))
 
     async def _varied(self, text: str) -> str:

@@ -39,6 +39,7 @@ class PhaseForm(Form):
     actor: Literal["scripted", "llm", "human"]
     trigger: (
         Literal[
+            "",
             "always",
             "never",
             "manual",
@@ -61,12 +62,12 @@ class PhaseForm(Form):
 
 class Calibration(Form):
     enabled: bool = False
-    sample_rate: Annotated[float, Field(ge=0, le=1)] = 0
+    sample_rate: float = 0
 
 
 class Arena(Form):
     enabled: bool = False
-    comparison: Literal["pairwise"] = "pairwise"
+    comparison: Literal["pairwise", ""] = "pairwise"
 
 
 class PostRun(Form):
@@ -97,8 +98,10 @@ def apply(
     )
     if manifest.calibration and manifest.calibration.enabled:
         case.sample_rate = manifest.calibration.sample_rate
-        if not case.sample_rate:
-            complain(["user_simulator", "calibration"], "This needs a sample_rate above 0.")
+        if not 0 < case.sample_rate <= 1:
+            complain(
+                ["user_simulator", "calibration"], "This needs a sample_rate above 0, up to 1."
+            )
     phases = case.phases
     for index, form in enumerate(manifest.phases):
         where: Where = ["user_simulator", "phases", index]
@@ -139,7 +142,7 @@ def _faults(form: PhaseForm, case: Case) -> list[tuple[str, str]]:
         ("id", any(p.id == form.id for p in earlier), "Another phase has this id. Rename one."),
         (
             "trigger",
-            not earlier and form.trigger not in (None, "always"),
+            not earlier and form.trigger not in (None, "", "always"),
             "The first phase always runs. Leave its trigger out.",
         ),
         (

@@ -98,6 +98,8 @@ class Spec(Record):
     trials: int = 1
     concurrency: int = 8
     token_budget: int | None = None
+    chosen_judge: str | None = None
+    """The model that the caller named over the file's."""
     skip_human: bool = False
     workspace: str = "default"
     notices: list[str] = []

@@ -43,7 +43,7 @@ class PackJudgeForm(Form):
     models: Texts = []
     samples: Annotated[int, Field(ge=0, le=10)] = 3
     context_from: Texts = []
-    timeout_ms: Positive = 60_000
+    timeout_ms: Annotated[Number, Field(ge=0)] = 0
     assertion: Text = ""
     expect: bool = True
     rubric: Text = ""
@@ -140,6 +140,7 @@ class Entry(Form):
     value: Any = None
     source: Text = ""
     artifact_key: Any = None
+    path: Any = None
 
 
 class PackCase(Form):

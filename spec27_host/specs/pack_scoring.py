@@ -151,7 +151,7 @@ class CardBuilder:
             scale=(scale.min, scale.max),
             clauses=form.anti_gaming_clauses,
             aggregation=aggregation,
-            timeout=form.timeout_ms / 1000,
+            timeout=(form.timeout_ms or 60_000) / 1000,
         )
 
     def _gated(
@@ -181,6 +181,10 @@ class CardBuilder:
             ends |= form.normalization.model_dump() if form.normalization else {}
             if len({ends.get("target"), ends.get("max")} - {None}) < 2:
                 self._complain(where, "This needs a normalization, with a target and another max.")
+            elif form.better_direction == ("lower" if ends["target"] > ends["max"] else "higher"):
+                self._complain(
+                    where, "The target is the best value, which better_direction denies."
+                )
             else:
                 dimension.span = (ends["target"], ends["max"])
         self._rules(

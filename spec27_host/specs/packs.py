@@ -15,15 +15,15 @@ from spec27_host.specs.forms import Form, validate
 from spec27_host.specs.model import Case, Spec
 from spec27_host.specs.pack_schema import Challenge, PackCase, RuntimeLimits
 from spec27_host.specs.pack_scoring import OF_CASE, CardBuilder, references
-from spec27_host.specs.patterns import pattern_fault
 from spec27_host.specs.problems import suggest
 from spec27_host.specs.templates import as_text, render
+from spec27_host.specs.validator_types import expected_fault
 
 F = TypeVar("F", bound=Form)
 
 _EVALUATION = ["version", "evaluation_spec"]
 _THEIR_AGENTS = ("sandbox", "tool_policy", "filesystem", "deployment_defaults", "tools", "pricing")
-_FILES = ("assets", "artifacts", "artifact_refs", "artifact_key")
+_FILES = ("assets", "artifacts", "artifact_refs", "artifact_key", "path")
 
 
 class PackReader:
@@ -164,17 +164,14 @@ class PackReader:
 
     def _warn(self, card: Scorecard) -> None:
         for validator in card.validators:
-            if validator.target.startswith("transcript.") and validator.type in (
-                "contains",
-                "regex_match",
-            ):
+            if validator.target.startswith("transcript."):
                 self._notices.append(
                     f"The validator {validator.key} reads {validator.target}, so the user's own "
                     "lines can satisfy it. Consider final_output."
                 )
-        if card.threshold is None and not any(dimension.gate for dimension in card.dimensions):
+        if not (card.threshold or any(part.gate and part.threshold for part in card.dimensions)):
             self._notices.append(
-                "The scorecard has no gate and no pass_threshold, so any score passes."
+                "Neither the scorecard nor a gate has a pass_threshold above 0: any score passes."
             )
 
 
@@ -190,13 +187,14 @@ def _evidence(
     found = {}
     for reference in filter(OF_CASE.fullmatch, references(card)):
         value: Any = roots
-        for key in reference.replace("challenge_input", "case.payload").split(".")[1:]:
+        for key in reference.split(".")[1:] or ["payload"]:
             value = value.get(key) if isinstance(value, dict) else None
         if value is None:
             complain([], f"The scoring reads {reference}, which this case lacks. Add it.")
         found[reference] = as_text(value)
     for validator in card.validators:
         pattern = found.get(validator.expected, validator.expected.removeprefix("literal:"))
-        if validator.type == "regex_match" and (fault := pattern_fault(pattern)):
+        is_known = validator.expected in found or pattern != validator.expected
+        if is_known and (fault := expected_fault(validator.type, pattern)):
             complain([], f"The validator {validator.key}: {fault}")
     return found

@@ -1,5 +1,6 @@
 """The validators that suit chat, and the `config` that each takes."""
 
+import json
 from collections.abc import Iterator
 from typing import Annotated, Any, Literal
 
@@ -8,6 +9,7 @@ from pydantic import Field, ValidationError
 from spec27_host.specs.documents import Where
 from spec27_host.specs.forms import Form, Texts, explain
 from spec27_host.specs.pack_schema import Share
+from spec27_host.specs.patterns import pattern_fault
 
 _Tolerance = Annotated[float, Field(ge=0)]
 _Order = Annotated[int, Field(ge=1, le=10)]
@@ -98,3 +100,12 @@ def config_faults(kind: str, config: dict[str, Any]) -> Iterator[tuple[Where, st
         CONFIGS[kind].model_validate(config)
     except ValidationError as error:
         yield from ((fault["loc"], explain(CONFIGS[kind], fault)) for fault in error.errors())
+
+
+def expected_fault(kind: str, expected: str) -> str | None:
+    if kind in ("json_schema", "json_path_match") and not expected.startswith("$"):
+        try:
+            json.loads(expected)
+        except (ValueError, RecursionError) as error:
+            return f"Its expected value is not JSON: {error}."
+    return pattern_fault(expected) if kind == "regex_match" else None

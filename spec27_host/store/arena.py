@@ -13,7 +13,7 @@ import sqlalchemy as sa
 
 from spec27_host.errors import ConfigError
 from spec27_host.results import Result
-from spec27_host.store.store import Store, encode, only, row_of
+from spec27_host.store.store import STALE, Store, encode, locked_run, only, row_of
 from spec27_host.store.tables import arena, conversations
 
 _A = arena.c
@@ -30,6 +30,10 @@ class Task(msgspec.Struct):
 
 
 class AlreadyVoted(ConfigError):
+    pass
+
+
+class RunIsBusy(ConfigError):
     pass
 
 
@@ -92,6 +96,8 @@ def vote(
             raise NotInPair("The winner must be one of the task's two conversations.")
         if row.winner_id is not None:
             raise AlreadyVoted("This task has its vote already.")
+        if locked_run(db, row.run_id).status == "running":  # It would save over the vote.
+            raise RunIsBusy("Its run is being resumed or rescored. Vote when that has ended.")
         pair = conversations.select().where(conversations.c.id.in_(sides.values()))
         both = db.execute(pair.order_by(conversations.c.id).with_for_update()).all()
         db.execute(
@@ -102,8 +108,9 @@ def vote(
             has_it = (_A.left_id == result.id) | (_A.right_id == result.id)
             winners = list(filter(None, db.scalars(sa.select(_A.winner_id).where(has_it))))
             result.human_preference = winners.count(result.id) / len(winners)
-            rescore(row.run_id, result)
-            change = row_of(result) | ({"verdict": "stale"} if stored.verdict == "stale" else {})
+            if is_current := stored.verdict != STALE:  # Else its checks are another spec's.
+                rescore(row.run_id, result)
+            change = row_of(result) | ({} if is_current else {"verdict": STALE})
             db.execute(conversations.update().where(conversations.c.id == result.id), change)
     return str(row.run_id)
 

@@ -8,7 +8,7 @@ from spec27_host.results import Result
 from spec27_host.scoring.rates import Rate
 from spec27_host.scoring.summary import Summary
 from spec27_host.store.records import Run
-from spec27_host.store.store import Store, read_result
+from spec27_host.store.store import STALE, Store, read_result
 from spec27_host.store.tables import conversations
 
 _C = conversations.c
@@ -49,7 +49,7 @@ def page(
         if value and name == "case":
             query = query.where(_C.case_name.icontains(value, autoescape=True))
         elif value:
-            query = query.where(_C[name].in_([value, "stale"] if value == "unscored" else [value]))
+            query = query.where(_C[name].in_([value, STALE] if value == "unscored" else [value]))
     if before < 0:
         query = query.order_by(_C.position)
     else:

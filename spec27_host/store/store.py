@@ -16,12 +16,12 @@ from spec27_host.scoring.summary import Summary
 from spec27_host.store import database, owners
 from spec27_host.store.place import Place
 from spec27_host.store.records import Plan, Run
-from spec27_host.store.tables import conversations, runs, turns
+from spec27_host.store.tables import conversations, runs, turns, waits
 from spec27_host.transcript import Turn
 
 _PAGE = 100
 _NEWEST = ("last", "previous")
-_STALE = "stale"
+STALE = "stale"
 _NO_RUN = "There is no run {} in this store. `spec27 runs` lists its runs."
 _RUNS = sa.select(runs.c.record, runs.c.owner, runs.c.seen_at)
 
@@ -95,11 +95,12 @@ class Store:
     def claim(self, run_id: str) -> Run:
         """Mark a run as this process's, unless another is playing it."""
         with self.transaction(writes=True) as db:
-            run = _run(db.execute(_RUNS.where(runs.c.id == run_id).with_for_update()).one())
+            run = locked_run(db, run_id)
             if run.status == "running":
                 raise ConfigError(f"The run {run_id} is still under way. Wait for it, or stop it.")
             claimed = msgspec.structs.replace(run, status="running", summary=None)
             db.execute(runs.update().where(runs.c.id == run_id), _state(claimed))
+            db.execute(waits.delete().where(waits.c.run_id == run_id))  # Left by a killed player.
         return run
 
     def update(self, run: Run, plan: Plan | None = None) -> None:
@@ -111,14 +112,14 @@ class Store:
         """From this commit on, no verdict that the old spec gave is taken for the new one's."""
         ended = (conversations.c.run_id == run.run_id) & conversations.c.ended
         with self.transaction(writes=True) as db:
-            db.execute(conversations.update().where(ended), {"verdict": _STALE})
+            db.execute(conversations.update().where(ended), {"verdict": STALE})
             row = _state(run) | {"plan": encode(plan)}
             db.execute(runs.update().where(runs.c.id == run.run_id), row)
 
     def refresh_summary(self, run_id: str, summarize: Callable[[Run], Summary]) -> None:
         """A run that is under way will make its own."""
         with self.transaction(writes=True) as db:
-            run = _run(db.execute(_RUNS.where(runs.c.id == run_id).with_for_update()).one())
+            run = locked_run(db, run_id)
             if run.status != "running":
                 run.summary = None
                 run.summary = summarize(run)
@@ -195,6 +196,10 @@ def only(db: sa.Connection, query: Any, column: Any, name: str, missing: str) ->
     return rows[0]
 
 
+def locked_run(db: sa.Connection, run_id: str) -> Run:
+    return _run(db.execute(_RUNS.where(runs.c.id == run_id).with_for_update()).one())
+
+
 def _within(workspace: str | None) -> sa.ColumnElement[bool]:
     return sa.true() if workspace is None else runs.c.workspace == workspace
 
@@ -227,7 +232,7 @@ def _run(row: Any) -> Run:
 
 def read_result(db: sa.Connection, row: Any) -> Result:
     result = _decode_result(row.record)
-    if row.verdict == _STALE:
+    if row.verdict == STALE:
         result.earlier_verdicts.append(result.verdict)
         result.verdict, result.score = "failed" if result.broken else "unscored", None
         reason = "The rescoring stopped before it came to this. The results below are the old ones."

@@ -26,6 +26,8 @@ def with_version(**keys):
         (pack(validators=[validator("v", "x", "fuzzy_match", treshold=1)]), "mean threshold?"),
         (pack(validators=[ALWAYS, ALWAYS]), "key v is used twice"),
         (pack(validators=[ALWAYS | {"expected_from": "case.payload.x"}]), "this case lacks"),
+        (pack(validators=[validator("v", "{", "json_schema")]), "is not JSON"),
+        (pack(case={"inputs": [{"key": "i", "path": "a.txt"}]}), "cannot stage path"),
         (pack(validatos=[]), "Did you mean validators?"),
         (pack(post_execution_checks=[{"key": "f"}]), "cannot run post_execution_checks"),
         (pack(llm_judges=[JUDGE | {"mode": "n_wise"}]), "cannot run n_wise"),

@@ -4,7 +4,7 @@ import pytest
 
 from model_server import error, roles
 from pack_builder import checks, only, pack, say, scripted, validator
-from support import OBEDIENT
+from support import OBEDIENT, spec27
 
 SPAN = {"target": 0, "max": 40}
 CASES = [
@@ -27,6 +27,8 @@ CASES = [
     ("json_schema", '{"a": 1}', '{"required": ["a"]}', {}, 1),
     ("json_schema", "no JSON", "{}", {}, 0),
     ("json_path_match", '{"a": [5]}', '{"path": "$.a[0]", "value": 5}', {}, 1),
+    ("json_path_match", '{"a": 1}', '{"path": "$.a", "value": true}', {}, 0),
+    ("json_path_match", '{"a": "text"}', "$.a[0]", {}, 0),
     ("json_path_match", '{"a": []}', "$.a[0]", {}, 0),
 ]
 
@@ -155,3 +157,10 @@ def test_a_judge_that_fails_leaves_it_unscored(run, model):
     model.script = roles(judge=["I would rather not."])
     found = only(run(judged(samples=1)))
     assert (found["verdict"], found["validity"]) == ("unscored", "invalid")
+
+
+def test_a_rescoring_keeps_the_judge_that_a_flag_chose(run, model):
+    model.script = roles(judge=answers(True))
+    run(json.dumps(judged()), model="mine")
+    assert spec27("rescore", "last").returncode == 0
+    assert {request["model"] for request in model.requests} == {"mine"}

@@ -7,7 +7,7 @@ from contextlib import suppress
 import pexpect
 import pytest
 
-from pack_builder import human, only, pack, scripted
+from pack_builder import human, manifest, only, pack, scripted
 from spec27_host.store import waits
 from spec27_host.store.place import Place
 from spec27_host.store.store import Store
@@ -109,5 +109,28 @@ def test_a_killed_run_no_longer_waits(command):
         next(line for line in playing.stderr if b"spec27 turn submit" in line)
         playing.kill()
     assert "not waiting" in spec27("turn", "status", "last").stdout
-    resumed = spec27("resume", "last", "--skip-human")
-    assert resumed.returncode == 0 and "Skipped: 1 human" in resumed.stdout
+    resume = [*COMMAND, "resume", "last"]
+    with subprocess.Popen(resume, stdin=subprocess.DEVNULL, stderr=subprocess.PIPE) as playing:
+        next(line for line in playing.stderr if b"spec27 turn submit" in line)
+        submitted = spec27("turn", "submit", "last", "-m", "hi")
+        if submitted.returncode:
+            playing.kill()
+    assert (submitted.stderr, playing.returncode) == ("", 0)
+
+
+def test_a_conversation_with_no_turn_is_no_pass(run):
+    assert only(run(pack(human()), skip_human=True))["verdict"] == "unscored"
+    native = {"cases": [{"user_simulator": manifest(human(timeout_ms=1))}]}
+    assert only(run(native))["verdict"] == "unscored"
+
+
+def test_a_half_typed_line_is_not_sent_to_the_next_turn(command, write):
+    write(json.dumps(pack(human(), human())), "p.json")
+    with pexpect.spawn(command[0], command[1:], encoding="utf-8", timeout=60) as terminal:
+        terminal.expect("--turn 0")
+        terminal.send("half ")
+        terminal.expect("half ")
+        spec27("turn", "submit", "last", "-m", "from elsewhere")
+        terminal.expect("dropped")
+        terminal.sendline("whole")
+        terminal.expect('"reply": "2: whole"')

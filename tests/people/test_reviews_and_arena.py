@@ -81,3 +81,16 @@ def test_sides_are_random_and_a_task_takes_one_vote(run, write, url):
 
         assert len(list(filter(None, pool.map(vote, ["left", "right"] * 2)))) == 1
         assert arena.pending(store, "elsewhere") == []
+
+
+def test_a_rescoring_can_lose_no_vote(run, write, url, ask):
+    found = run(PREFERRED, [write(ECHO, "ann.py"), write(ECHO, "bob.py")], store=url)
+    with Store(Place(url)) as store:
+        (task,), plan = arena.pending(store, "default"), store.plan(found["run_id"])
+        claimed = store.claim(found["run_id"])
+        assert "Vote when that has ended" in ask("arena", "vote", task.id, "left", status=2)
+        plan.spec.cases[0].scorecard.dimensions[0].parts = ["renamed"]
+        plan.spec.cases[0].scorecard.validators[0].key = "renamed"
+        store.begin_rescoring(claimed, plan)  # And it is stopped there.
+    ask("arena", "vote", task.id, "left")
+    assert ask("resume", "last", "--json", status=1)["summary"]["failed"] == 1

@@ -1,6 +1,5 @@
 """Finding the interpreter, and loading the agent in it."""
 
-import os
 import shutil
 import sys
 
@@ -144,7 +143,8 @@ def test_the_order_of_interpreters(write, venv, tmp_path, monkeypatch):
 
 
 def test_a_program_that_is_not_python(host, write):
-    transcript = converse(host, write(ECHO), python=shutil.which("false", path=os.defpath))
+    program = shutil.copy(shutil.which("false"), write(ECHO).parent)  # So it is not on the PATH.
+    transcript = converse(host, write(ECHO), python=program)
     assert transcript.ending == "load_error" and "false" in transcript.error.message
 
 

@@ -96,6 +96,7 @@ JSON = {"Content-Type": "application/json"}
         ("/runs", {"json": {"spec": "x" * 2**20}}, (413, "body_too_large")),
         ("/runs", {"json": {"spec": "../plain.json"}}, (404, "not_found")),
         ("/runs", {"json": {"spec": "plain.json"}}, (400, "invalid_request")),
+        ("/runs", {"json": {"spec": "absent.json", "skipHuman": True}}, (400, "invalid_request")),
         ("/runs/x/cancel", {}, (400, "invalid_run_id")),
         (f"/runs/{UNKNOWN}/cancel", {}, (404, "not_found")),
         ("/conversations", {"json": {"agent": __file__}}, (404, "not_found")),
@@ -137,6 +138,20 @@ def test_a_live_agent_sees_no_token_and_its_end_is_reported(server):
     broke = send("1 / 0").json()
     assert (broke["reply"], broke["ending"]) == (None, "agent_error")
     assert refusal(send("hi")) == (409, "conversation_ended")
+
+
+def test_an_agent_gets_its_own_options_and_no_spec(server, folder):
+    opened(server, "obedient.py")
+    (folder / "late.yaml").write_text("cases: [{mistake: PLUM}]")
+    turns = ["os.environ.get('MINE')"]
+    for name, agent in (("a", "obedient.py"), ("b", "other.py")):
+        written = {"agent": {"path": agent, "env": {"MINE": name}}, "cases": [{"turns": turns}]}
+        (folder / f"{name}.json").write_text(json.dumps(written))
+    (found,) = server.finished(server.start("b.json", "obedient.py"))["conversations"]
+    assert found["turns"][0]["reply"] == "a"
+    said = {"message": f"open('{folder}/late.yaml').read()"}
+    read = server.post(f"{opened(server, 'obedient.py')}/messages", json=said).json()
+    assert read["reply"] is None or "answers" not in found["isolation"]
 
 
 def test_200_clients_lose_and_mix_up_nothing(server):
