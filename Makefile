@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN = $(VENV)/bin
 
-.PHONY: demo test test-slow test-all lint bench bench-peers compile constraints
+.PHONY: demo test test-slow test-all soak lint bench bench-peers compile constraints
 
 demo: $(VENV)/has-base
 	$(BIN)/spec27 try agents_registry/demo.py -m "Hello" -m "My order is A-17" -m "Which order did I mention?"
@@ -16,7 +16,10 @@ test-slow: $(VENV)/has-test $(VENV)/has-test-slow compile
 
 test-all: test test-slow
 
-lint: $(VENV)/has-test $(VENV)/has-lint
+soak: $(VENV)/has-test compile
+	$(BIN)/python tests/soak/soak.py 50000 50 $(SEED)
+
+lint: $(VENV)/has-test $(VENV)/has-test-slow $(VENV)/has-lint
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy

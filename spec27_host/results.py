@@ -65,6 +65,8 @@ class Result(Transcript, kw_only=True):
     """Whether a reply held a secret, which its checks saw and this record lacks."""
     earlier_verdicts: list[Verdict] = []
     """What it had before each rescoring."""
+    node: str | None = None
+    """Where its sandbox was, in a cluster."""
     waits: list[Wait] = []
     sampled: bool = False
     """Whether it is in the queue for people to review."""

@@ -5,6 +5,9 @@ from typing import Any
 
 import msgspec
 
+NODE_LOST = "node_lost"
+"""The reason for a host's error after which a run starts the conversation again."""
+
 
 class Ending(StrEnum):
     FINISHED = auto()

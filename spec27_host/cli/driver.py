@@ -36,6 +36,7 @@ def drive(
     early: Started | None = None,
     subject: Spec | str,
     events: str | None = None,
+    cluster: str | None = None,
 ) -> None:
     """`subject` is a new run's spec, or a stored run's name."""
     runners: list[Runner] = []
@@ -50,7 +51,7 @@ def drive(
         return store.plan(store.run(name).run_id).spec
 
     async def work() -> None:
-        async with Host() as host:
+        async with _cluster_host(cluster) if cluster else Host() as host:
             host._early = early
             runners.append(await prepare(host, open_store))
             resume_collecting()
@@ -78,6 +79,16 @@ def drive(
             raise failure
         is_written = present(view, reports, as_json=as_json)
     raise typer.Exit(interrupted or view.exit_status or (3 if failure or not is_written else 0))
+
+
+def _cluster_host(address: str) -> Host:
+    try:
+        from spec27_host.cluster.host import ClusterHost
+    except ModuleNotFoundError as error:
+        raise ConfigError(
+            f"--ray needs {error.name}. Install Spec27's ray extra: pip install '.[ray]'"
+        ) from None
+    return ClusterHost(address)
 
 
 def present(view: RunView, reports: dict[str, str], *, as_json: bool, whole: bool = False) -> bool:

@@ -26,6 +26,7 @@ SkipHuman = Annotated[bool, typer.Option("--skip-human", help="Skip human phases
 Workspace = Annotated[
     str, typer.Option(metavar="NAME", envvar="SPEC27_WORKSPACE", help="The workspace.")
 ]
+Ray = Annotated[str | None, _option("--ray", "ADDRESS", "Put the sandboxes on this Ray cluster.")]
 Junit = Annotated[str | None, _option("--junit", "FILE", "Write a JUnit report.")]
 Html = Annotated[str | None, _option("--html", "FILE", "Write an HTML report.")]
 Csv = Annotated[str | None, _option("--csv", "FILE", "Write a CSV report.")]

@@ -36,6 +36,7 @@ def run(
     judge_model: flags.Judge = None,
     token_budget: flags.Budget = None,
     skip_human: flags.SkipHuman = False,
+    cluster: flags.Ray = None,
     as_json: flags.Json = False,
     junit: flags.Junit = None,
     html: flags.Html = None,
@@ -77,7 +78,16 @@ def run(
 
         return await start(open_store(), player, overhead, list(reports.values()))
 
-    drive(prepare, place, reports, as_json=as_json, early=context.obj, subject=spec, events=events)
+    drive(
+        prepare,
+        place,
+        reports,
+        as_json=as_json,
+        early=context.obj,
+        subject=spec,
+        events=events,
+        cluster=cluster,
+    )
 
 
 @with_agent_options
@@ -89,6 +99,7 @@ def resume(
     judge_model: flags.Judge = None,
     token_budget: flags.Budget = None,
     skip_human: flags.SkipHuman = False,
+    cluster: flags.Ray = None,
     as_json: flags.Json = False,
     junit: flags.Junit = None,
     html: flags.Html = None,
@@ -118,6 +129,7 @@ def resume(
         reports,
         as_json=as_json,
         subject=name,
+        cluster=cluster,
     )
 
 

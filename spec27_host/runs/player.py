@@ -4,6 +4,7 @@ import os
 import re
 import uuid
 from collections.abc import Iterable
+from functools import partial
 from typing import Any
 
 import anyio
@@ -23,12 +24,13 @@ from spec27_host.runtime.host import Host
 from spec27_host.runtime.masking import Masker
 from spec27_host.scoring.functions import Functions
 from spec27_host.scoring.scorer import Scorer
-from spec27_host.simulation.loop import Cast, Simulation
+from spec27_host.simulation.loop import Answers, Cast, Simulation
 from spec27_host.specs.model import Case, Spec
-from spec27_host.transcript import Ending, Transcript, Turn, Usage
+from spec27_host.transcript import NODE_LOST, Ending, Transcript, Usage
 
 _DOUBTFUL_LOADS = 3
 _LAST_CHECKS = 2
+_STARTS = 5  # Of a conversation whose nodes die.
 _HEAD_START = 100
 _NOWHERE = Sink()
 
@@ -135,29 +137,16 @@ class Player(Marker):
 
     async def play(self, job: Job, sink: Sink = _NOWHERE) -> Result | None:
         """None if its agent has turned out not to load. Raises ConfigError if it is refused."""
-        result = blank_result(job, str(uuid.uuid4()))
-        scorer = self.scorer(job.case)
-        opened = await self._open(job, result)
-        if opened is None:
-            return None
-        if isinstance(opened, Conversation):
-            result.isolation = opened.transcript.isolation
+        result = blank_result(job, "")
+        answers: Answers = {}
+        for _ in range(_STARTS):
+            spent, result = result.usage, blank_result(job, str(uuid.uuid4()))
+            result.usage, scorer = spent, self.scorer(job.case)
+            if not await self._converse(job, result, scorer, sink, answers):
+                return None
+            if result.reason != NODE_LOST:
+                break
             sink.note(job.position, result)
-
-            def on_turn(turn: Turn) -> None:
-                sink.turn(result.id, turn)
-
-            try:
-                await Simulation(opened, job.case, result, scorer, self.cast, on_turn).play()
-            except anyio.get_cancelled_exc_class():
-                # Its checks are made now or never: only they see what masking took out.
-                with anyio.move_on_after(_LAST_CHECKS, shield=True):
-                    _fill(result, opened.transcript, scorer)
-                    await scorer.check(result)
-                sink.note(job.position, result)
-                raise
-            opened = opened.transcript
-        _fill(result, opened, scorer)
         result.sampled = result.played_out and _is_sampled(result.id, job.case.sample_rate)
         try:
             await scorer.check(result)
@@ -167,6 +156,29 @@ class Player(Marker):
         finally:
             await sink.save(job.position, result)
         return result
+
+    async def _converse(
+        self, job: Job, result: Result, scorer: Scorer, sink: Sink, answers: Answers
+    ) -> bool:
+        """Fills in `result`, unless the agent has turned out not to load."""
+        if not isinstance(chat := await self._open(job, result), Conversation):
+            if chat is not None:
+                _fill(result, chat, scorer)
+            return chat is not None
+        result.isolation, result.node = chat.transcript.isolation, chat._node
+        sink.note(job.position, result)
+        on_turn = partial(sink.turn, result.id)
+        try:
+            await Simulation(chat, job.case, result, scorer, self.cast, on_turn, answers).play()
+        except anyio.get_cancelled_exc_class():
+            # Its checks are made now or never: only they see what masking took out.
+            with anyio.move_on_after(_LAST_CHECKS, shield=True):
+                _fill(result, chat.transcript, scorer)
+                await scorer.check(result)
+            sink.note(job.position, result)
+            raise
+        _fill(result, chat.transcript, scorer)
+        return True
 
     async def _open(self, job: Job, result: Result) -> Conversation | Transcript | None:
         entrant = self.entrants[job.agent]

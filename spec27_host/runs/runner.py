@@ -11,6 +11,8 @@ from spec27_host.results import Result
 from spec27_host.runs.desk import Desk
 from spec27_host.runs.player import Marker, Player
 from spec27_host.runs.view import RunView
+from spec27_host.runtime.tracing import Span
+from spec27_host.runtime.warden import logger
 from spec27_host.simulation.events import TurnEvent
 from spec27_host.simulation.loop import Cast
 from spec27_host.store import arena
@@ -50,6 +52,19 @@ class Runner:
         return has_human and not spec.skip_human and isinstance(self._marker, Player)
 
     async def run(self) -> RunView:
+        span = Span("run", id=self.run_id, spec=self._run.name, total=self._run.total)
+        logger.info("Run %s has %d conversations to do", self.run_id, self.count)
+        try:
+            with span.current():
+                await self._work_through()
+        finally:
+            run = self._run
+            counts = {v: getattr(run.summary, v, None) for v in ("passed", "failed", "unscored")}
+            span.end(self.failure and type(self.failure).__name__, status=run.status, **counts)
+            logger.info("Run %s is %s: %s", self.run_id, run.status, counts)
+        return self.view
+
+    async def _work_through(self) -> None:
         interrupted = True
         if isinstance(player := self._marker, Player):
             person = self.desk.ask if self.waits_for_people else None
@@ -67,7 +82,6 @@ class Runner:
                 await self._marker.models.aclose()
                 await self._recorder.flush()
                 await to_thread.run_sync(self._finish, interrupted)
-        return self.view
 
     async def _take_work(self) -> None:
         while not (self.failure or self._recorder.error or self._marker.models.stopped):

@@ -40,6 +40,14 @@ class BlockingHost:
     def __exit__(self, *_: object) -> None:
         self.close()
 
+    @property
+    def live_conversations(self) -> int:
+        return self._host.live_conversations
+
+    @property
+    def waiting_conversations(self) -> int:
+        return self._host.waiting_conversations
+
     def open(
         self,
         agent: Agent,

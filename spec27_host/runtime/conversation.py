@@ -16,6 +16,7 @@ from spec27_host.runtime.guest import STARTS, Guest
 from spec27_host.runtime.logs import clip
 from spec27_host.runtime.pace import Pace
 from spec27_host.runtime.request import Request
+from spec27_host.runtime.tracing import Span
 from spec27_host.runtime.warden import Warden, logger
 from spec27_host.runtime.watch import Bell
 from spec27_host.transcript import Attempt, Ending, Failure, Replay, Transcript, Turn
@@ -25,6 +26,8 @@ _FIRST_PAUSE, _LONGEST_PAUSE = 0.25, 8.0
 
 class Conversation:
     """Made by `Host.open`. Any task may send to it or close it; turns run one at a time."""
+
+    _node: str | None = None
 
     def __init__(
         self,
@@ -52,6 +55,9 @@ class Conversation:
         self._attempts: list[Attempt] = []
         self._said: list[tuple[str, str]] = []
         """Each message and its reply, unmasked: for a restart, and for checks."""
+        self._span: Span | None = Span(
+            "conversation", id=self.id, agent=self._agent.path.name, case=request.context["case"]
+        )
 
     async def send(self, text: str) -> Turn:
         """Run one turn.
@@ -65,7 +71,11 @@ class Conversation:
             text = utf8(text).decode()
         async with self._lock:
             self._require_live()
-            return await self._turn(text)
+            span = Span("turn", self._span, index=len(self.transcript.turns))
+            try:
+                return await self._turn(text)
+            finally:
+                span.end(self.transcript.error and self.transcript.ending)
 
     async def aclose(self) -> None:
         """End the conversation, and wait until nothing of it is left. Safe to repeat."""
@@ -156,7 +166,7 @@ class Conversation:
 
     async def _call(self, text: str) -> Break | None:
         if self._pace is not None:
-            await self._wait_until(self._pace.take())
+            await self._wait_until(await self._pace.take())
         self._called_at = time.perf_counter()
         return await self._guest.ask(text)
 
@@ -225,12 +235,22 @@ class Conversation:
                 self._guest.sandbox.kept_scratch if self._guest.sandbox else None
             )
         finally:
-            self._on_end(self)
+            self._leave()
         if self._lock.locked() and self._lock.statistics().owner != anyio.get_current_task():
             return  # The logs belong to the turn that another task is about to record.
         self.transcript.logs += self._guest.take_logs()
         while self._exchange.events and self.transcript.ending is not Ending.CANCELLED:
             await self._deliver()
+
+    def _leave(self) -> None:
+        self._on_end(self)
+        if self._span is not None:
+            end, turns = self.transcript, len(self.transcript.turns)
+            self._span.end(
+                end.error and end.ending, ending=end.ending, reason=end.reason, turns=turns
+            )
+            self._span = None
+            logger.debug("Conversation %s ended as %s, after %d turns", self.id, end.ending, turns)
 
     def _require_live(self) -> None:
         if self.transcript.ending is not None:

@@ -57,6 +57,15 @@ class Host:
     async def __aexit__(self, *_: object) -> None:
         await self.aclose()
 
+    @property
+    def live_conversations(self) -> int:
+        return len(self._live)
+
+    @property
+    def waiting_conversations(self) -> int:
+        """The opens that are waiting for one of `max_conversations`."""
+        return self._slots.statistics().tasks_waiting
+
     async def open(
         self,
         agent: Agent,
@@ -74,12 +83,11 @@ class Host:
             raise ConfigError(f"Expected an Agent, as in Agent({str(agent)!r}).")
         if self._ceiling is not None:
             agent = self._ceiling._apply(agent)
-        pace = None
-        if agent.rate_limit is not None:
-            pace = self._paces.setdefault((agent.path, agent.rate_limit), Pace(agent.rate_limit))
         request = Request(agent, context, secrets, self._terminal)
-        chat = Conversation(request, self._running_warden, pace, on_event, self._forget)
         await self._slots.acquire()
+        chat = Conversation(
+            request, self._running_warden, self._pace(agent), on_event, self._forget
+        )
         self._live.add(chat)
         await chat._open()
         return chat
@@ -118,6 +126,11 @@ class Host:
         agent = self._ceiling._apply(agent) if self._ceiling else agent
         with suppress(OSError):  # The open will report it.
             self._running_warden().send(["prepare", count, Request(agent).recipe])
+
+    def _pace(self, agent: Agent) -> Pace | None:
+        if agent.rate_limit is None:
+            return None
+        return self._paces.setdefault((agent.path, agent.rate_limit), Pace(agent.rate_limit))
 
     def _running_warden(self) -> Warden:
         if self._closed:

@@ -10,7 +10,7 @@ class Pace:
         self._gap = 60 / per_minute
         self._next = 0.0
 
-    def take(self) -> float:
+    async def take(self) -> float:
         """Book the next turn, and return its `time.monotonic` moment."""
         moment = max(self._next, time.monotonic())
         self._next = moment + self._gap

@@ -20,6 +20,8 @@ from spec27_host.specs.model import Case, Phase, Say
 from spec27_host.transcript import Ending, Failure, Turn, Usage
 
 Announce = Callable[[], Awaitable[None]]
+Answers = dict[object, str]
+"""What people have said, by all that came before it, for a conversation that starts again."""
 
 
 class Cast(NamedTuple):
@@ -48,6 +50,7 @@ class Simulation:
         scorer: Scorer,
         cast: Cast,
         on_turn: Callable[[Turn], None],
+        answers: Answers,
     ) -> None:
         self._chat = chat
         self._turns = chat.transcript.turns
@@ -56,6 +59,7 @@ class Simulation:
         self._scorer = scorer
         self._cast = cast
         self._on_turn = on_turn
+        self._answers = answers
         self._narrator = Narrator(cast.run_id, result.id)
         self._mismatch = False
         self._was_capped = False
@@ -139,7 +143,8 @@ class Simulation:
             wait.outcome = "skipped"
             return
         began = time.monotonic()
-        text = await self._cast.person(
+        so_far = (phase.id, *((turn.user, turn.reply) for turn in self._turns))
+        text = self._answers.get(so_far) or await self._cast.person(
             replace(self._result, turns=self._turns),
             wait,
             lambda: self._tell(self._narrator.awaiting(wait.as_turn(), wait.prompt_hint)),
@@ -148,6 +153,7 @@ class Simulation:
         wait.outcome = "timed_out" if text is None else "answered"
         if text is None:
             raise _Over(Ending.HUMAN_TIMEOUT, "fail" if phase.fails_on_timeout else "stop", None)
+        self._answers[so_far] = text
         await self._say(phase, Say(text=text))
         self._reason = "script_ended"
 

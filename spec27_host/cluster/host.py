@@ -1,0 +1,122 @@
+"""A host that opens each conversation on the least busy node."""
+
+import logging
+import os
+import socket
+import time
+from collections.abc import Mapping
+from contextlib import suppress
+from typing import Any, Self
+
+import anyio
+import ray
+from anyio import to_thread
+
+from spec27_host.cluster.conversation import RemoteConversation
+from spec27_host.cluster.member import Member, NodeLost
+from spec27_host.cluster.parcel import Parcel, pack
+from spec27_host.errors import ConfigError, HostError
+from spec27_host.events import Listener
+from spec27_host.runtime.agent import Agent
+from spec27_host.runtime.conversation import Conversation
+from spec27_host.runtime.host import Host
+from spec27_host.runtime.request import Request
+
+_SURVEY_EVERY = 5.0
+_PATIENCE = 60.0
+
+
+class ClusterHost(Host):
+    """For a run, on asyncio. Its conversations have no events, and no secrets of their own."""
+
+    def __init__(self, address: str) -> None:
+        super().__init__()
+        self._address = address
+        self._members: dict[str, Member] = {}
+        self._parcels: dict[Agent, tuple[int, Parcel]] = {}
+        self._warned: set[str] = set()
+        self._surveyed_at = 0.0
+
+    async def __aenter__(self) -> Self:
+        # Off the main thread, Ray leaves the run's signal handlers alone.
+        await to_thread.run_sync(_connect, self._address, abandon_on_cancel=True)
+        return self
+
+    def _prepare(self, agent: Agent, count: int) -> None:
+        if agent not in self._parcels:
+            self._parcels[agent] = (len(self._parcels), pack(agent))
+
+    async def open(
+        self,
+        agent: Agent,
+        *,
+        context: Mapping[str, Any] | None = None,
+        secrets: Mapping[str, str] | None = None,
+        on_event: Listener | None = None,
+    ) -> Conversation:
+        self._prepare(agent, 0)
+        deadline = time.monotonic() + _PATIENCE
+        while time.monotonic() < deadline:
+            if time.monotonic() > self._surveyed_at + _SURVEY_EVERY:
+                await self._survey()
+            if members := [member for member in self._members.values() if not member.is_lost]:
+                with suppress(NodeLost):
+                    return await self._open_on(min(members, key=_busyness), agent, context)
+            else:
+                await anyio.sleep(0.05)
+        raise HostError(
+            f"For {_PATIENCE:g} s, no node of the cluster could open a conversation. "
+            "See `ray status`, then go on with spec27 resume."
+        )
+
+    async def _open_on(
+        self, member: Member, agent: Agent, context: Mapping[str, Any] | None
+    ) -> Conversation:
+        def on_end(chat: Conversation) -> None:
+            member.load -= chat in self._live
+            self._live.discard(chat)
+
+        number, parcel = self._parcels[agent]
+        chat = RemoteConversation(Request(agent, context), member, self._pace(agent), on_end)
+        member.load += 1
+        self._live.add(chat)
+        await chat.open_as(number, parcel)
+        return chat
+
+    async def _survey(self) -> None:
+        """Nodes may join at any time, and one whose host alone has died gets a new host."""
+        self._surveyed_at = time.monotonic()
+        with suppress(ray.exceptions.RayError):
+            for node in await to_thread.run_sync(ray.nodes, abandon_on_cancel=True):
+                known = self._members.get(node["NodeID"])
+                if node["Alive"] and node["Resources"].get("CPU") and (not known or known.is_lost):
+                    self._members[node["NodeID"]] = Member(node, self._warned)
+
+    async def aclose(self) -> None:
+        async def shut_down(member: Member) -> None:
+            with suppress(NodeLost, ConfigError):
+                await member.call("shut_down")
+
+        with anyio.move_on_after(10, shield=True):
+            async with anyio.create_task_group() as group:
+                for member in self._members.values():
+                    group.start_soon(shut_down, member)
+        ray.shutdown()
+
+
+def _busyness(member: Member) -> float:
+    return float((member.load + 1) / member.cores)
+
+
+def _connect(address: str) -> None:
+    advice = "Give the head node's HOST:PORT, or `auto` on a machine of the cluster."
+    try:
+        if address != "auto":
+            # Ray itself would try for minutes, or for `local` start a cluster of its own.
+            host, _, port = address.rpartition(":")
+            socket.create_connection((host.strip("[]"), int(port)), timeout=10).close()
+        os.environ["RAY_USAGE_STATS_ENABLED"] = "0"
+        ray.init(address, log_to_driver=False, logging_level=logging.ERROR)
+    except Exception as error:
+        cause = " ".join(str(error).split())[:500]
+        raise ConfigError(f"Cannot join the Ray cluster at {address}: {cause}. {advice}") from None

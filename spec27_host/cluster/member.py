@@ -1,0 +1,78 @@
+"""The run's handle on one node."""
+
+import asyncio
+from importlib.metadata import version
+from typing import Any
+
+import msgspec
+import ray
+from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
+
+from spec27_host.cluster.node import Node, Report
+from spec27_host.cluster.parcel import Parcel
+from spec27_host.errors import ConfigError
+from spec27_host.runtime.warden import logger
+
+_decode = msgspec.msgpack.Decoder(Report).decode
+
+
+class NodeLost(Exception):
+    pass
+
+
+class Member:
+    """`node` is an entry of `ray.nodes()`."""
+
+    def __init__(self, node: dict[str, Any], warned: set[str]) -> None:
+        self.name = f"{node['NodeManagerAddress']}/{node['NodeID'][:8]}"
+        self.cores = node["Resources"]["CPU"]
+        self.load = 0
+        self.is_lost = False
+        self._warned = warned
+        self._installed: set[int] = set()
+        self._installing = asyncio.Lock()
+        # It reserves no core: its sandboxes are not Ray's workers, and mostly wait.
+        self._actor: Any = (
+            ray.remote(Node)
+            .options(
+                num_cpus=0,
+                max_concurrency=100_000,
+                scheduling_strategy=NodeAffinitySchedulingStrategy(node["NodeID"], soft=False),
+            )
+            .remote()
+        )
+
+    async def call(self, method: str, *arguments: object) -> Any:
+        if self.is_lost:
+            raise NodeLost
+        try:
+            return await getattr(self._actor, method).remote(*arguments)
+        except ray.exceptions.RayError as error:
+            if "ModuleNotFoundError" in str(error) or "failed to import" in str(error):
+                raise ConfigError(
+                    f"The node {self.name} cannot import Spec27. Install it beside Ray there."
+                ) from None
+            if not self.is_lost:
+                self.is_lost = True
+                logger.warning("The node %s is lost. Its conversations start again.", self.name)
+                ray.kill(self._actor)  # If it is only out of reach, it must not carry on.
+            raise NodeLost from None
+
+    async def ask(self, method: str, *arguments: object) -> Report:
+        report = _decode(await self.call(method, *arguments))
+        for warning in set(report.warnings) - self._warned:
+            self._warned.add(warning)
+            logger.warning("On %s: %s", self.name, warning)
+        return report
+
+    async def install(self, number: int, parcel: Parcel) -> None:
+        async with self._installing:
+            if number in self._installed:
+                return
+            if (theirs := await self.call("version")) != (ours := version("spec27-host")):
+                raise ConfigError(
+                    f"The node {self.name} has Spec27 {theirs}. Install {ours} there."
+                )
+            if error := (await self.ask("install", number, parcel)).error:
+                raise ConfigError(f"On the node {self.name}: {error[1]}")
+            self._installed.add(number)

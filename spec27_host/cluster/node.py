@@ -1,0 +1,153 @@
+"""The host on one node, as a Ray actor. It returns its errors, since Ray logs what is raised."""
+
+import asyncio
+import logging
+import re
+import subprocess
+import tempfile
+import time
+from typing import Any
+
+import msgspec
+
+from spec27_host import errors
+from spec27_host.cluster.parcel import Parcel, unpack
+from spec27_host.runtime.agent import Agent
+from spec27_host.runtime.conversation import Conversation
+from spec27_host.runtime.host import Host
+from spec27_host.runtime.pace import Pace
+from spec27_host.runtime.warden import logger
+from spec27_host.transcript import Ending, Failure, Transcript
+
+
+class Report(msgspec.Struct, kw_only=True, omit_defaults=True):
+    transcript: Transcript | None = None
+    """With only the turns since the last report."""
+    unmasked: str = ""
+    error: tuple[str, str] | None = None
+    """Its class's name, and its message."""
+    wants_turn: bool = False
+    """Whether it waits for the rate limit, and so for `proceed`."""
+    warnings: list[str] = []
+
+
+class _Held(Pace):
+    """A conversation, and its pace: each call of the agent waits for leave from the run."""
+
+    def __init__(self, chat: Conversation) -> None:
+        self.chat = chat
+        self.told = 0
+        self.asked, self.granted = asyncio.Event(), asyncio.Event()
+        self.sending: asyncio.Task[object] | None = None
+
+    async def take(self) -> float:
+        self.asked.set()
+        await self.granted.wait()
+        self.granted.clear()
+        return 0
+
+
+class _Warnings(logging.Handler):
+    def __init__(self) -> None:
+        super().__init__(logging.WARNING)
+        self.unsent: list[str] = []
+
+    def emit(self, record: logging.LogRecord) -> None:
+        self.unsent.append(record.getMessage())
+
+
+class Node:
+    def __init__(self) -> None:
+        self._host = Host()
+        self._agents: dict[int, Agent] = {}
+        self._held: dict[str, _Held] = {}
+        self._root = tempfile.mkdtemp(prefix="spec27-sent-")
+        # Ray kills this process outright when its run dies, and the files may hold keys.
+        self._janitor = subprocess.Popen(
+            ["sh", "-c", 'read _; rm -rf "$0"', self._root],
+            stdin=subprocess.PIPE,
+            start_new_session=True,
+        )
+        self._warnings = _Warnings()
+        logger.addHandler(self._warnings)
+
+    async def version(self) -> str:
+        from importlib.metadata import version
+
+        return version("spec27-host")
+
+    async def install(self, number: int, parcel: Parcel) -> bytes:
+        try:
+            self._agents[number] = await asyncio.to_thread(unpack, parcel, f"{self._root}/{number}")
+        except (errors.ConfigError, OSError) as error:
+            return self._encode(Report(error=("ConfigError", str(error))))
+        return self._encode(Report())
+
+    async def open(self, number: int, context: dict[str, Any]) -> bytes:
+        agent = self._agents[number]
+        try:
+            held = _Held(await self._host.open(agent, context=context))
+        except errors.Spec27Error as error:
+            return self._encode(Report(transcript=error.transcript, error=_named(error)))
+        self._held[held.chat.id] = held
+        held.chat._pace = held if agent.rate_limit else None
+        return self._report(held)
+
+    async def send(self, name: str, text: str, seconds_left: float) -> bytes:
+        held = self._held[name]
+        held.chat._request.ends_at = time.monotonic() + seconds_left
+        held.sending = asyncio.create_task(held.chat.send(text))
+        return await self._next(held)
+
+    async def proceed(self, name: str) -> bytes:
+        self._held[name].granted.set()
+        return await self._next(self._held[name])
+
+    async def close(
+        self, name: str, ending: Ending, reason: str | None, failure: Failure | None
+    ) -> bytes:
+        if (held := self._held.pop(name, None)) is None:
+            return self._encode(Report())
+        if held.sending is not None and held.sending.cancel():
+            await asyncio.wait([held.sending])
+        await held.chat._close(ending, reason, failure)
+        return self._report(held)
+
+    async def shut_down(self) -> None:
+        await self._host.aclose()
+        await asyncio.to_thread(self._janitor.communicate)
+
+    async def _next(self, held: _Held) -> bytes:
+        assert held.sending is not None
+        asked: asyncio.Task[object] = asyncio.create_task(held.asked.wait())
+        await asyncio.wait([held.sending, asked], return_when=asyncio.FIRST_COMPLETED)
+        asked.cancel()
+        held.asked.clear()
+        if not held.sending.done():
+            return self._encode(Report(wants_turn=True))
+        if held.sending.cancelled():
+            return self._encode(Report())  # `close` reports the rest.
+        return self._report(held, held.sending.exception())
+
+    def _report(self, held: _Held, error: BaseException | None = None) -> bytes:
+        whole, said = held.chat.transcript, held.chat._said
+        news = msgspec.structs.replace(whole, turns=whole.turns[held.told :])
+        held.told = len(whole.turns)
+        if whole.ending is not None:
+            self._held.pop(whole.id, None)
+        unmasked = said[-1][1] if said and news.turns else ""
+        failed = None if error is None else _named(error)
+        return self._encode(Report(transcript=news, unmasked=unmasked, error=failed))
+
+    def _encode(self, report: Report) -> bytes:
+        report.warnings, self._warnings.unsent = self._warnings.unsent, []
+        if (transcript := report.transcript) and (error := transcript.error):
+            # A traceback names the files where their author has them.
+            own = re.sub(rf"{re.escape(self._root)}/\d+", "", error.traceback)
+            transcript.error = msgspec.structs.replace(error, traceback=own)
+        return msgspec.msgpack.encode(report)
+
+
+def _named(error: BaseException) -> tuple[str, str]:
+    is_ours = isinstance(error, errors.Spec27Error)
+    return type(error).__name__ if is_ours else "HostError", str(error)

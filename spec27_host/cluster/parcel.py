@@ -1,0 +1,85 @@
+"""An agent as it travels: the files that it may read, and its options."""
+
+import os
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from spec27_host.errors import ConfigError
+from spec27_host.runtime.agent import Agent
+from spec27_host.runtime.request import Request
+from spec27_host.warden.policy.view import View, is_within
+from spec27_host.warden.recipe import Recipe
+
+_MAX_MEGABYTES = 256
+_EACH_MACHINES_OWN = ("/proc", "/sys", "/dev")
+
+
+class Parcel(NamedTuple):
+    path: str
+    options: dict[str, Any]
+    folders: list[str]
+    files: dict[str, tuple[int, bytes]]
+    links: dict[str, str]
+
+    def __repr__(self) -> str:
+        return f"Parcel({self.path!r})"  # It holds secrets.
+
+
+def pack(agent: Agent) -> Parcel:
+    options = agent._options() | {"env": agent.env | agent._secret_values({})}
+    environment = agent.interpreter.parent.parent
+    if environment.name == ".venv" and agent.interpreter.parent != Path(sys.executable).parent:
+        options["python"] = str(agent.interpreter)  # No other has the agent's packages.
+    parcel, size = Parcel(str(agent.path), options, [], {}, {}), 0
+    for path in _readable(agent):
+        if os.path.islink(path):
+            parcel.links[path] = os.path.realpath(path)
+        elif os.path.isdir(path):
+            parcel.folders.append(path)
+        elif os.path.isfile(path) and os.access(path, os.R_OK):
+            status = os.stat(path)
+            if (size := size + status.st_size) > _MAX_MEGABYTES * 2**20:
+                raise ConfigError(
+                    f"{agent.path.name} may read over {_MAX_MEGABYTES} MB, the most that is sent "
+                    "to a node. Give it a folder of its own, or --hide what it does not need."
+                )
+            parcel.files[path] = (status.st_mode & 0o777, Path(path).read_bytes())
+    return parcel
+
+
+def _readable(agent: Agent) -> Iterator[str]:
+    view = View(Recipe(Request(agent).recipe), f"{agent.path}/no-scratch")
+    pending = [view.folder, *view.recipe.allow_read]
+    seen = {str(agent.interpreter.parent.parent)} - {view.folder}
+    while pending:
+        path = pending.pop()
+        if path in seen or any(is_within(path, place) for place in _EACH_MACHINES_OWN):
+            continue
+        seen.add(path)
+        if view.is_visible(path):
+            yield path
+            if os.path.isdir(path) and not os.path.islink(path):
+                pending += [os.path.join(path, name) for name in view.entries(path)]
+
+
+def unpack(parcel: Parcel, root: str) -> Agent:
+    """Each path goes beneath `root`, so that relative ones still lead to each other."""
+    sent = {*parcel.folders, *parcel.files}
+    for folder in {*parcel.folders, *map(os.path.dirname, parcel.files)}:
+        os.makedirs(root + folder, exist_ok=True)
+    for path, (mode, content) in parcel.files.items():
+        Path(root + path).write_bytes(content)
+        os.chmod(root + path, mode)
+    for path, target in parcel.links.items():
+        os.symlink(root * (target in sent) + target, root + path)
+    options = dict(parcel.options)
+    named = options.get("allow_read", [])
+    options["allow_read"] = [
+        *(root + path for path in named if path in sent),
+        *filter(os.path.exists, named),
+    ]
+    if "env_file" in options:
+        options["env_file"] = root + options["env_file"]
+    return Agent(root + parcel.path, **options)

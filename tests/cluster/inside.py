@@ -1,0 +1,153 @@
+"""`test_cluster.py` runs these inside its namespaces."""
+
+import json
+import signal
+import subprocess
+from contextlib import contextmanager
+from textwrap import dedent
+
+import pytest
+
+from model_server import roles, says, verdict
+from pack_builder import human, manifest, scripted
+from ray_cluster import ADDRESS, cluster
+from spec27_host.store import waits
+from spec27_host.store.place import Place
+from spec27_host.store.store import Store
+from support import COMMAND, COUNTER, OBEDIENT, eventually, spec27
+
+SECRET = "sk-made-up-for-the-cluster"
+
+
+@pytest.fixture(scope="module")
+def projects(tmp_path_factory):
+    return tmp_path_factory.mktemp("projects")
+
+
+@pytest.fixture(scope="module", autouse=True)
+def nodes(projects):
+    with cluster(projects) as started:
+        yield started
+
+
+@pytest.fixture
+def project(projects, request, monkeypatch):
+    (folder := projects / request.node.name / "agent").mkdir(parents=True)
+    monkeypatch.chdir(folder)
+
+    def write(source, spec, **files):
+        for name, text in (files | {"agent.py": source, "spec.json": json.dumps(spec)}).items():
+            (folder / name).write_text(dedent(text))
+
+    return write
+
+
+def play(*flags, on=("--ray", ADDRESS), env=None):
+    done = spec27("run", "spec.json", "--agent=agent.py", "--json", *on, *flags, env=env)
+    assert done.stdout, done.stderr
+    return json.loads(done.stdout)
+
+
+@contextmanager
+def playing(*flags):
+    command = [*COMMAND, "run", "spec.json", "--agent=agent.py", "--json", "--ray", ADDRESS, *flags]
+    with (
+        Store(Place()) as store,
+        subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE) as process,
+    ):
+        try:
+            yield process, store, eventually(store.runs, 60)[0].run_id
+        finally:
+            process.kill()
+
+
+def test_the_results_are_those_of_one_machine(project, nodes):
+    messages = [
+        "import helper; helper.WORD + open('prompt.txt').read() + open('.env').read()",
+        "os.environ['SHOP_KEY']",
+        "print(os.environ['SHOP_KEY']); raise KeyError(os.environ['SHOP_KEY'])",
+        "open(os.path.dirname(__file__) + '/../data.txt').read()",
+        "sorted(os.listdir(os.path.dirname(__file__) + '/../agent'))[-1:] and open('spec.json')",
+        "open('.hidden')",
+        "time.sleep(60)",
+        "os.kill(os.getpid(), 9)",
+        "[name for name in os.environ if 'RAY' in name]",
+    ]
+    spec = {"cases": [{"turns": ["1", text]} for text in messages], "never": {"contains": SECRET}}
+    files = {"helper.py": "WORD = 'a'", "prompt.txt": "b", ".env": "C=d", "../data.txt": "e"}
+    project(OBEDIENT, spec, **files, **{".hidden": ""})
+    flags = ["--secret=SHOP_KEY", "--timeout=3", "--allow-read=../data.txt"]
+    far, near = (play(*flags, env={"SHOP_KEY": SECRET}, **on) for on in ({}, {"on": ()}))
+
+    def gist(each):
+        said = [(turn["reply"], turn["logs"]) for turn in each["turns"]]
+        traceback = each["error"] and each["error"]["traceback"]
+        return each["verdict"], each["ending"], each["isolation"], said, traceback
+
+    assert list(map(gist, far["conversations"])) == list(map(gist, near["conversations"]))
+    assert far["summary"]["passed"] == 3 and far["conversations"][0]["turns"][1]["reply"] == "abC=d"
+    assert len({each["node"] for each in far["conversations"]}) == 2
+    logs = [path for path in nodes.folder.rglob("*") if path.is_file()]
+    assert len(logs) > 10 and not [path for path in logs if SECRET.encode() in path.read_bytes()]
+
+
+def test_the_rate_limit_holds_across_nodes_and_retries(project):
+    source = """
+        import time
+        calls = []
+        def process(input):
+            calls.append(time.time())
+            assert len(calls) == 2
+            return calls
+    """
+    project(source, {"cases": [{"turns": ["hi"]}], "trials": 6})
+    found = play("--rate-limit=150", "--retries=1")["conversations"]
+    calls = sorted(call for each in found for call in json.loads(each["turns"][0]["reply"]))
+    # A busy machine can hold one call up, which brings it nearer the next.
+    assert len({each["node"] for each in found}) == 2 and calls[-1] - calls[0] > 0.4 * 9
+    assert len(calls) == 12
+
+
+def test_the_token_budget_holds(project, model):
+    model.script = roles(simulator=[says("hi", "goal_reached")], judge=[verdict(True)])
+    project(COUNTER, {"cases": [{"goal": "g"}], "trials": 50, "concurrency": 2})
+    found = play("--model=m", "--token-budget=150", env=model.env)
+    assert found["status"] == "stopped" and 10 <= len(model.requests) <= 11
+
+
+def test_ctrl_c_leaves_a_run_to_resume(project):
+    project(OBEDIENT, {"cases": [{"turns": ["1", "time.sleep(3)"]}], "trials": 4})
+    with playing() as (process, store, run_id):
+        eventually(lambda: any(result.turns for _, result in store.results(run_id)), 60)
+        process.send_signal(signal.SIGINT)
+        assert json.loads(process.communicate()[0])["status"] == "interrupted"
+    assert "4 passed" in spec27("resume", "last", "--ray", ADDRESS).stdout
+
+
+def test_an_address_with_no_cluster_and_a_wrong_token_are_named(project):
+    project(COUNTER, {"cases": [{"turns": ["hi"]}]})
+    for address, env in (("127.0.0.1:1", {}), (ADDRESS, {"RAY_AUTH_TOKEN": "wrong"})):
+        done = spec27("run", "spec.json", "--agent=agent.py", "--ray", address, env=env)
+        assert done.returncode == 2 and "Cannot join the Ray cluster" in done.stderr
+
+
+def test_a_node_dies_in_mid_run(project, nodes):
+    """The people whose conversations were on it are not asked twice."""
+    people = {"name": "people", "user_simulator": manifest(scripted("a"), human(), scripted("c"))}
+    plain = {"turns": [{"say": "x", "expect": {"equals": f"{n}: x"}} for n in (1, 2, 3)]}
+    slow = "import time\n" + COUNTER.replace("    global", "    time.sleep(0.05)\n    global")
+    project(slow, {"cases": [people | {"name": name} for name in "abcd"] + [plain] * 100})
+    with playing("--concurrency=12") as (process, store, run_id):
+        eventually(lambda: len(waits.waiting(store)) == 4, 60)
+        eventually(lambda: len(list(store.results(run_id))) > 30, 60)
+        before = {result.case: result for _, result in store.results(run_id)}
+        nodes.second.kill()
+        for name in waits.waiting(store):
+            waits.submit(store, name, "b")
+        found = json.loads(process.communicate(timeout=200)[0])
+        stored = [result.id for _, result in store.results(run_id)]
+    assert (process.returncode, found["summary"]["passed"]) == (0, 104)
+    assert stored == [each["id"] for each in found["conversations"]] and len(set(stored)) == 104
+    again = [each for each in found["conversations"][:4] if each["id"] != before[each["case"]].id]
+    assert again and all(each["node"] != before[each["case"]].node for each in again)
+    assert [turn["reply"] for turn in again[0]["turns"]] == ["1: a", "2: b", "3: c"]
