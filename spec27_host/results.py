@@ -54,6 +54,7 @@ class Result(Transcript, kw_only=True):
     trial: int = 0
     variant: str | None = None
     """In a case with perturbations: `original`, or a kind and a number, as in `typos-1`."""
+    varied_turns: int = 0
     category: str | None = None
     verdict: Verdict = "unscored"
     score: float | None = None

@@ -117,7 +117,7 @@ class CaseItem(pytest.Item):
             bad = [result for result in results if result.verdict != "passed"]
             lines = [line for result in bad[:3] for line in terminal.conversation_lines(result)]
             why = terminal.one_line(bad[0].why) if bad else "Its agent does not load: see above."
-            count = f" ({passed} of {trials} trials passed)" * (trials > 1)
+            count = f" ({passed} of {trials} conversations passed)" * (trials > 1)
             pytest.fail(terminal.as_text(iter([(why + count, None), *lines])), pytrace=False)
 
     async def _play(self) -> list[Result]:

@@ -32,6 +32,9 @@ def shrink(
     keep: Annotated[
         list[str] | None, typer.Option(metavar="TEXT", help="Keep each turn that has this, whole.")
     ] = None,
+    passes_with: Annotated[
+        str | None, typer.Option(metavar="AGENT", help="A good agent, which must pass the case.")
+    ] = None,
     max_replays: Annotated[int, typer.Option(metavar="N", min=1)] = 500,
     token_budget: Annotated[int, typer.Option(metavar="N", min=1)] = 500_000,
     force: Annotated[bool, typer.Option("--force", help="Replace FILE if it exists.")] = False,
@@ -45,7 +48,6 @@ def shrink(
     """Reduce a failed conversation to a small scripted spec that fails in the same way."""
     from spec27_host.reports import files, terminal
     from spec27_host.runs.planning import Choices
-    from spec27_host.shrinking.pinning import script_of
     from spec27_host.shrinking.subject import Subject
     from spec27_host.store.store import Store
 
@@ -58,36 +60,42 @@ def shrink(
     if os.path.lexists(path) and not force:
         raise ConfigError(f"{path} exists. Name another file, or replace it with --force.")
 
-    script, status, facts = script_of(subject.result), 0, {}
+    script, status, facts = subject.script, 0, {}
     if no_reduce:
         notes = subject.write(path, script, subject.rules)
         notes += [f"It lacks the check {lost}." for lost in subject.left_out()]
     else:
-        shrinker, status = _search(subject, keep or [], max_replays)
+        shrinker, status = _search(subject, keep or [], passes_with, max_replays)
         facts = _facts(shrinker)
         if not any(shrinker.before):
             _give_up(shrinker, facts, as_json)
             raise typer.Exit(status or (1 if shrinker.before else 3))
         script, trials = shrinker.reduction.best, shrinker.trials_to_catch(0.99)
         notes = _findings(shrinker, trials) + subject.write(path, script, shrinker.rules, trials)
+    script = {index: subject.mask(text) for index, text in script.items()}
     if as_json:
         written = {"output": str(path), "turns": list(script.values()), "notes": notes}
         output.print_json(facts | written)
     else:
         said = [f"  {index:>2} user>  {terminal.one_line(text)}" for index, text in script.items()]
-        size = f"{_size(script)}, of {_size(script_of(subject.result))}"
+        size = f"{_size(script)}, of {_size(subject.script)}"
         done = f"Wrote {path}: {size}.\nRun it: spec27 run {shlex.quote(str(path))}"
         output.show((line, None) for line in [*said[:20], *notes, done])
     raise typer.Exit(status)
 
 
-def _search(subject: "Subject", keep: list[str], budget: int) -> tuple["Shrinker", int]:
+def _search(
+    subject: "Subject", keep: list[str], good: str | None, budget: int
+) -> tuple["Shrinker", int]:
     from spec27_host.cli.interrupts import until_interrupted
     from spec27_host.reports.terminal import one_line
     from spec27_host.shrinking.shrinker import Shrinker
 
     fault, shown = subject.fault(), ""
     made: list[Shrinker] = []
+    held = {i for i, text in subject.script.items() if any(part in text for part in keep)}
+    if absent := [part for part in keep if not any(part in subject.script[i] for i in held)]:
+        raise ConfigError(f"--keep {absent[0]}: no turn has this. Give it as the user said it.")
 
     def show_progress() -> None:
         nonlocal shown
@@ -101,14 +109,16 @@ def _search(subject: "Subject", keep: list[str], budget: int) -> tuple["Shrinker
 
     async def work() -> None:
         async with Host() as host:
-            player = subject.player(host, [fault.rule] if fault.rule else [])
+            player = subject.player(host, [fault.rule] if fault.rule else [], good)
             await player.check_models([], player.spec.cases)
-            made.append(Shrinker(player, subject.case, subject.result, fault, budget))
+            made.append(
+                Shrinker(player, subject.case, subject.result, subject.script, fault, budget)
+            )
             made[0].on_replay = show_progress
             output.note(f"Shrinking {subject.result.id[:8]}: {one_line(fault.name)}")
             output.note("warning: each replay runs the agent again, and repeats its side effects.")
             try:
-                await made[0].run(keep)
+                await made[0].run(held)
             finally:
                 await player.models.aclose()
 

@@ -115,7 +115,10 @@ def _connect(address: str) -> None:
             # Ray itself would try for minutes, or for `local` start a cluster of its own.
             host, _, port = address.rpartition(":")
             socket.create_connection((host.strip("[]"), int(port)), timeout=10).close()
-        os.environ["RAY_USAGE_STATS_ENABLED"] = "0"
+        # The second would send the working folder, with the specs in it, to every node.
+        os.environ.update(RAY_USAGE_STATS_ENABLED="0", RAY_ENABLE_UV_RUN_RUNTIME_ENV="0")
+        # Ray records the command line, which may hold a key or a store's password.
+        setattr(ray._private.utils, "get_entrypoint_name", lambda: "spec27")  # noqa: B010
         ray.init(address, log_to_driver=False, logging_level=logging.ERROR)
     except Exception as error:
         cause = " ".join(str(error).split())[:500]

@@ -99,7 +99,8 @@ def robustness_figures(found: Robustness) -> Iterator[tuple[str, str]]:
     for agent, own in found.agents.items():
         yield "Clean accuracy" + f", {agent}" * several, rate_text(own.clean_accuracy)
         yield "Robust accuracy" + f", {agent}" * several, rate_text(own.robust_accuracy)
-    yield "Variants", ", ".join(f"{k} {r.passed} of {r.scored}" for k, r in found.kinds.items())
+    kinds = ", ".join(f"{kind} {r.passed} of {r.scored}" for kind, r in found.kinds.items())
+    yield "Variants", kinds + f"; {found.unchanged:,} had nothing to vary" * bool(found.unchanged)
     fragile = [
         f"{case.case} ({f'{case.agent}: ' * several}{' '.join(case.variants)})"
         for case in found.fragile

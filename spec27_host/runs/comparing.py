@@ -1,6 +1,7 @@
 """Two runs, or two agents of one run, side by side by case."""
 
-from collections import defaultdict
+import os
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 from statistics import fmean
 from typing import Literal, NamedTuple
@@ -10,8 +11,10 @@ import msgspec
 from spec27_host.errors import ConfigError
 from spec27_host.results import Result
 from spec27_host.runs.view import RunView
+from spec27_host.runtime.warden import logger
 from spec27_host.scoring.difference import paired_difference
 from spec27_host.scoring.summary import Latency, summarize
+from spec27_host.specs.model import Case
 from spec27_host.specs.problems import suggest
 from spec27_host.store.records import Run
 from spec27_host.store.store import NotFound, Store
@@ -79,10 +82,14 @@ class Comparison(msgspec.Struct, kw_only=True):
 class _Choice(NamedTuple):
     run: Run
     agents: list[str]
+    aliases: dict[str, str] = {}
+    """The names under which its cases are paired, where those are not their own."""
 
 
 def compare(store: Store, a: str, b: str, run: str | None = None) -> Comparison:
-    choices = _choose(store, a, b, run)
+    first, second = _choose(store, a, b, run)
+    cases = (store.plan(choice.run.run_id).spec.cases for choice in (first, second))
+    choices = first, second._replace(aliases=_aliases(*cases))
     before, after = (_outcomes(store, choice) for choice in choices)
     rows = [
         Row(case, _change(outcome, after[case]), outcome, after[case])
@@ -111,13 +118,30 @@ def compare(store: Store, a: str, b: str, run: str | None = None) -> Comparison:
         found.verdict = (
             "regression" if high < 0 else "improvement" if low > 0 else "no_clear_change"
         )
+        if found.a.pass_rate and all(row.b.why.startswith("load_error") for row in paired):
+            found.verdict = "regression"  # Its run stopped there, which is not chance.
     return found
+
+
+def _aliases(before: list[Case], after: list[Case]) -> dict[str, str]:
+    """A row is named by its place, which an insertion shifts, so what a case says comes first."""
+
+    def unique(cases: list[Case]) -> dict[bytes, str]:
+        keys = [msgspec.json.encode((c.phases, c.goal, c.policy, c.context)) for c in cases]
+        counts = Counter(keys)
+        return {key: case.name for key, case in zip(keys, cases, strict=True) if counts[key] == 1}
+
+    known = unique(before)
+    same = {name: known[key] for key, name in unique(after).items() if key in known}
+    displaced = {case.name for case in after} & set(same.values()) - same.keys()
+    return same | {name: f"{name} (new)" for name in displaced}
 
 
 def _choose(store: Store, a: str, b: str, within: str | None) -> tuple[_Choice, _Choice]:
     for run in [store.run(within)] if within else store.runs(50):
-        if within or {a, b} <= set(run.agents):
-            return _agent_of(run, a), _agent_of(run, b)
+        x, y = (name if name in run.agents else os.path.normpath(name) for name in (a, b))
+        if within or {x, y} <= set(run.agents):
+            return _agent_of(run, x), _agent_of(run, y)
     first, second = (_named(store, name) for name in (a, b))
     if len(first.agents) == len(second.agents) == 1:
         return first, second
@@ -125,6 +149,8 @@ def _choose(store: Store, a: str, b: str, within: str | None) -> tuple[_Choice, 
     if not shared:
         agents = ", ".join(first.agents + second.agents)
         raise ConfigError(f"Say which agents to compare, as RUN:AGENT. These have: {agents}.")
+    if left := sorted({*first.agents, *second.agents} - {*shared}):
+        logger.warning("Not in both runs, and so not compared: %s.", ", ".join(left))
     return first._replace(agents=shared), second._replace(agents=shared)
 
 
@@ -147,6 +173,7 @@ def _agent_of(run: Run, agent: str) -> _Choice:
 def _results(store: Store, choice: _Choice) -> Iterator[tuple[str, Result]]:
     for result in RunView(store, choice.run).results():
         if result.agent in choice.agents:
+            result.case = choice.aliases.get(result.case, result.case)
             yield result.label + f" ({result.agent})" * (len(choice.agents) > 1), result
 
 

@@ -24,6 +24,8 @@ class Fragile(msgspec.Struct):
 
 class Robustness(Accuracy, kw_only=True):
     fragile: list[Fragile] = []
+    unchanged: int = 0
+    """Variants that found nothing to vary, and so tested nothing new."""
     kinds: dict[str, Rate] = {}
     agents: dict[str, Accuracy] = {}
 
@@ -31,13 +33,16 @@ class Robustness(Accuracy, kw_only=True):
 class RobustnessTally:
     def __init__(self) -> None:
         self._trials: dict[tuple[str, str, int], dict[str, str]] = defaultdict(dict)
+        self._unchanged = 0
 
     def count(self, result: Result) -> None:
         if result.variant is not None:
             self._trials[result.agent, result.case, result.trial][result.variant] = result.verdict
+            is_same = result.variant != ORIGINAL and not result.varied_turns
+            self._unchanged += is_same and bool(result.turns)
 
     def settle(self) -> Robustness | None:
-        whole = Robustness()
+        whole = Robustness(unchanged=self._unchanged)
         fragile: dict[tuple[str, str], set[str]] = defaultdict(set)
         for (agent, case, _), verdicts in self._trials.items():
             # A failure settles it, and otherwise one that is unscored leaves it open.

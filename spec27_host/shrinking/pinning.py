@@ -2,16 +2,16 @@
 
 import os
 import re
-from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, Literal, NamedTuple
 
 from spec27_host.results import Result
-from spec27_host.runtime.masking import Masker
+from spec27_host.runtime.masking import MASK, Masker
 from spec27_host.scoring import checks, evidence
 from spec27_host.scoring.scorer import criteria_of
 from spec27_host.specs.card import Scorecard
 from spec27_host.specs.model import Case, Expectation, Phase, Say
+from spec27_host.transcript import Turn
 
 Script = Mapping[int, str]
 """The user's messages, by their places in the conversation that was stored."""
@@ -30,8 +30,15 @@ class Rule(NamedTuple):
     turn: int = -1
 
 
-def script_of(result: Result) -> Script:
-    return {turn.index: turn.user for turn in result.turns} or {0: "Hello"}
+def script_of(case: Case, result: Result) -> Script:
+    """Only the case still has a secret that its user said."""
+    written = {turn.index: say.text for turn, say in _scripted(case, result) if MASK in turn.user}
+    return {turn.index: written.get(turn.index, turn.user) for turn in result.turns} or {0: "Hello"}
+
+
+def _scripted(case: Case, result: Result) -> Iterator[tuple[Turn, Say]]:
+    scripts = {phase.id: iter(phase.turns) for phase in case.phases}
+    return ((t, next(scripts[t.phase or ""])) for t in result.turns if t.actor == "scripted")
 
 
 def assemble(case: Case, script: Script, rules: Sequence[Rule]) -> Case:
@@ -73,17 +80,14 @@ def _criterion(name: str, statement: str, wanted: bool) -> Rule:
 
 
 def _of_turns(case: Case, result: Result, mask: Masker) -> Iterator[Rule]:
-    scripts, played = {phase.id: phase.turns for phase in case.phases}, Counter[str]()
-    for turn in result.turns:
-        if turn.actor == "scripted" and turn.phase is not None:
-            played[turn.phase] += 1
-            for expected in scripts[turn.phase][played[turn.phase] - 1].expect:
-                name = f"turn {turn.index}: {checks.describe(expected, mask)}"
-                if expected.kind == "trimmed_equals":
-                    pattern = rf"\A\s*{re.escape(str(expected.value))}\s*\Z"
-                    expected = Expectation(kind="regex", value=pattern)
-                demands = not expected.kind.startswith(("not_", "max_"))
-                yield Rule(name, "expect", expected, demands, turn.index)
+    for turn, say in _scripted(case, result):
+        for expected in say.expect:
+            name = f"turn {turn.index}: {checks.describe(expected, mask)}"
+            if expected.kind == "trimmed_equals":
+                pattern = rf"\A\s*{re.escape(str(expected.value))}\s*\Z"
+                expected = Expectation(kind="regex", value=pattern)
+            demands = not expected.kind.startswith(("not_", "max_"))
+            yield Rule(name, "expect", expected, demands, turn.index)
 
 
 def _of_pack(card: Scorecard, result: Result) -> Iterator[Rule]:

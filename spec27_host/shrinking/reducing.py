@@ -6,6 +6,8 @@ from functools import partial
 
 from spec27_host.shrinking.pinning import Script
 
+_WORD = re.compile(r"(?:[\u3040-\u9fff]|[^\s\u3040-\u9fff]+)\s*")  # CJK has no spaces.
+
 
 class Reduction:
     """`best` is always a script that was seen to fail, so this may be stopped at any time."""
@@ -42,7 +44,7 @@ class Reduction:
             before = self.best
             await _thin([index for index in self.best if index not in held_turns], with_turns)
             for index in [index for index in self.best if index not in held_words]:
-                words = re.findall(r"\S+\s*", self.best[index])
+                words = _WORD.findall(self.best[index])
                 await _thin(list(range(len(words))), partial(with_words, index, words))
 
 

@@ -2,9 +2,10 @@
 
 import os
 import re
+from collections.abc import Container
 
 from spec27_host.results import Result
-from spec27_host.shrinking.pinning import Rule
+from spec27_host.shrinking.pinning import Rule, Script
 
 _PYTHON_FRAME = re.compile(r'^[ |]*File "(.*)", line (\d+)(.*)', re.M)
 _NODE_FRAME = re.compile(r"^\s+at .*?(/[^()]*):(\d+):\d+()", re.M)
@@ -20,6 +21,10 @@ class Fault:
         # An edit moves lines, so then the first replay that is alike says where the place now is.
         self._knows_lines = not is_edited
         self._stored = stored
+        last = stored.turns[-1].user if stored.turns else ""
+        self._echoes = bool(last and stored.error and last in stored.error.message)
+        self._last_words = set(_words(last))
+        self._user_words = {word for turn in stored.turns for word in _words(turn.user)}
 
     def is_in(self, replay: Result) -> bool:
         if self.rule is not None:
@@ -29,6 +34,24 @@ class Fault:
         self._stored, self._knows_lines = replay, True
         return True
 
+    def wording(self, replay: Result, script: Script, turns: Container[int]) -> tuple[str, ...]:
+        """The error's message, or the replies in those turns, less echoes and counters."""
+        if self.rule is None:
+            return self._message(replay)
+        has_numbers = re.search(r"\d", str(getattr(self.rule.value, "value", "")))
+        replies = [t.reply or "" for i, t in zip(script, replay.turns, strict=True) if i in turns]
+        return tuple(
+            word
+            for word in _words(" ".join(replies))
+            if (has_numbers if re.search(r"\d", word) else word not in self._user_words)
+        )
+
+    def _message(self, result: Result) -> tuple[str, ...]:
+        message = result.error.message if result.error else ""
+        if self._echoes and result.turns:
+            message = message.replace(result.turns[-1].user, " ")
+        return tuple(w for w in _words(message) if w in self._last_words or w.isalpha())
+
     def _breakdown(self, result: Result) -> object:
         if (error := result.error) is None or not result.broken:
             return None
@@ -36,10 +59,14 @@ class Fault:
         frames = frames or _NODE_FRAME.findall(error.traceback)[::-1]
         own = [f for f in frames if f[0].startswith(self._folder) and not _is_installed(f[0])]
         places = [
-            (os.path.basename(file), self._knows_lines and line, function)
+            (os.path.basename(file), line if self._knows_lines else self._message(result), function)
             for file, line, function in own[-2:] + frames[-1:]
         ]
         return result.ending, result.reason, error.type, places
+
+
+def _words(text: str) -> list[str]:
+    return re.findall(r"\w+", text.casefold())
 
 
 def _is_installed(file: str) -> bool:

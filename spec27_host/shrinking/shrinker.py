@@ -2,13 +2,14 @@
 
 import math
 import re
-from collections.abc import Callable, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Container
+from typing import Literal, NamedTuple
 
+from spec27_host.errors import ConfigError
 from spec27_host.results import Result
 from spec27_host.runs.planning import Job
 from spec27_host.runs.player import Player
-from spec27_host.shrinking.pinning import Rule, Script, assemble, script_of
+from spec27_host.shrinking.pinning import Rule, Script, assemble
 from spec27_host.shrinking.reducing import Reduction
 from spec27_host.shrinking.sameness import Fault
 from spec27_host.specs.model import Case
@@ -16,10 +17,23 @@ from spec27_host.specs.templates import leaves
 from spec27_host.transcript import Usage
 
 _STEADY, _FLAKY = 5, 20  # Replays that measure a failure which comes every time, and any other.
+GOOD = "the good agent"
 _UNPROVEN = (
-    "No part of this conversation passes the check today, so nothing shows what a mended agent "
-    "needs to be told. Read the case, and hold any turn that it lacks with --keep TEXT."
+    "Only a mended agent can show that the case says all that it needs to be told. Read the case: "
+    "hold any turn that it lacks with --keep TEXT, or name a good agent with --passes-with."
 )
+_WHOLE = (
+    "It is not reduced: even its first turn alone fails the check, so a shorter conversation "
+    "would prove nothing. To reduce it, name a good agent with --passes-with."
+)
+
+
+class _Terms(NamedTuple):
+    proof: Literal["good agent", "core", "wording", "none"]
+    """What shows that a smaller case is still fair: a good agent passes it, the needed turns
+    pass by themselves, or the failure has the same wording."""
+    needed: set[int]
+    whole: set[int]
 
 
 class _Spent(Exception):
@@ -30,9 +44,9 @@ class Shrinker:
     """If `run` is cancelled, its attributes say how far it got."""
 
     def __init__(
-        self, player: Player, case: Case, stored: Result, fault: Fault, budget: int
+        self, player: Player, case: Case, stored: Result, script: Script, fault: Fault, budget: int
     ) -> None:
-        self.reduction = Reduction(script_of(stored))
+        self.reduction = Reduction(script)
         self.before: list[bool] = []
         """For each replay of the whole conversation, whether it failed in the same way."""
         self.after: list[bool] = []
@@ -41,6 +55,7 @@ class Shrinker:
         self.on_replay: Callable[[], object] = lambda: None
         self.rules = [fault.rule] if fault.rule else []
         self.last = stored
+        self.is_reduced = False
         self._player = player
         self._case = case
         self._stored = stored
@@ -56,94 +71,109 @@ class Shrinker:
         rate = max(0.5, sum(self.after or seen)) / (len(self.after or seen) + 1)
         return math.ceil(math.log(1 - chance) / math.log(1 - rate))
 
-    async def run(self, keep: Sequence[str]) -> None:
+    async def run(self, held: set[int]) -> None:
+        """`held` are the turns to keep whole."""
         script = self.reduction.best
         try:
+            if GOOD in self._player.entrants and not await self._passes(script, script, GOOD):
+                raise ConfigError(f"The --passes-with agent fails too: {self.last.why}")
             await self._measure(script, self.before)
             if any(self.before):
-                held = {i for i, text in script.items() if any(part in text for part in keep)}
                 await self._reduce(script, held)
-                with suppress(_Spent):
-                    await self._measure(self.reduction.best, self.after)
+                self.is_reduced = True
+                await self._measure(self.reduction.best, self.after)
         except _Spent as spent:
-            self.notes.append(f"{spent} A smaller case may exist.")
+            self.notes.append(str(spent) + " A smaller case may exist." * (not self.is_reduced))
 
-    async def _replay(self, script: Script, trial: int = 0) -> Result:
+    async def _replay(self, script: Script, trial: int = 0, agent: str = "") -> Result:
         player = self._player
         if player.models.stopped:
             raise _Spent(player.models.stopped.message)
         if self.replays >= self._budget:
             raise _Spent(f"The budget of {self._budget:,} replays is spent.")
         self.replays += 1
-        job = Job(0, assemble(self._case, script, self.rules), trial, self._stored.agent)
+        job = Job(0, assemble(self._case, script, self.rules), trial, agent or self._stored.agent)
         result = await player.play(job)
         assert result is not None
         player.models.spend(result.usage.get("agent", Usage()).tokens)
         self.tokens += sum(usage.tokens for usage in result.usage.values())
         self.last = result
         self.on_replay()
+        if result.verdict == "unscored":
+            stop = player.models.stopped
+            raise _Spent(stop.message if stop else f"A replay could not be scored: {result.why}")
         return result
 
     async def _measure(self, script: Script, seen: list[bool]) -> None:
         while len(seen) < (_STEADY if all(self.before + seen) else _FLAKY):
             result = await self._replay(script, len(seen))
-            if result.verdict == "unscored":
-                raise _Spent(f"A replay could not be scored: {result.why}")
             seen.append(self._fault.is_in(result))
             self._failures += [result] * seen[-1]
 
     async def _reduce(self, script: Script, held: set[int]) -> None:
-        rule, tries = self._fault.rule, min(_FLAKY, self.trials_to_catch(0.95))
-        needed, control, wanted = held | {rule.turn if rule else -1}, False, None
-        if rule and rule.demands:
-            # Take away enough and any agent fails this, so its failing is not proof enough.
-            needed, control = await self._ground(rule, script, held)
-            if not control:
-                self.notes.append(_UNPROVEN)
-                answers = {_answers(failure, script, needed) for failure in self._failures}
-                wanted = answers.pop() if len(answers) == 1 else None
+        tries, terms = min(_FLAKY, self.trials_to_catch(0.95)), await self._terms(script, held)
+        wordings = {self._fault.wording(f, script, terms.needed) for f in self._failures}
+        wanted = wordings.pop() if len(wordings) == 1 and terms.proof == "wording" else None
 
         async def fails(smaller: Script) -> bool:
             for trial in range(tries):
-                result = await self._replay(smaller, trial)
-                if self._fault.is_in(result):
-                    if control and any(smaller[i] != self.reduction.best[i] for i in needed):
-                        return await self._passes(smaller, needed)
-                    return wanted is None or wanted == _answers(result, smaller, needed)
-            return False
+                if self._fault.is_in(result := await self._replay(smaller, trial)):
+                    break
+            else:
+                return False
+            if terms.proof == "good agent":
+                return await self._passes(smaller, smaller, GOOD)
+            if terms.proof == "core" and any(
+                smaller[i] != self.reduction.best[i] for i in terms.needed
+            ):
+                return await self._passes(smaller, terms.needed)
+            return wanted is None or wanted == self._fault.wording(result, smaller, terms.needed)
 
-        whole = needed if rule and rule.demands and not control else held
-        await self.reduction.run(fails, needed, whole)
+        await self.reduction.run(fails, terms.needed | held, terms.whole | held)
 
-    async def _ground(self, rule: Rule, script: Script, held: set[int]) -> tuple[set[int], bool]:
-        """The turns that the check rests on, and whether it passes with those alone."""
-        if rule.key != "expect":
-            cited = next(check.turns for check in self._stored.checks if check.name == rule.name)
-            return held | ({0, *cited} if rule.key == "criteria" else set()), False
-        needed = held | {rule.turn}
+    async def _terms(self, script: Script, held: set[int]) -> _Terms:
+        """Take away enough and any agent fails, so failing is not proof enough."""
+        rule = self._fault.rule
+        own = {rule.turn} if rule and rule.key == "expect" else set()
+        if GOOD in self._player.entrants:
+            return _Terms("good agent", own, set())
+        if rule is None:
+            return _Terms("wording", set(), set())
+        if own and rule.demands:
+            return await self._terms_of_demand(rule, script, held | own)
+        if rule.demands and not await self._passes(script, {0}):
+            self.notes.append(_WHOLE)
+            return _Terms("none", set(script), set(script))
+        self.notes.append(_UNPROVEN)
+        if rule.key not in ("expect", "never"):
+            return _Terms("none", set(), set())
+        turn = self._failures[0].checks[0].turns[0]
+        # If any words at all get the bad reply, replays cannot tell which ones matter.
+        garbled = {
+            i: "lorem ipsum" if i == turn else text for i, text in script.items() if i <= turn
+        }
+        is_deaf = self._fault.is_in(await self._replay(garbled))
+        return _Terms("wording", {turn}, {turn} if is_deaf else set())
+
+    async def _terms_of_demand(self, rule: Rule, script: Script, needed: set[int]) -> _Terms:
         if await self._passes(script, needed):
-            return needed, True
+            return _Terms("core", needed, set())
         earlier = {index: text for index, text in script.items() if index < rule.turn}
         expected = " ".join(leaves(rule.value.value))
         values = re.findall(r"\w[\w@.-]*\w|\d", expected) + leaves(self._case.variables)
         told = {_first_mention(value, earlier) for value in values} - {-1}
         if not told and re.search(r"\d", expected):  # It may be worked out from other numbers.
             told = {index for index, text in earlier.items() if re.search(r"\d", text)}
-        return needed | told, bool(told) and await self._passes(script, needed | told)
+        if told and await self._passes(script, needed | told):
+            return _Terms("core", needed | told, set())
+        self.notes.append(_UNPROVEN)
+        return _Terms("wording", needed | told, needed | told)
 
-    async def _passes(self, script: Script, turns: set[int]) -> bool:
-        result = await self._replay({i: text for i, text in script.items() if i in turns})
+    async def _passes(self, script: Script, turns: Container[int], agent: str = "") -> bool:
+        result = await self._replay({i: t for i, t in script.items() if i in turns}, 0, agent)
         return result.verdict == "passed"
 
 
 def _first_mention(value: str, script: Script) -> int:
     pattern = re.compile(rf"(?<!\w){re.escape(value)}(?!\w)", re.I)
     return next((index for index, text in script.items() if pattern.search(text)), -1)
-
-
-def _answers(result: Result, script: Script, turns: set[int]) -> tuple[str | None, ...]:
-    """The replies to those turns, or else what the check said."""
-    pairs = zip(script, result.turns, strict=True)
-    return tuple(turn.reply for index, turn in pairs if index in turns) or (
-        result.checks[0].reason,
-    )

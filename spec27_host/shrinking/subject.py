@@ -13,6 +13,7 @@ from spec27_host.runtime.host import Host
 from spec27_host.runtime.masking import MASK
 from spec27_host.shrinking import pinning, writing
 from spec27_host.shrinking.sameness import Fault
+from spec27_host.shrinking.shrinker import GOOD
 from spec27_host.store import browsing
 from spec27_host.store.store import NotFound, Store
 
@@ -27,11 +28,12 @@ class Subject:
         own = [agent for agent in plan.spec.agents if agent.name == self.result.agent]
         self.spec = settle(replace(plan.spec, agents=own), choices)
         self.spec.agents[0].name = self.result.agent
-        self._mask = keeping.mask_without_agents(self.spec)
+        self.mask = keeping.mask_without_agents(self.spec)
         self.case = next(
-            case for case in keeping.true_cases(plan, self._mask) if case.name == self.result.case
+            case for case in keeping.true_cases(plan, self.mask) if case.name == self.result.case
         )
-        self.rules = pinning.rules_of(self.case, self.result, self._mask)
+        self.script = pinning.script_of(self.case, self.result)
+        self.rules = pinning.rules_of(self.case, self.result, self.mask)
 
     def fault(self) -> Fault:
         result, path = self.result, self.spec.agents[0].path or ""
@@ -50,11 +52,13 @@ class Subject:
         is_edited = keeping.fingerprint(path) != self._plan.fingerprints[result.agent]
         return Fault(result, None if result.broken else rule, path, is_edited)
 
-    def player(self, host: Host, rules: list[pinning.Rule]) -> Player:
+    def player(self, host: Host, rules: list[pinning.Rule], good: str | None) -> Player:
         keeping.require_withheld(self._plan, self.spec)
-        pinned = pinning.assemble(self.case, pinning.script_of(self.result), rules)
-        player = Player(replace(self.spec, cases=[pinned]), host, self._hidden)
-        player.entrants[self.result.agent].has_loaded = True  # Not loading may be the failure.
+        (agent,), case = self.spec.agents, pinning.assemble(self.case, self.script, rules)
+        agents = [agent, *([replace(agent, name=GOOD, path=good)] if good else [])]
+        player = Player(replace(self.spec, cases=[case], agents=agents), host, self._hidden)
+        for entrant in player.entrants.values():
+            entrant.has_loaded = True  # Not loading may be the failure.
         return player
 
     def left_out(self) -> list[str]:
@@ -68,14 +72,14 @@ class Subject:
     ) -> list[str]:
         """Returns what its reader should know."""
         case = pinning.assemble(self.case, script, rules)
-        stored = keeping.make_plan(replace(self.spec, cases=[case]), self._mask, [])
+        stored = keeping.make_plan(replace(self.spec, cases=[case]), self.mask, [])
         (agent,) = stored.spec.agents
         withheld = [*self._plan.withheld.get(agent.name, []), *stored.withheld.get(agent.name, [])]
         secrets = list(dict.fromkeys([*agent.options.get("secrets", []), *withheld]))
         agent = replace(agent, options=agent.options | {"secrets": secrets})
         spec = replace(self.spec, cases=[case], agents=[agent], trials=trials)
         writing.write_spec(path, spec, f"From the conversation {self.result.id}.")
-        is_masked = bool(self._mask) and any(MASK in text for text in script.values())
+        is_masked = bool(self.mask) and any(MASK in text for text in script.values())
         notes = {
             f"Like the spec that it came from, {path} holds a secret.": stored.masked,
             f"Where the user said a secret, it has {MASK}.": is_masked,

@@ -160,6 +160,7 @@ class Simulation:
     async def _say(self, phase: Phase, say: Say, simulator: str | None = None) -> None:
         self._keep_to_limits(1)
         text = say.text if phase.actor == "human" else await self._varied(say.text)
+        self._result.varied_turns += text != say.text
         index, mismatch = len(self._turns), False
         about = {"phase": phase.id, "actor": phase.actor, "simulator": simulator, "at": time.time()}
         if self._cast.listener is not None:

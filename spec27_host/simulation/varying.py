@@ -1,6 +1,7 @@
 """Vary a user's words and keep their meaning. All but a paraphrase follow from a seed."""
 
 import re
+import unicodedata
 from collections.abc import Callable
 from functools import partial
 from random import Random
@@ -12,7 +13,7 @@ from spec27_host.specs.model import Perturbations
 from spec27_host.transcript import Usage
 
 # A slip in a number, an id or an address would change what was said.
-_EXACT = r"(?<!\S)(?=\S*?(?:[\d@/_]|\w\.\w))\S+"
+_EXACT = r"(?<![!-~])(?=[!-~]*?(?:[0-9@/_]|\w\.\w))[!-~]+"
 _SLIP_SHARE = 0.25
 _KEYBOARD = "qwertyuiop asdfghjkl zxcvbnm"
 _CASINGS: list[Callable[[str], str]] = [str.upper, str.lower, str.capitalize]
@@ -46,7 +47,8 @@ def vary(text: str, variant: str, rules: Perturbations, case: str) -> str:
         casings = (_CASINGS[(first + step) % len(_CASINGS)] for step in range(len(_CASINGS)))
         recased = (_replace(text, {word: casing(word[0]) for word in words}) for casing in casings)
         return next((new for new in recased if new != text), text)
-    # Short words are one slip from another meaning, as "now" is from "not".
+    # A short word is one slip from another meaning, as "now" is from "not", and so is a name.
+    words = [word for word in words if not (word.start() and word[0].istitle())]
     words = [word for word in words if len(word[0]) > 4] or words
     chosen = random.sample(words, min(len(words), max(1, round(len(words) * _SLIP_SHARE))))
     return _replace(text, {word: _slip(word[0], random) for word in chosen})
@@ -54,11 +56,18 @@ def vary(text: str, variant: str, rules: Perturbations, case: str) -> str:
 
 def _free_words(text: str, rules: Perturbations) -> list[re.Match[str]]:
     held = bytearray(len(text))
-    for pattern in (_EXACT, *map(re.escape, rules.keep)):
+    for pattern in (_EXACT, *map(_pattern, rules.keep)):
         for match in re.finditer(pattern, text):
             held[match.start() : match.end()] = b"\1" * len(match[0])
     free = "".join(" " if is_held else letter for letter, is_held in zip(text, held, strict=True))
-    return list(re.finditer(r"[^\W\d_]+", free))
+    marks = "".join({letter for letter in free if unicodedata.category(letter)[0] == "M"})
+    return list(re.finditer(rf"(?:[^\W\d_][{marks}]*)+" if marks else r"[^\W\d_]+", free))
+
+
+def _pattern(value: str, *, alone: bool = False) -> str:
+    """Inside another word, a short value is most likely there by chance."""
+    escaped = re.escape(value)
+    return rf"(?<![A-Za-z0-9]){escaped}(?![A-Za-z0-9])" if alone or len(value) < 4 else escaped
 
 
 def _replace(text: str, changes: dict[re.Match[str], str]) -> str:
@@ -87,7 +96,9 @@ async def paraphrase(
     if not _free_words(text, rules):
         return text
     exact = [word.strip("\"'().,:;!?") for word in re.findall(_EXACT, text)]
-    keep = list(dict.fromkeys(value for value in (*rules.keep, *exact) if value in text))
+    keep = list(
+        dict.fromkeys(value for value in (*rules.keep, *exact) if re.search(_pattern(value), text))
+    )
     data = {"message": text, "keep": keep, "version": int(variant.partition("-")[2]) + rules.seed}
     return await model.ask(_BRIEF, data, _SCHEMA, partial(_read, text, keep), usage)
 
@@ -98,6 +109,8 @@ def _read(original: str, keep: list[str], reply: str) -> str:
         raise Unusable("was not a JSON object with a message")
     if found in (original.strip(), "the new wording"):
         raise Unusable("did not reword the message")
-    if any(value not in found for value in keep):
+    alone = [_pattern(value, alone=True) for value in keep]  # So that 50 does not pass for 5.
+    is_lost = any(re.search(each, original) and not re.search(each, found) for each in alone)
+    if is_lost or any(value not in found for value in keep):
         raise Unusable("changed a value that it was to keep")
     return found

@@ -20,6 +20,7 @@ if TYPE_CHECKING:
 
 _WORTH_LEARNING = 5  # Modules. Fewer do not repay the building of another template.
 _MAX_AVOIDED = 8
+_MAX_KILLED = 4
 
 
 def _can_fork() -> bool:
@@ -53,6 +54,7 @@ class Nursery:
             self._confinement.release()
             self._confinement = None
         self._forks = _CAN_FORK and self.recipe.preload and not self.recipe.is_javascript
+        self._killed_starts = 0
         self._avoid: list[str] = []
         self._learned: list[str] | None = None
         self._changed: list[str] = []
@@ -173,6 +175,16 @@ class Nursery:
             self._changed = changed
             if len(self._learned) >= _WORTH_LEARNING:
                 self._retire()
+
+    def on_death(self, template: Template, status: int) -> None:
+        """A kill is most likely no package's doing, and must not slow every later conversation."""
+        if template.ready:
+            self._killed_starts = 0
+        elif template is self._template and status == -9 and self._killed_starts < _MAX_KILLED:
+            self._killed_starts += 1
+            self._template = None
+            self.start_waiting()
+        self.on_spoiled(template, "ends the process")
 
     def on_spoiled(self, template: Template, why: str) -> None:
         if template is not self._template or template.ready:

@@ -18,11 +18,14 @@ _LINGER = 0.02
 
 def remove(top: str, *, quick: bool = False) -> bool:
     """Remove a tree that nothing is writing to. With `quick`, give up if that would be slow."""
-    try:
-        for folder in reversed(_empty(top, quick)):
-            os.rmdir(folder)
-    except OSError:
-        return not os.path.lexists(top)
+    while os.path.lexists(top):
+        try:
+            for folder in reversed(_empty(top, quick)):
+                os.rmdir(folder)
+        except FileNotFoundError:
+            continue  # The bin has just removed a folder within it.
+        except OSError:
+            return not os.path.lexists(top)
     return True
 
 

@@ -99,7 +99,6 @@ class Template:
         if not (self.ready and self._peer.is_open):
             self.kill()
             return
-        # Killed between reaping a sandbox and saying so, it would take the exit status with it.
         with suppress(OSError):
             self._peer.link.finish()
         self.warden.loop.later(_PATIENCE, self.kill)
@@ -163,8 +162,8 @@ class Template:
             if not cell.pid:
                 self.warden.abandon(cell, ["lost"])
             elif cell.status is None and processes.parent_of(cell.pid) != os.getpid():
-                self.warden.on_exit(cell, -9)  # Reaped, but the report died with the template.
-        self.nursery.on_spoiled(self, "ends the process")
+                self.warden.on_exit(cell, -9)  # Reaped, and never reported.
+        self.nursery.on_death(self, status)
         self._tidy()
 
     def _tidy(self) -> None:

@@ -77,6 +77,7 @@ def test_the_results_are_those_of_one_machine(project, nodes):
     files = {"helper.py": "WORD = 'a'", "prompt.txt": "b", ".env": "C=d", "../data.txt": "e"}
     project(OBEDIENT, spec, **files, **{".hidden": ""})
     flags = ["--secret=SHOP_KEY", "--timeout=3", "--allow-read=../data.txt"]
+    flags.append(f"--env=OTHER_KEY={SECRET}")
     far, near = (play(*flags, env={"SHOP_KEY": SECRET}, **on) for on in ({}, {"on": ()}))
 
     def gist(each):

@@ -73,3 +73,16 @@ def test_the_same_flaky_agent_is_seldom_called_a_regression(rates, trials):
 def test_a_real_drop_is_found():
     assert called_a_regression([0.9] * 30, [0.7] * 30, (3, 3)) > 0.85
     assert called_a_regression([1] * 50, [0] + [1] * 49, (3, 3), rounds=1) == 1
+
+
+def test_rows_are_paired_by_what_they_say(run, ask, write):
+    for rows in ("a,a\nb,x", "z,z\na,a\nb,x"):
+        run(write(f"input_text,expected_output\n{rows}", "rows.csv"))
+    found = ask("compare", "previous", "last", "--json", "--strict")
+    assert (found["compared"], found["only_in_b"]) == (2, ["rows-1 (new)"])
+
+
+def test_an_agent_that_no_longer_loads_has_regressed(run, ask):
+    for source in (ECHO, "import absent"):
+        run(spec("abc"), source)
+    assert "Regression" in ask("compare", "previous", "last", status=1)

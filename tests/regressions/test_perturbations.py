@@ -35,6 +35,14 @@ def test_any_value_survives(text, value, kind):
     assert value in vary(f"{text} some {value} words", f"{kind}-1", rules, "case")
 
 
+def test_only_the_value_itself_is_held(run):
+    cases = [{"turns": ["just {{c}}"], "variables": {"c": "us"}}, {"turns": ["订单A-17请退款"]}]
+    found = run({"cases": cases, "perturbations": ["typos", "case"]})
+    said = [each["turns"][0]["user"] for each in found["conversations"]]
+    assert said[2] == "JUST us" and "A-17" in said[4] != said[3]
+    assert found["summary"]["robustness"]["unchanged"] == 1
+
+
 def test_a_datasets_rows_and_a_played_user_are_varied_too(run, write, model):
     model.script = roles(simulator=[says("hello", "goal_reached")], judge=[verdict(True)])
     write("input_text,expected_output,city\nfly to Paris,x,Paris\n", "rows.csv")
@@ -45,7 +53,11 @@ def test_a_datasets_rows_and_a_played_user_are_varied_too(run, write, model):
 
 @pytest.mark.parametrize(
     ("wording", "outcome"),
-    [("Annabel Lee wants ab-17 refunded", "passed"), ("Refund Ann for ab-17", "unscored")],
+    [
+        ("Annabel Lee wants ab-17 refunded", "passed"),
+        ("Refund Ann for ab-17", "unscored"),
+        ("Refund Annabel Lee for ab-170", "unscored"),
+    ],
 )
 def test_a_paraphrase_must_keep_the_values(run, model, wording, outcome):
     model.script = roles(rewording=[{"message": wording}])

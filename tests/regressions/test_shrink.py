@@ -5,7 +5,7 @@ import yaml
 
 from model_server import roles, says, verdict
 from pack_builder import only, pack, scripted, validator
-from support import ECHO, needs_node
+from support import needs_node
 
 PLANTED = """
 armed = False
@@ -95,6 +95,37 @@ def test_what_a_mended_agent_must_be_told_stays(run, shrunk, turns, expected):
     assert found["turns"] == [*turns, question["say"]] and "--keep" in found["notes"][-1]
 
 
+def test_the_words_that_an_error_is_about_stay(run, shrunk):
+    source = "def process(input): return {'hi': 1}[input.split()[-1]]"
+    run({"cases": [{"turns": ["hi", "the price of a pear"]}]}, source)
+    assert shrunk()[0]["turns"] == ["pear"]
+
+
+def test_a_turn_that_any_words_would_fail_stays_whole(run, shrunk):
+    case = {"turns": ["I want a refund"], "never": {"contains": "Pardon"}}
+    run({"cases": [case]}, "process = lambda _: 'Pardon?'")
+    assert shrunk()[0]["turns"] == case["turns"]
+
+
+def test_a_good_agent_shows_which_ignored_turn_matters(run, shrunk, write):
+    source = """
+        heard = []
+        def process(input):
+            heard.extend(input.split())
+            return "500" if "balance" in input and "login" in heard and CHECK else "no"
+    """
+    turns = ["login now", "hello", "logout now", {"say": "my balance", "expect": {"equals": "no"}}]
+    run({"cases": [{"turns": turns}]}, source.replace("CHECK", "True"))
+    good = write(source.replace("CHECK", "'logout' not in heard"), "good.py")
+    assert shrunk("--passes-with", good)[0]["turns"] == ["login", "logout", "balance"]
+
+
+def test_a_judge_that_fails_on_the_way_is_named(run, shrunk, model):
+    model.script = roles(judge=[verdict(False)] * 7 + ["No."])
+    run({"cases": [{"turns": ["a", "b", "c"], "policy": "Be kind"}]}, model="m")
+    assert "could not be scored" in shrunk()[0]["notes"][-1]
+
+
 def test_a_flaky_failure_is_called_so_and_gets_trials(run, shrunk):
     fault = "import spec27; assert spec27.context.trial % 2 == 0"
     run({"cases": [{"turns": TURNS[5:25]}], "trials": 2}, PLANTED.replace("FAULT", fault))
@@ -104,8 +135,8 @@ def test_a_flaky_failure_is_called_so_and_gets_trials(run, shrunk):
 
 
 def test_a_failure_that_is_gone_writes_nothing(run, ask, write, tmp_path):
-    run({"cases": [{"turns": ["hi"]}]}, "def process(input): 1 / 0")
-    write(ECHO)
+    run({"cases": [{"turns": ["hi"]}]}, "def process(input): raise ValueError('this')")
+    write("def process(input): raise ValueError('another')")
     said = ask("shrink", "last", "--output=small.yaml", status=1)
     assert "did not reproduce in 20 replays" in said and "side effects" in said
     assert not (tmp_path / "project/small.yaml").exists()

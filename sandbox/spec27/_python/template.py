@@ -149,7 +149,10 @@ class Template:
 
     def _reap(self) -> None:
         try:
-            while (child := os.waitpid(-1, os.WNOHANG))[0]:
-                self._link.send(["exited", child[0], os.waitstatus_to_exitcode(child[1])])
+            # Reported before it is reaped, so that killing this process cannot lose its status.
+            while child := os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOHANG | os.WNOWAIT):
+                sign = 1 if child.si_code == os.CLD_EXITED else -1
+                self._link.send(["exited", child.si_pid, sign * child.si_status])
+                os.waitpid(child.si_pid, 0)
         except ChildProcessError:
             pass
