@@ -1,5 +1,6 @@
 """Agents built on real libraries, confined, against a loopback server."""
 
+import json
 import ssl
 
 import pytest
@@ -78,3 +79,27 @@ def test_numpy_works_under_a_modest_memory_limit(host, write):
         "import numpy\ndef process(input): return int((numpy.eye(200) @ numpy.eye(200)).sum())"
     )
     assert replies(host, path, memory=128) == ["200"]
+
+
+def test_a_tls_context_built_ahead_is_never_stale_or_shared(host, write):
+    source = """
+        import os, ssl
+
+        def process(input):
+            import httpx  # Late, so that the template learns it.
+            path = os.environ["SSL_CERT_FILE"]
+            if input == "append":
+                open(path, "ab").write(open("more.pem", "rb").read())
+            made = [ssl.create_default_context(cafile=path) for _ in range(3)]
+            return [len(set(map(id, made))), *(len(each.get_ca_certs()) for each in made)]
+    """
+    write(trustme.CA().cert_pem.bytes(), "more.pem")
+    bundle = write(trustme.CA().cert_pem.bytes(), "../ca.pem")
+    agent = Agent(write(source), env={"SSL_CERT_FILE": bundle}, allow_write=bundle)
+    said = [replies(host, agent, text)[0] for text in ("a", "b", "append")]
+    assert list(map(json.loads, said)) == [[3, 1, 1, 1], [3, 1, 1, 1], [3, 2, 2, 2]]
+
+
+def test_rich_is_preloaded_and_knows_each_conversations_folder(host, write, caplog):
+    path = write("import os, rich\ndef process(input): return rich._IMPORT_CWD == os.getcwd()")
+    assert replies(host, path) == ["true"] and "afresh" not in caplog.text

@@ -11,9 +11,15 @@ from types import ModuleType
 from spec27._python import environ
 from spec27._python.scan import is_installed
 
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
+
 # Each conversation has its own value of these.
 _PLACES = {"HOME", "TMPDIR"}
 _MAX_OUTPUT = 4096
+# Modules that note the working folder in just this one variable, which each fork sets anew.
+_NOTED_FOLDERS = {"rich": "_IMPORT_CWD"}
 
 
 class Spoiled(Exception):
@@ -91,10 +97,23 @@ class Preloader:
             if name.partition(".")[0] in self._own_names or (spec and not is_installed(spec)):
                 raise Spoiled(f"imports {name}, which is part of the agent's own code")
             if spec and name.partition(".")[0] not in sys.stdlib_module_names:
-                values = list(vars(module).values())
+                values = [v for k, v in list(vars(module).items()) if k != _NOTED_FOLDERS.get(name)]
                 paths = [v for v in values if type(v) is str or type(v).__name__ == "PosixPath"]
                 if any(str(path).startswith(self._folder) for path in paths):
                     raise Spoiled("notes the working folder, which is each conversation's own")
+
+
+def folder_updaters() -> list[Callable[[], object]]:
+    """What a fork must call, while it is still in its temporary folder."""
+    noted = [
+        (sys.modules[name], key) for name, key in _NOTED_FOLDERS.items() if name in sys.modules
+    ]
+
+    def update() -> None:
+        for module, key in noted:
+            setattr(module, key, os.path.abspath("../files"))
+
+    return [update] * bool(noted)
 
 
 def _import(name: str) -> None:

@@ -16,8 +16,8 @@ import sys
 
 from spec27._confine import confine
 from spec27._link import Link, close_all
-from spec27._python import environ, loader, memory, reseed, scan
-from spec27._python.preload import Imported, Preloader, Spoiled
+from spec27._python import environ, loader, memory, reseed, scan, tls
+from spec27._python.preload import Imported, Preloader, Spoiled, folder_updaters
 from spec27._python.shelf import Shelf
 
 TYPE_CHECKING = False
@@ -34,7 +34,7 @@ class Template:
         self._printed = printed
         self._output = b""
         self._places = [n for n in (b"HOME", b"TMPDIR") if os.environb.get(n) == os.getcwdb()]
-        self._reseeders: list[Callable[[], object]] = []
+        self._renewals: list[Callable[[], object]] = []
 
     def run(self, at_start: set[str]) -> list[int]:
         """Returns only in a fork, with the two pipes of its conversation."""
@@ -93,10 +93,11 @@ class Template:
         os.close(self._printed)
         if third_party:
             stop_noticing()
-            self._reseeders = reseed.reseeders()
+            self._renewals = reseed.reseeders() + folder_updaters()
         if tempfile := sys.modules.get("tempfile"):
             tempfile.tempdir = None  # type: ignore[attr-defined]
         if guessed:
+            tls.stock_up()
             sys.meta_path.insert(0, Shelf(guessed))
 
     def _serve(self) -> list[int]:
@@ -141,8 +142,8 @@ class Template:
             environ.stored[name] = home
             os.putenv(name, home)
         os.chdir(home)
-        for reseeder in self._reseeders:
-            reseeder()
+        for renew in self._renewals:
+            renew()
         if self._output:
             os.write(2, self._output)
         return [inbox, outbox]

@@ -1,0 +1,63 @@
+"""TLS contexts that a template builds ahead, since reading the certificates takes some 25 ms.
+
+A fork hands each out once, to a call that would have built the very same thing.
+"""
+
+from __future__ import annotations
+
+import os
+import sys
+from contextlib import suppress
+
+from spec27._python import environ
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
+    from typing import Any
+
+_STOCK = 2  # A library may build both a blocking and an async client.
+_VARIABLES = (b"SSL_CERT_FILE", b"SSL_CERT_DIR", b"SSLKEYLOGFILE")
+
+
+def stock_up() -> None:
+    ssl: Any = sys.modules.get("ssl")
+    named, folder, key_log = (os.fsdecode(environ.stored.get(name, b"")) for name in _VARIABLES)
+    if ssl is None or key_log or not all(map(os.path.isabs, filter(None, (named, folder)))):
+        return
+    certifi = getattr(sys.modules.get("certifi"), "__file__", None)
+    bundle = named or (certifi and os.path.join(os.path.dirname(certifi), "cacert.pem"))
+    files = [bundle, ssl.get_default_verify_paths().openssl_cafile]
+
+    def conditions() -> object:
+        found = [os.stat(path) for path in files if path and os.path.exists(path)]
+        stamps = [(status.st_ino, status.st_ctime_ns) for status in found]
+        variables = [environ.stored.get(name) for name in _VARIABLES]
+        return stamps, variables, ssl.SSLContext, dict(vars(ssl.SSLContext))
+
+    if bundle:
+        _stock(ssl, "create_default_context", {"cafile": bundle}, conditions)
+    if not named and (httpcore2 := sys.modules.get("httpcore2")):  # It then builds its own.
+        _stock(httpcore2, "default_ssl_context", {"_trust_env": True}, conditions)
+
+
+def _stock(
+    module: object, name: str, usual: dict[str, object], conditions: Callable[[], object]
+) -> None:
+    from functools import wraps
+
+    try:
+        build, built_under = getattr(module, name), conditions()
+        stock = [build(**usual) for _ in range(_STOCK)]
+    except (AttributeError, TypeError, OSError):
+        return  # Another version, or a file that a conversation should fail on for itself.
+
+    @wraps(build)
+    def hand_out(*arguments: object, **keywords: object) -> object:
+        given = {key: value for key, value in keywords.items() if value is not None}
+        if not arguments and given == usual and conditions() == built_under:
+            with suppress(IndexError):
+                return stock.pop()
+        return build(*arguments, **keywords)
+
+    setattr(module, name, hand_out)
