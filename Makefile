@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN = $(VENV)/bin
 
-.PHONY: demo test test-slow test-all soak lint bench bench-peers compile constraints
+.PHONY: demo test test-slow test-all soak lint bench bench-peers bench-ray compile constraints
 
 demo: $(VENV)/has-base
 	$(BIN)/spec27 try agents_registry/demo.py -m "Hello" -m "My order is A-17" -m "Which order did I mention?"
@@ -33,6 +33,9 @@ bench: $(VENV)/has-test $(VENV)/has-bench compile
 
 bench-peers: $(VENV)/has-base compile build/peers/openevals build/peers/inspect
 	$(BIN)/python benchmarks/bench_peers.py build/peers
+
+bench-ray: $(VENV)/has-test $(VENV)/has-test-slow compile
+	$(BIN)/python benchmarks/bench_cluster.py
 
 build/peers/openevals: PEER = openevals==0.2.2
 build/peers/inspect: PEER = inspect-ai==0.3.298
