@@ -1,4 +1,7 @@
-"""Run chat agents through whole conversations, each in its own confined process."""
+"""Run chat agents through whole conversations, each in its own confined process.
+
+Only the names in `__all__`, and `spec27_host.server`'s, are public. All else may change.
+"""
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:

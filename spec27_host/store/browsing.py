@@ -44,7 +44,8 @@ def page(
     before: int = -1,
 ) -> list[tuple[int, Result]]:
     """Those just after a position, or just before one. `case` matches any part of a name."""
-    query = conversations.select().where(_C.run_id == run_id, _C.position > after)
+    # Only the positions at first, so that the search reads an index and no record.
+    query = sa.select(_C.position).where(_C.run_id == run_id, _C.position > after)
     for name, value in filters.items():
         if value and name == "case":
             query = query.where(_C.case_name.icontains(value, autoescape=True))
@@ -55,5 +56,6 @@ def page(
     else:
         query = query.where(_C.position < before).order_by(_C.position.desc())
     with store.transaction() as db:
-        rows = sorted(db.execute(query.limit(limit)), key=lambda row: row.position)
+        chosen = (_C.run_id == run_id) & _C.position.in_(db.scalars(query.limit(limit)).all())
+        rows = db.execute(conversations.select().where(chosen).order_by(_C.position)).all()
         return [(row.position, read_result(db, row)) for row in rows]

@@ -147,6 +147,8 @@ async def storm(count, seed):
         print(f"  Before: {before}\n  After:  {after}")
         print("  MB of the host and the warden, after a fifth and after all:", warm, late)
         assert weather.endings.total() == count and after == before
+        killed = sum(n for ending, n in weather.endings.items() if "SIGKILL" in ending)
+        assert 0 < killed <= len(weather.killed)
         assert all(end < start + 10 for start, end in zip(warm, late, strict=True))
         assert not (os.listdir(scratch) or psutil.Process().children())
         assert psutil.Process().num_fds() == descriptors

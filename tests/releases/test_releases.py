@@ -1,0 +1,68 @@
+"""What a release promised. Add to the files here, and never change or remove what they hold."""
+
+import inspect
+import json
+import sqlite3
+from contextlib import closing
+from importlib import import_module
+from pathlib import Path
+
+import typer.main
+
+from spec27_host.cli.app import app
+from spec27_host.server import create_app
+from support import spec27
+
+HERE = Path(__file__).parent
+
+
+def surface():
+    for name in ("spec27", "spec27_host", "spec27_host.server"):
+        module = import_module(name)
+        for export in module.__all__:
+            yield from _of_value(f"{name}.{export}", getattr(module, export))
+    yield from _of_command("spec27", typer.main.get_command(app))
+    served = create_app(tokens={"made-up": "default"}, store=":memory:")
+    served.state.service.store.close()
+    for path, methods in served.openapi()["paths"].items():
+        yield from (f"{method.upper()} {path}" for method in methods)
+
+
+def _of_value(name, value):
+    yield name
+    if inspect.isfunction(value):
+        yield from (
+            f"{name}({key})" for key in inspect.signature(value).parameters if key != "self"
+        )
+    for key, member in vars(value).items() if inspect.isclass(value) else ():
+        if not key.startswith("_") or (key == "__init__" and inspect.isfunction(member)):
+            yield from _of_value(f"{name}.{key}", member)
+
+
+def _of_command(name, command):
+    yield name
+    yield from (f"{name} {flag}" for p in command.params for flag in p.opts if flag[0] == "-")
+    for key, inner in getattr(command, "commands", {}).items():
+        yield from _of_command(f"{name} {key}", inner)
+
+
+def test_all_that_was_public_still_is():
+    assert set((HERE / "public.txt").read_text().splitlines()) - set(surface()) == set()
+
+
+def holds(found, wanted):
+    """Later releases may add fields."""
+    if isinstance(wanted, dict):
+        return all(holds(found[key], value) for key, value in wanted.items())
+    if isinstance(wanted, list):
+        return len(found) == len(wanted) and all(map(holds, found, wanted))
+    return found == wanted
+
+
+def test_a_store_of_format_0001_opens_whole(tmp_path):
+    with closing(sqlite3.connect(store := tmp_path / "runs.db")) as database:
+        database.executescript((HERE / "0001.sql").read_text())
+    for command, wanted in json.loads((HERE / "0001.json").read_text()).items():
+        assert holds(
+            json.loads(spec27(*command.split(), "--json", "--store", store).stdout), wanted
+        )
