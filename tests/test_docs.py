@@ -100,13 +100,12 @@ class Reader:
             self.write(ECHO, "old.py")
             self.write("def process(input): 1 / 0", "new.py")
             self.write("{cases: [{turns: [hi]}], arena: true, sample_rate: 1}", "both.yaml")
-            for _ in range(2):
-                self.call("run", "both.yaml", "--agent=old.py", "--agent=new.py")
+            self.call("run", "both.yaml", "--agent=old.py", "--agent=new.py")
         if words[:2] == ["review", "add"]:
             values["ID"] = self.call("review", "queue").split()[0]
         if "TASK" in words:
             values["TASK"] = self.call("arena", "tasks").split()[0]
-        if words[0] == "compare":
+        for _ in range(2 * (words[0] == "compare")):
             self.call("run", "both.yaml", "--agent=old.py", "--agent=new.py")
         return [values.get(word, word) for word in words]
 
