@@ -24,7 +24,18 @@ if TYPE_CHECKING:
     from spec27_host.runtime.ceiling import Ceiling
     from spec27_host.runtime.conversation import Conversation
     from spec27_host.runtime.host import Host
-    from spec27_host.transcript import Ending, Failure, Transcript, Turn
+    from spec27_host.transcript import (
+        Artifact,
+        Attempt,
+        Ending,
+        Failure,
+        Replay,
+        Task,
+        ToolCall,
+        Transcript,
+        Turn,
+        Usage,
+    )
 
 __all__ = [
     "Agent",
@@ -33,6 +44,8 @@ __all__ = [
     "AgentLoadError",
     "AgentRaised",
     "AgentTimeout",
+    "Artifact",
+    "Attempt",
     "BlockingConversation",
     "BlockingHost",
     "Ceiling",
@@ -45,9 +58,13 @@ __all__ = [
     "Host",
     "HostError",
     "LimitExceeded",
+    "Replay",
     "Spec27Error",
+    "Task",
+    "ToolCall",
     "Transcript",
     "Turn",
+    "Usage",
     "evaluate",
 ]
 

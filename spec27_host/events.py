@@ -1,11 +1,15 @@
 """What `on_event` hears."""
 
 from collections.abc import Callable
-from typing import Literal
+from inspect import isawaitable
+from typing import Literal, TypeVar
 
 import msgspec
 
+from spec27_host.log import logger
 from spec27_host.transcript import Turn
+
+T = TypeVar("T")
 
 
 class Event(msgspec.Struct, frozen=True, kw_only=True):
@@ -25,3 +29,11 @@ class Event(msgspec.Struct, frozen=True, kw_only=True):
 
 Listener = Callable[[Event], object]
 """A plain or async function."""
+
+
+async def deliver(listener: Callable[[T], object], event: T, conversation_id: str) -> None:
+    try:
+        if isawaitable(result := listener(event)):
+            await result
+    except Exception:
+        logger.exception("on_event raised; conversation %s goes on", conversation_id)

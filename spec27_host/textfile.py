@@ -1,10 +1,10 @@
 """Read a text file as people really save it."""
 
 import codecs
-import logging
 from pathlib import Path
 
 from spec27_host.errors import ConfigError
+from spec27_host.log import logger
 
 _MARKS = (
     (codecs.BOM_UTF32_LE, "utf-32"),
@@ -54,7 +54,7 @@ def _decode(data: bytes, path: Path) -> str:
                 f"{path}, line {line}: this is not UTF-8, although other parts are. "
                 "Save the whole file as UTF-8."
             ) from None
-    logging.getLogger("spec27_host").warning(
+    logger.warning(
         "%s is not UTF-8, so it was read as Windows-1252. If that is wrong, save it as UTF-8.", path
     )
     return data.decode("cp1252")

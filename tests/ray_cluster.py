@@ -51,6 +51,7 @@ class Cluster:
         with log.open("w") as file:
             quiet = {"stdout": file, "stderr": file, "cwd": "/"}
             env = {k: v for k, v in os.environ.items() if not k.startswith(("OPENAI", "SHOP"))}
+            env["TMPDIR"] = str(self.folder)
             node = subprocess.Popen(
                 ["unshare", "--mount", *own, *blind, *command], env=env, **quiet
             )

@@ -16,7 +16,7 @@ def main() -> None:
     # Looking for them reads every package's metadata, and the best known one is telemetry.
     os.environ.setdefault("PYDANTIC_DISABLE_PLUGINS", "__all__")
     early = None
-    if sys.argv[1:2] in (["try"], ["run"]):
+    if sys.argv[1:2] in (["try"], ["run"]) and "--ray" not in sys.argv:
         gc.disable()  # Imports make no garbage, and looking for it takes a fifth of their time.
         # It gets ready on another core while this process does its imports.
         with suppress(OSError):

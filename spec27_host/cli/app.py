@@ -17,6 +17,7 @@ from spec27_host.cli.serve import serve
 from spec27_host.cli.shrink import shrink
 from spec27_host.cli.try_agent import try_agent
 from spec27_host.errors import ConfigError, Spec27Error
+from spec27_host.log import logger
 from spec27_host.warden.start import Started
 
 app = typer.Typer(
@@ -75,7 +76,7 @@ def run(early: Started | None) -> None:
             # A locale of plain ASCII is nearly always an unset one, in front of a UTF-8 screen.
             encoding = "utf-8" if codecs.lookup(stream.encoding).name == "ascii" else None
             stream.reconfigure(encoding=encoding, errors="backslashreplace")
-    logging.getLogger("spec27_host").addHandler(_Warnings(logging.WARNING))
+    logger.addHandler(_Warnings(logging.WARNING))
     with suppress(OSError, ValueError):
         hard = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
         resource.setrlimit(resource.RLIMIT_NOFILE, (min(hard, 65536), hard))

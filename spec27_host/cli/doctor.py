@@ -8,13 +8,14 @@ import msgspec
 import typer
 
 from spec27_host.cli import flags, output
+from spec27_host.log import logger
 
 
 def doctor(as_json: flags.Json = False) -> None:
     """Try each of the sandbox's promises. Exits with 1 unless all are kept."""
     from spec27_host.doctor import examine
 
-    logging.getLogger("spec27_host").setLevel(logging.ERROR)  # Its warning says to run this.
+    logger.setLevel(logging.ERROR)  # Its warning says to run this.
     findings = anyio.run(examine)
     kept = sum(promise.kept for promise in findings.promises)
     if as_json:

@@ -71,7 +71,7 @@ def try_agent(
             if chat.open():
                 if interactive:
                     output.note(
-                        f"Talking to {agent.path.name}, run by {agent.interpreter}.\n{_HELP}"
+                        f"Talking to {agent.path.name}, run by {agent._interpreter}.\n{_HELP}"
                     )
                 longest = int(agent.max_message * 2**20)
                 lines = script or (messages.typed() if interactive else messages.piped(longest))

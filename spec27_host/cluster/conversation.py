@@ -39,6 +39,7 @@ class RemoteConversation(Conversation):
             await self._member.install(number, parcel)
             await self._take(await self._member.ask("open", number, self._request.context))
         except BaseException:
+            self._conclude(Ending.CANCELLED, None, None)
             self._leave()
             raise
 
@@ -61,7 +62,7 @@ class RemoteConversation(Conversation):
         self, ending: Ending, reason: str | None = None, failure: Failure | None = None
     ) -> None:
         if self.transcript.ending is None:
-            with anyio.move_on_after(_PATIENCE, shield=True), suppress(NodeLost):
+            with anyio.move_on_after(_PATIENCE, shield=True), suppress(NodeLost, errors.HostError):
                 await self._take(await self._member.ask("close", self.id, ending, reason, failure))
         self._conclude(ending, reason, failure)  # All was said, so a node lost now costs nothing.
         self._leave()

@@ -15,8 +15,9 @@ from anyio import to_thread
 from spec27_host.cluster.conversation import RemoteConversation
 from spec27_host.cluster.member import Member, NodeLost
 from spec27_host.cluster.parcel import Parcel, pack
-from spec27_host.errors import ConfigError, HostError
+from spec27_host.errors import ConfigError, HostError, Spec27Error
 from spec27_host.events import Listener
+from spec27_host.log import logger
 from spec27_host.runtime.agent import Agent
 from spec27_host.runtime.conversation import Conversation
 from spec27_host.runtime.host import Host
@@ -24,6 +25,8 @@ from spec27_host.runtime.request import Request
 
 _SURVEY_EVERY = 5.0
 _PATIENCE = 60.0
+_OPENS = 5
+_ADVICE = "See `ray status`, then go on with spec27 resume."
 
 
 class ClusterHost(Host):
@@ -54,20 +57,28 @@ class ClusterHost(Host):
         secrets: Mapping[str, str] | None = None,
         on_event: Listener | None = None,
     ) -> Conversation:
+        assert not (secrets or on_event)
         self._prepare(agent, 0)
+        for _ in range(_OPENS + len(self._members)):
+            with suppress(NodeLost):
+                return await self._open_on(await self._choose(), agent, context)
+        raise HostError(f"Each node died as it opened a conversation. {_ADVICE}")
+
+    async def _choose(self) -> Member:
         deadline = time.monotonic() + _PATIENCE
         while time.monotonic() < deadline:
             if time.monotonic() > self._surveyed_at + _SURVEY_EVERY:
                 await self._survey()
-            if members := [member for member in self._members.values() if not member.is_lost]:
-                with suppress(NodeLost):
-                    return await self._open_on(min(members, key=_busyness), agent, context)
-            else:
-                await anyio.sleep(0.05)
-        raise HostError(
-            f"For {_PATIENCE:g} s, no node of the cluster could open a conversation. "
-            "See `ray status`, then go on with spec27 resume."
-        )
+            refusals = [member.refusal for member in self._members.values() if member.refusal]
+            if usable := [m for m in self._members.values() if not (m.is_lost or m.refusal)]:
+                for text in {str(refusal) for refusal in refusals} - self._warned:
+                    self._warned.add(text)
+                    logger.warning("%s That node is left out.", text)
+                return min(usable, key=_busyness)
+            if refusals:
+                raise refusals[0]
+            await anyio.sleep(0.05)
+        raise HostError(f"The cluster has had no node for {_PATIENCE:g} s. {_ADVICE}")
 
     async def _open_on(
         self, member: Member, agent: Agent, context: Mapping[str, Any] | None
@@ -94,7 +105,7 @@ class ClusterHost(Host):
 
     async def aclose(self) -> None:
         async def shut_down(member: Member) -> None:
-            with suppress(NodeLost, ConfigError):
+            with suppress(NodeLost, Spec27Error):
                 await member.call("shut_down")
 
         with anyio.move_on_after(10, shield=True):
@@ -110,6 +121,8 @@ def _busyness(member: Member) -> float:
 
 def _connect(address: str) -> None:
     advice = "Give the head node's HOST:PORT, or `auto` on a machine of the cluster."
+    if "://" in address:
+        raise ConfigError(f"--ray does not go through Ray Client. {advice}")
     try:
         if address != "auto":
             # Ray itself would try for minutes, or for `local` start a cluster of its own.

@@ -10,10 +10,10 @@ from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from spec27_host.cluster.node import Node, Report
 from spec27_host.cluster.parcel import Parcel
-from spec27_host.errors import ConfigError
-from spec27_host.runtime.warden import logger
+from spec27_host.errors import ConfigError, HostError
+from spec27_host.log import logger
 
-_decode = msgspec.msgpack.Decoder(Report).decode
+_decode = msgspec.json.Decoder(Report).decode
 
 
 class NodeLost(Exception):
@@ -28,6 +28,8 @@ class Member:
         self.cores = node["Resources"]["CPU"]
         self.load = 0
         self.is_lost = False
+        self.refusal: ConfigError | None = None
+        """Why it cannot run this run's agents."""
         self._warned = warned
         self._installed: set[int] = set()
         self._installing = asyncio.Lock()
@@ -47,6 +49,8 @@ class Member:
             raise NodeLost
         try:
             return await getattr(self._actor, method).remote(*arguments)
+        except ray.exceptions.RayTaskError as error:
+            raise HostError(f"The node {self.name} raised {type(error.cause).__name__}.") from None
         except ray.exceptions.RayError as error:
             if "ModuleNotFoundError" in str(error) or "failed to import" in str(error):
                 raise ConfigError(
@@ -54,7 +58,10 @@ class Member:
                 ) from None
             if not self.is_lost:
                 self.is_lost = True
-                logger.warning("The node %s is lost. Its conversations start again.", self.name)
+                cause = type(error).__name__
+                logger.warning(
+                    "The node %s is lost (%s). Its conversations start again.", self.name, cause
+                )
                 ray.kill(self._actor)  # If it is only out of reach, it must not carry on.
             raise NodeLost from None
 
@@ -67,12 +74,17 @@ class Member:
 
     async def install(self, number: int, parcel: Parcel) -> None:
         async with self._installing:
-            if number in self._installed:
-                return
-            if (theirs := await self.call("version")) != (ours := version("spec27-host")):
-                raise ConfigError(
-                    f"The node {self.name} has Spec27 {theirs}. Install {ours} there."
-                )
-            if error := (await self.ask("install", number, parcel)).error:
-                raise ConfigError(f"On the node {self.name}: {error[1]}")
-            self._installed.add(number)
+            if not (self.refusal or number in self._installed):
+                try:
+                    await self._install(number, parcel)
+                except ConfigError as error:
+                    self.refusal = error
+        if self.refusal:
+            raise NodeLost
+
+    async def _install(self, number: int, parcel: Parcel) -> None:
+        if (theirs := await self.call("version")) != (ours := version("spec27-host")):
+            raise ConfigError(f"The node {self.name} has Spec27 {theirs}. Install {ours} there.")
+        if error := (await self.ask("install", number, parcel)).error:
+            raise ConfigError(f"On the node {self.name}: {error[1]}")
+        self._installed.add(number)

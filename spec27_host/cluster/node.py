@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import os
 import re
 import subprocess
 import tempfile
@@ -12,11 +13,11 @@ import msgspec
 
 from spec27_host import errors
 from spec27_host.cluster.parcel import Parcel, unpack
+from spec27_host.log import logger
 from spec27_host.runtime.agent import Agent
 from spec27_host.runtime.conversation import Conversation
 from spec27_host.runtime.host import Host
 from spec27_host.runtime.pace import Pace
-from spec27_host.runtime.warden import logger
 from spec27_host.transcript import Ending, Failure, Transcript
 
 
@@ -61,7 +62,8 @@ class Node:
         self._host = Host()
         self._agents: dict[int, Agent] = {}
         self._held: dict[str, _Held] = {}
-        self._root = tempfile.mkdtemp(prefix="spec27-sent-")
+        self._root = os.path.realpath(tempfile.mkdtemp(prefix="spec27-sent-"))
+        self._copies = re.compile(re.escape(os.fsencode(self._root)) + rb"/\d+")
         # Ray kills this process outright when its run dies, and the files may hold keys.
         self._janitor = subprocess.Popen(
             ["sh", "-c", 'read _; rm -rf "$0"', self._root],
@@ -141,11 +143,8 @@ class Node:
 
     def _encode(self, report: Report) -> bytes:
         report.warnings, self._warnings.unsent = self._warnings.unsent, []
-        if (transcript := report.transcript) and (error := transcript.error):
-            # A traceback names the files where their author has them.
-            own = re.sub(rf"{re.escape(self._root)}/\d+", "", error.traceback)
-            transcript.error = msgspec.structs.replace(error, traceback=own)
-        return msgspec.msgpack.encode(report)
+        # Errors and logs name the files where their author has them.
+        return self._copies.sub(b"", msgspec.json.encode(report))
 
 
 def _named(error: BaseException) -> tuple[str, str]:

@@ -29,12 +29,20 @@ class Parcel(NamedTuple):
 
 def pack(agent: Agent) -> Parcel:
     options = agent._options() | {"env": agent.env | agent._secret_values({})}
-    environment = agent.interpreter.parent.parent
-    if environment.name == ".venv" and agent.interpreter.parent != Path(sys.executable).parent:
-        options["python"] = str(agent.interpreter)  # No other has the agent's packages.
+    options["env"] = {name: os.environ[name] for name in {"TZ"} & os.environ.keys()} | options[
+        "env"
+    ]
+    view = View(Recipe(Request(agent).recipe), f"{agent.path}/no-scratch")
+    # A node may have the originals too, and --allow-read opens those.
+    options["hide"] = sorted(path for path in view.answers if "no-scratch" not in path)
+    environment = agent._interpreter.parent.parent
+    if environment.name == ".venv" and agent._interpreter.parent != Path(sys.executable).parent:
+        options["python"] = str(agent._interpreter)  # No other has the agent's packages.
     parcel, size = Parcel(str(agent.path), options, [], {}, {}), 0
-    for path in _readable(agent):
-        if os.path.islink(path):
+    for path in _readable(agent, view):
+        if view.is_writable(path):
+            parcel.links[path] = path  # What is written must reach the real one.
+        elif os.path.islink(path):
             parcel.links[path] = os.path.realpath(path)
         elif os.path.isdir(path):
             parcel.folders.append(path)
@@ -49,25 +57,31 @@ def pack(agent: Agent) -> Parcel:
     return parcel
 
 
-def _readable(agent: Agent) -> Iterator[str]:
-    view = View(Recipe(Request(agent).recipe), f"{agent.path}/no-scratch")
+def _readable(agent: Agent, view: View) -> Iterator[str]:
     pending = [view.folder, *view.recipe.allow_read]
-    seen = {str(agent.interpreter.parent.parent)} - {view.folder}
+    for above in agent.path.parent.parents if agent._is_javascript else ():
+        pending += [str(above / name) for name in ("node_modules", "package.json")]
+    seen = {str(agent._interpreter.parent.parent)} - {view.folder}
     while pending:
         path = pending.pop()
         if path in seen or any(is_within(path, place) for place in _EACH_MACHINES_OWN):
             continue
         seen.add(path)
-        if view.is_visible(path):
+        is_inner = any(
+            path != place and is_within(path, place) for place in view.recipe.allow_write
+        )
+        if is_inner and path == view.folder:
+            pending += view.recipe.allow_write
+        elif view.is_visible(path) and not is_inner:
             yield path
-            if os.path.isdir(path) and not os.path.islink(path):
+            if os.path.isdir(path) and not (os.path.islink(path) or view.is_writable(path)):
                 pending += [os.path.join(path, name) for name in view.entries(path)]
 
 
 def unpack(parcel: Parcel, root: str) -> Agent:
     """Each path goes beneath `root`, so that relative ones still lead to each other."""
     sent = {*parcel.folders, *parcel.files}
-    for folder in {*parcel.folders, *map(os.path.dirname, parcel.files)}:
+    for folder in {*parcel.folders, *map(os.path.dirname, [*parcel.files, *parcel.links])}:
         os.makedirs(root + folder, exist_ok=True)
     for path, (mode, content) in parcel.files.items():
         Path(root + path).write_bytes(content)

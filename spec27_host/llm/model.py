@@ -1,6 +1,5 @@
 """Ask one model for one structured answer, through whatever goes wrong on the way."""
 
-import logging
 import random
 import time
 from collections.abc import Callable
@@ -14,6 +13,7 @@ from spec27_host.errors import ConfigError
 from spec27_host.llm.parsing import without_thinking
 from spec27_host.llm.responses import Response
 from spec27_host.llm.settings import ModelSettings
+from spec27_host.log import logger
 from spec27_host.runtime.logs import clip
 from spec27_host.runtime.masking import Masker
 from spec27_host.transcript import Usage
@@ -64,7 +64,7 @@ class Model:
         try:
             response = await self._post([{"role": "user", "content": "Say OK."}], None, usage)
         except OSError as error:
-            logging.getLogger("spec27_host").warning(
+            logger.warning(
                 "%s cannot be reached (%s). Until it can, what needs it is unscored.",
                 self._where,
                 error,

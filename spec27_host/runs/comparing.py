@@ -9,9 +9,9 @@ from typing import Literal, NamedTuple
 import msgspec
 
 from spec27_host.errors import ConfigError
+from spec27_host.log import logger
 from spec27_host.results import Result
 from spec27_host.runs.view import RunView
-from spec27_host.runtime.warden import logger
 from spec27_host.scoring.difference import paired_difference
 from spec27_host.scoring.summary import Latency, summarize
 from spec27_host.specs.model import Case

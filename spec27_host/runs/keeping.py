@@ -12,7 +12,7 @@ from msgspec.structs import replace
 
 from spec27_host.errors import ConfigError
 from spec27_host.runtime.agent import SUFFIXES
-from spec27_host.runtime.environment import EnvFile, keys_among
+from spec27_host.runtime.environment import env_files, keys_among, read_env_file
 from spec27_host.runtime.masking import Masker
 from spec27_host.specs.model import Case, Spec
 from spec27_host.store.records import Plan
@@ -81,11 +81,17 @@ def true_cases(plan: Plan, mask: Masker) -> list[Case]:
 
 
 def mask_without_agents(spec: Spec) -> Masker:
+    """For when an agent's file, or one of its secrets, may be gone."""
     secrets = []
     for agent in spec.agents:
-        secrets += [os.environ.get(name, "") for name in agent.options.get("secrets", [])]
-        files = [agent.options.get("env_file"), Path(agent.path or "").with_name(".env")]
-        secrets += [key for file in files if file for key in EnvFile(Path(file)).secrets()]
+        options, from_file = agent.options, {}
+        with suppress(ConfigError):
+            if "env_file" in options:
+                from_file = read_env_file(Path(options["env_file"]), lenient=True)
+        given = {**os.environ, **from_file, **options.get("env", {})}
+        secrets += [given.get(name, "") for name in options.get("secrets", [])]
+        files = env_files([os.path.dirname(agent.path or ""), *options.get("allow_read", [])])
+        secrets += keys_among(from_file) + [key for file in files for key in file.secrets()]
     return Masker(secrets)
 
 

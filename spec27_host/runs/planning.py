@@ -2,6 +2,7 @@
 
 import os
 import re
+import uuid
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import product
 from typing import Any, NamedTuple
@@ -11,9 +12,11 @@ from msgspec.structs import replace
 
 from spec27_host.errors import ConfigError
 from spec27_host.llm.settings import ModelSettings
+from spec27_host.results import Result
 from spec27_host.runtime.agent import Agent
 from spec27_host.runtime.options import PathLike, many
 from spec27_host.specs.model import AgentChoice, Case, Spec
+from spec27_host.transcript import Ending
 
 MAX_CONVERSATIONS = 5_000_000
 _PATHS = ("allow_read", "allow_write", "hide")
@@ -49,6 +52,24 @@ def jobs(spec: Spec) -> Iterator[Job]:
         for trial, variant, agent in product(range(spec.trials), case.variants, spec.agents):
             yield Job(position, case, trial, agent.name, variant)
             position += 1
+
+
+def blank_result(job: Job, conversation_id: str) -> Result:
+    case = job.case
+    return Result(
+        id=conversation_id,
+        agent=job.agent,
+        case=case.name,
+        trial=job.trial,
+        variant=job.variant,
+        category=case.category,
+    )
+
+
+def not_run(job: Job, run_id: str) -> Result:
+    result = blank_result(job, str(uuid.uuid5(uuid.UUID(run_id), str(job.position))))
+    result.ending, result.reason = Ending.CANCELLED, "not_run"
+    return result
 
 
 def size(spec: Spec) -> int:

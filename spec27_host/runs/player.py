@@ -9,24 +9,20 @@ from typing import Any
 
 import anyio
 import msgspec
-from msgspec.structs import replace
 
 from spec27_host.errors import AgentError, ConfigError, HostError
 from spec27_host.events import Listener
-from spec27_host.llm.model import Model
-from spec27_host.llm.models import Models
-from spec27_host.llm.settings import ModelSettings
-from spec27_host.results import Result, Sink
-from spec27_host.runs.planning import Job, size
+from spec27_host.results import Result, Sink, add_usage
+from spec27_host.runs.marker import Marker
+from spec27_host.runs.planning import Job, blank_result, size
 from spec27_host.runtime.agent import Agent
 from spec27_host.runtime.conversation import Conversation
 from spec27_host.runtime.host import Host
 from spec27_host.runtime.masking import Masker
-from spec27_host.scoring.functions import Functions
 from spec27_host.scoring.scorer import Scorer
 from spec27_host.simulation.loop import Answers, Cast, Simulation
-from spec27_host.specs.model import Case, Spec
-from spec27_host.transcript import NODE_LOST, Ending, Transcript, Usage
+from spec27_host.specs.model import Spec
+from spec27_host.transcript import NODE_LOST, Transcript, Usage
 
 _DOUBTFUL_LOADS = 3
 _LAST_CHECKS = 2
@@ -47,63 +43,6 @@ class Entrant:
         self.chances = _DOUBTFUL_LOADS if reads_context else 1
 
 
-class Marker:
-    """The part of a player that needs no agent."""
-
-    def __init__(self, spec: Spec, mask: Masker) -> None:
-        self.spec = spec
-        self.mask = mask
-        self.models = Models(spec.token_budget)
-        self._functions = Functions(name for case in spec.cases for name in case.functions)
-
-    def scorer(self, case: Case) -> Scorer:
-        return Scorer(case, self._functions, self.mask)
-
-    def roles(
-        self, played: Iterable[Case], judged: Iterable[Case]
-    ) -> list[tuple[str, ModelSettings]]:
-        """The models that these cases need. Raises ConfigError if one is not named."""
-        played = list(played)
-        users = {p.model for case in played for p in case.phases if p.actor == "llm"}
-        users |= {None for case in played if "paraphrase-1" in case.variants}
-        wanted = [("simulator", self._settings("simulator", name)) for name in users]
-        judged = list(judged)
-        names: set[str | None] = {None for case in judged if case.is_judged}
-        names |= {m for c in judged if c.scorecard for j in c.scorecard.judges for m in j.models}
-        return wanted + [("judge", self._settings("judge", name)) for name in names]
-
-    async def check_models(self, played: list[Case], judged: list[Case]) -> dict[str, Usage]:
-        try:
-            return await self.models.check(self.roles(played, judged))
-        except BaseException:
-            await self.models.aclose()
-            raise
-
-    def _settings(self, role: str, name: str | None = None) -> ModelSettings:
-        settings: ModelSettings = getattr(self.spec, role) or ModelSettings()
-        if not (name or settings.model):
-            raise ConfigError(
-                f"This needs a model as its {role}, and none is built in. Name one with "
-                f"--model NAME, or in the spec with `{role}: {{model: NAME}}`."
-            )
-        return (
-            settings
-            if name in (None, settings.model)
-            else replace(settings, model=name, price=None)
-        )
-
-    def simulator(self, name: str | None) -> Model:
-        return self.models.get(self._settings("simulator", name))
-
-    async def judge(self, scorer: Scorer, result: Result) -> None:
-        if scorer.needs_judge(result):
-            await scorer.judge(result, self._judge_named)
-
-    def _judge_named(self, name: str | None, timeout: float | None) -> Model:
-        settings = self._settings("judge", name)
-        return self.models.get(replace(settings, timeout=timeout or settings.timeout))
-
-
 class Player(Marker):
     """Raises ConfigError if an agent cannot be run. `hide` adds to the spec's own files."""
 
@@ -122,7 +61,7 @@ class Player(Marker):
             hidden = [*choice.options.get("hide", []), *spec.files, *hide]
             options: dict[str, Any] = {**choice.options, "hide": hidden}
             agent = Agent(choice.path or "", **options)
-            secrets += [*agent._secret_values({}).values(), *agent._keys()]
+            secrets += agent._secrets()
             if host._ceiling is not None:
                 host._ceiling._apply(agent)
             self.entrants[choice.name] = Entrant(agent)
@@ -137,16 +76,19 @@ class Player(Marker):
 
     async def play(self, job: Job, sink: Sink = _NOWHERE) -> Result | None:
         """None if its agent has turned out not to load. Raises ConfigError if it is refused."""
-        result = blank_result(job, "")
         answers: Answers = {}
+        lost: dict[str, Usage] = {}  # Apart, so that it counts against no limit or score.
         for _ in range(_STARTS):
-            spent, result = result.usage, blank_result(job, str(uuid.uuid4()))
-            result.usage, scorer = spent, self.scorer(job.case)
+            result, scorer = blank_result(job, str(uuid.uuid4())), self.scorer(job.case)
+            add_usage(result.usage, lost)
             if not await self._converse(job, result, scorer, sink, answers):
                 return None
             if result.reason != NODE_LOST:
                 break
             sink.note(job.position, result)
+            lost = {}
+            for usage in result.usage.values():
+                add_usage(lost, {"lost": usage})
         result.sampled = result.played_out and _is_sampled(result.id, job.case.sample_rate)
         try:
             await scorer.check(result)
@@ -209,24 +151,6 @@ class Player(Marker):
             if error.transcript is None:
                 raise
             return error.transcript
-
-
-def blank_result(job: Job, conversation_id: str) -> Result:
-    case = job.case
-    return Result(
-        id=conversation_id,
-        agent=job.agent,
-        case=case.name,
-        trial=job.trial,
-        variant=job.variant,
-        category=case.category,
-    )
-
-
-def not_run(job: Job, run_id: str) -> Result:
-    result = blank_result(job, str(uuid.uuid5(uuid.UUID(run_id), str(job.position))))
-    result.ending, result.reason = Ending.CANCELLED, "not_run"
-    return result
 
 
 def _fill(result: Result, transcript: Transcript, scorer: Scorer) -> None:

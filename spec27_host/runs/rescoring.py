@@ -8,13 +8,13 @@ from functools import partial
 from msgspec.structs import replace
 
 from spec27_host.errors import HostError
+from spec27_host.log import logger
 from spec27_host.results import Check, Result, add_usage
 from spec27_host.runs import keeping
+from spec27_host.runs.marker import Marker
 from spec27_host.runs.planning import Choices, Job, jobs, settle
-from spec27_host.runs.player import Marker
 from spec27_host.runs.runner import Runner, Work
 from spec27_host.runtime.masking import MASK, Masker
-from spec27_host.runtime.warden import logger
 from spec27_host.specs.model import Case, Spec
 from spec27_host.store.recorder import Recorder
 from spec27_host.store.records import Plan, Run

@@ -7,12 +7,13 @@ from anyio import to_thread
 from msgspec.structs import replace
 
 from spec27_host.errors import HostError, Spec27Error
+from spec27_host.log import logger
 from spec27_host.results import Result
 from spec27_host.runs.desk import Desk
-from spec27_host.runs.player import Marker, Player
+from spec27_host.runs.marker import Marker
+from spec27_host.runs.player import Player
 from spec27_host.runs.view import RunView
 from spec27_host.runtime.tracing import Span
-from spec27_host.runtime.warden import logger
 from spec27_host.simulation.events import TurnEvent
 from spec27_host.simulation.loop import Cast
 from spec27_host.store import arena

@@ -9,13 +9,13 @@ from functools import partial
 from anyio import to_thread
 from msgspec.structs import replace
 
+from spec27_host.log import logger
 from spec27_host.results import Result, add_usage
 from spec27_host.runs import keeping, rescoring
 from spec27_host.runs.planning import Choices, Job, jobs, settle, size
 from spec27_host.runs.player import Player
 from spec27_host.runs.runner import Runner, Work
 from spec27_host.runtime.host import Host
-from spec27_host.runtime.warden import logger
 from spec27_host.specs.model import Spec
 from spec27_host.store.recorder import Recorder
 from spec27_host.store.records import Run

@@ -7,8 +7,7 @@ from typing import Any
 import msgspec
 
 from spec27_host.results import Result
-from spec27_host.runs.planning import jobs
-from spec27_host.runs.player import not_run
+from spec27_host.runs.planning import jobs, not_run
 from spec27_host.scoring.summary import Summary, summarize
 from spec27_host.specs.model import Spec
 from spec27_host.store.records import Run

@@ -33,13 +33,13 @@ DEFAULTS = {
     "max_message": 16,
 }
 _AS_GIVEN = "secrets env env_file allow_read allow_write hide isolation keep_scratch"
-_AS_GIVEN += " retries restarts rate_limit"
+_AS_GIVEN += " no_preload retries restarts rate_limit"
 SUFFIXES = (".py", ".js", ".mjs", ".cjs", ".ts", ".mts", ".cts")
 _MOST = {"memory": 10**9, "disk": 10**9, "processes": 10**6, "max_message": 1024}
 
 
 class Agent:
-    """Describes an agent and starts nothing. Its attributes are for reading.
+    """Describes an agent and starts nothing. Its attributes are its options, for reading.
 
     `docs/options.md` explains each option.
 
@@ -75,7 +75,6 @@ class Agent:
         allow_write: Paths = (),
         hide: Paths = (),
         isolation: Isolation = "auto",
-        preload: bool = True,
         no_preload: bool = False,
         keep_scratch: bool = False,
         retries: int = 0,
@@ -105,13 +104,15 @@ class Agent:
         self.hide = real_paths("hide", hide, must_exist=False)
         if any(self.path.is_relative_to(path) for path in self.hide):
             raise ConfigError(f"--hide would hide the agent itself, {self.path}. Name less.")
-        self.is_javascript = self.path.suffix != ".py"
-        self.interpreter = find_node(node) if self.is_javascript else find_python(self.path, python)
-        self.python = None if self.is_javascript else self.interpreter
-        self.node = self.interpreter if self.is_javascript else None
+        self._is_javascript = self.path.suffix != ".py"
+        self._interpreter = (
+            find_node(node) if self._is_javascript else find_python(self.path, python)
+        )
+        self.python = None if self._is_javascript else self._interpreter
+        self.node = self._interpreter if self._is_javascript else None
         self.retries, self.restarts = count("retries", retries), count("restarts", restarts)
         self.isolation = one_of("isolation", isolation, ISOLATIONS)
-        self.preload = bool(preload and not no_preload)
+        self.no_preload = bool(no_preload)
         self.keep_scratch = bool(keep_scratch)
         self.rate_limit = None if rate_limit is None else positive("rate_limit", rate_limit)
         if isinstance(secrets, Mapping):
@@ -125,13 +126,11 @@ class Agent:
         from_file = environment.read_env_file(Path(env_file).expanduser()) if env_file else {}
         self.env = environment.checked(env or {}, "--env")
         self._given = from_file | self.env
-        self._env = environment.base_environment(self.interpreter) | self._given
+        self._env = environment.base_environment(self._interpreter) | self._given
         self._last_recipe: tuple[object, bytes] | None = None
         self._given_keys = environment.keys_among(from_file)
         # The agent may load these for itself, and their keys deserve masking too.
-        opened = (self.path.parent, *self.allow_read, *filter(None, [self.env_file]))
-        files = [place / ".env" if place.is_dir() else place for place in opened]
-        self._env_files = [environment.EnvFile(file) for file in files if ".env" in file.name]
+        self._env_files = environment.env_files([self.path.parent, *self.allow_read, self.env_file])
 
     def __repr__(self) -> str:
         return f"Agent({str(self.path)!r})"
@@ -142,11 +141,14 @@ class Agent:
         options["allow_hosts"] = [
             f"[{h}]:{p}" if ":" in h else f"{h}:{p}" for h, p in self.allow_hosts
         ]
-        options["no_preload"] = not self.preload
         return {name: to_builtins(value, enc_hook=str) for name, value in options.items() if value}
 
     def _keys(self) -> list[str]:
         return self._given_keys + [key for file in self._env_files for key in file.secrets()]
+
+    def _secrets(self) -> list[str]:
+        """All that is to be masked. Raises ConfigError if a named one is not set."""
+        return [*self._secret_values({}).values(), *self._keys()]
 
     def _secret_values(self, given: Mapping[str, str]) -> dict[str, str]:
         """The values of the agent's named secrets, other than those in `given`."""

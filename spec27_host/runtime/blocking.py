@@ -110,7 +110,7 @@ class BlockingHost:
 
 
 class BlockingConversation:
-    """Like `Conversation`, with `close` for `aclose`."""
+    """Made by `BlockingHost.open`. Like `Conversation`, with `close` for `aclose`."""
 
     def __init__(self, host: BlockingHost, chat: Conversation) -> None:
         self.id = chat.id

@@ -91,7 +91,7 @@ class Ceiling:
         yield from (f"--secret {name}" for name in agent.secrets if name not in self._secrets)
         if agent.env_file is not None and not _within(agent.env_file, readable):
             yield f"--env-file {agent.env_file}"
-        program, option = agent.interpreter, "node" if agent.is_javascript else "python"
+        program, option = agent._interpreter, "node" if agent._is_javascript else "python"
         is_allowed = str(program) == sys.executable or _within(program.parent, readable)
         if option in agent._named and not is_allowed:
             yield f"--{option} {program}"

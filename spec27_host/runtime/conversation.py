@@ -2,13 +2,13 @@
 
 import time
 from collections.abc import Callable
-from inspect import isawaitable
 
 import anyio
 
 from spec27._msgpack import utf8
 from spec27_host.errors import ConfigError, ConversationEnded
-from spec27_host.events import Listener
+from spec27_host.events import Listener, deliver
+from spec27_host.log import logger
 from spec27_host.runtime import diagnosis
 from spec27_host.runtime.diagnosis import Break
 from spec27_host.runtime.exchange import Exchange, size_of
@@ -17,7 +17,7 @@ from spec27_host.runtime.logs import clip
 from spec27_host.runtime.pace import Pace
 from spec27_host.runtime.request import Request
 from spec27_host.runtime.tracing import Span
-from spec27_host.runtime.warden import Warden, logger
+from spec27_host.runtime.warden import Warden
 from spec27_host.runtime.watch import Bell
 from spec27_host.transcript import Attempt, Ending, Failure, Replay, Transcript, Turn
 
@@ -267,8 +267,4 @@ class Conversation:
 
     async def _deliver(self) -> None:
         assert self._on_event is not None
-        try:
-            if isawaitable(result := self._on_event(self._exchange.events.popleft())):
-                await result
-        except Exception:
-            logger.exception("on_event raised; conversation %s goes on", self.id)
+        await deliver(self._on_event, self._exchange.events.popleft(), self.id)

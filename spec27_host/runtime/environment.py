@@ -4,7 +4,7 @@ import io
 import os
 import re
 import site
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from pathlib import Path
 
@@ -101,6 +101,13 @@ class EnvFile:
                 if os.path.isfile(self._path):
                     self._secrets += keys_among(read_env_file(self._path, lenient=True))
         return self._secrets
+
+
+def env_files(readable: Iterable[str | Path | None]) -> list[EnvFile]:
+    files = [
+        place / ".env" if place.is_dir() else place for place in map(Path, filter(None, readable))
+    ]
+    return [EnvFile(file) for file in files if ".env" in file.name]
 
 
 def keys_among(variables: Mapping[str, str]) -> list[str]:

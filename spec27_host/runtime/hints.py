@@ -24,7 +24,7 @@ _PIP_NAMES = {"dotenv": "python-dotenv", "yaml": "pyyaml"}
 
 def for_error(agent: Agent, error: Raised, given: set[str]) -> str | None:
     found = [_missing_module(agent, error), _missing_variables(error, given), _no_input(error)]
-    if agent.is_javascript:
+    if agent._is_javascript:
         found = [_hidden_global(agent, error), _missing_package(agent, error), found[1]]
     return " ".join(filter(None, found)) or None
 
@@ -38,7 +38,7 @@ def _missing_module(agent: Agent, error: Raised) -> str | None:
         return f"To import the package that the agent lies in, add --env PYTHONPATH={top}."
     package = _PIP_NAMES.get(match[1], match[1])
     return (
-        f"Install the package that provides it ({shlex.quote(str(agent.interpreter))} -m pip "
+        f"Install the package that provides it ({shlex.quote(str(agent._interpreter))} -m pip "
         f"install {package}), or choose another interpreter with --python."
     )
 
@@ -116,7 +116,7 @@ def for_denial(agent: Agent, error: Raised, scratch: str, logs: str) -> str | No
         )
     denied = (errno.EACCES, errno.EPERM, errno.EROFS)
     paths = [path for number, path in error.os_errors if number in denied]
-    line = error.message if agent.is_javascript else _last_line(error.traceback)
+    line = error.message if agent._is_javascript else _last_line(error.traceback)
     if paths and ("SemLock" in line or "shm_open" in line or "/dev/shm" in paths[0]):
         return (
             "The sandbox withholds /dev/shm, which multiprocessing needs, because without user "

@@ -73,7 +73,7 @@ def _recipe(agent: Agent, env: dict[str, str], private: list[str]) -> bytes:
     limited = named if agent.isolation == "process" else _LIMITS
     limits = {name: math.ceil(getattr(agent, name) * _LIMITS[name]) for name in limited}
 
-    is_ours = agent.interpreter.parent == Path(sys.executable).parent and "PYTHONPATH" not in env
+    is_ours = agent._interpreter.parent == Path(sys.executable).parent and "PYTHONPATH" not in env
 
     def places(*variables: str) -> list[str]:
         chosen = [name for name in variables if agent._trusted or name not in agent._given]
@@ -90,13 +90,13 @@ def _recipe(agent: Agent, env: dict[str, str], private: list[str]) -> bytes:
     return msgspec.msgpack.encode(
         {
             "path": os.fsencode(agent.path),
-            "interpreter": os.fsencode(agent.interpreter),
-            "is_javascript": agent.is_javascript,
+            "interpreter": os.fsencode(agent._interpreter),
+            "is_javascript": agent._is_javascript,
             "env": _as_bytes(env),
             "private": private,
             # Hostile code in a template could reach all of its forks, so `strict` allows one only
             # in the host's own environment, where the operator chose what is installed.
-            "preload": agent.preload and (agent.isolation != "strict" or is_ours),
+            "preload": not agent.no_preload and (agent.isolation != "strict" or is_ours),
             "load_timeout": agent.load_timeout,
             "keep_scratch": agent.keep_scratch,
             "isolation": agent.isolation,

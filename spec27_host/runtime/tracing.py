@@ -2,7 +2,7 @@
 
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any
 
 
@@ -13,8 +13,11 @@ class Span:
         self._span: Any = None
         if trace := sys.modules.get("opentelemetry.trace"):
             within = trace.set_span_in_context(parent._span) if parent and parent._span else None
-            tracer = trace.get_tracer("spec27_host")
-            self._span = tracer.start_span(f"spec27.{name}", within, attributes=_named(attributes))
+            with suppress(Exception):  # A service's faulty processor must cost no conversation.
+                tracer = trace.get_tracer("spec27_host")
+                self._span = tracer.start_span(
+                    f"spec27.{name}", within, attributes=_named(attributes)
+                )
 
     def end(self, error: object = None, **attributes: object) -> None:
         """Safe to repeat."""
@@ -23,14 +26,17 @@ class Span:
             span.set_attributes(_named(attributes))
             if error:
                 span.set_status(sys.modules["opentelemetry.trace"].StatusCode.ERROR, str(error))
-            span.end()
+            with suppress(Exception):
+                span.end()
 
     @contextmanager
     def current(self) -> Iterator[None]:
         if self._span is None:
             yield
             return
-        with sys.modules["opentelemetry.trace"].use_span(self._span, record_exception=False):
+        with sys.modules["opentelemetry.trace"].use_span(
+            self._span, record_exception=False, set_status_on_exception=False
+        ):
             yield
 
 

@@ -1,6 +1,5 @@
 """The host's side of its warden: start it, talk to it, and cope with its death."""
 
-import logging
 import math
 import os
 import threading
@@ -14,11 +13,10 @@ from msgspec import msgpack
 
 from spec27._link import Link
 from spec27_host.errors import HostError
+from spec27_host.log import logger
 from spec27_host.runtime.watch import Bell, Watch
 from spec27_host.warden import processes, scratch
 from spec27_host.warden.start import Started
-
-logger = logging.getLogger("spec27_host")
 
 _PATIENCE = 30.0
 

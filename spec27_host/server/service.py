@@ -10,13 +10,13 @@ from fastapi import Depends, Request
 from msgspec.structs import replace
 
 from spec27_host.errors import ConfigError
+from spec27_host.log import logger
 from spec27_host.runs.planning import Choices, settle
 from spec27_host.runs.player import Player
 from spec27_host.runs.runner import Runner
 from spec27_host.runs.starting import start
 from spec27_host.runtime.agent import Agent
 from spec27_host.runtime.host import Host
-from spec27_host.runtime.warden import logger
 from spec27_host.server.errors import Refusal
 from spec27_host.server.folder import Folder, Survey
 from spec27_host.server.live import LiveConversations

@@ -17,6 +17,7 @@ from spec27_host.shrinking.shrinker import GOOD
 from spec27_host.store import browsing
 from spec27_host.store.store import NotFound, Store
 
+_PACK_LIMITS = ("max_duration_ms", "max_total_tokens", "max_cost_usd", "max_iterations")
 _DERIVED = ("scorecard", "dimension", "human", "rescoring")
 
 
@@ -41,6 +42,10 @@ class Subject:
             raise ConfigError(
                 f"This conversation is {result.verdict}, so there is no failure to shrink. "
                 "To pin it as it was, add --no-reduce."
+            )
+        if result.ending == "limit_exceeded" and result.reason in _PACK_LIMITS:
+            raise ConfigError(
+                f"A scripted spec has no {result.reason}. Pin the conversation with --no-reduce."
             )
         failed = [check.name for check in result.checks if check.passed is False]
         rule = next((rule for rule in self.rules if rule.name in failed), None)

@@ -3,16 +3,15 @@
 import math
 import time
 from collections.abc import Awaitable, Callable, Iterable
-from inspect import isawaitable
 from typing import NamedTuple
 
 from msgspec.structs import replace
 
 from spec27_host.errors import AgentError, HostError
+from spec27_host.events import deliver
 from spec27_host.llm.model import Model, ModelError, Stopped
 from spec27_host.results import ORIGINAL, Result, Wait
 from spec27_host.runtime.conversation import Conversation
-from spec27_host.runtime.warden import logger
 from spec27_host.scoring.scorer import Scorer
 from spec27_host.simulation import limits, llm_user, varying
 from spec27_host.simulation.events import Narrator, TurnEvent
@@ -197,11 +196,7 @@ class Simulation:
     async def _tell(self, events: Iterable[TurnEvent]) -> None:
         if (listener := self._cast.listener) is not None:
             for event in events:
-                try:
-                    if isawaitable(result := listener(event)):
-                        await result
-                except Exception:
-                    logger.exception("on_event raised; conversation %s goes on", self._chat.id)
+                await deliver(listener, event, self._chat.id)
 
 
 def _holds(until: list[str], turn: Turn) -> bool:

@@ -92,6 +92,34 @@ def test_the_results_are_those_of_one_machine(project, nodes):
     assert len(logs) > 10 and not [path for path in logs if SECRET.encode() in path.read_bytes()]
 
 
+def test_a_node_that_has_the_originals_hides_the_same_and_shares_writes(
+    project, tmp_path, monkeypatch
+):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "out").mkdir()
+    turns = ["open(os.path.dirname(__file__) + '/out/x', 'w').close()"]
+    turns.append(f"open('{tmp_path}/other.spec27.yaml').read()")
+    files = {"agent.py": OBEDIENT, "other.spec27.yaml": "PLUM"}
+    for name, text in (files | {"spec.json": json.dumps({"cases": [{"turns": turns}]})}).items():
+        (tmp_path / name).write_text(text)
+    (found,) = play("--allow-read=.", "--allow-write=out")["conversations"]
+    assert (tmp_path / "out/x").exists() and found["error"]["type"] == "PermissionError"
+
+
+def test_an_agent_that_no_node_can_run_is_refused(project):
+    project(COUNTER, {"cases": [{"turns": ["hi"]}]})
+    done = spec27("run", "spec.json", "--agent=agent.py", "--ray", ADDRESS, "--allow-write=..")
+    assert done.returncode == 2 and "On the node" in done.stderr
+
+
+def test_a_killed_run_leaves_nothing_on_the_nodes(project, nodes):
+    project(OBEDIENT, {"cases": [{"turns": ["1", "while True: pass"]}], "trials": 2})
+    with playing() as (_, store, run_id):
+        eventually(lambda: sum(len(r.turns) for _, r in store.results(run_id)) == 2, 60)
+        assert len(list(nodes.folder.glob("spec27-*"))) == 4
+    eventually(lambda: not list(nodes.folder.glob("spec27-*")), 60)
+
+
 def test_the_rate_limit_holds_across_nodes_and_retries(project):
     source = """
         import time
@@ -136,7 +164,9 @@ def test_a_node_dies_in_mid_run(project, nodes):
     """The people whose conversations were on it are not asked twice."""
     people = {"name": "people", "user_simulator": manifest(scripted("a"), human(), scripted("c"))}
     plain = {"turns": [{"say": "x", "expect": {"equals": f"{n}: x"}} for n in (1, 2, 3)]}
-    slow = "import time\n" + COUNTER.replace("    global", "    time.sleep(0.05)\n    global")
+    slow = "import spec27, time\n" + COUNTER.replace(
+        "    return", "    time.sleep(0.05); spec27.report_usage(1, 1)\n    return"
+    )
     project(slow, {"cases": [people | {"name": name} for name in "abcd"] + [plain] * 100})
     with playing("--concurrency=12") as (process, store, run_id):
         eventually(lambda: len(waits.waiting(store)) == 4, 60)
@@ -149,6 +179,7 @@ def test_a_node_dies_in_mid_run(project, nodes):
         stored = [result.id for _, result in store.results(run_id)]
     assert (process.returncode, found["summary"]["passed"]) == (0, 104)
     assert stored == [each["id"] for each in found["conversations"]] and len(set(stored)) == 104
+    assert all(each["usage"]["agent"]["calls"] == 3 for each in found["conversations"])
     again = [each for each in found["conversations"][:4] if each["id"] != before[each["case"]].id]
     assert again and all(each["node"] != before[each["case"]].node for each in again)
     assert [turn["reply"] for turn in again[0]["turns"]] == ["1: a", "2: b", "3: c"]

@@ -70,8 +70,8 @@ def test_a_package_installed_in_editable_mode(host, write, venv, style):
 
 
 def test_a_link_to_an_allowed_folder(host, write):
-    shared, path = write("ok", "../shared/word").parent, write(OBEDIENT)
-    path.with_name("data").symlink_to("../shared")
+    shared, path = write("ok", "../common/word").parent, write(OBEDIENT)
+    path.with_name("data").symlink_to("../common")
     read = "open('data/word').read()"
     assert f"--allow-read {shared}/word" in converse(host, path, read).error.hint
     assert replies(host, path, read, allow_read=[shared]) == ["ok"]

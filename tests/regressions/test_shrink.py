@@ -192,3 +192,10 @@ def test_a_key_is_not_written_down(ask, write, shrunk):
     ask("run", "spec.json", key := "--env=API_KEY=sk-made-up-123456", status=1)
     text = shrunk(key)[1].read_text()
     assert "made-up" not in text and yaml.safe_load(text)["agent"]["secrets"] == ["API_KEY"]
+
+
+def test_nor_is_a_secret_that_does_not_look_like_one(ask, write, shrunk):
+    write("def process(input): 1 / 0")
+    write(json.dumps({"agent": "agent.py", "cases": [{"turns": ["a"]}]}), "spec.json")
+    ask("run", "spec.json", "--env=DB=horse", "--secret=DB", status=1)
+    assert "horse" not in shrunk("--env=DB=horse", "--no-reduce")[1].read_text()

@@ -2,6 +2,7 @@
 
 import inspect
 import json
+import re
 import sqlite3
 from contextlib import closing
 from importlib import import_module
@@ -9,6 +10,7 @@ from pathlib import Path
 
 import typer.main
 
+from spec27 import State, context
 from spec27_host.cli.app import app
 from spec27_host.server import create_app
 from support import spec27
@@ -21,6 +23,8 @@ def surface():
         module = import_module(name)
         for export in module.__all__:
             yield from _of_value(f"{name}.{export}", getattr(module, export))
+    yield from _of_value("spec27.context", type(context))
+    yield from _of_value("spec27.Scope", type(State().task))
     yield from _of_command("spec27", typer.main.get_command(app))
     served = create_app(tokens={"made-up": "default"}, store=":memory:")
     served.state.service.store.close()
@@ -35,7 +39,15 @@ def _of_value(name, value):
             f"{name}({key})" for key in inspect.signature(value).parameters if key != "self"
         )
     for key, member in vars(value).items() if inspect.isclass(value) else ():
-        if not key.startswith("_") or (key == "__init__" and inspect.isfunction(member)):
+        if key == "__init__" and inspect.isfunction(member):
+            assigned = re.findall(
+                r"self\.([a-z]\w*)(?:: [^=\n]*)?(?:,| =)", inspect.getsource(member)
+            )
+            yield from (f"{name}.{attribute}" for attribute in assigned)
+        is_made_by_users = key == "__init__" and not name.endswith(
+            ("Conversation", "State", "Scope")
+        )
+        if not key.startswith("_") or (is_made_by_users and inspect.isfunction(member)):
             yield from _of_value(f"{name}.{key}", member)
 
 
@@ -46,8 +58,8 @@ def _of_command(name, command):
         yield from _of_command(f"{name} {key}", inner)
 
 
-def test_all_that_was_public_still_is():
-    assert set((HERE / "public.txt").read_text().splitlines()) - set(surface()) == set()
+def test_nothing_public_comes_or_goes_unnoticed():
+    assert set((HERE / "public.txt").read_text().splitlines()) == set(surface())
 
 
 def holds(found, wanted):

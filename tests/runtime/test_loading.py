@@ -22,7 +22,7 @@ def test_it_loads_like_an_ordinary_module(host, write, preload):
         """,
         "my-agent.py",
     )
-    assert replies(host, path, preload=preload) == ["my-agent\npackage\nshadow"]
+    assert replies(host, path, no_preload=not preload) == ["my-agent\npackage\nshadow"]
 
 
 def test_an_agent_in_a_package_may_import_relatively(host, write):

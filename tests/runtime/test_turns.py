@@ -16,7 +16,7 @@ def test_state_survives_turns_and_stays_in_its_conversation(host, write, preload
             helper.heard.append(input)
             return " ".join(helper.heard)
     """)
-    agent = Agent(path, preload=preload, isolation=isolation)
+    agent = Agent(path, no_preload=not preload, isolation=isolation)
     with host.conversation(agent) as one, host.conversation(agent) as two:
         said = [one.send("a"), two.send("x"), one.send("b"), two.send("y")]
     assert [turn.reply for turn in said] == ["a", "x", "a b", "x y"]

@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from typing import Any
 
 _STOCK = 2  # A library may build both a blocking and an async client.
+_PLACES = ("cafile", "capath", "cadata")  # Each is None unless it is given.
 _VARIABLES = (b"SSL_CERT_FILE", b"SSL_CERT_DIR", b"SSLKEYLOGFILE")
 
 
@@ -54,7 +55,7 @@ def _stock(
 
     @wraps(build)
     def hand_out(*arguments: object, **keywords: object) -> object:
-        given = {key: value for key, value in keywords.items() if value is not None}
+        given = {key: value for key, value in keywords.items() if value or key not in _PLACES}
         if not arguments and given == usual and conditions() == built_under:
             with suppress(IndexError):
                 return stock.pop()
