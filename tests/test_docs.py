@@ -79,11 +79,8 @@ class Reader:
                 assert b'"turns":[]' in done.stdout
             elif words[1] == "serve":
                 self.start(*words[1:], "--port", self.port, "--isolation=auto", until=b"Serving")
-            elif "openrouter" in words:  # Its spec would call the live service.
-                self.call(*words[1:4], "starter.py")
-                for end in (".py", ".spec27.yaml"):
-                    shutil.copy(f"agents_registry/demo{end}", f"my_agent{end}")
-                    shutil.copy(f"agents_registry/demo{end}", f"demo{end}")
+            elif "shop.spec27.yaml" in words:  # Running it would call the live service.
+                self.call("validate", *words[2:])
             else:
                 self.call(*self.filled(words[1:]))
 

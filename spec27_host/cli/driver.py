@@ -86,7 +86,7 @@ def _cluster_host(address: str) -> Host:
         from spec27_host.cluster.host import ClusterHost
     except ModuleNotFoundError as error:
         raise ConfigError(
-            f"--ray needs {error.name}. Install Spec27's ray extra: pip install '.[ray]'"
+            f"--ray needs {error.name}. Install it beside Spec27: pip install ray"
         ) from None
     return ClusterHost(address)
 

@@ -11,7 +11,8 @@ def _option(flag: str, metavar: str, text: str, **more: Any) -> Any:
 
 Json = Annotated[bool, typer.Option("--json", help="Print JSON, and nothing else, on stdout.")]
 Store = Annotated[
-    str | None, _option("--store", "URL", "A database's URL or an SQLite file. [default: .spec27/]")
+    str | None,
+    _option("--store", "URL", "A URL or file. [default: SPEC27_STORE or .spec27/runs.db]"),
 ]
 Model = Annotated[str | None, _option("--model", "NAME", "The model for every role.")]
 Simulator = Annotated[

@@ -20,7 +20,7 @@ def _group(text: str) -> typer.Typer:
 
 
 turn = _group("Take the user's turn in a conversation that waits for a person.")
-review = _group("Score conversations from 1 to 5, and see how far the judge agrees.")
+review = _group("Score conversations, to see how far the judge agrees.")
 arena = _group("Choose between two agents' conversations, blind.")
 
 _Id = Annotated[
@@ -169,7 +169,7 @@ def tasks(
 
 @arena.command()
 def vote(
-    task: Annotated[str, typer.Argument(metavar="TASK")],
+    task: Annotated[str, typer.Argument(metavar="TASK", help="An id from `arena tasks`.")],
     winner: Annotated[str, typer.Argument(metavar="WINNER", help="left, right or its id.")],
     workspace: flags.Workspace = "default",
     store: flags.Store = None,

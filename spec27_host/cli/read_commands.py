@@ -77,7 +77,7 @@ def show(
 
 
 def validate(
-    path: Annotated[str, typer.Argument(metavar="SPEC", help="A spec, or a dataset.")],
+    path: Annotated[str, typer.Argument(metavar="SPEC", help="A spec, dataset or pack.")],
     as_json: flags.Json = False,
 ) -> None:
     """Check a spec and its datasets, and run nothing."""

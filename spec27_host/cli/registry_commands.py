@@ -23,8 +23,8 @@ def list_starters(as_json: flags.Json = False) -> None:
 
 @app.command()
 def copy(
-    name: Annotated[str, typer.Argument(metavar="NAME")],
-    file: Annotated[str | None, typer.Argument(metavar="[FILE]")] = None,
+    name: Annotated[str, typer.Argument(metavar="NAME", help="A name from `registry list`.")],
+    file: Annotated[str | None, typer.Argument(metavar="[FILE]", help="The copy's name.")] = None,
 ) -> None:
     """Copy a starter and its spec. Nothing is overwritten."""
     agent, spec = registry.copy(name, file)

@@ -16,7 +16,7 @@ from spec27_host.store.place import Place
 @with_agent_options
 def run(
     context: typer.Context,
-    path: Annotated[str, typer.Argument(metavar="SPEC", help="A spec, or a dataset.")],
+    path: Annotated[str, typer.Argument(metavar="SPEC", help="A spec, dataset or pack.")],
     agents: Annotated[
         list[str] | None,
         typer.Option("--agent", metavar="AGENT", help="Run this agent. Repeat it for several."),
@@ -108,7 +108,7 @@ def resume(
     *,
     options: dict[str, Any],
 ) -> None:
-    """Go on with a run: only its unfinished and unscored conversations."""
+    """Play a run's unfinished and unscored conversations."""
     from spec27_host.cli.driver import drive
     from spec27_host.runs import starting
     from spec27_host.runs.planning import Choices

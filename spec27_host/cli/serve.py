@@ -34,7 +34,7 @@ def serve(
         from spec27_host.server import create_app
     except ModuleNotFoundError as error:
         raise ConfigError(
-            f"The server needs {error.name}. Install Spec27's server extra: pip install '.[server]'"
+            f"The server needs {error.name}. Add it: pip install fastapi uvicorn"
         ) from None
     given = os.environ.get("SPEC27_TOKEN", "").strip()
     token = given or secrets.token_urlsafe(24)

@@ -45,7 +45,7 @@ def shrink(
     *,
     options: dict[str, Any],
 ) -> None:
-    """Reduce a failed conversation to a small scripted spec that fails in the same way."""
+    """Reduce a failed conversation to a small scripted spec."""
     from spec27_host.reports import files, terminal
     from spec27_host.runs.planning import Choices
     from spec27_host.shrinking.subject import Subject
@@ -77,7 +77,10 @@ def shrink(
         written = {"output": str(path), "turns": list(script.values()), "notes": notes}
         output.print_json(facts | written)
     else:
-        said = [f"  {index:>2} user>  {terminal.one_line(text)}" for index, text in script.items()]
+        said = [
+            f"  {index:>2} user>  {terminal.one_line(text)}"
+            for index, text in enumerate(script.values())
+        ]
         size = f"{_size(script)}, of {_size(subject.script)}"
         done = f"Wrote {path}: {size}.\nRun it: spec27 run {shlex.quote(str(path))}"
         output.show((line, None) for line in [*said[:20], *notes, done])

@@ -39,6 +39,8 @@ class Member:
             .options(
                 num_cpus=0,
                 max_concurrency=100_000,
+                # Else, when a run is killed, Ray kills the very processes that would clean up.
+                runtime_env={"env_vars": {"RAY_kill_child_processes_on_worker_exit": "false"}},
                 scheduling_strategy=NodeAffinitySchedulingStrategy(node["NodeID"], soft=False),
             )
             .remote()

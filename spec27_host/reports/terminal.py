@@ -86,7 +86,7 @@ def figures(summary: Summary) -> Iterator[tuple[str, str]]:
         counts = f"{summary.retries:,} retries, {summary.restarts:,} restarts"
         yield "Recovery", counts + differed * bool(summary.diverged)
     if summary.skipped_human_turns:
-        yield "Skipped", f"{summary.skipped_human_turns:,} human turns"
+        yield "Human turns skipped", f"{summary.skipped_human_turns:,}"
     if latency := summary.latency:
         times = f"median {duration(latency.median)}, 95% within {duration(latency.p95)}"
         yield "Latency", f"{times}, of {latency.turns:,} turns"

@@ -36,7 +36,7 @@ class Entrant:
 
     def __init__(self, agent: Agent) -> None:
         self.agent = agent
-        self.has_loaded = False
+        self.has_loaded = self.is_to_blame = False
         self.lock = anyio.Lock()
         # A load that reads its context may fail for one case alone.
         reads_context = re.search(rb"spec27(\.| import .*)context", agent.path.read_bytes())
@@ -132,6 +132,7 @@ class Player(Marker):
                     opened = await self._try_to_open(entrant.agent, job, result)
                     entrant.has_loaded = isinstance(opened, Conversation)
                     entrant.chances -= not entrant.has_loaded
+                    entrant.is_to_blame = not isinstance(opened, Conversation) and opened.broken
                     return opened
         return await self._try_to_open(entrant.agent, job, result)
 

@@ -103,7 +103,12 @@ class Runner:
         reasons = [str(self.failure)] if self.failure else []
         if isinstance(self._marker, Player) and self._done < self.count:
             reasons += [
-                f"{name} does not load, so its other conversations were not run."
+                (
+                    f"{name} does not load"
+                    if entrant.is_to_blame
+                    else f"The host cannot start {name}"
+                )
+                + ", so its other conversations were not run."
                 for name, entrant in self._marker.entrants.items()
                 if not entrant.chances
             ]

@@ -156,7 +156,7 @@ class Agent:
         values = {name: self._given.get(name) or os.environ.get(name, "") for name in names}
         if missing := [name for name, value in values.items() if not value]:
             raise ConfigError(
-                f"--secret {', '.join(missing)}: not set in this environment, or empty. "
+                f"The secret {', '.join(missing)} is not set in this environment, or is empty. "
                 f"Set it first: export {missing[0]}=..."
             )
         return environment.checked(values, "--secret")

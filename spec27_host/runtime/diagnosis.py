@@ -145,7 +145,7 @@ def death(agent: Agent, sandbox: Sandbox) -> Break:
         case ["unfit" | "refused" as kind, message]:
             return _own(Ending.HOST_ERROR, kind, message)
         case [kind]:
-            message = "A process that the host relies on was killed. Open the conversation again."
+            message = "A process that the host relies on died. Try again, or run spec27 doctor."
             return _own(Ending.HOST_ERROR, kind, message)
     status = sandbox.status or 0
     if status >= 0:

@@ -23,6 +23,7 @@ _PAGE = 100
 _NEWEST = ("last", "previous")
 STALE = "stale"
 _NO_RUN = "There is no run {} in this store. `spec27 runs` lists its runs."
+_NO_CONVERSATION = "There is no conversation {} in this store. `spec27 show RUN` has their ids."
 _RUNS = sa.select(runs.c.record, runs.c.owner, runs.c.seen_at)
 
 _decode_result = msgspec.json.Decoder(Result).decode
@@ -62,7 +63,9 @@ class Store:
         except (sa.exc.SQLAlchemyError, OSError, ImportError, ValueError) as error:
             lacks_driver = isinstance(error, ImportError)
             remedy = (
-                "Install Spec27's postgres extra" if lacks_driver else "Choose another with --store"
+                "Run: pip install 'psycopg[binary]'"
+                if lacks_driver
+                else "Choose another with --store"
             )
             raise ConfigError(
                 f"Cannot open the store {self.name}: {_cause(error)}. {remedy}."
@@ -163,9 +166,7 @@ class Store:
         """With the id of its run."""
         query = conversations.select().join(runs).where(_within(workspace))
         with self.transaction() as db:
-            row = only(
-                db, query, conversations.c.id, name, _NO_RUN.replace("run {", "conversation {")
-            )
+            row = only(db, query, conversations.c.id, name, _NO_CONVERSATION)
             return row.run_id, read_result(db, row)
 
     def results(self, run_id: str) -> Iterator[tuple[int, Result]]:

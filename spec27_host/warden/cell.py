@@ -3,8 +3,6 @@
 from __future__ import annotations
 
 import os
-import signal
-from contextlib import suppress
 
 from spec27._link import close_all
 from spec27_host.warden import processes
@@ -69,8 +67,7 @@ class Cell:
         if self.gauge is not None:
             self.gauge.active = False
         if self.pidfd >= 0:
-            with suppress(ProcessLookupError):
-                signal.pidfd_send_signal(self.pidfd, signal.SIGKILL)
+            processes.kill_by_pidfd(self.pidfd)
         elif self.pid and self.status is None:
             processes.kill(self.pid)  # It is our own unreaped child, so the number is still its.
 

@@ -292,9 +292,9 @@ def main(descriptor: str, host: str, root: str) -> None:
         resource.setrlimit(resource.RLIMIT_NOFILE, (hard, hard))
     os.dup(int(descriptor))  # The host takes the socket's closing to mean that all is cleaned up.
     warden = Warden(int(descriptor), os.path.realpath(root))
-    with suppress(AttributeError, OSError):
+    with suppress(OSError):
         # A process that the host forked may hold the socket open after the host's death.
-        warden.loop.watch(os.pidfd_open(int(host)), warden.stop)
+        warden.loop.watch(processes.open_pidfd(int(host)), warden.stop)
     try:
         os.mkdir(root, 0o700)
     except OSError as error:

@@ -7,6 +7,7 @@ import time
 from collections import deque
 
 from spec27._link import close_all
+from spec27_host.warden import processes
 from spec27_host.warden.cell import Cell
 from spec27_host.warden.launch import launch
 from spec27_host.warden.policy.confinement import Confinement, Refused
@@ -26,8 +27,8 @@ _MAX_KILLED = 4
 def _can_fork() -> bool:
     """Never on macOS, whose system libraries crash in a fork. A pidfd makes killing one safe."""
     try:
-        os.close(os.pidfd_open(os.getpid()))
-    except (AttributeError, OSError):
+        os.close(processes.open_pidfd(os.getpid()))
+    except OSError:
         return False
     return os.path.isdir("/proc/self/task")
 

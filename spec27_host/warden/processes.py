@@ -8,8 +8,23 @@ import signal
 from collections.abc import Callable, Container
 from contextlib import suppress
 
+from spec27._confine.libc import call
+
 HAS_PROC = os.path.isdir("/proc/self/fd")
 _LISTS_CHILDREN = os.path.exists("/proc/thread-self/children")
+_PIDFD_SEND_SIGNAL, _PIDFD_OPEN = 424, 434
+
+
+def open_pidfd(pid: int) -> int:
+    """By its number: a Python built for old kernels, as conda's are, has no `os.pidfd_open`."""
+    if not (HAS_PROC and 0 < pid < 2**31):
+        raise OSError(errno.ENOSYS, "no pidfd")
+    return call("syscall", _PIDFD_OPEN, pid, 0)
+
+
+def kill_by_pidfd(pidfd: int) -> None:
+    with suppress(ProcessLookupError):
+        call("syscall", _PIDFD_SEND_SIGNAL, pidfd, signal.SIGKILL, 0, 0)
 
 
 def read(path: str) -> bytes:

@@ -139,8 +139,8 @@ class Template:
         return number in self.cells and not self.cells[number].pid
 
     def _on_forked(self, cell: Cell, pid: int) -> None:
-        with suppress(OSError, OverflowError):
-            cell.pidfd = os.pidfd_open(pid)
+        with suppress(OSError):
+            cell.pidfd = processes.open_pidfd(pid)
         # The number is one that the warden will kill, so it must really be the template's child.
         parent = processes.parent_of(pid) if cell.pidfd >= 0 else 0
         orphaned = parent == os.getpid() and pid not in self.warden.children

@@ -12,7 +12,7 @@ import pytest
 
 from spec27_host.warden.policy import bpf, syscall_numbers
 from spec27_host.warden.policy.promises import PROMISES
-from support import ECHO, spec27
+from support import ECHO, ROOT, spec27
 
 WITHOUT = """
 import os, struct, sys
@@ -96,3 +96,10 @@ def test_call_numbers_match_the_kernels_headers(machine):
     # Older headers lack this one, which has the same number everywhere.
     assert table == {name: header.get(name) for name in table} | {"fchmodat2": 452}
     assert bpf.assemble({name: [([], bpf.ALLOW)] for name in table}, machine)
+
+
+def test_no_call_that_condas_pythons_lack_is_used():
+    """They are built against the headers of an old kernel, whatever they run on."""
+    lacking = re.compile(r"\b(os|signal)\.(pidfd_\w+|P_PIDFD|memfd_create|eventfd|setns|unshare)\(")
+    sources = [*ROOT.glob("spec27_host/**/*.py"), *ROOT.glob("sandbox/**/*.py")]
+    assert sources and [path for path in sources if lacking.search(path.read_text())] == []

@@ -6,7 +6,7 @@ import subprocess
 import pexpect
 import pytest
 
-from support import COMMAND, COUNTER, ECHO, OBEDIENT, ROOT, is_running, spec27
+from support import COMMAND, COUNTER, ECHO, OBEDIENT, ROOT, eventually, is_running, spec27
 
 
 def test_the_demo_remembers():
@@ -62,11 +62,11 @@ def test_bad_input(write, tmp_path, source, flags, status, words):
 
 
 def test_ctrl_c_ends_the_agent_and_still_prints_the_transcript(write, tmp_path):
-    os.mkfifo(pipe := tmp_path / "pipe")
-    hang = f"print(os.getpid(), file=open('{pipe}', 'w'), flush=True); time.sleep(60)"
-    command = [*COMMAND, "try", write(OBEDIENT), "--json", "--allow-write", pipe, "-m", hang]
+    (file := tmp_path / "pid").touch()
+    hang = f"print(os.getpid(), file=open('{file}', 'w'), flush=True); time.sleep(60)"
+    command = [*COMMAND, "try", write(OBEDIENT), "--json", "--allow-write", file, "-m", hang]
     with subprocess.Popen(command, stdout=subprocess.PIPE) as running:
-        pid = pipe.read_text()
+        pid = eventually(file.read_text, 60)
         running.send_signal(signal.SIGINT)
         assert json.load(running.stdout)["ending"] == "cancelled"
     assert running.returncode == 130 and not is_running(pid)

@@ -25,7 +25,9 @@ def test_another_process_cannot_be_signalled_or_tuned(guard, target):
     guard(
         [
             f"os.kill({target}, signal.SIGCONT)",
-            f"signal.pidfd_send_signal(os.pidfd_open({target}), signal.SIGCONT)",
+            # Through a pidfd, which some builds of Python have no functions for.
+            "from spec27._confine.libc import call\n"
+            f"call('syscall', 424, call('syscall', 434, {target}, 0), signal.SIGCONT, 0, 0)",
             f"os.setpriority(os.PRIO_PROCESS, {target}, 19)",
             f"os.sched_setaffinity({target}, os.sched_getaffinity(0))",
             f"import resource; resource.prlimit({target}, resource.RLIMIT_CORE, (0, 0))",

@@ -9,7 +9,8 @@ EXCESSES = {
     "memory": [
         f"held = b'x' * {100 * MB}",
         f"import mmap; m = mmap.mmap(-1, {100 * MB}); [m.write(b'x' * {MB}) for _ in range(100)]",
-        f"files = [os.write(os.memfd_create(''), b'x' * {5 * MB}) for _ in range(20)]",
+        "import ctypes; create = ctypes.CDLL(None).memfd_create\n"
+        f"files = [os.write(create(b'', 0), b'x' * {5 * MB}) for _ in range(20)]",
         f"for _ in range(4): os.fork() or (b'x' * {25 * MB}, time.sleep(9))\ntime.sleep(WAIT)",
     ],
     "disk": [

@@ -35,7 +35,7 @@ def read_memory(pid: int, address: int, size: int) -> bytes:
 
 
 def take_descriptor(pid: int, number: int) -> int:
-    process = os.pidfd_open(pid)
+    process = processes.open_pidfd(pid)
     try:
         return call("syscall", _PIDFD_GETFD, process, number, 0)
     finally:
