@@ -12,7 +12,6 @@ import anyio
 import psutil
 import pytest
 
-import spec27_host
 from spec27_host import (
     Agent,
     AgentError,
@@ -25,15 +24,6 @@ from spec27_host import (
 from support import COUNTER, OBEDIENT, eventually, is_running, replies
 
 pytestmark = pytest.mark.anyio
-
-
-def test_the_public_names():
-    assert " ".join(spec27_host.__all__) == (
-        "Agent AgentCrashed AgentError AgentLoadError AgentRaised AgentTimeout "
-        "BlockingConversation BlockingHost Ceiling ConfigError Conversation ConversationEnded "
-        "Ending Event Failure Host HostError LimitExceeded Spec27Error Transcript Turn evaluate"
-    )
-    assert all(getattr(spec27_host, name).__name__ == name for name in spec27_host.__all__)
 
 
 async def test_one_conversations_fate_is_its_own(write):

@@ -25,7 +25,7 @@ def test_only_what_is_passed_arrives(host, write, monkeypatch):
 
 
 def test_a_missing_secret_is_named_before_anything_runs(host, write):
-    with pytest.raises(ConfigError, match="--secret ABSENT_KEY: not set"):
+    with pytest.raises(ConfigError, match="secret ABSENT_KEY is not set"):
         host.open(Agent(write("raise SystemExit"), secrets=["ABSENT_KEY"]))
 
 

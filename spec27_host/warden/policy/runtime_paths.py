@@ -56,7 +56,7 @@ def interpreter(python: str) -> list[str]:
         prefixes.add(environment)
     paths = [real] if os.path.isfile(real) else []
     for prefix in sorted(prefixes):
-        parts = ["bin", "lib", "lib64", "ssl", "pyvenv.cfg"]
+        parts = ["bin", "lib", "lib64", "ssl", "pyvenv.cfg", "share/zoneinfo", "share/terminfo"]
         # In a prefix such as ~/.local, these hold more than Python.
         if prefix == environment != "/usr" and _is_environment(prefix):
             parts += ["share", "etc", "include", "libexec"]
