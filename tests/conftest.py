@@ -7,7 +7,7 @@ import pytest
 
 from model_server import ModelServer
 from postgres import postgres
-from spec27_host import BlockingHost, evaluate
+from spec27_host import BlockingHost
 from support import ECHO
 
 
@@ -73,6 +73,8 @@ def model():
 @pytest.fixture
 def run(host, write, model, monkeypatch, tmp_path):
     """Evaluate a spec, given as YAML or a mapping, against an agent's source."""
+    from spec27_host import evaluate  # The ordinary user's copy lacks what this imports.
+
     for name, value in model.env.items():
         monkeypatch.setenv(name, value)
     monkeypatch.chdir(tmp_path)

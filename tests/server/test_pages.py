@@ -86,6 +86,7 @@ def test_reviewing_and_voting(page, server):
     assert "0% of 1 reviewed" in page.inner_text("main")
 
     page.get_by_role("link", name="Arena").click()
+    page.wait_for_url("**/arena")  # Until it has loaded its styles.
     left, right = (page.get_by_role("region", name=s).bounding_box() for s in ("Left", "Right"))
     assert left["y"] == right["y"] and ".py" not in page.content()
     page.get_by_role("button", name="Left is better").click()
