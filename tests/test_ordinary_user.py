@@ -52,8 +52,10 @@ def public_copy():
             shutil.copy(shared, top / "lib")
         (top / "bin").mkdir()
         shutil.copy(os.path.realpath(sys.executable), top / "bin/python")
-        site = top / "packages/site-packages"
-        site.mkdir(parents=True)
+        (site := top / "env/lib" / library.name / "site-packages").mkdir(parents=True)
+        (top / "env/bin").mkdir()
+        (top / "env/bin/python").symlink_to(top / "bin/python")
+        (top / "env/pyvenv.cfg").write_text(f"home = {top}/bin\n")
         for package in ("pytest", "anyio", "msgspec", "psutil", "python-dotenv"):
             _install(package, site)
         for folder in ("spec27_host", "sandbox/spec27", "tests"):
@@ -70,11 +72,11 @@ def test_the_promises_hold_for_an_ordinary_user(public_copy, machine):
     if os.geteuid() == 0:
         os.chown(home, NOBODY, NOBODY)
         user = {"user": NOBODY, "group": NOBODY, "extra_groups": []}
-    env = {"PYTHONPATH": f"{site}:{site}/tests", "LD_LIBRARY_PATH": top / "lib", "TMPDIR": home}
+    env = {"PYTHONPATH": site / "tests", "LD_LIBRARY_PATH": top / "lib", "TMPDIR": home}
     tests = [site / "tests/promises", site / "tests/runtime/test_shortage.py"]
     chosen = f"test_shortage or [{machine}- or [{machine}]"
     done = subprocess.run(
-        [top / "bin/python", "-m", "pytest", "-q", "-pno:cacheprovider", *tests, "-k", chosen],
+        [top / "env/bin/python", "-m", "pytest", "-q", "-pno:cacheprovider", *tests, "-k", chosen],
         env={"PATH": os.defpath, **env},
         cwd=home,
         capture_output=True,
