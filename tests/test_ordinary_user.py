@@ -47,15 +47,18 @@ def public_copy():
     with tempfile.TemporaryDirectory() as name:
         top, library = Path(name), Path(os.__file__).parent
         top.chmod(0o755)
-        _copy(library, top / "lib" / library.name, "site-packages", "test", "config-*", "idlelib")
-        for shared in library.parent.glob("libpython*"):
-            shutil.copy(shared, top / "lib")
-        (top / "bin").mkdir()
-        shutil.copy(os.path.realpath(sys.executable), top / "bin/python")
+        python = Path(os.path.realpath(sys.executable))
+        if not all(folder.stat().st_mode & 0o001 for folder in python.parents):
+            unneeded = ("site-packages", "test", "config-*", "idlelib")
+            _copy(library, top / "lib" / library.name, *unneeded)
+            for shared in library.parent.glob("libpython*"):
+                shutil.copy(shared, top / "lib")
+            (top / "bin").mkdir()
+            python = Path(shutil.copy(python, top / "bin/python"))
         (site := top / "env/lib" / library.name / "site-packages").mkdir(parents=True)
         (top / "env/bin").mkdir()
-        (top / "env/bin/python").symlink_to(top / "bin/python")
-        (top / "env/pyvenv.cfg").write_text(f"home = {top}/bin\n")
+        (top / "env/bin/python").symlink_to(python)
+        (top / "env/pyvenv.cfg").write_text(f"home = {python.parent}\n")
         for package in ("pytest", "anyio", "msgspec", "psutil", "python-dotenv"):
             _install(package, site)
         for folder in ("spec27_host", "sandbox/spec27", "tests"):
