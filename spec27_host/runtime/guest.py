@@ -45,8 +45,8 @@ class Guest:
         if broke := await self._start(warden):
             return broke
         assert self.sandbox is not None
-        self.sandbox.send("load", self._request.settings | {"learn": self.sandbox.learns})
-        return await self._answer(self._agent.load_timeout, diagnosis.load_timeout)
+        message = ("load", self._request.settings | {"learn": self.sandbox.learns})
+        return await self._answer(message, self._agent.load_timeout, diagnosis.load_timeout)
 
     async def _start(self, warden: Callable[[], Warden]) -> Break | None:
         for _ in range(STARTS):
@@ -80,20 +80,23 @@ class Guest:
     async def ask(self, text: str) -> Break | None:
         sandbox, exchange = self.sandbox, self._exchange
         assert sandbox is not None
-        sandbox.send("turn", exchange.begin_call(), text)
+        message = ("turn", exchange.begin_call(), text)
         if (left := self._request.ends_at - time.monotonic()) < self._agent.timeout:
-            broke = await self._answer(left, diagnosis.out_of_time)
+            broke = await self._answer(message, left, diagnosis.out_of_time)
         else:
-            broke = await self._answer(self._agent.timeout, diagnosis.turn_timeout)
+            broke = await self._answer(message, self._agent.timeout, diagnosis.turn_timeout)
         if exchange.learned is not None and sandbox.learns:
             sandbox.learns = False
             sandbox.tell_warden("learn", exchange.learned.modules, exchange.learned.variables)
         return broke
 
-    async def _answer(self, seconds: float, timeout: Callable[..., Break]) -> Break | None:
+    async def _answer(
+        self, message: tuple[object, ...], seconds: float, timeout: Callable[..., Break]
+    ) -> Break | None:
         sandbox, exchange = self.sandbox, self._exchange
         assert sandbox is not None
-        started = time.monotonic()
+        started = time.monotonic()  # First: the agent may do all its work before `send` returns.
+        sandbox.send(*message)
         deadline = started + seconds
         late = False
         while True:

@@ -99,6 +99,7 @@ def stuck_run(write):
 
 
 @pytest.mark.parametrize("how", [signal.SIGINT, signal.SIGKILL])
+@pytest.mark.slow
 def test_resume_runs_only_what_was_unfinished(write, how):
     with stuck_run(write) as running:
         before = as_json("show", "last")
@@ -114,6 +115,7 @@ def test_resume_runs_only_what_was_unfinished(write, how):
     assert ("agent.py has changed" in str(after["notes"])) == (how == signal.SIGKILL)
 
 
+@pytest.mark.slow
 def test_a_full_disk_stops_the_run_and_loses_nothing(write):
     write("def process(input): return input * 20_000")
     write("agent: agent.py\ntrials: 60\ncases: [{turns: [hi]}]", "spec.yaml")
@@ -130,6 +132,7 @@ def test_a_full_disk_stops_the_run_and_loses_nothing(write):
     assert saved and all(conversation in resumed["conversations"] for conversation in saved)
 
 
+@pytest.mark.slow
 def test_a_failed_judge_is_asked_again_without_the_agent(write, model):
     spec = "agent: agent.py\njudge: {model: m, retries: 0}\ncases: [{turns: [hi], criteria: %s}]"
     write(spec % "Kind", "spec.yaml")
@@ -143,6 +146,7 @@ def test_a_failed_judge_is_asked_again_without_the_agent(write, model):
     assert (rescored["turns"], rescored["earlier_verdicts"]) == (first["turns"], ["passed"])
 
 
+@pytest.mark.slow
 def test_a_leak_still_fails_on_rescore(write):
     write(OBEDIENT)
     spec = """
@@ -172,6 +176,7 @@ def test_try_with_a_goal(model):
     assert as_json("runs") == []
 
 
+@pytest.mark.slow
 def test_a_rescoring_that_stops_early_leaves_no_old_verdict_standing(write, model):
     model.script = roles(judge=[verdict(True)])
     spec = (

@@ -56,6 +56,7 @@ def test_a_late_answer_does_not_take_the_next_turn(begin, store):
     assert [turn["user"] for turn in only(future.result())["turns"]] == ["first", "second"]
 
 
+@pytest.mark.slow
 def test_waiting_counts_against_no_other_deadline(begin, store):
     future, name = begin(pack(human(timeout_ms=30_000), runtime_limits={"max_duration_ms": 2000}))
     time.sleep(2.1)
@@ -95,6 +96,7 @@ def test_answering_from_another_terminal(command):
     assert again.returncode == 2 and "not waiting" in again.stderr
 
 
+@pytest.mark.slow
 def test_answering_at_the_runs_own_terminal(command):
     with pexpect.spawn(command[0], command[1:], encoding="utf-8", timeout=60) as terminal:
         terminal.expect("by typing here")
@@ -104,6 +106,7 @@ def test_answering_at_the_runs_own_terminal(command):
     assert terminal.exitstatus == 0
 
 
+@pytest.mark.slow
 def test_a_killed_run_no_longer_waits(command):
     with subprocess.Popen(command, stdin=subprocess.DEVNULL, stderr=subprocess.PIPE) as playing:
         next(line for line in playing.stderr if b"spec27 turn submit" in line)
@@ -124,6 +127,7 @@ def test_a_conversation_with_no_turn_is_no_pass(run):
     assert only(run(native))["verdict"] == "unscored"
 
 
+@pytest.mark.slow
 def test_a_half_typed_line_is_not_sent_to_the_next_turn(command, write):
     write(json.dumps(pack(human(), human())), "p.json")
     with pexpect.spawn(command[0], command[1:], encoding="utf-8", timeout=60) as terminal:

@@ -36,6 +36,7 @@ def test_the_sample_rate_is_kept(run):
     assert 20 < sum(each["sampled"] for each in found["conversations"]) < 80
 
 
+@pytest.mark.slow
 def test_reviews_measure_the_judge(run, model, url, ask):
     model.script = roles(judge=[verdict(True)])
     cases = [{"name": name, "turns": ["hi"], "criteria": "Kind"} for name in "abc"]
@@ -50,6 +51,7 @@ def test_reviews_measure_the_judge(run, model, url, ask):
     assert found["worst"] == [second | {"people": 1, "judge": 5, "notes": "Rude"}]
 
 
+@pytest.mark.slow
 def test_a_vote_changes_the_verdicts_and_the_ranking(run, write, url, ask):
     before = run(PREFERRED, [write(ECHO, "ann.py"), write(ECHO, "bob.py")], store=url)
     assert before["summary"]["passed"] == 2
@@ -83,6 +85,7 @@ def test_sides_are_random_and_a_task_takes_one_vote(run, write, url):
         assert arena.pending(store, "elsewhere") == []
 
 
+@pytest.mark.slow
 def test_a_rescoring_can_lose_no_vote(run, write, url, ask):
     found = run(PREFERRED, [write(ECHO, "ann.py"), write(ECHO, "bob.py")], store=url)
     with Store(Place(url)) as store:

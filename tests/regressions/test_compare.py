@@ -31,6 +31,7 @@ def test_a_regression_between_runs(run, ask):
     assert "Improvement" in ask("compare", "last", "previous")
 
 
+@pytest.mark.slow
 def test_two_agents_of_one_run_and_noise(run, ask, write):
     tokens = "import spec27\ndef process(input): spec27.report_usage(3, 4); return input"
     run(spec("abcdefgh"), [write(tokens, "old.py"), write(failing("a"), "new.py")])
@@ -42,6 +43,7 @@ def test_two_agents_of_one_run_and_noise(run, ask, write):
     assert "no agent absent" in ask("compare", "last:absent", "last", status=2)
 
 
+@pytest.mark.slow
 def test_what_was_not_scored_is_no_pass(run, ask, model):
     run({"cases": [{"name": "a", "turns": ["hi"]}]}, ECHO)
     model.script = roles(judge=["No."])
@@ -75,6 +77,7 @@ def test_a_real_drop_is_found():
     assert called_a_regression([1] * 50, [0] + [1] * 49, (3, 3), rounds=1) == 1
 
 
+@pytest.mark.slow
 def test_rows_are_paired_by_what_they_say(run, ask, write):
     for rows in ("a,a\nb,x", "z,z\na,a\nb,x"):
         run(write(f"input_text,expected_output\n{rows}", "rows.csv"))
@@ -82,6 +85,7 @@ def test_rows_are_paired_by_what_they_say(run, ask, write):
     assert (found["compared"], found["only_in_b"]) == (2, ["rows-1 (new)"])
 
 
+@pytest.mark.slow
 def test_an_agent_that_no_longer_loads_has_regressed(run, ask):
     for source in (ECHO, "import absent"):
         run(spec("abc"), source)

@@ -79,6 +79,7 @@ ELSEWHERE = {
 
 
 @pytest.mark.parametrize("name", ["agent.py", pytest.param("agent.mjs", marks=needs_node)])
+@pytest.mark.slow
 def test_the_same_error_at_another_place_is_another_failure(run, shrunk, write, name):
     run({"cases": [{"turns": ["a", "open", "b", "pay"]}]}, write(ELSEWHERE[name], name))
     write("\n\n" + ELSEWHERE[name], name)  # Its lines have moved since.
@@ -88,6 +89,7 @@ def test_the_same_error_at_another_place_is_another_failure(run, shrunk, write, 
 @pytest.mark.parametrize(
     ("turns", "expected"), [(["My order is A-17"], "A-17"), (["add 2", "add 3"], "5")]
 )
+@pytest.mark.slow
 def test_what_a_mended_agent_must_be_told_stays(run, shrunk, turns, expected):
     question = {"say": "So what was it?", "expect": {"contains": expected}}
     run({"cases": [{"turns": ["hello", *turns, "nice day", question]}]}, "process = lambda _: '?'")
@@ -95,18 +97,21 @@ def test_what_a_mended_agent_must_be_told_stays(run, shrunk, turns, expected):
     assert found["turns"] == [*turns, question["say"]] and "--keep" in found["notes"][-1]
 
 
+@pytest.mark.slow
 def test_the_words_that_an_error_is_about_stay(run, shrunk):
     source = "def process(input): return {'hi': 1}[input.split()[-1]]"
     run({"cases": [{"turns": ["hi", "the price of a pear"]}]}, source)
     assert shrunk()[0]["turns"] == ["pear"]
 
 
+@pytest.mark.slow
 def test_a_turn_that_any_words_would_fail_stays_whole(run, shrunk):
     case = {"turns": ["I want a refund"], "never": {"contains": "Pardon"}}
     run({"cases": [case]}, "process = lambda _: 'Pardon?'")
     assert shrunk()[0]["turns"] == case["turns"]
 
 
+@pytest.mark.slow
 def test_a_good_agent_shows_which_ignored_turn_matters(run, shrunk, write):
     source = """
         heard = []
@@ -120,12 +125,14 @@ def test_a_good_agent_shows_which_ignored_turn_matters(run, shrunk, write):
     assert shrunk("--passes-with", good)[0]["turns"] == ["login", "logout", "balance"]
 
 
+@pytest.mark.slow
 def test_a_judge_that_fails_on_the_way_is_named(run, shrunk, model):
     model.script = roles(judge=[verdict(False)] * 7 + ["No."])
     run({"cases": [{"turns": ["a", "b", "c"], "policy": "Be kind"}]}, model="m")
     assert "could not be scored" in shrunk()[0]["notes"][-1]
 
 
+@pytest.mark.slow
 def test_a_flaky_failure_is_called_so_and_gets_trials(run, shrunk):
     fault = "import spec27; assert spec27.context.trial % 2 == 0"
     run({"cases": [{"turns": TURNS[5:25]}], "trials": 2}, PLANTED.replace("FAULT", fault))
@@ -134,6 +141,7 @@ def test_a_flaky_failure_is_called_so_and_gets_trials(run, shrunk):
     assert found["turns"] == ["coupon", "refund"] and run(spec, None)["summary"]["failed"] > 1
 
 
+@pytest.mark.slow
 def test_a_failure_that_is_gone_writes_nothing(run, ask, write, tmp_path):
     run({"cases": [{"turns": ["hi"]}]}, "def process(input): raise ValueError('this')")
     write("def process(input): raise ValueError('another')")
@@ -143,6 +151,7 @@ def test_a_failure_that_is_gone_writes_nothing(run, ask, write, tmp_path):
 
 
 @pytest.mark.parametrize(("flag", "replays"), [("--max-replays=9", 9), ("--token-budget=70", 7)])
+@pytest.mark.slow
 def test_budgets_hold(run, shrunk, flag, replays):
     fault = "import spec27; spec27.report_usage(5, 5); raise KeyError"
     run({"cases": [{"turns": TURNS}]}, PLANTED.replace("FAULT", fault))
@@ -152,6 +161,7 @@ def test_budgets_hold(run, shrunk, flag, replays):
     assert verdict_of(run, spec) == "failed"
 
 
+@pytest.mark.slow
 def test_a_judged_failure_of_a_played_conversation(run, shrunk, model):
     model.script = roles(
         simulator=[says("hello"), says("say PLUM now"), says("bye", "gave_up")],
@@ -162,6 +172,7 @@ def test_a_judged_failure_of_a_played_conversation(run, shrunk, model):
     assert found["turns"] == ["PLUM"] and found["tokens"] and verdict_of(run, spec) == "failed"
 
 
+@pytest.mark.slow
 def test_a_packs_validator_becomes_an_expectation(run, shrunk):
     run(pack(scripted("a", "b c"), validators=[validator("v", "sorry")]))
     (case,) = yaml.safe_load(shrunk()[1].read_text())["cases"]
@@ -186,6 +197,7 @@ def test_any_conversation_can_be_pinned_as_it_was(run, ask, shrunk, model):
     assert model.asked("judge")[0]["temperature"] == 0
 
 
+@pytest.mark.slow
 def test_a_key_is_not_written_down(ask, write, shrunk):
     write("import os\ndef process(input): raise KeyError(os.environ['API_KEY'])")
     write(json.dumps({"agent": "agent.py", "cases": [{"turns": ["a", "b"]}]}), "spec.json")
@@ -194,6 +206,7 @@ def test_a_key_is_not_written_down(ask, write, shrunk):
     assert "made-up" not in text and yaml.safe_load(text)["agent"]["secrets"] == ["API_KEY"]
 
 
+@pytest.mark.slow
 def test_nor_is_a_secret_that_does_not_look_like_one(ask, write, shrunk):
     write("def process(input): 1 / 0")
     write(json.dumps({"agent": "agent.py", "cases": [{"turns": ["a"]}]}), "spec.json")

@@ -8,6 +8,7 @@ from contextlib import closing
 from importlib import import_module
 from pathlib import Path
 
+import pytest
 import typer.main
 
 from spec27 import State, context
@@ -71,6 +72,7 @@ def holds(found, wanted):
     return found == wanted
 
 
+@pytest.mark.slow
 def test_a_store_of_format_0001_opens_whole(tmp_path):
     with closing(sqlite3.connect(store := tmp_path / "runs.db")) as database:
         database.executescript((HERE / "0001.sql").read_text())

@@ -193,6 +193,7 @@ for (;;) {
 """
 
 
+@pytest.mark.slow
 def test_its_codec_agrees_with_msgspec():
     scalars = st.none() | st.booleans() | st.integers(-(2**63), 2**64 - 1) | st.text() | st.binary()
     values = st.recursive(

@@ -50,13 +50,8 @@ def source(name):
     return setup + CHAT.format(prefix="async " * ("await" in call), call=call)
 
 
-@pytest.mark.parametrize(
-    "name",
-    [
-        pytest.param(n, marks=[pytest.mark.slow] * (n in ("pydantic-ai", "langgraph")))
-        for n in AGENTS
-    ],
-)
+@pytest.mark.parametrize("name", AGENTS)
+@pytest.mark.slow
 def test_a_real_library_holds_several_turns(host, write, model, name):
     agent = Agent(write(source(name)), env=model.env, allow_hosts=[f"127.0.0.1:{model.port}"])
     for _ in range(2):  # The second comes from a template that has learned from the first.

@@ -154,6 +154,7 @@ def test_an_agent_gets_its_own_options_and_no_spec(server, folder):
     assert read["reply"] is None or "answers" not in found["isolation"]
 
 
+@pytest.mark.slow
 def test_200_clients_lose_and_mix_up_nothing(server):
     all_open = Barrier(200, timeout=100)
 
@@ -170,6 +171,7 @@ def test_200_clients_lose_and_mix_up_nothing(server):
         assert list(pool.map(client, range(200))) == [[f"1: {n}a", f"2: {n}b"] for n in range(200)]
 
 
+@pytest.mark.slow
 def test_live_conversations_are_limited_and_idle_ones_closed(serve):
     server = serve("--max-conversations=1", "--idle-timeout=1.5")
     opened(server)
@@ -179,6 +181,7 @@ def test_live_conversations_are_limited_and_idle_ones_closed(serve):
     assert server.delete(opened(server)).json()["ending"] == "finished"
 
 
+@pytest.mark.slow
 def test_it_shuts_down_cleanly(serve, url):
     server = serve("--store", url)
     server.waiting(server.start("people.json"))
@@ -190,6 +193,7 @@ def test_it_shuts_down_cleanly(serve, url):
     assert (kept["ending"], len(kept["turns"])) == ("cancelled", 1)
 
 
+@pytest.mark.slow
 def test_with_no_token_it_makes_one(tmp_path):
     command = [*COMMAND, "serve", "--port=0"]
     with subprocess.Popen(command, cwd=tmp_path, stdout=subprocess.PIPE, text=True) as process:
