@@ -14,7 +14,7 @@ from spec27_host.runtime.sandbox import Sandbox
 from spec27_host.runtime.warden import Warden
 from spec27_host.runtime.watch import Bell
 
-STARTS = 3  # A start is lost only if a helper dies at that moment, before the agent has run.
+STARTS = 5  # A start is lost only if a helper dies at that moment, before the agent has run.
 _EXIT_GRACE = 1.0
 _FRAME_SLACK = 2**20  # Room for an error's traceback, however low the limit on replies.
 

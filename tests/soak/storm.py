@@ -13,6 +13,7 @@ import anyio
 import psutil
 
 from spec27_host import Agent, Host, Spec27Error
+from spec27_host.runtime.guest import STARTS
 
 AGENT = """
 import os, signal, time
@@ -86,6 +87,7 @@ class Storm:
         script = [f"{name}-{n}" for n in range(0 if hangs else chance.randint(1, 3))]
         script += [f"!{code}"] * bool(code)
         chat = transcript = None
+        kills_before = len(self.killed)
         patience = chance.uniform(0, 0.15) if chance.random() < 0.05 else None
         with anyio.move_on_after(patience) as scope:
             try:
@@ -105,6 +107,8 @@ class Storm:
         found, pid = [transcript.ending, transcript.reason], chat and chat._guest.sandbox.pid
         if found[1] == "SIGKILL":
             assert not pid or pid in self.killed, f"Nobody killed {transcript}"
+        elif found == ["host_error", "lost"]:  # A template was killed at each of its starts.
+            assert len(self.killed) - kills_before >= STARTS - 1, transcript
         elif found[0] == "cancelled":
             assert scope.cancel_called, transcript
         else:
