@@ -1,6 +1,5 @@
 """`spec27 turn`, `review` and `arena`: what people add to a run."""
 
-import getpass
 from typing import TYPE_CHECKING, Annotated
 
 import msgspec
@@ -116,6 +115,8 @@ def add(
     store: flags.Store = None,
 ) -> None:
     """Score a conversation."""
+    import getpass
+
     from spec27_host.store import reviews
 
     notes, rubric_key = (text.encode(errors="replace").decode() for text in (notes, rubric_key))

@@ -1,7 +1,6 @@
 """`spec27 serve`."""
 
 import os
-import secrets
 import signal
 import socket
 from contextlib import suppress
@@ -28,6 +27,8 @@ def serve(
     store: flags.Store = None,
 ) -> None:
     """Serve the operator's API and pages, on loopback."""
+    import secrets
+
     try:
         import uvicorn
 

@@ -112,7 +112,7 @@ def _search(
 
     async def work() -> None:
         async with Host() as host:
-            player = subject.player(host, [fault.rule] if fault.rule else [], good)
+            player = subject.player(host, fault.rules, good)
             await player.check_models([], player.spec.cases)
             made.append(
                 Shrinker(player, subject.case, subject.result, subject.script, fault, budget)

@@ -17,10 +17,27 @@ from spec27_host.runtime.masking import Masker
 from spec27_host.specs.model import Case, Spec
 from spec27_host.store.records import Plan
 
-_NOT_TEXT = (
-    "name id kind actor trigger team strategy category checks key type target mode models source "
-    "parts aggregation metrics variants"
-)
+_NOT_TEXT = {
+    "name",
+    "id",
+    "kind",
+    "actor",
+    "trigger",
+    "team",
+    "strategy",
+    "category",
+    "checks",
+    "key",
+    "type",
+    "target",
+    "mode",
+    "models",
+    "source",
+    "parts",
+    "aggregation",
+    "metrics",
+    "variants",
+}
 _MAX_FILES = 500
 
 
@@ -49,7 +66,7 @@ def masked_cases(cases: list[Case], mask: Masker) -> list[Case]:
         if isinstance(value, dict):
             return {
                 key: item
-                if key in _NOT_TEXT.split() and not is_data
+                if key in _NOT_TEXT and not is_data
                 else walk(item, is_data or key in ("variables", "context"))
                 for key, item in value.items()
             }

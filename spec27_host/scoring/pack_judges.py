@@ -33,8 +33,7 @@ class _Scores(msgspec.Struct):
 
 def unjudged(judge: PackJudge, card: Scorecard, result: Result, reason: str) -> Check:
     check = Check(name=f"judge {judge.key}", kind="judge", passed=None, reason=reason)
-    sources = [*judge.context, *filter(None, [judge.reference])]
-    if any(evidence.text_of(source, card, result.turns) is None for source in sources):
+    if any(evidence.text_of(source, card, result.turns) is None for source in judge.sources):
         return msgspec.structs.replace(check, absent="not_applicable", reason=evidence.NO_MISMATCH)
     return check
 
@@ -46,7 +45,7 @@ async def ask(
     record = record_of(result)
     turns = record.pop("turns")
     cited: set[int] = set()
-    for source in [*judge.context, *filter(None, [judge.reference])]:
+    for source in judge.sources:
         label = "reference_answer" if source == judge.reference else source.partition(":")[0]
         # Turns stay structured: as lines of text, a reply could pose as another speaker.
         chosen = evidence.turns_of(source, result.turns)

@@ -51,6 +51,13 @@ class Summary(Rate, kw_only=True):
     skipped_human_turns: int = 0
     robustness: Robustness | None = None
 
+    def rates_of(self, agent: str, category: str | None) -> list[Rate]:
+        """Those that such a conversation counts in."""
+        rates = [self, self.agents.setdefault(agent, Rate())]
+        if category is not None:
+            rates.append(self.categories.setdefault(category, Rate()))
+        return rates
+
     def settle_all(self) -> None:
         for rate in (self, *self.agents.values(), *self.categories.values()):
             rate.settle()
@@ -62,12 +69,8 @@ def summarize(results: Iterable[Result], overhead: dict[str, Usage]) -> Summary:
     cases: dict[tuple[str, str], list[int]] = defaultdict(lambda: [0, 0])
     add_usage(summary.usage, overhead)
     for result in results:
-        summary.count(result.verdict, result.broken)
-        summary.agents.setdefault(result.agent, Rate()).count(result.verdict, result.broken)
-        if result.category is not None:
-            summary.categories.setdefault(result.category, Rate()).count(
-                result.verdict, result.broken
-            )
+        for rate in summary.rates_of(result.agent, result.category):
+            rate.count(result.verdict, result.broken)
         ending = str(result.ending or "unfinished")
         summary.endings[ending] = summary.endings.get(ending, 0) + 1
         summary.not_run += result.reason == "not_run"

@@ -3,14 +3,14 @@
 from typing import Annotated, Any
 from urllib.parse import urlencode
 
-from fastapi import APIRouter, Depends, Query, Request, Response
+from fastapi import APIRouter, Depends, Request, Response
 from fastapi.responses import HTMLResponse, RedirectResponse
 
 from spec27_host.runs import calibration, voting
 from spec27_host.server.errors import Refusal
 from spec27_host.server.guard import COOKIE, derive, same
 from spec27_host.server.operator_api import reviewer
-from spec27_host.server.runs_api import Filter, Position, Verdict
+from spec27_host.server.runs_api import Filter, Offset, Position, Verdict
 from spec27_host.server.service import Served
 from spec27_host.store import arena, browsing, reviews, waits
 
@@ -76,7 +76,7 @@ def runs(
     service: Served,
     request: Request,
     token: str = "",
-    offset: Annotated[int, Query(ge=0, le=2**31 - 1)] = 0,
+    offset: Offset = 0,
 ) -> Response:
     if token:
         return _sign_in(service, request, token)

@@ -23,6 +23,7 @@ from spec27_host.store.store import Store
 router = APIRouter(prefix="/v1/workspaces/{workspace}/runs", tags=["runs"])
 
 Limit = Annotated[int, Query(ge=1, le=200)]
+Offset = Annotated[int, Query(ge=0, le=2**31 - 1)]
 Position = Annotated[int, Query(ge=-1, le=2**31 - 1)]
 Filter = Annotated[str, Query(max_length=500, pattern=r"^[^\x00]*$")]
 Verdict = Literal["", "passed", "failed", "unscored"]
@@ -49,7 +50,7 @@ def list_runs(
     service: Served,
     workspace: str,
     limit: Limit = 50,
-    offset: Annotated[int, Query(ge=0, le=2**31 - 1)] = 0,
+    offset: Offset = 0,
 ) -> Response:
     found = service.store.runs(limit, workspace, offset)
     return reply({"items": [_heading(service.store, run) for run in found]})

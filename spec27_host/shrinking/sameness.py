@@ -16,6 +16,7 @@ class Fault:
 
     def __init__(self, stored: Result, rule: Rule | None, agent: str, is_edited: bool) -> None:
         self.rule = rule
+        self.rules = [rule] if rule else []
         self.name = rule.name if rule else stored.why
         self._folder = os.path.dirname(os.path.realpath(agent)).rstrip("/") + "/"
         # An edit moves lines, so then the first replay that is alike says where the place now is.

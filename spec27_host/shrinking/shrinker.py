@@ -53,7 +53,7 @@ class Shrinker:
         self.replays = self.tokens = 0
         self.notes: list[str] = []
         self.on_replay: Callable[[], object] = lambda: None
-        self.rules = [fault.rule] if fault.rule else []
+        self.rules = fault.rules
         self.last = stored
         self.is_reduced = False
         self._player = player

@@ -23,8 +23,8 @@ _DERIVED = ("scorecard", "dimension", "human", "rescoring")
 
 class Subject:
     def __init__(self, store: Store, name: str, choices: Choices) -> None:
-        self._run_id, self.result = _find(store, name)
-        self._plan = plan = store.plan(self._run_id)
+        run_id, self.result = _find(store, name)
+        self._plan = plan = store.plan(run_id)
         self._hidden = [*store.files, *plan.reports]
         own = [agent for agent in plan.spec.agents if agent.name == self.result.agent]
         self.spec = settle(replace(plan.spec, agents=own), choices)

@@ -31,6 +31,10 @@ class PackJudge(Record):
     aggregation: str = "mean"
     timeout: float = 60
 
+    @property
+    def sources(self) -> list[str]:
+        return [*self.context, *filter(None, [self.reference])]
+
 
 class Weighted(Record):
     """A dimension, or one of the behavioural signals."""

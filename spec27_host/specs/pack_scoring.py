@@ -208,4 +208,4 @@ def _reference_fault(reference: str) -> str | None:
 
 def references(card: Scorecard) -> set[str]:
     found = {ref for validator in card.validators for ref in (validator.target, validator.expected)}
-    return found | {ref or "" for judge in card.judges for ref in (*judge.context, judge.reference)}
+    return found | {ref for judge in card.judges for ref in judge.sources}

@@ -5,7 +5,6 @@ from collections.abc import Mapping
 import sqlalchemy as sa
 
 from spec27_host.results import Result
-from spec27_host.scoring.rates import Rate
 from spec27_host.scoring.summary import Summary
 from spec27_host.store.records import Run
 from spec27_host.store.store import STALE, Store, read_result
@@ -24,9 +23,7 @@ def summary_of(store: Store, run: Run) -> Summary:
         rows = db.execute(query).all()
     summary = Summary()
     for agent, category, verdict, broken, count in rows:
-        rates = [summary, summary.agents.setdefault(agent, Rate())]
-        rates += [summary.categories.setdefault(category, Rate())] if category else []
-        for rate in rates:
+        for rate in summary.rates_of(agent, category):
             rate.count(verdict if verdict in ("passed", "failed") else "unscored", broken, count)
     summary.not_run = run.total - summary.total
     summary.count("unscored", False, summary.not_run)
