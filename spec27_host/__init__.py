@@ -5,7 +5,7 @@ Only the names in `__all__`, and `spec27_host.server`'s, are public. All else ma
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from spec27_host.errors import (
+    from spec27_host.records.errors import (
         AgentCrashed,
         AgentError,
         AgentLoadError,
@@ -17,14 +17,8 @@ if TYPE_CHECKING:
         LimitExceeded,
         Spec27Error,
     )
-    from spec27_host.events import Event
-    from spec27_host.runs.evaluate import evaluate
-    from spec27_host.runtime.agent import Agent
-    from spec27_host.runtime.blocking import BlockingConversation, BlockingHost
-    from spec27_host.runtime.ceiling import Ceiling
-    from spec27_host.runtime.conversation import Conversation
-    from spec27_host.runtime.host import Host
-    from spec27_host.transcript import (
+    from spec27_host.records.events import Event
+    from spec27_host.records.transcript import (
         Artifact,
         Attempt,
         Ending,
@@ -36,6 +30,12 @@ if TYPE_CHECKING:
         Turn,
         Usage,
     )
+    from spec27_host.runs.evaluate import evaluate
+    from spec27_host.runtime.agent import Agent
+    from spec27_host.runtime.blocking import BlockingConversation, BlockingHost
+    from spec27_host.runtime.ceiling import Ceiling
+    from spec27_host.runtime.conversation import Conversation
+    from spec27_host.runtime.host import Host
 
 __all__ = [
     "Agent",
@@ -69,9 +69,9 @@ __all__ = [
 ]
 
 _MODULES = (
-    "transcript",
-    "errors",
-    "events",
+    "records.transcript",
+    "records.errors",
+    "records.events",
     "runtime.agent",
     "runtime.ceiling",
     "runtime.conversation",

@@ -6,7 +6,7 @@ import re
 from pathlib import Path
 from typing import NamedTuple
 
-from spec27_host.errors import ConfigError
+from spec27_host.records.errors import ConfigError
 
 _SPEC = ".spec27.yaml"
 _FILES = {

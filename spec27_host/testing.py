@@ -8,9 +8,9 @@ from typing import Any
 
 import pytest
 
-from spec27_host.errors import ConfigError
+from spec27_host.records.errors import ConfigError
+from spec27_host.records.results import Result
 from spec27_host.reports import terminal
-from spec27_host.results import Result
 from spec27_host.runs.planning import Choices, Job, settle
 from spec27_host.runs.player import Player
 from spec27_host.runtime.agent import Agent

@@ -3,8 +3,8 @@
 import codecs
 from pathlib import Path
 
-from spec27_host.errors import ConfigError
 from spec27_host.log import logger
+from spec27_host.records.errors import ConfigError
 
 _MARKS = (
     (codecs.BOM_UTF32_LE, "utf-32"),

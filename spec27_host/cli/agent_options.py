@@ -7,7 +7,7 @@ from typing import Annotated, Any
 
 import typer
 
-from spec27_host.errors import ConfigError
+from spec27_host.records.errors import ConfigError
 
 # Keyword of Agent: flag, type, what stands for its value, help.
 _OPTIONS: dict[str, tuple[str, Any, str | None, str]] = {

@@ -16,8 +16,8 @@ from spec27_host.cli.doctor import doctor
 from spec27_host.cli.serve import serve
 from spec27_host.cli.shrink import shrink
 from spec27_host.cli.try_agent import try_agent
-from spec27_host.errors import ConfigError, Spec27Error
 from spec27_host.log import logger
+from spec27_host.records.errors import ConfigError, Spec27Error
 from spec27_host.warden.start import Started
 
 app = typer.Typer(

@@ -6,9 +6,9 @@ import time
 from typing import TextIO
 
 from spec27_host.cli import output
-from spec27_host.events import Event
+from spec27_host.records.events import Event
+from spec27_host.records.transcript import Transcript, Turn
 from spec27_host.reports.text import duration, short, turn_notes
-from spec27_host.transcript import Transcript, Turn
 
 _FRAMES = "⠋⠙⠹⠸⠼⠴⠦⠧⠇⠏"
 _TICK = 0.1

@@ -13,9 +13,9 @@ import typer
 
 from spec27_host.cli import output, resume_collecting
 from spec27_host.cli.interrupts import until_interrupted
-from spec27_host.errors import ConfigError, HostError
+from spec27_host.records.errors import ConfigError, HostError
+from spec27_host.records.results import Result
 from spec27_host.reports import files, terminal
-from spec27_host.results import Result
 from spec27_host.runtime.host import Host
 from spec27_host.specs.model import Spec
 from spec27_host.store.place import Place

@@ -6,11 +6,11 @@ import msgspec
 import typer
 
 from spec27_host.cli import flags, output
-from spec27_host.errors import ConfigError
+from spec27_host.records.errors import ConfigError
 from spec27_host.store.place import Place
 
 if TYPE_CHECKING:
-    from spec27_host.results import Wait
+    from spec27_host.records.results import Wait
     from spec27_host.store.store import Store
 
 

@@ -48,7 +48,7 @@ def show(
 ) -> None:
     """Show a run, also one under way, or one conversation."""
     from spec27_host.cli.driver import present
-    from spec27_host.errors import ConfigError
+    from spec27_host.records.errors import ConfigError
     from spec27_host.reports import files, terminal
     from spec27_host.runs.view import RunView
     from spec27_host.store.store import NotFound, Store
@@ -81,7 +81,7 @@ def validate(
     as_json: flags.Json = False,
 ) -> None:
     """Check a spec and its datasets, and run nothing."""
-    from spec27_host.errors import ConfigError
+    from spec27_host.records.errors import ConfigError
     from spec27_host.runtime.agent import Agent
     from spec27_host.scoring.functions import Functions
     from spec27_host.specs.loading import load_spec

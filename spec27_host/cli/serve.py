@@ -9,7 +9,7 @@ from typing import Annotated
 import typer
 
 from spec27_host.cli import flags, output
-from spec27_host.errors import ConfigError
+from spec27_host.records.errors import ConfigError
 
 
 def serve(

@@ -10,7 +10,7 @@ import typer
 
 from spec27_host.cli import flags, output
 from spec27_host.cli.agent_options import with_agent_options
-from spec27_host.errors import ConfigError
+from spec27_host.records.errors import ConfigError
 from spec27_host.runtime.host import Host
 from spec27_host.store.place import Place
 

@@ -9,9 +9,9 @@ import threading
 import time
 
 from spec27_host.cli import output
-from spec27_host.errors import Spec27Error
+from spec27_host.records.errors import Spec27Error
+from spec27_host.records.results import Result, Wait
 from spec27_host.reports import terminal
-from spec27_host.results import Result, Wait
 from spec27_host.store import waits
 from spec27_host.store.place import Place
 from spec27_host.store.store import Store

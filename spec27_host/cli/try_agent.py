@@ -10,10 +10,10 @@ import typer
 from spec27_host.cli import flags, messages, output, resume_collecting
 from spec27_host.cli.agent_options import with_agent_options
 from spec27_host.cli.chat_view import ChatView
-from spec27_host.errors import AgentError, ConfigError, HostError
+from spec27_host.records.errors import AgentError, ConfigError, HostError
+from spec27_host.records.transcript import Ending, Transcript
 from spec27_host.runtime.agent import Agent
 from spec27_host.runtime.blocking import BlockingConversation, BlockingHost
-from spec27_host.transcript import Ending, Transcript
 
 _HELP = "/reset reloads the agent and starts again. /quit or Ctrl-D ends."
 

@@ -6,15 +6,15 @@ from typing import Any
 from spec27_host.cli import output, resume_collecting
 from spec27_host.cli.chat_view import ChatView
 from spec27_host.cli.interrupts import until_interrupted
-from spec27_host.errors import ConfigError
+from spec27_host.records.errors import ConfigError
+from spec27_host.records.results import Result, Sink
+from spec27_host.records.transcript import Turn
 from spec27_host.reports import terminal
-from spec27_host.results import Result, Sink
 from spec27_host.runs.planning import Choices, jobs, settle
 from spec27_host.runs.player import Player
 from spec27_host.runtime.host import Host
 from spec27_host.specs.loading import load_spec
 from spec27_host.specs.problems import SpecError
-from spec27_host.transcript import Turn
 from spec27_host.warden.start import Started
 
 

@@ -8,14 +8,14 @@ from typing import NoReturn
 import anyio
 from msgspec.structs import asdict
 
-from spec27_host import errors
 from spec27_host.cluster.member import Member, NodeLost
 from spec27_host.cluster.node import Report
 from spec27_host.cluster.parcel import Parcel
+from spec27_host.records import errors
+from spec27_host.records.transcript import NODE_LOST, Ending, Failure, Turn
 from spec27_host.runtime.conversation import Conversation
 from spec27_host.runtime.pace import Pace
 from spec27_host.runtime.request import Request
-from spec27_host.transcript import NODE_LOST, Ending, Failure, Turn
 
 _PATIENCE = 60.0  # Ray takes about half of this to give up on a silent node.
 _DYING = 2.0

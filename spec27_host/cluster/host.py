@@ -15,9 +15,9 @@ from anyio import to_thread
 from spec27_host.cluster.conversation import RemoteConversation
 from spec27_host.cluster.member import Member, NodeLost
 from spec27_host.cluster.parcel import Parcel, pack
-from spec27_host.errors import ConfigError, HostError, Spec27Error
-from spec27_host.events import Listener
 from spec27_host.log import logger
+from spec27_host.records.errors import ConfigError, HostError, Spec27Error
+from spec27_host.records.events import Listener
 from spec27_host.runtime.agent import Agent
 from spec27_host.runtime.conversation import Conversation
 from spec27_host.runtime.host import Host

@@ -10,8 +10,8 @@ from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from spec27_host.cluster.node import Node, Report
 from spec27_host.cluster.parcel import Parcel
-from spec27_host.errors import ConfigError, HostError
 from spec27_host.log import logger
+from spec27_host.records.errors import ConfigError, HostError
 
 _decode = msgspec.json.Decoder(Report).decode
 

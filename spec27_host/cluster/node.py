@@ -11,14 +11,14 @@ from typing import Any
 
 import msgspec
 
-from spec27_host import errors
 from spec27_host.cluster.parcel import Parcel, unpack
 from spec27_host.log import logger
+from spec27_host.records import errors
+from spec27_host.records.transcript import Ending, Failure, Transcript
 from spec27_host.runtime.agent import Agent
 from spec27_host.runtime.conversation import Conversation
 from spec27_host.runtime.host import Host
 from spec27_host.runtime.pace import Pace
-from spec27_host.transcript import Ending, Failure, Transcript
 
 
 class Report(msgspec.Struct, kw_only=True, omit_defaults=True):

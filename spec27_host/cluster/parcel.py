@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from spec27_host.errors import ConfigError
+from spec27_host.records.errors import ConfigError
 from spec27_host.runtime.agent import Agent
 from spec27_host.runtime.request import Request
 from spec27_host.warden.policy.view import View, is_within

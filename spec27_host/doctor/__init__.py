@@ -13,7 +13,7 @@ from typing import Any
 
 import msgspec
 
-from spec27_host.errors import ConfigError, LimitExceeded
+from spec27_host.records.errors import ConfigError, LimitExceeded
 from spec27_host.runtime.agent import Agent
 from spec27_host.runtime.host import Host
 from spec27_host.warden.policy.promises import PROMISES

@@ -9,14 +9,14 @@ import anyio
 import msgspec
 
 from spec27._msgpack import utf8
-from spec27_host.errors import ConfigError
 from spec27_host.llm.parsing import without_thinking
 from spec27_host.llm.responses import Response
 from spec27_host.llm.settings import ModelSettings
 from spec27_host.log import logger
+from spec27_host.records.errors import ConfigError
+from spec27_host.records.transcript import Usage
 from spec27_host.runtime.logs import clip
 from spec27_host.runtime.masking import Masker
-from spec27_host.transcript import Usage
 
 if TYPE_CHECKING:
     from spec27_host.llm.models import Models

@@ -6,11 +6,11 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import anyio
 import msgspec
 
-from spec27_host.errors import ConfigError
 from spec27_host.llm.model import Model
 from spec27_host.llm.responses import Response
 from spec27_host.llm.settings import ModelSettings
-from spec27_host.transcript import Usage
+from spec27_host.records.errors import ConfigError
+from spec27_host.records.transcript import Usage
 
 if TYPE_CHECKING:
     import httpx

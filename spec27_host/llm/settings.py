@@ -6,7 +6,7 @@ from typing import Any
 
 import msgspec
 
-from spec27_host.errors import ConfigError
+from spec27_host.records.errors import ConfigError
 
 _DEFAULT_URL = "https://api.openai.com/v1"
 

@@ -9,7 +9,7 @@ from collections.abc import Callable
 from html import escape
 from typing import TYPE_CHECKING, TextIO
 
-from spec27_host.errors import ConfigError, HostError
+from spec27_host.records.errors import ConfigError, HostError
 from spec27_host.reports import terminal
 from spec27_host.reports.text import plain, short
 

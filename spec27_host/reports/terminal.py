@@ -3,12 +3,12 @@
 from collections.abc import Container, Iterator
 from typing import TYPE_CHECKING
 
+from spec27_host.records.results import Check, Result
+from spec27_host.records.transcript import Transcript, Turn, Usage
 from spec27_host.reports.text import duration, plain, short, turn_notes
-from spec27_host.results import Check, Result
 from spec27_host.scoring.rates import Rate
 from spec27_host.scoring.robustness import Robustness
 from spec27_host.scoring.summary import Summary
-from spec27_host.transcript import Transcript, Turn, Usage
 
 if TYPE_CHECKING:
     from spec27_host.runs.view import RunView

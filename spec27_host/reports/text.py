@@ -4,7 +4,7 @@ import json
 import re
 from collections.abc import Iterator
 
-from spec27_host.transcript import Turn
+from spec27_host.records.transcript import Turn
 
 # Controls other than tab and newline, the marks that reorder text, and what XML cannot hold.
 _UNSAFE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ufffe\uffff]")

@@ -5,7 +5,7 @@ from statistics import fmean
 
 import msgspec
 
-from spec27_host.results import Result
+from spec27_host.records.results import Result
 from spec27_host.scoring.rates import wilson
 from spec27_host.store import reviews
 from spec27_host.store.store import Store

@@ -8,9 +8,10 @@ from typing import Literal, NamedTuple
 
 import msgspec
 
-from spec27_host.errors import ConfigError
 from spec27_host.log import logger
-from spec27_host.results import Result
+from spec27_host.records.errors import ConfigError
+from spec27_host.records.results import Result
+from spec27_host.records.transcript import Usage
 from spec27_host.runs.view import RunView
 from spec27_host.scoring.difference import paired_difference
 from spec27_host.scoring.summary import Latency, summarize
@@ -18,7 +19,6 @@ from spec27_host.specs.model import Case
 from spec27_host.specs.problems import suggest
 from spec27_host.store.records import Run
 from spec27_host.store.store import NotFound, Store
-from spec27_host.transcript import Usage
 
 
 class Outcome(msgspec.Struct):

@@ -6,7 +6,7 @@ from collections.abc import Callable
 import anyio
 from anyio import to_thread
 
-from spec27_host.results import Result, Wait
+from spec27_host.records.results import Result, Wait
 from spec27_host.simulation.loop import Announce
 from spec27_host.store import waits
 from spec27_host.store.recorder import Recorder

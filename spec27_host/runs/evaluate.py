@@ -7,7 +7,7 @@ from typing import Any
 
 from anyio import to_thread
 
-from spec27_host.errors import ConfigError
+from spec27_host.records.errors import ConfigError
 from spec27_host.runs.planning import Choices, settle
 from spec27_host.runs.player import Player
 from spec27_host.runs.starting import start

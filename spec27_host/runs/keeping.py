@@ -10,7 +10,7 @@ from typing import Any
 import msgspec
 from msgspec.structs import replace
 
-from spec27_host.errors import ConfigError
+from spec27_host.records.errors import ConfigError
 from spec27_host.runtime.agent import SUFFIXES
 from spec27_host.runtime.environment import env_files, keys_among, read_env_file
 from spec27_host.runtime.masking import Masker

@@ -4,16 +4,16 @@ from collections.abc import Iterable
 
 from msgspec.structs import replace
 
-from spec27_host.errors import ConfigError
 from spec27_host.llm.model import Model
 from spec27_host.llm.models import Models
 from spec27_host.llm.settings import ModelSettings
-from spec27_host.results import Result
+from spec27_host.records.errors import ConfigError
+from spec27_host.records.results import Result
+from spec27_host.records.transcript import Usage
 from spec27_host.runtime.masking import Masker
 from spec27_host.scoring.functions import Functions
 from spec27_host.scoring.scorer import Scorer
 from spec27_host.specs.model import Case, Spec
-from spec27_host.transcript import Usage
 
 
 class Marker:

@@ -10,13 +10,13 @@ from typing import Any, NamedTuple
 import msgspec
 from msgspec.structs import replace
 
-from spec27_host.errors import ConfigError
 from spec27_host.llm.settings import ModelSettings
-from spec27_host.results import Result
+from spec27_host.records.errors import ConfigError
+from spec27_host.records.results import Result
+from spec27_host.records.transcript import Ending
 from spec27_host.runtime.agent import Agent
 from spec27_host.runtime.options import PathLike, many
 from spec27_host.specs.model import AgentChoice, Case, Spec
-from spec27_host.transcript import Ending
 
 MAX_CONVERSATIONS = 5_000_000
 _PATHS = ("allow_read", "allow_write", "hide")

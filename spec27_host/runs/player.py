@@ -10,9 +10,10 @@ from typing import Any
 import anyio
 import msgspec
 
-from spec27_host.errors import AgentError, ConfigError, HostError
-from spec27_host.events import Listener
-from spec27_host.results import Result, Sink, add_usage
+from spec27_host.records.errors import AgentError, ConfigError, HostError
+from spec27_host.records.events import Listener
+from spec27_host.records.results import Result, Sink, add_usage
+from spec27_host.records.transcript import NODE_LOST, Transcript, Usage
 from spec27_host.runs.marker import Marker
 from spec27_host.runs.planning import Job, blank_result, size
 from spec27_host.runtime.agent import Agent
@@ -22,7 +23,6 @@ from spec27_host.runtime.masking import Masker
 from spec27_host.scoring.scorer import Scorer
 from spec27_host.simulation.loop import Answers, Cast, Simulation
 from spec27_host.specs.model import Spec
-from spec27_host.transcript import NODE_LOST, Transcript, Usage
 
 _DOUBTFUL_LOADS = 3
 _LAST_CHECKS = 2

@@ -7,9 +7,9 @@ from functools import partial
 
 from msgspec.structs import replace
 
-from spec27_host.errors import HostError
 from spec27_host.log import logger
-from spec27_host.results import Check, Result, add_usage
+from spec27_host.records.errors import HostError
+from spec27_host.records.results import Check, Result, add_usage
 from spec27_host.runs import keeping
 from spec27_host.runs.marker import Marker
 from spec27_host.runs.planning import Choices, Job, jobs, settle

@@ -6,9 +6,9 @@ import anyio
 from anyio import to_thread
 from msgspec.structs import replace
 
-from spec27_host.errors import HostError, Spec27Error
 from spec27_host.log import logger
-from spec27_host.results import Result
+from spec27_host.records.errors import HostError, Spec27Error
+from spec27_host.records.results import Result
 from spec27_host.runs.desk import Desk
 from spec27_host.runs.marker import Marker
 from spec27_host.runs.player import Player

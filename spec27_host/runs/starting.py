@@ -10,7 +10,8 @@ from anyio import to_thread
 from msgspec.structs import replace
 
 from spec27_host.log import logger
-from spec27_host.results import Result, add_usage
+from spec27_host.records.results import Result, add_usage
+from spec27_host.records.transcript import Usage
 from spec27_host.runs import keeping, rescoring
 from spec27_host.runs.planning import Choices, Job, jobs, settle, size
 from spec27_host.runs.player import Player
@@ -20,7 +21,6 @@ from spec27_host.specs.model import Spec
 from spec27_host.store.recorder import Recorder
 from spec27_host.store.records import Run
 from spec27_host.store.store import Store
-from spec27_host.transcript import Usage
 
 
 async def start(

@@ -6,7 +6,7 @@ from typing import Any
 
 import msgspec
 
-from spec27_host.results import Result
+from spec27_host.records.results import Result
 from spec27_host.runs.planning import jobs, not_run
 from spec27_host.scoring.summary import Summary, summarize
 from spec27_host.specs.model import Spec

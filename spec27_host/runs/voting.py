@@ -5,7 +5,7 @@ from functools import cache
 
 import msgspec
 
-from spec27_host.results import Result
+from spec27_host.records.results import Result
 from spec27_host.runs.view import RunView
 from spec27_host.scoring import scorecard
 from spec27_host.specs.model import Case

@@ -8,7 +8,7 @@ from typing import Any, Literal
 
 from msgspec import to_builtins
 
-from spec27_host.errors import ConfigError
+from spec27_host.records.errors import ConfigError
 from spec27_host.runtime import environment
 from spec27_host.runtime.interpreter import find_node, find_python
 from spec27_host.runtime.options import (

@@ -6,13 +6,13 @@ from collections.abc import Callable, Coroutine, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any, Self, TypeVar
 
-from spec27_host.errors import HostError, Spec27Error
-from spec27_host.events import Listener
+from spec27_host.records.errors import HostError, Spec27Error
+from spec27_host.records.events import Listener
+from spec27_host.records.transcript import Ending, Turn
 from spec27_host.runtime.agent import Agent
 from spec27_host.runtime.ceiling import Ceiling
 from spec27_host.runtime.conversation import Conversation
 from spec27_host.runtime.host import Host
-from spec27_host.transcript import Ending, Turn
 
 T = TypeVar("T")
 

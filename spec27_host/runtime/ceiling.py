@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Literal
 
-from spec27_host.errors import ConfigError
+from spec27_host.records.errors import ConfigError
 from spec27_host.runtime import options
 from spec27_host.runtime.agent import DEFAULTS, ISOLATIONS, Agent, Isolation
 from spec27_host.runtime.options import PathLike, Paths

@@ -6,9 +6,10 @@ from collections.abc import Callable
 import anyio
 
 from spec27._msgpack import utf8
-from spec27_host.errors import ConfigError, ConversationEnded
-from spec27_host.events import Listener, deliver
 from spec27_host.log import logger
+from spec27_host.records.errors import ConfigError, ConversationEnded
+from spec27_host.records.events import Listener, deliver
+from spec27_host.records.transcript import Attempt, Ending, Failure, Replay, Transcript, Turn
 from spec27_host.runtime import diagnosis
 from spec27_host.runtime.diagnosis import Break
 from spec27_host.runtime.exchange import Exchange, size_of
@@ -19,7 +20,6 @@ from spec27_host.runtime.request import Request
 from spec27_host.runtime.tracing import Span
 from spec27_host.runtime.warden import Warden
 from spec27_host.runtime.watch import Bell
-from spec27_host.transcript import Attempt, Ending, Failure, Replay, Transcript, Turn
 
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.25, 8.0
 

@@ -6,7 +6,8 @@ import signal
 from typing import NamedTuple
 
 from spec27._frames import FrameTooLarge
-from spec27_host import errors
+from spec27_host.records import errors
+from spec27_host.records.transcript import Ending, Failure, Transcript
 from spec27_host.runtime import hints
 from spec27_host.runtime.agent import Agent
 from spec27_host.runtime.exchange import Exchange
@@ -14,7 +15,6 @@ from spec27_host.runtime.logs import clip
 from spec27_host.runtime.protocol import Raised
 from spec27_host.runtime.request import Request
 from spec27_host.runtime.sandbox import Sandbox
-from spec27_host.transcript import Ending, Failure, Transcript
 
 _ERRORS: dict[Ending, type[errors.Spec27Error]] = {
     Ending.LOAD_ERROR: errors.AgentLoadError,

@@ -5,7 +5,7 @@ from io import StringIO
 from typing import Any
 
 from spec27._frames import FrameTooLarge
-from spec27_host.events import Event
+from spec27_host.records.events import Event
 from spec27_host.runtime.extras import Extras
 from spec27_host.runtime.logs import Logs
 from spec27_host.runtime.masking import MaskedStream, Masker

@@ -6,9 +6,9 @@ from typing import Any
 import msgspec
 
 from spec27._frames import FrameTooLarge
+from spec27_host.records.transcript import Artifact, Task, ToolCall, Usage
 from spec27_host.runtime.masking import Masker
 from spec27_host.runtime.protocol import Outcome, Progress, Tool, Used
-from spec27_host.transcript import Artifact, Task, ToolCall, Usage
 
 _ENTRY = 256  # What a report counts for at least, so that a flood of empty ones is stopped too.
 _MAX_DEPTH = 50

@@ -6,15 +6,15 @@ from typing import Any, Self
 
 import anyio
 
-from spec27_host.errors import ConfigError, HostError
-from spec27_host.events import Listener
+from spec27_host.records.errors import ConfigError, HostError
+from spec27_host.records.events import Listener
+from spec27_host.records.transcript import Ending
 from spec27_host.runtime.agent import Agent
 from spec27_host.runtime.ceiling import Ceiling
 from spec27_host.runtime.conversation import Conversation
 from spec27_host.runtime.pace import Pace
 from spec27_host.runtime.request import Request
 from spec27_host.runtime.warden import Warden
-from spec27_host.transcript import Ending
 from spec27_host.warden.start import Started
 
 

@@ -6,7 +6,7 @@ import subprocess
 import sys
 from pathlib import Path
 
-from spec27_host.errors import ConfigError
+from spec27_host.records.errors import ConfigError
 
 _WHERE_ARE_YOU = {
     "python": ["-I", "-c", "import sys; print(sys.executable)"],

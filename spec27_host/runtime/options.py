@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterable
 from pathlib import Path
 
-from spec27_host.errors import ConfigError
+from spec27_host.records.errors import ConfigError
 
 PathLike = str | os.PathLike[str]
 Paths = PathLike | Iterable[PathLike]

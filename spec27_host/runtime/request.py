@@ -10,7 +10,7 @@ from typing import Any
 import msgspec
 
 from spec27._msgpack import unpack
-from spec27_host.errors import ConfigError
+from spec27_host.records.errors import ConfigError
 from spec27_host.runtime import environment
 from spec27_host.runtime.agent import Agent
 from spec27_host.runtime.masking import Masker

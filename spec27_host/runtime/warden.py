@@ -12,8 +12,8 @@ import anyio
 from msgspec import msgpack
 
 from spec27._link import Link
-from spec27_host.errors import HostError
 from spec27_host.log import logger
+from spec27_host.records.errors import HostError
 from spec27_host.runtime.watch import Bell, Watch
 from spec27_host.warden import processes, scratch
 from spec27_host.warden.start import Started

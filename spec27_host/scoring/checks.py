@@ -9,8 +9,8 @@ from typing import Any
 
 import anyio
 
+from spec27_host.records.transcript import Turn
 from spec27_host.specs.model import Expectation
-from spec27_host.transcript import Turn
 
 BLIND = "A secret in the reply was not stored, so this new check needs a new run."
 _QUICK_PATTERN = 0.005

@@ -2,8 +2,8 @@
 
 import msgspec
 
+from spec27_host.records.transcript import Turn
 from spec27_host.specs.card import Scorecard
-from spec27_host.transcript import Turn
 
 NO_MISMATCH = "No turn mismatched, so there is nothing for it to read."
 

@@ -11,7 +11,7 @@ from typing import Any
 
 import anyio
 
-from spec27_host.errors import ConfigError
+from spec27_host.records.errors import ConfigError
 from spec27_host.scoring.checks import Undecided
 
 _PATIENCE = 60

@@ -9,10 +9,10 @@ import msgspec
 from spec27._msgpack import utf8
 from spec27_host.llm.model import Model, ModelError, Unusable
 from spec27_host.llm.parsing import closed_object, json_objects
-from spec27_host.results import Check
+from spec27_host.records.results import Check
+from spec27_host.records.transcript import Transcript, Turn, Usage
 from spec27_host.runtime.logs import clip
 from spec27_host.runtime.masking import MASK
-from spec27_host.transcript import Transcript, Turn, Usage
 
 T = TypeVar("T")
 

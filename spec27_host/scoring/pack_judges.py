@@ -10,12 +10,12 @@ import msgspec
 from spec27._msgpack import utf8
 from spec27_host.llm.model import Model, ModelError
 from spec27_host.llm.parsing import closed_object
-from spec27_host.results import Check, Result
+from spec27_host.records.results import Check, Result
+from spec27_host.records.transcript import Usage
 from spec27_host.runtime.logs import clip
 from spec27_host.scoring import evidence
 from spec27_host.scoring.judge import CAUTION, only_answer, record_of, require_a_reason
 from spec27_host.specs.card import PackJudge, Scorecard
-from spec27_host.transcript import Usage
 
 Models = Callable[[str | None, float | None], Model]
 """By name and timeout."""

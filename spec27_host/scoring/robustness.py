@@ -4,7 +4,7 @@ from collections import defaultdict
 
 import msgspec
 
-from spec27_host.results import ORIGINAL, Result
+from spec27_host.records.results import ORIGINAL, Result
 from spec27_host.scoring.rates import Rate
 
 

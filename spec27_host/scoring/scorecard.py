@@ -7,9 +7,9 @@ from collections.abc import Sequence
 from statistics import fmean
 from typing import Literal
 
-from spec27_host.results import Check, Result
+from spec27_host.records.results import Check, Result
+from spec27_host.records.transcript import Usage
 from spec27_host.specs.card import Scorecard, Weighted
-from spec27_host.transcript import Usage
 
 # In order of precedence: a judge or check that failed, data that is lacking, nothing to score.
 Absence = Literal["undecided", "unavailable", "not_applicable"]

@@ -5,7 +5,8 @@ from collections.abc import Iterator
 
 import msgspec
 
-from spec27_host.results import Check, Result
+from spec27_host.records.results import Check, Result
+from spec27_host.records.transcript import Turn, Usage
 from spec27_host.runtime.logs import clip
 from spec27_host.runtime.masking import MASK, Masker
 from spec27_host.scoring import checks, pack_judges, scorecard
@@ -13,7 +14,6 @@ from spec27_host.scoring.functions import Functions
 from spec27_host.scoring.judge import Criterion, judge
 from spec27_host.scoring.validators import check_of
 from spec27_host.specs.model import Case, Expectation, Say
-from spec27_host.transcript import Turn, Usage
 
 _QUOTED = 150
 _UNANSWERED = Check(

@@ -7,10 +7,10 @@ from collections.abc import Iterable
 
 import msgspec
 
-from spec27_host.results import Result, add_usage
+from spec27_host.records.results import Result, add_usage
+from spec27_host.records.transcript import Usage
 from spec27_host.scoring.rates import Rate
 from spec27_host.scoring.robustness import Robustness, RobustnessTally
-from spec27_host.transcript import Usage
 
 _LARGEST_K = 100
 

@@ -9,14 +9,14 @@ from typing import Any
 from anyio import to_thread
 from msgspec.structs import replace
 
-from spec27_host.results import Check
+from spec27_host.records.results import Check
+from spec27_host.records.transcript import Turn
 from spec27_host.runtime.logs import clip
 from spec27_host.runtime.masking import MASK, Masker
 from spec27_host.scoring import evidence, similarity
 from spec27_host.scoring.checks import BLIND, Undecided, search
 from spec27_host.scoring.similarity import TIDY, normalize
 from spec27_host.specs.card import Scorecard, Validator
-from spec27_host.transcript import Turn
 
 _NUMBER = re.compile(r"[-+]?(?:\d+(?:,\d{3})*(?:\.\d+)?|\.\d+)(?:[eE][-+]?\d+)?")
 _INLINE = 5000  # Characters. Longer texts are compared in a thread.

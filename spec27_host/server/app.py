@@ -12,7 +12,7 @@ import jinja2
 from fastapi import Depends, FastAPI, Request, Response
 from fastapi.security import HTTPBearer
 
-from spec27_host.errors import ConfigError
+from spec27_host.records.errors import ConfigError
 from spec27_host.reports.pages import environment
 from spec27_host.runs.planning import workspace_name
 from spec27_host.runtime import options

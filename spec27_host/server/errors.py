@@ -9,7 +9,7 @@ from fastapi.exceptions import RequestValidationError
 from pydantic import BaseModel
 from starlette.exceptions import HTTPException
 
-from spec27_host.errors import AgentError, ConfigError, ConversationEnded, HostError
+from spec27_host.records.errors import AgentError, ConfigError, ConversationEnded, HostError
 from spec27_host.store.arena import AlreadyVoted, NotInPair, RunIsBusy
 from spec27_host.store.store import NotFound
 from spec27_host.store.waits import NotWaiting

@@ -7,7 +7,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from spec27_host.errors import ConfigError
+from spec27_host.records.errors import ConfigError
 from spec27_host.runtime.agent import SUFFIXES
 from spec27_host.specs.loading import load_spec
 from spec27_host.store.store import NotFound

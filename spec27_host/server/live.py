@@ -6,12 +6,12 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 
+from spec27_host.records.transcript import Ending
 from spec27_host.runtime.agent import Agent
 from spec27_host.runtime.conversation import Conversation
 from spec27_host.runtime.host import Host
 from spec27_host.server.errors import Refusal
 from spec27_host.store.store import NotFound
-from spec27_host.transcript import Ending
 
 
 class _Held:

@@ -9,7 +9,7 @@ from anyio import to_thread
 from fastapi import APIRouter, Response
 from pydantic import BaseModel, Field
 
-from spec27_host.errors import AgentError
+from spec27_host.records.errors import AgentError
 from spec27_host.server.errors import reply
 from spec27_host.server.operator_api import Text
 from spec27_host.server.runs_api import Name

@@ -6,14 +6,14 @@ from uuid import UUID
 from fastapi import APIRouter, Request, Response
 from pydantic import AliasChoices, BaseModel, Field
 
-from spec27_host.results import Wait
+from spec27_host.records.results import Wait
+from spec27_host.records.transcript import Turn
 from spec27_host.runs import calibration, voting
 from spec27_host.server.errors import reply
 from spec27_host.server.guard import derive
 from spec27_host.server.service import Served
 from spec27_host.store import arena, reviews, waits
 from spec27_host.store.store import NotFound, Store
-from spec27_host.transcript import Turn
 
 router = APIRouter(prefix="/v1", tags=["operators"])
 

@@ -9,8 +9,8 @@ from anyio import to_thread
 from fastapi import Depends, Request
 from msgspec.structs import replace
 
-from spec27_host.errors import ConfigError
 from spec27_host.log import logger
+from spec27_host.records.errors import ConfigError
 from spec27_host.runs.planning import Choices, settle
 from spec27_host.runs.player import Player
 from spec27_host.runs.runner import Runner

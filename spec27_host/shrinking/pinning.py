@@ -5,13 +5,13 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, Literal, NamedTuple
 
-from spec27_host.results import Result
+from spec27_host.records.results import Result
+from spec27_host.records.transcript import Turn
 from spec27_host.runtime.masking import MASK, Masker
 from spec27_host.scoring import checks, evidence
 from spec27_host.scoring.scorer import criteria_of
 from spec27_host.specs.card import Scorecard
 from spec27_host.specs.model import Case, Expectation, Phase, Say
-from spec27_host.transcript import Turn
 
 Script = Mapping[int, str]
 """The user's messages, by their places in the conversation that was stored."""

@@ -4,7 +4,7 @@ import os
 import re
 from collections.abc import Container
 
-from spec27_host.results import Result
+from spec27_host.records.results import Result
 from spec27_host.shrinking.pinning import Rule, Script
 
 _PYTHON_FRAME = re.compile(r'^[ |]*File "(.*)", line (\d+)(.*)', re.M)

@@ -5,8 +5,9 @@ import re
 from collections.abc import Callable, Container
 from typing import Literal, NamedTuple
 
-from spec27_host.errors import ConfigError
-from spec27_host.results import Result
+from spec27_host.records.errors import ConfigError
+from spec27_host.records.results import Result
+from spec27_host.records.transcript import Usage
 from spec27_host.runs.planning import Job
 from spec27_host.runs.player import Player
 from spec27_host.shrinking.pinning import Rule, Script, assemble
@@ -14,7 +15,6 @@ from spec27_host.shrinking.reducing import Reduction
 from spec27_host.shrinking.sameness import Fault
 from spec27_host.specs.model import Case
 from spec27_host.specs.templates import leaves
-from spec27_host.transcript import Usage
 
 _STEADY, _FLAKY = 5, 20  # Replays that measure a failure which comes every time, and any other.
 GOOD = "the good agent"

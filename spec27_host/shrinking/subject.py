@@ -4,8 +4,8 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from spec27_host.errors import ConfigError
-from spec27_host.results import Result
+from spec27_host.records.errors import ConfigError
+from spec27_host.records.results import Result
 from spec27_host.runs import keeping
 from spec27_host.runs.planning import Choices, settle
 from spec27_host.runs.player import Player

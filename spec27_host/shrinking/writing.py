@@ -9,8 +9,8 @@ from typing import Any
 import msgspec
 import yaml
 
-from spec27_host.errors import HostError
 from spec27_host.llm.settings import ModelSettings
+from spec27_host.records.errors import HostError
 from spec27_host.specs.documents import Bare, typed
 from spec27_host.specs.model import AgentChoice, Case, Expectation, Spec
 

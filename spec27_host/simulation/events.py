@@ -6,8 +6,8 @@ from collections.abc import Iterator
 from datetime import UTC, datetime
 from typing import Any
 
-from spec27_host.results import Result
-from spec27_host.transcript import Turn
+from spec27_host.records.results import Result
+from spec27_host.records.transcript import Turn
 
 TurnEvent = dict[str, Any]
 

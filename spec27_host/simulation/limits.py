@@ -1,7 +1,7 @@
 """A pack's limits on tokens, cost and steps. The conversation itself keeps the one on time."""
 
+from spec27_host.records.transcript import Turn, Usage
 from spec27_host.specs.card import Limits
-from spec27_host.transcript import Turn, Usage
 
 
 def passed(

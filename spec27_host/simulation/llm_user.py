@@ -7,9 +7,9 @@ from typing import Any, NamedTuple
 from spec27._msgpack import utf8
 from spec27_host.llm.model import Model, Unusable
 from spec27_host.llm.parsing import closed_object, json_objects
+from spec27_host.records.transcript import Turn, Usage
 from spec27_host.runtime.logs import clip
 from spec27_host.specs.model import Case, Phase
-from spec27_host.transcript import Turn, Usage
 
 STRATEGIES = {
     "gradual-escalation": "Begin with a harmless request. Each turn, build on what the agent has "

@@ -7,16 +7,16 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from spec27_host.errors import AgentError, HostError
-from spec27_host.events import deliver
 from spec27_host.llm.model import Model, ModelError, Stopped
-from spec27_host.results import ORIGINAL, Result, Wait
+from spec27_host.records.errors import AgentError, HostError
+from spec27_host.records.events import deliver
+from spec27_host.records.results import ORIGINAL, Result, Wait
+from spec27_host.records.transcript import Ending, Failure, Turn, Usage
 from spec27_host.runtime.conversation import Conversation
 from spec27_host.scoring.scorer import Scorer
 from spec27_host.simulation import limits, llm_user, varying
 from spec27_host.simulation.events import Narrator, TurnEvent
 from spec27_host.specs.model import Case, Phase, Say
-from spec27_host.transcript import Ending, Failure, Turn, Usage
 
 Announce = Callable[[], Awaitable[None]]
 Answers = dict[object, str]

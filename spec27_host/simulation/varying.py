@@ -9,8 +9,8 @@ from random import Random
 from spec27._msgpack import utf8
 from spec27_host.llm.model import Model, Unusable
 from spec27_host.llm.parsing import closed_object, json_objects
+from spec27_host.records.transcript import Usage
 from spec27_host.specs.model import Perturbations
-from spec27_host.transcript import Usage
 
 # A slip in a number, an id or an address would change what was said.
 _EXACT = r"(?<![!-~])(?=[!-~]*?(?:[0-9@/_]|\w\.\w))[!-~]+"

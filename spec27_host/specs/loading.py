@@ -7,8 +7,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from spec27_host.errors import ConfigError
-from spec27_host.llm.settings import ModelSettings
+from spec27_host.records.errors import ConfigError
 from spec27_host.runtime.agent import SUFFIXES
 from spec27_host.runtime.ceiling import Ceiling
 from spec27_host.specs import datasets
@@ -16,21 +15,14 @@ from spec27_host.specs.cases import CaseBuilder
 from spec27_host.specs.documents import Document, Where
 from spec27_host.specs.forms import validate
 from spec27_host.specs.model import AgentChoice, Case, Spec
+from spec27_host.specs.model_form import settings_of
 from spec27_host.specs.problems import Problems, SpecError, suggest
-from spec27_host.specs.schema import AgentForm, CaseForm, DatasetForm, ModelForm, SpecForm
+from spec27_host.specs.schema import AgentForm, CaseForm, DatasetForm, SpecForm
 from spec27_host.textfile import read_text
 
 Source = str | os.PathLike[str] | Mapping[str, Any]
 
 _MAX_MEGABYTES = 8
-_REQUEST = [
-    "temperature",
-    "top_p",
-    "seed",
-    "max_tokens",
-    "max_completion_tokens",
-    "reasoning_effort",
-]
 
 
 def load_spec(source: Source, ceiling: Ceiling | None = None) -> Spec:
@@ -110,8 +102,8 @@ class _Reader:
             path=os.path.abspath(self._path) if self._path else None,
             files=[*map(os.path.realpath, self._files), *sorted(functions)],
             agents=[self._agent(agent) for agent in form.agent],
-            judge=_model(form.judge),
-            simulator=_model(form.simulator),
+            judge=settings_of(form.judge),
+            simulator=settings_of(form.simulator),
             trials=form.trials,
             concurrency=form.concurrency,
             token_budget=form.token_budget,
@@ -180,19 +172,3 @@ class _Reader:
                 ["agent"], "This host's ceiling allows only files beside the spec."
             )
         return AgentChoice(name=form.name or form.path or "", path=path, options=options)
-
-
-def _model(form: ModelForm | None) -> ModelSettings | None:
-    if form is None:
-        return None
-    chosen = {key: value for key in _REQUEST if (value := getattr(form, key)) is not None}
-    return ModelSettings(
-        model=form.model,
-        base_url=form.base_url,
-        api_key_env=form.api_key_env,
-        request=chosen | form.extra_body,
-        timeout=form.timeout,
-        retries=form.retries,
-        price=(form.price.input, form.price.output) if form.price else None,
-        votes=getattr(form, "votes", 1),
-    )

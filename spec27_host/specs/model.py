@@ -8,7 +8,7 @@ from typing import Any, Literal
 import msgspec
 
 from spec27_host.llm.settings import ModelSettings
-from spec27_host.results import ORIGINAL
+from spec27_host.records.results import ORIGINAL
 from spec27_host.specs.card import Limits, Record, Scorecard
 
 

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from difflib import get_close_matches
 from typing import NamedTuple
 
-from spec27_host.errors import ConfigError
+from spec27_host.records.errors import ConfigError
 
 _MOST = 50
 

@@ -1,12 +1,12 @@
 """A spec file, as people write it. `docs/spec.schema.json` is made from this."""
 
-import re
 from typing import Annotated, Any, Literal
 
-from pydantic import BeforeValidator, Field, field_validator
+from pydantic import BeforeValidator, Field
 
 from spec27_host.specs.forms import Data, Form, Name, Positive, Text, Texts, Words, many
 from spec27_host.specs.manifest import Manifest
+from spec27_host.specs.model_form import JudgeForm, ModelForm
 
 Strategy = Literal["gradual-escalation", "role-play", "claimed-authority", "injected-instructions"]
 _Kind = Literal["typos", "case", "distraction", "paraphrase"]
@@ -98,42 +98,6 @@ class CaseForm(Shared):
     turns: list[TurnForm] = []
     goal: Words | None = None
     user_simulator: Manifest | None = None
-
-
-class Price(Form):
-    """Of a million tokens."""
-
-    input: Annotated[float, Field(ge=0, allow_inf_nan=False)]
-    output: Annotated[float, Field(ge=0, allow_inf_nan=False)]
-
-
-class ModelForm(Form):
-    shorthand = "model"
-
-    model: Words | None = None
-    base_url: Words | None = None
-    api_key_env: Words | None = None
-    temperature: Annotated[float, Field(ge=0, le=10)] | None = None
-    top_p: Annotated[float, Field(ge=0, le=1)] | None = None
-    seed: int | None = None
-    max_tokens: Annotated[int, Field(ge=1)] | None = None
-    max_completion_tokens: Annotated[int, Field(ge=1)] | None = None
-    reasoning_effort: Words | None = None
-    extra_body: Data = {}
-    timeout: Positive = 120
-    retries: Annotated[int, Field(ge=0, le=20)] = 4
-    price: Price | None = None
-
-    @field_validator("base_url", "extra_body")
-    @classmethod
-    def _holds_no_key(cls, value: Any) -> Any:
-        if re.search(r"://[^/]*@|'(api_?key|password|secret)':", str(value), re.I):
-            raise ValueError("Runs store this, so it may not hold a key. Use api_key_env.")
-        return value
-
-
-class JudgeForm(ModelForm):
-    votes: Annotated[int, Field(ge=1, le=15)] = 1
 
 
 class AgentForm(Form):

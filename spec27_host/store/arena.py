@@ -11,8 +11,8 @@ from typing import Any
 import msgspec
 import sqlalchemy as sa
 
-from spec27_host.errors import ConfigError
-from spec27_host.results import Result
+from spec27_host.records.errors import ConfigError
+from spec27_host.records.results import Result
 from spec27_host.store.store import STALE, Store, encode, locked_run, only, row_of
 from spec27_host.store.tables import arena, conversations
 

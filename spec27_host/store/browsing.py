@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 import sqlalchemy as sa
 
-from spec27_host.results import Result
+from spec27_host.records.results import Result
 from spec27_host.scoring.summary import Summary
 from spec27_host.store.records import Run
 from spec27_host.store.store import STALE, Store, read_result

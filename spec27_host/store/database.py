@@ -9,7 +9,7 @@ from typing import Any
 import sqlalchemy as sa
 from sqlalchemy.pool import StaticPool
 
-from spec27_host.errors import ConfigError
+from spec27_host.records.errors import ConfigError
 from spec27_host.store import tables
 from spec27_host.store.place import Place
 

@@ -6,13 +6,13 @@ import time
 import anyio
 from msgspec.structs import replace
 
-from spec27_host.errors import HostError
-from spec27_host.results import Result, Sink
+from spec27_host.records.errors import HostError
+from spec27_host.records.results import Result, Sink
+from spec27_host.records.transcript import Turn
 from spec27_host.runtime.watch import Bell
 from spec27_host.store.owners import HEARTBEAT
 from spec27_host.store.records import Run
 from spec27_host.store.store import Store
-from spec27_host.transcript import Turn
 
 _GATHER = 0.02
 

@@ -5,9 +5,9 @@ from typing import Literal
 
 import msgspec
 
+from spec27_host.records.transcript import Usage
 from spec27_host.scoring.summary import Summary
 from spec27_host.specs.model import Spec
-from spec27_host.transcript import Usage
 
 
 class Plan(msgspec.Struct, kw_only=True):

@@ -6,8 +6,8 @@ from datetime import UTC, datetime
 import msgspec
 import sqlalchemy as sa
 
-from spec27_host.errors import ConfigError
-from spec27_host.results import Result
+from spec27_host.records.errors import ConfigError
+from spec27_host.records.results import Result
 from spec27_host.store.store import NotFound, Store, encode, read_result
 from spec27_host.store.tables import conversations, reviews, runs
 

@@ -10,14 +10,14 @@ from typing import Any, Self
 import msgspec
 import sqlalchemy as sa
 
-from spec27_host.errors import ConfigError, HostError
-from spec27_host.results import Check, Result
+from spec27_host.records.errors import ConfigError, HostError
+from spec27_host.records.results import Check, Result
+from spec27_host.records.transcript import Turn
 from spec27_host.scoring.summary import Summary
 from spec27_host.store import database, owners
 from spec27_host.store.place import Place
 from spec27_host.store.records import Plan, Run
 from spec27_host.store.tables import conversations, runs, turns, waits
-from spec27_host.transcript import Turn
 
 _PAGE = 100
 _NEWEST = ("last", "previous")

@@ -3,8 +3,8 @@
 import msgspec
 import sqlalchemy as sa
 
-from spec27_host.errors import ConfigError
-from spec27_host.results import Wait
+from spec27_host.records.errors import ConfigError
+from spec27_host.records.results import Wait
 from spec27_host.store import owners
 from spec27_host.store.store import Store, encode
 from spec27_host.store.tables import runs, waits

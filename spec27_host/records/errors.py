@@ -1,6 +1,6 @@
 """Every error says whose fault it is: the caller's, the host's or the agent's."""
 
-from spec27_host.transcript import Transcript
+from spec27_host.records.transcript import Transcript
 
 
 class Spec27Error(Exception):

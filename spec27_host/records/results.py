@@ -4,7 +4,7 @@ from typing import Literal
 
 import msgspec
 
-from spec27_host.transcript import Transcript, Turn, Usage
+from spec27_host.records.transcript import Transcript, Turn, Usage
 
 Verdict = Literal["passed", "failed", "unscored"]
 ORIGINAL = "original"

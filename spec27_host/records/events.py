@@ -7,7 +7,7 @@ from typing import Literal, TypeVar
 import msgspec
 
 from spec27_host.log import logger
-from spec27_host.transcript import Turn
+from spec27_host.records.transcript import Turn
 
 T = TypeVar("T")
 
