@@ -170,7 +170,9 @@ def _named(spec: Spec, agent: Agent | PathLike) -> AgentChoice:
         return AgentChoice(name=agent.path.name, path=str(agent.path), options=options)
     path = os.path.abspath(os.path.expanduser(agent))
     # It runs as the spec's own entry for that file would, or else as the spec's first agent.
-    like = [entry for entry in spec.agents if entry.path == path] or spec.agents
+    real = os.path.realpath(path)
+    like = [entry for entry in spec.agents if entry.path and os.path.realpath(entry.path) == real]
+    like = like or spec.agents
     name = os.fsencode(agent).decode(errors="replace")
     return AgentChoice(name=name, path=path, options=like[0].options if like else {})
 

@@ -1,6 +1,7 @@
 """What a server holds: its store, its host, and the runs that it is playing."""
 
 import asyncio
+import os
 from collections.abc import Mapping
 from typing import Annotated
 
@@ -18,8 +19,9 @@ from spec27_host.runs.starting import start
 from spec27_host.runtime.agent import Agent
 from spec27_host.runtime.host import Host
 from spec27_host.server.errors import Refusal
-from spec27_host.server.folder import Folder, Survey
+from spec27_host.server.folder import Folder
 from spec27_host.server.live import LiveConversations
+from spec27_host.server.survey import Survey
 from spec27_host.specs.loading import load_spec
 from spec27_host.specs.model import AgentChoice
 from spec27_host.store.store import Store
@@ -56,7 +58,7 @@ class Service:
         """It blocks. The agent has the options of the first spec that names it."""
         path, survey = self._folder.agent(name), self._folder.survey()
         if path not in self._agents or self._agents[path][0] is not survey:
-            options = dict(survey.options.get(str(path), {}))
+            options = dict(survey.options_of(str(path)))
             options["isolation"] = self._isolation
             answers = [file for file in survey.answers if file != str(path)]
             options["hide"] = [*options.get("hide", []), *answers, *self.store.files]
@@ -81,18 +83,20 @@ class Service:
     def _make_player(self, spec_name: str, choices: Choices) -> Player:
         spec, survey = load_spec(self._folder.spec(spec_name)), self._folder.survey()
         # Unlike at the command line, an agent never inherits another's options, or its secrets.
-        own = {agent.path: agent.options for agent in spec.agents}
-        known = survey.options | own
-        paths = [(str(name), str(self._folder.agent(str(name)))) for name in choices.agents]
-        spec.agents = [
-            AgentChoice(name=name, path=path, options=known.get(path, {}) | own.get(None, {}))
-            for name, path in paths
-        ] or spec.agents
+        own = {agent.path and os.path.realpath(agent.path): agent.options for agent in spec.agents}
+        chosen = []
+        for name in map(str, choices.agents):
+            path = str(self._folder.agent(name))
+            known = own[path] if path in own else survey.options_of(path)
+            chosen.append(AgentChoice(name=name, path=path, options=known | own.get(None, {})))
+        spec.agents = chosen or spec.agents
         options = {"isolation": self._isolation}
         spec = settle(spec, replace(choices, agents=(), options=options, model=self._model))
         if not any(agent.path for agent in spec.agents):
             raise ConfigError("The spec names no agent. Add agents to the request.")
-        return Player(spec, self._host, [*self.store.files, *survey.answers])
+        playing = {os.path.realpath(agent.path or "") for agent in spec.agents}
+        answers = [file for file in survey.answers if file not in playing]
+        return Player(spec, self._host, [*self.store.files, *answers])
 
     async def _play(self, runner: Runner, scope: anyio.CancelScope) -> None:
         try:

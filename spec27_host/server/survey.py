@@ -1,0 +1,123 @@
+"""Read a folder's specs, to learn each agent's options and the files that no agent may read.
+
+A spec may restrict its agent, so a mistake in it must never leave that agent unrestricted.
+"""
+
+import os
+import re
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+from spec27_host.records.errors import ConfigError
+from spec27_host.runtime.agent import SUFFIXES
+from spec27_host.specs import datasets
+from spec27_host.specs.documents import Document
+from spec27_host.specs.loading import load_spec
+from spec27_host.specs.problems import Problems
+from spec27_host.textfile import read_text
+
+_MAX_MEGABYTES = 16
+_SPEC_KEYS = ("agent", "cases", "dataset", "input_sets")
+_SPEC_KEY = re.compile(rf"""\b({"|".join(_SPEC_KEYS)})["']?\s*:""")
+_NAMED_SUFFIXES = (*SUFFIXES, *datasets.SUFFIXES, ".json")
+# A path may be a word, a quoted string, or the rest of its line.
+_POSSIBLE_PATHS = (
+    re.compile(r"""[^\s"'\[\]{},:#]+"""),
+    re.compile(r"""(?<=["'])[^"'\n:]+"""),
+    re.compile(r"""(?<=[-:,\[] )[^"'\[\]{},:#\n]+"""),
+)
+
+
+class Survey:
+    """What the specs at `paths` say. Agents are known by their real paths."""
+
+    def __init__(self, paths: Iterable[str]) -> None:
+        self.answers: list[str] = []
+        """The specs, and the files that they name, which no agent may read."""
+        self.has_faults = False
+        self._options: dict[str, dict[str, Any]] = {}
+        self._faults: dict[str, str] = {}
+        """For an agent, why a spec that may restrict it cannot be used."""
+        self._unassigned_fault: str | None = None
+        """The same, for a spec whose agent cannot be told."""
+        for path in paths:
+            try:
+                self._read(path)
+            except ConfigError:
+                self._read_broken(path)
+
+    def options_of(self, agent: str) -> dict[str, Any]:
+        """The options from the first spec that names an agent. Raises ConfigError if in doubt."""
+        fault = self._faults.get(agent)
+        if fault is None and agent not in self._options:
+            fault = self._unassigned_fault
+        if fault is not None:
+            name = os.path.basename(agent)
+            raise ConfigError(f"{name} is not started, because a spec may restrict it. {fault}")
+        return self._options.get(agent, {})
+
+    def _read(self, path: str) -> None:
+        spec = load_spec(path)
+        self.answers += spec.files
+        own = {os.path.realpath(agent.path): agent.options for agent in spec.agents if agent.path}
+        self._options = own | self._options
+        for agent, options in own.items():
+            if options and not os.path.isfile(agent):
+                self.has_faults = True
+                self._unassigned_fault = (
+                    f"{path} gives options to {agent}, which does not exist. Correct its path."
+                )
+
+    def _read_broken(self, path: str) -> None:
+        fault = f"{path} does not load. To see why, run: spec27 validate {path}"
+        try:
+            text = _raw_text(path)
+        except OSError:
+            if os.path.isfile(path):
+                self.has_faults, self._unassigned_fault = True, fault
+            return
+        if not (".spec27." in os.path.basename(path) or _SPEC_KEY.search(text)):
+            return
+        if _is_spec(path):
+            self.has_faults = True
+            named = _files_named_in(text, os.path.dirname(path))
+            self._faults |= dict.fromkeys(named, fault)
+            self.answers += [path, *named]
+        elif re.search(r"""\b(cases|dataset|input_sets)["']?\s*:""", text):
+            self.answers.append(path)  # Such as a report, which holds answers too.
+
+
+def _raw_text(path: str) -> str:
+    """The start of a file, whatever is wrong with it. Dropping NULs makes UTF-16 readable."""
+    try:
+        return read_text(Path(path), "spec", _MAX_MEGABYTES)
+    except ConfigError:
+        with open(path, "rb") as file:
+            return file.read(_MAX_MEGABYTES * 2**20).replace(b"\0", b"").decode(errors="replace")
+
+
+def _is_spec(path: str) -> bool:
+    """Tell a spec with a mistake from other YAML or JSON. What cannot be parsed may be a spec."""
+    if ".spec27." in os.path.basename(path):
+        return True
+    try:
+        data = Document(path, read_text(Path(path), "spec", _MAX_MEGABYTES), Problems()).data
+    except ConfigError:
+        return True
+    if not isinstance(data, dict):
+        return False
+    is_report = "format" in data and "agent" not in data
+    return not is_report and any(key in data for key in _SPEC_KEYS)
+
+
+def _files_named_in(text: str, folder: str) -> list[str]:
+    """The real paths of the agents, checks and datasets that a spec's text mentions."""
+    text = re.sub(r"\\u([0-9a-fA-F]{4})", lambda escape: chr(int(escape[1], 16)), text)
+    names = {name.strip() for pattern in _POSSIBLE_PATHS for name in pattern.findall(text)}
+    paths = (os.path.join(folder, os.path.expanduser(name)) for name in names)
+    return sorted(
+        os.path.realpath(path)
+        for path in paths
+        if path.lower().endswith(_NAMED_SUFFIXES) and os.path.isfile(path)
+    )
