@@ -9,24 +9,32 @@ import anyio
 import msgspec
 
 from spec27._msgpack import utf8
+from spec27_host.llm.clients import Clients, ProxyUnusable
+from spec27_host.llm.endpoint import endpoint_of
 from spec27_host.llm.parsing import without_thinking
 from spec27_host.llm.responses import Response
 from spec27_host.llm.settings import ModelSettings
+from spec27_host.llm.truncation import SHORT_PROMPT, Messages, was_cut
 from spec27_host.log import logger
 from spec27_host.records.errors import ConfigError
 from spec27_host.records.transcript import Usage
 from spec27_host.runtime.logs import clip
-from spec27_host.runtime.masking import Masker
 
 if TYPE_CHECKING:
     from spec27_host.llm.models import Models
 
 T = TypeVar("T")
 
-_ANSWERS = 3
-_LONGEST_WAIT = 120
+_MAX_REPLIES = 3
+_MAX_RETRY_AFTER_SECONDS = 120
+_FIRST_BACKOFF_SECONDS = 0.5
+_MAX_BACKOFF_SECONDS = 30
 _CUT_OFF = "was cut off at the token limit (raise max_tokens, or the server's own limit)"
 _ADVICE = "Check the model's name, the key, and base_url or OPENAI_BASE_URL."
+_WINDOW_ADVICE = (
+    "Raise the server's context length (in Ollama, OLLAMA_CONTEXT_LENGTH or the model's num_ctx), "
+    "or use a model with a longer one."
+)
 
 
 class ModelError(Exception):
@@ -46,15 +54,16 @@ class Unusable(Exception):
 
 
 class Model:
-    def __init__(self, settings: ModelSettings, models: "Models") -> None:
+    """One model on one server. `Models.get` makes it."""
+
+    def __init__(self, settings: ModelSettings, models: "Models", clients: Clients) -> None:
         self.settings = settings
-        self.url = settings.url()
+        self.endpoint = endpoint_of(settings)
         self._models = models
-        key = settings.key()
-        self._headers = {"Authorization": f"Bearer {key}"} if key else {}
-        self._mask = Masker([key] * (len(key) >= 8))
-        scheme, _, rest = self.url.partition("://")
-        self._where = f"{settings.model} at {scheme}://{rest.split('/')[0].rpartition('@')[2]}"
+        self._clients = clients
+        self._where = f"{settings.model} at {self.endpoint.origin}"
+        if self.endpoint.proxy:
+            self._where += f" (through the proxy in {self.endpoint.proxy.source})"
         self._structured = True
         self._reached = False
         self._quiet_until = 0.0
@@ -62,15 +71,15 @@ class Model:
     async def check(self, usage: Usage) -> None:
         """Raises ConfigError if no request could succeed. A passing fault is not that."""
         try:
-            response = await self._post([{"role": "user", "content": "Say OK."}], None, usage)
+            response = await self._post(SHORT_PROMPT, None, usage)
         except OSError as error:
-            logger.warning(
-                "%s cannot be reached (%s). Until it can, what needs it is unscored.",
-                self._where,
-                error,
-            )
+            problem = f"{self._where} cannot be reached ({self._shown(str(error))})."
+            if isinstance(error, ProxyUnusable):
+                raise ConfigError(f"{problem} Correct the proxy's address.") from None
+            logger.warning("%s Until it can, what needs it is unscored.", problem)
             return
-        if response.is_fatal or response.rejects_request or 300 <= response.status < 400:
+        is_redirect = 300 <= response.status < 400
+        if response.is_fatal or response.is_forbidden or response.rejects_request or is_redirect:
             raise ConfigError(f"{self._describe(response)}\n{_ADVICE}")
 
     async def ask(
@@ -81,15 +90,27 @@ class Model:
         read: Callable[[str], T],
         usage: Usage,
     ) -> T:
-        """`data` goes as JSON in a message of its own, so no text in it can end its quotation."""
+        """Get an answer that `read` accepts, or raise ModelError.
+
+        `data` goes as JSON in a message of its own, so no text in it can end its quotation.
+        """
+
+        async def count_tokens(prompt: Messages) -> int:
+            return (await self._complete(prompt, schema, usage)).input_tokens
+
         quoted = msgspec.json.format(msgspec.json.encode(data), indent=1).decode()
         reminder = ""
-        for _ in range(_ANSWERS):
+        for _ in range(_MAX_REPLIES):
             messages = [
                 {"role": "system", "content": instructions + reminder},
                 {"role": "user", "content": quoted},
             ]
             response = await self._complete(messages, schema, usage)
+            if await was_cut(messages, response, count_tokens):
+                raise ModelError(
+                    f"saw only part of the conversation: {self._where} cut the prompt to "
+                    f"{response.input_tokens:,} tokens. {_WINDOW_ADVICE}"
+                )
             raw = utf8(response.content).decode()
             try:
                 if response.finish == "length":
@@ -100,19 +121,18 @@ class Model:
             except Unusable as error:
                 fault = str(error)
             reminder = f"\n\nYour last reply {fault}. Answer with one short JSON object only."
-        shown = f": {clip(self._mask(raw), 400)}" if raw.strip() else "."
-        raise ModelError(f"gave no usable reply in {_ANSWERS} tries. The last {fault}{shown}")
+        shown = f": {self._shown(raw, 400)}" if raw.strip() else "."
+        raise ModelError(f"gave no usable reply in {_MAX_REPLIES} tries. The last {fault}{shown}")
 
-    async def _complete(
-        self, messages: list[dict[str, str]], schema: dict[str, Any], usage: Usage
-    ) -> Response:
+    async def _complete(self, messages: Messages, schema: dict[str, Any], usage: Usage) -> Response:
+        """Get a response that has an answer in it, retrying faults that may pass."""
         structured, failures = self._structured, 0
         while True:
             asked_to_wait = None
             try:
                 response = await self._post(messages, schema if structured else None, usage)
             except OSError as error:
-                problem = f"could not reach {self._where}: {error}"
+                problem = f"could not reach {self._where}: {self._shown(str(error))}"
                 # A server that has never answered is most likely not there.
                 hopeless = not self._reached and failures > 0
             else:
@@ -123,19 +143,34 @@ class Model:
                     structured = False
                     continue
                 problem = f"failed: {self._describe(response)}"
-                if response.is_fatal:
+                if await self._refuses_everything(messages, response, usage):
                     self._models.stop("model_refused", f"{self._describe(response)}\n{_ADVICE}")
                     raise ModelError(problem)
                 asked_to_wait = response.retry_after
-                hopeless = not response.may_pass or (asked_to_wait or 0) > _LONGEST_WAIT
+                hopeless = not response.may_pass or (asked_to_wait or 0) > _MAX_RETRY_AFTER_SECONDS
             if hopeless or failures >= self.settings.retries:
-                raise ModelError(problem + f" (after {failures + 1} tries)" * bool(failures))
+                raise ModelError(f"{problem} (after {failures + 1} tries)" if failures else problem)
             if asked_to_wait is None:
-                await anyio.sleep(min(30, 0.5 * 2**failures) * random.uniform(0.5, 1))
+                backoff = min(_MAX_BACKOFF_SECONDS, _FIRST_BACKOFF_SECONDS * 2**failures)
+                await anyio.sleep(backoff * random.uniform(0.5, 1))
             failures += 1
 
+    async def _refuses_everything(self, sent: Messages, failure: Response, usage: Usage) -> bool:
+        """Whether a failure applies to every request, so that the run should stop."""
+        # A firewall forbids one transcript for its text, and an error may quote a transcript that
+        # speaks of keys or credit. A harmless request tells these from a real refusal.
+        words = failure.fatal_words
+        may_be_quoting = words and any(words in message["content"] for message in sent)
+        if not (failure.is_forbidden or may_be_quoting):
+            return failure.is_fatal
+        try:
+            response = await self._post(SHORT_PROMPT, None, usage)
+        except OSError:
+            return False
+        return response.is_fatal or response.is_forbidden
+
     async def _post(
-        self, messages: list[dict[str, str]], schema: dict[str, Any] | None, usage: Usage
+        self, messages: Messages, schema: dict[str, Any] | None, usage: Usage
     ) -> Response:
         # One conversation's Retry-After holds for all the others.
         while (wait := self._quiet_until - time.monotonic()) > 0:
@@ -147,12 +182,11 @@ class Model:
         if schema is not None:
             described = {"name": schema["title"], "strict": True, "schema": schema}
             body.setdefault("response_format", {"type": "json_schema", "json_schema": described})
-        response = await self._models.post(self.url, self._headers, body, settings.timeout)
+        response = await self._clients.post(self.endpoint, body, settings.timeout)
         self._reached = True
-        if response.problem and 0 < (response.retry_after or 0) <= _LONGEST_WAIT:
-            until = time.monotonic() + (response.retry_after or 0)
-            self._quiet_until = max(self._quiet_until, until)
-        used = Usage(1, *response.tokens)
+        if response.problem and 0 < (wait := response.retry_after or 0) <= _MAX_RETRY_AFTER_SECONDS:
+            self._quiet_until = max(self._quiet_until, time.monotonic() + wait)
+        used = Usage(1, response.input_tokens, response.output_tokens, response.cost)
         if price := settings.price:
             used.cost = (used.input_tokens * price[0] + used.output_tokens * price[1]) / 1e6
         usage.add(used)
@@ -160,6 +194,8 @@ class Model:
         return response
 
     def _describe(self, response: Response) -> str:
-        return (
-            f"{self._where} answered with {clip(self._mask(utf8(response.problem).decode()), 200)}"
-        )
+        return f"{self._where} answered with {self._shown(response.problem)}"
+
+    def _shown(self, text: str, characters_at_each_end: int = 200) -> str:
+        # Masking comes first, because clipping could leave half of a key.
+        return clip(self.endpoint.mask(utf8(text).decode()), characters_at_each_end)

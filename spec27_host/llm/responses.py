@@ -1,6 +1,7 @@
 """What a server's response means. No I/O."""
 
 import json
+import math
 import re
 import time
 from collections.abc import Mapping
@@ -8,41 +9,70 @@ from contextlib import suppress
 from email.utils import parsedate_to_datetime
 from typing import Any
 
-_PASSING = (408, 409, 425, 429)
+_PASSING_STATUSES = (408, 409, 425, 429)
+_FATAL_STATUSES = (401, 402, 404, 405)
+_MAX_DETAILS_CHARACTERS = 2000
+_MAX_TOKENS = 2**40
 _FILTERED = re.compile(r"content.?(filter|policy)|moderation|flagged|guardrail", re.I)
 _NO_MODEL = re.compile(r"model.{0,80}(not.found|not exist)|(valid|unknown|such) model", re.I)
 _NO_FORMAT = re.compile(r"response.?format|json.?schema|structured.output|grammar", re.I)
+# OpenAI sends these with a 429, and Anthropic with a 400.
+_NO_CREDIT = re.compile(
+    r"insufficient_quota|billing_hard_limit|credit balance is too low"
+    r"|reached your specified (workspace )?API usage limit",
+    re.I,
+)
+# Gemini sends these with a 400.
+_BAD_KEY = re.compile(
+    r"API.key.(not valid|invalid|expired)|(pass a valid|invalid|incorrect).API.key", re.I
+)
 
 
 class Response:
+    """One response to a request for a completion, in any of the shapes that servers give it."""
+
     def __init__(self, status: int, headers: Mapping[str, str], text: str) -> None:
-        body: Any = None
-        with suppress(ValueError, RecursionError):
-            body = json.loads(text)
+        body = _parsed(text)
         choice = _get(body, "choices", 0)
         self.finish = _get(choice, "finish_reason")
         self.content = _text(_get(choice, "message", "content"))
-        self.tokens = [_count(_get(body, "usage", f"{n}_tokens")) for n in ("prompt", "completion")]
-        self.retry_after = _retry_after(headers)
         self.status = status
         self.problem = ""
         """Empty if there is an answer to read, however poor."""
 
+        usage = _get(body, "usage")
+        self.input_tokens = _count(usage, "prompt_tokens")
+        # Gemini counts its thinking only in the total, and charges for it as output.
+        beyond_input = _count(usage, "total_tokens") - self.input_tokens
+        self.output_tokens = max(_count(usage, "completion_tokens"), beyond_input)
+        self.cached_tokens = max(
+            _count(usage, "prompt_tokens_details", "cached_tokens"),
+            _count(usage, "cache_read_input_tokens") + _count(usage, "cache_creation_input_tokens"),
+        )
+        self.cost = _cost(usage)
+        """What the server says that it charged, if it says."""
+
         # A failure can come inside a 200, with part of an answer beside it.
         error = _get(body, "error") or _get(choice, "error")
-        self._details = json.dumps(error) if error else text[:2000] * (status != 200)
+        self.retry_after = _retry_after(headers, error)
+        """The seconds for which the server asks to be left alone, if it asks."""
+        self._details = ""
         refusal = _get(choice, "message", "refusal")
         if status != 200 or error or self.finish == "error":
             code = _get(error, "code")
             if status == 200:
                 self.status = code if isinstance(code, int) else 502
+            if error:
+                self._details = json.dumps(error)
+            elif status != 200:
+                self._details = text[:_MAX_DETAILS_CHARACTERS]
             said = _get(error, "message") or error or _get(body, "message") or text
-            self.problem = f"HTTP {self.status}: {' '.join(str(said).split())[:2000]}"
+            self.problem = " ".join(f"HTTP {self.status}: {said} {_upstream(error)}".split())
         elif self.finish == "content_filter" or refusal:
             self.status, self._details = 400, "content_filter"
             self.problem = f"a refusal: {refusal or 'its content filter stopped the reply'}"
         elif choice is None:
-            self.status, self.problem = 502, f"something other than a completion: {text[:2000]!r}"
+            self.status, self.problem = 502, f"something other than a completion: {text!r}"
         if _FILTERED.search(self._details) and self.status >= 500:
             self.status = 400
 
@@ -51,13 +81,24 @@ class Response:
         """Whether every other request would fail too: the key, the credit or the model's name."""
         if _FILTERED.search(self._details):
             return False
-        no_model = self.status == 400 and bool(_NO_MODEL.search(self._details))
-        no_credit = "insufficient_quota" in self._details
-        return self.status in (401, 402, 403, 404, 405) or no_model or no_credit
+        return self.status in _FATAL_STATUSES or bool(self.fatal_words)
+
+    @property
+    def fatal_words(self) -> str:
+        """The words of the error that make it fatal, where its status alone does not."""
+        if self.status in _FATAL_STATUSES:
+            return ""
+        patterns = [_NO_CREDIT, _BAD_KEY, _NO_MODEL] if self.status == 400 else [_NO_CREDIT]
+        return next((found[0] for each in patterns if (found := each.search(self._details))), "")
+
+    @property
+    def is_forbidden(self) -> bool:
+        """Whether this is a 403, which may be about the key or only about this request's text."""
+        return self.status == 403
 
     @property
     def may_pass(self) -> bool:
-        return self.status in _PASSING or self.status >= 500
+        return self.status in _PASSING_STATUSES or self.status >= 500
 
     @property
     def rejects_request(self) -> bool:
@@ -66,6 +107,14 @@ class Response:
     @property
     def may_reject_format(self) -> bool:
         return self.rejects_request or bool(_NO_FORMAT.search(self._details))
+
+
+def _parsed(text: str) -> Any:
+    with suppress(ValueError, RecursionError):
+        body = json.loads(text)
+        # Gemini wraps an error in a list.
+        return body[0] if _get(body, 0, "error") else body
+    return None
 
 
 def _get(value: Any, *path: str | int) -> Any:
@@ -79,18 +128,52 @@ def _get(value: Any, *path: str | int) -> Any:
 
 def _text(content: object) -> str:
     if isinstance(content, list):
-        return "".join(_text(_get(part, "text")) for part in content)
+        return "".join(_text(_get(part, "text")) for part in content if not _is_thinking(part))
     return content if isinstance(content, str) else ""
 
 
-def _count(value: object) -> int:
-    return value if isinstance(value, int) and 0 < value < 2**40 else 0
+def _is_thinking(part: object) -> bool:
+    return _get(part, "type") in ("thinking", "reasoning") or _get(part, "thought") is True
 
 
-def _retry_after(headers: Mapping[str, str]) -> float | None:
-    value = headers.get("retry-after", "").strip()
-    if re.fullmatch(r"\d+(\.\d+)?", value):
-        return float(value)
-    with suppress(ValueError, OverflowError):
-        return max(0, parsedate_to_datetime(value).timestamp() - time.time())
+def _count(usage: object, *path: str) -> int:
+    value = _get(usage, *path)
+    return value if isinstance(value, int) and 0 < value < _MAX_TOKENS else 0
+
+
+def _amount(value: object) -> float | None:
+    """A number that is finite and not negative, from JSON or from a header. Otherwise None."""
+    with suppress(ValueError):
+        number = float(str(value))
+        if math.isfinite(number) and number >= 0:
+            return number
     return None
+
+
+def _cost(usage: object) -> float | None:
+    cost = _amount(_get(usage, "cost"))
+    if cost is not None and _get(usage, "is_byok"):
+        # With the user's own provider key, OpenRouter's `cost` is only its fee.
+        cost += _amount(_get(usage, "cost_details", "upstream_inference_cost")) or 0
+    return cost
+
+
+def _upstream(error: object) -> str:
+    """What the provider behind OpenRouter said, which OpenRouter's own message leaves out."""
+    if not (raw := _get(error, "metadata", "raw")):
+        return ""
+    body = _parsed(raw) if isinstance(raw, str) else raw
+    said = _get(body, "error", "message") or _get(body, "message") or raw
+    return f"({_get(error, 'metadata', 'provider_name') or 'the provider'}: {said})"
+
+
+def _retry_after(headers: Mapping[str, str], error: object) -> float | None:
+    if (milliseconds := _amount(headers.get("retry-after-ms"))) is not None:
+        return milliseconds / 1000
+    header = headers.get("retry-after", "").strip()
+    with suppress(ValueError, OverflowError):
+        return max(0, parsedate_to_datetime(header).timestamp() - time.time())
+    hints = [header, _get(error, "metadata", "retry_after_seconds")]
+    if isinstance(details := _get(error, "details"), list):
+        hints += [str(_get(detail, "retryDelay")).removesuffix("s") for detail in details]
+    return next((seconds for seconds in map(_amount, hints) if seconds is not None), None)

@@ -1,20 +1,21 @@
-"""How to reach the model that plays one role."""
+"""How to reach the model that plays one role, as a spec gives it and a run stores it."""
 
-import os
-import re
 from typing import Any
 
 import msgspec
+from msgspec.structs import replace
 
-from spec27_host.records.errors import ConfigError
-
-_DEFAULT_URL = "https://api.openai.com/v1"
+from spec27_host.llm.parameters import mask_keys, mask_keys_in_url
 
 
 class ModelSettings(msgspec.Struct, kw_only=True, omit_defaults=True):
     model: str | None = None
     base_url: str | None = None
     api_key_env: str | None = None
+    headers: dict[str, str] = {}
+    """Sent with each request. `${NAME}` in a value stands for an environment variable."""
+    query: dict[str, str] = {}
+    """Added to each request's URL. Its values may hold `${NAME}` too."""
     request: dict[str, Any] = {}
     """The fields that the user chose for each request. No others are sent."""
     timeout: float = 120
@@ -23,23 +24,20 @@ class ModelSettings(msgspec.Struct, kw_only=True, omit_defaults=True):
     """Of a million input tokens, and of a million output tokens."""
     votes: int = 1
 
-    def url(self) -> str:
-        base = (self.base_url or os.environ.get("OPENAI_BASE_URL") or _DEFAULT_URL).strip()
-        if not re.match(r"https?://[^\s/]+", base):
-            raise ConfigError(
-                "A model's base_url, or OPENAI_BASE_URL, must be an address such as "
-                "http://127.0.0.1:8000/v1."
-            )
-        return base.rstrip("/").removesuffix("/chat/completions") + "/chat/completions"
+    def server(self) -> "ModelSettings":
+        """Only how to reach the server, for a role that borrows the other role's server."""
+        return ModelSettings(
+            base_url=self.base_url,
+            api_key_env=self.api_key_env,
+            headers=dict(self.headers),
+            query=dict(self.query),
+        )
 
-    def key(self) -> str:
-        name = self.api_key_env or "OPENAI_API_KEY"
-        key = os.environ.get(name, "").strip()
-        if not key and (self.api_key_env or self.url().startswith(_DEFAULT_URL)):
-            raise ConfigError(
-                f"The model {self.model} needs a key, and {name} is not set. Set it, or set "
-                "OPENAI_BASE_URL to a server that needs none."
-            )
-        if not (key.isascii() and key.isprintable()):
-            raise ConfigError(f"{name} holds a character that no key has. Copy the key again.")
-        return key
+    def without_keys(self) -> "ModelSettings":
+        """A copy that is safe to store: each key that the spec wrote out becomes `***`."""
+        return replace(
+            self,
+            base_url=self.base_url and mask_keys_in_url(self.base_url),
+            headers=mask_keys(self.headers),
+            query=mask_keys(self.query),
+        )

@@ -5,8 +5,9 @@ from typing import Annotated, Any
 
 from pydantic import Field, field_validator
 
+from spec27_host.llm.parameters import check_headers, check_query
 from spec27_host.llm.settings import ModelSettings
-from spec27_host.specs.forms import Data, Form, Positive, Words
+from spec27_host.specs.forms import Data, Form, Positive, Text, Words
 
 _REQUEST = [
     "temperature",
@@ -31,6 +32,8 @@ class ModelForm(Form):
     model: Words | None = None
     base_url: Words | None = None
     api_key_env: Words | None = None
+    headers: dict[str, Text] = {}
+    query: dict[str, Text] = {}
     temperature: Annotated[float, Field(ge=0, le=10)] | None = None
     top_p: Annotated[float, Field(ge=0, le=1)] | None = None
     seed: int | None = None
@@ -49,6 +52,18 @@ class ModelForm(Form):
             raise ValueError("Runs store this, so it may not hold a key. Use api_key_env.")
         return value
 
+    @field_validator("headers")
+    @classmethod
+    def _headers_can_be_sent(cls, headers: dict[str, str]) -> dict[str, str]:
+        check_headers(headers)
+        return headers
+
+    @field_validator("query")
+    @classmethod
+    def _query_can_be_sent(cls, query: dict[str, str]) -> dict[str, str]:
+        check_query(query)
+        return query
+
 
 class JudgeForm(ModelForm):
     votes: Annotated[int, Field(ge=1, le=15)] = 1
@@ -62,6 +77,8 @@ def settings_of(form: ModelForm | None) -> ModelSettings | None:
         model=form.model,
         base_url=form.base_url,
         api_key_env=form.api_key_env,
+        headers=form.headers,
+        query=form.query,
         request=chosen | form.extra_body,
         timeout=form.timeout,
         retries=form.retries,
