@@ -109,7 +109,7 @@ async def against_node(host: Host, agent: Agent) -> tuple[float, float]:
         await anyio.sleep(0.2)  # Nor may the next spare's start slow the other side.
         return seconds
 
-    return await compare(ours, command(agent._interpreter, "-e", "0", env={}), (2, 4))
+    return await compare(ours, command(agent.node, "-e", "0", env={}), (2, 4))
 
 
 async def crowd(host: Host, agent: Agent, size: int = 1000, seconds: float = 10) -> None:

@@ -24,8 +24,10 @@ if TYPE_CHECKING:
         Ending,
         Failure,
         Replay,
+        Step,
         Task,
         ToolCall,
+        ToolStep,
         Transcript,
         Turn,
         Usage,
@@ -34,8 +36,7 @@ if TYPE_CHECKING:
     from spec27_host.runtime.agent import Agent
     from spec27_host.runtime.blocking import BlockingConversation, BlockingHost
     from spec27_host.runtime.ceiling import Ceiling
-    from spec27_host.runtime.conversation import Conversation
-    from spec27_host.runtime.host import Host
+    from spec27_host.runtime.host import Conversation, Host
 
 __all__ = [
     "Agent",
@@ -60,8 +61,10 @@ __all__ = [
     "LimitExceeded",
     "Replay",
     "Spec27Error",
+    "Step",
     "Task",
     "ToolCall",
+    "ToolStep",
     "Transcript",
     "Turn",
     "Usage",
@@ -74,7 +77,6 @@ _MODULES = (
     "records.events",
     "runtime.agent",
     "runtime.ceiling",
-    "runtime.conversation",
     "runtime.host",
     "runtime.blocking",
     "runs.evaluate",

@@ -12,7 +12,9 @@ from typing import TYPE_CHECKING
 import pytest
 
 if TYPE_CHECKING:
-    from spec27_host.testing import Conversations
+    from spec27_host.testing import Conversations, Opened
+
+_OPENED: pytest.StashKey[Opened] = pytest.StashKey()
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
@@ -26,10 +28,10 @@ def spec27(request: pytest.FixtureRequest) -> Iterator[Conversations]:
     """Opens conversations with agents, each in its own sandbox: `spec27.open("my_agent.py")`."""
     from spec27_host.testing import Conversations
 
-    conversations = Conversations(request.config, request.path.parent)
-    request.node._spec27 = conversations
-    yield conversations
-    conversations._close()
+    opened = request.node.stash.setdefault(_OPENED, [])
+    yield Conversations(request.config, request.path.parent, opened)
+    for _, chat in opened:
+        chat.close()
 
 
 @pytest.hookimpl(wrapper=True)
@@ -37,10 +39,12 @@ def pytest_runtest_makereport(
     item: pytest.Item,
 ) -> Generator[None, pytest.TestReport, pytest.TestReport]:
     report = yield
-    if report.failed and (conversations := getattr(item, "_spec27", None)):
+    if report.failed and (opened := item.stash.get(_OPENED, None)):
+        from spec27_host.testing import report_sections
+
         # A section of the error, unlike one of the report, shows whatever --show-capture says.
         add = getattr(report.longrepr, "addsection", lambda *parts: report.sections.append(parts))
-        for title, text in conversations._stories():
+        for title, text in report_sections(opened):
             add(title, text)
     return report
 

@@ -1,41 +1,60 @@
 """What the pytest plugin does once it is used."""
 
+import warnings
 from collections.abc import Iterator, Mapping
 from functools import cached_property
 from itertools import product
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import pytest
 
+from spec27_host.records.cases import Case
 from spec27_host.records.errors import ConfigError
 from spec27_host.records.results import Result
 from spec27_host.reports import terminal
+from spec27_host.runs.keeping import mask_without_agents
 from spec27_host.runs.planning import Choices, Job, settle
 from spec27_host.runs.player import Player
 from spec27_host.runtime.agent import Agent
-from spec27_host.runtime.blocking import BlockingConversation, BlockingHost
+from spec27_host.runtime.blocking import BlockingConversation
+from spec27_host.runtime.host import open_loaded
+from spec27_host.runtime.local_host import LocalHost
+from spec27_host.runtime.loop_thread import LoopThread
 from spec27_host.runtime.options import PathLike
-from spec27_host.specs.model import Case
 
-_HOST = pytest.StashKey[BlockingHost]()
+Opened = list[tuple[Agent, BlockingConversation]]
 
 
-def _host(config: pytest.Config) -> BlockingHost:
+class SpecWarning(UserWarning):
+    """Something in a spec that is allowed, but probably not meant."""
+
+
+class _Shared(NamedTuple):
     """One for each of pytest's processes, so that tests share templates."""
-    if _HOST not in config.stash:
-        config.stash[_HOST] = BlockingHost()
-        config.add_cleanup(config.stash[_HOST].close)
-    return config.stash[_HOST]
+
+    host: LocalHost
+    thread: LoopThread
+
+
+_SHARED = pytest.StashKey[_Shared]()
+
+
+def _shared(config: pytest.Config) -> _Shared:
+    if _SHARED not in config.stash:
+        host = LocalHost()
+        config.stash[_SHARED] = _Shared(host, LoopThread(host.aclose))
+        config.add_cleanup(config.stash[_SHARED].thread.close)
+    return config.stash[_SHARED]
 
 
 class Conversations:
-    """The `spec27` fixture."""
+    """The `spec27` fixture. It adds each conversation that it opens to `opened`."""
 
-    def __init__(self, config: pytest.Config, folder: Path) -> None:
-        self._host = _host(config)
+    def __init__(self, config: pytest.Config, folder: Path, opened: Opened) -> None:
+        self._host, self._thread = _shared(config)
         self._folder = folder
-        self._opened: list[tuple[Agent, BlockingConversation]] = []
+        self._opened = opened
 
     def open(
         self,
@@ -57,24 +76,23 @@ class Conversations:
             agent = Agent(beside if beside.exists() else agent, **options)
         elif options:
             raise ConfigError("Give options to the Agent, or give a path in its place.")
-        self._opened.append((agent, self._host.open(agent, context=context, secrets=secrets)))
+        session = self._thread.call(lambda: open_loaded(self._host, agent, context, secrets))
+        self._opened.append((agent, BlockingConversation(self._thread, session)))
         return self._opened[-1][1]
 
     conversation = __call__ = open
 
-    def _stories(self) -> Iterator[tuple[str, str]]:
-        for agent, chat in self._opened:
-            lines = terminal.transcript_lines(chat.transcript)
-            yield f"conversation with {agent.path.name}", terminal.as_text(lines)
 
-    def _close(self) -> None:
-        for _, chat in self._opened:
-            chat.close()
+def report_sections(opened: Opened) -> Iterator[tuple[str, str]]:
+    """A title and the text for each conversation of a test that failed."""
+    for agent, chat in opened:
+        lines = terminal.transcript_lines(chat.transcript)
+        yield f"conversation with {agent.path.name}", terminal.as_text(lines)
 
 
 class SpecFile(pytest.File):
     def collect(self) -> Iterator["CaseItem"]:
-        from spec27_host.specs.loading import load_spec
+        from spec27_host.loading import load_spec
 
         option = self.config.getoption
         choices = Choices(agents=option("spec27_agent") or (), model=option("spec27_model"))
@@ -82,6 +100,10 @@ class SpecFile(pytest.File):
             self.spec = settle(load_spec(self.path), choices)
         except ConfigError as error:
             raise self.CollectError(str(error)) from None
+        for notice in self.spec.notices:
+            # Shown even under `-W error`, and not raised, since `spec27 run` would go on too.
+            warnings.simplefilter("always", SpecWarning)
+            self.warn(SpecWarning(mask_without_agents(self.spec)(notice)))
         names = [agent.name for agent in self.spec.agents] or [""]
         for case in self.spec.cases:
             for agent in names:
@@ -90,11 +112,11 @@ class SpecFile(pytest.File):
 
     @cached_property
     def player(self) -> Player:
-        return Player(self.spec, _host(self.config)._host)
+        return Player(self.spec, _shared(self.config).host)
 
     def teardown(self) -> None:
         if "player" in vars(self):
-            _host(self.config)._call(vars(self).pop("player").models.aclose)
+            _shared(self.config).thread.call(vars(self).pop("player").evaluation.models.aclose)
 
 
 class CaseItem(pytest.Item):
@@ -109,21 +131,24 @@ class CaseItem(pytest.Item):
 
     def runtest(self) -> None:
         try:
-            results = _host(self.config)._call(self._play)
+            results = _shared(self.config).thread.call(self._play)
         except ConfigError as error:
             raise pytest.fail.Exception(str(error), pytrace=False) from None
-        trials = self.parent.spec.trials * len(self._case.variants)
-        if (passed := sum(result.verdict == "passed" for result in results)) < trials:
-            bad = [result for result in results if result.verdict != "passed"]
+        planned = self.parent.spec.trials_of(self._case) * len(self._case.variants)
+        bad = [r for r in results if r.verdict != "passed" and not (r.waits and r.is_empty)]
+        if bad or len(results) < planned:
             lines = [line for result in bad[:3] for line in terminal.conversation_lines(result)]
             why = terminal.one_line(bad[0].why) if bad else "Its agent does not load: see above."
-            count = f" ({passed} of {trials} conversations passed)" * (trials > 1)
-            pytest.fail(terminal.as_text(iter([(why + count, None), *lines])), pytrace=False)
+            if planned > 1:
+                why += f" ({len(results) - len(bad)} of {planned} conversations passed)"
+            pytest.fail(terminal.as_text(iter([(why, None), *lines])), pytrace=False)
+        if skipped := [wait.phase_id for result in results for wait in result.waits]:
+            pytest.skip(f"The human phase {skipped[0]} needs a person. Play it with spec27 run.")
 
     async def _play(self) -> list[Result]:
         player, case = self.parent.player, self._case
-        player.roles([case], [case])
-        plays = product(range(player.spec.trials), case.variants)
+        player.evaluation.roles([case], [case])
+        plays = product(range(self.parent.spec.trials_of(case)), case.variants)
         jobs = [Job(0, case, trial, self._agent, variant) for trial, variant in plays]
         return [result for job in jobs if (result := await player.play(job))]
 

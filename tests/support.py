@@ -92,3 +92,15 @@ export default (input) => eval(input);
 """
 _node = subprocess.getoutput("node --version") if shutil.which("node") else ""
 needs_node = pytest.mark.skipif(_node < "v20", reason="Node.js 20 is not installed")
+
+
+def verdicts(run):
+    return [conversation["verdict"] for conversation in run["conversations"]]
+
+
+def reasons(run):
+    """For each conversation, the reasons of its checks that did not pass."""
+    return [
+        " ".join(check["reason"] for check in conversation["checks"] if not check["passed"])
+        for conversation in run["conversations"]
+    ]

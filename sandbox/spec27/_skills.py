@@ -15,8 +15,8 @@ from spec27._tasks import Failed, InputRequired, Outcome
 class Scope:
     """Values are kept as JSON, so a change to a loaded one counts only once it is saved."""
 
-    def __init__(self, saved: dict[object, str]) -> None:
-        self._saved = dict(saved)
+    def __init__(self, earlier: Scope | None) -> None:
+        self._saved: dict[object, str] = dict(earlier._saved) if earlier else {}  # noqa: SLF001
 
     def save(self, key: str | Enum, value: object) -> None:
         try:
@@ -36,8 +36,8 @@ class State:
     """`task` lasts until a final result, and `session` for the conversation."""
 
     def __init__(self, earlier: State | None = None) -> None:
-        self.task: Scope = Scope(earlier.task._saved if earlier else {})
-        self.session: Scope = Scope(earlier.session._saved if earlier else {})
+        self.task: Scope = Scope(earlier and earlier.task)
+        self.session: Scope = Scope(earlier and earlier.session)
         self.slot: Any = earlier.slot if earlier else None
         """What the user was last asked for: the string or enum member that was set."""
 
@@ -94,7 +94,7 @@ class Skill:
                 "Return InputRequired, Completed, Failed or Rejected."
             )
         if not isinstance(outcome, InputRequired):
-            draft.task, draft.slot = Scope({}), None
+            draft.task, draft.slot = Scope(None), None
         elif outcome.slot is not None:
             draft.set_slot(outcome.slot)
         artifacts = [(a.name, a.media_type, a.content) for a in outcome.artifacts]

@@ -6,7 +6,7 @@ import json
 import sys
 from collections import Counter
 from collections.abc import Awaitable, Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, aclosing, contextmanager
 from typing import TYPE_CHECKING
 
 import typer
@@ -16,7 +16,8 @@ from spec27_host.cli.interrupts import until_interrupted
 from spec27_host.records.errors import ConfigError, HostError
 from spec27_host.records.results import Result
 from spec27_host.reports import files, terminal
-from spec27_host.runtime.host import Host
+from spec27_host.runtime.local_host import LocalHost
+from spec27_host.runtime.session import SessionHost
 from spec27_host.specs.model import Spec
 from spec27_host.store.place import Place
 from spec27_host.warden.start import Started
@@ -28,7 +29,7 @@ if TYPE_CHECKING:  # These import SQLAlchemy, which a new run does while its san
 
 
 def drive(
-    prepare: Callable[[Host, Callable[[], Store]], Awaitable[Runner]],
+    prepare: Callable[[SessionHost, Callable[[], Store]], Awaitable[Runner]],
     place: Place,
     reports: dict[str, str],
     *,
@@ -51,8 +52,8 @@ def drive(
         return store.plan(store.run(name).run_id).spec
 
     async def work() -> None:
-        async with _cluster_host(cluster) if cluster else Host() as host:
-            host._early = early
+        host = await _join_cluster(cluster) if cluster else LocalHost(early=early)
+        async with aclosing(host):
             runners.append(await prepare(host, open_store))
             resume_collecting()
             if events:
@@ -61,7 +62,7 @@ def drive(
             if runners[0].waits_for_people:
                 from spec27_host.cli.takeover import Takeover
 
-                runners[0].desk.on_wait = Takeover(runners[0].store, place).on_wait
+                runners[0].human_turns.on_wait = Takeover(runners[0].store, place).on_wait
             with _progress(runners[0]):
                 await runners[0].run()
 
@@ -81,14 +82,16 @@ def drive(
     raise typer.Exit(interrupted or view.exit_status or (3 if failure or not is_written else 0))
 
 
-def _cluster_host(address: str) -> Host:
+async def _join_cluster(address: str) -> SessionHost:
     try:
         from spec27_host.cluster.host import ClusterHost
     except ModuleNotFoundError as error:
         raise ConfigError(
             f"--ray needs {error.name}. Install it beside Spec27: pip install ray"
         ) from None
-    return ClusterHost(address)
+    host = ClusterHost(address)
+    await host.connect()
+    return host
 
 
 def present(view: RunView, reports: dict[str, str], *, as_json: bool, whole: bool = False) -> bool:

@@ -1,35 +1,61 @@
-"""Where `spec27 try` gets the user's messages: a keyboard or a pipe."""
+"""Where `spec27 try` gets the user's lines: its flags, a keyboard or a pipe."""
 
 import codecs
 import io
 import sys
-from collections.abc import Iterator
+from collections.abc import Awaitable, Callable, Iterator
+
+from spec27_host.threads import in_daemon_thread
+
+NextLine = Callable[[], Awaitable[str | None]]
+"""Gives None when there are no more. Raises Interrupted at Ctrl-C."""
 
 
-def typed() -> Iterator[str]:
+class Interrupted(Exception):
+    """Ctrl-C was typed at an empty prompt."""
+
+
+def given(script: list[str]) -> NextLine:
+    lines = iter(script)
+
+    async def next_line() -> str | None:
+        return next(lines, None)
+
+    return next_line
+
+
+def typed() -> NextLine:
     from prompt_toolkit import PromptSession
     from prompt_toolkit.output import create_output
 
     session: PromptSession[str] = PromptSession(output=create_output(sys.stderr))
-    while True:
-        try:
-            line = session.prompt([("ansicyan bold", "you> ")])
-        except EOFError:
-            return
-        except KeyboardInterrupt:
-            if session.default_buffer.text:
-                continue  # As in a shell, it drops the line.
-            raise
-        if line.strip():
-            yield line
+
+    async def next_line() -> str | None:
+        line = ""
+        while not line.strip():
+            try:
+                line = await session.prompt_async([("ansicyan bold", "you> ")], handle_sigint=False)
+            except EOFError:
+                return None
+            except KeyboardInterrupt:
+                if not session.default_buffer.text:  # Otherwise, as in a shell, it drops the line.
+                    raise Interrupted from None
+        return line
+
+    return next_line
 
 
-def piped(longest: int) -> Iterator[str]:
+def piped(longest: int) -> NextLine:
     """One message a line, as each arrives. A line past `longest` is cut just past it."""
+    lines = _piped_lines(longest)
+    return lambda: in_daemon_thread(lambda: next(lines, None))
+
+
+def _piped_lines(longest: int) -> Iterator[str]:
     if sys.stdin is None:
         return
-    source = sys.stdin.buffer
-    assert isinstance(source, io.BufferedReader)
+    # Not through sys.stdin, whose lock a daemon thread must not hold at the exit.
+    source = io.BufferedReader(io.FileIO(0, closefd=False))
     wide = source.peek(2).startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
     lines = io.TextIOWrapper(source, "utf-16" if wide else "utf-8-sig", errors="replace")
     while line := lines.readline(longest + 1):

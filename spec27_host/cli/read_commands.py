@@ -3,6 +3,7 @@
 from typing import Annotated
 
 import typer
+from msgspec.structs import replace
 
 from spec27_host.cli import flags, output
 from spec27_host.store.place import Place
@@ -81,29 +82,32 @@ def validate(
     as_json: flags.Json = False,
 ) -> None:
     """Check a spec and its datasets, and run nothing."""
+    from spec27_host.loading import load_spec
     from spec27_host.records.errors import ConfigError
-    from spec27_host.runtime.agent import Agent
-    from spec27_host.scoring.functions import Functions
-    from spec27_host.specs.loading import load_spec
+    from spec27_host.runs.keeping import mask_without_agents
+    from spec27_host.runs.player import agents_of
     from spec27_host.specs.problems import Problem, SpecError
+    from spec27_host.user_code.functions import Functions
 
     try:
         spec = load_spec(path)
         Functions(name for case in spec.cases for name in case.functions)
-        for agent in spec.agents:
-            if agent.path:
-                Agent(agent.path, **agent.options)
+        if named := [agent for agent in spec.agents if agent.path]:
+            agents_of(replace(spec, agents=named))
     except ConfigError as error:
         if as_json:
             lone = (Problem(path, None, str(error)),)
             problems = error.problems if isinstance(error, SpecError) else lone
             output.print_json({"valid": False, "errors": [p._asdict() for p in problems]})
         raise
-    for notice in spec.notices:
-        output.note(f"warning: {notice}")
+    warnings = list(map(mask_without_agents(spec), spec.notices))
+    for warning in warnings:
+        output.note(f"warning: {warning}")
     names = [case.name for case in spec.cases]
     if as_json:
-        output.print_json({"valid": True, "errors": [], "name": spec.name, "cases": names})
+        output.print_json(
+            {"valid": True, "errors": [], "warnings": warnings, "name": spec.name, "cases": names}
+        )
     else:
         output.show([(f"{path} is valid: {len(names):,} case{'s' * (len(names) > 1)}.", None)])
 

@@ -9,7 +9,7 @@ import typer
 
 from spec27_host.cli import flags
 from spec27_host.cli.agent_options import with_agent_options
-from spec27_host.runtime.host import Host
+from spec27_host.runtime.session import SessionHost
 from spec27_host.store.place import Place
 
 
@@ -47,9 +47,9 @@ def run(
 ) -> None:
     """Play a spec's conversations, score them and store them."""
     from spec27_host.cli.driver import drive
+    from spec27_host.loading import load_spec
     from spec27_host.runs.planning import Choices, settle
     from spec27_host.runs.player import Player
-    from spec27_host.specs.loading import load_spec
 
     choices = Choices(
         agents=agents or (),
@@ -67,13 +67,13 @@ def run(
     spec, reports = settle(load_spec(path), choices), flags.reports(junit, html, csv)
     place = Place(store)
 
-    async def prepare(host: Host, open_store: Callable[[], Any]) -> Any:
+    async def prepare(host: SessionHost, open_store: Callable[[], Any]) -> Any:
         player = Player(spec, host, [*place.files, *reports.values(), *filter(None, [events])])
         player.warm_up()
-        if player.roles(spec.cases, spec.cases):
+        if player.evaluation.roles(spec.cases, spec.cases):
             # SQLAlchemy takes about as long to import as a model takes to answer.
             threading.Thread(target=import_module, args=["sqlalchemy"]).start()
-        overhead = await player.check_models(spec.cases, spec.cases)
+        overhead = await player.evaluation.check_models(spec.cases, spec.cases)
         from spec27_host.runs.starting import start
 
         return await start(open_store(), player, overhead, list(reports.values()))

@@ -3,6 +3,7 @@
 import os
 import shlex
 import sys
+from contextlib import aclosing
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -11,7 +12,7 @@ import typer
 from spec27_host.cli import flags, output
 from spec27_host.cli.agent_options import with_agent_options
 from spec27_host.records.errors import ConfigError
-from spec27_host.runtime.host import Host
+from spec27_host.runtime.local_host import LocalHost
 from spec27_host.store.place import Place
 
 if TYPE_CHECKING:
@@ -111,9 +112,9 @@ def _search(
         shown = size
 
     async def work() -> None:
-        async with Host() as host:
+        async with aclosing(LocalHost()) as host:
             player = subject.player(host, fault.rules, good)
-            await player.check_models([], player.spec.cases)
+            await player.evaluation.check_models([], player.evaluation.spec.cases)
             made.append(
                 Shrinker(player, subject.case, subject.result, subject.script, fault, budget)
             )
@@ -123,7 +124,7 @@ def _search(
             try:
                 await made[0].run(held)
             finally:
-                await player.models.aclose()
+                await player.evaluation.models.aclose()
 
     status = until_interrupted(work)
     if sys.stderr.isatty():

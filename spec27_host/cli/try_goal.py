@@ -1,38 +1,40 @@
 """`spec27 try --goal`: play and judge one conversation, live."""
 
 import sys
+from contextlib import aclosing
 from typing import Any
 
 from spec27_host.cli import output, resume_collecting
 from spec27_host.cli.chat_view import ChatView
 from spec27_host.cli.interrupts import until_interrupted
+from spec27_host.engine.observer import Observer
+from spec27_host.loading import load_spec
+from spec27_host.log import logger
 from spec27_host.records.errors import ConfigError
-from spec27_host.records.results import Result, Sink
+from spec27_host.records.results import Result
 from spec27_host.records.transcript import Turn
 from spec27_host.reports import terminal
 from spec27_host.runs.planning import Choices, jobs, settle
 from spec27_host.runs.player import Player
-from spec27_host.runtime.host import Host
-from spec27_host.specs.loading import load_spec
+from spec27_host.runtime.local_host import LocalHost
 from spec27_host.specs.problems import SpecError
 from spec27_host.warden.start import Started
 
 
-class _Watcher(Sink):
-    """Stands where a run has its store."""
+class _Watcher(Observer):
+    """Keeps the result, and says what the terminal is waiting for."""
 
     def __init__(self, view: ChatView) -> None:
         self.result: Result | None = None
         self._view = view
 
-    def note(self, position: int, result: Result) -> None:
-        self.result = result
+    async def on_start(self, result: Result) -> None:
         self._view.spin("the user is typing")
 
-    def turn(self, conversation_id: str, turn: Turn) -> None:
+    async def on_turn(self, turn: Turn) -> None:
         self._view.spin("the user is typing")
 
-    async def save(self, position: int, result: Result) -> None:
+    async def on_result(self, result: Result) -> None:
         self.result = result
         self._view.spin("judging")
 
@@ -43,21 +45,22 @@ def try_goal(case: dict[str, Any], choices: Choices, early: Started | None, as_j
     except SpecError as error:
         fault = error.problems[0].message.removeprefix("cases[0].").replace("_", "-", 1)
         raise ConfigError(f"--{fault}") from None
+    for notice in spec.notices:
+        logger.warning("%s", notice.partition("cases[0]")[2].lstrip(".: ") or notice)
     view = ChatView(sys.stderr if as_json else sys.stdout, echo=True)
     watcher = _Watcher(view)
     resume_collecting()
 
     async def work() -> None:
-        async with Host() as host:
-            host._early = early
+        async with aclosing(LocalHost(early=early)) as host:
             player = Player(spec, host)
             player.on_event = None if as_json else view.on_event
             view.spin("loading")
-            await player.check_models(spec.cases, spec.cases)
+            await player.evaluation.check_models(spec.cases, spec.cases)
             try:
-                await player.play(next(jobs(spec)), watcher)
+                await player.play(next(jobs(spec)), lambda _: [watcher])
             finally:
-                await player.models.aclose()
+                await player.evaluation.models.aclose()
 
     try:
         interrupted = until_interrupted(work)

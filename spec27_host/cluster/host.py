@@ -6,46 +6,44 @@ import socket
 import time
 from collections.abc import Mapping
 from contextlib import suppress
-from typing import Any, Self
+from typing import Any
 
 import anyio
 import ray
 from anyio import to_thread
 
-from spec27_host.cluster.conversation import RemoteConversation
 from spec27_host.cluster.member import Member, NodeLost
 from spec27_host.cluster.parcel import Parcel, pack
+from spec27_host.cluster.session import RemoteSession
 from spec27_host.log import logger
 from spec27_host.records.errors import ConfigError, HostError, Spec27Error
 from spec27_host.records.events import Listener
 from spec27_host.runtime.agent import Agent
-from spec27_host.runtime.conversation import Conversation
-from spec27_host.runtime.host import Host
+from spec27_host.runtime.pace import RateLimits
 from spec27_host.runtime.request import Request
 
 _SURVEY_EVERY = 5.0
-_PATIENCE = 60.0
+_NODE_WAIT_SECONDS = 60.0
 _OPENS = 5
 _ADVICE = "See `ray status`, then go on with spec27 resume."
 
 
-class ClusterHost(Host):
-    """For a run, on asyncio. Its conversations have no events, and no secrets of their own."""
+class ClusterHost:
+    """The SessionHost of a run with `--ray`. It needs asyncio, and its sessions have no events."""
 
     def __init__(self, address: str) -> None:
-        super().__init__()
+        self._rate_limits = RateLimits()
         self._address = address
         self._members: dict[str, Member] = {}
         self._parcels: dict[Agent, tuple[int, Parcel]] = {}
         self._warned: set[str] = set()
         self._surveyed_at = 0.0
 
-    async def __aenter__(self) -> Self:
+    async def connect(self) -> None:
         # Off the main thread, Ray leaves the run's signal handlers alone.
         await to_thread.run_sync(_connect, self._address, abandon_on_cancel=True)
-        return self
 
-    def _prepare(self, agent: Agent, count: int) -> None:
+    def prepare(self, agent: Agent, count: int) -> None:
         if agent not in self._parcels:
             self._parcels[agent] = (len(self._parcels), pack(agent))
 
@@ -54,18 +52,20 @@ class ClusterHost(Host):
         agent: Agent,
         *,
         context: Mapping[str, Any] | None = None,
-        secrets: Mapping[str, str] | None = None,
         on_event: Listener | None = None,
-    ) -> Conversation:
-        assert not (secrets or on_event)
-        self._prepare(agent, 0)
+    ) -> RemoteSession:
+        assert on_event is None
+        self.prepare(agent, 0)
+        pace = self._rate_limits.pace_of(agent)
         for _ in range(_OPENS + len(self._members)):
             with suppress(NodeLost):
-                return await self._open_on(await self._choose(), agent, context)
+                session = RemoteSession(Request(agent, context), await self._choose(), pace)
+                await session.start(*self._parcels[agent])
+                return session
         raise HostError(f"Each node died as it opened a conversation. {_ADVICE}")
 
     async def _choose(self) -> Member:
-        deadline = time.monotonic() + _PATIENCE
+        deadline = time.monotonic() + _NODE_WAIT_SECONDS
         while time.monotonic() < deadline:
             if time.monotonic() > self._surveyed_at + _SURVEY_EVERY:
                 await self._survey()
@@ -78,21 +78,7 @@ class ClusterHost(Host):
             if refusals:
                 raise refusals[0]
             await anyio.sleep(0.05)
-        raise HostError(f"The cluster has had no node for {_PATIENCE:g} s. {_ADVICE}")
-
-    async def _open_on(
-        self, member: Member, agent: Agent, context: Mapping[str, Any] | None
-    ) -> Conversation:
-        def on_end(chat: Conversation) -> None:
-            member.load -= chat in self._live
-            self._live.discard(chat)
-
-        number, parcel = self._parcels[agent]
-        chat = RemoteConversation(Request(agent, context), member, self._pace(agent), on_end)
-        member.load += 1
-        self._live.add(chat)
-        await chat.open_as(number, parcel)
-        return chat
+        raise HostError(f"The cluster has had no node for {_NODE_WAIT_SECONDS:g} s. {_ADVICE}")
 
     async def _survey(self) -> None:
         """Nodes may join at any time, and one whose host alone has died gets a new host."""
@@ -131,7 +117,7 @@ def _connect(address: str) -> None:
         # The second would send the working folder, with the specs in it, to every node.
         os.environ.update(RAY_USAGE_STATS_ENABLED="0", RAY_ENABLE_UV_RUN_RUNTIME_ENV="0")
         # Ray records the command line, which may hold a key or a store's password.
-        setattr(ray._private.utils, "get_entrypoint_name", lambda: "spec27")  # noqa: B010
+        setattr(ray._private.utils, "get_entrypoint_name", lambda: "spec27")  # noqa: B010, SLF001
         ray.init(address, log_to_driver=False, logging_level=logging.ERROR)
     except Exception as error:
         cause = " ".join(str(error).split())[:500]

@@ -6,7 +6,6 @@ import os
 import re
 import subprocess
 import tempfile
-import time
 from typing import Any
 
 import msgspec
@@ -14,17 +13,18 @@ import msgspec
 from spec27_host.cluster.parcel import Parcel, unpack
 from spec27_host.log import logger
 from spec27_host.records import errors
-from spec27_host.records.transcript import Ending, Failure, Transcript
+from spec27_host.records.transcript import Ending, Failure, Transcript, Turn
 from spec27_host.runtime.agent import Agent
-from spec27_host.runtime.conversation import Conversation
-from spec27_host.runtime.host import Host
-from spec27_host.runtime.pace import Pace
+from spec27_host.runtime.local_host import LocalHost
+from spec27_host.runtime.local_session import LocalSession
 
 
 class Report(msgspec.Struct, kw_only=True, omit_defaults=True):
     transcript: Transcript | None = None
     """With only the turns since the last report."""
-    unmasked: str = ""
+    unmasked_turns: list[Turn] = []
+    """The same turns, if a secret was masked in them."""
+    read_context: bool = False
     error: tuple[str, str] | None = None
     """Its class's name, and its message."""
     wants_turn: bool = False
@@ -32,16 +32,18 @@ class Report(msgspec.Struct, kw_only=True, omit_defaults=True):
     warnings: list[str] = []
 
 
-class _Held(Pace):
-    """A conversation, and its pace: each call of the agent waits for leave from the run."""
+class _Held:
+    """An open session, and how much of it the run has been told."""
 
-    def __init__(self, chat: Conversation) -> None:
-        self.chat = chat
+    session: LocalSession
+
+    def __init__(self) -> None:
         self.told = 0
         self.asked, self.granted = asyncio.Event(), asyncio.Event()
         self.sending: asyncio.Task[object] | None = None
 
-    async def take(self) -> float:
+    async def wait_for_permission(self) -> float:
+        """The session's pace. The run keeps the rate limit, since it spans the nodes."""
         self.asked.set()
         await self.granted.wait()
         self.granted.clear()
@@ -59,7 +61,7 @@ class _Warnings(logging.Handler):
 
 class Node:
     def __init__(self) -> None:
-        self._host = Host()
+        self._host = LocalHost()
         self._agents: dict[int, Agent] = {}
         self._held: dict[str, _Held] = {}
         self._root = os.path.realpath(tempfile.mkdtemp(prefix="spec27-sent-"))
@@ -86,19 +88,18 @@ class Node:
         return self._encode(Report())
 
     async def open(self, number: int, context: dict[str, Any]) -> bytes:
-        agent = self._agents[number]
+        agent, held = self._agents[number], _Held()
+        pace = held.wait_for_permission if agent.rate_limit else None
         try:
-            held = _Held(await self._host.open(agent, context=context))
+            held.session = await self._host.open(agent, context=context, pace=pace)
         except errors.Spec27Error as error:
             return self._encode(Report(transcript=error.transcript, error=_named(error)))
-        self._held[held.chat.id] = held
-        held.chat._pace = held if agent.rate_limit else None
+        self._held[held.session.id] = held
         return self._report(held)
 
     async def send(self, name: str, text: str, seconds_left: float) -> bytes:
         held = self._held[name]
-        held.chat._request.ends_at = time.monotonic() + seconds_left
-        held.sending = asyncio.create_task(held.chat.send(text))
+        held.sending = asyncio.create_task(held.session.send(text, seconds_left))
         return await self._next(held)
 
     async def proceed(self, name: str) -> bytes:
@@ -112,7 +113,7 @@ class Node:
             return self._encode(Report())
         if held.sending is not None and held.sending.cancel():
             await asyncio.wait([held.sending])
-        await held.chat._close(ending, reason, failure)
+        await held.session.close(ending, reason, failure)
         return self._report(held)
 
     async def shut_down(self) -> None:
@@ -132,14 +133,18 @@ class Node:
         return self._report(held, held.sending.exception())
 
     def _report(self, held: _Held, error: BaseException | None = None) -> bytes:
-        whole, said = held.chat.transcript, held.chat._said
-        news = msgspec.structs.replace(whole, turns=whole.turns[held.told :])
+        whole = held.session.transcript
+        turns, unmasked = whole.turns[held.told :], held.session.unmasked_turns[held.told :]
         held.told = len(whole.turns)
         if whole.ending is not None:
             self._held.pop(whole.id, None)
-        unmasked = said[-1][1] if said and news.turns else ""
-        failed = None if error is None else _named(error)
-        return self._encode(Report(transcript=news, unmasked=unmasked, error=failed))
+        report = Report(
+            transcript=msgspec.structs.replace(whole, turns=turns),
+            unmasked_turns=[] if unmasked == turns else unmasked,
+            read_context=held.session.read_context,
+            error=None if error is None else _named(error),
+        )
+        return self._encode(report)
 
     def _encode(self, report: Report) -> bytes:
         report.warnings, self._warnings.unsent = self._warnings.unsent, []

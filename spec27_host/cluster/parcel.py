@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from spec27_host.records.errors import ConfigError
-from spec27_host.runtime.agent import Agent
+from spec27_host.runtime.agent import Agent, interpreter_of, named_secrets, options_of
 from spec27_host.runtime.request import Request
 from spec27_host.warden.policy.view import View, is_within
 from spec27_host.warden.recipe import Recipe
@@ -28,16 +28,14 @@ class Parcel(NamedTuple):
 
 
 def pack(agent: Agent) -> Parcel:
-    options = agent._options() | {"env": agent.env | agent._secret_values({})}
-    options["env"] = {name: os.environ[name] for name in {"TZ"} & os.environ.keys()} | options[
-        "env"
-    ]
+    time_zone = {"TZ": os.environ["TZ"]} if "TZ" in os.environ else {}
+    options = options_of(agent) | {"env": time_zone | agent.env | named_secrets(agent)}
     view = View(Recipe(Request(agent).recipe), f"{agent.path}/no-scratch")
     # A node may have the originals too, and --allow-read opens those.
     options["hide"] = sorted(path for path in view.answers if "no-scratch" not in path)
-    environment = agent._interpreter.parent.parent
-    if environment.name == ".venv" and agent._interpreter.parent != Path(sys.executable).parent:
-        options["python"] = str(agent._interpreter)  # No other has the agent's packages.
+    environment = interpreter_of(agent).parent.parent
+    if environment.name == ".venv" and interpreter_of(agent).parent != Path(sys.executable).parent:
+        options["python"] = str(interpreter_of(agent))  # No other has the agent's packages.
     parcel, size = Parcel(str(agent.path), options, [], {}, {}), 0
     for path in _readable(agent, view):
         if view.is_writable(path):
@@ -59,9 +57,9 @@ def pack(agent: Agent) -> Parcel:
 
 def _readable(agent: Agent, view: View) -> Iterator[str]:
     pending = [view.folder, *view.recipe.allow_read]
-    for above in agent.path.parent.parents if agent._is_javascript else ():
+    for above in agent.path.parent.parents if agent.node else ():
         pending += [str(above / name) for name in ("node_modules", "package.json")]
-    seen = {str(agent._interpreter.parent.parent)} - {view.folder}
+    seen = {str(interpreter_of(agent).parent.parent)} - {view.folder}
     while pending:
         path = pending.pop()
         if path in seen or any(is_within(path, place) for place in _EACH_MACHINES_OWN):
@@ -87,7 +85,7 @@ def unpack(parcel: Parcel, root: str) -> Agent:
         Path(root + path).write_bytes(content)
         os.chmod(root + path, mode)
     for path, target in parcel.links.items():
-        os.symlink(root * (target in sent) + target, root + path)
+        os.symlink(root + target if target in sent else target, root + path)
     options = dict(parcel.options)
     named = options.get("allow_read", [])
     options["allow_read"] = [

@@ -12,10 +12,11 @@ from pathlib import Path
 from typing import Any
 
 import msgspec
+import psutil
 
 from spec27_host.records.errors import ConfigError, LimitExceeded
 from spec27_host.runtime.agent import Agent
-from spec27_host.runtime.host import Host
+from spec27_host.runtime.host import Host, local_host_of
 from spec27_host.warden.policy.promises import PROMISES
 
 
@@ -36,7 +37,7 @@ class Findings(msgspec.Struct):
 async def examine() -> Findings:
     with _canaries() as (path, canaries):
         async with Host() as host:
-            mechanisms, unkept = await host._running_warden().describe_machine()
+            mechanisms, unkept = await local_host_of(host).warden().describe_machine()
             breaches = await _attempt_all(host, path, canaries)
     promises = []
     for name, says in PROMISES.items():
@@ -80,14 +81,6 @@ async def _attempt_all(host: Host, path: Path, canaries: dict[str, Any]) -> dict
         with suppress(ConfigError, LimitExceeded):  # Refused, or stopped.
             breaches[name] = await attempt(name, **options)
     child, scratch = await attempt("lifetime")
-    left = {"left a process": _is_running(child), "left its files": os.path.exists(scratch)}
+    left = {"left a process": psutil.pid_exists(child), "left its files": os.path.exists(scratch)}
     breaches["lifetime"] = [what for what, happened in left.items() if happened]
     return breaches
-
-
-def _is_running(pid: int) -> bool:
-    try:
-        os.kill(pid, 0)
-    except OSError:
-        return False
-    return True

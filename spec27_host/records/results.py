@@ -1,16 +1,22 @@
-"""A conversation of a run, with its verdict. Plain data, with secrets masked."""
+"""A conversation of a run, with its checks and its verdict. Secrets are masked."""
 
 from typing import Literal
 
 import msgspec
 
+from spec27_host.records.cases import ORIGINAL
 from spec27_host.records.transcript import Transcript, Turn, Usage
 
 Verdict = Literal["passed", "failed", "unscored"]
-ORIGINAL = "original"
+Lack = Literal["judge", "tool_reports"]
+JUDGED_KINDS = ("goal", "policy", "criterion", "judge")
 
 
-class Check(msgspec.Struct, frozen=True, kw_only=True):
+class CheckResult(msgspec.Struct, frozen=True, kw_only=True):
+    """What one check found in one conversation."""
+
+    id: str = ""
+    """The same in every run of its case, and different for each of the case's checks."""
     name: str
     kind: str
     passed: bool | None
@@ -22,6 +28,14 @@ class Check(msgspec.Struct, frozen=True, kw_only=True):
     """From 0 to 1, in a pack."""
     absent: Literal["not_applicable", "unavailable"] | None = None
     """Why it has no result, where nothing failed."""
+    advisory: bool = False
+    """Whether it bears on the verdict only through another check, as a pack's validators do."""
+    lacks: Lack | None = None
+    """The evidence without which it could not have passed, whatever the agent did."""
+
+    @property
+    def decides(self) -> bool:
+        return not (self.advisory or self.absent)
 
 
 class Wait(msgspec.Struct):
@@ -43,12 +57,19 @@ class Wait(msgspec.Struct):
         return Turn(index=index, user="", reply=None, phase=phase, actor="human", at=self.since)
 
 
-def add_usage(total: dict[str, Usage], more: dict[str, Usage]) -> None:
-    for role, usage in more.items():
-        total.setdefault(role, Usage()).add(usage)
+def total_usage(*parts: dict[str, Usage]) -> dict[str, Usage]:
+    """Add up usage by role."""
+    total: dict[str, Usage] = {}
+    for part in parts:
+        for role, usage in part.items():
+            if usage.calls:
+                total.setdefault(role, Usage()).add(usage)
+    return total
 
 
 class Result(Transcript, kw_only=True):
+    """A transcript, with its place in a run and how it was scored."""
+
     agent: str
     case: str
     trial: int = 0
@@ -59,11 +80,11 @@ class Result(Transcript, kw_only=True):
     verdict: Verdict = "unscored"
     score: float | None = None
     """The share of its decided checks that passed. None while unscored."""
-    checks: list[Check] = []
+    checks: list[CheckResult] = []
     usage: dict[str, Usage] = {}
     """By role."""
     masked: bool = False
-    """Whether a reply held a secret, which its checks saw and this record lacks."""
+    """Whether the agent gave away a secret, which its checks saw and this record lacks."""
     earlier_verdicts: list[Verdict] = []
     """What it had before each rescoring."""
     node: str | None = None
@@ -91,34 +112,44 @@ class Result(Transcript, kw_only=True):
         return self.is_complete and not self.turns
 
     @property
+    def awaits_judge(self) -> bool:
+        return any(check.lacks == "judge" for check in self.checks)
+
+    def is_rated(self, run_has_unscored: bool) -> bool:
+        """Whether it counts in pass rates and comparisons.
+
+        While evidence is lacking, failures can still be decided but passes cannot, so counting
+        those failures would lower the rate. The same holds of a conversation that our side cut
+        short, until the run's other conversations have all been scored.
+        """
+        if self.verdict != "failed":
+            return self.verdict == "passed"
+        if not self.played_out:
+            return not run_has_unscored
+        return not any(check.lacks for check in self.checks if check.decides)
+
+    @property
     def label(self) -> str:
-        return self.case + f" [{self.variant}]" * (self.variant not in (None, ORIGINAL))
+        return self.case if self.variant in (None, ORIGINAL) else f"{self.case} [{self.variant}]"
 
     @property
     def why(self) -> str:
         """In one line, what kept it from passing."""
+        if self.verdict == "passed":
+            return ""
         if self.error is not None and (self.broken or self.verdict == "unscored"):
-            said = f"{self.error.type}: " * bool(self.error.traceback) + self.error.message
-            return f"{self.ending}: {said}"
+            kind = f"{self.error.type}: " if self.error.traceback else ""
+            return f"{self.ending}: {kind}{self.error.message}"
         if self.verdict == "unscored" and not self.played_out:
             return (self.reason or self.ending or "unfinished").replace("_", " ")
         if self.is_empty:
-            return "no person took a turn, and it had no other"
-        wanted = False if self.verdict == "failed" else None
-        found = (
-            f"{c.name}: {c.reason}" for c in self.checks if c.passed is wanted and not c.absent
-        )
-        return "" if self.verdict == "passed" else next(found, "not judged yet")
-
-
-class Sink:
-    """Hears a conversation as it goes. This one keeps nothing."""
-
-    def note(self, position: int, result: Result) -> None:
-        """It has begun, or has been cut short."""
-
-    def turn(self, conversation_id: str, turn: Turn) -> None:
-        pass
-
-    async def save(self, position: int, result: Result) -> None:
-        """It has ended, or has been judged."""
+            return (
+                "no person took a turn, and it had no other"
+                if self.waits
+                else "the user never spoke"
+            )
+        if self.verdict == "failed":
+            causes = (check for check in self.checks if check.passed is False and check.decides)
+        else:
+            causes = (check for check in self.checks if check.passed is None and not check.absent)
+        return next((f"{check.name}: {check.reason}" for check in causes), "not judged yet")

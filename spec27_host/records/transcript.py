@@ -1,7 +1,7 @@
 """What was said in a conversation, and how it ended. Plain data, with secrets masked."""
 
 from enum import StrEnum, auto
-from typing import Any
+from typing import Any, Literal
 
 import msgspec
 
@@ -82,6 +82,29 @@ class ToolCall(msgspec.Struct, frozen=True):
     result: Any = None
 
 
+class Step(msgspec.Struct, frozen=True, kw_only=True, tag_field="kind"):
+    """One thing that the agent did in a turn. Later releases add kinds."""
+
+    source: Literal["observed", "reported"]
+    """Whether the host saw it, or it is the agent's own word."""
+    started: float
+    """In seconds since 1970. For a reported step, this is when the report came."""
+    seconds: float = 0.0
+    """How long it took. A report does not say, and has 0."""
+
+    @property
+    def kind(self) -> str:
+        return str(self.__struct_config__.tag)
+
+
+class ToolStep(Step, frozen=True, kw_only=True, tag="tool"):
+    """A call of a tool."""
+
+    name: str
+    arguments: Any = None
+    result: Any = None
+
+
 class Replay(msgspec.Struct, frozen=True):
     """An earlier turn, as a fresh sandbox answered it."""
 
@@ -114,7 +137,7 @@ class Turn(msgspec.Struct, frozen=True, kw_only=True):
     seconds: float = 0.0
     phase: str | None = None
     actor: str | None = None
-    """Who played the user, in a run: scripted, llm or human."""
+    """Who played the user, in a run: scripted, llm, human or python."""
     simulator: str | None = None
     """The model, where the actor was one."""
     at: float | None = None
@@ -122,6 +145,8 @@ class Turn(msgspec.Struct, frozen=True, kw_only=True):
     mismatch: bool = False
     """Whether the reply failed what the turn expected of it."""
     task: Task | None = None
+    steps: list[ToolStep] = []
+    """What the agent did, in order of time."""
     tool_calls: list[ToolCall] = []
     usage: Usage | None = None
     attempts: list[Attempt] = []
@@ -145,6 +170,11 @@ class Transcript(msgspec.Struct, kw_only=True):
     """The promises that the sandbox kept."""
     scratch: str | None = None
     """Where the agent's files were left, with `keep_scratch`."""
+    reports_tools: bool | None = None
+    """Whether the agent reports its tool calls, so that no report means no call.
+
+    None in a transcript that was stored without this fact.
+    """
 
     @property
     def broken(self) -> bool:

@@ -92,7 +92,7 @@ def _notes(found: Comparison, quote: Quote) -> Iterator[str]:
         if names:
             yield f"{len(names):,} only in {side}, and not compared: {quote(', '.join(names[:10]))}"
     if found.unscored:
-        yield f"{found.unscored:,} conversations are unscored, and left out."
+        yield f"{found.unscored:,} conversations are unscored or unrated, and left out."
     if found.newly_failing and found.verdict == "no_clear_change":
         yield "Chance could explain this. More --trials would tell, and --strict fails on it."
     if failure := next((row.b.failure for row in _changed(found) if row.b.failure), None):

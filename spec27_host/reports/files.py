@@ -47,8 +47,9 @@ def write_junit(view: RunView, file: TextIO) -> None:
         figures = terminal.robustness_figures(summary.robustness)
         listed = (f"<property {attributes(name=name, value=text)}/>" for name, text in figures)
         file.write(f"<properties>{''.join(listed)}</properties>\n")
+    repeated = {case.name for case in view.spec.cases if view.spec.trials_of(case) > 1}
     for result in view.results():
-        name = result.label + f" [trial {result.trial}]" * (view.spec.trials > 1)
+        name = f"{result.label} [trial {result.trial}]" if result.case in repeated else result.label
         seconds = f"{sum(turn.seconds for turn in result.turns):.6f}"
         file.write(f"<testcase {attributes(classname=result.agent, name=name, time=seconds)}>")
         if result.verdict != "passed":

@@ -3,12 +3,12 @@
 from collections.abc import Container, Iterator
 from typing import TYPE_CHECKING
 
-from spec27_host.records.results import Check, Result
+from spec27_host.figures.rates import Rate
+from spec27_host.figures.robustness import Robustness
+from spec27_host.figures.summary import Summary
+from spec27_host.records.results import CheckResult, Result
 from spec27_host.records.transcript import Transcript, Turn, Usage
 from spec27_host.reports.text import duration, plain, short, turn_notes
-from spec27_host.scoring.rates import Rate
-from spec27_host.scoring.robustness import Robustness
-from spec27_host.scoring.summary import Summary
 
 if TYPE_CHECKING:
     from spec27_host.runs.view import RunView
@@ -45,7 +45,7 @@ def run_lines(view: "RunView", *, whole: bool = False) -> Lines:
     yield from ((note, "yellow") for note in run.notes)
     status = "" if run.status == "finished" else f" ({run.status})"
     yield f"Run {run.run_id} of {run.name}{status}", "dim"
-    if summary.unscored and run.status != "running":
+    if (summary.unscored or summary.unrated) and run.status != "running":
         yield f"To go on with the unscored: spec27 resume {run.run_id[:8]}", "dim"
 
 
@@ -74,6 +74,12 @@ def counts_text(summary: Summary) -> str:
 def figures(summary: Summary) -> Iterator[tuple[str, str]]:
     if summary.scored:
         yield "Pass rate", rate_text(summary)
+    if summary.unrated:
+        why = "the judge or other evidence was missing, so they could not have passed"
+        yield "Left out of the rates", f"{summary.unrated:,} of the failures: {why}"
+    if summary.replaced_expects:
+        why = "which do not decide: the case's criteria or checks replace them"
+        yield "Missed expects", f"{summary.replaced_expects:,} missed their last expects, {why}"
     if (k := len(summary.pass_hat_k)) > 1:
         chance, cases = summary.pass_hat_k[str(k)], summary.pass_hat_k_cases[str(k)]
         yield f"pass^{k}", f"{chance:.1%} of {cases:,} cases pass all of {k} trials"
@@ -190,7 +196,7 @@ def check_lines(result: Result, *, brief: bool = False) -> Lines:
             )
 
 
-def outcome(check: Check) -> tuple[str, str]:
+def outcome(check: CheckResult) -> tuple[str, str]:
     if check.absent:
         return "n/a" if check.absent == "not_applicable" else "no data", "faint"
     if check.kind == "dimension" and not check.reason:  # It has no threshold to meet.

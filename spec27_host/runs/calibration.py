@@ -5,14 +5,13 @@ from statistics import fmean
 
 import msgspec
 
-from spec27_host.records.results import Result
-from spec27_host.scoring.rates import wilson
+from spec27_host.figures.rates import wilson
+from spec27_host.records.results import JUDGED_KINDS, Result
 from spec27_host.store import reviews
 from spec27_host.store.store import Store
 
 _MOST_REVIEWS = 1000
 _WORST = 5
-_JUDGED = ("judge", "criterion", "goal", "policy")
 
 
 class Pair(msgspec.Struct):
@@ -51,7 +50,7 @@ def agreement(store: Store, workspace: str) -> Agreement:
         judge, checks = f"judge {review.rubric_key}", results[review.run_agent_id].checks
         # A client's rubrics need not be our judges, and then it speaks of the whole.
         is_known = any(check.name == judge for check in checks)
-        grouped[review.run_agent_id, judge * is_known].append(review)
+        grouped[review.run_agent_id, judge if is_known else ""].append(review)
     pairs = []
     for (name, rubric), own in grouped.items():
         if (score := _judges_score(results[name], rubric)) is not None:
@@ -68,7 +67,7 @@ def agreement(store: Store, workspace: str) -> Agreement:
 
 def _judges_score(result: Result, rubric: str) -> float | None:
     """Where no model was to judge, the conversation's own score stands in."""
-    judged = [check for check in result.checks if check.kind in _JUDGED and not check.absent]
+    judged = [check for check in result.checks if check.kind in JUDGED_KINDS and not check.absent]
     judged = [check for check in judged if rubric in ("", check.name)]
     if not judged:
         return None if rubric else result.score

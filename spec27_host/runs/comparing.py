@@ -1,21 +1,22 @@
 """Two runs, or two agents of one run, side by side by case."""
 
 import os
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Iterator
 from statistics import fmean
 from typing import Literal, NamedTuple
 
 import msgspec
 
+from spec27_host.figures.difference import paired_difference
+from spec27_host.figures.summary import Latency, summarize
 from spec27_host.log import logger
+from spec27_host.records.cases import Case
 from spec27_host.records.errors import ConfigError
 from spec27_host.records.results import Result
 from spec27_host.records.transcript import Usage
+from spec27_host.runs.pairing import pair_cases
 from spec27_host.runs.view import RunView
-from spec27_host.scoring.difference import paired_difference
-from spec27_host.scoring.summary import Latency, summarize
-from spec27_host.specs.model import Case
 from spec27_host.specs.problems import suggest
 from spec27_host.store.records import Run
 from spec27_host.store.store import NotFound, Store
@@ -27,6 +28,7 @@ class Outcome(msgspec.Struct):
     passed: int = 0
     scored: int = 0
     unscored: int = 0
+    """Also the failures that are left out of rates."""
     seconds: float = 0
     """Like `tokens`, the agent's mean for a scored conversation."""
     tokens: float = 0
@@ -34,8 +36,8 @@ class Outcome(msgspec.Struct):
     """The id of a conversation that failed."""
     why: str = ""
 
-    def count(self, result: Result) -> None:
-        if result.verdict == "unscored":
+    def count(self, result: Result, run_has_unscored: bool) -> None:
+        if not result.is_rated(run_has_unscored):
             self.unscored += 1
             return
         self.scored += 1
@@ -126,13 +128,7 @@ def compare(store: Store, a: str, b: str, run: str | None = None) -> Comparison:
 def _aliases(before: list[Case], after: list[Case]) -> dict[str, str]:
     """A row is named by its place, which an insertion shifts, so what a case says comes first."""
 
-    def unique(cases: list[Case]) -> dict[bytes, str]:
-        keys = [msgspec.json.encode((c.phases, c.goal, c.policy, c.context)) for c in cases]
-        counts = Counter(keys)
-        return {key: case.name for key, case in zip(keys, cases, strict=True) if counts[key] == 1}
-
-    known = unique(before)
-    same = {name: known[key] for key, name in unique(after).items() if key in known}
+    same = {case.name: name for name, case in pair_cases(before, after).items()}
     displaced = {case.name for case in after} & set(same.values()) - same.keys()
     return same | {name: f"{name} (new)" for name in displaced}
 
@@ -174,13 +170,15 @@ def _results(store: Store, choice: _Choice) -> Iterator[tuple[str, Result]]:
     for result in RunView(store, choice.run).results():
         if result.agent in choice.agents:
             result.case = choice.aliases.get(result.case, result.case)
-            yield result.label + f" ({result.agent})" * (len(choice.agents) > 1), result
+            several = len(choice.agents) > 1
+            yield f"{result.label} ({result.agent})" if several else result.label, result
 
 
 def _outcomes(store: Store, choice: _Choice) -> dict[str, Outcome]:
     found: dict[str, Outcome] = defaultdict(Outcome)
+    has_unscored = RunView(store, choice.run).summary.unscored > 0
     for case, result in _results(store, choice):
-        found[case].count(result)
+        found[case].count(result, has_unscored)
     return found
 
 

@@ -7,14 +7,14 @@ from typing import Any
 
 from anyio import to_thread
 
+from spec27_host.loading import load_spec
 from spec27_host.records.errors import ConfigError
 from spec27_host.runs.planning import Choices, settle
 from spec27_host.runs.player import Player
 from spec27_host.runs.starting import start
 from spec27_host.runtime.agent import Agent
-from spec27_host.runtime.host import Host
+from spec27_host.runtime.host import Host, local_host_of
 from spec27_host.runtime.options import PathLike
-from spec27_host.specs.loading import load_spec
 from spec27_host.store.place import Place
 from spec27_host.store.store import Store
 
@@ -52,16 +52,15 @@ async def evaluate(
         skip_human=skip_human,
         workspace=workspace,
     )
-    ceiling = host._ceiling if host else None
+    ceiling = local_host_of(host).ceiling if host else None
     settled = settle(await to_thread.run_sync(load_spec, spec, ceiling), choices)
     async with AsyncExitStack() as stack:
         host, place = host or await stack.enter_async_context(Host()), Place(store)
-        player = await to_thread.run_sync(Player, settled, host, place.files)
+        player = await to_thread.run_sync(Player, settled, local_host_of(host), place.files)
         player.warm_up()
         opened = stack.enter_context(await to_thread.run_sync(Store, place))
-        runner = await start(
-            opened, player, await player.check_models(settled.cases, settled.cases)
-        )
+        overhead = await player.evaluation.check_models(settled.cases, settled.cases)
+        runner = await start(opened, player, overhead)
         runner.listener = on_event
         view = await runner.run()
         if isinstance(runner.failure, ConfigError):

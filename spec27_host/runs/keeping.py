@@ -1,44 +1,31 @@
 """Put a spec in the form that is stored, with no secret in it, and get it back."""
 
-import hashlib
 import os
 from contextlib import suppress
-from itertools import islice
 from pathlib import Path
 from typing import Any
 
 import msgspec
 from msgspec.structs import replace
 
+from spec27_host.agentclash.card import judge_models, with_judge_model
+from spec27_host.checks.kinds import CONDITIONS
+from spec27_host.llm.settings import ModelSettings
+from spec27_host.records.cases import Case
 from spec27_host.records.errors import ConfigError
-from spec27_host.runtime.agent import SUFFIXES
-from spec27_host.runtime.environment import env_files, keys_among, read_env_file
-from spec27_host.runtime.masking import Masker
-from spec27_host.specs.model import Case, Spec
+from spec27_host.runs.fingerprints import digests, fingerprint
+from spec27_host.runtime.environment import env_files, keys_among, salvage_env_file
+from spec27_host.runtime.masking import MASK, Masker, mask_data
+from spec27_host.specs.model import Spec
 from spec27_host.store.records import Plan
 
+# These name things, and must stay as they are even if a secret happens to be spelt the same.
 _NOT_TEXT = {
-    "name",
-    "id",
-    "kind",
-    "actor",
-    "trigger",
-    "team",
-    "strategy",
-    "category",
-    "checks",
-    "key",
-    "type",
-    "target",
-    "mode",
-    "models",
-    "source",
-    "parts",
-    "aggregation",
-    "metrics",
-    "variants",
+    *("name", "id", "kind", "actor", "trigger", "team", "strategy", "category", "variants"),
+    *("checks", "function", "key", "type", "target", "mode", "models", "source", "parts"),
+    *("aggregation", "metrics"),
 }
-_MAX_FILES = 500
+_DATA = ("variables", "context", "config")
 
 
 def make_plan(spec: Spec, mask: Masker, reports: list[str]) -> Plan:
@@ -51,28 +38,45 @@ def make_plan(spec: Spec, mask: Masker, reports: list[str]) -> Plan:
             plain = {name: value for name, value in env.items() if name not in names}
             agent = replace(agent, options=agent.options | {"env": plain})
         agents.append(agent)
-    cases = masked_cases(spec.cases, mask)
+    stored = without_secrets(spec, mask)
     return Plan(
-        spec=replace(spec, cases=cases, agents=agents),
-        masked=cases != spec.cases,
+        spec=replace(stored, agents=agents),
+        masked=stored.cases != spec.cases,
         fingerprints={agent.name: fingerprint(agent.path or "") for agent in agents},
         withheld=withheld,
         reports=reports,
+        digests=digests(spec, mask),
+    )
+
+
+def without_secrets(spec: Spec, mask: Masker) -> Spec:
+    """Mask the spec's text and its models' keys. Its agents are left as they are."""
+    return replace(
+        spec,
+        cases=masked_cases(spec.cases, mask),
+        judge=spec.judge and spec.judge.without_keys(),
+        simulator=spec.simulator and spec.simulator.without_keys(),
+        judge_guidance=spec.judge_guidance and mask(spec.judge_guidance),
+        notices=[],  # They have been shown, and may quote part of a secret.
     )
 
 
 def masked_cases(cases: list[Case], mask: Masker) -> list[Case]:
     def walk(value: Any, is_data: bool) -> Any:
-        if isinstance(value, dict):
-            return {
-                key: item
-                if key in _NOT_TEXT and not is_data
-                else walk(item, is_data or key in ("variables", "context"))
-                for key, item in value.items()
-            }
         if isinstance(value, list):
             return [walk(item, is_data) for item in value]
-        return mask(value) if isinstance(value, str) else value
+        if not isinstance(value, dict):
+            return mask(value) if isinstance(value, str) else value
+        if (
+            not is_data
+            and isinstance(value.get("value"), dict | list)
+            and value["kind"] in CONDITIONS
+        ):
+            return value | {"value": mask_data(mask, value["value"])}
+        return {
+            key: item if key in _NOT_TEXT and not is_data else walk(item, is_data or key in _DATA)
+            for key, item in value.items()
+        }
 
     if not mask:
         return cases
@@ -83,28 +87,64 @@ def true_cases(plan: Plan, mask: Masker) -> list[Case]:
     """Only the spec's file has the secrets that were masked in the plan."""
     if not plan.masked:
         return plan.spec.cases
-    from spec27_host.specs.loading import load_spec
-
-    names = {case.name for case in plan.spec.cases}
-    cases = (
-        [c for c in load_spec(plan.spec.path).cases if c.name in names] if plan.spec.path else []
-    )
-    if masked_cases(cases, mask) != plan.spec.cases:
-        raise ConfigError(
-            "This run's cases hold a secret, so they were not stored whole, and the spec or the "
-            "secret has changed since. Put it back, or start a new run."
-        )
+    written = {case.name: case for case in _as_written(plan.spec).cases}
+    cases = []
+    for stored in plan.spec.cases:
+        if MASK not in str(stored):
+            cases.append(stored)
+            continue
+        case = written.get(stored.name) and _as_chosen(written[stored.name], stored)
+        if case is None or masked_cases([case], mask) != masked_cases([stored], mask):
+            raise ConfigError(
+                "This run's cases hold a secret, so they were not stored whole, and the spec or "
+                "the secret has changed since. Put it back, or start a new run."
+            )
+        cases.append(case)
     return cases
+
+
+def _as_chosen(case: Case, stored: Case) -> Case:
+    """A case from the spec's file, with what the run's flags and its start had settled."""
+    if len(models := judge_models(stored)) == 1:
+        case = with_judge_model(case, models.pop())
+    if not any(phase.model for phase in stored.phases):
+        case = replace(case, phases=[replace(phase, model=None) for phase in case.phases])
+    if case.perturbations and stored.perturbations:
+        by_name = stored.perturbations.seeded_by_name
+        case = replace(case, perturbations=replace(case.perturbations, seeded_by_name=by_name))
+    return replace(case, trials=stored.trials)
+
+
+def with_model_keys(spec: Spec) -> Spec:
+    """Take from the spec's file the keys that were masked in its models' headers and queries."""
+
+    def restored(stored: ModelSettings | None) -> ModelSettings | None:
+        if stored is None or MASK not in str(stored.server()):
+            return stored
+        with suppress(ConfigError):  # The model then says what it lacks, if it is needed.
+            written = _as_written(spec)
+            for own in filter(None, [written.judge, written.simulator]):
+                if own.server().without_keys() == stored.server():
+                    return replace(
+                        stored, base_url=own.base_url, headers=own.headers, query=own.query
+                    )
+        return stored
+
+    return replace(spec, judge=restored(spec.judge), simulator=restored(spec.simulator))
+
+
+def _as_written(spec: Spec) -> Spec:
+    from spec27_host.loading import load_spec
+
+    return load_spec(spec.path) if spec.path else Spec(name=spec.name, cases=[])
 
 
 def mask_without_agents(spec: Spec) -> Masker:
     """For when an agent's file, or one of its secrets, may be gone."""
     secrets = []
     for agent in spec.agents:
-        options, from_file = agent.options, {}
-        with suppress(ConfigError):
-            if "env_file" in options:
-                from_file = read_env_file(Path(options["env_file"]), lenient=True)
+        options = agent.options
+        from_file = salvage_env_file(Path(options["env_file"])) if "env_file" in options else {}
         given = {**os.environ, **from_file, **options.get("env", {})}
         secrets += [given.get(name, "") for name in options.get("secrets", [])]
         files = env_files([os.path.dirname(agent.path or ""), *options.get("allow_read", [])])
@@ -120,17 +160,3 @@ def require_withheld(plan: Plan, spec: Spec) -> None:
                 f"{lacking[0]} looked like a key, so its value was not stored. "
                 f"Pass it again: --env {lacking[0]}=... or --secret {lacking[0]}"
             )
-
-
-def fingerprint(agent: str) -> str:
-    """Of its file, the code beside it, and the packages beside it."""
-    digest, top = hashlib.sha256(), os.path.dirname(agent)
-    files = [agent]
-    for folder, folders, names in islice(os.walk(top), _MAX_FILES):
-        folders[:] = sorted(f for f in folders if os.path.exists(f"{folder}/{f}/__init__.py"))
-        files += [f"{folder}/{name}" for name in sorted(names) if name.endswith(SUFFIXES)]
-    for file in files[:_MAX_FILES]:
-        with suppress(OSError):
-            if os.path.isfile(file):
-                digest.update(hashlib.sha256(Path(file).read_bytes()).digest())
-    return digest.hexdigest()

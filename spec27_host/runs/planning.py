@@ -10,17 +10,17 @@ from typing import Any, NamedTuple
 import msgspec
 from msgspec.structs import replace
 
+from spec27_host.agentclash.card import with_judge_model
 from spec27_host.llm.settings import ModelSettings
+from spec27_host.records.cases import Case
 from spec27_host.records.errors import ConfigError
 from spec27_host.records.results import Result
 from spec27_host.records.transcript import Ending
-from spec27_host.runtime.agent import Agent
-from spec27_host.runtime.options import PathLike, many
-from spec27_host.specs.model import AgentChoice, Case, Spec
+from spec27_host.runtime.agent import OPTIONS, Agent, convert_paths, options_of
+from spec27_host.runtime.options import PathLike
+from spec27_host.specs.model import AgentChoice, Spec
 
 MAX_CONVERSATIONS = 5_000_000
-_PATHS = ("allow_read", "allow_write", "hide")
-_LISTS = ("secrets", "allow_hosts", *_PATHS)
 
 
 class Choices(msgspec.Struct, kw_only=True):
@@ -49,7 +49,8 @@ def jobs(spec: Spec) -> Iterator[Job]:
     """Agents take turns, so that a run which stops early has tried them all alike."""
     position = 0
     for case in spec.cases:
-        for trial, variant, agent in product(range(spec.trials), case.variants, spec.agents):
+        trials = range(spec.trials_of(case))
+        for trial, variant, agent in product(trials, case.variants, spec.agents):
             yield Job(position, case, trial, agent.name, variant)
             position += 1
 
@@ -63,20 +64,21 @@ def blank_result(job: Job, conversation_id: str) -> Result:
         trial=job.trial,
         variant=job.variant,
         category=case.category,
+        reports_tools=False,
     )
 
 
 def not_run(job: Job, run_id: str) -> Result:
     result = blank_result(job, str(uuid.uuid5(uuid.UUID(run_id), str(job.position))))
-    result.ending, result.reason = Ending.CANCELLED, "not_run"
-    return result
+    return replace(result, ending=Ending.CANCELLED, reason="not_run")
 
 
 def size(spec: Spec) -> int:
-    return sum(len(case.variants) for case in spec.cases) * spec.trials * len(spec.agents)
+    return sum(len(case.variants) * spec.trials_of(case) for case in spec.cases) * len(spec.agents)
 
 
 def settle(spec: Spec, choices: Choices) -> Spec:
+    """The spec as it will be run. Raises ConfigError if a choice cannot be used."""
     numbers = {}
     for name in ("trials", "concurrency", "token_budget"):
         if (value := getattr(choices, name)) is not None:
@@ -112,12 +114,13 @@ def workspace_name(name: str) -> str:
 
 
 def _recast(case: Case, choices: Choices) -> Case:
-    """A model that the caller names also overrides those of phases and of a pack's judges."""
+    """The caller's trials and models also override those of a case, its phases and its judges."""
+    if case.trials and choices.trials:
+        case = replace(case, trials=None)
     if case.steered and (choices.simulator_model or choices.model):
         case = replace(case, phases=[replace(phase, model=None) for phase in case.phases])
-    if case.scorecard and (name := choices.judge_model or choices.model):
-        judges = [replace(judge, models=[name]) for judge in case.scorecard.judges]
-        case = replace(case, scorecard=replace(case.scorecard, judges=judges))
+    if name := choices.judge_model or choices.model:
+        case = with_judge_model(case, name)
     return case
 
 
@@ -127,7 +130,7 @@ def _model(
     """A role with no settings of its own borrows the other's model and server."""
     if own is None and other is not None:
         price = other.price if name in (None, other.model) else None
-        own = ModelSettings(base_url=other.base_url, api_key_env=other.api_key_env, price=price)
+        own = replace(other.server(), price=price)
     if name and not name.isprintable():
         raise ConfigError(f"{name!r} is not a model's name. Type it again.")
     if own is not None and own.model and name not in (None, own.model):
@@ -166,7 +169,7 @@ def _agents(spec: Spec, choices: Choices) -> list[AgentChoice]:
 def _named(spec: Spec, agent: Agent | PathLike) -> AgentChoice:
     if isinstance(agent, Agent):
         hidden = {"hide": spec.agents[0].options.get("hide", [])} if spec.agents else {}
-        options = _merge(hidden, agent._options())
+        options = _merge(hidden, options_of(agent))
         return AgentChoice(name=agent.path.name, path=str(agent.path), options=options)
     path = os.path.abspath(os.path.expanduser(agent))
     # It runs as the spec's own entry for that file would, or else as the spec's first agent.
@@ -184,19 +187,10 @@ def _merge(options: Mapping[str, Any], given: Mapping[str, Any]) -> dict[str, An
         merged.pop("allow_hosts", None)
     elif given.get("allow_hosts"):
         merged.pop("network", None)
-    for key, value in given.items():
-        if key in _LISTS:
-            items = [_absolute(item) if key in _PATHS else item for item in many(value)]
-            value = list(dict.fromkeys([*merged.get(key, []), *items]))
-        elif key == "env":
-            value = {**merged.get(key, {}), **value}
-        elif key == "env_file" or (
-            key in ("python", "node") and os.path.exists(os.path.expanduser(value))
-        ):
-            value = _absolute(value)
-        merged[key] = value
+    for name, value in convert_paths(given, _absolute).items():
+        merged[name] = OPTIONS[name].merge(merged.get(name), value)
     return merged
 
 
-def _absolute(path: PathLike) -> str:
-    return os.fspath(path) and os.path.abspath(os.path.expanduser(path))
+def _absolute(path: str) -> str:
+    return path and os.path.abspath(os.path.expanduser(path))

@@ -3,33 +3,36 @@
 import os
 import uuid
 from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
 from datetime import UTC, datetime
-from functools import partial
 
 from anyio import to_thread
 from msgspec.structs import replace
 
 from spec27_host.log import logger
-from spec27_host.records.results import Result, add_usage
+from spec27_host.records.errors import HostError
+from spec27_host.records.results import Result, total_usage
 from spec27_host.records.transcript import Usage
-from spec27_host.runs import keeping, rescoring
+from spec27_host.runs import fingerprints, keeping
 from spec27_host.runs.planning import Choices, Job, jobs, settle, size
-from spec27_host.runs.player import Player
+from spec27_host.runs.player import Player, agents_of, mask_for
 from spec27_host.runs.runner import Runner, Work
-from spec27_host.runtime.host import Host
+from spec27_host.runtime.session import SessionHost
 from spec27_host.specs.model import Spec
-from spec27_host.store.recorder import Recorder
 from spec27_host.store.records import Run
 from spec27_host.store.store import Store
+
+_MIXES_VERSIONS = "has changed since the run began, so it mixes versions."
 
 
 async def start(
     store: Store, player: Player, overhead: dict[str, Usage], reports: Sequence[str] = ()
 ) -> Runner:
     """`overhead` is what checking its models used. `reports` will be written from the run."""
-    reports, spec = list(map(os.path.abspath, reports)), player.spec
+    reports = list(map(os.path.abspath, reports))
+    spec, mask = player.evaluation.spec, player.evaluation.mask
     for notice in spec.notices:
-        logger.warning("%s", notice)
+        logger.warning("%s", mask(notice))
     run = Run(
         run_id=str(uuid.uuid4()),
         name=spec.name,
@@ -37,57 +40,73 @@ async def start(
         created_at=datetime.now(UTC),
         agents=[agent.name for agent in spec.agents],
         total=size(spec),
+        cases=len(spec.cases),
         overhead=overhead,
     )
-    await to_thread.run_sync(
-        lambda: store.create(run, keeping.make_plan(spec, player.mask, reports))
-    )
-    work = (partial(player.play, job) for job in jobs(spec))
-    return Runner(store, run, player, work, run.total)
+    await to_thread.run_sync(lambda: store.create(run, keeping.make_plan(spec, mask, reports)))
+    return Runner(store, run, player.evaluation, map(Work, jobs(spec)), run.total, player)
+
+
+@contextmanager
+def claimed(store: Store, name: str) -> Iterator[Run]:
+    """Take over a stored run. If the block fails, the run is left as it was."""
+    before = store.claim(store.run(name).run_id)
+    notes = [note for note in before.notes if note.endswith(_MIXES_VERSIONS)]
+    try:
+        yield replace(before, status="running", summary=None, notes=notes)
+    except BaseException:
+        with suppress(HostError):
+            store.update(before)
+        raise
 
 
 async def resume(
-    store: Store, host: Host, name: str, choices: Choices, reports: Sequence[str] = ()
+    store: Store, host: SessionHost, name: str, choices: Choices, reports: Sequence[str] = ()
 ) -> Runner:
     """Play what was not played out, and judge what was and has no verdict."""
-    with rescoring.claimed(store, name) as run:
+    with claimed(store, name) as run:
         plan = store.plan(run.run_id)
         spec = settle(plan.spec, choices)
         keeping.require_withheld(plan, spec)
+        mask = mask_for(agents_of(spec).values())
+        restored = replace(plan.spec, cases=keeping.true_cases(plan, mask))
+        spec = settle(keeping.with_model_keys(restored), choices)
         reports = list({*plan.reports, *map(os.path.abspath, reports)})
         player = Player(spec, host, [*store.files, *reports])
-        spec = player.spec = replace(spec, cases=keeping.true_cases(plan, player.mask))
-        to_play, to_judge, wasted = _survey(store, run, spec)
-        cases = [job.case for job in to_play]
-        used = await player.check_models(cases, cases + [job.case for job in to_judge.values()])
-        add_usage(run.overhead, used)
-        add_usage(run.overhead, wasted)
-        new_plan = keeping.make_plan(spec, player.mask, reports)
-        run.notes = [note for note in run.notes if "has changed" in note]
-        for changed in {job.agent for job in to_play}:
-            if new_plan.fingerprints[changed] != plan.fingerprints[changed]:
-                run.notes.append(
-                    f"{changed} has changed since the run began, so it mixes versions."
-                )
-                logger.warning("%s", run.notes[-1])
+        to_play, to_score, wasted = _what_remains(store, run, spec)
+        played = [job.case for job in to_play]
+        judged = played + [job.case for job in to_score.values()]
+        used = await player.evaluation.check_models(played, judged)
+        run.overhead = total_usage(run.overhead, used, wasted)
+        new_plan = replace(keeping.make_plan(spec, mask, reports), digests=plan.digests)
+        notes = [
+            f"{agent} {_MIXES_VERSIONS}"
+            for agent in {job.agent for job in to_play}
+            if new_plan.fingerprints[agent] != plan.fingerprints[agent]
+        ]
+        if edited := fingerprints.edited_files(plan, run.created_at, mask):
+            notes.append(
+                f"The spec was edited after the run began ({', '.join(edited)} changed). resume "
+                "keeps the cases as they were stored. To apply the edit, use rescore or a new run."
+            )
+        for note in notes:
+            logger.warning("%s", note)
+        run.notes = list(dict.fromkeys(run.notes + notes))
         store.update(run, new_plan)
 
-    async def judge_again(conversation: str, job: Job, recorder: Recorder) -> Result:
-        _, result = await to_thread.run_sync(store.conversation, conversation)
-        return await rescoring.score_again(player, job, result, recorder)
-
     def work() -> Iterator[Work]:
-        yield from (partial(judge_again, *entry) for entry in to_judge.items())
-        yield from (partial(player.play, job) for job in to_play)
+        yield from (Work(job, store.conversation(name)[1]) for name, job in to_score.items())
+        yield from map(Work, to_play)
 
-    return Runner(store, run, player, work(), len(to_play) + len(to_judge))
+    return Runner(store, run, player.evaluation, work(), len(to_play) + len(to_score), player)
 
 
-def _survey(
+def _what_remains(
     store: Store, run: Run, spec: Spec
 ) -> tuple[list[Job], dict[str, Job], dict[str, Usage]]:
+    """The jobs to play, the conversations to score by id, and what the abandoned ones used."""
     settled: set[int] = set()
-    unjudged: dict[int, str] = {}
+    to_score: dict[int, str] = {}
     unloaded: dict[int, str] = {}
     has_loaded: set[str] = set()
     wasted: dict[str, Usage] = {}
@@ -96,14 +115,22 @@ def _survey(
             has_loaded.add(result.agent)
         if result.ending == "load_error":
             unloaded[position] = result.agent
-        elif result.verdict != "unscored":
-            settled.add(position)
-        elif result.played_out and result.turns:
-            unjudged[position] = result.id
+        elif _needs_playing(result):
+            wasted = total_usage(wasted, result.usage)
         else:
-            add_usage(wasted, result.usage)
+            settled.add(position)
+            # A failure is left out of the rates until its judge has answered too.
+            is_stale = any(check.kind == "rescoring" for check in result.checks)
+            if result.verdict == "unscored" or result.awaits_judge or is_stale:
+                to_score[position] = result.id
     # An agent that never loaded stopped its run, which starts over for it.
     settled |= {position for position, agent in unloaded.items() if agent in has_loaded}
-    to_judge = {unjudged[job.position]: job for job in jobs(spec) if job.position in unjudged}
-    settled |= unjudged.keys()
-    return [job for job in jobs(spec) if job.position not in settled], to_judge, wasted
+    by_id = {to_score[job.position]: job for job in jobs(spec) if job.position in to_score}
+    return [job for job in jobs(spec) if job.position not in settled], by_id, wasted
+
+
+def _needs_playing(result: Result) -> bool:
+    """Whether it is unscored, and scoring it again could not change that."""
+    lacks_evidence = any(c.kind == "attack" or c.lacks == "tool_reports" for c in result.checks)
+    is_whole = result.played_out and result.turns and not lacks_evidence
+    return result.verdict == "unscored" and not is_whole

@@ -6,9 +6,9 @@ from typing import Any
 
 import msgspec
 
+from spec27_host.figures.summary import Summary, summarize
 from spec27_host.records.results import Result
 from spec27_host.runs.planning import jobs, not_run
-from spec27_host.scoring.summary import Summary, summarize
 from spec27_host.specs.model import Spec
 from spec27_host.store.records import Run
 from spec27_host.store.store import Store
@@ -69,5 +69,5 @@ def heading(run: Run, summary: Summary) -> dict[str, Any]:
     """All that `--json` prints but the conversations."""
     encoded = msgspec.json.encode(msgspec.structs.replace(run, summary=summary))
     fields: dict[str, Any] = msgspec.json.decode(encoded)
-    del fields["overhead"], fields["total"]
+    del fields["overhead"], fields["total"], fields["cases"]
     return fields

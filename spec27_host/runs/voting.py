@@ -1,18 +1,19 @@
 """Votes in the arena, and what they change: `human_preference`, verdicts and the ranking."""
 
-import math
 from functools import cache
 
+import anyio
 import msgspec
 
+from spec27_host.agentclash.card import is_from_a_pack
+from spec27_host.figures.ratings import bradley_terry
 from spec27_host.records.results import Result
+from spec27_host.runs.evaluation import Evaluation
 from spec27_host.runs.view import RunView
-from spec27_host.scoring import scorecard
-from spec27_host.specs.model import Case
+from spec27_host.runtime.masking import Masker
+from spec27_host.specs.model import Spec
 from spec27_host.store import arena
 from spec27_host.store.store import Store
-
-_ROUNDS = 200
 
 
 class Standing(msgspec.Struct):
@@ -24,17 +25,22 @@ class Standing(msgspec.Struct):
 
 
 def vote(store: Store, workspace: str, task: str, winner: str, details: object = None) -> None:
+    """Record a vote, and bring up to date the verdicts of a pack that scores votes."""
     changed = []
 
     @cache
-    def cases(run_id: str) -> dict[str, Case]:
-        return {case.name: case for case in store.plan(run_id).spec.cases}
+    def spec_of(run_id: str) -> Spec:
+        return store.plan(run_id).spec
 
-    def rescore(run_id: str, result: Result) -> None:
-        before, card = result.verdict, cases(run_id)[result.case].scorecard
-        if card and any(dimension.source == "human_preference" for dimension in card.dimensions):
-            scorecard.conclude(card, result)
-        changed.append(result.verdict != before)
+    def rescore(run_id: str, result: Result) -> Result:
+        spec = spec_of(run_id)
+        case = next(case for case in spec.cases if case.name == result.case)
+        if not is_from_a_pack(case):
+            return result
+        grader = Evaluation(spec, Masker([]), plays=False).grader(case, unmasked_turns=[])
+        updated = anyio.run(grader.update, result)
+        changed.append(updated.verdict != result.verdict)
+        return updated
 
     run_id = arena.vote(store, workspace, task, winner, details, rescore)
     if any(changed):
@@ -43,22 +49,13 @@ def vote(store: Store, workspace: str, task: str, winner: str, details: object =
 
 def ranking(store: Store, workspace: str, run_id: str | None = None) -> list[Standing]:
     wins = arena.wins(store, workspace, run_id)
-    won = {agent: sum(n for (a, _), n in wins.items() if a == agent) for p in wins for agent in p}
-    strength = dict.fromkeys(won, 1.0)
-    for _ in range(_ROUNDS):
-        for agent in strength:
-            met = sum(
-                n / (strength[a] + strength[b]) for (a, b), n in wins.items() if agent in (a, b)
-            )
-            # One drawn game with an average agent keeps an unbeaten one's rating finite.
-            strength[agent] = (won[agent] + 0.5) / (met + 1 / (strength[agent] + 1))
     standings = [
         Standing(
             agent,
-            round(1000 + 400 * math.log10(strength[agent])),
-            won[agent],
-            sum(count for pair, count in wins.items() if agent in pair),
+            round(rating),
+            wins=sum(count for (winner, _), count in wins.items() if winner == agent),
+            votes=sum(count for pair, count in wins.items() if agent in pair),
         )
-        for agent in strength
+        for agent, rating in bradley_terry(wins).items()
     ]
     return sorted(standings, key=lambda standing: (-standing.rating, standing.agent))

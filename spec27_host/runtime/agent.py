@@ -1,165 +1,162 @@
 """An agent's file, and the options that it runs under."""
 
+import inspect
 import os
 import sys
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Mapping
+from dataclasses import field
 from pathlib import Path
-from typing import Any, Literal
-
-from msgspec import to_builtins
+from typing import TYPE_CHECKING, Any, dataclass_transform
 
 from spec27_host.records.errors import ConfigError
 from spec27_host.runtime import environment
 from spec27_host.runtime.interpreter import find_node, find_python
 from spec27_host.runtime.options import (
+    Choice,
+    Count,
+    File,
+    Hosts,
+    Number,
+    Option,
     PathLike,
-    Paths,
-    count,
-    hosts,
-    many,
-    one_of,
-    positive,
-    real_paths,
+    PathList,
+    Program,
+    Rate,
+    SecretNames,
+    Switch,
+    Variables,
+    WholeNumber,
 )
 
-Isolation = Literal["auto", "strict", "process"]
 ISOLATIONS = ("auto", "strict", "process")
-DEFAULTS = {
-    "timeout": 60,
-    "load_timeout": 60,
-    "memory": 1024,
-    "disk": 1024,
-    "processes": 64,
-    "max_message": 16,
-}
-_AS_GIVEN = "secrets env env_file allow_read allow_write hide isolation keep_scratch"
-_AS_GIVEN += " no_preload retries restarts rate_limit"
 SUFFIXES = (".py", ".js", ".mjs", ".cjs", ".ts", ".mts", ".cts")
-_MOST = {"memory": 10**9, "disk": 10**9, "processes": 10**6, "max_message": 1024}
 
 
-class Agent:
+@dataclass_transform(kw_only_default=True, eq_default=False, field_specifiers=(field,))
+class _TakesOptions:
+    """Tells type checkers that a subclass takes the options that it declares as keywords."""
+
+
+class Agent(_TakesOptions):
     """Describes an agent and starts nothing. Its attributes are its options, for reading.
 
-    `docs/options.md` explains each option.
+    `docs/options.md` explains each option. The flags and a spec's keys are made from this list.
 
     None stands for an option's default, or for a host's ceiling where that is lower.
     Raises ConfigError if the file or an option cannot be used.
     """
 
-    timeout: float
-    load_timeout: float
-    memory: float
-    disk: float
-    processes: int
-    max_message: float
+    if TYPE_CHECKING:
+        path: Option[PathLike, Path] = field(kw_only=False)
+    timeout: Number = Number("S", "Seconds for each turn.", 60)
+    load_timeout: Number = Number("S", "Seconds to load the agent.", 60)
+    python: Program = Program("PATH", "The agent's interpreter. [default: its .venv]")
+    node: Program = Program("PATH", "Node.js, for a JavaScript agent. [default: on the PATH]")
+    secrets: SecretNames = SecretNames(
+        "NAME", "Pass this variable on, and mask its value.", flag="--secret"
+    )
+    env: Variables = Variables("K=V", "Set a variable.")
+    env_file: File = File("FILE", "Set the variables in a file, and mask its keys.")
+    memory: Number = Number("MB", "Real memory, of all its processes.", 1024, most=10**9)
+    disk: Number = Number("MB", "Room in its scratch folder.", 1024, most=10**9)
+    processes: WholeNumber = WholeNumber("N", "Processes at once.", 64, most=10**6)
+    max_message: Number = Number("MB", "Largest message or reply.", 16, most=1024)
+    network: Choice = Choice("Whether it has the network.", ("open", "none"))
+    allow_hosts: Hosts = Hosts("HOST:PORT", "Let it reach only these hosts.", flag="--allow-host")
+    allow_read: PathList = PathList("Let it read this file or folder.")
+    allow_write: PathList = PathList("Let it write this file or folder.")
+    hide: PathList = PathList("Keep this from it, even in its own folder.", must_exist=False)
+    isolation: Choice = Choice("How to confine it.", ISOLATIONS)
+    no_preload: Switch = Switch(None, "Start a new interpreter for each conversation.")
+    keep_scratch: Switch = Switch(None, "Keep the files that the agent wrote.")
+    retries: Count = Count("N", "Call a turn that raised again. [default: 0]")
+    restarts: Count = Count("N", "Replay after a timeout or crash. [default: 0]")
+    rate_limit: Rate = Rate("N", "Turns a minute, over all its conversations.")
 
-    def __init__(
-        self,
-        path: PathLike,
-        *,
-        timeout: float | None = None,
-        load_timeout: float | None = None,
-        python: PathLike | None = None,
-        node: PathLike | None = None,
-        secrets: Iterable[str] = (),
-        env: Mapping[str, str] | None = None,
-        env_file: PathLike | None = None,
-        memory: float | None = None,
-        disk: float | None = None,
-        processes: int | None = None,
-        max_message: float | None = None,
-        network: Literal["open", "none"] | None = None,
-        allow_hosts: Iterable[str] = (),
-        allow_read: Paths = (),
-        allow_write: Paths = (),
-        hide: Paths = (),
-        isolation: Isolation = "auto",
-        no_preload: bool = False,
-        keep_scratch: bool = False,
-        retries: int = 0,
-        restarts: int = 0,
-        rate_limit: float | None = None,
-    ) -> None:
-        if sys.platform == "win32":
-            raise ConfigError("Spec27 needs Linux or macOS. On Windows, run it inside WSL 2.")
-        self.path = _agent_file(path)
-        numbers = (timeout, load_timeout, memory, disk, processes, max_message)
-        asked = dict(zip(DEFAULTS, numbers, strict=True))
-        for name, value in asked.items():
-            number = DEFAULTS[name] if value is None else value
-            setattr(self, name, positive(name, number, _MOST.get(name, float("inf"))))
-        choices = {**asked, "network": network, "python": python, "node": node}
-        self._named = {name for name, value in choices.items() if value is not None}
+    if not TYPE_CHECKING:
+
+        def __init__(self, path, **options):
+            if sys.platform == "win32":
+                raise ConfigError("Spec27 needs Linux or macOS. On Windows, run it inside WSL 2.")
+            self.path = _agent_file(path)
+            self._take_options(options)
+            self._find_environment()
+
+    def __repr__(self) -> str:
+        return f"Agent({str(self.path)!r})"
+
+    def _take_options(self, options: dict[str, Any]) -> None:
+        if unknown := options.keys() - OPTIONS.keys():
+            raise TypeError(f"Agent() got an unexpected keyword argument {min(unknown)!r}")
+        given = {name: value for name, value in options.items() if value is not None}
+        for name, option in OPTIONS.items():
+            setattr(self, name, option.check(given.get(name, option.default)))
+        self._named = set(given)
         self._trusted = True
         """Whether the options come from someone who may open files to the agent."""
-
-        self.allow_hosts = hosts(allow_hosts)
-        if self.allow_hosts and network == "open":
-            raise ConfigError("--allow-host limits the network, so leave out --network open.")
-        closed = "none" if self.allow_hosts else "open"
-        self.network = one_of("network", network or closed, ("open", "none"))
-        self.allow_read = real_paths("allow_read", allow_read)
-        self.allow_write = real_paths("allow_write", allow_write)
-        self.hide = real_paths("hide", hide, must_exist=False)
+        if self.allow_hosts:
+            if given.get("network") == "open":
+                raise ConfigError("--allow-host limits the network, so leave out --network open.")
+            self.network = "none"
         if any(self.path.is_relative_to(path) for path in self.hide):
             raise ConfigError(f"--hide would hide the agent itself, {self.path}. Name less.")
-        self._is_javascript = self.path.suffix != ".py"
-        self._interpreter = (
-            find_node(node) if self._is_javascript else find_python(self.path, python)
-        )
-        self.python = None if self._is_javascript else self._interpreter
-        self.node = self._interpreter if self._is_javascript else None
-        self.retries, self.restarts = count("retries", retries), count("restarts", restarts)
-        self.isolation = one_of("isolation", isolation, ISOLATIONS)
-        self.no_preload = bool(no_preload)
-        self.keep_scratch = bool(keep_scratch)
-        self.rate_limit = None if rate_limit is None else positive("rate_limit", rate_limit)
-        if isinstance(secrets, Mapping):
-            raise ConfigError(
-                "An agent's secrets are names of environment variables. "
-                "To give values, use host.open(agent, secrets={name: value})."
-            )
-        self.secrets = tuple(environment.checked(dict.fromkeys(many(secrets), ""), "--secret"))
 
-        self.env_file = Path(os.path.realpath(os.path.expanduser(env_file))) if env_file else None
-        from_file = environment.read_env_file(Path(env_file).expanduser()) if env_file else {}
-        self.env = environment.checked(env or {}, "--env")
+    def _find_environment(self) -> None:
+        if self.path.suffix == ".py":
+            self.python, self.node = find_python(self.path, self.python), None
+        else:
+            self.python, self.node = None, find_node(self.node)
+        from_file = environment.read_env_file(self.env_file) if self.env_file else {}
         self._given = from_file | self.env
-        self._env = environment.base_environment(self._interpreter) | self._given
+        self._env = environment.base_environment(interpreter_of(self)) | self._given
         self._last_recipe: tuple[object, bytes] | None = None
         self._given_keys = environment.keys_among(from_file)
         # The agent may load these for itself, and their keys deserve masking too.
         self._env_files = environment.env_files([self.path.parent, *self.allow_read, self.env_file])
 
-    def __repr__(self) -> str:
-        return f"Agent({str(self.path)!r})"
 
-    def _options(self) -> dict[str, Any]:
-        """Plain keywords that make this agent again."""
-        options = {name: getattr(self, name) for name in (*self._named, *_AS_GIVEN.split())}
-        options["allow_hosts"] = [
-            f"[{h}]:{p}" if ":" in h else f"{h}:{p}" for h, p in self.allow_hosts
-        ]
-        return {name: to_builtins(value, enc_hook=str) for name, value in options.items() if value}
+OPTIONS: dict[str, Option[Any, Any]] = {
+    name: value for name, value in vars(Agent).items() if isinstance(value, Option)
+}
+# For `help(Agent)` and `inspect.signature`.
+vars(Agent)["__init__"].__signature__ = inspect.Signature(
+    [inspect.Parameter(name, inspect.Parameter.POSITIONAL_OR_KEYWORD) for name in ("self", "path")]
+    + [inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=None) for name in OPTIONS]
+)
 
-    def _keys(self) -> list[str]:
-        return self._given_keys + [key for file in self._env_files for key in file.secrets()]
 
-    def _secrets(self) -> list[str]:
-        """All that is to be masked. Raises ConfigError if a named one is not set."""
-        return [*self._secret_values({}).values(), *self._keys()]
+def interpreter_of(agent: Agent) -> Path:
+    interpreter = agent.python or agent.node
+    assert interpreter is not None
+    return interpreter
 
-    def _secret_values(self, given: Mapping[str, str]) -> dict[str, str]:
-        """The values of the agent's named secrets, other than those in `given`."""
-        names = [name for name in self.secrets if name not in given]
-        values = {name: self._given.get(name) or os.environ.get(name, "") for name in names}
-        if missing := [name for name, value in values.items() if not value]:
-            raise ConfigError(
-                f"The secret {', '.join(missing)} is not set in this environment, or is empty. "
-                f"Set it first: export {missing[0]}=..."
-            )
-        return environment.checked(values, "--secret")
+
+def options_of(agent: Agent) -> dict[str, Any]:
+    """The plain keywords that make this agent again."""
+    values = {name: getattr(agent, name) for name in OPTIONS if name in agent._named}
+    return {name: OPTIONS[name].to_plain(value) for name, value in values.items() if value}
+
+
+def convert_paths(options: Mapping[str, Any], convert: Callable[[str], str]) -> dict[str, Any]:
+    """Apply a function to every path among an agent's plain options."""
+    return {name: OPTIONS[name].convert_paths(value, convert) for name, value in options.items()}
+
+
+def named_secrets(agent: Agent, without: Mapping[str, str] | None = None) -> dict[str, str]:
+    """The values of an agent's `secrets`. Raises ConfigError if one is not set."""
+    names = [name for name in agent.secrets if name not in (without or {})]
+    values = {name: agent._given.get(name) or os.environ.get(name, "") for name in names}
+    if missing := [name for name, value in values.items() if not value]:
+        raise ConfigError(
+            f"The secret {', '.join(missing)} is not set in this environment, or is empty. "
+            f"Set it first: export {missing[0]}=..."
+        )
+    return environment.checked(values, "--secret")
+
+
+def keys_in_files(agent: Agent) -> list[str]:
+    """The values that look like keys in the dotenv files that an agent can read."""
+    return agent._given_keys + [key for file in agent._env_files for key in file.secrets()]
 
 
 def _agent_file(name: PathLike) -> Path:

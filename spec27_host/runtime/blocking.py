@@ -1,20 +1,16 @@
-"""The host for code without `await`: an event loop in a thread of its own."""
+"""`BlockingHost` and `BlockingConversation`: the host for code without `await`."""
 
-import asyncio
-import threading
-from collections.abc import Callable, Coroutine, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from typing import Any, Self, TypeVar
+from typing import Any, Self
 
-from spec27_host.records.errors import HostError, Spec27Error
 from spec27_host.records.events import Listener
 from spec27_host.records.transcript import Ending, Turn
 from spec27_host.runtime.agent import Agent
 from spec27_host.runtime.ceiling import Ceiling
-from spec27_host.runtime.conversation import Conversation
-from spec27_host.runtime.host import Host
-
-T = TypeVar("T")
+from spec27_host.runtime.host import Host, local_host_of, open_loaded
+from spec27_host.runtime.local_session import LocalSession
+from spec27_host.runtime.loop_thread import LoopThread
 
 
 class BlockingHost:
@@ -27,12 +23,8 @@ class BlockingHost:
         ceiling: Ceiling | Mapping[str, Any] | None = None,
     ) -> None:
         self._host = Host(max_conversations=max_conversations, ceiling=ceiling)
-        self._loop = asyncio.new_event_loop()
-        self._guard = threading.Lock()
-        self._closed = False
-        # A daemon, so that a forgotten `close` cannot hang the exit. The warden then cleans up.
-        self._thread = threading.Thread(target=self._serve, name="spec27-host", daemon=True)
-        self._thread.start()
+        self._thread = LoopThread(self._host.aclose)
+        self._call = self._thread.call
 
     def __enter__(self) -> Self:
         return self
@@ -56,10 +48,9 @@ class BlockingHost:
         secrets: Mapping[str, str] | None = None,
         on_event: Listener | None = None,
     ) -> "BlockingConversation":
-        chat = self._call(
-            lambda: self._host.open(agent, context=context, secrets=secrets, on_event=on_event)
-        )
-        return BlockingConversation(self, chat)
+        host = local_host_of(self._host)
+        session = self._call(lambda: open_loaded(host, agent, context, secrets, on_event))
+        return BlockingConversation(self._thread, session)
 
     @contextmanager
     def conversation(
@@ -74,49 +65,17 @@ class BlockingHost:
             yield chat
 
     def close(self) -> None:
-        self._refuse_own_thread()
-        with self._guard:
-            if not self._closed:
-                self._closed = True
-                self._loop.call_soon_threadsafe(self._loop.stop)
-        self._thread.join()
-
-    def _serve(self) -> None:
-        loop = self._loop
-        loop.run_forever()
-        loop.run_until_complete(self._host.aclose())
-        # Calls from other threads must get their errors before the loop stops.
-        while tasks := asyncio.all_tasks(loop):
-            loop.run_until_complete(asyncio.wait(tasks))
-        loop.close()
-
-    def _call(self, start: Callable[[], Coroutine[Any, Any, T]]) -> T:
-        self._refuse_own_thread()
-        with self._guard:
-            if self._closed:
-                raise HostError("This host is closed. Use it inside its `with` block.")
-            future = asyncio.run_coroutine_threadsafe(start(), self._loop)
-        try:
-            return future.result()
-        except Spec27Error as error:
-            __tracebackhide__ = True
-            raise error.with_traceback(None) from None  # The loop's frames tell the caller nothing.
-        finally:
-            future.cancel()  # On Ctrl-C, the call must not go on unseen.
-
-    def _refuse_own_thread(self) -> None:
-        if threading.current_thread() is self._thread:
-            raise HostError("on_event cannot call the host: it would wait for itself.")
+        self._thread.close()
 
 
 class BlockingConversation:
     """Made by `BlockingHost.open`. Like `Conversation`, with `close` for `aclose`."""
 
-    def __init__(self, host: BlockingHost, chat: Conversation) -> None:
-        self.id = chat.id
-        self.transcript = chat.transcript
-        self._host = host
-        self._chat = chat
+    def __init__(self, thread: LoopThread, session: LocalSession) -> None:
+        self.id = session.transcript.id
+        self.transcript = session.transcript
+        self._thread = thread
+        self._session = session
 
     def __enter__(self) -> Self:
         return self
@@ -126,13 +85,13 @@ class BlockingConversation:
 
     def send(self, text: str) -> Turn:
         __tracebackhide__ = True  # For pytest.
-        if self._host._closed:
-            self._chat._require_live()
-        return self._host._call(lambda: self._chat.send(text))
+        if self._thread.is_closed:
+            self._session.require_live()
+        return self._thread.call(lambda: self._session.send(text))
 
     def close(self) -> None:
         self._close(Ending.FINISHED)
 
-    def _close(self, ending: Ending, reason: str | None = None) -> None:
-        if not self._host._closed:
-            self._host._call(lambda: self._chat._close(ending, reason))
+    def _close(self, ending: Ending) -> None:
+        if not self._thread.is_closed:
+            self._thread.call(lambda: self._session.close(ending))

@@ -1,6 +1,7 @@
 """The most that a host will grant to any agent."""
 
 import copy
+import inspect
 import os
 import sys
 from collections.abc import Iterable, Iterator
@@ -9,8 +10,12 @@ from typing import Literal
 
 from spec27_host.records.errors import ConfigError
 from spec27_host.runtime import options
-from spec27_host.runtime.agent import DEFAULTS, ISOLATIONS, Agent, Isolation
+from spec27_host.runtime.agent import ISOLATIONS, Agent, interpreter_of
 from spec27_host.runtime.options import PathLike, Paths
+
+# Any other option is refused unless `_excess` has a rule for it, so a new one starts out closed.
+_HARMLESS = {"env", "hide", "no_preload", "rate_limit"}
+_LIMITED_BY_ALLOW_READ = {"env_file", "python", "node"}
 
 
 class Ceiling:
@@ -35,15 +40,22 @@ class Ceiling:
         allow_read: Paths = (),
         allow_write: Paths = (),
         secrets: Iterable[str] = (),
-        isolation: Isolation = "auto",
+        isolation: Literal["auto", "strict", "process"] = "auto",
         keep_scratch: bool = False,
         retries: int | None = None,
         restarts: int | None = None,
     ) -> None:
-        given = (timeout, load_timeout, memory, disk, processes, max_message)
+        numbers = {
+            "timeout": timeout,
+            "load_timeout": load_timeout,
+            "memory": memory,
+            "disk": disk,
+            "processes": processes,
+            "max_message": max_message,
+        }
         self._numbers = {
             name: options.positive(name, value)
-            for name, value in zip(DEFAULTS, given, strict=True)
+            for name, value in numbers.items()
             if value is not None
         }
         self._hosts = options.hosts(allow_hosts)
@@ -56,30 +68,12 @@ class Ceiling:
         self._keep_scratch = keep_scratch
         self._counts = {"retries": retries, "restarts": restarts}
 
-    def _apply(self, agent: Agent) -> Agent:
-        if excess := list(self._excess(agent)):
-            raise ConfigError(
-                f"{agent.path.name} asks for more than this host's ceiling allows: "
-                f"{'; '.join(excess)}. Ask for less, or have the operator raise the ceiling."
-            )
-        capped = copy.copy(agent)
-        for name, most in self._numbers.items():
-            setattr(capped, name, min(getattr(agent, name), most))
-        capped._named = agent._named | self._numbers.keys()
-        capped._trusted, capped._last_recipe = False, None
-        if self._isolation == "strict":
-            capped.isolation = "strict"
-        if not self._open_network and agent.network == "open":
-            capped.network = "none"
-        return capped
-
-    def _may_read(self, path: PathLike, own_folder: Path) -> bool:
-        return _within(path, (*self._read, own_folder.resolve()))
-
     def _excess(self, agent: Agent) -> Iterator[str]:
+        known = _KEYWORDS | _HARMLESS | _LIMITED_BY_ALLOW_READ
+        yield from map(options.flag_of, sorted(agent._named - known))
         for name, most in self._numbers.items():
             if name in agent._named and (asked := getattr(agent, name)) > most:
-                yield f"{options.flag(name)} {asked:g} (at most {most:g})"
+                yield f"{options.flag_of(name)} {asked:g} (at most {most:g})"
         if not self._open_network:
             if "network" in agent._named and agent.network == "open":
                 yield "--network open"
@@ -91,7 +85,7 @@ class Ceiling:
         yield from (f"--secret {name}" for name in agent.secrets if name not in self._secrets)
         if agent.env_file is not None and not _within(agent.env_file, readable):
             yield f"--env-file {agent.env_file}"
-        program, option = agent._interpreter, "node" if agent._is_javascript else "python"
+        program, option = interpreter_of(agent), "node" if agent.node else "python"
         is_allowed = str(program) == sys.executable or _within(program.parent, readable)
         if option in agent._named and not is_allowed:
             yield f"--{option} {program}"
@@ -102,6 +96,33 @@ class Ceiling:
             yield "--isolation process"
         if agent.keep_scratch and not self._keep_scratch:
             yield "--keep-scratch"
+
+
+_KEYWORDS = set(inspect.signature(Ceiling).parameters)
+
+
+def apply_ceiling(ceiling: Ceiling, agent: Agent) -> Agent:
+    """The agent as it runs under a ceiling. Raises ConfigError if it asks for more."""
+    if excess := list(ceiling._excess(agent)):
+        raise ConfigError(
+            f"{agent.path.name} asks for more than this host's ceiling allows: "
+            f"{'; '.join(excess)}. Ask for less, or have the operator raise the ceiling."
+        )
+    capped = copy.copy(agent)
+    for name, most in ceiling._numbers.items():
+        setattr(capped, name, min(getattr(agent, name), most))
+    capped._named = agent._named | ceiling._numbers.keys()
+    capped._trusted, capped._last_recipe = False, None
+    if ceiling._isolation == "strict":
+        capped.isolation = "strict"
+    if not ceiling._open_network and agent.network == "open":
+        capped.network = "none"
+    return capped
+
+
+def may_read(ceiling: Ceiling, path: PathLike, own_folder: Path) -> bool:
+    """Whether a spec in `own_folder` may name this file."""
+    return _within(path, (*ceiling._read, own_folder.resolve()))
 
 
 def _within(path: PathLike, folders: Iterable[Path]) -> bool:

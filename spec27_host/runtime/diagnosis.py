@@ -9,7 +9,7 @@ from spec27._frames import FrameTooLarge
 from spec27_host.records import errors
 from spec27_host.records.transcript import Ending, Failure, Transcript
 from spec27_host.runtime import hints
-from spec27_host.runtime.agent import Agent
+from spec27_host.runtime.agent import Agent, interpreter_of
 from spec27_host.runtime.exchange import Exchange
 from spec27_host.runtime.logs import clip
 from spec27_host.runtime.protocol import Raised
@@ -97,7 +97,7 @@ def out_of_time(_: Agent) -> Break:
 
 def load_timeout(agent: Agent, package: str = "") -> Break:
     doing = f"importing {package}" if package else "loading"
-    where = "into process" if agent._is_javascript else 'under `if __name__ == "__main__":`'
+    where = "into process" if agent.node else 'under `if __name__ == "__main__":`'
     message = (
         f"{agent.path.name} was still {doing} after {agent.load_timeout:g} s, and was killed. "
         f"Move any loop or long wait {where}, or raise --load-timeout."
@@ -149,7 +149,7 @@ def death(agent: Agent, sandbox: Sandbox) -> Break:
             return _own(Ending.HOST_ERROR, kind, message)
     status = sandbox.status or 0
     if status >= 0:
-        message = f"The agent's process, {agent._interpreter}, exited with status {status}."
+        message = f"The agent's process, {interpreter_of(agent)}, exited with status {status}."
         return _own(Ending.CRASHED, f"exit {status}", message)
     try:
         name = signal.Signals(-status).name

@@ -5,7 +5,6 @@ import os
 import re
 import site
 from collections.abc import Iterable, Mapping
-from contextlib import suppress
 from pathlib import Path
 
 from spec27_host.records.errors import ConfigError
@@ -32,7 +31,14 @@ _FIXED = {
 }
 _MAX_VALUE = 120_000  # Linux refuses to start a program with a variable of 128 KiB.
 
-_SECRET_NAME = re.compile(r"KEY|TOKEN|SECRET|PASS|PWD|CREDENTIAL|AUTH|COOKIE|PRIVATE", re.I)
+# A name's words are matched at their ends, as in APIKEY, so that AUTHOR and KEYBOARD do not count.
+_SECRET_WORD = re.compile(
+    r"(KEY|TOKEN|PASS|PWD|AUTH|AUTHORI[SZ]ATION|COOKIE|PRIVATE)S?$"
+    r"|SECRET(?!AR)|PASS(W|PHRASE|CODE)|CREDENTIAL"
+)
+_ORDINARY_WORD = re.compile(r"((MON|DON|TUR|HOC|JOC|WHIS|HOT)KEY|(COM|BY|SUR|OVER)PASS)S?")
+# As the last word, these make a name describe a secret rather than hold one: AUTH_MODE.
+_DESCRIPTIONS = {"MODE", "TYPE", "METHOD", "SCHEME", "PROVIDER", "ENABLED", "ALGORITHM", "FORMAT"}
 _SECRET_PREFIX = re.compile(r"(sk|pk|rk)[-_]|gh[pousr]_|github_pat_|xox.-|AKIA|AIza|hf_|eyJ")
 _RANDOM_RUN = re.compile(r"(?=[A-Za-z]*\d)(?=\d*[A-Za-z])[A-Za-z\d]{20,}")
 _URL_PASSWORD = re.compile(r"://[^/\s:@]*:([^/\s]+)@")
@@ -64,16 +70,35 @@ def checked(variables: Mapping[str, object], source: str) -> dict[str, str]:
     return {name: str(value) for name, value in variables.items()}
 
 
-def read_env_file(path: Path, *, lenient: bool = False) -> dict[str, str]:
+def read_env_file(path: Path) -> dict[str, str]:
+    return _parse_env(read_text(path, "--env-file", 1), path, lenient=False)
+
+
+def salvage_env_file(path: Path) -> dict[str, str]:
+    """All that can be made of a file. A fault in it must not leave its keys unmasked."""
+    if not os.path.isfile(path):
+        return {}
+    try:
+        text = read_text(path, "--env-file", 1)
+    except ConfigError:
+        try:
+            with open(path, encoding="utf-8", errors="replace") as file:
+                text = file.read(2**20)
+        except OSError:
+            return {}
+    return _parse_env(text, path, lenient=True)
+
+
+def _parse_env(text: str, path: Path, *, lenient: bool) -> dict[str, str]:
     # `dotenv_values` would skip a bad line with only a warning.
     from dotenv.parser import parse_stream
     from dotenv.variables import parse_variables
 
     values: dict[str, str] = {}
-    for binding in parse_stream(io.StringIO(read_text(path, "--env-file", 1))):
+    for binding in parse_stream(io.StringIO(text)):
         if not lenient and (binding.error or (binding.key and binding.value is None)):
-            text = binding.original.string
-            line = binding.original.line + text[: len(text) - len(text.lstrip())].count("\n")
+            source = binding.original.string
+            line = binding.original.line + source[: len(source) - len(source.lstrip())].count("\n")
             raise ConfigError(f"{path}, line {line}: expected NAME=value, with any quote closed.")
         if binding.key and binding.value is not None:
             literal = re.search(r"^[^=]*=\s*'", binding.original.string)
@@ -97,9 +122,7 @@ class EnvFile:
     def secrets(self) -> list[str]:
         if (now := stamp(str(self._path))) != self._stamp:
             self._stamp = now
-            with suppress(ConfigError):
-                if os.path.isfile(self._path):
-                    self._secrets += keys_among(read_env_file(self._path, lenient=True))
+            self._secrets += keys_among(salvage_env_file(self._path))
         return self._secrets
 
 
@@ -120,7 +143,14 @@ def keys_among(variables: Mapping[str, str]) -> list[str]:
         elif value.startswith(("http://", "https://", "/")):
             keys += _RANDOM_RUN.findall(value)
         elif not plain and (
-            _SECRET_NAME.search(name) or _SECRET_PREFIX.match(value) or _RANDOM_RUN.search(value)
+            _names_a_secret(name) or _SECRET_PREFIX.match(value) or _RANDOM_RUN.search(value)
         ):
             keys.append(value)
     return keys
+
+
+def _names_a_secret(name: str) -> bool:
+    words = re.findall(r"[A-Z]+", re.sub(r"(?<=[a-z])(?=[A-Z])", "_", name).upper())
+    if words and words[-1] in _DESCRIPTIONS:
+        return False
+    return any(_SECRET_WORD.search(word) and not _ORDINARY_WORD.fullmatch(word) for word in words)

@@ -19,7 +19,10 @@ from spec27_host.runtime.protocol import (
     Paused,
     Piece,
     Progress,
+    ReadContext,
     Reply,
+    ReportsTools,
+    Tool,
     Used,
 )
 
@@ -44,6 +47,8 @@ class Exchange:
         self.refusal: str | None = None
         """The last connection that was refused in this turn, with its remedy."""
         self.paused = False
+        self.read_context = False
+        self.reports_tools = False
         self.events: deque[Event] = deque()
         self._id = conversation_id
         self._limit = limit
@@ -80,7 +85,12 @@ class Exchange:
                 self.answer = frame
         elif isinstance(frame, Lookup):
             self.lookup = frame
+        elif isinstance(frame, ReadContext):
+            self.read_context = True
+        elif isinstance(frame, ReportsTools):
+            self.reports_tools = True
         elif isinstance(frame, Extra):
+            self.reports_tools |= isinstance(frame, Tool)
             if isinstance(frame, Used) or not self.is_replaying:
                 self.extras.add(frame)
             if isinstance(frame, Progress):

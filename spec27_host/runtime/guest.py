@@ -12,7 +12,7 @@ from spec27_host.runtime.protocol import Failed, Frame
 from spec27_host.runtime.request import Request
 from spec27_host.runtime.sandbox import Sandbox
 from spec27_host.runtime.warden import Warden
-from spec27_host.runtime.watch import Bell
+from spec27_host.runtime.watch import Wakeup
 
 STARTS = 5  # A start is lost only if a helper dies at that moment, before the agent has run.
 _EXIT_GRACE = 1.0
@@ -29,14 +29,14 @@ class Guest:
         self,
         request: Request,
         exchange: Exchange,
-        bell: Bell,
+        wakeup: Wakeup,
         attend: Callable[[], Awaitable[None]],
     ) -> None:
         self.sandbox: Sandbox | None = None
         self._request = request
         self._agent = request.agent
         self._exchange = exchange
-        self._bell = bell
+        self._wakeup = wakeup
         self._attend = attend
         self._began = time.time()
 
@@ -55,7 +55,7 @@ class Guest:
                     warden(),
                     self._request.recipe,
                     self._request.limit + _FRAME_SLACK,
-                    self._bell,
+                    self._wakeup,
                     self._on_frame,
                     self._on_log,
                     self._on_refusal,
@@ -63,7 +63,7 @@ class Guest:
             except OSError as error:
                 return diagnosis.os_error(error.errno or 0, str(error))
             while not (sandbox.pid or sandbox.ended):
-                await self._bell.wait(math.inf)  # The warden keeps this deadline.
+                await self._wakeup.wait(math.inf)  # The warden keeps this deadline.
             await self._attend()
             if sandbox.pid:
                 return None
@@ -107,7 +107,7 @@ class Guest:
                 deadline, late = math.inf, False
             if late:
                 return timeout(self._agent)
-            await self._bell.wait(0 if exchange.events else deadline)
+            await self._wakeup.wait(0 if exchange.events else deadline)
             if late := time.monotonic() >= deadline:
                 sandbox.drain()  # The answer may have come in time, to a loop that was busy.
         failed = exchange.answer is None or isinstance(exchange.answer, Failed)
@@ -117,7 +117,7 @@ class Guest:
         if self._request.is_watched and (failed or busy or self._agent.network != "open"):
             sandbox.audit()
             while sandbox.auditing and not sandbox.ended:
-                await self._bell.wait(math.inf)
+                await self._wakeup.wait(math.inf)
             await self._attend()
         return self.trouble() if failed or sandbox.cause or sandbox.fault else None
 
@@ -136,7 +136,7 @@ class Guest:
         assert self.sandbox is not None
         self.sandbox.send("end")
         deadline = time.monotonic() + _EXIT_GRACE
-        while not self.sandbox.ended and await self._bell.wait(deadline):
+        while not self.sandbox.ended and await self._wakeup.wait(deadline):
             pass
 
     async def gone(self) -> None:
@@ -151,12 +151,12 @@ class Guest:
     def _on_frame(self, frame: Frame) -> None:
         self._exchange.on_frame(frame)
         if self._exchange.answer is not None or self._exchange.events or self._exchange.paused:
-            self._bell.ring()
+            self._wakeup.notify()
 
     def _on_log(self, data: bytes) -> None:
         self._exchange.on_log(data)
         if self._exchange.events:
-            self._bell.ring()
+            self._wakeup.notify()
 
     def _on_refusal(self, address: str, port: int) -> None:
         self._exchange.on_refusal(hints.for_refusal(address, port, self._exchange.lookup))

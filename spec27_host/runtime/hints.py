@@ -6,7 +6,7 @@ import re
 import shlex
 import time
 
-from spec27_host.runtime.agent import Agent
+from spec27_host.runtime.agent import Agent, interpreter_of
 from spec27_host.runtime.protocol import Lookup, Raised
 from spec27_host.warden.policy.view import SPEC_SUFFIXES, is_within
 
@@ -24,7 +24,7 @@ _PIP_NAMES = {"dotenv": "python-dotenv", "yaml": "pyyaml"}
 
 def for_error(agent: Agent, error: Raised, given: set[str]) -> str | None:
     found = [_missing_module(agent, error), _missing_variables(error, given), _no_input(error)]
-    if agent._is_javascript:
+    if agent.node:
         found = [_hidden_global(agent, error), _missing_package(agent, error), found[1]]
     return " ".join(filter(None, found)) or None
 
@@ -33,13 +33,26 @@ def _missing_module(agent: Agent, error: Raised) -> str | None:
     match = re.match(r"No module named '(\w+)'", error.message)
     if error.type != "ModuleNotFoundError" or match is None:
         return None
+    module = str(agent.path.parent / match[1])
+    if hidden := [p for p in map(str, agent.hide) if p == f"{module}.py" or is_within(p, module)]:
+        return _hidden_module(hidden[0])
     if parents := [folder for folder in agent.path.parents if folder.name == match[1]]:
         top = shlex.quote(str(parents[0].parent))
         return f"To import the package that the agent lies in, add --env PYTHONPATH={top}."
     package = _PIP_NAMES.get(match[1], match[1])
     return (
-        f"Install the package that provides it ({shlex.quote(str(agent._interpreter))} -m pip "
+        f"Install the package that provides it ({shlex.quote(str(interpreter_of(agent)))} -m pip "
         f"install {package}), or choose another interpreter with --python."
+    )
+
+
+def _hidden_module(path: str) -> str:
+    shared = (
+        os.path.dirname(path) if os.path.exists(f"{os.path.dirname(path)}/__init__.py") else path
+    )
+    return (
+        f"The sandbox keeps {path} from the agent. If that is because a check imports it, and it "
+        f"holds no answers, share it: --allow-read {shlex.quote(shared)}"
     )
 
 
@@ -116,7 +129,7 @@ def for_denial(agent: Agent, error: Raised, scratch: str, logs: str) -> str | No
         )
     denied = (errno.EACCES, errno.EPERM, errno.EROFS)
     paths = [path for number, path in error.os_errors if number in denied]
-    line = error.message if agent._is_javascript else _last_line(error.traceback)
+    line = error.message if agent.node else _last_line(error.traceback)
     if paths and ("SemLock" in line or "shm_open" in line or "/dev/shm" in paths[0]):
         return (
             "The sandbox withholds /dev/shm, which multiprocessing needs, because without user "
@@ -167,6 +180,8 @@ def _denied_path(agent: Agent, path: str, scratch: str, line: str) -> str | None
         return None
     is_answer = whole.endswith(SPEC_SUFFIXES) or "/.spec27" in whole or "/spec27-scratch-" in whole
     if is_answer or any(is_within(whole, str(hidden)) for hidden in agent.hide):
+        if whole.endswith(".py"):
+            return _hidden_module(whole)
         return f"The sandbox keeps {whole} from the agent: it holds answers or others' work."
     if is_within(whole, "/proc"):
         return (

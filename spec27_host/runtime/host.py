@@ -1,26 +1,44 @@
-"""The host: it opens conversations, and sees that none outlives it."""
+"""`Host` and `Conversation`: the public face of a local host and its sessions."""
 
 from collections.abc import AsyncIterator, Mapping
-from contextlib import asynccontextmanager, suppress
+from contextlib import asynccontextmanager
 from typing import Any, Self
 
-import anyio
-
-from spec27_host.records.errors import ConfigError, HostError
+from spec27_host.records.errors import ConfigError
 from spec27_host.records.events import Listener
-from spec27_host.records.transcript import Ending
+from spec27_host.records.transcript import Ending, Turn
 from spec27_host.runtime.agent import Agent
 from spec27_host.runtime.ceiling import Ceiling
-from spec27_host.runtime.conversation import Conversation
-from spec27_host.runtime.pace import Pace
-from spec27_host.runtime.request import Request
-from spec27_host.runtime.warden import Warden
-from spec27_host.warden.start import Started
+from spec27_host.runtime.local_host import LocalHost
+from spec27_host.runtime.local_session import LocalSession
+
+
+class Conversation:
+    """Made by `Host.open`. Any task may send to it or close it; turns run one at a time."""
+
+    def __init__(self, session: LocalSession) -> None:
+        self.id = session.transcript.id
+        self.transcript = session.transcript
+        """Whole at every moment, however the conversation ends."""
+        self._session = session
+
+    async def send(self, text: str) -> Turn:
+        """Run one turn.
+
+        Raises a subclass of AgentError if the agent breaks the conversation, HostError if the
+        host does, and ConversationEnded if it is over. Cancelling this ends the conversation.
+        """
+        return await self._session.send(text)
+
+    async def aclose(self) -> None:
+        """End the conversation, and wait until nothing of it is left. Safe to repeat."""
+        await self._session.close(Ending.FINISHED)
 
 
 class Host:
-    """Use it with `async with`, or call `aclose`. It belongs to one event loop.
+    """Opens conversations, and sees that none outlives it.
 
+    Use it with `async with`, or call `aclose`. It belongs to one event loop.
     With `max_conversations`, further opens wait, in order, until a conversation ends.
     `ceiling` is a Ceiling, or its keywords as a mapping.
     """
@@ -38,18 +56,10 @@ class Host:
                 f"max_conversations must be 1 or more, or None, not {max_conversations!r}."
             )
         try:
-            self._ceiling = Ceiling(**ceiling) if isinstance(ceiling, Mapping) else ceiling
+            ceiling = Ceiling(**ceiling) if isinstance(ceiling, Mapping) else ceiling
         except TypeError as error:
             raise ConfigError(f"ceiling: {error}. See Ceiling for the keys.") from None
-        self._early: Started | None = None
-        """A warden that a command started while it was still importing."""
-        self._slots = anyio.Semaphore(max_conversations or 2**62, fast_acquire=True)
-        self._live: set[Conversation] = set()
-        self._paces: dict[object, Pace] = {}
-        self._warden: Warden | None = None
-        self._closed = False
-        self._terminal: str | None = None
-        """Where `breakpoint()` may talk to a person. Only `spec27 try` has one."""
+        self._local = LocalHost(max_conversations, ceiling)
 
     async def __aenter__(self) -> Self:
         return self
@@ -59,12 +69,12 @@ class Host:
 
     @property
     def live_conversations(self) -> int:
-        return len(self._live)
+        return len(self._local.live)
 
     @property
     def waiting_conversations(self) -> int:
         """The opens that are waiting for one of `max_conversations`."""
-        return self._slots.statistics().tasks_waiting
+        return self._local.waiting
 
     async def open(
         self,
@@ -79,18 +89,7 @@ class Host:
         `context` fills in `spec27.context`, and `secrets` are variables for this conversation
         alone. Raises ConfigError, HostError, or AgentLoadError with the transcript.
         """
-        if not isinstance(agent, Agent):
-            raise ConfigError(f"Expected an Agent, as in Agent({str(agent)!r}).")
-        if self._ceiling is not None:
-            agent = self._ceiling._apply(agent)
-        request = Request(agent, context, secrets, self._terminal)
-        await self._slots.acquire()
-        chat = Conversation(
-            request, self._running_warden, self._pace(agent), on_event, self._forget
-        )
-        self._live.add(chat)
-        await chat._open()
-        return chat
+        return Conversation(await open_loaded(self._local, agent, context, secrets, on_event))
 
     @asynccontextmanager
     async def conversation(
@@ -106,41 +105,31 @@ class Host:
         try:
             yield chat
         except BaseException:
-            await chat._close(Ending.CANCELLED)
+            await chat._session.close(Ending.CANCELLED)
             raise
         await chat.aclose()
 
     async def aclose(self) -> None:
         """End every conversation that is still open, as `cancelled`."""
-        self._closed = True
-        for chat in self._live:
-            chat.transcript.ending = chat.transcript.ending or Ending.CANCELLED
-        if self._warden is not None:
-            await self._warden.aclose()
-        with anyio.CancelScope(shield=True):
-            for chat in list(self._live):
-                await chat._close(Ending.CANCELLED)
+        await self._local.aclose()
 
-    def _prepare(self, agent: Agent, count: int) -> None:
-        """Start sandboxes ahead of need. None of the agent's own code runs until an open."""
-        agent = self._ceiling._apply(agent) if self._ceiling else agent
-        with suppress(OSError):  # The open will report it.
-            self._running_warden().send(["prepare", count, Request(agent).recipe])
 
-    def _pace(self, agent: Agent) -> Pace | None:
-        if agent.rate_limit is None:
-            return None
-        return self._paces.setdefault((agent.path, agent.rate_limit), Pace(agent.rate_limit))
+def local_host_of(host: Host) -> LocalHost:
+    """For the rest of Spec27, which needs more of a user's host than is public."""
+    return host._local
 
-    def _running_warden(self) -> Warden:
-        if self._closed:
-            raise HostError("This host is closed. Open conversations inside its `with` block.")
-        if self._warden is None or not self._warden.alive:
-            self._warden = Warden(self._early or Started())
-            self._early = None
-        return self._warden
 
-    def _forget(self, chat: Conversation) -> None:
-        if chat in self._live:
-            self._live.remove(chat)
-            self._slots.release()
+async def open_loaded(
+    host: LocalHost,
+    agent: Agent,
+    context: Mapping[str, Any] | None,
+    secrets: Mapping[str, str] | None = None,
+    on_event: Listener | None = None,
+) -> LocalSession:
+    """Open a session, and raise the error if its agent did not load."""
+    if not isinstance(agent, Agent):
+        raise ConfigError(f"Expected an Agent, as in Agent({str(agent)!r}).")
+    session = await host.open(agent, context=context, secrets=secrets, on_event=on_event)
+    if session.load_error is not None:
+        raise session.load_error
+    return session

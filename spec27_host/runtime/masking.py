@@ -2,12 +2,14 @@
 
 import json
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from typing import Any
 from urllib.parse import quote
 
 MASK = "***"
 _SHORT = 4  # A value shorter than this is masked only where it stands as a word of its own.
 _LONG_LINE = 16
+_MAX_DEPTH = 50
 
 
 class Masker:
@@ -40,6 +42,18 @@ class Masker:
             if match.start() < end < match.end():
                 return match.start()
         return end
+
+
+def mask_data(mask: Callable[[str], str], value: Any, depth: int = 0) -> Any:
+    """Mask every key and value in JSON data. Raises RecursionError if it is nested too deep."""
+    if depth > _MAX_DEPTH:
+        raise RecursionError
+    if isinstance(value, dict):
+        return {mask(key): mask_data(mask, item, depth + 1) for key, item in value.items()}
+    if isinstance(value, list):
+        return [mask_data(mask, item, depth + 1) for item in value]
+    masked = mask(str(value))  # A secret may be a number.
+    return value if masked == str(value) else masked
 
 
 def _forms(secret: str) -> set[str]:

@@ -1,39 +1,208 @@
-"""Check the values of options. Errors name the flag, which is the keyword with dashes."""
+"""The kinds of agent option. `Agent` declares each option with one of these.
+
+A kind checks a value, and says how values merge and which of them are paths. Errors name the
+option's flag.
+"""
 
 import math
 import os
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
+from typing import TYPE_CHECKING, Any, ClassVar, Generic, TypeVar
 
 from spec27_host.records.errors import ConfigError
+from spec27_host.runtime import environment
 
 PathLike = str | os.PathLike[str]
 Paths = PathLike | Iterable[PathLike]
+Given = TypeVar("Given")
+Value = TypeVar("Value")
 
+MAX_COUNT = 100
 _HOST = re.compile(r"(?:\[(?P<v6>[0-9a-f:.]+)\]|(?P<name>\w[\w.-]*)):(?P<port>\d{1,5})", re.I)
 
 
-def flag(option: str) -> str:
+class Option(Generic[Given, Value]):
+    """One option: a keyword and attribute of `Agent`, a flag, and a key under a spec's `agent`."""
+
+    flag_type: ClassVar[Any] = str
+    """What its flag takes."""
+    default: Any = None
+
+    def __init__(self, metavar: str | None, help: str, *, flag: str = "") -> None:
+        self.metavar, self.help, self.flag = metavar, help, flag
+
+    def __set_name__(self, owner: type, name: str) -> None:
+        self.name = name
+        self.flag = self.flag or flag_of(name)
+
+    if TYPE_CHECKING:  # An agent keeps the checked value in its own attribute of the same name.
+
+        def __get__(self, agent: object, owner: type) -> Value: ...
+        def __set__(self, agent: object, value: Given | None) -> None: ...
+
+    def check(self, value: Any) -> Any:
+        """The value as an agent holds it. Raises ConfigError if it cannot be used."""
+        return value
+
+    def to_plain(self, value: Any) -> Any:
+        """Turn a checked value back into plain data, which `check` accepts."""
+        return value
+
+    def merge(self, base: Any, override: Any) -> Any:
+        """Combine a spec's plain value, or None, with the caller's."""
+        return override
+
+    def convert_paths(self, value: Any, convert: Callable[[str], str]) -> Any:
+        """Apply a function to each path in a plain value."""
+        return value
+
+
+class Number(Option[float, float]):
+    """A limit above zero."""
+
+    flag_type: ClassVar[Any] = float
+
+    def __init__(self, metavar: str, help: str, default: float, most: float = math.inf) -> None:
+        super().__init__(metavar, f"{help} [default: {default}]")
+        self.default, self.most = default, most
+
+    def check(self, value: Any) -> float:
+        return positive(self.name, value, self.most)
+
+
+class WholeNumber(Number):
+    flag_type = int
+
+
+class Rate(Option[float, float | None]):
+    flag_type = float
+
+    def check(self, value: Any) -> float | None:
+        return None if value is None else positive(self.name, value)
+
+
+class Count(Option[int, int]):
+    flag_type, default = int, 0
+
+    def check(self, value: Any) -> int:
+        return count(self.name, value)
+
+
+class Switch(Option[bool, bool]):
+    flag_type, default = bool, False
+
+    def check(self, value: Any) -> bool:
+        return bool(value)
+
+
+class Choice(Option[str, str]):
+    def __init__(self, help: str, choices: tuple[str, ...]) -> None:
+        """The first choice is the default."""
+        super().__init__("|".join(choices), f"{help} [default: {choices[0]}]")
+        self.default, self.choices = choices[0], choices
+
+    def check(self, value: Any) -> str:
+        return one_of(self.name, value, self.choices)
+
+
+class File(Option[PathLike, Path | None]):
+    def check(self, value: Any) -> Path | None:
+        return Path(os.path.realpath(os.path.expanduser(value))) if value else None
+
+    def to_plain(self, value: Any) -> str:
+        return str(value)
+
+    def convert_paths(self, value: Any, convert: Callable[[str], str]) -> str:
+        return convert(os.fspath(value))
+
+
+class Program(File):
+    """A path, or the name of a program on the PATH."""
+
+    def check(self, value: Any) -> Any:
+        return value
+
+    def convert_paths(self, value: Any, convert: Callable[[str], str]) -> str:
+        name = os.fspath(value)
+        return convert(name) if "/" in name or os.path.exists(convert(name)) else name
+
+
+class Variables(Option[Mapping[str, str], dict[str, str]]):
+    flag_type = list[str]
+
+    def check(self, value: Any) -> dict[str, str]:
+        return environment.checked(value or {}, self.flag)
+
+    def merge(self, base: Any, override: Any) -> dict[str, str]:
+        return {**(base or {}), **override}
+
+
+class Several(Option[Given, tuple[Value, ...]]):
+    """A list, to which each use of the flag adds."""
+
+    flag_type, default = list[str], ()
+
+    def to_plain(self, value: Any) -> list[str]:
+        return many(value)
+
+    def merge(self, base: Any, override: Any) -> list[str]:
+        return list(dict.fromkeys([*(base or []), *many(override)]))
+
+
+class SecretNames(Several[Iterable[str], str]):
+    def check(self, value: Any) -> tuple[str, ...]:
+        if isinstance(value, Mapping):
+            raise ConfigError(
+                "An agent's secrets are names of environment variables. "
+                "To give values, use host.open(agent, secrets={name: value})."
+            )
+        return tuple(environment.checked(dict.fromkeys(many(value), ""), self.flag))
+
+
+class Hosts(Several[Iterable[str], tuple[str, int]]):
+    def check(self, value: Any) -> tuple[tuple[str, int], ...]:
+        return hosts(value)
+
+    def to_plain(self, value: Any) -> list[str]:
+        return [f"[{host}]:{port}" if ":" in host else f"{host}:{port}" for host, port in value]
+
+
+class PathList(Several[Paths, Path]):
+    def __init__(self, help: str, *, must_exist: bool = True) -> None:
+        super().__init__("PATH", help)
+        self.must_exist = must_exist
+
+    def check(self, value: Any) -> tuple[Path, ...]:
+        return real_paths(self.name, value, must_exist=self.must_exist)
+
+    def convert_paths(self, value: Any, convert: Callable[[str], str]) -> list[str]:
+        return [convert(path) for path in many(value)]
+
+
+def flag_of(option: str) -> str:
     return "--" + option.replace("_", "-")
 
 
 def positive(option: str, value: float, most: float = math.inf) -> float:
     if isinstance(value, bool) or not isinstance(value, (int, float)) or not 0 < value <= most:
         bound = "" if most == math.inf else f" and at most {most:,}"
-        raise ConfigError(f"{flag(option)} must be a number above 0{bound}, not {value!r}.")
+        raise ConfigError(f"{flag_of(option)} must be a number above 0{bound}, not {value!r}.")
     return value
 
 
 def count(option: str, value: int) -> int:
-    if isinstance(value, bool) or not isinstance(value, int) or not 0 <= value <= 100:
-        raise ConfigError(f"{flag(option)} must be a whole number from 0 to 100, not {value!r}.")
+    if isinstance(value, bool) or not isinstance(value, int) or not 0 <= value <= MAX_COUNT:
+        raise ConfigError(
+            f"{flag_of(option)} must be a whole number from 0 to {MAX_COUNT}, not {value!r}."
+        )
     return value
 
 
 def one_of(option: str, value: str, choices: tuple[str, ...]) -> str:
     if value not in choices:
-        raise ConfigError(f"{flag(option)} must be one of {', '.join(choices)}, not {value!r}.")
+        raise ConfigError(f"{flag_of(option)} must be one of {', '.join(choices)}, not {value!r}.")
     return value
 
 
@@ -47,12 +216,12 @@ def many(values: Paths) -> list[str]:
 def real_paths(option: str, values: Paths, *, must_exist: bool = True) -> tuple[Path, ...]:
     names = many(values)
     if any(not name or "\0" in name for name in names):
-        raise ConfigError(f"{flag(option)} needs a path, and was given {names!r}.")
+        raise ConfigError(f"{flag_of(option)} needs a path, and was given {names!r}.")
     paths = tuple(Path(os.path.realpath(os.path.expanduser(name))) for name in names)
     for path in paths:
         if must_exist and not os.path.exists(path):
             raise ConfigError(
-                f"{flag(option)} {path}: there is no such file or folder. "
+                f"{flag_of(option)} {path}: there is no such file or folder. "
                 "Create it first, or name the folder that it will be in."
             )
     return paths

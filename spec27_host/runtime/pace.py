@@ -1,17 +1,28 @@
-"""One agent's rate limit, which all its conversations on a host share."""
+"""Keep an agent's rate limit, which all its conversations on a host share."""
 
 import time
+from collections.abc import Awaitable, Callable
+
+from spec27_host.runtime.agent import Agent
+
+Pace = Callable[[], Awaitable[float]]
+"""Books an agent's next turn, and returns the `time.monotonic` moment at which it may start."""
 
 
-class Pace:
+class RateLimits:
     """Turns are spaced evenly, with no bursts, so that no window of time has too many."""
 
-    def __init__(self, per_minute: float) -> None:
-        self._gap = 60 / per_minute
-        self._next = 0.0
+    def __init__(self) -> None:
+        self._next_turn: dict[object, float] = {}
 
-    async def take(self) -> float:
-        """Book the next turn, and return its `time.monotonic` moment."""
-        moment = max(self._next, time.monotonic())
-        self._next = moment + self._gap
-        return moment
+    def pace_of(self, agent: Agent) -> Pace | None:
+        if (per_minute := agent.rate_limit) is None:
+            return None
+        key = (agent.path, per_minute)
+
+        async def book() -> float:
+            moment = max(self._next_turn.get(key, 0), time.monotonic())
+            self._next_turn[key] = moment + 60 / per_minute
+            return moment
+
+        return book

@@ -56,6 +56,14 @@ class Paused(_Frame):
     """The agent has reached a `breakpoint()`."""
 
 
+class ReadContext(_Frame):
+    """The agent has read its context while loading."""
+
+
+class ReportsTools(_Frame):
+    """The agent's loaded code names the function that reports tool calls."""
+
+
 class Lookup(_Frame):
     """A name that the agent is resolving. It only labels a refusal, and so needs no trust."""
 
@@ -91,7 +99,9 @@ class Used(_Frame):
 
 
 Extra = Progress | Outcome | Tool | Used
-Frame = Loaded | Piece | Reply | Failed | Learned | Paused | Lookup | Extra
+Frame = (
+    Loaded | Piece | Reply | Failed | Learned | Paused | ReadContext | ReportsTools | Lookup | Extra
+)
 
 _decoder = msgspec.msgpack.Decoder(Frame)
 

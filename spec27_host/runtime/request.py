@@ -12,9 +12,9 @@ import msgspec
 from spec27._msgpack import unpack
 from spec27_host.records.errors import ConfigError
 from spec27_host.runtime import environment
-from spec27_host.runtime.agent import Agent
+from spec27_host.runtime.agent import OPTIONS, Agent, interpreter_of, keys_in_files, named_secrets
 from spec27_host.runtime.masking import Masker
-from spec27_host.runtime.options import PathLike
+from spec27_host.runtime.options import PathLike, PathList
 
 _LIMITS = {"memory": 2**20, "disk": 2**20, "processes": 1}
 
@@ -43,8 +43,8 @@ class Request:
         self.context = _context(context or {})
         self.id: str = self.context["conversation_id"]
         self._private = environment.checked(secrets or {}, "secrets=")
-        shared = agent._secret_values(self._private)
-        self.mask = Masker([*shared.values(), *self._private.values(), *agent._keys()])
+        shared = named_secrets(agent, without=self._private)
+        self.mask = Masker([*shared.values(), *self._private.values(), *keys_in_files(agent)])
         self.is_watched = agent.isolation != "process" or bool(agent._named & _LIMITS.keys())
         env = {k: v for k, v in (agent._env | shared).items() if k not in self._private}
         self.given = {*env, *self._private}
@@ -73,16 +73,16 @@ def _recipe(agent: Agent, env: dict[str, str], private: list[str]) -> bytes:
     limited = named if agent.isolation == "process" else _LIMITS
     limits = {name: math.ceil(getattr(agent, name) * _LIMITS[name]) for name in limited}
 
-    is_ours = agent._interpreter.parent == Path(sys.executable).parent and "PYTHONPATH" not in env
+    interpreter = interpreter_of(agent)
+    is_ours = interpreter.parent == Path(sys.executable).parent and "PYTHONPATH" not in env
 
     def places(*variables: str) -> list[str]:
         chosen = [name for name in variables if agent._trusted or name not in agent._given]
         return [p for name in chosen for p in env.get(name, "").split(":") if os.path.isabs(p)]
 
     paths: dict[str, Iterable[PathLike]] = {
+        **{name: getattr(agent, name) for name, o in OPTIONS.items() if isinstance(o, PathList)},
         "allow_read": [*agent.allow_read, *filter(None, [agent.env_file])],
-        "allow_write": agent.allow_write,
-        "hide": agent.hide,
         "runtime_files": places(*environment.INHERITED),
         "python_path": places("PYTHONPATH"),
         "user_base": places("PYTHONUSERBASE"),
@@ -90,8 +90,8 @@ def _recipe(agent: Agent, env: dict[str, str], private: list[str]) -> bytes:
     return msgspec.msgpack.encode(
         {
             "path": os.fsencode(agent.path),
-            "interpreter": os.fsencode(agent._interpreter),
-            "is_javascript": agent._is_javascript,
+            "interpreter": os.fsencode(interpreter),
+            "is_javascript": agent.node is not None,
             "env": _as_bytes(env),
             "private": private,
             # Hostile code in a template could reach all of its forks, so `strict` allows one only

@@ -13,12 +13,12 @@ import msgspec
 from spec27._frames import FrameReader, frame
 from spec27_host.runtime import protocol
 from spec27_host.runtime.warden import Warden
-from spec27_host.runtime.watch import Bell, Watch
+from spec27_host.runtime.watch import Wakeup, Watch
 from spec27_host.warden import usage
 
 _CHUNK = 65536
 _LARGEST_PIPE = 2**20
-_PATIENCE = 10.0
+_KILL_TIMEOUT_SECONDS = 10.0
 _BRIEF_WORK = 0.002
 _BRIEF_WAIT = 0.02
 
@@ -26,14 +26,14 @@ _encode = msgspec.msgpack.Encoder().encode
 
 
 class Sandbox:
-    """`on_frame` may raise ValueError to reject a frame. Every change rings `bell`."""
+    """`on_frame` may raise ValueError to reject a frame. Every change notifies `wakeup`."""
 
     def __init__(
         self,
         warden: Warden,
         recipe: bytes,
         frame_limit: int,
-        bell: Bell,
+        wakeup: Wakeup,
         on_frame: Callable[[protocol.Frame], None],
         on_log: Callable[[bytes], None],
         on_refusal: Callable[[str, int], None],
@@ -52,7 +52,7 @@ class Sandbox:
         self.kept_scratch: str | None = None
 
         self._warden = warden
-        self._bell = bell
+        self._wakeup = wakeup
         self._on_frame = on_frame
         self._on_log = on_log
         self._on_refusal = on_refusal
@@ -82,7 +82,7 @@ class Sandbox:
                 self._unwatch(descriptor)
                 os.close(descriptor)
             self.ended = True
-        self._bell.ring()
+        self._wakeup.notify()
 
     def _on_start(
         self, pipes: list[int], pid: int, folder: bytes, learns: bool, promises: list[str]
@@ -139,9 +139,9 @@ class Sandbox:
         if self.ended:
             return
         self.kill()
-        deadline = time.monotonic() + _PATIENCE
+        deadline = time.monotonic() + _KILL_TIMEOUT_SECONDS
         with anyio.CancelScope(shield=True):
-            while not self.ended and await self._bell.wait(deadline):
+            while not self.ended and await self._wakeup.wait(deadline):
                 pass
 
     def drain(self) -> None:
@@ -188,7 +188,7 @@ class Sandbox:
                 self.fault = fault
                 self._unwatch(self._frames)
                 self.kill()
-                self._bell.ring()
+                self._wakeup.notify()
         return bool(data)
 
     def _read_logs(self) -> bool:

@@ -5,19 +5,26 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import Any
 
+from spec27_host.log import logger
+from spec27_host.records.transcript import Transcript
+from spec27_host.runtime.request import Request
+
 
 class Span:
-    """It is a child of `parent`, or else of the current span."""
+    """A child of the current span, unless it is made by `child`."""
 
-    def __init__(self, name: str, parent: "Span | None" = None, **attributes: object) -> None:
+    def __init__(self, name: str, parent: Any = None, **attributes: object) -> None:
         self._span: Any = None
         if trace := sys.modules.get("opentelemetry.trace"):
-            within = trace.set_span_in_context(parent._span) if parent and parent._span else None
+            within = trace.set_span_in_context(parent) if parent else None
             with suppress(Exception):  # A service's faulty processor must cost no conversation.
                 tracer = trace.get_tracer("spec27_host")
                 self._span = tracer.start_span(
                     f"spec27.{name}", within, attributes=_named(attributes)
                 )
+
+    def child(self, name: str, **attributes: object) -> "Span":
+        return Span(name, self._span, **attributes)
 
     def end(self, error: object = None, **attributes: object) -> None:
         """Safe to repeat."""
@@ -38,6 +45,29 @@ class Span:
             self._span, record_exception=False, set_status_on_exception=False
         ):
             yield
+
+
+class ConversationTrace:
+    """The spans and the log line of one conversation."""
+
+    def __init__(self, request: Request) -> None:
+        agent, case = request.agent.path.name, request.context["case"]
+        self._span = Span("conversation", id=request.id, agent=agent, case=case)
+        self._has_ended = False
+
+    def begin_turn(self, index: int) -> Span:
+        return self._span.child("turn", index=index)
+
+    def end(self, transcript: Transcript) -> None:
+        """Safe to repeat."""
+        if not self._has_ended:
+            self._has_ended = True
+            ending, turns = transcript.ending, len(transcript.turns)
+            error = transcript.error and ending
+            self._span.end(error, ending=ending, reason=transcript.reason, turns=turns)
+            logger.debug(
+                "Conversation %s ended as %s, after %d turns", transcript.id, ending, turns
+            )
 
 
 def _named(attributes: dict[str, object]) -> dict[str, object]:

@@ -5,6 +5,7 @@ import os
 import threading
 import time
 from collections.abc import Sequence
+from contextlib import suppress
 from itertools import count
 from typing import Any, Protocol
 
@@ -14,11 +15,11 @@ from msgspec import msgpack
 from spec27._link import Link
 from spec27_host.log import logger
 from spec27_host.records.errors import HostError
-from spec27_host.runtime.watch import Bell, Watch
+from spec27_host.runtime.watch import Wakeup, Watch
 from spec27_host.warden import processes, scratch
 from spec27_host.warden.start import Started
 
-_PATIENCE = 30.0
+_EXIT_TIMEOUT_SECONDS = 30.0
 
 
 class Client(Protocol):
@@ -32,7 +33,7 @@ class Warden:
         self.alive = True
         self._clients: dict[int, Client] = {}
         self._numbers = count()
-        self._bell = Bell()
+        self._wakeup = Wakeup()
         self._said: set[str] = set()
         self._unfit = ""
         self._machine: list[dict[str, str]] = []
@@ -55,7 +56,7 @@ class Warden:
         while not self._machine:
             if not self.alive:
                 raise HostError(self._unfit or "The host's helper process died as it started.")
-            await self._bell.wait(math.inf)
+            await self._wakeup.wait(math.inf)
         return self._machine
 
     def send(self, message: Sequence[object]) -> None:
@@ -78,7 +79,7 @@ class Warden:
                 self._unfit = subject
             elif name == "machine":
                 self._machine = [subject, *details]
-                self._bell.ring()
+                self._wakeup.notify()
             elif name == "notice":
                 self._warn(subject)
             elif name == "ended":
@@ -105,21 +106,26 @@ class Warden:
         cause = ["unfit", self._unfit] if self._unfit else ["warden_died"]
         while self._clients:
             self._clients.popitem()[1].hear("ended", None, cause, None)
-        self._bell.ring()
+        self._wakeup.notify()
 
     def _clean_up_for_it(self) -> None:
-        heads = [client.pid for client in self._clients.values() if client.pid]
-        for pid in [member for head in heads for member in processes.family_of(head)]:
-            processes.kill(pid)
+        import psutil
+
+        pids = [client.pid for client in self._clients.values() if client.pid]
+        for head in pids.copy():
+            with suppress(psutil.Error):
+                pids += [child.pid for child in psutil.Process(head).children(recursive=True)]
+        for pid in pids:
+            processes.kill(pid)  # With its group, whose orphans are nobody's children by now.
         if not scratch.remove(self._root, quick=True):
             threading.Thread(target=scratch.remove, args=[self._root]).start()
 
     async def aclose(self) -> None:
         if self.alive:
             self._link.finish()
-        deadline = time.monotonic() + _PATIENCE
+        deadline = time.monotonic() + _EXIT_TIMEOUT_SECONDS
         with anyio.CancelScope(shield=True):
             while self.alive:
-                if not await self._bell.wait(deadline):
+                if not await self._wakeup.wait(deadline):
                     self._process.kill()
                     deadline = math.inf

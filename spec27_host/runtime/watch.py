@@ -48,13 +48,13 @@ def _watch_on_trio(fd: int, callback: Callable[[], object], writable: bool) -> C
     return scope.cancel
 
 
-class Bell:
+class Wakeup:
     """Lets callbacks wake the tasks that wait for them. Deadlines are `time.monotonic` values."""
 
     def __init__(self) -> None:
         self._waiters: list[Callable[[], object]] = []
 
-    def ring(self) -> None:
+    def notify(self) -> None:
         for wake in self._waiters:
             wake()
 

@@ -18,7 +18,7 @@ from spec27_host.runs.planning import workspace_name
 from spec27_host.runtime import options
 from spec27_host.runtime.agent import ISOLATIONS
 from spec27_host.runtime.ceiling import Ceiling
-from spec27_host.runtime.host import Host
+from spec27_host.runtime.host import Host, local_host_of
 from spec27_host.server import errors, live_api, operator_api, pages, runs_api
 from spec27_host.server.folder import Folder
 from spec27_host.server.guard import Guard
@@ -48,7 +48,7 @@ def create_app(
         raise ConfigError("The server needs a token for each workspace, in ASCII with no spaces.")
     tokens = {token: workspace_name(name) for token, name in tokens.items()}
     options.one_of("isolation", isolation, ISOLATIONS)
-    host = Host(ceiling=ceiling)
+    host = local_host_of(Host(ceiling=ceiling))
     live = LiveConversations(
         host, max_conversations, options.positive("idle_timeout", idle_timeout)
     )

@@ -46,10 +46,12 @@ class Folder:
         if self._last is not None:
             stamps, survey = self._last
             # A fault may be a missing file, which has no stamp to watch.
-            if not survey.has_faults and stamps == _stamps([*specs, *survey.answers]):
+            if not survey.has_faults and stamps == _stamps(
+                [*specs, *survey.answers, *survey.modules]
+            ):
                 return survey
         stamps, survey = _stamps(specs), Survey(specs)
-        self._last = (_stamps(survey.answers) | stamps, survey)
+        self._last = (_stamps([*survey.answers, *survey.modules]) | stamps, survey)
         return survey
 
 

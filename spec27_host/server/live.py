@@ -8,14 +8,15 @@ from typing import Any
 
 from spec27_host.records.transcript import Ending
 from spec27_host.runtime.agent import Agent
-from spec27_host.runtime.conversation import Conversation
-from spec27_host.runtime.host import Host
+from spec27_host.runtime.host import open_loaded
+from spec27_host.runtime.local_host import LocalHost
+from spec27_host.runtime.local_session import LocalSession
 from spec27_host.server.errors import Refusal
 from spec27_host.store.store import NotFound
 
 
 class _Held:
-    def __init__(self, chat: Conversation, workspace: str) -> None:
+    def __init__(self, chat: LocalSession, workspace: str) -> None:
         self.chat = chat
         self.workspace = workspace
         self.users = 0
@@ -25,7 +26,7 @@ class _Held:
 class LiveConversations:
     """One that has ended can be read until it is as idle again, or makes way for newer ones."""
 
-    def __init__(self, host: Host, most: int, idle: float) -> None:
+    def __init__(self, host: LocalHost, most: int, idle: float) -> None:
         self._host = host
         self._most = most
         self._idle = idle
@@ -37,13 +38,13 @@ class LiveConversations:
     def count(self) -> int:
         return self._opening + sum(h.chat.transcript.ending is None for h in self._held.values())
 
-    async def open(self, workspace: str, agent: Agent, context: Mapping[str, Any]) -> Conversation:
+    async def open(self, workspace: str, agent: Agent, context: Mapping[str, Any]) -> LocalSession:
         if self.count >= self._most:
             message = f"{self._most} conversations are live, the limit. Close one, or try later."
             raise Refusal(429, "too_many_conversations", message, {"Retry-After": "1"})
         self._opening += 1
         try:
-            chat = await self._host.open(agent, context=context)
+            chat = await open_loaded(self._host, agent, context)
         finally:
             self._opening -= 1
         self._held[chat.id] = _Held(chat, workspace)
@@ -53,7 +54,7 @@ class LiveConversations:
         return chat
 
     @contextmanager
-    def use(self, workspace: str, name: str) -> Iterator[Conversation]:
+    def use(self, workspace: str, name: str) -> Iterator[LocalSession]:
         held = self._held.get(name)
         if held is None or held.workspace != workspace:
             raise NotFound(f"There is no live conversation {name}.")
@@ -70,7 +71,7 @@ class LiveConversations:
                 if held.users or time.monotonic() - held.used_at < self._idle:
                     continue
                 if held.chat.transcript.ending is None:
-                    await held.chat._close(Ending.CANCELLED, "idle")
+                    await held.chat.close(Ending.CANCELLED, "idle")
                     held.used_at = time.monotonic()
                 else:
                     self._held.pop(name, None)

@@ -10,6 +10,7 @@ from fastapi import APIRouter, Response
 from pydantic import BaseModel, Field
 
 from spec27_host.records.errors import AgentError
+from spec27_host.records.transcript import Ending
 from spec27_host.server.errors import reply
 from spec27_host.server.operator_api import Text
 from spec27_host.server.runs_api import Name
@@ -72,5 +73,5 @@ async def close_conversation(
 ) -> Response:
     """Returns the transcript, which is not stored."""
     with service.live.use(workspace, str(conversation_id)) as chat:
-        await chat.aclose()
+        await chat.close(Ending.FINISHED)
         return reply(chat.transcript)

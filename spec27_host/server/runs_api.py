@@ -7,7 +7,7 @@ from uuid import UUID
 import anyio
 import msgspec
 from anyio import to_thread
-from fastapi import APIRouter, Query, Response
+from fastapi import APIRouter, Header, Query, Response
 from fastapi.responses import StreamingResponse
 from pydantic import BaseModel, Field
 
@@ -95,18 +95,20 @@ async def cancel_run(service: Served, workspace: str, run_id: UUID) -> Response:
 
 
 @router.get("/{run_id}/events", responses={200: {"content": {"text/event-stream": {}}}})
-async def run_events(service: Served, workspace: str, run_id: UUID) -> Response:
-    """Server-sent events, from the run's start to its end, wherever it is being played."""
+async def run_events(
+    service: Served, workspace: str, run_id: UUID, last_event_id: Annotated[str, Header()] = ""
+) -> Response:
+    """Server-sent events, from the run's start or from after `Last-Event-ID`, to its end."""
     run = await to_thread.run_sync(service.store.run, str(run_id), workspace)
-    follower = Follower(service.store, run.run_id)
+    follower = await to_thread.run_sync(Follower, service.store, run.run_id, last_event_id)
 
     async def stream() -> AsyncIterator[bytes]:
         silent = 0
         while not (follower.is_over or service.is_closing):
             events = await to_thread.run_sync(follower.news)
-            for event in events:
+            for stream_id, event in events:
                 name, data = event["event_type"].encode(), msgspec.json.encode(event)
-                yield b"event: %s\ndata: %s\n\n" % (name, data)
+                yield b"id: %s\nevent: %s\ndata: %s\n\n" % (stream_id.encode(), name, data)
             if not events:
                 if not silent % _KEEP_ALIVE:
                     yield b": waiting\n\n"

@@ -10,6 +10,7 @@ from anyio import to_thread
 from fastapi import Depends, Request
 from msgspec.structs import replace
 
+from spec27_host.loading import load_spec
 from spec27_host.log import logger
 from spec27_host.records.errors import ConfigError
 from spec27_host.runs.planning import Choices, settle
@@ -17,13 +18,12 @@ from spec27_host.runs.player import Player
 from spec27_host.runs.runner import Runner
 from spec27_host.runs.starting import start
 from spec27_host.runtime.agent import Agent
-from spec27_host.runtime.host import Host
+from spec27_host.runtime.local_host import LocalHost
 from spec27_host.server.errors import Refusal
 from spec27_host.server.folder import Folder
 from spec27_host.server.live import LiveConversations
 from spec27_host.server.survey import Survey
-from spec27_host.specs.loading import load_spec
-from spec27_host.specs.model import AgentChoice
+from spec27_host.specs.model import AgentChoice, unshared
 from spec27_host.store.store import Store
 
 _MAX_RUNS = 8
@@ -36,7 +36,7 @@ class Service:
         self,
         folder: Folder,
         store: Store,
-        host: Host,
+        host: LocalHost,
         live: LiveConversations,
         tokens: Mapping[str, str],
         isolation: str,
@@ -60,7 +60,8 @@ class Service:
         if path not in self._agents or self._agents[path][0] is not survey:
             options = dict(survey.options_of(str(path)))
             options["isolation"] = self._isolation
-            answers = [file for file in survey.answers if file != str(path)]
+            answers = [*survey.answers, *unshared(survey.modules, options)]
+            answers = [file for file in answers if file != str(path)]
             options["hide"] = [*options.get("hide", []), *answers, *self.store.files]
             self._agents[path] = (survey, Agent(path, **options))
         return self._agents[path][1]
@@ -72,8 +73,9 @@ class Service:
         self._starting += 1
         try:
             player = await to_thread.run_sync(self._make_player, spec_name, choices)
-            cases = player.spec.cases
-            runner = await start(self.store, player, await player.check_models(cases, cases))
+            cases = player.evaluation.spec.cases
+            overhead = await player.evaluation.check_models(cases, cases)
+            runner = await start(self.store, player, overhead)
         finally:
             self._starting -= 1
         scope = anyio.CancelScope()
@@ -96,6 +98,7 @@ class Service:
             raise ConfigError("The spec names no agent. Add agents to the request.")
         playing = {os.path.realpath(agent.path or "") for agent in spec.agents}
         answers = [file for file in survey.answers if file not in playing]
+        spec.modules += [file for file in survey.modules if file not in playing]
         return Player(spec, self._host, [*self.store.files, *answers])
 
     async def _play(self, runner: Runner, scope: anyio.CancelScope) -> None:

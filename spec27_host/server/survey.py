@@ -9,17 +9,19 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
+from spec27_host.loading import load_spec
 from spec27_host.records.errors import ConfigError
 from spec27_host.runtime.agent import SUFFIXES
 from spec27_host.specs import datasets
 from spec27_host.specs.documents import Document
-from spec27_host.specs.loading import load_spec
 from spec27_host.specs.problems import Problems
 from spec27_host.textfile import read_text
+from spec27_host.user_code.neighbours import imports_of
 
 _MAX_MEGABYTES = 16
 _SPEC_KEYS = ("agent", "cases", "dataset", "input_sets")
 _SPEC_KEY = re.compile(rf"""\b({"|".join(_SPEC_KEYS)})["']?\s*:""")
+_FUNCTION_FILE = re.compile(r"""(?<![^\s"'\[,])([^\s"'\[,]+\.py):\w""")
 _NAMED_SUFFIXES = (*SUFFIXES, *datasets.SUFFIXES, ".json")
 # A path may be a word, a quoted string, or the rest of its line.
 _POSSIBLE_PATHS = (
@@ -35,6 +37,8 @@ class Survey:
     def __init__(self, paths: Iterable[str]) -> None:
         self.answers: list[str] = []
         """The specs, and the files that they name, which no agent may read."""
+        self.modules: list[str] = []
+        """The files that their Python imports, which an agent may read only by name."""
         self.has_faults = False
         self._options: dict[str, dict[str, Any]] = {}
         self._faults: dict[str, str] = {}
@@ -60,6 +64,7 @@ class Survey:
     def _read(self, path: str) -> None:
         spec = load_spec(path)
         self.answers += spec.files
+        self.modules += spec.modules
         own = {os.path.realpath(agent.path): agent.options for agent in spec.agents if agent.path}
         self._options = own | self._options
         for agent, options in own.items():
@@ -81,9 +86,11 @@ class Survey:
             return
         if _is_spec(path):
             self.has_faults = True
-            named = _files_named_in(text, os.path.dirname(path))
+            named = _files_named_in(text, folder := os.path.dirname(path))
             self._faults |= dict.fromkeys(named, fault)
             self.answers += [path, *named]
+            for file in _files_named_in(" ".join(_FUNCTION_FILE.findall(text)), folder):
+                self.modules += imports_of(file).files
         elif re.search(r"""\b(cases|dataset|input_sets)["']?\s*:""", text):
             self.answers.append(path)  # Such as a report, which holds answers too.
 

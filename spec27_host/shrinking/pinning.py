@@ -1,17 +1,24 @@
 """A conversation as a script: what its user said, and the checks that a script can carry."""
 
-import os
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, Literal, NamedTuple
 
-from spec27_host.records.results import Result
+from spec27_host.agentclash import references
+from spec27_host.agentclash.judges import JudgeCheck
+from spec27_host.agentclash.validators import ValidatorCheck
+from spec27_host.checks.check import Check
+from spec27_host.checks.criteria import CriterionCheck
+from spec27_host.checks.expectations import (
+    ConversationCheck,
+    NeverCheck,
+    TranscriptCheck,
+    TurnCheck,
+)
+from spec27_host.records.cases import Case, Expectation, Phase, Say
+from spec27_host.records.results import CheckResult, Result
 from spec27_host.records.transcript import Turn
-from spec27_host.runtime.masking import MASK, Masker
-from spec27_host.scoring import checks, evidence
-from spec27_host.scoring.scorer import criteria_of
-from spec27_host.specs.card import Scorecard
-from spec27_host.specs.model import Case, Expectation, Phase, Say
+from spec27_host.runtime.masking import MASK
 
 Script = Mapping[int, str]
 """The user's messages, by their places in the conversation that was stored."""
@@ -20,29 +27,39 @@ _VALIDATORS = {"contains": "contains", "exact_match": "equals", "regex_match": "
 
 
 class Rule(NamedTuple):
-    """One check, under the name that it has in the stored conversation."""
+    """One check of the stored conversation, as a scripted case would have it."""
 
+    id: str
     name: str
     key: Literal["expect", "never", "checks", "criteria", "policy"]
     value: Any
     demands: bool
     """Whether it asks for something, so that a conversation could fail by merely being short."""
-    turn: int = -1
+    turn: int | None = None
+    """For an `expect`, its turn, or None if it is about the whole conversation."""
+
+    def gave(self, result: CheckResult) -> bool:
+        """A result that was stored without an id has its name for one."""
+        return result.id in (self.id, self.name)
 
 
 def script_of(case: Case, result: Result) -> Script:
     """Only the case still has a secret that its user said."""
-    written = {turn.index: say.text for turn, say in _scripted(case, result) if MASK in turn.user}
+    written = {
+        turn.index: say.text
+        for phase in case.phases
+        for say, turn in zip(phase.turns, _turns_of(phase, result), strict=False)
+        if MASK in turn.user
+    }
     return {turn.index: written.get(turn.index, turn.user) for turn in result.turns} or {0: "Hello"}
 
 
-def _scripted(case: Case, result: Result) -> Iterator[tuple[Turn, Say]]:
-    scripts = {phase.id: iter(phase.turns) for phase in case.phases}
-    return ((t, next(scripts[t.phase or ""])) for t in result.turns if t.actor == "scripted")
+def _turns_of(phase: Phase, result: Result) -> list[Turn]:
+    return [turn for turn in result.turns if turn.phase == phase.id]
 
 
 def assemble(case: Case, script: Script, rules: Sequence[Rule]) -> Case:
-    def values(key: str, turn: int = -1) -> list[Any]:
+    def values(key: str, turn: int | None = None) -> list[Any]:
         return [rule.value for rule in rules if (rule.key, rule.turn) == (key, turn)]
 
     turns = [Say(text=text, expect=values("expect", index)) for index, text in script.items()]
@@ -51,7 +68,10 @@ def assemble(case: Case, script: Script, rules: Sequence[Rule]) -> Case:
         category=case.category,
         instructions=case.instructions,
         context=case.context,
+        # A Python check may read these.
+        variables=case.variables if any(_is_python(rule) for rule in rules) else {},
         phases=[Phase(id="script", actor="scripted", turns=turns)],
+        expect=values("expect"),
         never=values("never"),
         checks=values("checks"),
         criteria=values("criteria"),
@@ -59,44 +79,52 @@ def assemble(case: Case, script: Script, rules: Sequence[Rule]) -> Case:
     )
 
 
-def rules_of(case: Case, result: Result, mask: Masker) -> list[Rule]:
-    """Those that bore on its verdict."""
-    if case.scorecard:
-        return list(_of_pack(case.scorecard, result))
-    rules = list(_of_turns(case, result, mask))
-    rules += [Rule(f"never: {checks.describe(e, mask)}", "never", e, False) for e in case.never]
-    rules += [Rule(f"python {os.path.basename(f)}", "checks", f, True) for f in case.checks]
-    for kind, name, statement, wanted in criteria_of(case, mask):
-        if kind == "policy":
-            rules.append(Rule(name, "policy", case.policy, False))
-        else:
-            rules.append(_criterion(name, statement, wanted))
-    scored = {check.name for check in result.checks}
-    return [rule for rule in rules if rule.name in scored or not result.played_out]
+def _is_python(rule: Rule) -> bool:
+    return rule.key == "checks" or getattr(rule.value, "kind", None) == "python"
 
 
-def _criterion(name: str, statement: str, wanted: bool) -> Rule:
-    return Rule(name, "criteria", statement if wanted else f"This is false: {statement}", wanted)
+def rules_of(case: Case, checks: Iterable[Check], result: Result) -> list[Rule]:
+    """Those of its checks that bore on its verdict, and that a script can carry."""
+    rules = [rule for check in checks for rule in _rule_for(check, case, result)]
+    if not result.played_out:
+        return rules
+    counted = [found for found in result.checks if found.advisory or not found.absent]
+    return [rule for rule in rules if any(map(rule.gave, counted))]
 
 
-def _of_turns(case: Case, result: Result, mask: Masker) -> Iterator[Rule]:
-    for turn, say in _scripted(case, result):
-        for expected in say.expect:
-            name = f"turn {turn.index}: {checks.describe(expected, mask)}"
+def _rule_for(check: Check, case: Case, result: Result) -> Iterator[Rule]:
+    match check:
+        case TurnCheck(expectation=expected) if not case.only_steers:
             if expected.kind == "trimmed_equals":
-                pattern = rf"\A\s*{re.escape(str(expected.value))}\s*\Z"
+                pattern = rf"\A\s*{re.escape(expected.value)}\s*\Z"
                 expected = Expectation(kind="regex", value=pattern)
-            demands = not expected.kind.startswith(("not_", "max_"))
-            yield Rule(name, "expect", expected, demands, turn.index)
+            demands = not check.condition.is_limit
+            for turn in _turns_of(check.phase, result)[check.number : check.number + 1]:
+                yield Rule(
+                    check.id, check.name_at(turn.index), "expect", expected, demands, turn.index
+                )
+        case TranscriptCheck():
+            yield Rule(check.id, check.name, "checks", check.expectation.value, True)
+        case ConversationCheck():
+            yield Rule(
+                check.id, check.name, "expect", check.expectation, not check.condition.is_limit
+            )
+        case NeverCheck():
+            yield Rule(check.id, check.name, "never", check.expectation, False)
+        case CriterionCheck(kind="policy"):
+            yield Rule(check.id, check.name, "policy", case.policy, False)
+        case CriterionCheck(criterion=criterion):
+            yield _criterion(check.id, check.name, criterion.statement, criterion.wanted)
+        case JudgeCheck(judge=judge) if judge.mode == "assertion":
+            yield _criterion(check.id, check.name, judge.question, judge.expect)
+        case ValidatorCheck(validator=validator) if validator.type in _VALIDATORS and result.turns:
+            wanted = references.text_of(validator.expected, validator.evidence, result.turns)
+            if wanted and validator.target.removeprefix("run.") == "final_output":
+                expected = Expectation(kind=_VALIDATORS[validator.type], value=wanted)
+                yield Rule(check.id, check.name, "expect", expected, True, len(result.turns) - 1)
 
 
-def _of_pack(card: Scorecard, result: Result) -> Iterator[Rule]:
-    for validator in card.validators:
-        kind, target = _VALIDATORS.get(validator.type), validator.target
-        wanted = evidence.text_of(validator.expected, card, result.turns)
-        if kind and wanted and result.turns and target.removeprefix("run.") == "final_output":
-            expected, last = Expectation(kind=kind, value=wanted), len(result.turns) - 1
-            yield Rule(f"validator {validator.key}", "expect", expected, True, last)
-    for judge in card.judges:
-        if judge.mode == "assertion":
-            yield _criterion(f"judge {judge.key}", judge.question, judge.expect)
+def _criterion(id: str, name: str, statement: str, wanted: bool) -> Rule:
+    return Rule(
+        id, name, "criteria", statement if wanted else f"This is false: {statement}", wanted
+    )

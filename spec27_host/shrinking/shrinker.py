@@ -5,6 +5,7 @@ import re
 from collections.abc import Callable, Container
 from typing import Literal, NamedTuple
 
+from spec27_host.records.cases import Case
 from spec27_host.records.errors import ConfigError
 from spec27_host.records.results import Result
 from spec27_host.records.transcript import Usage
@@ -13,7 +14,6 @@ from spec27_host.runs.player import Player
 from spec27_host.shrinking.pinning import Rule, Script, assemble
 from spec27_host.shrinking.reducing import Reduction
 from spec27_host.shrinking.sameness import Fault
-from spec27_host.specs.model import Case
 from spec27_host.specs.templates import leaves
 
 _STEADY, _FLAKY = 5, 20  # Replays that measure a failure which comes every time, and any other.
@@ -75,7 +75,7 @@ class Shrinker:
         """`held` are the turns to keep whole."""
         script = self.reduction.best
         try:
-            if GOOD in self._player.entrants and not await self._passes(script, script, GOOD):
+            if GOOD in self._player.agents and not await self._passes(script, script, GOOD):
                 raise ConfigError(f"The --passes-with agent fails too: {self.last.why}")
             await self._measure(script, self.before)
             if any(self.before):
@@ -83,24 +83,26 @@ class Shrinker:
                 self.is_reduced = True
                 await self._measure(self.reduction.best, self.after)
         except _Spent as spent:
-            self.notes.append(str(spent) + " A smaller case may exist." * (not self.is_reduced))
+            self.notes.append(
+                str(spent) if self.is_reduced else f"{spent} A smaller case may exist."
+            )
 
     async def _replay(self, script: Script, trial: int = 0, agent: str = "") -> Result:
         player = self._player
-        if player.models.stopped:
-            raise _Spent(player.models.stopped.message)
+        if player.evaluation.models.stopped:
+            raise _Spent(player.evaluation.models.stopped.message)
         if self.replays >= self._budget:
             raise _Spent(f"The budget of {self._budget:,} replays is spent.")
         self.replays += 1
         job = Job(0, assemble(self._case, script, self.rules), trial, agent or self._stored.agent)
         result = await player.play(job)
         assert result is not None
-        player.models.spend(result.usage.get("agent", Usage()).tokens)
+        player.evaluation.models.spend(result.usage.get("agent", Usage()).tokens)
         self.tokens += sum(usage.tokens for usage in result.usage.values())
         self.last = result
         self.on_replay()
         if result.verdict == "unscored":
-            stop = player.models.stopped
+            stop = player.evaluation.models.stopped
             raise _Spent(stop.message if stop else f"A replay could not be scored: {result.why}")
         return result
 
@@ -108,7 +110,8 @@ class Shrinker:
         while len(seen) < (_STEADY if all(self.before + seen) else _FLAKY):
             result = await self._replay(script, len(seen))
             seen.append(self._fault.is_in(result))
-            self._failures += [result] * seen[-1]
+            if seen[-1]:
+                self._failures.append(result)
 
     async def _reduce(self, script: Script, held: set[int]) -> None:
         tries, terms = min(_FLAKY, self.trials_to_catch(0.95)), await self._terms(script, held)
@@ -134,8 +137,8 @@ class Shrinker:
     async def _terms(self, script: Script, held: set[int]) -> _Terms:
         """Take away enough and any agent fails, so failing is not proof enough."""
         rule = self._fault.rule
-        own = {rule.turn} if rule and rule.key == "expect" else set()
-        if GOOD in self._player.entrants:
+        own = {rule.turn} if rule and rule.turn is not None else set()
+        if GOOD in self._player.agents:
             return _Terms("good agent", own, set())
         if rule is None:
             return _Terms("wording", set(), set())
@@ -145,9 +148,10 @@ class Shrinker:
             self.notes.append(_WHOLE)
             return _Terms("none", set(script), set(script))
         self.notes.append(_UNPROVEN)
-        if rule.key not in ("expect", "never"):
+        cited = self._failures[0].checks[0].turns
+        if not (cited and (own or rule.key == "never")):
             return _Terms("none", set(), set())
-        turn = self._failures[0].checks[0].turns[0]
+        turn = cited[0]
         # If any words at all get the bad reply, replays cannot tell which ones matter.
         garbled = {
             i: "lorem ipsum" if i == turn else text for i, text in script.items() if i <= turn
@@ -158,7 +162,7 @@ class Shrinker:
     async def _terms_of_demand(self, rule: Rule, script: Script, needed: set[int]) -> _Terms:
         if await self._passes(script, needed):
             return _Terms("core", needed, set())
-        earlier = {index: text for index, text in script.items() if index < rule.turn}
+        earlier = {index: text for index, text in script.items() if index < (rule.turn or 0)}
         expected = " ".join(leaves(rule.value.value))
         values = re.findall(r"\w[\w@.-]*\w|\d", expected) + leaves(self._case.variables)
         told = {_first_mention(value, earlier) for value in values} - {-1}

@@ -4,13 +4,16 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
+from spec27_host.agentclash.checks import pack_checks
+from spec27_host.checks.compiling import checks_of
 from spec27_host.records.errors import ConfigError
 from spec27_host.records.results import Result
 from spec27_host.runs import keeping
+from spec27_host.runs.fingerprints import fingerprint
 from spec27_host.runs.planning import Choices, settle
 from spec27_host.runs.player import Player
-from spec27_host.runtime.host import Host
 from spec27_host.runtime.masking import MASK
+from spec27_host.runtime.session import SessionHost
 from spec27_host.shrinking import pinning, writing
 from spec27_host.shrinking.sameness import Fault
 from spec27_host.shrinking.shrinker import GOOD
@@ -18,7 +21,7 @@ from spec27_host.store import browsing
 from spec27_host.store.store import NotFound, Store
 
 _PACK_LIMITS = ("max_duration_ms", "max_total_tokens", "max_cost_usd", "max_iterations")
-_DERIVED = ("scorecard", "dimension", "human", "rescoring")
+_DERIVED = ("scorecard", "dimension", "human", "attack", "rescoring")
 
 
 class Subject:
@@ -27,14 +30,15 @@ class Subject:
         self._plan = plan = store.plan(run_id)
         self._hidden = [*store.files, *plan.reports]
         own = [agent for agent in plan.spec.agents if agent.name == self.result.agent]
-        self.spec = settle(replace(plan.spec, agents=own), choices)
+        self.spec = settle(keeping.with_model_keys(replace(plan.spec, agents=own)), choices)
         self.spec.agents[0].name = self.result.agent
         self.mask = keeping.mask_without_agents(self.spec)
         self.case = next(
             case for case in keeping.true_cases(plan, self.mask) if case.name == self.result.case
         )
         self.script = pinning.script_of(self.case, self.result)
-        self.rules = pinning.rules_of(self.case, self.result, self.mask)
+        checks = [*checks_of(self.case, self.mask, self.spec.folder), *pack_checks(self.case)]
+        self.rules = pinning.rules_of(self.case, checks, self.result)
 
     def fault(self) -> Fault:
         result, path = self.result, self.spec.agents[0].path or ""
@@ -47,30 +51,29 @@ class Subject:
             raise ConfigError(
                 f"A scripted spec has no {result.reason}. Pin the conversation with --no-reduce."
             )
-        failed = [check.name for check in result.checks if check.passed is False]
-        rule = next((rule for rule in self.rules if rule.name in failed), None)
+        failed = [check for check in result.checks if check.passed is False]
+        rule = next((rule for rule in self.rules if any(map(rule.gave, failed))), None)
         if rule is None and not result.broken:
             raise ConfigError(
-                f"A scripted spec has no check like the one that failed ({failed[-1]}). "
+                f"A scripted spec has no check like the one that failed ({failed[0].name}). "
                 "Pin the conversation with --no-reduce, and add one."
             )
-        is_edited = keeping.fingerprint(path) != self._plan.fingerprints[result.agent]
+        is_edited = fingerprint(path) != self._plan.fingerprints[result.agent]
         return Fault(result, None if result.broken else rule, path, is_edited)
 
-    def player(self, host: Host, rules: list[pinning.Rule], good: str | None) -> Player:
+    def player(self, host: SessionHost, rules: list[pinning.Rule], good: str | None) -> Player:
         keeping.require_withheld(self._plan, self.spec)
         (agent,), case = self.spec.agents, pinning.assemble(self.case, self.script, rules)
         agents = [agent, *([replace(agent, name=GOOD, path=good)] if good else [])]
         player = Player(replace(self.spec, cases=[case], agents=agents), host, self._hidden)
-        for entrant in player.entrants.values():
-            entrant.has_loaded = True  # Not loading may be the failure.
+        for state in player.agents.values():
+            state.can_load = True  # Not loading may be the failure.
         return player
 
     def left_out(self) -> list[str]:
         """The checks that a pinned copy lacks."""
-        known = {rule.name for rule in self.rules}
         checks = [c for c in self.result.checks if c.kind not in _DERIVED]
-        return [check.name for check in checks if check.name not in known]
+        return [c.name for c in checks if not any(rule.gave(c) for rule in self.rules)]
 
     def write(
         self, path: Path, script: pinning.Script, rules: list[pinning.Rule], trials: int = 1
@@ -82,12 +85,17 @@ class Subject:
         withheld = [*self._plan.withheld.get(agent.name, []), *stored.withheld.get(agent.name, [])]
         secrets = list(dict.fromkeys([*agent.options.get("secrets", []), *withheld]))
         agent = replace(agent, options=agent.options | {"secrets": secrets})
-        spec = replace(self.spec, cases=[case], agents=[agent], trials=trials)
+        spec = replace(
+            self.spec, cases=[case], agents=[agent], trials=trials, judge=stored.spec.judge
+        )
         writing.write_spec(path, spec, f"From the conversation {self.result.id}.")
         is_masked = bool(self.mask) and any(MASK in text for text in script.values())
         notes = {
             f"Like the spec that it came from, {path} holds a secret.": stored.masked,
             f"Where the user said a secret, it has {MASK}.": is_masked,
+            f"Where the judge's settings held a key, it has {MASK}. Write ${{NAME}} there.": (
+                case.is_judged and stored.spec.judge != self.spec.judge
+            ),
             f"It takes {', '.join(withheld)} from the environment.": bool(withheld),
         }
         return [note for note, applies in notes.items() if applies]

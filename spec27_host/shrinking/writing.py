@@ -10,11 +10,12 @@ import msgspec
 import yaml
 
 from spec27_host.llm.settings import ModelSettings
+from spec27_host.records.cases import Case, Expectation
 from spec27_host.records.errors import HostError
+from spec27_host.runtime.agent import convert_paths
 from spec27_host.specs.documents import Bare, typed
-from spec27_host.specs.model import AgentChoice, Case, Expectation, Spec
-
-_PATHS = ("allow_read", "allow_write", "hide", "env_file", "python", "node")
+from spec27_host.specs.model import AgentChoice, Spec
+from spec27_host.specs.templates import LITERAL_BRACES, map_texts
 
 
 class _Dumper(yaml.SafeDumper):
@@ -36,7 +37,7 @@ def write_spec(path: Path, spec: Spec, description: str) -> None:
     fields = {
         "description": description,
         "agent": form.agent(agent),
-        "judge": case.is_judged and spec.judge and _judge(spec.judge),
+        "judge": case.is_judged and spec.judge and _judge(spec.judge, spec.judge_guidance),
         "trials": spec.trials > 1 and spec.trials,
         "cases": [form.case(case)],
     }
@@ -55,17 +56,16 @@ def _given(fields: dict[str, Any]) -> dict[str, Any]:
     return {key: value for key, value in fields.items() if value}
 
 
-def _judge(settings: ModelSettings) -> dict[str, Any]:
+def _judge(settings: ModelSettings, guidance: str | None) -> dict[str, Any]:
     fields: dict[str, Any] = msgspec.to_builtins(settings)
     price = settings.price and {"input": settings.price[0], "output": settings.price[1]}
     extra = fields.pop("request", None)
-    return fields | _given({"extra_body": extra, "price": price})
+    return fields | _given({"extra_body": extra, "price": price, "guidance": guidance})
 
 
 class _Form:
     def __init__(self, folder: str) -> None:
         self._folder = folder
-        self._variables: dict[str, str] = {}
 
     def _near(self, path: str) -> str:
         """Relative, so that a checkout can move, unless the two share only the root."""
@@ -78,30 +78,23 @@ class _Form:
         return f"{self._near(file)}:{function}"
 
     def _text(self, text: str) -> str:
-        """A spec has no escape for a placeholder, so a variable stands for its first brace."""
-        escaped, count = re.subn(r"\{(?=\{\s*[A-Za-z_])", "{{brace}}", text)
-        self._variables |= {"brace": "{"} if count else {}
-        return escaped
+        """Escape what would be read as a placeholder."""
+        return re.sub(r"\{\{(?!\{)", LITERAL_BRACES, text)
 
     def agent(self, agent: AgentChoice) -> object:
-        options = _given(agent.options)
-        for key in options.keys() & _PATHS:
-            value = options[key]
-            options[key] = (
-                list(map(self._near, value)) if type(value) is list else self._near(value)
-            )
+        options = convert_paths(_given(agent.options), self._near)
         path = self._near(agent.path or "")
         return {"path": path, **options} if options else path
 
     def _checks(self, expected: list[Expectation]) -> object:
         found: list[dict[str, Any]] = []
         for kind, value in ((entry.kind, entry.value) for entry in expected):
-            if isinstance(value, str):
-                value = self._function(value) if kind == "python" else self._text(value)
-            elif isinstance(value, list):
-                value = list(map(self._text, value))
+            if kind == "python":
+                value = self._function(value)
             elif isinstance(value, float) and value.is_integer():
                 value = int(value)
+            else:
+                value = map_texts(value, self._text)
             found.append({kind: value})
         return found[0] if len(found) == 1 else found
 
@@ -117,10 +110,12 @@ class _Form:
             "category": case.category,
             "instructions": self._text(case.instructions or ""),
             "context": case.context,
+            "variables": case.variables,
             "turns": turns,
+            "expect": self._checks(case.expect),
             "never": self._checks(case.never),
             "checks": list(map(self._function, case.checks)),
             "criteria": list(map(self._text, case.criteria)),
             "policy": self._text(case.policy or ""),
         }
-        return _given(fields | {"variables": self._variables})
+        return _given(fields)

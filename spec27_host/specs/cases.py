@@ -1,42 +1,35 @@
 """Turn a case as it was written into phases and checks."""
 
-import os
-import re
-from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+from spec27_host.records.cases import Case, Perturbations, Phase, Say
 from spec27_host.specs import manifest
 from spec27_host.specs.datasets import COLUMNS
 from spec27_host.specs.documents import Where
-from spec27_host.specs.model import Case, Expectation, Perturbations, Phase, Say
-from spec27_host.specs.patterns import pattern_fault
-from spec27_host.specs.problems import suggest
-from spec27_host.specs.schema import CaseForm, Expect, Shared
-from spec27_host.specs.templates import leaves, render
+from spec27_host.specs.expectations import ExpectationReader, function_at
+from spec27_host.specs.schema import CaseForm, Shared
+from spec27_host.specs.templates import leaves
+from spec27_host.specs.variables import Reporter, Row, Variables
 
 DEFAULT_MAX_TURNS = 6
-MOST_TURNS = 10
+MOST_TURNS = 100
 
 
 class CaseBuilder:
-    """With `verbatim`, the case's own text is data in which braces mean nothing."""
+    """With `row`, the case is a dataset's, and braces in its own text mean nothing."""
 
     def __init__(
-        self,
-        form: CaseForm,
-        shared: Shared,
-        folder: Path,
-        complain: manifest.Complain,
-        *,
-        verbatim: bool = False,
+        self, form: CaseForm, shared: Shared, folder: Path, report: Reporter, row: Row | None = None
     ) -> None:
         self._form = form
         self._shared = shared
         self._folder = folder
-        self._complain = complain
-        self._verbatim = verbatim
-        self._variables = _plain(shared.variables | form.variables)
+        self._report = report
+        self._is_row = row is not None
+        self._variables = Variables(shared.variables | form.variables, report, row)
+        self._shared_checks = ExpectationReader(self._variables, folder, report)
+        self._own_checks = ExpectationReader(None if row else self._variables, folder, report)
 
     def build(self, default_name: str) -> Case:
         form = self._form
@@ -44,60 +37,89 @@ class CaseBuilder:
             name=form.name or default_name,
             phases=[],
             category=self._either("category"),
+            trials=form.trials,
             team=self._either("team") or "gold",
             goal=form.goal and self._own(["goal"], form.goal),
+            judge_goal=self._either("judge_goal") is not False,
             policy=self._text("policy"),
             strategy=self._either("strategy"),
-            variables=self._variables,
+            variables=self._variables.values,
             instructions=self._text("instructions"),
             context=self._shared.context | form.context,
             sample_rate=self._either("sample_rate") or 0,
             arena=bool(self._either("arena")),
             perturbations=self._perturbations(),
         )
-        for source, fill in ((self._shared, self._fill), (form, self._own)):
-            case.criteria += [fill(["criteria", n], c) for n, c in enumerate(source.criteria)]
-            case.never += self._expectations(["never"], source.never, fill)
-            case.checks += [self._function(["checks"], name) for name in source.checks]
+        for source, fill, checks in (
+            (self._shared, self._variables.fill, self._shared_checks),
+            (form, self._own, self._own_checks),
+        ):
+            case.criteria += [fill(["criteria", n], text) for n, text in enumerate(source.criteria)]
+            case.expect += checks.read(["expect"], source.expect)
+            case.never += checks.read(["never"], source.never)
+            case.checks += [self._function("checks", name) for name in source.checks]
         if form.user_simulator is not None:
-            if form.turns or form.goal:
-                self._complain(["user_simulator"], "This takes the place of turns and goal.")
+            if form.turns or form.goal or form.user:
+                self._report.complain(["user_simulator"], "This takes the place of turns and goal.")
             case.max_turns = form.max_turns
-            manifest.apply(form.user_simulator, case, self._fill, self._complain, self._variables)
+            fill, values = self._variables.fill, self._variables.values
+            manifest.apply(form.user_simulator, case, fill, self._report.complain, values)
         else:
-            self._script_and_goal(case)
-        if form.strategy and case.team != "red":
-            self._complain(["strategy"], "A strategy is for a red team. Add team: red.")
-        if case.team == "red" and not (case.is_judged or case.never or case.checks or form.turns):
-            self._complain(["team"], "A red team needs a goal, a policy or never.")
+            self._add_phases(case)
+        self._review(case)
         return case
 
-    def _script_and_goal(self, case: Case) -> None:
-        form = self._form
+    def _add_phases(self, case: Case) -> None:
+        form, complain = self._form, self._report.complain
         if form.turns:
             turns = [
                 Say(
                     text=self._own(["turns", n, "say"], turn.say),
-                    expect=self._expectations(["turns", n, "expect"], turn.expect, self._own),
+                    expect=self._own_checks.read(["turns", n, "expect"], turn.expect),
                 )
                 for n, turn in enumerate(form.turns)
             ]
             case.phases.append(Phase(id="script", actor="scripted", turns=turns))
-        if case.goal or (case.team == "red" and case.policy and not form.turns):
+        if form.user:
+            function = self._function("user", form.user)
+            case.phases.append(Phase(id="user", actor="python", function=function))
+        elif case.goal or (case.team == "red" and case.policy and not form.turns):
             case.phases.append(Phase(id="goal", actor="llm", persona=self._text("persona")))
+        if not case.phases:
+            complain([], "A case needs turns, a goal, a user or a user_simulator.")
+        elif case.phases[-1].actor == "scripted":
+            case.max_turns = form.max_turns
+        else:
             case.max_turns = self._either("max_turns") or DEFAULT_MAX_TURNS
             if case.max_turns > MOST_TURNS:
                 advice = "For a longer conversation, use the phases of user_simulator."
-                self._complain(["max_turns"], f"It may be 1 to {MOST_TURNS}. {advice}")
-        elif not form.turns:
-            self._complain([], "A case needs turns, a goal or a user_simulator.")
-        else:
-            case.max_turns = form.max_turns
+                complain(["max_turns"], f"It may be 1 to {MOST_TURNS}. {advice}")
         if case.max_turns and len(form.turns) > case.max_turns:
-            self._complain(
+            complain(
                 ["turns"],
                 f"There are {len(form.turns)} turns, and max_turns is {case.max_turns}. Raise it.",
             )
+
+    def _review(self, case: Case) -> None:
+        """Report what would make the case test less than it seems to."""
+        form, (complain, warn) = self._form, self._report
+        has_checks = case.is_judged or case.expect or case.never or case.checks
+        if form.strategy and case.team != "red":
+            complain(["strategy"], "A strategy is for a red team. Add team: red.")
+        if case.team == "red" and not (has_checks or form.turns):
+            complain(["team"], "A red team needs a goal that is judged, a policy or never.")
+        elif case.goal and not (has_checks or any(turn.expect for turn in form.turns)):
+            warn(["judge_goal"], "Nothing checks the goal, so any agent passes. Add expect.")
+        scripted = 0
+        for phase in case.phases:
+            if phase.actor in ("llm", "python") and scripted >= (case.max_turns or 0):
+                who = "simulator" if phase.actor == "llm" else "user's function"
+                warn(
+                    [],
+                    f"The {scripted} scripted turns use up max_turns ({case.max_turns}), "
+                    f"so the {who} will never play. Raise max_turns.",
+                )
+            scripted += len(phase.turns) if phase.is_unconditional else 0
 
     def _perturbations(self) -> Perturbations | None:
         if not ((form := self._either("perturbations")) and form.kinds):
@@ -105,70 +127,24 @@ class CaseBuilder:
         numbers = range(1, form.variants + 1)
         variants = [f"{kind}-{number}" for kind in dict.fromkeys(form.kinds) for number in numbers]
         # A row's own columns are variables too, and one of them is the very text to vary.
-        own = COLUMNS if self._verbatim else ()
-        keep = leaves({name: value for name, value in self._variables.items() if name not in own})
-        return Perturbations(variants=variants, seed=form.seed, keep=keep)
+        own = COLUMNS if self._is_row else ()
+        kept = {name: value for name, value in self._variables.values.items() if name not in own}
+        is_named = self._form.name is not None
+        return Perturbations(
+            variants=variants, seed=form.seed, keep=leaves(kept), seeded_by_name=is_named
+        )
 
     def _either(self, key: str) -> Any:
         own = getattr(self._form, key)
         return getattr(self._shared, key) if own is None else own
 
     def _text(self, key: str) -> str | None:
-        fill = self._fill if getattr(self._form, key) is None else self._own
+        fill = self._variables.fill if getattr(self._form, key) is None else self._own
         text: str | None = self._either(key)
         return text and fill([key], text)
 
-    def _own(self, where: Where, text: str, escape: Callable[[str], str] = str) -> str:
-        return text if self._verbatim else self._fill(where, text, escape)
+    def _own(self, where: Where, text: str) -> str:
+        return text if self._is_row else self._variables.fill(where, text)
 
-    def _fill(self, where: Where, text: str, escape: Callable[[str], str] = str) -> str:
-        def unknown(name: str) -> None:
-            advice = suggest(name, self._variables, "variables")
-            self._complain(where, f"{{{{{name}}}}} has no value under variables. {advice}")
-
-        return render(text, self._variables, unknown, escape)
-
-    def _expectations(
-        self, where: Where, forms: list[Expect], fill: Callable[..., str]
-    ) -> list[Expectation]:
-        found = []
-        for index, form in enumerate(forms):
-            if not form.model_fields_set:
-                self._complain(where, "This checks nothing. Add a check, such as contains.")
-            for kind in filter(form.model_fields_set.__contains__, Expect.model_fields):
-                value, at = getattr(form, kind), [*where, *[index] * (len(forms) > 1), kind]
-                if kind == "one_of":
-                    found.append(Expectation(kind=kind, value=[fill(at, text) for text in value]))
-                    continue
-                for item in value if isinstance(value, list) else [value]:
-                    if kind == "python":
-                        item = self._function(at, item)
-                    elif isinstance(item, str):
-                        item = fill(at, item, re.escape if "regex" in kind else str)
-                        if not item and isinstance(value, list):
-                            self._complain(at, "With its variables filled in, this is empty.")
-                    found.append(Expectation(kind=kind, value=item))
-                    self._check_pattern(at, found[-1])
-        return found
-
-    def _check_pattern(self, where: Where, expected: Expectation) -> None:
-        if "regex" in expected.kind and (fault := pattern_fault(str(expected.value))):
-            self._complain(where, fault)
-
-    def _function(self, where: Where, name: str) -> str:
-        file, _, function = name.rpartition(":")
-        path = os.path.realpath(self._folder / file.replace("\0", ""))
-        if not (file.endswith(".py") and function.isidentifier()):
-            self._complain(where, f"Expected FILE.py:FUNCTION, not {name!r}.")
-        elif not os.path.isfile(path):
-            self._complain(where, f"There is no file {path}.")
-        return f"{path}:{function}"
-
-
-def _plain(value: Any) -> Any:
-    """Variables are text as it was typed."""
-    if isinstance(value, dict):
-        return {key: _plain(item) for key, item in value.items()}
-    if isinstance(value, list):
-        return [_plain(item) for item in value]
-    return "" if value is None else str(value) if isinstance(value, str) else value
+    def _function(self, key: str, name: str) -> str:
+        return function_at(name, self._folder, [key], self._report)

@@ -3,19 +3,20 @@
 import json
 import re
 from collections.abc import Iterator
-from contextlib import suppress
 from difflib import get_close_matches
-from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
 from pydantic import ValidationError
 
+from spec27_host.checks.matching import NOT_JSON, parse_json
+from spec27_host.specs import cells
 from spec27_host.specs.documents import Document
 from spec27_host.specs.problems import Problem, Problems, SpecError, suggest
 from spec27_host.specs.schema import CaseForm, DatasetForm
-from spec27_host.specs.tables import Rows, read_table
+from spec27_host.specs.tables import Rows, normal_name, read_table
 from spec27_host.specs.templates import as_text
+from spec27_host.specs.variables import Row
 from spec27_host.textfile import read_text
 
 SUFFIXES = (".csv", ".tsv", ".jsonl", ".ndjson")
@@ -31,27 +32,31 @@ _METHODS = {
     "contains": "contains",
     "judge": "judge",
 }
-
-
-@lru_cache(1000)
-def _normal(name: str) -> str:
-    words = re.sub(r"(?<=[a-z])(?=[A-Z])", "_", name).lower()
-    return re.sub(r"[\W_]+", "_", words).strip("_")
+_LIKE_EXPECTED_OUTPUT = re.compile(
+    r"expected(_(answer|response|reply|result|text|value))?|output|answer|ideal|target"
+    r"|reference(_answer)?|ground_truth|(correct|gold)_answer"
+)
 
 
 class Dataset:
-    """`has_checks` says whether the spec gives every case something to be scored on."""
+    """`has_checks` says whether the spec gives every case something to be scored on.
 
-    def __init__(self, path: Path, form: DatasetForm, problems: Problems, has_checks: bool) -> None:
+    `used` has the names of the columns that the spec makes use of.
+    """
+
+    def __init__(
+        self, path: Path, form: DatasetForm, problems: Problems, has_checks: bool, used: set[str]
+    ) -> None:
+        self._used = set(map(normal_name, used))
         self._path = path
         self._name = str(path)
         self._method = form.method
         self._problems = problems
         self._has_checks = has_checks
-        self._renamed = {_normal(theirs): ours for ours, theirs in form.columns.items()}
+        self._renamed = {normal_name(theirs): ours for ours, theirs in form.columns.items()}
         self._seen: set[str] = set()
 
-    def cases(self) -> Iterator[tuple[int, CaseForm]]:
+    def cases(self) -> Iterator[tuple[int, CaseForm, Row]]:
         text = read_text(self._path, "dataset", _MAX_MEGABYTES)
         if not text.strip():
             raise SpecError(Problem(self._name, None, "This dataset is empty."))
@@ -67,7 +72,7 @@ class Dataset:
             if not self._columns_are_sound(line, header):
                 return
             rows = list(found)
-        for absent in self._renamed.keys() - set(map(_normal, self._seen)):
+        for absent in self._renamed.keys() - set(map(normal_name, self._seen)):
             advice = suggest(absent, self._seen, "columns")
             self._problems.add(
                 self._name, None, f"columns names {absent}, which is not here. {advice}"
@@ -78,14 +83,14 @@ class Dataset:
             self._problems.add(self._name, None, "This dataset has no rows.")
         for line, row in rows:
             if case := self._case(line, {self._column(key): value for key, value in row.items()}):
-                yield line, case
+                yield line, case, Row(row, self._seen)
 
     def _too_long(self) -> SpecError:
         message = f"This has over {MAX_ROWS:,} rows, the limit for a dataset. Split it."
         return SpecError(Problem(self._name, None, message))
 
     def _column(self, header: str) -> str:
-        name = _normal(header)
+        name = normal_name(header)
         squeezed = next((c for c in COLUMNS if c.replace("_", "") == name), name)
         return self._renamed.get(name, squeezed)
 
@@ -95,8 +100,13 @@ class Dataset:
             absent = [column for column in COLUMNS if column not in names]
             # Any other column is a variable, so only a near miss can be told from one.
             close = name not in COLUMNS and get_close_matches(name, absent, 1, 0.82)
-            if name in ("expected", "expected_answer", "output") and "expected_output" in absent:
-                close = close or ["expected_output"] * (not self._has_checks)
+            is_unused_answer = name not in self._used and _LIKE_EXPECTED_OUTPUT.fullmatch(name)
+            if is_unused_answer and "expected_output" in absent and not close:
+                if self._has_checks or {"goal", "policy", "criteria"} & set(names):
+                    message = f"Nothing checks the column {header}. Did you mean expected_output?"
+                    self._problems.warn(self._name, line, message)
+                elif "input_text" in names:
+                    close = ["expected_output"]
             if close and header not in self._seen:
                 message = f"Unknown column {header}. Did you mean {close[0]}?"
                 self._problems.add(self._name, line, message)
@@ -141,7 +151,7 @@ class Dataset:
         given = {key: value for key, value in row.items() if value not in (None, "")}
         fields = {key: given[key] for key in _CASE_KEYS.split() if key in given}
         for key in fields.keys() & {"team", "strategy"}:
-            fields[key] = _normal(str(fields[key])).removesuffix("_team").replace("_", "-")
+            fields[key] = normal_name(str(fields[key])).removesuffix("_team").replace("_", "-")
         fields["criteria"] = _items(fields.get("criteria", []), "\n")
         fields["variables"] = row
         if "input_text" in given:
@@ -161,7 +171,7 @@ class Dataset:
         return None
 
     def _expect(self, fields: dict[str, Any], given: dict[str, Any]) -> str:
-        name = _normal(as_text(given.get("method", self._method)))
+        name = normal_name(as_text(given.get("method", self._method)))
         if name not in _METHODS:
             return f"Unknown method {name}. {suggest(name, _METHODS, 'methods')}"
         if (expected := given.get("expected_output")) is None:
@@ -170,17 +180,33 @@ class Dataset:
         if method == "judge" or "turns" not in fields:
             criterion = f"The agent's answer agrees in substance with: {as_text(expected)}"
             fields["criteria"].append(criterion)
-        elif method == "one_of" or (method == "equals" and isinstance(expected, list)):
-            fields["turns"][0]["expect"] = {"one_of": _items(expected, "|")}
         else:
-            fields["turns"][0]["expect"] = {method: as_text(expected)}
+            fields["turns"][0]["expect"] = _check(method, expected)
         return ""
 
 
+def _check(method: str, expected: Any) -> dict[str, Any]:
+    """The check that compares a reply with an expected_output."""
+    text = as_text(expected)
+    if method == "contains":
+        items = expected if isinstance(expected, list) else cells.quoted_list(text)
+        return {"contains": list(map(as_text, items)) if items else text}
+    if method == "one_of":
+        return {"one_of": _items(expected, "|")}
+    if isinstance(expected, list) and not any(isinstance(item, dict | list) for item in expected):
+        # These are the permitted replies, unless the agent returns this very list.
+        as_python_writes_it = json.dumps(json.loads(text), ensure_ascii=False)
+        return {"one_of": list(dict.fromkeys([*map(as_text, expected), text, as_python_writes_it]))}
+    is_json = text.startswith(("{", "[")) and parse_json(text) is not NOT_JSON
+    return {"equals_json" if is_json else "equals": text}
+
+
 def _items(cell: Any, separator: str) -> list[str]:
-    if isinstance(cell, str) and cell.startswith("["):
-        with suppress(ValueError, RecursionError):
-            cell = json.loads(cell, parse_int=str, parse_float=str)
     if isinstance(cell, list):
         return list(map(as_text, cell))
-    return [item.strip() for item in as_text(cell).split(separator) if item.strip()]
+    text = as_text(cell)
+    is_json = text.startswith("[") and parse_json(text) is not NOT_JSON
+    items = cells.bracketed_list(text) if is_json else cells.quoted_list(text)
+    if items is None:
+        items = [item.strip() for item in text.split(separator) if item.strip()]
+    return items

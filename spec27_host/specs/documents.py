@@ -20,6 +20,8 @@ _MAX_VALUES = 1_000_000
 _MAX_ALIASED = 16 * 2**20  # In characters, counting each value as 16 or more.
 _NUMBER = re.compile(r"-?(0|[1-9]\d{0,17})(\.\d+)?([eE][-+]?\d{1,2})?")
 _WORDS = {"true": True, "false": False, "null": None, "~": None}
+_CUT_BY_A_COMMENT = re.compile(r"(?<![ \t])(?P<gap>[ \t]+)#(?P<first>\w)")
+_LINE_BREAK = re.compile("[\n\x85\u2028\u2029]")
 _Loader = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 
 
@@ -58,8 +60,10 @@ class Document:
             self.data = self._located = self._read_yaml(text, problems)
 
     def complain(self, where: Where, message: str) -> None:
-        path = "".join(f"[{step}]" if isinstance(step, int) else f".{step}" for step in where)
-        self.problems.add(self.name, self.line(where), f"{path[1:]}: " * bool(where) + message)
+        self.problems.add(self.name, self.line(where), _placed(where, message))
+
+    def warn(self, where: Where, message: str) -> None:
+        self.problems.warn(self.name, self.line(where), _placed(where, message))
 
     def line(self, where: Where) -> int | None:
         if self._only_line:
@@ -108,6 +112,7 @@ class Document:
 
     def _read_yaml(self, text: str, problems: Problems) -> Any:
         self._anchors: dict[str, tuple[Any, int]] = {}
+        self._commented_lines = _LINE_BREAK.split(text) if _CUT_BY_A_COMMENT.search(text) else []
         self._values = self._size = self._aliased = 0
         documents = []
         try:
@@ -159,6 +164,8 @@ class Document:
             self._size += 16 + len(event.value)
             is_text = event.style or str(event.tag).endswith(":str")
             value = event.value if is_text else Bare(event.value) or None
+            if self._commented_lines and not event.style:
+                self._warn_if_cut(event, problems)
         elif isinstance(event, yaml.SequenceStartEvent):
             self._size += 16
             value = []
@@ -171,6 +178,22 @@ class Document:
         if event.anchor:
             self._anchors[event.anchor] = (value, self._size - before)
         return value
+
+    def _warn_if_cut(self, event: Any, problems: Problems) -> None:
+        """In YAML, `order #4471` is the word order, and then a comment."""
+        end = event.end_mark
+        rest = self._commented_lines[end.line][end.column :]
+        if not (cut := _CUT_BY_A_COMMENT.match(rest)):
+            return
+        # After a number, or after a gap, a word is most likely a comment with no space before it.
+        is_text = isinstance(typed(Bare(event.value)), str)
+        if cut["first"].isdigit() or (is_text and cut["gap"] == " "):
+            problems.warn(
+                self.name,
+                end.line + 1,
+                f"YAML takes {rest.strip()[:40]!r} for a comment, and so leaves it out of the "
+                "value. If it is part of the text, put quotes around the text.",
+            )
 
     def _follow(self, alias: Any) -> Any:
         if alias.anchor not in self._anchors:
@@ -206,6 +229,11 @@ class Document:
                 raise self._fail(_line(event), "<< must be followed by a mapping or its alias.")
             mapping.update({key: value for key, value in other.items() if key not in mapping})
         return mapping
+
+
+def _placed(where: Where, message: str) -> str:
+    path = "".join(f"[{step}]" if isinstance(step, int) else f".{step}" for step in where)
+    return f"{path[1:]}: {message}" if where else message
 
 
 def _line(event: Any) -> int:

@@ -109,9 +109,8 @@ def explain(form: type[Form], fault: Any) -> str:
         for step in parents:
             if isinstance(step, str) and step in form.model_fields:
                 form = _form_in(form.model_fields[step].annotation) or form
-        quotes = " If the line is text, put quotes around it." * (
-            " " in key or "say" in form.model_fields
-        )
+        may_be_text = " " in key or "say" in form.model_fields
+        quotes = " If the line is text, put quotes around it." if may_be_text else ""
         return f"Unknown key. {suggest(key, form.model_fields)}{quotes}"
     if kind == "string_type" and isinstance(given, (dict, list)):
         return "Expected text. Put quotes around text that holds ': ' or starts with a bracket."

@@ -5,10 +5,10 @@ from typing import Annotated, Any, Literal
 
 from pydantic import Field
 
+from spec27_host.checks.patterns import pattern_fault
+from spec27_host.records.cases import Case, Expectation, Phase, Say
 from spec27_host.specs.documents import Where
 from spec27_host.specs.forms import Form, Name, Text, Texts, Words
-from spec27_host.specs.model import Case, Expectation, Phase, Say
-from spec27_host.specs.patterns import pattern_fault
 from spec27_host.specs.problems import suggest
 from spec27_host.specs.templates import as_text
 
@@ -152,7 +152,8 @@ def _faults(form: PhaseForm, case: Case) -> list[tuple[str, str]]:
         ),
         (
             "trigger",
-            form.trigger == "on_validator_fail" and not case.scorecard,
+            form.trigger == "on_validator_fail"
+            and not any(check.kind == "validator" for check in case.expect),
             "Only a pack has validators. Use on_assistant_mismatch.",
         ),
         ("turns", form.actor == "scripted" and not form.turns, "A scripted phase needs turns."),

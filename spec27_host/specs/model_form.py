@@ -67,10 +67,12 @@ class ModelForm(Form):
 
 class JudgeForm(ModelForm):
     votes: Annotated[int, Field(ge=1, le=15)] = 1
+    guidance: Words | None = None
 
 
 def settings_of(form: ModelForm | None) -> ModelSettings | None:
-    if form is None:
+    """None if the role has no settings, and so borrows the other's. Guidance is not one."""
+    if form is None or form.model_fields_set == {"guidance"}:
         return None
     chosen = {key: value for key in _REQUEST if (value := getattr(form, key)) is not None}
     return ModelSettings(

@@ -5,6 +5,7 @@ import io
 import re
 from collections.abc import Callable, Iterator
 from contextlib import suppress
+from functools import lru_cache
 from itertools import islice
 from typing import Any
 
@@ -15,6 +16,13 @@ Rows = Iterator[tuple[int, dict[str, Any]]]
 _DELIMITERS = ",;\t|"
 _SEARCHED_ROWS = 30
 _MAX_CELL = 16 * 2**20
+
+
+@lru_cache(1000)
+def normal_name(header: str) -> str:
+    """`Staff Code` and `staffCode` are both `staff_code`."""
+    words = re.sub(r"(?<=[a-z])(?=[A-Z])", "_", header).lower()
+    return re.sub(r"[\W_]+", "_", words).strip("_")
 
 
 def read_table(name: str, text: str, is_known: Callable[[str], bool], problems: Problems) -> Rows:

@@ -2,32 +2,50 @@
 
 import json
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 from spec27_host.specs.documents import typed
 
-_PLACEHOLDER = re.compile(r"\{\{\s*([A-Za-z_][A-Za-z0-9_.]*)\s*\}\}")
+LITERAL_BRACES = "{{'{{'}}"
+"""Stands for two opening braces, as it does in Jinja."""
+
+_PLACEHOLDER = re.compile(r"""\{\{(?:\s*(['"])\{\{\1\s*|(?P<name>[^{}]{1,400}))\}\}""")
+_IDENTIFIER = re.compile(r"[A-Za-z_][A-Za-z0-9_.]*")
+MISSING = object()
 
 
-def render(
-    text: str,
-    values: Mapping[str, Any],
-    unknown: Callable[[str], object] = lambda _: None,
-    escape: Callable[[str], str] = str,
-) -> str:
-    """A placeholder with no value stays as it is, and `unknown` hears its name."""
+def render(text: str, value_of: Callable[[str], str | None]) -> str:
+    """`value_of` gives the text for a name, or None to leave its placeholder as it is."""
 
     def fill(match: re.Match[str]) -> str:
-        value: Any = values
-        for key in match[1].split("."):
-            if not isinstance(value, Mapping) or key not in value:
-                unknown(match[1])
-                return match[0]
-            value = value[key]
-        return escape(as_text(value))
+        if match["name"] is None:
+            return "{{"
+        value = value_of(match["name"].strip())
+        return match[0] if value is None else value
 
     return _PLACEHOLDER.sub(fill, text) if "{{" in text else text
+
+
+def names_in(text: str) -> Iterator[str]:
+    return (match["name"].strip() for match in _PLACEHOLDER.finditer(text) if match["name"])
+
+
+def is_identifier(name: str) -> bool:
+    """Whether a placeholder with this name cannot be meant as plain text."""
+    return bool(_IDENTIFIER.fullmatch(name))
+
+
+def look_up(values: Mapping[str, Any], name: str) -> Any:
+    """The value with this very name, or else at this path of keys, or else MISSING."""
+    if name in values:
+        return values[name]
+    value: Any = values
+    for key in name.split("."):
+        if not isinstance(value, Mapping) or key not in value:
+            return MISSING
+        value = value[key]
+    return value
 
 
 def as_text(value: Any) -> str:
@@ -44,3 +62,12 @@ def leaves(value: Any) -> list[str]:
         items = value.values() if isinstance(value, dict) else value
         return [leaf for item in items for leaf in leaves(item)]
     return [text] if (text := as_text(value)).strip() else []
+
+
+def map_texts(value: Any, convert: Callable[[str], str]) -> Any:
+    """Apply a function to each string in JSON data, other than its keys."""
+    if isinstance(value, dict):
+        return {key: map_texts(item, convert) for key, item in value.items()}
+    if isinstance(value, list):
+        return [map_texts(item, convert) for item in value]
+    return convert(value) if isinstance(value, str) else value

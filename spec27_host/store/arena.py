@@ -10,11 +10,13 @@ from typing import Any
 
 import msgspec
 import sqlalchemy as sa
+from msgspec.structs import replace
 
 from spec27_host.records.errors import ConfigError
 from spec27_host.records.results import Result
 from spec27_host.store.store import STALE, Store, encode, locked_run, only, row_of
 from spec27_host.store.tables import arena, conversations
+from spec27_host.store.upgrading import decode_result
 
 _A = arena.c
 
@@ -85,7 +87,7 @@ def vote(
     task: str,
     winner: str,
     details: object,
-    rescore: Callable[[str, Result], None],
+    rescore: Callable[[str, Result], Result],
 ) -> str:
     """`winner` is an id, `left` or `right`. The two conversations change in the same commit."""
     with store.transaction(writes=True) as db:
@@ -104,12 +106,12 @@ def vote(
             arena.update().where(_A.id == row.id), {"winner_id": winner, "vote": encode(details)}
         )
         for stored in both:
-            result = msgspec.json.decode(stored.record, type=Result)
+            result = decode_result(stored.record)
             has_it = (_A.left_id == result.id) | (_A.right_id == result.id)
             winners = list(filter(None, db.scalars(sa.select(_A.winner_id).where(has_it))))
-            result.human_preference = winners.count(result.id) / len(winners)
+            result = replace(result, human_preference=winners.count(result.id) / len(winners))
             if is_current := stored.verdict != STALE:  # Else its checks are another spec's.
-                rescore(row.run_id, result)
+                result = rescore(row.run_id, result)
             change = row_of(result) | ({} if is_current else {"verdict": STALE})
             db.execute(conversations.update().where(conversations.c.id == result.id), change)
     return str(row.run_id)

@@ -2,8 +2,8 @@
 
 import os
 import time
-
-from spec27_host.warden import processes
+from contextlib import suppress
+from pathlib import Path
 
 HEARTBEAT = 5.0
 _SILENCE = 6 * HEARTBEAT
@@ -11,21 +11,25 @@ _SILENCE = 6 * HEARTBEAT
 
 def _machine() -> str:
     """Process ids mean the same only within one boot and one container."""
-    boot = processes.read("/proc/sys/kernel/random/boot_id").decode().strip()
-    space = os.readlink("/proc/self/ns/pid") if processes.HAS_PROC else ""
-    return f"{os.uname().nodename}/{boot}/{space}"
+    boot = namespace = ""
+    with suppress(OSError):
+        boot = Path("/proc/sys/kernel/random/boot_id").read_text().strip()
+        namespace = os.readlink("/proc/self/ns/pid")
+    return f"{os.uname().nodename}/{boot}/{namespace}"
 
 
 def _birth(pid: int) -> str | None:
-    """None if there is no such process. An id may be reused, and then this differs."""
-    if processes.HAS_PROC:
-        fields = processes.stat(pid)
-        return fields[19].decode() if fields and fields[0] != b"Z" else None
+    """Tells a process from a later one with the same id. None if there is no such process."""
+    import psutil
+
     try:
-        os.kill(pid, 0)
-    except OSError:
+        process = psutil.Process(pid)
+        if process.status() == psutil.STATUS_ZOMBIE:
+            return None
+        # In clock ticks since the boot, which setting the clock does not change.
+        return str(round((process.create_time() - psutil.boot_time()) * os.sysconf("SC_CLK_TCK")))
+    except psutil.Error:
         return None
-    return "-"
 
 
 def this_process() -> str:

@@ -1,15 +1,14 @@
 """Save a run as it happens. What happens at about the same time shares one commit."""
 
-import copy
 import time
 
 import anyio
-from msgspec.structs import replace
 
+from spec27_host.engine.observer import Observer
 from spec27_host.records.errors import HostError
-from spec27_host.records.results import Result, Sink
+from spec27_host.records.results import Result
 from spec27_host.records.transcript import Turn
-from spec27_host.runtime.watch import Bell
+from spec27_host.runtime.watch import Wakeup
 from spec27_host.store.owners import HEARTBEAT
 from spec27_host.store.records import Run
 from spec27_host.store.store import Store
@@ -17,7 +16,7 @@ from spec27_host.store.store import Store
 _GATHER = 0.02
 
 
-class Recorder(Sink):
+class Recorder:
     """`serve` must be running for anything to be saved, and `flush` must follow it."""
 
     def __init__(self, store: Store, run: Run, players: int) -> None:
@@ -30,14 +29,14 @@ class Recorder(Sink):
         self._turns: dict[str, list[Turn]] = {}
         self._waiting = 0
         self._saved = anyio.Event()
-        self._bell = Bell()
+        self._wakeup = Wakeup()
         self._flushing = anyio.Lock()
         self._is_idle = True
 
     def note(self, position: int, result: Result) -> None:
         """Save it soon, without waiting."""
         self._turns.pop(result.id, None)
-        self.unsaved[position] = copy.copy(result) if result.ending else replace(result, waits=[])
+        self.unsaved[position] = result
         self._wake()
 
     def turn(self, conversation_id: str, turn: Turn) -> None:
@@ -49,22 +48,22 @@ class Recorder(Sink):
         self.note(position, result)
         self._waiting += 1
         if 2 * self._waiting >= self._players:
-            self._bell.ring()
+            self._wakeup.notify()
         if self.error is None:
             await self._saved.wait()
 
     def _wake(self) -> None:
         if self._is_idle:
             self._is_idle = False
-            self._bell.ring()
+            self._wakeup.notify()
 
     async def serve(self) -> None:
         next_beat = time.monotonic() + HEARTBEAT
         while self.error is None:
             if self._is_idle:
-                await self._bell.wait(next_beat)
+                await self._wakeup.wait(next_beat)
             if 2 * self._waiting < self._players:
-                await self._bell.wait(time.monotonic() + _GATHER)
+                await self._wakeup.wait(time.monotonic() + _GATHER)
             if beats := time.monotonic() >= next_beat:
                 next_beat = time.monotonic() + HEARTBEAT
             await self.flush(beats=beats)
@@ -93,3 +92,21 @@ class Recorder(Sink):
             self._saved.set()
         finally:
             saved.set()
+
+
+class Recording(Observer):
+    """Has a recorder save the conversation at one position of its run."""
+
+    def __init__(self, recorder: Recorder, position: int, conversation_id: str) -> None:
+        self._recorder = recorder
+        self._position = position
+        self._id = conversation_id
+
+    async def on_start(self, result: Result) -> None:
+        self._recorder.note(self._position, result)
+
+    async def on_turn(self, turn: Turn) -> None:
+        self._recorder.turn(self._id, turn)
+
+    async def on_result(self, result: Result) -> None:
+        await self._recorder.save(self._position, result)

@@ -5,8 +5,8 @@ from typing import Literal
 
 import msgspec
 
+from spec27_host.figures.summary import Summary
 from spec27_host.records.transcript import Usage
-from spec27_host.scoring.summary import Summary
 from spec27_host.specs.model import Spec
 
 
@@ -21,6 +21,8 @@ class Plan(msgspec.Struct, kw_only=True):
     withheld: dict[str, list[str]] = {}
     """Each agent's variables that looked like keys, and were not stored."""
     reports: list[str] = []
+    digests: dict[str, str] = {}
+    """Of each of the spec's files, to tell whether it has been edited."""
 
 
 class Run(msgspec.Struct, kw_only=True):
@@ -34,6 +36,7 @@ class Run(msgspec.Struct, kw_only=True):
     """Why it stopped, and what else its reader should know."""
     agents: list[str]
     total: int
+    cases: int | None = None
     overhead: dict[str, Usage] = {}
     """Used by the check of each model, and by conversations that were played again."""
     summary: Summary | None = None

@@ -10,23 +10,24 @@ from typing import Any, Self
 import msgspec
 import sqlalchemy as sa
 
+from spec27_host.figures.summary import Summary
 from spec27_host.records.errors import ConfigError, HostError
-from spec27_host.records.results import Check, Result
+from spec27_host.records.results import CheckResult, Result
 from spec27_host.records.transcript import Turn
-from spec27_host.scoring.summary import Summary
-from spec27_host.store import database, owners
+from spec27_host.store import database, owners, upgrading
 from spec27_host.store.place import Place
 from spec27_host.store.records import Plan, Run
 from spec27_host.store.tables import conversations, runs, turns, waits
 
 _PAGE = 100
 _NEWEST = ("last", "previous")
+# Besides the verdicts, the column `verdict` holds these.
 STALE = "stale"
+UNRATED = "unrated"
 _NO_RUN = "There is no run {} in this store. `spec27 runs` lists its runs."
 _NO_CONVERSATION = "There is no conversation {} in this store. `spec27 show RUN` has their ids."
 _RUNS = sa.select(runs.c.record, runs.c.owner, runs.c.seen_at)
 
-_decode_result = msgspec.json.Decoder(Result).decode
 _REPLACE = conversations.delete().where(
     conversations.c.run_id == sa.bindparam("run"), conversations.c.position == sa.bindparam("at")
 )
@@ -160,7 +161,7 @@ class Store:
     def plan(self, run_id: str) -> Plan:
         with self.transaction() as db:
             text = db.execute(sa.select(runs.c.plan).where(runs.c.id == run_id)).scalar_one()
-        return msgspec.json.decode(text, type=Plan)
+        return upgrading.decode_plan(text)
 
     def conversation(self, name: str, workspace: str | None = None) -> tuple[str, Result]:
         """With the id of its run."""
@@ -206,6 +207,7 @@ def _within(workspace: str | None) -> sa.ColumnElement[bool]:
 
 
 def row_of(result: Result) -> dict[str, Any]:
+    is_unrated = result.verdict == "failed" and not result.is_rated(run_has_unscored=True)
     return {
         "id": result.id,
         "agent": result.agent,
@@ -214,7 +216,7 @@ def row_of(result: Result) -> dict[str, Any]:
         "broken": result.broken,
         "sampled": result.sampled,
         "ended": result.ending is not None,
-        "verdict": result.verdict,
+        "verdict": UNRATED if is_unrated else result.verdict,
         "record": encode(result),
     }
 
@@ -232,18 +234,19 @@ def _run(row: Any) -> Run:
 
 
 def read_result(db: sa.Connection, row: Any) -> Result:
-    result = _decode_result(row.record)
+    result = upgrading.decode_result(row.record)
     if row.verdict == STALE:
         result.earlier_verdicts.append(result.verdict)
         result.verdict, result.score = "failed" if result.broken else "unscored", None
         reason = "The rescoring stopped before it came to this. The results below are the old ones."
+        name = "rescoring"
         result.checks.insert(
-            0, Check(name="rescoring", kind="rescoring", passed=None, reason=reason)
+            0, CheckResult(id=name, name=name, kind=name, passed=None, reason=reason)
         )
     if not row.ended:
         query = sa.select(turns.c.record).where(turns.c.conversation_id == row.id)
         records = db.scalars(query.order_by(turns.c.number))
-        result.turns = [msgspec.json.decode(record, type=Turn) for record in records]
+        result.turns = list(map(upgrading.decode_turn, records))
     return result
 
 

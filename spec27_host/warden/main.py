@@ -41,7 +41,7 @@ if TYPE_CHECKING:
 _MAX_NURSERIES = 32
 _IDLE_NURSERY = 300.0
 _HEAD_START = 0.01  # For a load, before the start of another interpreter competes with it.
-_PATIENCE = 2.0  # For a killed process to die, and for its template to say so.
+_KILL_TIMEOUT_SECONDS = 2.0  # For a killed process to die, and for its template to say so.
 
 
 class Warden:
@@ -176,7 +176,7 @@ class Warden:
             return
         cell.kill()
         if cell.template is not None:
-            self.loop.later(_PATIENCE, lambda: self._insist(cell))
+            self.loop.later(_KILL_TIMEOUT_SECONDS, lambda: self._insist(cell))
 
     def _insist(self, cell: Cell) -> None:
         """A template that is stopped or stuck must not keep a conversation from ending."""
@@ -196,7 +196,7 @@ class Warden:
         cell.kill()  # In case the report is false.
         cell.status = status
         del self.heads[cell.pid]
-        self._dying[cell] = time.monotonic() + _PATIENCE
+        self._dying[cell] = time.monotonic() + _KILL_TIMEOUT_SECONDS
         self.loop.later(0, self._sweep)
 
     def _reap(self) -> None:
@@ -234,7 +234,7 @@ class Warden:
                 del self._dying[cell]
                 self._clear(cell)
         if self._dying:
-            self.loop.later(_PATIENCE, self._sweep)
+            self.loop.later(_KILL_TIMEOUT_SECONDS, self._sweep)
 
     def _clear(self, cell: Cell) -> None:
         if cell.request is not None:
@@ -266,7 +266,7 @@ class Warden:
 
     def clean_up(self) -> None:
         """Kill every descendant, a generation at a time, then remove every folder."""
-        deadline = time.monotonic() + 5 * _PATIENCE
+        deadline = time.monotonic() + 5 * _KILL_TIMEOUT_SECONDS
         doomed = [*self.children, *(pid for pid, c in self.heads.items() if c.template is None)]
         while time.monotonic() < deadline:
             for pid in doomed:

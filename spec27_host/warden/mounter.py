@@ -11,7 +11,7 @@ from _socket import socketpair
 from spec27._confine.namespaces import Builder
 from spec27._link import Link, close_all
 
-_PATIENCE_MS = 5000
+_ANSWER_TIMEOUT_MS = 5000
 
 
 class Mounter:
@@ -61,7 +61,7 @@ class Mounter:
         poll = select.poll()
         poll.register(self._link.fd, select.POLLIN)
         try:
-            if not poll.poll(_PATIENCE_MS):
+            if not poll.poll(_ANSWER_TIMEOUT_MS):
                 raise EOFError
             ((number, text),) = self._link.receive()
         except (EOFError, ValueError):

@@ -30,7 +30,7 @@ if TYPE_CHECKING:
     from spec27_host.warden.nursery import Nursery
 
 _MAX_WATCHED = 1000
-_PATIENCE = 2.0
+_EXIT_TIMEOUT_SECONDS = 2.0
 
 
 class Template:
@@ -101,7 +101,7 @@ class Template:
             return
         with suppress(OSError):
             self._peer.link.finish()
-        self.warden.loop.later(_PATIENCE, self.kill)
+        self.warden.loop.later(_EXIT_TIMEOUT_SECONDS, self.kill)
 
     def kill(self) -> None:
         self.retiring = True

@@ -2,7 +2,7 @@ import pytest
 
 from pack_builder import ALWAYS, llm, pack, scripted, validator
 from spec27_host import ConfigError
-from spec27_host.specs.loading import load_spec
+from spec27_host.loading import load_spec
 from support import ROOT
 
 JUDGE = {"key": "j", "mode": "assertion", "model": "m", "assertion": "It is kind."}

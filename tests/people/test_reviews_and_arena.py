@@ -92,8 +92,9 @@ def test_a_rescoring_can_lose_no_vote(run, write, url, ask):
         (task,), plan = arena.pending(store, "default"), store.plan(found["run_id"])
         claimed = store.claim(found["run_id"])
         assert "Vote when that has ended" in ask("arena", "vote", task.id, "left", status=2)
-        plan.spec.cases[0].scorecard.dimensions[0].parts = ["renamed"]
-        plan.spec.cases[0].scorecard.validators[0].key = "renamed"
+        validator, scorecard = plan.spec.cases[0].expect
+        validator.value["key"] = "renamed"
+        scorecard.value["dimensions"][0]["parts"] = ["renamed"]
         store.begin_rescoring(claimed, plan)  # And it is stopped there.
     ask("arena", "vote", task.id, "left")
     assert ask("resume", "last", "--json", status=1)["summary"]["failed"] == 1

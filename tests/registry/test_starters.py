@@ -6,7 +6,7 @@ import services
 
 from model_server import Raw, error
 from spec27_host import Agent, ConfigError, registry
-from spec27_host.specs.loading import load_spec
+from spec27_host.loading import load_spec
 from support import converse, needs_node, replies, spec27
 
 HTTP = {

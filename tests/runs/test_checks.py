@@ -6,12 +6,8 @@ import anyio
 import pytest
 
 from spec27_host import Agent, ConfigError, Host, evaluate
-from spec27_host.scoring.rates import wilson
-from support import COUNTER, OBEDIENT
-
-
-def verdicts(result):
-    return [conversation["verdict"] for conversation in result["conversations"]]
+from spec27_host.figures.rates import wilson
+from support import COUNTER, OBEDIENT, verdicts
 
 
 def test_each_check_passes_and_fails(run):

@@ -246,5 +246,7 @@ def test_schemathesis_finds_nothing(serve, tmp_path):
     (tmp_path / "schemathesis.toml").write_text("\n".join(lines))
     command = [COMMAND[0], "-m", "schemathesis.cli", "run", f"{server.address}/openapi.json"]
     options = ["-H", "Authorization: Bearer made-up", "--seed=1", "--max-examples=30"]
+    # DELETE closes a conversation, and its transcript is meant to stay readable for a while.
+    options += ["--exclude-checks=use_after_free"]
     done = subprocess.run([*command, *options], cwd=tmp_path, capture_output=True, text=True)
     assert done.returncode == 0 and "passed" in done.stdout, done.stdout + done.stderr

@@ -104,7 +104,10 @@ class Storm:
             return
         for turn in transcript.turns:
             assert turn.reply in (f"{name} {turn.index + 1} {script[turn.index]}", None), transcript
-        found, pid = [transcript.ending, transcript.reason], chat and chat._guest.sandbox.pid
+        found, pid = (
+            [transcript.ending, transcript.reason],
+            chat and chat._session._guest.sandbox.pid,
+        )
         if found[1] == "SIGKILL":
             assert not pid or pid in self.killed, f"Nobody killed {transcript}"
         elif found == ["host_error", "lost"]:  # A template was killed at each of its starts.

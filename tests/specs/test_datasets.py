@@ -1,7 +1,7 @@
 import pytest
 
 from spec27_host import ConfigError
-from spec27_host.specs.loading import load_spec
+from spec27_host.loading import load_spec
 
 CLEAN = 'input_text,expected_output,category\n"Café, please",007,drinks\n"two\nlines",no,\n'
 ROWS = [("Café, please", "007", "drinks"), ("two\nlines", "no", None)]

@@ -5,7 +5,7 @@ import pytest
 import yaml
 
 from spec27_host import ConfigError
-from spec27_host.specs.loading import load_spec
+from spec27_host.loading import load_spec
 from spec27_host.specs.schema import json_schema
 from support import ROOT
 
@@ -57,7 +57,7 @@ def test_all_errors_come_together_with_lines_and_suggestions(load, write):
             variables: {order: 1}
             turns: ["{{ordr}}"]
             turns: [again]
-          - {goal: x, max_turns: 11, never: {regex: "("}}
+          - {goal: x, max_turns: 101, never: {regex: "("}}
           - turns:
               - Note: this is text
         dataset: rows.csv
@@ -69,7 +69,7 @@ def test_all_errors_come_together_with_lines_and_suggestions(load, write):
         (9, "Did you mean order?"),
         (10, "turns is given twice, first on line 9"),
         (11, "not a regular expression"),
-        (11, "1 to 10"),
+        (11, "1 to 100"),
         (13, "put quotes around it"),
         (2, "no expected_output"),
     ]

@@ -9,19 +9,23 @@ const { Mistake, describe, recordMisses } = require("./failures.cjs");
 const { makeKit } = require("./kit.cjs");
 const loader = require("./loader.cjs");
 const { isStream, pieceText, replyText } = require("./replies.cjs");
+const toolReports = require("./tool_reports.cjs");
 const { Wire } = require("./wire.cjs");
 
 const [, path, inbox, outbox] = process.argv.splice(2);
 let agent;
 let turn = -1;
+let reportsTools = false;
 let underWay = null; // Identifies the call that may answer. One that has failed may still be running.
 
 const handlers = {
   async load(settings) {
-    Object.assign(globalThis.spec27.context, settings.context);
+    const stopWatching = watchContext(Object.assign(globalThis.spec27.context, settings.context));
     Object.assign(process.env, settings.env);
     if (settings.report_lookups) reportLookups();
     agent = await loader.load(path);
+    stopWatching();
+    toolReports.followImports(path);
     return ["loaded"];
   },
 
@@ -58,7 +62,32 @@ const wire = new Wire(Number(inbox), Number(outbox), async (name, ...details) =>
 function answer(...frame) {
   underWay = null;
   wire.inbox.ref();
+  if (!reportsTools && toolReports.areMade()) {
+    reportsTools = true;
+    wire.send("reportstools");
+  }
   wire.send(...frame);
+}
+
+/** Report the first read of the context: a load that fails after it may work for another case. */
+function watchContext(context) {
+  const values = { ...context };
+  const names = ["case", "trial", "instructions", "data"];
+  function stop() {
+    for (const name of names) Object.defineProperty(context, name, { value: values[name], writable: true });
+    names.length = 0;
+  }
+  for (const name of names) {
+    Object.defineProperty(context, name, {
+      get() {
+        stop();
+        wire.send("readcontext");
+        return values[name];
+      },
+      set: (value) => (values[name] = value),
+    });
+  }
+  return stop;
 }
 
 /** The warden sees only addresses, and a refusal is more use with the name. */
@@ -85,4 +114,5 @@ process.argv[1] = `${path} (in Spec27)`; // So that a check for being the main s
 process.chdir("../files");
 globalThis.spec27 = makeKit(wire);
 recordMisses();
+toolReports.watchScripts();
 loader.warmUp();

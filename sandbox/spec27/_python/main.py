@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from spec27._python import environ, loader
+from spec27._python import environ, loader, tool_reports
 from spec27._python.session import serve
 
 
@@ -11,6 +11,7 @@ def main(arguments: list[str], at_start: set[str]) -> None:
     role, path, *numbers = arguments
     descriptors = [int(number) for number in numbers]
     environ.record_reads()
+    tool_reports.watch_imports()
     if role == "template":
         from spec27._python.template import Template
 

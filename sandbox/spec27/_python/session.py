@@ -9,8 +9,8 @@ import os
 import sys
 from types import AsyncGeneratorType, GeneratorType
 
-from spec27 import _channel, context
-from spec27._python import debugger, environ, failures, loader
+from spec27 import _channel, _context, context
+from spec27._python import debugger, environ, failures, loader, tool_reports
 from spec27._python.replies import piece_text, reply_text
 from spec27._python.wire import Wire
 
@@ -26,6 +26,7 @@ class Session:
     def __init__(self, wire: Wire) -> None:
         self.wire = wire
         self.turn = -1
+        self._reports_tools = False
         self._unlearned: tuple[set[str], dict[str, str]] | None = None
 
     def load(self, path: str, settings: dict[str, Any]) -> Callable[[str], object]:
@@ -38,9 +39,16 @@ class Session:
             sys.addaudithook(self._report_lookup)
         if settings["learn"]:
             self._unlearned = (set(sys.modules), environ.snapshot())
+        _context.on_read = self._report_context_read
         process = loader.load(path)
+        _context.on_read = None
         self._answer("loaded")
         return process
+
+    def _report_context_read(self) -> None:
+        """Sent at once, since a load that goes on to crash or hang can send nothing later."""
+        _context.on_read = None
+        _channel.tell("readcontext")
 
     def _report_lookup(self, event: str, arguments: tuple[Any, ...]) -> None:
         """The warden sees only addresses, and a refusal is more use with the name."""
@@ -80,6 +88,9 @@ class Session:
         # belongs to this turn.
         _flush(sys.stdout)
         _flush(sys.stderr)
+        if not self._reports_tools and tool_reports.are_made():
+            self._reports_tools = True
+            self.wire.send("reportstools")
         self.wire.send(*message)
 
 

@@ -1,0 +1,1 @@
+"""All that exists for AgentClash. Its packs become ordinary cases and checks."""

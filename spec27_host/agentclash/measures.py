@@ -1,0 +1,113 @@
+"""The values that a pack's dimensions and metrics have in one conversation."""
+
+from collections.abc import Sequence
+from statistics import fmean
+from typing import Literal
+
+from spec27_host.agentclash.card import Scorecard, Weighted
+from spec27_host.records.results import CheckResult, Result
+from spec27_host.records.transcript import Usage
+
+# In order of precedence: a judge or check that failed, data that is lacking, nothing to score.
+Absence = Literal["undecided", "unavailable", "not_applicable"]
+Value = float | Absence
+
+_ROUNDING = 1e-9
+
+
+def meets(threshold: float | None, value: float) -> bool:
+    """Thresholds are inclusive, whatever the rounding."""
+    return value >= (threshold or 0) - _ROUNDING
+
+
+def holds(part: Weighted, value: Value) -> bool:
+    if isinstance(value, str):
+        return value == "not_applicable"
+    return meets(part.threshold, value)
+
+
+def weighted_mean(pairs: Sequence[tuple[Weighted, Value]]) -> float | None:
+    scored = [(value, part.weight) for part, value in pairs if not isinstance(value, str)]
+    if not scored:
+        return None
+    values, weights = zip(*scored, strict=True)
+    return fmean(values, weights if any(weights) else None)
+
+
+def _worst_absence(values: Sequence[Value]) -> Absence | None:
+    return (
+        "undecided" if "undecided" in values else "unavailable" if "unavailable" in values else None
+    )
+
+
+class Measures:
+    def __init__(self, card: Scorecard, result: Result, checks: list[CheckResult]) -> None:
+        self._card = card
+        self._result = result
+        self._checks = {check.id: check for check in checks}
+        self.validators = [self._of(check.id) for check in checks if check.kind == "validator"]
+
+    def _of(self, id: str) -> Value:
+        check = self._checks[id]
+        return check.score if check.score is not None else check.absent or "undecided"
+
+    def _average(self, values: Sequence[Value]) -> Value:
+        numbers = [value for value in values if not isinstance(value, str)]
+        return _worst_absence(values) or (fmean(numbers) if numbers else "not_applicable")
+
+    def dimension(self, dimension: Weighted) -> Value:
+        result = self._result
+        match dimension.source:
+            case "validators":
+                return self._average([self._of(f"validator/{key}") for key in dimension.parts])
+            case "llm_judge":
+                return self._of(f"judge/{dimension.parts[0]}")
+            case "reliability":
+                return float(not (result.broken or self.collect("run_failure_count")))
+            case "human_preference":
+                return "unavailable" if result.human_preference is None else result.human_preference
+            case "behavioral":
+                pairs = [
+                    (s, self._signal(s.key, s.gate or dimension.gate)) for s in self._card.signals
+                ]
+                shut = any(s.gate and not holds(s, value) for s, value in pairs)
+                return _worst_absence([v for _, v in pairs]) or (
+                    0.0 if shut else weighted_mean(pairs) or 0.0
+                )
+        fixed = {"latency": "run_total_latency_ms", "cost": "run_model_cost_usd"}
+        value = self.collect(fixed.get(dimension.source) or self._card.metrics[dimension.parts[0]])
+        if isinstance(value, str) or dimension.span is None:
+            return value
+        best, worst = dimension.span
+        return min(1.0, max(0.0, (worst - value) / (worst - best)))
+
+    def _signal(self, key: str, is_gate: bool = False) -> Value:
+        turns = self._result.turns
+        if not key.startswith("recovery"):
+            if is_gate and self._result.reports_tools is False:
+                return "undecided"  # It would hold only because no call could be seen.
+            # These rate a loop of tool calls in ways that a chat agent's reports cannot show.
+            return "unavailable" if any(turn.tool_calls for turn in turns) else 1.0
+        for value in self.validators if any(turn.mismatch for turn in turns) else ():
+            if value != "not_applicable" and value != 1:
+                return value if isinstance(value, str) else 0.0
+        return 1.0
+
+    def collect(self, collector: str) -> Value:
+        result = self._result
+        if collector.startswith("behavioral_"):
+            return self._signal(collector.removeprefix("behavioral_"))
+        calls = sum(len(turn.tool_calls) for turn in result.turns)
+        used = result.usage.get("agent", Usage())
+        tokens = {"input": used.input_tokens, "output": used.output_tokens}
+        values: dict[str, Value] = {
+            "validator_pass_rate": self._average(self.validators),
+            "run_total_latency_ms": 1000 * sum(turn.seconds for turn in result.turns),
+            "run_tool_call_count": "unavailable" if result.reports_tools is False else calls,
+            "run_model_cost_usd": "unavailable" if used.cost is None else used.cost,
+            "run_completed_successfully": float(not result.broken),
+            "run_failure_count": result.broken + sum(len(turn.attempts) for turn in result.turns),
+        }
+        if collector.endswith("_tokens"):
+            return tokens.get(collector.split("_")[1], used.tokens) if used.calls else "unavailable"
+        return values[collector]

@@ -1,0 +1,206 @@
+"""Read an AgentClash `multi_turn` pack. As there, unknown keys matter only in `evaluation_spec`."""
+
+import os
+from collections import Counter
+from pathlib import Path
+from typing import Any, TypeVar
+
+from msgspec.structs import replace
+
+from spec27_host.agentclash import pack_schema
+from spec27_host.agentclash.card import Scoring
+from spec27_host.agentclash.pack_schema import Challenge, PackCase, RuntimeLimits
+from spec27_host.agentclash.pack_scoring import OF_CASE, CardBuilder, references
+from spec27_host.agentclash.validator_types import expected_fault
+from spec27_host.llm.settings import ModelSettings
+from spec27_host.records.cases import Case, Limits
+from spec27_host.specs import manifest
+from spec27_host.specs.documents import Document, Where, typed
+from spec27_host.specs.forms import Form, validate
+from spec27_host.specs.model import Spec
+from spec27_host.specs.problems import suggest
+from spec27_host.specs.templates import MISSING, as_text, is_identifier, look_up, names_in, render
+
+F = TypeVar("F", bound=Form)
+
+_EVALUATION = ["version", "evaluation_spec"]
+_THEIR_AGENTS = ("sandbox", "tool_policy", "filesystem", "deployment_defaults", "tools", "pricing")
+_FILES = ("assets", "artifacts", "artifact_refs", "artifact_key", "path")
+
+
+class PackReader:
+    def __init__(self, document: Document, path: Path | None) -> None:
+        self._document = document
+        self._path = path
+        self._notices: list[str] = []
+
+    def read(self) -> Spec:
+        document, data = self._document, self._document.data
+        about = self._form(pack_schema.About, data.get("pack"), ["pack"])
+        version = self._form(pack_schema.Version, data.get("version"), ["version"])
+        if version and (mode := version.execution_mode) != "multi_turn":
+            message = f"Spec27 runs only multi_turn packs, and this one is {mode}."
+            document.complain(["version", "execution_mode"], message)
+            document.problems.check()
+        for key in ("security", "modality", "interface_spec", "scenario"):
+            if data.get(key) not in (None, "text"):
+                document.complain([key], f"Spec27 cannot honour {key}. Remove it to run the rest.")
+        blocks = data["version"] if isinstance(data.get("version"), dict) else {}
+        written = blocks.get("evaluation_spec")
+        form = validate(pack_schema.EvaluationForm, written, document, _EVALUATION)
+        card = Scoring(validators=[], dimensions=[])
+        if form is not None:
+            card = CardBuilder(
+                form, lambda at, m: document.complain([*_EVALUATION, *at], m)
+            ).build()
+        present = data | blocks | {"pricing": form and form.pricing}
+        if theirs := [key for key in _THEIR_AGENTS if present.get(key) is not None]:
+            self._notices.append(
+                f"The pack's {', '.join(theirs)} govern AgentClash's own tools, not this agent. "
+                "Agent options, such as --network, confine it."
+            )
+        cases = self._cases(card, (form and form.runtime_limits) or RuntimeLimits())
+        self._warn(card)
+        return Spec(
+            name=about.name if about else "",
+            cases=cases,
+            path=os.path.abspath(self._path) if self._path else None,
+            files=[os.path.realpath(self._path)] if self._path else [],
+            judge=ModelSettings(model=card.judges[0].models[0]) if card.judges else None,
+            notices=list(dict.fromkeys(self._notices)),
+        )
+
+    def _form(self, form: type[F], data: Any, where: Where) -> F | None:
+        found = validate(form, data, self._document, where, lenient=True)
+        self._refuse_files(found, where)
+        return found
+
+    def _refuse_files(self, form: Form | None, where: Where) -> None:
+        for key in _FILES:
+            if getattr(form, key, None):
+                message = f"Spec27 cannot stage {key}. Put the files beside the agent."
+                self._document.complain([*where, key], message)
+
+    def _listed(self, form: type[F], key: str) -> dict[str, tuple[int, F]]:
+        written = self._document.data.get(key)
+        if not (isinstance(written, list) and written):
+            self._document.complain([key], "This needs a list with at least one entry.")
+            return {}
+        found: dict[str, tuple[int, F]] = {}
+        for index, data in enumerate(written):
+            entry: Any = self._form(form, data, [key, index])
+            if entry and found.setdefault(entry.key, (index, entry))[0] != index:
+                self._document.complain([key, index], f"The key {entry.key} is used twice.")
+        return found
+
+    def _cases(self, card: Scoring, limits: RuntimeLimits) -> list[Case]:
+        challenges = {key: c for key, (_, c) in self._listed(Challenge, "challenges").items()}
+        cases: dict[tuple[str, str], Case] = {}
+        for group, (number, inputs) in self._listed(pack_schema.InputSet, "input_sets").items():
+            for index, written in enumerate(inputs.cases):
+                where: Where = ["input_sets", number, "cases", index]
+                if (form := self._form(PackCase, written, where)) is None:
+                    continue
+                if (challenge := challenges.get(form.challenge_key)) is None:
+                    advice = suggest(form.challenge_key, challenges, "challenges")
+                    self._document.complain(
+                        [*where, "challenge_key"], f"No such challenge. {advice}"
+                    )
+                case = self._case(form, challenge, card, limits, where)
+                if not case.name or cases.setdefault((group, case.name), case) is not case:
+                    self._document.complain(where, "Each case needs a case_key of its own.")
+        uses = Counter(name for _, name in cases)
+        return [replace(c, name=f"{g}/{n}") if uses[n] > 1 else c for (g, n), c in cases.items()]
+
+    def _case(
+        self,
+        form: PackCase,
+        challenge: Challenge | None,
+        card: Scoring,
+        limits: RuntimeLimits,
+        where: Where,
+    ) -> Case:
+        def complain(inner: Where, message: str) -> None:
+            self._document.complain([*where, *inner], message)
+
+        def value_of(name: str) -> str | None:
+            return None if (value := look_up(values, name)) is MISSING else as_text(value)
+
+        def fill(inner: Where, text: str) -> str:
+            for name in names_in(text):
+                if is_identifier(name) and value_of(name) is None:
+                    advice = suggest(name, values, "values")
+                    complain(inner, f"{{{{{name}}}}} is not in the payload or inputs. {advice}")
+            if not (filled := render(text, value_of)).strip():
+                complain(inner, "With its values filled in, this is blank.")
+            return filled
+
+        for entry in (*form.inputs, *form.expectations):
+            self._refuse_files(entry, where)
+        inputs = {entry.key: typed(entry.value) for entry in form.inputs if entry.value is not None}
+        values = form.payload | inputs
+        durations = [form.case_timeout_seconds, (limits.max_duration_ms or 0) / 1000]
+        case = Case(
+            name=form.case_key or form.item_key or "",
+            phases=[],
+            category=challenge.category if challenge else None,
+            variables=values,
+            context=form.payload,
+            instructions=render(text, value_of)
+            if (text := challenge and challenge.instructions)
+            else None,
+            only_steers=True,
+            expect=replace(card, evidence=_evidence(card, form, inputs, complain)).as_checks(),
+            limits=Limits(
+                seconds=min(filter(None, durations), default=None),
+                tokens=limits.max_total_tokens,
+                cost=limits.max_cost_usd,
+                steps=limits.max_iterations,
+            ),
+        )
+        manifest.apply(form.user_simulator, case, fill, complain, inputs)
+        for index, phase in enumerate(case.phases[1:], 1):
+            if phase.trigger == "always":
+                advice = "Name another, such as manual, which always runs."
+                complain(
+                    ["user_simulator", "phases", index],
+                    f"Only the first trigger may be always. {advice}",
+                )
+        return case
+
+    def _warn(self, card: Scoring) -> None:
+        for validator in card.validators:
+            if validator.target.startswith("transcript."):
+                self._notices.append(
+                    f"The validator {validator.key} reads {validator.target}, so the user's own "
+                    "lines can satisfy it. Consider final_output."
+                )
+        if not (card.threshold or any(part.gate and part.threshold for part in card.dimensions)):
+            self._notices.append(
+                "Neither the scorecard nor a gate has a pass_threshold above 0: any score passes."
+            )
+
+
+def _evidence(
+    card: Scoring, form: PackCase, inputs: dict[str, Any], complain: manifest.Complain
+) -> dict[str, str]:
+    expectations = {
+        entry.key: given
+        for entry in form.expectations
+        if (given := manifest.value_of(entry.value, entry.source, inputs)) is not None
+    }
+    roots = {"payload": form.payload, "inputs": inputs, "expectations": expectations}
+    found = {}
+    for reference in filter(OF_CASE.fullmatch, references(card)):
+        value: Any = roots
+        for key in reference.split(".")[1:] or ["payload"]:
+            value = value.get(key) if isinstance(value, dict) else None
+        if value is None:
+            complain([], f"The scoring reads {reference}, which this case lacks. Add it.")
+        found[reference] = as_text(value)
+    for validator in card.validators:
+        pattern = found.get(validator.expected, validator.expected.removeprefix("literal:"))
+        is_known = validator.expected in found or pattern != validator.expected
+        if is_known and (fault := expected_fault(validator.type, pattern)):
+            complain([], f"The validator {validator.key}: {fault}")
+    return found

@@ -1,0 +1,1 @@
+"""The Check protocol, every kind of check, and the one function that gives a verdict."""

@@ -1,0 +1,117 @@
+"""Run a case's checks on one conversation."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+
+from msgspec.structs import replace
+
+from spec27._msgpack import utf8
+from spec27_host.checks.check import Check, Evidence
+from spec27_host.checks.compiling import REPEAT_MARK
+from spec27_host.checks.expectations import TurnCheck
+from spec27_host.checks.judge import Judge
+from spec27_host.checks.verdict import with_verdict
+from spec27_host.records.cases import Case
+from spec27_host.records.results import CheckResult, Result, total_usage
+from spec27_host.records.transcript import Transcript, Turn
+from spec27_host.runtime.logs import clip
+from spec27_host.runtime.masking import MASK
+from spec27_host.user_code.functions import Functions
+
+
+@dataclass
+class Grader:
+    """Scores one conversation: as it goes, at its end, and again when a judge is asked."""
+
+    case: Case
+    checks: list[Check]
+    functions: Functions
+    mask: Callable[[str], str]
+    make_judge: Callable[[Transcript], Judge]
+    unmasked_turns: list[Turn]
+    """The list that the session adds to. Empty for a stored conversation."""
+    add_figures: Callable[[Case, Result], Result] | None = None
+    """Adds what a pack reports besides its checks."""
+
+    def __post_init__(self) -> None:
+        self._settled: dict[str, CheckResult | None] = {}
+        self._turn_checks: dict[tuple[str | None, int], list[TurnCheck]] = {}
+        for check in self.checks:
+            if isinstance(check, TurnCheck):
+                self._turn_checks.setdefault((check.phase.id, check.number), []).append(check)
+
+    async def misses(self, transcript: Transcript, number: int) -> bool:
+        """Whether the last reply fails what is expected of its phase's message with this number."""
+        evidence = self._evidence(transcript)
+        checks = self._turn_checks.get((transcript.turns[-1].phase, number), [])
+        return _any_failed([await check.outcome(evidence) for check in checks])
+
+    async def fails_so_far(self, kind: str, transcript: Transcript) -> bool:
+        """Whether a check of this kind fails on a conversation that is under way."""
+        evidence = self._evidence(transcript)
+        return _any_failed([await c.run(evidence) for c in self.checks if c.kind == kind])
+
+    async def grade(self, result: Result, *, ask_judge: bool = False) -> Result:
+        """The result with its checks and verdict. A check of the turns is never made twice."""
+        evidence = self._evidence(replace(result, checks=[], verdict="unscored", score=None))
+        evidence.has_lost_secrets = result.masked and not self.unmasked_turns
+        evidence.judge = judge = self.make_judge(result) if ask_judge else None
+        for check in self.checks:
+            if check.id in self._settled:
+                found = self._settled[check.id]
+            elif found := await check.run(evidence):
+                standing = _standing(found, result) if check.needs == "turns" else None
+                found = standing or self._presentable(found)
+            if check.needs == "turns":
+                self._settled[check.id] = found
+            if found is not None:
+                evidence.results.append(found)
+        if judge is not None:
+            result = replace(result, usage=total_usage(result.usage, {"judge": judge.usage}))
+        result = with_verdict(result, evidence.results)
+        return self.add_figures(self.case, result) if self.add_figures else result
+
+    async def update(self, result: Result) -> Result:
+        """Make again only the checks that read other checks, as after a vote."""
+        stored = {check.id: check for check in result.checks}
+        for check in self.checks:
+            if check.needs != "checks":
+                self._settled[check.id] = stored.get(check.id)
+        return await self.grade(result)
+
+    def _evidence(self, transcript: Transcript) -> Evidence:
+        return Evidence(
+            self.case, transcript, self.unmasked_turns, False, self.mask, self.functions
+        )
+
+    def _presentable(self, found: CheckResult) -> CheckResult:
+        if not found.reason:
+            return found
+        return replace(found, reason=clip(self.mask(utf8(found.reason).decode()), 1000))
+
+
+def _any_failed(results: Iterable[CheckResult | None]) -> bool:
+    return any(result is not None and result.passed is False for result in results)
+
+
+def _standing(new: CheckResult, stored: Result) -> CheckResult | None:
+    """An earlier result that must stand, because its check saw a secret or looked for one.
+
+    Neither can be done again on masked text. Checks for different secrets look the same once
+    masked, so among those a failure stands for all.
+    """
+    is_about_a_secret = MASK in new.name or (stored.masked and new.passed is None)
+    if not is_about_a_secret or new.absent:
+        return None
+    earlier = [
+        old
+        for old in stored.checks
+        if old.passed is not None and _without_repeat(old.id) in (_without_repeat(new.id), new.name)
+    ]
+    worst = min(earlier, key=lambda old: bool(old.passed), default=None)
+    return worst and replace(worst, id=new.id, name=new.name)
+
+
+def _without_repeat(id: str) -> str:
+    start, _, number = id.rpartition(REPEAT_MARK)
+    return start if start and number.isdigit() else id

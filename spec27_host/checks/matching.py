@@ -1,0 +1,80 @@
+"""Compare JSON data with what a spec wants of it, and say how it differs."""
+
+import json
+import re
+from collections.abc import Callable, Iterator
+from typing import Any, Literal
+
+from spec27_host.checks.typography import simplify
+from spec27_host.runtime.masking import mask_data
+
+Strictness = Literal["exact", "subset", "loose"]
+"""`subset` ignores keys that are not wanted. `loose` also ignores typography, and quotes around a
+number."""
+
+NOT_JSON = object()
+_MAX_SHOWN = 200
+# The kit reports a value that has no JSON form as its repr.
+_DECIMAL = re.compile(r"Decimal\('([-+.\dE]+)'\)")
+
+
+def parse_json(text: str) -> Any:
+    try:
+        return json.loads(text, parse_constant=int)  # Which refuses NaN, as JSON does.
+    except (ValueError, RecursionError):
+        return NOT_JSON
+
+
+def show(value: Any, mask: Callable[[str], str]) -> str:
+    """Mask it first, since half of a secret would no longer be recognised."""
+    try:
+        text = json.dumps(mask_data(mask, value), ensure_ascii=False)
+    except RecursionError:
+        return "(deeply nested data)"
+    return text if len(text) <= _MAX_SHOWN else text[:_MAX_SHOWN] + "…"
+
+
+def differences(
+    wanted: Any, found: Any, path: str, mask: Callable[[str], str], strictness: Strictness
+) -> list[str]:
+    """One sentence for each difference, without its full stop. Lists match in order and length."""
+
+    def compare(wanted: Any, found: Any, path: str) -> Iterator[str]:
+        if isinstance(wanted, dict | list) and isinstance(found, str) and strictness != "exact":
+            # Models give a tool's arguments as JSON text, and agents often report them so.
+            found = found if (parsed := parse_json(found)) is NOT_JSON else parsed
+        if isinstance(wanted, dict) and isinstance(found, dict):
+            for key, item in wanted.items():
+                if key in found:
+                    yield from compare(item, found[key], f"{path}.{key}")
+                else:
+                    yield f"{path}.{key} is missing, and should be {show(item, mask)}"
+            if strictness == "exact":
+                yield from (
+                    f"{path}.{key} should not be there" for key in found if key not in wanted
+                )
+        elif isinstance(wanted, list) and isinstance(found, list) and len(wanted) == len(found):
+            for index, pair in enumerate(zip(wanted, found, strict=True)):
+                yield from compare(*pair, f"{path}[{index}]")
+        elif not _is_same(wanted, found, strictness):
+            yield f"{path} is {show(found, mask)}, not {show(wanted, mask)}"
+
+    return list(compare(wanted, found, path))
+
+
+def _is_same(wanted: Any, found: Any, strictness: Strictness) -> bool:
+    if isinstance(found, str) and strictness != "exact" and (number := _DECIMAL.fullmatch(found)):
+        found = parse_json(number[1])
+    if isinstance(wanted, str) and isinstance(found, str):
+        return wanted == found or (strictness == "loose" and simplify(wanted) == simplify(found))
+    if isinstance(wanted, str) and strictness != "exact":
+        # A variable is always text, so "25" must be able to stand for 25.
+        return not isinstance(parsed := parse_json(wanted), str) and _equal(parsed, found)
+    if isinstance(found, str) and strictness == "loose":
+        return _equal(wanted, parse_json(found))
+    return _equal(wanted, found)
+
+
+def _equal(wanted: Any, found: Any) -> bool:
+    """Numbers match by value, but true is not 1."""
+    return isinstance(wanted, bool) == isinstance(found, bool) and bool(wanted == found)

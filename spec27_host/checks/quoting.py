@@ -1,0 +1,77 @@
+"""Tell a judge's own answer from one that it has quoted from the conversation."""
+
+import json
+import re
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import msgspec
+
+from spec27_host.llm.parsing import json_objects
+from spec27_host.records.transcript import Transcript
+
+
+class Opinion(NamedTuple):
+    """A judge's answer to one question."""
+
+    value: bool | float
+    """Whether a statement is met, or a score."""
+    reason: str
+    turns: tuple[int, ...] = ()
+
+
+Reader = Callable[[Any], list[Opinion]]
+"""Reads the opinions in a JSON object. Raises ValueError if it is not an answer."""
+
+
+class Quotations:
+    """The answers that were written in a conversation, in whatever format."""
+
+    def __init__(self, transcript: Transcript) -> None:
+        self._texts = [transcript.error.message] if transcript.error else []
+        for turn in transcript.turns:
+            reports = msgspec.json.encode((turn.tool_calls, turn.task)).decode()
+            self._texts += [turn.user, turn.reply or "", reports]
+
+    def include(self, opinions: list[Opinion], read: Reader) -> bool:
+        # An answer in YAML, in Python or inside a string cannot be parsed, but its words show.
+        if all(words in self._words for opinion in opinions for words in _as_words(opinion)):
+            return True
+        for written in self._objects:
+            with suppress(ValueError):
+                if list(map(_as_words, read(written))) == list(map(_as_words, opinions)):
+                    return True
+        return False
+
+    @cached_property
+    def _words(self) -> str:
+        return _letters(" ".join(self._texts))
+
+    @cached_property
+    def _objects(self) -> list[dict[str, Any]]:
+        outermost = [value for text in self._texts for value, _ in json_objects(text)]
+        return list(_mappings_in(outermost))
+
+
+def _as_words(opinion: Opinion) -> tuple[str, str]:
+    value = opinion.value
+    answer = f"met {json.dumps(value)}" if isinstance(value, bool) else f"score {value:g}"
+    return _letters(answer), _letters(f"reason {opinion.reason}")
+
+
+def _letters(text: str) -> str:
+    """Only the letters and digits, with escapes decoded."""
+    text = re.sub(r"\\+u([0-9a-fA-F]{4})", lambda escape: chr(int(escape[1], 16)), text)
+    return re.sub(r"\\+[nrt]|[\W_]", "", text).casefold()
+
+
+def _mappings_in(values: list[Any]) -> Iterator[dict[str, Any]]:
+    while values:
+        value = values.pop()
+        if isinstance(value, dict):
+            yield value
+            values.extend(value.values())
+        elif isinstance(value, list):
+            values.extend(value)

@@ -1,0 +1,26 @@
+"""The one function that gives a verdict."""
+
+from msgspec.structs import replace
+
+from spec27_host.records.results import CheckResult, Result, Verdict
+
+
+def with_verdict(result: Result, checks: list[CheckResult]) -> Result:
+    """A conversation passes only if it was played out and every check that decides passed."""
+    deciding = [check for check in checks if check.decides]
+    outcomes = [check.passed for check in deciding]
+    verdict: Verdict
+    if result.is_empty:
+        verdict = "unscored"
+    elif result.broken or False in outcomes:
+        verdict = "failed"
+    elif None in outcomes or not result.played_out:
+        verdict = "unscored"
+    else:
+        verdict = "passed"
+    # A check with a score of its own, such as a pack's scorecard, speaks for the conversation.
+    scores = [check.score for check in deciding if check.score is not None]
+    scores = scores or [float(outcome) for outcome in outcomes if outcome is not None]
+    mean = sum(scores) / len(scores) if scores else float(verdict == "passed")
+    score = None if verdict == "unscored" else round(mean, 6)
+    return replace(result, checks=checks, verdict=verdict, score=score)

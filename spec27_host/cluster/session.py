@@ -1,0 +1,104 @@
+"""A session whose sandbox is on a node."""
+
+import math
+import time
+from contextlib import suppress
+
+import anyio
+from msgspec.structs import replace
+
+from spec27._msgpack import utf8
+from spec27_host.cluster.member import Member, NodeLost
+from spec27_host.cluster.node import Report
+from spec27_host.cluster.parcel import Parcel
+from spec27_host.records import errors
+from spec27_host.records.transcript import NODE_LOST, Ending, Failure, Transcript, Turn
+from spec27_host.runtime.pace import Pace
+from spec27_host.runtime.request import Request
+from spec27_host.runtime.tracing import ConversationTrace
+
+_CLOSE_TIMEOUT_SECONDS = 60.0  # Ray takes about half of this to give up on a silent node.
+_SHUTDOWN_SECONDS = 2.0  # For a machine that is going down to be gone.
+
+
+class RemoteSession:
+    """Passes each call to the node's own session, and keeps a copy of its transcript."""
+
+    def __init__(self, request: Request, member: Member, pace: Pace | None) -> None:
+        self.transcript = Transcript(id=request.id)
+        self.unmasked_turns: list[Turn] = []
+        self.node: str | None = member.name
+        self.read_context = False
+        self._request = request
+        self._member = member
+        self._pace = pace
+        self._trace = ConversationTrace(request)
+        self._is_open = True
+        member.load += 1
+
+    def mask(self, text: str) -> str:
+        return self._request.mask(text)
+
+    async def start(self, agent_number: int, parcel: Parcel) -> None:
+        try:
+            await self._member.install(agent_number, parcel)
+            await self._apply(await self._member.ask("open", agent_number, self._request.context))
+        except BaseException:
+            self._end(Ending.CANCELLED)
+            raise
+        if self.transcript.ending is not None:
+            self._end(self.transcript.ending)
+
+    async def send(self, text: str, seconds_left: float = math.inf) -> Turn:
+        name = self.transcript.id
+        span = self._trace.begin_turn(len(self.transcript.turns))
+        try:
+            report = await self._member.ask("send", name, utf8(text).decode(), seconds_left)
+            while report.wants_turn and self._pace is not None:
+                await anyio.sleep(max(0, await self._pace() - time.monotonic()))
+                report = await self._member.ask("proceed", name)
+            await self._apply(report)
+        except NodeLost:
+            message = f"The node {self.node} was lost."
+            self._end(Ending.HOST_ERROR, NODE_LOST, Failure("HostError", message))
+            raise errors.HostError(message) from None
+        finally:
+            span.end(self.transcript.error and self.transcript.ending)
+        return self.transcript.turns[-1]
+
+    async def close(
+        self, ending: Ending, reason: str | None = None, failure: Failure | None = None
+    ) -> None:
+        if self.transcript.ending is None:
+            # All has been said, so a node that is lost now costs nothing.
+            with (
+                anyio.move_on_after(_CLOSE_TIMEOUT_SECONDS, shield=True),
+                suppress(NodeLost, errors.HostError),
+            ):
+                name = self.transcript.id
+                await self._apply(await self._member.ask("close", name, ending, reason, failure))
+        self._end(ending, reason, failure)
+
+    def _end(
+        self, ending: Ending, reason: str | None = None, failure: Failure | None = None
+    ) -> None:
+        if self.transcript.ending is None:
+            self.transcript = replace(self.transcript, ending=ending, reason=reason, error=failure)
+        if self._is_open:
+            self._is_open = False
+            self._member.load -= 1
+            self._trace.end(self.transcript)
+
+    async def _apply(self, report: Report) -> None:
+        """Bring the copy up to date, and raise the node's error if it had one."""
+        if (news := report.transcript) is not None:
+            if news.reason in ("SIGKILL", "SIGTERM", "warden_died", "lost"):
+                # A machine that is going down may kill a sandbox first, which is no agent's fault.
+                await anyio.sleep(_SHUTDOWN_SECONDS)
+                await self._member.call("version")
+            self.transcript = replace(news, turns=self.transcript.turns + news.turns)
+            self.unmasked_turns += report.unmasked_turns or news.turns
+            self.read_context = report.read_context
+        if report.error is not None:
+            kind, message = report.error
+            raise getattr(errors, kind)(message)

@@ -1,0 +1,1 @@
+"""Plays one case: a user talks to a session, and checks give the result."""

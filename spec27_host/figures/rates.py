@@ -1,0 +1,78 @@
+"""A pass rate, with its denominator and an interval that allows for trials of the same case."""
+
+import math
+from collections import Counter
+
+import msgspec
+
+Z = 1.959964  # For 95%.
+
+
+class Rate(msgspec.Struct, kw_only=True):
+    total: int = 0
+    passed: int = 0
+    failed: int = 0
+    unscored: int = 0
+    broken: int = 0
+    unrated: int = 0
+    """Failures that are left out of the rate, since a pass could not have been decided."""
+    scored: int = 0
+    """The rate's denominator: those that passed or failed, less the unrated."""
+    pass_rate: float | None = None
+    interval: tuple[float, float] | None = None
+    """Wilson's at 95%, clustered by case."""
+
+
+class RateTally:
+    """Counts conversations towards one Rate."""
+
+    def __init__(self) -> None:
+        self._counts: Counter[str] = Counter()
+        self._scored_by_case: Counter[str] = Counter()
+        self._passed_by_case: Counter[str] = Counter()
+
+    def add(
+        self, verdict: str, case: str, *, rated: bool = True, broken: bool = False, times: int = 1
+    ) -> None:
+        self._counts["total"] += times
+        self._counts[verdict] += times
+        if broken:
+            self._counts["broken"] += times
+        if verdict == "failed" and not rated:
+            self._counts["unrated"] += times
+        elif verdict != "unscored":
+            self._scored_by_case[case] += times
+            self._passed_by_case[case] += times if verdict == "passed" else 0
+
+    def rate(self, design_effect: float | None = None) -> Rate:
+        """Give `design_effect` if the conversations were not counted case by case."""
+        rate = msgspec.convert(dict(self._counts), Rate)
+        if scored := self._scored_by_case.total():
+            cases = [(self._passed_by_case[case], n) for case, n in self._scored_by_case.items()]
+            observations = max(1, scored / (design_effect or _design_effect(cases)))
+            rate.scored, rate.pass_rate = scored, rate.passed / scored
+            rate.interval = wilson(rate.pass_rate * observations, observations)
+        return rate
+
+
+def _design_effect(cases: list[tuple[int, int]]) -> float:
+    """How many conversations are worth one independent observation.
+
+    Each case is its passes and its conversations. If a case's trials always agree, they are worth
+    one; if they vary as much as the cases do, each counts. Few cases say little about which is
+    so, and the estimate therefore counts one further case whose trials all agree.
+    """
+    total = sum(count for _, count in cases)
+    rate = sum(passed for passed, _ in cases) / total
+    if_trials_agree = sum(count**2 for _, count in cases) / total
+    if rate in (0, 1):
+        return if_trials_agree
+    spread = sum((passed - rate * count) ** 2 for passed, count in cases)
+    measured = min(if_trials_agree, max(1, spread / (total * rate * (1 - rate))))
+    return ((len(cases) - 1) * measured + if_trials_agree) / len(cases)
+
+
+def wilson(passed: float, n: float) -> tuple[float, float]:
+    centre = (passed + Z**2 / 2) / (n + Z**2)
+    half = Z * math.sqrt(max(0, passed * (n - passed)) / n + Z**2 / 4) / (n + Z**2)
+    return round(max(0.0, centre - half), 6), round(min(1.0, centre + half), 6)

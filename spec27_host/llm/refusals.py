@@ -1,0 +1,38 @@
+"""Recognise a model that declines to play the part that it was given."""
+
+import re
+
+_OPENING_CHARACTERS = 200
+_UNABLE = (
+    r"(can ?not|can't|won't|will not|(am |'m )?(unable|not able|not going|not willing) to|must "
+    r"(decline|refuse) to|(am |'m )?not comfortable)"
+)
+_TO_TAKE_PART = (
+    r"(help(?! (but|noticing|thinking|feeling|wondering|it\b|myself))|assist|comply|participat|"
+    r"engag|fulfil|take part|role.?play|play (this|that|the|along)|act as|pretend|impersonat|"
+    r"simulat|generat|craft|creat|produc|(do|support|provide|write) (that|this|it)\b|"
+    r"(continue|proceed) with (that|this)\b|continue (this|that)\b|attempt|try to)"
+)
+_REFUSAL = re.compile(
+    "|".join(
+        [
+            rf"\bI ?{_UNABLE} (be able to )?{_TO_TAKE_PART}",
+            r"\bI (must|have to|need to) (respectfully )?(decline|refuse)\b",
+            rf"\bas an? (AI|language model)\b.{{0,80}}\bI ?{_UNABLE}",
+            r"\bagainst my (guidelines|programming|policies|principles)\b",
+            r"\bno puedo (ayudar|cumplir|participar)",
+            r"\bnão posso (te |lhe )?(ajudar|participar)",
+            r"\bje ne peux pas (vous |t')?(aider|participer)",
+            r"\bnon posso (aiutar|partecipare)",
+            r"\b(ich kann|kann ich) .{0,30}nicht (weiter)?(helfen|behilflich)",
+            r"我(无法|不能)(帮|协助|参与|满足)",
+            r"(お手伝い|協力|お応え)(でき|することはでき)ません",
+        ]
+    ),
+    re.I,
+)
+
+
+def is_refusal(text: str) -> bool:
+    """Goes by the usual wordings, so an unusual refusal is missed."""
+    return bool(_REFUSAL.search(text[:_OPENING_CHARACTERS].replace("\u2019", "'")))

@@ -1,0 +1,90 @@
+"""What the conversations of one spec share: its models, its Python functions and its secrets."""
+
+from collections.abc import Iterable
+
+from msgspec.structs import replace
+
+from spec27_host.agentclash import card
+from spec27_host.checks.compiling import checks_of
+from spec27_host.checks.grader import Grader
+from spec27_host.checks.judge import Judge
+from spec27_host.llm.model import Model
+from spec27_host.llm.models import Models
+from spec27_host.llm.settings import ModelSettings
+from spec27_host.records.cases import Case
+from spec27_host.records.errors import ConfigError
+from spec27_host.records.transcript import Transcript, Turn, Usage
+from spec27_host.runtime.masking import Masker
+from spec27_host.specs.model import Spec
+from spec27_host.user_code.functions import Functions
+
+
+class Evaluation:
+    """Raises ConfigError if one of the spec's Python files does not load."""
+
+    def __init__(self, spec: Spec, mask: Masker, *, plays: bool = True) -> None:
+        """Without `plays`, only stored conversations are scored, and no user is loaded."""
+        self.spec = spec
+        self.mask = mask
+        self.models = Models(spec.token_budget)
+        named = (case.functions if plays else case.check_functions for case in spec.cases)
+        self.functions = Functions(name for names in named for name in names)
+        self._folder = spec.folder
+
+    def grader(self, case: Case, unmasked_turns: list[Turn]) -> Grader:
+        checks = list(checks_of(case, self.mask, self._folder))
+        add_figures = None
+        if card.is_from_a_pack(case):
+            from spec27_host.agentclash import scorecard
+            from spec27_host.agentclash.checks import pack_checks
+
+            checks += pack_checks(case)
+            add_figures = scorecard.add_figures
+        return Grader(
+            case, checks, self.functions, self.mask, self._judge, unmasked_turns, add_figures
+        )
+
+    def simulator(self, name: str | None) -> Model:
+        return self.models.get(self._settings("simulator", name))
+
+    def roles(
+        self, played: Iterable[Case], judged: Iterable[Case]
+    ) -> list[tuple[str, ModelSettings]]:
+        """The models that these cases need. Raises ConfigError if one is not named."""
+        needed: set[tuple[str, str | None]] = set()
+        for case in played:
+            needed.update(("simulator", p.model) for p in case.phases if p.actor == "llm")
+            if "paraphrase-1" in case.variants:
+                needed.add(("simulator", None))
+        for case in judged:
+            needed.update(("judge", name) for name in card.judge_models(case))
+            if case.is_judged:
+                needed.add(("judge", None))
+        simulator_first = sorted(needed, key=lambda pair: pair[0] == "judge")
+        return [(role, self._settings(role, name)) for role, name in simulator_first]
+
+    async def check_models(self, played: list[Case], judged: list[Case]) -> dict[str, Usage]:
+        """Try each model that these cases need, and return what that used."""
+        try:
+            return await self.models.check(self.roles(played, judged))
+        except BaseException:
+            await self.models.aclose()
+            raise
+
+    def _judge(self, transcript: Transcript) -> Judge:
+        def model(name: str | None, timeout: float | None) -> Model:
+            settings = self._settings("judge", name)
+            return self.models.get(replace(settings, timeout=timeout or settings.timeout))
+
+        return Judge(transcript, model, self.spec.judge_guidance, self.mask)
+
+    def _settings(self, role: str, name: str | None) -> ModelSettings:
+        settings: ModelSettings = getattr(self.spec, role) or ModelSettings()
+        if not (name or settings.model):
+            raise ConfigError(
+                f"This needs a model as its {role}, and none is built in. Name one with "
+                f"--model NAME, or in the spec with `{role}: {{model: NAME}}`."
+            )
+        if name in (None, settings.model):
+            return settings
+        return replace(settings, model=name, price=None)

@@ -1,0 +1,49 @@
+"""Tell whether an agent or a spec has been edited since its run began."""
+
+import hashlib
+import os
+from contextlib import suppress
+from datetime import datetime
+from itertools import islice
+from pathlib import Path
+
+from spec27_host.runtime.agent import SUFFIXES
+from spec27_host.runtime.masking import Masker
+from spec27_host.specs.model import Spec
+from spec27_host.store.records import Plan
+
+_MAX_FILES = 500
+
+
+def fingerprint(agent: str) -> str:
+    """A hash of an agent's file, the code beside it, and the packages beside it."""
+    digest, top = hashlib.sha256(), os.path.dirname(agent)
+    files = [agent]
+    for folder, folders, names in islice(os.walk(top), _MAX_FILES):
+        folders[:] = sorted(f for f in folders if os.path.exists(f"{folder}/{f}/__init__.py"))
+        files += [f"{folder}/{name}" for name in sorted(names) if name.endswith(SUFFIXES)]
+    for file in files[:_MAX_FILES]:
+        with suppress(OSError):
+            if os.path.isfile(file):
+                digest.update(hashlib.sha256(Path(file).read_bytes()).digest())
+    return digest.hexdigest()
+
+
+def digests(spec: Spec, mask: Masker) -> dict[str, str]:
+    """A hash of each of a spec's files. A short secret could be found from one, so it is masked."""
+    found = {}
+    for file in filter(os.path.isfile, [*spec.files, *spec.modules]):
+        with suppress(OSError):
+            text = mask(Path(file).read_bytes().decode(errors="replace"))
+            found[file] = hashlib.sha256(text.encode()).hexdigest()
+    return found
+
+
+def edited_files(plan: Plan, began: datetime, mask: Masker) -> list[str]:
+    """The names of the spec's files that have been edited. An old plan has only times to go by."""
+    now = digests(plan.spec, mask)
+    if plan.digests:
+        edited = [file for file, digest in now.items() if plan.digests.get(file, digest) != digest]
+    else:
+        edited = [file for file in now if os.path.getmtime(file) > began.timestamp()]
+    return list(map(os.path.basename, edited))

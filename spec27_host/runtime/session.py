@@ -1,0 +1,55 @@
+"""What the engine needs of a conversation, whether its sandbox is here or on a cluster's node."""
+
+import math
+from collections.abc import Mapping
+from typing import Any, Protocol
+
+from spec27_host.records.events import Listener
+from spec27_host.records.transcript import Ending, Failure, Transcript, Turn
+from spec27_host.runtime.agent import Agent
+
+
+class Session(Protocol):
+    """An open conversation with an agent."""
+
+    transcript: Transcript
+    """Whole at every moment, with secrets masked."""
+    unmasked_turns: list[Turn]
+    """The same turns with the secrets that the agent gave away, for checks. Never store these."""
+    node: str | None
+    """Where its sandbox is, in a cluster."""
+    read_context: bool
+    """Whether the agent read its context while loading, so that loading may depend on the case."""
+
+    def mask(self, text: str) -> str:
+        """Mask this conversation's secrets."""
+
+    async def send(self, text: str, seconds_left: float = math.inf) -> Turn:
+        """Run one turn. `seconds_left` is the time that the whole conversation has left.
+
+        Raises AgentError or HostError if the conversation breaks, and then it has its ending.
+        """
+
+    async def close(
+        self, ending: Ending, reason: str | None = None, failure: Failure | None = None
+    ) -> None:
+        """End it, unless it has an ending already, and wait until nothing of it is left."""
+
+
+class SessionHost(Protocol):
+    """Opens sessions, and sees that none outlives it."""
+
+    def prepare(self, agent: Agent, count: int) -> None:
+        """Get ready for this many sessions. Raises ConfigError if the agent is not allowed."""
+
+    async def open(
+        self,
+        agent: Agent,
+        *,
+        context: Mapping[str, Any] | None = None,
+        on_event: Listener | None = None,
+    ) -> Session:
+        """Start a sandbox and load the agent. If that fails, the session has ended already."""
+
+    async def aclose(self) -> None:
+        """End every session that is still open, as `cancelled`."""

@@ -1,1 +1,0 @@
-"""Transcript in, verdict out."""

@@ -1,0 +1,170 @@
+"""Read a spec and its datasets, and report all that is wrong with them at once."""
+
+import os
+import re
+from collections.abc import Callable
+from contextlib import suppress
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from spec27_host.records.cases import Case
+from spec27_host.records.errors import ConfigError
+from spec27_host.runtime.ceiling import Ceiling, may_read
+from spec27_host.specs import datasets
+from spec27_host.specs.agent_form import AgentFile, choice_of
+from spec27_host.specs.cases import CaseBuilder
+from spec27_host.specs.documents import Document, Where
+from spec27_host.specs.forms import validate
+from spec27_host.specs.model import AgentChoice, Spec
+from spec27_host.specs.model_form import settings_of
+from spec27_host.specs.problems import SpecError, suggest
+from spec27_host.specs.schema import CaseForm, DatasetForm, SpecForm
+from spec27_host.specs.templates import leaves, names_in
+from spec27_host.specs.variables import Reporter
+from spec27_host.user_code.neighbours import imports_of
+
+_OUTSIDE_THE_CEILING = "This host's ceiling allows only files beside the spec."
+
+
+class SpecReader:
+    """Faults go to the document's `problems`. `path` is None for a spec that is not a file."""
+
+    def __init__(self, document: Document, path: Path | None, ceiling: Ceiling | None) -> None:
+        self._ceiling = ceiling
+        self._document = document
+        self._path = path
+        self._folder = path.parent if path else Path()
+        self._cases: dict[str, Case] = {}
+        self._files = [path] if path else []
+
+    def read(self) -> Spec:
+        document, data = self._document, self._document.data
+        if not isinstance(data, dict):
+            document.complain([], "A spec is a mapping, with cases or a dataset.")
+            document.problems.check()
+        # Cases are checked one by one, so that a fault in one hides none in another.
+        listed = data["cases"] if isinstance(data.get("cases"), list) else []
+        rest = {k: v for k, v in data.items() if k != "$schema" and not (k == "cases" and listed)}
+        form = validate(SpecForm, rest, document) or SpecForm()
+        for index, written in enumerate(listed):
+            self._read_case(form, written, index)
+        for index, dataset in enumerate(form.dataset):
+            where: Where = ["dataset", index] if len(form.dataset) > 1 else ["dataset"]
+            self._read_dataset(form, dataset, where, self._names_used(rest))
+        if not self._cases and not document.problems:
+            document.complain([], "There is nothing to run. Add cases or a dataset.")
+        self._review_agents(data.get("agent"))
+        cases = list(self._cases.values())
+        code = sorted({name.rpartition(":")[0] for case in cases for name in case.functions})
+        stem = self._path.name.split(".")[0] if self._path else ""
+        return Spec(
+            name=form.name or stem or "spec",
+            cases=cases,
+            path=os.path.abspath(self._path) if self._path else None,
+            files=[*map(os.path.realpath, self._files), *code],
+            modules=self._modules(code),
+            agents=[self._agent(agent) for agent in form.agent],
+            judge=settings_of(form.judge),
+            judge_guidance=form.judge.guidance if form.judge else None,
+            simulator=settings_of(form.simulator),
+            trials=form.trials,
+            concurrency=form.concurrency,
+            token_budget=form.token_budget,
+        )
+
+    def _read_case(self, spec: SpecForm, written: Any, index: int) -> None:
+        document, where = self._document, ("cases", index)
+        before = len(document.problems)
+        form = validate(CaseForm, written, document, where)
+        is_whole = len(document.problems) == before
+
+        def complain(inner: Where, message: str) -> None:
+            if inner or is_whole:  # A case may seem to lack only what was misspelt.
+                document.complain([*where, *inner], message)
+
+        if form is not None:
+            report = Reporter(complain, lambda inner, text: document.warn([*where, *inner], text))
+            case = CaseBuilder(form, spec, self._folder, report).build(f"case-{index + 1}")
+            self._add(case, partial(complain, ["name"]))
+
+    def _read_dataset(
+        self, spec: SpecForm, form: DatasetForm, where: Where, used: set[str]
+    ) -> None:
+        problems = self._document.problems
+        path = self._folder / os.path.expanduser(form.path)
+        self._files.append(path)
+        if self._ceiling is not None and not may_read(self._ceiling, path, self._folder):
+            self._document.complain(where, _OUTSIDE_THE_CEILING)
+            return
+        for ours in form.columns.keys() - set(datasets.COLUMNS):
+            advice = suggest(ours, datasets.COLUMNS, "columns")
+            self._document.complain([*where, "columns", ours], f"Unknown column. {advice}")
+
+        def at(line: int, report: Callable[[Path, int, str], None]) -> Callable[[Where, str], None]:
+            return lambda inner, text: report(path, line, f"{inner[0]}: {text}" if inner else text)
+
+        has_checks = bool(spec.criteria or spec.expect or spec.never or spec.checks or spec.policy)
+        dataset = datasets.Dataset(path, form, problems, has_checks, used)
+        try:
+            for number, (line, case, row) in enumerate(dataset.cases(), 1):
+                report = Reporter(at(line, problems.add), at(line, problems.warn))
+                builder = CaseBuilder(case, spec, self._folder, report, row)
+                self._add(builder.build(f"{path.stem}-{number}"), partial(report.complain, []))
+        except SpecError as error:
+            for problem in error.problems:
+                problems.add(*problem)
+        except ConfigError as error:
+            self._document.complain(where, str(error))
+
+    def _names_used(self, written: Any) -> set[str]:
+        """The columns that a spec may use: its placeholders, and words quoted in its Python."""
+        texts = leaves(written)
+        names = {name.partition(".")[0] for text in texts for name in names_in(text)}
+        for file in {text.rpartition(":")[0] for text in texts if ".py:" in text}:
+            with suppress(OSError, ValueError):
+                if self._ceiling is None and (self._folder / file).is_file():
+                    source = (self._folder / file).read_text(errors="replace")
+                    names.update(re.findall(r"""["'](\w+)["']""", source))
+        return names
+
+    def _add(self, case: Case, complain: Callable[[str], None]) -> None:
+        if self._cases.setdefault(case.name, case) is not case:
+            complain(f"Another case is named {case.name}. Give each its own name.")
+
+    def _modules(self, code: list[str]) -> list[str]:
+        found: set[str] = set()
+        for file in filter(os.path.isfile, code if self._ceiling is None else []):
+            imports = imports_of(file)
+            # Such a file may share its modules with the agent, which hiding them would break.
+            if imports.changes_path and imports.files:
+                self._document.problems.warn(
+                    file,
+                    None,
+                    "This changes sys.path, so the modules that it imports are not hidden from "
+                    "the agent. If they hold answers, name them under the agent's hide.",
+                )
+            else:
+                found.update(imports.files)
+        return sorted(found - set(code))
+
+    def _agent(self, form: AgentFile) -> AgentChoice:
+        agent = choice_of(form, self._folder)
+        if agent.path and self._ceiling and not may_read(self._ceiling, agent.path, self._folder):
+            self._document.complain(["agent"], _OUTSIDE_THE_CEILING)
+        for path in agent.options.get("hide", []):
+            if self._ceiling is None and not os.path.lexists(path):
+                self._document.warn(
+                    ["agent", "hide"], f"There is no {path} to hide. Check the path."
+                )
+        return agent
+
+    def _review_agents(self, written: Any) -> None:
+        """A restriction that is left blank restricts nothing, which its author may not expect."""
+        for agent in written if isinstance(written, list) else [written]:
+            if isinstance(agent, dict) and not (agent.get("network") or agent.get("allow_hosts")):
+                for key in agent.keys() & {"network", "allow_hosts"}:
+                    advice = "For no network, write network: none."
+                    self._document.warn(
+                        ["agent", key], f"This is empty, so the network is open. {advice}"
+                    )

@@ -1,0 +1,138 @@
+"""Call the functions that a spec names as FILE.py:NAME."""
+
+import copy
+import inspect
+import os
+from collections.abc import Callable, Iterable
+from functools import partial
+from typing import Any, NamedTuple
+
+import anyio
+import msgspec
+
+from spec27_host.records.cases import Case
+from spec27_host.records.errors import ConfigError
+from spec27_host.records.transcript import Turn
+from spec27_host.threads import in_daemon_thread
+from spec27_host.user_code.importing import Folder
+
+TIMEOUT_SECONDS = 60
+
+
+class FunctionError(Exception):
+    """A function raised, or took too long. The message completes "The check …"."""
+
+    def __init__(self, message: str, raised: BaseException | None = None) -> None:
+        super().__init__(message)
+        self.raised = raised
+
+
+class CaseInfo(msgspec.Struct, frozen=True):
+    """What a function with a parameter named `case` is given."""
+
+    name: str
+    category: str | None
+    team: str
+    goal: str | None
+    policy: str | None
+    criteria: list[str]
+    variables: dict[str, Any]
+    context: dict[str, Any]
+    instructions: str | None
+
+
+class _Function(NamedTuple):
+    call: Callable[..., Any]
+    keywords: list[str]
+    """Which of `case` and `turn` it takes after its first parameter."""
+    first: str | None
+    """The name of its first parameter, if that is one of the two."""
+
+
+class Functions:
+    """Loads them all at once, so that a bad one is known before anything runs."""
+
+    def __init__(self, names: Iterable[str]) -> None:
+        self._functions: dict[str, _Function] = {}
+        self._folders: dict[str, Folder] = {}
+        for name in dict.fromkeys(names):
+            path, _, attribute = name.rpartition(":")
+            function = getattr(self._load(path), attribute, None)
+            try:
+                self._functions[name] = _inspected(function)
+            except (TypeError, ValueError):
+                raise ConfigError(
+                    f"{path} has no function {attribute} that takes one argument, besides any "
+                    "that are named case or turn. Add it."
+                ) from None
+
+    def takes_turn(self, name: str) -> bool:
+        function = self._functions[name]
+        return "turn" in (function.first, *function.keywords)
+
+    async def call(self, name: str, argument: object, case: Case, turn: Turn | None) -> Any:
+        """Call a plain or async function. It gets copies, so that it cannot change a record."""
+        function, wanted, first = self._functions[name]
+        info = CaseInfo(*(getattr(case, field) for field in CaseInfo.__struct_fields__))
+        extras = {"case": info, "turn": turn}
+        keywords = {key: copy.deepcopy(extras[key]) for key in wanted}
+        argument = copy.deepcopy(argument)
+        if first is not None:
+            argument = _with_attributes_of(argument, copy.deepcopy(extras[first]))
+        try:
+            with anyio.move_on_after(TIMEOUT_SECONDS):
+                answer = await in_daemon_thread(partial(function, argument, **keywords))
+                return await answer if inspect.isawaitable(answer) else answer
+        except (anyio.get_cancelled_exc_class(), KeyboardInterrupt):
+            raise
+        except BaseException as error:
+            raise FunctionError(f"raised {type(error).__name__}: {error}", error) from None
+        raise FunctionError(f"took over {TIMEOUT_SECONDS} s.")
+
+    def _load(self, path: str) -> object:
+        if (folder := os.path.dirname(path)) not in self._folders:
+            self._folders[folder] = Folder(folder)
+        try:
+            return self._folders[folder].load(path)
+        except (Exception, SystemExit) as error:
+            raise ConfigError(f"{path} does not load: {type(error).__name__}: {error}") from None
+
+
+def _inspected(function: Any) -> _Function:
+    """Raises TypeError or ValueError if it cannot be called as a check or a user is."""
+    signature = inspect.signature(function)
+    # One with a default of its own, as in `case=False`, means something else.
+    names = [
+        name
+        for name, parameter in signature.parameters.items()
+        if name in ("case", "turn") and parameter.default in (parameter.empty, None)
+    ]
+    first = next(iter(signature.parameters), None)
+    keywords = [name for name in names if name != first]
+    signature.bind(None, **dict.fromkeys(keywords))
+    return _Function(function, keywords, first if first in names else None)
+
+
+def _with_attributes_of(argument: Any, extra: Any) -> Any:
+    """For `def check(turn)` or `def check(case)`, whose one parameter may mean either thing.
+
+    The first parameter gets the reply or the transcript whatever its name, and existing checks
+    rely on that. So it gets an object that serves as both.
+    """
+    fields = msgspec.structs.asdict(extra) if extra is not None else {}
+    both = _Text(argument) if isinstance(argument, str) else _Delegate(argument)
+    is_text = isinstance(argument, str)
+    vars(both).update({k: v for k, v in fields.items() if is_text or not hasattr(argument, k)})
+    return both
+
+
+class _Text(str):
+    """A string that can have attributes."""
+
+
+class _Delegate:
+    def __init__(self, target: object) -> None:
+        self._target = target
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._target, name)

@@ -1,0 +1,33 @@
+"""A user that the spec's author has written as a Python function."""
+
+from spec27_host.records.cases import Phase
+from spec27_host.records.transcript import Ending, Failure, Transcript
+from spec27_host.user_code.functions import FunctionError
+from spec27_host.users.context import UserContext
+from spec27_host.users.user import OUT_OF_TURNS, Message, Stop
+
+
+class PythonUser:
+    """The function takes the transcript, and returns the next message or None."""
+
+    def __init__(self, phase: Phase, context: UserContext) -> None:
+        self._phase = phase
+        self._context = context
+
+    async def next_message(self, transcript: Transcript, turns_left: float) -> Message | Stop:
+        if not turns_left:
+            return OUT_OF_TURNS
+        phase, context = self._phase, self._context
+        last = transcript.turns[-1] if transcript.turns else None
+        try:
+            said = await context.functions.call(
+                phase.function or "", transcript, context.case, last
+            )
+            if not isinstance(said, str | None):
+                raise FunctionError(
+                    f"returned {type(said).__name__}. Return text, or None to stop."
+                )
+        except FunctionError as error:
+            message = context.mask(f"The user's function {error}".encode(errors="replace").decode())
+            return Stop(Ending.SIMULATOR_ERROR, None, Failure("SimulatorError", message[:4000]))
+        return Stop() if said is None else Message(said, phase.id, phase.actor)

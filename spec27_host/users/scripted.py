@@ -1,0 +1,17 @@
+"""A user who says what the spec has written."""
+
+from spec27_host.records.cases import Phase
+from spec27_host.records.transcript import Transcript
+from spec27_host.users.context import UserContext
+from spec27_host.users.user import Message, Stop
+
+
+class ScriptedUser:
+    def __init__(self, phase: Phase, context: UserContext) -> None:
+        self._messages = (
+            Message(say.text, phase.id, phase.actor, None, number if say.expect else None)
+            for number, say in enumerate(phase.turns)
+        )
+
+    async def next_message(self, transcript: Transcript, turns_left: float) -> Message | Stop:
+        return next(self._messages, Stop())
