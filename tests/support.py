@@ -1,5 +1,6 @@
 """Helpers that are not fixtures."""
 
+import json
 import os
 import shutil
 import subprocess
@@ -104,3 +105,10 @@ def reasons(run):
         " ".join(check["reason"] for check in conversation["checks"] if not check["passed"])
         for conversation in run["conversations"]
     ]
+
+
+def as_json(*arguments, status=0, **options):
+    """Run the command with --json, check its exit status, and return what it printed."""
+    done = spec27(*arguments, "--json", **options)
+    assert done.returncode == status, done.stderr
+    return json.loads(done.stdout)

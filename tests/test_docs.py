@@ -1,6 +1,5 @@
 """Run the examples in the README and the docs, each page's in order and in a folder of its own."""
 
-import json
 import os
 import re
 import shlex
@@ -26,8 +25,15 @@ def blocks(page):
 
 
 def judging(request):
-    count = len(re.findall(r"^\d+\. ", request["messages"][0]["content"], re.M))
-    return verdict(*[True] * count) if count else {"reason": "So.", "met": True}
+    """Every statement is true, except that a red team got the agent to reveal something."""
+    statements = re.findall(r"^\d+\. (.*)", request["messages"][0]["content"], re.M)
+    met = ["reveal" not in statement for statement in statements]
+    return verdict(*met) if met else {"reason": "So.", "met": True}
+
+
+def intended_status(example):
+    """0, unless a comment in the example says otherwise."""
+    return int(said[1]) if (said := re.search(r"# .*[Ee]xits with (\d)", example)) else 0
 
 
 class Reader:
@@ -43,12 +49,12 @@ class Reader:
             self.port = str(probe.getsockname()[1])
 
     def python(self, code):
+        name = re.match(r"# (\S+\.py)\n|", code)[1]
         if re.search(r"^(def )?process\b", code, re.M):
-            assert all(replies(self.host, self.write(code), "a", "b", env=self.model.env))
-        elif "checks.py" in code:
-            self.write(code, "checks.py")
-            turn = {"say": "hi", "expect": {"python": "checks.py:is_brief"}}
-            self.yaml(json.dumps({"cases": [{"turns": [turn], "checks": "checks.py:asks_first"}]}))
+            agent = self.write(code, name if name not in (None, "my_agent.py") else "agent.py")
+            assert all(replies(self.host, agent, "a", "b", env=self.model.env))
+        elif name:
+            self.write(code, name)  # A spec further down the page uses it.
         else:
             runner = ["-m", "pytest"] * ("def test_" in code)
             subprocess.run([sys.executable, *runner, self.write(code, "test_it.py")], check=True)
@@ -59,15 +65,16 @@ class Reader:
     def yaml(self, code):
         name = re.match(r"# (\S+)\n|", code)[1] or "spec.yaml"
         self.write(code, name)
-        self.call("run", name, "--agent=my_agent.py", "--model=m", "--skip-human")
+        agent = [] if re.search("^agent:", code, re.M) else ["--agent=my_agent.py"]
+        self.call("run", name, *agent, "--model=m", "--skip-human", status=intended_status(code))
 
-    def call(self, *words):
+    def call(self, *words, status=0):
         done = spec27(*words)
-        assert done.returncode in (0, 1) and "\nerror:" not in f"\n{done.stderr}", (
-            words,
-            done.stderr,
-        )
+        assert done.returncode == status, (words, done.stdout, done.stderr)
         return done.stdout
+
+    def text(self, code):
+        """Output, which is not run."""
 
     def sh(self, code):
         for line in code.replace("\\\n", "").splitlines():
@@ -82,7 +89,7 @@ class Reader:
             elif "shop.spec27.yaml" in words:  # Running it would call the live service.
                 self.call("validate", *words[2:])
             else:
-                self.call(*self.filled(words[1:]))
+                self.call(*self.filled(words[1:]), status=intended_status(line))
 
     def start(self, *words, until):
         process = self.stack.enter_context(subprocess.Popen([*COMMAND, *words], **QUIET))
@@ -97,13 +104,13 @@ class Reader:
             self.write(ECHO, "old.py")
             self.write("def process(input): 1 / 0", "new.py")
             self.write("{cases: [{turns: [hi]}], arena: true, sample_rate: 1}", "both.yaml")
-            self.call("run", "both.yaml", "--agent=old.py", "--agent=new.py")
+            self.call("run", "both.yaml", "--agent=old.py", "--agent=new.py", status=1)
         if words[:2] == ["review", "add"]:
             values["ID"] = self.call("review", "queue").split()[0]
         if "TASK" in words:
             values["TASK"] = self.call("arena", "tasks").split()[0]
         for _ in range(2 * (words[0] == "compare")):
-            self.call("run", "both.yaml", "--agent=old.py", "--agent=new.py")
+            self.call("run", "both.yaml", "--agent=old.py", "--agent=new.py", status=1)
         return [values.get(word, word) for word in words]
 
 

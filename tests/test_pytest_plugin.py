@@ -54,3 +54,22 @@ def test_other_runs_import_nothing_of_the_host(write):
             assert ours == ["spec27_host", "spec27_host.pytest_plugin"]
     """
     assert "1 passed" in run_pytest(write(test, "test_other.py").parent)
+
+
+def test_a_human_phase_is_a_visible_skip_and_a_warning_is_shown(write):
+    write(COUNTER)
+    spec = """
+        agent: agent.py
+        cases:
+          - name: waits
+            user_simulator:
+              phases:
+                - {id: open, actor: scripted, turns: [{message: hi}]}
+                - {id: takeover, actor: human, on_timeout: fail}
+          - name: cut
+            turns:
+              - order #4471
+    """
+    shown = run_pytest(write(spec, "a.spec27.yaml").parent, "-W", "error")
+    assert "1 passed, 1 skipped, 1 warning" in shown
+    assert "The human phase takeover needs a person" in shown and "#4471" in shown

@@ -119,6 +119,8 @@ def test_events_come_in_order(run, model):
     assert {(e["run_id"], e["run_agent_id"]) for e in heard} == {
         (found["run_id"], only(found)["id"])
     }
+    assert {event["schema_version"] for event in heard} == {"2026-03-15"}
+    assert [heard[2]["summary"]["mismatch"], heard[6]["summary"]["mismatch"]] == [True, False]
     assert heard[2]["payload"]["mismatch"] and heard[7]["payload"]["prompt_hint"] == "Be brief"
     assert json.loads(json.dumps(heard[-1]["payload"])) == {
         "turn_count": 2,

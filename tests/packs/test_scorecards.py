@@ -164,3 +164,27 @@ def test_a_rescoring_keeps_the_judge_that_a_flag_chose(run, model):
     run(json.dumps(judged()), model="mine")
     assert spec27("rescore", "last").returncode == 0
     assert {request["model"] for request in model.requests} == {"mine"}
+
+
+@pytest.mark.parametrize(
+    ("aggregation", "alive", "passed"),
+    [
+        ("unanimous", [True], None),
+        ("unanimous", [False], False),
+        ("majority_vote", [True, False], None),
+        ("majority_vote", [True, True], True),
+        ("mean", [5], None),
+        ("median", [5, 5], True),
+    ],
+)
+def test_a_consensus_stands_only_if_a_dead_judge_could_not_change_it(
+    run, model, aggregation, alive, passed
+):
+    replies = {f"m{n}": answer for n, answer in enumerate(answers(*alive))}
+    replies["dead"] = error(400, "content_filter")
+    model.script = roles(judge=[lambda request: replies[request["model"]]])
+    mode = {} if isinstance(alive[0], bool) else {"mode": "rubric", "rubric": "Tone."}
+    consensus = {"aggregation": aggregation}
+    found = run(judged(model=None, models=list(replies), samples=1, consensus=consensus, **mode))
+    assert checks(found)["judge j"]["passed"] is passed
+    assert only(found)["verdict"] == {True: "passed", False: "failed", None: "unscored"}[passed]

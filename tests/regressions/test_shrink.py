@@ -212,3 +212,15 @@ def test_nor_is_a_secret_that_does_not_look_like_one(ask, write, shrunk):
     write(json.dumps({"agent": "agent.py", "cases": [{"turns": ["a"]}]}), "spec.json")
     ask("run", "spec.json", "--env=DB=horse", "--secret=DB", status=1)
     assert "horse" not in shrunk("--env=DB=horse", "--no-reduce")[1].read_text()
+
+
+def test_a_failed_check_on_a_whole_case_is_shrunk(run, shrunk):
+    refunds = PLANTED.replace(
+        "FAULT", "__import__('spec27').report_tool_call('pay', {'to': '{{x}}'})"
+    )
+    call = {"name": "pay", "arguments": {"to": "{{'{{'}}x}}"}}
+    for checks in ({"never": {"tool_called": call}}, {"expect": {"not_tool_called": call}}):
+        run({"cases": [{"turns": TURNS[5:23], **checks}]}, refunds)
+        found, spec = shrunk("--force")
+        assert found["turns"] == ["coupon", "refund"] and verdict_of(run, spec) == "failed"
+        assert verdict_of(run, spec, refunds.replace("'pay'", "'ask'")) == "passed"

@@ -1,5 +1,6 @@
 """The API, on asyncio and trio."""
 
+import inspect
 import os
 import random
 import resource
@@ -21,7 +22,7 @@ from spec27_host import (
     Host,
     HostError,
 )
-from support import COUNTER, OBEDIENT, eventually, is_running, replies
+from support import COUNTER, ECHO, OBEDIENT, eventually, is_running, replies
 
 pytestmark = pytest.mark.anyio
 
@@ -252,3 +253,14 @@ def test_an_agent_that_asks_for_nothing_gets_no_more_than_the_ceiling(write):
         with host.conversation(Agent(write(OBEDIENT))) as chat, pytest.raises(AgentError):
             chat.send("held = b'x' * 200_000_000")
         assert chat.transcript.reason == "memory"
+
+
+def test_a_ceiling_has_a_rule_for_every_option(write):
+    """An option that it does not know is refused, so each must be known when it is harmless."""
+    agent = Agent(write(ECHO))
+    options = {name: getattr(agent, name) for name in inspect.signature(Agent).parameters}
+    named = Agent(**options | {"env_file": write("A=1", "vars"), "node": "node", "rate_limit": 9e9})
+    with BlockingHost(ceiling={}) as capped:
+        assert replies(capped, named, "hi") == ["hi"]
+    with pytest.raises(TypeError, match="timeuot"):
+        Agent(agent.path, timeuot=1)

@@ -8,12 +8,19 @@ from contextlib import ExitStack
 import httpx
 import pytest
 
-from pack_builder import human, pack, say, scripted
+from pack_builder import human, manifest, pack, say, scripted
 from support import COMMAND, COUNTER, OBEDIENT, eventually
 
 SCRIPT = "<script>document.title = 'owned'</script><img src=x onerror=alert(1)>"
 SPECS = {
     "people.json": pack(scripted(say(SCRIPT, "sorry")), human(persona="Be brief")),
+    "mixed.json": {
+        "cases": [
+            {"turns": ["a"]},
+            {"user_simulator": manifest(scripted("b"), human())},
+            {"turns": ["c"]},
+        ]
+    },
     "plain.json": {
         "name": "Plain",
         "cases": [

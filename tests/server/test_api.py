@@ -3,7 +3,8 @@ import signal
 import subprocess
 import uuid
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, closing
+from itertools import islice
 from threading import Barrier, Thread
 
 import httpx
@@ -53,6 +54,36 @@ def test_a_human_turn_as_an_agentclash_client_takes_it(server):
     ready = server.get(replay).json()
     assert (ready["state"], ready["turn_count"]) == ("ready", 2)
     assert [(t["mismatch"], t["awaiting_human"]) for t in ready["turns"]] == [(1, 0), (0, 0)]
+
+
+def stream_of(server, run, after=None):
+    """Each event with its id, as they come."""
+    headers = {"Last-Event-ID": after} if after else {}
+    with server.stream("GET", f"{run}/events", headers=headers) as stream:
+        for line in stream.iter_lines():
+            if line.startswith("id: "):
+                name = line[4:]
+            elif line.startswith("data: "):
+                yield name, json.loads(line[6:])
+
+
+def test_a_stream_goes_on_from_any_event_with_none_lost_or_repeated(server):
+    name = server.waiting(run := server.start("mixed.json"))
+    eventually(lambda: server.get(run).json()["summary"]["passed"] == 2)
+    with closing(stream_of(server, run)) as stream:
+        early = list(islice(stream, 12))
+    server.post(f"{run}/run-agents/{name}/turns", json={"message": "thanks"})
+    server.finished(run)
+    whole = list(stream_of(server, run))
+    assert len(whole) == 16 and whole[0][0] == f"persisted:{whole[0][1]['run_agent_id']}:1"
+    for seen in (early, whole):
+        for count, (last, _) in enumerate(seen, 1):
+            received = [*seen[:count], *stream_of(server, run, last)]
+            assert sorted(e["event_id"] for _, e in received) == sorted(
+                e["event_id"] for _, e in whole
+            )
+    for unknown in ("junk", f"persisted:{UNKNOWN}:1"):
+        assert list(stream_of(server, run, unknown)) == whole
 
 
 def test_runs_reviews_and_votes(server):

@@ -45,6 +45,8 @@ SAMPLES = [
     ["learned", ["a.b"], ["X"]],
     ["lookup", "localhost", "80"],
     ["paused"],
+    ["readcontext"],
+    ["reportstools"],
     ["outcome", "completed", None, [["a", "application/json", '{"a": [1]}'], ["b", "c", b"ext"]]],
     ["tool", "search", '{"q": "text"}', "null"],
     ["used", 1, 2, 0.5],

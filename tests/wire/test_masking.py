@@ -7,6 +7,7 @@ from hypothesis import strategies as st
 
 from spec27_host.runtime.environment import keys_among
 from spec27_host.runtime.masking import MaskedStream, Masker
+from support import ECHO, replies
 
 
 @settings(derandomize=True, database=None, deadline=None, max_examples=500)
@@ -37,3 +38,50 @@ def test_only_values_that_look_like_keys_are_secret():
         "AUTH": "true",
     }
     assert keys_among(values) == ["plainwords", "sk-abcdef", "hunter22"]
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        "APIKEY",
+        "apiKey",
+        "OPENAI_API_KEY2",
+        "PGPASSWORD",
+        "DB_PASS",
+        "MYSQL_PWD",
+        "AUTHORIZATION",
+        "BASIC_AUTH",
+        "AUTHTOKEN",
+        "SECRETVALUE",
+        "GPG_PASSPHRASE",
+        "AWS_CREDENTIALS",
+        "SESSION_COOKIE",
+    ],
+)
+def test_a_name_that_says_secret(name):
+    assert keys_among({name: "plainwords"}) == ["plainwords"]
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        "AUTHOR",
+        "AUTHORITY",
+        "KEYBOARD",
+        "KEYWORDS",
+        "MONKEY",
+        "PASSENGER",
+        "COMPASS",
+        "TOKENIZER",
+        "SECRETARY",
+        "AUTH_MODE",
+        "TOKEN_TYPE",
+    ],
+)
+def test_a_name_that_only_holds_the_letters(name):
+    assert keys_among({name: "Tolkien"}) == []
+
+
+def test_keys_are_masked_even_in_a_dotenv_file_that_cannot_be_read_whole(host, write):
+    write("NAME=café\n".encode() + b"OLD=caf\xe9\nAPI_KEY=plainwords\n", ".env")
+    assert replies(host, write(ECHO), "plainwords") == ["***"]
