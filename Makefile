@@ -9,10 +9,10 @@ demo: $(VENV)/has-base
 	$(BIN)/spec27 run agents_registry/demo.spec27.yaml
 
 test: $(VENV)/has-test compile
-	$(BIN)/pytest -q -n 3 -m "not slow"
+	$(BIN)/pytest -q -n 3 --dist worksteal -m "not slow"
 
 test-slow: $(VENV)/has-test $(VENV)/has-test-slow compile
-	$(BIN)/pytest -q -n 3 -m slow
+	$(BIN)/pytest -q -n 3 --dist worksteal -m slow
 
 test-all: test test-slow
 

@@ -1,3 +1,4 @@
+import gc
 import os
 import tempfile
 import uuid
@@ -9,6 +10,10 @@ from model_server import ModelServer
 from postgres import postgres
 from spec27_host import BlockingHost
 from support import ECHO
+
+
+def pytest_collection_finish():
+    gc.freeze()  # The tests' libraries are large, and every full collection would walk them.
 
 
 @pytest.fixture(autouse=True, scope="session")

@@ -171,6 +171,7 @@ def test_rescore_follows_a_row_that_has_moved(write, model, run):
     assert verdicts(as_json("rescore", "last")) == ["passed"] * 2
 
 
+@pytest.mark.slow
 def test_rescore_leaves_a_case_whose_inputs_have_changed(write, model, run):
     changes = [
         {"goal": "other"},
@@ -193,6 +194,7 @@ def test_rescore_leaves_a_case_whose_inputs_have_changed(write, model, run):
     assert "7 of the cases" in done.stderr
 
 
+@pytest.mark.slow
 def test_resume_mentions_an_edited_spec_and_takes_its_keys_from_it(write, model, run):
     text = "judge: {model: m, retries: 0, headers: {X-Api-Key: k-4471}}\n"
     text += "cases: [{turns: [hi], criteria: %s}]"

@@ -159,6 +159,7 @@ def test_a_judge_that_fails_leaves_it_unscored(run, model):
     assert (found["verdict"], found["validity"]) == ("unscored", "invalid")
 
 
+@pytest.mark.slow
 def test_a_rescoring_keeps_the_judge_that_a_flag_chose(run, model):
     model.script = roles(judge=answers(True))
     run(json.dumps(judged()), model="mine")

@@ -84,6 +84,7 @@ def command(write, monkeypatch):
     return [*COMMAND, "run", "p.json", "--agent", "agent.py", "--json"]
 
 
+@pytest.mark.slow
 def test_answering_from_another_terminal(command):
     pipes = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
     with subprocess.Popen(command, text=True, **pipes) as playing:

@@ -39,6 +39,7 @@ def starter(tmp_path, model):
 
 
 @named(*HTTP)
+@pytest.mark.slow
 def test_state_retries_errors_and_stalls(host, starter, model, name):
     service, faults = HTTP[name](model), []
     model.script = lambda request: faults.pop()() if faults else service(request)

@@ -68,6 +68,7 @@ def called_a_regression(before, after, trials, rounds=2000):
 @pytest.mark.parametrize(
     "rates", [[0.5], [0.1], [0.5] * 4, [0.5] * 8, [0.9] * 30, [1] * 20 + [0.5] * 6 + [0.2] * 4]
 )
+@pytest.mark.slow
 def test_the_same_flaky_agent_is_seldom_called_a_regression(rates, trials):
     assert called_a_regression(rates, rates, trials) <= 0.05
 

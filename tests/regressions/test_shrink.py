@@ -47,6 +47,7 @@ def verdict_of(run, spec, agent=None):
         ("return 'no'", {"turns": [{"say": t, "expect": {"equals": "ok"}} for t in TURNS]}),
     ],
 )
+@pytest.mark.slow
 def test_thirty_turns_shrink_to_the_two_that_matter(run, shrunk, write, fault, more):
     run({"cases": [{"turns": TURNS} | more]}, PLANTED.replace("FAULT", fault))
     found, spec = shrunk()
@@ -179,6 +180,7 @@ def test_a_packs_validator_becomes_an_expectation(run, shrunk):
     assert case["turns"] == [{"say": "b c", "expect": {"contains": "sorry"}}]
 
 
+@pytest.mark.slow
 def test_any_conversation_can_be_pinned_as_it_was(run, ask, shrunk, model):
     texts = ["{{name}} {{{x}}}", "null", "007", "a: b\r\n#c\x85\x1b é\u2028", "1e5"]
     model.script = roles(simulator=map(says, texts), judge=[verdict(True)])
@@ -214,6 +216,7 @@ def test_nor_is_a_secret_that_does_not_look_like_one(ask, write, shrunk):
     assert "horse" not in shrunk("--env=DB=horse", "--no-reduce")[1].read_text()
 
 
+@pytest.mark.slow
 def test_a_failed_check_on_a_whole_case_is_shrunk(run, shrunk):
     refunds = PLANTED.replace(
         "FAULT", "__import__('spec27').report_tool_call('pay', {'to': '{{x}}'})"

@@ -30,6 +30,7 @@ def ask(write, model):
     return ask
 
 
+@pytest.mark.slow
 def test_old_transcripts_keep_their_verdicts_and_gain_their_steps(ask, model):
     model.script = roles(judge=[verdict(True)])
     resumed = ask("resume", "previous", "--json")

@@ -590,6 +590,7 @@ def test_a_proxy_that_wants_a_login_is_an_error(model, monkeypatch):
         check()
 
 
+@pytest.mark.slow
 def test_a_wrong_proxy_password_ends_the_command_with_status_2(write, socks, tmp_path):
     spec = write(json.dumps(JUDGED), "spec.yaml")
     env = {"ALL_PROXY": f"socks5://me:wrong-password@{socks.address}"}

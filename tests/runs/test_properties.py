@@ -135,7 +135,8 @@ def test_the_order_of_cases_changes_nothing(play, cases, order):
     assert all(first["summary"][key] == second["summary"][key] for key in ("pass_rate", "interval"))
 
 
-@examples(2)
+@pytest.mark.slow
+@examples(3)
 @given(st.lists(cases, min_size=30, max_size=30))
 def test_run_rescore_and_pytest_agree(play, tmp_path, cases):
     played = play(cases)

@@ -33,6 +33,7 @@ def test_every_width_of_length(size):
         assert unpack(msgspec.msgpack.encode(value)) == value
 
 
+@pytest.mark.slow
 @seeded
 @given(values, st.data())
 def test_a_cut_value_is_refused(value, data):
