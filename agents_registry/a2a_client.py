@@ -8,54 +8,83 @@ import os
 import time
 import uuid
 from functools import cache
+from itertools import groupby
 from urllib.error import HTTPError
 from urllib.request import Request, urlopen
 
 URL = os.environ["A2A_URL"].rstrip("/")
 TOKEN = os.environ.get("A2A_TOKEN")
 TIMEOUT = float(os.environ.get("REQUEST_TIMEOUT", "45"))  # Below the sandbox's own, of 60 s.
+# Some services refuse urllib's own User-Agent.
+HEADERS = {"Content-Type": "application/json", "User-Agent": "spec27-starter"}
 WAITING = ("TASK_STATE_INPUT_REQUIRED", "TASK_STATE_AUTH_REQUIRED")
+ANSWERED = (*WAITING, "TASK_STATE_COMPLETED", "TASK_STATE_REJECTED")  # To reject is to refuse.
 
 thread: dict[str, str] = {}  # The context, and the task too while that waits for an answer.
+shown: dict[tuple[str, str], list[dict]] = {}  # The parts already returned, by task and artifact.
 
 
 def process(input: str) -> list[str]:
     message = {"messageId": str(uuid.uuid4()), "role": "ROLE_USER", "parts": [{"text": input}]}
-    call = {"method": "SendMessage", "params": {"message": message | thread}}
-    answer = fetch(endpoint(), {"jsonrpc": "2.0", "id": 1, **call})
+    params = {"message": message | thread}
+    if tenant := interface().get("tenant"):
+        params["tenant"] = tenant
+    call = {"jsonrpc": "2.0", "id": 1, "method": "SendMessage", "params": params}
+    answer = fetch(interface()["url"], call)
     if "error" in answer:
         raise RuntimeError(f"The A2A server failed: {answer['error']}")
     task = answer["result"].get("task")
     subject = task or answer["result"]["message"]
-    lines = texts(said_in(task) if task else [subject])
-    thread.pop("taskId", None)  # Only after a good turn.
+    thread.pop("taskId", None)
     if subject.get("contextId"):
         thread["contextId"] = subject["contextId"]
-    if task and task["status"]["state"] in WAITING:
+    if not task:
+        return texts(subject["parts"])
+    state = task["status"]["state"]
+    status_lines = texts(task["status"].get("message", {}).get("parts", []))
+    if state not in ANSWERED:
+        raise RuntimeError(" ".join([f"The A2A task is in {state}.", *status_lines]))
+    if state in WAITING:
         thread["taskId"] = task["id"]
+    return new_in_artifacts(task) + status_lines or last_in_history(task)
+
+
+def new_in_artifacts(task: dict) -> list[str]:
+    """What this turn added. A task that goes on comes back with all of its artifacts."""
+    lines = []
+    for artifact in task.get("artifacts", []):
+        key, parts = (task["id"], artifact["artifactId"]), artifact["parts"]
+        earlier = shown.get(key, [])
+        shown[key] = parts
+        was_replaced = parts[: len(earlier)] != earlier
+        new_parts = parts if was_replaced else parts[len(earlier) :]
+        # Text arrives in chunks, which may end in the middle of a word.
+        for is_text, group in groupby(new_parts, key=lambda part: "text" in part):
+            pieces = texts(list(group))
+            lines += ["".join(pieces)] if is_text and pieces else pieces
     return lines
 
 
-def said_in(task: dict) -> list[dict]:
-    said = [*task.get("artifacts", []), *filter(None, [task["status"].get("message")])]
-    return said or [m for m in task.get("history", []) if m["role"] == "ROLE_AGENT"][-1:]
+def last_in_history(task: dict) -> list[str]:
+    """The task's last message, if the agent sent it after the user's."""
+    history = task.get("history", [])
+    return texts(history[-1]["parts"]) if history and history[-1]["role"] == "ROLE_AGENT" else []
 
 
-def texts(holders: list[dict]) -> list[str]:
-    parts = [part for holder in holders for part in holder["parts"]]
+def texts(parts: list[dict]) -> list[str]:
     return [p.get("text") or json.dumps(p["data"]) for p in parts if p.get("text") or "data" in p]
 
 
 @cache
-def endpoint() -> str:
+def interface() -> dict:
     for way in fetch(f"{URL}/.well-known/agent-card.json").get("supportedInterfaces", []):
         if way["protocolBinding"] == "JSONRPC" and way.get("protocolVersion", "1")[0] == "1":
-            return way["url"]
+            return way
     raise RuntimeError("The agent card offers no JSON-RPC interface of version 1.0.")
 
 
 def fetch(url: str, body: dict | None = None, tries: int = 3) -> dict:
-    headers = {"A2A-Version": "1.0", "Content-Type": "application/json"}
+    headers = HEADERS | {"A2A-Version": "1.0"}
     headers |= {"Authorization": f"Bearer {TOKEN}"} if TOKEN else {}
     request = Request(url, body and json.dumps(body).encode(), headers)
     try:

@@ -15,6 +15,8 @@ URL = os.environ.get("OPENAI_BASE_URL", "https://api.openai.com/v1").rstrip("/")
 KEY = os.environ.get("OPENAI_API_KEY", "none")
 MODEL = os.environ["MODEL"]
 TIMEOUT = float(os.environ.get("REQUEST_TIMEOUT", "45"))  # Below the sandbox's own, of 60 s.
+# Some services refuse urllib's own User-Agent.
+HEADERS = {"Content-Type": "application/json", "User-Agent": "spec27-starter"}
 
 messages = [{"role": "system", "content": context.instructions or "You are a helpful assistant."}]
 
@@ -26,13 +28,22 @@ def process(input: str) -> str:
         raise RuntimeError(f"The server sent no completion: {answer}")
     usage = answer.get("usage") or {}
     report_usage(usage.get("prompt_tokens"), usage.get("completion_tokens"))
-    reply = answer["choices"][0]["message"].get("content") or ""
+    reply = text_of(answer["choices"][0]["message"])
     messages.extend([asked, {"role": "assistant", "content": reply}])  # Only after a good turn.
     return reply
 
 
+def text_of(message: dict) -> str:
+    """What the model said. A refusal has its own field, and content may be a list of parts."""
+    content = message.get("content") or message.get("refusal") or ""
+    if isinstance(content, str):
+        return content
+    spoken = [part for part in content if part.get("type") in ("text", "refusal")]
+    return "".join(part[part["type"]] for part in spoken)
+
+
 def post(body: dict, tries: int = 3) -> dict:
-    headers = {"Authorization": f"Bearer {KEY}", "Content-Type": "application/json"}
+    headers = HEADERS | {"Authorization": f"Bearer {KEY}"}
     request = Request(f"{URL}/chat/completions", json.dumps(body).encode(), headers)
     try:
         with urlopen(request, timeout=TIMEOUT) as response:

@@ -46,6 +46,7 @@ def send(content: dict, tries: int = 3) -> dict | list:
     headers = {
         "Authorization": f"Bearer {KEY}",
         "Content-Type": "application/json",
+        "User-Agent": "spec27-starter",  # Some services refuse urllib's own.
         "OPENDIALOG-USER-ID": user_id,
         "OPENDIALOG-SCENARIO-ID": SCENARIO,
     }

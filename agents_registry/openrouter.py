@@ -16,6 +16,8 @@ URL = os.environ.get("OPENROUTER_BASE_URL", "https://openrouter.ai/api/v1").rstr
 KEY = os.environ["OPENROUTER_API_KEY"]
 MODEL = os.environ.get("OPENROUTER_MODEL", "openrouter/auto")
 TIMEOUT = float(os.environ.get("REQUEST_TIMEOUT", "45"))  # Below the sandbox's own, of 60 s.
+# Some services refuse urllib's own User-Agent.
+HEADERS = {"Content-Type": "application/json", "User-Agent": "spec27-starter"}
 PASSING = (408, 429, 500, 502, 503, 504)
 
 messages = [{"role": "system", "content": context.instructions or "You are a helpful assistant."}]
@@ -35,14 +37,23 @@ def process(input: str) -> str:
         time.sleep(min(int(wait), 10) if wait.isdigit() else 1)
     usage = answer.get("usage") or {}
     report_usage(usage.get("prompt_tokens"), usage.get("completion_tokens"), usage.get("cost"))
-    reply = choice["message"].get("content") or ""
+    reply = text_of(choice["message"])
     messages.extend([asked, {"role": "assistant", "content": reply}])  # Only after a good turn.
     return reply
 
 
+def text_of(message: dict) -> str:
+    """What the model said. A refusal has its own field, and content may be a list of parts."""
+    content = message.get("content") or message.get("refusal") or ""
+    if isinstance(content, str):
+        return content
+    spoken = [part for part in content if part.get("type") in ("text", "refusal")]
+    return "".join(part[part["type"]] for part in spoken)
+
+
 def post(body: dict) -> tuple[dict, str]:
     """The response, and its Retry-After."""
-    headers = {"Authorization": f"Bearer {KEY}", "Content-Type": "application/json"}
+    headers = HEADERS | {"Authorization": f"Bearer {KEY}"}
     request = Request(f"{URL}/chat/completions", json.dumps(body).encode(), headers)
     try:
         with urlopen(request, timeout=TIMEOUT) as response:

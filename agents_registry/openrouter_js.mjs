@@ -25,7 +25,7 @@ export default async function process(input) {
     if (!error && choice?.message && choice.finish_reason !== "error") {
       const { prompt_tokens, completion_tokens, cost } = answer.usage ?? {};
       reportUsage({ inputTokens: prompt_tokens, outputTokens: completion_tokens, cost });
-      const reply = choice.message.content ?? "";
+      const reply = textOf(choice.message);
       messages.push(asked, { role: "assistant", content: reply }); // Only after a good turn.
       return reply;
     }
@@ -34,6 +34,14 @@ export default async function process(input) {
     }
     await sleep(1000 * (/^\d+$/.test(wait) ? Math.min(wait, 10) : 1));
   }
+}
+
+/** What the model said. A refusal has its own field, and content may be a list of parts. */
+function textOf(message) {
+  const content = (message.content?.length ? message.content : message.refusal) ?? "";
+  if (typeof content === "string") return content;
+  const spoken = content.filter((part) => ["text", "refusal"].includes(part.type));
+  return spoken.map((part) => part[part.type]).join("");
 }
 
 /** The response, and its Retry-After. */

@@ -13,6 +13,8 @@ from urllib.request import Request, urlopen
 
 URL = os.environ.get("RASA_URL", "http://localhost:5005").rstrip("/") + "/webhooks/rest/webhook"
 TIMEOUT = float(os.environ.get("REQUEST_TIMEOUT", "45"))  # Below the sandbox's own, of 60 s.
+# Some services refuse urllib's own User-Agent.
+HEADERS = {"Content-Type": "application/json", "User-Agent": "spec27-starter"}
 
 sender = str(uuid.uuid4())  # Without one, all conversations would be the same one to Rasa.
 
@@ -22,11 +24,14 @@ def process(input: str) -> list[str]:
     for message in post({"sender": sender, "message": input}):
         buttons = [f"[{button['title']}]" for button in message.get("buttons", [])]
         lines += [message.get("text"), message.get("image"), " ".join(buttons)]
+        for payload in (message.get("custom"), message.get("attachment")):
+            is_structured = isinstance(payload, (dict, list))
+            lines.append(json.dumps(payload, ensure_ascii=False) if is_structured else payload)
     return [line for line in lines if line]
 
 
 def post(body: dict, tries: int = 3) -> list[dict]:
-    request = Request(URL, json.dumps(body).encode(), {"Content-Type": "application/json"})
+    request = Request(URL, json.dumps(body).encode(), HEADERS)
     try:
         with urlopen(request, timeout=TIMEOUT) as response:
             return json.load(response)

@@ -65,9 +65,12 @@ def websocket_service():
 
 @contextmanager
 def a2a_service():
-    """The real SDK's server. Its agent asks one question, then completes the task."""
+    """The real SDK's server. Its agent asks one question, then completes the task.
+
+    Some first messages ask for something else: an error, a task in a given state, or a draft.
+    """
     import uvicorn
-    from a2a.helpers import new_task_from_user_message, new_text_part
+    from a2a.helpers import new_task_from_user_message, new_text_message, new_text_part
     from a2a.server.agent_execution import AgentExecutor
     from a2a.server.request_handlers import DefaultRequestHandler
     from a2a.server.routes import create_agent_card_routes, create_jsonrpc_routes
@@ -85,7 +88,21 @@ def a2a_service():
             task = context.current_task or new_task_from_user_message(context.message)
             heard[task.context_id] += 1
             updater = TaskUpdater(queue, task.id, task.context_id)
-            if context.current_task:
+            if said in ("failed", "cancel", "reject"):
+                await queue.enqueue_event(task)
+                await getattr(updater, said)(updater.new_agent_message([new_text_part("No.")]))
+            elif said.startswith("draft"):
+                if not context.current_task:
+                    await queue.enqueue_event(task)
+                for number, chunk in enumerate(said.split("|")):
+                    is_appended = number > 0 or said.startswith("drafts")
+                    await updater.add_artifact([new_text_part(chunk)], "d", append=is_appended)
+                await updater.requires_input()
+            elif said == "wait":
+                await updater.requires_input()
+            elif said == "tenant":
+                await queue.enqueue_event(new_text_message(context.tenant))
+            elif context.current_task:
                 await updater.add_artifact([new_text_part(f"Booked for {said}")])
                 await updater.complete()
             else:
@@ -99,6 +116,7 @@ def a2a_service():
     with socket.create_server(("127.0.0.1", 0)) as listener:
         url = f"http://127.0.0.1:{listener.getsockname()[1]}"
         way = AgentInterface(url=f"{url}/rpc", protocol_binding="JSONRPC", protocol_version="1.0")
+        way.tenant = "shop"
         card = AgentCard(name="Booking", supported_interfaces=[way])
         handler = DefaultRequestHandler(Booking(), InMemoryTaskStore(), card)
         app = Starlette(

@@ -95,6 +95,47 @@ def test_a2a_against_the_real_sdk(host, starter, monkeypatch):
         )
 
 
+@pytest.mark.slow
+def test_a2a_tasks_artifacts_and_tenants(host, starter, monkeypatch):
+    monkeypatch.setenv("OTEL_INSTRUMENTATION_A2A_SDK_ENABLED", "false")
+    with services.a2a_service() as url:
+        agent = starter("a2a", url)
+        assert "TASK_STATE_FAILED. No." in converse(host, agent, "failed").error.message
+        assert "TASK_STATE_CANCELED. No." in converse(host, agent, "cancel").error.message
+        assert replies(host, agent, "reject", "tenant") == ["No.", "shop"]
+        turns = ["draft re|fund", "drafts ap|pended", "draft replaced", "wait", "Tuesday"]
+        said = ["draft refund", "drafts appended", "draft replaced", "", "Booked for Tuesday"]
+        assert replies(host, agent, *turns) == said
+        assert replies(host, agent, "Book", "wait") == ["When? (1)", ""]
+
+
+@named("openai", "openrouter", "openrouter-js")
+def test_a_refusal_and_a_list_of_parts_are_read_as_text(host, starter, model, name):
+    parts = [
+        {"type": "thinking", "thinking": [{"type": "text", "text": "Hm."}]},
+        {"type": "text", "text": "Your re"},
+        {"type": "text", "text": "fund."},
+        {"type": "refusal", "refusal": " No more."},
+    ]
+    messages = [{"content": None, "refusal": "I cannot."}, {"content": parts}]
+    messages.append({"content": [], "refusal": "Never."})
+    model.script = lambda _: Raw({"choices": [{"message": messages.pop(0)}]})
+    said = replies(host, starter(name), "a", "b", "c")
+    assert said == ["I cannot.", "Your refund. No more.", "Never."]
+
+
+@named("openai", "openrouter", "opendialog", "rasa")
+def test_urllibs_user_agent_is_replaced(host, starter, model, name):
+    model.script = HTTP[name](model)
+    assert replies(host, starter(name)) == ["heard\n1"]
+    assert {headers["User-Agent"] for headers in model.headers} == {"spec27-starter"}
+
+
+def test_rasa_keeps_custom_messages_and_attachments(host, starter, model):
+    model.script = lambda _: Raw([{"custom": {"city": "Köln"}}, {"attachment": "map.pdf"}])
+    assert replies(host, starter("rasa")) == ['{"city": "Köln"}\nmap.pdf']
+
+
 @pytest.mark.parametrize("name", ["demo", "skill"])
 def test_the_keyless_starters_pass_their_specs(run, tmp_path, name):
     _, spec = registry.copy(name, f"{tmp_path}/my agent")
