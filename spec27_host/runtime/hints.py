@@ -15,6 +15,7 @@ _ROUTINE = re.compile(
     r"_.*|PYTHON.*|LC_.*|XDG_.*|PYTEST_.*|.*COLOR.*|TERM.*|LANGUAGE|COLUMNS|LINES|USER|LOGNAME"
     r"|SHELL|PWD|TMP|TEMP|TMPDIR|HOME|PATH|EDITOR|PAGER|DISPLAY|CI|VIRTUAL_ENV|CONDA_.*"
     r"|NODE_.*|npm_.*|WATCH_.*|UNDICI_.*|DEBUG|TMUX"
+    r"|PYDANTIC_DISABLE_PLUGINS"  # The `spec27` command sets this one for itself.
 )
 _WRITES = re.compile(r"""write|mkdir|makedirs|chmod|utime|unlink|remove|, ?["'][wax]""")
 _PRINTED_DENIAL = re.compile(r"Permission denied: '(/[^']+)'|(/[^\s':]+)'?: Permission denied")

@@ -5,7 +5,7 @@ import json
 import pytest
 
 from spec27_host import Agent, AgentRaised, ConfigError
-from support import OBEDIENT, converse, replies
+from support import OBEDIENT, converse, replies, spec27
 
 KEY = "sk-made-up-0123456789"
 
@@ -71,6 +71,16 @@ def test_a_variable_that_the_shell_has_gets_a_hint(host, write, monkeypatch, sou
     assert converse(host, write(source)).error.hint is None
     monkeypatch.setenv("SHOP_KEY", KEY)
     assert "--secret SHOP_KEY" in converse(host, write(source)).error.hint
+
+
+def test_the_variable_that_the_command_sets_for_itself_gets_no_hint(write):
+    agent = write(
+        "import pydantic\nclass Order(pydantic.BaseModel): id: int\n"
+        "def process(input): raise ValueError('out of stock')"
+    )
+    done = spec27("try", agent, "-m", "hi")
+    printed = done.stdout + done.stderr
+    assert "out of stock" in printed and "PYDANTIC" not in printed
 
 
 @pytest.mark.parametrize(
