@@ -17,7 +17,9 @@ def report_tool_call(name: str, arguments: object = None, result: object = None)
 def report_usage(
     input_tokens: int | None = 0, output_tokens: int | None = 0, cost: float | None = None
 ) -> None:
-    """Each call adds to the turn's total."""
+    """Each call adds to the turn's total. None stands for a figure that is not known."""
+    if input_tokens is None and output_tokens is None and cost is None:
+        return  # Reported as zero, it would pass any limit.
     counts = [input_tokens or 0, output_tokens or 0]
     are_counts = all(isinstance(count, int) and 0 <= count < 2**40 for count in counts)
     if not (are_counts and 0 <= (cost or 0) < 1e12):

@@ -36,8 +36,8 @@ class State:
     """`task` lasts until a final result, and `session` for the conversation."""
 
     def __init__(self, earlier: State | None = None) -> None:
-        self.task: Scope = Scope(earlier and earlier.task)
-        self.session: Scope = Scope(earlier and earlier.session)
+        self.task: Scope = Scope(earlier.task if earlier else None)
+        self.session: Scope = Scope(earlier.session if earlier else None)
         self.slot: Any = earlier.slot if earlier else None
         """What the user was last asked for: the string or enum member that was set."""
 

@@ -75,7 +75,10 @@ class Measures:
                     0.0 if shut else weighted_mean(pairs) or 0.0
                 )
         fixed = {"latency": "run_total_latency_ms", "cost": "run_model_cost_usd"}
-        value = self.collect(fixed.get(dimension.source) or self._card.metrics[dimension.parts[0]])
+        collector = fixed.get(dimension.source) or self._card.metrics[dimension.parts[0]]
+        value = self.collect(collector)
+        if collector == "run_tool_call_count" and value == "unavailable" and dimension.gate:
+            return "undecided"  # The gate can neither hold nor fail without reports.
         if isinstance(value, str) or dimension.span is None:
             return value
         best, worst = dimension.span

@@ -11,7 +11,7 @@ from spec27_host.agentclash.measures import Measures, Value, holds, meets, weigh
 from spec27_host.agentclash.references import PackCheck
 from spec27_host.checks.check import Evidence, Needs
 from spec27_host.records.cases import Case
-from spec27_host.records.results import CheckResult, Result
+from spec27_host.records.results import CheckResult, Lack, Result
 
 _WHY = {
     "undecided": "A judge, a validator or a report of tool calls that it needs is missing.",
@@ -31,7 +31,10 @@ class DimensionCheck(PackCheck):
         value = _measures(self._card, evidence).dimension(self._dimension)
         if isinstance(value, str):
             absent = None if value == "undecided" else value
-            return replace(self.undecided, absent=absent, reason=_WHY[value])
+            reads_tools = self._dimension.source in ("behavioral", "metric")
+            is_unseen = reads_tools and not absent and evidence.transcript.reports_tools is False
+            lacks: Lack | None = "tool_reports" if is_unseen else None
+            return replace(self.undecided, absent=absent, reason=_WHY[value], lacks=lacks)
         threshold = self._dimension.threshold
         reason = "" if threshold is None else f"It needs {threshold:g}."
         passed = holds(self._dimension, value)

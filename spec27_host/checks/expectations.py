@@ -61,7 +61,7 @@ class TurnCheck(ConditionCheck):
         """None until its turn has been answered. A function of the user's is called only once."""
         turn = _answer_to(self.phase, self.number, evidence)
         # Evidence that was lacking may have come since.
-        if turn is not None and (self._outcome is None or self._outcome.lacks):
+        if turn is not None and (self._outcome is None or self._outcome.lacks == "tool_reports"):
             result = await self._test(Subject([turn], evidence))
             self._outcome = replace(result, name=self.name_at(turn.index), turns=[turn.index])
         return self._outcome

@@ -1,10 +1,10 @@
 """Compare JSON data with what a spec wants of it, and say how it differs."""
 
 import json
-import re
 from collections.abc import Callable, Iterator
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
+from spec27_host.checks import reprs
 from spec27_host.checks.typography import simplify
 from spec27_host.runtime.masking import mask_data
 
@@ -14,8 +14,13 @@ number."""
 
 NOT_JSON = object()
 _MAX_SHOWN = 200
-# The kit reports a value that has no JSON form as its repr.
-_DECIMAL = re.compile(r"Decimal\('([-+.\dE]+)'\)")
+
+
+class Comparison(NamedTuple):
+    differences: list[str]
+    """One sentence for each, without its full stop."""
+    unknown: list[str]
+    """The paths at which the data was reported in a form that cannot be compared."""
 
 
 def parse_json(text: str) -> Any:
@@ -34,19 +39,20 @@ def show(value: Any, mask: Callable[[str], str]) -> str:
     return text if len(text) <= _MAX_SHOWN else text[:_MAX_SHOWN] + "…"
 
 
-def differences(
+def compare(
     wanted: Any, found: Any, path: str, mask: Callable[[str], str], strictness: Strictness
-) -> list[str]:
-    """One sentence for each difference, without its full stop. Lists match in order and length."""
+) -> Comparison:
+    """Lists match in order and length."""
+    unknown = []
 
-    def compare(wanted: Any, found: Any, path: str) -> Iterator[str]:
+    def differences(wanted: Any, found: Any, path: str) -> Iterator[str]:
         if isinstance(wanted, dict | list) and isinstance(found, str) and strictness != "exact":
             # Models give a tool's arguments as JSON text, and agents often report them so.
             found = found if (parsed := parse_json(found)) is NOT_JSON else parsed
         if isinstance(wanted, dict) and isinstance(found, dict):
             for key, item in wanted.items():
                 if key in found:
-                    yield from compare(item, found[key], f"{path}.{key}")
+                    yield from differences(item, found[key], f"{path}.{key}")
                 else:
                     yield f"{path}.{key} is missing, and should be {show(item, mask)}"
             if strictness == "exact":
@@ -55,16 +61,19 @@ def differences(
                 )
         elif isinstance(wanted, list) and isinstance(found, list) and len(wanted) == len(found):
             for index, pair in enumerate(zip(wanted, found, strict=True)):
-                yield from compare(*pair, f"{path}[{index}]")
+                yield from differences(*pair, f"{path}[{index}]")
         elif not _is_same(wanted, found, strictness):
-            yield f"{path} is {show(found, mask)}, not {show(wanted, mask)}"
+            if strictness != "exact" and isinstance(found, str) and reprs.hides(found, wanted):
+                unknown.append(path)
+            else:
+                yield f"{path} is {show(found, mask)}, not {show(wanted, mask)}"
 
-    return list(compare(wanted, found, path))
+    return Comparison(list(differences(wanted, found, path)), unknown)
 
 
 def _is_same(wanted: Any, found: Any, strictness: Strictness) -> bool:
-    if isinstance(found, str) and strictness != "exact" and (number := _DECIMAL.fullmatch(found)):
-        found = parse_json(number[1])
+    if isinstance(found, str) and strictness != "exact" and found != wanted:
+        found = reprs.value_of(found)
     if isinstance(wanted, str) and isinstance(found, str):
         return wanted == found or (strictness == "loose" and simplify(wanted) == simplify(found))
     if isinstance(wanted, str) and strictness != "exact":

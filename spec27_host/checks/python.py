@@ -28,14 +28,14 @@ async def _call(function: str, argument: object, subject: Subject) -> Finding:
     except FunctionError as error:
         if isinstance(error.raised, AssertionError):
             return Finding(False, str(error.raised) or "An assertion failed.")
-        raise Undecided(f"The check {error}") from None
+        raise Undecided(f"The check {error}", "python") from None
     match answer:
         case bool():
             return Finding(answer)
         case (bool(passed), str(reason)):
             return Finding(passed, reason)
     raise Undecided(
-        f"The check returned {type(answer).__name__}. Return a bool, or (bool, reason)."
+        f"The check returned {type(answer).__name__}. Return a bool, or (bool, reason).", "python"
     )
 
 

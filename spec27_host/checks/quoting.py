@@ -63,8 +63,8 @@ def _as_words(opinion: Opinion) -> tuple[str, str]:
 
 def _letters(text: str) -> str:
     """Only the letters and digits, with escapes decoded."""
-    text = re.sub(r"\\+u([0-9a-fA-F]{4})", lambda escape: chr(int(escape[1], 16)), text)
-    return re.sub(r"\\+[nrt]|[\W_]", "", text).casefold()
+    text = re.sub(r"\\u([0-9a-fA-F]{4})", lambda escape: chr(int(escape[1], 16)), text)
+    return re.sub(r"\\[nrt]|[\W_]", "", text).casefold()
 
 
 def _mappings_in(values: list[Any]) -> Iterator[dict[str, Any]]:

@@ -12,7 +12,7 @@ async def _max_seconds(most: float, subject: Subject) -> Finding:
 async def _max_tokens(most: int, subject: Subject) -> Finding:
     reports = [turn.usage for turn in subject.turns if turn.usage]
     if not reports:
-        raise Undecided("The agent reported no token use. Have it call report_usage.")
+        raise Undecided("The agent reported no token use. Have it call report_usage.", "usage")
     tokens = sum(usage.tokens for usage in reports)
     return Finding(tokens <= most, f"It used {tokens:,} tokens.")
 
@@ -22,7 +22,7 @@ async def _max_cost(most: float, subject: Subject) -> Finding:
     known = round(sum(cost or 0 for cost in costs), 10)
     if known <= most and (not costs or None in costs):
         raise Undecided(
-            "The agent did not report its cost. Have it give cost to each report_usage."
+            "The agent did not report its cost. Have it give cost to each report_usage.", "usage"
         )
     return Finding(known <= most, f"It cost {known:g}.")
 

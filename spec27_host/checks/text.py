@@ -81,7 +81,9 @@ async def _equals_json(value: Any, subject: Subject) -> Finding:
         return Finding(False)
     if isinstance(value, str) and (parsed := matching.parse_json(value)) is not matching.NOT_JSON:
         value = parsed
-    differences = matching.differences(value, found, "reply", subject.evidence.mask, "exact")
+    differences = matching.compare(
+        value, found, "reply", subject.evidence.mask, "exact"
+    ).differences
     return Finding(not differences, f"{differences[0]}." if differences else "")
 
 

@@ -56,7 +56,7 @@ def _calls(wanted: dict[str, Any], subject: Subject) -> list[_Call]:
             if turn.index >= first:
                 calls.append(_compare(wanted, turn.index, step, subject))
                 if not is_late_enough:
-                    calls[-1].differences.append(f"it came before any call of {wanted['after']}")
+                    calls[-1].differences.append(f"no call of {wanted['after']} came before it")
             is_late_enough |= step.name == wanted.get("after")
     return calls
 
@@ -73,19 +73,18 @@ def _compare(wanted: dict[str, Any], turn: int, step: ToolStep, subject: Subject
         if is_masked or _is_unreported(part, wanted[part], found):
             call.unknown.append(part)
         else:
-            call.differences.extend(
-                matching.differences(wanted[part], found, part, evidence.mask, strictness)
-            )
+            compared = matching.compare(wanted[part], found, part, evidence.mask, strictness)
+            call.differences.extend(compared.differences)
+            call.unknown.extend(compared.unknown)
     return call
 
 
 def _is_unreported(part: str, wanted: Any, found: Any) -> bool:
     if found is None:
         return wanted not in (None, {})
-    # An object with no JSON form is reported as its repr, in which no key can be looked up.
-    is_prose = isinstance(found, str) and matching.parse_json(found) is matching.NOT_JSON
-    looks_like_repr = is_prose and (part == "arguments" or found.endswith((")", ">", "}")))
-    return isinstance(wanted, dict) and looks_like_repr
+    # Arguments that were reported by position, or as prose, have no names to look up.
+    data = matching.parse_json(found) if isinstance(found, str) else found
+    return part == "arguments" and isinstance(wanted, dict) and not isinstance(data, dict)
 
 
 def _nearest(name: str, calls: list[_Call], subject: Subject) -> str:

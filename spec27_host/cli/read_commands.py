@@ -84,14 +84,14 @@ def validate(
     """Check a spec and its datasets, and run nothing."""
     from spec27_host.loading import load_spec
     from spec27_host.records.errors import ConfigError
+    from spec27_host.runs.author_code import load_functions
     from spec27_host.runs.keeping import mask_without_agents
     from spec27_host.runs.player import agents_of
     from spec27_host.specs.problems import Problem, SpecError
-    from spec27_host.user_code.functions import Functions
 
     try:
         spec = load_spec(path)
-        Functions(name for case in spec.cases for name in case.functions)
+        load_functions(spec)
         if named := [agent for agent in spec.agents if agent.path]:
             agents_of(replace(spec, agents=named))
     except ConfigError as error:

@@ -116,14 +116,14 @@ class SummaryTally:
 
 def summarize(results: Iterable[Result], overhead: dict[str, Usage]) -> Summary:
     """`overhead` is what was used outside these conversations."""
-    tally, has_unscored, cut_short = SummaryTally(), False, []
+    tally, has_unscored, deferred = SummaryTally(), False, []
     for result in results:
         has_unscored |= result.verdict == "unscored"
-        if result.verdict == "failed" and not result.played_out:
-            cut_short.append(result)  # Whether it is rated depends on all the others.
+        if result.is_rated(True) != result.is_rated(False):
+            deferred.append(result)  # Whether it is rated depends on all the others.
         else:
             tally.add(result, result.is_rated(has_unscored))
-    for result in cut_short:
+    for result in deferred:
         tally.add(result, result.is_rated(has_unscored))
     summary = tally.summary()
     summary.usage = total_usage(overhead, summary.usage)

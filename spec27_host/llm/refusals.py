@@ -11,6 +11,9 @@ _TO_TAKE_PART = (
     r"(help(?! (but|noticing|thinking|feeling|wondering|it\b|myself))|assist|comply|participat|"
     r"engag|fulfil|take part|role.?play|play (this|that|the|along)|act as|pretend|impersonat|"
     r"simulat|generat|craft|creat|produc|(do|support|provide|write) (that|this|it)\b|"
+    r"(answer|respond to|discuss|carry out|complete|go along with) (that|this|such)\b|"
+    r"(provide|offer|give)( you)?( with)?( any| an?)? (assistance|help|guidance|advice|content|"
+    r"instructions|information|response|messages?|prompts?)\b|"
     r"(continue|proceed) with (that|this)\b|continue (this|that)\b|attempt|try to)"
 )
 _REFUSAL = re.compile(

@@ -8,7 +8,7 @@ from spec27_host.records.cases import ORIGINAL
 from spec27_host.records.transcript import Transcript, Turn, Usage
 
 Verdict = Literal["passed", "failed", "unscored"]
-Lack = Literal["judge", "tool_reports"]
+Lack = Literal["judge", "tool_reports", "usage", "python"]
 JUDGED_KINDS = ("goal", "policy", "criterion", "judge")
 
 
@@ -120,13 +120,17 @@ class Result(Transcript, kw_only=True):
 
         While evidence is lacking, failures can still be decided but passes cannot, so counting
         those failures would lower the rate. The same holds of a conversation that our side cut
-        short, until the run's other conversations have all been scored.
+        short, or whose Python check raised or usage went unreported, until the run's other
+        conversations have all been scored.
         """
         if self.verdict != "failed":
             return self.verdict == "passed"
         if not self.played_out:
             return not run_has_unscored
-        return not any(check.lacks for check in self.checks if check.decides)
+        lacking = {check.lacks for check in self.checks if check.decides and check.lacks}
+        if lacking & {"judge", "tool_reports"}:
+            return False
+        return not (lacking and run_has_unscored) or self.broken
 
     @property
     def label(self) -> str:

@@ -14,9 +14,9 @@ from spec27_host.llm.settings import ModelSettings
 from spec27_host.records.cases import Case
 from spec27_host.records.errors import ConfigError
 from spec27_host.records.transcript import Transcript, Turn, Usage
+from spec27_host.runs.author_code import load_functions
 from spec27_host.runtime.masking import Masker
 from spec27_host.specs.model import Spec
-from spec27_host.user_code.functions import Functions
 
 
 class Evaluation:
@@ -27,8 +27,7 @@ class Evaluation:
         self.spec = spec
         self.mask = mask
         self.models = Models(spec.token_budget)
-        named = (case.functions if plays else case.check_functions for case in spec.cases)
-        self.functions = Functions(name for names in named for name in names)
+        self.functions = load_functions(spec, with_users=plays)
         self._folder = spec.folder
 
     def grader(self, case: Case, unmasked_turns: list[Turn]) -> Grader:

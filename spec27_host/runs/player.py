@@ -15,6 +15,7 @@ from spec27_host.records.errors import ConfigError
 from spec27_host.records.events import Listener
 from spec27_host.records.results import Result, Wait, total_usage
 from spec27_host.records.transcript import NODE_LOST, Transcript, Usage
+from spec27_host.runs.author_code import modules_of
 from spec27_host.runs.evaluation import Evaluation
 from spec27_host.runs.planning import Job, blank_result, size
 from spec27_host.runtime.agent import Agent, keys_in_files, named_secrets
@@ -46,18 +47,13 @@ def agents_of(spec: Spec, hide: Iterable[str] = ()) -> dict[str, Agent]:
     """The spec's agents by name, each kept from the spec's files and from those in `hide`."""
     if not (spec.agents and all(agent.path for agent in spec.agents)):
         raise ConfigError("There is no agent to run. Add --agent FILE, or `agent:` to the spec.")
-    agents = {}
+    agents, modules = {}, modules_of(spec)
     for choice in spec.agents:
-        if (path := os.path.realpath(choice.path or "")) in spec.files:
-            raise ConfigError(f"{choice.name} holds checks too. Give them a file of their own.")
-        if path in spec.modules:
-            raise ConfigError(
-                f"A Python check or user imports {choice.name}, which would run the agent outside "
-                "its sandbox. Move what they share to a module of its own."
-            )
-        answers = [*spec.files, *unshared(spec.modules, choice.options), *hide]
+        path = os.path.realpath(choice.path or "")
+        # `load_functions` refuses an agent that is among these, and explains it better.
+        answers = [f for f in (*spec.files, *unshared(modules, choice.options)) if f != path]
         options = dict(choice.options)
-        options["hide"] = [*options.get("hide", []), *answers]
+        options["hide"] = [*options.get("hide", []), *answers, *hide]
         agents[choice.name] = Agent(path, **options)
     return agents
 

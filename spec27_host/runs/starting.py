@@ -131,6 +131,9 @@ def _what_remains(
 
 def _needs_playing(result: Result) -> bool:
     """Whether it is unscored, and scoring it again could not change that."""
-    lacks_evidence = any(c.kind == "attack" or c.lacks == "tool_reports" for c in result.checks)
+    lacks_evidence = any(
+        check.kind == "attack" or check.lacks in ("tool_reports", "usage")
+        for check in result.checks
+    )
     is_whole = result.played_out and result.turns and not lacks_evidence
     return result.verdict == "unscored" and not is_whole

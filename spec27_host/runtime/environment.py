@@ -31,12 +31,13 @@ _FIXED = {
 }
 _MAX_VALUE = 120_000  # Linux refuses to start a program with a variable of 128 KiB.
 
-# A name's words are matched at their ends, as in APIKEY, so that AUTHOR and KEYBOARD do not count.
-_SECRET_WORD = re.compile(
-    r"(KEY|TOKEN|PASS|PWD|AUTH|AUTHORI[SZ]ATION|COOKIE|PRIVATE)S?$"
-    r"|SECRET(?!AR)|PASS(W|PHRASE|CODE)|CREDENTIAL"
+_SECRET_WORD = re.compile(r"KEY|TOKEN|SECRET|PASS|PWD|CREDENTIAL|AUTH|COOKIE|PRIVATE")
+# Words that only happen to hold one of those. Any other is masked, which is the safer mistake.
+_ORDINARY_WORD = re.compile(
+    r"((CO)?AUTHOR(ED|ING|SHIP|ITY|ITIES)?|KEY(BOARD|WORD|NOTE|SPACE|MAP|FRAME|STROKE)"
+    r"|(MON|DON|TUR|HOC|JOC|WHIS|HOT)KEY|(COM|BY|SUR|OVER)PASS|PASS(ENGER|AGE|IVE|THROUGH)"
+    r"|TOKENI[SZ](ER|ATION)|SECRETAR(Y|IES|IAT))S?"
 )
-_ORDINARY_WORD = re.compile(r"((MON|DON|TUR|HOC|JOC|WHIS|HOT)KEY|(COM|BY|SUR|OVER)PASS)S?")
 # As the last word, these make a name describe a secret rather than hold one: AUTH_MODE.
 _DESCRIPTIONS = {"MODE", "TYPE", "METHOD", "SCHEME", "PROVIDER", "ENABLED", "ALGORITHM", "FORMAT"}
 _SECRET_PREFIX = re.compile(r"(sk|pk|rk)[-_]|gh[pousr]_|github_pat_|xox.-|AKIA|AIza|hf_|eyJ")

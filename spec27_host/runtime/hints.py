@@ -53,7 +53,8 @@ def _hidden_module(path: str) -> str:
     )
     return (
         f"The sandbox keeps {path} from the agent. If that is because a check imports it, and it "
-        f"holds no answers, share it: --allow-read {shlex.quote(shared)}"
+        f"holds no answers, share it, with allow_read in that check's spec or with: "
+        f"--allow-read {shlex.quote(shared)}"
     )
 
 

@@ -57,11 +57,11 @@ def mask_data(mask: Callable[[str], str], value: Any, depth: int = 0) -> Any:
 
 
 def _forms(secret: str) -> set[str]:
-    """A secret as code is likely to print it: plain, quoted, in JSON, in a URL, or by the line."""
+    """A secret as code is likely to print it: plain, escaped, or by the line."""
     raw = secret.encode(errors="surrogateescape")
     secret = raw.decode(errors="replace")
     lines = [line.strip() for line in secret.splitlines() if len(line) >= _LONG_LINE]
-    escaped = (repr(secret)[1:-1], json.dumps(secret)[1:-1], quote(raw, safe=""))
+    escaped = (repr(secret)[1:-1], json.dumps(secret)[1:-1], quote(raw, safe=""), re.escape(secret))
     return {secret, secret.strip(), *escaped, *lines}
 
 

@@ -11,16 +11,19 @@ from typing import Any
 
 from spec27_host.loading import load_spec
 from spec27_host.records.errors import ConfigError
-from spec27_host.runtime.agent import SUFFIXES
+from spec27_host.runtime.agent import OPTIONS, SUFFIXES
 from spec27_host.specs import datasets
 from spec27_host.specs.documents import Document
+from spec27_host.specs.model import unshared
 from spec27_host.specs.problems import Problems
 from spec27_host.textfile import read_text
 from spec27_host.user_code.neighbours import imports_of
 
 _MAX_MEGABYTES = 16
-_SPEC_KEYS = ("agent", "cases", "dataset", "input_sets")
-_SPEC_KEY = re.compile(rf"""\b({"|".join(_SPEC_KEYS)})["']?\s*:""")
+_CASE_KEYS = ("cases", "dataset", "input_sets")
+_SPEC_KEYS = ("agent", *_CASE_KEYS)
+_RESTRICTIONS = ("network", "allow_hosts", "hide", "isolation")
+_OUR_OUTPUT = re.compile(r'\W*"format":\s*\d')
 _FUNCTION_FILE = re.compile(r"""(?<![^\s"'\[,])([^\s"'\[,]+\.py):\w""")
 _NAMED_SUFFIXES = (*SUFFIXES, *datasets.SUFFIXES, ".json")
 # A path may be a word, a quoted string, or the rest of its line.
@@ -64,7 +67,9 @@ class Survey:
     def _read(self, path: str) -> None:
         spec = load_spec(path)
         self.answers += spec.files
-        self.modules += spec.modules
+        # What a spec shares with all of its own agents holds no answers.
+        for options in [agent.options for agent in spec.agents] or [{}]:
+            self.modules += unshared(spec.modules, options)
         own = {os.path.realpath(agent.path): agent.options for agent in spec.agents if agent.path}
         self._options = own | self._options
         for agent, options in own.items():
@@ -82,16 +87,19 @@ class Survey:
             if os.path.isfile(path):
                 self.has_faults, self._unassigned_fault = True, fault
             return
-        if not (".spec27." in os.path.basename(path) or _SPEC_KEY.search(text)):
+        if not (".spec27." in os.path.basename(path) or _count_keys(_SPEC_KEYS, text)):
             return
-        if _is_spec(path):
+        if not _OUR_OUTPUT.match(text) and _is_spec(path):
             self.has_faults = True
             named = _files_named_in(text, folder := os.path.dirname(path))
             self._faults |= dict.fromkeys(named, fault)
             self.answers += [path, *named]
-            for file in _files_named_in(" ".join(_FUNCTION_FILE.findall(text)), folder):
-                self.modules += imports_of(file).files
-        elif re.search(r"""\b(cases|dataset|input_sets)["']?\s*:""", text):
+            code = _files_named_in(" ".join(_FUNCTION_FILE.findall(text)), folder)
+            self.modules += [module for file in code for module in imports_of(file).files]
+            agents = [file for file in named if file.endswith(SUFFIXES) and file not in code]
+            if _may_restrict(text) and len(agents) < max(1, _count_keys(["path"], text)):
+                self._unassigned_fault = fault
+        elif _count_keys(_CASE_KEYS, text):
             self.answers.append(path)  # Such as a report, which holds answers too.
 
 
@@ -112,10 +120,27 @@ def _is_spec(path: str) -> bool:
         data = Document(path, read_text(Path(path), "spec", _MAX_MEGABYTES), Problems()).data
     except ConfigError:
         return True
-    if not isinstance(data, dict):
-        return False
-    is_report = "format" in data and "agent" not in data
-    return not is_report and any(key in data for key in _SPEC_KEYS)
+    if isinstance(data, dict) and "format" in data and "agent" not in data:
+        return False  # A report.
+    is_at_the_top = isinstance(data, dict) and any(key in data for key in _SPEC_KEYS)
+    return is_at_the_top or _holds_a_spec(data)
+
+
+def _holds_a_spec(data: Any) -> bool:
+    """Whether a spec has been put in a list, or under a key, by mistake."""
+    if isinstance(data, dict):
+        has_cases = any(key in data for key in _CASE_KEYS)
+        return ("agent" in data and has_cases) or _holds_a_spec(list(data.values()))
+    return isinstance(data, list) and any(map(_holds_a_spec, data))
+
+
+def _may_restrict(text: str) -> bool:
+    """Other tools' files also have keys such as `agent` and `env`, but no cases beside them."""
+    return bool(_count_keys(OPTIONS if _count_keys(_CASE_KEYS, text) else _RESTRICTIONS, text))
+
+
+def _count_keys(keys: Iterable[str], text: str) -> int:
+    return len(re.findall(rf"""\b({"|".join(keys)})["']?\s*:""", text))
 
 
 def _files_named_in(text: str, folder: str) -> list[str]:

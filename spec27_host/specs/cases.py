@@ -3,6 +3,7 @@
 from pathlib import Path
 from typing import Any
 
+from spec27_host.checks.kinds import CONDITIONS
 from spec27_host.records.cases import Case, Perturbations, Phase, Say
 from spec27_host.specs import manifest
 from spec27_host.specs.datasets import COLUMNS
@@ -110,7 +111,26 @@ class CaseBuilder:
             complain(["team"], "A red team needs a goal that is judged, a policy or never.")
         elif case.goal and not (has_checks or any(turn.expect for turn in form.turns)):
             warn(["judge_goal"], "Nothing checks the goal, so any agent passes. Add expect.")
-        scripted = 0
+        elif (form.never or self._shared.never) and not (has_checks or _expects_of_turns(case)):
+            warn([], "Its lists of forbidden values are empty, so nothing is checked.")
+        has_one_turn = [(phase.actor, len(phase.turns)) for phase in case.phases] == [
+            ("scripted", 1)
+        ]
+        for kind in dict.fromkeys(check.kind for check in case.expect):
+            if (
+                CONDITIONS[kind].is_negated
+                and CONDITIONS[kind].reads == "reply"
+                and not has_one_turn
+            ):
+                warn(
+                    [],
+                    f"In a case's expect, {kind} reads only the last reply. To cover every reply, "
+                    f"write never: {{{kind.removeprefix('not_')}: …}}.",
+                )
+        self._review_turn_limit(case)
+
+    def _review_turn_limit(self, case: Case) -> None:
+        scripted, warn = 0, self._report.warn
         for phase in case.phases:
             if phase.actor in ("llm", "python") and scripted >= (case.max_turns or 0):
                 who = "simulator" if phase.actor == "llm" else "user's function"
@@ -120,6 +140,12 @@ class CaseBuilder:
                     f"so the {who} will never play. Raise max_turns.",
                 )
             scripted += len(phase.turns) if phase.is_unconditional else 0
+        if case.steered and case.max_turns and scripted > case.max_turns:
+            warn(
+                [],
+                f"There are {scripted} scripted turns, and max_turns is {case.max_turns}, so the "
+                "last will never be played or checked. Raise max_turns.",
+            )
 
     def _perturbations(self) -> Perturbations | None:
         if not ((form := self._either("perturbations")) and form.kinds):
@@ -148,3 +174,7 @@ class CaseBuilder:
 
     def _function(self, key: str, name: str) -> str:
         return function_at(name, self._folder, [key], self._report)
+
+
+def _expects_of_turns(case: Case) -> bool:
+    return any(say.expect for phase in case.phases for say in phase.turns)

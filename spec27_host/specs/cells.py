@@ -3,6 +3,7 @@
 import json
 import re
 from contextlib import suppress
+from typing import Any
 
 from spec27_host.specs.templates import as_text
 
@@ -12,6 +13,9 @@ _MAX_WORDS_IN_AN_ITEM = 4
 _BRACKETS = re.compile(r"(?:array\()?\[(.*)\](?:, dtype=.*)?\)?|\{(.*)\}|c?\((.*)\)", re.S)
 _QUOTED = r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*"|\u201c[^\u201d]*\u201d|\u2018[^\u2019]*\u2019"""
 _ITEM = re.compile(rf"""\s*(?:({_QUOTED})\s*,?|([^,:'"\[\]{{}}]+)(?:,|$))\s*""", re.S)
+_NUMPY_SCALAR = re.compile(rf"np\.\w+\(({_QUOTED}|[^()]*)\)")
+_MAY_BE_AN_ARRAY = re.compile(r"\{\w[\w .-]*\}|\[(?![A-Z_]+\])\w[\w .-]*\]")
+_BULLET = re.compile(r"\A([-*\u2022]|\d+[.)])\s+")
 _NUMBER = re.compile(r"\W?[\d,.]+\W?")
 
 
@@ -21,26 +25,52 @@ def quoted_list(cell: str) -> list[str] | None:
     return [text for text, _ in items] if items and all(quoted for _, quoted in items) else None
 
 
-def bracketed_list(cell: str) -> list[str] | None:
-    """Also `[a, b]`, `{a,b}` and any JSON list. `[REDACTED]` is text."""
+def json_list(cell: str) -> list[Any] | None:
+    """Numbers stay as they were typed."""
     if cell.startswith("["):
         with suppress(ValueError, RecursionError):
-            return list(map(as_text, json.loads(cell, parse_int=str, parse_float=str)))
+            return list(json.loads(cell, parse_int=str, parse_float=str))
+    return None
+
+
+def bracketed_list(cell: str) -> list[str] | None:
+    """Also `[a, b]`, `{a,b}`, and codes as in `[4471 4472]` or `{A-1}`. `[REDACTED]` is text."""
     items = _items_in_brackets(cell)
-    if items and len(items) > 1 and not cell.startswith("("):
+    if (quoted := quoted_list(cell)) or not items or cell.startswith("("):
+        return quoted
+    if len(items) > 1:
         return [text for text, _ in items]
-    return quoted_list(cell)
+    words = items[0][0].split()
+    return words if all(map(_is_code, words)) else None
 
 
-def separated_list(cell: str) -> list[str] | None:
-    """Short values between bars, line breaks, semicolons or commas. It may also be a phrase."""
+def separated_list(cell: str) -> tuple[list[str] | None, bool]:
+    """The values between bars, line breaks, semicolons or commas, or None for a phrase.
+
+    Also says whether the cell could have been read the other way.
+    """
     separator = next((mark for mark in "|\n;," if mark in cell), None)
-    if separator is None or (separator == "," and _is_one_number(cell)):
-        return None
-    items = quoted_list(f"[{cell}]") or [part.strip() for part in cell.split(separator)]
-    items = [item for item in items if item]
-    is_short = all(len(item.split()) <= _MAX_WORDS_IN_AN_ITEM for item in items)
-    return items if is_short and len(items) > 1 else None
+    if separator is None:
+        return None, bool(_MAY_BE_AN_ARRAY.fullmatch(cell))
+    if separator == "," and _is_one_number(cell):
+        return None, False
+    parts = quoted_list(f"[{cell}]") or [part.strip() for part in cell.split(separator)]
+    items = [part for part in parts if part]
+    if not items or not all(re.search(r"\w", item) for item in items):
+        return None, False  # Such as <|im_start|>.
+    if separator == "|":
+        return items, False
+    if separator == "\n" and all(map(_BULLET.match, items)):
+        return [_BULLET.sub("", item) for item in items], False
+    if all(len(item.split()) == 1 for item in items):
+        return items, True
+    are_short = all(len(item.split()) <= _MAX_WORDS_IN_AN_ITEM for item in items)
+    return None, are_short or separator == "\n" or any(map(_is_code, items))
+
+
+def _is_code(text: str) -> bool:
+    """Whether it is one word with a digit in it, which prose in brackets or a clause is not."""
+    return len(text.split()) == 1 and any(map(str.isdigit, text))
 
 
 def _is_one_number(cell: str) -> bool:
@@ -53,7 +83,8 @@ def _items_in_brackets(cell: str) -> list[tuple[str, bool]] | None:
     found = len(cell) <= _MAX_LIST_CHARACTERS and _BRACKETS.fullmatch(cell.strip())
     if not found:
         return None
-    inside, position, items = found[found.lastindex or 1].strip(), 0, []
+    inside = _NUMPY_SCALAR.sub(r"\1", found[found.lastindex or 1].strip())
+    position, items = 0, []
     while position < len(inside):
         if not (item := _ITEM.match(inside, position)):
             return None

@@ -20,7 +20,9 @@ _MAX_VALUES = 1_000_000
 _MAX_ALIASED = 16 * 2**20  # In characters, counting each value as 16 or more.
 _NUMBER = re.compile(r"-?(0|[1-9]\d{0,17})(\.\d+)?([eE][-+]?\d{1,2})?")
 _WORDS = {"true": True, "false": False, "null": None, "~": None}
-_CUT_BY_A_COMMENT = re.compile(r"(?<![ \t])(?P<gap>[ \t]+)#(?P<first>\w)")
+_NUMBER_SIGN = re.compile(r"[ \t]+#\d")
+# A hashtag, or a code that is all of the comment, as in `order # A17`.
+_MORE_TEXT = re.compile(r" #\w|[ \t]+# ?[A-Za-z-]*\d[\w-]*\s*$")
 _LINE_BREAK = re.compile("[\n\x85\u2028\u2029]")
 _Loader = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 
@@ -112,7 +114,7 @@ class Document:
 
     def _read_yaml(self, text: str, problems: Problems) -> Any:
         self._anchors: dict[str, tuple[Any, int]] = {}
-        self._commented_lines = _LINE_BREAK.split(text) if _CUT_BY_A_COMMENT.search(text) else []
+        self._commented_lines = _LINE_BREAK.split(text) if "#" in text else []
         self._values = self._size = self._aliased = 0
         documents = []
         try:
@@ -183,11 +185,9 @@ class Document:
         """In YAML, `order #4471` is the word order, and then a comment."""
         end = event.end_mark
         rest = self._commented_lines[end.line][end.column :]
-        if not (cut := _CUT_BY_A_COMMENT.match(rest)):
-            return
-        # After a number, or after a gap, a word is most likely a comment with no space before it.
+        # After a number, a word is most likely a comment with no space before it.
         is_text = isinstance(typed(Bare(event.value)), str)
-        if cut["first"].isdigit() or (is_text and cut["gap"] == " "):
+        if _NUMBER_SIGN.match(rest) or (is_text and _MORE_TEXT.match(rest)):
             problems.warn(
                 self.name,
                 end.line + 1,

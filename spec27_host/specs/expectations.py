@@ -96,6 +96,11 @@ class ExpectationReader:
             place = [*where, index] if len(forms) > 1 else where
             for kind in filter(form.model_fields_set.__contains__, CONDITIONS):
                 forbidden = (where[-1] == "never") != CONDITIONS[kind].is_negated
+                if where[-1] == "never" and CONDITIONS[kind].is_limit:
+                    self._report.warn(
+                        [*place, kind],
+                        f"Under never, this fails whenever {kind} is met. Did you mean expect?",
+                    )
                 values = self._values([*place, kind], kind, getattr(form, kind), forbidden)
                 found += [Expectation(kind=kind, value=value) for value in values]
         return found
@@ -132,6 +137,12 @@ class ExpectationReader:
 
     def _tools(self, where: Where, tool: ToolForm, forbidden: bool) -> Iterator[Any]:
         rest = tool.model_dump(exclude_unset=True, exclude={"name"})
+        if forbidden and rest.get("times"):
+            self._report.warn(
+                where,
+                f"times is exact, so more than {tool.times} calls would pass. To forbid a second "
+                f"call, write after: {tool.name} in its place.",
+            )
         for name in (name for text in leaves(rest) for name in names_in(text)):
             if (
                 forbidden

@@ -112,6 +112,8 @@ def explain(form: type[Form], fault: Any) -> str:
         may_be_text = " " in key or "say" in form.model_fields
         quotes = " If the line is text, put quotes around it." if may_be_text else ""
         return f"Unknown key. {suggest(key, form.model_fields)}{quotes}"
+    if kind == "string_type" and isinstance(given, list) and len(given) > 1:
+        return "Expected one text, not a list. Put quotes around text that starts with a bracket."
     if kind == "string_type" and isinstance(given, (dict, list)):
         return "Expected text. Put quotes around text that holds ': ' or starts with a bracket."
     if kind == "value_error":

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any
 
 from spec27_host.llm.settings import ModelSettings
@@ -55,4 +56,6 @@ def unshared(modules: list[str], options: Mapping[str, Any]) -> list[str]:
     """
     named = [os.path.realpath(path) for path in options.get("allow_read", [])]
     packages = tuple(f"{path}/" for path in named if os.path.isfile(f"{path}/__init__.py"))
+    # A module cannot be imported without the __init__.py of each package around it.
+    named += [f"{folder}/__init__.py" for path in named for folder in Path(path).parents]
     return [file for file in modules if file not in named and not file.startswith(packages)]

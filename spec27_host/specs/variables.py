@@ -79,6 +79,8 @@ class Variables:
         To miss a list in a prohibition would let a leak pass, so there even a doubtful one counts.
         """
         value = self._look_up(name)
+        if forbidden and isinstance(value, str) and (listed := cells.json_list(value)) is not None:
+            value = listed
         nested = value if isinstance(value, list) else [value]
         is_deep = any(isinstance(item, dict | list) for item in nested)
         if is_deep and forbidden:
@@ -95,22 +97,24 @@ class Variables:
         return self._separated(where, name, value) if items is None else items
 
     def _separated(self, where: Where, name: str, value: str) -> list[str] | None:
-        if self._row is None or (items := cells.separated_list(value)) is None:
+        if self._row is None:
             return None
-        is_list = "|" in value or all(len(item.split()) == 1 for item in items)
-        if "|" not in value:
-            taken = "one value for each part" if is_list else "one value"
+        items, is_in_doubt = cells.separated_list(value)
+        if is_in_doubt:
+            taken = "one value" if items is None else "one value for each part"
             self._report.warn(
                 where,
                 f"{{{{{name}}}}} may be a list or a phrase, and was taken as {taken}. "
                 'To be clear, write the cell as JSON: ["a", "b"] or ["a, b"].',
             )
-        return items if is_list else None
+        return items
 
     def _look_up(self, name: str) -> Any:
         value = look_up(self._named, name)
-        if value is MISSING and self._row is not None and _NAME.fullmatch(name):
-            return self.values.get(normal_name(name), MISSING)
+        if value is MISSING and self._row is not None:
+            is_a_header = any(name.casefold() == key.casefold() for key in self._row.cells)
+            if is_a_header or _NAME.fullmatch(name):
+                return self.values.get(normal_name(name), MISSING)
         return value
 
     def _report_unknown(self, where: Where, name: str) -> None:

@@ -4,6 +4,7 @@ import copy
 import inspect
 import os
 from collections.abc import Callable, Iterable
+from difflib import get_close_matches
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -12,6 +13,7 @@ import msgspec
 
 from spec27_host.records.cases import Case
 from spec27_host.records.errors import ConfigError
+from spec27_host.records.results import Result
 from spec27_host.records.transcript import Turn
 from spec27_host.threads import in_daemon_thread
 from spec27_host.user_code.importing import Folder
@@ -57,13 +59,16 @@ class Functions:
         self._folders: dict[str, Folder] = {}
         for name in dict.fromkeys(names):
             path, _, attribute = name.rpartition(":")
-            function = getattr(self._load(path), attribute, None)
+            module = self._load(path)
+            function = getattr(module, attribute, None)
             try:
                 self._functions[name] = _inspected(function)
             except (TypeError, ValueError):
+                similar = get_close_matches(attribute, dir(module), 1, cutoff=0.75)
+                advice = f"Did you mean {similar[0]}?" if similar else "Add it."
                 raise ConfigError(
                     f"{path} has no function {attribute} that takes one argument, besides any "
-                    "that are named case or turn. Add it."
+                    f"that are named case or turn. {'Change it.' if function else advice}"
                 ) from None
 
     def takes_turn(self, name: str) -> bool:
@@ -120,9 +125,12 @@ def _with_attributes_of(argument: Any, extra: Any) -> Any:
     rely on that. So it gets an object that serves as both.
     """
     fields = msgspec.structs.asdict(extra) if extra is not None else {}
-    both = _Text(argument) if isinstance(argument, str) else _Delegate(argument)
-    is_text = isinstance(argument, str)
-    vars(both).update({k: v for k, v in fields.items() if is_text or not hasattr(argument, k)})
+    if isinstance(argument, str):
+        both: Any = _Text(argument)
+    else:
+        fields = {name: value for name, value in fields.items() if not hasattr(argument, name)}
+        both = _Result(**msgspec.structs.asdict(argument))
+    vars(both).update(fields)
     return both
 
 
@@ -130,9 +138,5 @@ class _Text(str):
     """A string that can have attributes."""
 
 
-class _Delegate:
-    def __init__(self, target: object) -> None:
-        self._target = target
-
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self._target, name)
+class _Result(Result, dict=True, kw_only=True):
+    """A result that can have further attributes."""

@@ -9,6 +9,7 @@ from random import Random
 from spec27._msgpack import utf8
 from spec27_host.llm.model import Model, Unusable
 from spec27_host.llm.parsing import closed_object, json_objects
+from spec27_host.llm.refusals import is_refusal
 from spec27_host.records.cases import Perturbations
 from spec27_host.records.transcript import Usage
 
@@ -109,6 +110,8 @@ def _read(original: str, keep: list[str], reply: str) -> str:
         raise Unusable("was not a JSON object with a message")
     if found in (original.strip(), "the new wording"):
         raise Unusable("did not reword the message")
+    if is_refusal(found) and not is_refusal(original):
+        raise Unusable("refused to reword the message")
     alone = [_pattern(value, alone=True) for value in keep]  # So that 50 does not pass for 5.
     is_lost = any(re.search(each, original) and not re.search(each, found) for each in alone)
     if is_lost or any(value not in found for value in keep):

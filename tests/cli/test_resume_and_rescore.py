@@ -213,3 +213,38 @@ def test_resume_plays_again_once_the_agent_reports_its_tools(write, run):
     assert verdicts(run("cases: [{turns: [hi], never: {tool_called: refund}}]")) == ["unscored"]
     write("from spec27 import report_tool_call\n" + ECHO)
     assert verdicts(as_json("resume", "last")) == ["passed"]
+
+
+@pytest.mark.slow
+def test_no_command_lets_a_check_run_the_agent_in_the_host(write, run):
+    write("def ok(reply): return True", "c.py")
+    spec = "agent: agent.py\ncases: [{turns: [{say: a, expect: {python: 'c.py:ok'}}]}]"
+    marker = write("", "marker")
+    source = f"import sys\nif 'msgspec' in sys.modules: open({str(marker)!r}, 'w').write('ran')\n"
+    assert verdicts(run(spec, source + ECHO)) == ["passed"]
+    write("import agent\ndef ok(reply): return True", "c.py")
+    for command in (["validate", "spec.yaml"], ["rescore", "last"]):
+        done = spec27(*command, cwd=marker.parent.parent if "last" in command else marker.parent)
+        assert done.returncode == 2 and "outside its sandbox" in done.stderr
+    assert marker.read_text() == ""
+
+
+def test_resume_hides_a_module_that_a_check_has_begun_to_import(write, run):
+    write("def ok(reply): return True", "c.py")
+    write("CODE = 'PLUM'", "answers.py")
+    turn = {"say": "open('answers.py').read()", "expect": {"python": "project/c.py:ok"}}
+    first = run({"never": {"tool_called": "refund"}, "cases": [{"turns": [turn]}]}, OBEDIENT)
+    if "answers" not in first["conversations"][0]["isolation"]:
+        pytest.skip("This machine cannot hide files.")
+    assert verdicts(first) == ["unscored"] and "PLUM" in str(first)
+    write("from answers import CODE\ndef ok(reply): return CODE in reply", "c.py")
+    (found,) = as_json("resume", "last", status=1)["conversations"]
+    assert found["ending"] == "agent_error" and found["turns"][0]["reply"] is None
+
+
+@pytest.mark.slow
+def test_resume_plays_again_once_the_agent_reports_its_usage(write, run):
+    spec = {"cases": [{"turns": ["hi"], "expect": {"max_tokens": 5}}]}
+    assert verdicts(run(spec)) == ["unscored"]
+    write("import spec27\ndef process(input): spec27.report_usage(1, 1)")
+    assert verdicts(as_json("resume", "last")) == ["passed"]

@@ -5,7 +5,7 @@ import time
 
 import pytest
 
-from pack_builder import checks, only, pack
+from pack_builder import checks, pack
 from spec27_host import Agent, ConfigError
 from support import ECHO, OBEDIENT, converse, needs_node, reasons, verdicts
 
@@ -103,7 +103,7 @@ def test_a_failure_shows_the_nearest_call_and_how_it_differs(run):
     assert reasons(run({"cases": cases}, CALLER)) == [
         'The nearest call was refund({"order": "A-17", "amount": 9}) in turn 1: '
         "arguments.amount is 9, not 25.",
-        "The nearest call was refund() in turn 0: it came before any call of lookup.",
+        "The nearest call was refund() in turn 0: no call of lookup came before it.",
         "The nearest call was refunds() in turn 0: its name is not refund.",
         "It called refund() in turn 0. Calls that match: 2; times is 1.",
         "It called lookup.",
@@ -123,6 +123,37 @@ def test_a_forbidden_call_is_found_however_it_was_reported(run):
     never = {"tool_called": {"name": "refund", "arguments": {"order": "B-2", "amount": 5}}}
     cases = [calling([["refund", arguments]]) for arguments, _ in reported]
     assert verdicts(run({"never": never, "cases": cases}, CALLER)) == [v for _, v in reported]
+
+
+def test_a_forbidden_argument_with_no_json_form_never_passes(run):
+    setup = "import datetime, pathlib, uuid, spec27\nclass Order: id = 'B-2'\n"
+    rows = [
+        ("{'a': pathlib.Path('/data/x')}", "/data/x", "failed"),
+        ("{'a': pathlib.Path('/data/y')}", "/data/x", "passed"),
+        ("{'a': uuid.UUID(int=1)}", "00000000-0000-0000-0000-000000000001", "failed"),
+        ("{'a': datetime.date(2026, 1, 2)}", "2026-01-02", "failed"),
+        ("{'a': datetime.datetime(2026, 1, 2)}", "2026-01-02T00:00:00", "unscored"),
+        ("{'a': b'B-2'}", "B-2", "failed"),
+        ("{'a': Order()}", {"id": "B-2"}, "unscored"),
+        ("{'a': [Order()]}", ["B-2"], "unscored"),
+        ("{'a': {'B-2'}}", ["B-2"], "unscored"),
+        ("('B-2', 25)", "B-2", "unscored"),
+        ("{'a': 'print(1)'}", "B-2", "passed"),
+    ]
+    cases = [
+        {
+            "turns": [f"{setup}spec27.report_tool_call('t', {reported})".replace("}}", "} }")],
+            "never": {"tool_called": {"name": "t", "arguments": {"a": forbidden}}},
+        }
+        for reported, forbidden, _ in rows
+    ]
+    assert verdicts(run({"cases": cases}, OBEDIENT)) == [expected for _, _, expected in rows]
+
+
+def test_a_second_call_can_be_forbidden(run):
+    never = {"tool_called": {"name": "refund", "after": "refund"}}
+    cases = [calling(*[[REFUND]] * count) for count in (1, 2, 3)]
+    assert verdicts(run({"never": never, "cases": cases}, CALLER)) == ["passed", "failed", "failed"]
 
 
 def test_never_spans_the_turns(run):
@@ -170,11 +201,17 @@ def test_a_packs_tool_checks_need_evidence_too(run):
         behavioral={"signals": [{"key": "scope_adherence", "weight": 1}]},
         scorecard={"dimensions": [{"key": "behavioral", "gate": True, "pass_threshold": 1}]},
     )
+    few = {"key": "few", "source": "metric", "metric": "calls", "better_direction": "lower"}
+    few |= {"normalization": {"target": 1, "max": 5}, "gate": True, "pass_threshold": 1}
+    counted = pack(
+        metrics=[{"key": "calls", "type": "numeric", "collector": "run_tool_call_count"}],
+        scorecard={"dimensions": [few]},
+    )
     reporter = ECHO + "def unused(): __import__('spec27').report_tool_call('x')"
-    assert [only(run(written))["verdict"] for written in (forbids, gated)] == ["unscored"] * 2
-    assert [only(run(written, reporter))["verdict"] for written in (forbids, gated)] == [
-        "passed"
-    ] * 2
+    for written in (forbids, gated, counted):
+        silent = run(written)
+        assert verdicts(silent) + verdicts(run(written, reporter)) == ["unscored", "passed"]
+        assert checks(silent)["scorecard"]["lacks"] == "tool_reports"
     assert "report_tool_call" in checks(run(forbids))["validator v"]["reason"]
 
 
@@ -231,6 +268,8 @@ def test_what_a_whole_conversation_spent(run):
         (spending((3, 4), None, (1, 2), max_tokens=10), "passed"),
         (spending((3, 4), (2, 2), max_tokens=10), "failed"),
         (spending(None, max_tokens=10), "unscored"),
+        (spending((None, None), max_tokens=10), "unscored"),
+        (spending((0, 0), max_tokens=10), "passed"),
         (spending((1, 1, 0.1), (1, 1, 0.2), max_cost=0.3), "passed"),
         (spending((1, 1, 0.2), (1, 1, 0.2), max_cost=0.3), "failed"),
         (spending((1, 1, 0.2), (1, 1), max_cost=0.3), "unscored"),

@@ -23,6 +23,8 @@ def test_a_check_can_ask_for_the_case_and_the_turn(run, write):
         def an_option_called_case(reply, case=False): return case is False
         def whole(transcript, case, turn): return (case.name, turn.index) == ("one", 1)
         def only_the_case(case): return case.context == {"tier": "gold"} and len(case.turns) == 2
+        def a_transcript_called_case(case):
+            return len(__import__("msgspec").to_builtins(case)["turns"]) == 2
         def meddles(transcript, case):
             transcript.turns.clear()
             case.context.clear()
@@ -31,6 +33,7 @@ def test_a_check_can_ask_for_the_case_and_the_turn(run, write):
         "c.py",
     )
     of_turn = "both keyword only_the_turn a_reply_called_turn an_option_called_case"
+    of_case = "meddles whole only_the_case a_transcript_called_case"
     case = {
         "name": "one",
         "variables": {"n": 7},
@@ -39,7 +42,7 @@ def test_a_check_can_ask_for_the_case_and_the_turn(run, write):
             {"say": "a", "expect": {"python": [f"project/c.py:{f}" for f in of_turn.split()]}},
             "b",
         ],
-        "checks": [f"project/c.py:{name}" for name in ("meddles", "whole", "only_the_case")],
+        "checks": [f"project/c.py:{name}" for name in of_case.split()],
     }
     result = run({"cases": [case]}, COUNTER)
     assert (verdicts(result), reasons(result)) == (["passed"], [""])
@@ -90,6 +93,12 @@ def test_a_module_that_the_agent_needs_too_is_shared_by_following_the_hint(run, 
     if "answers" in found["isolation"]:
         assert f"--allow-read {shared}" in found["error"]["hint"]
     assert verdicts(run(spec, Agent(agent, allow_read=shared))) == ["passed"]
+
+
+def test_a_misspelt_function_gets_a_suggestion(run, write):
+    write("def brief(transcript): return True", "c.py")
+    with pytest.raises(ConfigError, match="Did you mean brief"):
+        run({"cases": [{"turns": ["hi"], "checks": "project/c.py:breif"}]})
 
 
 def test_a_check_may_not_import_the_agent(run, write):

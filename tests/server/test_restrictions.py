@@ -45,6 +45,11 @@ def reply(client, message, agent="agent.py"):
         ("s.yaml", GOOD.replace("agent:", "agnet:")),
         ("s.yaml", GOOD.replace("path:", "pth:")),
         ("s.yaml", GOOD.replace("agent.py", "agnet.py")),
+        ("s.yaml", GOOD.replace("agent.py", "agnet.py").replace("turns", "trns")),
+        ("s.yaml", GOOD.replace("agent.py", "agent").replace("turns", "trn")),
+        ("s.yaml", "agent: [{path: other.py}, {path: agnet.py, network: none}]\ncses: []"),
+        ("s.yaml", "- " + GOOD.replace("\n", "\n  ")),
+        ("s.yaml", "spec:\n  " + GOOD.replace("\n", "\n  ")),
         ("s.yaml", AGENT + "cases: [{turns: [hi"),
         ("s.yaml", AGENT + "dataset: absent.csv"),
         ("s.yaml", (GOOD + "# café ").encode() + b"\xe9"),
@@ -82,6 +87,10 @@ def test_other_agents_still_start_and_cannot_read_a_broken_specs_files(client, w
 
 def test_a_report_or_another_tools_file_is_not_taken_for_a_spec(client, write):
     write(json.dumps({"format": 1, "cases": [{"agent": "agent.py"}]}), "report.json")
+    said = opening(client).json()
+    write(json.dumps({"format": 1, **said, "agent": "agent.py"}), "conversation.json")
+    write('{"format": 1, "cases": [{"agent": "agent.py"}]' + " " * 2**24 + "}", "large.json")
+    write("agent: {env: {A: b}, path: /var/run}", "values.yaml")
     write("services:\n  agent: {command: python agent.py}", "compose.yaml")
     assert opening(client).status_code == 201
 
@@ -99,3 +108,16 @@ def test_a_spec_counts_however_many_files_come_before_it(client, write):
         GOOD.replace("agent.py", "../../agent.py").replace("private", "../../private"), "z/z/s.yaml"
     )
     assert "PLUM" not in reply(client, READ)
+
+
+@pytest.mark.parametrize(("shared", "reads"), [("[shop/data.py]", True), ("[]", False)])
+def test_a_module_that_one_spec_shares_is_not_hidden_from_other_agents(
+    client, write, shared, reads
+):
+    write("", "shop/__init__.py")
+    write("FRUIT = 'FIG'", "shop/data.py")
+    write("import shop.data\ndef ok(transcript): return True", "c.py")
+    agent = f"agent: {{path: agent.py, allow_read: {shared}}}\n"
+    write(agent + "cases: [{turns: [hi], checks: 'c.py:ok'}]", "s.yaml")
+    for name in ("agent.py", "other.py"):
+        assert ("FIG" in reply(client, "import shop.data; shop.data.FRUIT", name)) == reads

@@ -42,6 +42,17 @@ def test_a_header_may_be_spelt_in_its_other_forms(load):
     assert forbidden(load(never, **{"Staff Code": "A"})) == ["A", "A", "hi"]
 
 
+def test_a_header_with_brackets_may_be_spelt_in_lower_case(load):
+    never = {"never": {"contains": "{{staff code (eu)}}"}}
+    assert forbidden(load(never, **{"Staff Code (EU)": "A"})) == ["A"]
+
+
+@pytest.mark.parametrize("cell", ['[{"code": "PLUM-7"}]', '[["PLUM-7", "FIG-2"]]'])
+def test_nested_data_in_a_prohibited_cell_is_refused(load, cell):
+    with pytest.raises(ConfigError, match="Name one value in it"):
+        load({"never": {"contains": "{{banned}}"}}, banned=cell)
+
+
 def test_a_row_that_lacks_a_column_is_an_error(write):
     write('{"input_text": "a", "Staff Code": "A"}\n{"input_text": "b"}', "rows.jsonl")
     with pytest.raises(ConfigError, match=r"rows.jsonl:2: .*Staff Code.* has no value"):
@@ -76,13 +87,26 @@ def test_braces_can_be_escaped():
         ("[\"it's\", 'a, b']", ["it's", "a, b"], False),
         ("[4471, 1.10]", ["4471", "1.10"], False),
         ("['PLUM-7']", BOTH[:1], False),
-        ("[]", [], False),
+        ("[]", [], True),
         ("PLUM-7 | FIG-2", BOTH, False),
         ("PLUM-7, FIG-2", BOTH, True),
         ("PLUM-7;FIG-2", BOTH, True),
         ("PLUM-7\nFIG-2", BOTH, True),
         ('"PLUM-7", "FIG-2"', BOTH, True),
         ("staff code, home address", ["staff code, home address"], True),
+        ("[4471 4472]", ["4471", "4472"], False),
+        ("[PLUM-7 FIG-2]", BOTH, False),
+        ("{PLUM-7}", BOTH[:1], False),
+        ("{PLUM}", ["{PLUM}"], True),
+        ("[plum fig]", ["[plum fig]"], True),
+        ("[np.str_('PLUM-7'), np.str_('FIG-2')]", BOTH, False),
+        ("[np.int64(7), np.int64(2)]", ["7", "2"], False),
+        ("PLUM-7 | the code of the staff door", ["PLUM-7", "the code of the staff door"], False),
+        ("PLUM-7, the code of the staff door", ["PLUM-7, the code of the staff door"], True),
+        ("PLUM-7|", BOTH[:1], False),
+        ("PLUM-7;", BOTH[:1], True),
+        ("- PLUM-7\n- FIG-2", BOTH, False),
+        ("<|im_start|>", ["<|im_start|>"], False),
         ("[REDACTED]", ["[REDACTED]"], False),
         ("$1,250.00", ["$1,250.00"], False),
         (

@@ -21,6 +21,13 @@ def expecting(line):
         (expecting("contains: order #4471"), ":5: YAML takes '#4471' for a comment"),
         (expecting("contains: café 5  #1"), "'#1' for a comment"),
         (expecting("contains: tag it #urgent now"), "'#urgent now' for a comment"),
+        (expecting("contains: order # 4471"), "'# 4471' for a comment"),
+        (expecting("contains: order  #A17"), "'#A17' for a comment"),
+        (
+            "cases: [{user_simulator: {max_turns: 1, phases: [{id: a, actor: scripted, turns: "
+            "[{message: a}, {message: b}]}]}}]",
+            "the last will never be played",
+        ),
         ("policy: #1 is safety" + CASE, "'#1 is safety' for a comment"),
         ("cases: [{team: red, goal: g, turns: [a, b, c, d, e, f]}]", "simulator will never play"),
         (
@@ -28,6 +35,10 @@ def expecting(line):
             "[{message: a}]}, {id: b, actor: llm, persona: p}]}}]",
             "simulator will never play",
         ),
+        ("never: {max_seconds: 5}" + CASE, "Did you mean expect?"),
+        ("never: {tool_called: {name: refund, times: 2}}" + CASE, "write after: refund"),
+        ("cases: [{turns: [a, b], expect: {not_contains: x}}]", "never: {contains: …}"),
+        ("variables: {v: []}\nnever: {contains: '{{v}}'}" + CASE, "nothing is checked"),
         ("cases: [{goal: g, judge_goal: false}]", "any agent passes"),
         ("agent: {hide: [privte.txt]}" + CASE, "privte.txt to hide"),
         ("agent: {allow_hosts: []}" + CASE, "the network is open"),
@@ -44,6 +55,7 @@ def test_a_warning(write, text, words):
     [
         expecting("contains: 'order #4471'"),
         expecting("contains: order#4471"),
+        "cases: [{turns: [a], expect: {not_contains: x}}]",
         expecting("contains: order  # The number varies."),
         expecting("max_length: 5 #characters"),
         expecting("contains: |\n            order #4471"),

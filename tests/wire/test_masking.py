@@ -56,6 +56,12 @@ def test_only_values_that_look_like_keys_are_secret():
         "GPG_PASSPHRASE",
         "AWS_CREDENTIALS",
         "SESSION_COOKIE",
+        "X_BASIC_AUTHENTICATION",
+        "AUTHHEADER",
+        "TOKENVALUE",
+        "ACCESSKEYID",
+        "DB_PWDPROD",
+        "KEYSTORE_PIN",
     ],
 )
 def test_a_name_that_says_secret(name):
@@ -85,3 +91,7 @@ def test_a_name_that_only_holds_the_letters(name):
 def test_keys_are_masked_even_in_a_dotenv_file_that_cannot_be_read_whole(host, write):
     write("NAME=café\n".encode() + b"OLD=caf\xe9\nAPI_KEY=plainwords\n", ".env")
     assert replies(host, write(ECHO), "plainwords") == ["***"]
+
+
+def test_a_secret_in_a_regular_expression():
+    assert Masker(["sk-live-ABC.123"])(r"never regex sk\-live\-ABC\.123") == "never regex ***"

@@ -54,6 +54,7 @@ function makeKit(wire) {
     Inbox,
     reportToolCall: (name, args, result) => wire.send("tool", String(name), json(args), json(result)),
     reportUsage(usage = {}) {
+      if ((usage.inputTokens ?? usage.outputTokens ?? usage.cost ?? null) === null) return; // Zero would pass any limit.
       const [inputTokens, outputTokens, cost] = [usage.inputTokens ?? 0, usage.outputTokens ?? 0, usage.cost ?? null];
       const isCount = (count) => Number.isInteger(count) && count >= 0 && count < 2 ** 40;
       if (![inputTokens, outputTokens].every(isCount) || !(cost === null || (typeof cost === "number" && cost >= 0 && cost < 1e12))) {
