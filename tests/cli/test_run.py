@@ -63,6 +63,7 @@ def test_validate(write):
     assert [e["line"] for e in as_json("validate", "spec.yaml", status=2)["errors"]] == [2]
 
 
+@pytest.mark.slow
 def test_try_with_a_goal(model):
     model.script = roles(simulator=[says("A refund", "goal_reached")], judge=[verdict(False)])
     done = spec27("try", "agent.py", "-m", "Hello", "--goal", "Get a refund", "--model", "m")

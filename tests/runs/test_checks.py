@@ -41,6 +41,7 @@ def test_a_broken_conversation_fails_and_shows_how_far_it_got(run):
     assert result["summary"]["broken"] == 2
 
 
+@pytest.mark.slow
 def test_a_slow_regular_expression_is_undecided(run):
     turn = {"say": "a" * 60 + "!", "expect": {"regex": r"^(a|a)*\1$"}}
     (conversation,) = run({"cases": [{"turns": [turn]}]})["conversations"]

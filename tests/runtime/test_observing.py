@@ -27,6 +27,7 @@ print(json.dumps([json.loads(span.to_json()) for span in spans.get_finished_span
 """
 
 
+@pytest.mark.slow
 def test_spans_nest_under_the_services_own(write):
     printed = subprocess.check_output([sys.executable, "-c", SERVICE, write(OBEDIENT)], text=True)
     spans = {span["context"]["span_id"]: span for span in json.loads(printed)}

@@ -67,6 +67,7 @@ def stream_of(server, run, after=None):
                 yield name, json.loads(line[6:])
 
 
+@pytest.mark.slow
 def test_a_stream_goes_on_from_any_event_with_none_lost_or_repeated(server):
     name = server.waiting(run := server.start("mixed.json"))
     eventually(lambda: server.get(run).json()["summary"]["passed"] == 2)

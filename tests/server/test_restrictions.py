@@ -54,7 +54,7 @@ def reply(client, message, agent="agent.py"):
         ("s.yaml", AGENT + "dataset: absent.csv"),
         ("s.yaml", (GOOD + "# café ").encode() + b"\xe9"),
         ("s.yaml", (GOOD + "oops: 1").encode("utf-16")),
-        ("s.yaml", GOOD + "#" * 2**23),
+        pytest.param("s.yaml", GOOD + "#" * 2**23, marks=pytest.mark.slow),
         ("s.json", '{"agent": {"path": "./agent.py", "network": "none"}, "cases": [}'),
         ("evals/s.spec27.yaml", "agnet:\n  path: ../agent.py\ncsaes: []"),
     ],
@@ -89,9 +89,14 @@ def test_a_report_or_another_tools_file_is_not_taken_for_a_spec(client, write):
     write(json.dumps({"format": 1, "cases": [{"agent": "agent.py"}]}), "report.json")
     said = opening(client).json()
     write(json.dumps({"format": 1, **said, "agent": "agent.py"}), "conversation.json")
-    write('{"format": 1, "cases": [{"agent": "agent.py"}]' + " " * 2**24 + "}", "large.json")
     write("agent: {env: {A: b}, path: /var/run}", "values.yaml")
     write("services:\n  agent: {command: python agent.py}", "compose.yaml")
+    assert opening(client).status_code == 201
+
+
+@pytest.mark.slow
+def test_a_report_that_is_too_large_to_be_a_spec_is_not_taken_for_one(client, write):
+    write('{"format": 1, "cases": [{"agent": "agent.py"}]' + " " * 2**24 + "}", "large.json")
     assert opening(client).status_code == 201
 
 
