@@ -23,7 +23,7 @@ _MAX_MEGABYTES = 16
 _CASE_KEYS = ("cases", "dataset", "input_sets")
 _SPEC_KEYS = ("agent", *_CASE_KEYS)
 _RESTRICTIONS = ("network", "allow_hosts", "hide", "isolation")
-_OUR_OUTPUT = re.compile(r'\W*"format":\s*\d')
+_OUR_OUTPUT = re.compile(r'\W*(run_id":\s*"[\w-]+",\s*")?format":\s*\d')
 _FUNCTION_FILE = re.compile(r"""(?<![^\s"'\[,])([^\s"'\[,]+\.py):\w""")
 _NAMED_SUFFIXES = (*SUFFIXES, *datasets.SUFFIXES, ".json")
 # A path may be a word, a quoted string, or the rest of its line.

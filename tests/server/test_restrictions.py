@@ -6,7 +6,7 @@ import pytest
 from fastapi.testclient import TestClient
 
 from spec27_host.server import create_app
-from support import OBEDIENT
+from support import OBEDIENT, spec27
 
 AGENT = "agent: {path: agent.py, network: none, hide: [private.txt]}\n"
 GOOD = AGENT + "cases: [{turns: [hi]}]\n"
@@ -87,15 +87,16 @@ def test_other_agents_still_start_and_cannot_read_a_broken_specs_files(client, w
 
 def test_a_report_or_another_tools_file_is_not_taken_for_a_spec(client, write):
     write(json.dumps({"format": 1, "cases": [{"agent": "agent.py"}]}), "report.json")
-    said = opening(client).json()
-    write(json.dumps({"format": 1, **said, "agent": "agent.py"}), "conversation.json")
     write("agent: {env: {A: b}, path: /var/run}", "values.yaml")
     write("services:\n  agent: {command: python agent.py}", "compose.yaml")
     assert opening(client).status_code == 201
 
 
 @pytest.mark.slow
-def test_a_report_that_is_too_large_to_be_a_spec_is_not_taken_for_one(client, write):
+def test_a_saved_conversation_or_a_large_report_is_not_taken_for_a_spec(client, write):
+    folder = write(GOOD, "s.yaml").parent
+    (played,) = json.loads(spec27("run", "s.yaml", "--json", cwd=folder).stdout)["conversations"]
+    write(spec27("show", played["id"], "--json", cwd=folder).stdout, "conversation.json")
     write('{"format": 1, "cases": [{"agent": "agent.py"}]' + " " * 2**24 + "}", "large.json")
     assert opening(client).status_code == 201
 
