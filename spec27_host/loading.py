@@ -7,8 +7,8 @@ from pathlib import Path
 from typing import Any
 
 from spec27_host.records.errors import ConfigError
-from spec27_host.runtime.agent import SUFFIXES
 from spec27_host.runtime.ceiling import Ceiling
+from spec27_host.runtime.entry_point import SUFFIXES
 from spec27_host.specs import datasets
 from spec27_host.specs.documents import Document
 from spec27_host.specs.model import Spec

@@ -1,5 +1,6 @@
 """What the pytest plugin does once it is used."""
 
+import os
 import warnings
 from collections.abc import Iterator, Mapping
 from functools import cached_property
@@ -18,6 +19,7 @@ from spec27_host.runs.planning import Choices, Job, settle
 from spec27_host.runs.player import Player
 from spec27_host.runtime.agent import Agent
 from spec27_host.runtime.blocking import BlockingConversation
+from spec27_host.runtime.entry_point import locate
 from spec27_host.runtime.host import open_loaded
 from spec27_host.runtime.local_host import LocalHost
 from spec27_host.runtime.loop_thread import LoopThread
@@ -72,8 +74,10 @@ class Conversations:
         if not isinstance(secrets, Mapping | None):
             secrets, options["secrets"] = None, secrets
         if not isinstance(agent, Agent):
-            beside = self._folder / agent
-            agent = Agent(beside if beside.exists() else agent, **options)
+            beside, implied = locate(agent, self._folder, options.get("root"))
+            if os.path.exists(beside):
+                agent, options = beside, implied | options
+            agent = Agent(agent, **options)
         elif options:
             raise ConfigError("Give options to the Agent, or give a path in its place.")
         session = self._thread.call(lambda: open_loaded(self._host, agent, context, secrets))

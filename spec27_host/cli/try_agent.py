@@ -21,7 +21,9 @@ from spec27_host.runtime.local_host import LocalHost
 @with_agent_options
 def try_agent(
     context: typer.Context,
-    path: Annotated[str, typer.Argument(metavar="AGENT", help="A file that defines process.")],
+    path: Annotated[
+        str, typer.Argument(metavar="AGENT", help="FILE, FILE:FUNCTION or MODULE:FUNCTION.")
+    ],
     script: Annotated[
         list[str] | None,
         typer.Option("-m", "--message", metavar="TEXT", help="Say this. Repeat it for more turns."),

@@ -7,9 +7,11 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from spec27_host.records.errors import ConfigError
-from spec27_host.runtime.agent import Agent, interpreter_of, named_secrets, options_of
+from spec27_host.runtime.agent import Agent, folder_of, interpreter_of, named_secrets, options_of
 from spec27_host.runtime.request import Request
-from spec27_host.warden.policy.view import View, is_within
+from spec27_host.warden.policy.paths import is_within
+from spec27_host.warden.policy.promises import Refused
+from spec27_host.warden.policy.view import View
 from spec27_host.warden.recipe import Recipe
 
 _MAX_MEGABYTES = 256
@@ -30,7 +32,10 @@ class Parcel(NamedTuple):
 def pack(agent: Agent) -> Parcel:
     time_zone = {"TZ": os.environ["TZ"]} if "TZ" in os.environ else {}
     options = options_of(agent) | {"env": time_zone | agent.env | named_secrets(agent)}
-    view = View(Recipe(Request(agent).recipe), f"{agent.path}/no-scratch")
+    try:
+        view = View(Recipe(Request(agent).recipe), f"{agent.path}/no-scratch")
+    except Refused as refusal:
+        raise ConfigError(str(refusal)) from None
     # A node may have the originals too, and --allow-read opens those.
     options["hide"] = sorted(path for path in view.answers if "no-scratch" not in path)
     environment = interpreter_of(agent).parent.parent
@@ -57,7 +62,7 @@ def pack(agent: Agent) -> Parcel:
 
 def _readable(agent: Agent, view: View) -> Iterator[str]:
     pending = [view.folder, *view.recipe.allow_read]
-    for above in agent.path.parent.parents if agent.node else ():
+    for above in folder_of(agent).parents if agent.node else ():
         pending += [str(above / name) for name in ("node_modules", "package.json")]
     seen = {str(interpreter_of(agent).parent.parent)} - {view.folder}
     while pending:
@@ -92,6 +97,6 @@ def unpack(parcel: Parcel, root: str) -> Agent:
         *(root + path for path in named if path in sent),
         *filter(os.path.exists, named),
     ]
-    if "env_file" in options:
-        options["env_file"] = root + options["env_file"]
+    for name in options.keys() & {"env_file", "root"}:
+        options[name] = root + options[name]
     return Agent(root + parcel.path, **options)

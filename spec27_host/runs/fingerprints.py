@@ -4,10 +4,10 @@ import hashlib
 import os
 from contextlib import suppress
 from datetime import datetime
-from itertools import islice
+from itertools import chain, islice
 from pathlib import Path
 
-from spec27_host.runtime.agent import SUFFIXES
+from spec27_host.runtime.entry_point import SUFFIXES
 from spec27_host.runtime.masking import Masker
 from spec27_host.specs.model import Spec
 from spec27_host.store.records import Plan
@@ -15,11 +15,11 @@ from spec27_host.store.records import Plan
 _MAX_FILES = 500
 
 
-def fingerprint(agent: str) -> str:
-    """A hash of an agent's file, the code beside it, and the packages beside it."""
-    digest, top = hashlib.sha256(), os.path.dirname(agent)
-    files = [agent]
-    for folder, folders, names in islice(os.walk(top), _MAX_FILES):
+def fingerprint(agent: str, root: str | None) -> str:
+    """A hash of an agent's file, and of the code and packages beside it and in its root."""
+    digest, files = hashlib.sha256(), [agent]
+    tops = [os.path.dirname(agent), *([root, f"{root}/src"] if root else [])]
+    for folder, folders, names in islice(chain.from_iterable(map(os.walk, tops)), _MAX_FILES):
         folders[:] = sorted(f for f in folders if os.path.exists(f"{folder}/{f}/__init__.py"))
         files += [f"{folder}/{name}" for name in sorted(names) if name.endswith(SUFFIXES)]
     for file in files[:_MAX_FILES]:

@@ -42,7 +42,7 @@ def make_plan(spec: Spec, mask: Masker, reports: list[str]) -> Plan:
     return Plan(
         spec=replace(stored, agents=agents),
         masked=stored.cases != spec.cases,
-        fingerprints={agent.name: fingerprint(agent.path or "") for agent in agents},
+        fingerprints={a.name: fingerprint(a.path or "", a.options.get("root")) for a in agents},
         withheld=withheld,
         reports=reports,
         digests=digests(spec, mask),
@@ -147,7 +147,8 @@ def mask_without_agents(spec: Spec) -> Masker:
         from_file = salvage_env_file(Path(options["env_file"])) if "env_file" in options else {}
         given = {**os.environ, **from_file, **options.get("env", {})}
         secrets += [given.get(name, "") for name in options.get("secrets", [])]
-        files = env_files([os.path.dirname(agent.path or ""), *options.get("allow_read", [])])
+        folders = [options.get("root"), os.path.dirname(agent.path or "")]
+        files = env_files([*folders, *options.get("allow_read", [])])
         secrets += keys_among(from_file) + [key for file in files for key in file.secrets()]
     return Masker(secrets)
 

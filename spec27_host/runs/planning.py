@@ -17,8 +17,10 @@ from spec27_host.records.errors import ConfigError
 from spec27_host.records.results import Result
 from spec27_host.records.transcript import Ending
 from spec27_host.runtime.agent import OPTIONS, Agent, convert_paths, options_of
+from spec27_host.runtime.entry_point import locate
 from spec27_host.runtime.options import PathLike
 from spec27_host.specs.model import AgentChoice, Spec
+from spec27_host.warden.policy.paths import is_within
 
 MAX_CONVERSATIONS = 5_000_000
 
@@ -155,7 +157,9 @@ def _chosen_cases(spec: Spec, patterns: Sequence[str]) -> list[Case]:
 
 
 def _agents(spec: Spec, choices: Choices) -> list[AgentChoice]:
-    agents = [_named(spec, agent) for agent in choices.agents] or spec.agents
+    agents = [
+        _named(spec, agent, choices.options.get("root")) for agent in choices.agents
+    ] or spec.agents
     settled: dict[str, AgentChoice] = {}
     for agent in agents:
         name, number = agent.name, 1
@@ -166,18 +170,30 @@ def _agents(spec: Spec, choices: Choices) -> list[AgentChoice]:
     return list(settled.values())
 
 
-def _named(spec: Spec, agent: Agent | PathLike) -> AgentChoice:
+def _named(spec: Spec, agent: Agent | PathLike, root: PathLike | None) -> AgentChoice:
     if isinstance(agent, Agent):
         hidden = {"hide": spec.agents[0].options.get("hide", [])} if spec.agents else {}
         options = _merge(hidden, options_of(agent))
         return AgentChoice(name=agent.path.name, path=str(agent.path), options=options)
-    path = os.path.abspath(os.path.expanduser(agent))
+    first = spec.agents[0].options if spec.agents else {}
+    path, implied = locate(agent, root=root or first.get("root"))
+    path = os.path.abspath(path)
     # It runs as the spec's own entry for that file would, or else as the spec's first agent.
     real = os.path.realpath(path)
     like = [entry for entry in spec.agents if entry.path and os.path.realpath(entry.path) == real]
-    like = like or spec.agents
+    options = like[0].options if like else _for_another_file(spec, real)
     name = os.fsencode(agent).decode(errors="replace")
-    return AgentChoice(name=name, path=path, options=like[0].options if like else {})
+    return AgentChoice(name=name, path=path, options=options | implied)
+
+
+def _for_another_file(spec: Spec, path: str) -> dict[str, Any]:
+    """The first agent's options, without those that only make sense for its own file."""
+    options = dict(spec.agents[0].options) if spec.agents else {}
+    if spec.agents and spec.agents[0].path:
+        options.pop("function", None)
+        if "root" in options and not is_within(path, os.path.realpath(options["root"])):
+            del options["root"]
+    return options
 
 
 def _merge(options: Mapping[str, Any], given: Mapping[str, Any]) -> dict[str, Any]:

@@ -10,11 +10,14 @@ from typing import TYPE_CHECKING, Any, dataclass_transform
 
 from spec27_host.records.errors import ConfigError
 from spec27_host.runtime import environment
+from spec27_host.runtime.entry_point import SUFFIXES, locate
 from spec27_host.runtime.interpreter import find_node, find_python
 from spec27_host.runtime.options import (
     Choice,
     Count,
     File,
+    Folder,
+    FunctionName,
     Hosts,
     Number,
     Option,
@@ -29,7 +32,6 @@ from spec27_host.runtime.options import (
 )
 
 ISOLATIONS = ("auto", "strict", "process")
-SUFFIXES = (".py", ".js", ".mjs", ".cjs", ".ts", ".mts", ".cts")
 
 
 @dataclass_transform(kw_only_default=True, eq_default=False, field_specifiers=(field,))
@@ -48,6 +50,10 @@ class Agent(_TakesOptions):
 
     if TYPE_CHECKING:
         path: Option[PathLike, Path] = field(kw_only=False)
+    function: FunctionName = FunctionName("NAME", "The function to call. [default: process]")
+    root: Folder = Folder(
+        "DIR", "What it may read, imports from and starts in. [default: its folder]"
+    )
     timeout: Number = Number("S", "Seconds for each turn.", 60)
     load_timeout: Number = Number("S", "Seconds to load the agent.", 60)
     python: Program = Program("PATH", "The agent's interpreter. [default: its .venv]")
@@ -78,8 +84,10 @@ class Agent(_TakesOptions):
         def __init__(self, path, **options):
             if sys.platform == "win32":
                 raise ConfigError("Spec27 needs Linux or macOS. On Windows, run it inside WSL 2.")
-            self.path = _agent_file(path)
-            self._take_options(options)
+            path, implied = locate(path, root=options.get("root"))
+            given = {name: value for name, value in options.items() if value is not None}
+            self.path = _agent_file(path, has_root="root" in implied | given)
+            self._take_options(options | implied | given)
             self._find_environment()
 
     def __repr__(self) -> str:
@@ -98,6 +106,10 @@ class Agent(_TakesOptions):
             if given.get("network") == "open":
                 raise ConfigError("--allow-host limits the network, so leave out --network open.")
             self.network = "none"
+        if self.root and not self.path.is_relative_to(self.root):
+            raise ConfigError(
+                f"{self.path} is not under --root {self.root}. Name a folder above it."
+            )
         if any(self.path.is_relative_to(path) for path in self.hide):
             raise ConfigError(f"--hide would hide the agent itself, {self.path}. Name less.")
 
@@ -112,7 +124,9 @@ class Agent(_TakesOptions):
         self._last_recipe: tuple[object, bytes] | None = None
         self._given_keys = environment.keys_among(from_file)
         # The agent may load these for itself, and their keys deserve masking too.
-        self._env_files = environment.env_files([self.path.parent, *self.allow_read, self.env_file])
+        self._env_files = environment.env_files(
+            [self.root, self.path.parent, *self.allow_read, self.env_file]
+        )
 
 
 OPTIONS: dict[str, Option[Any, Any]] = {
@@ -129,6 +143,11 @@ def interpreter_of(agent: Agent) -> Path:
     interpreter = agent.python or agent.node
     assert interpreter is not None
     return interpreter
+
+
+def folder_of(agent: Agent) -> Path:
+    """The folder that an agent may read, and starts in."""
+    return agent.root or agent.path.parent
 
 
 def options_of(agent: Agent) -> dict[str, Any]:
@@ -159,13 +178,14 @@ def keys_in_files(agent: Agent) -> list[str]:
     return agent._given_keys + [key for file in agent._env_files for key in file.secrets()]
 
 
-def _agent_file(name: PathLike) -> Path:
+def _agent_file(name: str, *, has_root: bool) -> Path:
     try:
         path = Path(os.path.realpath(os.path.expanduser(name)))
         if path.is_dir():
             raise ConfigError(f"{name} is a folder. Name the file in it that defines process.")
         if not path.is_file():
-            raise ConfigError(f"There is no agent file {name}. {_nearby(path)}")
+            advice = " A module's name starts at --root." if has_root else ""
+            raise ConfigError(f"There is no agent file {name}. {_nearby(path)}{advice}")
     except (OSError, ValueError) as error:
         raise ConfigError(f"Cannot read the agent file {name!r}: {error}.") from None
     if not os.access(path, os.R_OK):

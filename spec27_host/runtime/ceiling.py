@@ -14,8 +14,8 @@ from spec27_host.runtime.agent import ISOLATIONS, Agent, interpreter_of
 from spec27_host.runtime.options import PathLike, Paths
 
 # Any other option is refused unless `_excess` has a rule for it, so a new one starts out closed.
-_HARMLESS = {"env", "hide", "no_preload", "rate_limit"}
-_LIMITED_BY_ALLOW_READ = {"env_file", "python", "node"}
+_HARMLESS = {"env", "hide", "function", "no_preload", "rate_limit"}
+_LIMITED_BY_ALLOW_READ = {"env_file", "python", "node", "root"}
 
 
 class Ceiling:
@@ -80,6 +80,8 @@ class Ceiling:
             hosts = [entry for entry in agent.allow_hosts if entry not in self._hosts]
             yield from (f"--allow-host {host}:{port}" for host, port in hosts)
         readable = (*self._read, agent.path.parent)
+        if agent.root is not None and not _within(agent.root, readable):
+            yield f"--root {agent.root}"
         yield from (f"--allow-read {p}" for p in agent.allow_read if not _within(p, self._read))
         yield from (f"--allow-write {p}" for p in agent.allow_write if not _within(p, self._write))
         yield from (f"--secret {name}" for name in agent.secrets if name not in self._secrets)

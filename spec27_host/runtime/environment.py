@@ -9,7 +9,7 @@ from pathlib import Path
 
 from spec27_host.records.errors import ConfigError
 from spec27_host.textfile import read_text
-from spec27_host.warden.policy.view import stamp
+from spec27_host.warden.policy.paths import stamp
 
 # These describe the machine and hold no credentials. Proxy variables can, so they are not here.
 INHERITED = (

@@ -4,11 +4,14 @@ import errno
 import os
 import re
 import shlex
+import shutil
 import time
 
-from spec27_host.runtime.agent import Agent, interpreter_of
+from spec27_host.runtime.agent import Agent, folder_of, interpreter_of
+from spec27_host.runtime.environment import base_environment
+from spec27_host.runtime.import_hints import for_import, hidden_module, source_of
 from spec27_host.runtime.protocol import Lookup, Raised
-from spec27_host.warden.policy.view import SPEC_SUFFIXES, is_within
+from spec27_host.warden.policy.paths import SPEC_SUFFIXES, is_within
 
 # Libraries look for these as a matter of course, and do well without them.
 _ROUTINE = re.compile(
@@ -19,57 +22,23 @@ _ROUTINE = re.compile(
 )
 _WRITES = re.compile(r"""write|mkdir|makedirs|chmod|utime|unlink|remove|, ?["'][wax]""")
 _PRINTED_DENIAL = re.compile(r"Permission denied: '(/[^']+)'|(/[^\s':]+)'?: Permission denied")
+_PRINTED_SCRIPT_DENIAL = re.compile(r"can't open file '(/[^']+)': \[Errno 13\]")
+_PRINTED_ABSENCE = re.compile(r"can't open file '([^']+)': \[Errno 2\]")
 _RECENT = 600
-_PIP_NAMES = {"dotenv": "python-dotenv", "yaml": "pyyaml"}
+_UV_CACHE = re.compile(r".*/archive-v\d+(?=/)")
 
 
 def for_error(agent: Agent, error: Raised, given: set[str]) -> str | None:
-    found = [_missing_module(agent, error), _missing_variables(error, given), _no_input(error)]
-    if agent.node:
-        found = [_hidden_global(agent, error), _missing_package(agent, error), found[1]]
+    found = [
+        _hidden_global(agent, error) if agent.node else _no_input(error),
+        for_import(agent, error),
+        _missing_variables(error, given),
+    ]
     return " ".join(filter(None, found)) or None
 
 
-def _missing_module(agent: Agent, error: Raised) -> str | None:
-    match = re.match(r"No module named '(\w+)'", error.message)
-    if error.type != "ModuleNotFoundError" or match is None:
-        return None
-    module = str(agent.path.parent / match[1])
-    if hidden := [p for p in map(str, agent.hide) if p == f"{module}.py" or is_within(p, module)]:
-        return _hidden_module(hidden[0])
-    if parents := [folder for folder in agent.path.parents if folder.name == match[1]]:
-        top = shlex.quote(str(parents[0].parent))
-        return f"To import the package that the agent lies in, add --env PYTHONPATH={top}."
-    package = _PIP_NAMES.get(match[1], match[1])
-    return (
-        f"Install the package that provides it ({shlex.quote(str(interpreter_of(agent)))} -m pip "
-        f"install {package}), or choose another interpreter with --python."
-    )
-
-
-def _hidden_module(path: str) -> str:
-    shared = (
-        os.path.dirname(path) if os.path.exists(f"{os.path.dirname(path)}/__init__.py") else path
-    )
-    return (
-        f"The sandbox keeps {path} from the agent. If that is because a check imports it, and it "
-        f"holds no answers, share it, with allow_read in that check's spec or with: "
-        f"--allow-read {shlex.quote(shared)}"
-    )
-
-
-def _missing_package(agent: Agent, error: Raised) -> str | None:
-    if match := re.match(r"Cannot find (?:package|module) '(@?\w[\w./-]*)'", error.message):
-        return f"Install it beside the agent: npm install {match[1]} (in {agent.path.parent})."
-    return None
-
-
 def _hidden_global(agent: Agent, error: Raised) -> str | None:
-    try:
-        with open(agent.path, errors="replace") as file:
-            source = file.read(2**20)
-    except OSError:
-        return None
+    source = source_of(agent)
     hides = re.search(r"\b(function\*?|const|let|var)\s+\*?process\b", source)
     used = re.search(r"(?<![.\w])process\.(env|exit|cwd|argv|stdout|stderr|on|pid)\b", source)
     if hides and used and error.type in ("TypeError", "ReferenceError"):
@@ -124,11 +93,10 @@ def for_denial(agent: Agent, error: Raised, scratch: str, logs: str) -> str | No
     """Explain an error that the sandbox is likely to have caused."""
     if any(number == errno.EXDEV for number, _ in error.os_errors):
         return "In the sandbox, this rename crosses file systems. Use shutil.move."
-    if any(number == errno.ENOENT and path.startswith("../") for number, path in error.os_errors):
-        return (
-            "In the sandbox, a relative path cannot climb out of the agent's folder. "
-            "Build the path from __file__, and name its folder with --allow-read."
-        )
+    absent = [path for number, path in error.os_errors if number == errno.ENOENT]
+    for path in [*absent, *_PRINTED_ABSENCE.findall(logs)[-1:]]:
+        if explanation := _absent_path(agent, error, path, scratch):
+            return explanation
     denied = (errno.EACCES, errno.EPERM, errno.EROFS)
     paths = [path for number, path in error.os_errors if number in denied]
     line = error.message if agent.node else _last_line(error.traceback)
@@ -158,11 +126,41 @@ def for_denial(agent: Agent, error: Raised, scratch: str, logs: str) -> str | No
             "Use one of those, or --allow-write the database's folder."
         )
     # A child process can only print what it was refused.
+    if script := _PRINTED_SCRIPT_DENIAL.search(logs):
+        return _denied_path(agent, os.path.dirname(script[1]), scratch, "")
     if printed := _PRINTED_DENIAL.search(logs):
         return _denied_path(agent, printed[1] or printed[2], scratch, "")
     unresolved = any(number in (-2, -3) for number, _ in error.os_errors)
     if unresolved and agent.network != "open":
         return "The sandbox limits the network. Name the host with --allow-host HOST:PORT."
+    return None
+
+
+def _absent_path(agent: Agent, error: Raised, path: str, scratch: str) -> str | None:
+    """Explain a file or program that exists outside the sandbox, and was not found inside."""
+    if path.removeprefix(f"{scratch}/files/").startswith("../"):
+        return (
+            "In the sandbox, a relative path cannot climb out of the agent's folder. "
+            "Build the path from __file__, and name its folder with --allow-read."
+        )
+    home = os.path.expanduser("~")
+    real = home + path.removeprefix(f"{scratch}/tmp")
+    if path.startswith(f"{scratch}/tmp/") and os.path.exists(real):
+        real = os.path.realpath(real)
+        is_allowed = any(is_within(real, str(place)) for place in agent.allow_read)
+        read = "" if is_allowed else f" --allow-read {shlex.quote(real)}"
+        return (
+            "In the sandbox, HOME is an empty folder of the conversation's own. "
+            f"To use {real}, add: --env HOME={shlex.quote(home)}{read}"
+        )
+    is_started = "_execute_child" in error.traceback or error.message.startswith("spawn")
+    if is_started and path and "/" not in path and (program := shutil.which(path)):
+        usual = agent.env.get("PATH") or base_environment(interpreter_of(agent))["PATH"]
+        return (
+            f"The sandbox has its own PATH, which does not lead to {program}. Add: "
+            f"--env PATH={shlex.quote(f'{usual}:{os.path.dirname(program)}')} "
+            f"--allow-read {shlex.quote(os.path.realpath(program))}"
+        )
     return None
 
 
@@ -174,7 +172,7 @@ def _last_line(traceback: str) -> str:
 
 
 def _denied_path(agent: Agent, path: str, scratch: str, line: str) -> str | None:
-    folder = str(agent.path.parent)
+    folder = str(folder_of(agent))
     whole = os.path.normpath(os.path.join(folder, path.replace("\0", "")))
     if is_within(whole, folder):
         whole = os.path.realpath(whole)
@@ -183,8 +181,13 @@ def _denied_path(agent: Agent, path: str, scratch: str, line: str) -> str | None
     is_answer = whole.endswith(SPEC_SUFFIXES) or "/.spec27" in whole or "/spec27-scratch-" in whole
     if is_answer or any(is_within(whole, str(hidden)) for hidden in agent.hide):
         if whole.endswith(".py"):
-            return _hidden_module(whole)
+            return hidden_module(whole)
         return f"The sandbox keeps {whole} from the agent: it holds answers or others' work."
+    if "/site-packages/" in path and (cache := _UV_CACHE.match(os.path.realpath(whole))):
+        return (
+            "This environment's packages are links into uv's cache. To let the agent read them, "
+            f"add: --allow-read {shlex.quote(cache[0])}"
+        )
     if is_within(whole, "/proc"):
         return (
             f"The sandbox keeps {whole} from the agent. --allow-read /proc opens it, "

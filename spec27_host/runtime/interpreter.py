@@ -4,6 +4,7 @@ import os
 import shutil
 import subprocess
 import sys
+from collections.abc import Iterator
 from pathlib import Path
 
 from spec27_host.records.errors import ConfigError
@@ -32,16 +33,20 @@ def find_python(agent: Path, chosen: str | os.PathLike[str] | None) -> Path:
     return Path(sys.executable)
 
 
-def _project_environment(folder: Path) -> Path | None:
+def project_folders(folder: Path) -> Iterator[Path]:
+    """The agent's own folder, and those above it that may be its project's."""
     for place in (folder, *folder.parents):
         # Above the agent's own folder, a home or a shared folder such as /tmp is no project.
         if place != folder and (str(place) == os.path.expanduser("~") or _is_shared(place)):
             break
-        if os.path.isdir(place / ".venv"):
-            return place / ".venv"
+        yield place
         if os.path.exists(place / ".git"):
             break
-    return None
+
+
+def _project_environment(folder: Path) -> Path | None:
+    environments = (place / ".venv" for place in project_folders(folder))
+    return next(filter(os.path.isdir, environments), None)
 
 
 def _is_shared(folder: Path) -> bool:

@@ -118,6 +118,21 @@ class File(Option[PathLike, Path | None]):
         return convert(os.fspath(value))
 
 
+class Folder(File):
+    def check(self, value: Any) -> Path | None:
+        path = super().check(value)
+        if path is not None and not os.path.isdir(path):
+            raise ConfigError(f"{self.flag} {value} is not a folder. Check the path.")
+        return path
+
+
+class FunctionName(Option[str, str | None]):
+    def check(self, value: Any) -> str | None:
+        if value is not None and not (isinstance(value, str) and is_dotted_name(value)):
+            raise ConfigError(f"{self.flag} must be a name such as answer, not {value!r}.")
+        return value
+
+
 class Program(File):
     """A path, or the name of a program on the PATH."""
 
@@ -179,6 +194,10 @@ class PathList(Several[Paths, Path]):
 
     def convert_paths(self, value: Any, convert: Callable[[str], str]) -> list[str]:
         return [convert(path) for path in many(value)]
+
+
+def is_dotted_name(text: str) -> bool:
+    return all(part.isidentifier() for part in text.split("."))
 
 
 def flag_of(option: str) -> str:

@@ -90,6 +90,8 @@ def _recipe(agent: Agent, env: dict[str, str], private: list[str]) -> bytes:
     return msgspec.msgpack.encode(
         {
             "path": os.fsencode(agent.path),
+            "function": agent.function or "",
+            "root": os.fsencode(agent.root or ""),
             "interpreter": os.fsencode(interpreter),
             "is_javascript": agent.node is not None,
             "env": _as_bytes(env),

@@ -5,10 +5,10 @@ from contextlib import suppress
 from pathlib import Path
 
 from spec27_host.records.errors import ConfigError
-from spec27_host.runtime.agent import SUFFIXES
+from spec27_host.runtime.entry_point import SUFFIXES
 from spec27_host.server.survey import Survey
 from spec27_host.store.store import NotFound
-from spec27_host.warden.policy.view import stamp
+from spec27_host.warden.policy.paths import stamp
 
 _SPECS = (".yaml", ".yml", ".json")
 

@@ -11,7 +11,8 @@ from typing import Any
 
 from spec27_host.loading import load_spec
 from spec27_host.records.errors import ConfigError
-from spec27_host.runtime.agent import OPTIONS, SUFFIXES
+from spec27_host.runtime.agent import OPTIONS
+from spec27_host.runtime.entry_point import SUFFIXES
 from spec27_host.specs import datasets
 from spec27_host.specs.documents import Document
 from spec27_host.specs.model import unshared

@@ -58,7 +58,8 @@ class Subject:
                 f"A scripted spec has no check like the one that failed ({failed[0].name}). "
                 "Pin the conversation with --no-reduce, and add one."
             )
-        is_edited = fingerprint(path) != self._plan.fingerprints[result.agent]
+        root = self.spec.agents[0].options.get("root")
+        is_edited = fingerprint(path, root) != self._plan.fingerprints[result.agent]
         return Fault(result, None if result.broken else rule, path, is_edited)
 
     def player(self, host: SessionHost, rules: list[pinning.Rule], good: str | None) -> Player:

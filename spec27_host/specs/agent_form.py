@@ -8,6 +8,7 @@ from pydantic import Field, create_model
 
 from spec27_host.runtime import options
 from spec27_host.runtime.agent import OPTIONS, convert_paths
+from spec27_host.runtime.entry_point import locate
 from spec27_host.specs.forms import Form, Name, Positive, Text, Texts, Words
 from spec27_host.specs.model import AgentChoice
 
@@ -18,6 +19,7 @@ _FIELDS: dict[type, tuple[Any, Any]] = {
     options.Count: (Annotated[int, Field(ge=0, le=options.MAX_COUNT)] | None, None),
     options.Switch: (bool | None, None),
     options.File: (Words | None, None),
+    options.FunctionName: (Words | None, None),
     options.Variables: (dict[str, Text], {}),
     options.Several: (Texts, []),
 }
@@ -51,8 +53,11 @@ def choice_of(form: AgentFile, folder: Path) -> AgentChoice:
         return os.path.abspath(folder / os.path.expanduser(name))
 
     written = form.model_dump(exclude_unset=True, exclude={"path", "name"})
+    if not form.path:
+        return AgentChoice(name=form.name or "", options=convert_paths(written, beside))
+    path, implied = locate(form.path, folder, written.get("root"))
     return AgentChoice(
-        name=form.name or form.path or "",
-        path=form.path and beside(form.path),
-        options=convert_paths(written, beside),
+        name=form.name or form.path,
+        path=os.path.abspath(path),
+        options=convert_paths(implied | written, beside),
     )

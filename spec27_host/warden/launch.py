@@ -39,7 +39,8 @@ def launch(
     """
     numbers = [str(_FIRST_DESCRIPTOR + index) for index in range(len(passed))]
     boot = "_node/boot.cjs" if recipe.is_javascript else "_python/boot.py"
-    command = [recipe.interpreter, f"{KIT}/{boot}", role, recipe.path, *numbers]
+    agent = [recipe.path, recipe.function, recipe.root]
+    command = [recipe.interpreter, f"{KIT}/{boot}", role, *agent, *numbers]
     ends = [] if steps["agent_rules"] is None else [steps["agent_rules"]]
     try:
         ends += [end.detach() for end in socketpair()]

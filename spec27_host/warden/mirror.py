@@ -6,7 +6,8 @@ import os
 import stat
 from collections import deque
 
-from spec27_host.warden.policy.view import View, stamp
+from spec27_host.warden.policy.paths import stamp
+from spec27_host.warden.policy.view import View
 from spec27_host.warden.processes import open_exactly
 from spec27_host.warden.usage import ENTRY
 

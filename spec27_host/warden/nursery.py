@@ -10,7 +10,8 @@ from spec27._link import close_all
 from spec27_host.warden import processes
 from spec27_host.warden.cell import Cell
 from spec27_host.warden.launch import launch
-from spec27_host.warden.policy.confinement import Confinement, Refused
+from spec27_host.warden.policy.confinement import Confinement
+from spec27_host.warden.policy.promises import Refused
 from spec27_host.warden.recipe import Recipe
 from spec27_host.warden.supervisor.listener import Listener
 from spec27_host.warden.template import Template

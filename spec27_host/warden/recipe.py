@@ -13,7 +13,10 @@ class Recipe:
     def __init__(self, packed: bytes) -> None:
         fields = unpack(packed)
         self.path: str = os.fsdecode(fields["path"])
-        self.folder = os.path.dirname(self.path)
+        self.function: str = fields["function"]
+        self.root: str = os.fsdecode(fields["root"])
+        """Empty unless the author named one."""
+        self.folder = self.root or os.path.dirname(self.path)
         self.interpreter: str = os.fsdecode(fields["interpreter"])
         self.is_javascript: bool = fields["is_javascript"]
         self.env = {os.fsdecode(k): os.fsdecode(v) for k, v in fields["env"].items()}

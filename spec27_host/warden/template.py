@@ -20,7 +20,7 @@ from spec27_host.warden import processes
 from spec27_host.warden.cell import Cell
 from spec27_host.warden.loop import Peer
 from spec27_host.warden.mirror import Mirror
-from spec27_host.warden.policy.view import stamp
+from spec27_host.warden.policy.paths import stamp
 from spec27_host.warden.usage import ENTRY
 
 TYPE_CHECKING = False

@@ -111,6 +111,44 @@ def test_answers_cannot_be_read(guard, host, write):
     assert replies(host, agent, "open('data/prompt.txt').read()") == ["public"]
 
 
+def test_answers_at_any_depth_under_a_root_cannot_be_read(host, write):
+    path = write(OBEDIENT, "evals/agent.py")
+    root = path.parents[1]
+    names = [
+        "a.spec27.yaml",
+        "evals/b.spec27.yaml",
+        "x/y/c.spec27.yml",
+        "x/.spec27/store",
+        ".git/f",
+    ]
+    for name in (*names, "x/y/prompt.txt", ".env", "evals/.env"):
+        write("A=canary", name)
+
+    def reads(name, **options):
+        attempts = [f"open('{place}').read()" for place in (name, root / name)]
+        return [converse(host, path, a, root=root, **options).error is None for a in attempts]
+
+    for name in names:
+        assert (reads(name), reads(name, isolation="process")[1]) == ([False, False], True), name
+    assert reads("x/y/prompt.txt") == [True, True]
+    for name in (".env", "evals/.env"):
+        assert (reads(name), reads(name, isolation="strict")) == ([True, True], [False, False])
+    assert reads("evals/.env", isolation="strict", env_file=root / "evals/.env") == [True, True]
+
+    write("", "z/other.txt")
+    assert reads("z/other.txt") == [True, True]
+    write("canary", "z/new/later.spec27.yaml")
+    assert reads("z/new/later.spec27.yaml") == [False, False]
+
+
+def test_a_root_is_never_changed(host, write):
+    path, data = write(OBEDIENT, "evals/agent.py"), write("before", "data/facts.txt")
+    change = "open('data/facts.txt', 'w').write('after'); open('data/facts.txt').read()"
+    assert replies(host, path, change, root=path.parents[1]) == ["after"]
+    converse(host, path, f"open('{data}', 'w').write('after')", root=path.parents[1])
+    assert data.read_text() == "before"
+
+
 def test_a_spec_that_is_saved_again_stays_out_of_reach(host, write):
     write("", "data/file")
     spec = write("", "later.spec27.yaml")

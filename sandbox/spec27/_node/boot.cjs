@@ -12,7 +12,7 @@ const { isStream, pieceText, replyText } = require("./replies.cjs");
 const toolReports = require("./tool_reports.cjs");
 const { Wire } = require("./wire.cjs");
 
-const [, path, inbox, outbox] = process.argv.splice(2);
+const [, path, functionName, , inbox, outbox] = process.argv.splice(2);
 let agent;
 let turn = -1;
 let reportsTools = false;
@@ -23,7 +23,7 @@ const handlers = {
     const stopWatching = watchContext(Object.assign(globalThis.spec27.context, settings.context));
     Object.assign(process.env, settings.env);
     if (settings.report_lookups) reportLookups();
-    agent = await loader.load(path);
+    agent = await loader.load(path, functionName);
     stopWatching();
     toolReports.followImports(path);
     return ["loaded"];

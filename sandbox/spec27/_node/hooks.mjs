@@ -3,7 +3,7 @@ import { readFileSync } from "node:fs";
 import { compileFunction } from "node:vm";
 
 function isModule(source, extension) {
-  if (extension === "ts") return /^\s*(export\b|import\b(?!\s*\())/m.test(source);
+  if (extension === "ts") return /(^|[;}]|\*\/)\s*(export\b|import\b(?!\s*\())/m.test(source);
   try {
     return !compileFunction(source.replace(/^#!/, "//"));
   } catch {

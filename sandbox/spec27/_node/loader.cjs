@@ -6,6 +6,7 @@ const { basename, dirname, extname, join } = require("node:path");
 const { pathToFileURL } = require("node:url");
 const { compileFunction } = require("node:vm");
 const { Mistake } = require("./failures.cjs");
+const { completeImports } = require("./typescript.cjs");
 
 const HOOKS = pathToFileURL(join(__dirname, "hooks.mjs"));
 const EXAMPLE = "export default async function process(input) { ... }";
@@ -79,7 +80,10 @@ async function exportsOf(path) {
   const bytes = readFileSync(path);
   if (bytes[0] >= 0xfe) throw new Mistake(`${path} is saved as UTF-16, which Node cannot run. Save it as UTF-8.`);
   if (extname(path).endsWith("ts")) {
-    if (process.features.typescript) return importModule(path);
+    if (process.features.typescript) {
+      completeImports();
+      return importModule(path);
+    }
     throw new Mistake(
       `Node ${process.version} cannot run TypeScript. Use 22.18 or later (--node PATH), or compile it to JavaScript.`,
     );
@@ -97,12 +101,29 @@ async function exportsOf(path) {
   return importModule(path);
 }
 
-async function load(path) {
+/** An export, or a method of one, by a name such as `bot.answer`. */
+function named(found, name, path) {
+  const parts = name.split(".");
+  const last = parts.pop();
+  for (const top of [found, found?.default]) {
+    const owner = parts.reduce((value, part) => value?.[part], top);
+    if (typeof owner?.[last] === "function") return owner[last].bind(owner);
+  }
+  const names = functionsIn(found);
+  const advice = names.length ? `It exports ${names.join(", ")}.` : "It exports none.";
+  throw new Mistake(`${basename(path)} exports no function named ${name}. ${advice}`);
+}
+
+const functionsIn = (found) => Object.keys(found ?? {}).filter((name) => typeof found[name] === "function");
+
+/** `name` is empty unless the author gave one. */
+async function load(path, name) {
   const found = await exportsOf(path);
+  if (name) return named(found, name, path);
   const candidates = [found, found?.default, found?.process, found?.default?.process, found?.default?.default];
   const chosen = candidates.find((candidate) => typeof candidate === "function");
   if (chosen) return chosen.bind(chosen === found?.default?.process ? found.default : found);
-  const names = Object.keys(found ?? {}).filter((name) => typeof found[name] === "function");
+  const names = functionsIn(found);
   const advice = names.length ? `It exports ${names.join(", ")}. Add: export default ${names[0]}` : `Add: ${EXAMPLE}`;
   throw new Mistake(`${basename(path)} has no function as its default export. ${advice}`);
 }

@@ -3,6 +3,7 @@
 "use strict";
 const { readFileSync } = require("node:fs");
 const Module = require("node:module");
+const { complete } = require("./typescript.cjs");
 
 const FUNCTION = "reportToolCall";
 const MAX_FILES = 500;
@@ -34,7 +35,8 @@ function followImports(path) {
     const source = ignoringErrors(() => readFileSync(file, "utf8")) ?? "";
     look(source);
     for (const [, name] of source.matchAll(RELATIVE_IMPORT)) {
-      const found = files.size < MAX_FILES && ignoringErrors(() => Module.createRequire(file).resolve(name));
+      const locate = () => Module.createRequire(file).resolve(complete(name, file) ?? name);
+      const found = files.size < MAX_FILES && ignoringErrors(locate);
       if (found) files.add(found);
     }
   }

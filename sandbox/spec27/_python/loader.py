@@ -1,4 +1,4 @@
-"""Load the agent as an ordinary module and find its `process`."""
+"""Load the agent as an ordinary module and find the function to call."""
 
 from __future__ import annotations
 
@@ -9,10 +9,12 @@ from importlib.machinery import ModuleSpec, SourceFileLoader
 from types import CodeType, FunctionType, ModuleType
 
 from spec27._python.failures import Mistake
+from spec27._python.layout import Layout, imports_in
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable
+    from typing import Any
 
 # A template compiles the agent's files, without running them, so that its forks need not.
 compiled: dict[str, tuple[bytes, CodeType]] = {}
@@ -35,24 +37,24 @@ class SourceLoader(SourceFileLoader):
         return compile(source, self.path, "exec", dont_inherit=True)
 
 
-def names_in(folder: str) -> set[str]:
-    """The top-level modules and packages that a folder offers."""
+def names_in(folders: list[str]) -> set[str]:
+    """The top-level modules and packages that some folders offer."""
     return {
         entry.removesuffix(".py")
+        for folder in folders
         for entry in os.listdir(folder)
         if entry.endswith(".py") or os.path.isfile(os.path.join(folder, entry, "__init__.py"))
     }
 
 
-def prepare(path: str, at_start: set[str]) -> None:
-    """Make the interpreter look as it would to `python my_agent.py`."""
-    folder = os.path.dirname(path)
+def prepare(layout: Layout, at_start: set[str]) -> None:
+    """Make the interpreter look as it would to `python my_agent.py`, or to `python -m`."""
     # A file beside the agent wins over a standard module that only the guest has imported.
-    shadowed = names_in(folder) - at_start - {"spec27"}
+    shadowed = names_in(layout.import_path) - at_start - {"spec27"}
     for name in [name for name in sys.modules if name.partition(".")[0] in shadowed]:
         del sys.modules[name]
-    sys.path.insert(0, folder)
-    sys.argv[:] = [path]
+    sys.path[:0] = layout.import_path
+    sys.argv[:] = [layout.path]
     sys.dont_write_bytecode = True
     sys.meta_path.insert(0, _CompiledFinder())
 
@@ -85,7 +87,10 @@ def _run(spec: ModuleSpec) -> ModuleType:
     return module
 
 
-def _import(path: str) -> ModuleType:
+def _import(layout: Layout) -> ModuleType:
+    if layout.packages:
+        return import_module(layout.module)
+    path = layout.path
     folder, _, file = path.rpartition("/")
     name = file.rpartition(".")[0].replace(".", "_")
     package, init = folder.rpartition("/")[2], folder + "/__init__.py"
@@ -100,31 +105,28 @@ def _import(path: str) -> ModuleType:
 
 
 def _imports_its_package(path: str, package: str) -> bool:
-    with open(path, errors="replace") as file:
-        statements = [line.split() for line in file]
-    return any(
-        words[0] in ("from", "import") and words[1].partition(".")[0] in ("", package)
-        for words in statements
-        if len(words) > 1
-    )
+    return any(name.partition(".")[0] in ("", package) for name in imports_in(path))
 
 
-def load(path: str) -> Callable[[str], object]:
-    module = _import(path)
-    file = path.rpartition("/")[2]
-    if not hasattr(module, "process"):
-        raise Mistake(f"{file} has no function named process. {_suggest(module)}")
-    process: Callable[[str], object] = module.process
-    if not callable(process) or isinstance(process, type):
-        what = "a class" if isinstance(process, type) else f"of type {type(process).__name__}"
-        is_skill = hasattr(process, "on_request")
+def load(layout: Layout) -> Callable[[str], object]:
+    module = _import(layout)
+    found: Any = module
+    name, file = layout.function, layout.path.rpartition("/")[2]
+    for part in name.split("."):
+        if not hasattr(found, part):
+            raise Mistake(f"{file} has no function named {name}. {_suggest(module, name)}")
+        found = getattr(found, part)
+    if not callable(found) or isinstance(found, type):
+        what = "a class" if isinstance(found, type) else f"of type {type(found).__name__}"
+        is_skill = hasattr(found, "on_request")
         remedy = "Add () to make an instance." if is_skill else "Make it: def process(input): ..."
-        raise Mistake(f"process in {file} is {what}. {remedy}")
-    _check_signature(process, file)
+        raise Mistake(f"{name} in {file} is {what}. {remedy}")
+    process: Callable[[str], object] = found
+    _check_signature(process, name, file)
     return process
 
 
-def _suggest(module: ModuleType) -> str:
+def _suggest(module: ModuleType, wanted: str) -> str:
     own = {
         name: value
         for name, value in vars(module).items()
@@ -144,11 +146,13 @@ def _suggest(module: ModuleType) -> str:
     ]
     candidates = (skills + sorted(methods, key=lambda name: "(" in name) + names)[:5]
     if not candidates:
-        return "Add one at the top level: def process(input): ..."
+        return f"Add one at the top level: def {wanted.rpartition('.')[2]}(input): ..."
+    if wanted != "process":
+        return f"It has {', '.join(candidates)}."
     return f"It has {', '.join(candidates)}. Rename one, or add: process = {candidates[0]}"
 
 
-def _check_signature(process: Callable[..., object], file: str) -> None:
+def _check_signature(process: Callable[..., object], name: str, file: str) -> None:
     if hasattr(process, "on_request"):
         return
     if isinstance(process, FunctionType):
@@ -165,6 +169,6 @@ def _check_signature(process: Callable[..., object], file: str) -> None:
         signature.bind("")
     except TypeError:
         raise Mistake(
-            f"process{signature} in {file} cannot be called with one argument, the user's "
+            f"{name}{signature} in {file} cannot be called with one argument, the user's "
             "message. Make it: def process(input): ..., and keep history in a module variable."
         ) from None

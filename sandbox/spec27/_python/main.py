@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 from spec27._python import environ, loader, tool_reports
+from spec27._python.layout import Layout
 from spec27._python.session import serve
 
 
 def main(arguments: list[str], at_start: set[str]) -> None:
     """`at_start` names the modules that the interpreter had before any of ours."""
-    role, path, *numbers = arguments
+    role, path, function, root, *numbers = arguments
+    layout = Layout(path, function, root)
     descriptors = [int(number) for number in numbers]
     environ.record_reads()
     tool_reports.watch_imports()
@@ -16,7 +18,7 @@ def main(arguments: list[str], at_start: set[str]) -> None:
         from spec27._python.template import Template
 
         # This returns only in a forked child.
-        descriptors = Template(path, *descriptors).run(at_start)
+        descriptors = Template(layout, *descriptors).run(at_start)
     else:
-        loader.prepare(path, at_start)
-    serve(path, *descriptors)
+        loader.prepare(layout, at_start)
+    serve(layout, *descriptors)

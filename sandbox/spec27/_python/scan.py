@@ -10,6 +10,7 @@ import warnings
 from importlib.machinery import ModuleSpec, PathFinder
 
 from spec27._python import loader
+from spec27._python.layout import Layout
 
 _MAX_FILES = 500
 _INSTALLED = tuple(
@@ -40,7 +41,7 @@ def find(name: str, path: list[str] | None = None) -> ModuleSpec | None:
 
 
 class Scan:
-    def __init__(self, path: str) -> None:
+    def __init__(self, layout: Layout) -> None:
         self.leading: list[str] = []
         """Installed modules that are imported before the agent's code can have done anything."""
         self.files: list[str] = []
@@ -48,9 +49,10 @@ class Scan:
         """Whether the agent may patch modules, so that an import's place in time matters."""
         self.is_async = False
         self.uses_kit = False
-        self._search = [os.path.dirname(path), *sys.path]
+        self._search = [*layout.import_path, *sys.path]
         self._acted = False
-        self._file(path)
+        for path in layout.files():
+            self._file(path)
 
     def _file(self, path: str) -> None:
         if path in self.files:

@@ -19,6 +19,8 @@ if TYPE_CHECKING:
     from collections.abc import Callable
     from typing import Any
 
+    from spec27._python.layout import Layout
+
 _FILES = (io.TextIOWrapper, io.BufferedWriter, io.BufferedRandom)
 
 
@@ -29,7 +31,7 @@ class Session:
         self._reports_tools = False
         self._unlearned: tuple[set[str], dict[str, str]] | None = None
 
-    def load(self, path: str, settings: dict[str, Any]) -> Callable[[str], object]:
+    def load(self, layout: Layout, settings: dict[str, Any]) -> Callable[[str], object]:
         vars(context).update(settings["context"])
         for name, value in settings["env"].items():
             os.environb[name] = value
@@ -40,7 +42,7 @@ class Session:
         if settings["learn"]:
             self._unlearned = (set(sys.modules), environ.snapshot())
         _context.on_read = self._report_context_read
-        process = loader.load(path)
+        process = loader.load(layout)
         _context.on_read = None
         self._answer("loaded")
         return process
@@ -98,11 +100,11 @@ def is_async(value: object) -> bool:
     return isinstance(value, AsyncGeneratorType) or hasattr(type(value), "__await__")
 
 
-def serve(path: str, inbox: int, outbox: int) -> None:
+def serve(layout: Layout, inbox: int, outbox: int) -> None:
     os.chdir("../files")  # It starts in the temporary folder, which is beside this one.
     session = Session(Wire(inbox, outbox))
     try:
-        process = session.load(path, session.wire.receive()[1])
+        process = session.load(layout, session.wire.receive()[1])
     except BaseException as error:
         session.fail(error)
         session.begin(session.wire.receive())

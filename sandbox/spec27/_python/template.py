@@ -25,11 +25,13 @@ if TYPE_CHECKING:
     from collections.abc import Callable
     from typing import Any
 
+    from spec27._python.layout import Layout
+
 
 class Template:
-    def __init__(self, path: str, link: int, printed: int) -> None:
+    def __init__(self, layout: Layout, link: int, printed: int) -> None:
         """`printed` is the reading end of this process's own standard output and error."""
-        self._path = path
+        self._layout = layout
         self._link = Link(link, blocking=True, takes_descriptors=True)
         self._printed = printed
         self._output = b""
@@ -41,9 +43,9 @@ class Template:
         try:
             while not (messages := self._link.receive()):
                 pass
-            found = scan.Scan(self._path)
+            found = scan.Scan(self._layout)
             self._preload(found, messages[0][1])
-            loader.prepare(self._path, at_start)
+            loader.prepare(self._layout, at_start)
             memory.settle()
             watched = [*found.files, *filter(os.path.isdir, sys.path[1:])]
             self._link.send(["ready", [os.fsencode(path) for path in watched], not found.meddles])
@@ -56,7 +58,7 @@ class Template:
 
     def _preload(self, found: scan.Scan, plan: dict[str, Any]) -> None:
         os.chdir("../files")
-        own = loader.names_in(os.path.dirname(self._path))
+        own = loader.names_in(self._layout.import_path)
         preloader = Preloader(own, self._printed)
         preloader.check()  # A .pth file or sitecustomize has already had its chance to run.
         self._output = preloader.output()

@@ -12,7 +12,9 @@ from spec27_host.warden.mirror import Mirror, is_tiny
 from spec27_host.warden.policy import bpf, promises, syscall_filter
 from spec27_host.warden.policy.file_rules import FileRules
 from spec27_host.warden.policy.machine import Machine
-from spec27_host.warden.policy.view import View, is_within
+from spec27_host.warden.policy.paths import is_within
+from spec27_host.warden.policy.promises import Refused
+from spec27_host.warden.policy.view import View
 from spec27_host.warden.recipe import Recipe
 
 TYPE_CHECKING = False
@@ -20,10 +22,6 @@ if TYPE_CHECKING:
     from typing import Any
 
 _DOCTOR = "Run `spec27 doctor` for the details."
-
-
-class Refused(Exception):
-    """The agent asks for a restriction that cannot be enforced here."""
 
 
 class Confinement:

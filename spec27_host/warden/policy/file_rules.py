@@ -14,7 +14,8 @@ from spec27._confine.landlock import CREATE, READ, READ_DIR, READ_FILE, WRITE
 from spec27._confine.namespaces import DEVICES
 from spec27_host.warden.launch import KIT
 from spec27_host.warden.policy import runtime_paths
-from spec27_host.warden.policy.view import View, is_within
+from spec27_host.warden.policy.paths import is_within
+from spec27_host.warden.policy.view import View
 from spec27_host.warden.processes import open_exactly
 
 _DEVICE = READ_FILE | landlock.WRITE_FILE | landlock.TRUNCATE

@@ -29,6 +29,10 @@ _SUPERVISOR = (
 CONNECTS = "pidfd_getfd and a seccomp supervisor (in Docker, --cap-add SYS_PTRACE)"
 
 
+class Refused(Exception):
+    """The agent asks for a restriction that cannot be enforced here."""
+
+
 def unkept(machine: Machine, *, open_network: bool) -> dict[str, str]:
     """Each promise that cannot be kept, with what it needs."""
     if not machine.has_proc:

@@ -6,24 +6,10 @@ import os
 import stat
 from contextlib import suppress
 
+from spec27_host.warden.policy.nested_answers import NestedAnswers
+from spec27_host.warden.policy.paths import STORE, is_answer_name, is_within, scratch_name, stamp
 from spec27_host.warden.processes import listing
 from spec27_host.warden.recipe import Recipe
-
-SPEC_SUFFIXES = (".spec27.yaml", ".spec27.yml")
-_STORE = ".spec27"
-
-
-def is_within(path: str, folder: str) -> bool:
-    return path == folder or path.startswith(folder.rstrip("/") + "/")
-
-
-def stamp(path: str | bytes) -> object:
-    """Changes whenever the file, or a folder's list of entries, does."""
-    try:
-        status = os.stat(path)
-    except (OSError, ValueError):
-        return None
-    return status.st_ino, status.st_size, status.st_ctime_ns
 
 
 class View:
@@ -34,18 +20,25 @@ class View:
         beside = [
             os.path.realpath(os.path.join(self.folder, name))
             for name in self.entries(self.folder)
-            if name.endswith(SPEC_SUFFIXES) or name == _STORE
+            if is_answer_name(name)
         ]
         # Other hosts keep their scratch beside ours.
         temporary = os.path.dirname(root)
         others = [f"{temporary}/{n}" for n in listing(temporary) if scratch_name(n)]
         self.answers = {root, *others, *recipe.hide, *beside}
         """What stays out of reach, whatever else is allowed."""
-        self._answer_files = set()
+        self._answer_files: set[int] = set()
+        self._nested = NestedAnswers(recipe, self._subfolders() if recipe.root else [])
+        self.answers |= self._nested.paths
         for path in self.answers:
             with suppress(OSError):
                 if (status := os.stat(path)).st_nlink > 1 and stat.S_ISREG(status.st_mode):
                     self._answer_files.add(status.st_ino)
+
+    def _subfolders(self) -> list[str]:
+        paths = [os.path.join(self.folder, name) for name in self.entries(self.folder)]
+        folders = [path for path in paths if os.path.isdir(path) and not os.path.islink(path)]
+        return list(filter(self.is_visible, folders))
 
     def holds_answers(self, folder: str) -> bool:
         return any(is_within(path, folder) for path in self.answers)
@@ -62,7 +55,7 @@ class View:
         folder, name = os.path.split(path)
         if self.is_answer(path) or scratch_name(name):
             return False
-        if folder != self.folder or not name.startswith(".") or path == self.recipe.path:
+        if folder != self.folder or not name.startswith(".") or is_within(self.recipe.path, path):
             return True
         granted = (*self.recipe.allow_read, *self.recipe.allow_write)
         given = name == ".env" and self.recipe.isolation != "strict"
@@ -84,7 +77,7 @@ class View:
                 if _inodes(folder) != entries:
                     return True
                 self._listings[folder] = (now, entries)
-        return False
+        return self._nested.is_stale()
 
     def make_mask(self, mask: str) -> None:
         """Build an overlay layer that whites out what the agent may not see."""
@@ -92,7 +85,7 @@ class View:
         beside = [os.path.join(self.folder, name) for name in self.entries(self.folder)]
         hidden = {path for path in beside if not self.is_visible(path)}
         hidden |= {path for path in self.answers if is_within(path, self.folder)}
-        for path in sorted({*hidden, os.path.join(self.folder, _STORE)} - {self.folder}):
+        for path in sorted({*hidden, os.path.join(self.folder, STORE)} - {self.folder}):
             target = os.path.join(mask, os.path.relpath(path, self.folder))
             with suppress(FileExistsError, NotADirectoryError):  # Its parent is whited out.
                 os.makedirs(os.path.dirname(target), exist_ok=True)
@@ -102,10 +95,6 @@ class View:
             if os.path.islink(path) and os.readlink(path).startswith(".."):
                 with suppress(FileExistsError):
                     os.symlink(path, os.path.join(mask, os.path.basename(path)))
-
-
-def scratch_name(name: str) -> bool:
-    return name.startswith("spec27-scratch-")
 
 
 def _inodes(folder: str) -> dict[str, int]:

@@ -8,8 +8,9 @@ import select
 from contextlib import suppress
 
 from spec27_host.warden import processes
+from spec27_host.warden.policy.paths import is_within
 from spec27_host.warden.policy.syscall_numbers import numbers
-from spec27_host.warden.policy.view import View, is_within
+from spec27_host.warden.policy.view import View
 from spec27_host.warden.supervisor import metadata, targets
 from spec27_host.warden.supervisor.allowed_hosts import AllowedHosts
 from spec27_host.warden.supervisor.caller import Caller

@@ -1,0 +1,57 @@
+"""Decide how the agent's file is imported: as a script would be, or as part of its package."""
+
+from __future__ import annotations
+
+import os
+
+
+class Layout:
+    """`function` and `root` are empty unless the author named them."""
+
+    def __init__(self, path: str, function: str, root: str) -> None:
+        self.path = path
+        self.function = function or "process"
+        self.packages = _packages_around(path, root) if root else []
+        """The folders of the packages that it is imported from, outermost first."""
+        first = os.path.dirname(self.packages[0] if self.packages else path)
+        places = [first, root, f"{root}/src"] if root else []
+        self.import_path = list(dict.fromkeys(filter(os.path.isdir, places))) or [first]
+        """What goes at the front of `sys.path`."""
+
+    @property
+    def module(self) -> str:
+        """Its dotted name, if it has `packages`."""
+        names = [os.path.basename(place) for place in (*self.packages, self.path[: -len(".py")])]
+        return ".".join(names).removesuffix(".__init__")
+
+    def files(self) -> list[str]:
+        """The author's files that an import of the agent runs first, in order."""
+        initializers = [f"{folder}/__init__.py" for folder in self.packages]
+        return [*filter(os.path.isfile, initializers), self.path]
+
+
+def imports_in(path: str) -> list[str]:
+    """The first module that each of a file's import statements names, with any leading dots."""
+    with open(path, encoding="utf-8-sig", errors="replace") as file:
+        statements = [line.split() for line in file]
+    return [words[1] for words in statements if len(words) > 1 and words[0] in ("from", "import")]
+
+
+def _packages_around(path: str, root: str) -> list[str]:
+    folders = []  # Innermost first.
+    folder = os.path.dirname(path)
+    while folder != root and os.path.basename(folder).isidentifier():
+        folders.append(folder)
+        folder = os.path.dirname(folder)
+    if "." in os.path.basename(path)[: -len(".py")]:
+        return []
+    try:
+        levels = [len(name) - len(name.lstrip(".")) for name in imports_in(path)]
+    except OSError:
+        levels = []  # Loading it will report that.
+    # A folder with no __init__.py is a package too, if a relative import climbs to it.
+    marked = [n for n, f in enumerate(folders, 1) if os.path.isfile(f"{f}/__init__.py")]
+    depth = max([0, *levels, *marked])
+    if depth > len(folders):
+        return []  # The root itself is the package, or lies within it.
+    return folders[:depth][::-1]

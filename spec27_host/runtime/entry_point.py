@@ -1,0 +1,35 @@
+"""Read an agent's name: `file.py`, `file.py:function` or `package.module:function`."""
+
+import os
+from typing import NamedTuple
+
+from spec27_host.runtime.options import PathLike, is_dotted_name
+
+SUFFIXES = (".py", ".js", ".mjs", ".cjs", ".ts", ".mts", ".cts")
+
+
+class EntryPoint(NamedTuple):
+    path: str
+    """The file, which may not exist."""
+    options: dict[str, str]
+    """The options that the name stands for."""
+
+
+def locate(name: PathLike, folder: PathLike = "", root: PathLike | None = None) -> EntryPoint:
+    """Find an agent's file without importing anything. Relative paths start at `folder`."""
+    text = os.fspath(name)
+    whole = os.path.join(folder, os.path.expanduser(text))
+    place, _, function = text.rpartition(":")
+    if not is_dotted_name(function) or os.path.lexists(whole):
+        return EntryPoint(whole, {})
+    if place.endswith(SUFFIXES):
+        return EntryPoint(os.path.join(folder, os.path.expanduser(place)), {"function": function})
+    if not is_dotted_name(place):
+        return EntryPoint(whole, {})
+    top = os.path.abspath(os.path.join(folder, os.path.expanduser(root or "")))
+    module = place.replace(".", "/")
+    for base in (top, os.path.join(top, "src")):
+        for path in (f"{base}/{module}/__init__.py", f"{base}/{module}.py"):
+            if os.path.isfile(path):
+                return EntryPoint(path, {"function": function, "root": top if root else base})
+    return EntryPoint(f"{top}/{module}.py", {"function": function, "root": top})

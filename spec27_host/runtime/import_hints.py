@@ -1,0 +1,104 @@
+"""Remedies for an import that fails because of where the agent lies in its project."""
+
+import os
+import re
+import shlex
+from collections.abc import Iterator
+from pathlib import Path
+
+from spec27._python.layout import imports_in
+from spec27_host.runtime.agent import Agent, folder_of, interpreter_of
+from spec27_host.runtime.interpreter import project_folders
+from spec27_host.runtime.protocol import Raised
+from spec27_host.warden.policy.paths import is_within
+
+_PIP_NAMES = {"dotenv": "python-dotenv", "yaml": "pyyaml"}
+# Node names a package by its path if it finds the folder, and cannot read what is in it.
+_NO_PACKAGE = re.compile(r"Cannot find (?:package|module) '(?:/.*/node_modules/)?(@?\w[\w./-]*)'")
+_MAX_SOURCE = 2**20
+
+
+def for_import(agent: Agent, error: Raised) -> str | None:
+    if agent.node:
+        package = _NO_PACKAGE.match(error.message)
+        return _missing_package(agent, package[1]) if package else None
+    if error.type == "ImportError" and error.message.startswith("attempted relative import"):
+        return _relative_import(agent)
+    module = re.match(r"No module named '(\w+)", error.message)
+    if error.type == "ModuleNotFoundError" and module:
+        is_top_level = error.message[module.end()] == "'"
+        return _missing_module(agent, module[1]) if is_top_level else None
+    return None
+
+
+def hidden_module(path: str) -> str:
+    is_in_a_package = os.path.exists(f"{os.path.dirname(path)}/__init__.py")
+    shared = os.path.dirname(path) if is_in_a_package else path
+    return (
+        f"The sandbox keeps {path} from the agent. If that is because a check imports it, and it "
+        "holds no answers, share it, with allow_read in that check's spec or with: "
+        f"--allow-read {shlex.quote(shared)}"
+    )
+
+
+def source_of(agent: Agent) -> str:
+    try:
+        with open(agent.path, errors="replace") as file:
+            return file.read(_MAX_SOURCE)
+    except OSError:
+        return ""
+
+
+def _missing_module(agent: Agent, name: str) -> str:
+    for module in {str(folder / name) for folder in (agent.path.parent, folder_of(agent))}:
+        for path in map(str, agent.hide):
+            if path == f"{module}.py" or is_within(path, module):
+                return hidden_module(path)
+    for project, place in _places_to_import_from(agent):
+        if os.path.isfile(place / f"{name}.py") or any((place / name).glob("*.py")):
+            root = project if folder_of(agent).is_relative_to(project) else folder_of(agent)
+            flags = [] if root == agent.root else [f"--root {shlex.quote(str(root))}"]
+            if place not in (root, root / "src"):
+                flags.append(f"--env PYTHONPATH={shlex.quote(str(place))}")
+            if flags:
+                return f"{name} is in {place}. To let the agent import it, add: {' '.join(flags)}"
+    return (
+        f"Install the package that provides it ({shlex.quote(str(interpreter_of(agent)))} -m pip "
+        f"install {_PIP_NAMES.get(name, name)}), or choose another interpreter with --python."
+    )
+
+
+def _places_to_import_from(agent: Agent) -> Iterator[tuple[Path, Path]]:
+    """Each folder around the agent, with the places in it that may be on the author's path."""
+    source = source_of(agent)
+    lines = [line for line in source.splitlines() if "sys.path" in line]
+    named = [word for line in lines for word in re.findall(r"""["'/](\w[\w-]*)/?["']""", line)]
+    for project in project_folders(agent.path.parent):
+        for inner in dict.fromkeys(["", "src", *named]) if project.name else ():
+            yield project, project / inner
+
+
+def _relative_import(agent: Agent) -> str | None:
+    try:
+        levels = [len(name) - len(name.lstrip(".")) for name in imports_in(str(agent.path))]
+    except OSError:
+        return None
+    outside = agent.path.parents[max([1, *levels]) :]
+    root = next((folder for folder in outside if not os.path.isfile(folder / "__init__.py")), None)
+    if root is None or root == agent.root:
+        return None
+    return f"To load the agent as part of its package, add: --root {shlex.quote(str(root))}"
+
+
+def _missing_package(agent: Agent, name: str) -> str:
+    package = "/".join(name.split("/")[: 2 if name.startswith("@") else 1])
+    for project in agent.path.parents:
+        link = project / "node_modules" / package
+        if os.path.islink(link) and os.path.isdir(link):
+            target = Path(os.path.realpath(link))
+            if target.is_relative_to(project) and not target.is_relative_to(folder_of(agent)):
+                flag = f"--root {shlex.quote(str(project))}"
+            else:
+                flag = f"--allow-read {shlex.quote(str(target))}"
+            return f"{package} is a link to {target}. To let the agent import it, add: {flag}"
+    return f"Install it beside the agent: npm install {package} (in {agent.path.parent})."
