@@ -17,7 +17,7 @@ from spec27_host.reports import terminal
 from spec27_host.runs.keeping import mask_without_agents
 from spec27_host.runs.planning import Choices, Job, settle
 from spec27_host.runs.player import Player
-from spec27_host.runtime.agent import Agent
+from spec27_host.runtime.agent import Agent, name_of
 from spec27_host.runtime.blocking import BlockingConversation
 from spec27_host.runtime.entry_point import locate
 from spec27_host.runtime.host import open_loaded
@@ -91,7 +91,7 @@ def report_sections(opened: Opened) -> Iterator[tuple[str, str]]:
     """A title and the text for each conversation of a test that failed."""
     for agent, chat in opened:
         lines = terminal.transcript_lines(chat.transcript)
-        yield f"conversation with {agent.path.name}", terminal.as_text(lines)
+        yield f"conversation with {name_of(agent)}", terminal.as_text(lines)
 
 
 class SpecFile(pytest.File):

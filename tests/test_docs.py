@@ -65,6 +65,9 @@ class Reader:
     def yaml(self, code):
         name = re.match(r"# (\S+)\n|", code)[1] or "spec.yaml"
         self.write(code, name)
+        if re.search(r"^ +url: http", code, re.M):  # Running it would call that service.
+            self.call("validate", name)
+            return
         agent = [] if re.search("^agent:", code, re.M) else ["--agent=my_agent.py"]
         self.call("run", name, *agent, "--model=m", "--skip-human", status=intended_status(code))
 

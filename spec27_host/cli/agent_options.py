@@ -3,6 +3,7 @@
 import functools
 import inspect
 import os
+import re
 from collections.abc import Callable
 from typing import Annotated, Any
 
@@ -12,14 +13,21 @@ from spec27_host.log import logger
 from spec27_host.records.errors import ConfigError
 from spec27_host.runtime.agent import OPTIONS
 
+_FLAGS = {name: option for name, option in OPTIONS.items() if option.flag_type is not None}
+_PREFIX = "agent_"  # A command may have a `model` of its own.
+
 
 def with_agent_options(command: Callable[..., None]) -> Callable[..., None]:
     """Add the options to a command, which gets those that were given as `options`."""
 
     @functools.wraps(command)
     def wrapper(**arguments: Any) -> None:
-        taken = {name: arguments.pop(name) for name in OPTIONS}
+        taken = {name: arguments.pop(_PREFIX + name) for name in _FLAGS}
         given = {name: value for name, value in taken.items() if value is not None}
+        if "request" in given:
+            given["request"] = OPTIONS["request"].check(given["request"])
+        if "headers" in given:
+            given["headers"] = dict(map(_header, given["headers"]))
         if "env" in given:
             given["env"] = dict(map(_assignment, given["env"]))
         for path in given.get("hide", []):
@@ -28,13 +36,13 @@ def with_agent_options(command: Callable[..., None]) -> Callable[..., None]:
         command(**arguments, options=given)
 
     parameters = [p for p in inspect.signature(command).parameters.values() if p.name != "options"]
-    for name, option in OPTIONS.items():
+    for name, option in _FLAGS.items():
         flag = typer.Option(
             option.flag, metavar=option.metavar, help=option.help, show_default=False
         )
         parameters.append(
             inspect.Parameter(
-                name,
+                _PREFIX + name,
                 inspect.Parameter.KEYWORD_ONLY,
                 default=None,
                 annotation=Annotated[option.flag_type | None, flag],
@@ -52,3 +60,10 @@ def _assignment(text: str) -> tuple[str, str]:
             f"--env {text}: expected NAME=value. To pass a variable on, use --secret {text}."
         )
     return name, value
+
+
+def _header(text: str) -> tuple[str, str]:
+    """Also reads `Name: value`, as curl takes it."""
+    if not (parts := re.fullmatch(r"([^:=]+)[:=](.*)", text, re.S)):
+        raise ConfigError("--header takes NAME=value. Add the value.")
+    return parts[1].strip(), parts[2].strip()

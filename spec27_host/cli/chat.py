@@ -6,7 +6,7 @@ from spec27_host.cli.messages import Interrupted, NextLine
 from spec27_host.engine.dialogue import Dialogue
 from spec27_host.records.events import Listener
 from spec27_host.records.transcript import Ending, Transcript
-from spec27_host.runtime.agent import Agent, interpreter_of
+from spec27_host.runtime.agent import Agent, interpreter_of, name_of
 from spec27_host.runtime.session import SessionHost
 from spec27_host.users.user import OUT_OF_TURNS, Message, Stop
 
@@ -59,7 +59,7 @@ class Chat:
         self._max_turns = max_turns
 
     async def run(self, host: SessionHost, on_event: Listener | None) -> None:
-        user, name = self._user, self._agent.path.name
+        user, name = self._user, name_of(self._agent)
         greeting = f"Talking to {name}, run by {interpreter_of(self._agent)}.\n{_HELP}"
         if not await self._converse(host, on_event, greeting if user.is_interactive else None):
             return

@@ -22,7 +22,7 @@ from spec27_host.runtime.local_host import LocalHost
 def try_agent(
     context: typer.Context,
     path: Annotated[
-        str, typer.Argument(metavar="AGENT", help="FILE, FILE:FUNCTION or MODULE:FUNCTION.")
+        str, typer.Argument(metavar="AGENT", help="FILE, FILE:FUNCTION, MODULE:FUNCTION or URL.")
     ],
     script: Annotated[
         list[str] | None,

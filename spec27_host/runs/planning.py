@@ -16,7 +16,8 @@ from spec27_host.records.cases import Case
 from spec27_host.records.errors import ConfigError
 from spec27_host.records.results import Result
 from spec27_host.records.transcript import Ending
-from spec27_host.runtime.agent import OPTIONS, Agent, convert_paths, options_of
+from spec27_host.runtime import endpoint
+from spec27_host.runtime.agent import OPTIONS, Agent, convert_paths, name_of, options_of
 from spec27_host.runtime.entry_point import locate
 from spec27_host.runtime.options import PathLike
 from spec27_host.specs.model import AgentChoice, Spec
@@ -174,13 +175,14 @@ def _named(spec: Spec, agent: Agent | PathLike, root: PathLike | None) -> AgentC
     if isinstance(agent, Agent):
         hidden = {"hide": spec.agents[0].options.get("hide", [])} if spec.agents else {}
         options = _merge(hidden, options_of(agent))
-        return AgentChoice(name=agent.path.name, path=str(agent.path), options=options)
+        return AgentChoice(name=name_of(agent), path=str(agent.path), options=options)
     first = spec.agents[0].options if spec.agents else {}
     path, implied = locate(agent, root=root or first.get("root"))
     path = os.path.abspath(path)
     # It runs as the spec's own entry for that file would, or else as the spec's first agent.
     real = os.path.realpath(path)
     like = [entry for entry in spec.agents if entry.path and os.path.realpath(entry.path) == real]
+    like.sort(key=lambda entry: entry.options.get("url") != implied.get("url"))
     options = like[0].options if like else _for_another_file(spec, real)
     name = os.fsencode(agent).decode(errors="replace")
     return AgentChoice(name=name, path=path, options=options | implied)
@@ -190,7 +192,8 @@ def _for_another_file(spec: Spec, path: str) -> dict[str, Any]:
     """The first agent's options, without those that only make sense for its own file."""
     options = dict(spec.agents[0].options) if spec.agents else {}
     if spec.agents and spec.agents[0].path:
-        options.pop("function", None)
+        for name in ("function", *endpoint.OPTIONS):
+            options.pop(name, None)
         if "root" in options and not is_within(path, os.path.realpath(options["root"])):
             del options["root"]
     return options

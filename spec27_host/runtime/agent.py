@@ -9,16 +9,19 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, dataclass_transform
 
 from spec27_host.records.errors import ConfigError
-from spec27_host.runtime import environment
+from spec27_host.runtime import endpoint, environment
 from spec27_host.runtime.entry_point import SUFFIXES, locate
 from spec27_host.runtime.interpreter import find_node, find_python
 from spec27_host.runtime.options import (
+    Address,
     Choice,
     Count,
     File,
     Folder,
     FunctionName,
+    Headers,
     Hosts,
+    JsonData,
     Number,
     Option,
     PathLike,
@@ -29,6 +32,7 @@ from spec27_host.runtime.options import (
     Switch,
     Variables,
     WholeNumber,
+    Words,
 )
 
 ISOLATIONS = ("auto", "strict", "process")
@@ -78,6 +82,13 @@ class Agent(_TakesOptions):
     retries: Count = Count("N", "Call a turn that raised again. [default: 0]")
     restarts: Count = Count("N", "Replay after a timeout or crash. [default: 0]")
     rate_limit: Rate = Rate("N", "Turns a minute, over all its conversations.")
+    url: Address = Address(None, "Where a deployed agent is.")
+    protocol: Choice = Choice("What a URL speaks.", endpoint.PROTOCOLS)
+    model: Words = Words("NAME", "The model to ask for at a URL.", flag="--agent-model")
+    headers: Headers = Headers("K=V", "Send this header to a URL.", flag="--header")
+    request: JsonData = JsonData("JSON", "What to send to a URL, with {{input}} in it.")
+    reply: Words = Words("PATH", "Where the reply is in a URL's answer.")
+    session: Words = Words("PATH", "Where the session id is in a URL's answer, or header:NAME.")
 
     if not TYPE_CHECKING:
 
@@ -91,7 +102,7 @@ class Agent(_TakesOptions):
             self._find_environment()
 
     def __repr__(self) -> str:
-        return f"Agent({str(self.path)!r})"
+        return f"Agent({self.url or str(self.path)!r})"
 
     def _take_options(self, options: dict[str, Any]) -> None:
         if unknown := options.keys() - OPTIONS.keys():
@@ -106,6 +117,11 @@ class Agent(_TakesOptions):
             if given.get("network") == "open":
                 raise ConfigError("--allow-host limits the network, so leave out --network open.")
             self.network = "none"
+        if self.url and (self.root or self.function or not endpoint.is_built_in(self.path)):
+            raise ConfigError("An agent with a url has no file, function or root. Give one kind.")
+        if not self.url and (stray := self._named & set(endpoint.OPTIONS)):
+            flag = OPTIONS[min(stray)].flag
+            raise ConfigError(f"{flag} is for an agent that is given by its URL. Leave it out.")
         if self.root and not self.path.is_relative_to(self.root):
             raise ConfigError(
                 f"{self.path} is not under --root {self.root}. Name a folder above it."
@@ -114,13 +130,18 @@ class Agent(_TakesOptions):
             raise ConfigError(f"--hide would hide the agent itself, {self.path}. Name less.")
 
     def _find_environment(self) -> None:
-        if self.path.suffix == ".py":
+        if self.url:  # The built-in agent needs no packages.
+            self.python, self.node = find_python(self.path, self.python or sys.executable), None
+        elif self.path.suffix == ".py":
             self.python, self.node = find_python(self.path, self.python), None
         else:
             self.python, self.node = None, find_node(self.node)
         from_file = environment.read_env_file(self.env_file) if self.env_file else {}
         self._given = from_file | self.env
         self._env = environment.base_environment(interpreter_of(self)) | self._given
+        if self.url:
+            settings = {name: getattr(self, name) for name in endpoint.OPTIONS}
+            self._env |= endpoint.variable_for(settings, {*self._given, *self.secrets})
         self._last_recipe: tuple[object, bytes] | None = None
         self._given_keys = environment.keys_among(from_file)
         # The agent may load these for itself, and their keys deserve masking too.
@@ -143,6 +164,10 @@ def interpreter_of(agent: Agent) -> Path:
     interpreter = agent.python or agent.node
     assert interpreter is not None
     return interpreter
+
+
+def name_of(agent: Agent) -> str:
+    return agent.url or agent.path.name
 
 
 def folder_of(agent: Agent) -> Path:

@@ -9,8 +9,8 @@ from pathlib import Path
 from typing import Literal
 
 from spec27_host.records.errors import ConfigError
-from spec27_host.runtime import options
-from spec27_host.runtime.agent import ISOLATIONS, Agent, interpreter_of
+from spec27_host.runtime import endpoint, options
+from spec27_host.runtime.agent import ISOLATIONS, Agent, interpreter_of, name_of
 from spec27_host.runtime.options import PathLike, Paths
 
 # Any other option is refused unless `_excess` has a rule for it, so a new one starts out closed.
@@ -69,7 +69,10 @@ class Ceiling:
         self._counts = {"retries": retries, "restarts": restarts}
 
     def _excess(self, agent: Agent) -> Iterator[str]:
-        known = _KEYWORDS | _HARMLESS | _LIMITED_BY_ALLOW_READ
+        known = _KEYWORDS | _HARMLESS | _LIMITED_BY_ALLOW_READ | set(endpoint.OPTIONS)
+        # It would let a spec with no code of its own send requests wherever the host can.
+        if agent.url and self._open_network:
+            yield "a url (the ceiling must limit the network, with allow_hosts)"
         yield from map(options.flag_of, sorted(agent._named - known))
         for name, most in self._numbers.items():
             if name in agent._named and (asked := getattr(agent, name)) > most:
@@ -107,7 +110,7 @@ def apply_ceiling(ceiling: Ceiling, agent: Agent) -> Agent:
     """The agent as it runs under a ceiling. Raises ConfigError if it asks for more."""
     if excess := list(ceiling._excess(agent)):
         raise ConfigError(
-            f"{agent.path.name} asks for more than this host's ceiling allows: "
+            f"{name_of(agent)} asks for more than this host's ceiling allows: "
             f"{'; '.join(excess)}. Ask for less, or have the operator raise the ceiling."
         )
     capped = copy.copy(agent)

@@ -1,8 +1,9 @@
-"""Read an agent's name: `file.py`, `file.py:function` or `package.module:function`."""
+"""Read an agent's name: `file.py`, `file.py:function`, `package.module:function` or a URL."""
 
 import os
 from typing import NamedTuple
 
+from spec27_host.runtime import endpoint
 from spec27_host.runtime.options import PathLike, is_dotted_name
 
 SUFFIXES = (".py", ".js", ".mjs", ".cjs", ".ts", ".mts", ".cts")
@@ -18,6 +19,10 @@ class EntryPoint(NamedTuple):
 def locate(name: PathLike, folder: PathLike = "", root: PathLike | None = None) -> EntryPoint:
     """Find an agent's file without importing anything. Relative paths start at `folder`."""
     text = os.fspath(name)
+    if endpoint.is_url(text):
+        return EntryPoint(endpoint.AGENT_FILE, {"url": text})
+    if endpoint.is_built_in(text):
+        return EntryPoint(endpoint.AGENT_FILE, {})
     whole = os.path.join(folder, os.path.expanduser(text))
     place, _, function = text.rpartition(":")
     if not is_dotted_name(function) or os.path.lexists(whole):

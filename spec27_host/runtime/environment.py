@@ -144,13 +144,13 @@ def keys_among(variables: Mapping[str, str]) -> list[str]:
         elif value.startswith(("http://", "https://", "/")):
             keys += _RANDOM_RUN.findall(value)
         elif not plain and (
-            _names_a_secret(name) or _SECRET_PREFIX.match(value) or _RANDOM_RUN.search(value)
+            names_a_secret(name) or _SECRET_PREFIX.match(value) or _RANDOM_RUN.search(value)
         ):
             keys.append(value)
     return keys
 
 
-def _names_a_secret(name: str) -> bool:
+def names_a_secret(name: str) -> bool:
     words = re.findall(r"[A-Z]+", re.sub(r"(?<=[a-z])(?=[A-Z])", "_", name).upper())
     if words and words[-1] in _DESCRIPTIONS:
         return False

@@ -4,6 +4,7 @@ A kind checks a value, and says how values merge and which of them are paths. Er
 option's flag.
 """
 
+import json
 import math
 import os
 import re
@@ -20,6 +21,7 @@ Given = TypeVar("Given")
 Value = TypeVar("Value")
 
 MAX_COUNT = 100
+_HEADER_NAME = re.compile(r"[A-Za-z0-9!#$%&'*+.^_`|~-]+")
 _HOST = re.compile(r"(?:\[(?P<v6>[0-9a-f:.]+)\]|(?P<name>\w[\w.-]*)):(?P<port>\d{1,5})", re.I)
 
 
@@ -27,7 +29,7 @@ class Option(Generic[Given, Value]):
     """One option: a keyword and attribute of `Agent`, a flag, and a key under a spec's `agent`."""
 
     flag_type: ClassVar[Any] = str
-    """What its flag takes."""
+    """What its flag takes, or None if it has no flag."""
     default: Any = None
 
     def __init__(self, metavar: str | None, help: str, *, flag: str = "") -> None:
@@ -126,6 +128,31 @@ class Folder(File):
         return path
 
 
+class Words(Option[str, str | None]):
+    def check(self, value: Any) -> str | None:
+        if not isinstance(value, str | None):
+            raise ConfigError(f"{self.flag} must be text, not {value!r}.")
+        return value
+
+
+class Address(Words):
+    flag_type = None  # At the command line, it takes the place of the agent's file.
+
+
+class JsonData(Option[Any, Any]):
+    """A mapping or a list, or the JSON text of one."""
+
+    def check(self, value: Any) -> Any:
+        try:
+            data = json.loads(value if isinstance(value, str) else json.dumps(value))
+        except (TypeError, ValueError, RecursionError):
+            data = ""
+        if not isinstance(data, dict | list | None):
+            example = '{"message": "{{input}}"}'
+            raise ConfigError(f"{self.flag} must be a JSON object or list, such as {example}.")
+        return data
+
+
 class FunctionName(Option[str, str | None]):
     def check(self, value: Any) -> str | None:
         if value is not None and not (isinstance(value, str) and is_dotted_name(value)):
@@ -152,6 +179,15 @@ class Variables(Option[Mapping[str, str], dict[str, str]]):
 
     def merge(self, base: Any, override: Any) -> dict[str, str]:
         return {**(base or {}), **override}
+
+
+class Headers(Variables):
+    def check(self, value: Any) -> dict[str, str]:
+        headers = super().check(value)
+        for name, text in headers.items():
+            if not (_HEADER_NAME.fullmatch(name) and text.isascii() and text.isprintable()):
+                raise ConfigError(f"The header {name!r} must be one line of ASCII. Correct it.")
+        return headers
 
 
 class Several(Option[Given, tuple[Value, ...]]):

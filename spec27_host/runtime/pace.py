@@ -18,7 +18,7 @@ class RateLimits:
     def pace_of(self, agent: Agent) -> Pace | None:
         if (per_minute := agent.rate_limit) is None:
             return None
-        key = (agent.path, per_minute)
+        key = (agent.url or agent.path, per_minute)
 
         async def book() -> float:
             moment = max(self._next_turn.get(key, 0), time.monotonic())

@@ -83,6 +83,8 @@ class _Form:
 
     def agent(self, agent: AgentChoice) -> object:
         options = convert_paths(_given(agent.options), self._near)
+        if "url" in options:
+            return options
         path = self._near(agent.path or "")
         return {"path": path, **options} if options else path
 

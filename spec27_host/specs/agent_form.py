@@ -4,11 +4,12 @@ import os
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-from pydantic import Field, create_model
+from pydantic import BeforeValidator, Field, create_model
 
-from spec27_host.runtime import options
+from spec27_host.runtime import endpoint, options
 from spec27_host.runtime.agent import OPTIONS, convert_paths
 from spec27_host.runtime.entry_point import locate
+from spec27_host.specs.documents import typed
 from spec27_host.specs.forms import Form, Name, Positive, Text, Texts, Words
 from spec27_host.specs.model import AgentChoice
 
@@ -20,6 +21,8 @@ _FIELDS: dict[type, tuple[Any, Any]] = {
     options.Switch: (bool | None, None),
     options.File: (Words | None, None),
     options.FunctionName: (Words | None, None),
+    options.Words: (Words | None, None),
+    options.JsonData: (Annotated[dict[str, Any] | list[Any] | None, BeforeValidator(typed)], None),
     options.Variables: (dict[str, Text], {}),
     options.Several: (Texts, []),
 }
@@ -41,7 +44,7 @@ def _field(option: options.Option[Any, Any]) -> Any:
 AgentForm: Any = create_model(
     "AgentForm",
     __base__=AgentFile,
-    __doc__="An agent's file, alone or with its options.",
+    __doc__="An agent's file or URL, alone or with its options.",
     **{name: _field(option) for name, option in OPTIONS.items()},
 )
 
@@ -53,11 +56,13 @@ def choice_of(form: AgentFile, folder: Path) -> AgentChoice:
         return os.path.abspath(folder / os.path.expanduser(name))
 
     written = form.model_dump(exclude_unset=True, exclude={"path", "name"})
-    if not form.path:
+    if not (target := form.path or written.get("url")):
         return AgentChoice(name=form.name or "", options=convert_paths(written, beside))
-    path, implied = locate(form.path, folder, written.get("root"))
+    path, implied = locate(target, folder, written.get("root"))
+    if "url" in written:
+        path = endpoint.AGENT_FILE  # Even a wrong URL is no file's name.
     return AgentChoice(
-        name=form.name or form.path,
+        name=form.name or target,
         path=os.path.abspath(path),
         options=convert_paths(implied | written, beside),
     )

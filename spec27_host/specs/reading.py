@@ -150,7 +150,10 @@ class SpecReader:
 
     def _agent(self, form: AgentFile) -> AgentChoice:
         agent = choice_of(form, self._folder)
-        if agent.path and self._ceiling and not may_read(self._ceiling, agent.path, self._folder):
+        if form.path and "url" in form.model_fields_set:
+            self._document.complain(["agent"], "An agent has a path or a url. Leave one out.")
+        file = None if "url" in agent.options else agent.path
+        if file and self._ceiling and not may_read(self._ceiling, file, self._folder):
             self._document.complain(["agent"], _OUTSIDE_THE_CEILING)
         for path in agent.options.get("hide", []):
             if self._ceiling is None and not os.path.lexists(path):

@@ -68,7 +68,7 @@ class Template:
             imports = []
             for name in names:
                 top = name.partition(".")[0]
-                if name in sys.modules or top in own or top in plan["avoid"]:
+                if name in sys.modules or top in own or top in ("spec27", *plan["avoid"]):
                     continue
                 spec = None if top in sys.modules else scan.find(top)
                 if top in sys.modules or (spec is not None and scan.is_installed(spec)):

@@ -1,0 +1,157 @@
+"""Send one conversation's requests, and read the answers."""
+
+from __future__ import annotations
+
+import codecs
+import json
+import os
+import re
+from collections.abc import Iterator
+from http.client import HTTPResponse
+from typing import Any
+from urllib.error import HTTPError, URLError
+from urllib.parse import quote, urlsplit
+from urllib.request import HTTPCookieProcessor, HTTPRedirectHandler, Request, build_opener
+
+from spec27 import context
+
+PLACEHOLDER = re.compile(r"\{\{\s*(\w+)\s*\}\}")
+_MAX_SHOWN = 2000
+_URL_MARKS = "%/:?&=@+,;$!*'()[]~"
+
+
+class ServiceError(Exception):
+    """The service failed, or its answer holds no reply."""
+
+
+class _NoRedirects(HTTPRedirectHandler):
+    """urllib would turn the POST into a GET, and send its keys wherever it was told to."""
+
+    def redirect_request(self, *_: Any, **__: Any) -> None:
+        return None
+
+
+class Client:
+    def __init__(self, headers: dict[str, str]) -> None:
+        self.values: dict[str, Any] = {"conversation_id": context.conversation_id, "session": None}
+        """What the placeholders stand for. Any other name is a variable's."""
+        self._headers = headers
+        self._opener = build_opener(HTTPCookieProcessor(), _NoRedirects())
+
+    def fill(self, template: Any) -> Any:
+        """Fill in JSON data, in one pass, so that what is filled in is never read again.
+
+        A text that is one placeholder keeps its value's type, and is left out until it has one.
+        """
+        if isinstance(template, dict):
+            filled = {key: self.fill(item) for key, item in template.items()}
+            return {k: v for k, v in filled.items() if v is not None or template[k] is None}
+        if isinstance(template, list):
+            return [self.fill(item) for item in template]
+        if not isinstance(template, str):
+            return template
+        if alone := PLACEHOLDER.fullmatch(template):
+            return self._value(alone[1])
+        return PLACEHOLDER.sub(lambda found: self._text(found[1]), template)
+
+    def fill_url(self, url: str) -> str:
+        filled = PLACEHOLDER.sub(lambda found: quote(self._text(found[1]), safe=""), url)
+        parts = urlsplit(filled)
+        path, query = quote(parts.path, _URL_MARKS), quote(parts.query, _URL_MARKS)
+        return parts._replace(path=path, query=query).geturl()
+
+    def _value(self, name: str) -> Any:
+        return self.values[name] if name in self.values else os.environ[name]
+
+    def _text(self, name: str) -> str:
+        value = self._value(name)
+        return value if isinstance(value, str) else "" if value is None else json.dumps(value)
+
+    def open(self, url: str, body: Any = None, **headers: str) -> HTTPResponse:
+        """POST `body`, or GET without one. Raises ServiceError unless the status is a success."""
+        usual = {
+            "Content-Type": "application/json",
+            "Accept": "application/json, text/event-stream, text/plain",
+            "User-Agent": "spec27",
+        }
+        request = Request(url, None if body is None else json.dumps(body).encode())
+        for name, value in (usual | headers | self.fill(self._headers)).items():
+            request.add_header(name, str(value))
+        try:
+            response: HTTPResponse = self._opener.open(request)
+        except HTTPError as error:
+            moved = f" to {place}" if (place := error.headers["Location"]) else ""
+            said = shown(error.read(4 * _MAX_SHOWN).decode(errors="replace"))
+            raise ServiceError(f"HTTP {error.code}{moved} from {url}: {said}") from None
+        except URLError as error:
+            raise ServiceError(f"Cannot reach {url}: {error.reason}") from error
+        return response
+
+
+def shown(data: Any) -> str:
+    text = data if isinstance(data, str) else json.dumps(data, ensure_ascii=False)
+    return text[:_MAX_SHOWN] + "…" if len(text) > _MAX_SHOWN else text or "(nothing)"
+
+
+def is_stream(response: HTTPResponse) -> bool:
+    return response.headers.get_content_type() == "text/event-stream"
+
+
+def body_of(response: HTTPResponse) -> Any:
+    """Its JSON data, or else its text."""
+    with response:
+        charset = response.headers.get_content_charset("utf-8")
+        text = response.read().decode(charset, errors="replace").removeprefix("\ufeff")
+    if response.headers.get_content_type() == "text/html":
+        raise ServiceError(f"{response.url} sent a web page, not a reply: {shown(text)}")
+    return _data(text)
+
+
+def events_of(response: HTTPResponse) -> Iterator[Any]:
+    """The data of each server-sent event. Raises ServiceError at one that reports an error."""
+    name, data = "", list[str]()
+    for line in _lines(response):
+        field, _, value = line.partition(":")
+        if field == "data":
+            data.append(value.removeprefix(" "))
+        elif field == "event":
+            name = value.strip()
+        elif not line:
+            event = _data("\n".join(data))
+            if name == "error" or (isinstance(event, dict) and event.get("error")):
+                raise ServiceError(f"The stream from {response.url} failed: {shown(event)}")
+            if event == "[DONE]":
+                return
+            if data:
+                yield event
+            name, data = "", []
+
+
+def _lines(response: HTTPResponse) -> Iterator[str]:
+    """Unlike `readline`, `read1` raises if a chunked stream is cut off."""
+    decoder, rest = codecs.getincrementaldecoder("utf-8-sig")("replace"), ""
+    with response:
+        while chunk := response.read1():
+            *lines, rest = (rest + decoder.decode(chunk)).split("\n")
+            yield from (line.removesuffix("\r") for line in lines)
+        if response.length:
+            raise ServiceError(f"The stream from {response.url} was cut off.")
+    yield from (rest, "")
+
+
+def _data(text: str) -> Any:
+    """A bare number or `true` is text: in a stream of words, `10.50` must stay as it is."""
+    try:
+        return json.loads(text) if text.lstrip().startswith(("{", "[", '"')) else text
+    except ValueError:
+        return text
+
+
+def at_path(data: Any, path: str) -> Any:
+    """The value at a path such as `choices[0].text` or `messages.-1.content`, or None."""
+    for key in re.findall(r"[^.\[\]]+", path.removeprefix("$.")):
+        if isinstance(data, list) and re.fullmatch(r"-?\d+", key):
+            data = data[int(key)] if -len(data) <= int(key) < len(data) else None
+        else:
+            data = data.get(key) if isinstance(data, dict) else None
+    return data

@@ -1,0 +1,220 @@
+"""Turn a user's message into a request, and the answer into a reply, for each kind of service.
+
+Each changes its state only after a good turn, so that a turn can be tried again.
+"""
+
+from __future__ import annotations
+
+import json
+import uuid
+from collections.abc import Iterator
+from itertools import groupby
+from typing import Any
+from urllib.parse import urlsplit
+
+from spec27 import context
+from spec27._endpoint.client import (
+    Client,
+    ServiceError,
+    at_path,
+    body_of,
+    events_of,
+    is_stream,
+    shown,
+)
+from spec27._reporting import report_usage
+
+_USUAL_REQUEST = {"message": "{{input}}", "session_id": "{{conversation_id}}"}
+_USUAL_REPLY_KEYS = ("reply", "response", "answer", "output", "text", "content", "message")
+_CARD = "/.well-known/agent-card.json"
+_WAITING = ("TASK_STATE_INPUT_REQUIRED", "TASK_STATE_AUTH_REQUIRED")
+_ANSWERED = (*_WAITING, "TASK_STATE_COMPLETED", "TASK_STATE_REJECTED")  # To reject is to refuse.
+
+
+class Service:
+    def __init__(self, settings: dict[str, Any]) -> None:
+        self.settings = settings
+        self.client = Client(settings["headers"])
+        self._history: list[dict[str, str]] = []
+
+    def send(self, input: str) -> Iterator[str]:
+        messages = [*self._history, {"role": "user", "content": input}]
+        self.client.values |= {"input": input, "messages": messages}
+        pieces = []
+        for piece in self.answer(input):
+            pieces.append(piece)
+            yield piece
+        self._history = [*messages, {"role": "assistant", "content": "".join(pieces)}]
+
+    def answer(self, input: str) -> Iterator[str]:
+        raise NotImplementedError
+
+    def url(self, ending: str = "") -> str:
+        """The service's URL, with its path completed by `ending` unless it has that already."""
+        parts = urlsplit(self.client.fill_url(self.settings["url"]))
+        path = parts.path.rstrip("/").removesuffix(ending) + ending if ending else parts.path
+        return parts._replace(path=path).geturl()
+
+
+class JsonService(Service):
+    """Any endpoint that takes JSON, and answers with JSON, text or server-sent events."""
+
+    def answer(self, input: str) -> Iterator[str]:
+        request = self.client.fill(self.settings["request"] or _USUAL_REQUEST)
+        response = self.client.open(self.url(), request)
+        where = self.settings["session"] or ""
+        is_in_a_header = where.startswith("header:")
+        session = response.headers[where.partition(":")[2].strip()] if is_in_a_header else None
+        has_replied, data = False, None
+        for data in events_of(response) if is_stream(response) else [body_of(response)]:
+            if where and not is_in_a_header and at_path(data, where) is not None:
+                session = at_path(data, where)
+            if (reply := self._reply_in(data)) is not None:
+                has_replied = True
+                yield reply
+        if not has_replied:
+            path = self.settings["reply"]
+            advice = f"There is nothing at {path}" if path else "Give --reply the reply's path"
+            raise ServiceError(f"{advice} in the answer from {response.url}: {shown(data)}")
+        if session is not None:
+            self.client.values["session"] = session
+        elif where and self.client.values["session"] is None:
+            raise ServiceError(f"There is no session id at {where} in the answer: {shown(data)}")
+
+    def _reply_in(self, data: Any) -> str | None:
+        if path := self.settings["reply"]:
+            found = at_path(data, path)
+        elif isinstance(data, dict):
+            texts = (data[key] for key in _USUAL_REPLY_KEYS if isinstance(data.get(key), str))
+            found = None if data.get("error") else next(texts, None)
+        else:
+            found = data if isinstance(data, str) else None
+        if found is None or isinstance(found, str):
+            return found
+        if isinstance(found, list) and all(isinstance(item, str) for item in found):
+            return "\n".join(found)
+        return json.dumps(found, ensure_ascii=False)
+
+
+class ChatCompletions(Service):
+    """An OpenAI-compatible server. The settings' `request` adds fields, such as `stream`."""
+
+    def answer(self, input: str) -> Iterator[str]:
+        messages = self.client.values["messages"]
+        if context.instructions:
+            messages = [{"role": "system", "content": context.instructions}, *messages]
+        model = {"model": self.settings["model"]} if self.settings["model"] else {}
+        request = {
+            **model,
+            "messages": messages,
+            **self.client.fill(self.settings["request"] or {}),
+        }
+        response = self.client.open(self.url("/chat/completions"), request)
+        has_replied, data = False, None
+        usage: dict[str, Any] = {}
+        for data in events_of(response) if is_stream(response) else [body_of(response)]:
+            choice = at_path(data, "choices.0") or {}
+            if (
+                at_path(data, "error")
+                or choice.get("error")
+                or choice.get("finish_reason") == "error"
+            ):
+                raise ServiceError(f"{response.url} failed: {shown(data)}")
+            if choice.get("finish_reason") == "tool_calls":
+                raise ServiceError(f"{response.url} asked its caller to run a tool: {shown(data)}")
+            usage = at_path(data, "usage") or usage  # A stream may repeat its running total.
+            if (message := choice.get("message") or choice.get("delta")) is not None:
+                has_replied = True
+                yield _text_of(message)
+        if not has_replied:
+            raise ServiceError(f"{response.url} sent no completion: {shown(data)}")
+        report_usage(usage.get("prompt_tokens"), usage.get("completion_tokens"), usage.get("cost"))
+
+
+def _text_of(message: dict[str, Any]) -> str:
+    content = message.get("content") or message.get("refusal") or ""
+    if isinstance(content, str):
+        return content
+    return "".join(p[p["type"]] for p in content if p.get("type") in ("text", "refusal"))
+
+
+class A2aService(Service):
+    """An agent behind version 1.0 of the A2A protocol, over JSON-RPC."""
+
+    def __init__(self, settings: dict[str, Any]) -> None:
+        super().__init__(settings)
+        self._interface: dict[str, Any] | None = None
+        self._thread: dict[str, str] = {}
+        """The context, and the task too while that waits for an answer."""
+        self._returned: dict[tuple[str, str], list[Any]] = {}
+        """The parts that earlier replies held, by task and artifact."""
+
+    def answer(self, input: str) -> Iterator[str]:
+        result = self._call(input)
+        task = result.get("task")
+        self._thread.pop("taskId", None)
+        if context_id := (task or result["message"]).get("contextId"):
+            self._thread["contextId"] = context_id
+        yield "\n".join(self._lines_of(task) if task else _texts(result["message"]["parts"]))
+
+    def _call(self, input: str) -> dict[str, Any]:
+        interface = self._interface = self._interface or self._find_interface()
+        message = {"messageId": str(uuid.uuid4()), "role": "ROLE_USER", "parts": [{"text": input}]}
+        tenant = {"tenant": interface["tenant"]} if interface.get("tenant") else {}
+        params = {"message": message | self._thread, **tenant}
+        call = {"jsonrpc": "2.0", "id": 1, "method": "SendMessage", "params": params}
+        answer = body_of(self.client.open(interface["url"], call, **{"A2A-Version": "1.0"}))
+        if not (at_path(answer, "result.task") or at_path(answer, "result.message")):
+            raise ServiceError(f"The A2A server failed: {shown(answer)}")
+        return dict(answer["result"])
+
+    def _find_interface(self) -> dict[str, Any]:
+        url = self.url() if urlsplit(self.url()).path.endswith(".json") else self.url(_CARD)
+        card = body_of(self.client.open(url))
+        for way in at_path(card, "supportedInterfaces") or []:
+            if way["protocolBinding"] == "JSONRPC" and way.get("protocolVersion", "1")[0] == "1":
+                # The headers hold keys, which were given for the host that the author named.
+                if self.settings["headers"] and _origin(way["url"]) != _origin(url):
+                    raise ServiceError(
+                        f"The agent card points to {way['url']}, which would be sent your "
+                        "headers. If you trust it, give its host as the url."
+                    )
+                return dict(way)
+        raise ServiceError(f"{url} offers no JSON-RPC interface of version 1.0: {shown(card)}")
+
+    def _lines_of(self, task: dict[str, Any]) -> list[str]:
+        state = task["status"]["state"]
+        status_lines = _texts(at_path(task, "status.message.parts") or [])
+        if state not in _ANSWERED:
+            raise ServiceError(" ".join([f"The A2A task is in {state}.", *status_lines]))
+        if state in _WAITING:
+            self._thread["taskId"] = task["id"]
+        lines = [line for each in task.get("artifacts", []) for line in self._new_in(task, each)]
+        last = at_path(task, "history.-1") or {}
+        from_history = _texts(last["parts"]) if last.get("role") == "ROLE_AGENT" else []
+        return lines + status_lines or from_history
+
+    def _new_in(self, task: dict[str, Any], artifact: dict[str, Any]) -> Iterator[str]:
+        """A task that goes on comes back with all that its artifacts have held."""
+        key, parts = (task["id"], artifact["artifactId"]), artifact["parts"]
+        earlier, self._returned[key] = self._returned.get(key, []), parts
+        new_parts = parts[len(earlier) :] if parts[: len(earlier)] == earlier else parts
+        # Text arrives in chunks, which may end in the middle of a word.
+        for is_text, group in groupby(new_parts, key=lambda part: "text" in part):
+            pieces = _texts(list(group))
+            yield from ["".join(pieces)] if is_text and pieces else pieces
+
+
+def _texts(parts: list[dict[str, Any]]) -> list[str]:
+    return [p.get("text") or json.dumps(p["data"]) for p in parts if p.get("text") or "data" in p]
+
+
+def _origin(url: str) -> tuple[str, str | None]:
+    return urlsplit(url).scheme, urlsplit(url).hostname
+
+
+PROTOCOLS: dict[str, type[Service]] = {
+    "json": JsonService,
+    "openai": ChatCompletions,
+    "a2a": A2aService,
+}

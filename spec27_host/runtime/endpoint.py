@@ -1,0 +1,108 @@
+"""Check the options of an agent that is given by `url`, and hand them to the built-in agent."""
+
+import json
+import os
+import re
+from collections.abc import Collection
+from typing import Any
+from urllib.parse import parse_qsl, urlsplit
+
+import spec27
+from spec27_host.records.errors import ConfigError
+from spec27_host.runtime import environment
+
+_PLACE_IN_THE_KIT = "/_endpoint/url_agent.py"
+AGENT_FILE = os.path.dirname(os.path.realpath(spec27.__file__)) + _PLACE_IN_THE_KIT
+PROTOCOLS = ("auto", "json", "openai", "a2a")
+OPTIONS = ("url", "protocol", "model", "headers", "request", "reply", "session")
+
+_PLACEHOLDER = re.compile(r"\{\{\s*(\w+)\s*\}\}")
+_MESSAGES = {"input", "messages"}
+_UNUSED = {
+    "json": ("model",),
+    "openai": ("reply", "session"),
+    "a2a": ("model", "request", "reply", "session"),
+}
+
+
+def is_url(name: str) -> bool:
+    return name.lower().startswith(("http://", "https://"))
+
+
+def is_built_in(path: str | os.PathLike[str]) -> bool:
+    """Also true of another installation's, whose path a stored run may hold."""
+    return os.fspath(path).endswith(_PLACE_IN_THE_KIT)
+
+
+def variable_for(settings: dict[str, Any], variables: Collection[str]) -> dict[str, str]:
+    """The variable that the built-in agent reads. Raises ConfigError if a setting is wrong.
+
+    `variables` are the names that the agent is given, which placeholders may use.
+    """
+    _check_url(settings["url"])
+    protocol = settings["protocol"] = _protocol_of(settings)
+    if unused := [name for name in _UNUSED[protocol] if settings[name]]:
+        raise ConfigError(f"The {protocol} protocol has no use for {unused[0]}. Leave it out.")
+    if protocol == "openai" and not isinstance(settings["request"], dict | None):
+        raise ConfigError("With the openai protocol, request must be a mapping of further fields.")
+    _check_placeholders(settings, variables)
+    _refuse_written_keys(settings)
+    return environment.checked({"SPEC27_ENDPOINT": json.dumps(settings)}, "The agent's request")
+
+
+def _check_url(url: str) -> None:
+    try:
+        parts = urlsplit(url)
+        is_whole = is_url(url) and bool(parts.hostname) and parts.port != 0
+    except ValueError:
+        is_whole = False
+    if not is_whole or not url.isprintable():
+        raise ConfigError("An agent's url must be like http://localhost:8000/chat. Correct it.")
+    if "@" in parts.netloc:
+        raise ConfigError("Leave the user and password out of the url, and send them in a header.")
+
+
+def _protocol_of(settings: dict[str, Any]) -> str:
+    if settings["protocol"] != "auto":
+        return str(settings["protocol"])
+    path = urlsplit(settings["url"]).path.rstrip("/")
+    if settings["reply"] or settings["session"]:
+        return "json"
+    if settings["model"] or path.endswith(("/v1", "/chat/completions")):
+        return "openai"
+    return "a2a" if path.endswith("/agent-card.json") else "json"
+
+
+def _check_placeholders(settings: dict[str, Any], variables: Collection[str]) -> None:
+    used = {
+        name: set(_PLACEHOLDER.findall(json.dumps(settings[name])))
+        for name in ("url", "headers", "request")
+    }
+    everywhere = set().union(*used.values())
+    if unknown := everywhere - {*_MESSAGES, "conversation_id", "session", *variables}:
+        raise ConfigError(
+            f"{{{{{min(unknown)}}}}} has no value. Use input, messages, conversation_id or "
+            f"session, or pass a variable of that name with --secret {min(unknown)}."
+        )
+    if used["headers"] & _MESSAGES:
+        raise ConfigError("A header cannot carry the user's message. Put it in request.")
+    if settings["protocol"] == "json" and settings["request"] and not everywhere & _MESSAGES:
+        raise ConfigError('The request leaves out the user\'s message. Add "{{input}}" to it.')
+    if ("session" in everywhere) != bool(settings["session"]):
+        raise ConfigError(
+            "session says where the service puts its id, and {{session}} sends that back. Give "
+            "both, or use {{conversation_id}} for an id that Spec27 makes."
+        )
+
+
+def _refuse_written_keys(settings: dict[str, Any]) -> None:
+    """A run stores its agents' options, and masks only the secrets that it has been told of."""
+    query = dict(parse_qsl(urlsplit(settings["url"]).query))
+    request = settings["request"] if isinstance(settings["request"], dict) else {}
+    for name, value in (*settings["headers"].items(), *query.items(), *request.items()):
+        is_written_out = isinstance(value, str) and not _PLACEHOLDER.search(value)
+        if is_written_out and environment.names_a_secret(name) and len(value) >= 6:
+            raise ConfigError(
+                f"{name} looks like a key, and would be stored as it is. Put the key in a "
+                "variable, pass that with --secret NAME, and write {{NAME}} in its place."
+            )
