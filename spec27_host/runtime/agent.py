@@ -119,8 +119,9 @@ class Agent(_TakesOptions):
             self.network = "none"
         if self.url and (self.root or self.function or not endpoint.is_built_in(self.path)):
             raise ConfigError("An agent with a url has no file, function or root. Give one kind.")
-        if not self.url and (stray := self._named & set(endpoint.OPTIONS)):
-            flag = OPTIONS[min(stray)].flag
+        stray = [name for name in endpoint.OPTIONS if getattr(self, name) not in (None, {}, "auto")]
+        if stray and not self.url:
+            flag = OPTIONS[stray[0]].flag
             raise ConfigError(f"{flag} is for an agent that is given by its URL. Leave it out.")
         if self.root and not self.path.is_relative_to(self.root):
             raise ConfigError(
