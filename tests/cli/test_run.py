@@ -50,6 +50,7 @@ def test_a_run_its_reports_and_reading_it_back(write):
         (["resume", "abc"], "no run abc"),
     ],
 )
+@pytest.mark.slow
 def test_bad_usage_runs_nothing(write, arguments, words):
     write("cases: [{turns: [hi]}]", "spec.yaml")
     done = spec27(*arguments)

@@ -100,6 +100,7 @@ def test_a_chat_at_the_keyboard(write):
     assert chat.exitstatus == 0
 
 
+@pytest.mark.slow
 def test_a_breakpoint_has_the_keyboard_and_stops_the_clock(write):
     path = write("def process(input):\n    breakpoint()\n    return 'resumed'")
     with terminal("try", path, "--isolation=process", "--timeout=1") as chat:

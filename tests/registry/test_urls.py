@@ -44,6 +44,7 @@ def test_the_users_text_stays_text_and_a_secret_reaches_a_header(host, model, ur
         (events('data: {"type": "start"}', 'data: {"text": "o"}', 'data: {"text": "k"}'), "ok"),
     ],
 )
+@pytest.mark.slow
 def test_usual_answers_need_no_settings(host, model, url, answer, reply):
     model.script = lambda _: answer
     assert replies(host, url) == [reply] and model.requests[0]["message"] == "hi"
@@ -64,6 +65,7 @@ def test_usual_answers_need_no_settings(host, model, url, answer, reply):
         (events('data: {"type": "start"}'), "Give --reply"),
     ],
 )
+@pytest.mark.slow
 def test_a_failing_service_breaks_the_turn(host, model, url, answer, words):
     model.script = lambda _: answer
     found = converse(host, url)
@@ -91,6 +93,7 @@ def test_a_stream_that_is_cut_off_is_no_reply(host, framing):
 
 
 @pytest.mark.parametrize("session", ["meta.id", "header:X-Session"])
+@pytest.mark.slow
 def test_a_session_that_the_service_makes(host, model, url, session):
     headers = {"X-Session": "s1", "Set-Cookie": "seen=1"}
     model.script = lambda _: Raw({"reply": "ok", "meta": {"id": "s1"}}, headers=headers)

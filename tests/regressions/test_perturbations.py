@@ -43,6 +43,7 @@ def test_only_the_value_itself_is_held(run):
     assert found["summary"]["robustness"]["unchanged"] == 1
 
 
+@pytest.mark.slow
 def test_a_datasets_rows_and_a_played_user_are_varied_too(run, write, model):
     model.script = roles(simulator=[says("hello", "goal_reached")], judge=[verdict(True)])
     write("input_text,expected_output,city\nfly to Paris,x,Paris\n", "rows.csv")
@@ -75,6 +76,7 @@ def test_a_refusal_is_no_paraphrase(run, model):
     assert (varied["verdict"], varied["turns"]) == ("unscored", [])
 
 
+@pytest.mark.slow
 def test_accuracies_are_in_every_report(ask, write):
     expect = {"sturdy": {"icontains": "hi"}, "brittle": {"contains": "hi"}, "wrong": {"equals": ""}}
     cases = [{"name": name, "turns": [{"say": "hi", "expect": e}]} for name, e in expect.items()]

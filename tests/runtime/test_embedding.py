@@ -165,6 +165,7 @@ def test_killing_the_host_leaves_nothing(write, scratch, isolation):
 
 
 @pytest.mark.parametrize("how", [signal.SIGKILL, signal.SIGSTOP])
+@pytest.mark.slow
 def test_a_dead_template_is_replaced_and_its_conversations_go_on(host, write, how):
     agent = Agent(write(OBEDIENT))
     with host.conversation(agent) as chat:

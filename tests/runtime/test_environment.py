@@ -73,6 +73,7 @@ def test_a_variable_that_the_shell_has_gets_a_hint(host, write, monkeypatch, sou
     assert "--secret SHOP_KEY" in converse(host, write(source)).error.hint
 
 
+@pytest.mark.slow
 def test_the_variable_that_the_command_sets_for_itself_gets_no_hint(write):
     agent = write(
         "import pydantic\nclass Order(pydantic.BaseModel): id: int\n"

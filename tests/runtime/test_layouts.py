@@ -118,6 +118,7 @@ def test_the_hint_for_a_server_in_a_sibling_folder(host, project):
         ("a.cjs", "const x = require('@acme/core'); module.exports = () => x"),
     ],
 )
+@pytest.mark.slow
 def test_the_hint_for_an_npm_workspace(host, project, name, source):
     agent = project(
         {
@@ -176,6 +177,7 @@ PACKAGE = {
         ("src/supportbot/chat.py:answer", "."),
     ],
 )
+@pytest.mark.slow
 def test_a_function_in_a_package_is_loaded_once(host, project, monkeypatch, name, root, no_preload):
     monkeypatch.chdir(project(PACKAGE).parents[2])
     agent = Agent(name, root=root, no_preload=no_preload)

@@ -144,6 +144,7 @@ def test_anchors_merges_and_shared_settings(load):
     ]
 
 
+@pytest.mark.slow
 def test_the_published_schema_is_current_and_fits_the_examples():
     schema = json.loads((ROOT / "docs/spec.schema.json").read_text())
     assert schema == json_schema(), "Run: spec27 schema > docs/spec.schema.json"

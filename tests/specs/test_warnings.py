@@ -66,6 +66,7 @@ def test_no_warning(write, text):
     assert load_spec(write(text, "spec.yaml")).notices == []
 
 
+@pytest.mark.slow
 def test_validate_and_run_both_show_warnings(write, tmp_path):
     write(ECHO)
     spec = write("agent: agent.py\n" + expecting("contains: é #4471"), "spec.yaml")

@@ -21,6 +21,7 @@ values = st.recursive(scalars, lambda inner: st.lists(inner) | st.dictionaries(s
 
 @seeded
 @given(values)
+@pytest.mark.slow
 def test_each_codec_reads_what_the_other_writes(value):
     assert repr(msgspec.msgpack.decode(pack(value))) == repr(value)
     assert repr(unpack(msgspec.msgpack.encode(value))) == repr(value)
