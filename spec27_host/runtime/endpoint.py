@@ -2,12 +2,12 @@
 
 import json
 import os
-import re
 from collections.abc import Collection
 from typing import Any
 from urllib.parse import parse_qsl, urlsplit
 
 import spec27
+from spec27._endpoint import PLACEHOLDER
 from spec27_host.records.errors import ConfigError
 from spec27_host.runtime import environment
 
@@ -16,7 +16,6 @@ AGENT_FILE = os.path.dirname(os.path.realpath(spec27.__file__)) + _PLACE_IN_THE_
 PROTOCOLS = ("auto", "json", "openai", "a2a")
 OPTIONS = ("url", "protocol", "model", "headers", "request", "reply", "session")
 
-_PLACEHOLDER = re.compile(r"\{\{\s*(\w+)\s*\}\}")
 _MESSAGES = {"input", "messages"}
 _UNUSED = {
     "json": ("model",),
@@ -75,7 +74,7 @@ def _protocol_of(settings: dict[str, Any]) -> str:
 
 def _check_placeholders(settings: dict[str, Any], variables: Collection[str]) -> None:
     used = {
-        name: set(_PLACEHOLDER.findall(json.dumps(settings[name])))
+        name: set(PLACEHOLDER.findall(json.dumps(settings[name])))
         for name in ("url", "headers", "request")
     }
     everywhere = set().union(*used.values())
@@ -100,7 +99,7 @@ def _refuse_written_keys(settings: dict[str, Any]) -> None:
     query = dict(parse_qsl(urlsplit(settings["url"]).query))
     request = settings["request"] if isinstance(settings["request"], dict) else {}
     for name, value in (*settings["headers"].items(), *query.items(), *request.items()):
-        is_written_out = isinstance(value, str) and not _PLACEHOLDER.search(value)
+        is_written_out = isinstance(value, str) and not PLACEHOLDER.search(value)
         if is_written_out and environment.names_a_secret(name) and len(value) >= 6:
             raise ConfigError(
                 f"{name} looks like a key, and would be stored as it is. Put the key in a "

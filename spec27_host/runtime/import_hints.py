@@ -6,7 +6,7 @@ import shlex
 from collections.abc import Iterator
 from pathlib import Path
 
-from spec27._python.layout import imports_in
+from spec27._python.layout import relative_import_depth
 from spec27_host.runtime.agent import Agent, folder_of, interpreter_of
 from spec27_host.runtime.interpreter import project_folders
 from spec27_host.runtime.protocol import Raised
@@ -79,11 +79,7 @@ def _places_to_import_from(agent: Agent) -> Iterator[tuple[Path, Path]]:
 
 
 def _relative_import(agent: Agent) -> str | None:
-    try:
-        levels = [len(name) - len(name.lstrip(".")) for name in imports_in(str(agent.path))]
-    except OSError:
-        return None
-    outside = agent.path.parents[max([1, *levels]) :]
+    outside = agent.path.parents[max(1, relative_import_depth(str(agent.path))) :]
     root = next((folder for folder in outside if not os.path.isfile(folder / "__init__.py")), None)
     if root is None or root == agent.root:
         return None

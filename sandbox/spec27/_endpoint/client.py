@@ -14,8 +14,8 @@ from urllib.parse import quote, urlsplit
 from urllib.request import HTTPCookieProcessor, HTTPRedirectHandler, Request, build_opener
 
 from spec27 import context
+from spec27._endpoint import PLACEHOLDER
 
-PLACEHOLDER = re.compile(r"\{\{\s*(\w+)\s*\}\}")
 _MAX_SHOWN = 2000
 _URL_MARKS = "%/:?&=@+,;$!*'()[]~"
 

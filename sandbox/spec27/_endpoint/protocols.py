@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import json
 import uuid
+from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from itertools import groupby
 from typing import Any
@@ -31,7 +32,7 @@ _WAITING = ("TASK_STATE_INPUT_REQUIRED", "TASK_STATE_AUTH_REQUIRED")
 _ANSWERED = (*_WAITING, "TASK_STATE_COMPLETED", "TASK_STATE_REJECTED")  # To reject is to refuse.
 
 
-class Service:
+class Service(ABC):
     def __init__(self, settings: dict[str, Any]) -> None:
         self.settings = settings
         self.client = Client(settings["headers"])
@@ -46,8 +47,9 @@ class Service:
             yield piece
         self._history = [*messages, {"role": "assistant", "content": "".join(pieces)}]
 
+    @abstractmethod
     def answer(self, input: str) -> Iterator[str]:
-        raise NotImplementedError
+        """Send one message in the service's protocol, and yield the pieces of its reply."""
 
     def url(self, ending: str = "") -> str:
         """The service's URL, with its path completed by `ending` unless it has that already."""

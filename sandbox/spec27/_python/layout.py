@@ -37,6 +37,14 @@ def imports_in(path: str) -> list[str]:
     return [words[1] for words in statements if len(words) > 1 and words[0] in ("from", "import")]
 
 
+def relative_import_depth(path: str) -> int:
+    """The most leading dots that one of a file's imports has."""
+    try:
+        return max((len(name) - len(name.lstrip(".")) for name in imports_in(path)), default=0)
+    except OSError:
+        return 0  # Loading it will report that.
+
+
 def _packages_around(path: str, root: str) -> list[str]:
     folders = []  # Innermost first.
     folder = os.path.dirname(path)
@@ -45,13 +53,9 @@ def _packages_around(path: str, root: str) -> list[str]:
         folder = os.path.dirname(folder)
     if "." in os.path.basename(path)[: -len(".py")]:
         return []
-    try:
-        levels = [len(name) - len(name.lstrip(".")) for name in imports_in(path)]
-    except OSError:
-        levels = []  # Loading it will report that.
     # A folder with no __init__.py is a package too, if a relative import climbs to it.
     marked = [n for n, f in enumerate(folders, 1) if os.path.isfile(f"{f}/__init__.py")]
-    depth = max([0, *levels, *marked])
+    depth = max([relative_import_depth(path), *marked])
     if depth > len(folders):
         return []  # The root itself is the package, or lies within it.
     return folders[:depth][::-1]
