@@ -52,6 +52,11 @@ def at_most(work: str, times: tuple[float, float], target: float) -> None:
     report(work, figure, f"at most {target:g}", ours / theirs <= target)
 
 
+def ratio(work: str, times: tuple[float, float]) -> None:
+    """For work that has no target."""
+    print(f"{work:<52}{times[0] / times[1]:.2f} times ({_both(times)})", flush=True)
+
+
 def faster(work: str, times: tuple[float, float], target: float) -> None:
     ours, theirs = times
     figure = f"{theirs / ours:.1f} times faster ({_both(times)})"

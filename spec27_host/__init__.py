@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from spec27_host.records.transcript import (
         Artifact,
         Attempt,
+        DeniedStep,
         Ending,
         Failure,
         Replay,
@@ -53,6 +54,7 @@ __all__ = [
     "ConfigError",
     "Conversation",
     "ConversationEnded",
+    "DeniedStep",
     "Ending",
     "Event",
     "Failure",

@@ -52,7 +52,7 @@ def _calls(wanted: dict[str, Any], subject: Subject) -> list[_Call]:
     is_late_enough = "after" not in wanted
     calls = []
     for turn in subject.evidence.turns[: last + 1]:
-        for step in turn.steps:
+        for step in (step for step in turn.steps if isinstance(step, ToolStep)):
             if turn.index >= first:
                 calls.append(_compare(wanted, turn.index, step, subject))
                 if not is_late_enough:

@@ -7,8 +7,8 @@ from typing import TextIO
 
 from spec27_host.cli import output
 from spec27_host.records.events import Event
-from spec27_host.records.transcript import Transcript, Turn
-from spec27_host.reports.text import duration, short, turn_notes
+from spec27_host.records.transcript import DeniedStep, Transcript, Turn
+from spec27_host.reports.text import denial_text, duration, short, turn_notes
 
 _FRAMES = "⠋⠙⠹⠸⠼⠴⠦⠧⠇⠏"
 _TICK = 0.1
@@ -26,6 +26,7 @@ class ChatView:
         self._streamed = False
         self._spinner: threading.Event | None = None
         self._spinner_shown = False
+        self._hints: set[str] = set()
 
     def on_event(self, event: Event) -> None:
         if event.type == "turn_started":
@@ -58,6 +59,16 @@ class ChatView:
         for note in turn_notes(turn, live=True):
             self._aside(note, self._stream)
         self.settle()
+        self._show_denials([step for step in turn.steps if isinstance(step, DeniedStep)])
+
+    def _show_denials(self, steps: list[DeniedStep]) -> None:
+        for step in steps:
+            # A refused connection is in the logs, which have been shown.
+            is_explained = step.action == "connect" or step.hint in self._hints
+            hint = "" if is_explained else f"    {' '.join(step.hint.splitlines())}\n"
+            self._hints.add(step.hint)
+            denial = " ".join(denial_text(step).splitlines())
+            self._write(sys.stderr, f"  [denied: {denial}]\n{hint}", "yellow")
 
     def _aside(self, text: str, stream: TextIO | None = None) -> None:
         with self._lock:
@@ -66,6 +77,7 @@ class ChatView:
 
     def show_end(self, transcript: Transcript) -> None:
         self.settle()
+        self._show_denials(transcript.steps)
         if failure := transcript.error:
             summary = failure.message
             if failure.traceback:

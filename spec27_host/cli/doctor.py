@@ -33,6 +33,9 @@ def doctor(as_json: flags.Json = False) -> None:
                 print(f"{'':<22}The trial agent {', '.join(promise.breaches)}.")
             if promise.needs:
                 print(f"{'':<22}It needs {promise.needs}.")
+        if findings.differences:
+            print("\nOn this machine, an agent's files differ from those outside the sandbox:")
+            print(*(f"- {difference}." for difference in findings.differences), sep="\n")
         strict = "works" if kept == len(findings.promises) else "is refused"
         print(f"\n{kept} of {len(findings.promises)} kept. --isolation strict {strict} here.")
     raise typer.Exit(int(kept < len(findings.promises)))

@@ -3,11 +3,12 @@
 import os
 import shutil
 import socket
+import sqlite3
 import subprocess
 import sys
 import tempfile
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, closing, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -18,6 +19,8 @@ from spec27_host.records.errors import ConfigError, LimitExceeded
 from spec27_host.runtime.agent import Agent
 from spec27_host.runtime.host import Host, local_host_of
 from spec27_host.warden.policy.promises import PROMISES
+
+_LARGE_FILE = 8 * 2**20
 
 
 class Promise(msgspec.Struct):
@@ -32,6 +35,8 @@ class Promise(msgspec.Struct):
 class Findings(msgspec.Struct):
     mechanisms: dict[str, str]
     promises: list[Promise]
+    differences: list[str]
+    """What an agent cannot do with its files here, although it can outside the sandbox."""
 
 
 async def examine() -> Findings:
@@ -39,12 +44,27 @@ async def examine() -> Findings:
         async with Host() as host:
             mechanisms, unkept = await local_host_of(host).warden().describe_machine()
             breaches = await _attempt_all(host, path, canaries)
+            differences = await _find_differences(host, Path(canaries["top"]) / "project")
     promises = []
     for name, says in PROMISES.items():
         surprise = "a fix in Spec27: please report this output" if breaches[name] else None
         needs = unkept.get(name, surprise)
         promises.append(Promise(name, says, needs is None, breaches[name], needs))
-    return Findings(mechanisms, promises)
+    return Findings(mechanisms, promises, differences)
+
+
+async def _find_differences(host: Host, folder: Path) -> list[str]:
+    """These depend on the machine, so a spec can pass on one and fail on another."""
+    for name in ("notes", "node_modules"):
+        (folder / name).mkdir(parents=True)
+    with open(folder / "large.bin", "wb") as file:
+        file.truncate(_LARGE_FILE)
+    for name in ("a.db", "b.db"):
+        with closing(sqlite3.connect(folder / name)) as database:
+            database.execute("create table orders as select 0 refunded, zeroblob(500000) notes")
+    path = shutil.copy(Path(__file__).with_name("file_probe.py"), folder)
+    async with host.conversation(Agent(path, python=sys.executable, timeout=20)) as chat:
+        return msgspec.json.decode((await chat.send("try")).reply or "", type=list[str])
 
 
 @contextmanager

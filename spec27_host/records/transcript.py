@@ -105,6 +105,16 @@ class ToolStep(Step, frozen=True, kw_only=True, tag="tool"):
     result: Any = None
 
 
+class DeniedStep(Step, frozen=True, kw_only=True, tag="denied"):
+    """Something that the sandbox kept the agent from doing, whether or not the agent said so."""
+
+    action: Literal["read", "write", "run", "connect"]
+    target: str
+    """A path, the name of a program, or a host and port."""
+    hint: str
+    """Why it was denied, and the option that allows it."""
+
+
 class Replay(msgspec.Struct, frozen=True):
     """An earlier turn, as a fresh sandbox answered it."""
 
@@ -145,7 +155,7 @@ class Turn(msgspec.Struct, frozen=True, kw_only=True):
     mismatch: bool = False
     """Whether the reply failed what the turn expected of it."""
     task: Task | None = None
-    steps: list[ToolStep] = []
+    steps: list[ToolStep | DeniedStep] = []
     """What the agent did, in order of time."""
     tool_calls: list[ToolCall] = []
     usage: Usage | None = None
@@ -166,6 +176,8 @@ class Transcript(msgspec.Struct, kw_only=True):
     turns: list[Turn] = []
     logs: str = ""
     """What the agent printed that no turn holds: in a load that failed, or at its exit."""
+    steps: list[DeniedStep] = []
+    """What was denied at those times."""
     isolation: list[str] = []
     """The promises that the sandbox kept."""
     scratch: str | None = None
@@ -184,6 +196,16 @@ class Transcript(msgspec.Struct, kw_only=True):
     def played_out(self) -> bool:
         """Whether the user or the agent ended it, so that it can be judged."""
         return self.ending not in (None, "simulator_error", "host_error", "cancelled")
+
+    @property
+    def denials(self) -> list[DeniedStep]:
+        """The first denial of each action and target, in order of time."""
+        first: dict[tuple[str, str], DeniedStep] = {}
+        in_turns = [step for turn in self.turns for step in turn.steps]
+        for step in (*in_turns, *self.steps):
+            if isinstance(step, DeniedStep):
+                first.setdefault((step.action, step.target), step)
+        return list(first.values())
 
     def to_dict(self) -> dict[str, Any]:
         """The form that `--json` prints."""

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, TextIO
 
 from spec27_host.records.errors import ConfigError, HostError
 from spec27_host.reports import terminal
-from spec27_host.reports.text import plain, short
+from spec27_host.reports.text import denials_text, plain, short
 
 if TYPE_CHECKING:
     from spec27_host.runs.view import RunView
@@ -67,7 +67,7 @@ def write_csv(view: RunView, file: TextIO) -> None:
     writer = csv.writer(file, quoting=csv.QUOTE_NONNUMERIC)
     varied = view.summary.robustness
     fragile = {(case.agent, case.case) for case in varied.fragile} if varied else set()
-    writer.writerow(_COLUMNS.split() + _VARIED_COLUMNS.split() * bool(varied))
+    writer.writerow(_COLUMNS.split() + (_VARIED_COLUMNS.split() if varied else []) + ["denied"])
     for result in view.results():
         last = result.turns[-1] if result.turns else None
         seconds = round(sum(turn.seconds for turn in result.turns), 6)
@@ -79,7 +79,7 @@ def write_csv(view: RunView, file: TextIO) -> None:
             own = varied.agents[result.agent]
             row += [result.variant, str((result.agent, result.case) in fragile).lower()]
             row += [own.clean_accuracy.pass_rate, own.robust_accuracy.pass_rate]
-        writer.writerow(map(_cell, row))
+        writer.writerow(map(_cell, [*row, denials_text(result.denials)]))
 
 
 def _cell(value: object) -> object:

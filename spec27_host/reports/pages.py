@@ -21,6 +21,7 @@ def environment(*more: jinja2.BaseLoader) -> jinja2.Environment:
         "one_line": terminal.one_line,
         "outcome": terminal.outcome,
         "figures": terminal.figures,
+        "reads_advice": terminal.reads_advice,
         "percent": "{:.1%}".format,
     }
     return pages

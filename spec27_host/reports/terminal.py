@@ -8,7 +8,7 @@ from spec27_host.figures.robustness import Robustness
 from spec27_host.figures.summary import Summary
 from spec27_host.records.results import CheckResult, Result
 from spec27_host.records.transcript import Transcript, Turn, Usage
-from spec27_host.reports.text import duration, plain, short, turn_notes
+from spec27_host.reports.text import denial_text, denials_text, duration, plain, short, turn_notes
 
 if TYPE_CHECKING:
     from spec27_host.runs.view import RunView
@@ -19,7 +19,9 @@ STYLES = {"passed": "green", "failed": "red", "unscored": "yellow"}
 _MOST = {"failed": 5, "unscored": 3}
 _MOST_TURNS = 12
 _MOST_ROWS = 15
+_MOST_DENIALS = 5
 _BRIEF = 400
+READS_ADVICE = "To see whether the sandbox kept a file from the agent, add --trace-reads."
 
 
 def run_lines(view: "RunView", *, whole: bool = False) -> Lines:
@@ -35,18 +37,34 @@ def run_lines(view: "RunView", *, whole: bool = False) -> Lines:
             yield from conversation_lines(result, brief=True, several=len(run.agents) > 1)
             yield "", None
         elif whole:
-            rest.append(
-                f"{result.id[:8]}  {result.verdict}  {result.label}: {one_line(result.why)}"
+            denied = (
+                f" (denied: {one_line(denials_text(result.denials))})" if result.denials else ""
             )
+            why = one_line(result.why) + denied
+            rest.append(f"{result.id[:8]}  {result.verdict}  {result.label}: {why}")
     yield from ((line, None) for line in rest)
     if more := sum(max(0, shown[verdict] - most) for verdict, most in _MOST.items()):
         yield "" if whole else f"… and {more:,} more: spec27 show {run.run_id[:8]}\n", "dim"
     yield from summary_lines(summary)
     yield from ((note, "yellow") for note in run.notes)
+    if advice := reads_advice(view):
+        yield advice, "dim"
     status = "" if run.status == "finished" else f" ({run.status})"
     yield f"Run {run.run_id} of {run.name}{status}", "dim"
     if (summary.unscored or summary.unrated) and run.status != "running":
         yield f"To go on with the unscored: spec27 resume {run.run_id[:8]}", "dim"
+
+
+def reads_advice(view: "RunView") -> str | None:
+    """A read that was denied, and that the agent took in its stride, can look like a bad reply."""
+    if view.summary.failed <= view.summary.broken:
+        return None
+    options = [agent.options for agent in view.spec.agents]
+    if all(
+        o.get("trace_reads") or o.get("url") or o.get("isolation") == "process" for o in options
+    ):
+        return None
+    return READS_ADVICE
 
 
 def summary_lines(summary: Summary) -> Lines:
@@ -154,7 +172,19 @@ def transcript_lines(
         yield from ((_hang(" " * 12, short(note, most)), "dim") for note in turn_notes(turn))
     if result.logs and (not brief or result.broken):
         yield _hang("     log>   ", result.logs[-most:].rstrip("\n")), "dim"
+    yield from _denial_lines(result, brief=brief)
     yield from _ending_lines(result, brief=brief)
+
+
+def _denial_lines(result: Transcript, *, brief: bool) -> Lines:
+    denials = result.denials
+    shown = denials[:_MOST_DENIALS] if brief else denials
+    for step in shown:
+        is_repeated = result.error is not None and result.error.hint == step.hint
+        text = denial_text(step) if is_repeated else f"{denial_text(step)}\n{step.hint}"
+        yield _hang("  denied: ", text), "yellow"
+    if len(denials) > len(shown):
+        yield f"  … and {len(denials) - len(shown):,} more denials", "dim"
 
 
 def speech_lines(turns: list[Turn]) -> Lines:

@@ -4,7 +4,7 @@ import json
 import re
 from collections.abc import Iterator
 
-from spec27_host.records.transcript import Turn
+from spec27_host.records.transcript import DeniedStep, Turn
 
 # Controls other than tab and newline, the marks that reorder text, and what XML cannot hold.
 _UNSAFE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ufffe\uffff]")
@@ -21,6 +21,15 @@ def short(text: str, most: int) -> str:
 
 def duration(seconds: float) -> str:
     return f"{seconds:.1f} s" if seconds >= 1 else f"{seconds * 1000:.1f} ms"
+
+
+def denial_text(step: DeniedStep) -> str:
+    return f"{step.action} {step.target}"
+
+
+def denials_text(denials: list[DeniedStep]) -> str:
+    """All in one line, for a report that has no room for the hints."""
+    return "; ".join(map(denial_text, denials))
 
 
 def turn_notes(turn: Turn, *, live: bool = False) -> Iterator[str]:

@@ -79,6 +79,7 @@ class Agent(_TakesOptions):
     isolation: Choice = Choice("How to confine it.", ISOLATIONS)
     no_preload: Switch = Switch(None, "Start a new interpreter for each conversation.")
     keep_scratch: Switch = Switch(None, "Keep the files that the agent wrote.")
+    trace_reads: Switch = Switch(None, "Also record the reads that the sandbox denies. Slower.")
     retries: Count = Count("N", "Call a turn that raised again. [default: 0]")
     restarts: Count = Count("N", "Replay after a timeout or crash. [default: 0]")
     rate_limit: Rate = Rate("N", "Turns a minute, over all its conversations.")

@@ -14,7 +14,7 @@ from spec27_host.runtime.agent import ISOLATIONS, Agent, interpreter_of, name_of
 from spec27_host.runtime.options import PathLike, Paths
 
 # Any other option is refused unless `_excess` has a rule for it, so a new one starts out closed.
-_HARMLESS = {"env", "hide", "function", "no_preload", "rate_limit"}
+_HARMLESS = {"env", "hide", "function", "no_preload", "rate_limit", "trace_reads"}
 _LIMITED_BY_ALLOW_READ = {"env_file", "python", "node", "root"}
 
 

@@ -5,6 +5,8 @@ import os
 import signal
 from typing import NamedTuple
 
+from msgspec.structs import replace
+
 from spec27._frames import FrameTooLarge
 from spec27_host.records import errors
 from spec27_host.records.transcript import Ending, Failure, Transcript
@@ -15,6 +17,7 @@ from spec27_host.runtime.logs import clip
 from spec27_host.runtime.protocol import Raised
 from spec27_host.runtime.request import Request
 from spec27_host.runtime.sandbox import Sandbox
+from spec27_host.warden.policy.paths import TREE
 
 _ERRORS: dict[Ending, type[errors.Spec27Error]] = {
     Ending.LOAD_ERROR: errors.AgentLoadError,
@@ -66,11 +69,15 @@ def raised(request: Request, error: Raised, sandbox: Sandbox, exchange: Exchange
     agent, mask = request.agent, request.mask
     if sandbox.promises and any(number == errno.EFBIG for number, _ in error.os_errors):
         return over_limit(agent, "disk")
+    # The private copy will be gone by the time that anyone reads this, so name the real files.
+    tree = f"{sandbox.folder}/{TREE}/"
+    message, traceback = (text.replace(tree, "/") for text in (error.message, error.traceback))
+    error = replace(error, message=message, traceback=traceback)
     hint = hints.for_error(agent, error, request.given)
     if sandbox.promises:
         sandbox.drain_logs()
-        denial = hints.for_denial(agent, error, sandbox.folder, exchange.printed)
-        hint = exchange.refusal or denial or hint
+        denial = hints.for_denial(agent, error, sandbox.folder, exchange.printed, exchange.denials)
+        hint = denial or hint
     failure = Failure(
         clip(mask(error.type), 100),
         clip(mask(error.message), 4000),

@@ -6,6 +6,7 @@ from typing import Any
 
 from spec27._frames import FrameTooLarge
 from spec27_host.records.events import Event
+from spec27_host.records.transcript import DeniedStep
 from spec27_host.runtime.extras import Extras
 from spec27_host.runtime.logs import Logs
 from spec27_host.runtime.masking import MaskedStream, Masker
@@ -29,6 +30,7 @@ from spec27_host.runtime.protocol import (
 LOADING = -1
 _BACKLOG = 64  # Past this many unheard events, text is joined, up to the size below.
 _JOINED = 16_384
+_MAX_DENIALS_HEARD = 2000  # In one call. A search of the PATH makes several for each program.
 
 
 def size_of(text: str) -> int:
@@ -44,12 +46,13 @@ class Exchange:
         self.answer: Loaded | Reply | Failed | None = None
         self.learned: Learned | None = None
         self.lookup: Lookup | None = None
-        self.refusal: str | None = None
-        """The last connection that was refused in this turn, with its remedy."""
+        self.denials: list[DeniedStep] = []
+        """Those of the call that is under way, unmasked."""
         self.paused = False
         self.read_context = False
         self.reports_tools = False
         self.events: deque[Event] = deque()
+        self._denied: set[tuple[str, str]] = set()
         self._id = conversation_id
         self._limit = limit
         self._heard = heard
@@ -66,7 +69,9 @@ class Exchange:
     def begin_call(self) -> int:
         """Returns the number that the answer must bear."""
         self._call += 1
-        self.answer, self.refusal, self.paused, self._size = None, None, False, 0
+        self.answer, self.paused, self._size = None, False, 0
+        self.denials.clear()
+        self._denied.clear()
         if self._pieces.tell():  # Of a call that broke.
             self._pieces = StringIO(newline="")
             self._stream.feed("", last=True)
@@ -130,10 +135,19 @@ class Exchange:
         if text := self._logs.add(data):
             self.emit("log", text=text)
 
-    def on_refusal(self, text: str) -> None:
-        if text != self.refusal:  # Clients retry.
-            self.refusal = text
-            self.on_log(f"[spec27] {text}\n".encode())
+    def is_new_denial(self, action: str, target: str) -> bool:
+        """Clients retry, so each is described once in a call."""
+        if (action, target) in self._denied or len(self._denied) >= _MAX_DENIALS_HEARD:
+            return False
+        self._denied.add((action, target))
+        return True
+
+    def on_denial(self, step: DeniedStep) -> None:
+        self.denials.append(step)
+        if not self.is_replaying:
+            self.extras.add_denial(step)
+        if step.action == "connect":
+            self.on_log(f"[spec27] {step.hint}\n".encode())
 
     @property
     def printed(self) -> str:

@@ -1,4 +1,4 @@
-"""What an agent reports of a turn through the kit, besides its reply."""
+"""What a turn holds besides its reply: what the agent reports, and what it was denied."""
 
 import base64
 import time
@@ -6,13 +6,15 @@ from collections.abc import Callable
 from typing import Any
 
 import msgspec
+from msgspec.structs import replace
 
 from spec27._frames import FrameTooLarge
-from spec27_host.records.transcript import Artifact, Task, ToolCall, ToolStep, Usage
+from spec27_host.records.transcript import Artifact, DeniedStep, Task, ToolCall, ToolStep, Usage
 from spec27_host.runtime.masking import Masker, mask_data
 from spec27_host.runtime.protocol import Outcome, Progress, Tool, Used
 
 _ENTRY = 256  # What a report counts for at least, so that a flood of empty ones is stopped too.
+MAX_DENIALS = 50  # In one turn.
 _MAX_PARSED = 2**20  # As objects, JSON can take thirty times its size.
 
 
@@ -30,6 +32,7 @@ class Extras:
         self._progress: list[str] = []
         self._tools: list[tuple[float, Tool]] = []
         self._outcome: Outcome | None = None
+        self._denials: dict[tuple[str, str], DeniedStep] = {}
 
     def add(self, frame: Outcome | Progress | Tool | Used) -> None:
         self._size += _ENTRY + len(msgspec.msgpack.encode(frame))
@@ -45,9 +48,25 @@ class Extras:
             self._usage = self._usage or Usage()
             self._usage.add(Usage(1, frame.input_tokens, frame.output_tokens, frame.cost))
 
+    def add_denial(self, step: DeniedStep) -> None:
+        if len(self._denials) < MAX_DENIALS:
+            self._denials.setdefault((step.action, step.target), step)
+
+    def take_denials(self) -> list[DeniedStep]:
+        """Those that no turn will hold, masked."""
+        denials = self._masked_denials(self._mask)
+        self._denials.clear()
+        return denials
+
+    def _masked_denials(self, mask: Callable[[str], str]) -> list[DeniedStep]:
+        return [
+            replace(step, target=mask(step.target), hint=mask(step.hint))
+            for step in self._denials.values()
+        ]
+
     def take(self) -> tuple[dict[str, Any], dict[str, Any]]:
         """The reports as fields of a Turn: masked, and then unmasked."""
-        if not self._size:
+        if not (self._size or self._denials):
             return {}, {}
         masked = self._as_fields(self._mask)
         unmasked = self._as_fields(str) if self._mask else masked
@@ -60,7 +79,7 @@ class Extras:
         if outcome := self._outcome:
             artifacts = [_artifact(mask, *parts) for parts in outcome.artifacts]
             task = Task(outcome.state, outcome.slot and mask(outcome.slot), artifacts, progress)
-        steps = [
+        tools = [
             ToolStep(
                 source="reported",
                 started=heard_at,
@@ -70,7 +89,9 @@ class Extras:
             )
             for heard_at, tool in self._tools
         ]
-        calls = [ToolCall(step.name, step.arguments, step.result) for step in steps]
+        calls = [ToolCall(step.name, step.arguments, step.result) for step in tools]
+        steps: list[ToolStep | DeniedStep] = [*tools, *self._masked_denials(mask)]
+        steps.sort(key=lambda step: step.started)
         return {"task": task, "steps": steps, "tool_calls": calls, "usage": self._usage}
 
 

@@ -5,7 +5,7 @@ import math
 import time
 from collections.abc import Awaitable, Callable
 
-from spec27_host.runtime import diagnosis, hints
+from spec27_host.runtime import denials, diagnosis, hints
 from spec27_host.runtime.diagnosis import Break
 from spec27_host.runtime.exchange import Exchange
 from spec27_host.runtime.protocol import Failed, Frame
@@ -58,7 +58,7 @@ class Guest:
                     self._wakeup,
                     self._on_frame,
                     self._on_log,
-                    self._on_refusal,
+                    self._on_denial,
                 )
             except OSError as error:
                 return diagnosis.os_error(error.errno or 0, str(error))
@@ -112,9 +112,9 @@ class Guest:
                 sandbox.drain()  # The answer may have come in time, to a loop that was busy.
         failed = exchange.answer is None or isinstance(exchange.answer, Failed)
         # Without this, a turn could pass a limit and answer between two of the warden's samples.
-        # The answer also follows any refusal that is still on its way from the warden.
         busy = sandbox.has_worked(time.monotonic() - started)
-        if self._request.is_watched and (failed or busy or self._agent.network != "open"):
+        sandbox.catch_up()
+        if self._request.is_watched and (failed or busy):
             sandbox.audit()
             while sandbox.auditing and not sandbox.ended:
                 await self._wakeup.wait(math.inf)
@@ -158,5 +158,9 @@ class Guest:
         if self._exchange.events:
             self._wakeup.notify()
 
-    def _on_refusal(self, address: str, port: int) -> None:
-        self._exchange.on_refusal(hints.for_refusal(address, port, self._exchange.lookup))
+    def _on_denial(self, action: denials.Action, target: bytes, cause: str) -> None:
+        exchange, text = self._exchange, target.decode(errors="replace")
+        if not exchange.is_new_denial(action, text):
+            return
+        if step := denials.step_for(self._agent, action, text, cause, exchange.lookup):
+            exchange.on_denial(step)

@@ -3,15 +3,14 @@
 import errno
 import os
 import re
-import shlex
-import shutil
 import time
 
-from spec27_host.runtime.agent import Agent, folder_of, interpreter_of
-from spec27_host.runtime.environment import base_environment
-from spec27_host.runtime.import_hints import for_import, hidden_module, source_of
-from spec27_host.runtime.protocol import Lookup, Raised
-from spec27_host.warden.policy.paths import SPEC_SUFFIXES, is_within
+from spec27_host.records.transcript import DeniedStep
+from spec27_host.runtime import denials
+from spec27_host.runtime.agent import Agent, folder_of
+from spec27_host.runtime.import_hints import for_import, source_of
+from spec27_host.runtime.protocol import Raised
+from spec27_host.warden.policy.paths import SPEC_SUFFIXES, is_within, outside_path
 
 # Libraries look for these as a matter of course, and do well without them.
 _ROUTINE = re.compile(
@@ -25,7 +24,7 @@ _PRINTED_DENIAL = re.compile(r"Permission denied: '(/[^']+)'|(/[^\s':]+)'?: Perm
 _PRINTED_SCRIPT_DENIAL = re.compile(r"can't open file '(/[^']+)': \[Errno 13\]")
 _PRINTED_ABSENCE = re.compile(r"can't open file '([^']+)': \[Errno 2\]")
 _RECENT = 600
-_UV_CACHE = re.compile(r".*/archive-v\d+(?=/)")
+_DATABASE_ERROR = re.compile("unable to open database file|readonly database|disk I/O error")
 
 
 def for_error(agent: Agent, error: Raised, given: set[str]) -> str | None:
@@ -74,25 +73,35 @@ def _no_input(error: Raised) -> str | None:
     return None
 
 
-def for_refusal(address: str, port: int, lookup: Lookup | None) -> str:
-    if not address:
-        return "The sandbox refused to listen on a port. That needs --network open."
-    target = f"[{address}]:{port}" if ":" in address else f"{address}:{port}"
-    if lookup is not None and lookup.host != address:
-        named = f"{lookup.host}:{lookup.port if lookup.port.isdigit() else 'PORT'}"
-        if port == 53:
-            return f"The sandbox refused to look up {lookup.host}. Add --allow-host {named}."
-        if lookup.port == str(port):
-            return (
-                f"The sandbox refused a connection to {named} ({target}). Add --allow-host {named}."
-            )
-    return f"The sandbox refused a connection to {target}. Add --allow-host {target}."
+def for_denial(
+    agent: Agent, error: Raised, scratch: str, logs: str, observed: list[DeniedStep]
+) -> str | None:
+    """Explain an error that the sandbox is likely to have caused.
+
+    `observed` is what the warden saw denied in this call. It does not see most reads.
+    """
+    if connections := [step for step in observed if step.action == "connect"]:
+        return connections[-1].hint
+    named = [path for _, path in error.os_errors if path]
+    failed = {_real_path(agent, path, scratch) for path in named} | set(named)
+    if causes := [step for step in observed if step.target in failed]:
+        return causes[-1].hint
+    if guess := _guess(agent, error, scratch, logs):
+        return guess
+    writes = [step for step in observed if step.action == "write"]
+    return writes[-1].hint if writes and _DATABASE_ERROR.search(error.message) else None
 
 
-def for_denial(agent: Agent, error: Raised, scratch: str, logs: str) -> str | None:
-    """Explain an error that the sandbox is likely to have caused."""
+def _real_path(agent: Agent, path: str, scratch: str) -> str:
+    """Where a path that the agent used would lead outside the sandbox."""
+    folder = str(folder_of(agent))
+    whole = os.path.join(folder, path.replace("\0", ""))
+    return os.path.realpath(outside_path(whole, scratch, folder) or whole)
+
+
+def _guess(agent: Agent, error: Raised, scratch: str, logs: str) -> str | None:
     if any(number == errno.EXDEV for number, _ in error.os_errors):
-        return "In the sandbox, this rename crosses file systems. Use shutil.move."
+        return denials.NO_RENAME
     absent = [path for number, path in error.os_errors if number == errno.ENOENT]
     for path in [*absent, *_PRINTED_ABSENCE.findall(logs)[-1:]]:
         if explanation := _absent_path(agent, error, path, scratch):
@@ -101,30 +110,19 @@ def for_denial(agent: Agent, error: Raised, scratch: str, logs: str) -> str | No
     paths = [path for number, path in error.os_errors if number in denied]
     line = error.message if agent.node else _last_line(error.traceback)
     if paths and ("SemLock" in line or "shm_open" in line or "/dev/shm" in paths[0]):
-        return (
-            "The sandbox withholds /dev/shm, which multiprocessing needs, because without user "
-            "namespaces all conversations would share it. Use threads, or accept that with "
-            "--allow-write /dev/shm."
-        )
+        return denials.NO_SHARED_MEMORY
     for path in filter(None, paths):
         if explanation := _denied_path(agent, path, scratch, line):
             return explanation
     if paths and re.search(r"connect|socket|sendto|listen", line):
         if agent.network == "open":
-            return (
-                "The sandbox refuses the machine's Unix sockets. Use TCP, or --isolation process."
-            )
+            return denials.NO_UNIX_SOCKETS
         return (
             "The sandbox allows only TCP, to the hosts that --allow-host names, and none of the "
             "machine's Unix sockets. --network open allows the whole network."
         )
     if paths:
         return "The sandbox may have refused this. To find out, try --isolation process."
-    if re.search("unable to open database file|readonly database", error.message):
-        return (
-            "The sandbox lets an agent write only to relative paths and its temporary folder. "
-            "Use one of those, or --allow-write the database's folder."
-        )
     # A child process can only print what it was refused.
     if script := _PRINTED_SCRIPT_DENIAL.search(logs):
         return _denied_path(agent, os.path.dirname(script[1]), scratch, "")
@@ -138,30 +136,21 @@ def for_denial(agent: Agent, error: Raised, scratch: str, logs: str) -> str | No
 
 def _absent_path(agent: Agent, error: Raised, path: str, scratch: str) -> str | None:
     """Explain a file or program that exists outside the sandbox, and was not found inside."""
-    if path.removeprefix(f"{scratch}/files/").startswith("../"):
-        return (
-            "In the sandbox, a relative path cannot climb out of the agent's folder. "
-            "Build the path from __file__, and name its folder with --allow-read."
-        )
-    home = os.path.expanduser("~")
-    real = home + path.removeprefix(f"{scratch}/tmp")
-    if path.startswith(f"{scratch}/tmp/") and os.path.exists(real):
-        real = os.path.realpath(real)
-        is_allowed = any(is_within(real, str(place)) for place in agent.allow_read)
-        read = "" if is_allowed else f" --allow-read {shlex.quote(real)}"
-        return (
-            "In the sandbox, HOME is an empty folder of the conversation's own. "
-            f"To use {real}, add: --env HOME={shlex.quote(home)}{read}"
-        )
+    if path.startswith(f"{scratch}/tmp/"):
+        real = os.path.expanduser("~") + path.removeprefix(f"{scratch}/tmp")
+        return denials.for_home(agent, real) if os.path.exists(real) else None
     is_started = "_execute_child" in error.traceback or error.message.startswith("spawn")
-    if is_started and path and "/" not in path and (program := shutil.which(path)):
-        usual = agent.env.get("PATH") or base_environment(interpreter_of(agent))["PATH"]
-        return (
-            f"The sandbox has its own PATH, which does not lead to {program}. Add: "
-            f"--env PATH={shlex.quote(f'{usual}:{os.path.dirname(program)}')} "
-            f"--allow-read {shlex.quote(os.path.realpath(program))}"
-        )
-    return None
+    if is_started and "/" not in path:
+        return denials.for_absent_program(agent, path)
+    folder, real = str(folder_of(agent)), _real_path(agent, path, scratch)
+    if not path or not os.path.exists(real):
+        return None
+    if not is_within(real, folder):
+        return _denied_path(agent, real, scratch, "")
+    top = os.path.relpath(real, folder).partition("/")[0]
+    if _is_answer(agent, real):
+        return denials.for_answer(real)
+    return denials.for_hidden(f"{folder}/{top}") if top.startswith(".") and top != "." else None
 
 
 def _last_line(traceback: str) -> str:
@@ -171,46 +160,28 @@ def _last_line(traceback: str) -> str:
     return " ".join(frame[:2]).partition('"')[2]
 
 
+def _is_answer(agent: Agent, path: str) -> bool:
+    is_named_so = path.endswith(SPEC_SUFFIXES) or "/.spec27" in path or "/spec27-scratch-" in path
+    return is_named_so or any(is_within(path, str(hidden)) for hidden in agent.hide)
+
+
 def _denied_path(agent: Agent, path: str, scratch: str, line: str) -> str | None:
-    folder = str(folder_of(agent))
-    whole = os.path.normpath(os.path.join(folder, path.replace("\0", "")))
-    if is_within(whole, folder):
-        whole = os.path.realpath(whole)
-    if is_within(whole, scratch):
+    """`line` is the source that failed, which may show whether it was a write."""
+    folder, real = str(folder_of(agent)), _real_path(agent, path, scratch)
+    if is_within(real, scratch):
         return None
-    is_answer = whole.endswith(SPEC_SUFFIXES) or "/.spec27" in whole or "/spec27-scratch-" in whole
-    if is_answer or any(is_within(whole, str(hidden)) for hidden in agent.hide):
-        if whole.endswith(".py"):
-            return hidden_module(whole)
-        return f"The sandbox keeps {whole} from the agent: it holds answers or others' work."
-    if "/site-packages/" in path and (cache := _UV_CACHE.match(os.path.realpath(whole))):
-        return (
-            "This environment's packages are links into uv's cache. To let the agent read them, "
-            f"add: --allow-read {shlex.quote(cache[0])}"
-        )
-    if is_within(whole, "/proc"):
-        return (
-            f"The sandbox keeps {whole} from the agent. --allow-read /proc opens it, "
-            "and with it every process's command line."
-        )
-    parent = shlex.quote(os.path.dirname(whole))
-    write = f"--allow-write {parent}"
-    read = f"--allow-read {shlex.quote(whole)}"
-    if any(is_within(whole, str(place)) for place in agent.allow_write):
-        return (
-            f"The sandbox cannot open all of {parent}, if it also holds specs or results. "
-            "Give the agent a folder of its own, with --allow-write."
-        )
-    readable = is_within(whole, folder) and not whole.startswith(folder + "/.")
-    if readable and saved_since(whole, time.time() - _RECENT) and not _WRITES.search(line):
-        return (
-            f"The sandbox refused access to {whole}. If that was saved after the conversation "
-            f"began, start a new one. To write there, use a relative path, or add {write}."
-        )
-    if readable or _WRITES.search(line):
-        relative = "" if not os.path.isabs(path) else "use a relative path, or "
-        return f"The sandbox refused access to {whole}. To write there, {relative}add {write}."
-    return f"The sandbox refused access to {whole}. Add {read} to read it, or {write} to write."
+    if _is_answer(agent, real):
+        return denials.for_answer(real)
+    if _WRITES.search(line):
+        return denials.for_write(agent, real)
+    if is_within(real, folder) and not real.startswith(folder + "/."):
+        if saved_since(real, time.time() - _RECENT):
+            return (
+                f"The sandbox refused access to {real}. If that was saved after the conversation "
+                "began, start a new one."
+            )
+        return denials.for_write(agent, real)  # It may read all that is there.
+    return denials.for_read(agent, real)
 
 
 def saved_since(path: str, moment: float) -> bool:

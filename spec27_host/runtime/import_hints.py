@@ -15,6 +15,7 @@ from spec27_host.warden.policy.paths import is_within
 _PIP_NAMES = {"dotenv": "python-dotenv", "yaml": "pyyaml"}
 # Node names a package by its path if it finds the folder, and cannot read what is in it.
 _NO_PACKAGE = re.compile(r"Cannot find (?:package|module) '(?:/.*/node_modules/)?(@?\w[\w./-]*)'")
+_UV_CACHE = re.compile(r".*/archive-v\d+(?=/)")
 _MAX_SOURCE = 2**20
 
 
@@ -39,6 +40,12 @@ def hidden_module(path: str) -> str:
         "holds no answers, share it, with allow_read in that check's spec or with: "
         f"--allow-read {shlex.quote(shared)}"
     )
+
+
+def uv_cache_of(path: str) -> str | None:
+    """The part of uv's cache that holds unpacked packages, if a real path is in it."""
+    cache = _UV_CACHE.match(path)
+    return cache[0] if cache else None
 
 
 def source_of(agent: Agent) -> str:

@@ -246,6 +246,7 @@ class LocalSession:
         if self._lock.locked() and self._lock.statistics().owner != anyio.get_current_task():
             return  # The logs belong to the turn that another task is about to record.
         self.transcript.logs += self._guest.take_logs()
+        self.transcript.steps += self._exchange.extras.take_denials()
         while self._exchange.events and self.transcript.ending is not Ending.CANCELLED:
             await self._deliver()
 

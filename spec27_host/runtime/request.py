@@ -101,6 +101,8 @@ def _recipe(agent: Agent, env: dict[str, str], private: list[str]) -> bytes:
             "preload": not agent.no_preload and (agent.isolation != "strict" or is_ours),
             "load_timeout": agent.load_timeout,
             "keep_scratch": agent.keep_scratch,
+            "trace_reads": agent.trace_reads,
+            "home": os.fsencode(os.path.expanduser("~").rstrip("/")),
             "isolation": agent.isolation,
             "open_network": agent.network == "open",
             "allow_hosts": agent.allow_hosts,

@@ -36,7 +36,7 @@ class Sandbox:
         wakeup: Wakeup,
         on_frame: Callable[[protocol.Frame], None],
         on_log: Callable[[bytes], None],
-        on_refusal: Callable[[str, int], None],
+        on_denial: Callable[..., None],
     ) -> None:
         self.pid = 0
         self.folder = ""
@@ -55,7 +55,7 @@ class Sandbox:
         self._wakeup = wakeup
         self._on_frame = on_frame
         self._on_log = on_log
-        self._on_refusal = on_refusal
+        self._on_denial = on_denial
         self._reader = FrameReader(frame_limit)
         self._unsent = memoryview(b"")
         self._killed = False
@@ -70,9 +70,9 @@ class Sandbox:
             self._on_start(*details)
         elif name == "audited":
             self.auditing = False
-        elif name == "refused":
-            self.drain()
-            self._on_refusal(*details)
+        elif name == "denied":
+            self.drain()  # What it reported before this comes first.
+            self._on_denial(*details)
         elif name == "ended":
             self.status, cause, kept = details
             self.cause = self.cause or cause
@@ -113,6 +113,11 @@ class Sandbox:
             return False
         self._clock = clock
         return True
+
+    def catch_up(self) -> None:
+        """Take in what the warden has said. It tells of a denial before the agent can go on."""
+        if self.promises:
+            self._warden.catch_up()
 
     def audit(self) -> None:
         """Have the warden measure it now. `auditing` stays true unless it is within its limits."""

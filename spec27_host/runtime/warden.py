@@ -2,6 +2,7 @@
 
 import math
 import os
+import select
 import threading
 import time
 from collections.abc import Sequence
@@ -20,6 +21,7 @@ from spec27_host.warden import processes, scratch
 from spec27_host.warden.start import Started
 
 _EXIT_TIMEOUT_SECONDS = 30.0
+_MAX_READS_AT_ONCE = 64  # Another conversation may be keeping the warden talking.
 
 
 class Client(Protocol):
@@ -42,6 +44,8 @@ class Warden:
         self._link = Link(started.socket.detach(), blocking=False, takes_descriptors=True)
         self._link.encode, self._link.decode = msgpack.encode, msgpack.decode
         self._reading = Watch(self._link.fd, self._read)
+        self._unread = select.poll()
+        self._unread.register(self._link.fd, select.POLLIN)
         self._writing: Watch | None = None
 
     def open(self, client: Client, recipe: bytes) -> int:
@@ -67,6 +71,13 @@ class Warden:
         if self._link.flush() and self._writing is not None:
             self._writing.stop()
             self._writing = None
+
+    def catch_up(self) -> None:
+        """Handle the messages that have arrived, without waiting for the event loop."""
+        for _ in range(_MAX_READS_AT_ONCE):
+            if not (self.alive and self._unread.poll(0)):
+                return
+            self._read()
 
     def _read(self) -> None:
         try:

@@ -10,10 +10,11 @@ from spec27_host.warden import processes
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from spec27_host.warden.meter import Gauge
-    from spec27_host.warden.mirror import Mirror
     from spec27_host.warden.nursery import Nursery
     from spec27_host.warden.policy.confinement import Confinement
+    from spec27_host.warden.supervisor.denials import Denial
     from spec27_host.warden.template import Template
+    from spec27_host.warden.workdir.workdir import Workdir
 
 
 class Cell:
@@ -24,7 +25,7 @@ class Cell:
         """The host's number for it. None for a spare, which nobody has asked for yet."""
         self.template: Template | None = None
         self.scratch = ""
-        self.mirror: Mirror | None = None
+        self.workdir: Workdir | None = None
         self.has_namespace = False
         self.confinement: Confinement | None = None
         self.pid = 0
@@ -32,6 +33,8 @@ class Cell:
         self.held: list[int] = []
         """Descriptors to keep open for as long as it lives."""
         self.gauge: Gauge | None = None
+        self.early_denials: list[Denial] = []
+        """Those of its template and its start, which the host hears once it has the sandbox."""
         self.doomed = False
         self.cleared = False
         self.status: int | None = None

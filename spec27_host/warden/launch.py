@@ -31,22 +31,29 @@ _CANNOT_START = 127
 
 
 def launch(
-    recipe: Recipe, role: str, home: str, output: int, passed: list[int], steps: dict[str, Any]
+    recipe: Recipe,
+    arguments: list[str],
+    home: str,
+    output: int,
+    passed: list[int],
+    steps: dict[str, Any],
 ) -> tuple[int, int | None]:
     """Returns the process id and its filter's listener. Closes the agent's rules in `steps`.
 
+    `arguments` are its role, its working directory's place in the scratch folder, and whether
+    modules are to name the `copy` or the `original` as their file.
     Raises OSError if it cannot be confined. If the exec fails, the child says so on `output`.
     """
     numbers = [str(_FIRST_DESCRIPTOR + index) for index in range(len(passed))]
     boot = "_node/boot.cjs" if recipe.is_javascript else "_python/boot.py"
     agent = [recipe.path, recipe.function, recipe.root]
-    command = [recipe.interpreter, f"{KIT}/{boot}", role, *agent, *numbers]
+    command = [recipe.interpreter, f"{KIT}/{boot}", *arguments, *agent, *numbers]
     ends = [] if steps["agent_rules"] is None else [steps["agent_rules"]]
     try:
         ends += [end.detach() for end in socketpair()]
         if (pid := os.fork()) == 0:
             try:
-                _confine_self(Link(ends[-2], blocking=True), role, steps)
+                _confine_self(Link(ends[-2], blocking=True), arguments[0], steps)
                 _exec(command, {"HOME": home, "TMPDIR": home, **recipe.env}, home, output, passed)
             finally:
                 os._exit(_CANNOT_START)

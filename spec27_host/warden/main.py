@@ -9,7 +9,7 @@ The host says:
     learn REQUEST MODULES VARIABLES
     describe 0                answer `machine`, with what it has and the promises that it lacks
 
-It hears `started`, with its ends of the three pipes, any number of `refused` connections, then
+It hears `started`, with its ends of the three pipes, any number of `denied` actions, then
 exactly one `ended` when nothing of the sandbox is left. It may hear a `notice` at any time.
 """
 
@@ -25,7 +25,7 @@ from itertools import count
 
 from spec27._confine import family
 from spec27._link import Link
-from spec27_host.warden import processes, scratch, usage
+from spec27_host.warden import processes, scratch
 from spec27_host.warden.cell import Cell
 from spec27_host.warden.loop import Loop, Peer
 from spec27_host.warden.meter import Gauge, Meter
@@ -38,7 +38,12 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
 
+    from spec27_host.warden.supervisor.denials import Denial
+    from spec27_host.warden.template import Template
+
 _MAX_NURSERIES = 32
+_MAX_EARLY_DENIALS = 20
+_RETRY_CLEAR = 0.005
 _IDLE_NURSERY = 300.0
 _HEAD_START = 0.01  # For a load, before the start of another interpreter competes with it.
 _KILL_TIMEOUT_SECONDS = 2.0  # For a killed process to die, and for its template to say so.
@@ -54,6 +59,7 @@ class Warden:
         """The warden's helpers and templates, each with what to do about its exit status."""
         self.heads: dict[int, Cell] = {}
         """Live conversations, by the id of their first process."""
+        self.templates: dict[int, Template] = {}
         self._cells: dict[int, Cell] = {}
         self._nurseries: dict[bytes, Nursery] = {}
         self._dying: dict[Cell, float] = {}
@@ -159,16 +165,25 @@ class Warden:
         nursery = cell.nursery
         details = [cell.pid, os.fsencode(cell.scratch), nursery.wants_to_learn(cell), cell.kept]
         self.host.send(["started", cell.request, *details], cell.take_host_ends())
-        free = 8 * usage.ENTRY + (cell.mirror.size if cell.mirror else 0)
+        for denial in cell.early_denials:
+            self.on_denial(cell.pid, denial)
+        assert cell.workdir is not None
         cell.gauge = self.start_gauge(
-            nursery.recipe, cell.pid, cell.scratch, on_excess, free_disk=free
+            nursery.recipe, cell.pid, cell.scratch, on_excess, uncharged=cell.workdir.uncharged
         )
         self.loop.later(0 if cell.template else _HEAD_START, nursery.prepare_spare)
 
-    def on_refusal(self, head: int, address: str, port: int) -> None:
-        cell = self.heads.get(head)
-        if cell is not None and cell.request is not None and not self.host.backed_up:
-            self.host.send(["refused", cell.request, address, port])
+    def on_denial(self, head: int, denial: Denial) -> None:
+        """`head` is the first process of the conversation or template that was refused."""
+        cell, template = self.heads.get(head), self.templates.get(head)
+        if cell is not None and cell.request is not None:
+            if not self.host.backed_up:
+                action, target, cause = denial
+                self.host.send(["denied", cell.request, action, os.fsencode(target), cause])
+            return
+        early = cell.early_denials if cell else template.denials if template else []
+        if denial not in early and len(early) < _MAX_EARLY_DENIALS:
+            early.append(denial)
 
     def kill(self, cell: Cell) -> None:
         if cell in cell.nursery.waiting:
@@ -237,6 +252,9 @@ class Warden:
             self.loop.later(_KILL_TIMEOUT_SECONDS, self._sweep)
 
     def _clear(self, cell: Cell) -> None:
+        if cell.workdir is not None and not cell.workdir.close():
+            self.loop.later(_RETRY_CLEAR, lambda: self._clear(cell))
+            return
         if cell.request is not None:
             del self._cells[cell.request]
         cell.release()
@@ -262,6 +280,9 @@ class Warden:
             os.rename(cell.scratch, path)
         except OSError:
             return None
+        if cell.workdir is not None:
+            with suppress(OSError, RecursionError):
+                cell.workdir.tidy(path)
         return os.fsencode(path)
 
     def clean_up(self) -> None:
@@ -279,6 +300,8 @@ class Warden:
             time.sleep(0.0005)
             doomed = processes.children_of(os.getpid())
         for cell in self._cells.values():
+            while cell.workdir and not cell.workdir.close() and time.monotonic() < deadline:
+                time.sleep(_RETRY_CLEAR)
             self._keep(cell)
         self._bin.close()
         scratch.remove(self.root)

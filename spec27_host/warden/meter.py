@@ -32,15 +32,18 @@ class Gauge:
         folder: str,
         on_excess: Callable[[str], None],
         *,
-        free_disk: int = 0,
+        uncharged: Callable[[], int],
         apart: Callable[[int], bool] = lambda _: False,
     ) -> None:
-        """`apart` picks out children that have gauges of their own."""
+        """`uncharged` gives the bytes in `folder` that are not the family's doing.
+
+        `apart` picks out children that have gauges of their own.
+        """
         self.active = True
         self._recipe = recipe
         self._folder = folder
         self._on_excess = on_excess
-        self._disk = recipe.disk and recipe.disk + free_disk
+        self._uncharged = uncharged
         self._apart = apart
         self._members = [head]
         self._clock = 0
@@ -65,21 +68,23 @@ class Gauge:
             self._exceed("processes")
         elif recipe.memory and used.memory_exceeds(recipe.memory):
             self._exceed("memory")
-        elif self._disk and self._walking:
+        elif recipe.disk and self._walking:
             self._clock = 0  # Look again once the walk that is under way has ended.
-        elif self._disk:
-            room = self._disk - used.nameless_on_disk
-            if (size := usage.disk(self._folder, room, _ENTRIES_AT_ONCE)) is not None:
+        elif recipe.disk:
+            room = recipe.disk - used.nameless_on_disk
+            limit = room + self._uncharged()
+            if (size := usage.disk(self._folder, limit, _ENTRIES_AT_ONCE)) is not None:
                 self._judge_disk(size, room)
                 return
             self._walking = True
             loop.in_thread(
-                lambda: usage.disk(self._folder, room), lambda size: self._judge_disk(size, room)
+                lambda: usage.disk(self._folder, limit), lambda size: self._judge_disk(size, room)
             )
 
     def _judge_disk(self, size: int | None, room: int) -> None:
         self._walking = False
-        if size is not None and size > room:
+        # Asked again, since the warden may have copied a file during the walk.
+        if size is not None and size > room + self._uncharged():
             self._exceed("disk")
 
     def _exceed(self, limit: str) -> None:

@@ -50,10 +50,10 @@ class Mounter:
         self.close()
         self._start()
 
-    def build(self, scratch: str, layers: list[str]) -> list[int]:
-        """A user and a mount namespace, for the caller to close."""
+    def build(self, scratch: str, workdir: str, layers: list[str]) -> list[int]:
+        """A user and a mount namespace, for the caller to close. See `Builder.build`."""
         # The helper's view of the mounts is as old as it is, so it checks what it has found.
-        places = [(os.fsencode(path), os.stat(path).st_ino) for path in (scratch, *layers)]
+        places = [(os.fsencode(path), os.stat(path).st_ino) for path in (scratch, workdir, *layers)]
         self._link.send(places)
         return self._answer()
 
@@ -99,8 +99,8 @@ def _serve(descriptor: int) -> None:
             try:
                 if any(os.stat(path).st_ino != inode for path, inode in places):
                     raise OSError(errno.ESTALE, "a folder was mounted after the helper started")
-                scratch, *layers = (os.fsdecode(path) for path, _ in places)
-                mounts = builder.build(scratch, layers)
+                scratch, workdir, *layers = (os.fsdecode(path) for path, _ in places)
+                mounts = builder.build(scratch, workdir, layers)
                 link.send([0, ""], [os.dup(builder.user), mounts])
             except OSError as error:
                 link.send([error.errno, error.strerror])

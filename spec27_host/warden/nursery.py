@@ -78,7 +78,9 @@ class Nursery:
         if any(part and part.is_stale() for part in (self._confinement, self._template)):
             self.start_over()
         spare = self._spares[0] if self._spares else None
-        if spare and (spare.doomed or spare.cleared or (spare.mirror and spare.mirror.is_stale())):
+        if spare and (
+            spare.doomed or spare.cleared or (spare.workdir and spare.workdir.is_stale())
+        ):
             self._drop_spares()
         self.warden.claim(self._spares.popleft() if self._spares else self._new_cell(), request)
         self.start_waiting()
@@ -130,9 +132,11 @@ class Nursery:
         steps = self.confinement.for_launch(writable)
         if own:
             steps |= {"conversation_rules": own[0], "namespace": own[1:]}
-        pid, listener = launch(self.recipe, role, home, output, passed, steps)
+        workdirs = self.confinement.workdirs
+        arguments = [role, workdirs.place, "copy" if workdirs.is_named_by_modules else "original"]
+        pid, listener = launch(self.recipe, arguments, home, output, passed, steps)
         if listener is not None:
-            Listener(self.warden, listener, self.confinement.view, pid, home)
+            Listener(self.warden, listener, self.confinement, pid, writable)
         return pid
 
     def _usable_template(self) -> Template:

@@ -25,6 +25,9 @@ class Recipe:
         self.preload: bool = fields["preload"]
         self.load_timeout: float = fields["load_timeout"]
         self.keep_scratch: bool = fields["keep_scratch"]
+        self.trace_reads: bool = fields["trace_reads"]
+        self.home: str = os.fsdecode(fields["home"])
+        """The real home folder, which the agent has in no sandbox."""
         self.isolation: str = fields["isolation"]
         self.open_network: bool = fields["open_network"]
         self.allow_hosts = [(host, port) for host, port in fields["allow_hosts"]]

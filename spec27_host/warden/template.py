@@ -19,15 +19,16 @@ from spec27._link import Link, close_all
 from spec27_host.warden import processes
 from spec27_host.warden.cell import Cell
 from spec27_host.warden.loop import Peer
-from spec27_host.warden.mirror import Mirror
 from spec27_host.warden.policy.paths import stamp
 from spec27_host.warden.usage import ENTRY
+from spec27_host.warden.workdir.mirror import Mirror
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
 
     from spec27_host.warden.nursery import Nursery
+    from spec27_host.warden.supervisor.denials import Denial
 
 _MAX_WATCHED = 1000
 _EXIT_TIMEOUT_SECONDS = 2.0
@@ -45,6 +46,8 @@ class Template:
         self._has_packages = False
         self.retiring = False
         self.reaped = False
+        self.denials: list[Denial] = []
+        """What its imports were refused, which each conversation would have been refused too."""
         self._stamps: dict[bytes, object] = {}
 
         opened: list[int] = []
@@ -64,6 +67,7 @@ class Template:
         finally:
             close_all(opened)
         self.warden.children[self.pid] = self._on_exit
+        self.warden.templates[self.pid] = self
         self._peer = Peer(self.warden.loop, link, self._on_message, self.kill)
         self._peer.send(["plan", plan])
         self._gauge = self.warden.start_gauge(
@@ -71,7 +75,7 @@ class Template:
             self.pid,
             os.path.dirname(home),
             lambda _: self.kill(),
-            free_disk=self._mirror.size + 4 * ENTRY,
+            uncharged=lambda: self._mirror.size + 4 * ENTRY,
             apart=self._is_sandbox,
         )
 
@@ -88,6 +92,7 @@ class Template:
 
     def fork(self, cell: Cell, descriptors: list[int]) -> None:
         cell.template = self
+        cell.early_denials += self.denials
         self.cells[cell.number] = cell
         self._peer.send(["fork", cell.number, os.fsencode(cell.scratch)], descriptors)
 
@@ -153,6 +158,7 @@ class Template:
 
     def _on_exit(self, status: int) -> None:
         self.reaped = self.retiring = True
+        del self.warden.templates[self.pid]
         if self._gauge is not None:
             self._gauge.active = False
         while self._peer.read():

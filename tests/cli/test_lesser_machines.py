@@ -92,6 +92,7 @@ HEADERS = {"x86_64": "x86_64-linux-gnu/asm/unistd_64.h", "aarch64": "asm-generic
 def test_call_numbers_match_the_kernels_headers(machine):
     text = Path("/usr/include", HEADERS[machine]).read_text()
     header = {name: int(n) for name, n in re.findall(r"#define __NR(?:3264)?_(\w+)\s+(\d+)", text)}
+    header.setdefault("newfstatat", header.get("fstatat"))  # Its name in the generic header.
     table = syscall_numbers.numbers(machine)
     # Older headers lack this one, which has the same number everywhere.
     assert table == {name: header.get(name) for name in table} | {"fchmodat2": 452}

@@ -163,7 +163,7 @@ def test_a_save_during_the_load_is_not_the_agents_fault(host, write):
     path = write("""
         import os, time
         print("started")
-        while os.path.getsize(os.path.dirname(__file__) + "/helper.py") < 13: time.sleep(0.01)
+        while os.path.getsize(os.sys.path[0] + "/helper.py") < 13: time.sleep(0.01)
         import helper
         def process(input): return helper.WORD
     """)

@@ -55,17 +55,17 @@ class Builder:
         os.mkdir("/dev/shm")
         _mount("", "/dev", flags=_REMOUNT | _BIND | _READ_ONLY | _NO_SUID)
 
-    def build(self, scratch: str, layers: list[str]) -> int:
-        """`layers`, topmost first, show through `scratch/files`, which takes all writes."""
+    def build(self, scratch: str, workdir: str, layers: list[str]) -> int:
+        """`layers`, topmost first, show through `workdir`, which takes all writes."""
         call("unshare", CLONE_NEWNS)
         try:
             _mount(f"{scratch}/shm", "/dev/shm", flags=_BIND)
             if layers:
                 lower = ":".join(map(_escape, layers))
-                upper, work = _escape(f"{scratch}/files"), _escape(f"{scratch}/overlay")
+                upper, work = _escape(workdir), _escape(f"{scratch}/overlay")
                 # Without `volatile`, each unmount would flush the whole disk.
                 options = f"lowerdir={lower},upperdir={upper},workdir={work},userxattr,volatile"
-                _mount("overlay", f"{scratch}/files", "overlay", _NO_SUID | _NO_DEVICES, options)
+                _mount("overlay", workdir, "overlay", _NO_SUID | _NO_DEVICES, options)
             return os.open("/proc/self/ns/mnt", os.O_RDONLY)
         finally:
             call("setns", self._base, CLONE_NEWNS)

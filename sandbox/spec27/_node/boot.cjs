@@ -5,6 +5,7 @@ if (parseInt(process.versions.node) < 20) {
   process.exit(1);
 }
 const { Socket } = require("node:net");
+const { dirname, relative, resolve } = require("node:path");
 const { Mistake, describe, recordMisses } = require("./failures.cjs");
 const { makeKit } = require("./kit.cjs");
 const loader = require("./loader.cjs");
@@ -12,7 +13,10 @@ const { isStream, pieceText, replyText } = require("./replies.cjs");
 const toolReports = require("./tool_reports.cjs");
 const { Wire } = require("./wire.cjs");
 
-const [, path, functionName, , inbox, outbox] = process.argv.splice(2);
+const [, workdir, modulesName, original, functionName, root, inbox, outbox] = process.argv.splice(2);
+process.chdir(`../${workdir}`); // It starts in the temporary folder, at the top of its scratch.
+// Loaded from the private copy, a module can write to a path that it builds from its own.
+const path = modulesName === "copy" ? resolve(relative(root || dirname(original), original)) : original;
 let agent;
 let turn = -1;
 let reportsTools = false;
@@ -111,7 +115,6 @@ process.on("beforeExit", () => {
 // What is printed must be in the pipe before the answer is, to belong to its turn.
 for (const stream of [process.stdout, process.stderr]) stream._handle?.setBlocking?.(true);
 process.argv[1] = `${path} (in Spec27)`; // So that a check for being the main script is false.
-process.chdir("../files");
 globalThis.spec27 = makeKit(wire);
 recordMisses();
 toolReports.watchScripts();

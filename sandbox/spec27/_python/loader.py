@@ -77,10 +77,9 @@ def _spec(name: str, path: str) -> ModuleSpec:
 
 def _run(spec: ModuleSpec) -> ModuleType:
     assert spec.loader is not None
-    module = sys.modules[spec.name] = ModuleType(spec.name)
-    vars(module).update(
-        __spec__=spec, __loader__=spec.loader, __file__=spec.origin, __package__=spec.parent
-    )
+    module = sys.modules[spec.name] = spec.loader.create_module(spec) or ModuleType(spec.name)
+    vars(module).update(__spec__=spec, __loader__=spec.loader, __package__=spec.parent)
+    vars(module).setdefault("__file__", spec.origin)
     if spec.submodule_search_locations is not None:
         module.__path__ = spec.submodule_search_locations
     spec.loader.exec_module(module)

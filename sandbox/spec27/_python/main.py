@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
-from spec27._python import environ, loader, tool_reports
+import os
+
+from spec27._python import environ, loader, own_files, tool_reports
 from spec27._python.layout import Layout
 from spec27._python.session import serve
 
 
 def main(arguments: list[str], at_start: set[str]) -> None:
     """`at_start` names the modules that the interpreter had before any of ours."""
-    role, path, function, root, *numbers = arguments
+    role, workdir, modules_name, path, function, root, *numbers = arguments
     layout = Layout(path, function, root)
     descriptors = [int(number) for number in numbers]
     environ.record_reads()
@@ -18,7 +20,10 @@ def main(arguments: list[str], at_start: set[str]) -> None:
         from spec27._python.template import Template
 
         # This returns only in a forked child.
-        descriptors = Template(layout, *descriptors).run(at_start)
+        descriptors = Template(layout, workdir, *descriptors).run(at_start)
     else:
         loader.prepare(layout, at_start)
+    os.chdir(f"../{workdir}")  # It starts in the temporary folder, at the top of its scratch.
+    if modules_name == "copy":
+        own_files.name_the_copy(root or os.path.dirname(path), os.getcwd())
     serve(layout, *descriptors)

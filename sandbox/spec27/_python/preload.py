@@ -103,7 +103,7 @@ class Preloader:
                     raise Spoiled("notes the working folder, which is each conversation's own")
 
 
-def folder_updaters() -> list[Callable[[], object]]:
+def folder_updaters(workdir: str) -> list[Callable[[], object]]:
     """What a fork must call, while it is still in its temporary folder."""
     noted = [
         (sys.modules[name], key) for name, key in _NOTED_FOLDERS.items() if name in sys.modules
@@ -111,9 +111,9 @@ def folder_updaters() -> list[Callable[[], object]]:
 
     def update() -> None:
         for module, key in noted:
-            setattr(module, key, os.path.abspath("../files"))
+            setattr(module, key, os.path.abspath(f"../{workdir}"))
 
-    return [update] * bool(noted)
+    return [update] if noted else []
 
 
 def _import(name: str) -> None:

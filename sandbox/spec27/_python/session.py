@@ -101,7 +101,6 @@ def is_async(value: object) -> bool:
 
 
 def serve(layout: Layout, inbox: int, outbox: int) -> None:
-    os.chdir("../files")  # It starts in the temporary folder, which is beside this one.
     session = Session(Wire(inbox, outbox))
     try:
         process = session.load(layout, session.wire.receive()[1])

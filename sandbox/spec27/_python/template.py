@@ -29,9 +29,13 @@ if TYPE_CHECKING:
 
 
 class Template:
-    def __init__(self, layout: Layout, link: int, printed: int) -> None:
-        """`printed` is the reading end of this process's own standard output and error."""
+    def __init__(self, layout: Layout, workdir: str, link: int, printed: int) -> None:
+        """`workdir` is where each fork's working directory is in its scratch folder.
+
+        `printed` is the reading end of this process's own standard output and error.
+        """
         self._layout = layout
+        self._workdir = workdir
         self._link = Link(link, blocking=True, takes_descriptors=True)
         self._printed = printed
         self._output = b""
@@ -95,7 +99,7 @@ class Template:
         os.close(self._printed)
         if third_party:
             stop_noticing()
-            self._renewals = reseed.reseeders() + folder_updaters()
+            self._renewals = reseed.reseeders() + folder_updaters(self._workdir)
         if tempfile := sys.modules.get("tempfile"):
             tempfile.tempdir = None  # type: ignore[attr-defined]
         if guessed:

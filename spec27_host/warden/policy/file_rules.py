@@ -92,6 +92,14 @@ class FileRules:
     def _add(self, path: str, rights: int) -> None:
         self._rules[path] = self._rules.get(path, 0) | rights
 
+    def rights(self, path: str) -> int:
+        """What the agent's layer allows at a real path outside the scratch folder."""
+        rights = self._rules.get("/", 0)
+        while path:
+            rights |= self._rules.get(path, 0)
+            path = path.rpartition("/")[0]
+        return rights
+
     def is_stale(self) -> bool:
         """A rule names an inode, and an editor's save or a new lease makes a new one."""
         return any(_inode(path) != inode for path, inode in self._inodes.items())

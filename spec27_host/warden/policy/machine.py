@@ -96,11 +96,11 @@ class Machine:
         try:
             self.mounter = Mounter()
             try:
-                return self.mounter.build(folder, [f"{folder}/lower"])
+                return self.mounter.build(folder, f"{folder}/files", [f"{folder}/lower"])
             except OSError:
                 # A private /dev/shm is worth having even where overlays are refused.
                 os.link(f"{folder}/lower/canary", f"{folder}/files/canary")
-                return self.mounter.build(folder, [])
+                return self.mounter.build(folder, f"{folder}/files", [])
         except OSError as error:
             self.drop_namespaces(error.strerror or str(error))
             return []

@@ -6,10 +6,21 @@ import os
 
 SPEC_SUFFIXES = (".spec27.yaml", ".spec27.yml")
 STORE = ".spec27"
+# In a scratch folder, the private copy of the agent's folder is FLAT, or at its own path in TREE.
+FLAT, TREE = "files", "tree"
 
 
 def is_within(path: str, folder: str) -> bool:
     return path == folder or path.startswith(folder.rstrip("/") + "/")
+
+
+def outside_path(path: str, scratch: str, folder: str) -> str | None:
+    """The real path that a path in a scratch folder stands for. `folder` is the agent's."""
+    if is_within(path, f"{scratch}/{TREE}"):
+        return path.removeprefix(f"{scratch}/{TREE}") or "/"
+    if is_within(path, f"{scratch}/{FLAT}"):
+        return folder + path.removeprefix(f"{scratch}/{FLAT}")
+    return None
 
 
 def stamp(path: str | bytes) -> object:

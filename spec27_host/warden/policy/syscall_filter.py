@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from errno import EACCES, EAFNOSUPPORT, ENOSYS, ENOTSUP, EPERM
-from os import O_ACCMODE, O_TRUNC
+from os import O_ACCMODE, O_CREAT, O_DIRECTORY, O_RDWR, O_TRUNC, O_WRONLY
 
 from spec27._confine import landlock
 from spec27._confine.family import PR_SET_CHILD_SUBREAPER
 from spec27_host.warden.policy.bpf import ALLOW, SUPERVISE, Rule, arg, fail, has
+from spec27_host.warden.policy.path_calls import LOOK, OPEN_FLAGS, PATH_CALLS
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -48,13 +49,15 @@ _UNIX, _INET, _INET6, _NETLINK = 1, 2, 10, 16
 _STREAM, _SEQPACKET, _TYPE = 1, 5, 0xF
 _TCP, _IPV6, _IPV6_ROUTING_OPTIONS = 6, 41, (6, 57)
 _MSG_FASTOPEN = 0x20000000
+_AT_EMPTY_PATH = 0x1000
 
 
 def _always(names: str, action: int) -> Table:
     return {name: [([], action)] for name in names.split()}
 
 
-def rules(machine: Machine, *, open_network: bool) -> Table:
+def rules(machine: Machine, *, open_network: bool, watches_reads: bool) -> Table:
+    """With `watches_reads`, the supervisor sees every call that names a path."""
     return {
         **_always(_FORBIDDEN, fail(EPERM)),
         **_always(_ABSENT, fail(ENOSYS)),
@@ -70,25 +73,43 @@ def rules(machine: Machine, *, open_network: bool) -> Table:
             ([arg(1, request)], fail(EPERM))
             for request in (_TIOCSTI, _TIOCLINUX, _FIOSETOWN, _SIOCSPGRP, *_FILE_IOCTLS)
         ],
-        **_files(machine),
+        **_files(machine, watches_reads),
         **_processes(machine),
         **_sockets(machine, open_network),
     }
 
 
-def _files(machine: Machine) -> Table:
+def _files(machine: Machine, watches_reads: bool) -> Table:
     # As on a file system without them, which `shutil.copy2` and `cp` take in their stride.
     table = _always(_ATTRIBUTES, fail(ENOTSUP))
     if machine.supervises:
-        table |= _always(METADATA, SUPERVISE)
+        table |= _watched_paths(watches_reads) | _always(METADATA, SUPERVISE)
     if machine.landlock < landlock.GUARDS_TRUNCATE:
         table |= _always("truncate", SUPERVISE if machine.supervises else fail(EACCES))
         table |= _always("openat2", fail(ENOSYS))
-        for name, flags in (("open", 1), ("openat", 2)):
-            table[name] = [
+        for name, flags in OPEN_FLAGS.items():
+            refused: list[Rule] = [
                 ([arg(flags, O_TRUNC | unwritable, O_TRUNC | O_ACCMODE)], fail(EACCES))
                 for unwritable in (0, O_ACCMODE)
             ]
+            table[name] = refused + table.get(name, [])
+    return table
+
+
+def _watched_paths(watches_reads: bool) -> Table:
+    """The calls that the supervisor looks at before Landlock decides them.
+
+    Reads are so many that looking at each slows an agent. Listings are few, and are always seen.
+    """
+    names = [name for name, uses in PATH_CALLS.items() if watches_reads or uses[0][0] != LOOK]
+    table = _always(" ".join(names), SUPERVISE)
+    if watches_reads:
+        for name, flags in (("newfstatat", 3), ("statx", 2)):  # These also stand in for fstat.
+            table[name].insert(0, ([has(flags, _AT_EMPTY_PATH)], ALLOW))
+    else:
+        watched = (O_WRONLY, O_RDWR, O_CREAT, O_TRUNC, O_DIRECTORY)
+        for name, flags in OPEN_FLAGS.items():
+            table[name] = [([has(flags, flag)], SUPERVISE) for flag in watched]
     return table
 
 
@@ -119,6 +140,8 @@ def _sockets(machine: Machine, open_network: bool) -> Table:
             table |= _always("connect", SUPERVISE)
         else:
             unix = []
+    elif machine.supervises:
+        table |= _always("connect", SUPERVISE)  # Only to learn what Landlock will refuse.
 
     internet: list[Rule] = [([arg(0, family)], ALLOW) for family in (_INET, _INET6)]
     if not open_network:
@@ -139,8 +162,15 @@ def _sockets(machine: Machine, open_network: bool) -> Table:
     table["socket"] = [
         *unix,
         *internet,
+        *_watched_refusals(machine),
         ([arg(0, _NETLINK), arg(2, 0)], ALLOW),  # Name look-ups list the interfaces with it.
         *(([arg(0, family)], fail(EACCES)) for family in (_UNIX, _INET, _INET6)),
         ([], fail(EAFNOSUPPORT)),
     ]
     return table
+
+
+def _watched_refusals(machine: Machine) -> list[Rule]:
+    """Where no TCP socket may be made at all, the supervisor refuses it, so that this is known."""
+    families = (_INET, _INET6) if machine.supervises and not machine.connects else ()
+    return [([arg(0, family), arg(1, _STREAM, _TYPE)], SUPERVISE) for family in families]

@@ -16,6 +16,9 @@ class View:
     def __init__(self, recipe: Recipe, root: str) -> None:
         self.recipe = recipe
         self.folder = recipe.folder
+        self.granted = [*recipe.allow_read, *recipe.allow_write]
+        self._needed = [*self.granted, *recipe.python_path, *recipe.runtime_files]
+        self._needed.append(os.path.dirname(recipe.interpreter))
         self._listings: dict[str, tuple[object, dict[str, int]]] = {}
         beside = [
             os.path.realpath(os.path.join(self.folder, name))
@@ -53,13 +56,41 @@ class View:
     def is_visible(self, path: str) -> bool:
         """For a path beneath the agent's folder."""
         folder, name = os.path.split(path)
-        if self.is_answer(path) or scratch_name(name):
+        is_searched = folder == self.folder or self.recipe.root
+        # By name too, since a spec may have been saved after this view was made.
+        if self.is_answer(path) or scratch_name(name) or (is_searched and is_answer_name(name)):
             return False
         if folder != self.folder or not name.startswith(".") or is_within(self.recipe.path, path):
             return True
-        granted = (*self.recipe.allow_read, *self.recipe.allow_write)
+        if self.recipe.isolation == "process":
+            return True
         given = name == ".env" and self.recipe.isolation != "strict"
-        return given or any(is_within(path, place) for place in granted)
+        return given or any(is_within(path, place) for place in self.granted)
+
+    def hidden_part(self, path: str) -> str | None:
+        """The outermost part of a path beneath the agent's folder that it may not see, if any."""
+        place = self.folder
+        for name in filter(None, path.removeprefix(self.folder).split("/")):
+            if not self.is_visible(place := os.path.join(place, name)):
+                return place
+        return None
+
+    def is_linked(self, path: str) -> bool:
+        """Whether a private copy has a link to this entry, which leaves the decision to Landlock.
+
+        So it is for what the agent may write, and for a hidden folder that holds something that
+        it may read, such as its virtual environment.
+        """
+        if self.is_writable(path):
+            return True
+        is_needed = any(is_within(place, path) for place in self._needed)
+        return is_needed and not self.is_visible(path) and not self.is_answer(path)
+
+    def link_for_copy(self, link: str) -> str:
+        """What a copy of this link must point to. Out of the copy, it would lead elsewhere."""
+        target = os.readlink(link)
+        leads_to = os.path.normpath(os.path.join(os.path.dirname(link), target))
+        return target if os.path.isabs(target) or is_within(leads_to, self.folder) else link
 
     def is_writable(self, path: str) -> bool:
         allowed = any(is_within(path, place) for place in self.recipe.allow_write)
@@ -80,21 +111,34 @@ class View:
         return self._nested.is_stale()
 
     def make_mask(self, mask: str) -> None:
-        """Build an overlay layer that whites out what the agent may not see."""
+        """Build an overlay layer that whites out what the agent may not see, and has the links."""
         os.mkdir(mask)
         beside = [os.path.join(self.folder, name) for name in self.entries(self.folder)]
+        writable = [path for path in self.recipe.allow_write if is_within(path, self.folder)]
+        linked = set(filter(self.is_linked, beside + writable))
         hidden = {path for path in beside if not self.is_visible(path)}
         hidden |= {path for path in self.answers if is_within(path, self.folder)}
-        for path in sorted({*hidden, os.path.join(self.folder, STORE)} - {self.folder}):
-            target = os.path.join(mask, os.path.relpath(path, self.folder))
-            with suppress(FileExistsError, NotADirectoryError):  # Its parent is whited out.
+        hidden.add(os.path.join(self.folder, STORE))
+        links = [path for path in set(beside) - hidden if os.path.islink(path)]
+        linked.update(path for path in links if self.link_for_copy(path) == path)
+        covered: list[str] = []
+        for path in sorted((hidden | linked) - {self.folder}):
+            # Nothing is made beneath a link, where it would land in the real folder.
+            if not any(is_within(path, place) for place in covered):
+                covered.append(path)
+                target = os.path.join(mask, os.path.relpath(path, self.folder))
                 os.makedirs(os.path.dirname(target), exist_ok=True)
-                os.mknod(target, stat.S_IFCHR, 0)
-        for path in set(beside) - hidden:
-            # From the scratch folder, a link that climbs would lead somewhere else.
-            if os.path.islink(path) and os.readlink(path).startswith(".."):
-                with suppress(FileExistsError):
-                    os.symlink(path, os.path.join(mask, os.path.basename(path)))
+                if path in linked:
+                    os.symlink(path, target)
+                else:
+                    os.mknod(target, stat.S_IFCHR, 0)
+
+
+def holds_no_data(folder: str) -> bool:
+    """Whether a folder is one of installed packages, which is not worth copying."""
+    if os.path.basename(folder) in ("node_modules", "site-packages"):
+        return True
+    return os.path.exists(folder + "/pyvenv.cfg")
 
 
 def _inodes(folder: str) -> dict[str, int]:

@@ -14,6 +14,7 @@ from spec27_host.warden import processes
 
 AT_FDCWD = -100
 _RECEIVE, _SEND, _IS_VALID = 0xC0502100, 0xC0182101, 0x80082102
+_ADD_DESCRIPTOR = 0x40182103
 _NOTICE = struct.Struct("QIIiIQ6Q")
 _GO_AHEAD = 1
 _PIDFD_GETFD = 438
@@ -57,7 +58,13 @@ class Caller:
         notice = bytearray(_NOTICE.size)
         fcntl.ioctl(listener, _RECEIVE, notice)
         self._id, self.thread, _, self.number, _, _, *self.arguments = _NOTICE.unpack(notice)
-        self.pid = processes.process_of(self.thread)
+        self._pid = 0
+
+    @property
+    def pid(self) -> int:
+        """Found only when it is needed, since that takes longer than most calls' whole answer."""
+        self._pid = self._pid or processes.process_of(self.thread)
+        return self._pid
 
     def memory(self, address: int, size: int) -> bytes:
         data = read_memory(self.thread, address, size)
@@ -71,10 +78,17 @@ class Caller:
             raise OSError(errno.ENAMETOOLONG if text else errno.EFAULT, "")
         return os.fsdecode(text)
 
+    def folder_path(self, folder: int) -> str:
+        """The path of one of its descriptors, or of its working directory."""
+        return os.readlink(self._link_to(folder))
+
+    def _link_to(self, folder: int) -> str:
+        return f"/proc/{self.thread}/" + ("cwd" if folder == AT_FDCWD else f"fd/{folder}")
+
     def locate(self, folder: int, path: str, *, follow: bool = True) -> int:
         """Open what the caller means by this path. An empty one means `folder` itself."""
         own = f"/proc/{self.thread}"
-        start = f"{own}/cwd" if folder == AT_FDCWD else f"{own}/fd/{folder}"
+        start = self._link_to(folder)
         if not path:
             whole, follow = start, True
         elif path.startswith(("/proc/self/", "/dev/fd/")):
@@ -88,7 +102,16 @@ class Caller:
         fcntl.ioctl(self._listener, _IS_VALID, struct.pack("Q", self._id))
 
     def answer(self, error: int = 0, *, go_ahead: bool = False) -> None:
-        """`go_ahead` is safe only for a call whose arguments are all plain numbers."""
-        verdict = struct.pack("QqiI", self._id, 0, -error, _GO_AHEAD if go_ahead else 0)
+        """`go_ahead` is safe only if Landlock decides, or the arguments are all plain numbers."""
+        self._send(0, error, _GO_AHEAD if go_ahead else 0)
+
+    def answer_with(self, descriptor: int, *, close_on_exec: bool) -> None:
+        """Have the call return a copy of one of the warden's descriptors."""
+        flags = os.O_CLOEXEC if close_on_exec else 0
+        request = bytearray(struct.pack("QIIII", self._id, 0, descriptor, 0, flags))
+        self._send(fcntl.ioctl(self._listener, _ADD_DESCRIPTOR, request), 0, 0)
+
+    def _send(self, value: int, error: int, flags: int) -> None:
+        verdict = struct.pack("QqiI", self._id, value, -error, flags)
         with suppress(OSError):  # It has died, or a signal has interrupted it.
             fcntl.ioctl(self._listener, _SEND, verdict)

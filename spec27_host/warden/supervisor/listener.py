@@ -7,33 +7,49 @@ import os
 import select
 from contextlib import suppress
 
+from spec27._confine import landlock
 from spec27_host.warden import processes
+from spec27_host.warden.policy.path_calls import CHANGE, PATH_CALLS
 from spec27_host.warden.policy.paths import is_within
 from spec27_host.warden.policy.syscall_numbers import numbers
-from spec27_host.warden.policy.view import View
 from spec27_host.warden.supervisor import metadata, targets
 from spec27_host.warden.supervisor.allowed_hosts import AllowedHosts
-from spec27_host.warden.supervisor.caller import Caller
-from spec27_host.warden.supervisor.sockets import Outcome, SocketCall
+from spec27_host.warden.supervisor.caller import AT_FDCWD, Caller, signed
+from spec27_host.warden.supervisor.denials import is_routine
+from spec27_host.warden.supervisor.path_call import PathCall
+from spec27_host.warden.supervisor.paths import PathUse, uses_in
+from spec27_host.warden.supervisor.sockets import Outcome, SocketCall, address_in, unix_path
+from spec27_host.warden.workdir.lazy_copy import TooSlow
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from spec27_host.warden.main import Warden
+    from spec27_host.warden.policy.confinement import Confinement
+
+_MAX_ANCESTORS = 10_000
 
 
 class Listener:
     """It closes itself when the last process under its filter has gone.
 
-    `first` is the process that was launched, and `home` the folder that it may write.
+    `first` is the process that was launched, and `writable` the folder that it may write.
     """
 
-    def __init__(self, warden: Warden, fd: int, view: View, first: int, home: str) -> None:
+    def __init__(
+        self, warden: Warden, fd: int, confinement: Confinement, first: int, writable: str
+    ) -> None:
         self._warden = warden
         self._fd = fd
-        self._view = view
+        self._view = confinement.view
+        self._denials = confinement.denials
         self._first = first
-        self._home = home
-        recipe = view.recipe
+        self._writable = writable
+        recipe = confinement.recipe
+        machine = confinement.machine
+        has_rule_for_sockets = machine.landlock >= landlock.GUARDS_UNIX_SOCKETS
+        self._makes_connections = machine.connects and not (
+            recipe.open_network and has_rule_for_sockets
+        )
         self._hosts = None if recipe.open_network else AllowedHosts(recipe.allow_hosts)
         self._names = {number: name for name, number in numbers().items()}
         self._poll = select.poll()
@@ -53,35 +69,104 @@ class Listener:
 
     def _serve(self, caller: Caller) -> None:
         name = self._names[caller.number]
-        head = self._head_of(caller.pid)
+        uses = _paths_named_by(caller, name)
+        if name in PATH_CALLS and self._is_plain_read(uses):
+            caller.answer(go_ahead=True)
+            return
+        is_head = caller.thread in self._warden.heads or caller.thread == self._first
+        head = caller.thread if is_head else self._head_of(caller.pid)
+        if not head:
+            caller.answer(errno.EPERM)  # A stray, whose conversation is over.
+            return
+        call = PathCall(caller, uses, self._warden.heads.get(head))
         try:
-            if not head:
-                raise OSError(errno.EPERM, "")  # A stray, whose conversation is over.
-            if name in metadata.LAYOUTS:
+            call.prepare(quick=True)
+        except TooSlow:
+            self._warden.loop.in_thread(
+                lambda: call.prepare(quick=False), lambda _: self._decide(caller, name, head, call)
+            )
+        else:
+            self._decide(caller, name, head, call)
+
+    def _is_plain_read(self, uses: list[PathUse]) -> bool:
+        if self._denials is None or self._view.recipe.trace_reads or len(uses) != 1:
+            return False
+        return self._denials.is_plain_read(uses[0])
+
+    def _decide(self, caller: Caller, name: str, head: int, call: PathCall) -> None:
+        if call.is_answered or self._fd < 0:
+            return
+        # The host must hear of a denial before the agent can go on, and answer its turn.
+        self._report_denials(head, call.uses)
+        try:
+            if call.error:
+                caller.answer(call.error)
+            elif name in metadata.LAYOUTS:
                 metadata.change(caller, name, lambda file: self._may_write(head, file))
                 caller.answer()
-            elif name in ("connect", "listen"):
-                work = SocketCall(caller, name, self._hosts, lambda file: self._owns(head, file))
-                # Even a non-blocking socket can be made blocking by the time that we use it.
-                self._warden.loop.in_thread(work.run, lambda end: self._finish(caller, head, end))
+            elif name in PATH_CALLS:
+                caller.answer(go_ahead=True)
+            elif name in ("socket", "connect", "listen"):
+                self._serve_socket(caller, name, head)
             else:
                 targets.check(caller, name, head, self._head_of)
                 caller.answer(go_ahead=True)
         except OSError as error:
             caller.answer(error.errno or errno.EPERM)
 
+    def _report_denials(self, head: int, uses: list[PathUse]) -> None:
+        cell = self._warden.heads.get(head)
+        if cell is not None and cell.has_namespace:
+            uses = [use for use in uses if not is_within(use.path, "/dev/shm")]
+        if self._denials is not None and uses:
+            own, workdir = (cell.scratch, cell.workdir) if cell else (self._writable, None)
+            for denial in self._denials.find(uses, own, workdir):
+                self._warden.on_denial(head, denial)
+
+    def _serve_socket(self, caller: Caller, name: str, head: int) -> None:
+        if name == "socket":
+            self._finish(caller, head, (errno.EACCES, ("connect", "", "network")))
+            return
+        if name == "connect":
+            with suppress(OSError):  # The call fails by itself.
+                self._report_unix_socket(caller, head)
+        if self._makes_connections:
+            work = SocketCall(caller, name, self._hosts, lambda file: self._owns(head, file))
+            # Even a non-blocking socket can be made blocking by the time that we use it.
+            self._warden.loop.in_thread(work.run, lambda end: self._finish(caller, head, end))
+        else:
+            caller.answer(go_ahead=True)
+
+    def _report_unix_socket(self, caller: Caller, head: int) -> None:
+        if (path := unix_path(address_in(caller))) is None:
+            return
+        file = caller.locate(AT_FDCWD, path)
+        try:
+            real = os.readlink(f"/proc/self/fd/{file}")
+            if not self._owns(head, file) and not is_routine(real):
+                self._warden.on_denial(head, ("connect", real, "socket"))
+        finally:
+            os.close(file)
+
     def _finish(self, caller: Caller, head: int, outcome: Outcome) -> None:
-        error, refused = outcome
-        if refused is not None:
-            self._warden.on_refusal(head, *refused)
+        error, denial = outcome
+        if denial is not None:
+            self._warden.on_denial(head, denial)
         if self._fd >= 0:
             caller.answer(error)
 
     def _head_of(self, pid: int) -> int:
         """The conversation's first process, or else the template's. 0 for any other process."""
-        while pid > 1 and pid not in self._warden.heads and pid != self._first:
-            pid = processes.parent_of(pid)
-        return pid if pid > 1 else 0
+        ancestor = pid
+        for _ in range(_MAX_ANCESTORS):
+            if ancestor in self._warden.heads or ancestor == self._first:
+                return ancestor
+            parent = processes.parent_of(ancestor)
+            if ancestor <= 1 or (not parent and ancestor == pid):
+                break
+            # If an ancestor has just exited, its children have been adopted, so start again.
+            ancestor = parent or pid
+        return 0
 
     def _owns(self, head: int, file: int) -> bool:
         cell = self._warden.heads.get(head)
@@ -91,9 +176,17 @@ class Listener:
             with suppress(OSError):
                 own = os.lstat(cell.scratch + path.removeprefix("/dev"))
                 return os.path.samestat(own, os.fstat(file))
-        return is_within(path, self._home if cell is None else cell.scratch)
+        return is_within(path, self._writable if cell is None else cell.scratch)
 
     def _may_write(self, head: int, file: int) -> bool:
         nameless = os.fstat(file).st_nlink == 0
         path = os.readlink(f"/proc/self/fd/{file}")
         return nameless or self._owns(head, file) or self._view.is_writable(path)
+
+
+def _paths_named_by(caller: Caller, name: str) -> list[PathUse]:
+    if name in ("fchmod", "fchown"):
+        return [PathUse(CHANGE, signed(caller.arguments[0]), "")]
+    with suppress(OSError):  # The call fails by itself.
+        return uses_in(caller, name) if name in PATH_CALLS else []
+    return []

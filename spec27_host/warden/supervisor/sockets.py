@@ -12,12 +12,28 @@ from spec27._confine.libc import call
 from spec27._link import close_all
 from spec27_host.warden.supervisor.allowed_hosts import AllowedHosts, canonical
 from spec27_host.warden.supervisor.caller import AT_FDCWD, Caller, signed, take_descriptor
+from spec27_host.warden.supervisor.denials import Denial
 
 _ADDRESS_BYTES = {_socket.AF_INET: slice(4, 8), _socket.AF_INET6: slice(8, 24)}
 _MAX_ADDRESS = 128
 
-Outcome = tuple[int, tuple[str, int] | None]
-"""An error number or 0, and the address and port if they were refused."""
+Outcome = tuple[int, Denial | None]
+"""An error number or 0, and what was denied if the error is the sandbox's doing."""
+
+
+def unix_path(address: bytes) -> str | None:
+    """The path in a Unix socket's address, or None if the address holds none."""
+    if len(address) < 3 or struct.unpack_from("H", address)[0] != _socket.AF_UNIX:
+        return None
+    return os.fsdecode(address[2:].partition(b"\0")[0]) or None
+
+
+def address_in(caller: Caller) -> bytes:
+    """The address that a call of `connect` names."""
+    size = signed(caller.arguments[2])
+    if not 2 <= size <= _MAX_ADDRESS:
+        raise OSError(errno.EINVAL, "")
+    return caller.memory(caller.arguments[1], size)
 
 
 class SocketCall:
@@ -41,20 +57,17 @@ class SocketCall:
             raise
 
     def _read_address(self, caller: Caller, is_own: Callable[[int], bool]) -> None:
-        size = signed(caller.arguments[2])
-        if not 2 <= size <= _MAX_ADDRESS:
-            raise OSError(errno.EINVAL, "")
-        address = self._address = caller.memory(caller.arguments[1], size)
+        address = self._address = address_in(caller)
         (family,) = struct.unpack_from("H", address)
         if family == _socket.AF_UNIX:
             # An abstract name, which starts with a NUL, does not say whose socket it is.
-            if not (path := os.fsdecode(address[2:].partition(b"\0")[0])):
+            if (path := unix_path(address)) is None:
                 raise OSError(errno.EACCES, "")
             self._held.append(caller.locate(AT_FDCWD, path))
             if not is_own(self._held[1]):
                 raise OSError(errno.EACCES, "")
             self._address = address[:2] + b"/proc/self/fd/%d\0" % self._held[1]
-        elif family in _ADDRESS_BYTES and size >= _ADDRESS_BYTES[family].stop:
+        elif family in _ADDRESS_BYTES and len(address) >= _ADDRESS_BYTES[family].stop:
             host = _socket.inet_ntop(family, address[_ADDRESS_BYTES[family]])
             self._destination = canonical(host), int.from_bytes(address[2:4], "big")
         elif family != _socket.AF_UNSPEC:
@@ -65,10 +78,11 @@ class SocketCall:
         try:
             if self._backlog is not None:
                 if self._domain != _socket.AF_UNIX:
-                    return errno.EACCES, ("", 0)
+                    return errno.EACCES, ("connect", "", "listen")
                 call("listen", self._held[0], self._backlog)
             elif self._destination is not None and not self._allows(*self._destination):
-                return errno.EACCES, self._destination
+                address, port = self._destination
+                return errno.EACCES, ("connect", f"{address}:{port}", "host")
             else:
                 call("connect", self._held[0], self._address, len(self._address))
         except OSError as error:

@@ -1,4 +1,4 @@
-"""Let relative paths read the agent's files where there is no overlay: links and small copies."""
+"""A private copy that is made ahead: copies of the small files, and links to the rest."""
 
 from __future__ import annotations
 
@@ -7,15 +7,14 @@ import stat
 from collections import deque
 
 from spec27_host.warden.policy.paths import stamp
-from spec27_host.warden.policy.view import View
-from spec27_host.warden.processes import open_exactly
+from spec27_host.warden.policy.view import View, holds_no_data
 from spec27_host.warden.usage import ENTRY
+from spec27_host.warden.workdir import copying
 
 # Every conversation pays for the mirror, so it is kept small. Past these, entries are links.
 _MAX_ENTRIES = 128
 _MAX_COPY = 256 * 1024
 _MAX_COPIED = 2 * 2**20
-_NEVER_DATA = ("node_modules", "site-packages")
 _TINY = 4
 
 
@@ -41,9 +40,12 @@ class Mirror:
         self._entries = 0
         self._copied = 0
         self._stamps: dict[str, object] = {}
-        pending = deque([(view.folder, copy)])
-        while pending:
-            pending += self._fill(*pending.popleft())
+        folders = self._fill(view.folder, copy)
+        # Hidden folders are mostly tools' caches, so the others have the first claim on the room.
+        hidden = [pair for pair in folders if os.path.basename(pair[0]).startswith(".")]
+        for pending in (deque(pair for pair in folders if pair not in hidden), deque(hidden)):
+            while pending:
+                pending += self._fill(*pending.popleft())
 
     def is_stale(self) -> bool:
         return any(stamp(path) != seen for path, seen in self._stamps.items())
@@ -63,44 +65,43 @@ class Mirror:
         self._stamps[source] = seen
         folders = []
         for entry in found:
-            if entry.name == "__pycache__" or not self._view.is_visible(entry.path):
+            is_linked = self._view.is_linked(entry.path) or entry.name == ".git"
+            is_shown = self._view.is_visible(entry.path) or self._view.is_linked(entry.path)
+            if entry.name == "__pycache__" or not is_shown:
                 continue
             self._entries += 1
             self.size += ENTRY
             path = f"{target}/{entry.name}"
-            # A link lets a write that was allowed reach the real file.
-            is_own = not self._view.is_writable(entry.path)
-            if is_own and entry.is_dir(follow_symlinks=False) and _may_hold_data(entry):
+            is_folder = entry.is_dir(follow_symlinks=False)
+            if is_folder and not is_linked and not holds_no_data(entry.path):
                 folders.append((entry.path, path))
-            elif not (is_own and self._copy(entry, path)):
+            elif is_linked or not self._copy(entry, path):
                 os.symlink(entry.path, path)
         return folders
 
     def _copy(self, entry: os.DirEntry[str], path: str) -> bool:
-        wanted = not entry.name.endswith(".py") or (self._copies_code and self._entries <= _TINY)
+        wanted = not entry.name.endswith(".py") or self._copies_code
         if not (wanted and entry.is_file(follow_symlinks=False)) or self._entries > _MAX_ENTRIES:
             return False
         seen = stamp(entry.path)
         try:
-            source = open_exactly(entry.path, os.O_RDONLY | os.O_NONBLOCK)
+            source = copying.open_original(entry.path)
         except OSError:
             return False
         try:
             status = os.fstat(source)
             room = min(_MAX_COPIED - self._copied, _MAX_COPY)
-            if status.st_size > room or not stat.S_ISREG(status.st_mode):
+            if status.st_size > room:
                 return False
             data = os.read(source, _MAX_COPY)
         finally:
             os.close(source)
-        mode = status.st_mode & 0o777 | 0o600
-        with open(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode), "wb") as duplicate:
+        flags, mode = os.O_WRONLY | os.O_CREAT | os.O_EXCL, copying.mode_for_copy(status)
+        with open(os.open(path, flags, mode), "wb") as duplicate:
             duplicate.write(data)
+            duplicate.flush()
+            copying.keep_times(duplicate.fileno(), status)
         self._copied += len(data)
         self.size += len(data)
         self._stamps[entry.path] = seen
         return True
-
-
-def _may_hold_data(folder: os.DirEntry[str]) -> bool:
-    return folder.name not in _NEVER_DATA and not os.path.exists(folder.path + "/pyvenv.cfg")

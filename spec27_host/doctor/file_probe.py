@@ -1,0 +1,64 @@
+"""The agent that `spec27 doctor` runs on its own files. It lists what does not work as outside."""
+
+import json
+import multiprocessing
+import os
+import sqlite3
+import tempfile
+from collections.abc import Callable
+from contextlib import closing
+from pathlib import Path
+
+
+def _change_database(path: str | Path) -> bool:
+    with closing(sqlite3.connect(path)) as database, database:
+        return database.execute("update orders set refunded = 1").rowcount == 1
+
+
+def _rename_folder() -> bool:
+    return Path("notes").rename("old notes").is_dir()
+
+
+def _rename_from_temporary_folder() -> bool:
+    descriptor, name = tempfile.mkstemp()
+    os.close(descriptor)
+    return Path(name).replace("state.json").is_file()
+
+
+def _read_what_was_written_since() -> bool:
+    with open("large.bin", "rb", buffering=0) as reader:
+        with open("large.bin", "r+b") as writer:
+            writer.write(b"new")
+        return reader.read(3) == b"new"
+
+
+_TRIALS: dict[str, Callable[[], object]] = {
+    "A large database at a relative path cannot be written": lambda: _change_database("a.db"),
+    "A large database beside __file__ cannot be written": lambda: _change_database(
+        Path(__file__).resolve().with_name("b.db")
+    ),
+    "A folder that came with the agent cannot be renamed, only moved with shutil.move": (
+        _rename_folder
+    ),
+    "A file cannot be renamed from TMPDIR to the agent's folder, only moved with shutil.move": (
+        _rename_from_temporary_folder
+    ),
+    "node_modules and virtual environments cannot be written": lambda: Path(
+        "node_modules/cache"
+    ).write_text("x"),
+    "A file of 8 MB or more that is open for reading does not show later writes, "
+    "unless it is an SQLite database": _read_what_was_written_since,
+    "multiprocessing needs --allow-write /dev/shm": multiprocessing.Lock,
+}
+
+
+def process(input: str) -> str:
+    differences = []
+    for difference, trial in _TRIALS.items():
+        try:
+            works = trial()
+        except (OSError, sqlite3.Error):
+            works = False
+        if not works:
+            differences.append(difference)
+    return json.dumps(differences)

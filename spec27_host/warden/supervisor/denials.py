@@ -1,0 +1,152 @@
+"""Tell whether the sandbox will change the outcome of a call. Landlock does not report that.
+
+A denial is an action, the real path, and a cause, from which the host writes the hint:
+
+    rule      no rule allows it
+    answer    it holds answers, or others' work
+    hidden    it is a hidden entry at the top of the agent's folder, so the private copy lacks it
+    home      it is in the real home folder, and the sandbox has another
+    absent    there is no such program here; the host checks whether there is one outside
+    rename    an overlay cannot make this rename
+    socket    it is one of the machine's Unix sockets
+    host      `--allow-host` does not name it; the target is ADDRESS:PORT
+    listen    a limited network has no listening, and there is no target
+    network   this machine can refuse the network only as a whole, and there is no target
+"""
+
+from __future__ import annotations
+
+import os
+import stat
+
+from spec27._confine import landlock
+from spec27_host.warden.policy.path_calls import CHANGE, CREATE, LINK, LOOK, MOVE, OPEN, REMOVE, RUN
+from spec27_host.warden.policy.paths import is_within
+from spec27_host.warden.supervisor.paths import PathUse
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from spec27_host.warden.policy.file_rules import FileRules
+    from spec27_host.warden.policy.view import View
+    from spec27_host.warden.workdir.workdir import Workdir
+
+Denial = tuple[str, str, str]
+
+# Healthy libraries try these as a matter of course, and do well without them.
+_ROUTINE_PLACES = ("/proc/", "/sys/", "/dev/", "/run/systemd/", "/run/nscd/", "/var/run/nscd/")
+_ROUTINE_PARTS = ("/__pycache__/", "/node_modules/.cache/", "/.local/lib/python")
+_ROUTINE_NAMES = {"__pycache__", "openssl.cnf", ".cache", ".config", ".local"}
+
+
+class Denials:
+    def __init__(self, view: View, rules: FileRules) -> None:
+        self._view = view
+        self._rules = rules
+
+    def is_plain_read(self, use: PathUse) -> bool:
+        """A quick test, on the path as given, for a read that is allowed and is not of scratch."""
+        given = use.given
+        if not use.only_reads or not given.startswith("/") or given.startswith("/proc"):
+            return False
+        rights = self._rules.rights(os.path.normpath(given) if "/.." in given else given)
+        return bool(rights & landlock.READ_FILE) and not rights & landlock.WRITE_FILE
+
+    def find(self, uses: list[PathUse], own: str, workdir: Workdir | None) -> list[Denial]:
+        """`own` is the caller's scratch folder. A template has no `workdir`."""
+        found = [self._for_use(use, own, workdir) for use in uses if use.path]
+        if workdir is not None and workdir.is_overlay and not any(found):
+            found = [_for_rename(uses, workdir)]
+        return [denial for denial in found if denial and not is_routine(denial[1])]
+
+    def _for_use(self, use: PathUse, own: str, workdir: Workdir | None) -> Denial | None:
+        if use.purpose == RUN and use.status is None and not is_within(use.path, own):
+            return "run", use.path, "absent"
+        if not is_within(use.path, own):
+            action = self._refused_action(use)
+            is_answer = action and self._view.is_answer(use.path)
+            return (action, use.path, "answer" if is_answer else "rule") if action else None
+        if workdir is None:
+            return None
+        if is_within(use.path, own + "/tmp"):
+            return self._missing_from_home(use, own + "/tmp")
+        original = workdir.original_of(use.path)
+        return self._missing_from_copy(use, original) if original else None
+
+    def _refused_action(self, use: PathUse) -> str | None:
+        """The action, if the rules refuse a call that would work outside the sandbox."""
+        path, exists = use.path, use.status is not None
+        parent = os.path.dirname(path)
+        if use.purpose == LOOK or not use.has_parent or use.flags & os.O_PATH:
+            return None
+        if exists and (use.purpose == CREATE or use.flags & os.O_EXCL):
+            return None
+        if use.purpose == RUN:
+            return self._unless_allowed("run", path, landlock.EXECUTE, os.X_OK)
+        if use.purpose == CHANGE:
+            return "write" if exists and not self._view.is_writable(path) else None
+        if use.purpose in (REMOVE, MOVE, LINK):
+            refused = self._unless_allowed("write", parent, landlock.REMOVE_FILE, os.W_OK)
+            return refused if exists else None
+        if use.purpose != OPEN or use.opens_to_write:
+            place = path if exists and use.purpose == OPEN else parent
+            if refused := self._unless_allowed("write", place, landlock.WRITE_FILE, os.W_OK):
+                return refused
+        if use.purpose == OPEN and use.flags & os.O_ACCMODE != os.O_WRONLY:
+            right = landlock.READ_DIR if use.is_folder else landlock.READ_FILE
+            place = parent if use.opens_to_write and not exists else path
+            return self._unless_allowed("read", place, right, os.R_OK)
+        return None
+
+    def _unless_allowed(self, action: str, path: str, right: int, access: int) -> str | None:
+        return action if not self._rules.rights(path) & right and os.access(path, access) else None
+
+    def _missing_from_home(self, use: PathUse, home: str) -> Denial | None:
+        real = self._view.recipe.home + use.path.removeprefix(home)
+        if use.status is None and use.only_reads and os.path.exists(real):
+            return "read", real, "home"
+        return None
+
+    def _missing_from_copy(self, use: PathUse, original: str) -> Denial | None:
+        """The copy lacks what is hidden in the agent's folder, and most of what is around it."""
+        view = self._view
+        is_listing = use.purpose == OPEN and use.is_folder
+        is_replaced = use.flags & os.O_TRUNC
+        if (use.status is not None and not is_listing) or is_replaced:
+            return None
+        if is_within(original, view.folder):
+            hidden = view.hidden_part(original)
+            if hidden and os.path.lexists(original):
+                return "read", hidden, "answer" if view.is_answer(hidden) else "hidden"
+        elif os.path.lexists(original):
+            is_complete = is_listing and any(is_within(original, p) for p in view.granted)
+            if not is_complete and not (use.purpose == LOOK and _is_searched_for(original)):
+                action = "read" if use.only_reads else "run" if use.purpose == RUN else "write"
+                return action, original, "answer" if view.is_answer(original) else "rule"
+        return None
+
+
+def _is_searched_for(path: str) -> bool:
+    """Tools look in every folder above them for a file that marks a project."""
+    name = os.path.basename(path)
+    return name in (".git", "pyproject.toml", "package.json", "node_modules", "pyvenv.cfg")
+
+
+def _for_rename(uses: list[PathUse], workdir: Workdir) -> Denial | None:
+    """An overlay is a file system of its own, and cannot rename a folder of its lower layers."""
+    if uses[0].purpose not in (MOVE, LINK) or uses[0].status is None or not uses[1].has_parent:
+        return None
+    source, target = uses
+    inside = [use.path for use in uses if is_within(use.path, workdir.path)]
+    original = workdir.original_of(inside[0]) if inside else None
+    if original is None:
+        return None
+    is_original_folder = stat.S_ISDIR(uses[0].status.st_mode) and os.path.isdir(original)
+    if len(inside) == 1 or (is_original_folder and source.path != target.path):
+        return "write", original, "rename"
+    return None
+
+
+def is_routine(path: str) -> bool:
+    if path.startswith(_ROUTINE_PLACES):
+        return not path.startswith("/dev/shm/")
+    return os.path.basename(path) in _ROUTINE_NAMES or any(part in path for part in _ROUTINE_PARTS)

@@ -1,0 +1,76 @@
+"""Copy one of the agent's files. The warden may be root, and must lend the agent none of that."""
+
+from __future__ import annotations
+
+import errno
+import os
+import stat
+from collections.abc import Callable, Iterator
+
+from spec27_host.warden.processes import open_exactly
+
+_CHUNK = 8 * 2**20
+
+
+def open_original(path: str) -> int:
+    """Open a regular file for reading. Raises OSError unless the agent could do that too."""
+    descriptor = open_exactly(path, os.O_RDONLY | os.O_NONBLOCK)
+    status = os.fstat(descriptor)
+    if not (stat.S_ISREG(status.st_mode) and may_read(status)):
+        os.close(descriptor)
+        raise PermissionError(errno.EACCES, os.strerror(errno.EACCES), path)
+    return descriptor
+
+
+def may_read(status: os.stat_result) -> bool:
+    """Whether a process of this user with no capabilities may read a file."""
+    if os.geteuid() != 0:
+        return True  # The kernel has held the warden to the same rules.
+    if status.st_uid == 0:
+        return bool(status.st_mode & stat.S_IRUSR)
+    in_its_group = status.st_gid in (os.getegid(), *os.getgroups())
+    return bool(status.st_mode & (stat.S_IRGRP if in_its_group else stat.S_IROTH))
+
+
+def mode_for_copy(status: os.stat_result) -> int:
+    """The original's permissions. The agent owns the copy, and may read what it could before."""
+    readable = 0 if status.st_uid == os.geteuid() else stat.S_IRUSR
+    return status.st_mode & 0o777 | readable
+
+
+def keep_times(descriptor: int, original: os.stat_result) -> None:
+    os.utime(descriptor, ns=(original.st_atime_ns, original.st_mtime_ns))
+
+
+def copy_contents(source: int, target: int, size: int, go_on: Callable[[], bool]) -> None:
+    """Copy `size` bytes into a file that is all holes, for as long as `go_on` says so."""
+    for start, end in _data_ranges(source, size):
+        while start < end:
+            if not go_on():
+                raise OSError(errno.ECANCELED, "the conversation has ended")
+            if not (copied := _copy_range(source, target, start, min(_CHUNK, end - start))):
+                return  # The original has just been shortened.
+            start += copied
+
+
+def _data_ranges(source: int, size: int) -> Iterator[tuple[int, int]]:
+    """A sparse file's holes stay holes."""
+    end = 0
+    while end < size:
+        try:
+            start = os.lseek(source, end, os.SEEK_DATA)
+            end = min(size, os.lseek(source, start, os.SEEK_HOLE))
+        except OSError as error:
+            if error.errno == errno.ENXIO:
+                return
+            start, end = end, size  # This file system cannot tell.
+        yield start, end
+
+
+def _copy_range(source: int, target: int, start: int, count: int) -> int:
+    try:
+        # Where the file system can, this shares the blocks and copies nothing.
+        return os.copy_file_range(source, target, count, start, start)
+    except (OSError, AttributeError):  # Another file system, or a Python built without the call.
+        os.lseek(target, start, os.SEEK_SET)
+        return os.sendfile(target, source, start, count)

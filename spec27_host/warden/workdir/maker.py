@@ -1,0 +1,127 @@
+"""Choose how an agent's private copies are made, and make one for each conversation.
+
+| Kind      | When                                                       | Large files      |
+|-----------|------------------------------------------------------------|------------------|
+| mirror    | The folder is tiny, so that all of it can be copied        | There are none   |
+| overlay   | Otherwise, with namespaces                                 | Copied on write  |
+| lazy copy | Otherwise, with a supervisor                               | Copied on open   |
+| mirror    | Otherwise: no confinement, or the whole folder is writable | Links            |
+"""
+
+from __future__ import annotations
+
+import os
+from contextlib import suppress
+
+from spec27._link import close_all
+from spec27_host.warden import scratch
+from spec27_host.warden.policy.paths import FLAT, TREE, is_within, stamp
+from spec27_host.warden.policy.view import View
+from spec27_host.warden.workdir.lazy_copy import LazyCopy
+from spec27_host.warden.workdir.mirror import Mirror, is_tiny
+from spec27_host.warden.workdir.surroundings import Surroundings
+from spec27_host.warden.workdir.survey import Survey
+from spec27_host.warden.workdir.workdir import Workdir
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from spec27_host.warden.mounter import Mounter
+
+_MAX_LINKS_AROUND = 500  # Every conversation pays for each.
+
+
+class WorkdirMaker:
+    def __init__(self, view: View, mask: str, mounter: Mounter | None, *, supervised: bool) -> None:
+        """`mask` is a free path for the overlay's layer, which `close` removes."""
+        self._view = view
+        self._mask = mask
+        self._mounter = mounter
+        self._agent_file = stamp(view.recipe.path)
+        self.survey = Survey(view)
+
+        # Writes that were allowed must reach the real files, as they do through a mirror's links.
+        is_private = view.recipe.isolation != "process" and not view.is_writable(view.folder)
+        self._is_tiny = is_private and is_tiny(view)
+        is_large = is_private and not self._is_tiny
+        self._overlays = is_large and self._can_overlay()
+        self.is_lazy = is_large and not self._overlays and supervised
+        is_exact = self._is_tiny or self._overlays or self.is_lazy
+
+        self._surroundings = self._find_surroundings()
+        is_crowded = self._surroundings and len(self._surroundings.links) > _MAX_LINKS_AROUND
+        if is_crowded:
+            self._surroundings = None
+        self.place = TREE + view.folder if self._surroundings else FLAT
+        """Where the copy is in a scratch folder."""
+        # Node must load the modules from the copy, which is slower, so it does so only if needed.
+        is_wanted = self.survey.asks_where_it_is or not view.recipe.is_javascript
+        self.is_named_by_modules = is_exact and is_wanted and not is_crowded
+        """Whether `__file__` and `import.meta` are to name the copy."""
+
+    def _find_surroundings(self) -> Surroundings | None:
+        """None for an agent that has no reason to climb, which then need not pay for them."""
+        recipe, survey = self._view.recipe, self.survey
+        may_climb = survey.asks_where_it_is or ".." in survey.names
+        if self._view.folder != "/" and (may_climb or recipe.allow_read or recipe.allow_write):
+            return Surroundings(self._view, survey.names)
+        return None
+
+    def _can_overlay(self) -> bool:
+        folder = self._view.folder
+        # An overlay shows entries as they appear, and other hosts' scratch folders appear here.
+        if self._mounter is None or is_within(self._mask, folder) or self.survey.has_other_owners:
+            return False
+        # The system call filter depends on the answer, so it must be known before any launch.
+        trial = f"{self._mask}-trial"
+        try:
+            self._view.make_mask(self._mask)
+            for path in (trial, f"{trial}/shm", f"{trial}/overlay", f"{trial}/{FLAT}"):
+                os.mkdir(path)
+            close_all(self._mounter.build(trial, f"{trial}/{FLAT}", [self._mask, folder]))
+        except OSError:
+            return False  # The folder has mounts in it, or its file system objects.
+        finally:
+            scratch.remove(trial)
+        return True
+
+    def is_stale(self) -> bool:
+        if stamp(self._view.recipe.path) != self._agent_file:
+            return True
+        return self._is_tiny and not is_tiny(self._view)
+
+    def make(self, folder: str) -> tuple[Workdir, list[int]]:
+        """Fill the scratch `folder`. Also returns its namespaces, if any, as descriptors."""
+        workdir = Workdir(folder, self.place, self._view.folder)
+        if self._surroundings is not None:
+            self._surroundings.make(f"{folder}/{TREE}")
+            workdir.entries += len(self._surroundings.folders) + len(self._surroundings.links)
+        os.mkdir(workdir.path)
+        namespace = self._make_namespace(workdir)
+        try:
+            if self.is_lazy:
+                workdir.lazy = LazyCopy(self._view, workdir.path, folder)
+            elif not workdir.is_overlay:
+                workdir.mirror = Mirror(self._view, workdir.path, copies_code=self._is_tiny)
+        except OSError:
+            close_all(namespace)
+            raise
+        return workdir, namespace
+
+    def _make_namespace(self, workdir: Workdir) -> list[int]:
+        if self._mounter is None:
+            return []
+        os.mkdir(workdir.scratch + "/shm")
+        if self._overlays:
+            os.mkdir(workdir.scratch + "/overlay")
+            with suppress(OSError):  # The machine may be short of namespaces.
+                layers = [self._mask, self._view.folder]
+                namespace = self._mounter.build(workdir.scratch, workdir.path, layers)
+                workdir.is_overlay = True
+                return namespace
+        with suppress(OSError):
+            return self._mounter.build(workdir.scratch, workdir.path, [])
+        return []
+
+    def close(self) -> None:
+        """Call it once no overlay is left that has the mask as a layer."""
+        scratch.remove(self._mask)
