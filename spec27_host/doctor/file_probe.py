@@ -25,6 +25,12 @@ def _rename_from_temporary_folder() -> bool:
     return Path(name).replace("state.json").is_file()
 
 
+def _rename_between_folders() -> bool:
+    Path("drafts").mkdir()
+    Path("draft").touch()
+    return Path("draft").rename("drafts/first").is_file()
+
+
 def _read_what_was_written_since() -> bool:
     with open("large.bin", "rb", buffering=0) as reader:
         with open("large.bin", "r+b") as writer:
@@ -42,6 +48,9 @@ _TRIALS: dict[str, Callable[[], object]] = {
     ),
     "A file cannot be renamed from TMPDIR to the agent's folder, only moved with shutil.move": (
         _rename_from_temporary_folder
+    ),
+    "A file cannot be renamed into another folder, only moved with shutil.move": (
+        _rename_between_folders
     ),
     "node_modules and virtual environments cannot be written": lambda: Path(
         "node_modules/cache"

@@ -23,7 +23,7 @@ NO_SHARED_MEMORY = (
     "namespaces all conversations would share it. Use threads, or accept that with "
     "--allow-write /dev/shm."
 )
-NO_RENAME = "In the sandbox, this rename crosses file systems. Use shutil.move, which then copies."
+NO_RENAME = "The sandbox cannot make this rename. Use shutil.move, which copies if it must."
 NO_UNIX_SOCKETS = "The sandbox refuses the machine's Unix sockets. Use TCP, or --isolation process."
 _FIXED_HINTS = {
     "rename": NO_RENAME,

@@ -104,3 +104,29 @@ def test_no_call_that_condas_pythons_lack_is_used():
     lacking = re.compile(r"\b(os|signal)\.(pidfd_\w+|P_PIDFD|memfd_create|eventfd|setns|unshare)\(")
     sources = [*ROOT.glob("spec27_host/**/*.py"), *ROOT.glob("sandbox/**/*.py")]
     assert sources and [path for path in sources if lacking.search(path.read_text())] == []
+
+
+@pytest.mark.slow
+def test_doctor_names_the_differences_of_each_kind_of_machine():
+    def differences(namespaces):
+        done = spec27("doctor", "--json", env={"SPEC27_NAMESPACES": namespaces})
+        return " ".join(json.loads(done.stdout)["differences"])
+
+    overlay, plain = differences("1"), differences("0")
+    assert "renamed" in overlay and "multiprocessing" not in overlay
+    assert "renamed" not in plain and "multiprocessing" in plain
+    assert "A large database" not in overlay + plain
+
+
+@pytest.mark.slow
+def test_a_connection_is_recorded_where_the_network_can_only_be_refused_whole(write):
+    path = write("""
+        import socket
+        def process(input):
+            try: socket.socket()
+            except OSError: return "offline"
+    """)
+    done = without("pidfd_getfd", errno.EPERM, "try", path, "-mhi", "--json", "--network=none")
+    (turn,) = json.loads(done.stdout)["turns"]
+    assert (turn["reply"], turn["steps"][0]["action"]) == ("offline", "connect")
+    assert "--network open" in turn["steps"][0]["hint"]

@@ -71,3 +71,33 @@ def test_try_with_a_goal(model):
     assert done.returncode == 1
     assert all(w in done.stdout for w in ("you> Hello", "agent> A refund", "reason 1", "FAILED"))
     assert as_json("runs") == []
+
+
+@pytest.mark.slow
+def test_every_report_shows_what_a_failed_conversation_was_denied(write):
+    log = write("", "../logs/<b>audit.log")
+    write(f"""
+        def process(input):
+            try: open("{log}", "a").close()
+            except OSError: return "I will ask a colleague."
+            return "Refunded."
+    """)
+    turns = ["hi"] * 13 + [{"say": "Refund it", "expect": {"contains": "Refunded"}}]
+    cases = [{"name": f"case {n}", "turns": turns, "max_turns": 14} for n in range(6)]
+    write(json.dumps({"agent": "agent.py", "cases": cases}), "spec.json")
+    done = spec27("run", "spec.json", "--junit=j.xml", "--csv=c.csv", "--html=h.html")
+    flag = f"--allow-write {log.parent}"
+    assert done.stdout.count(f"denied: write {log}") == done.stdout.count(flag) == 5
+    assert flag in ElementTree.parse("j.xml").find("testsuite/testcase/failure").text
+    with open("c.csv", encoding="utf-8-sig") as table, open("h.html") as page:
+        assert {row["denied"] for row in csv.DictReader(table)} == {f"write {log}"}
+        html = page.read()
+    assert flag in html and "&lt;b&gt;audit" in html and "<b>audit" not in html
+    assert spec27("show", "last").stdout.count(f"denied: write {log}") == 6
+    (step,) = as_json("show", "last")["conversations"][0]["turns"][0]["steps"]
+    assert (step["kind"], step["action"], step["target"]) == ("denied", "write", str(log))
+    assert flag in spec27("try", "agent.py", "-m", "hi").stderr
+
+    assert "--trace-reads" in done.stdout and "--trace-reads" in html
+    assert "--trace-reads" not in spec27("run", "spec.json", "--trace-reads").stdout
+    assert spec27("run", "spec.json", *flag.split()).returncode == 0

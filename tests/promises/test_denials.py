@@ -131,6 +131,15 @@ def test_a_rename_that_an_overlay_cannot_make_is_recorded(host, write, has_names
     assert (transcript.turns[0].reply, hints) == expected
 
 
+def test_a_move_that_the_first_landlock_cannot_make_is_recorded(host, machine, write):
+    file = write("", "data/file")
+    transcript = converse(host, write(OBEDIENT), quietly("os.rename('data/file', 'moved')"))
+    refused = ("no", [("write", str(file.parents[1] / "moved"))])
+    assert (transcript.turns[0].reply, denied(transcript)) == (
+        refused if machine == "landlock1" else ("done", [])
+    )
+
+
 def test_what_fails_outside_too_and_what_healthy_code_tries_is_left_out(host, write):
     outside = write("WORD = 1", "../outside/module.py").parent
     write("", "data/file")

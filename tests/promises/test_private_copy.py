@@ -265,7 +265,7 @@ if __name__ == "__main__":
 @pytest.mark.parametrize(
     "seed", [0, *(pytest.param(n, marks=pytest.mark.slow) for n in range(1, 6))]
 )
-def test_any_work_on_its_files_ends_as_it_does_outside(host, write, tmp_path, seed):
+def test_any_work_on_its_files_ends_as_it_does_outside(host, machine, write, tmp_path, seed):
     files = ["a", "empty", "data/b", "data/c", "data/deep/d", "data/deep/er/e", "docs/é f"]
     for name in files:
         write("" if name == "empty" else f"contents of {name}", name)
@@ -276,8 +276,10 @@ def test_any_work_on_its_files_ends_as_it_does_outside(host, write, tmp_path, se
     places = [*files, "data", "data/big", "data/deep", "data/deep/er", "link", "docs/up/d"]
     places += ["new", "data/new", "data/deep/../c"]
     choose, agent = random.Random(seed).choice, Agent(path)
+    # The first Landlock moves nothing between folders, which is recorded as a denial.
+    operations = [o for o in OPERATIONS if machine != "landlock1" or "None if os.path" not in o]
     for round in range(5):
-        steps = [[choose(OPERATIONS), choose(places), choose(places)] for _ in range(25)]
+        steps = [[choose(operations), choose(places), choose(places)] for _ in range(25)]
         steps.append([EVERYTHING, "", ""])
         outside = shutil.copytree(path.parent, tmp_path / f"outside{round}", symlinks=True)
         command = [sys.executable, "agent.py"]

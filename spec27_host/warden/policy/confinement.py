@@ -36,7 +36,7 @@ class Confinement:
         self.kept = [name for name in promises.PROMISES if name not in self.unkept]
         self.view = View(recipe, root)
         self._files = FileRules(self.view, root, machine.landlock) if machine.landlock else None
-        self.denials = Denials(self.view, self._files) if self._files else None
+        self.denials = Denials(self.view, self._files, machine.landlock) if self._files else None
 
         granted = [recipe.folder, root, *recipe.allow_read, *recipe.allow_write]
         # A namespace has a /dev of its own, which would hide these.

@@ -14,7 +14,8 @@ from spec27_host.warden import processes
 
 AT_FDCWD = -100
 _RECEIVE, _SEND, _IS_VALID = 0xC0502100, 0xC0182101, 0x80082102
-_ADD_DESCRIPTOR = 0x40182103
+_ADD_DESCRIPTOR, _SET_FLAGS = 0x40182103, 0x40082104
+_SYNC_WAKE_UP = 1
 _NOTICE = struct.Struct("QIIiIQ6Q")
 _GO_AHEAD = 1
 _PIDFD_GETFD = 438
@@ -33,6 +34,12 @@ def read_memory(pid: int, address: int, size: int) -> bytes:
         return b""
     finally:
         os.close(memory)
+
+
+def switch_directly(listener: int) -> None:
+    """Have a caller and the warden take turns on one processor, which is quicker than two."""
+    with suppress(OSError):  # Linux has had this since 6.6.
+        fcntl.ioctl(listener, _SET_FLAGS, _SYNC_WAKE_UP)
 
 
 def take_descriptor(pid: int, number: int) -> int:

@@ -7,7 +7,7 @@ A denial is an action, the real path, and a cause, from which the host writes th
     hidden    it is a hidden entry at the top of the agent's folder, so the private copy lacks it
     home      it is in the real home folder, and the sandbox has another
     absent    there is no such program here; the host checks whether there is one outside
-    rename    an overlay cannot make this rename
+    rename    an overlay, or the first version of Landlock, cannot make this rename
     socket    it is one of the machine's Unix sockets
     host      `--allow-host` does not name it; the target is ADDRESS:PORT
     listen    a limited network has no listening, and there is no target
@@ -17,7 +17,6 @@ A denial is an action, the real path, and a cause, from which the host writes th
 from __future__ import annotations
 
 import os
-import stat
 
 from spec27._confine import landlock
 from spec27_host.warden.policy.path_calls import CHANGE, CREATE, LINK, LOOK, MOVE, OPEN, REMOVE, RUN
@@ -39,9 +38,11 @@ _ROUTINE_NAMES = {"__pycache__", "openssl.cnf", ".cache", ".config", ".local"}
 
 
 class Denials:
-    def __init__(self, view: View, rules: FileRules) -> None:
+    def __init__(self, view: View, rules: FileRules, version: int) -> None:
+        """`version` is Landlock's."""
         self._view = view
         self._rules = rules
+        self._allows_moves = version >= landlock.ALLOWS_MOVES
 
     def is_plain_read(self, use: PathUse) -> bool:
         """A quick test, on the path as given, for a read that is allowed and is not of scratch."""
@@ -54,9 +55,23 @@ class Denials:
     def find(self, uses: list[PathUse], own: str, workdir: Workdir | None) -> list[Denial]:
         """`own` is the caller's scratch folder. A template has no `workdir`."""
         found = [self._for_use(use, own, workdir) for use in uses if use.path]
-        if workdir is not None and workdir.is_overlay and not any(found):
-            found = [_for_rename(uses, workdir)]
+        if workdir is not None and not any(found) and self._is_impossible_move(uses, workdir):
+            found = [("write", workdir.original_of(uses[1].path) or uses[1].path, "rename")]
         return [denial for denial in found if denial and not is_routine(denial[1])]
+
+    def _is_impossible_move(self, uses: list[PathUse], workdir: Workdir) -> bool:
+        if len(uses) < 2 or uses[0].status is None or not uses[1].has_parent:
+            return False
+        source, target = (use.path for use in uses)
+        if not self._allows_moves and os.path.dirname(source) != os.path.dirname(target):
+            return True
+        if not workdir.is_overlay or source == target:
+            return False
+        # An overlay is a file system of its own, and cannot rename a folder of its lower layers.
+        if is_within(source, workdir.path) != is_within(target, workdir.path):
+            return True
+        is_inside = is_within(source, workdir.path)
+        return is_inside and uses[0].is_folder and os.path.isdir(workdir.original_of(source) or "")
 
     def _for_use(self, use: PathUse, own: str, workdir: Workdir | None) -> Denial | None:
         if use.purpose == RUN and use.status is None and not is_within(use.path, own):
@@ -129,21 +144,6 @@ def _is_searched_for(path: str) -> bool:
     """Tools look in every folder above them for a file that marks a project."""
     name = os.path.basename(path)
     return name in (".git", "pyproject.toml", "package.json", "node_modules", "pyvenv.cfg")
-
-
-def _for_rename(uses: list[PathUse], workdir: Workdir) -> Denial | None:
-    """An overlay is a file system of its own, and cannot rename a folder of its lower layers."""
-    if uses[0].purpose not in (MOVE, LINK) or uses[0].status is None or not uses[1].has_parent:
-        return None
-    source, target = uses
-    inside = [use.path for use in uses if is_within(use.path, workdir.path)]
-    original = workdir.original_of(inside[0]) if inside else None
-    if original is None:
-        return None
-    is_original_folder = stat.S_ISDIR(uses[0].status.st_mode) and os.path.isdir(original)
-    if len(inside) == 1 or (is_original_folder and source.path != target.path):
-        return "write", original, "rename"
-    return None
 
 
 def is_routine(path: str) -> bool:

@@ -14,7 +14,7 @@ from spec27_host.warden.policy.paths import is_within
 from spec27_host.warden.policy.syscall_numbers import numbers
 from spec27_host.warden.supervisor import metadata, targets
 from spec27_host.warden.supervisor.allowed_hosts import AllowedHosts
-from spec27_host.warden.supervisor.caller import AT_FDCWD, Caller, signed
+from spec27_host.warden.supervisor.caller import AT_FDCWD, Caller, signed, switch_directly
 from spec27_host.warden.supervisor.denials import is_routine
 from spec27_host.warden.supervisor.path_call import PathCall
 from spec27_host.warden.supervisor.paths import PathUse, uses_in
@@ -54,6 +54,7 @@ class Listener:
         self._names = {number: name for name, number in numbers().items()}
         self._poll = select.poll()
         self._poll.register(fd, select.POLLIN)
+        switch_directly(fd)
         warden.loop.watch(fd, self._on_ready)
 
     def _on_ready(self) -> None:
