@@ -1,6 +1,7 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN = $(VENV)/bin
+JS_PACKAGES = tests/registry/packages
 
 .PHONY: demo test test-slow test-all soak lint bench bench-peers bench-ray compile constraints
 
@@ -11,7 +12,7 @@ demo: $(VENV)/has-base
 test: $(VENV)/has-test compile
 	$(BIN)/pytest -q -n 3 --dist worksteal -m "not slow"
 
-test-slow: $(VENV)/has-test $(VENV)/has-test-slow compile
+test-slow: $(VENV)/has-test $(VENV)/has-test-slow $(JS_PACKAGES)/node_modules compile
 	$(BIN)/pytest -q -n 3 --dist worksteal -m slow
 
 test-all: test test-slow
@@ -43,6 +44,10 @@ build/peers/inspect: PEER = inspect-ai==0.3.298
 build/peers/%:
 	$(PYTHON) -m venv $@
 	$@/bin/pip install -q --disable-pip-version-check $(PEER) || { rm -rf $@; exit 1; }
+
+$(JS_PACKAGES)/node_modules: $(JS_PACKAGES)/package.json
+	npm install --silent --no-package-lock --no-audit --no-fund --ignore-scripts --prefix $(JS_PACKAGES)
+	@touch $@
 
 # An installed wheel has its bytecode, and a sandbox may not write any into the checkout.
 compile: $(VENV)/has-base

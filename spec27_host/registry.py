@@ -6,6 +6,7 @@ import re
 from pathlib import Path
 from typing import NamedTuple
 
+from spec27._python.layout import imports_in
 from spec27_host.records.errors import ConfigError
 
 _SPEC = ".spec27.yaml"
@@ -20,6 +21,11 @@ _FILES = {
     "rasa": "rasa_rest.py",
     "websocket": "websocket_chat.py",
     "a2a": "a2a_client.py",
+    "openai-agents": "openai_agents_bot.py",
+    "langgraph": "langgraph_bot.py",
+    "pydantic-ai": "pydantic_ai_bot.py",
+    "mcp": "mcp_client.py",
+    "vercel-ai": "vercel_ai.mjs",
 }
 
 
@@ -62,6 +68,12 @@ def copy(name: str, destination: str | None = None) -> tuple[Path, Path]:
         agent = agent.with_suffix(source.suffix)
     if agent.suffix not in ((".py",) if source.suffix == ".py" else (".mjs", ".js")):
         raise ConfigError(f"{name} must be saved as a {source.suffix} file, not as {agent.name}.")
+    imported = {name.partition(".")[0] for name in imports_in(str(source))}
+    if agent.suffix == ".py" and agent.stem in imported:
+        raise ConfigError(
+            f"A file named {agent.name} would hide the package {agent.stem}, which it imports. "
+            f"Choose another name: spec27 registry copy {name} FILE"
+        )
     quoted = (
         agent.name
         if re.fullmatch(r"\w[\w.-]*", agent.name)

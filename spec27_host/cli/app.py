@@ -13,6 +13,7 @@ import typer
 from spec27_host.cli import output, people_commands, read_commands, registry_commands, run_commands
 from spec27_host.cli.compare import compare
 from spec27_host.cli.doctor import doctor
+from spec27_host.cli.init import init
 from spec27_host.cli.serve import serve
 from spec27_host.cli.shrink import shrink
 from spec27_host.cli.try_agent import try_agent
@@ -27,6 +28,7 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
+app.command()(init)
 app.command("try")(try_agent)
 for _command in (
     run_commands.run,

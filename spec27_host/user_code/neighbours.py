@@ -4,10 +4,13 @@ import ast
 import os
 import sys
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from importlib.machinery import PathFinder
 from pathlib import Path
 from typing import NamedTuple
+
+FindFolder = Callable[[str], Path | None]
+"""Gives the folder that holds a top-level module of the author's, or None for any other."""
 
 
 class Imports(NamedTuple):
@@ -25,26 +28,40 @@ def is_beside(folder: str, name: str) -> bool:
 
 def imports_of(file: str) -> Imports:
     folder = Path(file).parent
-    found, changes_path = [Path(file)], False
+    trees = follow_imports(
+        Path(file), lambda name: folder if is_beside(str(folder), name) else None
+    )
+    nodes = (node for tree in trees.values() for node in ast.walk(tree))
+    changes_path = any(
+        isinstance(node, ast.Attribute) and ast.unparse(node) == "sys.path" for node in nodes
+    )
+    return Imports(sorted({os.path.realpath(path) for path in list(trees)[1:]}), changes_path)
+
+
+def follow_imports(file: Path, folder_with: FindFolder) -> dict[Path, ast.Module]:
+    """The syntax trees of a file, and then of the author's modules that it imports."""
+    found, trees = [file], {}
     for path in found:
-        for node in _nodes(path):
-            if isinstance(node, ast.Attribute) and ast.unparse(node) == "sys.path":
-                changes_path = True
-            elif isinstance(node, ast.Import | ast.ImportFrom):
-                found += [new for new in _files_of(node, path, folder) if new not in found]
-    return Imports(sorted({os.path.realpath(path) for path in found[1:]}), changes_path)
+        trees[path] = syntax_tree(path)
+        for node in ast.walk(trees[path]):
+            if isinstance(node, ast.Import | ast.ImportFrom):
+                found += [new for new in _files_of(node, path, folder_with) if new not in found]
+    return trees
 
 
-def _nodes(path: Path) -> Iterator[ast.AST]:
+def syntax_tree(path: Path) -> ast.Module:
+    """Empty if the file cannot be parsed. Loading it reports what is wrong."""
     try:
         with warnings.catch_warnings(action="ignore"):
-            return ast.walk(ast.parse(path.read_bytes()))
+            return ast.parse(path.read_bytes())
     except (OSError, SyntaxError, ValueError, RecursionError):
-        return iter(())  # Loading the file reports what is wrong.
+        return ast.Module([], [])
 
 
-def _files_of(node: ast.Import | ast.ImportFrom, importer: Path, folder: Path) -> Iterator[Path]:
-    """Each module and package that one import statement loads from beneath the folder."""
+def _files_of(
+    node: ast.Import | ast.ImportFrom, importer: Path, folder_with: FindFolder
+) -> Iterator[Path]:
+    """Each of the author's modules and packages that one import statement loads."""
     names = [alias.name for alias in node.names]
     level = 0
     if isinstance(node, ast.ImportFrom):
@@ -55,8 +72,8 @@ def _files_of(node: ast.Import | ast.ImportFrom, importer: Path, folder: Path) -
     if level > len(importer.parents):
         return
     for parts in (name.split(".") for name in names):
-        if level or is_beside(str(folder), parts[0]):
-            place = importer.parents[level - 1] if level else folder
+        place = importer.parents[level - 1] if level else folder_with(parts[0])
+        if place is not None:
             for part in parts:
                 place /= part
                 yield from filter(os.path.isfile, [place / "__init__.py", Path(f"{place}.py")])

@@ -10,14 +10,20 @@ import subprocess
 import pytest
 
 from spec27_host import Agent, BlockingHost, Ceiling, ConfigError
-from support import ECHO, OBEDIENT, converse, needs_node, replies, spec27, verdicts
+from support import ECHO, OBEDIENT, ROOT, converse, needs_node, replies, spec27, verdicts
 
 SAYS_X = "def process(input): return X\n"
-STRIPS_TYPES = ["node", "-p", "!!process.features.typescript"]
-needs_typescript = pytest.mark.skipif(
-    not shutil.which("node") or subprocess.check_output(STRIPS_TYPES) != b"true\n",
-    reason="Node runs TypeScript from 22.18.",
-)
+needs_typescript = pytest.mark.usefixtures("_node_that_runs_typescript")
+
+
+@pytest.fixture
+def _node_that_runs_typescript(monkeypatch):
+    """The Node on the PATH, or else the one that `.ci/run` installs."""
+    for node in filter(None, map(shutil.which, ["node", ROOT / "build/node/bin/node"])):
+        if subprocess.check_output([node, "-p", "!!process.features.typescript"]) == b"true\n":
+            monkeypatch.setenv("PATH", f"{os.path.dirname(node)}:{os.environ['PATH']}")
+            return
+    pytest.skip("Node runs TypeScript from 22.18.")
 
 
 @pytest.fixture

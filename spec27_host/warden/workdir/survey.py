@@ -15,15 +15,15 @@ _MAX_ENTRIES = 2000
 _MAX_SOURCES = 300
 _MAX_SOURCE_BYTES = 256 * 1024
 
-_SOURCE_SUFFIXES = (".py", ".js", ".mjs", ".cjs", ".ts", ".mts", ".cts")
+_SOURCE_SUFFIXES = (".py", ".js", ".mjs", ".cjs", ".ts", ".mts", ".cts", ".env")
 _WAYS_TO_ITS_FOLDER = (b"__file__", b"__dirname", b"__filename", b"import.meta", b"cwd()")
-_QUOTES_TO_SLASHES = bytes.maketrans(b"\"'`", b"///")
+_DELIMITERS_TO_SLASHES = bytes.maketrans(b"\"'`=\r\n", b"//////")
 
 
 class Survey:
     def __init__(self, view: View) -> None:
         self.names: set[str] = set()
-        """The pieces of its source between quotes or slashes, which include the files it names."""
+        """The pieces of its source and settings between quotes or slashes: the files it names."""
         self.asks_where_it_is = False
         """Whether the source may build a path from its own location."""
         self.largest_file: int | None = 0
@@ -45,6 +45,10 @@ class Survey:
         for path in sources[:_MAX_SOURCES]:
             with suppress(OSError):
                 self._read(path)
+        # Settings hold relative paths too, such as the command that starts a tool server.
+        for value in view.recipe.env.values():
+            if not value.startswith("/"):
+                self.names.update(piece for word in value.split() for piece in word.split("/"))
 
     def _note(self, status: os.stat_result) -> None:
         self.largest_file = max(self.largest_file or 0, status.st_size)
@@ -57,8 +61,7 @@ class Survey:
         finally:
             os.close(descriptor)
         self.asks_where_it_is |= any(way in source for way in _WAYS_TO_ITS_FOLDER)
-        pieces = os.fsdecode(source.translate(_QUOTES_TO_SLASHES)).split("/")
-        self.names.update(piece for piece in pieces if "\n" not in piece)
+        self.names.update(os.fsdecode(source.translate(_DELIMITERS_TO_SLASHES)).split("/"))
 
 
 def _entries(view: View) -> Iterator[os.DirEntry[str]]:

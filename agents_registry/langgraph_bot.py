@@ -1,0 +1,62 @@
+"""An order desk with a tool, on LangGraph.
+
+Needs: pip install langgraph langchain-openai
+Secret: OPENAI_API_KEY. Settings: MODEL, OPENAI_BASE_URL.
+LangSmith's tracing stays off unless you pass its variables to the agent.
+"""
+
+import os
+
+from langchain_core.messages import AIMessage, HumanMessage, SystemMessage, ToolMessage
+from langchain_core.tools import tool
+from langchain_openai import ChatOpenAI
+from langgraph.graph import START, MessagesState, StateGraph
+from langgraph.prebuilt import ToolNode, tools_condition
+
+from spec27 import context, report_tool_call, report_usage
+
+TIMEOUT = float(os.environ.get("REQUEST_TIMEOUT", "45"))  # Below the sandbox's own, of 60 s.
+ORDERS = {"A-17": "shipped", "B-2": "cancelled"}
+
+
+@tool
+def look_up_order(order: str) -> str:
+    """Give the status of an order, by its number."""
+    return ORDERS.get(order, "unknown")
+
+
+TOOLS = [look_up_order]
+model = ChatOpenAI(model=os.environ["MODEL"], timeout=TIMEOUT).bind_tools(TOOLS)
+
+
+def ask_model(state: MessagesState) -> dict:
+    return {"messages": [model.invoke(state["messages"])]}
+
+
+builder = StateGraph(MessagesState)
+builder.add_node("model", ask_model)
+builder.add_node("tools", ToolNode(TOOLS))
+builder.add_edge(START, "model")
+builder.add_conditional_edges("model", tools_condition)
+builder.add_edge("tools", "model")
+graph = builder.compile()
+history = [SystemMessage(context.instructions or "You answer questions about orders.")]
+
+
+def process(input: str) -> str:
+    messages = graph.invoke({"messages": [*history, HumanMessage(input)]})["messages"]
+    report(messages[len(history) :])
+    history[:] = messages  # Only after a good turn.
+    return messages[-1].text or messages[-1].additional_kwargs.get("refusal") or ""
+
+
+def report(messages: list) -> None:
+    """Let checks see this turn's tool calls and tokens. A call's id is not always unique."""
+    for position, message in enumerate(messages):
+        if isinstance(message, AIMessage):
+            usage = message.usage_metadata or {}
+            report_usage(usage.get("input_tokens"), usage.get("output_tokens"))
+            later = [answer for answer in messages[position:] if isinstance(answer, ToolMessage)]
+            for call in message.tool_calls:
+                results = [answer.content for answer in later if answer.tool_call_id == call["id"]]
+                report_tool_call(call["name"], call["args"], next(iter(results), None))

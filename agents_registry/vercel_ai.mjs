@@ -1,0 +1,55 @@
+// An order desk with a tool, on the Vercel AI SDK, in JavaScript.
+//
+// Needs: npm install ai @ai-sdk/openai-compatible zod
+// Secret: OPENAI_API_KEY. Settings: MODEL, OPENAI_BASE_URL.
+// The SDK's telemetry stays off unless you switch it on here.
+
+import { createOpenAICompatible } from "@ai-sdk/openai-compatible";
+import { generateText, stepCountIs, tool } from "ai";
+import { z } from "zod";
+
+const { env } = globalThis.process; // The function below hides Node's own `process`.
+const { context, reportToolCall, reportUsage } = globalThis.spec27;
+const TIMEOUT = 1000 * (env.REQUEST_TIMEOUT ?? 45); // Below the sandbox's own, of 60 s.
+const MAX_MODEL_CALLS = 10; // In one turn.
+const ORDERS = new Map([["A-17", "shipped"], ["B-2", "cancelled"]]);
+if (!env.MODEL) throw new Error("MODEL is not set.");
+
+const baseURL = env.OPENAI_BASE_URL ?? "https://api.openai.com/v1";
+const model = createOpenAICompatible({ name: "server", baseURL, apiKey: env.OPENAI_API_KEY })(env.MODEL);
+const tools = {
+  look_up_order: tool({
+    description: "Give the status of an order, by its number.",
+    inputSchema: z.object({ order: z.string() }),
+    execute: ({ order }) => ORDERS.get(order) ?? "unknown",
+  }),
+};
+const history = [];
+
+export default async function process(input) {
+  const asked = { role: "user", content: input };
+  const result = await generateText({
+    model,
+    tools,
+    system: context.instructions ?? "You answer questions about orders.",
+    messages: [...history, asked],
+    stopWhen: stepCountIs(MAX_MODEL_CALLS),
+    abortSignal: AbortSignal.timeout(TIMEOUT),
+  });
+  result.steps.forEach(report);
+  if (result.steps.at(-1).toolCalls.length) {
+    throw new Error(`The model was still calling tools after ${result.steps.length} answers.`);
+  }
+  // Only after a good turn. Version 7 of the SDK renamed this list.
+  history.push(asked, ...(result.responseMessages ?? result.response.messages));
+  return result.text;
+}
+
+/** Let checks see the tool calls and tokens of one answer of the model. */
+function report({ toolCalls, toolResults, usage }) {
+  reportUsage({ inputTokens: usage.inputTokens, outputTokens: usage.outputTokens });
+  for (const call of toolCalls) {
+    const result = toolResults.find(({ toolCallId }) => toolCallId === call.toolCallId);
+    reportToolCall(call.toolName, call.input, result?.output);
+  }
+}

@@ -1,0 +1,82 @@
+"""Find a project's agent, its top folder and its virtual environment."""
+
+import os
+import shlex
+from collections.abc import Iterator
+from itertools import islice
+from pathlib import Path
+
+from spec27_host.first_spec.sources import functions_in, text_of
+from spec27_host.records.errors import ConfigError
+from spec27_host.runtime.entry_point import SUFFIXES
+from spec27_host.runtime.interpreter import project_folders
+
+_MAX_SEARCHED = 2000
+_MAX_LISTED = 8
+_MARKERS = ("pyproject.toml", "setup.py", "requirements.txt", "package.json", ".git")
+_NOT_SEARCHED = {"node_modules", "site-packages", "__pycache__", "build", "dist", "tests", "test"}
+
+
+def find_agent(folder: Path) -> str:
+    """The name of the one agent beneath a folder. Raises ConfigError if that is in doubt."""
+    files = list(islice(_source_files(folder), _MAX_SEARCHED + 1))
+    if len(files) > _MAX_SEARCHED:
+        raise ConfigError(
+            f"There are over {_MAX_SEARCHED:,} source files here, too many to search. "
+            "Name the agent: spec27 init FILE:FUNCTION"
+        )
+    found = [(file.relative_to(folder), name) for file in files for name in functions_in(file)]
+    by_contract = [str(file) for file, name in found if name == "process"]
+    names = by_contract or [f"{file}:{name}" for file, name in found]
+    if len(names) == 1:
+        return names[0]
+    if names:
+        commands = "".join(f"\n  spec27 init {shlex.quote(name)}" for name in names[:_MAX_LISTED])
+        raise ConfigError(f"{len(names):,} functions here could be the agent. Name one:{commands}")
+    raise ConfigError(
+        "No function here looks like an agent, which takes the user's message and returns the "
+        "reply. Name yours (spec27 init FILE:FUNCTION, or spec27 init URL), or copy one from "
+        "`spec27 registry list`."
+    )
+
+
+def _source_files(top: Path) -> Iterator[Path]:
+    for folder, inner, names in os.walk(top):
+        inner[:] = sorted(name for name in inner if _is_searched(Path(folder, name)))
+        for name in sorted(names):
+            path = Path(folder, name)
+            if name.endswith(SUFFIXES) and not name.startswith("test_") and os.path.isfile(path):
+                yield path
+
+
+def _is_searched(folder: Path) -> bool:
+    is_left_out = folder.name.startswith(".") or folder.name in _NOT_SEARCHED
+    return not (is_left_out or os.path.exists(folder / "pyvenv.cfg"))
+
+
+def top_folder(path: Path) -> Path:
+    """The top of the project that a file is in. It is never a home folder or a shared one."""
+    folders = list(project_folders(path.parent))
+    marked = [folder for folder in folders if any((folder / m).exists() for m in _MARKERS)]
+    if path.suffix != ".py" and (workspaces := list(filter(_is_workspace, marked))):
+        return workspaces[0]
+    if marked:
+        return marked[0]
+    if Path.cwd() in folders and Path.cwd().name:
+        return Path.cwd()
+    outside_packages = (folder for folder in folders if not (folder / "__init__.py").exists())
+    return next(outside_packages, path.parent)
+
+
+def _is_workspace(folder: Path) -> bool:
+    has_list = '"workspaces"' in text_of(folder / "package.json")
+    return has_list or (folder / "pnpm-workspace.yaml").exists()
+
+
+def unusual_environment(top: Path) -> Path | None:
+    """The project's virtual environment, if it is not the `.venv` that is found anyway."""
+    if os.path.isdir(top / ".venv"):
+        return None
+    found = [file.parent for file in sorted(top.glob("*/pyvenv.cfg"))]
+    usable = [folder for folder in found if os.path.isfile(folder / "bin/python")]
+    return usable[0] if usable else None

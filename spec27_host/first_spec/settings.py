@@ -1,0 +1,151 @@
+"""Decide what goes under `agent` in a first spec, and how each line is explained."""
+
+import os
+import re
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from spec27_host.first_spec import project
+from spec27_host.first_spec.sources import Sources, functions_in, sources_of, text_of
+from spec27_host.first_spec.variables import variables_in
+from spec27_host.records.errors import ConfigError
+from spec27_host.runtime import environment
+from spec27_host.runtime.agent import OPTIONS, Agent, options_of
+
+_ABOUT_THE_FUNCTION = "The function that takes the user's message, and returns the reply."
+_GIVEN_ANYWAY = {"HOME", "TMPDIR", "PATH", "LANG", "PWD", "NODE_ENV", *environment.INHERITED}
+
+
+class Setting(NamedTuple):
+    key: str
+    value: Any
+    """None for a line that is only a comment."""
+    comment: str = ""
+    is_active: bool = True
+    """False for a suggestion, which is written as a comment."""
+    to_do: str = ""
+    """What the author must do about it before the spec runs."""
+
+
+def settings_for(agent: Agent, flags: dict[str, Any], spec_folder: Path) -> list[Setting]:
+    """`flags` are the options that the author gave, which win over what is found."""
+    if keys := [name for name, value in agent.env.items() if _is_secret(name, value)]:
+        raise ConfigError(
+            f"--env {keys[0]} looks like a key, which would be written into the spec. "
+            f"Set it in your shell, and use --secret {keys[0]}."
+        )
+
+    top = spec_folder if agent.url else agent.root or project.top_folder(agent.path)
+
+    def from_the_spec(path: str) -> str:
+        whole = Path(os.path.abspath(path))
+        is_near = whole.is_relative_to(top) or whole.is_relative_to(spec_folder)
+        return os.path.relpath(whole, spec_folder) if is_near else str(whole)
+
+    def as_written(key: str, value: Any) -> Any:
+        return None if value is None else OPTIONS[key].convert_paths(value, from_the_spec)
+
+    # An interpreter is written as it was named, since its name may be for the PATH.
+    given = options_of(agent) | {name: flags[name] for name in ("python", "node") if name in flags}
+    settings = []
+    if not agent.url:
+        settings.append(Setting("path", from_the_spec(str(agent.path))))
+        for found in _found_in_project(agent, top, has_python="python" in flags):
+            value = found.value
+            if found.is_active and found.key in given:
+                value = OPTIONS[found.key].merge(value, given.pop(found.key))
+            settings.append(found._replace(value=as_written(found.key, value)))
+    return settings + [Setting(key, as_written(key, value)) for key, value in given.items()]
+
+
+def _found_in_project(agent: Agent, top: Path, *, has_python: bool) -> Iterator[Setting]:
+    if not agent.function:
+        yield from _function(agent.path)
+    if top != agent.path.parent:
+        yield Setting("root", str(top), "It may read this folder, and starts in a private copy.")
+    if agent.python and not has_python:
+        yield _interpreter(agent, top)
+    sources = sources_of(agent.path, top)
+    env_file, in_file = _env_file(agent, top)
+    yield from env_file
+    known = {*in_file, *agent.env, *agent.secrets, *_GIVEN_ANYWAY}
+    wanted = {name: needed for name, needed in variables_in(sources).items() if name not in known}
+    yield from _variables(wanted)
+    if hidden := _hidden_entries_named(sources, top, agent):
+        comment = "The agent's code names this, and it is hidden unless you allow it."
+        yield Setting("allow_read", hidden, comment, is_active=False)
+
+
+def _function(path: Path) -> Iterator[Setting]:
+    names = functions_in(path)
+    if len(names) > 1:
+        flags = "".join(f"\n  --function {name}" for name in names)
+        raise ConfigError(f"{path.name} has no function named process. Add one of:{flags}")
+    if not names:
+        to_do = f"{path.name} seems to have no function named process. If so, set function."
+        yield Setting("function", "NAME", _ABOUT_THE_FUNCTION, is_active=False, to_do=to_do)
+    elif names != ["process"]:
+        yield Setting("function", names[0], _ABOUT_THE_FUNCTION)
+
+
+def _interpreter(agent: Agent, top: Path) -> Setting:
+    if folder := project.unusual_environment(top):
+        return Setting("python", f"{folder}/bin/python", "The project's virtual environment.")
+    if agent.python and agent.python.parent.parent.name == ".venv" and _is_near(agent.python, top):
+        return Setting("", None, "It runs in the project's .venv.")
+    comment = "It runs in the active Python environment. To choose another, add python: PATH."
+    return Setting("", None, comment)
+
+
+def _is_near(python: Path, top: Path) -> bool:
+    home = python.parents[2]
+    return home.is_relative_to(top) or top.is_relative_to(home)
+
+
+def _env_file(agent: Agent, top: Path) -> tuple[list[Setting], dict[str, str]]:
+    """The setting for the project's `.env`, if it has one, and the variables in it."""
+    if agent.env_file:
+        return [], environment.read_env_file(agent.env_file)
+    files = [folder / ".env" for folder in agent.path.parents if folder.is_relative_to(top)]
+    if (file := next(filter(os.path.isfile, files), None)) is None:
+        return [], {}
+    try:
+        variables = environment.read_env_file(file)
+    except ConfigError as error:
+        to_do = f"{error} Then uncomment env_file."
+        return [Setting("env_file", str(file), "Correct it first.", False, to_do)], {}
+    comment = "Its keys are masked. In CI, where there is no such file, use secrets in its place."
+    return [Setting("env_file", str(file), comment)], variables
+
+
+def _variables(wanted: dict[str, bool]) -> Iterator[Setting]:
+    """An agent inherits no variable, so each one that is set now must be passed on."""
+    values = {name: os.environ[name] for name in wanted if os.environ.get(name)}
+    unset = [name for name in wanted if name not in values]
+    needed = [name for name in unset if wanted[name]]
+    needed_keys = list(filter(environment.names_a_secret, needed))
+    secrets = sorted([name for name in values if _is_secret(name, values[name])] + needed_keys)
+    if secrets:
+        to_do = f"Set {', '.join(needed_keys)} in your shell." if needed_keys else ""
+        yield Setting("secrets", secrets, "Passed on from your shell, and masked.", to_do=to_do)
+    if plain := {name: value for name, value in values.items() if name not in secrets}:
+        yield Setting("env", plain, "The values that your shell had.")
+    if missing := ", ".join(name for name in needed if name not in needed_keys):
+        to_do = f"The agent needs {missing}. Add a value under env in the spec."
+        yield Setting("", None, f"It needs a value under env for: {missing}.", to_do=to_do)
+    if optional := ", ".join(name for name in unset if name not in needed):
+        comment = f"It may also read these, which were not set: {optional}."
+        yield Setting("", None, f"{comment} List them under secrets or env.")
+
+
+def _is_secret(name: str, value: str) -> bool:
+    """In doubt it is one, since a spec is a file that people commit."""
+    return environment.names_a_secret(name) or bool(environment.keys_among({name: value}))
+
+
+def _hidden_entries_named(sources: Sources, top: Path, agent: Agent) -> list[str]:
+    text = "".join(map(text_of, sources.files))
+    named = set(re.findall(r"""["'/](\.\w[\w.-]*)["'/]""", text)) - {".env", ".venv", ".spec27"}
+    paths = [top / name for name in sorted(named) if os.path.exists(top / name)]
+    return [str(path) for path in paths if path not in agent.allow_read]

@@ -1,0 +1,103 @@
+"""Read an agent's source files, for the functions that they offer and what they import."""
+
+import ast
+import os
+import re
+from pathlib import Path
+from typing import NamedTuple
+
+from spec27_host.user_code.neighbours import follow_imports, syntax_tree
+
+_MAX_BYTES = 2**20
+_MAX_FILES = 500
+_LIKELY_NAME = re.compile(r"answer|ask|chat|handle|reply|respond|agent|converse|process", re.I)
+_JS_DEFAULT = re.compile(
+    r"export\s+default\s+(async\s+)?(function\b[^(]*)?\(\s*\w+[^,)]*\)|"
+    r"export\s+(async\s+)?function\*?\s+process\b|export\s+const\s+process\b"
+)
+_JS_EXPORT = re.compile(
+    r"export\s+(?:async\s+)?(?:function\*?|const)\s+(\w+)[^(\n]*\(\s*\w+[^,)]*\)"
+)
+_JS_IMPORT = re.compile(r"""\b(?:from|import|require)\s*\(?\s*["']([^"'\n]+)["']""")
+_JS_ENDINGS = ("", ".ts", ".js", ".mjs", ".mts", "/index.ts", "/index.js")
+
+
+class Sources(NamedTuple):
+    files: list[Path]
+    """The agent's file, and those of the project that it imports, directly or not."""
+    imports: set[str]
+    """Every module or package that those name."""
+
+
+def text_of(path: Path) -> str:
+    try:
+        with open(path, encoding="utf-8-sig", errors="replace") as file:
+            return file.read(_MAX_BYTES)
+    except OSError:
+        return ""
+
+
+def functions_in(path: Path) -> list[str]:
+    """The functions that take one message and are named like an agent, or else just `process`."""
+    if path.suffix == ".py":
+        names = [name for node in syntax_tree(path).body for name in _python_functions(node)]
+    else:
+        source = text_of(path)
+        names = ["process"] if _JS_DEFAULT.search(source) else _JS_EXPORT.findall(source)
+    if "process" in names:
+        return ["process"]
+    return [name for name in names if _LIKELY_NAME.search(name) and not name.startswith("_")]
+
+
+def _python_functions(node: ast.stmt) -> list[str]:
+    if isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef):
+        positional = len(node.args.posonlyargs) + len(node.args.args)
+        needs_keywords = None in node.args.kw_defaults
+        takes_one = positional >= 1 and positional - len(node.args.defaults) <= 1
+        return [node.name] if takes_one and not needs_keywords else []
+    if isinstance(node, ast.Assign):
+        names = [ast.unparse(target) for target in node.targets]
+    elif isinstance(node, ast.ImportFrom):
+        names = [alias.asname or alias.name for alias in node.names if alias.asname or node.level]
+    else:
+        names = []
+    return [name for name in names if name == "process"]
+
+
+def sources_of(path: Path, project: Path) -> Sources:
+    return _python_sources(path, project) if path.suffix == ".py" else _javascript_sources(path)
+
+
+def _python_sources(path: Path, project: Path) -> Sources:
+    above = [folder for folder in path.parents if folder.is_relative_to(project)]
+
+    def folder_with(name: str) -> Path | None:
+        for folder in (*above, project / "src"):
+            if os.path.isfile(folder / f"{name}.py") or any((folder / name).glob("*.py")):
+                return folder
+        return None
+
+    trees = follow_imports(path, folder_with)
+    imports: set[str] = set()
+    for node in (node for tree in trees.values() for node in ast.walk(tree)):
+        if isinstance(node, ast.Import):
+            imports.update(alias.name for alias in node.names)
+        elif isinstance(node, ast.ImportFrom) and node.module and not node.level:
+            imports.add(node.module)
+    return Sources(list(trees), imports)
+
+
+def _javascript_sources(path: Path) -> Sources:
+    files, imports = [path], set()
+    for file in files:
+        for name in _JS_IMPORT.findall(text_of(file)):
+            if not name.startswith("."):
+                imports.add(name)
+                continue
+            # TypeScript names the file that its compiler would write.
+            starts = [str(file.parent / name), str(file.parent / name.removesuffix(".js"))]
+            choices = (start + ending for start in starts for ending in _JS_ENDINGS)
+            found = next(filter(os.path.isfile, choices), None)
+            if found and len(files) < _MAX_FILES and Path(found).resolve() not in files:
+                files.append(Path(found).resolve())
+    return Sources(files, imports)
