@@ -23,7 +23,7 @@ NO_SHARED_MEMORY = (
     "namespaces all conversations would share it. Use threads, or accept that with "
     "--allow-write /dev/shm."
 )
-NO_RENAME = "The sandbox cannot make this rename. Use shutil.move, which copies if it must."
+NO_RENAME = "The sandbox cannot make this rename or hard link. Copy the file, as shutil.move does."
 NO_UNIX_SOCKETS = "The sandbox refuses the machine's Unix sockets. Use TCP, or --isolation process."
 _FIXED_HINTS = {
     "rename": NO_RENAME,
@@ -50,6 +50,10 @@ def step_for(
         hint = for_home(agent, target)
     elif cause == "hidden":
         hint = for_hidden(target)
+    elif cause == "link":
+        hint = _for_link(target)
+    elif cause == "crowded":
+        hint = _for_crowded_folder(agent, target)
     elif cause == "answer":
         hint = for_answer(target)
     else:
@@ -143,6 +147,25 @@ def for_write(agent: Agent, path: str) -> str:
             f"private copy. To change the real file, for all conversations, add: {flag}"
         )
     return f"The sandbox refused to change {path}. To allow that, add: {flag}"
+
+
+def _for_link(path: str) -> str:
+    return (
+        f"The real {path} is unchanged: the agent replaced or deleted only the link to it in its "
+        "private copy. Write the file in place, or put it in a subfolder and --allow-write that."
+    )
+
+
+def _for_crowded_folder(agent: Agent, path: str) -> str:
+    if any(is_within(path, str(place)) for place in agent.allow_write):
+        return _shares_a_folder_with_answers(path)
+    folder = os.path.dirname(path)
+    return (
+        f"The sandbox refused to change {path}. Use a relative path or TMPDIR, or a folder of its "
+        f"own with --allow-write. {folder} also holds specs, results or scratch folders, so new "
+        "files there cannot be read back or deleted. If it needs neither, add: "
+        f"--allow-write {shlex.quote(folder)}"
+    )
 
 
 def _shares_a_folder_with_answers(path: str) -> str:

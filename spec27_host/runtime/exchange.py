@@ -142,6 +142,12 @@ class Exchange:
         self._denied.add((action, target))
         return True
 
+    def withdraw_denial(self, action: str, target: str) -> None:
+        """The agent has got the same result in another way."""
+        self._denied.discard((action, target))
+        self.denials[:] = [s for s in self.denials if (s.action, s.target) != (action, target)]
+        self.extras.remove_denial(action, target)
+
     def on_denial(self, step: DeniedStep) -> None:
         self.denials.append(step)
         if not self.is_replaying:

@@ -52,6 +52,9 @@ class Extras:
         if len(self._denials) < MAX_DENIALS:
             self._denials.setdefault((step.action, step.target), step)
 
+    def remove_denial(self, action: str, target: str) -> None:
+        self._denials.pop((action, target), None)
+
     def take_denials(self) -> list[DeniedStep]:
         """Those that no turn will hold, masked."""
         denials = self._masked_denials(self._mask)

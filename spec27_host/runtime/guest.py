@@ -160,7 +160,9 @@ class Guest:
 
     def _on_denial(self, action: denials.Action, target: bytes, cause: str) -> None:
         exchange, text = self._exchange, target.decode(errors="replace")
-        if not exchange.is_new_denial(action, text):
-            return
-        if step := denials.step_for(self._agent, action, text, cause, exchange.lookup):
-            exchange.on_denial(step)
+        if cause == "copied":
+            exchange.withdraw_denial(action, text)
+        elif exchange.is_new_denial(action, text):
+            step = denials.step_for(self._agent, action, text, cause, exchange.lookup)
+            if step is not None:
+                exchange.on_denial(step)

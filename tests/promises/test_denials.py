@@ -92,9 +92,10 @@ def test_a_refused_connection_is_recorded(host, write, listen, tmp_path_factory)
     assert (local.turns[0].reply, denied(local)) == ("no", [("connect", unix)])
 
 
-def test_a_hidden_folder_is_reported_when_confined_and_visible_when_not(follow, host, write):
-    index = write("facts", ".index/facts.txt").parent
-    look = "os.makedirs('.index', exist_ok=True); assert os.listdir('.index') == ['facts.txt']"
+@pytest.mark.parametrize("name", [".index", ".cache"])
+def test_a_hidden_folder_is_reported_when_confined_and_visible_when_not(follow, host, write, name):
+    index = write("facts", f"{name}/facts.txt").parent
+    look = f"os.makedirs('{name}', exist_ok=True); assert os.listdir('{name}') == ['facts.txt']"
     follow(look, "read", index)
     assert replies(host, write(OBEDIENT), quietly(look), isolation="process") == ["done"]
 
@@ -129,6 +130,27 @@ def test_a_rename_that_an_overlay_cannot_make_is_recorded(host, write, has_names
     expected = ("no", ["shutil.move"]) if has_namespaces else ("done", [])
     hints = ["shutil.move" for step in transcript.denials if "shutil.move" in step.hint]
     assert (transcript.turns[0].reply, hints) == expected
+
+
+def test_a_move_that_falls_back_to_copying_is_no_denial(host, write):
+    write("", "data/file")
+    work = "import shutil; shutil.move('data', 'moved'); shutil.move('moved/file', '../tmp/file')"
+    transcript = converse(host, write(OBEDIENT), work)
+    assert (transcript.error, transcript.denials) == (None, [])
+
+
+def test_replacing_an_allowed_file_in_the_copy_is_recorded(host, write):
+    state = write("old", "state.json")
+    work = "open('new', 'w').close(); os.replace('new', 'state.json')"
+    transcript = converse(host, write(OBEDIENT), work, allow_write=[state])
+    assert denied(transcript) == [("write", str(state))] and state.read_text() == "old"
+    assert "is unchanged" in transcript.denials[0].hint
+
+
+def test_a_folder_that_holds_answers_is_not_offered_without_a_warning(host, write):
+    spec = write("", "a.spec27.yaml")
+    attempt = quietly(f"open('{spec.parent}/new', 'w')")
+    assert "cannot be read back" in converse(host, write(OBEDIENT), attempt).denials[0].hint
 
 
 def test_a_move_that_the_first_landlock_cannot_make_is_recorded(host, machine, write):

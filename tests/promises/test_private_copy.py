@@ -218,6 +218,107 @@ def test_the_warden_copies_nothing_to_where_an_agents_link_leads(host, write):
     assert os.listdir(outside) == ["file"]
 
 
+def test_what_is_moved_to_an_allowed_folder_arrives_whole(host, write):
+    for name in ("inbox/a", "inbox/b", "batch/deep/c"):
+        write(f"contents of {name}", name)
+    done = write("", "done/old").parent
+    work = "import shutil; shutil.move('inbox/a', 'done/a'); shutil.move('batch', 'done/batch')"
+    replies(host, write(OBEDIENT), work, allow_write=[done])
+    assert (done / "a").read_text() == "contents of inbox/a"
+    assert (done / "batch/deep/c").read_text() == "contents of batch/deep/c"
+
+
+def test_a_file_that_replaces_its_twin_keeps_its_own_contents(host, write):
+    for name in ("a", "b", "seed"):
+        os.utime(write(name[0] * 4, f"data/{name}"), (5, 5))
+    work = """
+import shutil
+os.chdir("data"); open("seed").read(); os.remove("a")
+shutil.copy2("seed", "a"); shutil.copy2("seed", "b")
+open("a").read() + open("b").read()
+"""
+    assert replies(host, write(OBEDIENT), work) == ["s" * 8]
+
+
+def test_the_exit_of_a_child_does_not_make_a_shells_file_calls_fail(host, write):
+    write("", "data/file")
+    check = (
+        "true & [ -e data/file ] || echo missing; for f in dat*; do [ $f = data ] || echo no; done"
+    )
+    script = f"for j in 1 2 3 4 5; do for i in $(seq 20); do {check}; done; wait; done"
+    work = f"subprocess.check_output({script!r}, shell=True, text=True)"
+    assert replies(host, write(OBEDIENT), work) == [""]
+
+
+@pytest.mark.parametrize("grant", ["allow_read", "env"])
+def test_a_readable_folder_around_its_own_can_be_walked(host, write, grant):
+    package = write("", "app/__init__.py").parent
+    write("hallo", "app/texts/de.json")
+    source = """
+        from pathlib import Path
+        HERE = Path(__file__).parent
+        def process(_):
+            (HERE / "note").write_text("x")
+            return [file.read_text() for file in HERE.parent.rglob("*.json")]
+    """
+    path = write(source, "app/bots/agent.py")
+    options = {"allow_read": [package], "env": {"PYTHONPATH": package.parent}}
+    transcript = converse(host, path, **{grant: options[grant]})
+    assert (transcript.turns[0].reply, transcript.denials) == ("hallo", [])
+    assert not path.with_name("note").exists()
+
+
+def test_answers_stay_hidden_in_a_readable_folder_around_its_own(host, write):
+    path = write(OBEDIENT, "bots/agent.py")
+    rows, spec = write("canary", "data/rows.csv"), write("canary", "bots/a.spec27.yaml")
+    os.link(rows, rows.with_name("alias"))
+    write("public", "data/notes")
+    walk = "[open(f'{top}/{n}').read()[:6] for top, _, all in os.walk('..') for n in sorted(all)]"
+    (found,) = replies(host, path, walk, hide=[rows], allow_read=[spec.parents[1]])
+    assert "public" in found and "canary" not in found
+
+
+def test_a_hard_link_to_a_hidden_file_is_not_in_the_copy(host, write):
+    rows = write("canary", "data/rows.csv")
+    os.link(rows, rows.with_name("alias"))
+    assert replies(host, write(OBEDIENT), "os.listdir('data')", hide=[rows]) == [""]
+
+
+def test_a_nested_link_that_leaves_the_folder_leads_where_it_did(host, write):
+    shared = write("ok", "../shared/word").parent
+    shared.with_name("alias").symlink_to("shared")
+    write("", "data/file").with_name("link").symlink_to("../../alias")
+    read = "open('data/link/word').read()"
+    assert replies(host, write(OBEDIENT), read, allow_read=[shared]) == ["ok"]
+
+
+@needs_node
+def test_a_linked_package_is_found_from_the_copy(host, write):
+    write('{"main": "index.js"}', "../core-source/package.json")
+    write("exports.word = 'ok'", "../core-source/index.js")
+    write("", "node_modules/.keep").with_name("core").symlink_to("../../core-source")
+    source = "import core from 'core'; export default () => import.meta.url && core.word;"
+    assert replies(host, write(source, "agent.mjs")) == ["ok"]
+
+
+def test_a_spawned_worker_and_an_import_see_what_it_wrote(host, write):
+    write("old", "data/state")
+    path = write("""
+        import multiprocessing
+        from pathlib import Path
+        STATE = Path(__file__).parent / "data/state"
+        def extend(): STATE.write_text(STATE.read_text() + " and more")
+        def process(_):
+            STATE.write_text("new")
+            worker = multiprocessing.get_context("spawn").Process(target=extend)
+            worker.start(); worker.join()
+            Path(__file__).with_name("made.py").write_text("WORD = '!'")
+            import made
+            return STATE.read_text() + made.WORD
+    """)
+    assert replies(host, path) == ["new and more!"]
+
+
 OPERATIONS = [
     "open(A).read()[-20:]",
     "open(A, 'a').write('more')",

@@ -34,3 +34,7 @@ if __name__ == "__main__":
     main(sys.argv[1:], at_start)
 elif __name__ == "__mp_main__":
     load_kit()  # A worker that `multiprocessing` spawned is about to import the agent.
+
+    from spec27._python.own_files import name_the_parents_copy
+
+    name_the_parents_copy()

@@ -5,11 +5,18 @@ The agent's modules are still read from the real folder, which is what traceback
 
 from __future__ import annotations
 
+import os
 import sys
-from importlib.machinery import ModuleSpec, SourceFileLoader
+from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
 from types import ModuleType
 
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Sequence
+
 _INSTALLED = ("/site-packages/", "/dist-packages/")
+# For the workers that `multiprocessing` spawns, which load the agent again.
+_FOLDER, _COPY = "SPEC27_AGENT_FOLDER", "SPEC27_AGENT_COPY"
 
 
 def name_the_copy(folder: str, copy: str) -> None:
@@ -30,3 +37,30 @@ def name_the_copy(folder: str, copy: str) -> None:
         return module
 
     SourceFileLoader.create_module = create_module  # type: ignore[assignment,method-assign]
+    sys.meta_path.append(_WrittenModules(prefix, copy))
+    os.putenv(_FOLDER, folder)
+    os.putenv(_COPY, copy)
+
+
+def name_the_parents_copy() -> None:
+    if _FOLDER in os.environ and _COPY in os.environ:
+        name_the_copy(os.environ[_FOLDER], os.environ[_COPY])
+
+
+class _WrittenModules:
+    """Finds a module that the agent has written, which is only in the copy."""
+
+    def __init__(self, prefix: str, copy: str) -> None:
+        self._prefix = prefix
+        self._copy = copy
+
+    def find_spec(
+        self, name: str, path: Sequence[str] | None = None, target: object = None
+    ) -> ModuleSpec | None:
+        for entry in sys.path if path is None else path:
+            if f"{entry}/".startswith(self._prefix) and not f"{entry}/".endswith(_INSTALLED):
+                folder = self._copy + entry[len(self._prefix) - 1 :]
+                # Asked first, since a search lists the folder, and many imports are optional.
+                if os.path.isfile(f"{folder}/{name.rpartition('.')[2]}.py"):
+                    return PathFinder.find_spec(name, [folder])
+        return None

@@ -15,6 +15,7 @@ import select
 import sys
 
 from spec27._confine import confine
+from spec27._confine.libc import call
 from spec27._link import Link, close_all
 from spec27._python import environ, loader, memory, reseed, scan, tls
 from spec27._python.preload import Imported, Preloader, Spoiled, folder_updaters
@@ -26,6 +27,8 @@ if TYPE_CHECKING:
     from typing import Any
 
     from spec27._python.layout import Layout
+
+_SIGNAL_SET_BYTES = 128
 
 
 class Template:
@@ -107,19 +110,22 @@ class Template:
             sys.meta_path.insert(0, Shelf(guessed))
 
     def _serve(self) -> list[int]:
-        woken, wake = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
-        former_handler = signal.signal(signal.SIGCHLD, lambda *_: None)
-        signal.set_wakeup_fd(wake, warn_on_full_buffer=False)
+        # With a handler, each fork would have to remove it, which waits for the supervisor.
+        former_handler = signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+        former_mask = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGCHLD])
+        signals = (1 << (signal.SIGCHLD - 1)).to_bytes(_SIGNAL_SET_BYTES, "little")
+        exits = call("signalfd", -1, signals, os.O_NONBLOCK | os.O_CLOEXEC)
         while True:
-            ready, _, _ = select.select([self._link.fd, woken], [], [])
-            if woken in ready:
-                os.read(woken, 4096)
+            ready, _, _ = select.select([self._link.fd, exits], [], [])
+            if exits in ready:
+                os.read(exits, 4096)
                 self._reap()
             for _, cell, scratch in self._link.receive() if self._link.fd in ready else ():
                 if descriptors := self._fork(cell):
-                    signal.set_wakeup_fd(-1)
-                    signal.signal(signal.SIGCHLD, former_handler)
-                    close_all([woken, wake])
+                    os.close(exits)
+                    signal.pthread_sigmask(signal.SIG_SETMASK, former_mask)
+                    if former_handler not in (signal.SIG_DFL, None):
+                        signal.signal(signal.SIGCHLD, former_handler)
                     return self._become_sandbox(descriptors, scratch)
 
     def _fork(self, cell: int) -> list[int] | None:

@@ -43,7 +43,10 @@ class Confinement:
         self._mounter = None if any(is_within(p, "/dev") for p in granted) else machine.mounter
         self._mounter_pid = self._mounter.pid if self._mounter else 0
         self._users = 1
-        self.workdirs = WorkdirMaker(self.view, mask, self._mounter, supervised=machine.supervises)
+        code = self._files.linked_code if self._files else []
+        self.workdirs = WorkdirMaker(
+            self.view, code, mask, self._mounter, supervised=machine.supervises
+        )
         self._syscalls = None
         if machine.filters:
             table = syscall_filter.rules(

@@ -26,6 +26,8 @@ class FileRules:
         self._view = view
         self._version = version
         self._rules: dict[str, int] = {}
+        self.linked_code: list[str] = []
+        """The author's modules and packages that PYTHONPATH and editable installs make readable."""
         recipe = view.recipe
         named = [*runtime_paths.RESOLVER, *recipe.runtime_files, *recipe.allow_read]
         self._inodes = {path: _inode(path) for path in (*named, *recipe.allow_write)}
@@ -72,6 +74,7 @@ class FileRules:
         for place in set(linked):
             if found := runtime_paths.importable(place):
                 paths += found
+                self.linked_code += found
                 if found != [place]:
                     self._add(place, READ_DIR)
                     self._view.entries(place)

@@ -49,6 +49,7 @@ _UNIX, _INET, _INET6, _NETLINK = 1, 2, 10, 16
 _STREAM, _SEQPACKET, _TYPE = 1, 5, 0xF
 _TCP, _IPV6, _IPV6_ROUTING_OPTIONS = 6, 41, (6, 57)
 _MSG_FASTOPEN = 0x20000000
+_SIGCHLD = 17
 _AT_EMPTY_PATH = 0x1000
 
 
@@ -84,6 +85,8 @@ def _files(machine: Machine, watches_reads: bool) -> Table:
     table = _always(_ATTRIBUTES, fail(ENOTSUP))
     if machine.supervises:
         table |= _watched_paths(watches_reads) | _always(METADATA, SUPERVISE)
+        # `supervisor/child_signals.py` says why. With no action, the call only asks.
+        table["rt_sigaction"] = [([arg(1, 0)], ALLOW), ([arg(0, _SIGCHLD)], SUPERVISE)]
     if machine.landlock < landlock.GUARDS_TRUNCATE:
         table |= _always("truncate", SUPERVISE if machine.supervises else fail(EACCES))
         table |= _always("openat2", fail(ENOSYS))

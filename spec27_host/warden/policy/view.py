@@ -110,16 +110,27 @@ class View:
                 self._listings[folder] = (now, entries)
         return self._nested.is_stale()
 
-    def make_mask(self, mask: str) -> None:
-        """Build an overlay layer that whites out what the agent may not see, and has the links."""
+    def _aliases_of_answers(self) -> list[str]:
+        return [
+            os.path.join(folder, name)
+            for folder, (_, entries) in self._listings.items()
+            for name, inode in entries.items()
+            if inode in self._answer_files
+        ]
+
+    def make_mask(self, mask: str, links: list[str]) -> None:
+        """Build an overlay layer that whites out what the agent may not see.
+
+        It also replaces those of the folder's `links` that lead out of it.
+        """
         os.mkdir(mask)
         beside = [os.path.join(self.folder, name) for name in self.entries(self.folder)]
-        writable = [path for path in self.recipe.allow_write if is_within(path, self.folder)]
-        linked = set(filter(self.is_linked, beside + writable))
+        linked = set(filter(self.is_linked, beside))
         hidden = {path for path in beside if not self.is_visible(path)}
         hidden |= {path for path in self.answers if is_within(path, self.folder)}
         hidden.add(os.path.join(self.folder, STORE))
-        links = [path for path in set(beside) - hidden if os.path.islink(path)]
+        hidden.update(path for path in self._aliases_of_answers() if is_within(path, self.folder))
+        links = [path for path in {*beside, *links} - hidden if os.path.islink(path)]
         linked.update(path for path in links if self.link_for_copy(path) == path)
         covered: list[str] = []
         for path in sorted((hidden | linked) - {self.folder}):

@@ -79,6 +79,14 @@ class Caller:
             raise OSError(errno.EFAULT, "")
         return data
 
+    def write_memory(self, address: int, data: bytes) -> None:
+        memory = os.open(f"/proc/{self.thread}/mem", os.O_WRONLY)
+        try:
+            self.confirm()
+            os.pwrite(memory, data, address)
+        finally:
+            os.close(memory)
+
     def string(self, address: int) -> str:
         text, terminated, _ = read_memory(self.thread, address, _PATH_MAX).partition(b"\0")
         if not terminated:

@@ -8,6 +8,9 @@ A denial is an action, the real path, and a cause, from which the host writes th
     home      it is in the real home folder, and the sandbox has another
     absent    there is no such program here; the host checks whether there is one outside
     rename    an overlay, or the first version of Landlock, cannot make this rename
+    copied    the target of that rename has since been written, so the denial is withdrawn
+    link      only the private copy's link to a writable file was replaced or deleted
+    crowded   as `rule`, and its folder holds answers, so that cannot be opened whole
     socket    it is one of the machine's Unix sockets
     host      `--allow-host` does not name it; the target is ADDRESS:PORT
     listen    a limited network has no listening, and there is no target
@@ -17,9 +20,20 @@ A denial is an action, the real path, and a cause, from which the host writes th
 from __future__ import annotations
 
 import os
+import stat
 
 from spec27._confine import landlock
-from spec27_host.warden.policy.path_calls import CHANGE, CREATE, LINK, LOOK, MOVE, OPEN, REMOVE, RUN
+from spec27_host.warden.policy.path_calls import (
+    CHANGE,
+    CREATE,
+    LINK,
+    LOOK,
+    MOVE,
+    OPEN,
+    REMOVE,
+    REPLACE,
+    RUN,
+)
 from spec27_host.warden.policy.paths import is_within
 from spec27_host.warden.supervisor.paths import PathUse
 
@@ -34,7 +48,17 @@ Denial = tuple[str, str, str]
 # Healthy libraries try these as a matter of course, and do well without them.
 _ROUTINE_PLACES = ("/proc/", "/sys/", "/dev/", "/run/systemd/", "/run/nscd/", "/var/run/nscd/")
 _ROUTINE_PARTS = ("/__pycache__/", "/node_modules/.cache/", "/.local/lib/python")
-_ROUTINE_NAMES = {"__pycache__", "openssl.cnf", ".cache", ".config", ".local"}
+_ROUTINE_ENDINGS = ("/__pycache__", "/openssl.cnf", "/etc/profile", "/etc/bash.bashrc")
+_ROUTINE_IN_HOME = [
+    ".cache",
+    ".config",
+    ".local",
+    ".gitconfig",
+    ".profile",
+    ".bashrc",
+    ".bash_profile",
+    ".npmrc",
+]
 
 
 class Denials:
@@ -55,9 +79,20 @@ class Denials:
     def find(self, uses: list[PathUse], own: str, workdir: Workdir | None) -> list[Denial]:
         """`own` is the caller's scratch folder. A template has no `workdir`."""
         found = [self._for_use(use, own, workdir) for use in uses if use.path]
-        if workdir is not None and not any(found) and self._is_impossible_move(uses, workdir):
-            found = [("write", workdir.original_of(uses[1].path) or uses[1].path, "rename")]
+        if workdir is not None and not any(found):
+            found = [self._for_move(uses, workdir)]
         return [denial for denial in found if denial and not is_routine(denial[1])]
+
+    def _for_move(self, uses: list[PathUse], workdir: Workdir) -> Denial | None:
+        """`shutil.move` and `mv` copy where they cannot rename, and then nothing has changed."""
+        target = uses[-1]
+        if self._is_impossible_move(uses, workdir):
+            workdir.refused_move, cause = target.path, "rename"
+        elif target.path and target.path == workdir.refused_move and not target.only_reads:
+            workdir.refused_move, cause = "", "copied"
+        else:
+            return None
+        return "write", workdir.original_of(target.path) or target.path, cause
 
     def _is_impossible_move(self, uses: list[PathUse], workdir: Workdir) -> bool:
         if len(uses) < 2 or uses[0].status is None or not uses[1].has_parent:
@@ -78,14 +113,19 @@ class Denials:
             return "run", use.path, "absent"
         if not is_within(use.path, own):
             action = self._refused_action(use)
-            is_answer = action and self._view.is_answer(use.path)
-            return (action, use.path, "answer" if is_answer else "rule") if action else None
+            return self._by_rule(action, use.path) if action else None
         if workdir is None:
             return None
         if is_within(use.path, own + "/tmp"):
             return self._missing_from_home(use, own + "/tmp")
         original = workdir.original_of(use.path)
         return self._missing_from_copy(use, original) if original else None
+
+    def _by_rule(self, action: str, path: str) -> Denial:
+        if self._view.is_answer(path):
+            return action, path, "answer"
+        is_crowded = action == "write" and self._view.holds_answers(os.path.dirname(path))
+        return action, path, "crowded" if is_crowded else "rule"
 
     def _refused_action(self, use: PathUse) -> str | None:
         """The action, if the rules refuse a call that would work outside the sandbox."""
@@ -116,14 +156,19 @@ class Denials:
         return action if not self._rules.rights(path) & right and os.access(path, access) else None
 
     def _missing_from_home(self, use: PathUse, home: str) -> Denial | None:
-        real = self._view.recipe.home + use.path.removeprefix(home)
-        if use.status is None and use.only_reads and os.path.exists(real):
+        name = use.path.removeprefix(f"{home}/")
+        real = f"{self._view.recipe.home}/{name}"
+        is_missed = use.status is None and use.only_reads and name not in _ROUTINE_IN_HOME
+        if is_missed and os.path.exists(real):
             return "read", real, "home"
         return None
 
     def _missing_from_copy(self, use: PathUse, original: str) -> Denial | None:
         """The copy lacks what is hidden in the agent's folder, and most of what is around it."""
         view = self._view
+        is_link = use.status is not None and stat.S_ISLNK(use.status.st_mode)
+        if is_link and use.purpose in (REMOVE, MOVE, REPLACE) and view.is_writable(original):
+            return ("write", original, "link") if os.path.lexists(original) else None
         is_listing = use.purpose == OPEN and use.is_folder
         is_replaced = use.flags & os.O_TRUNC
         if (use.status is not None and not is_listing) or is_replaced:
@@ -133,10 +178,10 @@ class Denials:
             if hidden and os.path.lexists(original):
                 return "read", hidden, "answer" if view.is_answer(hidden) else "hidden"
         elif os.path.lexists(original):
-            is_complete = is_listing and any(is_within(original, p) for p in view.granted)
+            is_complete = is_listing and self._rules.rights(original) & landlock.READ_FILE
             if not is_complete and not (use.purpose == LOOK and _is_searched_for(original)):
                 action = "read" if use.only_reads else "run" if use.purpose == RUN else "write"
-                return action, original, "answer" if view.is_answer(original) else "rule"
+                return self._by_rule(action, original)
         return None
 
 
@@ -149,4 +194,4 @@ def _is_searched_for(path: str) -> bool:
 def is_routine(path: str) -> bool:
     if path.startswith(_ROUTINE_PLACES):
         return not path.startswith("/dev/shm/")
-    return os.path.basename(path) in _ROUTINE_NAMES or any(part in path for part in _ROUTINE_PARTS)
+    return path.endswith(_ROUTINE_ENDINGS) or any(part in path for part in _ROUTINE_PARTS)

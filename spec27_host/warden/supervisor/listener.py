@@ -9,12 +9,12 @@ from contextlib import suppress
 
 from spec27._confine import landlock
 from spec27_host.warden import processes
-from spec27_host.warden.policy.path_calls import CHANGE, PATH_CALLS
+from spec27_host.warden.policy.path_calls import PATH_CALLS
 from spec27_host.warden.policy.paths import is_within
 from spec27_host.warden.policy.syscall_numbers import numbers
-from spec27_host.warden.supervisor import metadata, targets
+from spec27_host.warden.supervisor import child_signals, metadata, targets
 from spec27_host.warden.supervisor.allowed_hosts import AllowedHosts
-from spec27_host.warden.supervisor.caller import AT_FDCWD, Caller, signed, switch_directly
+from spec27_host.warden.supervisor.caller import AT_FDCWD, Caller, switch_directly
 from spec27_host.warden.supervisor.denials import is_routine
 from spec27_host.warden.supervisor.path_call import PathCall
 from spec27_host.warden.supervisor.paths import PathUse, uses_in
@@ -70,7 +70,16 @@ class Listener:
 
     def _serve(self, caller: Caller) -> None:
         name = self._names[caller.number]
-        uses = _paths_named_by(caller, name)
+        if name == "rt_sigaction":
+            with suppress(OSError):
+                child_signals.restart_calls(caller)
+            caller.answer(go_ahead=True)
+            return
+        uses, unreadable = [], 0
+        try:
+            uses = uses_in(caller, name)
+        except OSError as error:
+            unreadable = error.errno or errno.EFAULT
         if name in PATH_CALLS and self._is_plain_read(uses):
             caller.answer(go_ahead=True)
             return
@@ -79,7 +88,11 @@ class Listener:
         if not head:
             caller.answer(errno.EPERM)  # A stray, whose conversation is over.
             return
-        call = PathCall(caller, uses, self._warden.heads.get(head))
+        cell = self._warden.heads.get(head)
+        if unreadable and cell and cell.workdir and cell.workdir.lazy:
+            caller.answer(unreadable)  # Going ahead could show it a placeholder.
+            return
+        call = PathCall(caller, uses, cell)
         try:
             call.prepare(quick=True)
         except TooSlow:
@@ -183,11 +196,3 @@ class Listener:
         nameless = os.fstat(file).st_nlink == 0
         path = os.readlink(f"/proc/self/fd/{file}")
         return nameless or self._owns(head, file) or self._view.is_writable(path)
-
-
-def _paths_named_by(caller: Caller, name: str) -> list[PathUse]:
-    if name in ("fchmod", "fchown"):
-        return [PathUse(CHANGE, signed(caller.arguments[0]), "")]
-    with suppress(OSError):  # The call fails by itself.
-        return uses_in(caller, name) if name in PATH_CALLS else []
-    return []

@@ -38,6 +38,8 @@ class PathCall:
             with lazy.working(quick=quick) if lazy else nullcontext():
                 for use in self.uses:
                     self._prepare(use, lazy)
+                if lazy is not None and len(self.uses) == 2:
+                    self._complete_what_leaves(lazy)
         except OSError as error:
             # Going ahead would show the agent a placeholder's zeros.
             self.error = error.errno or errno.EIO
@@ -64,8 +66,17 @@ class PathCall:
         if use.is_folder:
             if use.purpose in (OPEN, REMOVE, REPLACE, CHANGE):
                 lazy.make_all_entries(use.path, status)
+        elif use.purpose in (REMOVE, REPLACE) or use.flags & os.O_TRUNC:
+            lazy.expect_discard(use.path, status)
         elif use.purpose in (OPEN, CHANGE, RUN) and not self._lend_original(use, status, lazy):
             lazy.fill(use.path, status)
+
+    def _complete_what_leaves(self, lazy: LazyCopy) -> None:
+        """A rename or link into a folder that it may write takes files out of the copy."""
+        assert self._workdir is not None
+        inside = [use for use in self.uses if is_within(use.path, self._workdir.scratch)]
+        if len(inside) == 1 and inside[0].status is not None:
+            lazy.fill_tree(inside[0].path)
 
     def _lend_original(self, use: PathUse, status: os.stat_result, lazy: LazyCopy) -> bool:
         """Answer a read of a large file with its original, so that a model is not copied.

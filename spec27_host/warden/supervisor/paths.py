@@ -91,8 +91,10 @@ class PathUse:
 
 def uses_in(caller: Caller, name: str) -> list[PathUse]:
     """The paths that a call names. Raises OSError if they cannot be read."""
+    if name in ("fchmod", "fchown"):
+        return [PathUse(CHANGE, signed(caller.arguments[0]), "")]
     uses = []
-    for purpose, folder_position, path_position in PATH_CALLS[name]:
+    for purpose, folder_position, path_position in PATH_CALLS.get(name, []):
         folder = AT_FDCWD if folder_position is None else signed(caller.arguments[folder_position])
         address = caller.arguments[path_position]
         flags = _open_flags(caller, name) if purpose == OPEN else 0

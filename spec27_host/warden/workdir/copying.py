@@ -23,13 +23,17 @@ def open_original(path: str) -> int:
 
 
 def may_read(status: os.stat_result) -> bool:
-    """Whether a process of this user with no capabilities may read a file."""
+    """Whether a process of this user with no capabilities may read a file, or use a folder."""
     if os.geteuid() != 0:
         return True  # The kernel has held the warden to the same rules.
     if status.st_uid == 0:
-        return bool(status.st_mode & stat.S_IRUSR)
-    in_its_group = status.st_gid in (os.getegid(), *os.getgroups())
-    return bool(status.st_mode & (stat.S_IRGRP if in_its_group else stat.S_IROTH))
+        permissions = status.st_mode >> 6
+    elif status.st_gid in (os.getegid(), *os.getgroups()):
+        permissions = status.st_mode >> 3
+    else:
+        permissions = status.st_mode
+    needed = os.R_OK | os.X_OK if stat.S_ISDIR(status.st_mode) else os.R_OK
+    return permissions & needed == needed
 
 
 def mode_for_copy(status: os.stat_result) -> int:

@@ -25,6 +25,7 @@ from spec27_host.warden.workdir import copying
 # More than this is done in a thread, so that other conversations do not wait for it.
 _QUICK_BYTES = 2**20
 _QUICK_ENTRIES = 32
+_MAX_DISCARDED = 16
 _LARGE_FILE = 8 * 2**20
 _SQLITE_HEADER = b"SQLite format 3\0"
 
@@ -45,15 +46,17 @@ class _Folder:
 
 
 class LazyCopy:
-    """Copies the agent's folder into the empty folder `top`. Use it inside `working`."""
+    """Copies the folder `original` into the empty folder `top`. Use it inside `working`."""
 
-    def __init__(self, view: View, top: str, scratch: str) -> None:
+    def __init__(self, view: View, original: str, top: str, scratch: str) -> None:
         self.size = 0
         """What it has added to the scratch folder, which is not the agent's doing."""
         self._view = view
         self._scratch = scratch
-        self._folders = {os.lstat(top).st_ino: _Folder(view.folder)}
+        self._folders = {os.lstat(top).st_ino: _Folder(original)}
         self._placeholders: dict[_Key, str] = {}
+        self._discarded: dict[_Key, int] = {}
+        """Descriptors of placeholders that the agent may be deleting or emptying."""
         self._lock = allocate_lock()
         self._is_quick = False
         self._is_closed = False
@@ -67,6 +70,7 @@ class LazyCopy:
             if self._is_closed:
                 raise ProcessLookupError("the conversation has ended")
             self._is_quick = quick
+            self._forget_the_discarded()
             yield
         finally:
             self._lock.release()
@@ -74,7 +78,17 @@ class LazyCopy:
     def close(self) -> bool:
         """Stop. False while a thread is still writing, which it soon gives up."""
         self._is_closed = True
-        return not self._lock.locked()
+        if self._lock.locked():
+            return False
+        while self._discarded:
+            os.close(self._discarded.popitem()[1])
+        return True
+
+    def make_path(self, folder: str, names: list[str]) -> None:
+        """Create a chain of folders beneath one of the copy's."""
+        for name in names:
+            self.make_entry(folder, os.lstat(folder), name)
+            folder = f"{folder}/{name}"
 
     def make_entry(self, path: str, status: os.stat_result, name: str) -> None:
         """Create one entry of the folder at `path`, if its original has one of that name."""
@@ -193,6 +207,41 @@ class LazyCopy:
                     os.fchmod(target.fileno(), stat.S_IMODE(status.st_mode))
                     copying.keep_times(target.fileno(), status)
 
+    def fill_tree(self, top: str) -> None:
+        """Complete a file, or a folder and all beneath it."""
+        paths = [top]
+        for path in paths:
+            status = os.lstat(path)
+            if not stat.S_ISDIR(status.st_mode):
+                self.fill(path, status)
+            elif self._is_quick:
+                raise TooSlow
+            else:
+                self.make_all_entries(path, status)
+                paths += [f"{path}/{name}" for name in listing(path)]
+
+    def expect_discard(self, path: str, status: os.stat_result) -> None:
+        """The agent is about to delete or empty this file, so it need not be filled.
+
+        It is held open until that has happened. Otherwise a new file could take its inode, and
+        with the same size and time be taken for it.
+        """
+        if not self.is_placeholder(status) or _key(status) in self._discarded:
+            return
+        if len(self._discarded) >= _MAX_DISCARDED:
+            self.fill(path, status)
+            return
+        with self._own(path, status) as place:
+            if place is not None:
+                self._discarded[_key(status)] = os.dup(place)
+
+    def _forget_the_discarded(self) -> None:
+        for key, descriptor in list(self._discarded.items()):
+            status = os.fstat(descriptor)
+            if not status.st_nlink or _key(status) != key or key not in self._placeholders:
+                self._placeholders.pop(key, None)
+                os.close(self._discarded.pop(key))
+
     def remove_placeholders(self, folder: str) -> None:
         """Before a scratch folder is kept, where they would pass for files full of zeros."""
         for _, _, names, parent in os.fwalk(folder):
@@ -216,5 +265,5 @@ class LazyCopy:
 
 
 def _key(status: os.stat_result) -> _Key:
-    """More than the inode, whose number a new file can take once the placeholder is deleted."""
+    """More than the inode, so that a placeholder that was emptied no longer matches."""
     return status.st_ino, status.st_size, status.st_mtime_ns

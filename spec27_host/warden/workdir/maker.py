@@ -1,11 +1,14 @@
 """Choose how an agent's private copies are made, and make one for each conversation.
 
-| Kind      | When                                                       | Large files      |
-|-----------|------------------------------------------------------------|------------------|
-| mirror    | The folder is tiny, so that all of it can be copied        | There are none   |
-| overlay   | Otherwise, with namespaces                                 | Copied on write  |
-| lazy copy | Otherwise, with a supervisor                               | Copied on open   |
-| mirror    | Otherwise: no confinement, or the whole folder is writable | Links            |
+| Kind      | When                                                       | Large files     |
+|-----------|------------------------------------------------------------|-----------------|
+| mirror    | The folder is tiny, so that all of it can be copied        | There are none  |
+| overlay   | Otherwise, with namespaces                                 | Copied on write |
+| lazy copy | Otherwise, with a supervisor                               | Copied on open  |
+| mirror    | Otherwise: no confinement, or the whole folder is writable | Links           |
+
+If the agent may read a folder around its own, that folder is copied, lazily. Links to its entries
+would not do, since `os.walk` and `rglob` do not follow links.
 """
 
 from __future__ import annotations
@@ -31,50 +34,58 @@ _MAX_LINKS_AROUND = 500  # Every conversation pays for each.
 
 
 class WorkdirMaker:
-    def __init__(self, view: View, mask: str, mounter: Mounter | None, *, supervised: bool) -> None:
-        """`mask` is a free path for the overlay's layer, which `close` removes."""
+    def __init__(
+        self, view: View, code: list[str], mask: str, mounter: Mounter | None, *, supervised: bool
+    ) -> None:
+        """`code` is what it may import from elsewhere. `mask` is a free path for a layer."""
         self._view = view
         self._mask = mask
         self._mounter = mounter
         self._agent_file = stamp(view.recipe.path)
-        self.survey = Survey(view)
+        survey = self.survey = Survey(view)
+        # An agent that has no reason to climb out of its folder need not pay for the means.
+        climbs = survey.asks_where_it_is or ".." in survey.names or bool(view.granted)
+        granted = [*view.granted, *code] if climbs else []
+        around = [p for p in granted if p != view.folder and is_within(view.folder, p)]
 
         # Writes that were allowed must reach the real files, as they do through a mirror's links.
         is_private = view.recipe.isolation != "process" and not view.is_writable(view.folder)
-        self._is_tiny = is_private and is_tiny(view)
+        self._top = view.folder
+        if around and is_private and supervised and not is_within(mask, min(around)):
+            self._top, survey.largest_file = min(around), None
+        is_wider = self._top != view.folder
+        self._is_tiny = is_private and not is_wider and is_tiny(view)
         is_large = is_private and not self._is_tiny
-        self._overlays = is_large and self._can_overlay()
+        self._overlays = is_large and not is_wider and self._can_overlay()
         self.is_lazy = is_large and not self._overlays and supervised
-        is_exact = self._is_tiny or self._overlays or self.is_lazy
 
-        self._surroundings = self._find_surroundings()
-        is_crowded = self._surroundings and len(self._surroundings.links) > _MAX_LINKS_AROUND
-        if is_crowded:
-            self._surroundings = None
+        self._surroundings = None
+        if climbs and view.folder != "/":
+            surroundings = Surroundings(view, self._top, survey.names, granted)
+            if is_wider or len(surroundings.links) <= _MAX_LINKS_AROUND:
+                self._surroundings = surroundings
         self.place = TREE + view.folder if self._surroundings else FLAT
-        """Where the copy is in a scratch folder."""
-        # Node must load the modules from the copy, which is slower, so it does so only if needed.
-        is_wanted = self.survey.asks_where_it_is or not view.recipe.is_javascript
-        self.is_named_by_modules = is_exact and is_wanted and not is_crowded
-        """Whether `__file__` and `import.meta` are to name the copy."""
+        """Where the agent's folder is in a scratch folder."""
 
-    def _find_surroundings(self) -> Surroundings | None:
-        """None for an agent that has no reason to climb, which then need not pay for them."""
-        recipe, survey = self._view.recipe, self.survey
-        may_climb = survey.asks_where_it_is or ".." in survey.names
-        if self._view.folder != "/" and (may_climb or recipe.allow_read or recipe.allow_write):
-            return Surroundings(self._view, survey.names)
-        return None
+        is_complete = self._is_tiny or self._overlays or self.is_lazy
+        climbs_well = not climbs or (self._surroundings is not None and (is_wider or not around))
+        # Node must load the modules from the copy, which is slower, so it does so only if needed.
+        is_wanted = survey.asks_where_it_is or not view.recipe.is_javascript
+        self.is_named_by_modules = is_complete and climbs_well and is_wanted
+        """Whether `__file__` and `import.meta` are to name the copy."""
 
     def _can_overlay(self) -> bool:
         folder = self._view.folder
         # An overlay shows entries as they appear, and other hosts' scratch folders appear here.
         if self._mounter is None or is_within(self._mask, folder) or self.survey.has_other_owners:
             return False
+        # No file could be renamed from an overlay to a writable folder within it.
+        if any(is_within(path, folder) for path in self._view.recipe.allow_write):
+            return False
         # The system call filter depends on the answer, so it must be known before any launch.
         trial = f"{self._mask}-trial"
         try:
-            self._view.make_mask(self._mask)
+            self._view.make_mask(self._mask, self.survey.links)
             for path in (trial, f"{trial}/shm", f"{trial}/overlay", f"{trial}/{FLAT}"):
                 os.mkdir(path)
             close_all(self._mounter.build(trial, f"{trial}/{FLAT}", [self._mask, folder]))
@@ -95,12 +106,15 @@ class WorkdirMaker:
         if self._surroundings is not None:
             self._surroundings.make(f"{folder}/{TREE}")
             workdir.entries += len(self._surroundings.folders) + len(self._surroundings.links)
-        os.mkdir(workdir.path)
+        inner = self._view.folder.removeprefix(self._top)
+        top = workdir.path.removesuffix(inner)
+        os.mkdir(top)
+        if self.is_lazy:
+            workdir.lazy = LazyCopy(self._view, self._top, top, folder)
+            workdir.lazy.make_path(top, inner.split("/")[1:])
         namespace = self._make_namespace(workdir)
         try:
-            if self.is_lazy:
-                workdir.lazy = LazyCopy(self._view, workdir.path, folder)
-            elif not workdir.is_overlay:
+            if not (self.is_lazy or workdir.is_overlay):
                 workdir.mirror = Mirror(self._view, workdir.path, copies_code=self._is_tiny)
         except OSError:
             close_all(namespace)

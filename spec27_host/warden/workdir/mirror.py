@@ -73,7 +73,7 @@ class Mirror:
             self.size += ENTRY
             path = f"{target}/{entry.name}"
             is_folder = entry.is_dir(follow_symlinks=False)
-            if is_folder and not is_linked and not holds_no_data(entry.path):
+            if is_folder and not is_linked and _is_worth_entering(entry):
                 folders.append((entry.path, path))
             elif is_linked or not self._copy(entry, path):
                 os.symlink(entry.path, path)
@@ -105,3 +105,10 @@ class Mirror:
         self.size += len(data)
         self._stamps[entry.path] = seen
         return True
+
+
+def _is_worth_entering(folder: os.DirEntry[str]) -> bool:
+    try:
+        return copying.may_read(folder.stat()) and not holds_no_data(folder.path)
+    except OSError:
+        return False

@@ -18,15 +18,16 @@ _NODE_LOOKS_FOR = {"node_modules", "package.json"}
 
 
 class Surroundings:
-    def __init__(self, view: View, names: set[str]) -> None:
-        """`names` are those that the agent's source mentions."""
-        self._view = view
+    def __init__(self, view: View, top: str, names: set[str], granted: list[str]) -> None:
+        """`top` is the folder that is copied, and `names` are those that the source mentions."""
+        self._top = top
+        self._granted = granted
         self._names = names | _NODE_LOOKS_FOR if view.recipe.is_javascript else names
-        self.folders = _folders_above(view.folder)
+        self.folders = _folders_above(top)
         self._find_links()
 
     def _find_links(self) -> None:
-        granted = self._view.granted
+        granted = self._granted
         self.links: list[str] = []
         self._stamps: dict[str, object] = {}
         for folder in self.folders:
@@ -37,7 +38,7 @@ class Surroundings:
             for name in {*listing(folder), *on_the_way} - {""}:
                 path = os.path.join(folder, name)
                 is_known = is_granted or name in self._names or name in on_the_way
-                if is_known and not is_within(self._view.folder, path) and not scratch_name(name):
+                if is_known and not is_within(self._top, path) and not scratch_name(name):
                     self.links.append(path)
 
     def is_stale(self) -> bool:

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 
 from spec27_host.warden.policy.view import View, holds_no_data
-from spec27_host.warden.processes import open_exactly
+from spec27_host.warden.processes import listing, open_exactly
 
 # The warden serves nobody while it looks, so it stops at these.
 _MAX_ENTRIES = 2000
@@ -30,6 +30,8 @@ class Survey:
         """In bytes. None if the folder holds too many entries to tell."""
         self.has_other_owners = False
         """Only one user and group exist in a namespace, so an overlay cannot copy others' files."""
+        self.links: list[str] = []
+        """The symbolic links in the folder, and those that stand for installed packages."""
         with suppress(OSError):
             self._note(os.stat(view.folder))
         sources = [view.recipe.path]
@@ -39,6 +41,10 @@ class Survey:
                 break
             with suppress(OSError):
                 self._note(entry.stat(follow_symlinks=False))
+            if entry.is_symlink():
+                self.links.append(entry.path)
+            elif entry.name == "node_modules":
+                self.links += _linked_packages(entry.path)
             if entry.name.endswith(_SOURCE_SUFFIXES) and entry.path != view.recipe.path:
                 sources.append(entry.path)
         self.asks_where_it_is = self.largest_file is None or len(sources) > _MAX_SOURCES
@@ -62,6 +68,12 @@ class Survey:
             os.close(descriptor)
         self.asks_where_it_is |= any(way in source for way in _WAYS_TO_ITS_FOLDER)
         self.names.update(os.fsdecode(source.translate(_DELIMITERS_TO_SLASHES)).split("/"))
+
+
+def _linked_packages(modules: str) -> list[str]:
+    scopes = [f"{modules}/{name}" for name in listing(modules) if name.startswith("@")]
+    packages = [f"{folder}/{name}" for folder in (modules, *scopes) for name in listing(folder)]
+    return list(filter(os.path.islink, packages))
 
 
 def _entries(view: View) -> Iterator[os.DirEntry[str]]:

@@ -27,6 +27,8 @@ class Workdir:
         self.mirror: Mirror | None = None
         self.entries = 8
         """How many entries the warden has made in the scratch folder around it."""
+        self.refused_move = ""
+        """The target of the last rename that could not be made, which may be copied instead."""
         self._folder = folder
         self._copied_up: set[str] = set()
         self._copied_bytes = 0
