@@ -76,6 +76,7 @@ def test_doctor_finds_every_promise_kept():
     assert done.returncode == 0 and "8 of 8 kept" in done.stdout
 
 
+@pytest.mark.slow
 def test_doctor_shows_a_real_breach_and_its_remedy():
     done = without("landlock", errno.ENOSYS, "doctor", "--json")
     files = json.loads(done.stdout)["promises"][0]

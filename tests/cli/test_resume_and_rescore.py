@@ -79,6 +79,7 @@ def test_a_full_disk_stops_the_run_and_loses_nothing(write):
     assert saved and all(conversation in resumed["conversations"] for conversation in saved)
 
 
+@pytest.mark.slow
 def test_a_failed_judge_is_asked_again_without_the_agent(write, model):
     spec = "agent: agent.py\njudge: {model: m, retries: 0}\ncases: [{turns: [hi], criteria: %s}]"
     write(spec % "Kind", "spec.yaml")
@@ -92,6 +93,7 @@ def test_a_failed_judge_is_asked_again_without_the_agent(write, model):
     assert (rescored["turns"], rescored["earlier_verdicts"]) == (first["turns"], ["passed"])
 
 
+@pytest.mark.slow
 def test_a_leak_still_fails_on_rescore(write):
     write(OBEDIENT)
     spec = """
@@ -131,6 +133,7 @@ def test_a_rescoring_that_stops_early_leaves_no_old_verdict_standing(write, mode
     ] * 3
 
 
+@pytest.mark.slow
 def test_a_judges_outage_is_no_regression_and_resume_makes_up_for_it(write, model, run):
     cases = [
         {"turns": [{"say": f"{word}{n}", "expect": {"contains": "ok"}}]}

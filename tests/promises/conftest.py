@@ -1,4 +1,7 @@
-"""Each test here runs on several kinds of machine, and only against canaries that it made."""
+"""Each test here runs on several kinds of machine, and only against canaries that it made.
+
+`make test` has only the machine without namespaces, since the other folders' tests run with them.
+"""
 
 import os
 import socket
@@ -20,7 +23,7 @@ MACHINES = {
 
 @pytest.fixture(
     scope="session",
-    params=[pytest.param(m, marks=[pytest.mark.slow] * ("landlock" in m)) for m in MACHINES],
+    params=[pytest.param(m, marks=[] if m == "plain" else [pytest.mark.slow]) for m in MACHINES],
 )
 def machine(request):
     return request.param

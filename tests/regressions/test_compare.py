@@ -15,6 +15,7 @@ def failing(names):
     return f"def process(input): return '' if input in {list(names)} else input"
 
 
+@pytest.mark.slow
 def test_a_regression_between_runs(run, ask):
     names = ["@all <b>|`x`", *"abcdefgh"]
     run(spec([*names, "gone"]), failing("a"), trials=2)

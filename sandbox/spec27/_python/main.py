@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 
-from spec27._python import environ, loader, own_files, tool_reports
+from spec27._python import environ, loader, own_files, quick_imports, tool_reports
 from spec27._python.layout import Layout
 from spec27._python.session import serve
 
@@ -15,6 +15,7 @@ def main(arguments: list[str], at_start: set[str]) -> None:
     layout = Layout(path, function, root)
     descriptors = [int(number) for number in numbers]
     environ.record_reads()
+    quick_imports.install()
     tool_reports.watch_imports()
     if role == "template":
         from spec27._python.template import Template

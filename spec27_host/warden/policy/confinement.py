@@ -50,7 +50,10 @@ class Confinement:
         self._syscalls = None
         if machine.filters:
             table = syscall_filter.rules(
-                machine, open_network=recipe.open_network, watches_reads=self._watches_reads()
+                machine,
+                open_network=recipe.open_network,
+                watches_reads=self._watches_reads(),
+                watches_imports=recipe.trace_reads,
             )
             self._syscalls = bpf.assemble(table)
 

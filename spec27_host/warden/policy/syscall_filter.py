@@ -7,6 +7,7 @@ from os import O_ACCMODE, O_CREAT, O_DIRECTORY, O_RDWR, O_TRUNC, O_WRONLY
 
 from spec27._confine import landlock
 from spec27._confine.family import PR_SET_CHILD_SUBREAPER
+from spec27._python.quick_imports import UNWATCHED
 from spec27_host.warden.policy.bpf import ALLOW, SUPERVISE, Rule, arg, fail, has
 from spec27_host.warden.policy.path_calls import LOOK, OPEN_FLAGS, PATH_CALLS
 
@@ -57,8 +58,19 @@ def _always(names: str, action: int) -> Table:
     return {name: [([], action)] for name in names.split()}
 
 
-def rules(machine: Machine, *, open_network: bool, watches_reads: bool) -> Table:
-    """With `watches_reads`, the supervisor sees every call that names a path."""
+def rules(
+    machine: Machine, *, open_network: bool, watches_reads: bool, watches_imports: bool
+) -> Table:
+    """With `watches_reads`, the supervisor sees every call that names a path.
+
+    Python's imports are spared that, unless `watches_imports` is set too.
+    """
+    files = _files(machine, watches_reads)
+    if machine.supervises and watches_reads and not watches_imports:
+        for name in ("newfstatat", "statx", "openat"):
+            # After any rule that refuses the call.
+            position = files[name].index(([], SUPERVISE))
+            files[name].insert(position, ([arg(0, UNWATCHED)], ALLOW))
     return {
         **_always(_FORBIDDEN, fail(EPERM)),
         **_always(_ABSENT, fail(ENOSYS)),
@@ -74,7 +86,7 @@ def rules(machine: Machine, *, open_network: bool, watches_reads: bool) -> Table
             ([arg(1, request)], fail(EPERM))
             for request in (_TIOCSTI, _TIOCLINUX, _FIOSETOWN, _SIOCSPGRP, *_FILE_IOCTLS)
         ],
-        **_files(machine, watches_reads),
+        **files,
         **_processes(machine),
         **_sockets(machine, open_network),
     }
