@@ -57,7 +57,20 @@ def pack(agent: Agent) -> Parcel:
                     "to a node. Give it a folder of its own, or --hide what it does not need."
                 )
             parcel.files[path] = (status.st_mode & 0o777, Path(path).read_bytes())
+    _add_stand_ins(parcel, view)
     return parcel
+
+
+def _add_stand_ins(parcel: Parcel, view: View) -> None:
+    """Empty ones for the hidden entries, so that a node can tell when the agent misses one."""
+    for name in view.entries(view.folder):
+        path = os.path.join(view.folder, name)
+        is_sent = path in parcel.links or any(is_within(p, path) for p in view.granted)
+        if not (view.is_visible(path) or view.is_answer(path) or is_sent or name == ".venv"):
+            if os.path.isdir(path):
+                parcel.folders.append(path)
+            else:
+                parcel.files[path] = (0o600, b"")
 
 
 def _readable(agent: Agent, view: View) -> Iterator[str]:

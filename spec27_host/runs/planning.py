@@ -159,7 +159,7 @@ def _chosen_cases(spec: Spec, patterns: Sequence[str]) -> list[Case]:
 
 def _agents(spec: Spec, choices: Choices) -> list[AgentChoice]:
     agents = [
-        _named(spec, agent, choices.options.get("root")) for agent in choices.agents
+        agent_named(spec, agent, choices.options.get("root")) for agent in choices.agents
     ] or spec.agents
     settled: dict[str, AgentChoice] = {}
     for agent in agents:
@@ -171,7 +171,8 @@ def _agents(spec: Spec, choices: Choices) -> list[AgentChoice]:
     return list(settled.values())
 
 
-def _named(spec: Spec, agent: Agent | PathLike, root: PathLike | None) -> AgentChoice:
+def agent_named(spec: Spec, agent: Agent | PathLike, root: PathLike | None) -> AgentChoice:
+    """An agent that the caller names, with the options that it takes over from the spec."""
     if isinstance(agent, Agent):
         hidden = {"hide": spec.agents[0].options.get("hide", [])} if spec.agents else {}
         options = _merge(hidden, options_of(agent))

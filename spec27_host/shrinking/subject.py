@@ -10,7 +10,7 @@ from spec27_host.records.errors import ConfigError
 from spec27_host.records.results import Result
 from spec27_host.runs import keeping
 from spec27_host.runs.fingerprints import fingerprint
-from spec27_host.runs.planning import Choices, settle
+from spec27_host.runs.planning import Choices, agent_named, settle
 from spec27_host.runs.player import Player
 from spec27_host.runtime.masking import MASK
 from spec27_host.runtime.session import SessionHost
@@ -65,7 +65,9 @@ class Subject:
     def player(self, host: SessionHost, rules: list[pinning.Rule], good: str | None) -> Player:
         keeping.require_withheld(self._plan, self.spec)
         (agent,), case = self.spec.agents, pinning.assemble(self.case, self.script, rules)
-        agents = [agent, *([replace(agent, name=GOOD, path=good)] if good else [])]
+        agents = (
+            [agent, replace(agent_named(self.spec, good, None), name=GOOD)] if good else [agent]
+        )
         player = Player(replace(self.spec, cases=[case], agents=agents), host, self._hidden)
         for state in player.agents.values():
             state.can_load = True  # Not loading may be the failure.

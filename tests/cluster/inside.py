@@ -4,6 +4,7 @@ import json
 import signal
 import subprocess
 from contextlib import contextmanager
+from pathlib import Path
 from textwrap import dedent
 
 import pytest
@@ -14,7 +15,7 @@ from ray_cluster import ADDRESS, cluster
 from spec27_host.store import waits
 from spec27_host.store.place import Place
 from spec27_host.store.store import Store
-from support import COMMAND, COUNTER, OBEDIENT, eventually, spec27
+from support import COMMAND, COUNTER, OBEDIENT, as_json, eventually, spec27
 
 SECRET = "sk-made-up-for-the-cluster"
 
@@ -104,6 +105,31 @@ def test_a_node_that_has_the_originals_hides_the_same_and_shares_writes(
         (tmp_path / name).write_text(text)
     (found,) = play("--allow-read=.", "--allow-write=out")["conversations"]
     assert (tmp_path / "out/x").exists() and found["error"]["type"] == "PermissionError"
+
+
+def test_a_root_a_private_write_and_a_denial_are_as_on_one_machine(project, tmp_path):
+    turns = [
+        "import lib; open(os.path.dirname(lib.__file__) + '/count', 'a').write('x')",
+        "os.makedirs('.index', exist_ok=True); os.listdir('.index') or open('src/count').read()",
+    ]
+    project(OBEDIENT, {"cases": [{"turns": turns}], "trials": 2})
+    root = Path.cwd().parent
+    for name in ("src/lib.py", "src/count", ".index/facts"):
+        (root / name).parent.mkdir(exist_ok=True)
+        (root / name).write_text("1")
+    for on in ({}, {"on": ()}):
+        for each in play("--root=..", **on)["conversations"]:
+            (step,) = each["turns"][1]["steps"]
+            assert each["turns"][1]["reply"] == "1x"
+            assert step["hint"].endswith(f"--allow-read {root}/.index")
+
+
+def test_an_agent_given_by_its_url(project, model):
+    project(COUNTER, {"cases": [{"turns": ["a", "b"]}]})
+    (found,) = as_json("run", "spec.json", f"--agent={model.url}", "--ray", ADDRESS)[
+        "conversations"
+    ]
+    assert [turn["reply"] for turn in found["turns"]] == ["heard 1", "heard 3"] and found["node"]
 
 
 def test_an_agent_that_no_node_can_run_is_refused(project):

@@ -124,6 +124,9 @@ def test_a_good_agent_shows_which_ignored_turn_matters(run, shrunk, write):
     run({"cases": [{"turns": turns}]}, source.replace("CHECK", "True"))
     good = write(source.replace("CHECK", "'logout' not in heard"), "good.py")
     assert shrunk("--passes-with", good)[0]["turns"] == ["login", "logout", "balance"]
+    good.write_text(good.read_text().replace("process", "answer"))
+    found = shrunk("--passes-with", f"{good}:answer", "--force")[0]
+    assert found["turns"] == ["login", "logout", "balance"]
 
 
 @pytest.mark.slow

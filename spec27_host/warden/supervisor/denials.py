@@ -175,7 +175,7 @@ class Denials:
             return None
         if is_within(original, view.folder):
             hidden = view.hidden_part(original)
-            if hidden and os.path.lexists(original):
+            if hidden and os.path.lexists(hidden):
                 return "read", hidden, "answer" if view.is_answer(hidden) else "hidden"
         elif os.path.lexists(original):
             is_complete = is_listing and self._rules.rights(original) & landlock.READ_FILE
