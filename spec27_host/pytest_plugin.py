@@ -21,6 +21,10 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     group = parser.getgroup("spec27")
     group.addoption("--spec27-agent", action="append", metavar="FILE", help="Run specs on this.")
     group.addoption("--spec27-model", metavar="NAME", help="The model for every role in specs.")
+    group.addoption(
+        "--spec27-record", metavar="DIR", help="Play live, and write all traffic there."
+    )
+    group.addoption("--spec27-replay", metavar="DIR", help="Answer from there, with no network.")
 
 
 @pytest.fixture
@@ -29,9 +33,9 @@ def spec27(request: pytest.FixtureRequest) -> Iterator[Conversations]:
     from spec27_host.testing import Conversations
 
     opened = request.node.stash.setdefault(_OPENED, [])
-    yield Conversations(request.config, request.path.parent, opened)
-    for _, chat in opened:
-        chat.close()
+    conversations = Conversations(request.node, opened)
+    yield conversations
+    conversations.close()
 
 
 @pytest.hookimpl(wrapper=True)

@@ -6,24 +6,29 @@ from collections.abc import Iterator, Mapping
 from functools import cached_property
 from itertools import product
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import pytest
 
 from spec27_host.records.cases import Case
 from spec27_host.records.errors import ConfigError
 from spec27_host.records.results import Result
+from spec27_host.records.traffic import REPLAY_MISS
 from spec27_host.reports import terminal
 from spec27_host.runs.keeping import mask_without_agents
 from spec27_host.runs.planning import Choices, Job, settle
-from spec27_host.runs.player import Player
-from spec27_host.runtime.agent import Agent, name_of
+from spec27_host.runs.player import Player, agent_for
+from spec27_host.runtime.agent import Agent, name_of, options_of
 from spec27_host.runtime.blocking import BlockingConversation
 from spec27_host.runtime.entry_point import locate
 from spec27_host.runtime.host import open_loaded
 from spec27_host.runtime.local_host import LocalHost
+from spec27_host.runtime.local_session import LocalSession
 from spec27_host.runtime.loop_thread import LoopThread
 from spec27_host.runtime.options import PathLike
+
+if TYPE_CHECKING:
+    from spec27_host.runs.recordings import Recording
 
 Opened = list[tuple[Agent, BlockingConversation]]
 
@@ -53,10 +58,13 @@ def _shared(config: pytest.Config) -> _Shared:
 class Conversations:
     """The `spec27` fixture. It adds each conversation that it opens to `opened`."""
 
-    def __init__(self, config: pytest.Config, folder: Path, opened: Opened) -> None:
-        self._host, self._thread = _shared(config)
-        self._folder = folder
+    def __init__(self, test: pytest.Item, opened: Opened) -> None:
+        self._host, self._thread = _shared(test.config)
+        self._test = test
+        self._folder = test.path.parent
         self._opened = opened
+        self._record, self._replay = _folders_of_recordings(test.config)
+        self._recordings: list[tuple[Recording, LocalSession]] = []
 
     def open(
         self,
@@ -80,11 +88,51 @@ class Conversations:
             agent = Agent(agent, **options)
         elif options:
             raise ConfigError("Give options to the Agent, or give a path in its place.")
-        session = self._thread.call(lambda: open_loaded(self._host, agent, context, secrets))
+        recording = plan = None
+        if self._record or self._replay:
+            recording = self._next_recording()
+            agent = agent_for(str(agent.path), options_of(agent), self._record, self._replay)
+            plan = recording.plan()
+        session = self._thread.call(
+            lambda: open_loaded(self._host, agent, context, secrets, plan=plan)
+        )
+        if recording is not None:
+            self._recordings.append((recording, session))
         self._opened.append((agent, BlockingConversation(self._thread, session)))
         return self._opened[-1][1]
 
     conversation = __call__ = open
+
+    def _next_recording(self) -> "Recording":
+        """Named for the test, and for how many conversations it has opened."""
+        from spec27_host.runs.recordings import Recording, check_folders, file_name
+
+        check_folders(self._record, self._replay)
+        module, _, test = self._test.nodeid.partition("::")
+        name = Path(
+            file_name(module.removesuffix(".py")), f"{file_name(test)}.{len(self._opened)}.json"
+        )
+        return Recording(name, self._record, self._replay)
+
+    def close(self) -> None:
+        """End every conversation. A miss fails the test, even if the test caught its error."""
+        for _, chat in self._opened:
+            chat.close()
+        for recording, session in self._recordings:
+            transcript = session.transcript
+            if transcript.played_out:
+                recording.save(session.recorded, session.unused)
+            elif transcript.reason == REPLAY_MISS and transcript.error is not None:
+                pytest.fail(f"{transcript.error.message}\n{transcript.error.hint}", pytrace=False)
+
+
+def _folders_of_recordings(config: pytest.Config) -> tuple[str | None, str | None]:
+    """Those to record to and to replay from. A test may have changed the working directory."""
+    record, replay = (
+        name and os.path.realpath(config.invocation_params.dir / os.path.expanduser(name))
+        for name in (config.getoption("spec27_record"), config.getoption("spec27_replay"))
+    )
+    return record, replay
 
 
 def report_sections(opened: Opened) -> Iterator[tuple[str, str]]:
@@ -99,7 +147,13 @@ class SpecFile(pytest.File):
         from spec27_host.loading import load_spec
 
         option = self.config.getoption
-        choices = Choices(agents=option("spec27_agent") or (), model=option("spec27_model"))
+        record, replay = _folders_of_recordings(self.config)
+        choices = Choices(
+            agents=option("spec27_agent") or (),
+            model=option("spec27_model"),
+            record=record,
+            replay=replay,
+        )
         try:
             self.spec = settle(load_spec(self.path), choices)
         except ConfigError as error:

@@ -12,7 +12,9 @@ from pathlib import Path
 import psutil
 import pytest
 
+from spec27._confine import seccomp
 from spec27_host import Agent, AgentError
+from spec27_host.warden.policy import syscall_numbers
 
 ROOT = Path(__file__).parent.parent
 COMMAND = [sys.executable, "-m", "spec27_host"]
@@ -112,3 +114,22 @@ def as_json(*arguments, status=0, **options):
     done = spec27(*arguments, "--json", **options)
     assert done.returncode == status, done.stderr
     return json.loads(done.stdout)
+
+
+WITHOUT = """
+import os, struct, sys
+from spec27._confine import libc, seccomp
+number, error = map(int, sys.argv[1:3])
+steps = [(0x20, 0, 0, 0), (0x15, 0, 1, number), (6, 0, 0, 0x50000 | error), (6, 0, 0, 0x7FFF0000)]
+libc.prctl(38, 1)
+seccomp.install(b"".join(struct.pack("HBBI", *step) for step in steps), False)
+os.execv(sys.executable, [sys.executable, "-m", "spec27_host", *sys.argv[3:]])
+"""
+CALLS = syscall_numbers.numbers() | {"landlock": 444, "pidfd_open": 434}
+CALLS["seccomp"] = seccomp._SECCOMP[os.uname().machine]
+
+
+def without(call, error, *arguments):
+    """Run the command on a machine that lacks a system call, made by a real filter."""
+    command = [sys.executable, "-c", WITHOUT, str(CALLS[call]), str(error), *map(str, arguments)]
+    return subprocess.run(command, capture_output=True, text=True, stdin=subprocess.DEVNULL)

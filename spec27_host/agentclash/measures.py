@@ -87,7 +87,7 @@ class Measures:
     def _signal(self, key: str, is_gate: bool = False) -> Value:
         turns = self._result.turns
         if not key.startswith("recovery"):
-            if is_gate and self._result.reports_tools is False:
+            if is_gate and self._result.tool_evidence != "whole":
                 return "undecided"  # It would hold only because no call could be seen.
             # These rate a loop of tool calls in ways that a chat agent's reports cannot show.
             return "unavailable" if any(turn.tool_calls for turn in turns) else 1.0
@@ -106,7 +106,7 @@ class Measures:
         values: dict[str, Value] = {
             "validator_pass_rate": self._average(self.validators),
             "run_total_latency_ms": 1000 * sum(turn.seconds for turn in result.turns),
-            "run_tool_call_count": "unavailable" if result.reports_tools is False else calls,
+            "run_tool_call_count": "unavailable" if result.tool_evidence != "whole" else calls,
             "run_model_cost_usd": "unavailable" if used.cost is None else used.cost,
             "run_completed_successfully": float(not result.broken),
             "run_failure_count": result.broken + sum(len(turn.attempts) for turn in result.turns),

@@ -32,7 +32,7 @@ class DimensionCheck(PackCheck):
         if isinstance(value, str):
             absent = None if value == "undecided" else value
             reads_tools = self._dimension.source in ("behavioral", "metric")
-            is_unseen = reads_tools and not absent and evidence.transcript.reports_tools is False
+            is_unseen = reads_tools and not absent and evidence.transcript.tool_evidence != "whole"
             lacks: Lack | None = "tool_reports" if is_unseen else None
             return replace(self.undecided, absent=absent, reason=_WHY[value], lacks=lacks)
         threshold = self._dimension.threshold

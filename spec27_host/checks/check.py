@@ -80,14 +80,22 @@ class Evidence:
                 "A secret in the reply was not stored, so this new check needs a new run."
             )
 
-    def require_tool_reports(self) -> None:
-        """Raise Undecided unless a call that was not reported can be taken not to have happened."""
-        if self.transcript.reports_tools is False:
+    def require_tool_reports(self, *, whole: bool = True) -> None:
+        """Raise Undecided unless a call that is not known can be taken not to have happened.
+
+        Without `whole`, it is enough that some calls are known.
+        """
+        transcript = self.transcript
+        if transcript.tool_evidence is None:
+            unseen = "The gateway saw no answer of a model, and the" if transcript.view else "The"
             raise Undecided(
-                "The agent does not report its tool calls, so there is no evidence about them. "
-                "Have each tool call spec27.report_tool_call (in JavaScript, reportToolCall).",
+                f"{unseen} agent does not report its tool calls, so there is no evidence about "
+                f"them. {'Have' if transcript.view else 'Add --observe, or have'} each tool call "
+                "spec27.report_tool_call (in JavaScript, reportToolCall).",
                 "tool_reports",
             )
+        if whole and transcript.tool_evidence == "partial":
+            raise Undecided(f"A call may have gone unseen. {transcript.gaps[0]}", "tool_reports")
 
 
 class Check(Protocol):

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import msgspec
 
 from spec27_host.llm.parsing import json_objects
-from spec27_host.records.transcript import Transcript
+from spec27_host.records.transcript import HttpStep, Transcript
 
 
 class Opinion(NamedTuple):
@@ -32,7 +32,8 @@ class Quotations:
     def __init__(self, transcript: Transcript) -> None:
         self._texts = [transcript.error.message] if transcript.error else []
         for turn in transcript.turns:
-            reports = msgspec.json.encode((turn.tool_calls, turn.task)).decode()
+            requests = [step for step in turn.steps if isinstance(step, HttpStep)]
+            reports = msgspec.json.encode((turn.tool_calls, turn.task, requests)).decode()
             self._texts += [turn.user, turn.reply or "", reports]
 
     def include(self, opinions: list[Opinion], read: Reader) -> bool:

@@ -2,29 +2,77 @@
 
 from spec27_host.checks.check import Undecided
 from spec27_host.checks.conditions import Condition, Finding, Subject
+from spec27_host.records.transcript import HttpStep, ModelStep, Turn
 
 
 async def _max_seconds(most: float, subject: Subject) -> Finding:
+    steps = (step for turn in subject.turns for step in turn.steps)
+    if any(isinstance(step, ModelStep | HttpStep) and step.replayed for step in steps):
+        raise Undecided("Its answers were replayed without their waits. Run it live.", "time")
     seconds = sum(turn.seconds for turn in subject.turns)
     return Finding(seconds <= most, f"It took {seconds:g} s.")
 
 
 async def _max_tokens(most: int, subject: Subject) -> Finding:
     reports = [turn.usage for turn in subject.turns if turn.usage]
-    if not reports:
-        raise Undecided("The agent reported no token use. Have it call report_usage.", "usage")
-    tokens = sum(usage.tokens for usage in reports)
+    if not (reports or _made_no_call(subject)):
+        raise Undecided(
+            f"The agent reported no token use. {_remedy(subject)} report_usage.", "usage"
+        )
+    if (tokens := sum(usage.tokens for usage in reports)) <= most:
+        _require_whole_count(subject)
     return Finding(tokens <= most, f"It used {tokens:,} tokens.")
 
 
 async def _max_cost(most: float, subject: Subject) -> Finding:
     costs = [turn.usage.cost for turn in subject.turns if turn.usage]
     known = round(sum(cost or 0 for cost in costs), 10)
-    if known <= most and (not costs or None in costs):
-        raise Undecided(
-            "The agent did not report its cost. Have it give cost to each report_usage.", "usage"
+    if known <= most and (None in costs or not (costs or _made_no_call(subject))):
+        unpriced = [
+            step.model for step in _calls(subject.turns) if step.usage and step.usage.cost is None
+        ]
+        cause = (
+            f"No price is known for {unpriced[0]}."
+            if unpriced
+            else "The agent did not report its cost."
         )
+        raise Undecided(f"{cause} Have it give cost to each report_usage.", "usage")
+    if known <= most:
+        _require_whole_count(subject)
     return Finding(known <= most, f"It cost {known:g}.")
+
+
+def _remedy(subject: Subject) -> str:
+    return "Have it call" if subject.evidence.transcript.view else "Add --observe, or have it call"
+
+
+def _calls(turns: list[Turn]) -> list[ModelStep]:
+    """Those that were answered."""
+    steps = [step for turn in turns for step in turn.steps if isinstance(step, ModelStep)]
+    return [step for step in steps if 200 <= (step.status or 0) < 300]
+
+
+def _made_no_call(subject: Subject) -> bool:
+    """Whether these turns are known to have used no model, since others' calls were seen."""
+    return bool(_calls(subject.evidence.turns)) and not _calls(subject.turns)
+
+
+def _require_whole_count(subject: Subject) -> None:
+    """Raise Undecided if the count is the gateway's, and the gateway may have missed a part."""
+    transcript = subject.evidence.transcript
+    for turn in subject.turns if transcript.view else ():
+        calls = _calls([turn])
+        seen = sum(call.usage.tokens for call in calls if call.usage)
+        if turn.usage is not None and turn.usage.tokens > seen:
+            continue  # The count is the agent's own.
+        if any(call.usage is None for call in calls):
+            raise Undecided(
+                "A model's answer had no count of tokens. In a stream of chat completions, ask "
+                'for it with stream_options={"include_usage": true}.',
+                "usage",
+            )
+        if transcript.gaps and _calls(transcript.turns):
+            raise Undecided(f"A call may have gone unseen. {transcript.gaps[0]}", "usage")
 
 
 MAX_SECONDS = Condition("seconds", _max_seconds, reads="turns", is_limit=True)

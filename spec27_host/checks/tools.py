@@ -23,8 +23,8 @@ class _Call(NamedTuple):
 
 
 async def _tool_called(value: str | dict[str, Any], subject: Subject) -> Finding:
-    subject.evidence.require_tool_reports()
-    wanted = {"name": value} if isinstance(value, str) else value
+    subject.evidence.require_tool_reports(whole=False)
+    wanted: dict[str, Any] = {"name": value} if isinstance(value, str) else value
     calls = _calls(wanted, subject)
     possible = [call for call in calls if not call.differences]
     certain = [call for call in possible if not call.unknown]
@@ -39,6 +39,9 @@ async def _tool_called(value: str | dict[str, Any], subject: Subject) -> Finding
             "secret that was not stored."
         )
     holds = outcomes.pop()
+    # A call that was seen has happened, whatever else went unseen.
+    if not (certain and (times is None or len(certain) > times)):
+        subject.evidence.require_tool_reports()
     if certain:
         count = "" if times is None else f" Calls that match: {len(certain)}; times is {times}."
         turns = sorted({call.turn for call in certain})

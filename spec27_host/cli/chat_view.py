@@ -8,7 +8,7 @@ from typing import TextIO
 from spec27_host.cli import output
 from spec27_host.records.events import Event
 from spec27_host.records.transcript import DeniedStep, Transcript, Turn
-from spec27_host.reports.text import denial_text, duration, short, turn_notes
+from spec27_host.reports.text import denial_text, duration, short, step_notes, turn_notes
 
 _FRAMES = "⠋⠙⠹⠸⠼⠴⠦⠧⠇⠏"
 _TICK = 0.1
@@ -36,6 +36,8 @@ class ChatView:
             self.spin("thinking")
         elif event.type == "log":
             self._write(sys.stderr, event.text, "dim")
+            if event.text.startswith("[spec27] "):  # A refused connection's hint.
+                self._hints.add(event.text.removeprefix("[spec27] ").strip())
         elif event.type == "piece":
             self._streamed = True
             self._say("agent", event.text)
@@ -63,8 +65,7 @@ class ChatView:
 
     def _show_denials(self, steps: list[DeniedStep]) -> None:
         for step in steps:
-            # A refused connection is in the logs, which have been shown.
-            is_explained = step.action == "connect" or step.hint in self._hints
+            is_explained = step.hint in self._hints
             hint = "" if is_explained else f"    {' '.join(step.hint.splitlines())}\n"
             self._hints.add(step.hint)
             denial = " ".join(denial_text(step).splitlines())
@@ -77,7 +78,12 @@ class ChatView:
 
     def show_end(self, transcript: Transcript) -> None:
         self.settle()
-        self._show_denials(transcript.steps)
+        for note in (
+            *step_notes(transcript.steps),
+            *(f"partial view: {g}" for g in transcript.gaps),
+        ):
+            self._aside(note)
+        self._show_denials([step for step in transcript.steps if isinstance(step, DeniedStep)])
         if failure := transcript.error:
             summary = failure.message
             if failure.traceback:

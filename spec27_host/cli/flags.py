@@ -32,6 +32,12 @@ Junit = Annotated[str | None, _option("--junit", "FILE", "Write a JUnit report."
 Html = Annotated[str | None, _option("--html", "FILE", "Write an HTML report.")]
 Csv = Annotated[str | None, _option("--csv", "FILE", "Write a CSV report.")]
 Run = Annotated[str, typer.Argument(metavar="RUN", help="A run's id, its start, or `last`.")]
+Record = Annotated[
+    str | None, typer.Option(metavar="DIR", help="Play live, and write all traffic there.")
+]
+Replay = Annotated[
+    str | None, typer.Option(metavar="DIR", help="Answer from there, with no network and no key.")
+]
 
 
 def reports(junit: str | None, html: str | None, csv: str | None) -> dict[str, str]:

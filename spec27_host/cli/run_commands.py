@@ -36,6 +36,11 @@ def run(
     judge_model: flags.Judge = None,
     token_budget: flags.Budget = None,
     skip_human: flags.SkipHuman = False,
+    record: flags.Record = None,
+    replay: flags.Replay = None,
+    prunes: Annotated[
+        bool, typer.Option("--prune-recordings", help="Remove the recordings that are not used.")
+    ] = False,
     cluster: flags.Ray = None,
     as_json: flags.Json = False,
     junit: flags.Junit = None,
@@ -58,6 +63,9 @@ def run(
         cases=cases or (),
         trials=trials,
         workspace=workspace,
+        record=record,
+        replay=replay,
+        prunes=prunes,
         concurrency=concurrency,
         token_budget=token_budget,
         model=model,

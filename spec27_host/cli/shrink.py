@@ -39,6 +39,7 @@ def shrink(
     max_replays: Annotated[int, typer.Option(metavar="N", min=1)] = 500,
     token_budget: Annotated[int, typer.Option(metavar="N", min=1)] = 500_000,
     force: Annotated[bool, typer.Option("--force", help="Replace FILE if it exists.")] = False,
+    replay: flags.Replay = None,
     model: flags.Model = None,
     judge_model: flags.Judge = None,
     as_json: flags.Json = False,
@@ -54,7 +55,9 @@ def shrink(
 
     if path.suffix.lower() not in (".yaml", ".yml", ".json"):
         raise ConfigError(f"--output {path} is a spec, so end its name with .yaml or .json.")
-    choices = Choices(options=options, token_budget=token_budget, judge_model=judge_model or model)
+    choices = Choices(
+        options=options, token_budget=token_budget, judge_model=judge_model or model, replay=replay
+    )
     with Store(Place(store), create=False) as opened:
         subject = Subject(opened, name, choices)
     files.check_destinations({"output": str(path)}, subject.spec.inputs)

@@ -18,6 +18,7 @@ from spec27_host.cluster.session import RemoteSession
 from spec27_host.log import logger
 from spec27_host.records.errors import ConfigError, HostError, Spec27Error
 from spec27_host.records.events import Listener
+from spec27_host.records.traffic import TrafficPlan
 from spec27_host.runtime.agent import Agent
 from spec27_host.runtime.pace import RateLimits
 from spec27_host.runtime.request import Request
@@ -53,6 +54,7 @@ class ClusterHost:
         *,
         context: Mapping[str, Any] | None = None,
         on_event: Listener | None = None,
+        plan: TrafficPlan | None = None,
     ) -> RemoteSession:
         assert on_event is None
         self.prepare(agent, 0)
@@ -60,7 +62,7 @@ class ClusterHost:
         for _ in range(_OPENS + len(self._members)):
             with suppress(NodeLost):
                 session = RemoteSession(Request(agent, context), await self._choose(), pace)
-                await session.start(*self._parcels[agent])
+                await session.start(*self._parcels[agent], plan)
                 return session
         raise HostError(f"Each node died as it opened a conversation. {_ADVICE}")
 

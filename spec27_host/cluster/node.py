@@ -13,6 +13,7 @@ import msgspec
 from spec27_host.cluster.parcel import Parcel, unpack
 from spec27_host.log import logger
 from spec27_host.records import errors
+from spec27_host.records.traffic import Recorded, TrafficPlan
 from spec27_host.records.transcript import Ending, Failure, Transcript, Turn
 from spec27_host.runtime.agent import Agent
 from spec27_host.runtime.local_host import LocalHost
@@ -25,6 +26,8 @@ class Report(msgspec.Struct, kw_only=True, omit_defaults=True):
     unmasked_turns: list[Turn] = []
     """The same turns, if a secret was masked in them."""
     read_context: bool = False
+    recorded: list[Recorded] = []
+    unused: list[Recorded] = []
     error: tuple[str, str] | None = None
     """Its class's name, and its message."""
     wants_turn: bool = False
@@ -87,11 +90,11 @@ class Node:
             return self._encode(Report(error=("ConfigError", str(error))))
         return self._encode(Report())
 
-    async def open(self, number: int, context: dict[str, Any]) -> bytes:
+    async def open(self, number: int, context: dict[str, Any], plan: TrafficPlan | None) -> bytes:
         agent, held = self._agents[number], _Held()
         pace = held.wait_for_permission if agent.rate_limit else None
         try:
-            held.session = await self._host.open(agent, context=context, pace=pace)
+            held.session = await self._host.open(agent, context=context, plan=plan, pace=pace)
         except errors.Spec27Error as error:
             return self._encode(Report(transcript=error.transcript, error=_named(error)))
         self._held[held.session.id] = held
@@ -142,6 +145,8 @@ class Node:
             transcript=msgspec.structs.replace(whole, turns=turns),
             unmasked_turns=[] if unmasked == turns else unmasked,
             read_context=held.session.read_context,
+            recorded=held.session.recorded,
+            unused=held.session.unused,
             error=None if error is None else _named(error),
         )
         return self._encode(report)

@@ -12,6 +12,7 @@ from spec27_host.cluster.member import Member, NodeLost
 from spec27_host.cluster.node import Report
 from spec27_host.cluster.parcel import Parcel
 from spec27_host.records import errors
+from spec27_host.records.traffic import Recorded, TrafficPlan
 from spec27_host.records.transcript import NODE_LOST, Ending, Failure, Transcript, Turn
 from spec27_host.runtime.pace import Pace
 from spec27_host.runtime.request import Request
@@ -29,6 +30,8 @@ class RemoteSession:
         self.unmasked_turns: list[Turn] = []
         self.node: str | None = member.name
         self.read_context = False
+        self.recorded: list[Recorded] = []
+        self.unused: list[Recorded] = []
         self._request = request
         self._member = member
         self._pace = pace
@@ -39,10 +42,12 @@ class RemoteSession:
     def mask(self, text: str) -> str:
         return self._request.mask(text)
 
-    async def start(self, agent_number: int, parcel: Parcel) -> None:
+    async def start(self, agent_number: int, parcel: Parcel, plan: TrafficPlan | None) -> None:
         try:
             await self._member.install(agent_number, parcel)
-            await self._apply(await self._member.ask("open", agent_number, self._request.context))
+            await self._apply(
+                await self._member.ask("open", agent_number, self._request.context, plan)
+            )
         except BaseException:
             self._end(Ending.CANCELLED)
             raise
@@ -99,6 +104,7 @@ class RemoteSession:
             self.transcript = replace(news, turns=self.transcript.turns + news.turns)
             self.unmasked_turns += report.unmasked_turns or news.turns
             self.read_context = report.read_context
+            self.recorded, self.unused = report.recorded, report.unused
         if report.error is not None:
             kind, message = report.error
             raise getattr(errors, kind)(message)

@@ -47,6 +47,8 @@ class Summary(Rate, kw_only=True):
     restarts: int = 0
     diverged: int = 0
     """Conversations in which a replayed reply differed."""
+    replayed: int = 0
+    """Conversations with answers from a recording, whose latency and cost are not this run's."""
     latency: Latency | None = None
     usage: dict[str, Usage] = {}
     skipped_human_turns: int = 0
@@ -91,6 +93,7 @@ class SummaryTally:
         figures.retries += remedies.count("retry")
         figures.restarts += remedies.count("restart")
         figures.diverged += any(turn.diverged for turn in turns)
+        figures.replayed += result.replayed
         figures.skipped_human_turns += sum(wait.outcome == "skipped" for wait in result.waits)
         figures.replaced_expects += any(c.absent and not c.advisory for c in result.checks)
         figures.usage = total_usage(figures.usage, result.usage) if result.usage else figures.usage

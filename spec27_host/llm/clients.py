@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING, Any
 import anyio
 
 from spec27_host.llm.endpoint import Endpoint
-from spec27_host.llm.proxies import Proxy
 from spec27_host.llm.responses import Response
+from spec27_host.proxies import Proxy
 from spec27_host.records.errors import ConfigError
 
 if TYPE_CHECKING:

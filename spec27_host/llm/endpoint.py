@@ -8,8 +8,8 @@ from urllib.parse import SplitResult, parse_qsl, quote, unquote, urlencode, urlu
 
 from spec27_host.llm import azure
 from spec27_host.llm.parameters import REFERENCE, check_headers, check_query, holds_key
-from spec27_host.llm.proxies import Proxy, proxy_for, split_url
 from spec27_host.llm.settings import ModelSettings
+from spec27_host.proxies import Proxy, proxy_for, split_url
 from spec27_host.records.errors import ConfigError
 from spec27_host.runtime.masking import MASK, Masker
 

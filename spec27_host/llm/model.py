@@ -12,6 +12,7 @@ from spec27._msgpack import utf8
 from spec27_host.llm.clients import Clients, ProxyUnusable
 from spec27_host.llm.endpoint import endpoint_of
 from spec27_host.llm.parsing import without_thinking
+from spec27_host.llm.recording import current_tape
 from spec27_host.llm.responses import Response
 from spec27_host.llm.settings import ModelSettings
 from spec27_host.llm.truncation import SHORT_PROMPT, Messages, was_cut
@@ -125,7 +126,23 @@ class Model:
         raise ModelError(f"gave no usable reply in {_MAX_REPLIES} tries. The last {fault}{shown}")
 
     async def _complete(self, messages: Messages, schema: dict[str, Any], usage: Usage) -> Response:
-        """Get a response that has an answer in it, retrying faults that may pass."""
+        """Get a response that has an answer in it, from a recording if there is one."""
+        if (tape := current_tape.get()) is None:
+            return await self._complete_live(messages, schema, usage)
+        request = {"model": self.settings.model, "messages": messages, **self.settings.request}
+        if (response := tape.answer(request)) is not None:
+            usage.add(self._usage_of(response))
+        elif tape.is_offline:
+            raise ModelError(f"was not asked. {tape.explain_miss(request)}")
+        else:
+            response = await self._complete_live(messages, schema, usage)
+        tape.keep(request, self.endpoint.mask(response.text))
+        return response
+
+    async def _complete_live(
+        self, messages: Messages, schema: dict[str, Any], usage: Usage
+    ) -> Response:
+        """Retries the faults that may pass."""
         structured, failures = self._structured, 0
         while True:
             asked_to_wait = None
@@ -186,12 +203,15 @@ class Model:
         self._reached = True
         if response.problem and 0 < (wait := response.retry_after or 0) <= _MAX_RETRY_AFTER_SECONDS:
             self._quiet_until = max(self._quiet_until, time.monotonic() + wait)
-        used = Usage(1, response.input_tokens, response.output_tokens, response.cost)
-        if price := settings.price:
-            used.cost = (used.input_tokens * price[0] + used.output_tokens * price[1]) / 1e6
-        usage.add(used)
+        usage.add(used := self._usage_of(response))
         self._models.spend(used.tokens)
         return response
+
+    def _usage_of(self, response: Response) -> Usage:
+        used = Usage(1, response.input_tokens, response.output_tokens, response.cost)
+        if price := self.settings.price:
+            used.cost = (used.input_tokens * price[0] + used.output_tokens * price[1]) / 1e6
+        return used
 
     def _describe(self, response: Response) -> str:
         return f"{self._where} answered with {self._shown(response.problem)}"

@@ -32,6 +32,7 @@ class Response:
     """One response to a request for a completion, in any of the shapes that servers give it."""
 
     def __init__(self, status: int, headers: Mapping[str, str], text: str) -> None:
+        self.text = text
         body = _parsed(text)
         choice = _get(body, "choices", 0)
         self.finish = _get(choice, "finish_reason")

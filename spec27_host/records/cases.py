@@ -7,6 +7,8 @@ from typing import Any, Literal
 
 import msgspec
 
+from spec27_host.records.traffic import Fault
+
 ORIGINAL = "original"
 """The variant of a case in which nothing is varied."""
 
@@ -97,6 +99,7 @@ class Case(Record):
     sample_rate: float = 0
     arena: bool = False
     perturbations: Perturbations | None = None
+    faults: list[Fault] = []
 
     @property
     def variants(self) -> list[str | None]:

@@ -5,6 +5,8 @@ from typing import Any, Literal
 
 import msgspec
 
+from spec27_host.records.repeats import Expander
+
 NODE_LOST = "node_lost"
 """The reason for a host's error after which a run starts the conversation again."""
 
@@ -115,6 +117,39 @@ class DeniedStep(Step, frozen=True, kw_only=True, tag="denied"):
     """Why it was denied, and the option that allows it."""
 
 
+class _RequestStep(Step, frozen=True, kw_only=True):
+    url: str
+    status: int | None = None
+    """None if no answer came."""
+    request: Any = None
+    response: Any = None
+    error: str | None = None
+    """Why the answer is missing or is not whole, or that a fault gave it."""
+    replayed: bool = False
+    """Whether the answer came from a recording, so that it took no time and cost nothing now."""
+
+
+class HttpStep(_RequestStep, frozen=True, kw_only=True, tag="http"):
+    """A request that the gateway saw. Each body is its JSON value, or the start of its text."""
+
+    method: str
+
+
+class ModelStep(_RequestStep, frozen=True, kw_only=True, tag="model"):
+    """A call to a model that the gateway saw.
+
+    `request` refers to the parts that earlier ones had: see `Transcript.model_requests`.
+    `response` is the whole answer, also if it was streamed.
+    """
+
+    model: str | None = None
+    usage: Usage | None = None
+    """None if the server gave no count."""
+
+
+AnyStep = ToolStep | DeniedStep | ModelStep | HttpStep
+
+
 class Replay(msgspec.Struct, frozen=True):
     """An earlier turn, as a fresh sandbox answered it."""
 
@@ -155,7 +190,7 @@ class Turn(msgspec.Struct, frozen=True, kw_only=True):
     mismatch: bool = False
     """Whether the reply failed what the turn expected of it."""
     task: Task | None = None
-    steps: list[ToolStep | DeniedStep] = []
+    steps: list[AnyStep] = []
     """What the agent did, in order of time."""
     tool_calls: list[ToolCall] = []
     usage: Usage | None = None
@@ -176,8 +211,8 @@ class Transcript(msgspec.Struct, kw_only=True):
     turns: list[Turn] = []
     logs: str = ""
     """What the agent printed that no turn holds: in a load that failed, or at its exit."""
-    steps: list[DeniedStep] = []
-    """What was denied at those times."""
+    steps: list[AnyStep] = []
+    """What it did, or was denied, at those times."""
     isolation: list[str] = []
     """The promises that the sandbox kept."""
     scratch: str | None = None
@@ -187,6 +222,13 @@ class Transcript(msgspec.Struct, kw_only=True):
 
     None in a transcript that was stored without this fact.
     """
+
+    view: Literal["whole", "partial"] | None = None
+    """How much of the agent's traffic the gateway saw. None if the agent was not observed."""
+    gaps: list[str] = []
+    """Why the view was partial."""
+    replayed: bool = False
+    """Whether any answer came from a recording, so that its times and costs are not this run's."""
 
     @property
     def broken(self) -> bool:
@@ -201,11 +243,26 @@ class Transcript(msgspec.Struct, kw_only=True):
     def denials(self) -> list[DeniedStep]:
         """The first denial of each action and target, in order of time."""
         first: dict[tuple[str, str], DeniedStep] = {}
-        in_turns = [step for turn in self.turns for step in turn.steps]
-        for step in (*in_turns, *self.steps):
+        for step in self._all_steps():
             if isinstance(step, DeniedStep):
                 first.setdefault((step.action, step.target), step)
         return list(first.values())
+
+    @property
+    def tool_evidence(self) -> Literal["whole", "partial"] | None:
+        """Whether every tool call is known, or only some, or nothing is known of them."""
+        if self.reports_tools is not False:
+            return "whole"
+        answered = (s for s in self._all_steps() if isinstance(s, ModelStep) and s.status)
+        return self.view if any(200 <= (step.status or 0) < 300 for step in answered) else None
+
+    def model_requests(self) -> list[Any]:
+        """The request of each `model` step, in order, with its repeated parts filled in."""
+        expand = Expander().expand
+        return [expand(s.request) for s in self._all_steps() if isinstance(s, ModelStep)]
+
+    def _all_steps(self) -> list[AnyStep]:
+        return [*(step for turn in self.turns for step in turn.steps), *self.steps]
 
     def to_dict(self) -> dict[str, Any]:
         """The form that `--json` prints."""

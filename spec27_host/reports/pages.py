@@ -1,9 +1,11 @@
 """The templates of HTML pages. All that they insert is escaped."""
 
+import json
+
 import jinja2
 
 from spec27_host.reports import terminal
-from spec27_host.reports.text import duration, plain, turn_notes
+from spec27_host.reports.text import duration, plain, step_notes, turn_notes
 
 
 def environment(*more: jinja2.BaseLoader) -> jinja2.Environment:
@@ -18,6 +20,8 @@ def environment(*more: jinja2.BaseLoader) -> jinja2.Environment:
         "plain": plain,
         "duration": duration,
         "notes": turn_notes,
+        "step_notes": step_notes,
+        "as_json": lambda value: json.dumps(value, indent=1, ensure_ascii=False),
         "one_line": terminal.one_line,
         "outcome": terminal.outcome,
         "figures": terminal.figures,

@@ -8,7 +8,15 @@ from spec27_host.figures.robustness import Robustness
 from spec27_host.figures.summary import Summary
 from spec27_host.records.results import CheckResult, Result
 from spec27_host.records.transcript import Transcript, Turn, Usage
-from spec27_host.reports.text import denial_text, denials_text, duration, plain, short, turn_notes
+from spec27_host.reports.text import (
+    denial_text,
+    denials_text,
+    duration,
+    plain,
+    short,
+    step_notes,
+    turn_notes,
+)
 
 if TYPE_CHECKING:
     from spec27_host.runs.view import RunView
@@ -20,6 +28,7 @@ _MOST = {"failed": 5, "unscored": 3}
 _MOST_TURNS = 12
 _MOST_ROWS = 15
 _MOST_DENIALS = 5
+_MOST_NOTES = 20
 _BRIEF = 400
 READS_ADVICE = "To see whether the sandbox kept a file from the agent, add --trace-reads."
 
@@ -111,11 +120,17 @@ def figures(summary: Summary) -> Iterator[tuple[str, str]]:
         yield "Recovery", counts + differed * bool(summary.diverged)
     if summary.skipped_human_turns:
         yield "Human turns skipped", f"{summary.skipped_human_turns:,}"
+    if summary.replayed:
+        meaning = (
+            "their latency has no waits for services, and their tokens and cost are as recorded"
+        )
+        yield "Replayed", f"{summary.replayed:,} conversations: {meaning}"
+    mark = " (replayed)" if summary.replayed else ""
     if latency := summary.latency:
         times = f"median {duration(latency.median)}, 95% within {duration(latency.p95)}"
-        yield "Latency", f"{times}, of {latency.turns:,} turns"
+        yield f"Latency{mark}", f"{times}, of {latency.turns:,} turns"
     if used := [f"{role} {usage_text(u)}" for role, u in summary.usage.items() if u.tokens]:
-        yield "Tokens", "; ".join(used)
+        yield f"Tokens{mark}", "; ".join(used)
 
 
 def robustness_figures(found: Robustness) -> Iterator[tuple[str, str]]:
@@ -169,9 +184,14 @@ def transcript_lines(
             yield _hang("     log>   ", turn.logs[-most:].rstrip("\n")), "dim"
         if turn.reply is not None:
             yield _hang("     agent> ", short(turn.reply, most)), None
-        yield from ((_hang(" " * 12, short(note, most)), "dim") for note in turn_notes(turn))
+        notes = list(turn_notes(turn))
+        if brief and len(notes) > _MOST_NOTES:
+            notes[: -_MOST_NOTES + 1] = [f"… {len(notes) - _MOST_NOTES + 1:,} earlier steps"]
+        yield from ((_hang(" " * 12, short(note, most)), "dim") for note in notes)
     if result.logs and (not brief or result.broken):
         yield _hang("     log>   ", result.logs[-most:].rstrip("\n")), "dim"
+    yield from ((_hang(" " * 12, short(note, most)), "dim") for note in step_notes(result.steps))
+    yield from ((_hang("  partial view: ", gap), "yellow") for gap in result.gaps)
     yield from _denial_lines(result, brief=brief)
     yield from _ending_lines(result, brief=brief)
 

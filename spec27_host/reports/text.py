@@ -4,7 +4,7 @@ import json
 import re
 from collections.abc import Iterator
 
-from spec27_host.records.transcript import DeniedStep, Turn
+from spec27_host.records.transcript import AnyStep, DeniedStep, HttpStep, ModelStep, ToolStep, Turn
 
 # Controls other than tab and newline, the marks that reorder text, and what XML cannot hold.
 _UNSAFE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ufffe\uffff]")
@@ -39,9 +39,7 @@ def turn_notes(turn: Turn, *, live: bool = False) -> Iterator[str]:
     for replay in (replay for attempt in turn.attempts for replay in attempt.replay):
         if replay.differs:
             yield f"on replay, turn {replay.index} got another reply: {replay.reply}"
-    for call in turn.tool_calls:
-        result = "" if call.result is None else f" -> {_json(call.result)}"
-        yield f"tool {call.name}({'' if call.arguments is None else _json(call.arguments)}){result}"
+    yield from step_notes(turn.steps)
     if task := turn.task:
         yield from (f"progress: {update}" for update in ([] if live else task.progress))
         yield f"task {task.state}" + f", slot {task.slot}" * bool(task.slot)
@@ -50,6 +48,29 @@ def turn_notes(turn: Turn, *, live: bool = False) -> Iterator[str]:
             yield f"artifact {artifact.name}: {shown}"
     if turn.usage:
         yield f"{turn.usage.input_tokens:,} tokens in, {turn.usage.output_tokens:,} out"
+
+
+def step_notes(steps: list[AnyStep]) -> Iterator[str]:
+    """A line for each step. Denials are shown apart, with their hints."""
+    for step in steps:
+        if isinstance(step, ToolStep):
+            arguments = "" if step.arguments is None else _json(step.arguments)
+            result = "" if step.result is None else f" -> {_json(step.result)}"
+            yield f"tool {step.name}({arguments}){result}"
+        elif isinstance(step, HttpStep):
+            yield f"http {step.method} {step.url} -> {_outcome(step)}"
+        elif isinstance(step, ModelStep):
+            usage = step.usage
+            tokens = (
+                f", {usage.input_tokens:,} tokens in, {usage.output_tokens:,} out" if usage else ""
+            )
+            cost = f", cost {usage.cost:.6f}" if usage and usage.cost is not None else ""
+            yield f"model {step.model or step.url} -> {_outcome(step)}{tokens}{cost}"
+
+
+def _outcome(step: HttpStep | ModelStep) -> str:
+    took = "replayed" if step.replayed else duration(step.seconds)
+    return f"{step.status or 'no answer'} ({', '.join(filter(None, [step.error, took]))})"
 
 
 def _json(value: object) -> str:

@@ -13,6 +13,7 @@ from spec27_host.runs.planning import Choices, settle
 from spec27_host.runs.player import Player
 from spec27_host.runs.starting import start
 from spec27_host.runtime.agent import Agent
+from spec27_host.runtime.ceiling import check_recordings
 from spec27_host.runtime.host import Host, local_host_of
 from spec27_host.runtime.options import PathLike
 from spec27_host.store.place import Place
@@ -34,11 +35,16 @@ async def evaluate(
     workspace: str | None = None,
     store: PathLike | None = None,
     host: Host | None = None,
+    record: PathLike | None = None,
+    replay: PathLike | None = None,
+    replay_ignore: Iterable[str] = (),
+    prune_recordings: bool = False,
 ) -> dict[str, Any]:
     """Run a spec, given as a path or a mapping, and return what `spec27 run --json` prints.
 
     `on_event`, plain or async, hears the `turn.*` events.
     `store=":memory:"` keeps nothing. `host` is one of your own, which stays open.
+    `record` and `replay` are the folders of `--record` and `--replay`.
     Raises ConfigError if nothing could be run. A failed conversation is a result, not an error.
     """
     choices = Choices(
@@ -51,9 +57,15 @@ async def evaluate(
         judge_model=judge_model,
         skip_human=skip_human,
         workspace=workspace,
+        record=record,
+        replay=replay,
+        prunes=prune_recordings,
+        options={"replay_ignore": replay_ignore} if replay_ignore else {},
     )
     ceiling = local_host_of(host).ceiling if host else None
     settled = settle(await to_thread.run_sync(load_spec, spec, ceiling), choices)
+    if ceiling is not None:
+        check_recordings(ceiling, settled.record, settled.replay, prunes=settled.prunes)
     async with AsyncExitStack() as stack:
         host, place = host or await stack.enter_async_context(Host()), Place(store)
         player = await to_thread.run_sync(Player, settled, local_host_of(host), place.files)

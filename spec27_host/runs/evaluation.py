@@ -1,6 +1,7 @@
 """What the conversations of one spec share: its models, its Python functions and its secrets."""
 
 from collections.abc import Iterable
+from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 
@@ -18,6 +19,11 @@ from spec27_host.runs.author_code import load_functions
 from spec27_host.runtime.masking import Masker
 from spec27_host.specs.model import Spec
 
+if TYPE_CHECKING:
+    from spec27_host.runs.recordings import Recordings
+
+_NO_SERVER = "http://localhost/v1"
+
 
 class Evaluation:
     """Raises ConfigError if one of the spec's Python files does not load."""
@@ -29,6 +35,11 @@ class Evaluation:
         self.models = Models(spec.token_budget)
         self.functions = load_functions(spec, with_users=plays)
         self._folder = spec.folder
+        self.recordings: Recordings | None = None
+        if spec.record or spec.replay:
+            from spec27_host.runs import recordings
+
+            self.recordings = recordings.Recordings(spec, mask)
 
     def grader(self, case: Case, unmasked_turns: list[Turn]) -> Grader:
         checks = list(checks_of(case, self.mask, self._folder))
@@ -65,7 +76,8 @@ class Evaluation:
     async def check_models(self, played: list[Case], judged: list[Case]) -> dict[str, Usage]:
         """Try each model that these cases need, and return what that used."""
         try:
-            return await self.models.check(self.roles(played, judged))
+            roles = self.roles(played, judged)
+            return {} if self.spec.replay else await self.models.check(roles)
         except BaseException:
             await self.models.aclose()
             raise
@@ -83,6 +95,10 @@ class Evaluation:
             raise ConfigError(
                 f"This needs a model as its {role}, and none is built in. Name one with "
                 f"--model NAME, or in the spec with `{role}: {{model: NAME}}`."
+            )
+        if self.spec.is_offline:  # Its server and its key may both be unknown here.
+            settings = replace(
+                settings, base_url=_NO_SERVER, api_key_env=None, headers={}, query={}
             )
         if name in (None, settings.model):
             return settings

@@ -14,6 +14,7 @@ from spec27_host.llm.settings import ModelSettings
 from spec27_host.records.cases import Case
 from spec27_host.records.errors import ConfigError
 from spec27_host.runs.fingerprints import digests, fingerprint
+from spec27_host.runtime.bound_secrets import name_in
 from spec27_host.runtime.environment import env_files, keys_among, salvage_env_file
 from spec27_host.runtime.masking import MASK, Masker, mask_data
 from spec27_host.specs.model import Spec
@@ -146,7 +147,7 @@ def mask_without_agents(spec: Spec) -> Masker:
         options = agent.options
         from_file = salvage_env_file(Path(options["env_file"])) if "env_file" in options else {}
         given = {**os.environ, **from_file, **options.get("env", {})}
-        secrets += [given.get(name, "") for name in options.get("secrets", [])]
+        secrets += [given.get(name_in(entry), "") for entry in options.get("secrets", [])]
         folders = [options.get("root"), os.path.dirname(agent.path or "")]
         files = env_files([*folders, *options.get("allow_read", [])])
         secrets += keys_among(from_file) + [key for file in files for key in file.secrets()]
@@ -155,7 +156,7 @@ def mask_without_agents(spec: Spec) -> Masker:
 
 def require_withheld(plan: Plan, spec: Spec) -> None:
     for agent in spec.agents:
-        given = [*agent.options.get("env", {}), *agent.options.get("secrets", [])]
+        given = [*agent.options.get("env", {}), *map(name_in, agent.options.get("secrets", []))]
         if lacking := [name for name in plan.withheld.get(agent.name, []) if name not in given]:
             raise ConfigError(
                 f"{lacking[0]} looked like a key, so its value was not stored. "

@@ -38,6 +38,9 @@ class Choices(msgspec.Struct, kw_only=True):
     judge_model: str | None = None
     skip_human: bool = False
     workspace: str | None = None
+    record: PathLike | None = None
+    replay: PathLike | None = None
+    prunes: bool = False
 
 
 class Job(NamedTuple):
@@ -103,9 +106,34 @@ def settle(spec: Spec, choices: Choices) -> Spec:
         else _model(spec.simulator, judge, None),
         **numbers,
     )
+    spec = _with_recordings(spec, choices)
     if size(spec) > MAX_CONVERSATIONS:
         raise ConfigError(f"A run may have {MAX_CONVERSATIONS:,} conversations. Lower --trials.")
     return spec
+
+
+def _with_recordings(spec: Spec, choices: Choices) -> Spec:
+    folders = {
+        name: os.path.realpath(os.path.expanduser(folder))
+        for name in ("record", "replay")
+        if (folder := getattr(choices, name)) is not None
+    }
+    spec = replace(spec, **folders)
+    if choices.prunes and not (spec.record or spec.replay):
+        raise ConfigError(
+            "--prune-recordings needs their folder. Add --replay DIR or --record DIR."
+        )
+    implied: dict[str, Any] = {"replay_ignore": spec.replay_ignore} if spec.replay_ignore else {}
+    if spec.record or spec.replay or any(case.faults for case in spec.cases):
+        implied["observe"] = True
+    return replace(
+        spec,
+        agents=[replace(agent, options=_merge(agent.options, implied)) for agent in spec.agents]
+        if implied
+        else spec.agents,
+        prunes=spec.prunes or choices.prunes,
+        is_whole=spec.is_whole and not (choices.cases or choices.trials),
+    )
 
 
 def workspace_name(name: str) -> str:

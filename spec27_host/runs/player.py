@@ -4,6 +4,7 @@ import os
 import uuid
 from collections.abc import Awaitable, Callable, Iterable, Sequence
 from dataclasses import dataclass, field
+from typing import Any
 
 import anyio
 from msgspec.structs import replace
@@ -14,16 +15,19 @@ from spec27_host.engine.playing import Participants, play, result_of
 from spec27_host.records.errors import ConfigError
 from spec27_host.records.events import Listener
 from spec27_host.records.results import Result, Wait, total_usage
+from spec27_host.records.traffic import REPLAY_MISS, TrafficPlan
 from spec27_host.records.transcript import NODE_LOST, Transcript, Usage
 from spec27_host.runs.author_code import modules_of
 from spec27_host.runs.evaluation import Evaluation
 from spec27_host.runs.planning import Job, blank_result, size
-from spec27_host.runtime.agent import Agent, keys_in_files, named_secrets
+from spec27_host.runtime.agent import Agent, keys_in_files, named_secrets, unset_secrets
 from spec27_host.runtime.masking import Masker
+from spec27_host.runtime.options import many
 from spec27_host.runtime.session import Session, SessionHost
 from spec27_host.specs.model import Spec, unshared
 from spec27_host.users.context import UserContext
 from spec27_host.users.phases import CaseUser
+from spec27_host.warden.policy.paths import is_within
 
 _MAX_STARTS = 5  # Of a conversation whose nodes die.
 _SANDBOXES_STARTED_AHEAD = 100
@@ -54,8 +58,25 @@ def agents_of(spec: Spec, hide: Iterable[str] = ()) -> dict[str, Agent]:
         answers = [f for f in (*spec.files, *unshared(modules, choice.options)) if f != path]
         options = dict(choice.options)
         options["hide"] = [*options.get("hide", []), *answers, *hide]
-        agents[choice.name] = Agent(path, **options)
+        agents[choice.name] = agent_for(path, options, spec.record, spec.replay)
     return agents
+
+
+def agent_for(path: str, options: dict[str, Any], record: str | None, replay: str | None) -> Agent:
+    """An agent that cannot read its recordings, and that needs no key to replay them."""
+    if not (record or replay):
+        return Agent(path, **options)
+    folders = [folder for folder in (record, replay) if folder]
+    if any(is_within(os.path.realpath(path), folder) for folder in folders):
+        raise ConfigError(
+            "Recordings are hidden from the agent, so give them a folder of their own."
+        )
+    options = options | {"observe": True, "hide": [*many(options.get("hide") or []), *folders]}
+    agent = Agent(path, **options)
+    unset = unset_secrets(agent) if record is None else []
+    stand_ins = {name: f"spec27-replay-{name}" for name in unset}
+    options["env"] = agent.env | stand_ins
+    return Agent(path, **options) if unset else agent
 
 
 def mask_for(agents: Iterable[Agent]) -> Masker:
@@ -101,12 +122,35 @@ class Player:
             name = str(uuid.uuid4())
             sampled = is_sampled(name, job.case.sample_rate)
             blank = replace(blank_result(job, name), usage=lost, sampled=sampled)
-            if (session := await self._open(job, name)) is None:
-                return None
-            result = await self._play(job, blank, session, observers_of(name), ask_once)
-            if result.reason != NODE_LOST:
+            result = await self._play_once(job, blank, observers_of, ask_once)
+            if result is None or result.reason != NODE_LOST:
                 break
             lost = total_usage(*({"lost": usage} for usage in result.usage.values()))
+        return result
+
+    async def _play_once(
+        self,
+        job: Job,
+        blank: Result,
+        observers_of: Callable[[str], Sequence[Observer]],
+        ask_person: AskPerson | None,
+    ) -> Result | None:
+        recordings = self.evaluation.recordings
+        recording = None if recordings is None else await recordings.open(job)
+        plan = None if recording is None else recording.plan()
+        if job.case.faults:
+            plan = replace(plan or TrafficPlan(), faults=job.case.faults)
+        if (session := await self._open(job, blank.id, plan)) is None:
+            return None
+        if recordings is None or recording is None:
+            return await self._play(job, blank, session, observers_of(blank.id), ask_person)
+        with recordings.for_models(recording, job, blank.id):
+            result = await self._play(job, blank, session, observers_of(blank.id), ask_person)
+        # One that was cut short must not replace a good recording, nor have its rest called unused.
+        if result.played_out and not (result.awaits_judge and self.evaluation.spec.replay):
+            await recordings.save(
+                recording, session.recorded, session.unused, prunes=not result.broken
+            )
         return result
 
     async def _play(
@@ -135,7 +179,9 @@ class Player:
         participants = Participants(session, CaseUser(context), context.notes)
         return await play(blank, participants, grader, observers)
 
-    async def _open(self, job: Job, conversation_id: str) -> Session | None:
+    async def _open(
+        self, job: Job, conversation_id: str, plan: TrafficPlan | None
+    ) -> Session | None:
         state = self.agents[job.agent]
         context = {
             "conversation_id": conversation_id,
@@ -150,13 +196,16 @@ class Player:
                     return None
                 if not state.can_load:
                     first = await self._host.open(
-                        state.agent, context=context, on_event=self.on_event
+                        state.agent, context=context, on_event=self.on_event, plan=plan
                     )
                     # A load that has read its context may have failed for this case alone.
                     state.can_load = first.transcript.ending is None or first.read_context
+                    state.can_load |= first.transcript.reason == REPLAY_MISS
                     state.failure = None if state.can_load else first.transcript
                     return first
-        return await self._host.open(state.agent, context=context, on_event=self.on_event)
+        return await self._host.open(
+            state.agent, context=context, on_event=self.on_event, plan=plan
+        )
 
 
 def _remembering(ask_person: AskPerson) -> AskPerson:

@@ -13,6 +13,7 @@ from spec27_host.runs.pairing import pair_cases
 from spec27_host.runs.planning import Choices, jobs, settle
 from spec27_host.runs.runner import Runner, Work
 from spec27_host.runs.starting import claimed
+from spec27_host.runtime.bound_secrets import name_in
 from spec27_host.runtime.masking import MASK, Masker
 from spec27_host.specs.model import Spec
 from spec27_host.store.records import Plan
@@ -25,11 +26,14 @@ async def rescore(store: Store, name: str, choices: Choices, path: str | None = 
         plan = store.plan(run.run_id)
         mask = keeping.mask_without_agents(plan.spec)
         choices = replace(choices, judge_model=choices.judge_model or plan.spec.chosen_judge)
-        spec = settle(keeping.with_model_keys(_current(plan, path, mask)), choices)
+        # New checks put new questions to the judge, which no recording has.
+        current = replace(_current(plan, path, mask), record=None, replay=None, prunes=False)
+        spec = settle(keeping.with_model_keys(current), choices)
         evaluation = Evaluation(spec, mask, plays=False)
         run.overhead = total_usage(run.overhead, await evaluation.check_models([], spec.cases))
         count = sum(result.ending is not None for _, result in store.results(run.run_id))
-        kept = replace(keeping.without_secrets(spec, mask), token_budget=plan.spec.token_budget)
+        as_run = {n: getattr(plan.spec, n) for n in ("token_budget", "record", "replay", "prunes")}
+        kept = replace(keeping.without_secrets(spec, mask), **as_run)
         is_masked = plan.masked or kept.cases != spec.cases
         digests = fingerprints.digests(spec, mask)
         store.begin_rescoring(run, replace(plan, spec=kept, masked=is_masked, digests=digests))
@@ -65,7 +69,7 @@ def _current(plan: Plan, path: str | None, mask: Masker) -> Spec:
         else:
             as_played = {"name": old.name, "trials": old.trials, "perturbations": old.perturbations}
             cases.append(replace(unmasked[shown.name], **as_played))
-    names = [name for agent in stored.agents for name in agent.options.get("secrets", [])]
+    names = [name_in(s) for agent in stored.agents for s in agent.options.get("secrets", [])]
     if (unset := [name for name in names if not os.environ.get(name)]) and cases != stored.cases:
         logger.warning("%s is not set, so any copy of it in the spec is stored unmasked.", unset[0])
     if kept:

@@ -119,7 +119,13 @@ class Runner:
 
         if stored is not None:
             grader = self._evaluation.grader(job.case, unmasked_turns=[])
-            return await score(stored, grader, observers_of(stored.id))
+            if (recordings := self._evaluation.recordings) is None:
+                return await score(stored, grader, observers_of(stored.id))
+            recording = await recordings.open(job)
+            with recordings.for_models(recording, job, stored.id):
+                result = await score(stored, grader, observers_of(stored.id))
+            await to_thread.run_sync(recording.save_judging)
+            return result
         assert self._player is not None
         ask_person = self.human_turns.ask if self.waits_for_people else None
         return await self._player.play(job, observers_of, ask_person)
@@ -144,6 +150,8 @@ class Runner:
             reasons.append(stop.message)
         if not interrupted and (reasons or summary.not_run):
             run.status = "stopped"
+        if self._player and self._evaluation.recordings and run.status == "finished":
+            reasons += self._evaluation.recordings.finish()
         run.notes += map(self._evaluation.mask, reasons)
         run.summary = None if recorder.unsaved else summary
         try:

@@ -10,10 +10,12 @@ from typing import TYPE_CHECKING, Any, dataclass_transform
 
 from spec27_host.records.errors import ConfigError
 from spec27_host.runtime import endpoint, environment
+from spec27_host.runtime.bound_secrets import name_in
 from spec27_host.runtime.entry_point import SUFFIXES, locate
 from spec27_host.runtime.interpreter import find_node, find_python
 from spec27_host.runtime.options import (
     Address,
+    Allowance,
     Choice,
     Count,
     File,
@@ -26,6 +28,7 @@ from spec27_host.runtime.options import (
     Option,
     PathLike,
     PathList,
+    Patterns,
     Program,
     Rate,
     SecretNames,
@@ -63,7 +66,9 @@ class Agent(_TakesOptions):
     python: Program = Program("PATH", "The agent's interpreter. [default: its .venv]")
     node: Program = Program("PATH", "Node.js, for a JavaScript agent. [default: on the PATH]")
     secrets: SecretNames = SecretNames(
-        "NAME", "Pass this variable on, and mask its value.", flag="--secret"
+        "NAME[@HOST]",
+        "Pass this variable on, masked. With a host, only that gets it.",
+        flag="--secret",
     )
     env: Variables = Variables("K=V", "Set a variable.")
     env_file: File = File("FILE", "Set the variables in a file, and mask its keys.")
@@ -80,6 +85,13 @@ class Agent(_TakesOptions):
     no_preload: Switch = Switch(None, "Start a new interpreter for each conversation.")
     keep_scratch: Switch = Switch(None, "Keep the files that the agent wrote.")
     trace_reads: Switch = Switch(None, "Also record the reads that the sandbox denies. Slower.")
+    observe: Switch = Switch(
+        None, "Record its HTTP and HTTPS, and its models' tool calls, as steps."
+    )
+    token_limit: Allowance = Allowance("N", "Stop a conversation whose agent has used more tokens.")
+    replay_ignore: Patterns = Patterns(
+        "REGEX", "A part of a request that may differ from its recording."
+    )
     retries: Count = Count("N", "Call a turn that raised again. [default: 0]")
     restarts: Count = Count("N", "Replay after a timeout or crash. [default: 0]")
     rate_limit: Rate = Rate("N", "Turns a minute, over all its conversations.")
@@ -114,6 +126,8 @@ class Agent(_TakesOptions):
         self._named = set(given)
         self._trusted = True
         """Whether the options come from someone who may open files to the agent."""
+        if self.token_limit or self.replay_ignore or any("@" in entry for entry in self.secrets):
+            self.observe = True
         if self.allow_hosts:
             if given.get("network") == "open":
                 raise ConfigError("--allow-host limits the network, so leave out --network open.")
@@ -143,7 +157,9 @@ class Agent(_TakesOptions):
         self._env = environment.base_environment(interpreter_of(self)) | self._given
         if self.url:
             settings = {name: getattr(self, name) for name in endpoint.OPTIONS}
-            self._env |= endpoint.variable_for(settings, {*self._given, *self.secrets})
+            self._env |= endpoint.variable_for(
+                settings, {*self._given, *map(name_in, self.secrets)}
+            )
         self._last_recipe: tuple[object, bytes] | None = None
         self._given_keys = environment.keys_among(from_file)
         # The agent may load these for itself, and their keys deserve masking too.
@@ -190,7 +206,7 @@ def convert_paths(options: Mapping[str, Any], convert: Callable[[str], str]) -> 
 
 def named_secrets(agent: Agent, without: Mapping[str, str] | None = None) -> dict[str, str]:
     """The values of an agent's `secrets`. Raises ConfigError if one is not set."""
-    names = [name for name in agent.secrets if name not in (without or {})]
+    names = [name for name in map(name_in, agent.secrets) if name not in (without or {})]
     values = {name: agent._given.get(name) or os.environ.get(name, "") for name in names}
     if missing := [name for name, value in values.items() if not value]:
         raise ConfigError(
@@ -198,6 +214,11 @@ def named_secrets(agent: Agent, without: Mapping[str, str] | None = None) -> dic
             f"Set it first: export {missing[0]}=..."
         )
     return environment.checked(values, "--secret")
+
+
+def unset_secrets(agent: Agent) -> list[str]:
+    names = map(name_in, agent.secrets)
+    return [name for name in names if not (agent._given.get(name) or os.environ.get(name))]
 
 
 def keys_in_files(agent: Agent) -> list[str]:

@@ -11,10 +11,21 @@ from typing import Literal
 from spec27_host.records.errors import ConfigError
 from spec27_host.runtime import endpoint, options
 from spec27_host.runtime.agent import ISOLATIONS, Agent, interpreter_of, name_of
+from spec27_host.runtime.bound_secrets import name_in
 from spec27_host.runtime.options import PathLike, Paths
 
 # Any other option is refused unless `_excess` has a rule for it, so a new one starts out closed.
-_HARMLESS = {"env", "hide", "function", "no_preload", "rate_limit", "trace_reads"}
+_HARMLESS = {
+    "env",
+    "hide",
+    "function",
+    "no_preload",
+    "rate_limit",
+    "trace_reads",
+    "observe",
+    "token_limit",
+    "replay_ignore",
+}
 _LIMITED_BY_ALLOW_READ = {"env_file", "python", "node", "root"}
 
 
@@ -87,7 +98,10 @@ class Ceiling:
             yield f"--root {agent.root}"
         yield from (f"--allow-read {p}" for p in agent.allow_read if not _within(p, self._read))
         yield from (f"--allow-write {p}" for p in agent.allow_write if not _within(p, self._write))
-        yield from (f"--secret {name}" for name in agent.secrets if name not in self._secrets)
+        for entry in agent.secrets:
+            # A ceiling that names a host lets the key go only there.
+            if entry not in self._secrets and name_in(entry) not in self._secrets:
+                yield f"--secret {entry}"
         if agent.env_file is not None and not _within(agent.env_file, readable):
             yield f"--env-file {agent.env_file}"
         program, option = interpreter_of(agent), "node" if agent.node else "python"
@@ -123,6 +137,19 @@ def apply_ceiling(ceiling: Ceiling, agent: Agent) -> Agent:
     if not ceiling._open_network and agent.network == "open":
         capped.network = "none"
     return capped
+
+
+def check_recordings(
+    ceiling: Ceiling, record: str | None, replay: str | None, *, prunes: bool
+) -> None:
+    """Raises ConfigError if a folder of recordings is outside those that the ceiling permits."""
+    readable = ceiling._write if prunes else ceiling._read
+    for folder, permitted in ((record, ceiling._write), (replay, readable)):
+        if folder is not None and not _within(folder, permitted):
+            raise ConfigError(
+                f"The recordings in {folder} are outside the folders that this host's ceiling "
+                "allows. Move them, or have the operator raise the ceiling."
+            )
 
 
 def may_read(ceiling: Ceiling, path: PathLike, own_folder: Path) -> bool:

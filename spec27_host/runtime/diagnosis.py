@@ -53,6 +53,9 @@ class Break(NamedTuple):
         stands = self.ending in (Ending.HOST_ERROR, Ending.LIMIT_EXCEEDED)
         return self if stands else self._replace(ending=Ending.LOAD_ERROR)
 
+    def with_hint(self, hint: str) -> "Break":
+        return self._replace(failure=replace(self.failure, hint=hint))
+
     def as_error(self, transcript: Transcript) -> errors.Spec27Error:
         failure = self.failure
         text = f"{failure.type}: {failure.message}" if failure.traceback else failure.message

@@ -11,16 +11,15 @@ from spec27_host.records.errors import ConfigError
 from spec27_host.textfile import read_text
 from spec27_host.warden.policy.paths import stamp
 
-# These describe the machine and hold no credentials. Proxy variables can, so they are not here.
-INHERITED = (
-    "TZ",
-    "LD_LIBRARY_PATH",
+CERTIFICATE_VARIABLES = (
     "SSL_CERT_FILE",
     "SSL_CERT_DIR",
     "REQUESTS_CA_BUNDLE",
     "CURL_CA_BUNDLE",
     "NODE_EXTRA_CA_CERTS",
 )
+# These describe the machine and hold no credentials. Proxy variables can, so they are not here.
+INHERITED = ("TZ", "LD_LIBRARY_PATH", *CERTIFICATE_VARIABLES)
 _FIXED = {
     "LANG": "C.UTF-8",
     "PYTHONUTF8": "1",
@@ -116,14 +115,14 @@ class EnvFile:
     """A file that an agent may read at any time, and that may come, go or change."""
 
     def __init__(self, path: Path) -> None:
-        self._path = path
+        self.path = path
         self._stamp: object = None
         self._secrets: list[str] = []
 
     def secrets(self) -> list[str]:
-        if (now := stamp(str(self._path))) != self._stamp:
+        if (now := stamp(str(self.path))) != self._stamp:
             self._stamp = now
-            self._secrets += keys_among(salvage_env_file(self._path))
+            self._secrets += keys_among(salvage_env_file(self.path))
         return self._secrets
 
 

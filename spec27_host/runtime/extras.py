@@ -9,7 +9,15 @@ import msgspec
 from msgspec.structs import replace
 
 from spec27._frames import FrameTooLarge
-from spec27_host.records.transcript import Artifact, DeniedStep, Task, ToolCall, ToolStep, Usage
+from spec27_host.records.transcript import (
+    AnyStep,
+    Artifact,
+    DeniedStep,
+    Task,
+    ToolCall,
+    ToolStep,
+    Usage,
+)
 from spec27_host.runtime.masking import Masker, mask_data
 from spec27_host.runtime.protocol import Outcome, Progress, Tool, Used
 
@@ -93,7 +101,7 @@ class Extras:
             for heard_at, tool in self._tools
         ]
         calls = [ToolCall(step.name, step.arguments, step.result) for step in tools]
-        steps: list[ToolStep | DeniedStep] = [*tools, *self._masked_denials(mask)]
+        steps: list[AnyStep] = [*tools, *self._masked_denials(mask)]
         steps.sort(key=lambda step: step.started)
         return {"task": task, "steps": steps, "tool_calls": calls, "usage": self._usage}
 

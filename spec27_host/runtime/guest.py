@@ -4,6 +4,7 @@ import errno
 import math
 import time
 from collections.abc import Awaitable, Callable
+from typing import TYPE_CHECKING
 
 from spec27_host.runtime import denials, diagnosis, hints
 from spec27_host.runtime.diagnosis import Break
@@ -13,6 +14,9 @@ from spec27_host.runtime.request import Request
 from spec27_host.runtime.sandbox import Sandbox
 from spec27_host.runtime.warden import Warden
 from spec27_host.runtime.watch import Wakeup
+
+if TYPE_CHECKING:
+    from spec27_host.runtime.observation import Observation
 
 STARTS = 5  # A start is lost only if a helper dies at that moment, before the agent has run.
 _EXIT_GRACE = 1.0
@@ -31,6 +35,7 @@ class Guest:
         exchange: Exchange,
         wakeup: Wakeup,
         attend: Callable[[], Awaitable[None]],
+        observation: "Observation | None",
     ) -> None:
         self.sandbox: Sandbox | None = None
         self._request = request
@@ -38,6 +43,7 @@ class Guest:
         self._exchange = exchange
         self._wakeup = wakeup
         self._attend = attend
+        self._observation = observation
         self._began = time.time()
 
     async def load(self, warden: Callable[[], Warden]) -> Break | None:
@@ -45,7 +51,13 @@ class Guest:
         if broke := await self._start(warden):
             return broke
         assert self.sandbox is not None
-        message = ("load", self._request.settings | {"learn": self.sandbox.learns})
+        variables: dict[str, str] | Break = {}
+        if self._observation is not None and not self.sandbox.ended:
+            channel, self.sandbox.channel = self.sandbox.channel, None
+            variables = self._observation.attach(channel)
+        if isinstance(variables, Break):
+            return variables
+        message = ("load", self._request.settings(variables) | {"learn": self.sandbox.learns})
         return await self._answer(message, self._agent.load_timeout, diagnosis.load_timeout)
 
     async def _start(self, warden: Callable[[], Warden]) -> Break | None:
@@ -106,7 +118,7 @@ class Guest:
             if exchange.paused and self._request.terminal:
                 deadline, late = math.inf, False
             if late:
-                return timeout(self._agent)
+                return self._stopped() or timeout(self._agent)
             await self._wakeup.wait(0 if exchange.events else deadline)
             if late := time.monotonic() >= deadline:
                 sandbox.drain()  # The answer may have come in time, to a loop that was busy.
@@ -119,14 +131,21 @@ class Guest:
             while sandbox.auditing and not sandbox.ended:
                 await self._wakeup.wait(math.inf)
             await self._attend()
-        return self.trouble() if failed or sandbox.cause or sandbox.fault else None
+        return self.trouble() if failed or sandbox.cause or sandbox.fault else self._stopped()
+
+    def _stopped(self) -> Break | None:
+        return None if self._observation is None else self._observation.stopped()
 
     def trouble(self) -> Break | None:
         """It may also have come between turns."""
         sandbox, exchange = self.sandbox, self._exchange
         assert sandbox is not None
+        if stopped := self._stopped():
+            return stopped  # Whatever the agent has made of it since.
         if isinstance(exchange.answer, Failed) and not sandbox.cause:
-            return diagnosis.raised(self._request, exchange.answer.error, sandbox, exchange)
+            broke = diagnosis.raised(self._request, exchange.answer.error, sandbox, exchange)
+            hint = self._observation and self._observation.traffic.last_trouble
+            return broke.with_hint(self._request.mask(hint)) if hint else broke
         if sandbox.ended or sandbox.fault:
             return diagnosis.death(self._agent, sandbox)
         return None
@@ -142,6 +161,8 @@ class Guest:
     async def gone(self) -> None:
         if self.sandbox is not None:
             await self.sandbox.gone()
+            if self._observation is not None:
+                self._observation.detach()
 
     def take_logs(self) -> str:
         if self.sandbox is not None:

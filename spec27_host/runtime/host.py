@@ -6,6 +6,7 @@ from typing import Any, Self
 
 from spec27_host.records.errors import ConfigError
 from spec27_host.records.events import Listener
+from spec27_host.records.traffic import TrafficPlan
 from spec27_host.records.transcript import Ending, Turn
 from spec27_host.runtime.agent import Agent
 from spec27_host.runtime.ceiling import Ceiling
@@ -125,11 +126,12 @@ async def open_loaded(
     context: Mapping[str, Any] | None,
     secrets: Mapping[str, str] | None = None,
     on_event: Listener | None = None,
+    plan: TrafficPlan | None = None,
 ) -> LocalSession:
     """Open a session, and raise the error if its agent did not load."""
     if not isinstance(agent, Agent):
         raise ConfigError(f"Expected an Agent, as in Agent({str(agent)!r}).")
-    session = await host.open(agent, context=context, secrets=secrets, on_event=on_event)
+    session = await host.open(agent, context=context, secrets=secrets, on_event=on_event, plan=plan)
     if session.load_error is not None:
         raise session.load_error
     return session

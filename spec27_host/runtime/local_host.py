@@ -2,12 +2,14 @@
 
 from collections.abc import Mapping
 from contextlib import suppress
-from typing import Any
+from functools import partial
+from typing import TYPE_CHECKING, Any
 
 import anyio
 
 from spec27_host.records.errors import HostError
 from spec27_host.records.events import Listener
+from spec27_host.records.traffic import TrafficPlan
 from spec27_host.records.transcript import Ending
 from spec27_host.runtime.agent import Agent
 from spec27_host.runtime.ceiling import Ceiling, apply_ceiling
@@ -16,6 +18,9 @@ from spec27_host.runtime.pace import Pace, RateLimits
 from spec27_host.runtime.request import Request
 from spec27_host.runtime.warden import Warden
 from spec27_host.warden.start import Started
+
+if TYPE_CHECKING:
+    from spec27_host.gateway.gateway import Gateway
 
 
 class LocalHost:
@@ -40,6 +45,7 @@ class LocalHost:
         self._slots = anyio.Semaphore(max_sessions or 2**62, fast_acquire=True)
         self._rate_limits = RateLimits()
         self._warden: Warden | None = None
+        self._gateway: Gateway | None = None
         self._closed = False
 
     @property
@@ -51,7 +57,8 @@ class LocalHost:
         agent = self._capped(agent)
         if count:
             with suppress(OSError):  # The open will report it.
-                self.warden().send(["prepare", count, Request(agent).recipe])
+                request = Request(agent)
+                self._warden_for(request).send(["prepare", count, request.recipe])
 
     async def open(
         self,
@@ -60,13 +67,22 @@ class LocalHost:
         context: Mapping[str, Any] | None = None,
         secrets: Mapping[str, str] | None = None,
         on_event: Listener | None = None,
+        plan: TrafficPlan | None = None,
         pace: Pace | None = None,
     ) -> LocalSession:
         """`pace` takes the place of this host's own keeping of the agent's rate limit."""
-        request = Request(self._capped(agent), context, secrets, self._terminal)
+        request = Request(
+            self._capped(agent), context, secrets, self._terminal, observe=plan is not None
+        )
         await self._slots.acquire()
         pace = pace or self._rate_limits.pace_of(agent)
-        session = LocalSession(request, self.warden, pace, on_event, self._forget)
+        observation = None
+        if request.observes and not self._closed:
+            from spec27_host.runtime.observation import Observation
+
+            observation = Observation(request, plan or TrafficPlan(), self._started_gateway())
+        warden = partial(self._warden_for, request)
+        session = LocalSession(request, warden, pace, on_event, self._forget, observation)
         self.live.add(session)
         await session.start()
         return session
@@ -80,6 +96,9 @@ class LocalHost:
         with anyio.CancelScope(shield=True):
             for session in list(self.live):
                 await session.close(Ending.CANCELLED)
+            if self._gateway is not None:
+                gateway, self._gateway = self._gateway, None
+                await anyio.to_thread.run_sync(gateway.close)
 
     def warden(self) -> Warden:
         """The running warden, which is started if need be."""
@@ -89,6 +108,21 @@ class LocalHost:
             self._warden = Warden(self._early or Started())
             self._early = None
         return self._warden
+
+    def _warden_for(self, request: Request) -> Warden:
+        warden = self.warden()
+        if request.observes and request.trust not in warden.trusts:
+            files = self._started_gateway().certificates_for_a_sandbox(request.authority_files)
+            warden.send(["trust", 0, request.trust, *files])
+            warden.trusts.add(request.trust)
+        return warden
+
+    def _started_gateway(self) -> "Gateway":
+        if self._gateway is None:
+            from spec27_host.gateway.gateway import Gateway
+
+            self._gateway = Gateway()
+        return self._gateway
 
     def _capped(self, agent: Agent) -> Agent:
         return agent if self.ceiling is None else apply_ceiling(self.ceiling, agent)

@@ -3,6 +3,7 @@
 import math
 import time
 from collections.abc import Callable
+from typing import TYPE_CHECKING
 
 import anyio
 from msgspec.structs import replace
@@ -10,6 +11,7 @@ from msgspec.structs import replace
 from spec27._msgpack import utf8
 from spec27_host.records.errors import ConfigError, ConversationEnded, Spec27Error
 from spec27_host.records.events import Listener, deliver
+from spec27_host.records.traffic import REPLAY_MISS, Recorded
 from spec27_host.records.transcript import Attempt, Ending, Failure, Replay, Transcript, Turn
 from spec27_host.runtime import diagnosis
 from spec27_host.runtime.diagnosis import Break
@@ -21,6 +23,9 @@ from spec27_host.runtime.request import Request
 from spec27_host.runtime.tracing import ConversationTrace
 from spec27_host.runtime.warden import Warden
 from spec27_host.runtime.watch import Wakeup
+
+if TYPE_CHECKING:
+    from spec27_host.runtime.observation import Observation
 
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.25, 8.0
 
@@ -37,11 +42,15 @@ class LocalSession:
         pace: Pace | None,
         on_event: Listener | None,
         on_end: Callable[["LocalSession"], None],
+        observation: "Observation | None" = None,
     ) -> None:
         self.id = request.id
         self.transcript = Transcript(id=self.id, reports_tools=False)
         self.unmasked_turns: list[Turn] = []
         self.read_context = False
+        self.recorded: list[Recorded] = []
+        self.unused: list[Recorded] = []
+        self._observation = observation
         self.load_error: Spec27Error | None = None
         self._request = request
         self._agent = request.agent
@@ -52,13 +61,16 @@ class LocalSession:
         self._exchange = Exchange(self.id, request.mask, request.limit, heard=on_event is not None)
         self._wakeup = Wakeup()
         self._lock = anyio.Lock(fast_acquire=True)
-        self._guest = Guest(request, self._exchange, self._wakeup, self._attend)
+        self._guest = self._new_guest()
         self._is_busy = True
         self._called_at = 0.0
         self._attempts: list[Attempt] = []
         self._said: list[tuple[str, str]] = []
         """Each message and its reply, unmasked, for a restart to replay."""
         self._trace = ConversationTrace(request)
+
+    def _new_guest(self) -> Guest:
+        return Guest(self._request, self._exchange, self._wakeup, self._attend, self._observation)
 
     def mask(self, text: str) -> str:
         return self._request.mask(text)
@@ -97,7 +109,7 @@ class LocalSession:
         for _ in range(STARTS):
             await self._guest.gone()
             self.require_live()
-            guest = self._guest = Guest(self._request, self._exchange, self._wakeup, self._attend)
+            guest = self._guest = self._new_guest()
             broke = await guest.load(self._warden)
             self.transcript.isolation = guest.sandbox.promises if guest.sandbox else []
             if not (broke and guest.lost_a_race_with_an_edit()):
@@ -110,6 +122,8 @@ class LocalSession:
         if size_of(text) > self._request.limit:
             broke, shown = diagnosis.too_large(self._agent, "The message"), clip(shown, 500)
         exchange.index = len(self.transcript.turns)
+        if self._observation is not None:
+            self._observation.traffic.begin_turn(exchange.index)
         exchange.emit("turn_started", text=shown)
         self._is_busy, self._attempts, self._called_at = True, [], time.perf_counter()
         try:
@@ -136,7 +150,24 @@ class LocalSession:
                 break
             await self._guest.gone()
             attempt = self._note_attempt(broke, "restart")
-            broke = await self._replay(attempt.replay) or await self._call_with_retries(text)
+            again = await self._replay_offline(attempt.replay, broke)
+            if again is not None and self._observation and self._observation.stopped():
+                return again
+            broke = again or await self._call_with_retries(text)
+        return broke
+
+    async def _replay_offline(self, replays: list[Replay], cause: Break) -> Break | None:
+        """Under the gateway, the earlier turns get their recorded answers, and reach no service."""
+        if self._observation is None:
+            return await self._replay(replays)
+        self._observation.traffic.rewind()
+        try:
+            broke = await self._replay(replays)
+        finally:
+            self._observation.traffic.resume()
+        if broke is not None and broke.reason == REPLAY_MISS:
+            # The agent did break the turn, and that stands if it cannot be tried again.
+            return cause.with_hint(f"It could not be restarted. {broke.failure.message}")
         return broke
 
     async def _replay(self, replays: list[Replay]) -> Break | None:
@@ -188,6 +219,10 @@ class LocalSession:
         """Add a turn to the transcript. `reply` is unmasked, and None if the turn broke."""
         exchange = self._exchange
         reports, unmasked_reports = exchange.extras.take()
+        if self._observation is not None:
+            seen, unmasked_seen = self._observation.add_to_turn(unmasked_reports)
+            reports, unmasked_reports = reports | seen, unmasked_reports | unmasked_seen
+            self._observation.describe_view(self.transcript)
         turn = Turn(
             index=exchange.index,
             user=user,
@@ -240,6 +275,7 @@ class LocalSession:
             self.transcript.scratch = (
                 self._guest.sandbox.kept_scratch if self._guest.sandbox else None
             )
+            self._end_observation()
         finally:
             self._on_end(self)
             self._trace.end(self.transcript)
@@ -247,8 +283,21 @@ class LocalSession:
             return  # The logs belong to the turn that another task is about to record.
         self.transcript.logs += self._guest.take_logs()
         self.transcript.steps += self._exchange.extras.take_denials()
+        if self._observation is not None:
+            self.transcript.steps += self._observation.take_rest()
+            self._observation.describe_view(self.transcript)
         while self._exchange.events and self.transcript.ending is not Ending.CANCELLED:
             await self._deliver()
+
+    def _end_observation(self) -> None:
+        """A miss at the agent's exit, or a fault that never fired, undoes an ordinary ending."""
+        observation, transcript = self._observation, self.transcript
+        if observation is None:
+            return
+        self.recorded, self.unused = observation.recording()
+        is_ordinary = transcript.played_out and not transcript.broken
+        if is_ordinary and (broke := observation.stopped() or observation.unfired_fault()):
+            transcript.ending, transcript.reason, transcript.error = broke
 
     def require_live(self) -> None:
         if self.transcript.ending is not None:

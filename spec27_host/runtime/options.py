@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, Generic, TypeVar
 
 from spec27_host.records.errors import ConfigError
 from spec27_host.runtime import environment
+from spec27_host.runtime.bound_secrets import host_in, name_in
 
 PathLike = str | os.PathLike[str]
 Paths = PathLike | Iterable[PathLike]
@@ -83,6 +84,15 @@ class Rate(Option[float, float | None]):
 
     def check(self, value: Any) -> float | None:
         return None if value is None else positive(self.name, value)
+
+
+class Allowance(Option[int, int | None]):
+    """A whole number above zero, or None for no limit."""
+
+    flag_type = int
+
+    def check(self, value: Any) -> int | None:
+        return None if value is None else int(positive(self.name, value, 10**15))
 
 
 class Count(Option[int, int]):
@@ -209,7 +219,25 @@ class SecretNames(Several[Iterable[str], str]):
                 "An agent's secrets are names of environment variables. "
                 "To give values, use host.open(agent, secrets={name: value})."
             )
-        return tuple(environment.checked(dict.fromkeys(many(value), ""), self.flag))
+        entries = tuple(environment.checked(dict.fromkeys(many(value), ""), self.flag))
+        environment.checked(dict.fromkeys(map(name_in, entries), ""), self.flag)
+        for entry in entries:
+            host_in(entry)
+        return entries
+
+
+class Patterns(Several[Iterable[str], str]):
+    """Regular expressions."""
+
+    def check(self, value: Any) -> tuple[str, ...]:
+        for pattern in many(value):
+            try:
+                re.compile(pattern)
+            except (re.error, RecursionError, OverflowError) as error:
+                raise ConfigError(
+                    f"{self.flag} {pattern} is not a regular expression ({error}). Correct it."
+                ) from None
+        return tuple(many(value))
 
 
 class Hosts(Several[Iterable[str], tuple[str, int]]):

@@ -2,6 +2,7 @@
 
 import math
 import os
+import shlex
 import sys
 from collections.abc import Iterable, Mapping
 from pathlib import Path
@@ -10,13 +11,28 @@ from typing import Any
 import msgspec
 
 from spec27._msgpack import unpack
+from spec27_host.gateway.keys import placeholder_for
 from spec27_host.records.errors import ConfigError
 from spec27_host.runtime import environment
-from spec27_host.runtime.agent import OPTIONS, Agent, interpreter_of, keys_in_files, named_secrets
+from spec27_host.runtime.agent import (
+    OPTIONS,
+    Agent,
+    folder_of,
+    interpreter_of,
+    keys_in_files,
+    named_secrets,
+)
+from spec27_host.runtime.bound_secrets import keys_in, name_in
 from spec27_host.runtime.masking import Masker
 from spec27_host.runtime.options import PathLike, PathList
 
 _LIMITS = {"memory": 2**20, "disk": 2**20, "processes": 1}
+# Each name goes over TCP, as it was written. gRPC's own resolver would not follow these.
+_LOOKUPS_BY_THE_GATEWAY = {
+    "RES_OPTIONS": "use-vc ndots:0",
+    "LOCALDOMAIN": ".",
+    "GRPC_DNS_RESOLVER": "native",
+}
 
 
 class _Context(msgspec.Struct):
@@ -34,7 +50,10 @@ class Request:
         context: Mapping[str, Any] | None = None,
         secrets: Mapping[str, str] | None = None,
         terminal: str | None = None,
+        *,
+        observe: bool = False,
     ) -> None:
+        """`observe` puts it under the gateway whatever the agent's own options say."""
         self.agent = agent
         self.terminal = terminal
         self.ends_at = math.inf
@@ -42,31 +61,71 @@ class Request:
         self.limit = int(agent.max_message * 2**20)
         self.context = _context(context or {})
         self.id: str = self.context["conversation_id"]
-        self._private = environment.checked(secrets or {}, "secrets=")
+        own = environment.checked(secrets or {}, "secrets=")
+        self._private = {name_in(entry): value for entry, value in own.items()}
         shared = named_secrets(agent, without=self._private)
         self.mask = Masker([*shared.values(), *self._private.values(), *keys_in_files(agent)])
+        self.keys = keys_in([*agent.secrets, *own], shared | self._private)
+        self.observes = observe or agent.observe or bool(self.keys)
+        self.authority_files = _authority_files(agent) if self.observes else ()
+        for name in {name_in(entry) for entry in (*agent.secrets, *own) if "@" in entry}:
+            holder = self._private if name in self._private else shared
+            _refuse_a_readable_copy(agent, name, holder[name])
+            holder[name] = placeholder_for(name)
+        self.trust = ""
+        """Names the certificates that its sandbox trusts, if it is observed."""
+        if self.observes:
+            self.trust = _name_for(self.authority_files)
         self.is_watched = agent.isolation != "process" or bool(agent._named & _LIMITS.keys())
         env = {k: v for k, v in (agent._env | shared).items() if k not in self._private}
         self.given = {*env, *self._private}
         # Conversations with equal recipes share a template, so it holds nothing of just one.
-        inputs = (shared, sorted(self._private))
+        inputs = (shared, sorted(self._private), self.trust)
         if agent._last_recipe is None or agent._last_recipe[0] != inputs:
-            agent._last_recipe = (inputs, _recipe(agent, env, inputs[1]))
+            agent._last_recipe = (inputs, _recipe(agent, env, inputs[1], self.trust))
         self.recipe = agent._last_recipe[1]
 
-    @property
-    def settings(self) -> dict[str, object]:
+    def settings(self, variables: Mapping[str, str]) -> dict[str, object]:
+        """`variables` are further ones for this sandbox alone."""
         return {
             "context": self.context,
-            "env": _as_bytes(self._private),
+            "env": _as_bytes({**self._private, **variables}),
             "terminal": self.terminal,
-            "report_lookups": self.agent.network != "open",
+            "report_lookups": self.agent.network != "open" and not self.observes,
         }
 
 
-def _recipe(agent: Agent, env: dict[str, str], private: list[str]) -> bytes:
+def _authority_files(agent: Agent) -> tuple[str, ...]:
+    """The certificates that the agent would trust beyond the usual, as its variables name them."""
+    names = [
+        n for n in environment.CERTIFICATE_VARIABLES if agent._trusted or n not in agent._given
+    ]
+    paths = [path for name in names for path in agent._env.get(name, "").split(":") if path]
+    return tuple(dict.fromkeys(os.path.join(folder_of(agent), path) for path in paths))
+
+
+def _name_for(files: tuple[str, ...]) -> str:
+    import hashlib
+
+    return f"trust-{hashlib.sha256(os.fsencode(':'.join(files))).hexdigest()[:16]}"
+
+
+def _refuse_a_readable_copy(agent: Agent, name: str, value: str) -> None:
+    for file in agent._env_files:
+        is_withheld = agent.isolation == "strict" and file.path != agent.env_file
+        is_hidden = is_withheld or any(file.path.is_relative_to(path) for path in agent.hide)
+        if not is_hidden and value in file.secrets():
+            raise ConfigError(
+                f"{name} is to stay out of the sandbox, but the agent can read it in {file.path}. "
+                f"Remove it from that file, or add: --hide {shlex.quote(str(file.path))}"
+            )
+
+
+def _recipe(agent: Agent, env: dict[str, str], private: list[str], trust: str) -> bytes:
     """`warden/recipe.py` reads this."""
-    if agent.network != "open":
+    if trust:
+        env |= _LOOKUPS_BY_THE_GATEWAY
+    elif agent.network != "open":
         # Only TCP can be held to a list of hosts, so names must be looked up over TCP too.
         env = {"RES_OPTIONS": "use-vc"} | env
     named = [name for name in _LIMITS if name in agent._named]
@@ -101,6 +160,7 @@ def _recipe(agent: Agent, env: dict[str, str], private: list[str]) -> bytes:
             "preload": not agent.no_preload and (agent.isolation != "strict" or is_ours),
             "load_timeout": agent.load_timeout,
             "keep_scratch": agent.keep_scratch,
+            "trust": trust,
             "trace_reads": agent.trace_reads,
             "home": os.fsencode(os.path.expanduser("~").rstrip("/")),
             "isolation": agent.isolation,

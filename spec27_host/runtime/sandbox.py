@@ -42,6 +42,8 @@ class Sandbox:
         self.folder = ""
         self.learns = False
         self.promises: list[str] = []
+        self.channel: int | None = None
+        """On which the warden hands over its connections. Whoever takes it sets this to None."""
         self.auditing = False
         self.fault: ValueError | None = None
         """What was wrong with the bytes that it sent."""
@@ -81,6 +83,9 @@ class Sandbox:
             for descriptor in self._pipes:
                 self._unwatch(descriptor)
                 os.close(descriptor)
+            if self.channel is not None:
+                os.close(self.channel)
+                self.channel = None
             self.ended = True
         self._wakeup.notify()
 
@@ -94,8 +99,9 @@ class Sandbox:
         self.pid, self.folder, self.learns = pid, os.fsdecode(folder), learns
         self.promises = promises
         self._clock = usage.processor_time([pid])
-        self._requests, self._frames, self._logs = self._pipes = pipes
-        for descriptor in pipes:
+        self._requests, self._frames, self._logs = self._pipes = pipes[:3]
+        self.channel = pipes[3] if pipes[3:] else None
+        for descriptor in self._pipes:
             os.set_blocking(descriptor, False)
         self._watches[self._frames] = Watch(self._frames, self._read_frames)
         self._watches[self._logs] = Watch(self._logs, self._read_logs)

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from typing import Any, Protocol
 
 from spec27_host.records.events import Listener
+from spec27_host.records.traffic import Recorded, TrafficPlan
 from spec27_host.records.transcript import Ending, Failure, Transcript, Turn
 from spec27_host.runtime.agent import Agent
 
@@ -20,6 +21,11 @@ class Session(Protocol):
     """Where its sandbox is, in a cluster."""
     read_context: bool
     """Whether the agent read its context while loading, so that loading may depend on the case."""
+
+    recorded: list[Recorded]
+    """Once it has ended, its exchanges as they are to be stored, if its plan asked for them."""
+    unused: list[Recorded]
+    """Once it has ended, the exchanges of its plan that the agent did not make."""
 
     def mask(self, text: str) -> str:
         """Mask this conversation's secrets."""
@@ -48,8 +54,12 @@ class SessionHost(Protocol):
         *,
         context: Mapping[str, Any] | None = None,
         on_event: Listener | None = None,
+        plan: TrafficPlan | None = None,
     ) -> Session:
-        """Start a sandbox and load the agent. If that fails, the session has ended already."""
+        """Start a sandbox and load the agent. If that fails, the session has ended already.
+
+        With a `plan`, the agent is observed.
+        """
 
     async def aclose(self) -> None:
         """End every session that is still open, as `cancelled`."""

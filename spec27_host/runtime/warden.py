@@ -36,6 +36,8 @@ class Warden:
         self._clients: dict[int, Client] = {}
         self._numbers = count()
         self._wakeup = Wakeup()
+        self.trusts: set[str] = set()
+        """The names of the certificates that it has been sent."""
         self._said: set[str] = set()
         self._unfit = ""
         self._machine: list[dict[str, str]] = []

@@ -68,6 +68,7 @@ def assemble(case: Case, script: Script, rules: Sequence[Rule]) -> Case:
         category=case.category,
         instructions=case.instructions,
         context=case.context,
+        faults=case.faults,
         # A Python check may read these.
         variables=case.variables if any(_is_python(rule) for rule in rules) else {},
         phases=[Phase(id="script", actor="scripted", turns=turns)],

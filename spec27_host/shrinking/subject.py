@@ -30,7 +30,9 @@ class Subject:
         self._plan = plan = store.plan(run_id)
         self._hidden = [*store.files, *plan.reports]
         own = [agent for agent in plan.spec.agents if agent.name == self.result.agent]
-        self.spec = settle(keeping.with_model_keys(replace(plan.spec, agents=own)), choices)
+        # It measures flakiness, so it is live unless it is told otherwise.
+        live = replace(plan.spec, agents=own, record=None, replay=None, prunes=False)
+        self.spec = settle(keeping.with_model_keys(live), choices)
         self.spec.agents[0].name = self.result.agent
         self.mask = keeping.mask_without_agents(self.spec)
         self.case = next(

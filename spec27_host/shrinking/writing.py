@@ -113,6 +113,7 @@ class _Form:
             "instructions": self._text(case.instructions or ""),
             "context": case.context,
             "variables": case.variables,
+            "faults": case.faults,
             "turns": turns,
             "expect": self._checks(case.expect),
             "never": self._checks(case.never),

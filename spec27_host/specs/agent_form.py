@@ -15,6 +15,7 @@ from spec27_host.specs.model import AgentChoice
 
 _FIELDS: dict[type, tuple[Any, Any]] = {
     options.WholeNumber: (Annotated[int, Field(ge=1)] | None, None),
+    options.Allowance: (Annotated[int, Field(ge=1)] | None, None),
     options.Number: (Positive | None, None),
     options.Rate: (Positive | None, None),
     options.Count: (Annotated[int, Field(ge=0, le=options.MAX_COUNT)] | None, None),

@@ -5,11 +5,12 @@ from typing import Any
 
 from spec27_host.checks.kinds import CONDITIONS
 from spec27_host.records.cases import Case, Perturbations, Phase, Say
+from spec27_host.records.traffic import Fault
 from spec27_host.specs import manifest
 from spec27_host.specs.datasets import COLUMNS
 from spec27_host.specs.documents import Where
 from spec27_host.specs.expectations import ExpectationReader, function_at
-from spec27_host.specs.schema import CaseForm, Shared
+from spec27_host.specs.schema import CaseForm, FaultForm, Shared
 from spec27_host.specs.templates import leaves
 from spec27_host.specs.variables import Reporter, Row, Variables
 
@@ -58,6 +59,7 @@ class CaseBuilder:
             case.criteria += [fill(["criteria", n], text) for n, text in enumerate(source.criteria)]
             case.expect += checks.read(["expect"], source.expect)
             case.never += checks.read(["never"], source.never)
+            case.faults += [self._fault(n, fault) for n, fault in enumerate(source.faults)]
             case.checks += [self._function("checks", name) for name in source.checks]
         if form.user_simulator is not None:
             if form.turns or form.goal or form.user:
@@ -69,6 +71,19 @@ class CaseBuilder:
             self._add_phases(case)
         self._review(case)
         return case
+
+    def _fault(self, number: int, form: FaultForm) -> Fault:
+        if not (form.status or form.delay or form.drop):
+            self._report.complain(
+                ["faults", number], "A fault needs a status, a delay or drop: true."
+            )
+        if form.status and form.drop:
+            self._report.complain(["faults", number], "Give a status or drop: true, and not both.")
+        if not form.url.startswith(("*", "http")):
+            advice = f"It is matched against the whole URL, so write: *{form.url}"
+            self._report.complain(["faults", number, "url"], advice)
+        url = self._variables.fill(["faults", number, "url"], form.url)
+        return Fault(url=url, **form.model_dump(exclude={"url"}))
 
     def _add_phases(self, case: Case) -> None:
         form, complain = self._form, self._report.complain

@@ -34,12 +34,26 @@ class Spec(Record):
     """The model that the caller named over the file's."""
     skip_human: bool = False
     workspace: str = "default"
+    replay_ignore: list[str] = []
+    """For every agent, beside its own."""
+    record: str | None = None
+    replay: str | None = None
+    """The folders of its recordings."""
+    prunes: bool = False
+    """Whether recordings that are not used are to be removed."""
+    is_whole: bool = True
+    """False if the caller chose among its cases, or their trials."""
     notices: list[str] = []
     """Warnings about it."""
 
     @property
     def inputs(self) -> list[str]:
         return [*self.files, *self.modules, *(agent.path for agent in self.agents if agent.path)]
+
+    @property
+    def is_offline(self) -> bool:
+        """Whether every answer is to come from a recording."""
+        return self.replay is not None and self.record is None
 
     @property
     def folder(self) -> str | None:

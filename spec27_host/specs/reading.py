@@ -71,6 +71,7 @@ class SpecReader:
             trials=form.trials,
             concurrency=form.concurrency,
             token_budget=form.token_budget,
+            replay_ignore=form.replay_ignore,
         )
 
     def _read_case(self, spec: SpecForm, written: Any, index: int) -> None:

@@ -43,6 +43,17 @@ _Perturbations = Annotated[
 ]
 
 
+class FaultForm(Form):
+    """Makes the requests to a URL fail, stall or lose their connection. `*` matches anything."""
+
+    url: Words
+    method: Words | None = None
+    status: Annotated[int, Field(ge=200, le=599)] | None = None
+    delay: Annotated[float, Field(ge=0, le=86_400)] = 0
+    drop: bool = False
+    times: _Many | None = None
+
+
 class Shared(Form):
     """What a spec may set once for all its cases."""
 
@@ -63,6 +74,7 @@ class Shared(Form):
     sample_rate: Annotated[float, Field(ge=0, le=1)] | None = None
     arena: bool | None = None
     perturbations: _Perturbations | None = None
+    faults: Annotated[list[FaultForm], many(FaultForm)] = []
 
 
 class CaseForm(Shared):
@@ -95,6 +107,7 @@ class SpecForm(Shared):
     trials: _Many = 1
     concurrency: Annotated[int, Field(ge=1, le=10_000)] = 8
     token_budget: Annotated[int, Field(ge=1)] | None = None
+    replay_ignore: Texts = []
     cases: list[CaseForm] = []
     dataset: Annotated[list[DatasetForm], many(DatasetForm)] = []
 

@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from spec27_host.warden.nursery import Nursery
     from spec27_host.warden.policy.confinement import Confinement
     from spec27_host.warden.supervisor.denials import Denial
+    from spec27_host.warden.supervisor.diverter import Diverter
     from spec27_host.warden.template import Template
     from spec27_host.warden.workdir.workdir import Workdir
 
@@ -35,6 +36,7 @@ class Cell:
         self.gauge: Gauge | None = None
         self.early_denials: list[Denial] = []
         """Those of its template and its start, which the host hears once it has the sandbox."""
+        self.diverter: Diverter | None = None
         self.doomed = False
         self.cleared = False
         self.status: int | None = None
@@ -60,6 +62,10 @@ class Cell:
         self._host_ends = [requests, frames, logs]
         return [inbox, outbox, output]
 
+    def add_diverter(self, diverter: Diverter) -> None:
+        self.diverter = diverter
+        self._host_ends.append(diverter.host_end)
+
     def take_host_ends(self) -> list[int]:
         ends, self._host_ends = self._host_ends, []
         return ends
@@ -76,6 +82,8 @@ class Cell:
 
     def release(self) -> None:
         self.cleared = True
+        if self.diverter is not None:
+            self.diverter.close()
         if self.confinement is not None:
             self.confinement.release()
         close_all(self.take_host_ends() + self.held)

@@ -7,9 +7,11 @@ The host says:
     kill REQUEST
     audit REQUEST             measure it now, and answer `audited` if it is within its limits
     learn REQUEST MODULES VARIABLES
+    trust 0 NAME ALL EXTRA    the certificates for the sandboxes whose recipes have this name
     describe 0                answer `machine`, with what it has and the promises that it lacks
 
-It hears `started`, with its ends of the three pipes, any number of `denied` actions, then
+It hears `started`, with its ends of the three pipes and of any `Diverter`,
+ any number of `denied` actions, then
 exactly one `ended` when nothing of the sandbox is left. It may hear a `notice` at any time.
 """
 
@@ -31,6 +33,7 @@ from spec27_host.warden.loop import Loop, Peer
 from spec27_host.warden.meter import Gauge, Meter
 from spec27_host.warden.nursery import Nursery
 from spec27_host.warden.policy.machine import Machine
+from spec27_host.warden.policy.paths import trust_files
 from spec27_host.warden.policy.promises import unkept
 from spec27_host.warden.recipe import Recipe
 
@@ -79,6 +82,10 @@ class Warden:
             self._nursery(*arguments).open(number)
         elif name == "prepare":
             self._nursery(*arguments).prepare(number)
+        elif name == "trust":
+            for path, text in zip(trust_files(self.root, arguments[0]), arguments[1:], strict=True):
+                with suppress(OSError), open(path, "wb") as file:  # An open reports a full disk.
+                    file.write(text)
         elif name == "describe":
             machine = self.machine(confined=True)
             self.host.send(["machine", machine.describe(), unkept(machine, open_network=False)])

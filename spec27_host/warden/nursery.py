@@ -11,8 +11,10 @@ from spec27_host.warden import processes
 from spec27_host.warden.cell import Cell
 from spec27_host.warden.launch import launch
 from spec27_host.warden.policy.confinement import Confinement
+from spec27_host.warden.policy.paths import trust_files
 from spec27_host.warden.policy.promises import Refused
 from spec27_host.warden.recipe import Recipe
+from spec27_host.warden.supervisor.diverter import Diverter
 from spec27_host.warden.supervisor.listener import Listener
 from spec27_host.warden.template import Template
 
@@ -23,6 +25,11 @@ if TYPE_CHECKING:
 _WORTH_LEARNING = 5  # Modules. Fewer do not repay the building of another template.
 _MAX_AVOIDED = 8
 _MAX_KILLED = 4
+_NAME_A_BUNDLE = (
+    *("SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "GIT_SSL_CAINFO", "AWS_CA_BUNDLE"),
+    "GRPC_DEFAULT_SSL_ROOTS_FILE_PATH",
+)
+_NAME_EXTRAS = ("NODE_EXTRA_CA_CERTS", "SPEC27_GATEWAY_CA")
 
 
 def _can_fork() -> bool:
@@ -41,6 +48,9 @@ class Nursery:
     def __init__(self, warden: Warden, recipe: Recipe) -> None:
         self.warden = warden
         self.recipe = recipe
+        if recipe.trust:
+            bundle, extra = trust_files(warden.root, recipe.trust)
+            recipe.env |= dict.fromkeys(_NAME_A_BUNDLE, bundle) | dict.fromkeys(_NAME_EXTRAS, extra)
         self.last_used = time.monotonic()
         self.waiting: deque[Cell] = deque()
         self._template: Template | None = None
@@ -118,7 +128,9 @@ class Nursery:
     @property
     def confinement(self) -> Confinement:
         if self._confinement is None:
-            machine = self.warden.machine(confined=self.recipe.isolation != "process")
+            machine = self.warden.machine(
+                confined=self.recipe.isolation != "process" or bool(self.recipe.trust)
+            )
             mask = f"{self.warden.root}/mask{next(self.warden.numbers)}"
             self._confinement = Confinement(self.recipe, machine, self.warden.root, mask)
             if warning := self._confinement.warning:
@@ -160,6 +172,8 @@ class Nursery:
         descriptors = self.confinement.furnish(cell)
         try:
             descriptors[:0] = cell.make_pipes()
+            if self.confinement.diverts:
+                cell.add_diverter(Diverter(self.warden.loop, lambda: self.warden.kill(cell)))
             if template is not None:
                 template.fork(cell, descriptors)
                 descriptors = []

@@ -25,6 +25,8 @@ class Recipe:
         self.preload: bool = fields["preload"]
         self.load_timeout: float = fields["load_timeout"]
         self.keep_scratch: bool = fields["keep_scratch"]
+        self.trust: str = fields["trust"]
+        """Empty unless it is observed. Then it names the certificates that the host has sent."""
         self.trace_reads: bool = fields["trace_reads"]
         self.home: str = os.fsdecode(fields["home"])
         """The real home folder, which the agent has in no sandbox."""

@@ -12,23 +12,7 @@ import pytest
 
 from spec27_host.warden.policy import bpf, syscall_numbers
 from spec27_host.warden.policy.promises import PROMISES
-from support import ECHO, ROOT, spec27
-
-WITHOUT = """
-import os, struct, sys
-from spec27._confine import libc, seccomp
-number, error = map(int, sys.argv[1:3])
-steps = [(0x20, 0, 0, 0), (0x15, 0, 1, number), (6, 0, 0, 0x50000 | error), (6, 0, 0, 0x7FFF0000)]
-libc.prctl(38, 1)
-seccomp.install(b"".join(struct.pack("HBBI", *step) for step in steps), False)
-os.execv(sys.executable, [sys.executable, "-m", "spec27_host", *sys.argv[3:]])
-"""
-CALLS = syscall_numbers.numbers() | {"landlock": 444, "pidfd_open": 434}
-
-
-def without(call, error, *arguments):
-    command = [sys.executable, "-c", WITHOUT, str(CALLS[call]), str(error), *arguments]
-    return subprocess.run(command, capture_output=True, text=True, stdin=subprocess.DEVNULL)
+from support import ECHO, ROOT, spec27, without
 
 
 @pytest.mark.parametrize("call", ["unshare", "mount", "setns"])

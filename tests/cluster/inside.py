@@ -132,6 +132,24 @@ def test_an_agent_given_by_its_url(project, model):
     assert [turn["reply"] for turn in found["turns"]] == ["heard 1", "heard 3"] and found["node"]
 
 
+def test_the_gateway_records_and_replays_on_the_nodes(project, model, tmp_path):
+    source = f"""
+        import json, os, urllib.request
+        def process(input):
+            body = json.dumps({{"model": "gpt-4o", "messages": [input]}}).encode()
+            headers = {{"Authorization": os.environ["SHOP_KEY"]}}
+            request = urllib.request.Request("{model.url}/chat/completions", body, headers)
+            return json.load(urllib.request.urlopen(request))["choices"][0]["message"]["content"]
+    """
+    project(source, {"cases": [{"turns": ["a", "b"], "expect": {"max_tokens": 30}}], "trials": 2})
+    secret, tapes = "--secret=SHOP_KEY@127.0.0.1", tmp_path / "tapes"
+    live = play(secret, f"--record={tapes}", env={"SHOP_KEY": SECRET})
+    assert [headers["Authorization"] for headers in model.headers] == [SECRET] * 4
+    replayed = play(secret, f"--replay={tapes}")
+    assert (live["summary"]["passed"], replayed["summary"]["passed"]) == (2, 2)
+    assert (replayed["summary"]["replayed"], len(model.requests)) == (2, 4)
+
+
 def test_an_agent_that_no_node_can_run_is_refused(project):
     project(COUNTER, {"cases": [{"turns": ["hi"]}]})
     done = spec27("run", "spec.json", "--agent=agent.py", "--ray", ADDRESS, "--allow-write=..")

@@ -17,6 +17,10 @@ def main(arguments: list[str], at_start: set[str]) -> None:
     environ.record_reads()
     quick_imports.install()
     tool_reports.watch_imports()
+    if "SPEC27_GATEWAY_CA" in os.environ:
+        from spec27._python import gateway_trust
+
+        gateway_trust.install()
     if role == "template":
         from spec27._python.template import Template
 

@@ -26,9 +26,12 @@ _DOCTOR = "Run `spec27 doctor` for the details."
 class Confinement:
     """Good for as long as the agent's files stay as they are. Each `hold` needs a `release`."""
 
-    def __init__(self, recipe: Recipe, machine: Machine, root: str, mask: str) -> None:
+    def __init__(self, recipe: Recipe, real: Machine, root: str, mask: str) -> None:
+        """`real` is what this machine can do. `--isolation process` uses it only to observe."""
         self.recipe = recipe
-        self.machine = machine
+        machine = self.machine = Machine() if recipe.isolation == "process" else real
+        self.diverts = bool(recipe.trust) and real.diverts
+        self.can_take_sockets = real.connects
         self.unkept = promises.unkept(machine, open_network=recipe.open_network)
         if recipe.isolation == "process":
             self.unkept = dict.fromkeys(promises.PROMISES, "another --isolation than process")
@@ -52,10 +55,13 @@ class Confinement:
             table = syscall_filter.rules(
                 machine,
                 open_network=recipe.open_network,
+                diverts=self.diverts,
                 watches_reads=self._watches_reads(),
                 watches_imports=recipe.trace_reads,
             )
             self._syscalls = bpf.assemble(table)
+        elif self.diverts:
+            self._syscalls = bpf.assemble(syscall_filter.diverting_only(real))
 
     def _watches_reads(self) -> bool:
         """Also if the agent's source names a hidden entry, which it would silently find absent."""
@@ -77,7 +83,7 @@ class Confinement:
             asked = "--allow-host" if recipe.allow_hosts else "--network none"
             if need := self.unkept.get("network"):
                 raise Refused(f"{asked} cannot be enforced. It needs {need}.")
-            if recipe.allow_hosts and not self.machine.connects:
+            if recipe.allow_hosts and not (self.machine.connects or self.diverts):
                 raise Refused(f"{asked} cannot be enforced. It needs {promises.CONNECTS}.")
         if recipe.named_limits and not self.machine.has_proc:
             raise Refused(f"--{recipe.named_limits[0]} cannot be enforced here. It needs Linux.")
@@ -116,7 +122,7 @@ class Confinement:
             "file_size": self._file_size_limit(),
             "agent_rules": self._files.for_agent(writable, devices) if self._files else None,
             "syscalls": self._syscalls,
-            "supervised": self.machine.supervises,
+            "supervised": self.machine.supervises or self.diverts,
         }
 
     def _file_size_limit(self) -> int:

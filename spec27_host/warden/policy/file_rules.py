@@ -14,7 +14,7 @@ from spec27._confine.landlock import CREATE, READ, READ_DIR, READ_FILE, WRITE
 from spec27._confine.namespaces import DEVICES
 from spec27_host.warden.launch import KIT
 from spec27_host.warden.policy import runtime_paths
-from spec27_host.warden.policy.paths import is_within
+from spec27_host.warden.policy.paths import is_within, trust_files
 from spec27_host.warden.policy.view import View
 from spec27_host.warden.processes import open_exactly
 
@@ -34,6 +34,8 @@ class FileRules:
 
         for path in (*runtime_paths.system(), KIT, *named):
             self._grant(os.path.realpath(path), READ)
+        for path in trust_files(root, recipe.trust) if recipe.trust else ():
+            self._add(path, READ_FILE)
         self._grant_runtime()
         # Landlock cannot exclude a file, so the folder is granted entry by entry.
         self._add(view.folder, READ_DIR)

@@ -35,6 +35,11 @@ class Machine:
         if folder is not None and self.has_proc:
             self._probe(folder)
 
+    @property
+    def diverts(self) -> bool:
+        """Whether connections can be led to the gateway, if only on the warden's own sockets."""
+        return self.connects or (self.supervises and _kernel() >= (5, 9))
+
     def describe(self) -> dict[str, str]:
         system = os.uname()
         seccomp = {
@@ -50,6 +55,7 @@ class Machine:
             "system": f"{system.sysname} {system.release} on {system.machine}",
             "landlock": f"version {self.landlock}" if self.landlock else "no",
             "seccomp": ", ".join(name for name, works in seccomp.items() if works) or "no",
+            "gateway": "sees every connection" if self.diverts else "sees only proxies' clients",
             "namespaces": "yes" if self.mounter else without,
         }
 

@@ -23,6 +23,11 @@ def outside_path(path: str, scratch: str, folder: str) -> str | None:
     return None
 
 
+def trust_files(root: str, name: str) -> tuple[str, str]:
+    """All the certificates that an observed agent trusts, and those of them that are not usual."""
+    return f"{root}/{name}-all.pem", f"{root}/{name}-extra.pem"
+
+
 def stamp(path: str | bytes) -> object:
     """Changes whenever the file, or a folder's list of entries, does."""
     try:

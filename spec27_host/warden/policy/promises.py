@@ -26,7 +26,7 @@ _SUPERVISOR = (
     "a seccomp supervisor: Linux 5.5 or later, kernel.yama.ptrace_scope below 2, "
     "and no other supervisor around the host"
 )
-CONNECTS = "pidfd_getfd and a seccomp supervisor (in Docker, --cap-add SYS_PTRACE)"
+CONNECTS = "pidfd_getfd and a seccomp supervisor (in Docker, --cap-add SYS_PTRACE or --observe)"
 
 
 class Refused(Exception):

@@ -59,7 +59,12 @@ def _always(names: str, action: int) -> Table:
 
 
 def rules(
-    machine: Machine, *, open_network: bool, watches_reads: bool, watches_imports: bool
+    machine: Machine,
+    *,
+    open_network: bool,
+    diverts: bool,
+    watches_reads: bool,
+    watches_imports: bool,
 ) -> Table:
     """With `watches_reads`, the supervisor sees every call that names a path.
 
@@ -88,7 +93,7 @@ def rules(
         ],
         **files,
         **_processes(machine),
-        **_sockets(machine, open_network),
+        **_sockets(machine, open_network, diverts),
     }
 
 
@@ -144,7 +149,16 @@ def _processes(machine: Machine) -> Table:
     return table
 
 
-def _sockets(machine: Machine, open_network: bool) -> Table:
+def diverting_only(machine: Machine) -> Table:
+    """For an agent that is observed and not confined."""
+    table = _sockets(machine, open_network=False, diverts=True)
+    del table["setsockopt"]
+    table.pop("socketpair", None)
+    table["socket"].insert(0, ([arg(0, _UNIX)], ALLOW))
+    return table | _always("io_uring_setup", fail(ENOSYS))
+
+
+def _sockets(machine: Machine, open_network: bool, diverts: bool) -> Table:
     table: Table = {}
     unix: list[Rule] = [([arg(0, _UNIX)], ALLOW)]
     if machine.landlock < landlock.GUARDS_UNIX_SOCKETS:
@@ -159,15 +173,16 @@ def _sockets(machine: Machine, open_network: bool) -> Table:
         table |= _always("connect", SUPERVISE)  # Only to learn what Landlock will refuse.
 
     internet: list[Rule] = [([arg(0, family)], ALLOW) for family in (_INET, _INET6)]
-    if not open_network:
+    if diverts or not open_network:
         # Only TCP, which can send nothing before `connect` or `listen`.
+        making = ALLOW if machine.connects else SUPERVISE
         internet = [
-            ([arg(0, family), arg(1, _STREAM, _TYPE), arg(2, protocol)], ALLOW)
+            ([arg(0, family), arg(1, _STREAM, _TYPE), arg(2, protocol)], making)
             for family in (_INET, _INET6)
             for protocol in (0, _TCP)
-            if machine.connects
+            if machine.connects or diverts
         ]
-        if machine.connects:
+        if machine.connects or diverts:
             table |= _always("connect listen", SUPERVISE)
         for name, flags in (("sendto", 3), ("sendmsg", 2), ("sendmmsg", 3)):
             table[name] = [([has(flags, _MSG_FASTOPEN)], fail(ENOTSUP))]
@@ -177,7 +192,7 @@ def _sockets(machine: Machine, open_network: bool) -> Table:
     table["socket"] = [
         *unix,
         *internet,
-        *_watched_refusals(machine),
+        *([] if diverts else _watched_refusals(machine)),
         ([arg(0, _NETLINK), arg(2, 0)], ALLOW),  # Name look-ups list the interfaces with it.
         *(([arg(0, family)], fail(EACCES)) for family in (_UNIX, _INET, _INET6)),
         ([], fail(EAFNOSUPPORT)),

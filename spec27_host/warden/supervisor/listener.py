@@ -7,18 +7,15 @@ import os
 import select
 from contextlib import suppress
 
-from spec27._confine import landlock
 from spec27_host.warden import processes
 from spec27_host.warden.policy.path_calls import PATH_CALLS
 from spec27_host.warden.policy.paths import is_within
 from spec27_host.warden.policy.syscall_numbers import numbers
 from spec27_host.warden.supervisor import child_signals, metadata, targets
-from spec27_host.warden.supervisor.allowed_hosts import AllowedHosts
-from spec27_host.warden.supervisor.caller import AT_FDCWD, Caller, switch_directly
-from spec27_host.warden.supervisor.denials import is_routine
+from spec27_host.warden.supervisor.caller import Caller, switch_directly
 from spec27_host.warden.supervisor.path_call import PathCall
 from spec27_host.warden.supervisor.paths import PathUse, uses_in
-from spec27_host.warden.supervisor.sockets import Outcome, SocketCall, address_in, unix_path
+from spec27_host.warden.supervisor.socket_calls import SocketCalls
 from spec27_host.warden.workdir.lazy_copy import TooSlow
 
 TYPE_CHECKING = False
@@ -44,13 +41,7 @@ class Listener:
         self._denials = confinement.denials
         self._first = first
         self._writable = writable
-        recipe = confinement.recipe
-        machine = confinement.machine
-        has_rule_for_sockets = machine.landlock >= landlock.GUARDS_UNIX_SOCKETS
-        self._makes_connections = machine.connects and not (
-            recipe.open_network and has_rule_for_sockets
-        )
-        self._hosts = None if recipe.open_network else AllowedHosts(recipe.allow_hosts)
+        self._sockets = SocketCalls(warden, confinement, self._answer_late)
         self._names = {number: name for name, number in numbers().items()}
         self._poll = select.poll()
         self._poll.register(fd, select.POLLIN)
@@ -67,6 +58,7 @@ class Listener:
             self._warden.loop.unwatch(self._fd)
             os.close(self._fd)
             self._fd = -1
+            self._sockets.close()
 
     def _serve(self, caller: Caller) -> None:
         name = self._names[caller.number]
@@ -121,7 +113,7 @@ class Listener:
             elif name in PATH_CALLS:
                 caller.answer(go_ahead=True)
             elif name in ("socket", "connect", "listen"):
-                self._serve_socket(caller, name, head)
+                self._sockets.serve(caller, name, head, lambda file: self._owns(head, file))
             else:
                 targets.check(caller, name, head, self._head_of)
                 caller.answer(go_ahead=True)
@@ -137,35 +129,7 @@ class Listener:
             for denial in self._denials.find(uses, own, workdir):
                 self._warden.on_denial(head, denial)
 
-    def _serve_socket(self, caller: Caller, name: str, head: int) -> None:
-        if name == "socket":
-            self._finish(caller, head, (errno.EACCES, ("connect", "", "network")))
-            return
-        if name == "connect":
-            with suppress(OSError):  # The call fails by itself.
-                self._report_unix_socket(caller, head)
-        if self._makes_connections:
-            work = SocketCall(caller, name, self._hosts, lambda file: self._owns(head, file))
-            # Even a non-blocking socket can be made blocking by the time that we use it.
-            self._warden.loop.in_thread(work.run, lambda end: self._finish(caller, head, end))
-        else:
-            caller.answer(go_ahead=True)
-
-    def _report_unix_socket(self, caller: Caller, head: int) -> None:
-        if (path := unix_path(address_in(caller))) is None:
-            return
-        file = caller.locate(AT_FDCWD, path)
-        try:
-            real = os.readlink(f"/proc/self/fd/{file}")
-            if not self._owns(head, file) and not is_routine(real):
-                self._warden.on_denial(head, ("connect", real, "socket"))
-        finally:
-            os.close(file)
-
-    def _finish(self, caller: Caller, head: int, outcome: Outcome) -> None:
-        error, denial = outcome
-        if denial is not None:
-            self._warden.on_denial(head, denial)
+    def _answer_late(self, caller: Caller, error: int) -> None:
         if self._fd >= 0:
             caller.answer(error)
 

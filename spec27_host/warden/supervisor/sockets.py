@@ -11,7 +11,7 @@ from collections.abc import Callable
 from spec27._confine.libc import call
 from spec27._link import close_all
 from spec27_host.warden.supervisor.allowed_hosts import AllowedHosts, canonical
-from spec27_host.warden.supervisor.caller import AT_FDCWD, Caller, signed, take_descriptor
+from spec27_host.warden.supervisor.caller import AT_FDCWD, Caller, signed
 from spec27_host.warden.supervisor.denials import Denial
 
 _ADDRESS_BYTES = {_socket.AF_INET: slice(4, 8), _socket.AF_INET6: slice(8, 24)}
@@ -37,16 +37,22 @@ def address_in(caller: Caller) -> bytes:
 
 
 class SocketCall:
-    """Holds the caller's socket until `run` has been called."""
+    """Owns the warden's copy of the caller's `socket`, until `run` or `close` has been called."""
 
     def __init__(
-        self, caller: Caller, name: str, hosts: AllowedHosts | None, is_own: Callable[[int], bool]
+        self,
+        caller: Caller,
+        name: str,
+        socket: int,
+        hosts: AllowedHosts | None,
+        is_own: Callable[[int], bool],
     ) -> None:
         self._hosts = hosts
         self._backlog = signed(caller.arguments[1]) if name == "listen" else None
         self._address = b""
-        self._destination: tuple[str, int] | None = None
-        self._held = [take_descriptor(caller.pid, signed(caller.arguments[0]))]
+        self.destination: tuple[str, int] | None = None
+        self.socket = socket
+        self._held = [socket]
         try:
             self._domain = _domain(self._held[0])
             if self._backlog is None:
@@ -69,7 +75,7 @@ class SocketCall:
             self._address = address[:2] + b"/proc/self/fd/%d\0" % self._held[1]
         elif family in _ADDRESS_BYTES and len(address) >= _ADDRESS_BYTES[family].stop:
             host = _socket.inet_ntop(family, address[_ADDRESS_BYTES[family]])
-            self._destination = canonical(host), int.from_bytes(address[2:4], "big")
+            self.destination = canonical(host), int.from_bytes(address[2:4], "big")
         elif family != _socket.AF_UNSPEC:
             raise OSError(errno.EAFNOSUPPORT, "")
 
@@ -77,11 +83,11 @@ class SocketCall:
         """May block, on a look-up or on the connection itself."""
         try:
             if self._backlog is not None:
-                if self._domain != _socket.AF_UNIX:
+                if self._domain != _socket.AF_UNIX and self._hosts is not None:
                     return errno.EACCES, ("connect", "", "listen")
                 call("listen", self._held[0], self._backlog)
-            elif self._destination is not None and not self._allows(*self._destination):
-                address, port = self._destination
+            elif self.destination is not None and not self._allows(*self.destination):
+                address, port = self.destination
                 return errno.EACCES, ("connect", f"{address}:{port}", "host")
             else:
                 call("connect", self._held[0], self._address, len(self._address))
@@ -90,6 +96,18 @@ class SocketCall:
         finally:
             close_all(self._held)
         return 0, None
+
+    def is_connected(self) -> bool:
+        borrowed = _socket.socket(fileno=self.socket)
+        try:
+            return bool(borrowed.getpeername())
+        except OSError:
+            return False
+        finally:
+            borrowed.detach()
+
+    def close(self) -> None:
+        close_all(self._held)
 
     def _allows(self, address: str, port: int) -> bool:
         hosts = self._hosts

@@ -1,4 +1,4 @@
-"""Choose the proxy for a model's server from HTTP_PROXY, HTTPS_PROXY, ALL_PROXY and NO_PROXY.
+"""Choose the proxy for a server from HTTP_PROXY, HTTPS_PROXY, ALL_PROXY and NO_PROXY.
 
 The HTTP library can read these itself, but it fails on a bad variable that no request would use,
 and its errors do not name the variable.

@@ -1,0 +1,106 @@
+"""Decide whether a connection of an agent's is made, and serve it if so."""
+
+import errno
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+
+import anyio
+from anyio.abc import ByteStream
+
+from spec27_host.gateway import connection, upstream
+from spec27_host.gateway.authority import Authority
+from spec27_host.gateway.names import is_loopback, serve_lookups
+from spec27_host.gateway.route import Route
+from spec27_host.gateway.traffic import Traffic
+from spec27_host.gateway.upstream import Destination
+from spec27_host.log import logger
+from spec27_host.records.traffic import Recorded
+
+MAX_CONNECTIONS = 256
+_DNS_PORT = 53
+_LOOPBACK_TIMEOUT_SECONDS = 0.5
+
+Accept = Callable[[int], Awaitable[ByteStream | None]]
+"""Takes the error number for the agent's `connect`, or 0, and gives its end of the connection."""
+
+
+class Admission:
+    """For one sandbox."""
+
+    def __init__(self, traffic: Traffic, authority: Authority) -> None:
+        self.traffic = traffic
+        self._authority = authority
+        self._open = 0
+
+    async def serve(self, destination: Destination, accept: Accept) -> None:
+        self._open += 1
+        route = client = None
+        try:
+            error, early = await self._decide(destination)
+            route = Route(self.traffic, destination, early)
+            if (client := await accept(error)) is None:
+                return
+            with suppress(*upstream.BROKEN, anyio.EndOfStream):
+                if destination.port == _DNS_PORT:
+                    await serve_lookups(client, self._look_up)
+                else:
+                    await connection.serve(client, route, self._authority)
+        except Exception:
+            logger.exception("The gateway failed on a connection to %s", destination)
+            self.traffic.add_gap(f"The gateway failed on a connection to {destination}.")
+        finally:
+            self._open -= 1
+            with anyio.CancelScope(shield=True):
+                if route is not None:
+                    await route.disconnect()
+                if client is not None:
+                    await client.aclose()
+
+    async def _decide(self, destination: Destination) -> tuple[int, ByteStream | None]:
+        """An error number or 0, and the server's connection if one was made to find out."""
+        traffic = self.traffic
+        if self._open > MAX_CONNECTIONS:
+            hint = f"The gateway takes {MAX_CONNECTIONS} connections at once. Close some first."
+            traffic.deny(str(destination), hint)
+            return errno.EMFILE, None
+        if destination.port == _DNS_PORT:
+            return 0, None
+        if not await traffic.access.may_connect(destination):
+            traffic.refuse_host(str(destination))
+            return errno.EACCES, None
+        refusal = Recorded(method="CONNECT", url=f"tcp://{destination}", outcome="reset")
+        if traffic.has_recording:
+            if traffic.recorded_answer(refusal):
+                traffic.keep(refusal)
+                return errno.ECONNREFUSED, None
+            if traffic.is_offline and traffic.recorded_answer(
+                Recorded(method="TUNNEL", url=refusal.url)
+            ):
+                traffic.cannot_replay(str(destination))
+            return 0, None
+        # Programs wait for a local server, and choose between ::1 and 127.0.0.1, by trying to
+        # connect. Its answer comes at once. Waiting for a remote one would stop the agent's loop.
+        if is_loopback(destination.host) and not traffic.faults.may_apply_to(destination.host):
+            try:
+                with anyio.move_on_after(_LOOPBACK_TIMEOUT_SECONDS):
+                    return 0, await upstream.connect_directly(destination.host, destination.port)
+            except OSError as error:
+                traffic.keep(refusal)
+                return error.errno or errno.ECONNREFUSED, None
+        return 0, None
+
+    async def _look_up(self, name: str) -> list[str]:
+        traffic, names = self.traffic, self.traffic.access.names
+        failure = Recorded(method="LOOKUP", url=name, outcome="reset")
+        if traffic.has_recording:
+            if traffic.recorded_answer(failure):
+                traffic.keep(failure)
+                return []
+            return names.make_up(name)
+        try:
+            return await traffic.access.look_up(name)
+        except OSError:
+            if traffic.faults.may_apply_to(name):
+                return names.make_up(name)
+            traffic.keep(failure)
+            return []

@@ -1,0 +1,24 @@
+"""Read calls to models: OpenAI's chat completions and Responses, Anthropic's and Gemini's."""
+
+import re
+from urllib.parse import urlsplit
+
+from spec27_host.gateway.formats import anthropic, gemini, openai_chat, openai_responses
+from spec27_host.gateway.formats.format import Format
+
+_FORMATS = (openai_chat.FORMAT, openai_responses.FORMAT, anthropic.FORMAT, gemini.FORMAT)
+# Bedrock, Ollama, Cohere, Gemini's Interactions, Vertex's partners and the older OpenAI APIs.
+_OTHER_MODEL_APIS = re.compile(
+    r"/model/.+/(converse|invoke)[\w-]*$|:11434/api/(chat|generate)$|cohere\.\w+/v\d/chat$"
+    r"|/v1\w*/interactions$|:(stream)?[rR]awPredict$|/v1/completions$|/threads/([^/]+/)?runs$"
+)
+
+
+def for_request(method: str, url: str) -> Format | None:
+    """The format that a request may have, going by its URL."""
+    path = urlsplit(url).path.rstrip("/")
+    return next((f for f in _FORMATS if method == "POST" and f.path.search(path)), None)
+
+
+def is_unknown_model_api(method: str, url: str) -> bool:
+    return method == "POST" and bool(_OTHER_MODEL_APIS.search(url.partition("?")[0]))

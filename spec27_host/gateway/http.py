@@ -1,0 +1,156 @@
+"""Serve the requests on one connection, from a fault, a recording or the real server."""
+
+from contextlib import suppress
+from http import HTTPStatus
+from urllib.parse import urlsplit
+
+import anyio
+import h11
+from anyio.abc import ByteStream
+
+from spec27_host.gateway import upstream
+from spec27_host.gateway.exchange import Exchange, as_text, header
+from spec27_host.gateway.forwarding import Forwarder
+from spec27_host.gateway.peer import MAX_HEADERS, Peer
+from spec27_host.gateway.route import Route
+from spec27_host.records.traffic import Fault, Recorded
+
+_FAULT_BODY = b'{"error": {"message": "This failure was injected by a fault in the spec."}}'
+_REASONS = {status.value: status.phrase for status in HTTPStatus}
+
+
+async def serve_http(stream: ByteStream, route: Route) -> None:
+    client, traffic = Peer(stream, h11.SERVER), route.traffic
+    forwarder = Forwarder(client, route)
+    try:
+        while isinstance(request := await client.next_event(), h11.Request):
+            host, url = _host_and_url(request, route)
+            if traffic.stop or not await route.may_ask_for(host):
+                upstream.reset_on_close(stream)
+                return
+            exchange = traffic.begin(request.method.decode(), url, as_text(list(request.headers)))
+            try:
+                await _answer(client, forwarder, request, host, exchange)
+            finally:
+                exchange.end("unfinished")
+                traffic.settle()
+                if traffic.stop:
+                    traffic.kill()
+            if not client.start_next_request():
+                return
+    except h11.RemoteProtocolError as error:
+        if error.error_status_hint == HTTPStatus.REQUEST_HEADER_FIELDS_TOO_LARGE:
+            hint = f"The gateway takes up to {MAX_HEADERS // 1024} KB of headers. Send fewer."
+        elif client.http.trailing_data[1]:
+            return  # The client hung up in mid-request.
+        else:
+            hint = f"The gateway refused a request that is not valid HTTP ({error})."
+        traffic.deny(str(route.destination), hint[:300])
+        with suppress(h11.LocalProtocolError):
+            client.queue(h11.Response(status_code=error.error_status_hint, headers=[]))
+            client.queue(h11.EndOfMessage())
+            await client.flush()
+
+
+def _host_and_url(request: h11.Request, route: Route) -> tuple[str, str]:
+    """Raises RemoteProtocolError unless the request names one host."""
+    if sum(len(name) + len(value) for name, value in request.headers) > MAX_HEADERS:
+        raise h11.RemoteProtocolError("too large", HTTPStatus.REQUEST_HEADER_FIELDS_TOO_LARGE)
+    scheme, target = "https" if route.tls_name else "http", request.target.decode()
+    named = dict(request.headers).get(b"host", b"").decode("latin-1") or str(route.destination)
+    url = target if target.startswith(("http://", "https://")) else f"{scheme}://{named}"
+    try:
+        parts = urlsplit(url)
+        host, port = (parts.hostname or "").rstrip("."), parts.port
+    except ValueError:
+        host, port = "", None
+    # With two names, the gateway could check one and the server go by the other.
+    if not host or parts.netloc.lower() != named.lower() or "@" in named:
+        raise h11.RemoteProtocolError("its Host header is not the one host that it is for")
+    if url == target:
+        return host, url
+    # The port that was connected to, whatever the header says.
+    port = route.destination.port
+    authority = upstream.authority(host, None if port == (443 if route.tls_name else 80) else port)
+    return host, f"{scheme}://{authority}{target if target.startswith('/') else ''}"
+
+
+async def _answer(
+    client: Peer, forwarder: Forwarder, request: h11.Request, host: str, exchange: Exchange
+) -> None:
+    traffic = forwarder.route.traffic
+    unread = await _read_body(client, exchange)
+    fault = traffic.fault_for(exchange)
+    if fault is not None and fault.delay:
+        exchange.error = f"a fault held it up for {fault.delay:g} s"
+        with anyio.move_on_after(fault.delay):
+            await client.wait_for_hang_up()
+            return
+    if fault is not None and (fault.drop or fault.status):
+        exchange.source, exchange.error = "fault", "a fault in the spec"
+        await _play(client, exchange, _as_answer(fault, exchange))
+        return
+    if traffic.has_recording:
+        asked = exchange.as_recorded()
+        recorded = traffic.recorded_answer(asked)
+        if recorded is not None and recorded.status == HTTPStatus.SWITCHING_PROTOCOLS:
+            if traffic.is_offline:
+                traffic.cannot_replay(exchange.url)
+                return
+        elif recorded is not None:
+            exchange.source = "recording"
+            await _play(client, exchange, recorded)
+            return
+        if traffic.is_offline:
+            exchange.error = "it is not in the recording"
+            traffic.miss(asked)
+            return
+    await forwarder.forward(request, host, exchange, unread)
+
+
+async def _read_body(client: Peer, exchange: Exchange) -> bytes | None:
+    """None once it is all in `exchange`. Otherwise it is too large, and this is its next piece."""
+    if client.http.they_are_waiting_for_100_continue:
+        client.queue(h11.InformationalResponse(status_code=100, headers=[]))
+        await client.flush()
+    while isinstance(event := await client.next_event(), h11.Data):
+        if not exchange.request.has_room_for(event.data):
+            exchange.request.size += len(event.data)
+            return bytes(event.data)
+        exchange.request.add(event.data)
+    return None
+
+
+def _as_answer(fault: Fault, exchange: Exchange) -> Recorded:
+    answer = Recorded(method=exchange.method, url=exchange.url, outcome="reset")
+    if fault.status:
+        answer.status, answer.response, answer.outcome = fault.status, _FAULT_BODY, "complete"
+        answer.response_headers = [("content-type", "application/json")]
+    return answer
+
+
+async def _play(client: Peer, exchange: Exchange, answer: Recorded) -> None:
+    """Give an answer that is already known, and end it as it ended."""
+    is_complete = answer.outcome == "complete"
+    if answer.status is not None:
+        has_body = exchange.method != "HEAD" and answer.status not in (204, 304)
+        headers = answer.response_headers.copy()
+        is_stream = "event-stream" in header(headers, "content-type")
+        if has_body and is_complete and not is_stream:
+            headers.append(("content-length", str(len(answer.response))))
+        exchange.status, exchange.response_headers = answer.status, headers
+        raw = [(name.encode(), value.encode("latin-1", "replace")) for name, value in headers]
+        reason = _REASONS.get(answer.status, "")
+        client.queue(h11.Response(status_code=answer.status, headers=raw, reason=reason))
+        if has_body and answer.response:
+            exchange.response.add(answer.response)
+            client.queue(h11.Data(answer.response))
+    if is_complete:
+        client.queue(h11.EndOfMessage())
+    if answer.outcome in ("complete", "closed", "reset"):
+        exchange.end(answer.outcome)
+    await client.flush()
+    if answer.outcome == "reset":
+        upstream.reset_on_close(client.stream)
+    elif answer.outcome == "unfinished":
+        await client.wait_for_hang_up()

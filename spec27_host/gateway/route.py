@@ -1,0 +1,75 @@
+"""The way from one connection of an agent's to its real server."""
+
+import anyio
+from anyio.abc import ByteStream
+
+from spec27_host.gateway import upstream
+from spec27_host.gateway.traffic import Traffic
+from spec27_host.gateway.upstream import Destination, Upstream
+
+
+class Route:
+    """It connects only when there is something to send, so a replay or a fault needs no server."""
+
+    def __init__(
+        self, traffic: Traffic, destination: Destination, early: ByteStream | None
+    ) -> None:
+        """`early` is a connection that was made to learn whether the server is there."""
+        self.traffic = traffic
+        self.destination = destination
+        self.tls_name: str | None = None
+        """The name that the agent asked for, once its TLS is being read."""
+        self._early = early
+        self._upstream: Upstream | None = None
+
+    async def may_ask_for(self, name: str) -> bool:
+        """If not, the denial is recorded."""
+        if await self.traffic.access.may_ask_for(name, self.destination):
+            return True
+        self.traffic.refuse_host(upstream.authority(name, self.destination.port))
+        return False
+
+    def use_tls(self, name: str) -> None:
+        if self._upstream is not None:  # It was opened while the client was silent.
+            self._early, self._upstream = self._upstream.stream, None
+        self.tls_name = name
+
+    async def connect(self, scheme: str, name: str | None = None) -> Upstream:
+        """The open connection, or a new one. `name` is what the agent asks for. Raises OSError."""
+        if self._upstream is not None:
+            return self._upstream
+        destination, files = self.destination, self.traffic.rules.authority_files
+        early, self._early = self._early, None
+        if early is not None and scheme != "tcp" and upstream.has_spoken(early):
+            await anyio.aclose_forcefully(early)
+            early = None
+        kind, host = "https" if self.tls_name else scheme, self._checked_host(self.tls_name or name)
+        if (self.tls_name or name) == "localhost" and destination.host in ("::1", "127.0.0.1"):
+            # If no server was asked, the agent's first try succeeded, and may be the wrong one.
+            destination = destination._replace(host="localhost")
+        opened = (
+            Upstream(early) if early else await upstream.connect(destination, host, kind, files)
+        )
+        if self.tls_name is not None:
+            opened = Upstream(await upstream.start_tls(opened.stream, self.tls_name, files))
+        self._upstream = opened
+        return opened
+
+    def _checked_host(self, name: str | None) -> str:
+        """What to ask a proxy for: the name, if this address was looked up for it."""
+        return name if name and name in self.destination.names else self.destination.host
+
+    def checked_authority(self, name: str) -> str:
+        port = self.destination.port
+        return upstream.authority(self._checked_host(name), None if port == 80 else port)
+
+    @property
+    def is_stale(self) -> bool:
+        """Whether the server has closed the connection while it was idle."""
+        return self._upstream is not None and upstream.has_spoken(self._upstream.stream)
+
+    async def disconnect(self) -> None:
+        streams = [self._early, self._upstream and self._upstream.stream]
+        self._early = self._upstream = None
+        for stream in filter(None, streams):
+            await anyio.aclose_forcefully(stream)

@@ -1,0 +1,22 @@
+"""What an agent's options ask of the gateway."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+from spec27_host.gateway.keys import Key
+
+
+class Rules(NamedTuple):
+    conversation_id: str
+    open_network: bool
+    allow_hosts: tuple[tuple[str, int], ...]
+    keys: list[Key]
+    token_limit: int | None
+    ignore: tuple[str, ...]
+    """Regular expressions for the parts of a request that may differ from its recording."""
+    keeps_traffic: bool
+    """Whether a restart may need it."""
+    authority_files: tuple[str, ...]
+    max_turn_bytes: int
+    """Of the bodies that one turn's steps hold."""
+    mask: Callable[[str], str]

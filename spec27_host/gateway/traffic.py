@@ -1,0 +1,222 @@
+"""All that the gateway knows of one conversation.
+
+The gateway's thread adds to it, and the session's thread takes from it after each turn.
+"""
+
+import threading
+import time
+from collections.abc import Callable
+from typing import NamedTuple
+
+from spec27_host.gateway import reading
+from spec27_host.gateway.access import Access
+from spec27_host.gateway.bodies import Budget
+from spec27_host.gateway.exchange import Exchange, TextHeaders
+from spec27_host.gateway.faults import Faults
+from spec27_host.gateway.reading import Reading
+from spec27_host.gateway.rules import Rules
+from spec27_host.gateway.tape import Tape
+from spec27_host.records.traffic import REPLAY_MISS, Fault, Recorded, TrafficPlan
+from spec27_host.records.transcript import DeniedStep
+
+_MAX_GAPS = 20
+_MAX_DENIALS = 50
+
+
+class Stop(NamedTuple):
+    """Why the gateway ended a conversation."""
+
+    reason: str
+    message: str
+    hint: str | None = None
+
+
+class Traffic:
+    def __init__(self, rules: Rules, plan: TrafficPlan) -> None:
+        self.rules = rules
+        self.plan = plan
+        self.access = Access(rules, is_offline=plan.is_offline)
+        self.faults = Faults(plan.faults)
+        self.stop: Stop | None = None
+        self.kill: Callable[[], object] = lambda: None
+        """Ends the sandbox. Only the gateway's thread may call it."""
+        self.last_trouble: str | None = None
+        """Why the last request of this turn got no answer, which its client cannot know."""
+        self.gaps: list[str] = []
+        self.turn = -1
+        """The turn that is under way, or -1 while the agent loads."""
+        self.kept: list[Recorded] = []
+        """Every exchange so far, unmasked, if a recording or a restart needs them."""
+        self.tape = self._tape_of(plan.replay or [])
+        self._rewound: Tape | None = None
+        self._of_broken_attempts: set[int] = set()
+        self._lock = threading.RLock()
+        self._budget = Budget()
+        self._tokens = 0
+        self._open: list[Exchange] = []
+        self._shown_early: set[Exchange] = set()
+        self._readings: list[Reading] = []
+        self._denials: dict[str, DeniedStep] = {}
+        self._turn_bytes = 0
+
+    def _tape_of(self, recorded: list[Recorded]) -> Tape:
+        return Tape(recorded, self.rules.conversation_id, self.rules.ignore, self.rules.mask)
+
+    @property
+    def is_offline(self) -> bool:
+        """Whether nothing may reach the network now."""
+        return self.plan.is_offline or self._rewound is not None
+
+    @property
+    def has_recording(self) -> bool:
+        return self.plan.replay is not None or self._rewound is not None
+
+    @property
+    def _keeps(self) -> bool:
+        return self.plan.records or self.rules.keeps_traffic
+
+    def begin_turn(self, index: int) -> None:
+        with self._lock:
+            self.settle()
+            self.turn, self.last_trouble = index, None
+
+    def begin(self, method: str, url: str, headers: TextHeaders) -> Exchange:
+        exchange = Exchange(method, url, headers, self._budget, is_kept=self._keeps)
+        with self._lock:
+            self._open.append(exchange)
+        return exchange
+
+    def recorded_answer(self, request: Recorded) -> Recorded | None:
+        with self._lock:
+            return (self._rewound or self.tape).take(request)
+
+    def miss(self, request: Recorded) -> None:
+        with self._lock:
+            self.end(Stop(REPLAY_MISS, *(self._rewound or self.tape).explain_miss(request)))
+
+    def cannot_replay(self, place: str) -> None:
+        message = f"The traffic to {place} is not HTTP/1.1, and so cannot be replayed."
+        self.end(Stop(REPLAY_MISS, message, "Play this case live."))
+
+    def fault_for(self, exchange: Exchange) -> Fault | None:
+        """None while earlier turns are replayed, whose answers include those of their faults."""
+        if self._rewound is not None:
+            return None
+        return self.faults.for_request(exchange.method, exchange.url)
+
+    def refuse_host(self, target: str) -> None:
+        self.deny(
+            target, f"The sandbox refused a connection to {target}. Add --allow-host {target}."
+        )
+
+    def end(self, stop: Stop) -> None:
+        self.stop = self.stop or stop
+        self.kill()
+
+    def keep(self, recorded: Recorded) -> None:
+        if self._keeps and self._rewound is None:
+            recorded.turn = self.turn
+            size = len(recorded.request) + len(recorded.response)
+            if size > self._budget.left // 2:
+                recorded.request, recorded.response, recorded.outcome = b"", b"", "too large"
+            else:
+                self._budget.left -= size
+            self.kept.append(recorded)
+
+    def add_gap(self, reason: str) -> None:
+        reason = self.rules.mask(reason)[:500]
+        if reason not in self.gaps and len(self.gaps) < _MAX_GAPS:
+            self.gaps.append(reason)
+
+    def deny(self, target: str, hint: str) -> None:
+        step = DeniedStep(
+            source="observed", started=time.time(), action="connect", target=target, hint=hint
+        )
+        with self._lock:
+            self.last_trouble = hint
+            if len(self._denials) < _MAX_DENIALS:
+                self._denials.setdefault(target, step)
+
+    def settle(self) -> None:
+        """Read the exchanges that are over, and enforce the limit on tokens."""
+        with self._lock:
+            for exchange in [each for each in self._open if each.is_over]:
+                self._open.remove(exchange)
+                self._read(exchange)
+                kept = exchange.as_recorded() if self._keeps else None
+                exchange.request.release()
+                exchange.response.release()
+                if kept is not None:
+                    kept.is_fault = exchange.source == "fault"
+                    self.keep(kept)
+
+    def _read(self, exchange: Exchange) -> None:
+        is_unanswered = exchange.status is None and exchange.error is not None
+        place = exchange.url.partition("?")[0][:200]
+        self.last_trouble = (
+            f"Its request to {place} failed: {exchange.error}" if is_unanswered else None
+        )
+        if exchange in self._shown_early:
+            self._shown_early.discard(exchange)
+            self._count(reading.read(exchange).tokens)
+        elif self._rewound is None:
+            self._add(found := reading.read(exchange))
+            self._count(found.tokens)
+
+    def _add(self, found: Reading) -> None:
+        if found.gap:
+            self.add_gap(found.gap)
+        self._turn_bytes += found.size
+        if self._turn_bytes > self.rules.max_turn_bytes:
+            found.drop_bodies()
+        if len(self._readings) < reading.MAX_STEPS:
+            self._readings.append(found)
+        else:
+            message = (
+                f"The agent made over {reading.MAX_STEPS:,} requests in one turn, and was stopped."
+            )
+            self.stop = self.stop or Stop("requests", message)
+
+    def _count(self, tokens: int) -> None:
+        self._tokens += tokens
+        limit = self.rules.token_limit
+        if limit is not None and self._tokens > limit:
+            message = (
+                f"The agent used {self._tokens:,} tokens, and was stopped. "
+                f"If it needs more than {limit:,}, raise --token-limit."
+            )
+            self.stop = self.stop or Stop("token_limit", message)
+
+    def take(self) -> tuple[list[Reading], list[DeniedStep]]:
+        """What has begun since the last call. One that is under way is shown as it stands."""
+        with self._lock:
+            self.settle()
+            for exchange in self._open:
+                if exchange not in self._shown_early and self._rewound is None:
+                    self._shown_early.add(exchange)
+                    self._add(reading.read(exchange))
+            readings, denials = self._readings, list(self._denials.values())
+            self._readings, self._denials, self._turn_bytes = [], {}, 0
+        return sorted(readings, key=lambda each: each.step.started), denials
+
+    def abandon_open(self) -> None:
+        """Once the sandbox has gone, nothing that is under way will end."""
+        with self._lock:
+            for exchange in self._open:
+                exchange.end("unfinished")
+            self.settle()
+
+    def rewind(self) -> None:
+        """Until `resume`, answer only from what the earlier turns got, and show nothing again."""
+        with self._lock:
+            self.abandon_open()
+            self._of_broken_attempts.update(
+                id(each) for each in self.kept if each.turn == self.turn
+            )
+            good = [each for each in self.kept if id(each) not in self._of_broken_attempts]
+            self._rewound = self._tape_of(good)
+
+    def resume(self) -> None:
+        with self._lock:
+            self.settle()
+            self._rewound = None

@@ -1,0 +1,43 @@
+"""Record and replay the simulator's and the judge's calls in one conversation."""
+
+from contextvars import ContextVar
+from typing import TYPE_CHECKING, Any
+
+import msgspec
+
+from spec27_host.llm.responses import Response
+from spec27_host.records.traffic import Recorded
+
+if TYPE_CHECKING:
+    from spec27_host.gateway.tape import Tape
+
+
+class ModelTape:
+    """Only answers are kept, and not the failures that were retried on the way to them."""
+
+    def __init__(self, tape: "Tape", *, is_offline: bool) -> None:
+        self.tape = tape
+        self.is_offline = is_offline
+        self.kept: list[Recorded] = []
+
+    def answer(self, request: dict[str, Any]) -> Response | None:
+        recorded = self.tape.take(_as_recorded(request))
+        return Response(200, {}, recorded.response.decode(errors="replace")) if recorded else None
+
+    def explain_miss(self, request: dict[str, Any]) -> str:
+        return "\n".join(self.tape.explain_miss(_as_recorded(request)))
+
+    def keep(self, request: dict[str, Any], response: str) -> None:
+        recorded = _as_recorded(request)
+        recorded.status, recorded.response = 200, response.encode(errors="replace")
+        self.kept.append(self.tape.normalise(recorded))
+
+
+current_tape: ContextVar[ModelTape | None] = ContextVar("current_tape", default=None)
+"""Set by the task that plays or scores a conversation."""
+
+
+def _as_recorded(request: dict[str, Any]) -> Recorded:
+    """With no server in it, since a replay has none."""
+    body = msgspec.json.encode(request)
+    return Recorded(role="model", method="POST", url="/chat/completions", request=body)

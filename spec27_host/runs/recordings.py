@@ -1,0 +1,182 @@
+"""A spec's recordings: one file for each conversation, in the folders of --record and --replay."""
+
+import hashlib
+import os
+import re
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager
+from pathlib import Path
+
+from anyio import to_thread
+
+from spec27_host.gateway import tape_file
+from spec27_host.gateway.tape import Tape
+from spec27_host.llm.recording import ModelTape, current_tape
+from spec27_host.records.errors import ConfigError, HostError
+from spec27_host.records.traffic import Recorded, TrafficPlan
+from spec27_host.runs.planning import Job, jobs
+from spec27_host.specs.model import Spec
+
+_MAX_NAME = 80
+_MAX_LISTED = 3
+
+
+class Recording:
+    """That of one conversation. Raises ConfigError if its file is damaged."""
+
+    def __init__(self, name: Path, record: str | None, replay: str | None) -> None:
+        self.source = None if replay is None else Path(replay, name)
+        self.unused: list[Recorded] = []
+        self._target = None if record is None else Path(record, name)
+        self._earlier = tape_file.read(self.source) if self.source and self.source.exists() else []
+        self._models: ModelTape | None = None
+
+    def plan(self) -> TrafficPlan:
+        own = [each for each in self._earlier if each.role == "agent"]
+        return TrafficPlan(replay=own if self.source else None, records=self._target is not None)
+
+    @contextmanager
+    def for_models(
+        self, conversation_id: str, ignore: tuple[str, ...], mask: Callable[[str], str]
+    ) -> Iterator[None]:
+        """Within this, the task's calls to the simulator and the judge are recorded or replayed."""
+        earlier = [each for each in self._earlier if each.role == "model"]
+        tape = Tape(earlier, conversation_id, ignore, mask)
+        self._models = ModelTape(tape, is_offline=self._target is None)
+        token = current_tape.set(self._models)
+        try:
+            yield
+        finally:
+            current_tape.reset(token)
+
+    def save(self, agents: list[Recorded], unused: list[Recorded], *, prune: bool = False) -> None:
+        """`agents` are the agent's exchanges, and `unused` its recorded ones that were not made."""
+        self.unused = unused + (self._models.tape.unused() if self._models else [])
+        if self._target is not None:
+            is_same_file = self._target == self.source
+            kept = self.unused if is_same_file and not prune else []
+            _write(self._target, [*agents, *(self._models.kept if self._models else []), *kept])
+        elif self.source is not None and prune and self.unused:
+            used = self._earlier[::-1]  # Of identical exchanges, the last ones went unused.
+            for each in self.unused:
+                used.remove(each)
+            _write(self.source, used[::-1])
+
+    def save_judging(self) -> None:
+        """Add the judge's new calls, for a conversation that was only scored again."""
+        if self._target is not None and self._models is not None:
+            earlier = tape_file.read(self._target) if self._target.exists() else self._earlier
+            _write(self._target, earlier + [e for e in self._models.kept if e not in earlier])
+
+
+def _write(path: Path, exchanges: list[Recorded]) -> None:
+    try:
+        tape_file.write(path, exchanges)
+    except OSError as error:
+        raise HostError(f"Cannot write the recording {path}: {error.strerror}.") from None
+
+
+class Recordings:
+    """Raises ConfigError if a folder cannot be used."""
+
+    def __init__(self, spec: Spec, mask: Callable[[str], str]) -> None:
+        check_folders(spec.record, spec.replay)
+        self._spec = spec
+        self._mask = mask
+        self._unused: dict[Path, int] = {}
+        # By its file's name alone, so that it does not matter how the path was typed.
+        stems = [_agent_stem(agent.path, agent.options) for agent in spec.agents]
+        self._agent_folders = {
+            agent.name: stem if stems.count(stem) == 1 else f"{stem}-{number}"
+            for number, (agent, stem) in enumerate(zip(spec.agents, stems, strict=True), 1)
+        }
+
+    def _name_of(self, job: Job) -> Path:
+        agent = [self._agent_folders[job.agent]] if len(self._agent_folders) > 1 else []
+        parts = [file_name(job.case.name), job.variant, f"trial-{job.trial}" if job.trial else None]
+        return Path(file_name(self._spec.name), *agent, ".".join(filter(None, parts)) + ".json")
+
+    async def open(self, job: Job) -> Recording:
+        return await to_thread.run_sync(
+            Recording, self._name_of(job), self._spec.record, self._spec.replay
+        )
+
+    def for_models(
+        self, recording: Recording, job: Job, conversation_id: str
+    ) -> AbstractContextManager[None]:
+        (agent,) = [agent for agent in self._spec.agents if agent.name == job.agent]
+        ignore = tuple(agent.options.get("replay_ignore", ()))
+        return recording.for_models(conversation_id, ignore, self._mask)
+
+    async def save(
+        self, recording: Recording, agents: list[Recorded], unused: list[Recorded], *, prunes: bool
+    ) -> None:
+        """Without `prunes`, what was not used is kept and not reported: the agent broke."""
+        prune = prunes and self._spec.prunes
+        await to_thread.run_sync(lambda: recording.save(agents, unused, prune=prune))
+        if prunes and recording.unused and recording.source is not None:
+            self._unused[recording.source] = len(recording.unused)
+
+    def finish(self) -> list[str]:
+        """Notes on what was not used. Other cases' files are known only if the whole spec ran."""
+        spec, notes = self._spec, []
+        strays = self._strays() if spec.is_whole else []
+        if self._unused:
+            count = sum(self._unused.values())
+            notes.append(
+                f"{count:,} recorded requests were not made, in {_some(list(self._unused))}."
+            )
+        if strays:
+            notes.append(f"No conversation of this run has the recordings {_some(strays)}.")
+        if notes and spec.prunes:
+            for path in strays:
+                path.unlink(missing_ok=True)
+        remedy = "They were removed." if spec.prunes else "To remove them, add --prune-recordings."
+        return [" ".join([*notes, remedy])] if notes else []
+
+    def _strays(self) -> list[Path]:
+        folder = self._spec.record or self._spec.replay or ""
+        own = {Path(folder, self._name_of(job)) for job in jobs(self._spec)}
+        found = sorted(Path(folder, file_name(self._spec.name)).rglob("*.json"))
+        return [path for path in found if path not in own and _is_a_recording(path)]
+
+
+def check_folders(record: str | None, replay: str | None) -> None:
+    if record is not None:
+        try:
+            os.makedirs(record, exist_ok=True)
+        except OSError as error:
+            raise ConfigError(
+                f"--record {record}: {error.strerror}. Name another folder."
+            ) from None
+        if not os.access(record, os.W_OK):
+            raise ConfigError(f"--record {record} cannot be written. Name another folder.")
+    if replay is not None and not os.path.isdir(replay):
+        raise ConfigError(
+            f"--replay {replay} is not a folder. Make it first, with --record {replay}."
+        )
+
+
+def file_name(text: str) -> str:
+    """A name that any file system takes, and that no other text has, even where case is ignored."""
+    plain = re.sub(r"[^a-z0-9_-]+", "-", text.lower()).strip("-")[:_MAX_NAME]
+    if plain == text:
+        return plain
+    return f"{plain}-{hashlib.sha256(text.encode(errors='replace')).hexdigest()[:8]}".lstrip("-")
+
+
+def _agent_stem(path: str | None, options: dict[str, object]) -> str:
+    return "url" if options.get("url") else file_name(Path(path or "").stem)
+
+
+def _is_a_recording(path: Path) -> bool:
+    try:
+        with open(path, "rb") as file:
+            return b'"spec27_recording"' in file.read(100)
+    except OSError:
+        return False
+
+
+def _some(paths: list[Path]) -> str:
+    names = ", ".join(os.path.relpath(path) for path in sorted(paths)[:_MAX_LISTED])
+    return names + (f" and {len(paths) - _MAX_LISTED:,} more" if len(paths) > _MAX_LISTED else "")

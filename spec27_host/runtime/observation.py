@@ -1,0 +1,200 @@
+"""A session's use of the gateway: it attaches each sandbox, and puts what was seen in the turns."""
+
+from collections.abc import Callable
+from typing import Any
+
+from msgspec.structs import replace
+
+from spec27_host.gateway import steps
+from spec27_host.gateway.entrances import ProxyEntrance, WardenEntrance
+from spec27_host.gateway.gateway import Gateway
+from spec27_host.gateway.redaction import is_credential, without_credentials
+from spec27_host.gateway.rules import Rules
+from spec27_host.gateway.traffic import Traffic
+from spec27_host.records.repeats import Shortener
+from spec27_host.records.traffic import FAULT_NOT_FIRED, REPLAY_MISS, Recorded, TrafficPlan
+from spec27_host.records.transcript import (
+    AnyStep,
+    DeniedStep,
+    Ending,
+    Failure,
+    HttpStep,
+    ModelStep,
+    ToolCall,
+    ToolStep,
+    Transcript,
+)
+from spec27_host.runtime.diagnosis import Break
+from spec27_host.runtime.masking import MASK, mask_data
+from spec27_host.runtime.request import Request
+
+_BY_PROXY = "This machine has no supervisor, so only clients that follow proxy variables were seen."
+_NEEDS_A_SUPERVISOR = (
+    "{} needs a sandbox that sees every connection, or a request could reach a real service by "
+    "mistake. This machine has no seccomp supervisor. Run `spec27 doctor` for the details."
+)
+_MAX_DEPTH = 50
+_TOO_DEEP = "(left out: it is nested too deep)"
+
+
+class Observation:
+    def __init__(self, request: Request, plan: TrafficPlan, gateway: Gateway) -> None:
+        agent = request.agent
+        rules = Rules(
+            conversation_id=request.id,
+            open_network=agent.network == "open",
+            allow_hosts=agent.allow_hosts,
+            keys=request.keys,
+            token_limit=agent.token_limit,
+            ignore=agent.replay_ignore,
+            keeps_traffic=agent.restarts > 0,
+            authority_files=request.authority_files,
+            max_turn_bytes=request.limit,
+            mask=request.mask,
+        )
+        self.traffic = Traffic(rules, plan)
+        self._gateway = gateway
+        self._mask = request.mask
+        self._shortener = Shortener()
+        self._detach: Callable[[], object] = lambda: None
+        self._is_replayed = False
+
+    def attach(self, channel: int | None) -> dict[str, str] | Break:
+        """Serve a new sandbox. Returns the variables that it needs, or else a refusal."""
+        traffic = self.traffic
+        entrance: WardenEntrance | ProxyEntrance
+        if channel is not None:
+            entrance = WardenEntrance(channel)
+        else:
+            strict = {
+                "--replay": traffic.plan.replay is not None,
+                "A fault": traffic.plan.faults,
+                "--token-limit": traffic.rules.token_limit,
+                "--restarts under the gateway": traffic.rules.keeps_traffic,
+            }
+            if what := next((name for name, is_used in strict.items() if is_used), None):
+                failure = Failure("HostError", _NEEDS_A_SUPERVISOR.format(what))
+                return Break(Ending.HOST_ERROR, "refused", failure)
+            entrance = ProxyEntrance()
+            traffic.add_gap(_BY_PROXY)
+        self._detach = self._gateway.serve(traffic, entrance)
+        return entrance.variables
+
+    def detach(self) -> None:
+        """Call it once the sandbox has gone."""
+        self._detach()
+        self.traffic.abandon_open()
+
+    def stopped(self) -> Break | None:
+        """Why the gateway has ended the conversation, if it has."""
+        self.traffic.settle()
+        if (stop := self.traffic.stop) is None:
+            return None
+        if stop.reason == REPLAY_MISS:
+            return Break(
+                Ending.HOST_ERROR, stop.reason, Failure("ReplayMiss", stop.message, hint=stop.hint)
+            )
+        return Break(Ending.LIMIT_EXCEEDED, stop.reason, Failure("LimitExceeded", stop.message))
+
+    def unfired_fault(self) -> Break | None:
+        if not (unfired := self.traffic.faults.unfired()):
+            return None
+        message = f"The fault for {unfired[0].url} never fired, so the case tested nothing of it."
+        hint = "The agent made no such request. Compare the fault's url with those of its steps."
+        return Break(
+            Ending.HOST_ERROR,
+            FAULT_NOT_FIRED,
+            Failure("FaultNotFired", self._mask(message), hint=hint),
+        )
+
+    def add_to_turn(self, reported: dict[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
+        """Join what was seen to the unmasked fields of a Turn. Returns them masked and unmasked."""
+        seen, tools = self._take()
+        earlier: list[AnyStep] = reported.get("steps", [])
+        tools = steps.merge_tools(tools, [s for s in earlier if isinstance(s, ToolStep)])
+        others = [*seen, *map(self._masked, (s for s in earlier if isinstance(s, DeniedStep)))]
+        calls = [s.usage for s in seen if isinstance(s, ModelStep) and s.usage]
+        usage = steps.merge_usage(calls, reported.get("usage"))
+
+        def fields(tools: list[Any]) -> dict[str, Any]:
+            in_order = sorted([*others, *tools], key=lambda step: step.started)
+            called = [
+                ToolCall(s.name, s.arguments, s.result) for s in in_order if isinstance(s, ToolStep)
+            ]
+            return {"steps": in_order, "tool_calls": called, "usage": usage}
+
+        return fields(list(map(self._masked, tools))), fields(tools)
+
+    def take_rest(self) -> list[AnyStep]:
+        """The steps that no turn will hold."""
+        seen, tools = self._take()
+        if tools:
+            self.traffic.add_gap("A model called a tool after the last turn.")
+        return [*seen, *map(self._masked, tools)]
+
+    def _take(self) -> tuple[list[AnyStep], list[ToolStep]]:
+        """The requests and denials, masked, and the tool calls, which are not."""
+        readings, denials = self.traffic.take()
+        seen: list[AnyStep] = []
+        for reading in readings:
+            step = self._masked(reading.step)
+            if isinstance(step, ModelStep):
+                step = replace(step, request=self._shortener.shorten(step.request))
+            self._is_replayed |= reading.step.replayed
+            seen.append(step)
+        return [*seen, *map(self._masked, denials)], steps.tool_steps(readings)
+
+    def _masked(self, step: AnyStep) -> AnyStep:
+        mask = self._mask
+        if isinstance(step, DeniedStep):
+            return replace(step, target=mask(step.target), hint=mask(step.hint))
+        if isinstance(step, ToolStep):
+            arguments, result = (
+                _or_too_deep(mask_data, mask, v) for v in (step.arguments, step.result)
+            )
+            return replace(step, name=mask(step.name), arguments=arguments, result=result)
+        request, response = (
+            _or_too_deep(_without_keys, mask, v) for v in (step.request, step.response)
+        )
+        url, error = without_credentials(mask(step.url)), step.error and mask(step.error)
+        step = replace(step, url=url, request=request, response=response, error=error)
+        return (
+            step
+            if isinstance(step, HttpStep)
+            else replace(step, model=step.model and mask(step.model))
+        )
+
+    def describe_view(self, transcript: Transcript) -> None:
+        transcript.gaps = self.traffic.gaps.copy()
+        transcript.view = "partial" if transcript.gaps else "whole"
+        transcript.replayed = self._is_replayed
+
+    def recording(self) -> tuple[list[Recorded], list[Recorded]]:
+        """The exchanges to store, and the recorded ones that were not asked for."""
+        tape, kept = self.traffic.tape, self.traffic.kept if self.traffic.plan.records else []
+        return [tape.normalise(each) for each in kept if not each.is_fault], tape.unused()
+
+
+def _or_too_deep(clean: Callable[..., Any], mask: Callable[[str], str], value: Any) -> Any:
+    try:
+        return clean(mask, value)
+    except RecursionError:
+        return _TOO_DEEP
+
+
+def _without_keys(mask: Callable[[str], str], value: Any, depth: int = 0) -> Any:
+    """Also masks the tokens that a service hands out, which the host was never told of."""
+    if depth > _MAX_DEPTH:
+        raise RecursionError
+    if isinstance(value, str):
+        return without_credentials(mask(value))
+    if isinstance(value, list):
+        return [_without_keys(mask, item, depth + 1) for item in value]
+    if not isinstance(value, dict):
+        return mask_data(mask, value)
+    return {
+        mask(name): MASK
+        if isinstance(item, str) and is_credential(name)
+        else _without_keys(mask, item, depth + 1)
+        for name, item in value.items()
+    }

@@ -1,0 +1,124 @@
+"""Lead a conversation's TCP connections to the host's gateway, on a channel of its own.
+
+warden:  connect TICKET ADDRESS PORT    the agent is waiting in `connect`
+gateway: decided TICKET ERRNO           0 lets it connect
+warden:  connected TICKET SUCCEEDED     with the other end of the agent's socket
+gateway: kill                           end the conversation
+"""
+
+from __future__ import annotations
+
+import _socket
+import errno
+from collections.abc import Callable
+from itertools import count
+
+from spec27._confine.libc import call
+from spec27._link import Link
+from spec27_host.warden.loop import Loop, Peer
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
+    from spec27_host.warden.supervisor.sockets import SocketCall
+
+_MAX_WAITING = 1024
+_ACCEPT_TIMEOUT_SECONDS = 2.0
+
+Answer = Callable[[int], object]
+
+
+class Diverter:
+    def __init__(self, loop: Loop, kill: Callable[[], object]) -> None:
+        """The caller must take `host_end`, and send it to the host or close it."""
+        ours, self.host_end = (end.detach() for end in _socket.socketpair())
+        self._loop = loop
+        self._kill = kill
+        self._peer = Peer(loop, Link(ours, blocking=False), self._on_message, self.close)
+        self._tickets = count()
+        self._waiting: dict[int, tuple[SocketCall, Answer]] = {}
+
+    def divert(self, work: SocketCall, answer: Answer) -> None:
+        """`answer` gets the error number with which the agent's call returns, or 0."""
+        assert work.destination is not None
+        if not self._peer.is_open or len(self._waiting) >= _MAX_WAITING:
+            work.close()
+            answer(errno.ENETUNREACH)
+            return
+        self._waiting[ticket := next(self._tickets)] = (work, answer)
+        self._peer.send(["connect", ticket, *work.destination])
+
+    def _on_message(self, message: list[Any]) -> None:
+        if message[0] == "kill":
+            self._kill()
+            return
+        _, ticket, error = message
+        work, answer = self._waiting.pop(ticket)
+        if error:
+            work.close()
+            answer(error)
+            return
+
+        def finish(outcome: tuple[int, int | None]) -> None:
+            work.close()
+            error, other_end = outcome
+            ends = [] if other_end is None else [other_end]
+            if self._peer.is_open:
+                self._peer.send(["connected", ticket, bool(ends)], ends)
+            elif other_end is not None:
+                _socket.close(other_end)
+            answer(error)
+
+        self._loop.in_thread(lambda: _connect_to_a_new_socket(work.socket), finish)
+
+    def close(self) -> None:
+        self._peer.close()
+        while self._waiting:
+            work, answer = self._waiting.popitem()[1]
+            work.close()
+            answer(errno.ENETUNREACH)
+
+
+def _connect_to_a_new_socket(descriptor: int) -> tuple[int, int | None]:
+    """Connect the agent's socket over loopback. Returns its error number, and the other end."""
+    agents = _socket.socket(fileno=descriptor)
+    listener = None
+    try:
+        is_v6 = agents.family == _socket.AF_INET6
+        is_only_v6 = is_v6 and agents.getsockopt(_socket.IPPROTO_IPV6, _socket.IPV6_V6ONLY)
+        listener = _socket.socket(_socket.AF_INET6 if is_only_v6 else _socket.AF_INET)
+        listener.settimeout(_ACCEPT_TIMEOUT_SECONDS)
+        listener.bind(("::1" if is_only_v6 else "127.0.0.1", 0))
+        listener.listen(8)
+        host = "::1" if is_only_v6 else "::ffff:127.0.0.1" if is_v6 else "127.0.0.1"
+        error = 0
+        try:
+            address = _address(agents.family, host, listener.getsockname()[1])
+            call("connect", descriptor, address, len(address))
+        except BlockingIOError as waiting:
+            if (error := waiting.errno or 0) != errno.EINPROGRESS:
+                raise
+        while True:
+            other_end, peer = listener._accept()  # type: ignore[attr-defined]  # noqa: SLF001
+            # For this moment any program can connect, so the peer must be the agent's socket.
+            own = agents.getsockname()
+            if (peer[0], peer[1]) == (own[0].removeprefix("::ffff:"), own[1]):
+                return error, other_end
+            _socket.close(other_end)
+    except OSError as failure:
+        return failure.errno or errno.ETIMEDOUT, None
+    finally:
+        agents.detach()
+        if listener is not None:
+            listener.close()
+
+
+def _address(family: int, host: str, port: int) -> bytes:
+    start = family.to_bytes(2, "little") + port.to_bytes(2, "big")
+    packed = _socket.inet_pton(family, host)
+    return (
+        start + packed + bytes(8)
+        if family == _socket.AF_INET
+        else start + bytes(4) + packed + bytes(4)
+    )

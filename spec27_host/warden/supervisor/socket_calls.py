@@ -1,0 +1,126 @@
+"""Serve one filter's calls of `socket`, `connect` and `listen`."""
+
+from __future__ import annotations
+
+import _socket
+import errno
+import os
+from collections.abc import Callable
+from contextlib import suppress
+
+from spec27._confine import landlock
+from spec27._link import close_all
+from spec27_host.warden.supervisor.allowed_hosts import AllowedHosts
+from spec27_host.warden.supervisor.caller import AT_FDCWD, Caller, signed, take_descriptor
+from spec27_host.warden.supervisor.denials import is_routine
+from spec27_host.warden.supervisor.sockets import Outcome, SocketCall, address_in, unix_path
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from spec27_host.warden.main import Warden
+    from spec27_host.warden.policy.confinement import Confinement
+
+_MAX_MADE = 512
+
+
+class SocketCalls:
+    def __init__(
+        self, warden: Warden, confinement: Confinement, answer: Callable[[Caller, int], object]
+    ) -> None:
+        """`answer` ends a call that has had to wait."""
+        self._warden = warden
+        self._answer = answer
+        recipe, machine = confinement.recipe, confinement.machine
+        self._is_confined = recipe.isolation != "process"
+        self._diverts = confinement.diverts
+        self._can_take = confinement.can_take_sockets
+        self._hosts = None if recipe.open_network else AllowedHosts(recipe.allow_hosts)
+        is_left_to_landlock = (
+            recipe.open_network and machine.landlock >= landlock.GUARDS_UNIX_SOCKETS
+        )
+        self._makes_connections = self._diverts or (machine.connects and not is_left_to_landlock)
+        self._made: dict[int, int] = {}
+        """By inode, the sockets that the warden made for the agent and that are not yet in use."""
+
+    def serve(self, caller: Caller, name: str, head: int, owns: Callable[[int], bool]) -> None:
+        """`owns` says whether a file is the conversation's. Raises OSError to fail the call."""
+        if name == "socket":
+            self._serve_socket(caller, head)
+            return
+        if not self._is_confined and (name == "listen" or not _is_internet(address_in(caller))):
+            with suppress(OSError):
+                if name == "listen" and not self._can_take:
+                    os.close(self._take(caller))
+            caller.answer(go_ahead=True)
+            return
+        if name == "connect":
+            with suppress(OSError):  # The call fails by itself.
+                self._report_unix_socket(caller, head, owns)
+        if not self._makes_connections:
+            caller.answer(go_ahead=True)
+            return
+        work = SocketCall(caller, name, self._take(caller), self._hosts, owns)
+        if self._diverts and work.destination is not None:
+            self._divert(caller, head, work)
+        else:
+            # Even a non-blocking socket can be made blocking by the time that we use it.
+            self._warden.loop.in_thread(work.run, lambda end: self._finish(caller, head, end))
+
+    def _serve_socket(self, caller: Caller, head: int) -> None:
+        """Only where the warden cannot take hold of a socket that the agent has made."""
+        if not self._diverts:
+            self._finish(caller, head, (errno.EACCES, ("connect", "", "network")))
+            return
+        family, kind = map(signed, caller.arguments[:2])
+        made = _socket.socket(family, _socket.SOCK_STREAM | kind & os.O_NONBLOCK).detach()
+        self._made[os.fstat(made).st_ino] = made
+        if len(self._made) > _MAX_MADE:
+            os.close(self._made.pop(next(iter(self._made))))
+        caller.answer_with(made, close_on_exec=bool(kind & os.O_CLOEXEC))
+
+    def _take(self, caller: Caller) -> int:
+        """The socket that a call is about, for the warden to use and close."""
+        number = signed(caller.arguments[0])
+        if self._can_take:
+            return take_descriptor(caller.pid, number)
+        inode = os.stat(f"/proc/{caller.thread}/fd/{number}").st_ino
+        if inode not in self._made:
+            is_repeated = caller.arguments[2] and _is_internet(address_in(caller))
+            raise OSError(errno.EISCONN if is_repeated else errno.EACCES, "")
+        return self._made.pop(inode)
+
+    def _divert(self, caller: Caller, head: int, work: SocketCall) -> None:
+        cell, template = self._warden.heads.get(head), self._warden.templates.get(head)
+        if cell is not None and cell.diverter is not None and not work.is_connected():
+            cell.diverter.divert(work, lambda error: self._answer(caller, error))
+            return
+        work.close()
+        if template is not None:
+            template.nursery.on_spoiled(template, "uses the network, which must be observed")
+        raise OSError(errno.EISCONN if cell else errno.ENETUNREACH, "")
+
+    def _report_unix_socket(self, caller: Caller, head: int, owns: Callable[[int], bool]) -> None:
+        if (path := unix_path(address_in(caller))) is None:
+            return
+        file = caller.locate(AT_FDCWD, path)
+        try:
+            real = os.readlink(f"/proc/self/fd/{file}")
+            is_refused = not owns(file) or (self._diverts and not self._can_take)
+            if is_refused and not is_routine(real):
+                self._warden.on_denial(head, ("connect", real, "socket"))
+        finally:
+            os.close(file)
+
+    def _finish(self, caller: Caller, head: int, outcome: Outcome) -> None:
+        error, denial = outcome
+        if denial is not None:
+            self._warden.on_denial(head, denial)
+        self._answer(caller, error)
+
+    def close(self) -> None:
+        close_all(self._made.values())
+        self._made.clear()
+
+
+def _is_internet(address: bytes) -> bool:
+    return int.from_bytes(address[:2], "little") in (_socket.AF_INET, _socket.AF_INET6)
