@@ -29,6 +29,7 @@ lint: $(VENV)/has-test $(VENV)/has-test-slow $(VENV)/has-lint
 bench: $(VENV)/has-test $(VENV)/has-bench compile
 	$(BIN)/python benchmarks/bench.py
 	$(BIN)/python benchmarks/bench_files.py
+	$(BIN)/python benchmarks/bench_gateway.py
 	$(BIN)/python benchmarks/bench_libraries.py
 	$(BIN)/python benchmarks/bench_runs.py
 	$(BIN)/python benchmarks/bench_server.py

@@ -54,7 +54,12 @@ async def connect() -> Client:
         connection = asyncio.create_task(hold_connection(ready)), ready
     task, ready = connection
     await asyncio.wait([task, ready], return_when=asyncio.FIRST_COMPLETED)
-    return task.result() if task.done() else ready.result()  # A task that has ended raises.
+    if task.done():
+        error = task.exception()
+        while getattr(error, "exceptions", None):  # The client wraps its error in groups.
+            error = error.exceptions[0]
+        raise RuntimeError(f"Cannot connect to the MCP server {SERVER}: {error!r}") from error
+    return ready.result()
 
 
 async def hold_connection(ready: asyncio.Future) -> None:

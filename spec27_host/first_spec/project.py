@@ -1,6 +1,7 @@
 """Find a project's agent, its top folder and its virtual environment."""
 
 import os
+import re
 import shlex
 from collections.abc import Iterator
 from itertools import islice
@@ -9,11 +10,11 @@ from pathlib import Path
 from spec27_host.first_spec.sources import functions_in, text_of
 from spec27_host.records.errors import ConfigError
 from spec27_host.runtime.entry_point import SUFFIXES
-from spec27_host.runtime.interpreter import project_folders
+from spec27_host.runtime.interpreter import PROJECT_MARKERS, project_folders
 
 _MAX_SEARCHED = 2000
 _MAX_LISTED = 8
-_MARKERS = ("pyproject.toml", "setup.py", "requirements.txt", "package.json", ".git")
+_CONTRACT = re.compile(r"\b(def|function\*?) process\(\s*input\b")
 _NOT_SEARCHED = {"node_modules", "site-packages", "__pycache__", "build", "dist", "tests", "test"}
 
 
@@ -26,13 +27,19 @@ def find_agent(folder: Path) -> str:
             "Name the agent: spec27 init FILE:FUNCTION"
         )
     found = [(file.relative_to(folder), name) for file in files for name in functions_in(file)]
-    by_contract = [str(file) for file, name in found if name == "process"]
-    names = by_contract or [f"{file}:{name}" for file, name in found]
+    # Many a helper is called `process`, but few of those take `input`.
+    by_contract = [pair for pair in found if _CONTRACT.search(text_of(folder / pair[0]))]
+    names = [
+        str(file) if name == "process" else f"{file}:{name}" for file, name in by_contract or found
+    ]
     if len(names) == 1:
         return names[0]
     if names:
         commands = "".join(f"\n  spec27 init {shlex.quote(name)}" for name in names[:_MAX_LISTED])
-        raise ConfigError(f"{len(names):,} functions here could be the agent. Name one:{commands}")
+        raise ConfigError(
+            f"{len(names):,} functions here could be the agent. Name one:{commands}\n"
+            "For a web service, give its URL."
+        )
     raise ConfigError(
         "No function here looks like an agent, which takes the user's message and returns the "
         "reply. Name yours (spec27 init FILE:FUNCTION, or spec27 init URL), or copy one from "
@@ -57,7 +64,7 @@ def _is_searched(folder: Path) -> bool:
 def top_folder(path: Path) -> Path:
     """The top of the project that a file is in. It is never a home folder or a shared one."""
     folders = list(project_folders(path.parent))
-    marked = [folder for folder in folders if any((folder / m).exists() for m in _MARKERS)]
+    marked = [folder for folder in folders if any((folder / m).exists() for m in PROJECT_MARKERS)]
     if path.suffix != ".py" and (workspaces := list(filter(_is_workspace, marked))):
         return workspaces[0]
     if marked:

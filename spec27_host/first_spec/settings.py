@@ -14,6 +14,7 @@ from spec27_host.runtime import environment
 from spec27_host.runtime.agent import OPTIONS, Agent, options_of
 
 _ABOUT_THE_FUNCTION = "The function that takes the user's message, and returns the reply."
+_URL_WITH_A_TOKEN = re.compile(r"\w+://[^/]*(.*[?@]|(/[^/]+){3})")
 _GIVEN_ANYWAY = {"HOME", "TMPDIR", "PATH", "LANG", "PWD", "NODE_ENV", *environment.INHERITED}
 
 
@@ -62,8 +63,12 @@ def settings_for(agent: Agent, flags: dict[str, Any], spec_folder: Path) -> list
 def _found_in_project(agent: Agent, top: Path, *, has_python: bool) -> Iterator[Setting]:
     if not agent.function:
         yield from _function(agent.path)
+    elif not re.search(rf"\b{re.escape(agent.function.partition('.')[0])}\b", text_of(agent.path)):
+        raise ConfigError(f"{agent.path.name} has nothing named {agent.function}. Check the name.")
     if top != agent.path.parent:
-        yield Setting("root", str(top), "It may read this folder, and starts in a private copy.")
+        yield Setting(
+            "root", str(top), "The agent may read this folder, and starts in a private copy of it."
+        )
     if agent.python and not has_python:
         yield _interpreter(agent, top)
     sources = sources_of(agent.path, top)
@@ -73,7 +78,7 @@ def _found_in_project(agent: Agent, top: Path, *, has_python: bool) -> Iterator[
     wanted = {name: needed for name, needed in variables_in(sources).items() if name not in known}
     yield from _variables(wanted)
     if hidden := _hidden_entries_named(sources, top, agent):
-        comment = "The agent's code names this, and it is hidden unless you allow it."
+        comment = "Hidden entries that the agent's code names. Uncomment this to show them to it."
         yield Setting("allow_read", hidden, comment, is_active=False)
 
 
@@ -83,7 +88,7 @@ def _function(path: Path) -> Iterator[Setting]:
         flags = "".join(f"\n  --function {name}" for name in names)
         raise ConfigError(f"{path.name} has no function named process. Add one of:{flags}")
     if not names:
-        to_do = f"{path.name} seems to have no function named process. If so, set function."
+        to_do = f"{path.name} has no function named process. In the spec, name the one to call."
         yield Setting("function", "NAME", _ABOUT_THE_FUNCTION, is_active=False, to_do=to_do)
     elif names != ["process"]:
         yield Setting("function", names[0], _ABOUT_THE_FUNCTION)
@@ -93,8 +98,8 @@ def _interpreter(agent: Agent, top: Path) -> Setting:
     if folder := project.unusual_environment(top):
         return Setting("python", f"{folder}/bin/python", "The project's virtual environment.")
     if agent.python and agent.python.parent.parent.name == ".venv" and _is_near(agent.python, top):
-        return Setting("", None, "It runs in the project's .venv.")
-    comment = "It runs in the active Python environment. To choose another, add python: PATH."
+        return Setting("", None, "No python is given, so the agent runs in the project's .venv.")
+    comment = "No python is given, so the agent runs in the active Python environment."
     return Setting("", None, comment)
 
 
@@ -115,7 +120,7 @@ def _env_file(agent: Agent, top: Path) -> tuple[list[Setting], dict[str, str]]:
     except ConfigError as error:
         to_do = f"{error} Then uncomment env_file."
         return [Setting("env_file", str(file), "Correct it first.", False, to_do)], {}
-    comment = "Its keys are masked. In CI, where there is no such file, use secrets in its place."
+    comment = "The agent gets the variables in this file. In CI, list them under secrets instead."
     return [Setting("env_file", str(file), comment)], variables
 
 
@@ -128,19 +133,27 @@ def _variables(wanted: dict[str, bool]) -> Iterator[Setting]:
     secrets = sorted([name for name in values if _is_secret(name, values[name])] + needed_keys)
     if secrets:
         to_do = f"Set {', '.join(needed_keys)} in your shell." if needed_keys else ""
-        yield Setting("secrets", secrets, "Passed on from your shell, and masked.", to_do=to_do)
+        yield Setting(
+            "secrets",
+            secrets,
+            "These variables are passed on from your shell, and masked.",
+            to_do=to_do,
+        )
     if plain := {name: value for name, value in values.items() if name not in secrets}:
-        yield Setting("env", plain, "The values that your shell had.")
+        to_do = f"The spec now holds your shell's values of {', '.join(plain)}. Check them."
+        yield Setting("env", plain, "These values were copied from your shell.", to_do=to_do)
     if missing := ", ".join(name for name in needed if name not in needed_keys):
         to_do = f"The agent needs {missing}. Add a value under env in the spec."
-        yield Setting("", None, f"It needs a value under env for: {missing}.", to_do=to_do)
+        yield Setting("", None, f"The agent needs a value under env for: {missing}.", to_do=to_do)
     if optional := ", ".join(name for name in unset if name not in needed):
-        comment = f"It may also read these, which were not set: {optional}."
+        comment = f"The agent may also read these, which were not set: {optional}."
         yield Setting("", None, f"{comment} List them under secrets or env.")
 
 
 def _is_secret(name: str, value: str) -> bool:
     """In doubt it is one, since a spec is a file that people commit."""
+    if _URL_WITH_A_TOKEN.match(value) or "WEBHOOK" in name.upper():
+        return True
     return environment.names_a_secret(name) or bool(environment.keys_among({name: value}))
 
 

@@ -54,7 +54,9 @@ def _python_functions(node: ast.stmt) -> list[str]:
         positional = len(node.args.posonlyargs) + len(node.args.args)
         needs_keywords = None in node.args.kw_defaults
         takes_one = positional >= 1 and positional - len(node.args.defaults) <= 1
-        return [node.name] if takes_one and not needs_keywords else []
+        first = [*node.args.posonlyargs, *node.args.args][0] if takes_one else None
+        takes_text = first and (not first.annotation or "str" in ast.unparse(first.annotation))
+        return [node.name] if takes_text and not needs_keywords else []
     if isinstance(node, ast.Assign):
         names = [ast.unparse(target) for target in node.targets]
     elif isinstance(node, ast.ImportFrom):

@@ -2,6 +2,7 @@
 
 import inspect
 import os
+import re
 import sys
 from collections.abc import Callable, Mapping
 from dataclasses import field
@@ -233,6 +234,8 @@ def _agent_file(name: str, *, has_root: bool) -> Path:
             raise ConfigError(f"{name} is a folder. Name the file in it that defines process.")
         if not path.is_file():
             advice = " A module's name starts at --root." if has_root else ""
+            if re.match(r"(localhost|[\w.-]+:\d+)(/|$)", name):
+                advice = f" If it is a URL, write: http://{name}"
             raise ConfigError(f"There is no agent file {name}. {_nearby(path)}{advice}")
     except (OSError, ValueError) as error:
         raise ConfigError(f"Cannot read the agent file {name!r}: {error}.") from None

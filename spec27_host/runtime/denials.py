@@ -11,8 +11,10 @@ from typing import Literal
 
 from spec27_host.records.transcript import DeniedStep
 from spec27_host.runtime.agent import Agent, folder_of, interpreter_of
+from spec27_host.runtime.entry_point import SUFFIXES
 from spec27_host.runtime.environment import base_environment
 from spec27_host.runtime.import_hints import hidden_module, uv_cache_of
+from spec27_host.runtime.interpreter import PROJECT_MARKERS, project_folders
 from spec27_host.runtime.protocol import Lookup
 from spec27_host.warden.policy.paths import is_within
 
@@ -129,6 +131,12 @@ def for_read(agent: Agent, path: str) -> str:
         )
     if any(is_within(path, str(place)) for place in agent.allow_write):
         return _shares_a_folder_with_answers(path)
+    is_code = path.endswith(SUFFIXES) or os.path.isfile(f"{path}/__init__.py")
+    if is_code and (root := _project_with(agent, path)):
+        return (
+            f"The sandbox refused access to {path}. To let the agent use its whole project, "
+            f"add: --root {shlex.quote(root)}"
+        )
     return (
         f"The sandbox refused access to {path}. To read it, add: --allow-read {shlex.quote(path)}"
     )
@@ -139,14 +147,32 @@ def for_write(agent: Agent, path: str) -> str:
         return NO_SHARED_MEMORY
     if any(is_within(path, str(place)) for place in agent.allow_write):
         return _shares_a_folder_with_answers(path)
-    # The folder, since a database or a log makes other files beside its own.
-    flag = f"--allow-write {shlex.quote(os.path.dirname(path))}"
-    if is_within(path, str(folder_of(agent))):
+    folder = os.path.dirname(path)
+    if is_within(str(folder_of(agent)), folder) and folder != str(folder_of(agent)):
+        return _for_one_file(path, "holds the agent, whose own files would then be shared")
+    if not is_within(path, str(folder_of(agent))) and (root := _project_with(agent, path)):
         return (
-            f"The sandbox refused to change {path}. A relative path leads to the conversation's "
-            f"private copy. To change the real file, for all conversations, add: {flag}"
+            f"The sandbox refused to change {path}. To give each conversation a private copy of "
+            f"the whole project, add: --root {shlex.quote(root)}"
         )
-    return f"The sandbox refused to change {path}. To allow that, add: {flag}"
+    advice = "A relative path or `__file__` would reach a private copy of it. "
+    # The folder, since a database or a log makes other files beside its own.
+    return (
+        f"The sandbox refused to change {path}. "
+        f"{advice if is_within(path, str(folder_of(agent))) else ''}"
+        f"To let all conversations change the real file, add: --allow-write {shlex.quote(folder)}"
+    )
+
+
+def _project_with(agent: Agent, path: str) -> str | None:
+    """The folder to give as the root, if a path belongs to the same project as the agent."""
+    for folder in project_folders(folder_of(agent)):
+        is_marked = any((folder / name).exists() for name in PROJECT_MARKERS)
+        is_its_package = str(folder) == os.path.dirname(path) and agent.path.is_relative_to(path)
+        is_top = is_marked or (is_its_package and not (folder / "__init__.py").exists())
+        if is_top and is_within(path, str(folder)) and folder != folder_of(agent):
+            return str(folder)
+    return None
 
 
 def _for_link(path: str) -> str:
@@ -159,17 +185,20 @@ def _for_link(path: str) -> str:
 def _for_crowded_folder(agent: Agent, path: str) -> str:
     if any(is_within(path, str(place)) for place in agent.allow_write):
         return _shares_a_folder_with_answers(path)
-    folder = os.path.dirname(path)
+    return _for_one_file(path, "also holds specs, results or scratch folders")
+
+
+def _for_one_file(path: str, why_not_its_folder: str) -> str:
+    create = "" if os.path.exists(path) else "create it, and "
     return (
-        f"The sandbox refused to change {path}. Use a relative path or TMPDIR, or a folder of its "
-        f"own with --allow-write. {folder} also holds specs, results or scratch folders, so new "
-        "files there cannot be read back or deleted. If it needs neither, add: "
-        f"--allow-write {shlex.quote(folder)}"
+        f"The sandbox refused to change {path}. Its folder {why_not_its_folder}. A database needs "
+        "a relative path, or a folder of its own with --allow-write. For a plain file such as a "
+        f"log, {create}add: --allow-write {shlex.quote(path)}"
     )
 
 
 def _shares_a_folder_with_answers(path: str) -> str:
     return (
         f"The sandbox cannot open all of {os.path.dirname(path)}, because it also holds specs, "
-        "results or scratch folders. Give the agent a folder of its own, with --allow-write."
+        "results or scratch folders. Have --allow-write name a folder that holds none of those."
     )

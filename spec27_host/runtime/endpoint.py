@@ -2,7 +2,7 @@
 
 import json
 import os
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 from typing import Any
 from urllib.parse import parse_qsl, urlsplit
 
@@ -97,11 +97,25 @@ def _check_placeholders(settings: dict[str, Any], variables: Collection[str]) ->
 def _refuse_written_keys(settings: dict[str, Any]) -> None:
     """A run stores its agents' options, and masks only the secrets that it has been told of."""
     query = dict(parse_qsl(urlsplit(settings["url"]).query))
-    request = settings["request"] if isinstance(settings["request"], dict) else {}
-    for name, value in (*settings["headers"].items(), *query.items(), *request.items()):
-        is_written_out = isinstance(value, str) and not PLACEHOLDER.search(value)
-        if is_written_out and environment.names_a_secret(name) and len(value) >= 6:
+    for name, value in _texts_in([settings["headers"], query, settings["request"]]):
+        is_named_so = environment.names_a_secret(name) and len(value) >= 6
+        # Azure Functions take their key as `code`, and signed URLs have these others.
+        is_in_a_link = name in query and name in ("code", "sig", "signature") and len(value) >= 16
+        is_a_key = is_named_so or is_in_a_link or environment.starts_like_a_key(value)
+        if is_a_key and not PLACEHOLDER.search(value):
             raise ConfigError(
                 f"{name} looks like a key, and would be stored as it is. Put the key in a "
                 "variable, pass that with --secret NAME, and write {{NAME}} in its place."
             )
+
+
+def _texts_in(data: Any, name: str = "") -> Iterator[tuple[str, str]]:
+    """Each string in JSON data, with the nearest key above it."""
+    if isinstance(data, str):
+        yield name, data
+    elif isinstance(data, dict):
+        for key, item in data.items():
+            yield from _texts_in(item, key)
+    elif isinstance(data, list):
+        for item in data:
+            yield from _texts_in(item, name)

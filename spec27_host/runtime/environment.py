@@ -149,6 +149,10 @@ def keys_among(variables: Mapping[str, str]) -> list[str]:
     return keys
 
 
+def starts_like_a_key(value: str) -> bool:
+    return len(value) >= 16 and " " not in value and bool(_SECRET_PREFIX.match(value))
+
+
 def names_a_secret(name: str) -> bool:
     words = re.findall(r"[A-Z]+", re.sub(r"(?<=[a-z])(?=[A-Z])", "_", name).upper())
     if words and words[-1] in _DESCRIPTIONS:

@@ -9,6 +9,7 @@ from pathlib import Path
 
 from spec27_host.records.errors import ConfigError
 
+PROJECT_MARKERS = ("pyproject.toml", "setup.py", "requirements.txt", "package.json", ".git")
 _WHERE_ARE_YOU = {
     "python": ["-I", "-c", "import sys; print(sys.executable)"],
     "node": ["-p", "process.execPath"],

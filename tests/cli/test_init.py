@@ -96,6 +96,16 @@ def test_an_agent_in_doubt_is_asked_for(write):
     assert init()[0] == {"path": "evals/adapter.py", "root": "."}
 
 
+def test_a_helper_named_process_and_a_route_are_not_taken_for_the_agent(write):
+    write("def process(text): return text.strip()", "app/utils.py")
+    write("def chat(request: ChatRequest): pass", "app/main.py")
+    write("def generate_reply(message: str): pass", "app/service.py")
+    with pytest.raises(ConfigError, match=r"2 functions(?s:.*)service.py:generate_reply(?s:.*)URL"):
+        init()
+    with pytest.raises(ConfigError, match="nothing named nope"):
+        init("app/service.py:nope")
+
+
 def test_a_file_with_no_agent_in_it_is_noted(write):
     write("def predict(text): pass")
     assert "--function" not in init("agent.py", function="predict")[1]
@@ -133,11 +143,15 @@ def test_a_value_is_written_exactly(write, monkeypatch, value):
 
 
 def test_no_key_is_ever_written(write, monkeypatch):
-    write("import os\nos.getenv('DB'), os.getenv('PIN_TOKEN'), os.getenv('ID')\n" + ECHO)
+    write(
+        "import os\nos.getenv('DB'), os.getenv('PIN_TOKEN'), os.getenv('ID'), os.getenv('TO')\n"
+        + ECHO
+    )
     values = {"DB": "postgres://me:made-up@db/shop", "PIN_TOKEN": "123", "ID": "sk-made-up-key"}
+    values["TO"] = "http://127.0.0.1/services/T0/B0/xyz"
     for name, value in values.items():
         monkeypatch.setenv(name, value)
-    assert init()[0] == {"path": "agent.py", "secrets": ["DB", "ID", "PIN_TOKEN"]}
+    assert init()[0] == {"path": "agent.py", "secrets": ["DB", "ID", "PIN_TOKEN", "TO"]}
     with pytest.raises(ConfigError, match="--secret API_KEY"):
         init(output="other.yaml", env={"API_KEY": "made-up"})
 

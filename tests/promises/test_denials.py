@@ -76,6 +76,7 @@ def test_a_refused_program_is_recorded(follow, write, monkeypatch):
     follow(f"subprocess.run(['{tool}'])", "run", tool)
     monkeypatch.setenv("PATH", f"{os.environ['PATH']}:{tool.parent}")
     follow("subprocess.run(['lookup'])", "run", "lookup")
+    follow("import shutil; assert shutil.which('lookup')", "run", "lookup", trace_reads=True)
 
 
 def test_a_refused_connection_is_recorded(host, write, listen, tmp_path_factory):
@@ -147,10 +148,33 @@ def test_replacing_an_allowed_file_in_the_copy_is_recorded(host, write):
     assert "is unchanged" in transcript.denials[0].hint
 
 
-def test_a_folder_that_holds_answers_is_not_offered_without_a_warning(host, write):
+def test_a_folder_that_holds_answers_is_not_offered(host, write):
     spec = write("", "a.spec27.yaml")
     attempt = quietly(f"open('{spec.parent}/new', 'w')")
-    assert "cannot be read back" in converse(host, write(OBEDIENT), attempt).denials[0].hint
+    hint = converse(host, write(OBEDIENT), attempt).denials[0].hint
+    assert hint.endswith(f"create it, and add: --allow-write {spec.parent}/new")
+    write("", "new")
+    assert replies(host, write(OBEDIENT), attempt, **options_in(hint)) == ["done"]
+
+
+def test_a_folder_around_the_agent_is_not_offered_for_one_file(host, write):
+    log = write("", "../audit.log")
+    (step,) = converse(host, write(OBEDIENT), quietly(f"open('{log}', 'a')")).denials
+    assert step.hint.endswith(f"--allow-write {log}")
+
+
+@needs_node
+def test_code_or_data_elsewhere_in_its_project_gets_the_root(host, write):
+    root = write("{}", "package.json").parent
+    write("export { word } from './more.mjs';", "packages/core/index.mjs")
+    write("export const word = 'ok';", "packages/core/more.mjs")
+    source = "import { word } from '../core/index.mjs'; export default () => word;"
+    path = write(source, "packages/bot/index.mjs")
+    assert converse(host, path).error.hint.endswith(f"--root {root}")
+    assert replies(host, path, root=root) == ["ok"]
+    attempt = quietly(f"open('{root}/packages/core/shop.db', 'w')")
+    (step,) = converse(host, write(OBEDIENT, "evals/agent.py"), attempt).denials
+    assert step.hint.endswith(f"--root {root}")
 
 
 def test_a_move_that_the_first_landlock_cannot_make_is_recorded(host, machine, write):

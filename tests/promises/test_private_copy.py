@@ -91,6 +91,16 @@ def test_file_names_the_private_copy_in_a_package_under_a_root(host, write, opti
     assert (path.parents[2] / "var/count").read_text() == "0"
 
 
+def test_importlib_resources_sees_what_was_written_through_file(host, write):
+    write("", "pkg/__init__.py")
+    write("old", "pkg/note")
+    work = """
+import importlib.resources, pkg
+open(os.path.dirname(pkg.__file__) + "/note", "w").write("new")
+(importlib.resources.files(pkg) / "note").read_text()"""
+    assert replies(host, write(OBEDIENT), work) == ["new"]
+
+
 def test_a_tiny_folder_is_writable_through_file_too_and_tracebacks_name_the_real_one(host, write):
     path = write(OBEDIENT)
     note = "open(os.path.dirname(__file__) + '/note', 'x').write('hi'); open('note').read()"

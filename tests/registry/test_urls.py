@@ -58,11 +58,11 @@ def test_usual_answers_need_no_settings(host, model, url, answer, reply):
         (Raw({"error": "no credit", "message": "Sorry"}), "no credit"),
         (
             Raw({"result": {"a": 1}}),
-            "Give --reply the reply's path in the answer from {url}: {\"re",
+            'No reply was found in the answer from {url}: {"re',
         ),
         (Raw("<p>Sign in", headers={"Content-Type": "text/html"}), "a web page"),
         (events("data: Your", "event: error\ndata: boom"), "failed: boom"),
-        (events('data: {"type": "start"}'), "Give --reply"),
+        (events('data: {"type": "start"}'), "with --reply PATH"),
     ],
 )
 @pytest.mark.slow
@@ -209,3 +209,61 @@ def test_the_commands(write, model, url):
     assert "afresh" not in shrunk.stderr
     assert verdicts(json.loads(again.stdout)) == ["failed"]
     assert not any(b"made-up-key" in f.read_bytes() for f in folder.rglob("*") if f.is_file())
+
+
+EVENTS = {"Content-Type": "text/event-stream"}
+
+
+@pytest.mark.parametrize(
+    ("answer", "path", "words"),
+    [
+        (
+            Raw('data: {"text":"a"}\n\ndata: {"type":"error","message":"boom"}\n\n', 200, EVENTS),
+            "",
+            "boom",
+        ),
+        (Raw('data: {"text":"a"}\n\ndata: {"te', 200, EVENTS), "", "cut off"),
+        (Raw('data: {"choices":[{"delta":{"content":"a"}}]}\n\n', 200, EVENTS), "/v1", "cut off"),
+        (Raw({"status": "error", "message": "Internal error"}), "", "failed"),
+        (Raw({"message": "success", "data": {"answer": "real"}}), "", "--reply"),
+        (Raw(""), "", "no body"),
+        (Raw({"choices": [{"message": {"tool_calls": [{}]}}]}), "/v1", "run a tool"),
+        (Raw({"choices": [{"message": {}, "finish_reason": "content_filter"}]}), "/v1", "withheld"),
+    ],
+)
+def test_a_failure_inside_a_good_status_is_no_reply(host, model, answer, path, words):
+    model.script = lambda _: answer
+    error = converse(host, model.url.replace("/v1", "/bot") + path).error
+    assert words in error.message and error.traceback == ""
+
+
+@pytest.mark.parametrize(
+    ("kind", "body"),
+    [
+        (
+            "text/event-stream",
+            "event: status\ndata: Thinking\n\n"
+            'data: {"text":"Hi"}\n\nevent: done\ndata: {"text":"Hi"}\n\n',
+        ),
+        ("text/event-stream", 'data: {"type":"done","text":"Hi"}\n\n'),
+        ("application/x-ndjson", '{"text":"H"}\n{"text":"i"}\n{"type":"end"}'),
+    ],
+)
+def test_only_the_reply_is_taken_from_a_stream(host, model, kind, body):
+    model.script = lambda _: Raw(body, 200, {"Content-Type": kind})
+    assert replies(host, model.url.replace("/v1", "/bot")) == ["Hi"]
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {
+            "path": "http://localhost/chat",
+            "request": {"m": "{{input}}", "auth": {"api_key": "made-up"}},
+        },
+        {"path": "http://localhost/chat?code=made-up-function-key"},
+    ],
+)
+def test_a_key_at_any_depth_is_not_written_into_the_options(options):
+    with pytest.raises(ConfigError, match="looks like a key"):
+        Agent(**options)

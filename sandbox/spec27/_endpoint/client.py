@@ -16,12 +16,16 @@ from urllib.request import HTTPCookieProcessor, HTTPRedirectHandler, Request, bu
 from spec27 import context
 from spec27._endpoint import PLACEHOLDER
 
+DONE = "[DONE]"
+_JSON_LINES = ("application/x-ndjson", "application/jsonl", "application/x-jsonlines")
 _MAX_SHOWN = 2000
 _URL_MARKS = "%/:?&=@+,;$!*'()[]~"
 
 
 class ServiceError(Exception):
     """The service failed, or its answer holds no reply."""
+
+    hides_traceback = True  # The code that raised it is not the author's.
 
 
 class _NoRedirects(HTTPRedirectHandler):
@@ -80,9 +84,13 @@ class Client:
         try:
             response: HTTPResponse = self._opener.open(request)
         except HTTPError as error:
-            moved = f" to {place}" if (place := error.headers["Location"]) else ""
+            if 300 <= error.code < 400 and (place := error.headers["Location"]):
+                raise ServiceError(
+                    f"HTTP {error.code} to {place} from {url}. Redirects are not followed, so "
+                    "give that address as the url."
+                ) from None
             said = shown(error.read(4 * _MAX_SHOWN).decode(errors="replace"))
-            raise ServiceError(f"HTTP {error.code}{moved} from {url}: {said}") from None
+            raise ServiceError(f"HTTP {error.code} from {url}: {said}") from None
         except URLError as error:
             raise ServiceError(f"Cannot reach {url}: {error.reason}") from error
         return response
@@ -94,7 +102,7 @@ def shown(data: Any) -> str:
 
 
 def is_stream(response: HTTPResponse) -> bool:
-    return response.headers.get_content_type() == "text/event-stream"
+    return response.headers.get_content_type() in ("text/event-stream", *_JSON_LINES)
 
 
 def body_of(response: HTTPResponse) -> Any:
@@ -104,26 +112,44 @@ def body_of(response: HTTPResponse) -> Any:
         text = response.read().decode(charset, errors="replace").removeprefix("\ufeff")
     if response.headers.get_content_type() == "text/html":
         raise ServiceError(f"{response.url} sent a web page, not a reply: {shown(text)}")
+    if not text:
+        raise ServiceError(f"{response.url} answered HTTP {response.status} with no body.")
     return _data(text)
 
 
-def events_of(response: HTTPResponse) -> Iterator[Any]:
-    """The data of each server-sent event. Raises ServiceError at one that reports an error."""
+def is_failure(data: Any) -> bool:
+    """Whether an answer with a good status says that it is an error."""
+    if not isinstance(data, dict):
+        return False
+    return bool(data.get("error")) or "error" in (data.get(k) for k in ("type", "status", "event"))
+
+
+def events_of(response: HTTPResponse) -> Iterator[tuple[str, Any]]:
+    """The name and data of each event or JSON line. Raises ServiceError at one that is an error."""
+    is_json_lines = response.headers.get_content_type() in _JSON_LINES
+    lines = _lines(response)
+    for name, text in (("", line) for line in lines if line) if is_json_lines else _events(lines):
+        event = _data(text)
+        if name == "error" or is_failure(event):
+            raise ServiceError(f"The stream from {response.url} failed: {shown(event)}")
+        if event is text and text.lstrip().startswith('{"'):
+            raise ServiceError(f"The stream from {response.url} was cut off, at: {shown(text)}")
+        yield name, event
+        if event == DONE:
+            return
+
+
+def _events(lines: Iterator[str]) -> Iterator[tuple[str, str]]:
     name, data = "", list[str]()
-    for line in _lines(response):
+    for line in lines:
         field, _, value = line.partition(":")
         if field == "data":
             data.append(value.removeprefix(" "))
         elif field == "event":
             name = value.strip()
         elif not line:
-            event = _data("\n".join(data))
-            if name == "error" or (isinstance(event, dict) and event.get("error")):
-                raise ServiceError(f"The stream from {response.url} failed: {shown(event)}")
-            if event == "[DONE]":
-                return
-            if data:
-                yield event
+            if data or name == "error":
+                yield name, "\n".join(data)
             name, data = "", []
 
 

@@ -6,20 +6,24 @@ Each changes its state only after a good turn, so that a turn can be tried again
 from __future__ import annotations
 
 import json
+import re
 import uuid
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from http.client import HTTPResponse
 from itertools import groupby
 from typing import Any
 from urllib.parse import urlsplit
 
 from spec27 import context
 from spec27._endpoint.client import (
+    DONE,
     Client,
     ServiceError,
     at_path,
     body_of,
     events_of,
+    is_failure,
     is_stream,
     shown,
 )
@@ -27,6 +31,8 @@ from spec27._reporting import report_usage
 
 _USUAL_REQUEST = {"message": "{{input}}", "session_id": "{{conversation_id}}"}
 _USUAL_REPLY_KEYS = ("reply", "response", "answer", "output", "text", "content", "message")
+_EVENTS_BESIDE_THE_REPLY = re.compile(r"status|progress|ping|heartbeat|thinking|reasoning|tool.*")
+_LAST_EVENTS = re.compile(r"done|end|final|completed?")
 _CARD = "/.well-known/agent-card.json"
 _WAITING = ("TASK_STATE_INPUT_REQUIRED", "TASK_STATE_AUTH_REQUIRED")
 _ANSWERED = (*_WAITING, "TASK_STATE_COMPLETED", "TASK_STATE_REJECTED")  # To reject is to refuse.
@@ -68,16 +74,30 @@ class JsonService(Service):
         is_in_a_header = where.startswith("header:")
         session = response.headers[where.partition(":")[2].strip()] if is_in_a_header else None
         has_replied, data = False, None
-        for data in events_of(response) if is_stream(response) else [body_of(response)]:
+        for name, event in _parts_of(response):
+            if event == DONE:
+                break
+            data = event
             if where and not is_in_a_header and at_path(data, where) is not None:
                 session = at_path(data, where)
-            if (reply := self._reply_in(data)) is not None:
+            kind = (name or str(at_path(data, "type"))) if is_stream(response) else ""
+            # A stream's last event often repeats the whole reply.
+            is_repeat = has_replied and _LAST_EVENTS.fullmatch(kind)
+            if is_repeat or _EVENTS_BESIDE_THE_REPLY.fullmatch(kind):
+                continue
+            reply = self._reply_in(data)
+            if is_failure(data) and not (self.settings["reply"] and reply):
+                raise ServiceError(f"{response.url} failed: {shown(data)}")
+            if reply is not None:
                 has_replied = True
                 yield reply
         if not has_replied:
             path = self.settings["reply"]
-            advice = f"There is nothing at {path}" if path else "Give --reply the reply's path"
-            raise ServiceError(f"{advice} in the answer from {response.url}: {shown(data)}")
+            problem = f"There is nothing at {path}" if path else "No reply was found"
+            raise ServiceError(
+                f"{problem} in the answer from {response.url}: {shown(data)}. "
+                "Say where it is with --reply PATH."
+            )
         if session is not None:
             self.client.values["session"] = session
         elif where and self.client.values["session"] is None:
@@ -87,8 +107,7 @@ class JsonService(Service):
         if path := self.settings["reply"]:
             found = at_path(data, path)
         elif isinstance(data, dict):
-            texts = (data[key] for key in _USUAL_REPLY_KEYS if isinstance(data.get(key), str))
-            found = None if data.get("error") else next(texts, None)
+            found = _usual_reply(data)
         else:
             found = data if isinstance(data, str) else None
         if found is None or isinstance(found, str):
@@ -96,6 +115,17 @@ class JsonService(Service):
         if isinstance(found, list) and all(isinstance(item, str) for item in found):
             return "\n".join(found)
         return json.dumps(found, ensure_ascii=False)
+
+
+def _parts_of(response: HTTPResponse) -> Iterable[tuple[str, Any]]:
+    return events_of(response) if is_stream(response) else [("", body_of(response))]
+
+
+def _usual_reply(data: dict[str, Any]) -> str | None:
+    key = next((key for key in _USUAL_REPLY_KEYS if isinstance(data.get(key), str)), None)
+    # Beside a payload or an outcome, `message` is the service's own remark, such as "success".
+    is_a_remark = key == "message" and data.keys() & {"data", "result", "success", "code"}
+    return None if key is None or is_a_remark or data.get("success") is False else str(data[key])
 
 
 class ChatCompletions(Service):
@@ -114,15 +144,25 @@ class ChatCompletions(Service):
         response = self.client.open(self.url("/chat/completions"), request)
         has_replied, data = False, None
         usage: dict[str, Any] = {}
-        for data in events_of(response) if is_stream(response) else [body_of(response)]:
-            choice = at_path(data, "choices.0") or {}
+        has_ended = not is_stream(response)
+        for _, event in _parts_of(response):
+            if event == DONE:
+                has_ended = True
+                break
+            data, choice = event, at_path(event, "choices.0") or {}
+            has_ended |= bool(choice.get("finish_reason"))
+            if choice.get("finish_reason") == "content_filter":
+                raise ServiceError(f"{response.url} withheld its reply: {shown(data)}")
             if (
                 at_path(data, "error")
                 or choice.get("error")
                 or choice.get("finish_reason") == "error"
             ):
                 raise ServiceError(f"{response.url} failed: {shown(data)}")
-            if choice.get("finish_reason") == "tool_calls":
+            has_only_calls = at_path(choice, "message.tool_calls") and not at_path(
+                choice, "message.content"
+            )
+            if has_only_calls or choice.get("finish_reason") == "tool_calls":
                 raise ServiceError(f"{response.url} asked its caller to run a tool: {shown(data)}")
             usage = at_path(data, "usage") or usage  # A stream may repeat its running total.
             if (message := choice.get("message") or choice.get("delta")) is not None:
@@ -130,6 +170,8 @@ class ChatCompletions(Service):
                 yield _text_of(message)
         if not has_replied:
             raise ServiceError(f"{response.url} sent no completion: {shown(data)}")
+        if not has_ended:
+            raise ServiceError(f"The stream from {response.url} was cut off, at: {shown(data)}")
         report_usage(usage.get("prompt_tokens"), usage.get("completion_tokens"), usage.get("cost"))
 
 

@@ -23,7 +23,9 @@ def describe(error: BaseException) -> dict[str, object]:
     return {
         "type": "TypeError" if mistake else type(error).__name__,
         "message": _clip(_message(error)),
-        "traceback": "" if mistake else _clip(_traceback(error)),
+        "traceback": ""
+        if mistake or hasattr(type(error), "hides_traceback")
+        else _clip(_traceback(error)),
         "exit_status": _exit_status(error),
         "missed_variables": environ.missed(),
         "os_errors": _os_errors(error),

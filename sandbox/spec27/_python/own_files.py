@@ -25,18 +25,26 @@ def name_the_copy(folder: str, copy: str) -> None:
     # The interpreter, or Spec27 itself, may be installed in the agent's folder.
     not_its_own = (f"{sys.base_prefix}/lib/python", __file__.rpartition("/_python/")[0] + "/")
 
-    def create_module(self: SourceFileLoader, spec: ModuleSpec) -> ModuleType | None:
-        path = spec.origin or ""
+    def in_the_copy(path: str) -> str | None:
         if not path.startswith(prefix) or path.startswith(not_its_own):
             return None
         inner = path[len(prefix) - 1 :]
-        if any(part in inner for part in _INSTALLED):
+        return None if any(part in inner for part in _INSTALLED) else copy + inner
+
+    def create_module(self: SourceFileLoader, spec: ModuleSpec) -> ModuleType | None:
+        if (path := in_the_copy(spec.origin or "")) is None:
             return None
         module = ModuleType(spec.name)
-        module.__file__ = copy + inner  # The import system keeps a value that is already set.
+        module.__file__ = path  # The import system keeps a value that is already set.
         return module
 
+    def get_resource_reader(self: SourceFileLoader, name: str) -> object:
+        """So that `importlib.resources` finds the same files."""
+        return usual_reader(SourceFileLoader(self.name, in_the_copy(self.path) or self.path), name)
+
+    usual_reader = SourceFileLoader.get_resource_reader
     SourceFileLoader.create_module = create_module  # type: ignore[assignment,method-assign]
+    SourceFileLoader.get_resource_reader = get_resource_reader  # type: ignore[assignment,method-assign]
     sys.meta_path.append(_WrittenModules(prefix, copy))
     os.putenv(_FOLDER, folder)
     os.putenv(_COPY, copy)

@@ -47,8 +47,20 @@ Denial = tuple[str, str, str]
 
 # Healthy libraries try these as a matter of course, and do well without them.
 _ROUTINE_PLACES = ("/proc/", "/sys/", "/dev/", "/run/systemd/", "/run/nscd/", "/var/run/nscd/")
-_ROUTINE_PARTS = ("/__pycache__/", "/node_modules/.cache/", "/.local/lib/python")
-_ROUTINE_ENDINGS = ("/__pycache__", "/openssl.cnf", "/etc/profile", "/etc/bash.bashrc")
+_ROUTINE_PARTS = (
+    "/__pycache__/",
+    "/node_modules/.cache/",
+    "/.local/lib/python",
+    "/.venv/.tmp",
+    "/.cache/uv",
+)
+_ROUTINE_ENDINGS = (
+    "/__pycache__",
+    "/openssl.cnf",
+    "/etc/profile",
+    "/etc/bash.bashrc",
+    "/.venv/.lock",
+)
 _ROUTINE_IN_HOME = [
     ".cache",
     ".config",
@@ -66,12 +78,15 @@ class Denials:
         """`version` is Landlock's."""
         self._view = view
         self._rules = rules
+        self._programs = view.recipe.env.get("PATH", "").split(":")
         self._allows_moves = version >= landlock.ALLOWS_MOVES
 
     def is_plain_read(self, use: PathUse) -> bool:
         """A quick test, on the path as given, for a read that is allowed and is not of scratch."""
         given = use.given
         if not use.only_reads or not given.startswith("/") or given.startswith("/proc"):
+            return False
+        if use.purpose == LOOK and os.path.dirname(given) in self._programs:
             return False
         rights = self._rules.rights(os.path.normpath(given) if "/.." in given else given)
         return bool(rights & landlock.READ_FILE) and not rights & landlock.WRITE_FILE
@@ -109,7 +124,13 @@ class Denials:
         return is_inside and uses[0].is_folder and os.path.isdir(workdir.original_of(source) or "")
 
     def _for_use(self, use: PathUse, own: str, workdir: Workdir | None) -> Denial | None:
-        if use.purpose == RUN and use.status is None and not is_within(use.path, own):
+        # A shell, or `shutil.which`, only looks for the program.
+        is_a_search = use.purpose == LOOK and os.path.dirname(use.given) in self._programs
+        if (
+            (use.purpose == RUN or is_a_search)
+            and use.status is None
+            and not is_within(use.path, own)
+        ):
             return "run", use.path, "absent"
         if not is_within(use.path, own):
             action = self._refused_action(use)
