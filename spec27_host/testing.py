@@ -17,7 +17,7 @@ from spec27_host.records.traffic import REPLAY_MISS
 from spec27_host.reports import terminal
 from spec27_host.runs.keeping import mask_without_agents
 from spec27_host.runs.planning import Choices, Job, settle
-from spec27_host.runs.player import Player, agent_for
+from spec27_host.runs.player import Player
 from spec27_host.runtime.agent import Agent, name_of, options_of
 from spec27_host.runtime.blocking import BlockingConversation
 from spec27_host.runtime.entry_point import locate
@@ -26,6 +26,7 @@ from spec27_host.runtime.local_host import LocalHost
 from spec27_host.runtime.local_session import LocalSession
 from spec27_host.runtime.loop_thread import LoopThread
 from spec27_host.runtime.options import PathLike
+from spec27_host.runtime.recorded_agent import agent_for
 
 if TYPE_CHECKING:
     from spec27_host.runs.recordings import Recording

@@ -1,5 +1,7 @@
 """The conversations of `spec27 try`, in which the person at the terminal is the user."""
 
+from typing import TYPE_CHECKING
+
 from spec27_host.cli import output
 from spec27_host.cli.chat_view import ChatView
 from spec27_host.cli.messages import Interrupted, NextLine
@@ -9,6 +11,9 @@ from spec27_host.records.transcript import Ending, Transcript
 from spec27_host.runtime.agent import Agent, interpreter_of, name_of
 from spec27_host.runtime.session import SessionHost
 from spec27_host.users.user import OUT_OF_TURNS, Message, Stop
+
+if TYPE_CHECKING:
+    from spec27_host.runs.recordings import Recording
 
 _HELP = "/reset reloads the agent and starts again. /quit or Ctrl-D ends."
 
@@ -49,7 +54,12 @@ class Chat:
     """One conversation after another, for as long as the user asks for a /reset."""
 
     def __init__(
-        self, agent: Agent, user: TerminalUser, view: ChatView, max_turns: int | None
+        self,
+        agent: Agent,
+        user: TerminalUser,
+        view: ChatView,
+        max_turns: int | None,
+        recording: "Recording | None",
     ) -> None:
         self.transcript: Transcript | None = None
         """The latest conversation's."""
@@ -57,6 +67,7 @@ class Chat:
         self._user = user
         self._view = view
         self._max_turns = max_turns
+        self._recording = recording
 
     async def run(self, host: SessionHost, on_event: Listener | None) -> None:
         user, name = self._user, name_of(self._agent)
@@ -80,7 +91,8 @@ class Chat:
     ) -> bool:
         """False if the agent does not load."""
         self._view.spin("loading")
-        session = await host.open(self._agent, on_event=on_event)
+        plan = None if self._recording is None else self._recording.plan()
+        session = await host.open(self._agent, on_event=on_event, plan=plan)
         self._view.settle()
         has_loaded = session.transcript.ending is None
         try:
@@ -91,4 +103,6 @@ class Chat:
         finally:
             self.transcript = session.transcript
             self._view.show_end(session.transcript)
+        if self._recording is not None and session.transcript.played_out:
+            self._recording.save(session.recorded, session.unused)
         return has_loaded

@@ -39,6 +39,8 @@ def try_agent(
     model: flags.Model = None,
     simulator_model: flags.Simulator = None,
     judge_model: flags.Judge = None,
+    record: flags.Record = None,
+    replay: flags.Replay = None,
     as_json: flags.Json = False,
     *,
     options: dict[str, Any],
@@ -55,11 +57,18 @@ def try_agent(
             model=model,
             simulator_model=simulator_model,
             judge_model=judge_model,
+            record=record,
+            replay=replay,
         )
         raise typer.Exit(try_goal(case | {"turns": script}, choices, context.obj, as_json))
     if persona or model or simulator_model or judge_model:
         raise ConfigError("--persona and the models are for a simulated user. Add --goal TEXT.")
     agent = Agent(path, **options)
+    recording = None
+    if record or replay:
+        from spec27_host.runs.recordings import for_one_chat
+
+        agent, recording = for_one_chat(agent, record, replay)
     resume_collecting()
     interactive = not script and sys.stdin is not None and sys.stdin.isatty()
     if script:
@@ -68,7 +77,7 @@ def try_agent(
         lines = messages.typed() if interactive else messages.piped(int(agent.max_message * 2**20))
     user = TerminalUser(lines, commands=not script, is_interactive=interactive)
     view = ChatView(sys.stderr if as_json else sys.stdout, echo=not interactive)
-    chat = Chat(agent, user, view, max_turns)
+    chat = Chat(agent, user, view, max_turns, recording)
     terminal = os.ttyname(0) if interactive and agent.isolation == "process" else None
 
     async def work() -> None:

@@ -2,5 +2,5 @@
 
     sandbox ─connect─► warden ─socket─► entrances ─► connection ─► http ─► upstream, or a tape
 
-All that comes from a sandbox is untrusted. Nothing here is imported unless an agent is observed.
+All that comes from a sandbox is untrusted. Only `keys` is imported for an unobserved agent.
 """

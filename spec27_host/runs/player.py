@@ -4,7 +4,6 @@ import os
 import uuid
 from collections.abc import Awaitable, Callable, Iterable, Sequence
 from dataclasses import dataclass, field
-from typing import Any
 
 import anyio
 from msgspec.structs import replace
@@ -20,14 +19,13 @@ from spec27_host.records.transcript import NODE_LOST, Transcript, Usage
 from spec27_host.runs.author_code import modules_of
 from spec27_host.runs.evaluation import Evaluation
 from spec27_host.runs.planning import Job, blank_result, size
-from spec27_host.runtime.agent import Agent, keys_in_files, named_secrets, unset_secrets
+from spec27_host.runtime.agent import Agent, keys_in_files, named_secrets
 from spec27_host.runtime.masking import Masker
-from spec27_host.runtime.options import many
+from spec27_host.runtime.recorded_agent import agent_for
 from spec27_host.runtime.session import Session, SessionHost
 from spec27_host.specs.model import Spec, unshared
 from spec27_host.users.context import UserContext
 from spec27_host.users.phases import CaseUser
-from spec27_host.warden.policy.paths import is_within
 
 _MAX_STARTS = 5  # Of a conversation whose nodes die.
 _SANDBOXES_STARTED_AHEAD = 100
@@ -60,23 +58,6 @@ def agents_of(spec: Spec, hide: Iterable[str] = ()) -> dict[str, Agent]:
         options["hide"] = [*options.get("hide", []), *answers, *hide]
         agents[choice.name] = agent_for(path, options, spec.record, spec.replay)
     return agents
-
-
-def agent_for(path: str, options: dict[str, Any], record: str | None, replay: str | None) -> Agent:
-    """An agent that cannot read its recordings, and that needs no key to replay them."""
-    if not (record or replay):
-        return Agent(path, **options)
-    folders = [folder for folder in (record, replay) if folder]
-    if any(is_within(os.path.realpath(path), folder) for folder in folders):
-        raise ConfigError(
-            "Recordings are hidden from the agent, so give them a folder of their own."
-        )
-    options = options | {"observe": True, "hide": [*many(options.get("hide") or []), *folders]}
-    agent = Agent(path, **options)
-    unset = unset_secrets(agent) if record is None else []
-    stand_ins = {name: f"spec27-replay-{name}" for name in unset}
-    options["env"] = agent.env | stand_ins
-    return Agent(path, **options) if unset else agent
 
 
 def mask_for(agents: Iterable[Agent]) -> Masker:

@@ -15,6 +15,8 @@ from spec27_host.llm.recording import ModelTape, current_tape
 from spec27_host.records.errors import ConfigError, HostError
 from spec27_host.records.traffic import Recorded, TrafficPlan
 from spec27_host.runs.planning import Job, jobs
+from spec27_host.runtime.agent import Agent, options_of
+from spec27_host.runtime.recorded_agent import agent_for
 from spec27_host.specs.model import Spec
 
 _MAX_NAME = 80
@@ -139,6 +141,17 @@ class Recordings:
         own = {Path(folder, self._name_of(job)) for job in jobs(self._spec)}
         found = sorted(Path(folder, file_name(self._spec.name)).rglob("*.json"))
         return [path for path in found if path not in own and _is_a_recording(path)]
+
+
+def for_one_chat(agent: Agent, record: str | None, replay: str | None) -> tuple[Agent, Recording]:
+    """For `spec27 try`, whose one recording is named for the agent."""
+    record, replay = (
+        name and os.path.realpath(os.path.expanduser(name)) for name in (record, replay)
+    )
+    check_folders(record, replay)
+    options = options_of(agent)
+    name = Path("try", f"{_agent_stem(str(agent.path), options)}.json")
+    return agent_for(str(agent.path), options, record, replay), Recording(name, record, replay)
 
 
 def check_folders(record: str | None, replay: str | None) -> None:

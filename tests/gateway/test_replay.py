@@ -308,6 +308,11 @@ def test_the_commands(write, serve, tapes, monkeypatch):
     tried = spec27("try", "agent.py", "--observe", "-mWhere?", f"--env=URL={provider.url}").stdout
     assert "model gpt-4o -> 200" in tried and 'tool look_up({"order": "A-17"})' in tried
 
+    chat = ["try", "agent.py", f"--env=URL={provider.url}"]
+    assert spec27(*chat, "-mhi", "--record=../chats").returncode == 0
+    assert "(replayed)" in spec27(*chat, "-mhi", "--replay=../chats").stdout
+    assert spec27(*chat, "-mbye", "--replay=../chats").returncode == 3
+
     assert spec27("run", "spec.json", "--record", tapes).returncode == 1
     heard = len(provider.heard)
     done = spec27("run", "spec.json", "--replay", tapes, "--html=h.html")
