@@ -1,8 +1,14 @@
 """Conditions on the agent's time, tokens and cost, in one turn or in a whole conversation."""
 
+import re
+
 from spec27_host.checks.check import Undecided
 from spec27_host.checks.conditions import Condition, Finding, Subject
-from spec27_host.records.transcript import HttpStep, ModelStep, Turn
+from spec27_host.records.transcript import GAVE_UP, HttpStep, ModelStep, Turn
+
+_OTHER_PAID_CALLS = re.compile(
+    r"/images/(generations|edits)$|/audio/(speech|transcriptions|translations)$|[eE]mbedContents?$"
+)
 
 
 async def _max_seconds(most: float, subject: Subject) -> Finding:
@@ -57,14 +63,32 @@ def _made_no_call(subject: Subject) -> bool:
     return bool(_calls(subject.evidence.turns)) and not _calls(subject.turns)
 
 
+def _is_uncounted(step: ModelStep | HttpStep) -> bool:
+    """A provider charges for these, and the gateway has no count of them."""
+    if isinstance(step, ModelStep):
+        return step.status is None and step.error == GAVE_UP
+    return step.method == "POST" and bool(_OTHER_PAID_CALLS.search(step.url.partition("?")[0]))
+
+
 def _require_whole_count(subject: Subject) -> None:
     """Raise Undecided if the count is the gateway's, and the gateway may have missed a part."""
     transcript = subject.evidence.transcript
-    for turn in subject.turns if transcript.view else ():
+    if transcript.view is None:
+        return
+    is_to_the_end = subject.turns[-1].index == len(transcript.turns) - 1
+    if is_to_the_end and any(isinstance(step, ModelStep) for step in transcript.steps):
+        raise Undecided(
+            "The agent called a model after its last turn, which no turn counts.", "usage"
+        )
+    for turn in subject.turns:
         calls = _calls([turn])
         seen = sum(call.usage.tokens for call in calls if call.usage)
         if turn.usage is not None and turn.usage.tokens > seen:
             continue  # The count is the agent's own.
+        if uncounted := [
+            s for s in turn.steps if isinstance(s, ModelStep | HttpStep) and _is_uncounted(s)
+        ]:
+            raise Undecided(f"What the request to {uncounted[0].url} used is not known.", "usage")
         if any(call.usage is None for call in calls):
             raise Undecided(
                 "A model's answer had no count of tokens. In a stream of chat completions, ask "

@@ -16,9 +16,11 @@ class Access:
         self._is_offline = is_offline
         self._resolved: dict[str, list[str]] = {}
 
-    def destination(self, address: str, port: int) -> Destination:
+    def destination(self, address: str, port: int, is_own: bool) -> Destination:
         names = tuple(self.names.of(address))
-        return Destination(names[0] if self.names.is_made_up(address) else address, port, names)
+        return Destination(
+            names[0] if self.names.is_made_up(address) else address, port, names, is_own
+        )
 
     async def look_up(self, name: str) -> list[str]:
         """The addresses to give the agent. Raises OSError if the name does not exist.
@@ -71,7 +73,7 @@ class Access:
         self, name: str, destination: Destination, tls_name: str | None
     ) -> list[Key]:
         """The keys that a request for this host may carry. `tls_name` is what TLS verifies."""
-        if tls_name not in (None, name):
+        if tls_name not in (None, name) or destination.is_own:
             return []
         is_private = tls_name is not None or is_loopback(destination.host)
         keys = [

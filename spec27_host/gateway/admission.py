@@ -68,23 +68,26 @@ class Admission:
         if not await traffic.access.may_connect(destination):
             traffic.refuse_host(str(destination))
             return errno.EACCES, None
-        refusal = Recorded(method="CONNECT", url=f"tcp://{destination}", outcome="reset")
-        if traffic.has_recording:
+        # A server may come up or go down, so a refusal holds only for that point in its traffic.
+        place = f"tcp://{destination}"
+        since = traffic.requests_by_port[destination.port]
+        refusal = Recorded(method="CONNECT", url=f"{place} after {since} requests", outcome="reset")
+        if traffic.has_recording and not destination.is_own:
             if traffic.recorded_answer(refusal):
                 traffic.keep(refusal)
                 return errno.ECONNREFUSED, None
-            if traffic.is_offline and traffic.recorded_answer(
-                Recorded(method="TUNNEL", url=refusal.url)
-            ):
+            if traffic.is_offline and traffic.recorded_answer(Recorded(method="TUNNEL", url=place)):
                 traffic.cannot_replay(str(destination))
             return 0, None
         # Programs wait for a local server, and choose between ::1 and 127.0.0.1, by trying to
         # connect. Its answer comes at once. Waiting for a remote one would stop the agent's loop.
-        if is_loopback(destination.host) and not traffic.faults.may_apply_to(destination.host):
+        if is_loopback(destination.host):
             try:
                 with anyio.move_on_after(_LOOPBACK_TIMEOUT_SECONDS):
                     return 0, await upstream.connect_directly(destination.host, destination.port)
             except OSError as error:
+                if traffic.faults.names_port(destination.port):
+                    return 0, None
                 traffic.keep(refusal)
                 return error.errno or errno.ECONNREFUSED, None
         return 0, None

@@ -56,7 +56,10 @@ async def _first_words(client: ByteStream, route: Route) -> tuple[bytes, bytes]:
     """What the client has said, or else what the server has."""
     if data := await _receive_soon(client):
         return data, b""
-    if route.traffic.is_offline:
+    if route.is_offline:
+        # No recording has a server that speaks first, and the agent would wait for it in vain.
+        if not route.traffic.may_have_answers(route.destination):
+            route.traffic.cannot_replay(str(route.destination))
         return await client.receive(), b""
     said = [b"", b""]
 
@@ -110,11 +113,12 @@ async def _accept_tls(
 async def _pass_on(client: ByteStream, route: Route, greeting: bytes) -> None:
     traffic = route.traffic
     tunnel = Recorded(method="TUNNEL", url=f"tcp://{route.destination}")
-    if traffic.is_offline:
+    if route.is_offline:
         traffic.cannot_replay(str(route.destination))
         return
-    traffic.add_gap(f"The traffic to {route.destination} was not HTTP/1.1.")
-    traffic.keep(tunnel)
+    if not route.destination.is_own:
+        traffic.add_gap(f"The traffic to {route.destination} was not HTTP/1.1.")
+        traffic.keep(tunnel)
     try:
         server = (await route.connect("tcp")).stream
     except OSError:

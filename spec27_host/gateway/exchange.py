@@ -39,6 +39,11 @@ class Exchange:
         self.error: str | None = None
         self.is_over = False
         self.source: Literal["server", "recording", "fault"] = "server"
+        self.number = 0
+        """How many requests the conversation had begun, with this one."""
+        self.turn = 0
+        self.is_own = False
+        self._waits: list[tuple[int, int]] = []
         self.started = time.time()
         self._began = time.perf_counter()
         self._seconds: float | None = None
@@ -46,6 +51,22 @@ class Exchange:
     @property
     def seconds(self) -> float:
         return round(self._seconds or time.perf_counter() - self._began, 6)
+
+    def add_to_response(self, piece: bytes, requests: int) -> None:
+        """`requests` is how many the conversation has begun by now.
+
+        A stream that is held open can carry the answers to later requests, as MCP's does. A replay
+        must hold those back until the requests have been made.
+        """
+        later = requests - self.number
+        is_news = later > (self._waits[-1][1] if self._waits else 0)
+        if is_news and self.method == "GET" and self.response.has_room_for(piece):
+            headers = self.response_headers
+            if "event-stream" in header(headers, "content-type") and not header(
+                headers, "content-encoding"
+            ):
+                self._waits.append((self.response.data.count(b"\n"), later))
+        self.response.add(piece)
 
     def end(self, outcome: Outcome, error: str | None = None) -> None:
         """Only the first call counts."""
@@ -61,23 +82,29 @@ class Exchange:
     def response_body(self, limit: int = MAX_BODY) -> tuple[bytes, bool]:
         return _decoded(self.response, self.response_headers, limit)
 
-    def as_recorded(self, turn: int = 0) -> Recorded:
-        request, has_request = self.request_body()
-        response, has_response = self.response_body()
-        # The answer to HEAD has no body, so its headers are all that it says.
-        dropped = () if self.method == "HEAD" else _OF_THE_TRANSFER
-        is_whole = has_request and has_response
+    def as_recorded(self) -> Recorded:
+        request, request_headers = _for_recording(self.request, self.request_headers)
+        response, response_headers = _for_recording(self.response, self.response_headers)
+        is_whole = self.request.is_whole and self.response.is_whole
         return Recorded(
-            turn=turn,
             method=self.method,
             url=self.url,
-            request_headers=[h for h in self.request_headers if h[0] not in _OF_THE_TRANSFER],
-            request=request if has_request else b"",
+            request_headers=request_headers,
+            request=request if self.request.is_whole else b"",
             status=self.status,
-            response_headers=[h for h in self.response_headers if h[0] not in dropped],
+            # The answer to HEAD has no body, so its headers are all that it says.
+            response_headers=self.response_headers if self.method == "HEAD" else response_headers,
             response=response if is_whole else b"",
             outcome=self.outcome if is_whole else "too large",
+            waits=self._waits,
         )
+
+
+def _for_recording(body: Body, headers: TextHeaders) -> tuple[bytes, TextHeaders]:
+    """Decompressed, so that people can read it. If that cannot be done, it is kept as it came."""
+    data, is_decoded = _decoded(body, headers, MAX_BODY)
+    dropped = _OF_THE_TRANSFER if is_decoded else set(_OF_THE_TRANSFER) - {"content-encoding"}
+    return data if is_decoded else bytes(body.data), [h for h in headers if h[0] not in dropped]
 
 
 def _decoded(body: Body, headers: TextHeaders, limit: int) -> tuple[bytes, bool]:

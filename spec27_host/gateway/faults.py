@@ -29,6 +29,10 @@ class Faults:
         hosts = [re.sub(r"^[^/]*//", "", fault.url).partition("/")[0] for fault in self._faults]
         return any(_matches(re.sub(r":\d+$", "", pattern), host) for pattern in hosts)
 
+    def names_port(self, port: int) -> bool:
+        """Whether a fault is for this very port, where no server then need be listening."""
+        return any(re.search(rf":{port}\b", fault.url) for fault in self._faults)
+
     def unfired(self) -> list[Fault]:
         return [fault for fault, fired in zip(self._faults, self._fired, strict=True) if not fired]
 

@@ -159,7 +159,7 @@ class Forwarder:
 
     def _queue_piece(self, exchange: Exchange, piece: bytes) -> None:
         if piece:
-            exchange.response.add(piece)
+            exchange.add_to_response(piece, self.route.traffic.requests)
             self._client.queue(h11.Data(piece))
 
     async def _relay(self, server: Peer, exchange: Exchange) -> None:

@@ -8,15 +8,12 @@ import anyio
 import h11
 from anyio.abc import ByteStream
 
-from spec27_host.gateway import upstream
-from spec27_host.gateway.exchange import Exchange, as_text, header
+from spec27_host.gateway import playback, upstream
+from spec27_host.gateway.exchange import Exchange, as_text
 from spec27_host.gateway.forwarding import Forwarder
 from spec27_host.gateway.peer import MAX_HEADERS, Peer
 from spec27_host.gateway.route import Route
-from spec27_host.records.traffic import Fault, Recorded
-
-_FAULT_BODY = b'{"error": {"message": "This failure was injected by a fault in the spec."}}'
-_REASONS = {status.value: status.phrase for status in HTTPStatus}
+from spec27_host.records.traffic import Recorded
 
 
 async def serve_http(stream: ByteStream, route: Route) -> None:
@@ -28,7 +25,9 @@ async def serve_http(stream: ByteStream, route: Route) -> None:
             if traffic.stop or not await route.may_ask_for(host):
                 upstream.reset_on_close(stream)
                 return
-            exchange = traffic.begin(request.method.decode(), url, as_text(list(request.headers)))
+            exchange = traffic.begin(
+                request.method.decode(), url, as_text(list(request.headers)), route.destination
+            )
             try:
                 await _answer(client, forwarder, request, host, exchange)
             finally:
@@ -88,24 +87,28 @@ async def _answer(
             return
     if fault is not None and (fault.drop or fault.status):
         exchange.source, exchange.error = "fault", "a fault in the spec"
-        await _play(client, exchange, _as_answer(fault, exchange))
+        await playback.play(client, exchange, playback.answer_of(fault, exchange), traffic)
         return
-    if traffic.has_recording:
+    if traffic.has_recording and not exchange.is_own:
         asked = exchange.as_recorded()
-        recorded = traffic.recorded_answer(asked)
-        if recorded is not None and recorded.status == HTTPStatus.SWITCHING_PROTOCOLS:
-            if traffic.is_offline:
-                traffic.cannot_replay(exchange.url)
-                return
-        elif recorded is not None:
+        recorded = None if asked.outcome == "too large" else traffic.recorded_answer(asked)
+        if recorded is not None and not _switches_protocol(recorded):
             exchange.source = "recording"
-            await _play(client, exchange, recorded)
+            await playback.play(client, exchange, recorded, traffic)
             return
         if traffic.is_offline:
             exchange.error = "it is not in the recording"
-            traffic.miss(asked)
+            if recorded is None:
+                traffic.miss(asked)
+            else:
+                traffic.cannot_replay(exchange.url)
             return
     await forwarder.forward(request, host, exchange, unread)
+
+
+def _switches_protocol(answer: Recorded) -> bool:
+    is_a_tunnel = answer.method == "CONNECT" and 200 <= (answer.status or 0) < 300
+    return is_a_tunnel or answer.status == HTTPStatus.SWITCHING_PROTOCOLS
 
 
 async def _read_body(client: Peer, exchange: Exchange) -> bytes | None:
@@ -119,38 +122,3 @@ async def _read_body(client: Peer, exchange: Exchange) -> bytes | None:
             return bytes(event.data)
         exchange.request.add(event.data)
     return None
-
-
-def _as_answer(fault: Fault, exchange: Exchange) -> Recorded:
-    answer = Recorded(method=exchange.method, url=exchange.url, outcome="reset")
-    if fault.status:
-        answer.status, answer.response, answer.outcome = fault.status, _FAULT_BODY, "complete"
-        answer.response_headers = [("content-type", "application/json")]
-    return answer
-
-
-async def _play(client: Peer, exchange: Exchange, answer: Recorded) -> None:
-    """Give an answer that is already known, and end it as it ended."""
-    is_complete = answer.outcome == "complete"
-    if answer.status is not None:
-        has_body = exchange.method != "HEAD" and answer.status not in (204, 304)
-        headers = answer.response_headers.copy()
-        is_stream = "event-stream" in header(headers, "content-type")
-        if has_body and is_complete and not is_stream:
-            headers.append(("content-length", str(len(answer.response))))
-        exchange.status, exchange.response_headers = answer.status, headers
-        raw = [(name.encode(), value.encode("latin-1", "replace")) for name, value in headers]
-        reason = _REASONS.get(answer.status, "")
-        client.queue(h11.Response(status_code=answer.status, headers=raw, reason=reason))
-        if has_body and answer.response:
-            exchange.response.add(answer.response)
-            client.queue(h11.Data(answer.response))
-    if is_complete:
-        client.queue(h11.EndOfMessage())
-    if answer.outcome in ("complete", "closed", "reset"):
-        exchange.end(answer.outcome)
-    await client.flush()
-    if answer.outcome == "reset":
-        upstream.reset_on_close(client.stream)
-    elif answer.outcome == "unfinished":
-        await client.wait_for_hang_up()

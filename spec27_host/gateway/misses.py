@@ -9,6 +9,7 @@ from spec27_host.records.traffic import Recorded
 
 _AROUND = 50
 _SHOWN = 200
+_CONTEXT = 20
 _RECORD_AGAIN = "To record what is missing, add --record with the same folder."
 # Values that differ from run to run, from the most particular to the most general.
 _PATTERNS = (
@@ -76,7 +77,9 @@ def _patterns_for(first: str, second: str, start: int) -> list[str]:
         return without(first, patterns) == without(second, patterns)
 
     # Otherwise the word in which they differ, by what comes before it.
-    before = re.sub(r"[\w.-]*$", "", first[max(0, start - 60) : start]).rpartition("\n")[2][-20:]
+    before = re.sub(r"[\w.-]*$", "", first[max(0, start - 60) : start]).rpartition("\n")[2]
+    before = re.sub(r"^[A-Z]+ (?=http)", "", before)  # A pattern is applied to the URL alone.
+    before = before if len(before) <= _CONTEXT else re.sub(r"^\w+", "", before[-_CONTEXT:])
     by_place = [re.escape(before).replace("\\ ", " ") + r"[\w.-]+"] if before else []
     is_a_number = any(character.isdigit() for character in (first[start:][:3] + second[start:][:3]))
     for needed in (list(_PATTERNS), [*_PATTERNS, *by_place] if is_a_number else []):

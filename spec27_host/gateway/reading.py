@@ -2,18 +2,16 @@
 
 import math
 import re
-from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 
-import msgspec
 from msgspec.structs import replace
 
 from spec27_host.gateway import formats, prices
 from spec27_host.gateway.bodies import SHOWN
 from spec27_host.gateway.exchange import Exchange, header
-from spec27_host.gateway.formats.format import Answer, Call, Format, events_in, get
-from spec27_host.records.transcript import HttpStep, ModelStep, Usage
+from spec27_host.gateway.formats.format import Answer, Call, Format, decode_json, events_in, get
+from spec27_host.records.transcript import GAVE_UP, HttpStep, ModelStep, Usage
 
 MAX_STEPS = 10_000
 """Of requests in one turn."""
@@ -21,7 +19,7 @@ _CHARACTERS_PER_TOKEN = 4
 _ERRORS = {
     "closed": "the server closed the connection",
     "reset": "the connection was reset",
-    "unfinished": "the agent did not wait for the whole answer",
+    "unfinished": GAVE_UP,
 }
 
 
@@ -58,9 +56,13 @@ def read(exchange: Exchange) -> Reading:
     is_unread = formats.is_unknown_model_api(exchange.method, exchange.url)
     if exchange.format is not None:
         body, is_whole = exchange.request_body()
-        if exchange.format.is_request(request := _json(body)):
-            return _read_model_call(exchange, exchange.format, request, common)
-        is_unread = not is_whole
+        request = decode_json(body)
+        as_a_call = _read_model_call(exchange, exchange.format, request, common.copy())
+        # Its answer shows what it was, also if the request could not be read.
+        has_usage = isinstance(as_a_call.step, ModelStep) and as_a_call.step.usage is not None
+        if exchange.format.is_request(request) or has_usage or as_a_call.calls:
+            return as_a_call
+        is_unread = not (is_whole and exchange.is_over)
     request, response = exchange.request_body(SHOWN), exchange.response_body(SHOWN)
     step = HttpStep(
         method=exchange.method,
@@ -68,7 +70,7 @@ def read(exchange: Exchange) -> Reading:
         response=_shown(*response, exchange.response.size),
         **common,
     )
-    gap = _unread(exchange) if is_unread and is_answered else None
+    gap = _unread(exchange) if is_unread and (is_answered or not exchange.is_over) else None
     return Reading(step, gap=gap, size=len(request[0]) + len(response[0]))
 
 
@@ -80,7 +82,7 @@ def _read_model_call(
     response = (
         list(events_in(body))
         if is_stream or body.startswith((b"data:", b"event:"))
-        else _json(body)
+        else decode_json(body)
     )
     if isinstance(response, list):  # Gemini streams a JSON list unless it is asked for events.
         response = api.assemble(response)
@@ -94,6 +96,7 @@ def _read_model_call(
     step = ModelStep(
         model=model,
         usage=_usage(answer, model, exchange.url) if answer else None,
+        can_call_tools=api.can_call_tools,
         request=request,
         response=_shown(body[:SHOWN], len(body) <= SHOWN, len(body))
         if response is None
@@ -130,17 +133,11 @@ def _usage(answer: Answer, model: str | None, url: str) -> Usage | None:
     return Usage(1, answer.tokens.input, answer.tokens.output, cost and round(cost, 10))
 
 
-def _json(body: bytes) -> Any:
-    with suppress(msgspec.DecodeError, RecursionError, UnicodeDecodeError):
-        return msgspec.json.decode(body)
-    return None
-
-
 def _shown(start: bytes, is_whole: bool, size: int) -> Any:
     """A body as its JSON value or its text, or else a note of its size."""
     if not size:
         return None
-    if is_whole and start.lstrip()[:1] in (b"{", b"[") and (data := _json(start)) is not None:
+    if is_whole and start.lstrip()[:1] in (b"{", b"[") and (data := decode_json(start)) is not None:
         return data
     text = start.decode(errors="replace")
     if not text or "\0" in text or "\ufffd" in text[:-1]:

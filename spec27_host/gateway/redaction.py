@@ -5,6 +5,7 @@ from collections.abc import Callable
 
 from msgspec.structs import replace
 
+from spec27_host.gateway.split_secrets import join_split_secrets
 from spec27_host.records.traffic import Recorded
 
 CONVERSATION_ID = "{{conversation_id}}"
@@ -16,14 +17,14 @@ _CREDENTIAL = (
 # Also in JSON that is itself inside a string, as a tool's result is in a prompt.
 _IN_JSON = re.compile(rf'("{_CREDENTIAL}\\{{0,3}}"\s*:\s*\\{{0,3}}")(?:[^"\\]|\\[/nu])+', re.I)
 _IN_A_FORM = re.compile(
-    rf"((?:^|[?&])(?:{_CREDENTIAL}|token|x-amz-[\w-]*(?:signature|credential|token))=)[^&\s\"]+",
-    re.I,
+    rf"((?:^|[?&])(?:{_CREDENTIAL}|x-amz-[\w-]*(?:signature|credential|token))=)[\w.~%+/=*-]+", re.I
 )
-# Google's. A shorter value is more likely to be the key of a record, which must be compared.
-_KEY_IN_A_QUERY = re.compile(r"([?&]key=)[\w*-]{20,}|([?&]key=)\*\*\*")
+# A short value under these names is more likely a record's key or a page's, which must be compared.
+_LONG_IN_A_QUERY = re.compile(r"([?&](?:key|token)=)[\w.~%+/=*-]{20,}")
 _MAY_HOLD_ONE = re.compile("key|token|secret|x-amz-")
 _CREDENTIAL_HEADER = re.compile(
-    r"authorization|cookie|api-?key|token|secret|signature|subscription-key"
+    r"authorization|cookie|api-?key|secret|signature|subscription-key"
+    r"|(?<!page-)(?<!next-)(?<!continuation-)token"
 )
 _VARYING_IN_A_REQUEST = re.compile(
     r"host|user-agent|connection|keep-alive|expect|te|accept-encoding|date|proxy-.*|sec-.*"
@@ -42,7 +43,7 @@ def without_credentials(text: str) -> str:
     if not _MAY_HOLD_ONE.search(text.lower()):  # Much quicker than the patterns.
         return text
     text = _IN_A_FORM.sub(r"\1***", _IN_JSON.sub(r"\1***", text))
-    return _KEY_IN_A_QUERY.sub("\\1\\2***", text)
+    return _LONG_IN_A_QUERY.sub(r"\1***", text)
 
 
 def is_credential(name: str) -> bool:
@@ -65,7 +66,7 @@ def for_storage(exchange: Recorded, conversation_id: str, mask: Callable[[str], 
 
     def clean_header(name: str, value: str) -> str:
         if name == "set-cookie":
-            return f"{value.partition('=')[0]}=***; Path=/"
+            return _cookie_without_value(value)
         return "***" if _CREDENTIAL_HEADER.search(name) else clean(value)
 
     return replace(
@@ -78,5 +79,15 @@ def for_storage(exchange: Recorded, conversation_id: str, mask: Callable[[str], 
             for name, value in exchange.response_headers
             if not _VARYING_IN_A_RESPONSE.fullmatch(name)
         ],
-        response=clean_body(exchange.response),
+        response=clean_body(join_split_secrets(exchange.response, mask)),
+    )
+
+
+def _cookie_without_value(cookie: str) -> str:
+    """A date of expiry is left out, or the recording would stop working on that day."""
+    pair, *attributes = (part.strip() for part in cookie.split(";"))
+    lasting = [each for each in attributes if not each.lower().startswith("expires=")]
+    is_deleted = any("1970" in each for each in attributes if each not in lasting)
+    return "; ".join(
+        [f"{pair.partition('=')[0]}=***", *lasting, *(["Max-Age=0"] if is_deleted else [])]
     )

@@ -22,6 +22,10 @@ class Route:
         self._early = early
         self._upstream: Upstream | None = None
 
+    @property
+    def is_offline(self) -> bool:
+        return self.traffic.is_offline and not self.destination.is_own
+
     async def may_ask_for(self, name: str) -> bool:
         """If not, the denial is recorded."""
         if await self.traffic.access.may_ask_for(name, self.destination):
@@ -44,7 +48,13 @@ class Route:
             await anyio.aclose_forcefully(early)
             early = None
         kind, host = "https" if self.tls_name else scheme, self._checked_host(self.tls_name or name)
-        if (self.tls_name or name) == "localhost" and destination.host in ("::1", "127.0.0.1"):
+        rules = self.traffic.rules
+        may_use_either = rules.open_network or ("localhost", destination.port) in rules.allow_hosts
+        is_localhost = (self.tls_name or name) == "localhost" and destination.host in (
+            "::1",
+            "127.0.0.1",
+        )
+        if is_localhost and may_use_either and not destination.is_own:
             # If no server was asked, the agent's first try succeeded, and may be the wrong one.
             destination = destination._replace(host="localhost")
         opened = (

@@ -45,6 +45,12 @@ class Tape:
         response = found.response.replace(CONVERSATION_ID.encode(), self._id.encode())
         return replace(found, response=response, response_headers=headers)
 
+    def has_port(self, port: int) -> bool:
+        """Whether any recorded request may have been to this port."""
+        urls = [text.partition("\n")[0] for text in self._unused]
+        usual = {80: " http://", 443: " https://"}.get(port, f":{port}")
+        return any(usual in url or IGNORED in url for url in urls)
+
     def unused(self) -> list[Recorded]:
         return [each for answers in self._unused.values() for each in answers]
 
@@ -52,6 +58,8 @@ class Tape:
         """How a request differs from the nearest recorded one, and what to do about it."""
         from spec27_host.gateway.misses import explain
 
+        if request.outcome == "too large":
+            return f"The request to {request.url[:200]} is too large to replay.", "Play it live."
         return explain(self.describe(request), self._unused)
 
     def normalise(self, exchange: Recorded) -> Recorded:

@@ -46,6 +46,7 @@ class _Entry(msgspec.Struct, kw_only=True, omit_defaults=True, forbid_unknown_fi
     response_headers: list[str] = []
     response: _Body | None = None
     outcome: Literal["complete", "closed", "reset", "unfinished", "too large"] = "complete"
+    waits: list[tuple[int, int]] = []
 
 
 class _File(msgspec.Struct):
@@ -111,6 +112,7 @@ def _entry(exchange: Recorded, shortener: Shortener) -> _Entry:
         response_headers=[f"{name}: {value}" for name, value in exchange.response_headers],
         response=_body(exchange.response),
         outcome=exchange.outcome,
+        waits=exchange.waits,
     )
 
 
@@ -130,6 +132,7 @@ def _exchange(entry: _Entry, expander: Expander) -> Recorded:
         response_headers=list(map(_header, entry.response_headers)),
         response=_bytes(entry.response),
         outcome=entry.outcome,
+        waits=entry.waits,
     )
 
 

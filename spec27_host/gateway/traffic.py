@@ -5,6 +5,7 @@ The gateway's thread adds to it, and the session's thread takes from it after ea
 
 import threading
 import time
+from collections import Counter
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -16,11 +17,13 @@ from spec27_host.gateway.faults import Faults
 from spec27_host.gateway.reading import Reading
 from spec27_host.gateway.rules import Rules
 from spec27_host.gateway.tape import Tape
+from spec27_host.gateway.upstream import Destination
 from spec27_host.records.traffic import REPLAY_MISS, Fault, Recorded, TrafficPlan
 from spec27_host.records.transcript import DeniedStep
 
 _MAX_GAPS = 20
 _MAX_DENIALS = 50
+_MAX_KEPT = 100_000
 
 
 class Stop(NamedTuple):
@@ -45,6 +48,9 @@ class Traffic:
         self.gaps: list[str] = []
         self.turn = -1
         """The turn that is under way, or -1 while the agent loads."""
+        self.requests = 0
+        self.requests_by_port: Counter[int] = Counter()
+        """How many have begun, other than to servers of its own."""
         self.kept: list[Recorded] = []
         """Every exchange so far, unmasked, if a recording or a restart needs them."""
         self.tape = self._tape_of(plan.replay or [])
@@ -80,11 +86,26 @@ class Traffic:
             self.settle()
             self.turn, self.last_trouble = index, None
 
-    def begin(self, method: str, url: str, headers: TextHeaders) -> Exchange:
+    def begin(
+        self, method: str, url: str, headers: TextHeaders, destination: Destination
+    ) -> Exchange:
         exchange = Exchange(method, url, headers, self._budget, is_kept=self._keeps)
         with self._lock:
+            if not destination.is_own:
+                self.requests += 1
+                self.requests_by_port[destination.port] += 1
+            exchange.number, exchange.turn, exchange.is_own = (
+                self.requests,
+                self.turn,
+                destination.is_own,
+            )
             self._open.append(exchange)
         return exchange
+
+    def may_have_answers(self, destination: Destination) -> bool:
+        """Whether a recording or a fault could answer some request to this place."""
+        with self._lock:
+            return bool(self.faults) or (self._rewound or self.tape).has_port(destination.port)
 
     def recorded_answer(self, request: Recorded) -> Recorded | None:
         with self._lock:
@@ -113,9 +134,10 @@ class Traffic:
         self.stop = self.stop or stop
         self.kill()
 
-    def keep(self, recorded: Recorded) -> None:
-        if self._keeps and self._rewound is None:
-            recorded.turn = self.turn
+    def keep(self, recorded: Recorded, turn: int | None = None) -> None:
+        """`turn` is the one in which it began, if that may not be the current one."""
+        if self._keeps and self._rewound is None and len(self.kept) < _MAX_KEPT:
+            recorded.turn = self.turn if turn is None else turn
             size = len(recorded.request) + len(recorded.response)
             if size > self._budget.left // 2:
                 recorded.request, recorded.response, recorded.outcome = b"", b"", "too large"
@@ -143,12 +165,12 @@ class Traffic:
             for exchange in [each for each in self._open if each.is_over]:
                 self._open.remove(exchange)
                 self._read(exchange)
-                kept = exchange.as_recorded() if self._keeps else None
+                kept = exchange.as_recorded() if self._keeps and not exchange.is_own else None
                 exchange.request.release()
                 exchange.response.release()
                 if kept is not None:
                     kept.is_fault = exchange.source == "fault"
-                    self.keep(kept)
+                    self.keep(kept, exchange.turn)
 
     def _read(self, exchange: Exchange) -> None:
         is_unanswered = exchange.status is None and exchange.error is not None
@@ -215,6 +237,7 @@ class Traffic:
             )
             good = [each for each in self.kept if id(each) not in self._of_broken_attempts]
             self._rewound = self._tape_of(good)
+            self.requests_by_port.clear()
 
     def resume(self) -> None:
         with self._lock:

@@ -30,6 +30,8 @@ class Destination(NamedTuple):
     port: int
     names: tuple[str, ...] = ()
     """The names that it was given this address for."""
+    is_own: bool = False
+    """Whether it is a server in the agent's own sandbox, which is part of the agent."""
 
     def __str__(self) -> str:
         return authority(self.names[-1] if self.names else self.host, self.port)
@@ -69,7 +71,7 @@ async def connect(
     port = destination.port
     proxy = (
         None
-        if is_loopback(destination.host)
+        if destination.is_own or is_loopback(destination.host)
         else proxy_to(scheme.replace("tcp", "https"), host, port)
     )
     with anyio.fail_after(_CONNECT_TIMEOUT_SECONDS):

@@ -38,6 +38,8 @@ class Recorded(msgspec.Struct, kw_only=True):
     response: bytes = b""
     outcome: Literal["complete", "closed", "reset", "unfinished", "too large"] = "complete"
     """The server closed or reset the connection early, or the client left, or it was not kept."""
+    waits: list[tuple[int, int]] = []
+    """For a stream that answers later requests: a line's number, and how many came before it."""
     is_fault: bool = False
     """Whether a fault gave this answer. A restart needs those, and a recording leaves them out."""
 

@@ -9,6 +9,8 @@ from spec27_host.records.repeats import Expander
 
 NODE_LOST = "node_lost"
 """The reason for a host's error after which a run starts the conversation again."""
+GAVE_UP = "the agent did not wait for the whole answer"
+"""The error of a request that its server may still have carried out."""
 
 
 class Ending(StrEnum):
@@ -145,6 +147,8 @@ class ModelStep(_RequestStep, frozen=True, kw_only=True, tag="model"):
     model: str | None = None
     usage: Usage | None = None
     """None if the server gave no count."""
+    can_call_tools: bool = True
+    """False for a call such as one for embeddings, which says nothing about tools."""
 
 
 AnyStep = ToolStep | DeniedStep | ModelStep | HttpStep
@@ -253,7 +257,7 @@ class Transcript(msgspec.Struct, kw_only=True):
         """Whether every tool call is known, or only some, or nothing is known of them."""
         if self.reports_tools is not False:
             return "whole"
-        answered = (s for s in self._all_steps() if isinstance(s, ModelStep) and s.status)
+        answered = (s for s in self._all_steps() if isinstance(s, ModelStep) and s.can_call_tools)
         return self.view if any(200 <= (step.status or 0) < 300 for step in answered) else None
 
     def model_requests(self) -> list[Any]:

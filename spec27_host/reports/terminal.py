@@ -122,9 +122,9 @@ def figures(summary: Summary) -> Iterator[tuple[str, str]]:
         yield "Human turns skipped", f"{summary.skipped_human_turns:,}"
     if summary.replayed:
         meaning = (
-            "their latency has no waits for services, and their tokens and cost are as recorded"
+            "Their latency has no waits for services, and their tokens and cost are as recorded"
         )
-        yield "Replayed", f"{summary.replayed:,} conversations: {meaning}"
+        yield "Replayed", f"{summary.replayed:,} of {summary.total:,}. {meaning}"
     mark = " (replayed)" if summary.replayed else ""
     if latency := summary.latency:
         times = f"median {duration(latency.median)}, 95% within {duration(latency.p95)}"

@@ -85,6 +85,7 @@ class Recordings:
         check_folders(spec.record, spec.replay)
         self._spec = spec
         self._mask = mask
+        self._has_lost_a_body = False
         self._unused: dict[Path, int] = {}
         # By its file's name alone, so that it does not matter how the path was typed.
         stems = [_agent_stem(agent.path, agent.options) for agent in spec.agents]
@@ -116,6 +117,8 @@ class Recordings:
         """Without `prunes`, what was not used is kept and not reported: the agent broke."""
         prune = prunes and self._spec.prunes
         await to_thread.run_sync(lambda: recording.save(agents, unused, prune=prune))
+        if any(each.outcome == "too large" for each in agents):
+            self._has_lost_a_body = True
         if prunes and recording.unused and recording.source is not None:
             self._unused[recording.source] = len(recording.unused)
 
@@ -134,7 +137,10 @@ class Recordings:
             for path in strays:
                 path.unlink(missing_ok=True)
         remedy = "They were removed." if spec.prunes else "To remove them, add --prune-recordings."
-        return [" ".join([*notes, remedy])] if notes else []
+        lost = ["A request or an answer was too large to record, so its replay will be a miss."]
+        return ([" ".join([*notes, remedy])] if notes else []) + (
+            lost if self._has_lost_a_body else []
+        )
 
     def _strays(self) -> list[Path]:
         folder = self._spec.record or self._spec.replay or ""

@@ -4,7 +4,7 @@ import json
 import re
 from collections.abc import Callable, Iterable
 from typing import Any
-from urllib.parse import quote
+from urllib.parse import quote, quote_plus
 
 MASK = "***"
 _SHORT = 4  # A value shorter than this is masked only where it stands as a word of its own.
@@ -61,8 +61,10 @@ def _forms(secret: str) -> set[str]:
     raw = secret.encode(errors="surrogateescape")
     secret = raw.decode(errors="replace")
     lines = [line.strip() for line in secret.splitlines() if len(line) >= _LONG_LINE]
-    escaped = (repr(secret)[1:-1], json.dumps(secret)[1:-1], quote(raw, safe=""), re.escape(secret))
-    return {secret, secret.strip(), *escaped, *lines}
+    escaped = (repr(secret)[1:-1], json.dumps(secret)[1:-1], re.escape(secret))
+    # As Python's `quote` and `urlencode` write it, and JavaScript's `encodeURIComponent`.
+    in_urls = (quote(raw, safe=""), quote(raw), quote_plus(raw), quote(raw, safe="!*'()"))
+    return {secret, secret.strip(), *escaped, *in_urls, *lines}
 
 
 class MaskedStream:

@@ -149,8 +149,9 @@ class Observation:
         if isinstance(step, DeniedStep):
             return replace(step, target=mask(step.target), hint=mask(step.hint))
         if isinstance(step, ToolStep):
+            clean = _without_keys if step.source == "observed" else mask_data
             arguments, result = (
-                _or_too_deep(mask_data, mask, v) for v in (step.arguments, step.result)
+                _or_too_deep(clean, mask, v) for v in (step.arguments, step.result)
             )
             return replace(step, name=mask(step.name), arguments=arguments, result=result)
         request, response = (

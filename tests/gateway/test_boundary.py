@@ -9,7 +9,7 @@ import socket
 import ssl
 
 import pytest
-from web import FETCH, said
+from web import FETCH, OWN_SERVER, said
 
 from spec27_host import Agent, BlockingHost, Ceiling, ConfigError
 from support import OBEDIENT, converse, replies, without
@@ -161,6 +161,11 @@ def test_a_placeholder_becomes_the_key_only_toward_its_host(bound, secure, serve
     assert path == "/?k=sk-made-up%2Fkey%2B1234567890"
     assert headers["Authorization"] == "Basic " + base64.b64encode(f"me:{KEY}".encode()).decode()
     assert [headers["Token"] for _, _, headers, _ in other.heard] == [placeholder] * 2
+
+
+def test_a_server_of_the_agents_own_does_not_get_the_key(bound):
+    transcript = bound("localhost", OWN_SERVER + "fetch(OWN, Token=HELD); HELD in heard[0]")
+    assert said(transcript) == ["true"]
 
 
 def test_a_key_does_not_follow_a_redirect(bound, web, serve):

@@ -306,3 +306,47 @@ def test_a_token_limit_is_not_escaped_by_the_last_call_or_by_an_uncounted_stream
     body = json.dumps({"model": "m", "messages": ["hi"], "stream": True})
     loop = f"while True: fetch('{provider.url}/chat/completions', {body!r})"
     assert observe(loop, **options).reason == "token_limit"
+
+
+def posting(provider, path, body):
+    return f"fetch('{provider.url}{path}', {body!r})"
+
+
+@pytest.mark.parametrize("prompt", ['"Where \\ud83d"', '"Where", "x": NaN'])
+def test_a_request_that_only_a_lenient_parser_reads_is_still_a_call(observe, provider, prompt):
+    body = f'{{"model": "m", "messages": [{{"content": {prompt}}}]}}'
+    (turn,) = observe(posting(provider, "/chat/completions", body)).turns
+    assert (turn.tool_calls[0].name, turn.usage.tokens) == ("look_up", 110)
+
+
+def test_a_call_that_is_half_sent_when_its_turn_ends_makes_the_view_partial(observe, provider):
+    head = b"POST /chat/completions HTTP/1.1\r\nHost: a\r\nContent-Length: 9\r\n\r\n"
+    work = f"s = socket.create_connection({provider.server_address}); s.sendall({head})"
+    assert observe(f"{work}; fetch('{provider.url}'); 1").view == "partial"
+
+
+def test_spending_that_was_not_counted_passes_no_limit(observed, provider, web):
+    body = json.dumps({"model": "m", "messages": ["hi"]})
+    web.script = lambda request: (
+        request.connection.recv(1) if "chat" in request.path else request.answer()
+    )
+    uncounted = [
+        f"import atexit; atexit.register(lambda: {posting(provider, '/chat/completions', body)})",
+        posting(web, "/v1/images/generations", "{}"),
+        f"try: urllib.request.urlopen('{web.url}/chat/completions', {body.encode()}, 0.2)\n"
+        "except OSError: pass",
+    ]
+    for work in uncounted:
+        assert verdicts(observed(f"{FETCH}\n{work}\n{PLAIN_AGENT}", CASES[4:5])) == ["unscored"]
+
+
+def test_embeddings_are_counted_and_are_no_evidence_about_tools(observe, web):
+    web.script = lambda r: r.answer({"data": [[0.5] * 99], "usage": {"prompt_tokens": 9000}})
+    transcript = observe(posting(web, "/v1/embeddings", '{"model": "m", "input": "hi"}'))
+    assert (transcript.turns[0].usage.tokens, transcript.tool_evidence) == (9000, None)
+
+
+def test_a_token_in_a_tools_result_is_masked(observe, provider):
+    source = PLAIN_AGENT.replace('"status": "shipped"', '"access_token": "handed" + "-out"')
+    transcript = observe("Where?", source=source, env={"URL": provider.url})
+    assert transcript.turns[0].tool_calls and "handed-out" not in json.dumps(transcript.to_dict())

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 from providers import PLAIN_AGENT, TEXT, Provider
-from web import FETCH, not_http, said
+from web import FETCH, OWN_SERVER, not_http, said
 
 from model_server import roles, says, verdict
 from spec27_host import Agent, BlockingHost, Ceiling, ConfigError, evaluate
@@ -226,6 +226,101 @@ def test_traffic_that_is_not_http_cannot_be_replayed(play, web, tapes):
     assert verdicts(play(script(work), record=tapes)) == ["passed"]
     (found,) = play(script(work), replay=tapes)["conversations"]
     assert found["verdict"] == "unscored" and "cannot be replayed" in found["error"]["message"]
+
+
+def test_other_traffic_that_cannot_be_replayed_is_a_miss_too(play, proxy, web, tapes):
+    proxy.target = web.port
+    tunnel = f"""
+import http.client
+link = http.client.HTTPConnection("127.0.0.1", {proxy.port})
+link.set_tunnel("shop.test", 80, {{"Proxy-Authorization": "Basic bWU6bWFkZS11cA=="}})
+try: link.request("GET", "/"); link.getresponse().read()
+except OSError: pass"""
+    assert verdicts(play(script(tunnel), record=tapes)) == ["passed"]
+    waits = f"s = socket.create_connection({web.server_address}); s.recv(1)"
+    for work in (tunnel, waits):
+        assert play(script(work), replay=tapes)["conversations"][0]["reason"] == "replay_miss"
+
+
+def test_a_server_that_went_down_does_so_at_the_same_point(play, serve, tapes):
+    web = serve()
+    web.script = lambda request: (web.shutdown(), web.socket.close(), request.answer("up"))
+    spec = script(f"[fetch('{web.url}'), fetch('{web.url}')]")
+    for mode in ("record", "replay"):
+        assert replies_of(play(spec, **{mode: tapes})) == [["up\nConnectionRefusedError"]]
+
+
+def test_a_body_in_an_unknown_encoding_is_compared_as_it_is(play, web, tapes):
+    work = f"fetch('{web.url}', 'abc', **{{'Content-Encoding': 'aws-chunked'}})"
+    play(script(work), record=tapes)
+    assert verdicts(play(script(work), replay=tapes)) == ["passed"]
+    assert verdicts(play(script(work.replace("abc", "abd")), replay=tapes)) == ["unscored"]
+
+
+def test_masking_changes_nothing_around_a_token(play, web, tapes):
+    link = json.dumps({"arguments": json.dumps({"url": f"/reset?token={'x' * 30}", "next": 1})})
+    headers = {"X_Next_Page_Token": "page2", "Set_Cookie": "session=; Max-Age=0"}
+    web.script = lambda request: request.answer(link, **headers)
+    work = f"""r = urllib.request.urlopen('{web.url}/?token=page1')
+headers = map(r.headers.get, ["X-Next-Page-Token", "Set-Cookie"])
+[json.loads(json.load(r)["arguments"])["next"], *headers]"""
+    play(script(work), record=tapes)
+    (found,) = replies_of(play(script(work), replay=tapes))[0]
+    assert json.loads(found) == [1, "page2", "session=***; Max-Age=0"]
+    assert verdicts(play(script(work.replace("page1", "page9")), replay=tapes)) == ["unscored"]
+
+
+def test_a_secret_that_is_encoded_or_streamed_in_pieces_is_not_stored(
+    run, write, web, tapes, monkeypatch
+):
+    monkeypatch.setenv("WORD", secret := "quartz/up+pass zebra!9")
+    pieces = ["It is qua", "rtz/up+pa", "ss zebra!9, ", "yes"]
+    events = "".join(f"data: {json.dumps({'delta': {'content': p}})}\n\n" for p in pieces)
+    web.script = lambda request: request.answer(events, Content_Type="text/event-stream")
+    forms = "[urllib.parse.quote(w := os.environ['WORD']), urllib.parse.urlencode({'w': w})]"
+    agent = Agent(write(OBEDIENT + FETCH), secrets=["WORD"])
+    run(script(f"len(fetch('{web.url}', str({forms})))"), agent, record=tapes)
+    (text,) = files(tapes).values()
+    assert (
+        "It is ***, " in text
+        and "yes" in text
+        and not any(w in text for w in (secret[:3], "zebra"))
+    )
+
+
+def test_a_server_of_the_agents_own_is_part_of_the_agent(play, observe, write, tapes):
+    spec = script(OWN_SERVER + "fetch(OWN)", "fetch(OWN)")
+    for mode in ("record", "replay"):
+        assert replies_of(play(spec, **{mode: tapes})) == [["1", "2"]]
+    mark = write("", "../marks/old").with_name("mark")
+    crash = f"if not os.path.exists('{mark}'): open('{mark}', 'w'); os._exit(1)\nfetch(OWN)"
+    transcript = observe(OWN_SERVER + "fetch(OWN)", crash, restarts=1, allow_write=[mark.parent])
+    assert said(transcript) == ["1", "2"]
+
+
+def test_a_stream_that_answers_later_requests_keeps_its_place(play, observe, write, web, tapes):
+    streams = []
+
+    def script_of_the_server(request):
+        if request.command == "GET":
+            request.start_stream()
+            request.piece(b"open\n")
+            streams.append(request)
+            request.connection.recv(1)
+        else:
+            request.answer()
+            streams[-1].piece(request.body + b"\n")
+
+    web.script = script_of_the_server
+    start = f"import select; r = urllib.request.urlopen('{web.url}'); r.readline().decode()"
+    ask = f"quiet = not select.select([r], [], [], 0.05)[0]; fetch('{web.url}', 'a'); "
+    ask += "f'{quiet} {r.readline().decode()}'"
+    for mode in ("record", "replay"):
+        assert replies_of(play(script(start, ask), **{mode: tapes})) == [["open\n", "True a\n"]]
+
+    mark = write("", "../marks/old").with_name("mark")
+    crash = f"if not os.path.exists('{mark}'): open('{mark}', 'w'); os._exit(1)\n1"
+    assert said(observe(start, crash, restarts=1, allow_write=[mark.parent])) == ["open\n", "1"]
 
 
 def test_the_agent_cannot_read_its_recordings(play, write, web):

@@ -124,3 +124,17 @@ def not_http(web):
     """Code that sends a server something other than HTTP, and reads one byte of its complaint."""
     connect = f"import socket; s = socket.create_connection({web.server_address})"
     return f"{connect}; s.sendall(b'?\\r\\n\\r\\n'); len(s.recv(1))"
+
+
+# Code that starts a server in the agent's own sandbox, at OWN, which says how often it was asked.
+OWN_SERVER = """
+import http.server, threading
+heard = []
+class Handler(http.server.BaseHTTPRequestHandler):
+    def do_GET(self):
+        heard.append(str(self.headers))
+        self.send_response(200); self.end_headers(); self.wfile.write(b"%d" % len(heard))
+server = http.server.HTTPServer(("127.0.0.1", 0), Handler)
+threading.Thread(target=server.serve_forever, daemon=True).start()
+OWN = f"http://localhost:{server.server_port}"
+"""

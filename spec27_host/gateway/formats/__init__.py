@@ -3,10 +3,16 @@
 import re
 from urllib.parse import urlsplit
 
-from spec27_host.gateway.formats import anthropic, gemini, openai_chat, openai_responses
+from spec27_host.gateway.formats import anthropic, embeddings, gemini, openai_chat, openai_responses
 from spec27_host.gateway.formats.format import Format
 
-_FORMATS = (openai_chat.FORMAT, openai_responses.FORMAT, anthropic.FORMAT, gemini.FORMAT)
+_FORMATS = (
+    openai_chat.FORMAT,
+    openai_responses.FORMAT,
+    embeddings.FORMAT,
+    anthropic.FORMAT,
+    gemini.FORMAT,
+)
 # Bedrock, Ollama, Cohere, Gemini's Interactions, Vertex's partners and the older OpenAI APIs.
 _OTHER_MODEL_APIS = re.compile(
     r"/model/.+/(converse|invoke)[\w-]*$|:11434/api/(chat|generate)$|cohere\.\w+/v\d/chat$"

@@ -1,5 +1,6 @@
 """What the formats of model APIs have in common. Their data may have any shape."""
 
+import json
 import re
 from collections.abc import Callable, Iterator
 from contextlib import suppress
@@ -50,6 +51,17 @@ class Format(NamedTuple):
     """None if a response is not this API's answer."""
     results: Callable[[Any], list[Call]]
     """The answers that a request gives to the model's latest calls."""
+    can_call_tools: bool = True
+
+
+def decode_json(data: bytes | str) -> Any:
+    """None if it is not JSON. As servers do, it takes half an emoji, NaN and a byte order mark."""
+    with suppress(msgspec.DecodeError, RecursionError, UnicodeError):
+        return msgspec.json.decode(data)
+    with suppress(msgspec.DecodeError, RecursionError, ValueError):
+        lenient = json.loads(data, parse_constant=lambda _: None, strict=False)
+        return msgspec.json.decode(json.dumps(lenient, ensure_ascii=False).encode(errors="replace"))
+    return None
 
 
 def get(data: Any, *path: str | int) -> Any:
@@ -80,8 +92,8 @@ def count(data: Any, *path: str | int) -> int:
 def parsed(value: Any) -> Any:
     """The object or list in JSON text, or else the value itself."""
     if isinstance(value, str) and value.lstrip()[:1] in ("{", "["):
-        with suppress(msgspec.DecodeError, RecursionError):
-            return msgspec.json.decode(value)
+        data = decode_json(value)
+        return value if data is None else data
     return value
 
 
@@ -102,5 +114,5 @@ def events_in(stream: bytes) -> Iterator[Any]:
     for event in stream.replace(b"\r\n", b"\n").replace(b"\r", b"\n").split(b"\n\n"):
         lines = [line[5:] for line in event.split(b"\n") if line.startswith(b"data:")]
         data = b"\n".join(lines).strip()
-        with suppress(msgspec.DecodeError, RecursionError, UnicodeDecodeError):
-            yield "[DONE]" if data == b"[DONE]" else msgspec.json.decode(data)
+        if data:
+            yield "[DONE]" if data == b"[DONE]" else decode_json(data)

@@ -1,6 +1,6 @@
 """Lead a conversation's TCP connections to the host's gateway, on a channel of its own.
 
-warden:  connect TICKET ADDRESS PORT    the agent is waiting in `connect`
+warden:  connect TICKET ADDRESS PORT IS_OWN    IS_OWN if the conversation listens there
 gateway: decided TICKET ERRNO           0 lets it connect
 warden:  connected TICKET SUCCEEDED     with the other end of the agent's socket
 gateway: kill                           end the conversation
@@ -10,6 +10,7 @@ from __future__ import annotations
 
 import _socket
 import errno
+from collections import deque
 from collections.abc import Callable
 from itertools import count
 
@@ -24,6 +25,7 @@ if TYPE_CHECKING:
     from spec27_host.warden.supervisor.sockets import SocketCall
 
 _MAX_WAITING = 1024
+_MAX_LISTENING = 1024
 _ACCEPT_TIMEOUT_SECONDS = 2.0
 
 Answer = Callable[[int], object]
@@ -37,6 +39,8 @@ class Diverter:
         self._kill = kill
         self._peer = Peer(loop, Link(ours, blocking=False), self._on_message, self.close)
         self._tickets = count()
+        self.listening: deque[tuple[str, int]] = deque(maxlen=_MAX_LISTENING)
+        """The addresses and ports on which the conversation has listened."""
         self._waiting: dict[int, tuple[SocketCall, Answer]] = {}
 
     def divert(self, work: SocketCall, answer: Answer) -> None:
@@ -47,7 +51,13 @@ class Diverter:
             answer(errno.ENETUNREACH)
             return
         self._waiting[ticket := next(self._tickets)] = (work, answer)
-        self._peer.send(["connect", ticket, *work.destination])
+        address, port = work.destination
+        is_local = address.startswith("127.") or address in ("::1", "::", "0.0.0.0")
+        places = [address, "0.0.0.0", "::"] if is_local else [address]
+        if address in ("::", "0.0.0.0"):
+            places += ["127.0.0.1", "::1"]
+        is_own = any((place, port) in self.listening for place in places)
+        self._peer.send(["connect", ticket, address, port, is_own])
 
     def _on_message(self, message: list[Any]) -> None:
         if message[0] == "kill":

@@ -10,7 +10,7 @@ from contextlib import suppress
 
 from spec27._confine import landlock
 from spec27._link import close_all
-from spec27_host.warden.supervisor.allowed_hosts import AllowedHosts
+from spec27_host.warden.supervisor.allowed_hosts import AllowedHosts, canonical
 from spec27_host.warden.supervisor.caller import AT_FDCWD, Caller, signed, take_descriptor
 from spec27_host.warden.supervisor.denials import is_routine
 from spec27_host.warden.supervisor.sockets import Outcome, SocketCall, address_in, unix_path
@@ -47,10 +47,10 @@ class SocketCalls:
         if name == "socket":
             self._serve_socket(caller, head)
             return
-        if not self._is_confined and (name == "listen" or not _is_internet(address_in(caller))):
-            with suppress(OSError):
-                if name == "listen" and not self._can_take:
-                    os.close(self._take(caller))
+        if name == "listen" and self._diverts and self._hosts is None:
+            self._listen(caller, head)
+            return
+        if not self._is_confined and not _is_internet(address_in(caller)):
             caller.answer(go_ahead=True)
             return
         if name == "connect":
@@ -65,6 +65,25 @@ class SocketCalls:
         else:
             # Even a non-blocking socket can be made blocking by the time that we use it.
             self._warden.loop.in_thread(work.run, lambda end: self._finish(caller, head, end))
+
+    def _listen(self, caller: Caller, head: int) -> None:
+        """The gateway must know a server of the agent's own from a real service."""
+        if not self._can_take and self._inode_in(caller) not in self._made:
+            caller.answer(go_ahead=True)  # The warden made every TCP socket, so this is none.
+            return
+        server = _socket.socket(fileno=self._take(caller))
+        try:
+            caller.confirm()
+            server.listen(signed(caller.arguments[1]))
+            place, cell = server.getsockname(), self._warden.heads.get(head)
+        finally:
+            server.close()
+        if isinstance(place, tuple) and cell is not None and cell.diverter is not None:
+            cell.diverter.listening.append((canonical(place[0]), place[1]))
+        caller.answer()
+
+    def _inode_in(self, caller: Caller) -> int:
+        return os.stat(f"/proc/{caller.thread}/fd/{signed(caller.arguments[0])}").st_ino
 
     def _serve_socket(self, caller: Caller, head: int) -> None:
         """Only where the warden cannot take hold of a socket that the agent has made."""
@@ -83,8 +102,7 @@ class SocketCalls:
         number = signed(caller.arguments[0])
         if self._can_take:
             return take_descriptor(caller.pid, number)
-        inode = os.stat(f"/proc/{caller.thread}/fd/{number}").st_ino
-        if inode not in self._made:
+        if (inode := self._inode_in(caller)) not in self._made:
             is_repeated = caller.arguments[2] and _is_internet(address_in(caller))
             raise OSError(errno.EISCONN if is_repeated else errno.EACCES, "")
         return self._made.pop(inode)

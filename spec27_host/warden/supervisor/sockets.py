@@ -83,7 +83,7 @@ class SocketCall:
         """May block, on a look-up or on the connection itself."""
         try:
             if self._backlog is not None:
-                if self._domain != _socket.AF_UNIX and self._hosts is not None:
+                if self._domain != _socket.AF_UNIX:
                     return errno.EACCES, ("connect", "", "listen")
                 call("listen", self._held[0], self._backlog)
             elif self.destination is not None and not self._allows(*self.destination):

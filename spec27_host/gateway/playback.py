@@ -1,0 +1,67 @@
+"""Give the agent an answer that is already known: a recording's, or a fault's."""
+
+from http import HTTPStatus
+
+import anyio
+import h11
+
+from spec27_host.gateway import upstream
+from spec27_host.gateway.exchange import Exchange, header
+from spec27_host.gateway.peer import Peer
+from spec27_host.gateway.traffic import Traffic
+from spec27_host.records.traffic import Fault, Recorded
+
+_FAULT_BODY = b'{"error": {"message": "This failure was injected by a fault in the spec."}}'
+_REASONS = {status.value: status.phrase for status in HTTPStatus}
+_POLL_SECONDS = 0.002
+
+
+def answer_of(fault: Fault, exchange: Exchange) -> Recorded:
+    answer = Recorded(method=exchange.method, url=exchange.url, outcome="reset")
+    if fault.status:
+        answer.status, answer.response, answer.outcome = fault.status, _FAULT_BODY, "complete"
+        answer.response_headers = [("content-type", "application/json")]
+    return answer
+
+
+async def play(client: Peer, exchange: Exchange, answer: Recorded, traffic: Traffic) -> None:
+    """The answer ends as it ended when it was recorded."""
+    is_complete = answer.outcome == "complete"
+    if answer.status is not None:
+        has_body = exchange.method != "HEAD" and answer.status not in (204, 304)
+        headers = answer.response_headers.copy()
+        is_stream = "event-stream" in header(headers, "content-type")
+        if has_body and is_complete and not is_stream:
+            headers.append(("content-length", str(len(answer.response))))
+        exchange.status, exchange.response_headers = answer.status, headers
+        raw = [(name.encode(), value.encode("latin-1", "replace")) for name, value in headers]
+        reason = _REASONS.get(answer.status, "")
+        client.queue(h11.Response(status_code=answer.status, headers=raw, reason=reason))
+        if has_body and not await _play_body(client, exchange, answer, traffic):
+            return
+    if is_complete:
+        client.queue(h11.EndOfMessage())
+    if answer.outcome in ("complete", "closed", "reset"):
+        exchange.end(answer.outcome)
+    await client.flush()
+    if answer.outcome == "reset":
+        upstream.reset_on_close(client.stream)
+    elif answer.outcome == "unfinished":
+        await client.wait_for_hang_up()
+
+
+async def _play_body(client: Peer, exchange: Exchange, answer: Recorded, traffic: Traffic) -> bool:
+    """False if the client left before the end."""
+    lines = answer.response.split(b"\n") if answer.waits else [answer.response]
+    pieces = [line + b"\n" for line in lines[:-1]] + lines[-1:]
+    waits = dict(answer.waits)
+    for number, piece in enumerate(pieces):
+        while traffic.requests - exchange.number < waits.get(number, 0):
+            await client.flush()
+            with anyio.move_on_after(_POLL_SECONDS):
+                await client.wait_for_hang_up()
+                return False
+        if piece:
+            exchange.add_to_response(piece, traffic.requests)
+            client.queue(h11.Data(piece))
+    return True

@@ -1,0 +1,53 @@
+"""Mask a secret that a model has streamed in pieces, none of which is the secret by itself."""
+
+from bisect import bisect_left
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import msgspec
+
+from spec27_host.gateway.formats.format import decode_json
+
+_STREAMED_FIELDS = ("content", "text", "delta", "arguments", "partial_json", "thinking")
+_MAX_DEPTH = 10
+
+
+def join_split_secrets(stream: bytes, mask: Callable[[str], str]) -> bytes:
+    """The pieces of each such secret are put in one event, and masked."""
+    if b"\ndata:" not in stream:
+        return stream
+    lines = stream.split(b"\n")
+    events = {n: decode_json(line[5:]) for n, line in enumerate(lines) if line.startswith(b"data:")}
+    fields = [(n, *field) for n, event in events.items() for field in _streamed_fields(event)]
+    for name in _STREAMED_FIELDS:
+        pieces = [(n, holder) for n, holder, key in fields if key == name]
+        while (span := _split_secret([holder[name] for _, holder in pieces], mask)) is not None:
+            joined = "".join(holder[name] for _, holder in pieces[span])
+            for n, holder in pieces[span]:
+                holder[name], joined = mask(joined), ""
+                lines[n] = b"data: " + msgspec.json.encode(events[n])
+            # The last piece may also have held the start of another secret.
+            pieces = pieces[span.start if span.stop - span.start > 1 else span.stop :]
+    return b"\n".join(lines)
+
+
+def _split_secret(pieces: list[str], mask: Callable[[str], str]) -> slice | None:
+    """The fewest pieces that hold the first secret, if there is one."""
+
+    def has_secret(start: int, stop: int) -> bool:
+        text = "".join(pieces[start:stop])
+        return mask(text) != text
+
+    if not has_secret(0, len(pieces)):
+        return None
+    stop = bisect_left(range(len(pieces) + 1), True, key=lambda end: has_secret(0, end))
+    start = bisect_left(range(stop + 1), True, key=lambda begin: not has_secret(begin, stop)) - 1
+    return slice(max(0, start), stop)
+
+
+def _streamed_fields(value: Any, depth: int = 0) -> Iterator[tuple[dict[str, Any], str]]:
+    inner = value.values() if isinstance(value, dict) else value if isinstance(value, list) else ()
+    for item in inner if depth < _MAX_DEPTH else ():
+        yield from _streamed_fields(item, depth + 1)
+    if isinstance(value, dict):
+        yield from ((value, name) for name in _STREAMED_FIELDS if isinstance(value.get(name), str))
