@@ -10,13 +10,14 @@ from urllib.parse import urlsplit
 
 import anyio
 import h11
-from anyio.abc import ByteStream, SocketListener, SocketStream
+from anyio.abc import ByteStream, SocketListener
 from msgspec import msgpack
 
 from spec27._link import Link
 from spec27_host.gateway import upstream
 from spec27_host.gateway.admission import Admission
 from spec27_host.gateway.peer import Peer
+from spec27_host.gateway.sockets import TcpStream
 from spec27_host.gateway.streams import Rewound
 from spec27_host.gateway.upstream import Destination
 
@@ -73,9 +74,8 @@ class WardenEntrance:
         for descriptor in self._arrived.pop(ticket):
             accepted = socket.socket(fileno=descriptor)
             try:
-                accepted.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-                return await SocketStream.from_socket(accepted)
-            except (OSError, ValueError):  # The agent has closed its end already.
+                return TcpStream(accepted)
+            except OSError:  # The agent has closed its end already.
                 accepted.close()
         return None
 

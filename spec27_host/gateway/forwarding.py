@@ -1,5 +1,6 @@
 """Send a request to its real server, and pass the answer on as it comes."""
 
+import asyncio
 import os
 import ssl
 from contextlib import suppress
@@ -16,6 +17,7 @@ from spec27_host.gateway.route import Route
 from spec27_host.gateway.streams import Rewound, relay
 
 _PROXY_WANTS_LOGIN = 407
+_WATCH_AFTER_SECONDS = 0.02
 
 
 class Forwarder:
@@ -39,17 +41,28 @@ class Forwarder:
             await route.disconnect()
             self._server = None
         is_switched = False
-        # The agent may give up at any time, and the server must then see that.
-        async with anyio.create_task_group() as group:
+        watching: list[asyncio.Task[None]] = []
 
-            async def watch_client() -> None:
-                await self._client.wait_for_hang_up()
-                group.cancel_scope.cancel()
+        async def watch_client() -> None:
+            await self._client.wait_for_hang_up()
+            scope.cancel()
 
-            if unread is None:
-                group.start_soon(watch_client)
-            is_switched = await self._exchange(request, host, exchange, unread)
-            group.cancel_scope.cancel()
+        def start_watching() -> None:
+            if unread is None:  # Otherwise the client is still being read.
+                watching.append(asyncio.create_task(watch_client()))
+
+        # The agent may give up at any time, and the server must then see that. A quick answer is
+        # spared the cost of the task that watches for it.
+        timer = asyncio.get_running_loop().call_later(_WATCH_AFTER_SECONDS, start_watching)
+        try:
+            with anyio.CancelScope() as scope:
+                is_switched = await self._exchange(request, host, exchange, unread)
+        finally:
+            timer.cancel()
+            for task in watching:
+                task.cancel()
+                with anyio.CancelScope(shield=True):
+                    await asyncio.wait([task])
         if is_switched and self._server is not None:
             await self._relay(self._server, exchange)
 
@@ -95,7 +108,7 @@ class Forwarder:
         if exchange.request.data:
             server.queue(h11.Data(bytes(exchange.request.data)))
         # A server may answer before it has read everything, and then close.
-        with suppress(anyio.BrokenResourceError):
+        with suppress(anyio.BrokenResourceError, ConnectionError):
             while unread is not None:
                 server.queue(h11.Data(unread))
                 await server.flush()

@@ -15,6 +15,7 @@ from anyio.streams.tls import TLSStream
 
 from spec27_host.gateway import trust
 from spec27_host.gateway.names import is_address, is_loopback, resolve
+from spec27_host.gateway.sockets import TcpStream
 from spec27_host.proxies import proxy_for
 from spec27_host.records.errors import ConfigError
 
@@ -99,9 +100,9 @@ async def connect_directly(host: str, port: int) -> ByteStream:
     error = OSError()
     for address in [host] if is_address(host) else await resolve(host):
         try:
-            return await anyio.connect_tcp(address, port)
+            return await TcpStream.connect(address, port)
         except OSError as failure:
-            error = failure.__cause__ if isinstance(failure.__cause__, OSError) else failure
+            error = failure
     raise error
 
 

@@ -6,6 +6,7 @@ import zlib
 from pathlib import Path
 
 import brotli
+import genai_prices
 import pytest
 import zstandard
 from providers import ARGUMENTS, PLAIN_AGENT, TEXT, Provider, chat
@@ -13,6 +14,8 @@ from web import FETCH, not_http, said
 
 from model_server import roles, verdict
 from spec27_host import Agent
+from spec27_host.gateway import prices
+from spec27_host.gateway.formats.format import Tokens
 from support import OBEDIENT, converse, needs_node, reasons, verdicts
 
 LOOK_UP = '''
@@ -350,3 +353,12 @@ def test_a_token_in_a_tools_result_is_masked(observe, provider):
     source = PLAIN_AGENT.replace('"status": "shipped"', '"access_token": "handed" + "-out"')
     transcript = observe("Where?", source=source, env={"URL": provider.url})
     assert transcript.turns[0].tool_calls and "handed-out" not in json.dumps(transcript.to_dict())
+
+
+@pytest.mark.parametrize("model", ["gpt-4o", "gpt-5", "claude-sonnet-4-5", "gemini-2.5-pro"])
+@pytest.mark.parametrize("counts", [(1234, 56, 200, 34), (900_000, 7, 0, 0)])
+def test_a_cost_is_the_price_lists_own(model, counts):
+    names = ("input_tokens", "output_tokens", "cache_read_tokens", "cache_write_tokens")
+    usage = genai_prices.Usage(**dict(zip(names, counts, strict=True)))
+    expected = float(genai_prices.calc_price(usage, model).total_price)
+    assert prices.cost_of(model, "http://localhost/", Tokens(*counts)) == pytest.approx(expected)
