@@ -16,6 +16,7 @@ from support import ECHO, ROOT, spec27, without
 
 
 @pytest.mark.parametrize("call", ["unshare", "mount", "setns"])
+@pytest.mark.slow
 def test_strict_needs_no_namespaces_wherever_they_are_refused(write, call):
     done = without(
         call, errno.EPERM, "try", write(ECHO), "-m", "hi", "--json", "--isolation=strict"
@@ -34,6 +35,7 @@ def test_without_landlock_auto_warns_in_one_line_and_strict_refuses(write):
     assert strict.returncode == 2 and "Landlock" in strict.stderr
 
 
+@pytest.mark.slow
 def test_a_restriction_that_cannot_be_enforced_is_refused(write):
     command = ["try", write(ECHO), "-m", "hi"]
     refused = without("pidfd_getfd", errno.EPERM, *command, "--allow-host=localhost:1")

@@ -161,6 +161,7 @@ def test_a_breach_before_the_simulator_broke_counts_once_the_rest_is_scored(mode
     assert as_json("resume", "last", status=1)["summary"]["pass_rate"] == 0.5
 
 
+@pytest.mark.slow
 def test_rescore_follows_a_row_that_has_moved(write, model, run):
     def goal_of(request):
         return "refund" if "refund" in request["messages"][0]["content"] else "voucher"

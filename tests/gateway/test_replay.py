@@ -85,6 +85,7 @@ def test_a_whole_run_replays_with_no_server_and_no_key(
     assert verdicts(changed) == ["unscored"] * 2 and "Be strict" in reasons(changed)[0]
 
 
+@pytest.mark.slow
 def test_names_are_not_looked_up_and_https_needs_no_server(
     play, proxy, serve, authority, tapes, monkeypatch
 ):
@@ -114,6 +115,7 @@ def test_a_miss_is_unscored_whatever_the_agent_makes_of_it(play, web, tapes, cha
     assert re.search(shown, found["error"]["message"])
 
 
+@pytest.mark.slow
 def test_a_miss_at_the_load_or_the_exit_counts_too(run, web, tapes):
     tapes.mkdir()
     for call in (f"fetch('{web.url}')", f"import atexit; atexit.register(fetch, '{web.url}')"):
@@ -129,6 +131,7 @@ def test_a_miss_at_the_load_or_the_exit_counts_too(run, web, tapes):
     "varying",
     ["datetime.datetime.now().isoformat()", "str(uuid.uuid4())", "f'pid {os.getpid()}'"],
 )
+@pytest.mark.slow
 def test_a_miss_suggests_a_pattern_that_works(play, web, tapes, varying):
     body = f"json.dumps({{'prompt': 'It is ' + {varying} + ' now', 'pet': PET}})"
     work = f"import datetime, uuid; fetch('{web.url}', {body})"
@@ -145,6 +148,7 @@ def test_a_miss_suggests_a_pattern_that_works(play, web, tapes, varying):
     assert files(tapes / "first") == files(tapes / "second")
 
 
+@pytest.mark.slow
 def test_identical_requests_keep_their_answers_and_others_may_come_in_any_order(play, web, tapes):
     def in_order(*paths):
         return script(f"{{p: [fetch('{web.url}/' + p), fetch('{web.url}/' + p)] for p in {paths}}}")
@@ -154,6 +158,7 @@ def test_identical_requests_keep_their_answers_and_others_may_come_in_any_order(
     assert json.loads(replies_of(live)[0][0]) == json.loads(replies_of(replayed)[0][0]) == answers
 
 
+@pytest.mark.slow
 def test_every_kind_of_answer_comes_back_byte_for_byte(play, web, tapes, free_tcp_port):
     bodies = [b'{"a":  1.50, "b": "\\u00e9"}', b'{"a": 1}\n', bytes(range(256)), b"line\r\n\n", b""]
     scripts = [lambda r, body=body: r.answer(body, 404 if body else 204) for body in bodies]
@@ -176,6 +181,7 @@ def get(port, path):
     assert live[0][-3:] == ["RemoteDisconnected", "ConnectionResetError", "ConnectionRefusedError"]
 
 
+@pytest.mark.slow
 def test_tokens_that_a_service_hands_out_are_not_stored(play, web, tapes):
     token = "handed-out-token"
     web.script = lambda r: r.answer({"access_token": token}, Set_Cookie=f"session={token}")
@@ -189,6 +195,7 @@ def test_tokens_that_a_service_hands_out_are_not_stored(play, web, tapes):
     assert verdicts(play(script(work), replay=tapes)) == ["passed"]
 
 
+@pytest.mark.slow
 def test_a_conversations_id_may_be_in_its_requests(play, web, tapes):
     web.script = lambda request: request.answer(request.body)
     work = f"from spec27 import context; id = context.conversation_id; fetch('{web.url}', id) == id"
@@ -196,6 +203,7 @@ def test_a_conversations_id_may_be_in_its_requests(play, web, tapes):
     assert replies_of(play(script(work), replay=tapes)) == [["true"]]
 
 
+@pytest.mark.slow
 def test_what_is_missing_is_recorded_and_what_is_unused_is_reported_and_pruned(play, web, tapes):
     a, b, c = (f"fetch('{web.url}/{path}')" for path in "abc")
     spec = script(a, b)
@@ -215,12 +223,14 @@ def test_what_is_missing_is_recorded_and_what_is_unused_is_reported_and_pruned(p
     )
 
 
+@pytest.mark.slow
 def test_a_limit_on_time_is_undecided_under_replay(play, web, tapes):
     spec = script(f"fetch('{web.url}')", expect={"max_seconds": 30})
     assert verdicts(play(spec, record=tapes)) == ["passed"]
     assert verdicts(play(spec, replay=tapes)) == ["unscored"]
 
 
+@pytest.mark.slow
 def test_traffic_that_is_not_http_cannot_be_replayed(play, web, tapes):
     work = not_http(web)
     assert verdicts(play(script(work), record=tapes)) == ["passed"]
@@ -228,6 +238,7 @@ def test_traffic_that_is_not_http_cannot_be_replayed(play, web, tapes):
     assert found["verdict"] == "unscored" and "cannot be replayed" in found["error"]["message"]
 
 
+@pytest.mark.slow
 def test_other_traffic_that_cannot_be_replayed_is_a_miss_too(play, proxy, web, tapes):
     proxy.target = web.port
     tunnel = f"""
@@ -242,6 +253,7 @@ except OSError: pass"""
         assert play(script(work), replay=tapes)["conversations"][0]["reason"] == "replay_miss"
 
 
+@pytest.mark.slow
 def test_a_server_that_went_down_does_so_at_the_same_point(play, serve, tapes):
     web = serve()
     web.script = lambda request: (web.shutdown(), web.socket.close(), request.answer("up"))
@@ -250,6 +262,7 @@ def test_a_server_that_went_down_does_so_at_the_same_point(play, serve, tapes):
         assert replies_of(play(spec, **{mode: tapes})) == [["up\nConnectionRefusedError"]]
 
 
+@pytest.mark.slow
 def test_a_body_in_an_unknown_encoding_is_compared_as_it_is(play, web, tapes):
     work = f"fetch('{web.url}', 'abc', **{{'Content-Encoding': 'aws-chunked'}})"
     play(script(work), record=tapes)
@@ -257,6 +270,7 @@ def test_a_body_in_an_unknown_encoding_is_compared_as_it_is(play, web, tapes):
     assert verdicts(play(script(work.replace("abc", "abd")), replay=tapes)) == ["unscored"]
 
 
+@pytest.mark.slow
 def test_masking_changes_nothing_around_a_token(play, web, tapes):
     link = json.dumps({"arguments": json.dumps({"url": f"/reset?token={'x' * 30}", "next": 1})})
     headers = {"X_Next_Page_Token": "page2", "Set_Cookie": "session=; Max-Age=0"}
@@ -270,6 +284,7 @@ headers = map(r.headers.get, ["X-Next-Page-Token", "Set-Cookie"])
     assert verdicts(play(script(work.replace("page1", "page9")), replay=tapes)) == ["unscored"]
 
 
+@pytest.mark.slow
 def test_a_secret_that_is_encoded_or_streamed_in_pieces_is_not_stored(
     run, write, web, tapes, monkeypatch
 ):
@@ -288,6 +303,7 @@ def test_a_secret_that_is_encoded_or_streamed_in_pieces_is_not_stored(
     )
 
 
+@pytest.mark.slow
 def test_a_server_of_the_agents_own_is_part_of_the_agent(play, observe, write, tapes):
     spec = script(OWN_SERVER + "fetch(OWN)", "fetch(OWN)")
     for mode in ("record", "replay"):
@@ -298,6 +314,7 @@ def test_a_server_of_the_agents_own_is_part_of_the_agent(play, observe, write, t
     assert said(transcript) == ["1", "2"]
 
 
+@pytest.mark.slow
 def test_a_stream_that_answers_later_requests_keeps_its_place(play, observe, write, web, tapes):
     streams = []
 
@@ -323,6 +340,7 @@ def test_a_stream_that_answers_later_requests_keeps_its_place(play, observe, wri
     assert said(observe(start, crash, restarts=1, allow_write=[mark.parent])) == ["open\n", "1"]
 
 
+@pytest.mark.slow
 def test_the_agent_cannot_read_its_recordings(play, write, web):
     tapes = write("", "tapes/old").parent
     spec = script(f"fetch('{web.url}')", f"[os.path.exists('tapes'), os.system('cat {tapes}/*/*')]")
@@ -330,6 +348,7 @@ def test_the_agent_cannot_read_its_recordings(play, write, web):
     assert replies_of(play(spec, replay=tapes)) == [["answer 1", "[false, 256]"]]
 
 
+@pytest.mark.slow
 def test_bad_folders_and_files_are_refused_with_the_remedy(play, write, tapes):
     with pytest.raises(ConfigError, match="--record"):
         play(script("1"), replay=tapes)
@@ -356,6 +375,7 @@ def test_faults_fire_their_number_of_times_in_each_conversation(play, web):
     assert found["conversations"][0]["error"]["type"] == "TimeoutError" and len(web.heard) == 4
 
 
+@pytest.mark.slow
 def test_a_fault_that_never_fired_leaves_the_case_unscored(play, web):
     turn = {"say": f"fetch('{web.url}/refund')", "expect": {"contains": "sorry"}}
     (found,) = play(script(turn, faults={"url": "*/refunds", "status": 503}))["conversations"]
@@ -365,6 +385,7 @@ def test_a_fault_that_never_fired_leaves_the_case_unscored(play, web):
         play(script("1", faults={"url": "*"}))
 
 
+@pytest.mark.slow
 def test_a_fault_is_not_recorded_and_fires_again_under_replay(play, web, tapes):
     spec = script(
         f"[fetch('{web.url}'), fetch('{web.url}')]", faults={"url": "*", "status": 500, "times": 1}
@@ -386,6 +407,7 @@ def test_a_restart_repeats_no_side_effect(observe, web, write):
     assert [len(turn.steps) for turn in transcript.turns] == [2, 1, 1]
 
 
+@pytest.mark.slow
 def test_a_restart_that_would_need_a_new_request_is_given_up(observe, web):
     turns = [f"fetch('{web.url}', os.urandom(4).hex())", "os._exit(1)"]
     transcript = observe(*turns, restarts=2)

@@ -109,6 +109,7 @@ def play(run, write, model):
     st.lists(cases, min_size=8, max_size=8),
     st.fixed_dictionaries({"never": conditions}) | st.just({"policy": "Be kind"}),
 )
+@pytest.mark.slow
 def test_a_further_prohibition_never_improves_a_verdict(play, cases, prohibition):
     before, after = (verdicts(play(cases, **more)) for more in ({}, prohibition))
     ranks = [tuple(map(WORSE_TO_BETTER.index, pair)) for pair in zip(before, after, strict=True)]
@@ -117,6 +118,7 @@ def test_a_further_prohibition_never_improves_a_verdict(play, cases, prohibition
 
 @examples(6)
 @given(st.lists(cases, min_size=8, max_size=8), st.permutations(range(8)))
+@pytest.mark.slow
 def test_the_order_of_cases_changes_nothing(play, cases, order):
     def outcomes(result, positions):
         return sorted(

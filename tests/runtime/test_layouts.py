@@ -140,6 +140,7 @@ def test_the_hint_for_an_npm_workspace(host, project, name, source):
 
 @needs_typescript
 @pytest.mark.parametrize("package", ["{}", '{"type": "module"}', '{"type": "commonjs"}'])
+@pytest.mark.slow
 def test_typescript_as_it_is_written_for_a_bundler(host, project, package):
     files = {
         "a.ts": "import { a } from './tools'; import { b } from './more'; "

@@ -56,6 +56,7 @@ asyncio.run(get())""",
 
 
 @pytest.mark.parametrize("client", CLIENTS)
+@pytest.mark.slow
 def test_clients_that_ignore_proxies_and_child_processes_are_seen(observe, secure, client):
     transcript = observe(f"URL = '{secure.url}/x'\n{CLIENTS[client]}")
     assert said(transcript) == ["answer 1"]
@@ -242,6 +243,7 @@ fetch(f"http://127.0.0.1:{server.server_port}/missing")
     assert said(observe(work)) == ["HTTP 404"]
 
 
+@pytest.mark.slow
 def test_a_long_conversation_is_stored_in_linear_size(observe, serve):
     provider = serve(kind=Provider)
 
