@@ -52,6 +52,8 @@ def settings_for(agent: Agent, flags: dict[str, Any], spec_folder: Path) -> list
     settings = []
     if not agent.url:
         settings.append(Setting("path", from_the_spec(str(agent.path))))
+        if agent.function:
+            settings.append(Setting("function", given.pop("function"), _ABOUT_THE_FUNCTION))
         for found in _found_in_project(agent, top, has_python="python" in flags):
             value = found.value
             if found.is_active and found.key in given:
