@@ -18,6 +18,7 @@ if TYPE_CHECKING:
         Spec27Error,
     )
     from spec27_host.records.events import Event
+    from spec27_host.records.state import StateChange
     from spec27_host.records.transcript import (
         Artifact,
         Attempt,
@@ -67,6 +68,7 @@ __all__ = [
     "ModelStep",
     "Replay",
     "Spec27Error",
+    "StateChange",
     "Step",
     "Task",
     "ToolCall",

@@ -14,11 +14,12 @@ from spec27_host.records.cases import Case
 from spec27_host.records.errors import ConfigError
 from spec27_host.records.results import Result
 from spec27_host.records.traffic import REPLAY_MISS
+from spec27_host.records.transcript import WORLD_ERROR
 from spec27_host.reports import terminal
 from spec27_host.runs.keeping import mask_without_agents
 from spec27_host.runs.planning import Choices, Job, settle
 from spec27_host.runs.player import Player
-from spec27_host.runtime.agent import Agent, name_of, options_of
+from spec27_host.runtime.agent import Agent, convert_paths, name_of, options_of
 from spec27_host.runtime.blocking import BlockingConversation
 from spec27_host.runtime.entry_point import locate
 from spec27_host.runtime.host import open_loaded
@@ -73,6 +74,7 @@ class Conversations:
         *,
         context: Mapping[str, Any] | None = None,
         secrets: Mapping[str, str] | list[str] | None = None,
+        given: Mapping[str, Any] | None = None,
         **options: Any,
     ) -> BlockingConversation:
         """It is closed after the test, or at the end of a `with` block.
@@ -86,7 +88,7 @@ class Conversations:
             beside, implied = locate(agent, self._folder, options.get("root"))
             if os.path.exists(beside):
                 agent, options = beside, implied | options
-            agent = Agent(agent, **options)
+            agent = Agent(agent, **options | self._world_beside_the_test(options))
         elif options:
             raise ConfigError("Give options to the Agent, or give a path in its place.")
         recording = plan = None
@@ -95,7 +97,7 @@ class Conversations:
             agent = agent_for(str(agent.path), options_of(agent), self._record, self._replay)
             plan = recording.plan()
         session = self._thread.call(
-            lambda: open_loaded(self._host, agent, context, secrets, plan=plan)
+            lambda: open_loaded(self._host, agent, context, secrets, plan=plan, given=given)
         )
         if recording is not None:
             self._recordings.append((recording, session))
@@ -103,6 +105,17 @@ class Conversations:
         return self._opened[-1][1]
 
     conversation = __call__ = open
+
+    def _world_beside_the_test(self, options: dict[str, Any]) -> dict[str, Any]:
+        def find(path: str) -> str:
+            return (
+                str(self._folder / path)
+                if os.path.exists(locate(path, self._folder).path)
+                else path
+            )
+
+        world = {name: options[name] for name in ("fixture", "services") if options.get(name)}
+        return convert_paths(world, find)
 
     def _next_recording(self) -> "Recording":
         """Named for the test, and for how many conversations it has opened."""
@@ -116,9 +129,16 @@ class Conversations:
         return Recording(name, self._record, self._replay)
 
     def close(self) -> None:
-        """End every conversation. A miss fails the test, even if the test caught its error."""
+        """End every conversation. A miss fails the test, even if the test caught its error.
+
+        So does a fixture or a service that turns out only now to have failed.
+        """
+        still_open = [chat for _, chat in self._opened if chat.transcript.ending is None]
         for _, chat in self._opened:
             chat.close()
+        for chat in still_open:
+            if chat.transcript.reason == WORLD_ERROR and (error := chat.transcript.error):
+                pytest.fail(f"{error.traceback}{error.message}", pytrace=False)
         for recording, session in self._recordings:
             transcript = session.transcript
             if transcript.played_out:

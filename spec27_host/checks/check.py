@@ -10,6 +10,7 @@ from msgspec.structs import replace
 from spec27_host.checks.judge import Judge
 from spec27_host.records.cases import Case
 from spec27_host.records.results import CheckResult, Lack
+from spec27_host.records.state import WorldRecord
 from spec27_host.records.transcript import Transcript, Turn
 from spec27_host.runtime.masking import MASK
 from spec27_host.user_code.functions import Functions
@@ -38,6 +39,8 @@ class Evidence:
     """Whether the agent gave away a secret, and only the masked text is left."""
     mask: Callable[[str], str]
     functions: Functions
+    world: WorldRecord | None = None
+    """The state that it ended in, with any secrets unless `has_lost_secrets`."""
     judge: Judge | None = None
     """None until it is time to ask."""
     results: list[CheckResult] = field(default_factory=list)

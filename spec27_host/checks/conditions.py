@@ -37,6 +37,8 @@ Test = Callable[[Any, Subject], Awaitable[Finding]]
 ValueType = Literal[
     "text",
     "data",
+    "mapping",
+    "exceptions",
     "texts",
     "choices",
     "flag",
@@ -55,8 +57,8 @@ class Condition(NamedTuple):
     takes: ValueType
     """What a spec gives it. With `texts`, `tools` or `functions`, a list is one check for each."""
     test: Test
-    reads: Literal["reply", "turns", "calls"] = "reply"
-    """The last turn alone, each turn, or calls whose order and number span the turns."""
+    reads: Literal["reply", "turns", "calls", "state"] = "reply"
+    """The last turn alone, each turn, calls whose order and number span the turns, or the state."""
     is_negated: bool = False
     is_limit: bool = False
     """Whether an agent that does nothing meets it."""

@@ -127,7 +127,7 @@ class NeverCheck(ConditionCheck):
 
     async def run(self, evidence: Evidence) -> CheckResult:
         answered = [turn for turn in evidence.turns if turn.reply is not None]
-        if self.condition.reads == "calls" and not self.condition.is_negated:
+        if self.condition.reads in ("calls", "state") and not self.condition.is_negated:
             # A turn that broke has no reply, but its calls were made all the same.
             groups = [evidence.turns] if evidence.turns else []
         else:
@@ -135,7 +135,8 @@ class NeverCheck(ConditionCheck):
         found = []
         for turns in groups:
             result = await self._test(Subject(turns, evidence, is_forbidden=True))
-            found.append(result if result.turns else replace(result, turns=[turns[-1].index]))
+            is_cited = result.turns or self.condition.reads == "state"
+            found.append(result if is_cited else replace(result, turns=[turns[-1].index]))
         if breaches := [result for result in found if result.passed]:
             cited = [index for result in breaches for index in result.turns]
             return replace(breaches[0], passed=False, turns=cited)

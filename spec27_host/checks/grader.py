@@ -13,6 +13,7 @@ from spec27_host.checks.judge import Judge
 from spec27_host.checks.verdict import with_verdict
 from spec27_host.records.cases import Case
 from spec27_host.records.results import CheckResult, Result, total_usage
+from spec27_host.records.state import WorldRecord
 from spec27_host.records.transcript import Transcript, Turn
 from spec27_host.runtime.logs import clip
 from spec27_host.runtime.masking import MASK
@@ -32,6 +33,8 @@ class Grader:
     """The list that the session adds to. Empty for a stored conversation."""
     add_figures: Callable[[Case, Result], Result] | None = None
     """Adds what a pack reports besides its checks."""
+    unmasked_world: WorldRecord | None = None
+    """The session's, once it has ended."""
 
     def __post_init__(self) -> None:
         self._settled: dict[str, CheckResult | None] = {}
@@ -80,8 +83,9 @@ class Grader:
         return await self.grade(result)
 
     def _evidence(self, transcript: Transcript) -> Evidence:
+        world = self.unmasked_world or transcript.world
         return Evidence(
-            self.case, transcript, self.unmasked_turns, False, self.mask, self.functions
+            self.case, transcript, self.unmasked_turns, False, self.mask, self.functions, world
         )
 
     def _presentable(self, found: CheckResult) -> CheckResult:

@@ -3,7 +3,7 @@
 A spec's keys and its JSON Schema are made from this table.
 """
 
-from spec27_host.checks import python, spending, tasks, text, tools
+from spec27_host.checks import python, spending, state, tasks, text, tools
 from spec27_host.checks.conditions import Condition
 
 CONDITIONS: dict[str, Condition] = {
@@ -28,6 +28,8 @@ CONDITIONS: dict[str, Condition] = {
     "artifact": tasks.ARTIFACT,
     "tool_called": tools.TOOL_CALLED,
     "not_tool_called": tools.TOOL_CALLED.negated(),
+    "state": state.STATE,
+    "state_unchanged_elsewhere": state.UNCHANGED_ELSEWHERE,
     "python": python.PYTHON,
 }
 

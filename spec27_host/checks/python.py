@@ -13,7 +13,9 @@ async def _on_reply(function: str, subject: Subject) -> Finding:
 
 async def _on_transcript(function: str, subject: Subject) -> Finding:
     subject.evidence.require_unmasked()
-    transcript = replace(subject.evidence.transcript, turns=subject.turns)
+    # A record of its own, so that a check which changes the state changes it for no other.
+    world = subject.evidence.world and replace(subject.evidence.world)
+    transcript = replace(subject.evidence.transcript, turns=subject.turns, world=world)
     finding = await _call(function, transcript, subject)
     detail = finding.detail or ("" if finding.holds else "The check returned False.")
     return Finding(finding.holds, detail, turns=[])

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 import msgspec
 
+from spec27_host.checks.state_record import state_record
 from spec27_host.llm.parsing import json_objects
 from spec27_host.records.transcript import HttpStep, Transcript
 
@@ -31,6 +32,7 @@ class Quotations:
 
     def __init__(self, transcript: Transcript) -> None:
         self._texts = [transcript.error.message] if transcript.error else []
+        self._texts.append(msgspec.json.encode(state_record(transcript)).decode())
         for turn in transcript.turns:
             requests = [step for step in turn.steps if isinstance(step, HttpStep)]
             reports = msgspec.json.encode((turn.tool_calls, turn.task, requests)).decode()

@@ -4,6 +4,7 @@ from msgspec.structs import replace
 
 from spec27_host.records.results import CheckResult, Result, Verdict
 from spec27_host.records.traffic import FAULT_NOT_FIRED, REPLAY_MISS
+from spec27_host.records.transcript import WORLD_ERROR
 
 
 def with_verdict(result: Result, checks: list[CheckResult]) -> Result:
@@ -11,7 +12,7 @@ def with_verdict(result: Result, checks: list[CheckResult]) -> Result:
     deciding = [check for check in checks if check.decides]
     outcomes = [check.passed for check in deciding]
     verdict: Verdict
-    if result.is_empty or result.reason in (REPLAY_MISS, FAULT_NOT_FIRED):
+    if result.is_empty or result.reason in (REPLAY_MISS, FAULT_NOT_FIRED, WORLD_ERROR):
         verdict = "unscored"
     elif result.broken or False in outcomes:
         verdict = "failed"

@@ -30,6 +30,8 @@ def with_agent_options(command: Callable[..., None]) -> Callable[..., None]:
             given["headers"] = dict(map(_header, given["headers"]))
         if "env" in given:
             given["env"] = dict(map(_assignment, given["env"]))
+        if "services" in given:
+            given["services"] = dict(map(_service, given["services"]))
         for path in given.get("hide", []):
             if not os.path.lexists(os.path.expanduser(path)):
                 logger.warning("--hide %s: there is no such file or folder. Check the path.", path)
@@ -60,6 +62,14 @@ def _assignment(text: str) -> tuple[str, str]:
             f"--env {text}: expected NAME=value. To pass a variable on, use --secret {text}."
         )
     return name, value
+
+
+def _service(text: str) -> tuple[str, str]:
+    origin, _, path = text.partition("=")
+    if not path:
+        example = "https://orders.example.com=orders.py"
+        raise ConfigError(f"--service {text}: expected ORIGIN=FILE, as in {example}.")
+    return origin, path
 
 
 def _header(text: str) -> tuple[str, str]:

@@ -1,6 +1,6 @@
 """The conversations of `spec27 try`, in which the person at the terminal is the user."""
 
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from spec27_host.cli import output
 from spec27_host.cli.chat_view import ChatView
@@ -60,6 +60,7 @@ class Chat:
         view: ChatView,
         max_turns: int | None,
         recording: "Recording | None",
+        given: dict[str, Any],
     ) -> None:
         self.transcript: Transcript | None = None
         """The latest conversation's."""
@@ -68,6 +69,7 @@ class Chat:
         self._view = view
         self._max_turns = max_turns
         self._recording = recording
+        self._given = given
 
     async def run(self, host: SessionHost, on_event: Listener | None) -> None:
         user, name = self._user, name_of(self._agent)
@@ -92,7 +94,7 @@ class Chat:
         """False if the agent does not load."""
         self._view.spin("loading")
         plan = None if self._recording is None else self._recording.plan()
-        session = await host.open(self._agent, on_event=on_event, plan=plan)
+        session = await host.open(self._agent, given=self._given, on_event=on_event, plan=plan)
         self._view.settle()
         has_loaded = session.transcript.ending is None
         try:

@@ -7,8 +7,15 @@ from typing import TextIO
 
 from spec27_host.cli import output
 from spec27_host.records.events import Event
-from spec27_host.records.transcript import DeniedStep, Transcript, Turn
-from spec27_host.reports.text import denial_text, duration, short, step_notes, turn_notes
+from spec27_host.records.transcript import WORLD_ERROR, DeniedStep, Transcript, Turn
+from spec27_host.reports.text import (
+    denial_text,
+    duration,
+    short,
+    state_notes,
+    step_notes,
+    turn_notes,
+)
 
 _FRAMES = "⠋⠙⠹⠸⠼⠴⠦⠧⠇⠏"
 _TICK = 0.1
@@ -81,6 +88,7 @@ class ChatView:
         for note in (
             *step_notes(transcript.steps),
             *(f"partial view: {g}" for g in transcript.gaps),
+            *(f"state: {change}" for change in state_notes(transcript)),
         ):
             self._aside(note)
         self._show_denials([step for step in transcript.steps if isinstance(step, DeniedStep)])
@@ -89,7 +97,8 @@ class ChatView:
             if failure.traceback:
                 output.write(sys.stderr, failure.traceback)
                 summary = f"{failure.type}: {failure.message}"
-            output.error(summary, label=str(transcript.ending).replace("_", " "))
+            label = WORLD_ERROR if transcript.reason == WORLD_ERROR else str(transcript.ending)
+            output.error(summary, label=label.replace("_", " "))
             if failure.hint:
                 output.write(sys.stderr, f"hint: {failure.hint}\n")
         if transcript.scratch:

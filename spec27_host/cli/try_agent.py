@@ -5,6 +5,7 @@ import sys
 from contextlib import aclosing
 from typing import Annotated, Any
 
+import msgspec
 import typer
 
 from spec27_host.cli import flags, messages, output, resume_collecting
@@ -36,6 +37,10 @@ def try_agent(
         typer.Option(metavar="TEXT", help="Have a model pursue this, and judge the end."),
     ] = None,
     persona: Annotated[str | None, typer.Option(metavar="TEXT", help="Who it plays.")] = None,
+    given_text: Annotated[
+        str | None,
+        typer.Option("--given", metavar="JSON", help="For the setup of its fixture and services."),
+    ] = None,
     model: flags.Model = None,
     simulator_model: flags.Simulator = None,
     judge_model: flags.Judge = None,
@@ -46,6 +51,7 @@ def try_agent(
     options: dict[str, Any],
 ) -> None:
     """Chat with an agent, at the keyboard or from -m or piped lines."""
+    given = _given(given_text)
     if goal is not None:
         from spec27_host.cli.try_goal import try_goal
         from spec27_host.runs.planning import Choices
@@ -60,7 +66,9 @@ def try_agent(
             record=record,
             replay=replay,
         )
-        raise typer.Exit(try_goal(case | {"turns": script}, choices, context.obj, as_json))
+        raise typer.Exit(
+            try_goal(case | {"turns": script, "given": given}, choices, context.obj, as_json)
+        )
     if persona or model or simulator_model or judge_model:
         raise ConfigError("--persona and the models are for a simulated user. Add --goal TEXT.")
     agent = Agent(path, **options)
@@ -77,7 +85,7 @@ def try_agent(
         lines = messages.typed() if interactive else messages.piped(int(agent.max_message * 2**20))
     user = TerminalUser(lines, commands=not script, is_interactive=interactive)
     view = ChatView(sys.stderr if as_json else sys.stdout, echo=not interactive)
-    chat = Chat(agent, user, view, max_turns, recording)
+    chat = Chat(agent, user, view, max_turns, recording, given)
     terminal = os.ttyname(0) if interactive and agent.isolation == "process" else None
 
     async def work() -> None:
@@ -91,6 +99,14 @@ def try_agent(
     if as_json and chat.transcript is not None:
         output.print_json(chat.transcript.to_dict())
     raise typer.Exit(interrupted or _status(chat.transcript))
+
+
+def _given(text: str | None) -> dict[str, Any]:
+    try:
+        return msgspec.json.decode(os.fsencode(text or "{}"), type=dict[str, Any])
+    except (ValueError, RecursionError) as error:
+        example = '{"orders": {"A-17": {"total": 25}}}'
+        raise ConfigError(f"--given must be a JSON object, such as {example}: {error}.") from None
 
 
 def _status(transcript: Transcript | None) -> int:

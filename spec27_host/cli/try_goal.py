@@ -46,6 +46,8 @@ def try_goal(case: dict[str, Any], choices: Choices, early: Started | None, as_j
         fault = error.problems[0].message.removeprefix("cases[0].").replace("_", "-", 1)
         raise ConfigError(f"--{fault}") from None
     for notice in spec.notices:
+        if "fixture" in notice and choices.options.keys() & {"fixture", "services"}:
+            continue  # The flags give the world that this one-case spec lacks.
         logger.warning("%s", notice.partition("cases[0]")[2].lstrip(".: ") or notice)
     view = ChatView(sys.stderr if as_json else sys.stdout, echo=True)
     watcher = _Watcher(view)

@@ -53,6 +53,7 @@ class ClusterHost:
         agent: Agent,
         *,
         context: Mapping[str, Any] | None = None,
+        given: Mapping[str, Any] | None = None,
         on_event: Listener | None = None,
         plan: TrafficPlan | None = None,
     ) -> RemoteSession:
@@ -61,7 +62,9 @@ class ClusterHost:
         pace = self._rate_limits.pace_of(agent)
         for _ in range(_OPENS + len(self._members)):
             with suppress(NodeLost):
-                session = RemoteSession(Request(agent, context), await self._choose(), pace)
+                session = RemoteSession(
+                    Request(agent, context, given=given), await self._choose(), pace
+                )
                 await session.start(*self._parcels[agent], plan)
                 return session
         raise HostError(f"Each node died as it opened a conversation. {_ADVICE}")

@@ -13,6 +13,7 @@ import msgspec
 from spec27_host.cluster.parcel import Parcel, unpack
 from spec27_host.log import logger
 from spec27_host.records import errors
+from spec27_host.records.state import WorldRecord
 from spec27_host.records.traffic import Recorded, TrafficPlan
 from spec27_host.records.transcript import Ending, Failure, Transcript, Turn
 from spec27_host.runtime.agent import Agent
@@ -25,6 +26,7 @@ class Report(msgspec.Struct, kw_only=True, omit_defaults=True):
     """With only the turns since the last report."""
     unmasked_turns: list[Turn] = []
     """The same turns, if a secret was masked in them."""
+    unmasked_world: WorldRecord | None = None
     read_context: bool = False
     recorded: list[Recorded] = []
     unused: list[Recorded] = []
@@ -68,7 +70,7 @@ class Node:
         self._agents: dict[int, Agent] = {}
         self._held: dict[str, _Held] = {}
         self._root = os.path.realpath(tempfile.mkdtemp(prefix="spec27-sent-"))
-        self._copies = re.compile(re.escape(os.fsencode(self._root)) + rb"/\d+")
+        self._copies = re.compile(re.escape(os.fsencode(self._root)) + rb"/\d+(-\d+)?")
         # Ray kills this process outright when its run dies, and the files may hold keys.
         self._janitor = subprocess.Popen(
             ["sh", "-c", 'read _; rm -rf "$0"', self._root],
@@ -90,11 +92,15 @@ class Node:
             return self._encode(Report(error=("ConfigError", str(error))))
         return self._encode(Report())
 
-    async def open(self, number: int, context: dict[str, Any], plan: TrafficPlan | None) -> bytes:
+    async def open(
+        self, number: int, context: dict[str, Any], given: bytes, plan: TrafficPlan | None
+    ) -> bytes:
         agent, held = self._agents[number], _Held()
         pace = held.wait_for_permission if agent.rate_limit else None
         try:
-            held.session = await self._host.open(agent, context=context, plan=plan, pace=pace)
+            held.session = await self._host.open(
+                agent, context=context, given=msgspec.json.decode(given), plan=plan, pace=pace
+            )
         except errors.Spec27Error as error:
             return self._encode(Report(transcript=error.transcript, error=_named(error)))
         self._held[held.session.id] = held
@@ -144,6 +150,7 @@ class Node:
         report = Report(
             transcript=msgspec.structs.replace(whole, turns=turns),
             unmasked_turns=[] if unmasked == turns else unmasked,
+            unmasked_world=held.session.unmasked_world,
             read_context=held.session.read_context,
             recorded=held.session.recorded,
             unused=held.session.unused,

@@ -7,8 +7,16 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from spec27_host.records.errors import ConfigError
-from spec27_host.runtime.agent import Agent, folder_of, interpreter_of, named_secrets, options_of
+from spec27_host.runtime.agent import (
+    Agent,
+    folder_of,
+    interpreter_of,
+    named_secrets,
+    options_of,
+    world_of,
+)
 from spec27_host.runtime.request import Request
+from spec27_host.runtime.services import SERVICE_OPTIONS
 from spec27_host.warden.policy.paths import is_within
 from spec27_host.warden.policy.promises import Refused
 from spec27_host.warden.policy.view import View
@@ -24,6 +32,8 @@ class Parcel(NamedTuple):
     folders: list[str]
     files: dict[str, tuple[int, bytes]]
     links: dict[str, str]
+    services: dict[str, "Parcel"]
+    """By origin. Each is unpacked apart from the agent, which must not read it."""
 
     def __repr__(self) -> str:
         return f"Parcel({self.path!r})"  # It holds secrets.
@@ -41,7 +51,7 @@ def pack(agent: Agent) -> Parcel:
     environment = interpreter_of(agent).parent.parent
     if environment.name == ".venv" and interpreter_of(agent).parent != Path(sys.executable).parent:
         options["python"] = str(interpreter_of(agent))  # No other has the agent's packages.
-    parcel, size = Parcel(str(agent.path), options, [], {}, {}), 0
+    parcel, size = Parcel(str(agent.path), options, [], {}, {}, {}), 0
     for path in _readable(agent, view):
         if view.is_writable(path):
             parcel.links[path] = path  # What is written must reach the real one.
@@ -58,6 +68,8 @@ def pack(agent: Agent) -> Parcel:
                 )
             parcel.files[path] = (status.st_mode & 0o777, Path(path).read_bytes())
     _add_stand_ins(parcel, view)
+    if (world := world_of(agent)) is not None:
+        parcel.services.update({str(origin): pack(app) for origin, app in world.apps.items()})
     return parcel
 
 
@@ -95,7 +107,19 @@ def _readable(agent: Agent, view: View) -> Iterator[str]:
 
 
 def unpack(parcel: Parcel, root: str) -> Agent:
-    """Each path goes beneath `root`, so that relative ones still lead to each other."""
+    """Each path goes beneath `root`, or for a service beneath `root`, a dash and a number."""
+    options = _write(parcel, root)
+    services = dict(options.get("services", {}))
+    for number, (origin, service) in enumerate(parcel.services.items()):
+        own = _write(service, place := f"{root}-{number}")
+        services[origin] = {name: own[name] for name in own.keys() & set(SERVICE_OPTIONS)}
+        services[origin]["path"] = place + service.path
+    options["services"] = services or None
+    return Agent(root + parcel.path, **options)
+
+
+def _write(parcel: Parcel, root: str) -> dict[str, Any]:
+    """Relative paths still lead to each other. Returns the options that go with the copy."""
     sent = {*parcel.folders, *parcel.files}
     for folder in {*parcel.folders, *map(os.path.dirname, [*parcel.files, *parcel.links])}:
         os.makedirs(root + folder, exist_ok=True)
@@ -110,6 +134,6 @@ def unpack(parcel: Parcel, root: str) -> Agent:
         *(root + path for path in named if path in sent),
         *filter(os.path.exists, named),
     ]
-    for name in options.keys() & {"env_file", "root"}:
+    for name in options.keys() & {"env_file", "root", "fixture"}:
         options[name] = root + options[name]
-    return Agent(root + parcel.path, **options)
+    return options

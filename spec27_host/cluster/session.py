@@ -12,8 +12,10 @@ from spec27_host.cluster.member import Member, NodeLost
 from spec27_host.cluster.node import Report
 from spec27_host.cluster.parcel import Parcel
 from spec27_host.records import errors
+from spec27_host.records.state import WorldRecord
 from spec27_host.records.traffic import Recorded, TrafficPlan
 from spec27_host.records.transcript import NODE_LOST, Ending, Failure, Transcript, Turn
+from spec27_host.runtime.agent import world_of
 from spec27_host.runtime.pace import Pace
 from spec27_host.runtime.request import Request
 from spec27_host.runtime.tracing import ConversationTrace
@@ -28,6 +30,7 @@ class RemoteSession:
     def __init__(self, request: Request, member: Member, pace: Pace | None) -> None:
         self.transcript = Transcript(id=request.id)
         self.unmasked_turns: list[Turn] = []
+        self.unmasked_world: WorldRecord | None = None
         self.node: str | None = member.name
         self.read_context = False
         self.recorded: list[Recorded] = []
@@ -45,9 +48,8 @@ class RemoteSession:
     async def start(self, agent_number: int, parcel: Parcel, plan: TrafficPlan | None) -> None:
         try:
             await self._member.install(agent_number, parcel)
-            await self._apply(
-                await self._member.ask("open", agent_number, self._request.context, plan)
-            )
+            context, given = self._request.context, self._request.given
+            await self._apply(await self._member.ask("open", agent_number, context, given, plan))
         except BaseException:
             self._end(Ending.CANCELLED)
             raise
@@ -64,9 +66,7 @@ class RemoteSession:
                 report = await self._member.ask("proceed", name)
             await self._apply(report)
         except NodeLost:
-            message = f"The node {self.node} was lost."
-            self._end(Ending.HOST_ERROR, NODE_LOST, Failure("HostError", message))
-            raise errors.HostError(message) from None
+            raise self._end_as_lost() from None
         finally:
             span.end(self.transcript.error and self.transcript.ending)
         return self.transcript.turns[-1]
@@ -74,15 +74,31 @@ class RemoteSession:
     async def close(
         self, ending: Ending, reason: str | None = None, failure: Failure | None = None
     ) -> None:
-        if self.transcript.ending is None:
+        if self.transcript.ending is not None:
+            self._end(ending, reason, failure)
+        elif ending is Ending.CANCELLED or world_of(self._request.agent) is None:
             # All has been said, so a node that is lost now costs nothing.
-            with (
-                anyio.move_on_after(_CLOSE_TIMEOUT_SECONDS, shield=True),
-                suppress(NodeLost, errors.HostError),
-            ):
-                name = self.transcript.id
-                await self._apply(await self._member.ask("close", name, ending, reason, failure))
-        self._end(ending, reason, failure)
+            with anyio.move_on_after(_CLOSE_TIMEOUT_SECONDS, shield=True):
+                await self._close_on_the_node(ending, reason, failure)
+            self._end(ending, reason, failure)
+        else:
+            try:  # The node has yet to read the state, and it keeps the deadlines for that.
+                await self._close_on_the_node(ending, reason, failure)
+                self._end_as_lost()  # Unless the node has given it an ending.
+            finally:
+                self._end(Ending.CANCELLED)
+
+    async def _close_on_the_node(
+        self, ending: Ending, reason: str | None, failure: Failure | None
+    ) -> None:
+        with suppress(NodeLost, errors.HostError):
+            name = self.transcript.id
+            await self._apply(await self._member.ask("close", name, ending, reason, failure))
+
+    def _end_as_lost(self) -> errors.HostError:
+        message = f"The node {self.node} was lost."
+        self._end(Ending.HOST_ERROR, NODE_LOST, Failure("HostError", message))
+        return errors.HostError(message)
 
     def _end(
         self, ending: Ending, reason: str | None = None, failure: Failure | None = None
@@ -103,6 +119,7 @@ class RemoteSession:
                 await self._member.call("version")
             self.transcript = replace(news, turns=self.transcript.turns + news.turns)
             self.unmasked_turns += report.unmasked_turns or news.turns
+            self.unmasked_world = report.unmasked_world
             self.read_context = report.read_context
             self.recorded, self.unused = report.recorded, report.unused
         if report.error is not None:

@@ -37,6 +37,7 @@ async def play(
             for observer in observers:
                 await observer.on_start(result_of(blank, dialogue.transcript, participants))
             await dialogue.run()
+        grader.unmasked_world = session.unmasked_world
         result = result_of(blank, dialogue.transcript, participants)
         for observer in observers:
             await observer.on_end(result)
@@ -72,7 +73,8 @@ def result_of(blank: Result, transcript: Transcript, participants: Participants)
         usage=total_usage(blank.usage, {"simulator": notes.usage}, *by_agent),
         waits=notes.waits.copy(),
         varied_turns=notes.varied_turns,
-        masked=session.unmasked_turns != session.transcript.turns,
+        masked=(session.unmasked_turns, session.unmasked_world)
+        != (session.transcript.turns, transcript.world),
         node=session.node,
         sampled=blank.sampled and transcript.played_out,
     )

@@ -6,7 +6,7 @@ import re
 from pathlib import Path
 from typing import NamedTuple
 
-from spec27_host.user_code.neighbours import follow_imports, syntax_tree
+from spec27_host.neighbours import follow_imports, syntax_tree
 
 _MAX_BYTES = 2**20
 _MAX_FILES = 500

@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator
 
 from spec27_host.first_spec.sources import Sources, text_of
-from spec27_host.user_code.neighbours import syntax_tree
+from spec27_host.neighbours import syntax_tree
 
 _OPENAI = ("OPENAI_API_KEY", "OPENAI_BASE_URL")
 _ANTHROPIC = ("ANTHROPIC_API_KEY", "ANTHROPIC_BASE_URL")

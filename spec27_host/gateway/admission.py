@@ -11,6 +11,7 @@ from spec27_host.gateway import connection, upstream
 from spec27_host.gateway.authority import Authority
 from spec27_host.gateway.names import is_loopback, serve_lookups
 from spec27_host.gateway.route import Route
+from spec27_host.gateway.services import Services
 from spec27_host.gateway.traffic import Traffic
 from spec27_host.gateway.upstream import Destination
 from spec27_host.log import logger
@@ -27,8 +28,9 @@ Accept = Callable[[int], Awaitable[ByteStream | None]]
 class Admission:
     """For one sandbox."""
 
-    def __init__(self, traffic: Traffic, authority: Authority) -> None:
+    def __init__(self, traffic: Traffic, services: Services, authority: Authority) -> None:
         self.traffic = traffic
+        self._services = services
         self._authority = authority
         self._open = 0
 
@@ -37,7 +39,7 @@ class Admission:
         route = client = None
         try:
             error, early = await self._decide(destination)
-            route = Route(self.traffic, destination, early)
+            route = Route(self.traffic, self._services, destination, early)
             if (client := await accept(error)) is None:
                 return
             with suppress(*upstream.BROKEN, anyio.EndOfStream):
@@ -63,7 +65,7 @@ class Admission:
             hint = f"The gateway takes {MAX_CONNECTIONS} connections at once. Close some first."
             traffic.deny(str(destination), hint)
             return errno.EMFILE, None
-        if destination.port == _DNS_PORT:
+        if destination.port == _DNS_PORT or self._services.at(destination.host, destination.port):
             return 0, None
         if not await traffic.access.may_connect(destination):
             traffic.refuse_host(str(destination))
@@ -94,6 +96,8 @@ class Admission:
 
     async def _look_up(self, name: str) -> list[str]:
         traffic, names = self.traffic, self.traffic.access.names
+        if self._services.has_host(name):
+            return names.make_up(name)
         failure = Recorded(method="LOOKUP", url=name, outcome="reset")
         if traffic.has_recording:
             if traffic.recorded_answer(failure):

@@ -56,6 +56,8 @@ async def _first_words(client: ByteStream, route: Route) -> tuple[bytes, bytes]:
     """What the client has said, or else what the server has."""
     if data := await _receive_soon(client):
         return data, b""
+    if route.service:
+        return await client.receive(), b""
     if route.is_offline:
         # No recording has a server that speaks first, and the agent would wait for it in vain.
         if not route.traffic.may_have_answers(route.destination):
@@ -113,6 +115,10 @@ async def _accept_tls(
 async def _pass_on(client: ByteStream, route: Route, greeting: bytes) -> None:
     traffic = route.traffic
     tunnel = Recorded(method="TUNNEL", url=f"tcp://{route.destination}")
+    if route.service:
+        hint = f"The service {route.service} speaks only HTTP/1.1, and this connection does not."
+        traffic.deny(str(route.destination), hint)
+        return
     if route.is_offline:
         traffic.cannot_replay(str(route.destination))
         return

@@ -42,7 +42,8 @@ class Exchange:
         self.number = 0
         """How many requests the conversation had begun, with this one."""
         self.turn = 0
-        self.is_own = False
+        self.is_private = False
+        """Whether it is for a service or a server of the agent's own, which is never recorded."""
         self._waits: list[tuple[int, int]] = []
         self.started = time.time()
         self._began = time.perf_counter()

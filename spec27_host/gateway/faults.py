@@ -3,6 +3,7 @@
 import re
 
 from spec27_host.records.traffic import Fault
+from spec27_host.wildcards import matches
 
 
 class Faults:
@@ -19,7 +20,7 @@ class Faults:
             is_left = fault.times is None or self._fired[number] < fault.times
             is_its_method = (fault.method or method).upper() == method
             urls = (url, url.partition("?")[0])
-            if is_left and is_its_method and any(_matches(fault.url, each) for each in urls):
+            if is_left and is_its_method and any(matches(fault.url, each) for each in urls):
                 self._fired[number] += 1
                 return fault
         return None
@@ -27,7 +28,7 @@ class Faults:
     def may_apply_to(self, host: str) -> bool:
         """Whether a fault could answer for a host, which then need not exist."""
         hosts = [re.sub(r"^[^/]*//", "", fault.url).partition("/")[0] for fault in self._faults]
-        return any(_matches(re.sub(r":\d+$", "", pattern), host) for pattern in hosts)
+        return any(matches(re.sub(r":\d+$", "", pattern), host) for pattern in hosts)
 
     def names_port(self, port: int) -> bool:
         """Whether a fault is for this very port, where no server then need be listening."""
@@ -35,16 +36,3 @@ class Faults:
 
     def unfired(self) -> list[Fault]:
         return [fault for fault, fired in zip(self._faults, self._fired, strict=True) if not fired]
-
-
-def _matches(pattern: str, text: str) -> bool:
-    """Only `*` is special, since URLs have `?` and `[` in them."""
-    first, *rest = pattern.split("*")
-    if not rest:
-        return text == pattern
-    position = len(first)
-    for part in rest[:-1]:
-        if (position := text.find(part, position)) < 0:
-            return False
-        position += len(part)
-    return text.startswith(first) and text[position:].endswith(rest[-1])

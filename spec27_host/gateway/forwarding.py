@@ -35,7 +35,10 @@ class Forwarder:
     ) -> None:
         """`unread` is the next piece of a body that was too large to be read ahead."""
         route = self.route
-        keys = await route.traffic.access.keys_for(host, route.destination, route.tls_name)
+        access = route.traffic.access
+        keys = (
+            [] if route.service else await access.keys_for(host, route.destination, route.tls_name)
+        )
         self._keys = Substitution(keys) if keys and request.target.startswith(b"/") else None
         if self._server is not None and (not self._server.start_next_request() or route.is_stale):
             await route.disconnect()

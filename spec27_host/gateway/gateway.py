@@ -4,6 +4,7 @@ import asyncio
 import threading
 from collections.abc import Callable
 from concurrent.futures import Future
+from contextvars import Context
 
 import anyio
 
@@ -11,6 +12,7 @@ from spec27_host.gateway import trust
 from spec27_host.gateway.admission import Admission
 from spec27_host.gateway.authority import Authority
 from spec27_host.gateway.entrances import ProxyEntrance, WardenEntrance
+from spec27_host.gateway.services import Services
 from spec27_host.gateway.traffic import Traffic
 from spec27_host.log import logger
 
@@ -30,9 +32,9 @@ class Gateway:
         return extra + trust.certificates_in(trust.usual_files()), extra
 
     def serve(
-        self, traffic: Traffic, entrance: WardenEntrance | ProxyEntrance
+        self, traffic: Traffic, entrance: WardenEntrance | ProxyEntrance, services: Services
     ) -> Callable[[], object]:
-        """Serve one sandbox. Returns what to call once that has gone."""
+        """Serve one sandbox. Returns what to call once that has gone. It closes `services`."""
         scope: Future[anyio.CancelScope] = Future()
 
         async def work() -> None:
@@ -40,12 +42,13 @@ class Gateway:
                 scope.set_result(own)
                 self._scopes.add(own)
                 try:
-                    await entrance.serve(Admission(traffic, self._authority))
+                    await entrance.serve(Admission(traffic, services, self._authority))
                 except Exception:
                     logger.exception("The gateway failed")
                     traffic.add_gap("The gateway failed.")
                 finally:
                     self._scopes.discard(own)
+                    services.close()
 
         def cancel() -> None:
             if not self._loop.is_closed():
@@ -53,7 +56,8 @@ class Gateway:
                     lambda: scope.add_done_callback(lambda s: s.result().cancel())
                 )
 
-        asyncio.run_coroutine_threadsafe(work(), self._loop)
+        # In a context of its own: the caller's may say that the running event loop is trio's.
+        Context().run(asyncio.run_coroutine_threadsafe, work(), self._loop)
         return cancel
 
     def close(self) -> None:

@@ -1,4 +1,4 @@
-"""Serve the requests on one connection, from a fault, a recording or the real server."""
+"""Serve the requests on one connection, from a fault, a service, a recording or the real server."""
 
 from contextlib import suppress
 from http import HTTPStatus
@@ -22,12 +22,17 @@ async def serve_http(stream: ByteStream, route: Route) -> None:
     try:
         while isinstance(request := await client.next_event(), h11.Request):
             host, url = _host_and_url(request, route)
-            if traffic.stop or not await route.may_ask_for(host):
+            await route.choose_service(host)
+            if (
+                traffic.stop
+                or _evades_a_service(request, host, route)
+                or not await route.may_ask_for(host)
+            ):
                 upstream.reset_on_close(stream)
                 return
-            exchange = traffic.begin(
-                request.method.decode(), url, as_text(list(request.headers)), route.destination
-            )
+            method, headers = request.method.decode(), as_text(list(request.headers))
+            is_private = route.destination.is_own or route.service is not None
+            exchange = traffic.begin(method, url, headers, route.destination.port, is_private)
             try:
                 await _answer(client, forwarder, request, host, exchange)
             finally:
@@ -49,6 +54,17 @@ async def serve_http(stream: ByteStream, route: Route) -> None:
             client.queue(h11.Response(status_code=error.error_status_hint, headers=[]))
             client.queue(h11.EndOfMessage())
             await client.flush()
+
+
+def _evades_a_service(request: h11.Request, host: str, route: Route) -> bool:
+    """Whether it asks a proxy of the agent's own for the real host. If so, that is recorded."""
+    if request.method == b"CONNECT":  # It may have no Host header.
+        host = request.target.decode().rpartition(":")[0].lower()
+    if route.service or request.target.startswith(b"/") or not route.services.has_host(host):
+        return False
+    hint = f"The agent's own proxy would reach the real {host}, and not its service."
+    route.traffic.deny(host, f"{hint} Add --env NO_PROXY={host}.")
+    return True
 
 
 def _host_and_url(request: h11.Request, route: Route) -> tuple[str, str]:
@@ -77,7 +93,7 @@ def _host_and_url(request: h11.Request, route: Route) -> tuple[str, str]:
 async def _answer(
     client: Peer, forwarder: Forwarder, request: h11.Request, host: str, exchange: Exchange
 ) -> None:
-    traffic = forwarder.route.traffic
+    route, traffic = forwarder.route, forwarder.route.traffic
     unread = await _read_body(client, exchange)
     fault = traffic.fault_for(exchange)
     if fault is not None and fault.delay:
@@ -89,7 +105,13 @@ async def _answer(
         exchange.source, exchange.error = "fault", "a fault in the spec"
         await playback.play(client, exchange, playback.answer_of(fault, exchange), traffic)
         return
-    if traffic.has_recording and not exchange.is_own:
+    known = traffic.earlier_fault(exchange) if exchange.is_private else None
+    if route.service is not None:
+        known = known or route.services.canned_answer(route.service, exchange)
+    if known is not None:
+        await playback.play(client, exchange, known, traffic)
+        return
+    if traffic.has_recording and not exchange.is_private:
         asked = exchange.as_recorded()
         recorded = None if asked.outcome == "too large" else traffic.recorded_answer(asked)
         if recorded is not None and not _switches_protocol(recorded):

@@ -1,22 +1,32 @@
-"""The way from one connection of an agent's to its real server."""
+"""The way from one connection of an agent's to its real server, or to a service."""
 
 import anyio
 from anyio.abc import ByteStream
 
 from spec27_host.gateway import upstream
+from spec27_host.gateway.services import Services
 from spec27_host.gateway.traffic import Traffic
 from spec27_host.gateway.upstream import Destination, Upstream
+from spec27_host.records.traffic import Origin
 
 
 class Route:
     """It connects only when there is something to send, so a replay or a fault needs no server."""
 
     def __init__(
-        self, traffic: Traffic, destination: Destination, early: ByteStream | None
+        self,
+        traffic: Traffic,
+        services: Services,
+        destination: Destination,
+        early: ByteStream | None,
     ) -> None:
         """`early` is a connection that was made to learn whether the server is there."""
         self.traffic = traffic
+        self.services = services
         self.destination = destination
+        self._at_this_address = services.at(destination.host, destination.port)
+        self.service: Origin | None = next(iter(self._at_this_address), None)
+        """The one that the current request is for. Such a request reaches no real server."""
         self.tls_name: str | None = None
         """The name that the agent asked for, once its TLS is being read."""
         self._early = early
@@ -24,11 +34,19 @@ class Route:
 
     @property
     def is_offline(self) -> bool:
-        return self.traffic.is_offline and not self.destination.is_own
+        return self.traffic.is_offline and not (self.destination.is_own or self.service)
+
+    async def choose_service(self, name: str) -> None:
+        """For a request that names this host. Each request to a service has its own connection."""
+        named = self.services.at(name, self.destination.port)
+        named.sort(key=lambda origin: origin.host != name)
+        previous, self.service = self.service, next(iter(named or self._at_this_address), None)
+        if previous or self.service:
+            await self.disconnect()
 
     async def may_ask_for(self, name: str) -> bool:
         """If not, the denial is recorded."""
-        if await self.traffic.access.may_ask_for(name, self.destination):
+        if self.service or await self.traffic.access.may_ask_for(name, self.destination):
             return True
         self.traffic.refuse_host(upstream.authority(name, self.destination.port))
         return False
@@ -41,6 +59,11 @@ class Route:
     async def connect(self, scheme: str, name: str | None = None) -> Upstream:
         """The open connection, or a new one. `name` is what the agent asks for. Raises OSError."""
         if self._upstream is not None:
+            return self._upstream
+        if self.service is not None:
+            self._upstream = Upstream(
+                self.services.connect(self.service, is_tls=bool(self.tls_name))
+            )
             return self._upstream
         destination, files = self.destination, self.traffic.rules.authority_files
         early, self._early = self._early, None
@@ -75,8 +98,8 @@ class Route:
 
     @property
     def is_stale(self) -> bool:
-        """Whether the server has closed the connection while it was idle."""
-        return self._upstream is not None and upstream.has_spoken(self._upstream.stream)
+        """Whether the last request's connection has been closed since, by either side."""
+        return self._upstream is None or upstream.has_spoken(self._upstream.stream)
 
     async def disconnect(self) -> None:
         streams = [self._early, self._upstream and self._upstream.stream]

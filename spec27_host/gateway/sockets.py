@@ -22,7 +22,8 @@ class TcpStream(ByteStream):
         self._socket = connected
         self._reads = 0
         connected.setblocking(False)
-        connected.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        if connected.family != socket.AF_UNIX:  # A service's.
+            connected.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
 
     @classmethod
     async def connect(cls, address: str, port: int) -> "TcpStream":

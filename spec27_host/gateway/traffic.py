@@ -50,7 +50,7 @@ class Traffic:
         """The turn that is under way, or -1 while the agent loads."""
         self.requests = 0
         self.requests_by_port: Counter[int] = Counter()
-        """How many have begun, other than to servers of its own."""
+        """How many have begun, other than private ones."""
         self.kept: list[Recorded] = []
         """Every exchange so far, unmasked, if a recording or a restart needs them."""
         self.tape = self._tape_of(plan.replay or [])
@@ -87,18 +87,15 @@ class Traffic:
             self.turn, self.last_trouble = index, None
 
     def begin(
-        self, method: str, url: str, headers: TextHeaders, destination: Destination
+        self, method: str, url: str, headers: TextHeaders, port: int, is_private: bool
     ) -> Exchange:
         exchange = Exchange(method, url, headers, self._budget, is_kept=self._keeps)
         with self._lock:
-            if not destination.is_own:
+            if not is_private:
                 self.requests += 1
-                self.requests_by_port[destination.port] += 1
-            exchange.number, exchange.turn, exchange.is_own = (
-                self.requests,
-                self.turn,
-                destination.is_own,
-            )
+                self.requests_by_port[port] += 1
+            exchange.number, exchange.turn = self.requests, self.turn
+            exchange.is_private = is_private
             self._open.append(exchange)
         return exchange
 
@@ -124,6 +121,11 @@ class Traffic:
         if self._rewound is not None:
             return None
         return self.faults.for_request(exchange.method, exchange.url)
+
+    def earlier_fault(self, exchange: Exchange) -> Recorded | None:
+        """While earlier turns are replayed, the answer that a fault gave to a private request."""
+        with self._lock:
+            return None if self._rewound is None else self._rewound.take(exchange.as_recorded())
 
     def refuse_host(self, target: str) -> None:
         self.deny(
@@ -165,7 +167,8 @@ class Traffic:
             for exchange in [each for each in self._open if each.is_over]:
                 self._open.remove(exchange)
                 self._read(exchange)
-                kept = exchange.as_recorded() if self._keeps and not exchange.is_own else None
+                is_needed = not exchange.is_private or exchange.source == "fault"
+                kept = exchange.as_recorded() if self._keeps and is_needed else None
                 exchange.request.release()
                 exchange.response.release()
                 if kept is not None:

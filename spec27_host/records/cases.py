@@ -95,6 +95,8 @@ class Case(Record):
     variables: dict[str, Any] = {}
     instructions: str | None = None
     context: dict[str, Any] = {}
+    given: dict[str, Any] = {}
+    """For the `setup` of its fixture and services."""
     limits: Limits = msgspec.field(default_factory=Limits)
     sample_rate: float = 0
     arena: bool = False

@@ -8,7 +8,7 @@ from spec27_host.records.cases import ORIGINAL
 from spec27_host.records.transcript import Transcript, Turn, Usage
 
 Verdict = Literal["passed", "failed", "unscored"]
-Lack = Literal["judge", "tool_reports", "usage", "python", "time"]
+Lack = Literal["judge", "tool_reports", "usage", "python", "time", "state"]
 JUDGED_KINDS = ("goal", "policy", "criterion", "judge")
 
 

@@ -1,12 +1,53 @@
-"""What a conversation's HTTP is to meet, and what it met: faults, and recorded exchanges."""
+"""What a conversation's HTTP is to meet, and what it met: services, faults and recordings."""
 
-from typing import Literal
+import re
+from typing import Annotated, Any, Literal, NamedTuple
 
 import msgspec
 
 REPLAY_MISS = "replay_miss"
 FAULT_NOT_FIRED = "fault_not_fired"
 """Reasons for a host's error after which even a failed check says nothing about the agent."""
+
+
+class Origin(NamedTuple):
+    """The address of a service, as the agent knows it."""
+
+    scheme: str
+    host: str
+    port: int
+
+    @property
+    def authority(self) -> str:
+        host = f"[{self.host}]" if ":" in self.host else self.host
+        is_usual = self.port == (443 if self.scheme == "https" else 80)
+        return host if is_usual else f"{host}:{self.port}"
+
+    def __str__(self) -> str:
+        return f"{self.scheme}://{self.authority}"
+
+
+class CannedReply(msgspec.Struct, kw_only=True, omit_defaults=True, forbid_unknown_fields=True):
+    """A fixed answer of a service that has no code."""
+
+    method: str | None = None
+    path: str = "*"
+    """With or without its query. `*` matches anything."""
+    status: Annotated[int, msgspec.Meta(ge=200, le=599)] = 200
+    headers: dict[str, str] = {}
+    json: Any = msgspec.UNSET
+    text: str | None = None
+
+    def __post_init__(self) -> None:
+        if not self.path.startswith(("/", "*")):
+            raise ValueError(f"a path starts with / or *, so write /{self.path}")
+        if self.json is not msgspec.UNSET and self.text is not None:
+            raise ValueError("a reply has json or text, and not both")
+        for name, value in self.headers.items():
+            if not re.fullmatch(r"[A-Za-z0-9_-]+:([!-~]([ -~]*[!-~])?)?", f"{name}:{value}"):
+                raise ValueError(f"the header {name!r} must be one line of ASCII")
+            if name.lower() in ("content-length", "transfer-encoding"):
+                raise ValueError(f"the gateway sets {name}, so leave it out")
 
 
 class Fault(msgspec.Struct, kw_only=True, omit_defaults=True):

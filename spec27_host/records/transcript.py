@@ -6,9 +6,12 @@ from typing import Any, Literal
 import msgspec
 
 from spec27_host.records.repeats import Expander
+from spec27_host.records.state import StateChange, WorldRecord
 
 NODE_LOST = "node_lost"
 """The reason for a host's error after which a run starts the conversation again."""
+WORLD_ERROR = "world_error"
+"""The reason for a host's error that is a fixture's or a service's. It leaves no verdict."""
 GAVE_UP = "the agent did not wait for the whole answer"
 """The error of a request that its server may still have carried out."""
 
@@ -233,6 +236,18 @@ class Transcript(msgspec.Struct, kw_only=True):
     """Why the view was partial."""
     replayed: bool = False
     """Whether any answer came from a recording, so that its times and costs are not this run's."""
+    world: WorldRecord | None = None
+    """The compact form behind `state` and `state_changes`. It is not public."""
+
+    @property
+    def state(self) -> dict[str, Any] | None:
+        """What its fixture and services held at the end. None if no `state()` was called then."""
+        return None if self.world is None else self.world.state
+
+    @property
+    def state_changes(self) -> list[StateChange]:
+        """How `state` differs from what it was before the first turn."""
+        return [] if self.world is None else self.world.changes
 
     @property
     def broken(self) -> bool:
@@ -270,5 +285,17 @@ class Transcript(msgspec.Struct, kw_only=True):
 
     def to_dict(self) -> dict[str, Any]:
         """The form that `--json` prints."""
-        fields: dict[str, Any] = msgspec.json.decode(msgspec.json.encode(self))
-        return fields
+        return _as_plain_data(self, self.state)
+
+
+def _as_plain_data(transcript: Transcript, state: dict[str, Any] | None) -> dict[str, Any]:
+    fields = msgspec.structs.asdict(transcript) | {"state_changes": transcript.state_changes}
+    del fields["world"]
+    plain: dict[str, Any] = msgspec.json.decode(msgspec.json.encode(fields))
+    return plain | {"state": state}
+
+
+def for_output(transcript: Transcript) -> dict[str, Any]:
+    """`to_dict` for many conversations, whose states share what none of them changed."""
+    world = transcript.world
+    return _as_plain_data(transcript, None if world is None else world.shared_state())

@@ -10,6 +10,7 @@ from html import escape
 from typing import TYPE_CHECKING, TextIO
 
 from spec27_host.records.errors import ConfigError, HostError
+from spec27_host.records.transcript import for_output
 from spec27_host.reports import terminal
 from spec27_host.reports.text import denials_text, plain, short
 
@@ -25,7 +26,7 @@ def write_json(view: RunView, file: TextIO) -> None:
     """In ASCII, so that no locale can garble it and no terminal can act on it."""
     file.write(json.dumps(view.heading(), indent=2)[:-2] + ',\n  "conversations": [')
     for number, result in enumerate(view.results()):
-        file.write("," * bool(number) + "\n    " + json.dumps(result.to_dict()))
+        file.write("," * bool(number) + "\n    " + json.dumps(for_output(result)))
     file.write("\n  ]\n}\n")
 
 

@@ -5,7 +5,7 @@ import json
 import jinja2
 
 from spec27_host.reports import terminal
-from spec27_host.reports.text import duration, plain, step_notes, turn_notes
+from spec27_host.reports.text import duration, plain, state_notes, step_notes, turn_notes
 
 
 def environment(*more: jinja2.BaseLoader) -> jinja2.Environment:
@@ -20,6 +20,7 @@ def environment(*more: jinja2.BaseLoader) -> jinja2.Environment:
         "plain": plain,
         "duration": duration,
         "notes": turn_notes,
+        "state_notes": state_notes,
         "step_notes": step_notes,
         "as_json": lambda value: json.dumps(value, indent=1, ensure_ascii=False),
         "one_line": terminal.one_line,

@@ -7,13 +7,14 @@ from spec27_host.figures.rates import Rate
 from spec27_host.figures.robustness import Robustness
 from spec27_host.figures.summary import Summary
 from spec27_host.records.results import CheckResult, Result
-from spec27_host.records.transcript import Transcript, Turn, Usage
+from spec27_host.records.transcript import WORLD_ERROR, Transcript, Turn, Usage
 from spec27_host.reports.text import (
     denial_text,
     denials_text,
     duration,
     plain,
     short,
+    state_notes,
     step_notes,
     turn_notes,
 )
@@ -29,6 +30,7 @@ _MOST_TURNS = 12
 _MOST_ROWS = 15
 _MOST_DENIALS = 5
 _MOST_NOTES = 20
+_MOST_CHANGES = 10
 _BRIEF = 400
 READS_ADVICE = "To see whether the sandbox kept a file from the agent, add --trace-reads."
 
@@ -188,10 +190,12 @@ def transcript_lines(
         if brief and len(notes) > _MOST_NOTES:
             notes[: -_MOST_NOTES + 1] = [f"… {len(notes) - _MOST_NOTES + 1:,} earlier steps"]
         yield from ((_hang(" " * 12, short(note, most)), "dim") for note in notes)
-    if result.logs and (not brief or result.broken):
+    if result.logs and (not brief or result.broken or result.reason == WORLD_ERROR):
         yield _hang("     log>   ", result.logs[-most:].rstrip("\n")), "dim"
     yield from ((_hang(" " * 12, short(note, most)), "dim") for note in step_notes(result.steps))
     yield from ((_hang("  partial view: ", gap), "yellow") for gap in result.gaps)
+    changes = state_notes(result, _MOST_CHANGES) if brief else state_notes(result)
+    yield from ((_hang("  state: ", short(change, most)), None) for change in changes)
     yield from _denial_lines(result, brief=brief)
     yield from _ending_lines(result, brief=brief)
 

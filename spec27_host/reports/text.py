@@ -4,8 +4,18 @@ import json
 import re
 from collections.abc import Iterator
 
-from spec27_host.records.transcript import AnyStep, DeniedStep, HttpStep, ModelStep, ToolStep, Turn
+from spec27_host.records.state import path_text
+from spec27_host.records.transcript import (
+    AnyStep,
+    DeniedStep,
+    HttpStep,
+    ModelStep,
+    ToolStep,
+    Transcript,
+    Turn,
+)
 
+_MAX_VALUE = 500
 # Controls other than tab and newline, the marks that reorder text, and what XML cannot hold.
 _UNSAFE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ufffe\uffff]")
 
@@ -66,6 +76,23 @@ def step_notes(steps: list[AnyStep]) -> Iterator[str]:
             )
             cost = f", cost {usage.cost:.6f}" if usage and usage.cost is not None else ""
             yield f"model {step.model or step.url} -> {_outcome(step)}{tokens}{cost}"
+
+
+def state_notes(transcript: Transcript, most: int = 200) -> Iterator[str]:
+    """A line for each change in its state, up to `most`. Nothing if it has no state."""
+    if transcript.world is None:
+        return
+    changes = transcript.state_changes
+    for change in changes[:most]:
+        before, after = (short(_json(value), _MAX_VALUE) for value in (change.before, change.after))
+        how = {"added": f"added {after}", "removed": f"removed {before}"}
+        yield f"{path_text(change.path)}: {how.get(change.kind, f'{before} -> {after}')}"
+    if len(changes) > most:
+        yield f"… and {len(changes) - most:,} more changes"
+    if transcript.world.is_partial:
+        yield "the fixture's part could not be read"
+    elif not changes:
+        yield "unchanged"
 
 
 def _outcome(step: HttpStep | ModelStep) -> str:

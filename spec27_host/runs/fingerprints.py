@@ -32,7 +32,7 @@ def fingerprint(agent: str, root: str | None) -> str:
 def digests(spec: Spec, mask: Masker) -> dict[str, str]:
     """A hash of each of a spec's files. A short secret could be found from one, so it is masked."""
     found = {}
-    for file in filter(os.path.isfile, [*spec.files, *spec.modules]):
+    for file in filter(os.path.isfile, [*spec.files, *spec.modules, *spec.fixtures]):
         with suppress(OSError):
             text = mask(Path(file).read_bytes().decode(errors="replace"))
             found[file] = hashlib.sha256(text.encode()).hexdigest()

@@ -27,11 +27,15 @@ _NOT_TEXT = {
     *("aggregation", "metrics"),
 }
 _DATA = ("variables", "context", "config")
+_CHANGED = (
+    "This run's {} hold a secret, so they were not stored whole, and the spec or the secret has "
+    "changed since. Put it back, or start a new run."
+)
 
 
 def make_plan(spec: Spec, mask: Masker, reports: list[str]) -> Plan:
-    agents, withheld = [], {}
-    for agent in spec.agents:
+    agents, withheld, stored = [], {}, without_secrets(spec, mask)
+    for agent in stored.agents:
         env = agent.options.get("env", {})
         names = [n for n, v in env.items() if mask(v) != v or keys_among({n: v})]
         if names:
@@ -39,7 +43,6 @@ def make_plan(spec: Spec, mask: Masker, reports: list[str]) -> Plan:
             plain = {name: value for name, value in env.items() if name not in names}
             agent = replace(agent, options=agent.options | {"env": plain})
         agents.append(agent)
-    stored = without_secrets(spec, mask)
     return Plan(
         spec=replace(stored, agents=agents),
         masked=stored.cases != spec.cases,
@@ -51,9 +54,11 @@ def make_plan(spec: Spec, mask: Masker, reports: list[str]) -> Plan:
 
 
 def without_secrets(spec: Spec, mask: Masker) -> Spec:
-    """Mask the spec's text and its models' keys. Its agents are left as they are."""
+    """Mask the spec's text and its models' keys. Of its agents' options, only services."""
     return replace(
         spec,
+        agents=[replace(a, options=_services_masked(a.options, mask)) for a in spec.agents],
+        world=_services_masked(spec.world, mask),
         cases=masked_cases(spec.cases, mask),
         judge=spec.judge and spec.judge.without_keys(),
         simulator=spec.simulator and spec.simulator.without_keys(),
@@ -62,12 +67,25 @@ def without_secrets(spec: Spec, mask: Masker) -> Spec:
     )
 
 
+def _services_masked(options: dict[str, Any], mask: Masker) -> dict[str, Any]:
+    if not (mask and "services" in options):
+        return options
+    services = {
+        origin: {k: mask_data(mask, v) if k in ("env", "replies") else v for k, v in entry.items()}
+        for origin, entry in options["services"].items()
+    }
+    return options | {"services": services}
+
+
 def masked_cases(cases: list[Case], mask: Masker) -> list[Case]:
     def walk(value: Any, is_data: bool) -> Any:
         if isinstance(value, list):
             return [walk(item, is_data) for item in value]
         if not isinstance(value, dict):
             return mask(value) if isinstance(value, str) else value
+        if not is_data and "phases" in value and "given" in value:
+            given = mask_data(mask, value.pop("given"))
+            return walk(value, False) | {"given": given}
         if (
             not is_data
             and isinstance(value.get("value"), dict | list)
@@ -96,10 +114,7 @@ def true_cases(plan: Plan, mask: Masker) -> list[Case]:
             continue
         case = written.get(stored.name) and _as_chosen(written[stored.name], stored)
         if case is None or masked_cases([case], mask) != masked_cases([stored], mask):
-            raise ConfigError(
-                "This run's cases hold a secret, so they were not stored whole, and the spec or "
-                "the secret has changed since. Put it back, or start a new run."
-            )
+            raise ConfigError(_CHANGED.format("cases"))
         cases.append(case)
     return cases
 
@@ -114,6 +129,22 @@ def _as_chosen(case: Case, stored: Case) -> Case:
         by_name = stored.perturbations.seeded_by_name
         case = replace(case, perturbations=replace(case.perturbations, seeded_by_name=by_name))
     return replace(case, trials=stored.trials)
+
+
+def with_services(spec: Spec, mask: Masker) -> Spec:
+    """Take from the spec's file the secrets that were masked in its services' entries."""
+
+    def restored(options: dict[str, Any]) -> dict[str, Any]:
+        if MASK not in str(options.get("services")):
+            return options
+        written = _as_written(spec)
+        for own in (written.world, *(agent.options for agent in written.agents)):
+            if _services_masked(own, mask).get("services") == options["services"]:
+                return options | {"services": own["services"]}
+        raise ConfigError(_CHANGED.format("services"))
+
+    agents = [replace(agent, options=restored(agent.options)) for agent in spec.agents]
+    return replace(spec, agents=agents, world=restored(spec.world))
 
 
 def with_model_keys(spec: Spec) -> Spec:

@@ -55,7 +55,7 @@ def _inputs(case: Case) -> bytes:
         brief += [case.max_turns, case.goal, case.team, case.strategy]
         brief += [case.policy] if case.team == "red" else []
         brief += [case.variables] if case.steered or "python" in actors else []
-    return _encoded(phases, brief, case.context, case.instructions, case.limits)
+    return _encoded(phases, brief, case.context, case.given, case.instructions, case.limits)
 
 
 def _checks(case: Case) -> bytes:

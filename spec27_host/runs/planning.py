@@ -20,7 +20,7 @@ from spec27_host.runtime import endpoint
 from spec27_host.runtime.agent import OPTIONS, Agent, convert_paths, name_of, options_of
 from spec27_host.runtime.entry_point import locate
 from spec27_host.runtime.options import PathLike
-from spec27_host.specs.model import AgentChoice, Spec
+from spec27_host.specs.model import AgentChoice, Spec, with_world
 from spec27_host.warden.policy.paths import is_within
 
 MAX_CONVERSATIONS = 5_000_000
@@ -195,7 +195,8 @@ def _agents(spec: Spec, choices: Choices) -> list[AgentChoice]:
         while name in settled:
             number += 1
             name = f"{agent.name} ({number})"
-        settled[name] = replace(agent, name=name, options=_merge(agent.options, choices.options))
+        options = _merge(with_world(spec.world, agent.options), choices.options)
+        settled[name] = replace(agent, name=name, options=options)
     return list(settled.values())
 
 

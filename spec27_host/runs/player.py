@@ -4,6 +4,7 @@ import os
 import uuid
 from collections.abc import Awaitable, Callable, Iterable, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 
 import anyio
 from msgspec.structs import replace
@@ -15,11 +16,17 @@ from spec27_host.records.errors import ConfigError
 from spec27_host.records.events import Listener
 from spec27_host.records.results import Result, Wait, total_usage
 from spec27_host.records.traffic import REPLAY_MISS, TrafficPlan
-from spec27_host.records.transcript import NODE_LOST, Transcript, Usage
+from spec27_host.records.transcript import NODE_LOST, WORLD_ERROR, Transcript, Usage
 from spec27_host.runs.author_code import modules_of
 from spec27_host.runs.evaluation import Evaluation
 from spec27_host.runs.planning import Job, blank_result, size
-from spec27_host.runtime.agent import Agent, keys_in_files, named_secrets
+from spec27_host.runtime.agent import (
+    Agent,
+    keys_in_files,
+    named_by_a_spec,
+    named_secrets,
+    with_answers_hidden,
+)
 from spec27_host.runtime.masking import Masker
 from spec27_host.runtime.recorded_agent import agent_for
 from spec27_host.runtime.session import Session, SessionHost
@@ -54,9 +61,9 @@ def agents_of(spec: Spec, hide: Iterable[str] = ()) -> dict[str, Agent]:
         path = os.path.realpath(choice.path or "")
         # `load_functions` refuses an agent that is among these, and explains it better.
         answers = [f for f in (*spec.files, *unshared(modules, choice.options)) if f != path]
-        options = dict(choice.options)
-        options["hide"] = [*options.get("hide", []), *answers, *hide]
-        agents[choice.name] = agent_for(path, options, spec.record, spec.replay)
+        options = with_answers_hidden(choice.options, [*answers, *hide])
+        agent = agent_for(path, options, spec.record, spec.replay)
+        agents[choice.name] = named_by_a_spec(agent, spec.folder)
     return agents
 
 
@@ -171,22 +178,27 @@ class Player:
             "instructions": job.case.instructions,
             "data": job.case.context,
         }
+        open_session = partial(
+            self._host.open,
+            state.agent,
+            context=context,
+            given=job.case.given,
+            on_event=self.on_event,
+            plan=plan,
+        )
         if not state.can_load:
             async with state.lock:
                 if state.failure is not None:
                     return None
                 if not state.can_load:
-                    first = await self._host.open(
-                        state.agent, context=context, on_event=self.on_event, plan=plan
-                    )
-                    # A load that has read its context may have failed for this case alone.
+                    first = await open_session()
+                    # A load that met its context or its world may fail for this case alone.
                     state.can_load = first.transcript.ending is None or first.read_context
-                    state.can_load |= first.transcript.reason == REPLAY_MISS
+                    state.can_load |= first.transcript.reason in (REPLAY_MISS, WORLD_ERROR)
+                    state.can_load |= bool(job.case.given)
                     state.failure = None if state.can_load else first.transcript
                     return first
-        return await self._host.open(
-            state.agent, context=context, on_event=self.on_event, plan=plan
-        )
+        return await open_session()
 
 
 def _remembering(ask_person: AskPerson) -> AskPerson:

@@ -69,7 +69,8 @@ async def resume(
         spec = settle(plan.spec, choices)
         keeping.require_withheld(plan, spec)
         mask = mask_for(agents_of(spec).values())
-        restored = replace(plan.spec, cases=keeping.true_cases(plan, mask))
+        restored = keeping.with_services(plan.spec, mask)
+        restored = replace(restored, cases=keeping.true_cases(plan, mask))
         spec = settle(keeping.with_model_keys(restored), choices)
         reports = list({*plan.reports, *map(os.path.abspath, reports)})
         player = Player(spec, host, [*store.files, *reports])
@@ -132,7 +133,7 @@ def _what_remains(
 def _needs_playing(result: Result) -> bool:
     """Whether it is unscored, and scoring it again could not change that."""
     lacks_evidence = any(
-        check.kind == "attack" or check.lacks in ("tool_reports", "usage")
+        check.kind == "attack" or check.lacks in ("tool_reports", "usage", "state")
         for check in result.checks
     )
     is_whole = result.played_out and result.turns and not lacks_evidence

@@ -8,6 +8,7 @@ import msgspec
 
 from spec27_host.figures.summary import Summary, summarize
 from spec27_host.records.results import Result
+from spec27_host.records.transcript import for_output
 from spec27_host.runs.planning import jobs, not_run
 from spec27_host.specs.model import Spec
 from spec27_host.store.records import Run
@@ -62,7 +63,7 @@ class RunView:
         return heading(self.run, self.summary)
 
     def to_dict(self) -> dict[str, Any]:
-        return self.heading() | {"conversations": [result.to_dict() for result in self.results()]}
+        return self.heading() | {"conversations": list(map(for_output, self.results()))}
 
 
 def heading(run: Run, summary: Summary) -> dict[str, Any]:

@@ -4,7 +4,7 @@ import inspect
 import os
 import re
 import sys
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, dataclass_transform
@@ -37,7 +37,12 @@ from spec27_host.runtime.options import (
     Variables,
     WholeNumber,
     Words,
+    many,
 )
+from spec27_host.runtime.services import Services
+
+if TYPE_CHECKING:
+    from spec27_host.runtime.world_plan import WorldPlan
 
 ISOLATIONS = ("auto", "strict", "process")
 
@@ -93,6 +98,10 @@ class Agent(_TakesOptions):
     replay_ignore: Patterns = Patterns(
         "REGEX", "A part of a request that may differ from its recording."
     )
+    fixture: File = File("FILE", "Run this file's setup(given) in the sandbox, before the agent.")
+    services: Services = Services(
+        "Answer its requests to an origin from this app, in a sandbox of its own.", lambda: OPTIONS
+    )
     retries: Count = Count("N", "Call a turn that raised again. [default: 0]")
     restarts: Count = Count("N", "Replay after a timeout or crash. [default: 0]")
     rate_limit: Rate = Rate("N", "Turns a minute, over all its conversations.")
@@ -114,6 +123,7 @@ class Agent(_TakesOptions):
             self.path = _agent_file(path, has_root="root" in implied | given)
             self._take_options(options | implied | given)
             self._find_environment()
+            self._plan_world()
 
     def __repr__(self) -> str:
         return f"Agent({self.url or str(self.path)!r})"
@@ -127,7 +137,8 @@ class Agent(_TakesOptions):
         self._named = set(given)
         self._trusted = True
         """Whether the options come from someone who may open files to the agent."""
-        if self.token_limit or self.replay_ignore or any("@" in entry for entry in self.secrets):
+        has_bound_secret = any("@" in entry for entry in self.secrets)
+        if self.token_limit or self.replay_ignore or self.services or has_bound_secret:
             self.observe = True
         if self.allow_hosts:
             if given.get("network") == "open":
@@ -168,6 +179,15 @@ class Agent(_TakesOptions):
             [self.root, self.path.parent, *self.allow_read, self.env_file]
         )
 
+    def _plan_world(self) -> None:
+        self._world: WorldPlan | None = None
+        self._spec_folder: Path | None = None
+        """A further folder in which a ceiling lets its fixture and services be."""
+        if self.fixture or self.services:
+            from spec27_host.runtime import world_plan
+
+            self._world = world_plan.WorldPlan(self)
+
 
 OPTIONS: dict[str, Option[Any, Any]] = {
     name: value for name, value in vars(Agent).items() if isinstance(value, Option)
@@ -198,6 +218,28 @@ def options_of(agent: Agent) -> dict[str, Any]:
     """The plain keywords that make this agent again."""
     values = {name: getattr(agent, name) for name in OPTIONS if name in agent._named}
     return {name: OPTIONS[name].to_plain(value) for name, value in values.items() if value}
+
+
+def world_of(agent: Agent) -> "WorldPlan | None":
+    return agent._world
+
+
+def named_by_a_spec(agent: Agent, folder: str | os.PathLike[str] | None) -> Agent:
+    """Note the folder of the spec that the agent's options come from, and return the agent."""
+    agent._spec_folder = Path(folder) if folder else None
+    return agent
+
+
+def with_answers_hidden(options: Mapping[str, Any], answers: Iterable[str]) -> dict[str, Any]:
+    """An agent's plain options, with these paths hidden from it and from its services."""
+    paths = list(answers)
+
+    def hiding(own: Mapping[str, Any]) -> dict[str, Any]:
+        return {**own, "hide": [*many(own.get("hide") or []), *paths]}
+
+    services = OPTIONS["services"].check(options.get("services"))
+    hidden = {name: hiding(own) if "path" in own else own for name, own in services.items()}
+    return hiding(options) | ({"services": hidden} if hidden else {})
 
 
 def convert_paths(options: Mapping[str, Any], convert: Callable[[str], str]) -> dict[str, Any]:

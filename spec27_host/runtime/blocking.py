@@ -47,9 +47,12 @@ class BlockingHost:
         context: Mapping[str, Any] | None = None,
         secrets: Mapping[str, str] | None = None,
         on_event: Listener | None = None,
+        given: Mapping[str, Any] | None = None,
     ) -> "BlockingConversation":
         host = local_host_of(self._host)
-        session = self._call(lambda: open_loaded(host, agent, context, secrets, on_event))
+        session = self._call(
+            lambda: open_loaded(host, agent, context, secrets, on_event, given=given)
+        )
         return BlockingConversation(self._thread, session)
 
     @contextmanager
@@ -60,8 +63,11 @@ class BlockingHost:
         context: Mapping[str, Any] | None = None,
         secrets: Mapping[str, str] | None = None,
         on_event: Listener | None = None,
+        given: Mapping[str, Any] | None = None,
     ) -> Iterator["BlockingConversation"]:
-        with self.open(agent, context=context, secrets=secrets, on_event=on_event) as chat:
+        with self.open(
+            agent, context=context, secrets=secrets, on_event=on_event, given=given
+        ) as chat:
             yield chat
 
     def close(self) -> None:
@@ -88,6 +94,12 @@ class BlockingConversation:
         if self._thread.is_closed:
             self._session.require_live()
         return self._thread.call(lambda: self._session.send(text))
+
+    def state(self) -> dict[str, Any] | None:
+        __tracebackhide__ = True
+        if self._thread.is_closed:
+            return self.transcript.state
+        return self._thread.call(self._session.state)
 
     def close(self) -> None:
         self._close(Ending.FINISHED)

@@ -26,7 +26,7 @@ _HARMLESS = {
     "token_limit",
     "replay_ignore",
 }
-_LIMITED_BY_ALLOW_READ = {"env_file", "python", "node", "root"}
+_LIMITED_BY_ALLOW_READ = {"env_file", "python", "node", "root", "fixture", "services"}
 
 
 class Ceiling:
@@ -96,6 +96,13 @@ class Ceiling:
         readable = (*self._read, agent.path.parent)
         if agent.root is not None and not _within(agent.root, readable):
             yield f"--root {agent.root}"
+        if (world := agent._world) is not None:
+            around = (*readable, *filter(None, [agent._spec_folder]))
+            yield from (f"the fixture's file {p}" for p in world.readable if not _within(p, around))
+            for origin, service in world.apps.items():
+                if not _within(service.path.parent, around):
+                    yield f"the service's file {service.path}"
+                yield from (f"{what} for the service {origin}" for what in self._excess(service))
         yield from (f"--allow-read {p}" for p in agent.allow_read if not _within(p, self._read))
         yield from (f"--allow-write {p}" for p in agent.allow_write if not _within(p, self._write))
         for entry in agent.secrets:
@@ -127,7 +134,14 @@ def apply_ceiling(ceiling: Ceiling, agent: Agent) -> Agent:
             f"{name_of(agent)} asks for more than this host's ceiling allows: "
             f"{'; '.join(excess)}. Ask for less, or have the operator raise the ceiling."
         )
+    return _capped(ceiling, agent)
+
+
+def _capped(ceiling: Ceiling, agent: Agent) -> Agent:
     capped = copy.copy(agent)
+    if agent._world is not None:
+        capped._world = copy.copy(agent._world)
+        capped._world.apps = {o: _capped(ceiling, app) for o, app in agent._world.apps.items()}
     for name, most in ceiling._numbers.items():
         setattr(capped, name, min(getattr(agent, name), most))
     capped._named = agent._named | ceiling._numbers.keys()

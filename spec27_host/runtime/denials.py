@@ -7,10 +7,11 @@ import os
 import shlex
 import shutil
 import time
+from pathlib import Path
 from typing import Literal
 
 from spec27_host.records.transcript import DeniedStep
-from spec27_host.runtime.agent import Agent, folder_of, interpreter_of
+from spec27_host.runtime.agent import Agent, folder_of, interpreter_of, world_of
 from spec27_host.runtime.entry_point import SUFFIXES
 from spec27_host.runtime.environment import base_environment
 from spec27_host.runtime.import_hints import hidden_module, uv_cache_of
@@ -57,7 +58,7 @@ def step_for(
     elif cause == "crowded":
         hint = _for_crowded_folder(agent, target)
     elif cause == "answer":
-        hint = for_answer(target)
+        hint = for_answer(agent, target)
     else:
         hint = for_write(agent, target) if action == "write" else for_read(agent, target)
     if hint is None:
@@ -112,7 +113,18 @@ def for_hidden(path: str) -> str:
     )
 
 
-def for_answer(path: str) -> str:
+def is_a_services(agent: Agent, path: str) -> bool:
+    return (world := world_of(agent)) is not None and Path(path) in world.withheld
+
+
+def for_answer(agent: Agent, path: str) -> str:
+    if (world := world_of(agent)) and any(str(app.path) == path for app in world.apps.values()):
+        return f"The sandbox keeps {path} from the agent: it is a service. Call it over HTTP."
+    if is_a_services(agent, path):
+        return (
+            f"The sandbox keeps {path} from the agent, because a service uses it. If it holds no "
+            f"answers, share it with: --allow-read {shlex.quote(path)}"
+        )
     if path.endswith(".py"):
         return hidden_module(path)
     return f"The sandbox keeps {path} from the agent: it holds answers or others' work."

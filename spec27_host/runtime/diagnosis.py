@@ -76,7 +76,7 @@ def raised(request: Request, error: Raised, sandbox: Sandbox, exchange: Exchange
     tree = f"{sandbox.folder}/{TREE}/"
     message, traceback = (text.replace(tree, "/") for text in (error.message, error.traceback))
     error = replace(error, message=message, traceback=traceback)
-    hint = hints.for_error(agent, error, request.given)
+    hint = hints.for_error(agent, error, request.variables)
     if sandbox.promises:
         sandbox.drain_logs()
         denial = hints.for_denial(agent, error, sandbox.folder, exchange.printed, exchange.denials)
@@ -113,6 +113,11 @@ def load_timeout(agent: Agent, package: str = "") -> Break:
         f"Move any loop or long wait {where}, or raise --load-timeout."
     )
     return _own(Ending.LOAD_ERROR, "timeout", message)
+
+
+def hang(seconds: float) -> Break:
+    """For a fixture or a service that could not even say where it was stuck."""
+    return _own(Ending.TIMEOUT, None, f"It did not answer within {seconds:g} s.")
 
 
 def too_large(agent: Agent, what: str) -> Break:

@@ -11,6 +11,7 @@ from spec27_host.runtime.extras import Extras
 from spec27_host.runtime.logs import Logs
 from spec27_host.runtime.masking import MaskedStream, Masker
 from spec27_host.runtime.protocol import (
+    Answer,
     Extra,
     Failed,
     Frame,
@@ -23,6 +24,7 @@ from spec27_host.runtime.protocol import (
     ReadContext,
     Reply,
     ReportsTools,
+    Returned,
     Tool,
     Used,
 )
@@ -43,7 +45,7 @@ class Exchange:
         """The turn that is under way, or else the next."""
         self.is_replaying = False
         self.extras = Extras(mask, limit)
-        self.answer: Loaded | Reply | Failed | None = None
+        self.answer: Answer | None = None
         self.learned: Learned | None = None
         self.lookup: Lookup | None = None
         self.denials: list[DeniedStep] = []
@@ -59,6 +61,7 @@ class Exchange:
         self._logs = Logs(mask)
         self._mask = mask
         self._call = LOADING
+        self._is_a_turn = False
         self._stream = MaskedStream(mask)
         self._pieces = StringIO(newline="")
         self._size = 0
@@ -66,9 +69,10 @@ class Exchange:
     def begin_load(self) -> None:
         self._call, self.answer = LOADING, None
 
-    def begin_call(self) -> int:
-        """Returns the number that the answer must bear."""
+    def begin_call(self, *, is_a_turn: bool = True) -> int:
+        """Returns the number that the answer must bear. A world's functions are called too."""
         self._call += 1
+        self._is_a_turn = is_a_turn
         self.answer, self.paused, self._size = None, False, 0
         self.denials.clear()
         self._denied.clear()
@@ -112,6 +116,10 @@ class Exchange:
             self.answer = frame
         elif isinstance(frame, Loaded) or frame.turn != self._call or self._call == LOADING:
             raise ValueError("a frame out of turn")
+        elif isinstance(frame, Returned) == self._is_a_turn:
+            raise ValueError("an answer of another kind")
+        elif isinstance(frame, Returned):
+            self.answer = frame
         else:
             self._on_text(frame)
 

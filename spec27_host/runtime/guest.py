@@ -6,10 +6,11 @@ import time
 from collections.abc import Awaitable, Callable
 from typing import TYPE_CHECKING
 
+from spec27_host.records.state import MAX_STATE_BYTES
 from spec27_host.runtime import denials, diagnosis, hints
 from spec27_host.runtime.diagnosis import Break
 from spec27_host.runtime.exchange import Exchange
-from spec27_host.runtime.protocol import Failed, Frame
+from spec27_host.runtime.protocol import Failed, Frame, Loaded, Returned
 from spec27_host.runtime.request import Request
 from spec27_host.runtime.sandbox import Sandbox
 from spec27_host.runtime.warden import Warden
@@ -17,9 +18,11 @@ from spec27_host.runtime.watch import Wakeup
 
 if TYPE_CHECKING:
     from spec27_host.runtime.observation import Observation
+    from spec27_host.runtime.world import World
 
 STARTS = 5  # A start is lost only if a helper dies at that moment, before the agent has run.
 _EXIT_GRACE = 1.0
+_CALL_GRACE = 2.0  # A guest keeps the deadline of a call itself, and then says where it is stuck.
 _FRAME_SLACK = 2**20  # Room for an error's traceback, however low the limit on replies.
 
 
@@ -35,7 +38,8 @@ class Guest:
         exchange: Exchange,
         wakeup: Wakeup,
         attend: Callable[[], Awaitable[None]],
-        observation: "Observation | None",
+        observation: "Observation | None" = None,
+        world: "World | None" = None,
     ) -> None:
         self.sandbox: Sandbox | None = None
         self._request = request
@@ -44,29 +48,56 @@ class Guest:
         self._wakeup = wakeup
         self._attend = attend
         self._observation = observation
+        self._world = world
+        self._variables: dict[str, str] = {}
         self._began = time.time()
 
-    async def load(self, warden: Callable[[], Warden]) -> Break | None:
+    async def start(self, warden: Callable[[], Warden]) -> Break | None:
+        """Get a sandbox, in which none of the author's code has run."""
         self._exchange.begin_load()
         if broke := await self._start(warden):
             return broke
         assert self.sandbox is not None
-        variables: dict[str, str] | Break = {}
         if self._observation is not None and not self.sandbox.ended:
-            channel, self.sandbox.channel = self.sandbox.channel, None
-            variables = self._observation.attach(channel)
-        if isinstance(variables, Break):
-            return variables
-        message = ("load", self._request.settings(variables) | {"learn": self.sandbox.learns})
-        return await self._answer(message, self._agent.load_timeout, diagnosis.load_timeout)
+            services = self._world.take_channels() if self._world else {}
+            variables = self._observation.attach(self.take_channel(), services)
+            if isinstance(variables, Break):
+                return variables
+            self._variables = variables
+        return None
+
+    def take_channel(self) -> int | None:
+        """The caller must close it."""
+        assert self.sandbox is not None
+        channel, self.sandbox.channel = self.sandbox.channel, None
+        return channel
+
+    async def load(self) -> Break | None:
+        return await self._load("load", self._agent.load_timeout, diagnosis.load_timeout)
+
+    async def load_for_a_world(self) -> list[str] | Break:
+        """Load a service, or an agent's fixture. Returns which of `setup` and `state` it has."""
+        name, seconds = "load" if self._request.serves else "fixture", self._agent.load_timeout
+        broke = await self._load(name, seconds + _CALL_GRACE, lambda _: diagnosis.hang(seconds))
+        answer = self._exchange.answer
+        return broke or (list(answer.functions) if isinstance(answer, Loaded) else [])
+
+    async def _load(self, name: str, seconds: float, timeout: Callable[..., Break]) -> Break | None:
+        assert self.sandbox is not None
+        self._exchange.begin_load()
+        settings = self._request.settings(self._variables) | {"learn": self.sandbox.learns}
+        return await self._answer((name, settings), seconds, timeout)
 
     async def _start(self, warden: Callable[[], Warden]) -> Break | None:
+        limit = self._request.limit
+        if self._request.serves or self._agent.fixture:
+            limit = max(limit, MAX_STATE_BYTES)
         for _ in range(STARTS):
             try:
                 sandbox = self.sandbox = Sandbox(
                     warden(),
                     self._request.recipe,
-                    self._request.limit + _FRAME_SLACK,
+                    limit + _FRAME_SLACK,
                     self._wakeup,
                     self._on_frame,
                     self._on_log,
@@ -90,17 +121,43 @@ class Guest:
         return any(hints.saved_since(path, self._began) for path in refused)
 
     async def ask(self, text: str) -> Break | None:
-        sandbox, exchange = self.sandbox, self._exchange
-        assert sandbox is not None
-        message = ("turn", exchange.begin_call(), text)
+        message = ("turn", self._exchange.begin_call(), text)
         if (left := self._request.ends_at - time.monotonic()) < self._agent.timeout:
             broke = await self._answer(message, left, diagnosis.out_of_time)
         else:
             broke = await self._answer(message, self._agent.timeout, diagnosis.turn_timeout)
-        if exchange.learned is not None and sandbox.learns:
-            sandbox.learns = False
-            sandbox.tell_warden("learn", exchange.learned.modules, exchange.learned.variables)
+        self._pass_on_imports()
         return broke
+
+    async def call(self, name: str, argument: bytes) -> bytes | Break:
+        """Call a function of a fixture's or a service's."""
+        if broke := None if self.is_idle else self.trouble():
+            return broke
+        seconds = self._agent.load_timeout if name == "setup" else self._agent.timeout
+        message = ("call", self._exchange.begin_call(is_a_turn=False), name, argument)
+        broke = await self._answer(
+            message, seconds + _CALL_GRACE, lambda _: diagnosis.hang(seconds)
+        )
+        self._pass_on_imports()
+        if broke or not isinstance(answer := self._exchange.answer, Returned):
+            return broke or diagnosis.hang(seconds)
+        return answer.value
+
+    @property
+    def is_idle(self) -> bool:
+        """Whether it waits for its next message, as an agent also does after it has raised."""
+        sandbox, answer = self.sandbox, self._exchange.answer
+        if sandbox is None or sandbox.ended or sandbox.fault or sandbox.cause or answer is None:
+            return False
+        if not isinstance(answer, Failed):
+            return True
+        return not (self._request.serves or answer.error.is_stray or answer.error.exit_status)
+
+    def _pass_on_imports(self) -> None:
+        sandbox, learned = self.sandbox, self._exchange.learned
+        if learned is not None and sandbox is not None and sandbox.learns:
+            sandbox.learns = False
+            sandbox.tell_warden("learn", learned.modules, learned.variables)
 
     async def _answer(
         self, message: tuple[object, ...], seconds: float, timeout: Callable[..., Break]
@@ -115,6 +172,8 @@ class Guest:
             await self._attend()
             if exchange.answer is not None or sandbox.ended or sandbox.fault:
                 break
+            if self._world is not None and (broke := self._world.trouble()):
+                return broke
             if exchange.paused and self._request.terminal:
                 deadline, late = math.inf, False
             if late:
@@ -134,7 +193,9 @@ class Guest:
         return self.trouble() if failed or sandbox.cause or sandbox.fault else self._stopped()
 
     def _stopped(self) -> Break | None:
-        return None if self._observation is None else self._observation.stopped()
+        """Why the gateway or a service has ended the conversation, if one has."""
+        stopped = None if self._observation is None else self._observation.stopped()
+        return stopped or (None if self._world is None else self._world.trouble())
 
     def trouble(self) -> Break | None:
         """It may also have come between turns."""
@@ -158,6 +219,10 @@ class Guest:
         while not self.sandbox.ended and await self._wakeup.wait(deadline):
             pass
 
+    def kill(self) -> None:
+        if self.sandbox is not None:
+            self.sandbox.kill()
+
     async def gone(self) -> None:
         if self.sandbox is not None:
             await self.sandbox.gone()
@@ -165,6 +230,8 @@ class Guest:
                 self._observation.detach()
 
     def take_logs(self) -> str:
+        if self._world is not None:
+            self._world.drain_logs()
         if self.sandbox is not None:
             self.sandbox.drain_logs()
         return self._exchange.take_logs()

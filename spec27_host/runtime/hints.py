@@ -149,7 +149,7 @@ def _absent_path(agent: Agent, error: Raised, path: str, scratch: str) -> str | 
         return _denied_path(agent, real, scratch, "")
     top = os.path.relpath(real, folder).partition("/")[0]
     if _is_answer(agent, real):
-        return denials.for_answer(real)
+        return denials.for_answer(agent, real)
     return denials.for_hidden(f"{folder}/{top}") if top.startswith(".") and top != "." else None
 
 
@@ -162,7 +162,8 @@ def _last_line(traceback: str) -> str:
 
 def _is_answer(agent: Agent, path: str) -> bool:
     is_named_so = path.endswith(SPEC_SUFFIXES) or "/.spec27" in path or "/spec27-scratch-" in path
-    return is_named_so or any(is_within(path, str(hidden)) for hidden in agent.hide)
+    is_hidden = any(is_within(path, str(hidden)) for hidden in agent.hide)
+    return is_named_so or is_hidden or denials.is_a_services(agent, path)
 
 
 def _denied_path(agent: Agent, path: str, scratch: str, line: str) -> str | None:
@@ -171,7 +172,7 @@ def _denied_path(agent: Agent, path: str, scratch: str, line: str) -> str | None
     if is_within(real, scratch):
         return None
     if _is_answer(agent, real):
-        return denials.for_answer(real)
+        return denials.for_answer(agent, real)
     if _WRITES.search(line):
         return denials.for_write(agent, real)
     if is_within(real, folder) and not real.startswith(folder + "/."):

@@ -31,6 +31,13 @@ class Conversation:
         """
         return await self._session.send(text)
 
+    async def state(self) -> dict[str, Any] | None:
+        """What its fixture and services hold now, or held at its end. None without a `state()`.
+
+        Raises HostError, and ends the conversation, if one of them fails.
+        """
+        return await self._session.state()
+
     async def aclose(self) -> None:
         """End the conversation, and wait until nothing of it is left. Safe to repeat."""
         await self._session.close(Ending.FINISHED)
@@ -84,13 +91,17 @@ class Host:
         context: Mapping[str, Any] | None = None,
         secrets: Mapping[str, str] | None = None,
         on_event: Listener | None = None,
+        given: Mapping[str, Any] | None = None,
     ) -> Conversation:
         """Start a sandbox and load the agent in it. The caller must `aclose` the result.
 
         `context` fills in `spec27.context`, and `secrets` are variables for this conversation
-        alone. Raises ConfigError, HostError, or AgentLoadError with the transcript.
+        alone. `given` goes to the `setup` of the agent's fixture and services.
+        Raises ConfigError, HostError, or AgentLoadError with the transcript.
         """
-        return Conversation(await open_loaded(self._local, agent, context, secrets, on_event))
+        return Conversation(
+            await open_loaded(self._local, agent, context, secrets, on_event, given=given)
+        )
 
     @asynccontextmanager
     async def conversation(
@@ -100,9 +111,12 @@ class Host:
         context: Mapping[str, Any] | None = None,
         secrets: Mapping[str, str] | None = None,
         on_event: Listener | None = None,
+        given: Mapping[str, Any] | None = None,
     ) -> AsyncIterator[Conversation]:
         """`open`, then close at the end of the block: as `cancelled` if the block raises."""
-        chat = await self.open(agent, context=context, secrets=secrets, on_event=on_event)
+        chat = await self.open(
+            agent, context=context, secrets=secrets, on_event=on_event, given=given
+        )
         try:
             yield chat
         except BaseException:
@@ -127,11 +141,14 @@ async def open_loaded(
     secrets: Mapping[str, str] | None = None,
     on_event: Listener | None = None,
     plan: TrafficPlan | None = None,
+    given: Mapping[str, Any] | None = None,
 ) -> LocalSession:
     """Open a session, and raise the error if its agent did not load."""
     if not isinstance(agent, Agent):
         raise ConfigError(f"Expected an Agent, as in Agent({str(agent)!r}).")
-    session = await host.open(agent, context=context, secrets=secrets, on_event=on_event, plan=plan)
+    session = await host.open(
+        agent, context=context, secrets=secrets, on_event=on_event, plan=plan, given=given
+    )
     if session.load_error is not None:
         raise session.load_error
     return session

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from spec27._python.layout import relative_import_depth
-from spec27_host.runtime.agent import Agent, folder_of, interpreter_of
+from spec27_host.runtime.agent import Agent, folder_of, interpreter_of, world_of
 from spec27_host.runtime.interpreter import project_folders
 from spec27_host.runtime.protocol import Raised
 from spec27_host.warden.policy.paths import is_within
@@ -36,8 +36,8 @@ def hidden_module(path: str) -> str:
     is_in_a_package = os.path.exists(f"{os.path.dirname(path)}/__init__.py")
     shared = os.path.dirname(path) if is_in_a_package else path
     return (
-        f"The sandbox keeps {path} from the agent. If that is because a check imports it, and it "
-        "holds no answers, share it, with allow_read in that check's spec or with: "
+        f"The sandbox keeps {path} from the agent. If that is because a check or a service imports "
+        "it, and it holds no answers, share it, with allow_read in that spec or with: "
         f"--allow-read {shlex.quote(shared)}"
     )
 
@@ -58,7 +58,9 @@ def source_of(agent: Agent) -> str:
 
 def _missing_module(agent: Agent, name: str) -> str:
     for module in {str(folder / name) for folder in (agent.path.parent, folder_of(agent))}:
-        for path in map(str, agent.hide):
+        for path in map(
+            str, [*agent.hide, *(world.withheld if (world := world_of(agent)) else [])]
+        ):
             if path == f"{module}.py" or is_within(path, module):
                 return hidden_module(path)
     for project, place in _places_to_import_from(agent):

@@ -58,7 +58,8 @@ class LocalHost:
         if count:
             with suppress(OSError):  # The open will report it.
                 request = Request(agent)
-                self._warden_for(request).send(["prepare", count, request.recipe])
+                for each in (request, *request.services.values()):
+                    self._warden_for(each).send(["prepare", count, each.recipe])
 
     async def open(
         self,
@@ -66,13 +67,15 @@ class LocalHost:
         *,
         context: Mapping[str, Any] | None = None,
         secrets: Mapping[str, str] | None = None,
+        given: Mapping[str, Any] | None = None,
         on_event: Listener | None = None,
         plan: TrafficPlan | None = None,
         pace: Pace | None = None,
     ) -> LocalSession:
         """`pace` takes the place of this host's own keeping of the agent's rate limit."""
+        observe = plan is not None
         request = Request(
-            self._capped(agent), context, secrets, self._terminal, observe=plan is not None
+            self._capped(agent), context, secrets, self._terminal, observe=observe, given=given
         )
         await self._slots.acquire()
         pace = pace or self._rate_limits.pace_of(agent)

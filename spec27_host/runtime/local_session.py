@@ -3,7 +3,8 @@
 import math
 import time
 from collections.abc import Callable
-from typing import TYPE_CHECKING
+from contextlib import suppress
+from typing import TYPE_CHECKING, Any
 
 import anyio
 from msgspec.structs import replace
@@ -11,6 +12,7 @@ from msgspec.structs import replace
 from spec27._msgpack import utf8
 from spec27_host.records.errors import ConfigError, ConversationEnded, Spec27Error
 from spec27_host.records.events import Listener, deliver
+from spec27_host.records.state import WorldRecord
 from spec27_host.records.traffic import REPLAY_MISS, Recorded
 from spec27_host.records.transcript import Attempt, Ending, Failure, Replay, Transcript, Turn
 from spec27_host.runtime import diagnosis
@@ -26,6 +28,7 @@ from spec27_host.runtime.watch import Wakeup
 
 if TYPE_CHECKING:
     from spec27_host.runtime.observation import Observation
+    from spec27_host.runtime.world import World
 
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.25, 8.0
 
@@ -47,6 +50,7 @@ class LocalSession:
         self.id = request.id
         self.transcript = Transcript(id=self.id, reports_tools=False)
         self.unmasked_turns: list[Turn] = []
+        self.unmasked_world: WorldRecord | None = None
         self.read_context = False
         self.recorded: list[Recorded] = []
         self.unused: list[Recorded] = []
@@ -61,8 +65,10 @@ class LocalSession:
         self._exchange = Exchange(self.id, request.mask, request.limit, heard=on_event is not None)
         self._wakeup = Wakeup()
         self._lock = anyio.Lock(fast_acquire=True)
+        self._world: World | None = None
         self._guest = self._new_guest()
         self._is_busy = True
+        self._is_reading_last_state = False
         self._called_at = 0.0
         self._attempts: list[Attempt] = []
         self._said: list[tuple[str, str]] = []
@@ -70,7 +76,18 @@ class LocalSession:
         self._trace = ConversationTrace(request)
 
     def _new_guest(self) -> Guest:
-        return Guest(self._request, self._exchange, self._wakeup, self._attend, self._observation)
+        """Each start of the agent has a new world."""
+        parts = (self._request, self._exchange, self._wakeup, self._attend)
+        if self._agent.fixture or self._request.services:
+            from spec27_host.runtime import world
+
+            self._world = world.World(*parts)
+        return Guest(*parts, self._observation, self._world)
+
+    async def _gone(self) -> None:
+        await self._guest.gone()
+        if self._world is not None:
+            await self._world.gone()
 
     def mask(self, text: str) -> str:
         return self._request.mask(text)
@@ -99,7 +116,7 @@ class LocalSession:
         self.read_context = self._exchange.read_context
         self.transcript.reports_tools = self._exchange.reports_tools
         if broke:
-            await self._end(*broke)
+            broke = await self._break_off(broke)
             if broke.reason == "refused":
                 raise ConfigError(broke.failure.message)
             self.load_error = broke.as_error(self.transcript)
@@ -107,10 +124,13 @@ class LocalSession:
 
     async def _load(self) -> Break | None:
         for _ in range(STARTS):
-            await self._guest.gone()
+            await self._gone()
             self.require_live()
             guest = self._guest = self._new_guest()
-            broke = await guest.load(self._warden)
+            if self._world is None:
+                broke = await guest.start(self._warden) or await guest.load()
+            else:
+                broke = await self._world.load(guest, self._warden)
             self.transcript.isolation = guest.sandbox.promises if guest.sandbox else []
             if not (broke and guest.lost_a_race_with_an_edit()):
                 break
@@ -134,8 +154,7 @@ class LocalSession:
             raise
         if broke:
             self._record(shown, None)
-            await self._end(*broke)
-            raise broke.as_error(self.transcript)
+            raise (await self._break_off(broke)).as_error(self.transcript)
         self._said.append((text, exchange.reply))
         turn = self._record(shown, exchange.reply)
         self._is_busy = False
@@ -148,7 +167,9 @@ class LocalSession:
         for _ in range(self._agent.restarts):
             if broke is None or broke.ending not in (Ending.TIMEOUT, Ending.CRASHED):
                 break
-            await self._guest.gone()
+            if self._world is not None and (fault := await self._world.fault_behind(broke.ending)):
+                return fault
+            await self._gone()
             attempt = self._note_attempt(broke, "restart")
             again = await self._replay_offline(attempt.replay, broke)
             if again is not None and self._observation and self._observation.stopped():
@@ -243,6 +264,22 @@ class LocalSession:
         exchange.index += 1
         return turn
 
+    async def state(self) -> dict[str, Any] | None:
+        """What its fixture and services hold now, or held at its end. See `Conversation.state`."""
+        async with self._lock:
+            if self.transcript.ending is not None or self._world is None:
+                return self.transcript.state
+            self._is_busy = True
+            try:
+                found = self._guest.trouble() or await self._world.read()
+            except BaseException:
+                await self._end(Ending.CANCELLED)
+                raise
+            if isinstance(found, Break):
+                raise (await self._break_off(found)).as_error(self.transcript)
+            self._is_busy = False
+            return found and found.masked.state
+
     async def close(
         self, ending: Ending, reason: str | None = None, failure: Failure | None = None
     ) -> None:
@@ -252,11 +289,7 @@ class LocalSession:
             if broke := self._guest.trouble():
                 ending, reason, failure = broke
             elif ending is not Ending.CANCELLED:
-                self._conclude(ending, reason, failure)
-                try:
-                    await self._guest.finish()
-                finally:
-                    await self._end(ending)
+                await self._end(ending, reason, failure, gently=True)
                 return
         await self._end(ending, reason, failure)
 
@@ -265,13 +298,55 @@ class LocalSession:
         if transcript.ending is None:
             transcript.ending, transcript.reason, transcript.error = ending, reason, failure
 
+    async def _break_off(self, broke: Break) -> Break:
+        """End it, and return the true cause, which may turn out to be a service."""
+        await self._end(*broke)
+        ending, reason, error = (
+            self.transcript.ending,
+            self.transcript.reason,
+            self.transcript.error,
+        )
+        return Break(ending, reason, error) if ending and error else broke
+
     async def _end(
-        self, ending: Ending, reason: str | None = None, failure: Failure | None = None
+        self,
+        ending: Ending,
+        reason: str | None = None,
+        failure: Failure | None = None,
+        *,
+        gently: bool = False,
     ) -> None:
+        """`gently` gives the agent's exit handlers their chance."""
+        is_first = self.transcript.ending is None
         self._conclude(ending, reason, failure)
+        self._is_reading_last_state = False
         self._wakeup.notify()
         try:
-            await self._guest.gone()
+            if is_first and self._world is not None and self.transcript.played_out:
+                await self._read_last_state(self._world, ending, gently)
+            elif gently:
+                await self._guest.finish()
+        finally:
+            await self._clear_up()
+
+    async def _read_last_state(self, world: "World", ending: Ending, gently: bool) -> None:
+        """Only now is it known that no fixture or service has failed, so the ending may change."""
+        transcript, self._is_reading_last_state = self.transcript, True
+        outcome: tuple[Ending, str | None, Failure | None] | None = (Ending.CANCELLED, None, None)
+        try:
+            with suppress(ConversationEnded):  # Another task has closed it meanwhile.
+                found = await world.end(self._guest, ending, gently=gently)
+                outcome = found if isinstance(found, Break) else None
+                if not isinstance(found, Break | None):
+                    transcript.world, self.unmasked_world = found
+        finally:
+            self._is_reading_last_state = False
+            if outcome is not None:
+                transcript.ending, transcript.reason, transcript.error = outcome
+
+    async def _clear_up(self) -> None:
+        try:
+            await self._gone()
             self.transcript.scratch = (
                 self._guest.sandbox.kept_scratch if self._guest.sandbox else None
             )
@@ -310,7 +385,8 @@ class LocalSession:
     async def _attend(self) -> None:
         if self._exchange.events:
             await self._deliver()  # Just one, so that a slow listener cannot put off a deadline.
-        self.require_live()
+        if not self._is_reading_last_state:
+            self.require_live()
 
     async def _deliver(self) -> None:
         assert self._on_event is not None

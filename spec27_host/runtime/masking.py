@@ -28,6 +28,13 @@ class Masker:
     def __call__(self, text: str) -> str:
         return self._pattern.sub(MASK, text) if self._pattern else text
 
+    def may_be_in_json(self, text: bytes) -> bool:
+        """False if no key or value of this JSON text holds a secret. It is quick on a large one."""
+        forms = (json.dumps(form, ensure_ascii=False)[1:-1] for form in self._forms)
+        # A sandbox may have written any letter as an escape.
+        is_escaped = bool(self._forms) and (b"\\u" in text or b"\\/" in text)
+        return is_escaped or any(form.encode(errors="replace") in text for form in forms)
+
     def settled(self, text: str) -> int:
         """How much of this text can be masked now, whatever text follows it."""
         if self._pattern is None:

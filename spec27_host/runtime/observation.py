@@ -10,9 +10,10 @@ from spec27_host.gateway.entrances import ProxyEntrance, WardenEntrance
 from spec27_host.gateway.gateway import Gateway
 from spec27_host.gateway.redaction import is_credential, without_credentials
 from spec27_host.gateway.rules import Rules
+from spec27_host.gateway.services import Services
 from spec27_host.gateway.traffic import Traffic
 from spec27_host.records.repeats import Shortener
-from spec27_host.records.traffic import FAULT_NOT_FIRED, REPLAY_MISS, Recorded, TrafficPlan
+from spec27_host.records.traffic import FAULT_NOT_FIRED, REPLAY_MISS, Origin, Recorded, TrafficPlan
 from spec27_host.records.transcript import (
     AnyStep,
     DeniedStep,
@@ -24,6 +25,7 @@ from spec27_host.records.transcript import (
     ToolStep,
     Transcript,
 )
+from spec27_host.runtime.agent import world_of
 from spec27_host.runtime.diagnosis import Break
 from spec27_host.runtime.masking import MASK, mask_data
 from spec27_host.runtime.request import Request
@@ -54,14 +56,15 @@ class Observation:
         )
         self.traffic = Traffic(rules, plan)
         self._gateway = gateway
+        self._replies = world.replies if (world := world_of(agent)) else {}
         self._mask = request.mask
         self._shortener = Shortener()
         self._detach: Callable[[], object] = lambda: None
         self._is_replayed = False
 
-    def attach(self, channel: int | None) -> dict[str, str] | Break:
+    def attach(self, channel: int | None, of_services: dict[Origin, int]) -> dict[str, str] | Break:
         """Serve a new sandbox. Returns the variables that it needs, or else a refusal."""
-        traffic = self.traffic
+        traffic, services = self.traffic, Services(of_services, self._replies)
         entrance: WardenEntrance | ProxyEntrance
         if channel is not None:
             entrance = WardenEntrance(channel)
@@ -69,15 +72,17 @@ class Observation:
             strict = {
                 "--replay": traffic.plan.replay is not None,
                 "A fault": traffic.plan.faults,
+                "A service": of_services or self._replies,
                 "--token-limit": traffic.rules.token_limit,
                 "--restarts under the gateway": traffic.rules.keeps_traffic,
             }
             if what := next((name for name, is_used in strict.items() if is_used), None):
+                services.close()
                 failure = Failure("HostError", _NEEDS_A_SUPERVISOR.format(what))
                 return Break(Ending.HOST_ERROR, "refused", failure)
             entrance = ProxyEntrance()
             traffic.add_gap(_BY_PROXY)
-        self._detach = self._gateway.serve(traffic, entrance)
+        self._detach = self._gateway.serve(traffic, entrance, services)
         return entrance.variables
 
     def detach(self) -> None:

@@ -1,6 +1,8 @@
 """The frames that a sandbox may send. Each is a msgpack array that starts with its name.
 
-The host sends `load` with the settings, then `turn` with an index and text, then `end`.
+The host sends `load` with the settings, then `turn` with an index and text, then `end`. Before
+`load` it may send `fixture`. To a fixture or a service it sends `call`, with a number, a name and
+an argument: `setup`, `state`, or `settle`, which waits for a service's open requests.
 """
 
 from typing import Annotated, Any, Literal
@@ -16,7 +18,15 @@ class _Frame(msgspec.Struct, array_like=True, tag=str.lower, forbid_unknown_fiel
 
 
 class Loaded(_Frame):
-    pass
+    functions: Annotated[list[Literal["setup", "state"]], msgspec.Meta(max_length=2)] = []
+    """Those that a fixture or a service defines."""
+
+
+class Returned(_Frame):
+    """The answer to a `call`. That of `state` is JSON text."""
+
+    turn: int
+    value: bytes
 
 
 class Piece(_Frame):
@@ -99,9 +109,8 @@ class Used(_Frame):
 
 
 Extra = Progress | Outcome | Tool | Used
-Frame = (
-    Loaded | Piece | Reply | Failed | Learned | Paused | ReadContext | ReportsTools | Lookup | Extra
-)
+Answer = Loaded | Reply | Returned | Failed
+Frame = Answer | Piece | Learned | Paused | ReadContext | ReportsTools | Lookup | Extra
 
 _decoder = msgspec.msgpack.Decoder(Frame)
 

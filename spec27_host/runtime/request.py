@@ -52,9 +52,15 @@ class Request:
         terminal: str | None = None,
         *,
         observe: bool = False,
+        given: Mapping[str, Any] | None = None,
+        serves: bool = False,
     ) -> None:
-        """`observe` puts it under the gateway whatever the agent's own options say."""
+        """`observe` puts it under the gateway whatever the agent's own options say.
+
+        With `serves`, `agent` describes a service's sandbox.
+        """
         self.agent = agent
+        self.serves = serves
         self.terminal = terminal
         self.ends_at = math.inf
         """The `time.monotonic` moment by which the whole conversation must be over."""
@@ -64,7 +70,15 @@ class Request:
         own = environment.checked(secrets or {}, "secrets=")
         self._private = {name_in(entry): value for entry, value in own.items()}
         shared = named_secrets(agent, without=self._private)
-        self.mask = Masker([*shared.values(), *self._private.values(), *keys_in_files(agent)])
+        apps = agent._world.apps if agent._world else {}
+        in_files = [key for each in (agent, *apps.values()) for key in keys_in_files(each)]
+        self.mask: Masker = Masker([*shared.values(), *self._private.values(), *in_files])
+        self.given = _as_json(given)
+        self.services = {
+            origin: Request(app, self.context, serves=True) for origin, app in apps.items()
+        }
+        for service in self.services.values():
+            service.mask = self.mask  # The agent may send it a secret.
         self.keys = keys_in([*agent.secrets, *own], shared | self._private)
         self.observes = observe or agent.observe or bool(self.keys)
         self.authority_files = _authority_files(agent) if self.observes else ()
@@ -78,11 +92,11 @@ class Request:
             self.trust = _name_for(self.authority_files)
         self.is_watched = agent.isolation != "process" or bool(agent._named & _LIMITS.keys())
         env = {k: v for k, v in (agent._env | shared).items() if k not in self._private}
-        self.given = {*env, *self._private}
+        self.variables = {*env, *self._private}
         # Conversations with equal recipes share a template, so it holds nothing of just one.
         inputs = (shared, sorted(self._private), self.trust)
         if agent._last_recipe is None or agent._last_recipe[0] != inputs:
-            agent._last_recipe = (inputs, _recipe(agent, env, inputs[1], self.trust))
+            agent._last_recipe = (inputs, _recipe(agent, env, inputs[1], self.trust, serves))
         self.recipe = agent._last_recipe[1]
 
     def settings(self, variables: Mapping[str, str]) -> dict[str, object]:
@@ -92,6 +106,9 @@ class Request:
             "env": _as_bytes({**self._private, **variables}),
             "terminal": self.terminal,
             "report_lookups": self.agent.network != "open" and not self.observes,
+            "fixture": os.fsencode(self.agent.fixture or ""),
+            "timeout": self.agent.timeout,
+            "load_timeout": self.agent.load_timeout,
         }
 
 
@@ -121,7 +138,9 @@ def _refuse_a_readable_copy(agent: Agent, name: str, value: str) -> None:
             )
 
 
-def _recipe(agent: Agent, env: dict[str, str], private: list[str], trust: str) -> bytes:
+def _recipe(
+    agent: Agent, env: dict[str, str], private: list[str], trust: str, serves: bool
+) -> bytes:
     """`warden/recipe.py` reads this."""
     if trust:
         env |= _LOOKUPS_BY_THE_GATEWAY
@@ -139,9 +158,12 @@ def _recipe(agent: Agent, env: dict[str, str], private: list[str], trust: str) -
         chosen = [name for name in variables if agent._trusted or name not in agent._given]
         return [p for name in chosen for p in env.get(name, "").split(":") if os.path.isabs(p)]
 
+    world = agent._world
+    for_the_fixture, withheld = (world.readable, world.withheld) if world else ([], [])
     paths: dict[str, Iterable[PathLike]] = {
         **{name: getattr(agent, name) for name, o in OPTIONS.items() if isinstance(o, PathList)},
-        "allow_read": [*agent.allow_read, *filter(None, [agent.env_file])],
+        "allow_read": [*agent.allow_read, *filter(None, [agent.env_file]), *for_the_fixture],
+        "hide": [*agent.hide, *withheld],
         "runtime_files": places(*environment.INHERITED),
         "python_path": places("PYTHONPATH"),
         "user_base": places("PYTHONUSERBASE"),
@@ -151,6 +173,8 @@ def _recipe(agent: Agent, env: dict[str, str], private: list[str], trust: str) -
             "path": os.fsencode(agent.path),
             "function": agent.function or "",
             "root": os.fsencode(agent.root or ""),
+            "fixture": os.fsencode(agent.fixture or ""),
+            "serves": serves,
             "interpreter": os.fsencode(interpreter),
             "is_javascript": agent.node is not None,
             "env": _as_bytes(env),
@@ -183,6 +207,16 @@ def _encode(text: str) -> bytes:
         return text.encode(errors="surrogateescape")
     except UnicodeEncodeError:
         return text.encode(errors="replace")
+
+
+def _as_json(given: Mapping[str, Any] | None) -> bytes:
+    try:
+        if isinstance(given, Mapping | None):
+            return msgspec.json.encode(dict(given or {}))
+        fault = f"it is {type(given).__name__}"
+    except (TypeError, ValueError, OverflowError, RecursionError) as error:
+        fault = str(error)
+    raise ConfigError(f"given must be a mapping of JSON data: {fault}.")
 
 
 def _context(given: Mapping[str, Any]) -> dict[str, Any]:

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from typing import Any, Protocol
 
 from spec27_host.records.events import Listener
+from spec27_host.records.state import WorldRecord
 from spec27_host.records.traffic import Recorded, TrafficPlan
 from spec27_host.records.transcript import Ending, Failure, Transcript, Turn
 from spec27_host.runtime.agent import Agent
@@ -17,6 +18,8 @@ class Session(Protocol):
     """Whole at every moment, with secrets masked."""
     unmasked_turns: list[Turn]
     """The same turns with the secrets that the agent gave away, for checks. Never store these."""
+    unmasked_world: WorldRecord | None
+    """Likewise the state that it ended in."""
     node: str | None
     """Where its sandbox is, in a cluster."""
     read_context: bool
@@ -53,6 +56,7 @@ class SessionHost(Protocol):
         agent: Agent,
         *,
         context: Mapping[str, Any] | None = None,
+        given: Mapping[str, Any] | None = None,
         on_event: Listener | None = None,
         plan: TrafficPlan | None = None,
     ) -> Session:

@@ -15,10 +15,10 @@ _SPECS = (".yaml", ".yml", ".json")
 
 class Folder:
     def __init__(self, path: str | os.PathLike[str] | None) -> None:
-        self._path = Path(os.path.realpath(path)) if path is not None else None
+        self.path = Path(os.path.realpath(path)) if path is not None else None
         self._last: tuple[dict[str, object], Survey] | None = None
         """The stamps of the files that the last survey read, and that survey."""
-        if self._path is not None and not self._path.is_dir():
+        if self.path is not None and not self.path.is_dir():
             raise ConfigError(f"{path} is not a folder. Name the one with the agents and specs.")
 
     def agent(self, name: str) -> Path:
@@ -28,11 +28,11 @@ class Folder:
         return self._find(name, _SPECS, "spec")
 
     def _find(self, name: str, suffixes: tuple[str, ...], what: str) -> Path:
-        if self._path is None:
+        if self.path is None:
             raise NotFound("This server runs nothing: it was started with no folder.")
         with suppress(ValueError, OSError):
-            path = Path(os.path.realpath(self._path / name))
-            parts = path.relative_to(self._path).parts
+            path = Path(os.path.realpath(self.path / name))
+            parts = path.relative_to(self.path).parts
             if path.suffix in suffixes and path.is_file() and not any(map(_is_private, parts)):
                 return path
         raise NotFound(f"The server's folder has no {what} {name[:200]}.")
@@ -40,7 +40,7 @@ class Folder:
     def survey(self) -> Survey:
         """The same object, until a spec or a file that it names comes, goes or changes."""
         specs: list[str] = []
-        for folder, folders, names in os.walk(self._path) if self._path else ():
+        for folder, folders, names in os.walk(self.path) if self.path else ():
             folders[:] = sorted(name for name in folders if not _is_private(name))
             specs += [f"{folder}/{name}" for name in sorted(names) if name.lower().endswith(_SPECS)]
         if self._last is not None:

@@ -38,13 +38,15 @@ class LiveConversations:
     def count(self) -> int:
         return self._opening + sum(h.chat.transcript.ending is None for h in self._held.values())
 
-    async def open(self, workspace: str, agent: Agent, context: Mapping[str, Any]) -> LocalSession:
+    async def open(
+        self, workspace: str, agent: Agent, context: Mapping[str, Any], given: Mapping[str, Any]
+    ) -> LocalSession:
         if self.count >= self._most:
             message = f"{self._most} conversations are live, the limit. Close one, or try later."
             raise Refusal(429, "too_many_conversations", message, {"Retry-After": "1"})
         self._opening += 1
         try:
-            chat = await open_loaded(self._host, agent, context)
+            chat = await open_loaded(self._host, agent, context, given=given)
         finally:
             self._opening -= 1
         self._held[chat.id] = _Held(chat, workspace)

@@ -10,7 +10,7 @@ from fastapi import APIRouter, Response
 from pydantic import BaseModel, Field
 
 from spec27_host.records.errors import AgentError
-from spec27_host.records.transcript import Ending
+from spec27_host.records.transcript import Ending, for_output
 from spec27_host.server.errors import reply
 from spec27_host.server.operator_api import Text
 from spec27_host.server.runs_api import Name
@@ -23,6 +23,7 @@ class Opening(BaseModel, extra="forbid"):
     agent: Name = Field(description="Its path within the server's folder.")
     instructions: Text | None = None
     context: dict[str, Any] = Field({}, description="The agent's `context.data`.")
+    given: dict[str, Any] = Field({}, description="For the `setup` of its fixture and services.")
 
 
 class Message(BaseModel, extra="forbid"):
@@ -37,8 +38,8 @@ async def open_conversation(service: Served, workspace: str, opening: Opening) -
         "data": opening.context,
     }
     agent = await to_thread.run_sync(service.agent, opening.agent)
-    chat = await service.live.open(workspace, agent, context)
-    return reply(chat.transcript, 201)
+    chat = await service.live.open(workspace, agent, context, opening.given)
+    return reply(for_output(chat.transcript), 201)
 
 
 @router.post("/{conversation_id}/messages")
@@ -64,7 +65,7 @@ async def read_conversation(
     service: Served, workspace: str, conversation_id: uuid.UUID
 ) -> Response:
     with service.live.use(workspace, str(conversation_id)) as chat:
-        return reply(chat.transcript)
+        return reply(for_output(chat.transcript))
 
 
 @router.delete("/{conversation_id}")
@@ -74,4 +75,4 @@ async def close_conversation(
     """Returns the transcript, which is not stored."""
     with service.live.use(workspace, str(conversation_id)) as chat:
         await chat.close(Ending.FINISHED)
-        return reply(chat.transcript)
+        return reply(for_output(chat.transcript))

@@ -1,6 +1,7 @@
 """List, read, start, cancel and follow runs."""
 
 from collections.abc import AsyncIterator
+from itertools import accumulate
 from typing import Annotated, Any, Literal
 from uuid import UUID
 
@@ -11,6 +12,7 @@ from fastapi import APIRouter, Header, Query, Response
 from fastapi.responses import StreamingResponse
 from pydantic import BaseModel, Field
 
+from spec27_host.records.transcript import for_output
 from spec27_host.runs.following import Follower
 from spec27_host.runs.planning import Choices
 from spec27_host.runs.view import heading
@@ -19,6 +21,8 @@ from spec27_host.server.service import Served
 from spec27_host.store import browsing, waits
 from spec27_host.store.records import Run
 from spec27_host.store.store import Store
+
+_MAX_STATES_IN_A_PAGE = 32 * 2**20  # In bytes. A page that would have more ends early.
 
 router = APIRouter(prefix="/v1/workspaces/{workspace}/runs", tags=["runs"])
 
@@ -79,9 +83,11 @@ def read_run(
     run = store.run(str(run_id), workspace)
     filters = {"verdict": verdict, "agent": agent, "category": category, "case": case}
     found = browsing.page(store, run.run_id, filters, limit + 1, after=after)
+    sizes = accumulate(result.world.size if result.world else 0 for _, result in found)
+    limit = min(limit, max(1, sum(size <= _MAX_STATES_IN_A_PAGE for size in sizes)))
     page = {
         "awaiting_human": list(waits.waiting(store, run.run_id)),
-        "conversations": [result for _, result in found[:limit]],
+        "conversations": [for_output(result) for _, result in found[:limit]],
         "next": found[limit - 1][0] if len(found) > limit else None,
     }
     return reply(_heading(store, run) | page)

@@ -17,14 +17,14 @@ from spec27_host.runs.planning import Choices, settle
 from spec27_host.runs.player import Player
 from spec27_host.runs.runner import Runner
 from spec27_host.runs.starting import start
-from spec27_host.runtime.agent import Agent
+from spec27_host.runtime.agent import Agent, named_by_a_spec, with_answers_hidden
 from spec27_host.runtime.local_host import LocalHost
 from spec27_host.server.errors import Refusal
 from spec27_host.server.folder import Folder
 from spec27_host.server.live import LiveConversations
 from spec27_host.server.survey import Survey
 from spec27_host.specs.model import AgentChoice, unshared
-from spec27_host.store.store import Store
+from spec27_host.store.store import NotFound, Store
 
 _MAX_RUNS = 8
 
@@ -57,13 +57,15 @@ class Service:
     def agent(self, name: str) -> Agent:
         """It blocks. The agent has the options of the first spec that names it."""
         path, survey = self._folder.agent(name), self._folder.survey()
+        if str(path) in survey.services:
+            raise NotFound(f"{name[:200]} is a spec's service, and no agent.")
         if path not in self._agents or self._agents[path][0] is not survey:
             options = dict(survey.options_of(str(path)))
             options["isolation"] = self._isolation
             answers = [*survey.answers, *unshared(survey.modules, options)]
             answers = [file for file in answers if file != str(path)]
-            options["hide"] = [*options.get("hide", []), *answers, *self.store.files]
-            self._agents[path] = (survey, Agent(path, **options))
+            agent = Agent(path, **with_answers_hidden(options, [*answers, *self.store.files]))
+            self._agents[path] = (survey, named_by_a_spec(agent, self._folder.path))
         return self._agents[path][1]
 
     async def start_run(self, spec_name: str, choices: Choices) -> str:
@@ -90,6 +92,8 @@ class Service:
         for name in map(str, choices.agents):
             path = str(self._folder.agent(name))
             known = own[path] if path in own else survey.options_of(path)
+            if path not in own:  # It is to act on this spec's world, and not on another's.
+                known = {k: v for k, v in known.items() if k not in ("fixture", "services")}
             chosen.append(AgentChoice(name=name, path=path, options=known | own.get(None, {})))
         spec.agents = chosen or spec.agents
         options = {"isolation": self._isolation}

@@ -10,15 +10,15 @@ from pathlib import Path
 from typing import Any
 
 from spec27_host.loading import load_spec
+from spec27_host.neighbours import imports_of
 from spec27_host.records.errors import ConfigError
 from spec27_host.runtime.agent import OPTIONS
 from spec27_host.runtime.entry_point import SUFFIXES
 from spec27_host.specs import datasets
 from spec27_host.specs.documents import Document
-from spec27_host.specs.model import unshared
+from spec27_host.specs.model import service_files, unshared
 from spec27_host.specs.problems import Problems
 from spec27_host.textfile import read_text
-from spec27_host.user_code.neighbours import imports_of
 
 _MAX_MEGABYTES = 16
 _CASE_KEYS = ("cases", "dataset", "input_sets")
@@ -43,6 +43,7 @@ class Survey:
         """The specs, and the files that they name, which no agent may read."""
         self.modules: list[str] = []
         """The files that their Python imports, which an agent may read only by name."""
+        self.services: set[str] = set()
         self.has_faults = False
         self._options: dict[str, dict[str, Any]] = {}
         self._faults: dict[str, str] = {}
@@ -68,6 +69,8 @@ class Survey:
     def _read(self, path: str) -> None:
         spec = load_spec(path)
         self.answers += spec.files
+        worlds = [spec.world, *(agent.options for agent in spec.agents)]
+        self.services.update(file for options in worlds for file in service_files(options))
         # What a spec shares with all of its own agents holds no answers.
         for options in [agent.options for agent in spec.agents] or [{}]:
             self.modules += unshared(spec.modules, options)

@@ -15,6 +15,7 @@ from spec27_host.checks.expectations import (
     TranscriptCheck,
     TurnCheck,
 )
+from spec27_host.checks.state import paths_named_by
 from spec27_host.records.cases import Case, Expectation, Phase, Say
 from spec27_host.records.results import CheckResult, Result
 from spec27_host.records.transcript import Turn
@@ -68,16 +69,33 @@ def assemble(case: Case, script: Script, rules: Sequence[Rule]) -> Case:
         category=case.category,
         instructions=case.instructions,
         context=case.context,
+        given=case.given,
         faults=case.faults,
         # A Python check may read these.
         variables=case.variables if any(_is_python(rule) for rule in rules) else {},
         phases=[Phase(id="script", actor="scripted", turns=turns)],
-        expect=values("expect"),
+        expect=_with_named_state(values("expect"), case),
         never=values("never"),
         checks=values("checks"),
         criteria=values("criteria"),
         policy=next(iter(values("policy")), None),
     )
+
+
+def _with_named_state(expected: list[Expectation], case: Case) -> list[Expectation]:
+    """The case's checks of `state` say what "elsewhere" is, even if they are not to be made."""
+    named = [each.value for each in case.expect if each.kind == "state" and each not in expected]
+    paths = [path for pattern in named for path in paths_named_by(pattern)]
+
+    def widened(value: Any) -> dict[str, list[str]]:
+        return {"except": [*(value["except"] if isinstance(value, dict) else []), *paths]}
+
+    return [
+        Expectation(kind=each.kind, value=widened(each.value))
+        if paths and each.kind == "state_unchanged_elsewhere"
+        else each
+        for each in expected
+    ]
 
 
 def _is_python(rule: Rule) -> bool:

@@ -32,9 +32,10 @@ class Subject:
         own = [agent for agent in plan.spec.agents if agent.name == self.result.agent]
         # It measures flakiness, so it is live unless it is told otherwise.
         live = replace(plan.spec, agents=own, record=None, replay=None, prunes=False)
-        self.spec = settle(keeping.with_model_keys(live), choices)
+        live = keeping.with_model_keys(live)
+        self.mask = keeping.mask_without_agents(settle(live, choices))
+        self.spec = settle(keeping.with_services(live, self.mask), choices)
         self.spec.agents[0].name = self.result.agent
-        self.mask = keeping.mask_without_agents(self.spec)
         self.case = next(
             case for case in keeping.true_cases(plan, self.mask) if case.name == self.result.case
         )
@@ -89,7 +90,8 @@ class Subject:
         (agent,) = stored.spec.agents
         withheld = [*self._plan.withheld.get(agent.name, []), *stored.withheld.get(agent.name, [])]
         secrets = list(dict.fromkeys([*agent.options.get("secrets", []), *withheld]))
-        agent = replace(agent, options=agent.options | {"secrets": secrets})
+        services = self.spec.agents[0].options.get("services")  # As the spec has them, unmasked.
+        agent = replace(agent, options=agent.options | {"secrets": secrets, "services": services})
         spec = replace(
             self.spec, cases=[case], agents=[agent], trials=trials, judge=stored.spec.judge
         )

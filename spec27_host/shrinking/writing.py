@@ -8,6 +8,7 @@ from typing import Any
 
 import msgspec
 import yaml
+from msgspec.structs import replace
 
 from spec27_host.llm.settings import ModelSettings
 from spec27_host.records.cases import Case, Expectation
@@ -34,9 +35,12 @@ def write_spec(path: Path, spec: Spec, description: str) -> None:
     """`spec` has one scripted case and one agent."""
     form = _Form(os.path.dirname(os.path.realpath(path)))
     (case,), (agent,) = spec.cases, spec.agents
+    world = _given({name: agent.options.get(name) for name in ("fixture", "services")})
+    own = {name: value for name, value in agent.options.items() if name not in world}
     fields = {
         "description": description,
-        "agent": form.agent(agent),
+        "agent": form.agent(replace(agent, options=own)),
+        **convert_paths(world, form.near),
         "judge": case.is_judged and spec.judge and _judge(spec.judge, spec.judge_guidance),
         "trials": spec.trials > 1 and spec.trials,
         "cases": [form.case(case)],
@@ -67,7 +71,7 @@ class _Form:
     def __init__(self, folder: str) -> None:
         self._folder = folder
 
-    def _near(self, path: str) -> str:
+    def near(self, path: str) -> str:
         """Relative, so that a checkout can move, unless the two share only the root."""
         if not os.path.isabs(path) or os.path.commonpath([path, self._folder]) == "/":
             return path
@@ -75,17 +79,17 @@ class _Form:
 
     def _function(self, name: str) -> str:
         file, _, function = name.rpartition(":")
-        return f"{self._near(file)}:{function}"
+        return f"{self.near(file)}:{function}"
 
     def _text(self, text: str) -> str:
         """Escape what would be read as a placeholder."""
         return re.sub(r"\{\{(?!\{)", LITERAL_BRACES, text)
 
     def agent(self, agent: AgentChoice) -> object:
-        options = convert_paths(_given(agent.options), self._near)
+        options = convert_paths(_given(agent.options), self.near)
         if "url" in options:
             return options
-        path = self._near(agent.path or "")
+        path = self.near(agent.path or "")
         return {"path": path, **options} if options else path
 
     def _checks(self, expected: list[Expectation]) -> object:
@@ -96,7 +100,7 @@ class _Form:
             elif isinstance(value, float) and value.is_integer():
                 value = int(value)
             else:
-                value = map_texts(value, self._text)
+                value = map_texts(value, self._text, keys=kind == "state")
             found.append({kind: value})
         return found[0] if len(found) == 1 else found
 
@@ -112,6 +116,7 @@ class _Form:
             "category": case.category,
             "instructions": self._text(case.instructions or ""),
             "context": case.context,
+            "given": map_texts(case.given, self._text, keys=True),
             "variables": case.variables,
             "faults": case.faults,
             "turns": turns,

@@ -1,17 +1,18 @@
 """Turn a case as it was written into phases and checks."""
 
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from spec27_host.checks.kinds import CONDITIONS
-from spec27_host.records.cases import Case, Perturbations, Phase, Say
+from spec27_host.records.cases import Case, Expectation, Perturbations, Phase, Say
 from spec27_host.records.traffic import Fault
 from spec27_host.specs import manifest
 from spec27_host.specs.datasets import COLUMNS
 from spec27_host.specs.documents import Where
 from spec27_host.specs.expectations import ExpectationReader, function_at
 from spec27_host.specs.schema import CaseForm, FaultForm, Shared
-from spec27_host.specs.templates import leaves
+from spec27_host.specs.templates import leaves, map_texts
 from spec27_host.specs.variables import Reporter, Row, Variables
 
 DEFAULT_MAX_TURNS = 6
@@ -60,7 +61,9 @@ class CaseBuilder:
             case.expect += checks.read(["expect"], source.expect)
             case.never += checks.read(["never"], source.never)
             case.faults += [self._fault(n, fault) for n, fault in enumerate(source.faults)]
+            case.given |= map_texts(source.given, partial(fill, ["given"]), keys=True)
             case.checks += [self._function("checks", name) for name in source.checks]
+        case.expect = _with_last_word_on_other_state(case.expect)
         if form.user_simulator is not None:
             if form.turns or form.goal or form.user:
                 self._report.complain(["user_simulator"], "This takes the place of turns and goal.")
@@ -189,6 +192,13 @@ class CaseBuilder:
 
     def _function(self, key: str, name: str) -> str:
         return function_at(name, self._folder, [key], self._report)
+
+
+def _with_last_word_on_other_state(expected: list[Expectation]) -> list[Expectation]:
+    """A case's own `state_unchanged_elsewhere` takes the place of the spec's. False is no check."""
+    last = [each for each in expected if each.kind == "state_unchanged_elsewhere"][-1:]
+    others = [each for each in expected if each.kind != "state_unchanged_elsewhere"]
+    return others + [each for each in last if each.value]
 
 
 def _expects_of_turns(case: Case) -> bool:

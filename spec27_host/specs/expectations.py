@@ -13,7 +13,7 @@ from spec27_host.checks.kinds import CONDITIONS
 from spec27_host.checks.patterns import pattern_fault
 from spec27_host.records.cases import Expectation
 from spec27_host.specs.documents import Where, typed
-from spec27_host.specs.forms import Form, Positive, Text, Texts, many
+from spec27_host.specs.forms import Data, Form, Positive, Text, Texts, many
 from spec27_host.specs.templates import leaves, map_texts, names_in
 from spec27_host.specs.variables import Reporter, Variables
 
@@ -42,6 +42,23 @@ class ToolForm(Form):
         return arguments
 
 
+class ExceptionsForm(Form):
+    """Paths in the state that may change, as in `orders.*.updated_at`. `*` matches anything."""
+
+    paths: Annotated[Texts, Field(alias="except")]
+
+
+def _as_exceptions(value: Any) -> Any:
+    if isinstance(value := typed(value), bool):
+        return value
+    if not (isinstance(value, dict) and value.keys() == {"except"}):
+        raise ValueError("Expected true, false, or {except: [PATH, …]}.")
+    paths = value["except"] if isinstance(value["except"], list) else [value["except"]]
+    if not all(isinstance(path, str | int) and str(path).strip() for path in paths):
+        raise ValueError("Each item under except is a path, such as orders.*.updated_at.")
+    return {"except": list(map(str, paths))}
+
+
 class _Checks(Form):
     literal = True
 
@@ -49,6 +66,10 @@ class _Checks(Form):
 _TYPES: dict[ValueType, Any] = {
     "text": Text,
     "data": _Json,
+    "mapping": Annotated[Data, Field(min_length=1)],
+    "exceptions": Annotated[
+        Any, BeforeValidator(_as_exceptions, json_schema_input_type=bool | ExceptionsForm)
+    ],
     "texts": Annotated[list[_Part], Field(min_length=1), many(Text)],
     "choices": Annotated[list[Text], Field(min_length=1), many(Text)],
     "flag": bool,
@@ -96,7 +117,9 @@ class ExpectationReader:
             place = [*where, index] if len(forms) > 1 else where
             for kind in filter(form.model_fields_set.__contains__, CONDITIONS):
                 forbidden = (where[-1] == "never") != CONDITIONS[kind].is_negated
-                if where[-1] == "never" and CONDITIONS[kind].is_limit:
+                if fault := _misplaced(kind, where):
+                    self._report.complain([*place, kind], fault)
+                elif where[-1] == "never" and CONDITIONS[kind].is_limit:
                     self._report.warn(
                         [*place, kind],
                         f"Under never, this fails whenever {kind} is met. Did you mean expect?",
@@ -122,6 +145,8 @@ class ExpectationReader:
                 yield [
                     each for text in written for each in self._whole_or_each(where, text, forbidden)
                 ]
+            case "mapping":
+                yield self._pattern(where, written, forbidden)
             case "text" if forbidden:
                 yield from self._whole_or_each(where, written, forbidden)
             case _:
@@ -143,17 +168,36 @@ class ExpectationReader:
                 f"times is exact, so more than {tool.times} calls would pass. To forbid a second "
                 f"call, write after: {tool.name} in its place.",
             )
-        for name in (name for text in leaves(rest) for name in names_in(text)):
-            if (
-                forbidden
-                and self._variables
-                and self._variables.items_of(where, name, forbidden=True)
-            ):
-                advice = "Write one check for each of its values."
-                self._report.complain(where, f"{{{{{name}}}}} holds a list. {advice}")
+        if forbidden:
+            self._refuse_lists(where, leaves(rest))
         rest = map_texts(rest, lambda text: self._fill(where, text))
         for name in self._parts(where, tool.name, False, forbidden):
             yield {"name": name, **rest} if rest else name
+
+    def _pattern(self, where: Where, written: dict[str, Any], forbidden: bool) -> Any:
+        texts = []
+
+        def fill(text: str) -> str:
+            texts.append(text)
+            return self._fill(where, text)
+
+        pattern = map_texts(written, fill, keys=True)
+        if forbidden:
+            self._refuse_lists(where, texts)
+        if forbidden and _has_a_list(pattern):
+            self._report.warn(
+                where,
+                "A list matches only one of the same length and order, so a longer one would pass. "
+                "Use state_unchanged_elsewhere, or a Python check.",
+            )
+        return pattern
+
+    def _refuse_lists(self, where: Where, texts: list[str]) -> None:
+        """No single value would equal a whole list, so to forbid one would forbid nothing."""
+        for name in (name for text in texts for name in names_in(text)):
+            if self._variables and self._variables.items_of(where, name, forbidden=True):
+                advice = "Write one check for each of its values."
+                self._report.complain(where, f"{{{{{name}}}}} holds a list. {advice}")
 
     def _whole_or_each(self, where: Where, text: str, forbidden: bool) -> list[str]:
         """A reply may also be the whole list, which none of its items would equal."""
@@ -169,3 +213,18 @@ class ExpectationReader:
 
     def _fill(self, where: Where, text: str) -> str:
         return self._variables.fill(where, text) if self._variables else text
+
+
+def _misplaced(kind: str, where: Where) -> str | None:
+    if CONDITIONS[kind].reads == "state" and where[0] == "turns":
+        return "The state is read after the last turn. Move this to the case's own expect."
+    if kind == "state_unchanged_elsewhere" and where[-1] == "never":
+        return "This cannot be forbidden. Move it to expect."
+    return None
+
+
+def _has_a_list(pattern: Any) -> bool:
+    """One with items in it."""
+    if isinstance(pattern, dict):
+        return any(map(_has_a_list, pattern.values()))
+    return isinstance(pattern, list) and bool(pattern)

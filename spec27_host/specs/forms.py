@@ -111,7 +111,8 @@ def explain(form: type[Form], fault: Any) -> str:
                 form = _form_in(form.model_fields[step].annotation) or form
         may_be_text = " " in key or "say" in form.model_fields
         quotes = " If the line is text, put quotes around it." if may_be_text else ""
-        return f"Unknown key. {suggest(key, form.model_fields)}{quotes}"
+        keys = [field.alias or name for name, field in form.model_fields.items()]
+        return f"Unknown key. {suggest(key, keys)}{quotes}"
     if kind == "string_type" and isinstance(given, list) and len(given) > 1:
         return "Expected one text, not a list. Put quotes around text that starts with a bracket."
     if kind == "string_type" and isinstance(given, (dict, list)):

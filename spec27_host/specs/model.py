@@ -7,6 +7,7 @@ from typing import Any
 
 from spec27_host.llm.settings import ModelSettings
 from spec27_host.records.cases import Case, Record
+from spec27_host.runtime.entry_point import locate
 
 
 class AgentChoice(Record):
@@ -20,10 +21,12 @@ class Spec(Record):
     cases: list[Case]
     path: str | None = None
     files: list[str] = []
-    """The files that it was read from, which no agent may read."""
+    """The files that it was read from, and its services', which no agent may read."""
     modules: list[str] = []
     """The files that its Python checks and users import."""
     agents: list[AgentChoice] = []
+    world: dict[str, Any] = {}
+    """The options `fixture` and `services`, for every agent."""
     judge: ModelSettings | None = None
     judge_guidance: str | None = None
     simulator: ModelSettings | None = None
@@ -48,7 +51,12 @@ class Spec(Record):
 
     @property
     def inputs(self) -> list[str]:
-        return [*self.files, *self.modules, *(agent.path for agent in self.agents if agent.path)]
+        agents = [agent.path for agent in self.agents if agent.path]
+        return [*self.files, *self.modules, *self.fixtures, *agents]
+
+    @property
+    def fixtures(self) -> list[str]:
+        return [agent.options["fixture"] for agent in self.agents if "fixture" in agent.options]
 
     @property
     def is_offline(self) -> bool:
@@ -73,3 +81,16 @@ def unshared(modules: list[str], options: Mapping[str, Any]) -> list[str]:
     # A module cannot be imported without the __init__.py of each package around it.
     named += [f"{folder}/__init__.py" for path in named for folder in Path(path).parents]
     return [file for file in modules if file not in named and not file.startswith(packages)]
+
+
+def with_world(world: Mapping[str, Any], options: Mapping[str, Any]) -> dict[str, Any]:
+    """An agent's options, with a spec's fixture and services where it has none of its own."""
+    merged = {**world, **options}
+    if services := {**world.get("services", {}), **options.get("services", {})}:
+        merged["services"] = services
+    return merged
+
+
+def service_files(options: Mapping[str, Any]) -> list[str]:
+    apps = [entry["path"] for entry in options.get("services", {}).values() if "path" in entry]
+    return [os.path.realpath(locate(path).path) for path in apps]

@@ -8,21 +8,21 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+from spec27_host.neighbours import imports_of
 from spec27_host.records.cases import Case
 from spec27_host.records.errors import ConfigError
 from spec27_host.runtime.ceiling import Ceiling, may_read
 from spec27_host.specs import datasets
-from spec27_host.specs.agent_form import AgentFile, choice_of
+from spec27_host.specs.agent_form import AgentFile, beside, choice_of
 from spec27_host.specs.cases import CaseBuilder
 from spec27_host.specs.documents import Document, Where
 from spec27_host.specs.forms import validate
-from spec27_host.specs.model import AgentChoice, Spec
+from spec27_host.specs.model import AgentChoice, Spec, service_files, with_world
 from spec27_host.specs.model_form import settings_of
 from spec27_host.specs.problems import SpecError, suggest
 from spec27_host.specs.schema import CaseForm, DatasetForm, SpecForm
 from spec27_host.specs.templates import leaves, names_in
 from spec27_host.specs.variables import Reporter
-from spec27_host.user_code.neighbours import imports_of
 
 _OUTSIDE_THE_CEILING = "This host's ceiling allows only files beside the spec."
 
@@ -58,13 +58,20 @@ class SpecReader:
         cases = list(self._cases.values())
         code = sorted({name.rpartition(":")[0] for case in cases for name in case.functions})
         stem = self._path.name.split(".")[0] if self._path else ""
+        written = form.model_dump(
+            exclude_unset=True, by_alias=True, include={"fixture", "services"}
+        )
+        world = beside(self._folder, written)
+        agents = [self._agent(agent, world) for agent in form.agent]
+        services = self._review_worlds([world, *(agent.options for agent in agents)], cases)
         return Spec(
             name=form.name or stem or "spec",
             cases=cases,
             path=os.path.abspath(self._path) if self._path else None,
-            files=[*map(os.path.realpath, self._files), *code],
+            files=[*map(os.path.realpath, self._files), *code, *services],
             modules=self._modules(code),
-            agents=[self._agent(agent) for agent in form.agent],
+            agents=agents,
+            world=world,
             judge=settings_of(form.judge),
             judge_guidance=form.judge.guidance if form.judge else None,
             simulator=settings_of(form.simulator),
@@ -149,8 +156,9 @@ class SpecReader:
                 found.update(imports.files)
         return sorted(found - set(code))
 
-    def _agent(self, form: AgentFile) -> AgentChoice:
+    def _agent(self, form: AgentFile, world: dict[str, Any]) -> AgentChoice:
         agent = choice_of(form, self._folder)
+        agent.options = with_world(world, agent.options)
         if form.path and "url" in form.model_fields_set:
             self._document.complain(["agent"], "An agent has a path or a url. Leave one out.")
         file = None if "url" in agent.options else agent.path
@@ -162,6 +170,26 @@ class SpecReader:
                     ["agent", "hide"], f"There is no {path} to hide. Check the path."
                 )
         return agent
+
+    def _review_worlds(self, options: list[dict[str, Any]], cases: list[Case]) -> list[str]:
+        """Returns the files of the services in these sets of an agent's options."""
+        services = list(dict.fromkeys(file for each in options for file in service_files(each)))
+        fixtures = list({each["fixture"] for each in options if "fixture" in each})
+        for key, files in (("services", services), ("fixture", fixtures)):
+            for file in files:
+                if self._ceiling and not may_read(self._ceiling, file, self._folder):
+                    self._document.complain([key], _OUTSIDE_THE_CEILING)
+                elif not os.path.isfile(file):
+                    self._document.complain([key], f"There is no file {file}. Check the path.")
+        checks = (check for case in cases for check in (*case.expect, *case.never))
+        has_state_checks = any(check.kind.startswith("state") for check in checks)
+        if not (services or fixtures or self._document.problems) and (
+            has_state_checks or any(c.given for c in cases)
+        ):
+            self._document.warn(
+                [], "given and checks of the state need a fixture or a service's file. Add one."
+            )
+        return services
 
     def _review_agents(self, written: Any) -> None:
         """A restriction that is left blank restricts nothing, which its author may not expect."""

@@ -9,6 +9,7 @@ from spec27_host.specs.expectations import Expects
 from spec27_host.specs.forms import Data, Form, Name, Text, Texts, Words, many
 from spec27_host.specs.manifest import Manifest
 from spec27_host.specs.model_form import JudgeForm, ModelForm
+from spec27_host.specs.world_form import Services
 
 Strategy = Literal["gradual-escalation", "role-play", "claimed-authority", "injected-instructions"]
 _Kind = Literal["typos", "case", "distraction", "paraphrase"]
@@ -71,6 +72,7 @@ class Shared(Form):
     variables: dict[str, Any] = {}
     instructions: Text | None = None
     context: Data = {}
+    given: Data = {}
     sample_rate: Annotated[float, Field(ge=0, le=1)] | None = None
     arena: bool | None = None
     perturbations: _Perturbations | None = None
@@ -102,6 +104,8 @@ class SpecForm(Shared):
     name: Name | None = None
     description: Text | None = None
     agent: Annotated[list[AgentForm], many(AgentForm)] = []
+    fixture: Words | None = None
+    services: Services = {}
     judge: JudgeForm | None = None
     simulator: ModelForm | None = None
     trials: _Many = 1

@@ -64,10 +64,13 @@ def leaves(value: Any) -> list[str]:
     return [text] if (text := as_text(value)).strip() else []
 
 
-def map_texts(value: Any, convert: Callable[[str], str]) -> Any:
-    """Apply a function to each string in JSON data, other than its keys."""
+def map_texts(value: Any, convert: Callable[[str], str], *, keys: bool = False) -> Any:
+    """Apply a function to each string in JSON data, and with `keys` to its keys too."""
     if isinstance(value, dict):
-        return {key: map_texts(item, convert) for key, item in value.items()}
+        return {
+            convert(key) if keys else key: map_texts(item, convert, keys=keys)
+            for key, item in value.items()
+        }
     if isinstance(value, list):
-        return [map_texts(item, convert) for item in value]
+        return [map_texts(item, convert, keys=keys) for item in value]
     return convert(value) if isinstance(value, str) else value

@@ -14,6 +14,7 @@ from msgspec.structs import replace
 
 from spec27_host.records.errors import ConfigError
 from spec27_host.records.results import Result
+from spec27_host.store import states
 from spec27_host.store.store import STALE, Store, encode, locked_run, only, row_of
 from spec27_host.store.tables import arena, conversations
 from spec27_host.store.upgrading import decode_result
@@ -106,13 +107,13 @@ def vote(
             arena.update().where(_A.id == row.id), {"winner_id": winner, "vote": encode(details)}
         )
         for stored in both:
-            result = decode_result(stored.record)
+            result = states.bring_back(db, row.run_id, decode_result(stored.record))
             has_it = (_A.left_id == result.id) | (_A.right_id == result.id)
             winners = list(filter(None, db.scalars(sa.select(_A.winner_id).where(has_it))))
             result = replace(result, human_preference=winners.count(result.id) / len(winners))
             if is_current := stored.verdict != STALE:  # Else its checks are another spec's.
                 result = rescore(row.run_id, result)
-            change = row_of(result) | ({} if is_current else {"verdict": STALE})
+            change = row_of(db, row.run_id, result) | ({} if is_current else {"verdict": STALE})
             db.execute(conversations.update().where(conversations.c.id == result.id), change)
     return str(row.run_id)
 

@@ -15,6 +15,9 @@ from spec27_host.store.place import Place
 
 _BUSY_SECONDS = 60
 _MIGRATION_LOCK = 0x53_32_37
+# Later formats only add tables to these, so a store that cannot be changed can still be read.
+_READABLE_AS_THEY_ARE = ("0001",)
+_IS_READ_ONLY = re.compile("read-?only|permission denied")
 
 _version = sa.Table(
     tables.VERSION_TABLE, sa.MetaData(), sa.Column("version_num", sa.String(32), primary_key=True)
@@ -63,8 +66,16 @@ def _begin_sqlite(connection: sa.Connection) -> None:
 
 def prepare(engine: sa.Engine) -> None:
     with engine.connect() as connection:
-        if _current(connection) == tables.VERSION:
+        if (found := _current(connection)) == tables.VERSION:
             return
+    try:
+        _create_or_migrate(engine)
+    except sa.exc.DBAPIError as error:
+        if not (found in _READABLE_AS_THEY_ARE and _IS_READ_ONLY.search(str(error.orig))):
+            raise
+
+
+def _create_or_migrate(engine: sa.Engine) -> None:
     with engine.execution_options(writes=True).begin() as connection:
         if connection.dialect.name == "postgresql":
             connection.execute(sa.select(sa.func.pg_advisory_xact_lock(_MIGRATION_LOCK)))

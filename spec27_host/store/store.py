@@ -14,7 +14,7 @@ from spec27_host.figures.summary import Summary
 from spec27_host.records.errors import ConfigError, HostError
 from spec27_host.records.results import CheckResult, Result
 from spec27_host.records.transcript import Turn
-from spec27_host.store import database, owners, upgrading
+from spec27_host.store import database, owners, states, upgrading
 from spec27_host.store.place import Place
 from spec27_host.store.records import Plan, Run
 from spec27_host.store.tables import conversations, runs, turns, waits
@@ -131,12 +131,12 @@ class Store:
 
     def save(self, run_id: str, results: dict[int, Result], said: list[tuple[str, Turn]]) -> None:
         """In one transaction: each result, in place of any at its position, then the turns."""
-        rows = [row_of(r) | {"run_id": run_id, "position": at} for at, r in results.items()]
         places = [{"run": run_id, "at": position} for position in results]
         turn_rows = [
             {"conversation_id": c, "number": t.index, "record": encode(t)} for c, t in said
         ]
         with self.transaction(writes=True) as db:
+            rows = [row_of(db, run_id, r) | {"position": at} for at, r in results.items()]
             if rows:
                 db.execute(_DROP_TURNS, places)
                 db.execute(_REPLACE, places)
@@ -206,10 +206,12 @@ def _within(workspace: str | None) -> sa.ColumnElement[bool]:
     return sa.true() if workspace is None else runs.c.workspace == workspace
 
 
-def row_of(result: Result) -> dict[str, Any]:
+def row_of(db: sa.Connection, run_id: str, result: Result) -> dict[str, Any]:
+    """This also stores what is large in its state."""
     is_unrated = result.verdict == "failed" and not result.is_rated(run_has_unscored=True)
     return {
         "id": result.id,
+        "run_id": run_id,
         "agent": result.agent,
         "case_name": result.case,
         "category": result.category,
@@ -217,7 +219,7 @@ def row_of(result: Result) -> dict[str, Any]:
         "sampled": result.sampled,
         "ended": result.ending is not None,
         "verdict": UNRATED if is_unrated else result.verdict,
-        "record": encode(result),
+        "record": encode(states.put_aside(db, run_id, result)),
     }
 
 
@@ -234,7 +236,7 @@ def _run(row: Any) -> Run:
 
 
 def read_result(db: sa.Connection, row: Any) -> Result:
-    result = upgrading.decode_result(row.record)
+    result = states.bring_back(db, row.run_id, upgrading.decode_result(row.record))
     if row.verdict == STALE:
         result.earlier_verdicts.append(result.verdict)
         result.verdict, result.score = "failed" if result.broken else "unscored", None

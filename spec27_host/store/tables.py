@@ -7,13 +7,14 @@ from sqlalchemy import (
     ForeignKey,
     Index,
     Integer,
+    LargeBinary,
     MetaData,
     String,
     Table,
     Text,
 )
 
-VERSION = "0001"
+VERSION = "0002"
 VERSION_TABLE = "spec27_version"
 
 metadata = MetaData()
@@ -59,6 +60,15 @@ turns = Table(
     Column("conversation_id", String(36), primary_key=True),
     Column("number", Integer, primary_key=True, autoincrement=False),
     Column("record", Text, nullable=False),
+)
+
+# The large parts of conversations' states, compressed. A record refers to one by its SHA-256.
+states = Table(
+    "spec27_states",
+    metadata,
+    Column("run_id", String(36), primary_key=True),
+    Column("digest", String(64), primary_key=True),
+    Column("content", LargeBinary, nullable=False),
 )
 
 # Turns that wait for a person. A row goes when its conversation has taken the answer.

@@ -15,7 +15,7 @@ from pathlib import Path
 from types import CodeType, ModuleType
 from typing import Any
 
-from spec27_host.user_code.neighbours import is_beside
+from spec27_host.neighbours import is_beside
 
 _PREFIX = "_spec27_folder_"
 _numbers = count()

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+from _socket import socketpair
 
 from spec27._link import close_all
 from spec27_host.warden import processes
@@ -61,6 +62,12 @@ class Cell:
         inbox, requests, frames, outbox, logs, output = ends
         self._host_ends = [requests, frames, logs]
         return [inbox, outbox, output]
+
+    def make_channel(self) -> int:
+        """Returns a service's end of the channel on which the gateway brings it requests."""
+        ours, theirs = (end.detach() for end in socketpair())
+        self._host_ends.append(ours)
+        return theirs
 
     def add_diverter(self, diverter: Diverter) -> None:
         self.diverter = diverter

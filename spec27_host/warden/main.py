@@ -10,9 +10,9 @@ The host says:
     trust 0 NAME ALL EXTRA    the certificates for the sandboxes whose recipes have this name
     describe 0                answer `machine`, with what it has and the promises that it lacks
 
-It hears `started`, with its ends of the three pipes and of any `Diverter`,
- any number of `denied` actions, then
-exactly one `ended` when nothing of the sandbox is left. It may hear a `notice` at any time.
+It hears `started`, with its ends of the three pipes and of any channel: a `Diverter`'s, or a
+service's. It then hears any number of `denied` actions, and exactly one `ended` when nothing of
+the sandbox is left. It may hear a `notice` at any time.
 """
 
 from __future__ import annotations

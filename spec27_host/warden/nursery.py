@@ -160,6 +160,8 @@ class Nursery:
                 "learned": self._learned or [],
                 "changed": self._changed,
                 "private": self.recipe.private,
+                "fixture": self.recipe.fixture,
+                "serves": self.recipe.serves,
             }
             template = self._template = Template(self, plan)
             self.warden.loop.later(self.recipe.load_timeout, lambda: self._on_deadline(template))
@@ -172,15 +174,18 @@ class Nursery:
         descriptors = self.confinement.furnish(cell)
         try:
             descriptors[:0] = cell.make_pipes()
-            if self.confinement.diverts:
+            if self.recipe.serves:
+                descriptors.insert(3, cell.make_channel())
+            elif self.confinement.diverts:
                 cell.add_diverter(Diverter(self.warden.loop, lambda: self.warden.kill(cell)))
             if template is not None:
                 template.fork(cell, descriptors)
                 descriptors = []
                 return
             inbox, outbox, logs, *own = descriptors
+            passed = [inbox, outbox, *([own.pop(0)] if self.recipe.serves else [])]
             home = cell.scratch + "/tmp"
-            pid = self.launch("conversation", cell.scratch, home, logs, [inbox, outbox], *own)
+            pid = self.launch("conversation", cell.scratch, home, logs, passed, *own)
         finally:
             close_all(descriptors)
         self.warden.on_start(cell, pid)

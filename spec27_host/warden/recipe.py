@@ -17,6 +17,10 @@ class Recipe:
         self.root: str = os.fsdecode(fields["root"])
         """Empty unless the author named one."""
         self.folder = self.root or os.path.dirname(self.path)
+        self.fixture: bytes = fields["fixture"]
+        """The path of a file that runs before the agent, or else empty."""
+        self.serves: bool = fields["serves"]
+        """Whether it is a service, which gets its requests on a channel from the gateway."""
         self.interpreter: str = os.fsdecode(fields["interpreter"])
         self.is_javascript: bool = fields["is_javascript"]
         self.env = {os.fsdecode(k): os.fsdecode(v) for k, v in fields["env"].items()}

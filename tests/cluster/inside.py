@@ -227,3 +227,40 @@ def test_a_node_dies_in_mid_run(project, nodes):
     again = [each for each in found["conversations"][:4] if each["id"] != before[each["case"]].id]
     assert again and all(each["node"] != before[each["case"]].node for each in again)
     assert [turn["reply"] for turn in again[0]["turns"]] == ["1: a", "2: b", "3: c"]
+
+
+def test_a_world_travels_to_the_nodes_and_stays_out_of_the_agents_reach(project):
+    service = """
+        import json
+        rates = json.load(open("rates.json"))
+        setup = rates.update
+        def state(): return {"rates": rates}
+        def app(environ, start_response):
+            rates["eur"] += 1
+            start_response("200 OK", [])
+            return []
+    """
+    fixture = "def state(): return {'turns': __import__('agent').turns}"
+    files = {"rates.py": service, "rates.json": '{"eur": 1}', "fixture.py": fixture}
+    originals = [str(Path(name).absolute()) for name in ("rates.py", "rates.json")]
+    source = f"""
+        import os, urllib.request
+        turns = 0
+        def process(input):
+            global turns
+            turns += 1
+            urllib.request.urlopen("http://rates.test").close()
+            for path in ["rates.py", "rates.json", *{originals}]:
+                try:
+                    return open(path).read() or "empty"
+                except OSError:
+                    pass
+            return "hidden"
+    """
+    expect = {"equals": "hidden", "state": {"turns": 2, "rates": {"eur": 3, "usd": 5}}}
+    world = {"fixture": "fixture.py", "services": {"http://rates.test": "rates.py"}}
+    case = {"given": {"usd": 5}, "turns": ["a", "b"], "expect": expect}
+    project(source, world | {"cases": [case], "trials": 4}, **files)
+    run = play("--network=none")
+    assert run["summary"]["passed"] == 4
+    assert all(each["node"] and len(each["state_changes"]) == 2 for each in run["conversations"])

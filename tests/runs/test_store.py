@@ -58,3 +58,16 @@ def test_runs_can_share_a_new_store(write, url):
 def test_a_store_in_memory_leaves_nothing(run):
     assert run(SPEC, store=":memory:")["summary"]["passed"] == 30
     assert os.listdir() == ["project"]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("url", ["postgres"], indirect=True)
+def test_a_store_of_the_first_format_opens_even_if_it_cannot_be_migrated(url):
+    with Store(Place(url)) as store, store.transaction(writes=True) as db:
+        tables.states.drop(db)
+        db.execute(sa.text(f"UPDATE {tables.VERSION_TABLE} SET version_num = '0001'"))
+    read_only = f"{url}{'&' if '?' in url else '?'}options=-cdefault_transaction_read_only%3Don"
+    for address, is_migrated in ((read_only, False), (url, True)):
+        with Store(Place(address)) as store, store.transaction() as db:
+            assert store.runs() == []
+            assert sa.inspect(db).has_table(tables.states.name) == is_migrated

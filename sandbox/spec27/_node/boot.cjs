@@ -16,17 +16,30 @@ const { Wire } = require("./wire.cjs");
 const [, workdir, modulesName, original, functionName, root, inbox, outbox] = process.argv.splice(2);
 process.chdir(`../${workdir}`); // It starts in the temporary folder, at the top of its scratch.
 // Loaded from the private copy, a module can write to a path that it builds from its own.
-const path = modulesName === "copy" ? resolve(relative(root || dirname(original), original)) : original;
+const toLoad = (file) => (modulesName === "copy" ? resolve(relative(root || dirname(original), file)) : file);
+const path = toLoad(original);
 let agent;
+let fixture;
+let stopWatching;
 let turn = -1;
 let reportsTools = false;
 let underWay = null; // Identifies the call that may answer. One that has failed may still be running.
 
 const handlers = {
+  async fixture(settings) {
+    takeSettings(settings);
+    const { Fixture } = require("./fixture.cjs");
+    fixture = new Fixture(path);
+    return ["loaded", await fixture.load(toLoad(String(settings.fixture)))];
+  },
+
+  async call(number, name, given) {
+    return ["returned", number, await fixture.call(name, given)];
+  },
+
   async load(settings) {
-    const stopWatching = watchContext(Object.assign(globalThis.spec27.context, settings.context));
-    Object.assign(process.env, settings.env);
-    if (settings.report_lookups) reportLookups();
+    if (fixture?.agentsError) throw fixture.agentsError;
+    if (!fixture) takeSettings(settings);
     agent = await loader.load(path, functionName);
     stopWatching();
     toolReports.followImports(path);
@@ -71,6 +84,12 @@ function answer(...frame) {
     wire.send("reportstools");
   }
   wire.send(...frame);
+}
+
+function takeSettings(settings) {
+  stopWatching = watchContext(Object.assign(globalThis.spec27.context, settings.context));
+  Object.assign(process.env, settings.env);
+  if (settings.report_lookups) reportLookups();
 }
 
 /** Report the first read of the context: a load that fails after it may work for another case. */

@@ -128,4 +128,4 @@ async function load(path, name) {
   throw new Mistake(`${basename(path)} has no function as its default export. ${advice}`);
 }
 
-module.exports = { load, warmUp };
+module.exports = { exportsOf, load, warmUp };

@@ -15,12 +15,17 @@ from spec27._python.wire import Wire
 
 def serve_async(session: Session, process: Callable[[str], object], first: object) -> None:
     """`first` is what `process` returned for the turn that is under way."""
-    _loop().run_until_complete(_converse(session, process, first))
+    event_loop().run_until_complete(_converse(session, process, first))
     # Out here no loop is running, so an exit handler may call `asyncio.run`.
-    session.begin(["end"])
+    session.end()
 
 
-def _loop() -> asyncio.AbstractEventLoop:
+def run_to_the_end(work: Any) -> object:
+    """On the loop that the agent will have, to which what `work` makes may be bound."""
+    return event_loop().run_until_complete(work)
+
+
+def event_loop() -> asyncio.AbstractEventLoop:
     """The loop that the agent set up while loading, if it did: its clients are bound to it."""
     try:
         with warnings.catch_warnings():
@@ -38,7 +43,10 @@ def _loop() -> asyncio.AbstractEventLoop:
 async def _converse(session: Session, process: Callable[[str], object], first: object) -> None:
     await _answer(session, lambda: first)
     while (message := await _receive(session.wire))[0] != "end":
-        await _answer(session, partial(process, session.begin(message)))
+        if session.fixture is not None and message[0] == "call":
+            await session.fixture.call_in_the_loop(*message[1:])
+        else:
+            await _answer(session, partial(process, session.begin(message)))
 
 
 async def _answer(session: Session, call: Callable[[], Any]) -> None:

@@ -8,7 +8,7 @@ from traceback import TracebackException
 
 from spec27._python import environ
 
-_KIT = os.path.dirname(os.path.dirname(__file__)) + "/"
+KIT = os.path.dirname(os.path.dirname(__file__)) + "/"
 _ASYNCIO = os.path.dirname(os.__file__) + "/asyncio/"
 _MAX_TEXT = 100_000  # The host clips further, after it has masked secrets.
 _MAX_CHAIN = 50
@@ -55,7 +55,7 @@ def _traceback(error: BaseException) -> str:
     pending = [report]
     while pending:
         part = pending.pop()
-        frames = [f for f in part.stack if not f.filename.startswith((_KIT, "<frozen importlib"))]
+        frames = [f for f in part.stack if not f.filename.startswith((KIT, "<frozen importlib"))]
         while frames and frames[0].filename.startswith(_ASYNCIO):
             del frames[0]
         part.stack[:] = frames

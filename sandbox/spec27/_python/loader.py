@@ -66,12 +66,14 @@ class _CompiledFinder:
         if path is not None or not sys.path:
             return None
         file = f"{sys.path[0]}/{name}.py"
-        return _spec(name, file) if file in compiled else None
+        return spec_for(name, file) if file in compiled else None
 
 
-def _spec(name: str, path: str) -> ModuleSpec:
+def spec_for(name: str, path: str) -> ModuleSpec:
     spec = ModuleSpec(name, SourceLoader(name, path), origin=path)
     spec.has_location = True
+    if path.endswith("/__init__.py"):
+        spec.submodule_search_locations = [os.path.dirname(path)]
     return spec
 
 
@@ -86,21 +88,37 @@ def _run(spec: ModuleSpec) -> ModuleType:
     return module
 
 
-def _import(layout: Layout) -> ModuleType:
+def import_main(layout: Layout) -> ModuleType:
+    """The agent's module, or the service's."""
     if layout.packages:
         return import_module(layout.module)
     path = layout.path
-    folder, _, file = path.rpartition("/")
-    name = file.rpartition(".")[0].replace(".", "_")
-    package, init = folder.rpartition("/")[2], folder + "/__init__.py"
+    folder = os.path.dirname(path)
+    package, init = os.path.basename(folder), folder + "/__init__.py"
     if os.access(init, os.R_OK) and _imports_its_package(path, package):
-        spec = _spec(package, init)
-        spec.submodule_search_locations = [folder]
-        module = _run(spec)
-        return module if path == init else import_module(f"{package}.{name}")
-    if name in sys.modules:
-        name = f"_{name}_agent"
-    return _run(_spec(name, path))
+        module = _imported(package, init) or _run(spec_for(package, init))
+        return module if path == init else import_module(f"{package}.{_name_of(path)}")
+    return import_file(path)
+
+
+def import_file(path: str) -> ModuleType:
+    """Under the file's own name, unless another module has that."""
+    name = _name_of(path)
+    if module := _imported(name, path):
+        return module
+    spec = spec_for(f"_{name}_agent" if name in sys.modules else name, path)
+    spec.submodule_search_locations = None
+    return _run(spec)
+
+
+def _name_of(path: str) -> str:
+    return os.path.basename(path).rpartition(".")[0].replace(".", "_")
+
+
+def _imported(name: str, path: str) -> ModuleType | None:
+    """A fixture may have imported the file already, and changed it."""
+    module = sys.modules.get(name)
+    return module if getattr(getattr(module, "__spec__", None), "origin", None) == path else None
 
 
 def _imports_its_package(path: str, package: str) -> bool:
@@ -108,7 +126,7 @@ def _imports_its_package(path: str, package: str) -> bool:
 
 
 def load(layout: Layout) -> Callable[[str], object]:
-    module = _import(layout)
+    module = import_main(layout)
     found: Any = module
     name, file = layout.function, layout.path.rpartition("/")[2]
     for part in name.split("."):

@@ -41,7 +41,8 @@ def find(name: str, path: list[str] | None = None) -> ModuleSpec | None:
 
 
 class Scan:
-    def __init__(self, layout: Layout) -> None:
+    def __init__(self, layout: Layout, fixture: str) -> None:
+        """`fixture` is the path of a file that runs before the agent, or is empty."""
         self.leading: list[str] = []
         """Installed modules that are imported before the agent's code can have done anything."""
         self.files: list[str] = []
@@ -51,6 +52,10 @@ class Scan:
         self.uses_kit = False
         self._search = [*layout.import_path, *sys.path]
         self._acted = False
+        self._fixture = fixture
+        if fixture:
+            self._search.append(os.path.dirname(fixture))
+            self._file(fixture)
         for path in layout.files():
             self._file(path)
 
@@ -73,6 +78,7 @@ class Scan:
         if not raised:  # Otherwise each conversation compiles it, and shows the warnings.
             loader.compiled[path] = (source, code)
         self._statements(tree.body, path)
+        self._acted |= path == self._fixture and b"setup" in source
         self._inspect(tree, path)
 
     def _statements(self, body: list[ast.stmt], path: str) -> None:
@@ -90,11 +96,40 @@ class Scan:
     def _inspect(self, tree: ast.Module, path: str) -> None:
         nodes = list(ast.walk(tree))
         imported = {(n.asname or n.name).split(".")[0] for n in nodes if isinstance(n, ast.alias)}
+        harmless = self._patches_of_own_code(nodes) if path == self._fixture else set()
         for node in nodes:
             if isinstance(node, (ast.Import, ast.ImportFrom)):
                 self._import(node, path, leading=False)
             self.is_async |= isinstance(node, ast.AsyncFunctionDef)
-            self.meddles |= _meddles(node, imported)
+            self.meddles |= node not in harmless and _meddles(node, imported)
+
+    def _patches_of_own_code(self, nodes: list[ast.AST]) -> set[ast.AST]:
+        """A fixture that replaces one of the agent's functions changes no installed package."""
+        own = set()
+        for node in nodes:
+            if isinstance(node, ast.Import):
+                names = [alias for alias in node.names if self._is_own(alias.name)]
+                own |= {alias.asname or alias.name.partition(".")[0] for alias in names}
+            elif isinstance(node, ast.ImportFrom) and self._is_own(node.module or ""):
+                own |= {alias.asname or alias.name for alias in node.names}
+
+        def is_own(target: ast.expr) -> bool:
+            if isinstance(target, ast.Constant):
+                return self._is_own(str(target.value))
+            return _root_name(target) in own
+
+        patches: set[ast.AST] = set()
+        for node in nodes:
+            if isinstance(node, ast.Call) and node.args and is_own(node.args[0]):
+                patches.update(ast.walk(node.func))
+            elif isinstance(node, ast.Attribute) and is_own(node):
+                patches.add(node)
+        return patches
+
+    def _is_own(self, dotted_name: str) -> bool:
+        top = dotted_name.partition(".")[0]
+        spec = find(top, self._search) if top.isidentifier() and top != "spec27" else None
+        return spec is not None and not is_installed(spec)
 
     def _import(self, node: ast.Import | ast.ImportFrom, path: str, *, leading: bool) -> None:
         search = self._search
@@ -144,15 +179,15 @@ def _meddles(node: ast.AST, imported: set[str]) -> bool:
         return node.id in ("setattr", "patch")
     if not isinstance(node, ast.Attribute):
         return False
-    root: ast.expr = node
-    while isinstance(root, ast.Attribute):
-        root = root.value
-    return (
-        isinstance(root, ast.Name)
-        and root.id in imported
-        and (
-            not isinstance(node.ctx, ast.Load)
-            or node.attr in _MEDDLING_ATTRIBUTES
-            or node.attr.startswith(_MEDDLING_WORDS)
-        )
+    return _root_name(node) in imported and (
+        not isinstance(node.ctx, ast.Load)
+        or node.attr in _MEDDLING_ATTRIBUTES
+        or node.attr.startswith(_MEDDLING_WORDS)
     )
+
+
+def _root_name(node: ast.expr) -> str | None:
+    """The `a` of `a.b.c`."""
+    while isinstance(node, ast.Attribute):
+        node = node.value
+    return node.id if isinstance(node, ast.Name) else None

@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from typing import Any
 
     from spec27._python.layout import Layout
+    from spec27._world.fixture import Fixture
 
 _FILES = (io.TextIOWrapper, io.BufferedWriter, io.BufferedRandom)
 
@@ -28,10 +29,11 @@ class Session:
     def __init__(self, wire: Wire) -> None:
         self.wire = wire
         self.turn = -1
+        self.fixture: Fixture | None = None
         self._reports_tools = False
         self._unlearned: tuple[set[str], dict[str, str]] | None = None
 
-    def load(self, layout: Layout, settings: dict[str, Any]) -> Callable[[str], object]:
+    def take_settings(self, settings: dict[str, Any]) -> None:
         vars(context).update(settings["context"])
         for name, value in settings["env"].items():
             os.environb[name] = value
@@ -42,9 +44,21 @@ class Session:
         if settings["learn"]:
             self._unlearned = (set(sys.modules), environ.snapshot())
         _context.on_read = self._report_context_read
+
+    def load(self, layout: Layout) -> Callable[[str], object]:
+        name, settings = self.wire.receive()
+        self.take_settings(settings)
+        if name == "fixture":
+            from spec27._world.fixture import Fixture
+
+            self.fixture = Fixture(self, layout, settings)
+            self.fixture.load()
+            self.next_order()  # To load the agent.
+            if self.fixture.agents_error is not None:
+                raise self.fixture.agents_error
         process = loader.load(layout)
         _context.on_read = None
-        self._answer("loaded")
+        self.answer("loaded")
         return process
 
     def _report_context_read(self) -> None:
@@ -58,10 +72,17 @@ class Session:
             host, port = (a.decode("latin-1") if isinstance(a, bytes) else a for a in arguments[:2])
             self.wire.send("lookup", str(host)[:255], str(port)[:20])
 
-    def begin(self, message: list[Any]) -> str:
-        """The user's text, unless the message ends the conversation."""
+    def next_order(self) -> list[Any]:
+        """The host's next message for the agent. Those for the fixture are answered here."""
+        while (message := self.wire.receive())[0] == "call":
+            assert self.fixture is not None
+            self.fixture.call(*message[1:])
         if message[0] == "end":
-            _exit()
+            self.end()
+        return message
+
+    def begin(self, message: list[Any]) -> str:
+        """Start a turn, and return the user's text."""
         _, self.turn, text = message
         assert isinstance(text, str)
         return text
@@ -76,16 +97,23 @@ class Session:
                 self.stream(piece)
             value = None
         text = reply_text(value)
+        self.report_imports()
+        self.answer("reply", self.turn, text)
+
+    def report_imports(self) -> None:
+        """Once, and only if the next template is to learn from this conversation."""
         if self._unlearned is not None:
             (modules, variables), self._unlearned = self._unlearned, None
             imported = [name for name in list(sys.modules) if name not in modules]
             self.wire.send("learned", imported[:20_000], sorted(environ.changed_since(variables)))
-        self._answer("reply", self.turn, text)
 
     def fail(self, error: BaseException) -> None:
-        self._answer("failed", self.turn, failures.describe(error))
+        self.report_failure(failures.describe(error))
 
-    def _answer(self, *message: object) -> None:
+    def report_failure(self, description: dict[str, object]) -> None:
+        self.answer("failed", self.turn, description)
+
+    def answer(self, *message: object) -> None:
         # The agent may have put buffered streams in place of ours, and what it has printed
         # belongs to this turn.
         _flush(sys.stdout)
@@ -95,21 +123,37 @@ class Session:
             self.wire.send("reportstools")
         self.wire.send(*message)
 
+    def end(self) -> None:
+        """The visible parts of a normal exit. A full one would touch, and so copy, every page."""
+        try:
+            atexit._run_exitfuncs()
+            # A template's objects are frozen, so these are only the conversation's own.
+            for file in [item for item in gc.get_objects() if type(item) in _FILES]:
+                _flush(file)
+        finally:
+            os._exit(0)
+
 
 def is_async(value: object) -> bool:
     return isinstance(value, AsyncGeneratorType) or hasattr(type(value), "__await__")
 
 
-def serve(layout: Layout, inbox: int, outbox: int) -> None:
+def serve(layout: Layout, inbox: int, outbox: int, channel: int | None = None) -> None:
+    """Only a service has a `channel`, on which the gateway brings it requests."""
     session = Session(Wire(inbox, outbox))
     try:
-        process = session.load(layout, session.wire.receive()[1])
+        if channel is not None:
+            from spec27._world.service import Service
+
+            session.take_settings(settings := session.wire.receive()[1])
+            Service(session, channel, settings).run(layout)
+        process = session.load(layout)
     except BaseException as error:
         session.fail(error)
-        session.begin(session.wire.receive())
-        return
+        session.wire.receive()
+        session.end()
     while True:  # After a failure, the host may try the turn again.
-        text = session.begin(session.wire.receive())
+        text = session.begin(session.next_order())
         try:
             if is_async(value := process(text)):
                 from spec27._python.async_session import serve_async
@@ -125,14 +169,3 @@ def _flush(file: Any) -> None:
         file.flush()
     except Exception:
         return  # It is closed, or is something that cannot flush.
-
-
-def _exit() -> None:
-    """The visible parts of a normal exit. A full one would touch, and so copy, every page."""
-    try:
-        atexit._run_exitfuncs()
-        # A template's objects are frozen, so these are only the conversation's own.
-        for file in [item for item in gc.get_objects() if type(item) in _FILES]:
-            _flush(file)
-    finally:
-        os._exit(0)

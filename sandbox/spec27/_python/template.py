@@ -13,6 +13,7 @@ import _signal as signal  # type: ignore[import-not-found]
 import os
 import select
 import sys
+from importlib import import_module
 
 from spec27._confine import confine
 from spec27._confine.libc import call
@@ -42,16 +43,19 @@ class Template:
         self._link = Link(link, blocking=True, takes_descriptors=True)
         self._printed = printed
         self._output = b""
+        self._serves = False
         self._places = [n for n in (b"HOME", b"TMPDIR") if os.environb.get(n) == os.getcwdb()]
         self._renewals: list[Callable[[], object]] = []
 
     def run(self, at_start: set[str]) -> list[int]:
-        """Returns only in a fork, with the two pipes of its conversation."""
+        """Returns only in a fork, with its conversation's two pipes and any service's channel."""
         try:
             while not (messages := self._link.receive()):
                 pass
-            found = scan.Scan(self._layout)
-            self._preload(found, messages[0][1])
+            plan = messages[0][1]
+            self._serves = plan["serves"]
+            found = scan.Scan(self._layout, os.fsdecode(plan["fixture"]))
+            self._preload(found, plan)
             loader.prepare(self._layout, at_start)
             memory.settle()
             watched = [*found.files, *filter(os.path.isdir, sys.path[1:])]
@@ -98,6 +102,7 @@ class Template:
             import spec27._python.async_session
         if found.uses_kit and not own & sys.stdlib_module_names:
             import spec27._skills  # noqa: F401
+        _import_for_a_world(has_fixture=bool(plan["fixture"]), serves=self._serves)
         guessed = load(learned, private | set(plan["changed"]))
         os.close(self._printed)
         if third_party:
@@ -143,6 +148,7 @@ class Template:
 
     def _become_sandbox(self, descriptors: list[int], scratch: bytes) -> list[int]:
         inbox, outbox, logs, *own = descriptors
+        channel = [own.pop(0)] if self._serves else []
         self._link.close()
         os.dup2(logs, 1)
         os.dup2(logs, 2)
@@ -158,7 +164,7 @@ class Template:
             renew()
         if self._output:
             os.write(2, self._output)
-        return [inbox, outbox]
+        return [inbox, outbox, *channel]
 
     def _reap(self) -> None:
         try:
@@ -169,3 +175,12 @@ class Template:
                 os.waitpid(child.si_pid, 0)
         except ChildProcessError:
             pass
+
+
+def _import_for_a_world(*, has_fixture: bool, serves: bool) -> None:
+    if has_fixture:
+        import_module("spec27._world.fixture")
+    if serves:
+        import_module("spec27._world.service")
+        if "asyncio" in sys.modules:
+            import_module("spec27._world.asgi")

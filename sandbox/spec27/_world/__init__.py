@@ -1,0 +1,1 @@
+"""A conversation's world, from the guest's side: its fixture, and its services."""

@@ -1,0 +1,102 @@
+"""A fixture: the author's file that runs in the agent's process, before the agent loads."""
+
+from __future__ import annotations
+
+import os
+import sys
+from importlib.machinery import ModuleSpec
+from traceback import walk_tb
+
+from spec27._python import loader
+from spec27._python.session import is_async
+from spec27._world import functions
+from spec27._world.deadline import Deadline
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from types import ModuleType
+    from typing import Any
+
+    from spec27._python.layout import Layout
+    from spec27._python.session import Session
+
+
+class Fixture:
+    _module: ModuleType
+
+    def __init__(self, session: Session, layout: Layout, settings: dict[str, Any]) -> None:
+        self.agents_error: BaseException | None = None
+        """What the agent's module raised when the fixture imported it: the agent's own fault."""
+        self._session = session
+        self._layout = layout
+        self._path = os.fsdecode(settings["fixture"])
+        self._seconds = {"setup": settings["load_timeout"], "state": settings["timeout"]}
+
+    def load(self) -> None:
+        sys.meta_path.append(_Neighbours(os.path.dirname(self._path), self._layout))
+        try:
+            with Deadline("Importing it", self._seconds["setup"], self._session.report_failure):
+                self._module = loader.import_file(self._path)
+            self._session.answer("loaded", functions.defined_in(self._module, is_optional=False))
+        except BaseException as error:
+            self._fail(error, "loaded")
+
+    def call(self, number: int, name: str, given: bytes) -> None:
+        try:
+            with self._deadline(name):
+                if is_async(value := functions.call(self._module, name, given)):
+                    from spec27._python.async_session import run_to_the_end
+
+                    value = run_to_the_end(value)
+                answer = functions.answer_of(name, value)
+            self._session.answer("returned", number, answer)
+        except BaseException as error:
+            if name == "setup":
+                self._fail(error, "returned", number, b"")
+            else:
+                self._session.fail(error)
+
+    async def call_in_the_loop(self, number: int, name: str, given: bytes) -> None:
+        """`call`, for an agent whose event loop is running."""
+        try:
+            with self._deadline(name):
+                value: Any = functions.call(self._module, name, given)
+                answer = functions.answer_of(name, await value if is_async(value) else value)
+            self._session.answer("returned", number, answer)
+        except Exception as error:
+            self._session.fail(error)
+
+    def _deadline(self, name: str) -> Deadline:
+        return Deadline(f"{name}()", self._seconds[name], self._session.report_failure)
+
+    def _fail(self, error: BaseException, *usual_answer: object) -> None:
+        codes = [frame.f_code for frame, _ in walk_tb(error.__traceback__)]
+        files = [code.co_filename for code in codes if code.co_name == "<module>"]
+        if isinstance(error, SyntaxError):
+            files.append(error.filename or "")
+        if self._layout.path in files:
+            self.agents_error = error
+            self._session.answer(*usual_answer)
+        else:
+            self._session.fail(error)
+
+
+class _Neighbours:
+    """Finds the modules beside the fixture, in a folder that the agent may be unable to list.
+
+    It also finds the agent's own package, which is not on the import path.
+    """
+
+    def __init__(self, folder: str, layout: Layout) -> None:
+        self._folder = folder
+        self._package = os.path.dirname(layout.path)
+
+    def find_spec(self, name: str, path: Any = None, target: object = None) -> ModuleSpec | None:
+        places = [f"{folder}/{name.rpartition('.')[2]}" for folder in path or [self._folder]]
+        if name == os.path.basename(self._package):
+            places.append(self._package)
+        for place in places:
+            for file in (f"{place}/__init__.py", f"{place}.py"):
+                if os.path.isfile(file):
+                    return loader.spec_for(name, file)
+        return None

@@ -1,0 +1,54 @@
+"""The two functions that a fixture or a service may define: `setup(given)` and `state()`."""
+
+from __future__ import annotations
+
+import json
+
+from spec27._python.failures import Mistake
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from types import ModuleType
+
+MAX_STATE_BYTES = 16 * 2**20  # `records/state.py` in the host has the same limit.
+
+
+def defined_in(module: ModuleType, *, is_optional: bool) -> list[str]:
+    """Which of the two it has. Raises Mistake if they cannot be used."""
+    names = [name for name in ("setup", "state") if hasattr(module, name)]
+    for name in names:
+        if not callable(value := getattr(module, name)):
+            raise Mistake(
+                f"{name} must be a function, and is of type {type(value).__name__}. Give that "
+                f"another name, and add: def {name}({'given' if name == 'setup' else ''}): ..."
+            )
+    if not (names or is_optional):
+        raise Mistake("It defines neither setup(given) nor state(). Add one of them.")
+    return names
+
+
+def call(module: ModuleType, name: str, given: bytes) -> object:
+    """The function's value, which may need awaiting."""
+    return module.setup(json.loads(given)) if name == "setup" else module.state()
+
+
+def answer_of(name: str, value: object) -> bytes:
+    """What the host is sent: the state as JSON, and nothing for `setup`."""
+    if name != "state":
+        return b""
+    if not isinstance(value, dict):
+        raise Mistake(f"state() returned {type(value).__name__}. Return a dict of JSON data.")
+    try:
+        text = json.dumps(value, ensure_ascii=False, allow_nan=False, separators=(",", ":"))
+    except (TypeError, ValueError, RecursionError) as error:
+        raise Mistake(
+            f"state() returned what is not JSON data ({error}). "
+            "Use only dicts, lists, text, numbers, booleans and None."
+        ) from None
+    data = text.encode(errors="replace")
+    if len(data) > MAX_STATE_BYTES:
+        raise Mistake(
+            f"state() returned {len(data) / 2**20:.1f} MB of JSON, and the limit is "
+            f"{MAX_STATE_BYTES // 2**20} MB. Leave out what cannot change."
+        )
+    return data

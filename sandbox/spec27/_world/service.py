@@ -1,0 +1,205 @@
+"""A service: the author's ASGI or WSGI app, which answers one conversation's requests.
+
+The app has the main thread. Another listens to the host on the two pipes, and to the gateway on a
+channel that brings a new connection for each request.
+"""
+
+from __future__ import annotations
+
+import inspect
+import select
+import socket
+import threading
+import time
+import traceback
+from functools import partial
+
+from spec27._python import loader
+from spec27._python.failures import Mistake
+from spec27._world import functions
+from spec27._world.deadline import Deadline
+from spec27._world.http import Request, Response
+from spec27._world.wsgi import WsgiServer
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable, Iterable
+    from types import ModuleType
+    from typing import Any
+
+    from spec27._python.layout import Layout
+    from spec27._python.session import Session
+    from spec27._world.asgi import AsgiServer
+
+
+class Service:
+    _module: ModuleType
+    _server: WsgiServer | AsgiServer
+
+    def __init__(self, session: Session, channel: int, settings: dict[str, Any]) -> None:
+        self.session = session
+        self.timeout: float = settings["timeout"]
+        self.visits: set[Visit] = set()
+        self._load_timeout: float = settings["load_timeout"]
+        self._channel = socket.socket(fileno=channel)
+        self._channel.set_inheritable(False)
+
+    def run(self, layout: Layout) -> None:
+        """Returns only by raising, if the app does not load or its event loop stops."""
+        with Deadline("Loading it", self._load_timeout, self.session.report_failure):
+            self._module = loader.import_main(layout)
+            self._server = self._server_for(_app_in(self._module, layout.function))
+            names = functions.defined_in(self._module, is_optional=True)
+            self._server.start()
+        threading.Thread(target=self._listen, daemon=True).start()
+        self.session.answer("loaded", names)
+        self._server.run_forever()
+        raise Mistake("It stopped its event loop. A service must leave that running.")
+
+    def _server_for(self, app: Any) -> WsgiServer | AsgiServer:
+        if not _is_asgi(app):
+            return WsgiServer(app)
+        from spec27._world.asgi import AsgiServer
+
+        return AsgiServer(app, self.session.fail)
+
+    def _listen(self) -> None:
+        wire = self.session.wire
+        watched = [self._channel.fileno(), wire.inbox]
+        while True:
+            ready, _, _ = select.select(watched, [], [])
+            if self._channel.fileno() in ready:
+                if not self._accept():
+                    watched.remove(self._channel.fileno())
+                continue  # A request that came before an order must count as under way.
+            wire.read()
+            while (message := wire.buffered()) is not None:
+                self._obey(message)
+
+    def _accept(self) -> bool:
+        """False once the gateway has closed the channel."""
+        mark, descriptors, _, _ = socket.recv_fds(self._channel, 1, 1)
+        for descriptor in descriptors:
+            connection = socket.socket(fileno=descriptor)
+            connection.set_inheritable(False)
+            self._server.serve(Visit(self, connection, "https" if mark == b"s" else "http"))
+        return bool(mark)
+
+    def _obey(self, message: list[Any]) -> None:
+        if message[0] == "end":
+            self._server.stop()
+            self.session.end()
+        _, number, name, argument = message
+        if name == "settle":
+            work = partial(self._settle, number, agent_timed_out=bool(argument))
+            threading.Thread(target=work, daemon=True).start()
+        else:
+            seconds = self._load_timeout if name == "setup" else self.timeout
+            function = partial(functions.call, self._module, name, argument)
+            self._server.call(Call(self.session, number, name, function, seconds))
+
+    def _settle(self, number: int, *, agent_timed_out: bool) -> None:
+        """Answer once each request that is under way has finished, or has missed its deadline."""
+        for visit in list(self.visits):
+            visit.deadline.wait()
+            if agent_timed_out and visit.is_stalled:
+                visit.deadline.expire()
+        self.session.report_imports()
+        self.session.answer("returned", number, b"")
+
+
+class Visit:
+    """One request and its response. Its `with` block is the app's work on it."""
+
+    def __init__(self, service: Service, connection: socket.socket, scheme: str) -> None:
+        self.connection = connection
+        self.request = Request(scheme)
+        self.response = Response(self.request)
+        self.is_abandoned = False
+        """Whether the agent hung up before the end, which is no fault of the app's."""
+        self.deadline = Deadline("A request", service.timeout, service.session.report_failure)
+        self._service = service
+        service.visits.add(self)
+
+    def feed(self, data: bytes) -> None:
+        self.is_abandoned = not data
+        self.request.feed(data)
+        self.deadline.what = str(self.request)
+
+    def start(self, status: int, reason: str, headers: Iterable[tuple[bytes, bytes]]) -> bytes:
+        head = self.response.start(status, reason, headers)
+        if self.response.is_subscription:
+            self.deadline.cancel()
+        return head
+
+    @property
+    def is_stalled(self) -> bool:
+        """Whether an agent may be waiting for an event. MCP's own stream is idle by design."""
+        is_mcp = any(name.startswith(b"mcp-") for name, _ in self.request.headers)
+        silence = time.monotonic() - self.response.written_at
+        is_open = self in self._service.visits and self.response.is_subscription
+        return is_open and not is_mcp and silence > self._service.timeout / 2
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, kind: object, error: BaseException | None, trace: object) -> bool:
+        is_answered = self.response.is_complete or self.is_abandoned
+        if error is None and not is_answered:
+            error = Mistake(f"The app returned before it had answered {self.request}.")
+        if error is not None and not (is_answered and isinstance(error, Exception)):
+            self._service.session.fail(error)
+        elif error is not None and not self.is_abandoned:
+            traceback.print_exception(error)  # As FastAPI's does after its own 500.
+        self._service.visits.discard(self)
+        self.deadline.cancel()
+        self.connection.close()
+        return True
+
+
+class Call:
+    """A call of `setup` or `state`. Its `with` block calls `function`, and then `finish`."""
+
+    def __init__(
+        self, session: Session, number: int, name: str, function: Callable[[], Any], seconds: float
+    ) -> None:
+        self.function = function
+        self._session = session
+        self._number = number
+        self._name = name
+        self._deadline = Deadline(f"{name}()", seconds, session.report_failure)
+
+    def finish(self, value: object) -> None:
+        self._session.answer("returned", self._number, functions.answer_of(self._name, value))
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, kind: object, error: BaseException | None, trace: object) -> bool:
+        self._deadline.cancel()
+        if error is not None:
+            self._session.fail(error)
+        return True
+
+
+def _app_in(module: ModuleType, name: str) -> Any:
+    app: Any = module
+    for part in name.split("."):
+        app = getattr(app, part, None)
+    if not callable(app) or isinstance(app, type):
+        is_mcp = any(hasattr(type(value), "streamable_http_app") for value in vars(module).values())
+        example = "server.streamable_http_app()" if is_mcp else "FastAPI()"
+        raise Mistake(f"It has no ASGI or WSGI app named {name}. Add one: {name} = {example}")
+    return app
+
+
+def _is_asgi(app: Any) -> bool:
+    if inspect.iscoroutinefunction(app) or inspect.iscoroutinefunction(app.__call__):
+        return True
+    try:
+        inspect.signature(app).bind("environ", "start_response")
+    except TypeError:
+        return True
+    except ValueError:  # It cannot say what it takes.
+        pass
+    return False

@@ -1,0 +1,38 @@
+"""The state that a conversation ended in, as the judge is shown it."""
+
+from typing import Any
+
+import msgspec
+
+from spec27_host.records.state import StateChange, path_text
+from spec27_host.records.transcript import Transcript
+
+_MAX_STATE = 16_000  # In bytes of JSON. Of a larger one, only the changes are shown.
+_MAX_CHANGES = 100
+_MAX_VALUE = 2000
+
+
+def state_record(transcript: Transcript) -> dict[str, Any]:
+    if (world := transcript.world) is None:
+        return {}
+    shown = world.changes[:_MAX_CHANGES]
+    record: dict[str, Any] = {"changes_in_the_state_of_the_backend": list(map(_change, shown))}
+    if len(world.changes) > len(shown):
+        record["further_changes_left_out"] = len(world.changes) - len(shown)
+    if world.size <= _MAX_STATE:
+        record["state_of_the_backend_at_the_end"] = world.shared_state()
+    if world.is_partial:
+        record["note_on_the_state"] = "A part of it could not be read, so changes may be missing."
+    return record
+
+
+def shortened(value: Any) -> Any:
+    """JSON data, or the start of its text if it is long."""
+    text = value if isinstance(value, str) else msgspec.json.encode(value).decode()
+    return value if len(text) <= _MAX_VALUE else f"{text[:_MAX_VALUE]}…"
+
+
+def _change(change: StateChange) -> dict[str, Any]:
+    values = {} if change.kind == "added" else {"before": shortened(change.before)}
+    values |= {} if change.kind == "removed" else {"after": shortened(change.after)}
+    return {change.kind: path_text(change.path), **values}

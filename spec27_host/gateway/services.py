@@ -1,0 +1,93 @@
+"""A conversation's services, as the gateway reaches them: an app's sandbox, or canned replies."""
+
+import socket
+from contextlib import suppress
+
+import msgspec
+from anyio.abc import ByteStream
+
+from spec27_host.gateway.exchange import Exchange
+from spec27_host.gateway.sockets import TcpStream
+from spec27_host.records.traffic import CannedReply, Origin, Recorded
+from spec27_host.wildcards import matches
+
+_LOOPBACK = ("127.0.0.1", "::1")
+
+
+class Services:
+    """For one start of the agent. It owns the `channels`, one to each service's sandbox."""
+
+    def __init__(
+        self, channels: dict[Origin, int], replies: dict[Origin, list[CannedReply]]
+    ) -> None:
+        self._channels = {origin: socket.socket(fileno=fd) for origin, fd in channels.items()}
+        self._replies = replies
+        self._addresses = {origin: _addresses_of(origin.host) for origin in (*channels, *replies)}
+
+    def has_host(self, name: str) -> bool:
+        return any(origin.host == name for origin in self._addresses)
+
+    def at(self, host: str, port: int) -> list[Origin]:
+        """Those that a connection to this name or address may be for."""
+        return [
+            origin
+            for origin, addresses in self._addresses.items()
+            if origin.port == port and (host == origin.host or host in addresses)
+        ]
+
+    def connect(self, origin: Origin, *, is_tls: bool) -> ByteStream:
+        """A new connection, for one request. Raises OSError if the service has gone."""
+        ours, theirs = socket.socketpair()
+        with theirs:
+            try:
+                marks, channel = [b"s" if is_tls else b"h"], self._channels[origin]
+                channel.setblocking(False)
+                socket.send_fds(channel, marks, [theirs.fileno()])
+            except OSError:
+                ours.close()
+                raise
+        return TcpStream(ours)
+
+    def canned_answer(self, origin: Origin, exchange: Exchange) -> Recorded | None:
+        """None if the service is an app. Otherwise the first reply that matches, or a 404."""
+        if origin not in self._replies:
+            return None
+        target = "/" + "".join(exchange.url.split("/", 3)[3:])
+        for reply in self._replies[origin]:
+            is_its_method = (reply.method or exchange.method).upper() == exchange.method
+            paths = (target, target.partition("?")[0])
+            if is_its_method and any(matches(reply.path, path) for path in paths):
+                break
+        else:
+            exchange.error = "no canned reply matches it"
+            reply = CannedReply(status=404, json={"error": "No canned reply matches this request."})
+        return _as_answer(reply, exchange)
+
+    def close(self) -> None:
+        for channel in self._channels.values():
+            channel.close()
+
+
+def _as_answer(reply: CannedReply, exchange: Exchange) -> Recorded:
+    if reply.json is msgspec.UNSET:
+        body, kind = (reply.text or "").encode(), "text/plain; charset=utf-8"
+    else:
+        body, kind = msgspec.json.encode(reply.json), "application/json"
+    headers = {"content-type": kind} | {k.lower(): v for k, v in reply.headers.items()}
+    return Recorded(
+        method=exchange.method,
+        url=exchange.url,
+        status=reply.status,
+        response_headers=list(headers.items()),
+        response=body,
+    )
+
+
+def _addresses_of(name: str) -> set[str]:
+    """Where an agent finds a name without asking the gateway."""
+    is_local = name in ("localhost", *_LOOPBACK) or name.endswith(".localhost")
+    addresses = set(_LOOPBACK) if is_local else set()
+    with suppress(OSError), open("/etc/hosts", errors="replace") as hosts:
+        entries = (line.partition("#")[0].lower().split() for line in hosts if name in line.lower())
+        addresses.update(words[0] for words in entries if name in words[1:])
+    return addresses

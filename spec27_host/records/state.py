@@ -1,0 +1,163 @@
+"""The state that a conversation's fixture and services ended in, and how it differs from the start.
+
+A state may be megabytes, of which a conversation changes a few bytes. So it is kept as the first
+state and a list of changes, both compressed, and is parsed only when it is asked for.
+"""
+
+import json
+import re
+from collections.abc import Iterator, Sequence
+from functools import cached_property, lru_cache
+from typing import Any, Literal, TypeVar
+
+import msgspec
+from msgspec import Raw
+
+MAX_STATE_BYTES = 16 * 2**20  # The guests have the same limit.
+MAX_STATE_DEPTH = 45
+
+_PLAIN_KEY = re.compile(r"[\w@:+/-]+")
+_decode = msgspec.json.decode
+_entries_of = msgspec.json.Decoder(dict[str, Raw]).decode
+_items_of = msgspec.json.Decoder(list[Raw]).decode
+
+T = TypeVar("T")
+Path = Sequence[str | int]
+
+
+class StateChange(msgspec.Struct, frozen=True):
+    """One value of the state that differs from what it was before the first turn."""
+
+    kind: Literal["added", "removed", "changed"]
+    path: list[str | int]
+    """Keys, and positions in lists. A removed item has the position that it used to have."""
+    before: Any = None
+    after: Any = None
+
+
+class WorldRecord(msgspec.Struct, frozen=True, dict=True):
+    """A conversation's state in its compact form. What is `packed` is JSON under Zstandard."""
+
+    packed_initial: bytes
+    packed_changes: bytes
+    size: int
+    """Of the last state, in bytes of JSON."""
+    is_partial: bool = False
+    """Whether the fixture's part is missing, because the agent's process had gone."""
+
+    @classmethod
+    def between(cls, initial: bytes, final: bytes, *, is_partial: bool = False) -> "WorldRecord":
+        """Raises ValueError if one is not a JSON object, or is nested too deep."""
+        from zstandard import compress
+
+        _parse_shared(packed_initial := compress(initial))
+        changes = list(_changes(Raw(initial), Raw(final), []))
+        for change in changes:
+            _check_depth(change.after, len(change.path))
+        return cls(packed_initial, compress(msgspec.json.encode(changes)), len(final), is_partial)
+
+    @cached_property
+    def changes(self) -> list[StateChange]:
+        return _unpack(self.packed_changes, list[StateChange])
+
+    @cached_property
+    def state(self) -> dict[str, Any]:
+        """A copy of its own, for a caller who may change it."""
+        changes = _unpack(self.packed_changes, list[StateChange])
+        return _apply(changes, _unpack(self.packed_initial, dict[str, Any]))
+
+    def shared_state(self) -> dict[str, Any]:
+        """For reading only. What did not change is shared with conversations that began alike."""
+        return _apply(self.changes, _parse_shared(self.packed_initial))
+
+
+def _unpack(packed: bytes, kind: type[T]) -> T:
+    from zstandard import decompress
+
+    return _decode(decompress(packed), type=kind)
+
+
+@lru_cache(maxsize=1)
+def _parse_shared(packed: bytes) -> dict[str, Any]:
+    state = _unpack(packed, dict[str, Any])
+    _check_depth(state, 0)
+    return state
+
+
+def _check_depth(value: Any, depth: int) -> None:
+    level = [value]
+    while level := [each for each in level if type(each) in (dict, list)]:
+        if (depth := depth + 1) > MAX_STATE_DEPTH:
+            raise ValueError(f"it is nested over {MAX_STATE_DEPTH} deep")
+        level = [item for each in level for item in (each.values() if type(each) is dict else each)]
+
+
+def path_text(path: Path) -> str:
+    """As in `orders.A-17.items[0]`."""
+    return "".join(
+        f".{step}"
+        if isinstance(step, str) and _PLAIN_KEY.fullmatch(step)
+        else f"[{json.dumps(step, ensure_ascii=False)}]"
+        for step in path
+    ).removeprefix(".")
+
+
+def _changes(before: Raw, after: Raw, path: list[str | int]) -> Iterator[StateChange]:
+    """It parses only the parts whose text differs."""
+    if before == after:
+        return
+    kinds = bytes(memoryview(before)[:1]) + bytes(memoryview(after)[:1])
+    if kinds == b"{{":
+        old, new = _entries_of(before), _entries_of(after)
+        for key, value in new.items():
+            if key not in old:
+                yield StateChange("added", [*path, key], after=_decode(value))
+            elif old[key] != value:
+                yield from _changes(old[key], value, [*path, key])
+        for key in (key for key in old if key not in new):
+            yield StateChange("removed", [*path, key], before=_decode(old[key]))
+    elif kinds == b"[[":
+        yield from _changes_in_a_list(_items_of(before), _items_of(after), path)
+    else:
+        was, now = _decode(before), _decode(after)
+        if was != now or isinstance(was, bool) != isinstance(now, bool):  # 1.0 is 1; true is not.
+            yield StateChange("changed", path, was, now)
+
+
+def _changes_in_a_list(
+    old: list[Raw], new: list[Raw], path: list[str | int]
+) -> Iterator[StateChange]:
+    """Items that are the same at both ends are left out, so one insertion is one change."""
+    shorter, start, end = min(len(old), len(new)), 0, 0
+    while start < shorter and old[start] == new[start]:
+        start += 1
+    while start + end < shorter and old[-1 - end] == new[-1 - end]:
+        end += 1
+    for index in range(start, shorter - end):
+        yield from _changes(old[index], new[index], [*path, index])
+    for index in range(shorter - end, len(new) - end):
+        yield StateChange("added", [*path, index], after=_decode(new[index]))
+    # The last first, so that each position still holds when the changes are applied in order.
+    for index in reversed(range(shorter - end, len(old) - end)):
+        yield StateChange("removed", [*path, index], before=_decode(old[index]))
+
+
+def _apply(changes: list[StateChange], initial: dict[str, Any]) -> dict[str, Any]:
+    """`initial` is left as it is: each mapping or list on a changed path is copied first."""
+    state = initial.copy()
+    copies: dict[int, Any] = {}
+    for change in changes:
+        *steps, last = change.path
+        place: Any = state
+        for step in steps:
+            if id(place[step]) not in copies:
+                place[step] = place[step].copy()
+                copies[id(place[step])] = place[step]
+            place = place[step]
+        if change.kind == "removed":
+            del place[last]
+        elif change.kind == "added" and isinstance(last, int):
+            place.insert(last, change.after)
+        else:
+            place[last] = change.after
+    return state

@@ -1,0 +1,235 @@
+"""One conversation's world while it runs: its services' sandboxes, its fixture, and their state.
+
+Whatever goes wrong with one of them ends the conversation as `world_error`, which is unscored.
+"""
+
+import re
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from functools import cache
+
+from anyio import to_thread
+from msgspec.structs import replace
+
+from spec27_host.log import logger
+from spec27_host.records.traffic import Origin
+from spec27_host.records.transcript import WORLD_ERROR, DeniedStep, Ending, Failure
+from spec27_host.runtime import states
+from spec27_host.runtime.diagnosis import Break
+from spec27_host.runtime.exchange import Exchange
+from spec27_host.runtime.guest import Guest
+from spec27_host.runtime.request import Request
+from spec27_host.runtime.warden import Warden
+from spec27_host.runtime.watch import Wakeup
+
+_LARGE_STATE = 256 * 1024  # One that is larger is compared off the event loop.
+_ABOUT_OPTIONS = "A service's options go in its own entry under services."
+
+
+class _Failed(Exception):
+    def __init__(self, broke: Break) -> None:
+        self.broke = broke
+
+
+class _Part:
+    """A service or the fixture. `label` starts a sentence about it. Its methods raise _Failed."""
+
+    def __init__(self, label: str, guest: Guest, *, is_service: bool) -> None:
+        self.label = label
+        self.guest = guest
+        self.is_service = is_service
+        self.functions: list[str] = []
+        self.initial: bytes | None = None
+
+    async def set_up(self, failed_start: Break | None, given: bytes) -> None:
+        found = failed_start or await self.guest.load_for_a_world()
+        if isinstance(found, Break):
+            raise self.error(found, "did not load")
+        self.functions = found
+        if "setup" in found:
+            await self.call("setup", given)
+
+    async def state(self) -> bytes | None:
+        return await self.call("state") if "state" in self.functions else None
+
+    async def call(self, name: str, argument: bytes = b"") -> bytes:
+        if isinstance(answer := await self.guest.call(name, argument), Break):
+            raise self.error(answer, "failed" if name == "settle" else f"failed in {name}()")
+        return answer
+
+    def error(self, broke: Break, what_it_did: str) -> _Failed:
+        if broke.ending is Ending.HOST_ERROR:
+            return _Failed(broke)
+        failure = broke.failure
+        # The host's own messages speak of an agent, which a service is not.
+        message, hint = (_about_it(text) for text in (failure.message, failure.hint or ""))
+        if self.is_service and re.search(r" --[a-z]", f"{message} {hint}"):
+            hint = f"{hint} {_ABOUT_OPTIONS}".strip()
+        message = f"{self.label} {what_it_did}: {message}"
+        failure = replace(failure, message=message, hint=hint or None)
+        return _Failed(Break(Ending.HOST_ERROR, WORLD_ERROR, failure))
+
+
+class _ServiceExchange(Exchange):
+    """Passes what a service prints on to the conversation's logs, with its name on each line."""
+
+    def __init__(self, request: Request, origin: Origin, conversation: Exchange) -> None:
+        super().__init__(request.id, request.mask, request.limit, heard=False)
+        self._prefix = f"[{origin.authority}] ".encode()
+        self._conversation = conversation
+        self._is_at_line_start = True
+
+    def on_log(self, data: bytes) -> None:
+        super().on_log(data)
+        text = data[:-1].replace(b"\n", b"\n" + self._prefix) + data[-1:]
+        self._conversation.on_log(self._prefix + text if self._is_at_line_start else text)
+        self._is_at_line_start = data.endswith(b"\n")
+
+    def on_denial(self, step: DeniedStep) -> None:
+        self.denials.append(step)
+        self.on_log(f"[spec27] {_about_it(step.hint)} {_ABOUT_OPTIONS}\n".encode())
+
+
+class World:
+    """For one start of the agent. Its methods return what went wrong, if anything did."""
+
+    def __init__(
+        self,
+        request: Request,
+        conversation: Exchange,
+        wakeup: Wakeup,
+        attend: Callable[[], Awaitable[None]],
+    ) -> None:
+        self._request = request
+        self._fixture: _Part | None = None
+        self._services: dict[Origin, _Part] = {}
+        for origin, own in request.services.items():
+            guest = Guest(own, _ServiceExchange(own, origin, conversation), wakeup, attend)
+            label = f"The service {origin} ({own.agent.path.name})"
+            self._services[origin] = _Part(label, guest, is_service=True)
+
+    async def load(self, agent: Guest, warden: Callable[[], Warden]) -> Break | None:
+        """Start the services, then the agent's sandbox, then the fixture, and then the agent."""
+        request, parts = self._request, list(self._services.values())
+        try:
+            for service in parts:
+                await service.set_up(await service.guest.start(warden), request.given)
+                service.initial = await service.state()  # The agent may call it while it loads.
+            if broke := await agent.start(warden):
+                return broke
+            if (path := request.agent.fixture) is not None:
+                self._fixture = _Part(f"The fixture {path.name}", agent, is_service=False)
+                parts.append(self._fixture)
+                await self._fixture.set_up(None, request.given)
+            if broke := await agent.load():
+                return broke
+            if self._fixture is not None:  # Only now, since it may import the agent's modules.
+                self._fixture.initial = await self._fixture.state()
+            if len(parts) > 1:  # So that a key that two of them give is found before any turn.
+                states.merge([(part.label, part.initial) for part in parts if part.initial])
+        except (_Failed, states.Unusable) as error:
+            return self._as_break(error)
+        if request.given != b"{}" and not any("setup" in part.functions for part in parts):
+            _warn_once("No fixture or service defines setup(given), so given is not used.")
+        return None
+
+    def take_channels(self) -> dict[Origin, int]:
+        """For the gateway, which must close them."""
+        found = {origin: part.guest.take_channel() for origin, part in self._services.items()}
+        return {origin: channel for origin, channel in found.items() if channel is not None}
+
+    def trouble(self) -> Break | None:
+        """Why a service is no longer serving, if one is not."""
+        for service in self._services.values():
+            if service.guest.sandbox is not None and (broke := service.guest.trouble()):
+                return service.error(broke, "failed").broke
+        return None
+
+    async def fault_behind(self, ending: Ending | None) -> Break | None:
+        """Wait for the requests that are under way, and so find out whether a service hangs.
+
+        The agent must still be connected, or an app could drop the work that it is stuck in.
+        """
+        try:
+            for service in self._services.values():
+                await service.call("settle", b"timeout" if ending is Ending.TIMEOUT else b"")
+        except _Failed as error:
+            return error.broke
+        return None
+
+    async def read(self) -> states.Reading | Break | None:
+        """The state between two turns. None if nothing defines `state()`."""
+        try:
+            return await self._read(await self._fixture.state() if self._fixture else None)
+        except (_Failed, states.Unusable) as error:
+            return self._as_break(error)
+
+    async def end(
+        self, agent: Guest, ending: Ending, *, gently: bool
+    ) -> states.Reading | Break | None:
+        """Read the last state. The services' is read once the agent can no longer change it."""
+        if broke := await self.fault_behind(ending):
+            return broke
+        of_fixture = None
+        try:
+            if self._fixture and self._fixture.initial and ending is not Ending.TIMEOUT:
+                if gently:
+                    of_fixture = await self._fixture.state()
+                elif agent.is_idle:
+                    with suppress(_Failed):  # The agent's own breakdown may be the cause.
+                        of_fixture = await self._fixture.state()
+            if gently:
+                await agent.finish()
+            await agent.gone()
+            found = await self._read(of_fixture)
+        except (_Failed, states.Unusable) as error:
+            return self._as_break(error)
+        for service in self._services.values():
+            await service.guest.finish()
+        return found
+
+    async def _read(self, of_fixture: bytes | None) -> states.Reading | None:
+        if broke := await self.fault_behind(None):
+            raise _Failed(broke)
+        now = [(service, await service.state()) for service in self._services.values()]
+        now += [(self._fixture, of_fixture)] if self._fixture else []
+        is_partial = any("state" in part.functions and text is None for part, text in now)
+        read = [(part.label, part.initial, text) for part, text in now if part.initial and text]
+        if not read:
+            return None
+
+        def compare() -> states.Reading:
+            initial = states.merge([(label, first) for label, first, _ in read])
+            final = states.merge([(label, last) for label, _, last in read])
+            return states.compare(initial, final, self._request.mask, is_partial)
+
+        is_large = sum(len(first) + len(last) for _, first, last in read) > _LARGE_STATE
+        return await to_thread.run_sync(compare) if is_large else compare()
+
+    def _as_break(self, error: _Failed | states.Unusable) -> Break:
+        if isinstance(error, _Failed):
+            return error.broke
+        return Break(
+            Ending.HOST_ERROR, WORLD_ERROR, Failure("WorldError", self._request.mask(str(error)))
+        )
+
+    def drain_logs(self) -> None:
+        for service in self._services.values():
+            service.guest.take_logs()
+
+    async def gone(self) -> None:
+        for service in self._services.values():
+            service.guest.kill()
+        for service in self._services.values():
+            await service.guest.gone()
+
+
+@cache
+def _warn_once(message: str) -> None:
+    logger.warning(message)
+
+
+def _about_it(text: str) -> str:
+    for phrase, other in (("The agent's", "Its"), ("The agent", "It"), ("the agent's", "its")):
+        text = text.replace(phrase, other)
+    return text.replace("the agent ", "it ")

@@ -1,0 +1,71 @@
+"""Find the files that belong to a service or a fixture, by reading source and running nothing."""
+
+import ast
+import os
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+from typing import NamedTuple
+
+from spec27_host.neighbours import follow_imports
+from spec27_host.runtime.entry_point import SUFFIXES
+
+_MAX_DEPTH = 4
+
+
+class ServiceFiles(NamedTuple):
+    """Real paths."""
+
+    code: list[Path]
+    """Its own file, and the author's modules that it imports."""
+    data: list[Path]
+    """Their bytecode, and the files around it whose names are in that code."""
+
+
+def files_of_service(path: Path, root: Path | None) -> ServiceFiles:
+    folders = [path.parent, *([root, root / "src"] if root else [])]
+    trees = follow_imports(path, lambda name: _folder_with(name, folders))
+    nodes = (node for tree in trees.values() for node in ast.walk(tree))
+    texts = [n.value for n in nodes if isinstance(n, ast.Constant) and isinstance(n.value, str)]
+    names = {piece for text in texts for piece in text.split("/")}
+    tops = {*folders, *(file.parent for file in trees)}
+    data = [file for folder in tops for file in _named_files(folder, names, _MAX_DEPTH)]
+    for file in trees:
+        with suppress(OSError):
+            data += [f for f in (file.parent / "__pycache__").iterdir() if _is_bytecode(f, file)]
+    return ServiceFiles([file.resolve() for file in trees], sorted({f.resolve() for f in data}))
+
+
+def files_of_fixture(path: Path, agents_folder: Path) -> list[Path]:
+    """Those that the agent's sandbox must be given, since they are outside its folder."""
+    if path.is_relative_to(agents_folder):
+        return [path]
+
+    def folder_with(name: str) -> Path | None:
+        is_the_agents = (path.parent / name).is_relative_to(agents_folder)
+        return None if is_the_agents else _folder_with(name, [path.parent])
+
+    return [file.resolve() for file in follow_imports(path, folder_with)]
+
+
+def _folder_with(module: str, folders: list[Path]) -> Path | None:
+    """A file in a package may also import that package by its name."""
+    packages = [f.parent for f in folders if f.name == module and (f / "__init__.py").exists()]
+    for folder in (*folders, *packages):
+        if os.path.isfile(folder / f"{module}.py") or os.path.isdir(folder / module):
+            return folder
+    return None
+
+
+def _named_files(folder: Path, names: set[str], depth: int) -> Iterator[Path]:
+    with suppress(OSError):
+        for name in names.intersection(os.listdir(folder)):
+            path = folder / name
+            if path.is_file() and not name.endswith(SUFFIXES) and not name.startswith("."):
+                yield path
+            elif path.is_dir() and depth:
+                yield from _named_files(path, names, depth - 1)
+
+
+def _is_bytecode(file: Path, source: Path) -> bool:
+    return file.name.startswith(f"{source.stem}.") and file.suffix == ".pyc"

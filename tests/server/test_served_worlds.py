@@ -1,0 +1,45 @@
+"""Fixtures and services over HTTP."""
+
+import json
+
+import pytest
+
+SERVICE = """
+visits = {}
+setup = visits.update
+def state(): return {"visits": visits}
+def app(environ, start_response):
+    visits[environ["PATH_INFO"]] = True
+    start_response("200 OK", [])
+    return [b"ok"]
+"""
+AGENT = """
+from urllib.request import urlopen
+def process(input):
+    return urlopen(f"http://visits.test/{input}").read().decode()
+"""
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("served")
+    spec = {
+        "agent": {"path": "agent.py", "network": "none"},
+        "services": {"http://visits.test": "visits.py"},
+        "cases": [{"turns": ["a"], "expect": {"state": {"visits": {"/a": True}}}}],
+    }
+    for name, text in {"agent.py": AGENT, "visits.py": SERVICE, "s.json": json.dumps(spec)}.items():
+        (folder / name).write_text(text)
+    return folder
+
+
+def test_runs_and_live_conversations_have_the_specs_world(server):
+    (result,) = server.finished(server.start("s.json"))["conversations"]
+    assert (result["verdict"], result["state"]) == ("passed", {"visits": {"/a": True}})
+    opened = server.post("/conversations", json={"agent": "agent.py", "given": {"before": 1}})
+    place = f"/conversations/{opened.json()['id']}"
+    assert server.post(f"{place}/messages", json={"message": "b"}).json()["reply"] == "ok"
+    closed = server.delete(place).json()
+    assert closed["state"] == {"visits": {"before": 1, "/b": True}}
+    assert [change["path"] for change in closed["state_changes"]] == [["visits", "/b"]]
+    assert server.post("/conversations", json={"agent": "visits.py"}).status_code == 404
