@@ -5,9 +5,11 @@ JS_PACKAGES = tests/registry/packages
 
 .PHONY: demo test test-slow test-all soak lint bench bench-peers bench-ray compile constraints
 
-demo: $(VENV)/has-base
+demo: $(VENV)/has-server
 	$(BIN)/spec27 try agents_registry/demo.py -m "Hello" -m "My order is A-17" -m "Which order did I mention?"
 	$(BIN)/spec27 run agents_registry/demo.spec27.yaml
+	@echo; echo "The shop's agent has a planted bug, so one of its ten cases is meant to fail."
+	$(BIN)/spec27 run examples/shop/shop.spec27.yaml --replay examples/shop/recordings; test $$? -eq 1
 
 test: $(VENV)/has-test compile
 	$(BIN)/pytest -q -n 3 --dist worksteal -m "not slow"
@@ -30,6 +32,7 @@ bench: $(VENV)/has-test $(VENV)/has-bench compile
 	$(BIN)/python benchmarks/bench.py
 	$(BIN)/python benchmarks/bench_files.py
 	$(BIN)/python benchmarks/bench_gateway.py
+	$(BIN)/python benchmarks/bench_worlds.py
 	$(BIN)/python benchmarks/bench_libraries.py
 	$(BIN)/python benchmarks/bench_runs.py
 	$(BIN)/python benchmarks/bench_server.py

@@ -51,7 +51,7 @@ class WorldRecord(msgspec.Struct, frozen=True, dict=True):
         from zstandard import compress
 
         _parse_shared(packed_initial := compress(initial))
-        changes = list(_changes(Raw(initial), Raw(final), []))
+        changes = list(_changes(Raw(initial.strip()), Raw(final.strip()), []))
         for change in changes:
             _check_depth(change.after, len(change.path))
         return cls(packed_initial, compress(msgspec.json.encode(changes)), len(final), is_partial)

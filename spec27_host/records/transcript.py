@@ -237,7 +237,7 @@ class Transcript(msgspec.Struct, kw_only=True):
     replayed: bool = False
     """Whether any answer came from a recording, so that its times and costs are not this run's."""
     world: WorldRecord | None = None
-    """The compact form behind `state` and `state_changes`. It is not public."""
+    """The compact form behind `state` and `state_changes`. Use those: its fields may change."""
 
     @property
     def state(self) -> dict[str, Any] | None:

@@ -123,9 +123,7 @@ def figures(summary: Summary) -> Iterator[tuple[str, str]]:
     if summary.skipped_human_turns:
         yield "Human turns skipped", f"{summary.skipped_human_turns:,}"
     if summary.replayed:
-        meaning = (
-            "Their latency has no waits for services, and their tokens and cost are as recorded"
-        )
+        meaning = "Recorded answers came without their waits, and tokens and cost are as recorded"
         yield "Replayed", f"{summary.replayed:,} of {summary.total:,}. {meaning}"
     mark = " (replayed)" if summary.replayed else ""
     if latency := summary.latency:

@@ -141,7 +141,8 @@ class Guest:
         self._pass_on_imports()
         if broke or not isinstance(answer := self._exchange.answer, Returned):
             return broke or diagnosis.hang(seconds)
-        return answer.value
+        value, answer.value = answer.value, b""  # It may be large, and the answer is kept.
+        return value
 
     @property
     def is_idle(self) -> bool:

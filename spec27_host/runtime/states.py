@@ -43,7 +43,7 @@ def merge(states: list[tuple[str, bytes]]) -> bytes:
             f"The state is over {MAX_STATE_BYTES // 2**20} MB of JSON, the limit. "
             "Have state() leave out what cannot change."
         )
-    return msgspec.json.encode(merged)
+    return states[0][1] if len(states) == 1 else msgspec.json.encode(merged)
 
 
 def compare(initial: bytes, final: bytes, mask: Masker, is_partial: bool) -> Reading:

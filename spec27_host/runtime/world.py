@@ -5,6 +5,7 @@ Whatever goes wrong with one of them ends the conversation as `world_error`, whi
 
 import re
 from collections.abc import Awaitable, Callable
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from functools import cache
 
@@ -23,6 +24,8 @@ from spec27_host.runtime.warden import Warden
 from spec27_host.runtime.watch import Wakeup
 
 _LARGE_STATE = 256 * 1024  # One that is larger is compared off the event loop.
+# One thread, since more would only take turns at the interpreter's lock, each with its own memory.
+_COMPARING = ThreadPoolExecutor(1, "spec27-state")
 _ABOUT_OPTIONS = "A service's options go in its own entry under services."
 
 
@@ -203,8 +206,9 @@ class World:
             final = states.merge([(label, last) for label, _, last in read])
             return states.compare(initial, final, self._request.mask, is_partial)
 
-        is_large = sum(len(first) + len(last) for _, first, last in read) > _LARGE_STATE
-        return await to_thread.run_sync(compare) if is_large else compare()
+        if sum(len(first) + len(last) for _, first, last in read) < _LARGE_STATE:
+            return compare()
+        return await to_thread.run_sync(lambda: _COMPARING.submit(compare).result())
 
     def _as_break(self, error: _Failed | states.Unusable) -> Break:
         if isinstance(error, _Failed):
@@ -218,6 +222,8 @@ class World:
             service.guest.take_logs()
 
     async def gone(self) -> None:
+        for part in filter(None, [*self._services.values(), self._fixture]):
+            part.initial = None  # It may be large, and only the garbage collector frees a session.
         for service in self._services.values():
             service.guest.kill()
         for service in self._services.values():

@@ -53,6 +53,11 @@ class Loop:
     def in_thread(self, work: Callable[[], T], then: Callable[[T], object]) -> None:
         """Do slow work, which must not raise, aside. `then` runs in the loop."""
 
+        def run_with_no_signals() -> None:
+            # One that interrupted a `connect` made for an agent would reach the agent as an error.
+            signal.pthread_sigmask(signal.SIG_BLOCK, (signal.SIGCHLD, signal.SIGTERM))
+            run()
+
         def run() -> None:
             result = work()
             self._ready.append(lambda: then(result))
@@ -60,7 +65,7 @@ class Loop:
                 os.write(self._wake, b"\0")
 
         try:
-            start_new_thread(run, ())
+            start_new_thread(run_with_no_signals, ())
         except RuntimeError:
             run()  # Out of threads: being slow beats leaving the work undone.
 

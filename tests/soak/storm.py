@@ -46,11 +46,25 @@ AT_ONCE = 24
 
 
 class Storm:
+    source, faults = AGENT, FAULTS
+
     def __init__(self, host, path, seed):
         self.endings, self.killed = Counter(), set()
         self._host, self._random = host, random.Random(seed)
-        self._agent = Agent(path, max_message=0.01)
-        self._hasty = Agent(path, max_message=0.01, timeout=0.1)
+        self._agent = self.make_agent(path, max_message=0.01)
+        self._hasty = self.make_agent(path, max_message=0.01, timeout=0.1)
+
+    def make_agent(self, path, **options):
+        return Agent(path, **options)
+
+    def was_killed(self, transcript, chat):
+        if transcript.reason == "SIGKILL":
+            pid = chat and chat._session._guest.sandbox.pid
+            assert not pid or pid in self.killed, f"Nobody killed {transcript}"
+        return transcript.reason == "SIGKILL"
+
+    def check_state(self, transcript, name, script):
+        assert transcript.state is None
 
     async def blow(self, numbers):
         async def work():
@@ -82,7 +96,9 @@ class Storm:
 
     async def _converse(self, name):
         chance = self._random
-        code, *expected = chance.choice(FAULTS) if chance.random() < 0.2 else ("", "finished", None)
+        code, *expected = (
+            chance.choice(self.faults) if chance.random() < 0.2 else ("", "finished", None)
+        )
         hangs = expected[0] == "timeout"
         script = [f"{name}-{n}" for n in range(0 if hangs else chance.randint(1, 3))]
         script += [f"!{code}"] * bool(code)
@@ -92,7 +108,9 @@ class Storm:
         with anyio.move_on_after(patience) as scope:
             try:
                 agent, context = self._hasty if hangs else self._agent, {"conversation_id": name}
-                async with self._host.conversation(agent, context=context) as chat:
+                async with self._host.conversation(
+                    agent, context=context, given={"name": name}
+                ) as chat:
                     for text in script:
                         await chat.send(text)
             except Spec27Error as error:
@@ -104,23 +122,21 @@ class Storm:
             return
         for turn in transcript.turns:
             assert turn.reply in (f"{name} {turn.index + 1} {script[turn.index]}", None), transcript
-        found, pid = (
-            [transcript.ending, transcript.reason],
-            chat and chat._session._guest.sandbox.pid,
-        )
-        if found[1] == "SIGKILL":
-            assert not pid or pid in self.killed, f"Nobody killed {transcript}"
+        found = [transcript.ending, transcript.reason]
+        if self.was_killed(transcript, chat):
+            found[1] = "SIGKILL"
         elif found == ["host_error", "lost"]:  # A template was killed at each of its starts.
             assert len(self.killed) - kills_before >= STARTS - 1, transcript
         elif found[0] == "cancelled":
             assert scope.cancel_called, transcript
         else:
             assert found == expected and len(transcript.turns) == len(script), (script, transcript)
+            self.check_state(transcript, name, script)
         self.endings[" ".join(filter(None, found))] += 1
 
     async def at_rest(self, scratch):
         for agent in (self._agent, self._hasty):  # So that a killed spare or template is back.
-            async with self._host.conversation(agent):
+            async with self._host.conversation(agent, given={"name": ""}):
                 pass
         await anyio.sleep(3)
         gc.collect()
@@ -134,15 +150,15 @@ class Storm:
         return counts, [process.memory_info().rss / 1e6 for process in (me, warden)]
 
 
-async def storm(count, seed):
+async def storm(count, seed, kind=Storm):
     with tempfile.TemporaryDirectory() as name:
         (scratch := Path(name, "scratch")).mkdir()
         (path := Path(name, "agent/agent.py")).parent.mkdir()
-        path.write_text(AGENT)
+        path.write_text(kind.source)
         tempfile.tempdir, descriptors = str(scratch), psutil.Process().num_fds()
         started = time.monotonic()
         async with Host() as host:
-            weather = Storm(host, path, seed)
+            weather = kind(host, path, seed)
             before, _ = await weather.at_rest(scratch)
             await weather.blow(iter(range(count // 5)))
             _, warm = await weather.at_rest(scratch)

@@ -11,6 +11,10 @@ if TYPE_CHECKING:
     from types import ModuleType
 
 MAX_STATE_BYTES = 16 * 2**20  # `records/state.py` in the host has the same limit.
+# A cycle then ends as a RecursionError. Looking for one takes a fifth of the time.
+_encode = json.JSONEncoder(
+    ensure_ascii=False, allow_nan=False, check_circular=False, separators=(",", ":")
+).encode
 
 
 def defined_in(module: ModuleType, *, is_optional: bool) -> list[str]:
@@ -39,7 +43,7 @@ def answer_of(name: str, value: object) -> bytes:
     if not isinstance(value, dict):
         raise Mistake(f"state() returned {type(value).__name__}. Return a dict of JSON data.")
     try:
-        text = json.dumps(value, ensure_ascii=False, allow_nan=False, separators=(",", ":"))
+        text = _encode(value)
     except (TypeError, ValueError, RecursionError) as error:
         raise Mistake(
             f"state() returned what is not JSON data ({error}). "
