@@ -50,7 +50,7 @@ class WorldRecord(msgspec.Struct, frozen=True, dict=True):
         """Raises ValueError if one is not a JSON object, or is nested too deep."""
         from zstandard import compress
 
-        _parse_shared(packed_initial := compress(initial))
+        _parse_shared(packed_initial := _one_copy_of(compress(initial)))
         changes = list(_changes(Raw(initial.strip()), Raw(final.strip()), []))
         for change in changes:
             _check_depth(change.after, len(change.path))
@@ -75,6 +75,12 @@ def _unpack(packed: bytes, kind: type[T]) -> T:
     from zstandard import decompress
 
     return _decode(decompress(packed), type=kind)
+
+
+@lru_cache(maxsize=4)
+def _one_copy_of(packed: bytes) -> bytes:
+    """An equal value that is in memory already, since many conversations begin alike."""
+    return packed
 
 
 @lru_cache(maxsize=1)
