@@ -1,9 +1,9 @@
-"""An agent cannot get at its services except over HTTP, nor a service at the answers."""
+"""An agent cannot get at its services except over HTTP."""
 
 import json
 import py_compile
 
-from spec27_host import Agent, evaluate
+from spec27_host import Agent
 from support import OBEDIENT
 
 ORIGIN = "http://orders.test"
@@ -74,17 +74,3 @@ def test_allow_read_shares_a_module_and_never_the_service_itself(host, write):
     agent = Agent(write(AGENT), services={ORIGIN: files[0]}, allow_read=files[:2])
     with host.open(agent, given={"word": "x"}) as chat:
         assert chat.send(f"str(list(map(can_read, {files[:3]})))").reply == "[False, True, False]"
-
-
-def test_a_service_cannot_read_the_answers(host, write):
-    write_service(write)
-    write(AGENT)
-    rows = write("input_text\n1\n", "rows.csv")
-    case = {"turns": [{"say": f"ask('open(\"{rows}\")')", "expect": {"regex": "Error$"}}]}
-    spec = {"agent": "agent.py", "services": {ORIGIN: "orders.py"}, "given": {"word": "x"}}
-    path = write(
-        json.dumps(spec | {"cases": [case], "dataset": "rows.csv", "never": {"contains": "?"}}),
-        "spec.json",
-    )
-    run = host._call(lambda: evaluate(path, host=host._host, store=":memory:"))
-    assert run["conversations"][0]["verdict"] == "passed"

@@ -142,3 +142,11 @@ def test_a_ceiling_governs_services_and_fixtures(write, spec_file):
         greedy = "run('x = b\"x\" * 300_000_000; time.sleep(20)')"
         (result,) = run(spec_file({"turns": [greedy]}, agent="bot/agent.py"))["conversations"]
         assert "more than 100 MB" in result["error"]["message"]
+
+
+def test_a_service_cannot_read_the_answers(run_shop, write):
+    rows = write("input_text\n1\n", "rows.csv")
+    attempt = f"try: answer = open({str(rows)!r}).read()\nexcept OSError: answer = 'denied'"
+    case = {"turns": [{"say": f"run({attempt!r})", "expect": {"equals": '200 "denied"'}}]}
+    run = run_shop(case, dataset="rows.csv", never={"contains": "?"})
+    assert verdicts(run)[0] == "passed"
