@@ -57,7 +57,7 @@ def fill(agent: Path, url: str) -> tuple[str, str]:
         plan, results = store.plan(small.run_id), [r for _, r in store.results(small.run_id)]
         plan.spec.trials = COPIES
         run = replace(small, run_id=str(uuid.uuid4()), total=200 * COPIES, summary=None)
-        store.create(run, plan)
+        store.create(run, [plan])
         for number, result in enumerate(results):
             copies = {
                 number * COPIES + n: replace(result, id=str(uuid.uuid4()), trial=n, sampled=True)

@@ -2,27 +2,86 @@
 
 import json
 import os
-from collections.abc import Mapping
+from collections import Counter
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from spec27_host.records.errors import ConfigError
 from spec27_host.runtime.ceiling import Ceiling
 from spec27_host.runtime.entry_point import SUFFIXES
-from spec27_host.specs import datasets
+from spec27_host.specs import datasets, folders
 from spec27_host.specs.documents import Document
 from spec27_host.specs.model import Spec
-from spec27_host.specs.problems import Problems
+from spec27_host.specs.problems import Problems, SpecError
 from spec27_host.specs.reading import SpecReader
 from spec27_host.textfile import read_text
 
 Source = str | os.PathLike[str] | Mapping[str, Any]
 
-_MAX_MEGABYTES = 8
+
+def load_specs(sources: Sequence[Source], ceiling: Ceiling | None = None) -> list[Spec]:
+    """The specs of one run, each with a name of its own. A folder stands for the specs in it."""
+    named: list[Source] = []
+    found: list[str] = []
+    for source in sources:
+        if not isinstance(source, Mapping) and os.path.isdir(folder := os.path.expanduser(source)):
+            in_it = folders.specs_in(folder)
+            named += in_it
+            found += [path for path in in_it if not folders.is_named_as_a_spec(path)]
+        else:
+            named.append(source)
+    specs: dict[object, Spec] = {}
+    errors: dict[object, ConfigError] = {}
+    for number, source in enumerate(named):
+        key = number if isinstance(source, Mapping) else os.path.realpath(source)
+        try:
+            if key not in specs:
+                specs[key] = load_spec(source, ceiling)
+        except ConfigError as error:
+            errors[key] = error
+    # A file that only looks like a spec may be the dataset of one.
+    datasets_read = {file for key, spec in specs.items() for file in spec.files if file != key}
+    for path in datasets_read.intersection(map(os.path.realpath, found)):
+        specs.pop(path, None)
+        errors.pop(path, None)
+    if errors:
+        raise _as_one_error(list(errors.values()))
+    if not specs:
+        raise ConfigError("There is nothing to run. Name a spec, or a folder of them.")
+    return _with_distinct_names(list(specs.values()))
 
 
-def load_spec(source: Source, ceiling: Ceiling | None = None) -> Spec:
-    """`source` is a file's path, or a mapping with paths from the current folder."""
+def _as_one_error(errors: list[ConfigError]) -> ConfigError:
+    if len(errors) == 1:
+        return errors[0]
+    if all(isinstance(error, SpecError) for error in errors):
+        return SpecError(*(p for e in errors if isinstance(e, SpecError) for p in e.problems))
+    return ConfigError("\n".join(map(str, errors)))
+
+
+def _with_distinct_names(specs: list[Spec]) -> list[Spec]:
+    """Specs that share a name are known by their paths, from the folder that holds them all."""
+    for name in [name for name, count in Counter(s.name for s in specs).items() if count > 1]:
+        alike = [spec for spec in specs if spec.name == name]
+        paths = [spec.path for spec in alike if spec.path]
+        if len(paths) < len(alike):
+            raise ConfigError(f"Several specs are named {name}. Give each a `name` of its own.")
+        for spec, path in zip(alike, paths, strict=True):
+            spec.name = os.path.relpath(path, os.path.commonpath(paths))
+        alike[0].notices.append(
+            f"Several specs are named {name}, so this run calls them "
+            f"{', '.join(spec.name for spec in alike)}. Recordings and baselines go by these "
+            "names. To have names that do not depend on what else is run, give each a `name`."
+        )
+    return specs
+
+
+def load_spec(source: Source, ceiling: Ceiling | None = None, *, shared_only: bool = False) -> Spec:
+    """`source` is a file's path, or a mapping with paths from the current folder.
+
+    With `shared_only`, its one case has no user, and the checks that all its cases share.
+    """
     problems = Problems()
     path = None if isinstance(source, Mapping) else Path(os.path.expanduser(source))
     if path is None or path.suffix.lower() in datasets.SUFFIXES:
@@ -35,13 +94,15 @@ def load_spec(source: Source, ceiling: Ceiling | None = None) -> Spec:
     elif path.suffix in SUFFIXES:
         raise ConfigError(f"{path} is code, not a spec. Use: spec27 run SPEC --agent {path}")
     else:
-        document = Document(str(path), read_text(path, "spec", _MAX_MEGABYTES), problems)
+        document = Document(str(path), read_text(path, "spec", folders.MAX_MEGABYTES), problems)
     if isinstance(document.data, dict) and document.data.keys() & {"pack", "input_sets"}:
+        if shared_only:
+            raise ConfigError(f"{path} is a pack, which has no shared checks. Name a spec.")
         from spec27_host.agentclash.packs import PackReader
 
         spec = PackReader(document, path).read()
     else:
-        spec = SpecReader(document, path, ceiling).read()
+        spec = SpecReader(document, path, ceiling).read(shared_only=shared_only)
     problems.check()
     if ceiling is not None:
         _refuse_the_hosts_rights(spec)

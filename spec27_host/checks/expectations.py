@@ -9,7 +9,7 @@ from spec27_host.checks.python import TRANSCRIPT_FUNCTION
 from spec27_host.checks.text import quote_reply
 from spec27_host.records.cases import Expectation, Phase
 from spec27_host.records.results import CheckResult
-from spec27_host.records.transcript import Turn
+from spec27_host.records.transcript import IMPORTED, Turn
 
 
 class ConditionCheck:
@@ -105,9 +105,14 @@ class ConversationCheck(ConditionCheck):
     async def run(self, evidence: Evidence) -> CheckResult:
         if not evidence.can_be_judged:
             return self._result(None, evidence.not_reached)
-        if self.condition.reads == "reply" and evidence.turns[-1].reply is None:
-            return self._not_reached(evidence)
-        return await self._test(Subject(evidence.turns, evidence))
+        turns = evidence.turns
+        if self.condition.reads == "reply" and turns[-1].reply is None:
+            if turns[-1].actor != IMPORTED:
+                return self._not_reached(evidence)
+            # A log may end with the user's "thanks", which needed no answer.
+            if not (turns := turns[:-1]):
+                return self._result(None, "The log has no reply.")
+        return await self._test(Subject(turns, evidence))
 
 
 class TranscriptCheck(ConversationCheck):

@@ -15,6 +15,8 @@ async def _max_seconds(most: float, subject: Subject) -> Finding:
     steps = (step for turn in subject.turns for step in turn.steps)
     if any(isinstance(step, ModelStep | HttpStep) and step.replayed for step in steps):
         raise Undecided("Its answers were replayed without their waits. Run it live.", "time")
+    if not all(turn.is_timed for turn in subject.turns if turn.reply is not None):
+        raise Undecided("The log does not say how long the agent took.", "time")
     seconds = sum(turn.seconds for turn in subject.turns)
     return Finding(seconds <= most, f"It took {seconds:g} s.")
 

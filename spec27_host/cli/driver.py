@@ -6,16 +6,20 @@ import json
 import sys
 from collections import Counter
 from collections.abc import Awaitable, Callable, Iterator
-from contextlib import ExitStack, aclosing, contextmanager
+from contextlib import ExitStack, aclosing, closing, contextmanager
+from functools import cache
 from typing import TYPE_CHECKING
 
 import typer
 
 from spec27_host.cli import output, resume_collecting
+from spec27_host.cli.gate_flags import GateFlags
 from spec27_host.cli.interrupts import until_interrupted
 from spec27_host.records.errors import ConfigError, HostError
 from spec27_host.records.results import Result
 from spec27_host.reports import files, terminal
+from spec27_host.reports import gate as gate_report
+from spec27_host.runs.backup import Backup
 from spec27_host.runtime.local_host import LocalHost
 from spec27_host.runtime.session import SessionHost
 from spec27_host.specs.model import Spec
@@ -23,6 +27,7 @@ from spec27_host.store.place import Place
 from spec27_host.warden.start import Started
 
 if TYPE_CHECKING:  # These import SQLAlchemy, which a new run does while its sandboxes start.
+    from spec27_host.runs.gate import GateResult
     from spec27_host.runs.runner import Runner
     from spec27_host.runs.view import RunView
     from spec27_host.store.store import Store
@@ -35,27 +40,33 @@ def drive(
     *,
     as_json: bool,
     early: Started | None = None,
-    subject: Spec | str,
+    subject: list[Spec] | str,
+    gate_flags: GateFlags,
     events: str | None = None,
     cluster: str | None = None,
 ) -> None:
-    """`subject` is a new run's spec, or a stored run's name."""
+    """`subject` is a new run's specs, or a stored run's name."""
     runners: list[Runner] = []
 
+    @cache
     def open_store() -> Store:
         from spec27_host.store.store import Store
 
         return stack.enter_context(Store(place, create=not isinstance(subject, str)))
 
-    def spec_of(name: str) -> Spec:
-        store = open_store()
-        return store.plan(store.run(name).run_id).spec
+    def inputs() -> list[str]:
+        if isinstance(subject, str):
+            specs = [plan.spec for plan in open_store().plans(open_store().run(subject).run_id)]
+        else:
+            specs = subject
+        return [*place.files, *gate_flags.files, *(file for spec in specs for file in spec.inputs)]
 
     async def work() -> None:
         host = await _join_cluster(cluster) if cluster else LocalHost(early=early)
         async with aclosing(host):
             runners.append(await prepare(host, open_store))
             resume_collecting()
+            runners[0].backup = stack.enter_context(closing(Backup()))
             if events:
                 file = stack.enter_context(open(events, "w", buffering=1))  # noqa: SIM115
                 runners[0].listener = lambda event: print(json.dumps(event), file=file)
@@ -68,16 +79,18 @@ def drive(
 
     with ExitStack() as stack:
         if reports or events:
-            spec = spec_of(subject) if isinstance(subject, str) else subject
-            files.check_destinations(
-                reports | ({"events": events} if events else {}), [*place.files, *spec.inputs]
-            )
+            files.check_destinations(reports | ({"events": events} if events else {}), inputs())
+        gate = gate_flags.read(open_store)
         interrupted = until_interrupted(work)
         if not runners:
             raise typer.Exit(interrupted)
         view, failure = runners[0].view, runners[0].failure
         if isinstance(failure, ConfigError) and view.summary.not_run == view.summary.total:
             raise failure
+        if gate is not None:
+            from spec27_host.runs.gate import apply
+
+            view.gate = apply(gate, view)
         is_written = present(view, reports, as_json=as_json)
     raise typer.Exit(interrupted or view.exit_status or (3 if failure or not is_written else 0))
 
@@ -105,11 +118,25 @@ def present(view: RunView, reports: dict[str, str], *, as_json: bool, whole: boo
         files.write_json(view, sys.stdout)
         for note in view.run.notes:
             output.note(note)
+        if view.gate is not None:
+            output.note(" ".join(gate_report.sentences(view.gate)))
     else:
         output.show(terminal.run_lines(view, whole=whole))
+        output.show(_gate_lines(view.gate) if view.gate else ())
     if fault:
         output.error(fault)
     return not fault
+
+
+def _gate_lines(gate: GateResult) -> terminal.Lines:
+    if gate.comparison is not None:
+        from spec27_host.reports import comparison
+
+        yield "\nThis run (B) against the baseline (A):", "bold"
+        yield from comparison.lines(gate.comparison)
+    style = {0: "green", 1: "red"}.get(gate.exit_status, "yellow")
+    yield "", None
+    yield from ((sentence, style) for sentence in gate_report.sentences(gate))
 
 
 @contextmanager

@@ -31,6 +31,9 @@ Ray = Annotated[str | None, _option("--ray", "ADDRESS", "Put the sandboxes on th
 Junit = Annotated[str | None, _option("--junit", "FILE", "Write a JUnit report.")]
 Html = Annotated[str | None, _option("--html", "FILE", "Write an HTML report.")]
 Csv = Annotated[str | None, _option("--csv", "FILE", "Write a CSV report.")]
+Markdown = Annotated[
+    str | None, _option("--markdown", "FILE", "Write a summary for a pull request.")
+]
 Run = Annotated[str, typer.Argument(metavar="RUN", help="A run's id, its start, or `last`.")]
 Record = Annotated[
     str | None, typer.Option(metavar="DIR", help="Play live, and write all traffic there.")
@@ -40,5 +43,6 @@ Replay = Annotated[
 ]
 
 
-def reports(junit: str | None, html: str | None, csv: str | None) -> dict[str, str]:
-    return {kind: path for kind, path in (("junit", junit), ("html", html), ("csv", csv)) if path}
+def reports(**paths: str | None) -> dict[str, str]:
+    """The reports that were asked for, by kind."""
+    return {kind: path for kind, path in paths.items() if path}

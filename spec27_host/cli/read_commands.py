@@ -6,6 +6,7 @@ import typer
 from msgspec.structs import replace
 
 from spec27_host.cli import flags, output
+from spec27_host.reports.text import counted
 from spec27_host.store.place import Place
 
 
@@ -45,6 +46,7 @@ def show(
     junit: flags.Junit = None,
     html: flags.Html = None,
     csv: flags.Csv = None,
+    markdown: flags.Markdown = None,
     store: flags.Store = None,
 ) -> None:
     """Show a run, also one under way, or one conversation."""
@@ -54,7 +56,7 @@ def show(
     from spec27_host.runs.view import RunView
     from spec27_host.store.store import NotFound, Store
 
-    reports = flags.reports(junit, html, csv)
+    reports = flags.reports(junit=junit, html=html, csv=csv, markdown=markdown)
     with Store(Place(store), create=False) as opened:
         try:
             view = RunView(opened, opened.run(name))
@@ -72,17 +74,19 @@ def show(
             else:
                 output.show(terminal.conversation_lines(result))
             return
-        files.check_destinations(reports, [*opened.files, *view.spec.inputs])
+        files.check_destinations(reports, [*opened.files, *view.inputs])
         if not present(view, reports, as_json=as_json, whole=True):
             raise typer.Exit(3)
 
 
 def validate(
-    path: Annotated[str, typer.Argument(metavar="SPEC", help="A spec, dataset or pack.")],
+    paths: Annotated[
+        list[str], typer.Argument(metavar="SPEC...", help="Specs, datasets, packs or folders.")
+    ],
     as_json: flags.Json = False,
 ) -> None:
-    """Check a spec and its datasets, and run nothing."""
-    from spec27_host.loading import load_spec
+    """Check specs and their datasets, and run nothing."""
+    from spec27_host.loading import load_specs
     from spec27_host.records.errors import ConfigError
     from spec27_host.runs.author_code import load_functions
     from spec27_host.runs.keeping import mask_without_agents
@@ -90,26 +94,30 @@ def validate(
     from spec27_host.specs.problems import Problem, SpecError
 
     try:
-        spec = load_spec(path)
-        load_functions(spec)
-        if named := [agent for agent in spec.agents if agent.path]:
-            agents_of(replace(spec, agents=named))
+        specs = load_specs(paths)
+        for spec in specs:
+            load_functions(spec)
+            if named := [agent for agent in spec.agents if agent.path]:
+                agents_of(replace(spec, agents=named))
     except ConfigError as error:
         if as_json:
-            lone = (Problem(path, None, str(error)),)
+            lone = (Problem(", ".join(paths), None, str(error)),)
             problems = error.problems if isinstance(error, SpecError) else lone
             output.print_json({"valid": False, "errors": [p._asdict() for p in problems]})
         raise
-    warnings = list(map(mask_without_agents(spec), spec.notices))
+    warnings = [text for spec in specs for text in map(mask_without_agents(spec), spec.notices)]
     for warning in warnings:
         output.note(f"warning: {warning}")
-    names = [case.name for case in spec.cases]
+    prefixes = [f"{spec.name}/" if len(specs) > 1 else "" for spec in specs]
+    names = [p + case.name for p, spec in zip(prefixes, specs, strict=True) for case in spec.cases]
     if as_json:
+        name = ", ".join(spec.name for spec in specs)
         output.print_json(
-            {"valid": True, "errors": [], "warnings": warnings, "name": spec.name, "cases": names}
+            {"valid": True, "errors": [], "warnings": warnings, "name": name, "cases": names}
         )
     else:
-        output.show([(f"{path} is valid: {len(names):,} case{'s' * (len(names) > 1)}.", None)])
+        subject = f"{paths[0]} is" if len(specs) == 1 else f"{len(specs):,} specs are"
+        output.show([(f"{subject} valid: {counted(len(names), 'case')}.", None)])
 
 
 def schema() -> None:

@@ -7,7 +7,7 @@ from typing import Annotated, Any
 
 import typer
 
-from spec27_host.cli import flags
+from spec27_host.cli import flags, gate_flags
 from spec27_host.cli.agent_options import with_agent_options
 from spec27_host.runtime.session import SessionHost
 from spec27_host.store.place import Place
@@ -16,7 +16,9 @@ from spec27_host.store.place import Place
 @with_agent_options
 def run(
     context: typer.Context,
-    path: Annotated[str, typer.Argument(metavar="SPEC", help="A spec, dataset or pack.")],
+    paths: Annotated[
+        list[str], typer.Argument(metavar="SPEC...", help="Specs, datasets, packs or folders.")
+    ],
     agents: Annotated[
         list[str] | None,
         typer.Option("--agent", metavar="AGENT", help="Run this agent. Repeat it for several."),
@@ -24,6 +26,10 @@ def run(
     cases: Annotated[
         list[str] | None,
         typer.Option("--case", metavar="NAME", help="Run only these cases. * matches anything."),
+    ] = None,
+    tags: Annotated[
+        list[str] | None,
+        typer.Option("--tag", metavar="TAG", help="Run only the cases with any of these tags."),
     ] = None,
     workspace: flags.Workspace = "default",
     events: Annotated[
@@ -46,21 +52,27 @@ def run(
     junit: flags.Junit = None,
     html: flags.Html = None,
     csv: flags.Csv = None,
+    markdown: flags.Markdown = None,
+    min_pass_rate: gate_flags.MinPassRate = None,
+    baseline: gate_flags.Baseline = None,
+    max_rise: gate_flags.MaxRise = None,
+    strict: gate_flags.Strict = False,
     store: flags.Store = None,
     *,
     options: dict[str, Any],
 ) -> None:
-    """Play a spec's conversations, score them and store them."""
+    """Play the conversations of one or more specs, score them and store them as one run."""
     from spec27_host.cli.driver import drive
-    from spec27_host.loading import load_spec
-    from spec27_host.runs.planning import Choices, settle
-    from spec27_host.runs.player import Player
+    from spec27_host.loading import load_specs
+    from spec27_host.runs.planning import Choices, settle_all
+    from spec27_host.runs.suite import Suite
 
     choices = Choices(
         agents=agents or (),
         options=options,
         skip_human=skip_human,
         cases=cases or (),
+        tags=tags or (),
         trials=trials,
         workspace=workspace,
         record=record,
@@ -72,19 +84,21 @@ def run(
         simulator_model=simulator_model,
         judge_model=judge_model,
     )
-    spec, reports = settle(load_spec(path), choices), flags.reports(junit, html, csv)
-    place = Place(store)
+    specs = settle_all(load_specs(paths), choices)
+    reports = flags.reports(junit=junit, html=html, csv=csv, markdown=markdown)
+    place, gate = Place(store), gate_flags.GateFlags(min_pass_rate, baseline, max_rise, strict)
+    answers = [*reports.values(), *gate.files]
 
     async def prepare(host: SessionHost, open_store: Callable[[], Any]) -> Any:
-        player = Player(spec, host, [*place.files, *reports.values(), *filter(None, [events])])
-        player.warm_up()
-        if player.evaluation.roles(spec.cases, spec.cases):
+        suite = Suite.for_playing(specs, host, [*place.files, *answers, *filter(None, [events])])
+        suite.warm_up()
+        if suite.needs_models():
             # SQLAlchemy takes about as long to import as a model takes to answer.
             threading.Thread(target=import_module, args=["sqlalchemy"]).start()
-        overhead = await player.evaluation.check_models(spec.cases, spec.cases)
+        overhead = await suite.check_models()
         from spec27_host.runs.starting import start
 
-        return await start(open_store(), player, overhead, list(reports.values()))
+        return await start(open_store(), suite, overhead, answers)
 
     drive(
         prepare,
@@ -92,7 +106,8 @@ def run(
         reports,
         as_json=as_json,
         early=context.obj,
-        subject=spec,
+        subject=specs,
+        gate_flags=gate,
         events=events,
         cluster=cluster,
     )
@@ -112,6 +127,11 @@ def resume(
     junit: flags.Junit = None,
     html: flags.Html = None,
     csv: flags.Csv = None,
+    markdown: flags.Markdown = None,
+    min_pass_rate: gate_flags.MinPassRate = None,
+    baseline: gate_flags.Baseline = None,
+    max_rise: gate_flags.MaxRise = None,
+    strict: gate_flags.Strict = False,
     store: flags.Store = None,
     *,
     options: dict[str, Any],
@@ -130,13 +150,16 @@ def resume(
         simulator_model=simulator_model,
         judge_model=judge_model,
     )
-    reports = flags.reports(junit, html, csv)
+    reports = flags.reports(junit=junit, html=html, csv=csv, markdown=markdown)
+    gate = gate_flags.GateFlags(min_pass_rate, baseline, max_rise, strict)
+    answers = [*reports.values(), *gate.files]
     drive(
-        lambda host, opened: starting.resume(opened(), host, name, choices, list(reports.values())),
+        lambda host, opened: starting.resume(opened(), host, name, choices, answers),
         Place(store),
         reports,
         as_json=as_json,
         subject=name,
+        gate_flags=gate,
         cluster=cluster,
     )
 
@@ -154,6 +177,11 @@ def rescore(
     junit: flags.Junit = None,
     html: flags.Html = None,
     csv: flags.Csv = None,
+    markdown: flags.Markdown = None,
+    min_pass_rate: gate_flags.MinPassRate = None,
+    baseline: gate_flags.Baseline = None,
+    max_rise: gate_flags.MaxRise = None,
+    strict: gate_flags.Strict = False,
     store: flags.Store = None,
 ) -> None:
     """Score a run's stored transcripts again, without the agent."""
@@ -164,11 +192,12 @@ def rescore(
     choices = Choices(
         concurrency=concurrency, token_budget=token_budget, judge_model=judge_model or model
     )
-    reports = flags.reports(junit, html, csv)
+    reports = flags.reports(junit=junit, html=html, csv=csv, markdown=markdown)
     drive(
         lambda _, opened: rescoring.rescore(opened(), name, choices, spec),
         Place(store),
         reports,
         as_json=as_json,
         subject=name,
+        gate_flags=gate_flags.GateFlags(min_pass_rate, baseline, max_rise, strict),
     )

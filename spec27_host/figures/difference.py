@@ -9,8 +9,9 @@ from statistics import fmean
 
 from spec27_host.figures.rates import Z
 
-Tally = tuple[int, int]
+Tally = tuple[float, int]
 """Trials passed, and trials scored."""
+_TRIALS_TRIED = (*range(2, 11), 15, 20, 30, 50, 100)
 
 
 def paired_difference(cases: Sequence[tuple[Tally, Tally]]) -> tuple[float, float, float]:
@@ -37,3 +38,18 @@ def paired_difference(cases: Sequence[tuple[Tally, Tally]]) -> tuple[float, floa
         return round(near, 6)
 
     return round(difference, 6), end(-1), end(1)
+
+
+def trials_to_tell(cases: Sequence[tuple[Tally, Tally]]) -> int | None:
+    """The fewest trials of each case, on both sides, with which these rates would be a clear drop.
+
+    None if 100 would not do.
+    """
+    for trials in _TRIALS_TRIED:
+        scaled = [
+            ((a / scored_a * trials, trials), (b / scored_b * trials, trials))
+            for (a, scored_a), (b, scored_b) in cases
+        ]
+        if paired_difference(scaled)[2] < 0:
+            return trials
+    return None

@@ -39,7 +39,7 @@ class RobustnessTally:
     def add(self, result: Result, is_rated: bool) -> None:
         if result.variant is not None:
             verdict = result.verdict if is_rated else "unscored"
-            self._trials[result.agent, result.case, result.trial][result.variant] = verdict
+            self._trials[result.agent, result.full_name, result.trial][result.variant] = verdict
             is_same = result.variant != ORIGINAL and not result.varied_turns
             self._unchanged += is_same and bool(result.turns)
 

@@ -8,6 +8,7 @@ from typing import Any
 
 import msgspec
 
+from spec27_host.figures.causes import Cause, CauseTally
 from spec27_host.figures.rates import Rate, RateTally
 from spec27_host.figures.robustness import Robustness, RobustnessTally
 from spec27_host.records.results import Result, total_usage
@@ -33,6 +34,16 @@ class Latency(msgspec.Struct):
     max: float
 
 
+class KnownFailures(msgspec.Struct, kw_only=True):
+    """The conversations of the cases that are marked as known failures."""
+
+    total: int = 0
+    passed: int = 0
+    failed: int = 0
+    now_passing: list[str] = []
+    """The cases of which every conversation passed."""
+
+
 class Summary(Rate, kw_only=True):
     not_run: int = 0
     """The unscored conversations that never started."""
@@ -55,6 +66,15 @@ class Summary(Rate, kw_only=True):
     replaced_expects: int = 0
     """Conversations that missed their last `expects`, where criteria or checks decide instead."""
     robustness: Robustness | None = None
+    specs: dict[str, Rate] = {}
+    """In a run of several."""
+    tags: dict[str, Rate] = {}
+    causes: list[Cause] = []
+    known_failures: KnownFailures = msgspec.field(default_factory=KnownFailures)
+
+    @property
+    def unexpected_failures(self) -> int:
+        return self.failed - self.known_failures.failed
 
 
 class SummaryTally:
@@ -64,6 +84,10 @@ class SummaryTally:
         self._whole = RateTally()
         self._agents: dict[str, RateTally] = defaultdict(RateTally)
         self._categories: dict[str, RateTally] = defaultdict(RateTally)
+        self._specs: dict[str, RateTally] = defaultdict(RateTally)
+        self._tags: dict[str, RateTally] = defaultdict(RateTally)
+        self._causes = CauseTally()
+        self._known_case_passes: dict[str, bool] = {}
         self._figures = Summary()
         self._passed: Counter[tuple[str, str]] = Counter()
         self._scored: Counter[tuple[str, str]] = Counter()
@@ -81,8 +105,15 @@ class SummaryTally:
 
     def add(self, result: Result, is_rated: bool) -> None:
         figures, turns = self._figures, result.turns
-        group = (result.agent, result.category, result.case)
+        case = result.full_name
+        group = (result.agent, result.category, case)
         self.count(result.verdict, *group, rated=is_rated, broken=result.broken)
+        of_its_spec = [] if result.spec is None else [self._specs[result.spec]]
+        for tally in (*of_its_spec, *(self._tags[tag] for tag in result.tags)):
+            tally.add(result.verdict, case, rated=is_rated, broken=result.broken)
+        self._causes.add(result)
+        if result.known_failure is not None:
+            self._add_known_failure(result)
         if is_rated:
             self._scored[result.agent, result.label] += 1
             self._passed[result.agent, result.label] += result.verdict == "passed"
@@ -97,8 +128,16 @@ class SummaryTally:
         figures.skipped_human_turns += sum(wait.outcome == "skipped" for wait in result.waits)
         figures.replaced_expects += any(c.absent and not c.advisory for c in result.checks)
         figures.usage = total_usage(figures.usage, result.usage) if result.usage else figures.usage
-        self._seconds.extend(turn.seconds for turn in turns if turn.reply is not None)
+        self._seconds.extend(t.seconds for t in turns if t.reply is not None and t.is_timed)
         self._robustness.add(result, is_rated)
+
+    def _add_known_failure(self, result: Result) -> None:
+        known, has_passed = self._figures.known_failures, result.verdict == "passed"
+        known.total += 1
+        known.passed += has_passed
+        known.failed += result.is_known_failure
+        so_far = self._known_case_passes.get(result.full_name, True)
+        self._known_case_passes[result.full_name] = so_far and has_passed
 
     def summary(self, per_case: float | None = None) -> Summary:
         """`per_case` is how many conversations a case has, if only counts were given."""
@@ -112,7 +151,12 @@ class SummaryTally:
             flaky=[Flaky(*key, c, n) for key, (c, n) in trials.items() if 0 < c < n],
             latency=_latency(sorted(self._seconds)),
             robustness=self._robustness.robustness(),
+            specs={name: tally.rate() for name, tally in self._specs.items()},
+            tags={name: tally.rate() for name, tally in self._tags.items()},
+            causes=self._causes.causes(),
         )
+        passing = [case for case, passes in self._known_case_passes.items() if passes]
+        summary.known_failures.now_passing = passing
         _pass_hat_k(summary, Counter(trials.values()))
         return summary
 

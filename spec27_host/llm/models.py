@@ -24,6 +24,7 @@ class Models:
         self._spent = 0
         self._models: dict[bytes, Model] = {}
         self._clients = Clients()
+        self._checked: set[bytes] = set()
 
     def get(self, settings: ModelSettings) -> Model:
         """The model with these settings. Raises ConfigError if they cannot be used."""
@@ -39,7 +40,9 @@ class Models:
         for role, settings in wanted:
             model = self.get(settings)
             same = (model.endpoint.url, model.endpoint.headers, settings.model, settings.request)
-            distinct.setdefault(msgspec.json.encode(same, order="sorted"), (role, model))
+            if (key := msgspec.json.encode(same, order="sorted")) not in self._checked:
+                self._checked.add(key)
+                distinct[key] = (role, model)
 
         async def check(role: str, model: Model) -> None:
             try:

@@ -102,6 +102,9 @@ class Case(Record):
     arena: bool = False
     perturbations: Perturbations | None = None
     faults: list[Fault] = []
+    tags: list[str] = []
+    known_failure: str | None = None
+    """Why it is expected to fail."""
 
     @property
     def variants(self) -> list[str | None]:
@@ -110,6 +113,11 @@ class Case(Record):
     @property
     def is_judged(self) -> bool:
         return bool((self.goal and self.judge_goal) or self.policy or self.criteria)
+
+    @property
+    def has_checks(self) -> bool:
+        """Whether anything checks the conversation as a whole."""
+        return bool(self.is_judged or self.expect or self.never or self.checks)
 
     @property
     def check_functions(self) -> list[str]:

@@ -96,6 +96,17 @@ class Result(Transcript, kw_only=True):
     """The share of its arena votes that it won."""
     validity: Literal["valid", "degraded", "invalid"] | None = None
     metrics: dict[str, float | None] = {}
+    spec: str | None = None
+    """The name of its spec, in a run of several."""
+    tags: list[str] = []
+    known_failure: str | None = None
+    """Why its case is expected to fail."""
+
+    @property
+    def is_known_failure(self) -> bool:
+        """Whether it failed as expected. An agent that does not load has not been tested."""
+        has_failed = self.verdict == "failed" and self.ending != "load_error"
+        return has_failed and self.known_failure is not None
 
     @property
     def went_unanswered(self) -> bool:
@@ -108,8 +119,8 @@ class Result(Transcript, kw_only=True):
 
     @property
     def is_empty(self) -> bool:
-        """Whether the user never spoke, so that nothing is known of the agent."""
-        return self.is_complete and not self.turns
+        """Whether nothing is known of the agent: the user never spoke, or a log has no answer."""
+        return self.is_complete and not any(t.reply is not None or t.steps for t in self.turns)
 
     @property
     def awaits_judge(self) -> bool:
@@ -133,27 +144,44 @@ class Result(Transcript, kw_only=True):
         return not (lacking and run_has_unscored) or self.broken
 
     @property
+    def full_name(self) -> str:
+        """The name of its case, after that of its spec in a run of several."""
+        return self.case if self.spec is None else f"{self.spec}/{self.case}"
+
+    @property
     def label(self) -> str:
-        return self.case if self.variant in (None, ORIGINAL) else f"{self.case} [{self.variant}]"
+        name = self.full_name
+        return name if self.variant in (None, ORIGINAL) else f"{name} [{self.variant}]"
+
+    @property
+    def deciding_check(self) -> CheckResult | None:
+        """The first check that kept it from passing. None if something else did."""
+        if self.verdict == "passed" or self._fault():
+            return None
+        if self.verdict == "failed":
+            return next((c for c in self.checks if c.passed is False and c.decides), None)
+        return next((c for c in self.checks if c.passed is None and not c.absent), None)
 
     @property
     def why(self) -> str:
         """In one line, what kept it from passing."""
         if self.verdict == "passed":
             return ""
+        if check := self.deciding_check:
+            return f"{check.name}: {check.reason}"
+        return self._fault() or "not judged yet"
+
+    def _fault(self) -> str | None:
+        """What kept it from passing, if that was not a check."""
         if self.error is not None and (self.broken or self.verdict == "unscored"):
             kind = f"{self.error.type}: " if self.error.traceback else ""
             return f"{self.ending}: {kind}{self.error.message}"
         if self.verdict == "unscored" and not self.played_out:
             return (self.reason or self.ending or "unfinished").replace("_", " ")
-        if self.is_empty:
-            return (
-                "no person took a turn, and it had no other"
-                if self.waits
-                else "the user never spoke"
-            )
-        if self.verdict == "failed":
-            causes = (check for check in self.checks if check.passed is False and check.decides)
-        else:
-            causes = (check for check in self.checks if check.passed is None and not check.absent)
-        return next((f"{check.name}: {check.reason}" for check in causes), "not judged yet")
+        if not self.is_empty:
+            return None
+        if self.turns:
+            return "the agent never answered"
+        return (
+            "no person took a turn, and it had no other" if self.waits else "the user never spoke"
+        )

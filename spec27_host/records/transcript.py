@@ -12,6 +12,8 @@ NODE_LOST = "node_lost"
 """The reason for a host's error after which a run starts the conversation again."""
 WORLD_ERROR = "world_error"
 """The reason for a host's error that is a fixture's or a service's. It leaves no verdict."""
+IMPORTED = "imported"
+"""The actor of a turn that was read from a log."""
 GAVE_UP = "the agent did not wait for the whole answer"
 """The error of a request that its server may still have carried out."""
 
@@ -183,13 +185,13 @@ class Turn(msgspec.Struct, frozen=True, kw_only=True):
     index: int
     user: str
     reply: str | None
-    """None only on the turn that broke. An empty reply is the empty string."""
+    """None on the turn that broke, or a log's last unanswered one. An empty reply is text."""
     logs: str = ""
     """What the agent printed since the turn before, or since it began to load."""
     seconds: float = 0.0
     phase: str | None = None
     actor: str | None = None
-    """Who played the user, in a run: scripted, llm, human or python."""
+    """Who played the user, in a run: scripted, llm, human or python. Or else imported."""
     simulator: str | None = None
     """The model, where the actor was one."""
     at: float | None = None
@@ -205,6 +207,11 @@ class Turn(msgspec.Struct, frozen=True, kw_only=True):
     """Those before the one that `reply`, `logs` and `seconds` describe."""
     diverged: bool = False
     """Whether a restart's replay gave another reply, so that the agent's state may differ."""
+
+    @property
+    def is_timed(self) -> bool:
+        """False for a turn from a log that does not say how long it took."""
+        return self.actor != IMPORTED or self.seconds > 0
 
 
 class Transcript(msgspec.Struct, kw_only=True):

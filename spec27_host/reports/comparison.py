@@ -1,51 +1,87 @@
 """A comparison, for a terminal or as Markdown."""
 
-import re
-from collections.abc import Callable, Iterator
+from __future__ import annotations
 
+from collections.abc import Callable, Iterator
+from typing import TYPE_CHECKING
+
+from spec27_host.figures.rises import Rise
+from spec27_host.reports.markup import code, table
 from spec27_host.reports.terminal import Lines, one_line
-from spec27_host.reports.text import duration, plain
-from spec27_host.runs.comparing import Comparison, Outcome, Row, Side
+from spec27_host.reports.text import counted, duration, plain
+
+if TYPE_CHECKING:
+    from spec27_host.runs.comparing import Comparison, Outcome, Row, Side
 
 _ORDER = ("newly_failing", "worse", "newly_passing", "better", "unscored")
 _MOST_ROWS = 50
 _STYLES = {"regression": "red", "improvement": "green", "unscored": "yellow"}
+_UNITS: dict[str, Callable[[float], str]] = {
+    "tokens": "{:,.0f}".format,
+    "cost": "{:.6f}".format,
+    "latency": duration,
+}
 Quote = Callable[[str], str]
 
 
 def lines(found: Comparison) -> Lines:
-    for table in _tables(found, lambda text: plain(one_line(text, 80))):
-        widths = [max(map(len, column)) for column in zip(*table, strict=True)]
-        for number, row in enumerate(table):
+    for rows in _tables(found, lambda text: plain(one_line(text, 80))):
+        widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+        for number, row in enumerate(rows):
             yield "  ".join(map(str.ljust, row, widths)).rstrip(), None if number else "dim"
         yield "", None
     yield from ((note, None) for note in _notes(found, one_line))
-    yield _headline(found), _STYLES.get(found.verdict, "bold")
+    yield headline(found), _STYLES.get(found.verdict, "bold")
 
 
 def markdown(found: Comparison) -> Lines:
-    yield f"**{_headline(found)}**", None
-    for header, *rows in _tables(found, _code):
-        body = [header, ["---"] * len(header), *rows]
-        yield "".join(f"\n| {' | '.join(row)} |" for row in body), None
-    yield from ((f"\n{note}", None) for note in _notes(found, _code))
+    yield "\n\n".join(markdown_parts(found)), None
 
 
-def _code(text: str) -> str:
-    """As code, so that it can be no markup, link or mention."""
-    if not re.search(r"[`|\\]", text := plain(one_line(text))):
-        return f"`{text}`" * bool(text)
-    return "<code>" + re.sub(r"[^\w ]|_", lambda match: f"&#{ord(match[0])};", text) + "</code>"
+def markdown_parts(found: Comparison) -> Iterator[str]:
+    yield f"**{headline(found)}**"
+    yield from map(table, _tables(found, code))
+    yield from _notes(found, code)
 
 
-def _headline(found: Comparison) -> str:
+def headline(found: Comparison) -> str:
     if found.difference is None or found.interval is None:
         return "No case was scored on both sides."
     change, low, high = (f"{100 * value:+.1f}" for value in (found.difference, *found.interval))
-    return (
-        f"{found.verdict.replace('_', ' ').capitalize()}: the pass rate changed by {change} points "
-        f"(95% interval {low} to {high}), over {found.compared:,} case{'s' * (found.compared > 1)}."
+    figures = (
+        f"pass rate changed by {change} points (95% interval {low} to {high}), "
+        f"over {counted(found.compared, 'case')}."
     )
+    if found.verdict == "no_clear_change" and (failing := len(found.newly_failing)):
+        verb = "fails" if failing == 1 else "fail"
+        return f"{counted(failing, 'case')} newly {verb}. {_doubt(found)} The {figures}"
+    return f"{found.verdict.replace('_', ' ').capitalize()}: the {figures}"
+
+
+def _doubt(found: Comparison) -> str:
+    """Why newly failing cases are not called a regression, and what would settle it."""
+    trials = min(min(r.a.scored, r.b.scored) for r in found.cases if r.change == "newly_failing")
+    so_few = "One trial" if trials == 1 else f"{trials} trials"
+    remedy = (
+        f"The same rates with --trials {found.trials_to_tell} on both sides would be a regression"
+        if found.trials_to_tell
+        else "More --trials on both sides would show whether they fail every time"
+    )
+    return (
+        f"{so_few} of each cannot tell this from noise. {remedy}, "
+        "and --strict fails on any newly failing case."
+    )
+
+
+def _rise_text(rise: Rise) -> str:
+    name, limit = rise.measure.capitalize(), f"the limit of {rise.limit * 100:+g}%"
+    if rise.a is None or rise.b is None:
+        return f"{name}: cannot be held to {limit}. {rise.reason}"
+    before, after = map(_UNITS[rise.measure], (rise.a, rise.b))
+    change = "" if rise.rise is None else f" ({rise.rise:+,.1%})"
+    outcome = {True: "within", False: "over", None: "which cannot be held to"}[rise.passed]
+    figures = f"from {before} to {after} in a conversation{change}"
+    return f"{name}: {figures}, {outcome} {limit}. {rise.reason}".strip()
 
 
 def _changed(found: Comparison) -> list[Row]:
@@ -86,14 +122,16 @@ def _cell(outcome: Outcome) -> str:
 def _notes(found: Comparison, quote: Quote) -> Iterator[str]:
     more = len(_changed(found)) - _MOST_ROWS
     failing, passing = len(found.newly_failing), len(found.newly_passing)
-    rest = f" {more:,} more changes are in --json." * (more > 0)
+    rest = f" {more:,} more changes are in --json." if more > 0 else ""
     yield f"{failing:,} newly failing, {passing:,} newly passing.{rest}"
     for side, names in (("A", found.only_in_a), ("B", found.only_in_b)):
         if names:
             yield f"{len(names):,} only in {side}, and not compared: {quote(', '.join(names[:10]))}"
     if found.unscored:
         yield f"{found.unscored:,} conversations are unscored or unrated, and left out."
-    if found.newly_failing and found.verdict == "no_clear_change":
-        yield "Chance could explain this. More --trials would tell, and --strict fails on it."
-    if failure := next((row.b.failure for row in _changed(found) if row.b.failure), None):
+    if known := sum(row.change == "known_failure" for row in found.cases):
+        yield f"Not compared, since B marks them as known failures: {counted(known, 'case')}."
+    yield from map(_rise_text, found.rises)
+    failure = next((row.b.failure for row in _changed(found) if row.b.failure), None)
+    if failure and found.b.stored:
         yield f"To look into one: {quote(f'spec27 shrink {failure[:8]} --output FILE')}"

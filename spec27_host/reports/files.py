@@ -5,61 +5,97 @@ from __future__ import annotations
 import csv
 import json
 import os
+from collections import Counter, defaultdict
 from collections.abc import Callable
 from html import escape
+from itertools import groupby
 from typing import TYPE_CHECKING, TextIO
 
+from spec27_host.figures.causes import cause_of
 from spec27_host.records.errors import ConfigError, HostError
+from spec27_host.records.results import Result
 from spec27_host.records.transcript import for_output
 from spec27_host.reports import terminal
 from spec27_host.reports.text import denials_text, plain, short
+from spec27_host.runs.planning import by_key
 
 if TYPE_CHECKING:
     from spec27_host.runs.view import RunView
 
 _CELL = 32_000  # Excel holds 32,767 characters in a cell.
 _COLUMNS = "agent case trial category verdict score ending why turns seconds user reply id"
+_LAST_COLUMNS = "denied spec tags known_failure cause"
 _VARIED_COLUMNS = "variant fragile clean_accuracy robust_accuracy"
 
 
 def write_json(view: RunView, file: TextIO) -> None:
     """In ASCII, so that no locale can garble it and no terminal can act on it."""
-    file.write(json.dumps(view.heading(), indent=2)[:-2] + ',\n  "conversations": [')
+    file.write(json.dumps(view.without_conversations(), indent=2)[:-2] + ',\n  "conversations": [')
     for number, result in enumerate(view.results()):
         file.write("," * bool(number) + "\n    " + json.dumps(for_output(result)))
     file.write("\n  ]\n}\n")
 
 
 def write_junit(view: RunView, file: TextIO) -> None:
-    """An unscored conversation is an error, not a skip, which CI would show as green."""
-
-    def attributes(**values: object) -> str:
-        return " ".join(f'{name}="{escape(plain(str(value)))}"' for name, value in values.items())
-
+    """One suite for each spec. Unscored is an error, since CI would show a skip as green."""
     run, summary = view.run, view.summary
-    totals = attributes(
-        name=run.name, tests=summary.total, failures=summary.failed, errors=summary.unscored
-    )
-    file.write(f'<?xml version="1.0" encoding="utf-8"?>\n<testsuites {totals}>\n')
-    file.write(
-        f"<testsuite {totals} {attributes(skipped=0, timestamp=run.created_at.isoformat())}>\n"
-    )
-    if summary.robustness:
-        figures = terminal.robustness_figures(summary.robustness)
-        listed = (f"<property {attributes(name=name, value=text)}/>" for name, text in figures)
-        file.write(f"<properties>{''.join(listed)}</properties>\n")
-    repeated = {case.name for case in view.spec.cases if view.spec.trials_of(case) > 1}
+    totals: dict[str | None, Counter[str]] = defaultdict(Counter)
     for result in view.results():
-        name = f"{result.label} [trial {result.trial}]" if result.case in repeated else result.label
-        seconds = f"{sum(turn.seconds for turn in result.turns):.6f}"
-        file.write(f"<testcase {attributes(classname=result.agent, name=name, time=seconds)}>")
-        if result.verdict != "passed":
-            tag = "failure" if result.verdict == "failed" else "error"
-            about = attributes(message=terminal.one_line(result.why, 500), type=result.ending)
-            story = short(terminal.as_text(terminal.conversation_lines(result)), 100_000)
-            file.write(f"<{tag} {about}>{escape(story)}</{tag}>")
-        file.write("</testcase>\n")
-    file.write("</testsuite>\n</testsuites>\n")
+        totals[result.spec].update(
+            {"tests": 1, _junit_tag(result): 1, "microseconds": round(_seconds(result) * 1e6)}
+        )
+    whole = _junit_totals(run.name, sum(totals.values(), Counter()))
+    file.write(f'<?xml version="1.0" encoding="utf-8"?>\n<testsuites {whole}>\n')
+    specs = by_key(view.specs)
+    for key, results in groupby(view.results(), lambda result: result.spec):
+        own, spec = totals[key], specs[key]
+        more = _attributes(skipped=own["skipped"], timestamp=run.created_at.isoformat())
+        file.write(f"<testsuite {_junit_totals(key or run.name, own)} {more}>\n")
+        figures = [*terminal.robustness_figures(summary.robustness)] if summary.robustness else []
+        figures += [(f"{c.count:,} {c.verdict}", c.cause) for c in summary.causes]
+        if figures and spec is view.specs[0]:  # They are the whole run's.
+            listed = (f"<property {_attributes(name=name, value=text)}/>" for name, text in figures)
+            file.write(f"<properties>{''.join(listed)}</properties>\n")
+        repeated = {case.name for case in spec.cases if spec.trials_of(case) > 1}
+        file.writelines(_junit_case(r, is_repeated=r.case in repeated) for r in results)
+        file.write("</testsuite>\n")
+    file.write("</testsuites>\n")
+
+
+def _junit_case(result: Result, *, is_repeated: bool) -> str:
+    name = f"{result.label} [trial {result.trial}]" if is_repeated else result.label
+    about = _attributes(classname=result.agent, name=name, time=f"{_seconds(result):.6f}")
+    tag, body = _junit_tag(result), ""
+    if tag != "passed":
+        why = f"Known failure: {result.known_failure}" if tag == "skipped" else result.why
+        message = _attributes(message=terminal.one_line(why, 500), type=result.ending)
+        story = short(terminal.as_text(terminal.conversation_lines(result)), 100_000)
+        body = f"<{tag} {message}>{escape(story)}</{tag}>"
+    return f"<testcase {about}>{body}</testcase>\n"
+
+
+def _junit_tag(result: Result) -> str:
+    if result.is_known_failure:
+        return "skipped"  # As pytest reports an expected failure.
+    return {"passed": "passed", "failed": "failure", "unscored": "error"}[result.verdict]
+
+
+def _junit_totals(name: str, counts: Counter[str]) -> str:
+    return _attributes(
+        name=name,
+        tests=counts["tests"],
+        failures=counts["failure"],
+        errors=counts["error"],
+        time=f"{counts['microseconds'] / 1e6:.6f}",
+    )
+
+
+def _attributes(**values: object) -> str:
+    return " ".join(f'{name}="{escape(plain(str(value)))}"' for name, value in values.items())
+
+
+def _seconds(result: Result) -> float:
+    return sum(turn.seconds for turn in result.turns)
 
 
 def write_csv(view: RunView, file: TextIO) -> None:
@@ -68,19 +104,23 @@ def write_csv(view: RunView, file: TextIO) -> None:
     writer = csv.writer(file, quoting=csv.QUOTE_NONNUMERIC)
     varied = view.summary.robustness
     fragile = {(case.agent, case.case) for case in varied.fragile} if varied else set()
-    writer.writerow(_COLUMNS.split() + (_VARIED_COLUMNS.split() if varied else []) + ["denied"])
+    writer.writerow(
+        _COLUMNS.split() + (_VARIED_COLUMNS.split() if varied else []) + _LAST_COLUMNS.split()
+    )
     for result in view.results():
         last = result.turns[-1] if result.turns else None
-        seconds = round(sum(turn.seconds for turn in result.turns), 6)
+        seconds = round(_seconds(result), 6)
         which = (result.agent, result.case, result.trial, result.category)
         how = (result.verdict, result.score, result.ending, result.why, len(result.turns), seconds)
         said = (last and last.user, last and last.reply)
         row = [*which, *how, *said, result.id]
         if varied:
             own = varied.agents[result.agent]
-            row += [result.variant, str((result.agent, result.case) in fragile).lower()]
+            row += [result.variant, str((result.agent, result.full_name) in fragile).lower()]
             row += [own.clean_accuracy.pass_rate, own.robust_accuracy.pass_rate]
-        writer.writerow(map(_cell, [*row, denials_text(result.denials)]))
+        cause = cause_of(result, view.summary.causes)
+        row += [denials_text(result.denials), result.spec, ", ".join(result.tags)]
+        writer.writerow(map(_cell, [*row, result.known_failure, cause and cause.cause]))
 
 
 def _cell(value: object) -> object:
@@ -97,10 +137,17 @@ def write_html(view: RunView, file: TextIO) -> None:
     file.writelines(environment().get_template("report.html").generate(view=view))
 
 
+def write_markdown(view: RunView, file: TextIO) -> None:
+    from spec27_host.reports import markdown
+
+    markdown.write_markdown(view, file)
+
+
 WRITERS: dict[str, Callable[[RunView, TextIO], None]] = {
     "junit": write_junit,
     "csv": write_csv,
     "html": write_html,
+    "markdown": write_markdown,
 }
 
 
@@ -123,8 +170,10 @@ def check_destinations(reports: dict[str, str], inputs: list[str]) -> None:
 def write_reports(view: RunView, reports: dict[str, str]) -> None:
     faults = []
     for kind, path in reports.items():
+        # GitHub's summary belongs to the whole step, which may have written to it already.
+        adds = kind == "markdown" and path == os.environ.get("GITHUB_STEP_SUMMARY")
         try:
-            with open(path, "w", encoding="utf-8", newline="") as file:
+            with open(path, "a" if adds else "w", encoding="utf-8", newline="") as file:
                 WRITERS[kind](view, file)
         except OSError as error:
             again = f"spec27 show {view.run.run_id[:8]} --{kind} FILE"

@@ -4,7 +4,7 @@ import json
 
 import jinja2
 
-from spec27_host.reports import terminal
+from spec27_host.reports import comparison, gate, terminal
 from spec27_host.reports.text import duration, plain, state_notes, step_notes, turn_notes
 
 
@@ -27,6 +27,9 @@ def environment(*more: jinja2.BaseLoader) -> jinja2.Environment:
         "outcome": terminal.outcome,
         "figures": terminal.figures,
         "reads_advice": terminal.reads_advice,
+        "cases_text": terminal.cases_text,
+        "gate_sentences": gate.sentences,
+        "headline": comparison.headline,
         "percent": "{:.1%}".format,
     }
     return pages

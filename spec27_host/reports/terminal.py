@@ -3,12 +3,14 @@
 from collections.abc import Container, Iterator
 from typing import TYPE_CHECKING
 
+from spec27_host.figures.causes import Cause, needs_attention
 from spec27_host.figures.rates import Rate
 from spec27_host.figures.robustness import Robustness
 from spec27_host.figures.summary import Summary
 from spec27_host.records.results import CheckResult, Result
 from spec27_host.records.transcript import WORLD_ERROR, Transcript, Turn, Usage
 from spec27_host.reports.text import (
+    counted,
     denial_text,
     denials_text,
     duration,
@@ -28,6 +30,7 @@ STYLES = {"passed": "green", "failed": "red", "unscored": "yellow"}
 _MOST = {"failed": 5, "unscored": 3}
 _MOST_TURNS = 12
 _MOST_ROWS = 15
+_MOST_NAMES = 5
 _MOST_DENIALS = 5
 _MOST_NOTES = 20
 _MOST_CHANGES = 10
@@ -38,24 +41,8 @@ READS_ADVICE = "To see whether the sandbox kept a file from the agent, add --tra
 def run_lines(view: "RunView", *, whole: bool = False) -> Lines:
     """With `whole`, every conversation that did not pass gets at least one line."""
     run, summary = view.run, view.summary
-    shown = dict.fromkeys(_MOST, 0)
-    rest = []
-    for result in view.results() if summary.passed < summary.total else ():
-        if result.verdict == "passed" or result.reason == "not_run":
-            continue
-        shown[result.verdict] += 1
-        if shown[result.verdict] <= _MOST[result.verdict]:
-            yield from conversation_lines(result, brief=True, several=len(run.agents) > 1)
-            yield "", None
-        elif whole:
-            denied = (
-                f" (denied: {one_line(denials_text(result.denials))})" if result.denials else ""
-            )
-            why = one_line(result.why) + denied
-            rest.append(f"{result.id[:8]}  {result.verdict}  {result.label}: {why}")
-    yield from ((line, None) for line in rest)
-    if more := sum(max(0, shown[verdict] - most) for verdict, most in _MOST.items()):
-        yield "" if whole else f"… and {more:,} more: spec27 show {run.run_id[:8]}\n", "dim"
+    yield from _example_lines(view, whole=whole)
+    yield from _cause_lines(summary)
     yield from summary_lines(summary)
     yield from ((note, "yellow") for note in run.notes)
     if advice := reads_advice(view):
@@ -66,11 +53,66 @@ def run_lines(view: "RunView", *, whole: bool = False) -> Lines:
         yield f"To go on with the unscored: spec27 resume {run.run_id[:8]}", "dim"
 
 
+def _example_lines(view: "RunView", *, whole: bool) -> Lines:
+    """A few conversations in full: one for each cause, largest first, and then others."""
+    summary = view.summary
+    rank = {cause.example: number for number, cause in enumerate(summary.causes)}
+    candidates: dict[str, list[Result]] = {verdict: [] for verdict in _MOST}
+    one_liners: dict[str, str] = {}
+    for result in view.results() if summary.passed < summary.total else ():
+        if needs_attention(result):
+            alike = candidates[result.verdict]
+            alike.append(result)
+            alike.sort(key=lambda each: rank.get(each.id, len(rank)))
+            del alike[_MOST[result.verdict] :]
+        if whole and result.verdict != "passed" and result.reason != "not_run":
+            one_liners[result.id] = _one_liner(result)
+    shown = [result for alike in candidates.values() for result in alike]
+    for result in shown:
+        yield from conversation_lines(result, brief=True, several=len(view.run.agents) > 1)
+        yield "", None
+        one_liners.pop(result.id, None)
+    yield from ((line, None) for line in one_liners.values())
+    more = summary.unexpected_failures + summary.unscored - summary.not_run - len(shown)
+    if one_liners:
+        yield "", None
+    elif more > 0:
+        yield f"… and {more:,} more: spec27 show {view.run.run_id[:8]}\n", "dim"
+
+
+def _one_liner(result: Result) -> str:
+    denied = f" (denied: {one_line(denials_text(result.denials))})" if result.denials else ""
+    known = " (known)" if result.is_known_failure else ""
+    why = one_line(result.why) + denied
+    return f"{result.id[:8]}  {result.verdict}{known}  {result.label}: {why}"
+
+
+def _cause_lines(summary: Summary) -> Lines:
+    causes = summary.causes
+    if sum(cause.count for cause in causes) < 2:
+        return  # The conversation itself has just been shown.
+    yield "By cause:", "bold"
+    width = len(f"{max(cause.count for cause in causes):,}")
+    for cause in causes[:_MOST_ROWS]:
+        count = f"  {cause.count:>{width},} {cause.verdict}  "
+        yield count + one_line(cause.cause, 200), STYLES[cause.verdict]
+        yield " " * len(count) + one_line(cases_text(cause), 200), "dim"
+    if rest := causes[_MOST_ROWS:]:
+        yield f"  … and {counted(len(rest), 'other cause')}", "dim"
+    yield "", None
+
+
+def cases_text(cause: Cause) -> str:
+    shown = cause.cases[:_MOST_NAMES]
+    more = cause.case_count - len(shown)
+    return ", ".join(shown) + (f" and {more:,} more" if more else "")
+
+
 def reads_advice(view: "RunView") -> str | None:
     """A read that was denied, and that the agent took in its stride, can look like a bad reply."""
-    if view.summary.failed <= view.summary.broken:
+    if view.summary.unexpected_failures <= view.summary.broken:
         return None
-    options = [agent.options for agent in view.spec.agents]
+    options = [agent.options for spec in view.specs if not spec.log for agent in spec.agents]
     if all(
         o.get("trace_reads") or o.get("url") or o.get("isolation") == "process" for o in options
     ):
@@ -78,24 +120,35 @@ def reads_advice(view: "RunView") -> str | None:
     return READS_ADVICE
 
 
-def summary_lines(summary: Summary) -> Lines:
-    for groups in (summary.agents if len(summary.agents) > 1 else {}, summary.categories):
-        width = min(40, max(map(len, groups), default=0))
-        worst_first = sorted(groups.items(), key=lambda item: item[1].pass_rate or 0)
-        for name, rate in worst_first[:_MOST_ROWS]:
-            yield f"{name:<{width}}  {rate_text(rate)}", None
+def rate_groups(summary: Summary) -> Iterator[tuple[str, list[tuple[str, Rate]]]]:
+    """Each way in which a run's conversations are grouped, with the worst group first."""
+    agents = summary.agents if len(summary.agents) > 1 else {}
+    ways = {"Spec": summary.specs, "Agent": agents, "Category": summary.categories}
+    for title, groups in (ways | {"Tag": summary.tags}).items():
         if groups:
-            yield f"… and {len(groups) - _MOST_ROWS:,} more\n" * (len(groups) > _MOST_ROWS), "dim"
-    verdict = "failed" if summary.failed else "unscored" if summary.unscored else "passed"
+            yield title, sorted(groups.items(), key=lambda item: item[1].pass_rate or 0)
+
+
+def summary_lines(summary: Summary) -> Lines:
+    for title, groups in rate_groups(summary):
+        prefix = f"{title.lower()} " if title in ("Spec", "Tag") else ""
+        width = min(40, max(len(name) for name, _ in groups))
+        for name, rate in groups[:_MOST_ROWS]:
+            yield f"{prefix}{name:<{width}}  {rate_text(rate)}", None
+        more = len(groups) - _MOST_ROWS
+        yield f"… and {more:,} more\n" if more > 0 else "", "dim"
+    has_failed = summary.unexpected_failures > 0
+    verdict = "failed" if has_failed else "unscored" if summary.unscored else "passed"
     yield counts_text(summary), STYLES[verdict]
     yield from ((f"{name}: {text}", None) for name, text in figures(summary))
 
 
 def counts_text(summary: Summary) -> str:
     broken = f" ({summary.broken:,} broken by the agent)" * bool(summary.broken)
+    known = f" ({summary.known_failures.failed:,} known)" if summary.known_failures.failed else ""
     not_run = f" ({summary.not_run:,} not run)" * bool(summary.not_run)
     return (
-        f"{summary.passed:,} passed, {summary.failed:,} failed{broken}, "
+        f"{summary.passed:,} passed, {summary.failed:,} failed{known}{broken}, "
         f"{summary.unscored:,} unscored{not_run}, of {summary.total:,}"
     )
 
@@ -106,6 +159,8 @@ def figures(summary: Summary) -> Iterator[tuple[str, str]]:
     if summary.unrated:
         why = "the judge or other evidence was missing, so they could not have passed"
         yield "Left out of the rates", f"{summary.unrated:,} of the failures: {why}"
+    if passing := summary.known_failures.now_passing:
+        yield "Known failures that now pass", f"{_some(passing, 20)}. Remove their known_failure"
     if summary.replaced_expects:
         why = "which do not decide: the case's criteria or checks replace them"
         yield "Missed expects", f"{summary.replaced_expects:,} missed their last expects, {why}"
@@ -167,6 +222,8 @@ def conversation_lines(result: Result, *, brief: bool = False, several: bool = T
     details = [result.agent] * several + [f"trial {result.trial}"] * bool(result.trial)
     title = f"{result.verdict.upper()}  {result.label}  ({', '.join([*details, result.id[:8]])})"
     yield title, STYLES[result.verdict]
+    if result.known_failure is not None:
+        yield _hang("  known failure: ", result.known_failure), "dim"
     cited = {index for check in result.checks if not check.passed for index in check.turns[:2]}
     yield from transcript_lines(result, brief=brief, cited=cited)
     yield from check_lines(result, brief=brief)

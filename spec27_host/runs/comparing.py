@@ -1,25 +1,21 @@
 """Two runs, or two agents of one run, side by side by case."""
 
-import os
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from statistics import fmean
-from typing import Literal, NamedTuple
+from typing import Literal
 
 import msgspec
+from msgspec.structs import replace
 
-from spec27_host.figures.difference import paired_difference
+from spec27_host.figures.difference import Tally, paired_difference, trials_to_tell
+from spec27_host.figures.rises import Rise, Spending, rises
 from spec27_host.figures.summary import Latency, summarize
-from spec27_host.log import logger
-from spec27_host.records.cases import Case
 from spec27_host.records.errors import ConfigError
 from spec27_host.records.results import Result
 from spec27_host.records.transcript import Usage
-from spec27_host.runs.pairing import pair_cases
-from spec27_host.runs.view import RunView
-from spec27_host.specs.problems import suggest
-from spec27_host.store.records import Run
-from spec27_host.store.store import NotFound, Store
+from spec27_host.runs.pairing import CaseDigest, pair_names
+from spec27_host.runs.sides import Choice
 
 
 class Outcome(msgspec.Struct):
@@ -35,8 +31,10 @@ class Outcome(msgspec.Struct):
     failure: str | None = None
     """The id of a conversation that failed."""
     why: str = ""
+    known_failure: bool = False
 
     def count(self, result: Result, run_has_unscored: bool) -> None:
+        self.known_failure |= result.known_failure is not None
         if not result.is_rated(run_has_unscored):
             self.unscored += 1
             return
@@ -63,6 +61,8 @@ class Side(msgspec.Struct):
     pass_rate: float | None
     latency: Latency | None
     usage: dict[str, Usage]
+    stored: bool
+    """False if it was read from a file."""
 
 
 class Comparison(msgspec.Struct, kw_only=True):
@@ -79,28 +79,77 @@ class Comparison(msgspec.Struct, kw_only=True):
     a: Side
     b: Side
     cases: list[Row]
+    rises: list[Rise] = []
+    """One for each limit that was stated."""
+    trials_to_tell: int | None = None
+    """If a drop may be chance: the trials of each case with which the same rates would be clear."""
+
+    def exit_status(self, *, strict: bool) -> int:
+        outcomes = [rise.passed for rise in self.rises]
+        if self.verdict == "regression" or (strict and self.newly_failing) or False in outcomes:
+            return 1
+        return 3 if self.unscored or None in outcomes or not self.compared else 0
 
 
-class _Choice(NamedTuple):
-    run: Run
-    agents: list[str]
-    aliases: dict[str, str] = {}
-    """The names under which its cases are paired, where those are not their own."""
+class _SideReader:
+    """One side's results, each under the name by which it is paired with the other side's."""
+
+    def __init__(self, choice: Choice, *, names_specs: bool) -> None:
+        self.aliases: dict[tuple[str | None, str], str] = {}
+        """By spec and case, the names to use in place of its cases' own."""
+        self.outcomes: dict[str, Outcome] = defaultdict(Outcome)
+        self.spending: dict[str, Spending] = defaultdict(Spending)
+        self._run, self._agents = choice
+        self._own_spec = self._run.name if names_specs else None
+
+    def digests(self) -> dict[str | None, list[CaseDigest]]:
+        by_spec = defaultdict(list)
+        for digest in self._run.case_digests:
+            by_spec[digest.spec or self._own_spec].append(digest)
+        return by_spec
+
+    def read(self) -> None:
+        for name, result in self._results():
+            self.outcomes[name].count(result, self._run.has_unscored)
+            if result.is_rated(self._run.has_unscored):
+                self.spending[name].add(result)
+
+    def side(self, cases: set[str]) -> Side:
+        summary = summarize((result for name, result in self._results() if name in cases), {})
+        rates = [self.outcomes[case].passed / self.outcomes[case].scored for case in cases]
+        rate, run = round(fmean(rates), 6) if rates else None, self._run
+        return Side(run.run_id, self._agents, rate, summary.latency, summary.usage, run.is_stored)
+
+    def _results(self) -> Iterator[tuple[str, Result]]:
+        for own in self._run.results():
+            if own.agent in self._agents:
+                spec = own.spec or self._own_spec
+                result = replace(own, spec=spec, case=self.aliases.get((spec, own.case), own.case))
+                several = len(self._agents) > 1
+                yield f"{result.label} ({result.agent})" if several else result.label, result
 
 
-def compare(store: Store, a: str, b: str, run: str | None = None) -> Comparison:
-    first, second = _choose(store, a, b, run)
-    cases = (store.plan(choice.run.run_id).spec.cases for choice in (first, second))
-    choices = first, second._replace(aliases=_aliases(*cases))
-    before, after = (_outcomes(store, choice) for choice in choices)
+def compare(a: Choice, b: Choice, max_rise: Mapping[str, float]) -> Comparison:
+    """Raises ConfigError if the two have no case in common."""
+    names_specs = any(digest.spec for choice in (a, b) for digest in choice.run.case_digests[:1])
+    first, second = (_SideReader(choice, names_specs=names_specs) for choice in (a, b))
+    later = second.digests()
+    for spec, earlier in first.digests().items():
+        second.aliases |= {(spec, k): v for k, v in _aliases(earlier, later.get(spec, [])).items()}
+    first.read()
+    second.read()
+    before, after = first.outcomes, second.outcomes
     rows = [
         Row(case, _change(outcome, after[case]), outcome, after[case])
         for case, outcome in before.items()
         if case in after
     ]
     if not rows:
-        raise ConfigError(f"{a} and {b} have no case in common. Compare runs of the same spec.")
-    paired = [row for row in rows if row.change != "unscored"]
+        raise ConfigError(
+            f"The runs {a.run.run_id[:8]} and {b.run.run_id[:8]} have no case in common. "
+            "Compare runs of the same spec."
+        )
+    paired = [row for row in rows if row.change not in ("unscored", "known_failure")]
     names = {row.case for row in paired}
     found = Comparison(
         compared=len(paired),
@@ -109,90 +158,43 @@ def compare(store: Store, a: str, b: str, run: str | None = None) -> Comparison:
         newly_passing=[row.case for row in rows if row.change == "newly_passing"],
         only_in_a=[case for case in before if case not in after],
         only_in_b=[case for case in after if case not in before],
-        a=_side(store, choices[0], names, before),
-        b=_side(store, choices[1], names, after),
+        a=first.side(names),
+        b=second.side(names),
         cases=rows,
+        rises=rises(max_rise, [(first.spending[r.case], second.spending[r.case]) for r in paired]),
     )
     if paired:
-        tallies = [((r.a.passed, r.a.scored), (r.b.passed, r.b.scored)) for r in paired]
-        found.difference, low, high = paired_difference(tallies)
-        found.interval = (low, high)
-        found.verdict = (
-            "regression" if high < 0 else "improvement" if low > 0 else "no_clear_change"
-        )
-        if found.a.pass_rate and all(row.b.why.startswith("load_error") for row in paired):
-            found.verdict = "regression"  # Its run stopped there, which is not chance.
+        _add_verdict(found, paired)
     return found
 
 
-def _aliases(before: list[Case], after: list[Case]) -> dict[str, str]:
+def _add_verdict(found: Comparison, paired: Sequence[Row]) -> None:
+    tallies: list[tuple[Tally, Tally]] = [
+        ((row.a.passed, row.a.scored), (row.b.passed, row.b.scored)) for row in paired
+    ]
+    found.difference, low, high = paired_difference(tallies)
+    found.interval = (low, high)
+    found.verdict = "regression" if high < 0 else "improvement" if low > 0 else "no_clear_change"
+    if found.a.pass_rate and all(row.b.why.startswith("load_error") for row in paired):
+        found.verdict = "regression"  # Its run stopped there, which is not chance.
+    if found.verdict == "no_clear_change" and found.difference < 0:
+        found.trials_to_tell = trials_to_tell(tallies)
+
+
+def _aliases(before: list[CaseDigest], after: list[CaseDigest]) -> dict[str, str]:
     """A row is named by its place, which an insertion shifts, so what a case says comes first."""
-
-    same = {case.name: name for name, case in pair_cases(before, after).items()}
-    displaced = {case.name for case in after} & set(same.values()) - same.keys()
+    same = {later: earlier for earlier, later in pair_names(before, after).items()}
+    displaced = {digest.case for digest in after} & set(same.values()) - same.keys()
     return same | {name: f"{name} (new)" for name in displaced}
-
-
-def _choose(store: Store, a: str, b: str, within: str | None) -> tuple[_Choice, _Choice]:
-    for run in [store.run(within)] if within else store.runs(50):
-        x, y = (name if name in run.agents else os.path.normpath(name) for name in (a, b))
-        if within or {x, y} <= set(run.agents):
-            return _agent_of(run, x), _agent_of(run, y)
-    first, second = (_named(store, name) for name in (a, b))
-    if len(first.agents) == len(second.agents) == 1:
-        return first, second
-    shared = [agent for agent in first.agents if agent in second.agents]
-    if not shared:
-        agents = ", ".join(first.agents + second.agents)
-        raise ConfigError(f"Say which agents to compare, as RUN:AGENT. These have: {agents}.")
-    if left := sorted({*first.agents, *second.agents} - {*shared}):
-        logger.warning("Not in both runs, and so not compared: %s.", ", ".join(left))
-    return first._replace(agents=shared), second._replace(agents=shared)
-
-
-def _named(store: Store, name: str) -> _Choice:
-    run_name, _, agent = name.partition(":")
-    try:
-        run = store.run(run_name)
-    except NotFound as error:
-        raise NotFound(f"{error} To compare agents, name two of one run.") from None
-    return _agent_of(run, agent) if agent else _Choice(run, run.agents)
-
-
-def _agent_of(run: Run, agent: str) -> _Choice:
-    if agent not in run.agents:
-        advice = suggest(agent, run.agents, "agents")
-        raise NotFound(f"The run {run.run_id[:8]} has no agent {agent}. {advice}")
-    return _Choice(run, [agent])
-
-
-def _results(store: Store, choice: _Choice) -> Iterator[tuple[str, Result]]:
-    for result in RunView(store, choice.run).results():
-        if result.agent in choice.agents:
-            result.case = choice.aliases.get(result.case, result.case)
-            several = len(choice.agents) > 1
-            yield f"{result.label} ({result.agent})" if several else result.label, result
-
-
-def _outcomes(store: Store, choice: _Choice) -> dict[str, Outcome]:
-    found: dict[str, Outcome] = defaultdict(Outcome)
-    has_unscored = RunView(store, choice.run).summary.unscored > 0
-    for case, result in _results(store, choice):
-        found[case].count(result, has_unscored)
-    return found
-
-
-def _side(store: Store, choice: _Choice, cases: set[str], outcomes: dict[str, Outcome]) -> Side:
-    summary = summarize((result for case, result in _results(store, choice) if case in cases), {})
-    rates = [outcomes[case].passed / outcomes[case].scored for case in cases]
-    rate = round(fmean(rates), 6) if rates else None
-    return Side(choice.run.run_id, choice.agents, rate, summary.latency, summary.usage)
 
 
 def _change(a: Outcome, b: Outcome) -> str:
     if not (a.scored and b.scored):
         return "unscored"
     before, after = a.passed / a.scored, b.passed / b.scored
+    # Left out whichever way it went, so that its luck can neither make nor hide a regression.
+    if b.known_failure:
+        return "known_failure"
     if before == after:
         return "same"
     if after < before:

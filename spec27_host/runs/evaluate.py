@@ -1,17 +1,18 @@
 """`evaluate`: what `spec27 run` does, for a program."""
 
 import os
-from collections.abc import Callable, Iterable, Mapping
-from contextlib import AsyncExitStack
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import AsyncExitStack, closing
 from typing import Any
 
 from anyio import to_thread
 
-from spec27_host.loading import load_spec
+from spec27_host.loading import Source, load_specs
 from spec27_host.records.errors import ConfigError
-from spec27_host.runs.planning import Choices, settle
-from spec27_host.runs.player import Player
+from spec27_host.runs.backup import Backup
+from spec27_host.runs.planning import Choices, settle_all
 from spec27_host.runs.starting import start
+from spec27_host.runs.suite import Suite
 from spec27_host.runtime.agent import Agent
 from spec27_host.runtime.ceiling import check_recordings
 from spec27_host.runtime.host import Host, local_host_of
@@ -21,7 +22,7 @@ from spec27_host.store.store import Store
 
 
 async def evaluate(
-    spec: PathLike | Mapping[str, Any],
+    spec: Source | Sequence[Source],
     agent: Agent | PathLike | Iterable[Agent | PathLike] | None = None,
     *,
     trials: int | None = None,
@@ -39,9 +40,11 @@ async def evaluate(
     replay: PathLike | None = None,
     replay_ignore: Iterable[str] = (),
     prune_recordings: bool = False,
+    tags: Iterable[str] = (),
 ) -> dict[str, Any]:
     """Run a spec, given as a path or a mapping, and return what `spec27 run --json` prints.
 
+    A folder or a list of specs makes one run. `tags` chooses the cases that have any of them.
     `on_event`, plain or async, hears the `turn.*` events.
     `store=":memory:"` keeps nothing. `host` is one of your own, which stays open.
     `record` and `replay` are the folders of `--record` and `--replay`.
@@ -49,6 +52,7 @@ async def evaluate(
     """
     choices = Choices(
         agents=[agent] if isinstance(agent, (Agent, str, os.PathLike)) else list(agent or ()),
+        tags=[tags] if isinstance(tags, str) else list(tags),
         trials=trials,
         concurrency=concurrency,
         token_budget=token_budget,
@@ -63,16 +67,17 @@ async def evaluate(
         options={"replay_ignore": replay_ignore} if replay_ignore else {},
     )
     ceiling = local_host_of(host).ceiling if host else None
-    settled = settle(await to_thread.run_sync(load_spec, spec, ceiling), choices)
+    sources = [spec] if isinstance(spec, str | os.PathLike | Mapping) else list(spec)
+    specs = settle_all(await to_thread.run_sync(load_specs, sources, ceiling), choices)
     if ceiling is not None:
-        check_recordings(ceiling, settled.record, settled.replay, prunes=settled.prunes)
+        check_recordings(ceiling, specs[0].record, specs[0].replay, prunes=specs[0].prunes)
     async with AsyncExitStack() as stack:
         host, place = host or await stack.enter_async_context(Host()), Place(store)
-        player = await to_thread.run_sync(Player, settled, local_host_of(host), place.files)
-        player.warm_up()
+        suite = await to_thread.run_sync(Suite.for_playing, specs, local_host_of(host), place.files)
+        suite.warm_up()
         opened = stack.enter_context(await to_thread.run_sync(Store, place))
-        overhead = await player.evaluation.check_models(settled.cases, settled.cases)
-        runner = await start(opened, player, overhead)
+        runner = await start(opened, suite, await suite.check_models())
+        runner.backup = stack.enter_context(closing(Backup()))
         runner.listener = on_event
         view = await runner.run()
         if isinstance(runner.failure, ConfigError):

@@ -28,11 +28,13 @@ _NO_SERVER = "http://localhost/v1"
 class Evaluation:
     """Raises ConfigError if one of the spec's Python files does not load."""
 
-    def __init__(self, spec: Spec, mask: Masker, *, plays: bool = True) -> None:
+    def __init__(
+        self, spec: Spec, mask: Masker, models: Models | None = None, *, plays: bool = True
+    ) -> None:
         """Without `plays`, only stored conversations are scored, and no user is loaded."""
         self.spec = spec
         self.mask = mask
-        self.models = Models(spec.token_budget)
+        self.models = models or Models(spec.token_budget)
         self.functions = load_functions(spec, with_users=plays)
         self._folder = spec.folder
         self.recordings: Recordings | None = None

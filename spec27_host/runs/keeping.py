@@ -24,7 +24,7 @@ from spec27_host.store.records import Plan
 _NOT_TEXT = {
     *("name", "id", "kind", "actor", "trigger", "team", "strategy", "category", "variants"),
     *("checks", "function", "key", "type", "target", "mode", "models", "source", "parts"),
-    *("aggregation", "metrics"),
+    *("aggregation", "metrics", "tags"),
 }
 _DATA = ("variables", "context", "config")
 _CHANGED = (
@@ -168,7 +168,9 @@ def with_model_keys(spec: Spec) -> Spec:
 def _as_written(spec: Spec) -> Spec:
     from spec27_host.loading import load_spec
 
-    return load_spec(spec.path) if spec.path else Spec(name=spec.name, cases=[])
+    if not spec.path:
+        return Spec(name=spec.name, cases=[])
+    return load_spec(spec.path, shared_only=spec.log is not None)
 
 
 def mask_without_agents(spec: Spec) -> Masker:

@@ -1,5 +1,6 @@
 """Find the same case in two versions of a spec. A row's name is its position, which may shift."""
 
+import hashlib
 from collections import defaultdict, deque
 from collections.abc import Callable
 
@@ -8,33 +9,52 @@ import msgspec
 from spec27_host.records.cases import Case
 
 
+class CaseDigest(msgspec.Struct, frozen=True):
+    """Hashes of what a case says, by which it is known in another run."""
+
+    spec: str | None
+    case: str
+    inputs: str
+    checks: str
+
+
+def digest_of(case: Case, spec: str | None = None) -> CaseDigest:
+    return CaseDigest(spec, case.name, _inputs(case), _checks(case))
+
+
 def pair_cases(before: list[Case], after: list[Case]) -> dict[str, Case]:
-    """For the name of each earlier case, the later one with the same inputs, if there is one.
+    """For the name of each earlier case, the later one with the same inputs, if there is one."""
+    later = {case.name: case for case in after}
+    names = pair_names(list(map(digest_of, before)), list(map(digest_of, after)))
+    return {name: later[partner] for name, partner in names.items()}
+
+
+def pair_names(before: list[CaseDigest], after: list[CaseDigest]) -> dict[str, str]:
+    """The same, for the digests of one spec's cases.
 
     Among several with the same inputs, the one with the same checks is chosen, and then the one
     with the same name.
     """
-    inputs = {id(case): _inputs(case) for case in (*before, *after)}
-    paired: dict[str, Case] = {}
-    tiebreaks: list[Callable[[Case], object]] = [
-        lambda case: (case.name, _checks(case)),
-        _checks,
-        lambda case: case.name,
-        lambda case: None,
+    paired: dict[str, str] = {}
+    tiebreaks: list[Callable[[CaseDigest], object]] = [
+        lambda digest: (digest.case, digest.checks),
+        lambda digest: digest.checks,
+        lambda digest: digest.case,
+        lambda digest: None,
     ]
     for tiebreak in tiebreaks:
-        taken = {case.name for case in paired.values()}
-        free: dict[object, deque[Case]] = defaultdict(deque)
-        for case in after:
-            if case.name not in taken:
-                free[inputs[id(case)], tiebreak(case)].append(case)
-        for case in before:
-            if case.name not in paired and (same := free.get((inputs[id(case)], tiebreak(case)))):
-                paired[case.name] = same.popleft()
+        taken = set(paired.values())
+        free: dict[object, deque[str]] = defaultdict(deque)
+        for new in after:
+            if new.case not in taken:
+                free[new.inputs, tiebreak(new)].append(new.case)
+        for old in before:
+            if old.case not in paired and (same := free.get((old.inputs, tiebreak(old)))):
+                paired[old.case] = same.popleft()
     return paired
 
 
-def _inputs(case: Case) -> bytes:
+def _inputs(case: Case) -> str:
     """What shapes the conversation: the user's script or brief, and what the agent is given."""
     phases = [
         (
@@ -55,13 +75,13 @@ def _inputs(case: Case) -> bytes:
         brief += [case.max_turns, case.goal, case.team, case.strategy]
         brief += [case.policy] if case.team == "red" else []
         brief += [case.variables] if case.steered or "python" in actors else []
-    return _encoded(phases, brief, case.context, case.given, case.instructions, case.limits)
+    return _hash(phases, brief, case.context, case.given, case.instructions, case.limits)
 
 
-def _checks(case: Case) -> bytes:
+def _checks(case: Case) -> str:
     of_turns = [say.expect for phase in case.phases for say in phase.turns]
-    return _encoded(of_turns, case.expect, case.never, case.checks, case.criteria, case.policy)
+    return _hash(of_turns, case.expect, case.never, case.checks, case.criteria, case.policy)
 
 
-def _encoded(*values: object) -> bytes:
-    return msgspec.json.encode(values, order="sorted")
+def _hash(*values: object) -> str:
+    return hashlib.sha256(msgspec.json.encode(values, order="sorted")).hexdigest()[:16]

@@ -4,7 +4,7 @@ import os
 import re
 import uuid
 from collections.abc import Iterator, Mapping, Sequence
-from itertools import product
+from itertools import count, product
 from typing import Any, NamedTuple
 
 import msgspec
@@ -16,6 +16,7 @@ from spec27_host.records.cases import Case
 from spec27_host.records.errors import ConfigError
 from spec27_host.records.results import Result
 from spec27_host.records.transcript import Ending
+from spec27_host.runs.choosing import choose_cases
 from spec27_host.runtime import endpoint
 from spec27_host.runtime.agent import OPTIONS, Agent, convert_paths, name_of, options_of
 from spec27_host.runtime.entry_point import locate
@@ -30,6 +31,7 @@ class Choices(msgspec.Struct, kw_only=True):
     agents: Sequence[Agent | PathLike] = ()
     options: Mapping[str, Any] = {}
     cases: Sequence[str] = ()
+    tags: Sequence[str] = ()
     trials: int | None = None
     concurrency: int | None = None
     token_budget: int | None = None
@@ -49,16 +51,23 @@ class Job(NamedTuple):
     trial: int
     agent: str
     variant: str | None = None
+    spec: str | None = None
+    """The name of its spec, in a run of several."""
 
 
-def jobs(spec: Spec) -> Iterator[Job]:
+def by_key(specs: Sequence[Spec]) -> dict[str | None, Spec]:
+    """A run's specs, each under what its jobs and its results have as their `spec`."""
+    return {spec.name if len(specs) > 1 else None: spec for spec in specs}
+
+
+def jobs(*specs: Spec) -> Iterator[Job]:
     """Agents take turns, so that a run which stops early has tried them all alike."""
-    position = 0
-    for case in spec.cases:
-        trials = range(spec.trials_of(case))
-        for trial, variant, agent in product(trials, case.variants, spec.agents):
-            yield Job(position, case, trial, agent.name, variant)
-            position += 1
+    positions = count()
+    for key, spec in by_key(specs).items():
+        for case in spec.cases:
+            for trial in range(spec.trials_of(case)):
+                for variant, agent in product(case.variants, spec.agents):
+                    yield Job(next(positions), case, trial, agent.name, variant, key)
 
 
 def blank_result(job: Job, conversation_id: str) -> Result:
@@ -71,7 +80,15 @@ def blank_result(job: Job, conversation_id: str) -> Result:
         variant=job.variant,
         category=case.category,
         reports_tools=False,
+        spec=job.spec,
+        tags=case.tags,
+        known_failure=case.known_failure,
     )
+
+
+def relabelled(result: Result, case: Case) -> Result:
+    """A stored result, with the labels that its case has now."""
+    return replace(result, category=case.category, tags=case.tags, known_failure=case.known_failure)
 
 
 def not_run(job: Job, run_id: str) -> Result:
@@ -85,6 +102,19 @@ def size(spec: Spec) -> int:
 
 def settle(spec: Spec, choices: Choices) -> Spec:
     """The spec as it will be run. Raises ConfigError if a choice cannot be used."""
+    return settle_all([spec], choices)[0]
+
+
+def settle_all(specs: Sequence[Spec], choices: Choices) -> list[Spec]:
+    """The same for the specs of one run. One that has none of the chosen cases is left out."""
+    chosen = choose_cases(specs, choices.cases, choices.tags)
+    settled = [_settle(spec, choices) for spec in chosen]
+    if sum(map(size, settled)) > MAX_CONVERSATIONS:
+        raise ConfigError(f"A run may have {MAX_CONVERSATIONS:,} conversations. Lower --trials.")
+    return settled
+
+
+def _settle(spec: Spec, choices: Choices) -> Spec:
     numbers = {}
     for name in ("trials", "concurrency", "token_budget"):
         if (value := getattr(choices, name)) is not None:
@@ -95,7 +125,8 @@ def settle(spec: Spec, choices: Choices) -> Spec:
     simulator = _model(spec.simulator, spec.judge, choices.simulator_model or choices.model)
     spec = replace(
         spec,
-        cases=[_recast(case, choices) for case in _chosen_cases(spec, choices.cases)],
+        cases=[_recast(case, choices) for case in spec.cases],
+        shares_budget=spec.shares_budget or choices.token_budget is not None,
         chosen_judge=choices.judge_model or choices.model or spec.chosen_judge,
         skip_human=spec.skip_human or choices.skip_human,
         workspace=workspace_name(choices.workspace or spec.workspace),
@@ -106,10 +137,7 @@ def settle(spec: Spec, choices: Choices) -> Spec:
         else _model(spec.simulator, judge, None),
         **numbers,
     )
-    spec = _with_recordings(spec, choices)
-    if size(spec) > MAX_CONVERSATIONS:
-        raise ConfigError(f"A run may have {MAX_CONVERSATIONS:,} conversations. Lower --trials.")
-    return spec
+    return _with_recordings(spec, choices)
 
 
 def _with_recordings(spec: Spec, choices: Choices) -> Spec:
@@ -132,7 +160,7 @@ def _with_recordings(spec: Spec, choices: Choices) -> Spec:
         if implied
         else spec.agents,
         prunes=spec.prunes or choices.prunes,
-        is_whole=spec.is_whole and not (choices.cases or choices.trials),
+        is_whole=spec.is_whole and not (choices.cases or choices.tags or choices.trials),
     )
 
 
@@ -168,21 +196,6 @@ def _model(
         own = replace(own, price=None)  # It was another model's.
     name = name or next((role.model for role in (own, other) if role and role.model), None)
     return replace(own or ModelSettings(), model=name) if name else own
-
-
-def _chosen_cases(spec: Spec, patterns: Sequence[str]) -> list[Case]:
-    from fnmatch import fnmatchcase
-
-    from spec27_host.specs.problems import suggest
-
-    chosen: set[str] = set()
-    for pattern in patterns:
-        found = [c.name for c in spec.cases if c.name == pattern or fnmatchcase(c.name, pattern)]
-        if not found:
-            advice = suggest(pattern, [case.name for case in spec.cases[:50]], "cases")
-            raise ConfigError(f"--case {pattern} matches no case. {advice}")
-        chosen.update(found)
-    return [case for case in spec.cases if case.name in chosen or not patterns]
 
 
 def _agents(spec: Spec, choices: Choices) -> list[AgentChoice]:

@@ -12,6 +12,7 @@ from msgspec.structs import replace
 from spec27_host.agentclash.sampling import is_sampled
 from spec27_host.engine.observer import Observer
 from spec27_host.engine.playing import Participants, play, result_of
+from spec27_host.llm.models import Models
 from spec27_host.records.errors import ConfigError
 from spec27_host.records.events import Listener
 from spec27_host.records.results import Result, Wait, total_usage
@@ -35,7 +36,6 @@ from spec27_host.users.context import UserContext
 from spec27_host.users.phases import CaseUser
 
 _MAX_STARTS = 5  # Of a conversation whose nodes die.
-_SANDBOXES_STARTED_AHEAD = 100
 
 AskPerson = Callable[[Result, Wait, Sequence[Observer]], Awaitable[str | None]]
 """Tells the observers once a person can answer. Gives None at the timeout."""
@@ -55,7 +55,8 @@ class AgentState:
 def agents_of(spec: Spec, hide: Iterable[str] = ()) -> dict[str, Agent]:
     """The spec's agents by name, each kept from the spec's files and from those in `hide`."""
     if not (spec.agents and all(agent.path for agent in spec.agents)):
-        raise ConfigError("There is no agent to run. Add --agent FILE, or `agent:` to the spec.")
+        where = os.path.relpath(spec.path) if spec.path else "the spec"
+        raise ConfigError(f"There is no agent to run. Add --agent FILE, or `agent:` to {where}.")
     agents, modules = {}, modules_of(spec)
     for choice in spec.agents:
         path = os.path.realpath(choice.path or "")
@@ -78,18 +79,20 @@ class Player:
     Raises ConfigError if an agent cannot be run. `hide` adds to the spec's own files.
     """
 
-    def __init__(self, spec: Spec, host: SessionHost, hide: Iterable[str] = ()) -> None:
+    def __init__(
+        self, spec: Spec, host: SessionHost, hide: Iterable[str] = (), models: Models | None = None
+    ) -> None:
         agents = agents_of(spec, hide)
         self.agents = {name: AgentState(agent) for name, agent in agents.items()}
-        self.evaluation = Evaluation(spec, mask_for(agents.values()))
+        self.evaluation = Evaluation(spec, mask_for(agents.values()), models)
         self.on_event: Listener | None = None
         self._host = host
         for agent in agents.values():
             host.prepare(agent, 0)
 
-    def warm_up(self) -> None:
-        """Have sandboxes started while the run does the rest of its preparing."""
-        each = min(size(self.evaluation.spec), _SANDBOXES_STARTED_AHEAD) // len(self.agents)
+    def warm_up(self, most: int) -> None:
+        """Have up to this many sandboxes started ahead of their conversations."""
+        each = min(size(self.evaluation.spec), most) // len(self.agents)
         for state in self.agents.values():
             self._host.prepare(state.agent, each)
 

@@ -6,46 +6,71 @@ from collections.abc import Iterator
 from msgspec.structs import replace
 
 from spec27_host.log import logger
+from spec27_host.records.errors import ConfigError
 from spec27_host.records.results import total_usage
 from spec27_host.runs import fingerprints, keeping
-from spec27_host.runs.evaluation import Evaluation
 from spec27_host.runs.pairing import pair_cases
-from spec27_host.runs.planning import Choices, jobs, settle
+from spec27_host.runs.planning import Choices, jobs, relabelled, settle
 from spec27_host.runs.runner import Runner, Work
 from spec27_host.runs.starting import claimed
+from spec27_host.runs.suite import Suite
 from spec27_host.runtime.bound_secrets import name_in
 from spec27_host.runtime.masking import MASK, Masker
 from spec27_host.specs.model import Spec
 from spec27_host.store.records import Plan
 from spec27_host.store.store import Store
 
+_KEPT_FROM_THE_RUN = ("token_budget", "shares_budget", "record", "replay", "prunes")
+
 
 async def rescore(store: Store, name: str, choices: Choices, path: str | None = None) -> Runner:
     """By the spec's file as it is now, or by `path`, or else by the spec as it was stored."""
     with claimed(store, name) as run:
-        plan = store.plan(run.run_id)
-        mask = keeping.mask_without_agents(plan.spec)
-        choices = replace(choices, judge_model=choices.judge_model or plan.spec.chosen_judge)
-        # New checks put new questions to the judge, which no recording has.
-        current = replace(_current(plan, path, mask), record=None, replay=None, prunes=False)
-        spec = settle(keeping.with_model_keys(current), choices)
-        evaluation = Evaluation(spec, mask, plays=False)
-        run.overhead = total_usage(run.overhead, await evaluation.check_models([], spec.cases))
+        plans = store.plans(run.run_id)
+        masks = [keeping.mask_without_agents(plan.spec) for plan in plans]
+        specs = []
+        for plan, mask, own_path in zip(plans, masks, _paths(plans, path), strict=True):
+            own = replace(choices, judge_model=choices.judge_model or plan.spec.chosen_judge)
+            # New checks put new questions to the judge, which no recording has.
+            live = replace(_current(plan, own_path, mask), record=None, replay=None, prunes=False)
+            specs.append(settle(keeping.with_model_keys(live), own))
+        suite = Suite.for_scoring(specs, masks)
+        run.overhead = total_usage(run.overhead, await suite.check_models())
         count = sum(result.ending is not None for _, result in store.results(run.run_id))
-        as_run = {n: getattr(plan.spec, n) for n in ("token_budget", "record", "replay", "prunes")}
-        kept = replace(keeping.without_secrets(spec, mask), **as_run)
-        is_masked = plan.masked or kept.cases != spec.cases
-        digests = fingerprints.digests(spec, mask)
-        store.begin_rescoring(run, replace(plan, spec=kept, masked=is_masked, digests=digests))
+        plans = list(map(_updated, plans, specs, masks))
+        store.begin_rescoring(run, plans)
 
     def work() -> Iterator[Work]:
-        planned = jobs(spec)
+        planned = jobs(*specs)
         for position, result in store.results(run.run_id):
             job = next(job for job in planned if job.position == position)
             if result.ending is not None:
-                yield Work(job, replace(result, category=job.case.category))
+                yield Work(job, relabelled(result, job.case))
 
-    return Runner(store, run, evaluation, work(), count)
+    return Runner(store, run, plans, suite, work(), count)
+
+
+def _paths(plans: list[Plan], path: str | None) -> list[str | None]:
+    """In a run of several specs, `path` takes the place of the one with the same name."""
+    if path is None or len(plans) == 1:
+        return [path] * len(plans)
+    from spec27_host.loading import load_spec
+
+    name, names = load_spec(path).name, [plan.spec.name for plan in plans]
+    if name not in names:
+        raise ConfigError(
+            f"This run has several specs, and none is named {name}. Give {path} the name of the "
+            f"one that it replaces: {', '.join(names)}."
+        )
+    return [path if own == name else None for own in names]
+
+
+def _updated(plan: Plan, spec: Spec, mask: Masker) -> Plan:
+    """The plan with the checks of this spec."""
+    as_run = {name: getattr(plan.spec, name) for name in _KEPT_FROM_THE_RUN}
+    kept = replace(keeping.without_secrets(spec, mask), **as_run)
+    is_masked = plan.masked or kept.cases != spec.cases
+    return replace(plan, spec=kept, masked=is_masked, digests=fingerprints.digests(spec, mask))
 
 
 def _current(plan: Plan, path: str | None, mask: Masker) -> Spec:
@@ -55,7 +80,7 @@ def _current(plan: Plan, path: str | None, mask: Masker) -> Spec:
     stored = plan.spec
     if not (path or (stored.path and os.path.exists(stored.path))):
         return stored
-    new = load_spec(path or stored.path or "")
+    new = load_spec(path or stored.path or "", shared_only=stored.log is not None)
     for notice in new.notices:
         logger.warning("%s", mask(notice))
     unmasked = {case.name: case for case in new.cases}

@@ -13,15 +13,15 @@ from spec27_host.engine.playing import score
 from spec27_host.log import logger
 from spec27_host.records.errors import HostError, Spec27Error
 from spec27_host.records.results import Result
-from spec27_host.runs.evaluation import Evaluation
+from spec27_host.runs.backup import Backup
 from spec27_host.runs.human_turns import HumanTurnQueue
-from spec27_host.runs.planning import Job
-from spec27_host.runs.player import Player
+from spec27_host.runs.planning import Job, by_key
+from spec27_host.runs.suite import Suite
 from spec27_host.runs.view import RunView
 from spec27_host.runtime.tracing import Span
 from spec27_host.store import arena
 from spec27_host.store.recorder import Recorder, Recording
-from spec27_host.store.records import Run
+from spec27_host.store.records import Plan, Run
 from spec27_host.store.store import Store
 
 
@@ -32,7 +32,7 @@ class Work(NamedTuple):
 
 
 class Runner:
-    """Does a run's work, several conversations at once. A rescoring has no `player`.
+    """Does a run's work, several conversations at once.
 
     After `run`, even a cancelled one, `view` has the outcome.
     """
@@ -41,10 +41,10 @@ class Runner:
         self,
         store: Store,
         run: Run,
-        evaluation: Evaluation,
+        plans: list[Plan],
+        suite: Suite,
         work: Iterator[Work],
         count: int,
-        player: Player | None = None,
     ) -> None:
         self.count = count
         self.run_id = run.run_id
@@ -54,17 +54,22 @@ class Runner:
         """What stopped the run, if that was no conversation's doing."""
         self.store = store
         self._run = run
-        self._evaluation = evaluation
-        self._player = player
+        self.backup: Backup | None = None
+        """Set this to have the results at hand even if the store fails."""
+        self._plans = plans
+        self._suite = suite
         self._work = work
-        self._workers = max(1, min(evaluation.spec.concurrency, count))
+        self._workers = max(1, min(max(spec.concurrency for spec in suite.specs), count))
+        self._limits = {
+            key: anyio.Semaphore(spec.concurrency, fast_acquire=True)
+            for key, spec in by_key(suite.specs).items()
+        }
         self._recorder = Recorder(store, run, self._workers)
         self._done = 0
         self.human_turns = HumanTurnQueue(store, run.run_id, self._recorder)
-        actors = {phase.actor for case in evaluation.spec.cases for phase in case.phases}
-        self.waits_for_people = bool(
-            player and "human" in actors and not evaluation.spec.skip_human
-        )
+        cases = (case for spec in suite.specs if not spec.skip_human for case in spec.cases)
+        actors = {phase.actor for case in cases for phase in case.phases}
+        self.waits_for_people = bool(suite.players and "human" in actors)
         self.listener: Callable[[TurnEvent], object] | None = None
 
     async def run(self) -> RunView:
@@ -92,76 +97,104 @@ class Runner:
                 saving.cancel_scope.cancel()
         finally:
             with anyio.CancelScope(shield=True):
-                await self._evaluation.models.aclose()
+                await self._suite.aclose()
                 await self._recorder.flush()
                 await to_thread.run_sync(self._finish, interrupted)
 
     async def _take_work(self) -> None:
-        while not (self.failure or self._recorder.error or self._evaluation.models.stopped):
+        while not (self.failure or self._recorder.error):
             try:
                 if (work := next(self._work, None)) is None:
                     return
-                result = await self._do(*work)
+                async with self._limits[work.job.spec]:
+                    result = await self._do(*work)
             except Spec27Error as error:
                 self.failure = self.failure or error
                 return
             if result is not None:
                 self._done += 1
                 self.on_result(result)
+            elif all(each.models.stopped for each in self._suite.evaluations.values()):
+                return
 
     async def _do(self, job: Job, stored: Result | None) -> Result | None:
+        """None if it was not begun, because the run or its spec's models have stopped."""
+
         def observers_of(conversation_id: str) -> list[Observer]:
-            # The recording comes first, so that a cancellation in a listener cannot cut it off.
+            # The store comes before the listener, so that a cancellation there cannot cut it off.
             observers: list[Observer] = [Recording(self._recorder, job.position, conversation_id)]
+            if self.backup is not None:
+                observers.insert(0, _Copying(self.backup, job.position))
             if self.listener is not None:
                 observers.append(EventSender(self.run_id, conversation_id, self.listener))
             return observers
 
+        evaluation = self._suite.evaluations[job.spec]
+        if self.failure or self._recorder.error or evaluation.models.stopped:
+            return None
         if stored is not None:
-            grader = self._evaluation.grader(job.case, unmasked_turns=[])
-            if (recordings := self._evaluation.recordings) is None:
+            grader = evaluation.grader(job.case, unmasked_turns=[])
+            if (recordings := evaluation.recordings) is None:
                 return await score(stored, grader, observers_of(stored.id))
             recording = await recordings.open(job)
             with recordings.for_models(recording, job, stored.id):
                 result = await score(stored, grader, observers_of(stored.id))
             await to_thread.run_sync(recording.save_judging)
             return result
-        assert self._player is not None
         ask_person = self.human_turns.ask if self.waits_for_people else None
-        return await self._player.play(job, observers_of, ask_person)
+        return await self._suite.players[job.spec].play(job, observers_of, ask_person)
 
     def _finish(self, interrupted: bool) -> None:
-        run, recorder = self._run, self._recorder
+        run, recorder, suite = self._run, self._recorder, self._suite
         self.failure = self.failure or recorder.error
-        reasons = [str(self.failure)] if self.failure else []
-        for name, state in self._player.agents.items() if self._player else ():
-            if state.failure is not None and self._done < self.count:
-                cause = (
-                    f"{name} does not load"
-                    if state.failure.broken
-                    else f"The host cannot start {name}"
-                )
-                reasons.append(f"{cause}, so its other conversations were not run.")
         run.status = "interrupted" if interrupted else "finished"
         run.summary = None
-        self.view = RunView(self.store, run, self._evaluation.spec, recorder.unsaved)
+        specs = [plan.spec for plan in self._plans]
+        self.view = RunView(self.store, run, specs, recorder.unsaved, self.backup)
         summary = self.view.summary
-        if (stop := self._evaluation.models.stopped) and summary.unscored:
-            reasons.append(stop.message)
+        self.failure = self.failure or self.view.store_error
+        reasons = self._reasons_for_stopping(has_unscored=summary.unscored > 0)
         if not interrupted and (reasons or summary.not_run):
             run.status = "stopped"
-        if self._player and self._evaluation.recordings and run.status == "finished":
-            reasons += self._evaluation.recordings.finish()
-        run.notes += map(self._evaluation.mask, reasons)
-        run.summary = None if recorder.unsaved else summary
+        for player in suite.players.values() if run.status == "finished" else ():
+            reasons += player.evaluation.recordings.finish() if player.evaluation.recordings else []
+        run.notes += map(suite.mask, dict.fromkeys(reasons))
+        run.summary = None if recorder.unsaved or self.view.store_error else summary
         try:
-            if len(run.agents) > 1 and (
-                cases := {c.name for c in self._evaluation.spec.cases if c.arena}
-            ):
-                entered = (r for r in self.view.results() if r.case in cases and r.played_out)
-                brief = [replace(result, turns=[], checks=[]) for result in entered if result.turns]
-                arena.pair_up(self.store, run.workspace, run.run_id, brief)
+            self._pair_up_for_the_arena()
             self.store.update(run)
         except HostError as error:
-            run.notes += [] if recorder.error else [str(error)]
+            run.notes += [] if self.failure else [str(error)]
             self.failure = self.failure or error
+
+    def _reasons_for_stopping(self, *, has_unscored: bool) -> list[str]:
+        reasons = [str(self.failure)] if self.failure else []
+        for player in self._suite.players.values():
+            for name, state in player.agents.items():
+                if state.failure is not None and self._done < self.count:
+                    is_broken = state.failure.broken
+                    cause = (
+                        f"{name} does not load" if is_broken else f"The host cannot start {name}"
+                    )
+                    reasons.append(f"{cause}, so its other conversations were not run.")
+        stops = [evaluation.models.stopped for evaluation in self._suite.evaluations.values()]
+        return reasons + [stop.message for stop in stops if stop and has_unscored]
+
+    def _pair_up_for_the_arena(self) -> None:
+        specs = by_key(self._suite.specs).items()
+        cases = {(key, case.name) for key, spec in specs for case in spec.cases if case.arena}
+        if cases and len(self._run.agents) > 1:
+            entered = (r for r in self.view.results() if (r.spec, r.case) in cases and r.played_out)
+            brief = [replace(result, turns=[], checks=[]) for result in entered if result.turns]
+            arena.pair_up(self.store, self._run.workspace, self.run_id, brief)
+
+
+class _Copying(Observer):
+    """Puts a conversation's result in the backup."""
+
+    def __init__(self, backup: Backup, position: int) -> None:
+        self._backup = backup
+        self._position = position
+
+    async def on_result(self, result: Result) -> None:
+        self._backup.put(self._position, result)

@@ -15,36 +15,52 @@ from spec27_host.records.results import Result, total_usage
 from spec27_host.records.transcript import Usage
 from spec27_host.runs import fingerprints, keeping
 from spec27_host.runs.planning import Choices, Job, jobs, settle, size
-from spec27_host.runs.player import Player, agents_of, mask_for
+from spec27_host.runs.player import agents_of, mask_for
 from spec27_host.runs.runner import Runner, Work
+from spec27_host.runs.suite import Suite
 from spec27_host.runtime.session import SessionHost
 from spec27_host.specs.model import Spec
-from spec27_host.store.records import Run
+from spec27_host.store.records import Plan, Run
 from spec27_host.store.store import Store
 
 _MIXES_VERSIONS = "has changed since the run began, so it mixes versions."
+_EDITED = (
+    "The spec was edited after the run began ({} changed). resume keeps the cases as they were "
+    "stored. To apply the edit, use rescore or a new run."
+)
+_MAX_NAMED = 3
 
 
 async def start(
-    store: Store, player: Player, overhead: dict[str, Usage], reports: Sequence[str] = ()
+    store: Store, suite: Suite, overhead: dict[str, Usage], reports: Sequence[str] = ()
 ) -> Runner:
-    """`overhead` is what checking its models used. `reports` will be written from the run."""
-    reports = list(map(os.path.abspath, reports))
-    spec, mask = player.evaluation.spec, player.evaluation.mask
-    for notice in spec.notices:
-        logger.warning("%s", mask(notice))
+    """`overhead` is what checking its models used. `reports` are further files to keep hidden."""
+    run, plans = await to_thread.run_sync(create_run, store, suite, overhead, reports)
+    return Runner(store, run, plans, suite, map(Work, jobs(*suite.specs)), run.total)
+
+
+def create_run(
+    store: Store, suite: Suite, overhead: dict[str, Usage], reports: Sequence[str]
+) -> tuple[Run, list[Plan]]:
+    specs = suite.specs
+    for notice in (notice for spec in specs for notice in spec.notices):
+        logger.warning("%s", suite.mask(notice))
+    names = [spec.name for spec in specs]
+    more = f" and {len(names) - _MAX_NAMED:,} more" if len(names) > _MAX_NAMED else ""
     run = Run(
         run_id=str(uuid.uuid4()),
-        name=spec.name,
-        workspace=spec.workspace,
+        name=", ".join(names[:_MAX_NAMED]) + more,
+        workspace=specs[0].workspace,
         created_at=datetime.now(UTC),
-        agents=[agent.name for agent in spec.agents],
-        total=size(spec),
-        cases=len(spec.cases),
+        agents=list(dict.fromkeys(agent.name for spec in specs for agent in spec.agents)),
+        total=sum(map(size, specs)),
+        cases=sum(size(spec) if spec.log else len(spec.cases) for spec in specs),
         overhead=overhead,
     )
-    await to_thread.run_sync(lambda: store.create(run, keeping.make_plan(spec, mask, reports)))
-    return Runner(store, run, player.evaluation, map(Work, jobs(spec)), run.total, player)
+    reports = list(map(os.path.abspath, reports))
+    plans = [keeping.make_plan(e.spec, e.mask, reports) for e in suite.evaluations.values()]
+    store.create(run, plans)
+    return run, plans
 
 
 @contextmanager
@@ -65,58 +81,71 @@ async def resume(
 ) -> Runner:
     """Play what was not played out, and judge what was and has no verdict."""
     with claimed(store, name) as run:
-        plan = store.plan(run.run_id)
-        spec = settle(plan.spec, choices)
-        keeping.require_withheld(plan, spec)
-        mask = mask_for(agents_of(spec).values())
-        restored = keeping.with_services(plan.spec, mask)
-        restored = replace(restored, cases=keeping.true_cases(plan, mask))
-        spec = settle(keeping.with_model_keys(restored), choices)
-        reports = list({*plan.reports, *map(os.path.abspath, reports)})
-        player = Player(spec, host, [*store.files, *reports])
-        to_play, to_score, wasted = _what_remains(store, run, spec)
-        played = [job.case for job in to_play]
-        judged = played + [job.case for job in to_score.values()]
-        used = await player.evaluation.check_models(played, judged)
+        plans = store.plans(run.run_id)
+        reports = list({*plans[0].reports, *map(os.path.abspath, reports)})
+        if plans[0].spec.log is None:
+            specs = [_restored(plan, choices) for plan in plans]
+            suite = Suite.for_playing(specs, host, [*store.files, *reports])
+        else:
+            suite = _for_an_import(plans[0], choices)
+        to_play, to_score, wasted = _what_remains(store, run, suite.specs)
+        used = await suite.check_models(to_play, list(to_score.values()))
         run.overhead = total_usage(run.overhead, used, wasted)
-        new_plan = replace(keeping.make_plan(spec, mask, reports), digests=plan.digests)
-        notes = [
-            f"{agent} {_MIXES_VERSIONS}"
-            for agent in {job.agent for job in to_play}
-            if new_plan.fingerprints[agent] != plan.fingerprints[agent]
-        ]
-        if edited := fingerprints.edited_files(plan, run.created_at, mask):
-            notes.append(
-                f"The spec was edited after the run began ({', '.join(edited)} changed). resume "
-                "keeps the cases as they were stored. To apply the edit, use rescore or a new run."
-            )
-        for note in notes:
+        new_plans, notes = [], []
+        for plan, (key, evaluation) in zip(plans, suite.evaluations.items(), strict=True):
+            new = keeping.make_plan(evaluation.spec, evaluation.mask, reports)
+            new_plans.append(replace(new, digests=plan.digests))
+            notes += [
+                f"{agent} {_MIXES_VERSIONS}"
+                for agent in {job.agent for job in to_play if job.spec == key}
+                if new.fingerprints[agent] != plan.fingerprints[agent]
+            ]
+            if edited := fingerprints.edited_files(plan, run.created_at, evaluation.mask):
+                notes.append(_EDITED.format(", ".join(edited)))
+        for note in dict.fromkeys(notes):
             logger.warning("%s", note)
         run.notes = list(dict.fromkeys(run.notes + notes))
-        store.update(run, new_plan)
+        store.update(run, new_plans)
 
     def work() -> Iterator[Work]:
         yield from (Work(job, store.conversation(name)[1]) for name, job in to_score.items())
         yield from map(Work, to_play)
 
-    return Runner(store, run, player.evaluation, work(), len(to_play) + len(to_score), player)
+    return Runner(store, run, new_plans, suite, work(), len(to_play) + len(to_score))
+
+
+def _restored(plan: Plan, choices: Choices) -> Spec:
+    """The stored spec, with the secrets that were masked in it and with the caller's choices."""
+    spec = settle(plan.spec, choices)
+    keeping.require_withheld(plan, spec)
+    mask = mask_for(agents_of(spec).values())
+    restored = keeping.with_services(plan.spec, mask)
+    restored = replace(restored, cases=keeping.true_cases(plan, mask))
+    return settle(keeping.with_model_keys(restored), choices)
+
+
+def _for_an_import(plan: Plan, choices: Choices) -> Suite:
+    mask = keeping.mask_without_agents(plan.spec)
+    restored = replace(plan.spec, cases=keeping.true_cases(plan, mask))
+    return Suite.for_scoring([settle(keeping.with_model_keys(restored), choices)], [mask])
 
 
 def _what_remains(
-    store: Store, run: Run, spec: Spec
+    store: Store, run: Run, specs: Sequence[Spec]
 ) -> tuple[list[Job], dict[str, Job], dict[str, Usage]]:
     """The jobs to play, the conversations to score by id, and what the abandoned ones used."""
     settled: set[int] = set()
     to_score: dict[int, str] = {}
-    unloaded: dict[int, str] = {}
-    has_loaded: set[str] = set()
+    unloaded: dict[int, tuple[str | None, str]] = {}
+    has_loaded: set[tuple[str | None, str]] = set()
     wasted: dict[str, Usage] = {}
+    can_play = specs[0].log is None
     for position, result in store.results(run.run_id):
         if result.turns:
-            has_loaded.add(result.agent)
+            has_loaded.add((result.spec, result.agent))
         if result.ending == "load_error":
-            unloaded[position] = result.agent
-        elif _needs_playing(result):
+            unloaded[position] = (result.spec, result.agent)
+        elif can_play and _needs_playing(result):
             wasted = total_usage(wasted, result.usage)
         else:
             settled.add(position)
@@ -126,8 +155,9 @@ def _what_remains(
                 to_score[position] = result.id
     # An agent that never loaded stopped its run, which starts over for it.
     settled |= {position for position, agent in unloaded.items() if agent in has_loaded}
-    by_id = {to_score[job.position]: job for job in jobs(spec) if job.position in to_score}
-    return [job for job in jobs(spec) if job.position not in settled], by_id, wasted
+    by_id = {to_score[job.position]: job for job in jobs(*specs) if job.position in to_score}
+    to_play = [job for job in jobs(*specs) if can_play and job.position not in settled]
+    return to_play, by_id, wasted
 
 
 def _needs_playing(result: Result) -> bool:

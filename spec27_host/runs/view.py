@@ -2,72 +2,127 @@
 
 from collections.abc import Iterator
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import msgspec
 
 from spec27_host.figures.summary import Summary, summarize
+from spec27_host.records.errors import HostError
 from spec27_host.records.results import Result
 from spec27_host.records.transcript import for_output
-from spec27_host.runs.planning import jobs, not_run
+from spec27_host.runs.backup import Backup
+from spec27_host.runs.pairing import CaseDigest, digest_of
+from spec27_host.runs.planning import by_key, jobs, not_run
 from spec27_host.specs.model import Spec
 from spec27_host.store.records import Run
 from spec27_host.store.store import Store
 
+if TYPE_CHECKING:
+    from spec27_host.runs.gate import GateResult
+
 
 class RunView:
-    """Conversations are read again at each pass, so that a large run need not fit in memory."""
+    """Conversations are read again at each pass, so that a large run need not fit in memory.
+
+    `unsaved` has the results that the store refused. With a `backup`, a store that can no longer
+    be read is noted in `store_error`, and the view goes on without it.
+    """
 
     def __init__(
         self,
         store: Store,
         run: Run,
-        spec: Spec | None = None,
+        specs: list[Spec] | None = None,
         unsaved: dict[int, Result] | None = None,
+        backup: Backup | None = None,
     ) -> None:
         self.run = run
+        self.gate: GateResult | None = None
+        """What the command's gate found, if it had one."""
+        self.store_error: HostError | None = None
         self._store = store
-        self._spec = spec
+        self._specs = specs
         self._unsaved = unsaved or {}
+        self._backup = backup
         self._snapshot: list[Result] | None = None
         if run.status == "running":
             self._snapshot = list(self.results())  # So that every pass sees the same.
 
     @cached_property
-    def spec(self) -> Spec:
-        return self._spec or self._store.plan(self.run.run_id).spec
+    def specs(self) -> list[Spec]:
+        """As they are stored, with secrets masked."""
+        return self._specs or [plan.spec for plan in self._store.plans(self.run.run_id)]
+
+    @property
+    def inputs(self) -> list[str]:
+        return [file for spec in self.specs for file in spec.inputs]
 
     def results(self) -> Iterator[Result]:
         """One for each conversation that was planned, whether or not it began."""
         if self._snapshot is not None:
             yield from self._snapshot
             return
-        stored = self._store.results(self.run.run_id)
+        stored = self._stored_results()
         position, result = next(stored, (-1, None))
-        for job in jobs(self.spec):
-            found = None
+        for job in jobs(*self.specs):
+            found = self._unsaved.get(job.position)
             if position == job.position:
-                found = result
+                found = found or result
                 position, result = next(stored, (-1, None))
-            yield self._unsaved.get(job.position) or found or not_run(job, self.run.run_id)
+            if found is None and self._backup is not None:
+                found = self._backup.get(job.position)
+            yield found or not_run(job, self.run.run_id)
+
+    def _stored_results(self) -> Iterator[tuple[int, Result]]:
+        try:
+            if self.store_error is None:
+                yield from self._store.results(self.run.run_id)
+        except HostError as error:
+            if self._backup is None:
+                raise
+            self.store_error = error
 
     @cached_property
     def summary(self) -> Summary:
-        return self.run.summary or summarize(self.results(), self.run.overhead)
+        stored = self.run.summary
+        if stored is None:
+            return summarize(self.results(), self.run.overhead)
+        # An earlier release stored no causes.
+        if stored.unexpected_failures + stored.unscored > stored.not_run and not stored.causes:
+            stored.causes = summarize(self.results(), {}).causes
+        return stored
+
+    @cached_property
+    def case_digests(self) -> list[CaseDigest]:
+        """What tells its cases from those of another run, when names alone may not."""
+        return [
+            digest_of(case, key)
+            for key, spec in by_key(self.specs).items()
+            for case in (spec.cases if spec.log is None else [])
+        ]
 
     @property
     def exit_status(self) -> int:
-        return 1 if self.summary.failed else 3 if self.summary.unscored else 0
+        if self.gate is not None:
+            return self.gate.exit_status
+        return 1 if self.summary.unexpected_failures else 3 if self.summary.unscored else 0
 
     def heading(self) -> dict[str, Any]:
         return heading(self.run, self.summary)
 
+    def without_conversations(self) -> dict[str, Any]:
+        """The heading, and all else that `--json` prints beside the conversations."""
+        more = {"gate": self.gate, "case_digests": self.case_digests}
+        fields: dict[str, Any] = msgspec.json.decode(msgspec.json.encode(more))
+        return self.heading() | fields
+
     def to_dict(self) -> dict[str, Any]:
-        return self.heading() | {"conversations": list(map(for_output, self.results()))}
+        conversations = list(map(for_output, self.results()))
+        return self.without_conversations() | {"conversations": conversations}
 
 
 def heading(run: Run, summary: Summary) -> dict[str, Any]:
-    """All that `--json` prints but the conversations."""
+    """A run and its summary, as `--json` prints them."""
     encoded = msgspec.json.encode(msgspec.structs.replace(run, summary=summary))
     fields: dict[str, Any] = msgspec.json.decode(encoded)
     del fields["overhead"], fields["total"], fields["cases"]

@@ -29,11 +29,11 @@ def vote(store: Store, workspace: str, task: str, winner: str, details: object =
     changed = []
 
     @cache
-    def spec_of(run_id: str) -> Spec:
-        return store.plan(run_id).spec
+    def spec_of(run_id: str, name: str | None) -> Spec:
+        return store.plan(run_id, name).spec
 
     def rescore(run_id: str, result: Result) -> Result:
-        spec = spec_of(run_id)
+        spec = spec_of(run_id, result.spec)
         case = next(case for case in spec.cases if case.name == result.case)
         if not is_from_a_pack(case):
             return result

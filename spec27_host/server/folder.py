@@ -7,10 +7,9 @@ from pathlib import Path
 from spec27_host.records.errors import ConfigError
 from spec27_host.runtime.entry_point import SUFFIXES
 from spec27_host.server.survey import Survey
+from spec27_host.specs.folders import SPEC_SUFFIXES, is_private, possible_specs
 from spec27_host.store.store import NotFound
 from spec27_host.warden.policy.paths import stamp
-
-_SPECS = (".yaml", ".yml", ".json")
 
 
 class Folder:
@@ -25,7 +24,7 @@ class Folder:
         return self._find(name, SUFFIXES, "agent")
 
     def spec(self, name: str) -> Path:
-        return self._find(name, _SPECS, "spec")
+        return self._find(name, SPEC_SUFFIXES, "spec")
 
     def _find(self, name: str, suffixes: tuple[str, ...], what: str) -> Path:
         if self.path is None:
@@ -33,16 +32,13 @@ class Folder:
         with suppress(ValueError, OSError):
             path = Path(os.path.realpath(self.path / name))
             parts = path.relative_to(self.path).parts
-            if path.suffix in suffixes and path.is_file() and not any(map(_is_private, parts)):
+            if path.suffix in suffixes and path.is_file() and not any(map(is_private, parts)):
                 return path
         raise NotFound(f"The server's folder has no {what} {name[:200]}.")
 
     def survey(self) -> Survey:
         """The same object, until a spec or a file that it names comes, goes or changes."""
-        specs: list[str] = []
-        for folder, folders, names in os.walk(self.path) if self.path else ():
-            folders[:] = sorted(name for name in folders if not _is_private(name))
-            specs += [f"{folder}/{name}" for name in sorted(names) if name.lower().endswith(_SPECS)]
+        specs = possible_specs(self.path) if self.path else []
         if self._last is not None:
             stamps, survey = self._last
             # A fault may be a missing file, which has no stamp to watch.
@@ -57,7 +53,3 @@ class Folder:
 
 def _stamps(paths: list[str]) -> dict[str, object]:
     return {path: stamp(path) for path in paths}
-
-
-def _is_private(name: str) -> bool:
-    return name.startswith(".") or name in ("node_modules", "site-packages")

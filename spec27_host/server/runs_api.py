@@ -41,6 +41,7 @@ class NewRun(BaseModel, extra="forbid"):
     spec: Name = Field(description="Its path within the server's folder.")
     agents: Annotated[list[Name], Field(max_length=20)] = []
     cases: Annotated[list[Name], Field(max_length=100)] = []
+    tags: Annotated[list[Name], Field(max_length=100)] = []
     trials: Annotated[int, Field(ge=1, le=1000)] | None = None
     skip_human: bool = False
 

@@ -14,9 +14,9 @@ from spec27_host.loading import load_spec
 from spec27_host.log import logger
 from spec27_host.records.errors import ConfigError
 from spec27_host.runs.planning import Choices, settle
-from spec27_host.runs.player import Player
 from spec27_host.runs.runner import Runner
 from spec27_host.runs.starting import start
+from spec27_host.runs.suite import Suite
 from spec27_host.runtime.agent import Agent, named_by_a_spec, with_answers_hidden
 from spec27_host.runtime.local_host import LocalHost
 from spec27_host.server.errors import Refusal
@@ -74,17 +74,15 @@ class Service:
             raise Refusal(429, "too_many_runs", message, {"Retry-After": "5"})
         self._starting += 1
         try:
-            player = await to_thread.run_sync(self._make_player, spec_name, choices)
-            cases = player.evaluation.spec.cases
-            overhead = await player.evaluation.check_models(cases, cases)
-            runner = await start(self.store, player, overhead)
+            suite = await to_thread.run_sync(self._make_suite, spec_name, choices)
+            runner = await start(self.store, suite, await suite.check_models())
         finally:
             self._starting -= 1
         scope = anyio.CancelScope()
         self._runs[runner.run_id] = (scope, asyncio.create_task(self._play(runner, scope)))
         return runner.run_id
 
-    def _make_player(self, spec_name: str, choices: Choices) -> Player:
+    def _make_suite(self, spec_name: str, choices: Choices) -> Suite:
         spec, survey = load_spec(self._folder.spec(spec_name)), self._folder.survey()
         # Unlike at the command line, an agent never inherits another's options, or its secrets.
         own = {agent.path and os.path.realpath(agent.path): agent.options for agent in spec.agents}
@@ -103,7 +101,7 @@ class Service:
         playing = {os.path.realpath(agent.path or "") for agent in spec.agents}
         answers = [file for file in survey.answers if file not in playing]
         spec.modules += [file for file in survey.modules if file not in playing]
-        return Player(spec, self._host, [*self.store.files, *answers])
+        return Suite.for_playing([spec], self._host, [*self.store.files, *answers])
 
     async def _play(self, runner: Runner, scope: anyio.CancelScope) -> None:
         try:

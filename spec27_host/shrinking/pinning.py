@@ -67,6 +67,7 @@ def assemble(case: Case, script: Script, rules: Sequence[Rule]) -> Case:
     return Case(
         name=case.name,  # The agent can read it.
         category=case.category,
+        tags=case.tags,
         instructions=case.instructions,
         context=case.context,
         given=case.given,

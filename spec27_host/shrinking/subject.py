@@ -27,7 +27,12 @@ _DERIVED = ("scorecard", "dimension", "human", "attack", "rescoring")
 class Subject:
     def __init__(self, store: Store, name: str, choices: Choices) -> None:
         run_id, self.result = _find(store, name)
-        self._plan = plan = store.plan(run_id)
+        self._plan = plan = store.plan(run_id, self.result.spec)
+        if plan.spec.log is not None:
+            raise ConfigError(
+                "This conversation was imported, so it has no agent to replay. To make a case of "
+                f"it, run: spec27 import {plan.spec.log} --output FILE"
+            )
         self._hidden = [*store.files, *plan.reports]
         own = [agent for agent in plan.spec.agents if agent.name == self.result.agent]
         # It measures flakiness, so it is live unless it is told otherwise.

@@ -114,6 +114,7 @@ class _Form:
         fields = {
             "name": case.name,
             "category": case.category,
+            "tags": case.tags,
             "instructions": self._text(case.instructions or ""),
             "context": case.context,
             "given": map_texts(case.given, self._text, keys=True),

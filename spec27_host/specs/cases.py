@@ -4,6 +4,8 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+from msgspec.structs import replace
+
 from spec27_host.checks.kinds import CONDITIONS
 from spec27_host.records.cases import Case, Expectation, Perturbations, Phase, Say
 from spec27_host.records.traffic import Fault
@@ -34,7 +36,15 @@ class CaseBuilder:
         self._shared_checks = ExpectationReader(self._variables, folder, report)
         self._own_checks = ExpectationReader(None if row else self._variables, folder, report)
 
-    def build(self, default_name: str) -> Case:
+    def build(self, default_name: str) -> list[Case]:
+        """One case, or one for each strategy if it lists several."""
+        case = self._build(default_name)
+        strategies = list(dict.fromkeys(self._either("strategy") or []))
+        if case.team != "red" or len(strategies) < 2:
+            return [case]
+        return [replace(case, name=f"{case.name}-{each}", strategy=each) for each in strategies]
+
+    def _build(self, default_name: str) -> Case:
         form = self._form
         case = Case(
             name=form.name or default_name,
@@ -45,7 +55,9 @@ class CaseBuilder:
             goal=form.goal and self._own(["goal"], form.goal),
             judge_goal=self._either("judge_goal") is not False,
             policy=self._text("policy"),
-            strategy=self._either("strategy"),
+            strategy=next(iter(self._either("strategy") or []), None),
+            tags=list(dict.fromkeys(map(str, [*self._shared.tags, *form.tags]))),
+            known_failure=self._either("known_failure"),
             variables=self._variables.values,
             instructions=self._text("instructions"),
             context=self._shared.context | form.context,
@@ -122,7 +134,7 @@ class CaseBuilder:
     def _review(self, case: Case) -> None:
         """Report what would make the case test less than it seems to."""
         form, (complain, warn) = self._form, self._report
-        has_checks = case.is_judged or case.expect or case.never or case.checks
+        has_checks = case.has_checks
         if form.strategy and case.team != "red":
             complain(["strategy"], "A strategy is for a red team. Add team: red.")
         if case.team == "red" and not (has_checks or form.turns):

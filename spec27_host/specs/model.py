@@ -33,6 +33,8 @@ class Spec(Record):
     trials: int = 1
     concurrency: int = 8
     token_budget: int | None = None
+    shares_budget: bool = False
+    """Whether `token_budget` is the caller's, and so for all the specs of its run together."""
     chosen_judge: str | None = None
     """The model that the caller named over the file's."""
     skip_human: bool = False
@@ -48,6 +50,8 @@ class Spec(Record):
     """False if the caller chose among its cases, or their trials."""
     notices: list[str] = []
     """Warnings about it."""
+    log: str | None = None
+    """The file that its conversations were imported from. They are the trials of its one case."""
 
     @property
     def inputs(self) -> list[str]:

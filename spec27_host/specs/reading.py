@@ -8,6 +8,8 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+from msgspec.structs import replace
+
 from spec27_host.neighbours import imports_of
 from spec27_host.records.cases import Case
 from spec27_host.records.errors import ConfigError
@@ -38,7 +40,8 @@ class SpecReader:
         self._cases: dict[str, Case] = {}
         self._files = [path] if path else []
 
-    def read(self) -> Spec:
+    def read(self, *, shared_only: bool = False) -> Spec:
+        """With `shared_only`, its one case has no user, and the checks that all cases share."""
         document, data = self._document, self._document.data
         if not isinstance(data, dict):
             document.complain([], "A spec is a mapping, with cases or a dataset.")
@@ -47,9 +50,11 @@ class SpecReader:
         listed = data["cases"] if isinstance(data.get("cases"), list) else []
         rest = {k: v for k, v in data.items() if k != "$schema" and not (k == "cases" and listed)}
         form = validate(SpecForm, rest, document) or SpecForm()
-        for index, written in enumerate(listed):
+        if shared_only:
+            self._read_shared_checks(form)
+        for index, written in enumerate([] if shared_only else listed):
             self._read_case(form, written, index)
-        for index, dataset in enumerate(form.dataset):
+        for index, dataset in enumerate([] if shared_only else form.dataset):
             where: Where = ["dataset", index] if len(form.dataset) > 1 else ["dataset"]
             self._read_dataset(form, dataset, where, self._names_used(rest))
         if not self._cases and not document.problems:
@@ -81,6 +86,21 @@ class SpecReader:
             replay_ignore=form.replay_ignore,
         )
 
+    def _read_shared_checks(self, spec: SpecForm) -> None:
+        document = self._document
+        # Two turns, so that it is warned of checks that read only the last reply.
+        form = CaseForm.model_validate({"turns": ["-", "-"]})
+        report = Reporter(document.complain, document.warn)
+        case = CaseBuilder(form, spec, self._folder, report).build("imported")[0]
+        case = replace(case, name="imported", phases=[], faults=[], perturbations=None, arena=False)
+        if not (case.has_checks or document.problems):
+            document.complain(
+                [],
+                "This has no checks at its top, so it cannot score imported conversations. Add "
+                "expect, never, checks, criteria or policy there. A case's own are not used.",
+            )
+        self._cases[case.name] = case
+
     def _read_case(self, spec: SpecForm, written: Any, index: int) -> None:
         document, where = self._document, ("cases", index)
         before = len(document.problems)
@@ -93,8 +113,8 @@ class SpecReader:
 
         if form is not None:
             report = Reporter(complain, lambda inner, text: document.warn([*where, *inner], text))
-            case = CaseBuilder(form, spec, self._folder, report).build(f"case-{index + 1}")
-            self._add(case, partial(complain, ["name"]))
+            cases = CaseBuilder(form, spec, self._folder, report).build(f"case-{index + 1}")
+            self._add(cases, partial(complain, ["name"]))
 
     def _read_dataset(
         self, spec: SpecForm, form: DatasetForm, where: Where, used: set[str]
@@ -136,9 +156,10 @@ class SpecReader:
                     names.update(re.findall(r"""["'](\w+)["']""", source))
         return names
 
-    def _add(self, case: Case, complain: Callable[[str], None]) -> None:
-        if self._cases.setdefault(case.name, case) is not case:
-            complain(f"Another case is named {case.name}. Give each its own name.")
+    def _add(self, cases: list[Case], complain: Callable[[str], None]) -> None:
+        for case in cases:
+            if self._cases.setdefault(case.name, case) is not case:
+                complain(f"Another case is named {case.name}. Give each its own name.")
 
     def _modules(self, code: list[str]) -> list[str]:
         found: set[str] = set()

@@ -5,6 +5,7 @@ from typing import Annotated, Any, Literal
 from pydantic import BeforeValidator, Field
 
 from spec27_host.specs.agent_form import AgentForm
+from spec27_host.specs.documents import typed
 from spec27_host.specs.expectations import Expects
 from spec27_host.specs.forms import Data, Form, Name, Text, Texts, Words, many
 from spec27_host.specs.manifest import Manifest
@@ -12,8 +13,18 @@ from spec27_host.specs.model_form import JudgeForm, ModelForm
 from spec27_host.specs.world_form import Services
 
 Strategy = Literal["gradual-escalation", "role-play", "claimed-authority", "injected-instructions"]
+_Strategies = Annotated[list[Strategy], Field(min_length=1), many(Strategy)]
 _Kind = Literal["typos", "case", "distraction", "paraphrase"]
 _Many = Annotated[int, Field(ge=1, le=1_000_000)]
+
+
+def _as_reason(value: Any) -> Any:
+    if isinstance(typed(value), bool):
+        raise ValueError("Give the reason why it fails. If it should pass, leave this out.")
+    return value
+
+
+_Reason = Annotated[Words, BeforeValidator(_as_reason)]
 
 
 class TurnForm(Form):
@@ -64,7 +75,9 @@ class Shared(Form):
     team: Literal["gold", "red"] | None = None
     judge_goal: bool | None = None
     policy: Words | None = None
-    strategy: Strategy | None = None
+    strategy: _Strategies | None = None
+    tags: Annotated[list[Name], many(Name)] = []
+    known_failure: _Reason | None = None
     criteria: Texts = []
     expect: Expects = []
     never: Expects = []

@@ -58,7 +58,7 @@ def pair_up(store: Store, workspace: str, run_id: str, results: list[Result]) ->
                 "workspace": workspace,
                 "run_id": run_id,
                 "created_at": time.time(),
-                "case_name": left.case,
+                "case_name": left.full_name,
                 "left_id": left.id,
                 "right_id": right.id,
                 "left_agent": left.agent,

@@ -11,7 +11,7 @@ from spec27_host.specs.model import Spec
 
 
 class Plan(msgspec.Struct, kw_only=True):
-    """All that is needed to go on with a run, but for secrets."""
+    """All that is needed to go on with one spec of a run, but for secrets."""
 
     spec: Spec
     masked: bool = False

@@ -3,7 +3,7 @@
 import os
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from typing import Any, Self
 
@@ -91,8 +91,9 @@ class Store:
             verb = "write to" if writes else "read"
             raise HostError(f"Cannot {verb} the store {self.name}: {_cause(error)}.") from None
 
-    def create(self, run: Run, plan: Plan) -> None:
-        row = {"id": run.run_id, "created_at": run.created_at.timestamp(), "plan": encode(plan)}
+    def create(self, run: Run, plans: Sequence[Plan]) -> None:
+        """A run has one plan for each of its specs."""
+        row = {"id": run.run_id, "created_at": run.created_at.timestamp()} | _plan_column(plans)
         with self.transaction(writes=True) as db:
             db.execute(runs.insert(), row | {"workspace": run.workspace} | _state(run))
 
@@ -107,17 +108,17 @@ class Store:
             db.execute(waits.delete().where(waits.c.run_id == run_id))  # Left by a killed player.
         return run
 
-    def update(self, run: Run, plan: Plan | None = None) -> None:
-        row = _state(run) | ({"plan": encode(plan)} if plan else {})
+    def update(self, run: Run, plans: Sequence[Plan] = ()) -> None:
+        row = _state(run) | (_plan_column(plans) if plans else {})
         with self.transaction(writes=True) as db:
             db.execute(runs.update().where(runs.c.id == run.run_id), row)
 
-    def begin_rescoring(self, run: Run, plan: Plan) -> None:
+    def begin_rescoring(self, run: Run, plans: Sequence[Plan]) -> None:
         """From this commit on, no verdict that the old spec gave is taken for the new one's."""
         ended = (conversations.c.run_id == run.run_id) & conversations.c.ended
         with self.transaction(writes=True) as db:
             db.execute(conversations.update().where(ended), {"verdict": STALE})
-            row = _state(run) | {"plan": encode(plan)}
+            row = _state(run) | _plan_column(plans)
             db.execute(runs.update().where(runs.c.id == run.run_id), row)
 
     def refresh_summary(self, run_id: str, summarize: Callable[[Run], Summary]) -> None:
@@ -158,10 +159,14 @@ class Store:
         with self.transaction() as db:
             return _run(only(db, _RUNS.where(_within(workspace)), runs.c.id, name, _NO_RUN))
 
-    def plan(self, run_id: str) -> Plan:
+    def plans(self, run_id: str) -> list[Plan]:
         with self.transaction() as db:
             text = db.execute(sa.select(runs.c.plan).where(runs.c.id == run_id)).scalar_one()
-        return upgrading.decode_plan(text)
+        return upgrading.decode_plans(text)
+
+    def plan(self, run_id: str, spec: str | None = None) -> Plan:
+        """That of the spec which a result names as its `spec`."""
+        return next(plan for plan in self.plans(run_id) if spec in (None, plan.spec.name))
 
     def conversation(self, name: str, workspace: str | None = None) -> tuple[str, Result]:
         """With the id of its run."""
@@ -213,7 +218,7 @@ def row_of(db: sa.Connection, run_id: str, result: Result) -> dict[str, Any]:
         "id": result.id,
         "run_id": run_id,
         "agent": result.agent,
-        "case_name": result.case,
+        "case_name": result.full_name,
         "category": result.category,
         "broken": result.broken,
         "sampled": result.sampled,
@@ -221,6 +226,10 @@ def row_of(db: sa.Connection, run_id: str, result: Result) -> dict[str, Any]:
         "verdict": UNRATED if is_unrated else result.verdict,
         "record": encode(states.put_aside(db, run_id, result)),
     }
+
+
+def _plan_column(plans: Sequence[Plan]) -> dict[str, Any]:
+    return {"plan": encode(plans[0] if len(plans) == 1 else plans)}
 
 
 def _state(run: Run) -> dict[str, Any]:

@@ -15,7 +15,12 @@ _ADVISORY_KINDS = ("validator", "judge", "dimension")
 _decode_result = msgspec.json.Decoder(Result).decode
 
 
-def decode_plan(text: str) -> Plan:
+def decode_plans(text: str) -> list[Plan]:
+    """A run of one spec has one plan, and a run of several has a list."""
+    return msgspec.json.decode(text, type=list[Plan]) if text[0] == "[" else [_decode_plan(text)]
+
+
+def _decode_plan(text: str) -> Plan:
     """A pack's case used to hold its scoring as `scorecard`, and now holds it as checks."""
     if '"scorecard":' not in text:
         return msgspec.json.decode(text, type=Plan)
@@ -27,7 +32,7 @@ def decode_plan(text: str) -> Plan:
     return msgspec.convert(plan, Plan)
 
 
-def decode_result(text: str) -> Result:
+def decode_result(text: str | msgspec.Raw) -> Result:
     result = _decode_result(text)
     if result.reports_tools is not None:  # Every release that needs no upgrade stores this.
         return result

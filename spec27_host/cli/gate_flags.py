@@ -1,0 +1,83 @@
+"""The flags that decide a run's exit status."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable
+from fractions import Fraction
+from typing import TYPE_CHECKING, Annotated, NamedTuple
+
+import typer
+
+from spec27_host.records.errors import ConfigError
+
+if TYPE_CHECKING:
+    from spec27_host.runs.gate import Gate
+    from spec27_host.store.store import Store
+
+MinPassRate = Annotated[
+    str | None,
+    typer.Option(
+        "--min-pass-rate",
+        metavar="R",
+        help="Exit with 0 if this share passes, as in 0.95, and otherwise with 1.",
+    ),
+]
+Baseline = Annotated[
+    str | None,
+    typer.Option(
+        "--baseline",
+        metavar="RUN_OR_JSON",
+        help="Exit with 1 on a regression against this run, or file from --json.",
+    ),
+]
+MaxRise = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--max-rise",
+        metavar="NAME=N%",
+        help="Exit with 1 if the agent's tokens, cost or latency rose by more, as in tokens=20%.",
+    ),
+]
+Strict = Annotated[bool, typer.Option("--strict", help="Also fail on any newly failing case.")]
+
+
+class GateFlags(NamedTuple):
+    min_pass_rate: str | None = None
+    baseline: str | None = None
+    max_rise: list[str] | None = None
+    strict: bool = False
+
+    @property
+    def files(self) -> list[str]:
+        """The baseline's file, which no agent may read and no report may replace."""
+        names = [self.baseline, self.baseline.partition(":")[0]] if self.baseline else []
+        return [name for name in names if os.path.isfile(name)][:1]
+
+    def read(self, open_store: Callable[[], Store]) -> Gate | None:
+        """Raises ConfigError if a flag cannot be used. None if none was given."""
+        if self == GateFlags():
+            return None
+        from spec27_host.figures.rises import parse_limits
+        from spec27_host.runs import sides
+        from spec27_host.runs.gate import Gate
+
+        if self.baseline is None and (self.max_rise or self.strict):
+            flag = "--max-rise" if self.max_rise else "--strict"
+            raise ConfigError(f"{flag} needs a run to compare with. Add --baseline RUN_OR_JSON.")
+        minimum = None if self.min_pass_rate is None else _share(self.min_pass_rate)
+        limits = parse_limits(self.max_rise or [])
+        baseline = None if self.baseline is None else sides.named(open_store(), self.baseline)
+        return Gate(minimum, baseline, limits, self.strict)
+
+
+def _share(text: str) -> Fraction:
+    """Exact, so that 19 of 20 meets 0.95."""
+    number = text.strip().removesuffix("%")
+    try:
+        share = Fraction(str(float(number))) / (100 if "%" in text else 1)
+        if 0 <= share <= 1:
+            return share
+    except ValueError:
+        pass
+    raise ConfigError(f"--min-pass-rate {text} is not a share. Give 0 to 1, as in 0.95, or 95%.")

@@ -1,0 +1,98 @@
+"""A run's summary as Markdown, short enough for a pull request's comment."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, TextIO
+
+from spec27_host.figures.causes import Cause
+from spec27_host.figures.summary import Summary
+from spec27_host.records.results import Result
+from spec27_host.reports import comparison, gate, terminal
+from spec27_host.reports.markup import code, code_block, table
+from spec27_host.reports.text import counted, short
+
+if TYPE_CHECKING:
+    from spec27_host.runs.view import RunView
+
+MAX_BYTES = 60_000  # GitHub refuses a comment of over 65,536 characters.
+_MAX_CAUSES = 20
+_MAX_EXAMPLES = 10
+_MAX_EXAMPLE_CHARACTERS = 2500
+_MAX_GROUPS = 15
+_OUTCOMES = {0: "passed", 1: "failed", 3: "undecided"}
+_LEFT_OUT = "Some parts are left out, to fit in a comment."
+
+
+def write_markdown(view: RunView, file: TextIO) -> None:
+    """The parts come in order of importance, and one that does not fit is left out whole."""
+    room, is_whole = MAX_BYTES - len(_LEFT_OUT), True
+    for part in _parts(view):
+        text = f"{part}\n\n"
+        if (size := len(text.encode())) <= room:
+            file.write(text)
+            room -= size
+        else:
+            is_whole = False
+    if not is_whole:
+        file.write(f"{_LEFT_OUT}\n")
+
+
+def _parts(view: RunView) -> Iterator[str]:
+    run, summary = view.run, view.summary
+    is_cut_short = run.status != "finished" and view.exit_status == 0
+    outcome = run.status if is_cut_short else _OUTCOMES[view.exit_status]
+    yield f"## Spec27: {code(run.name)} {outcome}"
+    yield f"**{terminal.counts_text(summary)}**"
+    if view.gate is not None:
+        yield " ".join(gate.sentences(view.gate))
+    yield from (f"> {code(note, 500)}" for note in run.notes[:10])
+    if summary.causes:
+        yield "### What did not pass, by cause"
+        yield _causes_table(summary.causes)
+    if passing := summary.known_failures.now_passing:
+        names = ", ".join(map(code, passing[:_MAX_GROUPS]))
+        yield f"**Known failures that now pass:** {names}. Remove their `known_failure`."
+    if view.gate is not None and view.gate.comparison is not None:
+        yield "### This run (B) against the baseline (A)"
+        yield from comparison.markdown_parts(view.gate.comparison)
+    yield "### Figures"
+    figures = [[code(name), code(text, 500)] for name, text in terminal.figures(summary)]
+    yield table([["Figure", "Value"], *figures]) if figures else "Nothing was scored."
+    yield from _rate_tables(summary)
+    yield from _examples(view)
+    yield f"Run {code(run.run_id)}"
+
+
+def _causes_table(causes: list[Cause]) -> str:
+    rows = [
+        [f"{c.count:,} {c.verdict}", code(c.cause, 200), code(terminal.cases_text(c), 150)]
+        for c in causes[:_MAX_CAUSES]
+    ]
+    if rest := causes[_MAX_CAUSES:]:
+        rows.append([f"{sum(c.count for c in rest):,}", counted(len(rest), "other cause"), ""])
+    return table([["Conversations", "Cause", "Cases"], *rows])
+
+
+def _rate_tables(summary: Summary) -> Iterator[str]:
+    for title, groups in terminal.rate_groups(summary):
+        rows = [
+            [code(name), f"{rate.passed:,}", f"{rate.failed:,}", f"{rate.unscored:,}"]
+            for name, rate in groups[:_MAX_GROUPS]
+        ]
+        if more := len(groups[_MAX_GROUPS:]):
+            rows.append([f"and {more:,} more", "", "", ""])
+        yield table([[title, "Passed", "Failed", "Unscored"], *rows])
+
+
+def _examples(view: RunView) -> Iterator[str]:
+    """One conversation for each of the largest causes."""
+    causes = view.summary.causes[:_MAX_EXAMPLES]
+    wanted = {cause.example for cause in causes}
+    found: dict[str, Result] = {r.id: r for r in view.results() if r.id in wanted} if wanted else {}
+    for number, cause in enumerate(causes, 1):
+        if cause.example in found:
+            lines = terminal.conversation_lines(found[cause.example], brief=True)
+            story = code_block(short(terminal.as_text(lines), _MAX_EXAMPLE_CHARACTERS))
+            title = f"An example of cause {number}"
+            yield f"<details><summary>{title}</summary>\n\n{story}\n\n</details>"

@@ -1,0 +1,84 @@
+"""The gate: decide a run's exit status from its pass rate and from a baseline."""
+
+from collections.abc import Mapping
+from fractions import Fraction
+from typing import NamedTuple
+
+import msgspec
+
+from spec27_host.figures.summary import Summary
+from spec27_host.records.errors import ConfigError
+from spec27_host.runs import played
+from spec27_host.runs.comparing import Comparison, compare
+from spec27_host.runs.sides import Choice, with_shared_agents
+from spec27_host.runs.view import RunView
+
+
+class Gate(NamedTuple):
+    min_pass_rate: Fraction | None
+    baseline: Choice | None
+    max_rise: Mapping[str, float]
+    strict: bool
+
+
+class GateResult(msgspec.Struct, kw_only=True):
+    exit_status: int = 0
+    reasons: list[str] = []
+    """Why the status is not 0."""
+    min_pass_rate: float | None = None
+    passed: int
+    total: int
+    """Like `passed`, without the cases that are known failures."""
+    pass_rate: float | None
+    comparison: Comparison | None = None
+
+    def refuse(self, status: int, reason: str) -> None:
+        """A failure (1) outweighs a lack of evidence (3)."""
+        self.exit_status = min(self.exit_status or status, status)
+        self.reasons.append(reason)
+
+
+def apply(gate: Gate, view: RunView) -> GateResult:
+    result = _by_pass_rate(view.summary, gate.min_pass_rate)
+    if gate.baseline is None:
+        return result
+    try:
+        sides = with_shared_agents(gate.baseline, Choice(played.from_view(view), view.run.agents))
+        result.comparison = found = compare(*sides, gate.max_rise)
+    except ConfigError as error:
+        view.run.notes.append(str(error))
+        result.refuse(3, "It could not be compared with the baseline.")
+        return result
+    if found.verdict == "regression":
+        result.refuse(1, "It is a regression against the baseline.")
+    elif gate.strict and found.newly_failing:
+        result.refuse(1, "A case newly fails, and --strict is given.")
+    elif not found.compared:
+        result.refuse(3, "No case was scored both in it and in the baseline.")
+    for rise in found.rises:
+        if rise.passed is False:
+            result.refuse(1, f"Its {rise.measure} rose by more than {rise.limit * 100:g}%.")
+        elif rise.passed is None:
+            result.refuse(3, f"The rise in its {rise.measure} could not be measured.")
+    return result
+
+
+def _by_pass_rate(summary: Summary, minimum: Fraction | None) -> GateResult:
+    known = summary.known_failures
+    passed, total = summary.passed - known.passed, summary.total - known.total
+    result = GateResult(
+        passed=passed,
+        total=total,
+        pass_rate=passed / total if total else None,
+        min_pass_rate=None if minimum is None else float(minimum),
+    )
+    if minimum is None:
+        if summary.unexpected_failures:
+            result.refuse(1, "A conversation failed. To allow some, add --min-pass-rate.")
+        elif summary.unscored:
+            result.refuse(3, "A conversation is unscored.")
+    elif not total:
+        result.refuse(3, "Every case is a known failure, so there is no pass rate.")
+    elif Fraction(passed, total) < minimum:
+        result.refuse(1, "Its pass rate is below the minimum.")
+    return result

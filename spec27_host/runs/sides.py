@@ -1,0 +1,74 @@
+"""Find the two sides of a comparison from the names that a person gave."""
+
+import os
+from typing import NamedTuple
+
+from spec27_host.log import logger
+from spec27_host.records.errors import ConfigError
+from spec27_host.runs import played
+from spec27_host.runs.played import PlayedRun
+from spec27_host.runs.view import RunView
+from spec27_host.runtime.entry_point import SUFFIXES
+from spec27_host.specs.problems import suggest
+from spec27_host.store.store import NotFound, Store
+
+_RUNS_SEARCHED = 50
+
+
+class Choice(NamedTuple):
+    """A run, and those of its agents that are compared."""
+
+    run: PlayedRun
+    agents: list[str]
+
+
+def choose(store: Store, a: str, b: str, within: str | None) -> tuple[Choice, Choice]:
+    """Two agents of the run `within` or of a recent run, or else two runs."""
+    if within is not None:
+        run = named(store, within).run
+        return _agent_of(run, a), _agent_of(run, b)
+    for stored in [] if _is_a_file(a) and _is_a_file(b) else store.runs(_RUNS_SEARCHED):
+        if all({name, os.path.normpath(name)} & {*stored.agents} for name in (a, b)):
+            run = played.from_view(RunView(store, stored))
+            return _agent_of(run, a), _agent_of(run, b)
+    return with_shared_agents(named(store, a), named(store, b))
+
+
+def named(store: Store, name: str) -> Choice:
+    """RUN or FILE, either of which may be followed by :AGENT."""
+    start, agent = (name, "") if os.path.exists(name) else name.partition(":")[::2]
+    if _is_a_file(start):
+        run = played.from_file(start)
+    else:
+        try:
+            run = played.from_view(RunView(store, store.run(start)))
+        except NotFound as error:
+            if not os.path.exists(start) or start.endswith(SUFFIXES):
+                raise NotFound(f"{error} To compare agents, name two of one run.") from None
+            run = played.from_file(start)
+    return _agent_of(run, agent) if agent else Choice(run, run.agents)
+
+
+def with_shared_agents(first: Choice, second: Choice) -> tuple[Choice, Choice]:
+    """Two lone agents are compared whatever their names."""
+    if len(first.agents) == len(second.agents) == 1:
+        return first, second
+    shared = [agent for agent in first.agents if agent in second.agents]
+    if not shared:
+        agents = ", ".join(first.agents + second.agents)
+        raise ConfigError(f"Say which agents to compare, as RUN:AGENT. These have: {agents}.")
+    if left := sorted({*first.agents, *second.agents} - {*shared}):
+        logger.warning("Not in both runs, and so not compared: %s.", ", ".join(left))
+    return first._replace(agents=shared), second._replace(agents=shared)
+
+
+def _is_a_file(name: str) -> bool:
+    return name.lower().endswith(".json")
+
+
+def _agent_of(run: PlayedRun, name: str) -> Choice:
+    agent = name if name in run.agents else os.path.normpath(name)
+    if agent not in run.agents:
+        advice = suggest(agent, run.agents, "agents")
+        raise NotFound(f"The run {run.run_id[:8]} has no agent {agent}. {advice}")
+    return Choice(run, [agent])

@@ -1,0 +1,63 @@
+"""Find the specs in a folder."""
+
+import json
+import os
+import re
+from contextlib import suppress
+from pathlib import Path
+
+from spec27_host.records.errors import ConfigError
+from spec27_host.textfile import read_text
+
+SPEC_SUFFIXES = (".yaml", ".yml", ".json")
+MAX_MEGABYTES = 8
+
+_SPEC_KEYS = ("cases", "dataset", "input_sets")
+# YAML that has a mistake cannot be parsed, and must still be found, so that it is reported.
+_SPEC_KEY = re.compile(rf"""(?:^|[{{,]\s*)["']?({"|".join(_SPEC_KEYS)})["']?\s*:""", re.M)
+
+
+def is_private(name: str) -> bool:
+    """Whether a file or folder with this name is hidden, or holds installed packages."""
+    return name.startswith(".") or name in ("node_modules", "site-packages")
+
+
+def possible_specs(top: str | os.PathLike[str]) -> list[str]:
+    """Every YAML and JSON file at any depth, in order of name."""
+    found: list[str] = []
+    for folder, folders, names in os.walk(top):
+        folders[:] = sorted(name for name in folders if not is_private(name))
+        found += [
+            f"{folder}/{name}" for name in sorted(names) if name.lower().endswith(SPEC_SUFFIXES)
+        ]
+    return found
+
+
+def specs_in(top: str) -> list[str]:
+    """The files that are named as specs are, and the others that have cases at their top."""
+    files = [file for file in possible_specs(top) if not is_private(os.path.basename(file))]
+    if found := [file for file in files if is_named_as_a_spec(file) or _has_cases(Path(file))]:
+        return list(map(os.path.normpath, found))
+    raise ConfigError(
+        f"There is no spec in the folder {top}. Write one, such as first.spec27.yaml, or run: "
+        "spec27 init"
+    )
+
+
+def is_named_as_a_spec(path: str) -> bool:
+    return ".spec27." in os.path.basename(path).lower()
+
+
+def _has_cases(path: Path) -> bool:
+    try:
+        text = read_text(path, "spec", MAX_MEGABYTES) if path.is_file() else ""
+    except ConfigError:
+        return False
+    if not _SPEC_KEY.search(text):
+        return False
+    with suppress(ValueError, RecursionError):
+        data = json.loads(text)
+        # What `compare --json` and `validate --json` print has cases too.
+        is_ours = isinstance(data, dict) and data.keys() & {"format", "valid"}
+        return isinstance(data, dict) and not is_ours and any(key in data for key in _SPEC_KEYS)
+    return True
