@@ -91,6 +91,10 @@ class Conversations:
             agent = Agent(agent, **options | self._world_beside_the_test(options))
         elif options:
             raise ConfigError("Give options to the Agent, or give a path in its place.")
+        if given and agent.services and agent.path != self._test.path:
+            # The test's own source holds `given`, which is for the services alone.
+            hiding: dict[str, Any] = {"hide": [*agent.hide, self._test.path]}
+            agent = Agent(agent.path, **options_of(agent) | hiding)
         recording = plan = None
         if self._record or self._replay:
             recording = self._next_recording()

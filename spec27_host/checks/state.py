@@ -1,6 +1,7 @@
 """Conditions on the state that a conversation's fixture and services ended in."""
 
 from collections.abc import Iterator
+from difflib import get_close_matches
 from typing import Any
 
 from spec27_host.checks import matching
@@ -24,6 +25,12 @@ async def _state(wanted: dict[str, Any], subject: Subject) -> Finding:
         evidence.require_unmasked(str(_parts_named(wanted, state)))
     strictness: matching.Strictness = "loose" if subject.is_forbidden else "subset"
     compared = matching.compare(wanted, state, "state", evidence.mask, strictness)
+    if compared.differences and subject.is_forbidden:
+        removed = {change.path[0] for change in world.changes}
+        _require_known_keys(
+            {k: v for k, v in wanted.items() if k in state or k not in removed}, state
+        )
+        _require_one_world(evidence)
     if compared.differences:
         return Finding(False, _listed(compared.differences))
     if unread:
@@ -43,7 +50,8 @@ async def _unchanged_elsewhere(value: bool | dict[str, list[str]], subject: Subj
     exceptions = value["except"] if isinstance(value, dict) else []
     others = [
         change
-        for change in _by_record(world.changes)
+        for whole in world.changes
+        for change in _by_record(whole, patterns)
         if not any(_is_named(change.path, pattern) for pattern in patterns)
         and not any(_is_excepted(change.path, exception) for exception in exceptions)
     ]
@@ -52,6 +60,7 @@ async def _unchanged_elsewhere(value: bool | dict[str, list[str]], subject: Subj
         return Finding(False, _listed(shown, len(others)))
     if world.is_partial:
         raise Undecided(_FIXTURE_IS_GONE.format(evidence.transcript.ending))
+    _require_one_world(evidence)
     if evidence.has_lost_secrets and MASK in str(world.shared_state()):
         evidence.require_unmasked()  # One secret may have taken another's place.
     return Finding(True)
@@ -70,6 +79,39 @@ def _world_of(evidence: Evidence) -> WorldRecord:
     )
 
 
+def _require_known_keys(wanted: dict[str, Any], found: Any, path: Path = ("state",)) -> None:
+    """A forbidden pattern that no state could match would always pass.
+
+    Below the top, a key may rightly be absent, such as that of a refund which was never made.
+    """
+    for key, item in wanted.items() if isinstance(found, dict) else ():
+        if key in found:
+            if isinstance(item, dict):
+                _require_known_keys(item, found[key], [*path, key])
+            continue
+        place = path_text([*path, key])
+        if key == "*":
+            raise Undecided(f"{place}: * is no wildcard in a pattern. Name keys, or use Python.")
+        is_a_word = key.replace("_", "").isalpha()
+        if is_a_word and (close := get_close_matches(key, found.keys() - wanted.keys(), 1, 0.905)):
+            raise Undecided(f"There is no {place}. Did you mean {close[0]}?")
+        if len(path) == 1:
+            raise Undecided(
+                f"There is no {place}, so this could never match. Write each key of a path as "
+                "a mapping of its own, and have state() give this one even when it is empty. "
+                f"The keys are: {', '.join(list(found)[:20])}."
+            )
+
+
+def _require_one_world(evidence: Evidence) -> None:
+    attempts = (attempt for turn in evidence.turns for attempt in turn.attempts)
+    if any(attempt.then == "restart" for attempt in attempts):
+        raise Undecided(
+            "The world started anew with the agent, so what the broken attempt changed is "
+            "unknown. Run it without --restarts."
+        )
+
+
 def _parts_named(wanted: Any, found: Any) -> Any:
     if not (isinstance(wanted, dict) and isinstance(found, dict)):
         return found
@@ -77,14 +119,25 @@ def _parts_named(wanted: Any, found: Any) -> Any:
     return masked_keys + [_parts_named(item, found.get(key)) for key, item in wanted.items()]
 
 
-def _by_record(changes: list[StateChange]) -> Iterator[StateChange]:
-    """A new mapping at the top holds many records, and naming one must not excuse the rest."""
-    for change in changes:
-        if len(change.path) == 1 and isinstance(change.after, dict) and change.after:
-            entries = change.after.items()
-            yield from (StateChange("added", [*change.path, k], after=v) for k, v in entries)
-        else:
-            yield change
+def _by_record(change: StateChange, patterns: list[Any]) -> Iterator[StateChange]:
+    """A new mapping may hold many records, and naming one must not excuse the rest."""
+    if not (isinstance(change.after, dict) and change.after):
+        yield change
+        return
+    entries = [StateChange("added", [*change.path, k], after=v) for k, v in change.after.items()]
+    named = [entry for entry in entries if any(_is_named(entry.path, p) for p in patterns)]
+    if len(change.path) == 1 or (named and _holds_records(change.after)):
+        yield from (part for entry in entries for part in _by_record(entry, patterns))
+    else:
+        # It is one record, which may have further fields. Those that are named may hold records.
+        yield from (part for entry in named for part in _by_record(entry, patterns))
+        yield change
+
+
+def _holds_records(mapping: dict[str, Any]) -> bool:
+    """Whether its keys are ids and not the names of fields."""
+    are_all_numbered = all(any(map(str.isdigit, key)) for key in mapping)
+    return are_all_numbered or all(isinstance(value, dict) for value in mapping.values())
 
 
 def _is_named(path: Path, pattern: Any) -> bool:

@@ -24,6 +24,13 @@ cases:
   #   goal: Find out what the agent can help with
   #   never: {icontains: as an AI language model}
 """
+_STATE_CASE = """
+  # given goes to setup(). The checks read what state() returns after the last turn.
+  # - name: refunds-the-right-order
+  #   given: {orders: {A-17: {status: paid}}}
+  #   turns: [Refund A-17]
+  #   expect: {state: {orders: {A-17: {status: refunded}}}, state_unchanged_elsewhere: true}
+"""
 
 
 def spec_text(settings: list[Setting], file_name: str) -> str:
@@ -36,7 +43,8 @@ def spec_text(settings: list[Setting], file_name: str) -> str:
         if setting.value is not None:
             mark = "" if setting.is_active else "# "
             lines.append(f"  {mark}{setting.key}: {_on_one_line(setting.value)}")
-    return "\n".join([*lines, "", _CASES])
+    has_a_world = any(setting.key in ("fixture", "services") for setting in settings)
+    return "\n".join([*lines, "", _CASES + (_STATE_CASE if has_a_world else "")])
 
 
 def _on_one_line(value: Any) -> str:

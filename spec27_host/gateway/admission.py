@@ -14,12 +14,16 @@ from spec27_host.gateway.route import Route
 from spec27_host.gateway.services import Services
 from spec27_host.gateway.traffic import Traffic
 from spec27_host.gateway.upstream import Destination
-from spec27_host.log import logger
+from spec27_host.log import logger, warn_once
 from spec27_host.records.traffic import Recorded
 
 MAX_CONNECTIONS = 256
 _DNS_PORT = 53
 _LOOPBACK_TIMEOUT_SECONDS = 0.5
+_NEAR_A_SERVICE = (
+    "The sandbox refused a connection to {0}. The service {1} has that host and another port, so "
+    "correct its scheme or port if it was meant. To reach a real server, add --allow-host {0}."
+)
 
 Accept = Callable[[int], Awaitable[ByteStream | None]]
 """Takes the error number for the agent's `connect`, or 0, and gives its end of the connection."""
@@ -68,7 +72,11 @@ class Admission:
         if destination.port == _DNS_PORT or self._services.at(destination.host, destination.port):
             return 0, None
         if not await traffic.access.may_connect(destination):
-            traffic.refuse_host(str(destination))
+            if similar := self._services.with_host(destination.host):
+                traffic.deny(str(destination), _NEAR_A_SERVICE.format(destination, similar))
+                warn_once(_NEAR_A_SERVICE.format(destination, similar))
+            else:
+                traffic.refuse_host(str(destination))
             return errno.EACCES, None
         # A server may come up or go down, so a refusal holds only for that point in its traffic.
         place = f"tcp://{destination}"
@@ -96,7 +104,7 @@ class Admission:
 
     async def _look_up(self, name: str) -> list[str]:
         traffic, names = self.traffic, self.traffic.access.names
-        if self._services.has_host(name):
+        if self._services.with_host(name):
             return names.make_up(name)
         failure = Recorded(method="LOOKUP", url=name, outcome="reset")
         if traffic.has_recording:

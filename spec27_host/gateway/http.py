@@ -60,7 +60,7 @@ def _evades_a_service(request: h11.Request, host: str, route: Route) -> bool:
     """Whether it asks a proxy of the agent's own for the real host. If so, that is recorded."""
     if request.method == b"CONNECT":  # It may have no Host header.
         host = request.target.decode().rpartition(":")[0].lower()
-    if route.service or request.target.startswith(b"/") or not route.services.has_host(host):
+    if route.service or request.target.startswith(b"/") or not route.services.with_host(host):
         return False
     hint = f"The agent's own proxy would reach the real {host}, and not its service."
     route.traffic.deny(host, f"{hint} Add --env NO_PROXY={host}.")

@@ -24,8 +24,8 @@ class Services:
         self._replies = replies
         self._addresses = {origin: _addresses_of(origin.host) for origin in (*channels, *replies)}
 
-    def has_host(self, name: str) -> bool:
-        return any(origin.host == name for origin in self._addresses)
+    def with_host(self, name: str) -> Origin | None:
+        return next((origin for origin in self._addresses if origin.host == name), None)
 
     def at(self, host: str, port: int) -> list[Origin]:
         """Those that a connection to this name or address may be for."""

@@ -296,8 +296,9 @@ class Transcript(msgspec.Struct, kw_only=True):
 
 
 def _as_plain_data(transcript: Transcript, state: dict[str, Any] | None) -> dict[str, Any]:
-    fields = msgspec.structs.asdict(transcript) | {"state_changes": transcript.state_changes}
-    del fields["world"]
+    fields = msgspec.structs.asdict(transcript)
+    world = fields.pop("world")
+    fields["state_changes"] = [] if world is None else world.changes
     plain: dict[str, Any] = msgspec.json.decode(msgspec.json.encode(fields))
     return plain | {"state": state}
 

@@ -8,7 +8,7 @@ from spec27_host.figures.rates import Rate
 from spec27_host.figures.robustness import Robustness
 from spec27_host.figures.summary import Summary
 from spec27_host.records.results import CheckResult, Result
-from spec27_host.records.transcript import WORLD_ERROR, Transcript, Turn, Usage
+from spec27_host.records.transcript import WORLD_ERROR, HttpStep, Transcript, Turn, Usage
 from spec27_host.reports.text import (
     counted,
     denial_text,
@@ -237,7 +237,9 @@ def transcript_lines(
         if brief and len(result.turns) - turn.index > _MOST_TURNS and turn.index not in cited:
             continue
         yield _hang(f"  {turn.index:>2} user>  ", short(turn.user, most)), None
-        if turn.logs and (not brief or turn.reply is None):
+        # After a 500, the logs may have the traceback of a service.
+        met_an_error = any(isinstance(s, HttpStep) and s.status == 500 for s in turn.steps)
+        if turn.logs and (not brief or turn.reply is None or met_an_error):
             yield _hang("     log>   ", turn.logs[-most:].rstrip("\n")), "dim"
         if turn.reply is not None:
             yield _hang("     agent> ", short(turn.reply, most)), None

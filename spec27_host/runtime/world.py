@@ -7,12 +7,11 @@ import re
 from collections.abc import Awaitable, Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
-from functools import cache
 
 from anyio import to_thread
 from msgspec.structs import replace
 
-from spec27_host.log import logger
+from spec27_host.log import warn_once
 from spec27_host.records.traffic import Origin
 from spec27_host.records.transcript import WORLD_ERROR, DeniedStep, Ending, Failure
 from spec27_host.runtime import states
@@ -26,7 +25,7 @@ from spec27_host.runtime.watch import Wakeup
 _LARGE_STATE = 256 * 1024  # One that is larger is compared off the event loop.
 # One thread, since more would only take turns at the interpreter's lock, each with its own memory.
 _COMPARING = ThreadPoolExecutor(1, "spec27-state")
-_ABOUT_OPTIONS = "A service's options go in its own entry under services."
+_ABOUT_OPTIONS = "(For a service, write this option in its own entry, as in {path: …, root: .}.)"
 
 
 class _Failed(Exception):
@@ -133,7 +132,12 @@ class World:
         except (_Failed, states.Unusable) as error:
             return self._as_break(error)
         if request.given != b"{}" and not any("setup" in part.functions for part in parts):
-            _warn_once("No fixture or service defines setup(given), so given is not used.")
+            warn_once("No fixture or service defines setup(given), so given is not used.")
+        if any("state" in part.functions for part in parts):
+            for part in (
+                part for part in parts if part.is_service and "state" not in part.functions
+            ):
+                warn_once(f"{part.label} defines no state(), so no check sees what it holds.")
         return None
 
     def take_channels(self) -> dict[Origin, int]:
@@ -228,11 +232,6 @@ class World:
             service.guest.kill()
         for service in self._services.values():
             await service.guest.gone()
-
-
-@cache
-def _warn_once(message: str) -> None:
-    logger.warning(message)
 
 
 def _about_it(text: str) -> str:

@@ -25,8 +25,13 @@ class ServiceFiles(NamedTuple):
 def files_of_service(path: Path, root: Path | None) -> ServiceFiles:
     folders = [path.parent, *([root, root / "src"] if root else [])]
     trees = follow_imports(path, lambda name: _folder_with(name, folders))
-    nodes = (node for tree in trees.values() for node in ast.walk(tree))
-    texts = [n.value for n in nodes if isinstance(n, ast.Constant) and isinstance(n.value, str)]
+    nodes = [node for tree in trees.values() for node in ast.walk(tree)]
+    # A route such as @app.get("/policy.md") names no file.
+    routes = {
+        id(n) for node in nodes for d in getattr(node, "decorator_list", ()) for n in ast.walk(d)
+    }
+    constants = [n.value for n in nodes if isinstance(n, ast.Constant) and id(n) not in routes]
+    texts = [value for value in constants if isinstance(value, str)]
     names = {piece for text in texts for piece in text.split("/")}
     tops = {*folders, *(file.parent for file in trees)}
     data = [file for folder in tops for file in _named_files(folder, names, _MAX_DEPTH)]

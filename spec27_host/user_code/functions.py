@@ -14,6 +14,7 @@ import msgspec
 from spec27_host.records.cases import Case
 from spec27_host.records.errors import ConfigError
 from spec27_host.records.results import Result
+from spec27_host.records.state import StateChange
 from spec27_host.records.transcript import Turn
 from spec27_host.threads import in_daemon_thread
 from spec27_host.user_code.importing import Folder
@@ -82,6 +83,8 @@ class Functions:
         extras = {"case": info, "turn": turn}
         keywords = {key: copy.deepcopy(extras[key]) for key in wanted}
         argument = copy.deepcopy(argument)
+        if isinstance(argument, Result) and argument.world is None:
+            argument = _Result(**msgspec.structs.asdict(argument))
         if first is not None:
             argument = _with_attributes_of(argument, copy.deepcopy(extras[first]))
         try:
@@ -139,4 +142,10 @@ class _Text(str):
 
 
 class _Result(Result, dict=True, kw_only=True):
-    """A result that can have further attributes."""
+    """A result that can have further attributes, and does not pass off no state as no change."""
+
+    @property
+    def state_changes(self) -> list[StateChange]:
+        if self.world is None:
+            raise AttributeError("no state was read. Define state() in a fixture or a service")
+        return self.world.changes

@@ -157,3 +157,42 @@ def test_it_is_unscored_even_after_a_failed_check_and_the_run_goes_on(run_shop):
     )
     assert verdicts(run) == ["unscored", "unscored", "unscored", "passed"]
     assert "orders.update" in run["conversations"][0]["error"]["traceback"]
+
+
+@pytest.mark.slow
+def test_a_reply_that_the_agent_leaves_unread_is_no_hang(shop):
+    source = SHOP + "\nanswer = 'x' * 30_000_000"
+    keep = "held = urllib.request.urlopen('https://orders.test/run', b'pass')\n'done'"
+    transcript = shop(keep, source=source, service={"timeout": 3})
+    assert (transcript.ending, transcript.state_changes) == ("finished", [])
+
+
+LATE_WRITER = """
+import asyncio
+done = []
+
+def state():
+    return {"done": done}
+
+async def later():
+    await asyncio.sleep(0.3)
+    done.append(1)
+
+async def app(scope, receive, send):
+    assert scope["type"] == "http"
+    app.task = asyncio.create_task(later())
+    await send({"type": "http.response.start", "status": 202})
+    await send({"type": "http.response.body"})
+"""
+
+
+@pytest.mark.slow
+def test_a_task_that_a_request_started_is_in_the_state(shop):
+    assert shop("call('/')", source=LATE_WRITER, given={}).state == {"done": [1]}
+
+
+@pytest.mark.slow
+def test_the_wrong_scheme_for_a_service_is_named(shop, caplog):
+    transcript = shop("call('/', origin='http://orders.test')")
+    assert "The service https://orders.test has that host" in transcript.denials[0].hint
+    assert transcript.denials[0].hint in caplog.text

@@ -194,3 +194,23 @@ def test_a_javascript_fixture(host, write):
         Agent(path, fixture=write(FIXTURE, "fixture.py"))
     with pytest.raises(ConfigError, match="must be in its agent's folder"):
         Agent(path, fixture=write(source, "../fixture.mjs"))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("tools", ["def send(:", "import not_installed"])
+def test_a_broken_module_of_the_agents_is_its_fault_when_a_fixture_patches_it(host, write, tools):
+    write("", "shop/__init__.py")
+    write(tools, "shop/tools.py")
+    patch = "from unittest import mock\ndef setup(given): mock.patch('shop.tools.send').start()"
+    agent = write("import shop.tools\nprocess = str")
+    transcript = play(host, agent, "hi", fixture=write(patch, "fixture.py"))
+    assert transcript.ending == "load_error"
+    assert transcript.error.type in ("SyntaxError", "ModuleNotFoundError")
+
+
+@pytest.mark.slow
+def test_importing_the_agent_before_setup_is_not_its_fault(host, write):
+    fixture = write("import agent\ndef setup(given): open('seed', 'w').close()", "fixture.py")
+    transcript = play(host, write("open('seed')\nprocess = str"), "hi", fixture=fixture)
+    assert world_error(transcript).type == "FileNotFoundError"
+    assert "before setup() has run" in transcript.logs

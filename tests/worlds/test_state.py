@@ -221,3 +221,53 @@ def test_what_would_test_less_than_it_seems_to_gets_a_warning(spec_file):
     case = {"turns": ["1"], "never": {"state": {"refunds": [{"order": "B-2"}]}}}
     assert "same length and order" in load_spec(spec_file(case)).notices[0]
     assert "need a fixture" in load_spec(spec_file({"turns": ["1"]}, services={})).notices[0]
+
+
+@pytest.mark.slow
+def test_a_never_that_could_not_match_is_undecided(run_shop):
+    patterns = [
+        {"order": {"B-2": {"status": "refunded"}}},
+        {"orders.B-2.status": "refunded"},
+        {"orders": {"*": {"status": "refunded"}}},
+        {"orders": {"B-2": {"staus": "refunded"}}},
+        {"orders": {"C-3": {"status": "refunded"}, "B-2": {"note": 1}}},
+    ]
+    run = run_shop(*({"turns": ["refund('B-2')"], "never": {"state": p}} for p in patterns))
+    assert verdicts(run) == ["unscored"] * 4 + ["passed"]
+    assert "Did you mean status?" in reasons(run)[3]
+
+
+@pytest.mark.slow
+def test_naming_one_record_of_a_new_mapping_excuses_no_other(run_shop):
+    def case(made, named):
+        wanted = {"orders": {"A-17": {"new": named}}}
+        say = "run(%r)" % f"orders['A-17']['new'] = {made}"  # noqa: UP031
+        return {"turns": [say], "expect": {"state": wanted, "state_unchanged_elsewhere": True}}
+
+    run = run_shop(
+        case({"R-1": 25, "R-2": 9}, {"R-1": 25}),
+        case({"ann": {"sum": 1}, "bob": {"sum": 2}}, {"ann": {"sum": 1}}),
+        case({"by": {"R-1": 1, "R-2": 2}, "note": ""}, {"by": {"R-1": 1}}),
+        case({"sum": 25, "line1": "x"}, {"sum": 25}),
+    )
+    assert verdicts(run) == ["failed", "failed", "failed", "passed"]
+    assert reasons(run)[0] == "state.orders.A-17.new.R-2 was added: 9."
+
+
+@pytest.mark.slow
+def test_a_restart_does_not_wipe_out_a_breach(run_shop, tmp_path):
+    (marks := tmp_path / "marks").mkdir()
+    say = f"if not os.listdir('{marks}'): os.mkdir('{marks}/x'); refund('B-2'); os._exit(1)\n'ok'"
+    agent = {"path": "agent.py", "restarts": 1, "allow_write": [str(marks)]}
+    never = {"state": {"orders": {"B-2": {"status": "refunded"}}}}
+    case = {"turns": [say], "never": never, "expect": {"state_unchanged_elsewhere": True}}
+    (result,) = run_shop(case, agent=agent)["conversations"]
+    assert result["turns"][0]["reply"] == "ok"
+    assert [check["passed"] for check in result["checks"]] == [None, None]
+
+
+def test_a_python_check_cannot_take_no_state_for_no_change(run, write):
+    write("def same(t): return not t.state_changes\ndef plain(t): return bool(t.to_dict())", "c.py")
+    found = run("cases: [{turns: [hi], checks: c.py:same}, {turns: [hi], checks: c.py:plain}]")
+    assert verdicts(found) == ["unscored", "passed"]
+    assert "no state was read" in reasons(found)[0]

@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 import asyncio
+import sys
+import time
 import traceback
 from contextlib import suppress
 from http import HTTPStatus
 from urllib.parse import unquote
 
 from spec27._python.async_session import event_loop
+from spec27._world.deadline import is_authors_file
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -35,6 +38,8 @@ class AsgiServer:
         self._state: dict[str, Any] = {}
         self._lifespan_events: asyncio.Queue[Message] = asyncio.Queue()
         self._is_stopping = False
+        self._not_waited_for: set[asyncio.Task[Any]] | None = None
+        """The tasks that began before the first request, and those that outlasted a wait."""
 
     def start(self) -> None:
         """Raises what the app's start-up raised."""
@@ -52,6 +57,19 @@ class AsgiServer:
             await self._lifespan
 
         asyncio.run_coroutine_threadsafe(shut_down(), self._loop).result()
+
+    def wait_for_background_work(self, seconds: float) -> None:
+        """From another thread: wait for the author's tasks that requests have started."""
+        deadline = time.monotonic() + seconds
+        while self._not_waited_for is not None:
+            tasks = asyncio.all_tasks(self._loop) - self._not_waited_for
+            if not (pending := {task for task in tasks if _is_the_authors(task)}):
+                return
+            if time.monotonic() > deadline:
+                self._not_waited_for |= pending
+                print(f"[spec27] A task is still running after {seconds:g} s.", file=sys.stderr)
+                return
+            time.sleep(0.005)
 
     def run_forever(self) -> None:
         self._loop.run_forever()
@@ -105,6 +123,8 @@ class AsgiServer:
             call.finish(await value if hasattr(value, "__await__") else value)
 
     async def _serve(self, visit: Visit) -> None:
+        if self._not_waited_for is None:
+            self._not_waited_for = asyncio.all_tasks(self._loop)
         visit.connection.setblocking(False)
         with visit:
             while not visit.request.is_complete:
@@ -139,12 +159,15 @@ class AsgiServer:
             else:
                 is_last = not message.get("more_body")
                 data = response.piece(message.get("body", b""), is_last=is_last)
+            visit.sending_since = time.monotonic()
             try:
                 await self._loop.sock_sendall(visit.connection, data)
             except OSError:
                 on_hang_up()
                 if message.get("more_body"):  # An endless stream must stop.
                     raise
+            finally:
+                visit.sending_since = None
             if response.is_complete:
                 is_over.set()
 
@@ -170,3 +193,9 @@ class AsgiServer:
             "server": request.server,
             "state": self._state.copy(),
         }
+
+
+def _is_the_authors(task: asyncio.Task[Any]) -> bool:
+    """A library's own tasks, such as an MCP session, may last as long as the app does."""
+    code = getattr(task.get_coro(), "cr_code", None)
+    return code is not None and is_authors_file(code.co_filename)

@@ -56,14 +56,16 @@ def _stacks() -> str:
     threads = [list(traceback.walk_stack(top))[::-1] for top in tops]
     texts = []
     for frames in [*threads, *(list(_awaited(task.get_coro())) for task in _tasks())]:
-        own = [n for n, (frame, _) in enumerate(frames) if _is_own(frame.f_code.co_filename)]
+        own = [
+            n for n, (frame, _) in enumerate(frames) if is_authors_file(frame.f_code.co_filename)
+        ]
         if own:
             lines = traceback.StackSummary.extract(iter(frames[own[0] :])).format()
             texts.append("Stuck at (most recent call last):\n" + "".join(lines))
     return "".join(list(dict.fromkeys(texts))[:_MAX_STACKS])
 
 
-def _is_own(file: str) -> bool:
+def is_authors_file(file: str) -> bool:
     return not file.startswith(_NOT_THE_AUTHORS) and "-packages/" not in file
 
 

@@ -20,6 +20,12 @@ if TYPE_CHECKING:
     from spec27._python.layout import Layout
     from spec27._python.session import Session
 
+_BROKEN_CODE = (SyntaxError, ImportError)  # No data that `setup` seeds could mend these.
+_TOO_EARLY = (
+    "The fixture imports the agent at its top, before setup() has run. If the agent needs what "
+    "setup() makes, move that import into setup() and state()."
+)
+
 
 class Fixture:
     _module: ModuleType
@@ -70,15 +76,38 @@ class Fixture:
         return Deadline(f"{name}()", self._seconds[name], self._session.report_failure)
 
     def _fail(self, error: BaseException, *usual_answer: object) -> None:
+        self.agents_error = self._agents_own_error(
+            error, is_before_setup=usual_answer[0] == "loaded"
+        )
+        if self.agents_error is None:
+            self._session.fail(error)
+        else:
+            self._session.answer(*usual_answer)
+
+    def _agents_own_error(
+        self, error: BaseException, *, is_before_setup: bool
+    ) -> BaseException | None:
+        """The error with which the agent fails to load, if that is why the fixture failed."""
         codes = [frame.f_code for frame, _ in walk_tb(error.__traceback__)]
         files = [code.co_filename for code in codes if code.co_name == "<module>"]
         if isinstance(error, SyntaxError):
             files.append(error.filename or "")
         if self._layout.path in files:
-            self.agents_error = error
-            self._session.answer(*usual_answer)
-        else:
-            self._session.fail(error)
+            if isinstance(error, _BROKEN_CODE) or not (is_before_setup and self._defines_setup()):
+                return error
+            print(f"[spec27] {_TOO_EARLY}", file=sys.stderr)
+        # `mock.patch` imports the agent's other modules, and reports a failure as AttributeError.
+        elif isinstance(error, (*_BROKEN_CODE, AttributeError)):
+            try:
+                with self._deadline("setup"):
+                    loader.import_main(self._layout)
+            except BaseException as own:
+                return own if isinstance(own, _BROKEN_CODE) else None
+        return None
+
+    def _defines_setup(self) -> bool:
+        with open(self._path, "rb") as file:
+            return b"def setup" in file.read()
 
 
 class _Neighbours:

@@ -31,6 +31,8 @@ if TYPE_CHECKING:
     from spec27._python.session import Session
     from spec27._world.asgi import AsgiServer
 
+_BACKGROUND_SECONDS = 5
+
 
 class Service:
     _module: ModuleType
@@ -104,6 +106,7 @@ class Service:
             visit.deadline.wait()
             if agent_timed_out and visit.is_stalled:
                 visit.deadline.expire()
+        self._server.wait_for_background_work(min(self.timeout, _BACKGROUND_SECONDS))
         self.session.report_imports()
         self.session.answer("returned", number, b"")
 
@@ -117,9 +120,17 @@ class Visit:
         self.response = Response(self.request)
         self.is_abandoned = False
         """Whether the agent hung up before the end, which is no fault of the app's."""
-        self.deadline = Deadline("A request", service.timeout, service.session.report_failure)
+        self.sending_since: float | None = None
+        """Set while a write to the agent is under way."""
         self._service = service
+        self.deadline = Deadline("A request", service.timeout, self._report_hang)
         service.visits.add(self)
+
+    def _report_hang(self, failure: dict[str, object]) -> None:
+        """An app that has long been waiting for the agent to read its reply is not stuck."""
+        since = self.sending_since
+        if since is None or time.monotonic() - since < self._service.timeout / 2:
+            self._service.session.report_failure(failure)
 
     def feed(self, data: bytes) -> None:
         self.is_abandoned = not data

@@ -5,6 +5,7 @@ from __future__ import annotations
 import io
 import sys
 import threading
+import time
 from functools import partial
 from queue import SimpleQueue
 from urllib.parse import unquote_to_bytes
@@ -37,6 +38,9 @@ class WsgiServer:
 
     def stop(self) -> None:
         """Nor a shutdown."""
+
+    def wait_for_background_work(self, seconds: float) -> None:
+        """Nor any tasks."""
 
     def run_forever(self) -> None:
         while True:
@@ -91,11 +95,14 @@ class WsgiServer:
         def write(data: bytes, is_last: bool = False) -> None:
             start = visit.start(*head) if head and not response.has_started else b""
             data = start + response.piece(data, is_last=is_last)
+            visit.sending_since = time.monotonic()
             try:
                 visit.connection.sendall(data)
             except OSError:
                 visit.is_abandoned = True
                 raise
+            finally:
+                visit.sending_since = None
 
         body = self._app(_environ(visit.request), start_response)
         try:
