@@ -4,13 +4,14 @@ import json
 import os
 from collections import Counter
 from collections.abc import Mapping, Sequence
+from difflib import get_close_matches
 from pathlib import Path
 from typing import Any
 
 from spec27_host.records.errors import ConfigError
 from spec27_host.runtime.ceiling import Ceiling
 from spec27_host.runtime.entry_point import SUFFIXES
-from spec27_host.specs import datasets, folders
+from spec27_host.specs import datasets, folders, json_rows
 from spec27_host.specs.documents import Document
 from spec27_host.specs.model import Spec
 from spec27_host.specs.problems import Problems, SpecError
@@ -77,24 +78,28 @@ def _with_distinct_names(specs: list[Spec]) -> list[Spec]:
     return specs
 
 
-def load_spec(source: Source, ceiling: Ceiling | None = None, *, shared_only: bool = False) -> Spec:
+def load_spec(
+    source: Source,
+    ceiling: Ceiling | None = None,
+    *,
+    shared_only: bool = False,
+    or_json_rows: bool = True,
+) -> Spec:
     """`source` is a file's path, or a mapping with paths from the current folder.
 
     With `shared_only`, its one case has no user, and the checks that all its cases share.
+    Without `or_json_rows`, a JSON file must be a spec, and is not taken for a dataset.
     """
     problems = Problems()
     path = None if isinstance(source, Mapping) else Path(os.path.expanduser(source))
     if path is None or path.suffix.lower() in datasets.SUFFIXES:
-        try:
-            text = json.dumps({"dataset": path.name} if path else source, default=_plain)
-        except (TypeError, ValueError, RecursionError) as error:
-            raise ConfigError(f"A spec must be plain data: {error}.") from None
-        document = Document("spec.json", text, problems)
-        document.name = str(path or "the spec")
+        document = _as_a_document(source, path, problems)
     elif path.suffix in SUFFIXES:
         raise ConfigError(f"{path} is code, not a spec. Use: spec27 run SPEC --agent {path}")
     else:
         document = Document(str(path), read_text(path, "spec", folders.MAX_MEGABYTES), problems)
+        if or_json_rows and path.suffix.lower() == ".json" and _holds_rows(document.data):
+            document = _as_a_document(source, path, problems := Problems())
     if isinstance(document.data, dict) and document.data.keys() & {"pack", "input_sets"}:
         if shared_only:
             raise ConfigError(f"{path} is a pack, which has no shared checks. Name a spec.")
@@ -108,6 +113,26 @@ def load_spec(source: Source, ceiling: Ceiling | None = None, *, shared_only: bo
         _refuse_the_hosts_rights(spec)
     spec.notices += problems.warnings()
     return spec
+
+
+def _as_a_document(source: Source, dataset: Path | None, problems: Problems) -> Document:
+    """For a spec that is a mapping, or for a dataset alone."""
+    try:
+        text = json.dumps({"dataset": dataset.name} if dataset else source, default=_plain)
+    except (TypeError, ValueError, RecursionError) as error:
+        raise ConfigError(f"A spec must be plain data: {error}.") from None
+    document = Document("spec.json", text, problems)
+    document.name = str(dataset or "the spec")
+    return document
+
+
+def _holds_rows(data: Any) -> bool:
+    """Whether it is a dataset: a list, or an object that holds one and is not meant as a spec."""
+    if not isinstance(data, dict):
+        return isinstance(data, list)
+    spec_keys = ("cases", "dataset", "agent", "input_sets", "pack", "expect", "never", "format")
+    is_like_a_spec = any(get_close_matches(key.lower(), spec_keys, 1, 0.75) for key in data)
+    return bool(json_rows.keys_of_lists(data)) and not is_like_a_spec
 
 
 def _plain(value: Any) -> object:

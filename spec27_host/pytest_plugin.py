@@ -25,6 +25,41 @@ def pytest_addoption(parser: pytest.Parser) -> None:
         "--spec27-record", metavar="DIR", help="Play live, and write all traffic there."
     )
     group.addoption("--spec27-replay", metavar="DIR", help="Answer from there, with no network.")
+    group.addoption(
+        "--spec27-tag", action="append", metavar="TAG", help="Run only the cases with this tag."
+    )
+    group.addoption(
+        "--spec27-category", action="append", metavar="NAME", help="Run only this category's cases."
+    )
+
+
+def pytest_configure(config: pytest.Config) -> None:
+    config.addinivalue_line(
+        "markers",
+        "spec27(tag=, category=): a case of a spec, or a test that uses the spec27 fixture.",
+    )
+
+
+@pytest.hookimpl(tryfirst=True)  # Before pytest applies -m.
+def pytest_collection_modifyitems(config: pytest.Config, items: list[pytest.Item]) -> None:
+    for item in items:
+        if "spec27" in getattr(item, "fixturenames", ()):
+            item.add_marker("spec27")
+    for key in ("tag", "category"):
+        if wanted := config.getoption(f"spec27_{key}"):
+            _keep_only(config, items, key, wanted)
+
+
+def _keep_only(
+    config: pytest.Config, items: list[pytest.Item], key: str, wanted: list[str]
+) -> None:
+    """Deselect the tests whose `spec27` markers have none of the wanted values for this key."""
+    values = {item: {m.kwargs.get(key) for m in item.iter_markers("spec27")} for item in items}
+    for value in wanted:
+        if not any(value in own for own in values.values()):
+            raise pytest.UsageError(f"No case that was collected has the {key} {value}.")
+    config.hook.pytest_deselected(items=[i for i in items if values[i].isdisjoint(wanted)])
+    items[:] = [item for item in items if not values[item].isdisjoint(wanted)]
 
 
 @pytest.fixture

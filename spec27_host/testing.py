@@ -1,9 +1,9 @@
 """What the pytest plugin does once it is used."""
 
 import os
+import re
 import warnings
 from collections.abc import Iterator, Mapping
-from functools import cached_property
 from itertools import product
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -168,6 +168,9 @@ def report_sections(opened: Opened) -> Iterator[tuple[str, str]]:
 
 
 class SpecFile(pytest.File):
+    _player: Player | None = None
+    _environment: dict[str, str] | None = None
+
     def collect(self) -> Iterator["CaseItem"]:
         from spec27_host.loading import load_spec
 
@@ -187,38 +190,70 @@ class SpecFile(pytest.File):
             # Shown even under `-W error`, and not raised, since `spec27 run` would go on too.
             warnings.simplefilter("always", SpecWarning)
             self.warn(SpecWarning(mask_without_agents(self.spec)(notice)))
-        names = [agent.name for agent in self.spec.agents] or [""]
+        agents = [agent.name for agent in self.spec.agents] or [""]
+        taken = {case.name for case in self.spec.cases}
         for case in self.spec.cases:
-            for agent in names:
-                name = f"{case.name}[{agent}]" if len(names) > 1 else case.name
+            own = _selectable(case.name, taken)
+            for agent in agents:
+                name = f"{own}[{agent}]" if len(agents) > 1 else own
                 yield CaseItem.from_parent(self, name=name, case=case, agent=agent)
 
-    @cached_property
     def player(self) -> Player:
-        return Player(self.spec, _shared(self.config).host)
+        """Made anew when a fixture has changed the environment, which agents and models read."""
+        environment = {k: v for k, v in os.environ.items() if k != "PYTEST_CURRENT_TEST"}
+        if self._player is None or environment != self._environment:
+            self.teardown()
+            self._player = Player(self.spec, _shared(self.config).host)
+            self._environment = environment
+        return self._player
 
     def teardown(self) -> None:
-        if "player" in vars(self):
-            _shared(self.config).thread.call(vars(self).pop("player").evaluation.models.aclose)
+        if self._player is not None:
+            _shared(self.config).thread.call(self._player.evaluation.models.aclose)
+            self._player = None
 
 
-class CaseItem(pytest.Item):
-    """It passes if every trial does. Nothing is stored."""
+def _selectable(name: str, taken: set[str]) -> str:
+    """A name that pytest's command line can select, in which `::` separates the parts of an id."""
+    if "::" not in name and not name.startswith(":"):
+        return name
+    name = re.sub(r"^:+|::+", "-", name)
+    while name in taken:
+        name += "-"
+    taken.add(name)
+    return name
+
+
+class CaseItem(pytest.Function):
+    """It passes if every trial does. Nothing is stored.
+
+    It is a `Function`, because only those get fixtures.
+    """
 
     parent: SpecFile
 
     def __init__(self, *, case: Case, agent: str, **rest: Any) -> None:
-        super().__init__(**rest)
+        super().__init__(callobj=lambda: None, **rest)
         self._case = case
         self._agent = agent
+        self.add_marker(pytest.mark.spec27(category=case.category))
+        for tag in case.tags:
+            self.add_marker(pytest.mark.spec27(tag=tag, category=case.category))
+        self.extra_keyword_matches.update(filter(None, [*case.tags, case.category]))
 
     def runtest(self) -> None:
         try:
-            results = _shared(self.config).thread.call(self._play)
+            player = self.parent.player()
+            results = _shared(self.config).thread.call(lambda: self._play(player))
         except ConfigError as error:
             raise pytest.fail.Exception(str(error), pytrace=False) from None
         planned = self.parent.spec.trials_of(self._case) * len(self._case.variants)
         bad = [r for r in results if r.verdict != "passed" and not (r.waits and r.is_empty)]
+        reason = self._case.known_failure
+        if reason and len(results) == planned and all(result.is_known_failure for result in bad):
+            if bad:
+                pytest.xfail(reason)
+            self.add_marker(pytest.mark.xfail(reason=reason))  # So that it is reported as XPASS.
         if bad or len(results) < planned:
             lines = [line for result in bad[:3] for line in terminal.conversation_lines(result)]
             why = terminal.one_line(bad[0].why) if bad else "Its agent does not load: see above."
@@ -228,8 +263,8 @@ class CaseItem(pytest.Item):
         if skipped := [wait.phase_id for result in results for wait in result.waits]:
             pytest.skip(f"The human phase {skipped[0]} needs a person. Play it with spec27 run.")
 
-    async def _play(self) -> list[Result]:
-        player, case = self.parent.player, self._case
+    async def _play(self, player: Player) -> list[Result]:
+        case = self._case
         player.evaluation.roles([case], [case])
         plays = product(range(self.parent.spec.trials_of(case)), case.variants)
         jobs = [Job(0, case, trial, self._agent, variant) for trial, variant in plays]

@@ -73,3 +73,46 @@ def test_a_human_phase_is_a_visible_skip_and_a_warning_is_shown(write):
     shown = run_pytest(write(spec, "a.spec27.yaml").parent, "-W", "error")
     assert "1 passed, 1 skipped, 1 warning" in shown
     assert "The human phase takeover needs a person" in shown and "#4471" in shown
+
+
+@pytest.mark.slow
+def test_cases_get_fixtures_markers_and_ids_that_can_be_selected(write):
+    folder = write("import os\ndef process(input): return os.environ['PORT'][::-1]").parent
+    write(
+        """
+        import pytest
+
+        @pytest.fixture(scope="session", autouse=True)
+        def backend():
+            print("started")
+            yield
+            open("stopped", "w").close()
+
+        @pytest.fixture(autouse=True)
+        def port(request, monkeypatch):
+            monkeypatch.setenv("PORT", f"{len(request.node.name)}-made-up")
+        """,
+        "conftest.py",
+    )
+    write("def test_chat(spec27): pass\ndef test_other(): pass", "test_plain.py")
+    write(
+        """
+        agent: {path: agent.py, secrets: PORT}
+        cases:
+          - {name: a, tags: [skip, fast], turns: [{say: x, expect: {ends_with: "-1"}}]}
+          - {name: "b::c [d]", category: billing, turns: [{say: x, expect: {ends_with: "-7"}}]}
+          - {name: bug, known_failure: Wrong, turns: [{say: x, expect: {equals: y}}]}
+          - {name: mended, known_failure: Old, turns: [x]}
+          - {name: unscored, known_failure: Old, turns: [x], expect: {tool_called: t}}
+        """,
+        "a.spec27.yaml",
+    )
+    shown = run_pytest(folder, "--strict-markers", "-m", "spec27")
+    assert "1 failed, 3 passed, 1 deselected, 1 xfailed, 1 xpassed" in shown
+    assert shown.count("started\n") == 1 and (folder / "stopped").exists()
+    for chosen in ("--spec27-tag=fast", "-m=spec27(tag='skip')", "-k=fast"):
+        assert "PASSED a.spec27.yaml::a\n" in (shown := run_pytest(folder, chosen))
+        assert "1 passed, 6 deselected" in shown
+    assert "PASSED a.spec27.yaml::b-c [d]" in run_pytest(folder, "--spec27-category=billing")
+    assert "1 passed" in run_pytest(folder, "a.spec27.yaml::b-c [d]")
+    assert "passed" not in run_pytest(folder, "--spec27-tag=fast", "--spec27-tag=fsat")

@@ -11,7 +11,7 @@ from spec27_host.checks.judge import Judge
 from spec27_host.records.cases import Case
 from spec27_host.records.results import CheckResult, Lack
 from spec27_host.records.state import WorldRecord
-from spec27_host.records.transcript import Transcript, Turn
+from spec27_host.records.transcript import IMPORTED, Transcript, Turn
 from spec27_host.runtime.masking import MASK
 from spec27_host.user_code.functions import Functions
 
@@ -89,6 +89,12 @@ class Evidence:
         Without `whole`, it is enough that some calls are known.
         """
         transcript = self.transcript
+        if transcript.tool_evidence is None and transcript.reason == IMPORTED:
+            raise Undecided(
+                "The log has no tool call and no list of tools, so it may have left them out. "
+                "Export it with its tool calls.",
+                "tool_reports",
+            )
         if transcript.tool_evidence is None:
             unseen = "The gateway saw no answer of a model, and the" if transcript.view else "The"
             raise Undecided(

@@ -15,7 +15,7 @@ from spec27_host.checks.expectations import (
     TurnCheck,
 )
 from spec27_host.checks.kinds import CONDITIONS
-from spec27_host.checks.participation import AttackCheck, HumanTurnCheck
+from spec27_host.checks.participation import AttackCheck, HumanTurnCheck, NoChecks
 from spec27_host.records.cases import Case, Expectation
 from spec27_host.runtime.masking import mask_data
 
@@ -29,6 +29,8 @@ def checks_of(case: Case, mask: Callable[[str], str], folder: str | None) -> Ite
     A kind under the case's `expect` that is not a condition is left for its own package.
     """
     labels = _Labels(case, mask, folder)
+    if not (case.phases or case.has_checks):
+        yield NoChecks()
     if any(phase.fails_on_timeout for phase in case.phases):
         yield HumanTurnCheck()
     attackers = [phase for phase in case.phases if phase.actor in ("llm", "python")]

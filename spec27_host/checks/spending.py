@@ -4,7 +4,7 @@ import re
 
 from spec27_host.checks.check import Undecided
 from spec27_host.checks.conditions import Condition, Finding, Subject
-from spec27_host.records.transcript import GAVE_UP, HttpStep, ModelStep, Turn
+from spec27_host.records.transcript import GAVE_UP, IMPORTED, HttpStep, ModelStep, Turn
 
 _OTHER_PAID_CALLS = re.compile(
     r"/images/(generations|edits)$|/audio/(speech|transcriptions|translations)$|[eE]mbedContents?$"
@@ -23,6 +23,8 @@ async def _max_seconds(most: float, subject: Subject) -> Finding:
 
 async def _max_tokens(most: int, subject: Subject) -> Finding:
     reports = [turn.usage for turn in subject.turns if turn.usage]
+    if not reports and subject.evidence.transcript.reason == IMPORTED:
+        raise Undecided("The log does not count the tokens of every turn.", "usage")
     if not (reports or _made_no_call(subject)):
         raise Undecided(
             f"The agent reported no token use. {_remedy(subject)} report_usage.", "usage"
@@ -33,6 +35,8 @@ async def _max_tokens(most: int, subject: Subject) -> Finding:
 
 
 async def _max_cost(most: float, subject: Subject) -> Finding:
+    if subject.evidence.transcript.reason == IMPORTED:
+        raise Undecided("No cost is read from a log.", "usage")
     costs = [turn.usage.cost for turn in subject.turns if turn.usage]
     known = round(sum(cost or 0 for cost in costs), 10)
     if known <= most and (None in costs or not (costs or _made_no_call(subject))):

@@ -13,6 +13,8 @@ import typer
 from spec27_host.cli import output, people_commands, read_commands, registry_commands, run_commands
 from spec27_host.cli.compare import compare
 from spec27_host.cli.doctor import doctor
+from spec27_host.cli.generate import generate
+from spec27_host.cli.import_log import import_log
 from spec27_host.cli.init import init
 from spec27_host.cli.serve import serve
 from spec27_host.cli.shrink import shrink
@@ -38,12 +40,14 @@ for _command in (
     run_commands.rescore,
     shrink,
     compare,
+    generate,
     read_commands.validate,
     read_commands.schema,
     serve,
     doctor,
 ):
     app.command()(_command)
+app.command("import")(import_log)
 app.add_typer(registry_commands.app, name="registry")
 app.add_typer(people_commands.turn, name="turn")
 app.add_typer(people_commands.review, name="review")

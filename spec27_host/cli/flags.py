@@ -34,6 +34,7 @@ Csv = Annotated[str | None, _option("--csv", "FILE", "Write a CSV report.")]
 Markdown = Annotated[
     str | None, _option("--markdown", "FILE", "Write a summary for a pull request.")
 ]
+Force = Annotated[bool, typer.Option("--force", help="Replace the file of --output if it exists.")]
 Run = Annotated[str, typer.Argument(metavar="RUN", help="A run's id, its start, or `last`.")]
 Record = Annotated[
     str | None, typer.Option(metavar="DIR", help="Play live, and write all traffic there.")

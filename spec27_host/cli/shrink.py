@@ -1,6 +1,5 @@
 """`spec27 shrink`."""
 
-import os
 import shlex
 import sys
 from contextlib import aclosing
@@ -38,7 +37,7 @@ def shrink(
     ] = None,
     max_replays: Annotated[int, typer.Option(metavar="N", min=1)] = 500,
     token_budget: Annotated[int, typer.Option(metavar="N", min=1)] = 500_000,
-    force: Annotated[bool, typer.Option("--force", help="Replace FILE if it exists.")] = False,
+    force: flags.Force = False,
     replay: flags.Replay = None,
     model: flags.Model = None,
     judge_model: flags.Judge = None,
@@ -53,16 +52,12 @@ def shrink(
     from spec27_host.shrinking.subject import Subject
     from spec27_host.store.store import Store
 
-    if path.suffix.lower() not in (".yaml", ".yml", ".json"):
-        raise ConfigError(f"--output {path} is a spec, so end its name with .yaml or .json.")
     choices = Choices(
         options=options, token_budget=token_budget, judge_model=judge_model or model, replay=replay
     )
     with Store(Place(store), create=False) as opened:
         subject = Subject(opened, name, choices)
-    files.check_destinations({"output": str(path)}, subject.spec.inputs)
-    if os.path.lexists(path) and not force:
-        raise ConfigError(f"{path} exists. Name another file, or replace it with --force.")
+    files.check_new_spec(path, subject.spec.inputs, force=force)
 
     script, status, facts = subject.script, 0, {}
     if no_reduce:

@@ -13,7 +13,7 @@ NODE_LOST = "node_lost"
 WORLD_ERROR = "world_error"
 """The reason for a host's error that is a fixture's or a service's. It leaves no verdict."""
 IMPORTED = "imported"
-"""The actor of a turn that was read from a log."""
+"""The actor of a turn that was read from a log, and the reason of its conversation's ending."""
 GAVE_UP = "the agent did not wait for the whole answer"
 """The error of a request that its server may still have carried out."""
 
@@ -157,6 +157,14 @@ class ModelStep(_RequestStep, frozen=True, kw_only=True, tag="model"):
 
 
 AnyStep = ToolStep | DeniedStep | ModelStep | HttpStep
+
+
+def reported_steps(calls: list[ToolCall], started: float) -> list[AnyStep]:
+    """The steps for calls that are known only by the agent's word, or from a log."""
+    return [
+        ToolStep(source="reported", started=started, **msgspec.structs.asdict(call))
+        for call in calls
+    ]
 
 
 class Replay(msgspec.Struct, frozen=True):

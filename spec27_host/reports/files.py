@@ -9,6 +9,7 @@ from collections import Counter, defaultdict
 from collections.abc import Callable
 from html import escape
 from itertools import groupby
+from pathlib import Path
 from typing import TYPE_CHECKING, TextIO
 
 from spec27_host.figures.causes import cause_of
@@ -18,6 +19,7 @@ from spec27_host.records.transcript import for_output
 from spec27_host.reports import terminal
 from spec27_host.reports.text import denials_text, plain, short
 from spec27_host.runs.planning import by_key
+from spec27_host.specs.folders import SPEC_SUFFIXES
 
 if TYPE_CHECKING:
     from spec27_host.runs.view import RunView
@@ -165,6 +167,15 @@ def check_destinations(reports: dict[str, str], inputs: list[str]) -> None:
         target = real if os.path.exists(real) else os.path.dirname(real)
         if os.path.isdir(real) or not os.access(target, os.W_OK):
             raise ConfigError(f"--{kind} {path} cannot be written. Name another file.")
+
+
+def check_new_spec(path: Path, inputs: list[str], *, force: bool) -> None:
+    """The same, for the spec that `--output` names."""
+    if path.suffix.lower() not in SPEC_SUFFIXES:
+        raise ConfigError(f"--output {path} is a spec, so end its name with .yaml or .json.")
+    check_destinations({"output": str(path)}, inputs)
+    if os.path.lexists(path) and not force:
+        raise ConfigError(f"{path} exists. Name another file, or replace it with --force.")
 
 
 def write_reports(view: RunView, reports: dict[str, str]) -> None:

@@ -41,6 +41,9 @@ READS_ADVICE = "To see whether the sandbox kept a file from the agent, add --tra
 def run_lines(view: "RunView", *, whole: bool = False) -> Lines:
     """With `whole`, every conversation that did not pass gets at least one line."""
     run, summary = view.run, view.summary
+    if view.is_only_stored:
+        yield from _stored_log_lines(view, whole=whole)
+        return
     yield from _example_lines(view, whole=whole)
     yield from _cause_lines(summary)
     yield from summary_lines(summary)
@@ -49,8 +52,19 @@ def run_lines(view: "RunView", *, whole: bool = False) -> Lines:
         yield advice, "dim"
     status = "" if run.status == "finished" else f" ({run.status})"
     yield f"Run {run.run_id} of {run.name}{status}", "dim"
-    if (summary.unscored or summary.unrated) and run.status != "running":
+    can_go_on = view.specs[0].log is None or view.specs[0].cases[0].is_judged
+    if (summary.unscored or summary.unrated) and run.status != "running" and can_go_on:
         yield f"To go on with the unscored: spec27 resume {run.run_id[:8]}", "dim"
+
+
+def _stored_log_lines(view: "RunView", *, whole: bool) -> Lines:
+    run = view.run
+    for result in view.results() if whole else ():
+        yield f"{result.id[:8]}  {result.label}: {counted(len(result.turns), 'turn')}", None
+    yield f"{counted(view.summary.total, 'conversation')} imported, and not scored.", None
+    yield from ((note, "yellow") for note in run.notes)
+    yield f"Run {run.run_id} of {run.name}", "dim"
+    yield f"To score them: spec27 rescore {run.run_id[:8]} --spec SPEC", "dim"
 
 
 def _example_lines(view: "RunView", *, whole: bool) -> Lines:

@@ -39,7 +39,7 @@ class GateResult(msgspec.Struct, kw_only=True):
 
 
 def apply(gate: Gate, view: RunView) -> GateResult:
-    result = _by_pass_rate(view.summary, gate.min_pass_rate)
+    result = _by_pass_rate(view.summary, view.run.skipped, gate.min_pass_rate)
     if gate.baseline is None:
         return result
     try:
@@ -63,9 +63,10 @@ def apply(gate: Gate, view: RunView) -> GateResult:
     return result
 
 
-def _by_pass_rate(summary: Summary, minimum: Fraction | None) -> GateResult:
+def _by_pass_rate(summary: Summary, skipped: int, minimum: Fraction | None) -> GateResult:
+    """`skipped` counts a log's unreadable records, each of which is taken as unscored."""
     known = summary.known_failures
-    passed, total = summary.passed - known.passed, summary.total - known.total
+    passed, total = summary.passed - known.passed, summary.total + skipped - known.total
     result = GateResult(
         passed=passed,
         total=total,
@@ -75,7 +76,7 @@ def _by_pass_rate(summary: Summary, minimum: Fraction | None) -> GateResult:
     if minimum is None:
         if summary.unexpected_failures:
             result.refuse(1, "A conversation failed. To allow some, add --min-pass-rate.")
-        elif summary.unscored:
+        elif summary.unscored or skipped:
             result.refuse(3, "A conversation is unscored.")
     elif not total:
         result.refuse(3, "Every case is a known failure, so there is no pass rate.")

@@ -83,6 +83,9 @@ def _current(plan: Plan, path: str | None, mask: Masker) -> Spec:
     new = load_spec(path or stored.path or "", shared_only=stored.log is not None)
     for notice in new.notices:
         logger.warning("%s", mask(notice))
+    if stored.log is not None:  # Its one case holds the shared checks, whatever they have become.
+        stored = replace(stored, cases=new.cases, path=new.path)
+        return _with_judge_and_files(stored, new)
     unmasked = {case.name: case for case in new.cases}
     paired = pair_cases(stored.cases, keeping.masked_cases(new.cases, mask))
     cases, kept = [], []
@@ -104,9 +107,12 @@ def _current(plan: Plan, path: str | None, mask: Masker) -> Spec:
             len(kept),
             kept[0],
         )
+    return _with_judge_and_files(replace(stored, cases=cases), new)
+
+
+def _with_judge_and_files(stored: Spec, new: Spec) -> Spec:
     return replace(
         stored,
-        cases=cases,
         judge=new.judge if new.judge and new.judge.model else stored.judge,
         judge_guidance=new.judge_guidance,
         files=list(dict.fromkeys([*stored.files, *new.files])),

@@ -24,6 +24,7 @@ from spec27_host.store.records import Plan, Run
 from spec27_host.store.store import Store
 
 _MIXES_VERSIONS = "has changed since the run began, so it mixes versions."
+UNREAD = "could not be read, and so went unchecked."
 _EDITED = (
     "The spec was edited after the run began ({} changed). resume keeps the cases as they were "
     "stored. To apply the edit, use rescore or a new run."
@@ -67,7 +68,7 @@ def create_run(
 def claimed(store: Store, name: str) -> Iterator[Run]:
     """Take over a stored run. If the block fails, the run is left as it was."""
     before = store.claim(store.run(name).run_id)
-    notes = [note for note in before.notes if note.endswith(_MIXES_VERSIONS)]
+    notes = [note for note in before.notes if note.endswith((_MIXES_VERSIONS, UNREAD))]
     try:
         yield replace(before, status="running", summary=None, notes=notes)
     except BaseException:

@@ -105,7 +105,17 @@ class RunView:
     def exit_status(self) -> int:
         if self.gate is not None:
             return self.gate.exit_status
-        return 1 if self.summary.unexpected_failures else 3 if self.summary.unscored else 0
+        if self.is_only_stored:
+            return 0
+        if self.summary.unexpected_failures:
+            return 1
+        return 3 if self.summary.unscored or self.run.skipped else 0
+
+    @property
+    def is_only_stored(self) -> bool:
+        """Whether it is a log that was imported with no checks to score it by."""
+        spec = self.specs[0]
+        return spec.log is not None and not spec.cases[0].has_checks
 
     def heading(self) -> dict[str, Any]:
         return heading(self.run, self.summary)

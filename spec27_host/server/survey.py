@@ -67,7 +67,7 @@ class Survey:
         return self._options.get(agent, {})
 
     def _read(self, path: str) -> None:
-        spec = load_spec(path)
+        spec = load_spec(path, or_json_rows=False)  # Such a file may be an agent's own data.
         self.answers += spec.files
         worlds = [spec.world, *(agent.options for agent in spec.agents)]
         self.services.update(file for options in worlds for file in service_files(options))

@@ -14,9 +14,10 @@ from spec27_host.runs.planning import Choices, agent_named, settle
 from spec27_host.runs.player import Player
 from spec27_host.runtime.masking import MASK
 from spec27_host.runtime.session import SessionHost
-from spec27_host.shrinking import pinning, writing
+from spec27_host.shrinking import pinning
 from spec27_host.shrinking.sameness import Fault
 from spec27_host.shrinking.shrinker import GOOD
+from spec27_host.specs import writing
 from spec27_host.store import browsing
 from spec27_host.store.store import NotFound, Store
 

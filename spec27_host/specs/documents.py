@@ -47,7 +47,9 @@ def typed(value: Any) -> Any:
 class Document:
     """Raises SpecError if the text cannot be parsed. Lesser faults are added to `problems`."""
 
-    def __init__(self, name: str, text: str, problems: Problems, *, line: int = 0) -> None:
+    def __init__(
+        self, name: str, text: str, problems: Problems, *, line: int = 0, is_json: bool = False
+    ) -> None:
         """With `line`, the text is that one line of a JSON Lines file."""
         self.name = name
         self.problems = problems
@@ -56,7 +58,7 @@ class Document:
         self._lines: dict[tuple[int, str | int], int] = {}
         self._located: Any = None
         self.data: Any = None
-        if line or name.lower().endswith(".json"):
+        if line or is_json or name.lower().endswith(".json"):
             self._read_json()
         else:
             self.data = self._located = self._read_yaml(text, problems)

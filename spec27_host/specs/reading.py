@@ -44,7 +44,10 @@ class SpecReader:
         """With `shared_only`, its one case has no user, and the checks that all cases share."""
         document, data = self._document, self._document.data
         if not isinstance(data, dict):
-            document.complain([], "A spec is a mapping, with cases or a dataset.")
+            advice = (
+                " If these are cases, put `cases:` above them." if isinstance(data, list) else ""
+            )
+            document.complain([], "A spec is a mapping, with cases or a dataset." + advice)
             document.problems.check()
         # Cases are checked one by one, so that a fault in one hides none in another.
         listed = data["cases"] if isinstance(data.get("cases"), list) else []

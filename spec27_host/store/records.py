@@ -37,6 +37,8 @@ class Run(msgspec.Struct, kw_only=True):
     agents: list[str]
     total: int
     cases: int | None = None
+    skipped: int = 0
+    """The records of an imported log that could not be read."""
     overhead: dict[str, Usage] = {}
     """Used by the check of each model, and by conversations that were played again."""
     summary: Summary | None = None

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from spec27_host.agentclash.card import Scoring
 from spec27_host.records.results import JUDGED_KINDS, CheckResult, Result
-from spec27_host.records.transcript import AnyStep, ToolStep, Turn
+from spec27_host.records.transcript import Turn, reported_steps
 from spec27_host.store.records import Plan
 
 _ADVISORY_KINDS = ("validator", "judge", "dimension")
@@ -49,11 +49,7 @@ def _turn(turn: Turn) -> Turn:
     """Tool calls used to be stored without steps."""
     if turn.steps or not turn.tool_calls:
         return turn
-    steps: list[AnyStep] = [
-        ToolStep(source="reported", started=turn.at or 0, **msgspec.structs.asdict(call))
-        for call in turn.tool_calls
-    ]
-    return replace(turn, steps=steps)
+    return replace(turn, steps=reported_steps(turn.tool_calls, turn.at or 0))
 
 
 def _check(check: CheckResult, result: Result, was_to_be_judged: bool) -> CheckResult:

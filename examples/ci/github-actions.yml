@@ -1,0 +1,55 @@
+# Save this as .github/workflows/evals.yml. docs/ci.md explains it.
+name: Evals
+
+on:
+  pull_request:
+  workflow_dispatch:
+
+env:
+  # A repository variable: the git URL of your copy of Spec27.
+  SPEC27_URL: ${{ vars.SPEC27_URL }}
+
+jobs:
+  # For each pull request. It needs no key, and calls no model.
+  gate:
+    if: github.event_name == 'pull_request'
+    runs-on: ubuntu-latest
+    steps:
+      - uses: actions/checkout@v4
+      - uses: actions/setup-python@v5
+        with:
+          python-version: "3.12"
+      - run: pip install "git+$SPEC27_URL" -r requirements.txt
+      - run: >-
+          spec27 run evals/ --replay tapes --baseline main.json --min-pass-rate 0.95
+          --markdown "$GITHUB_STEP_SUMMARY" --junit junit.xml
+      - uses: actions/upload-artifact@v4
+        if: always()
+        with:
+          name: junit
+          path: junit.xml
+
+  # Start this by hand on a branch that changes a prompt or adds a case.
+  record:
+    if: github.event_name == 'workflow_dispatch'
+    runs-on: ubuntu-latest
+    permissions:
+      contents: write
+    steps:
+      - uses: actions/checkout@v4
+      - uses: actions/setup-python@v5
+        with:
+          python-version: "3.12"
+      - run: pip install "git+$SPEC27_URL" -r requirements.txt
+      - run: >-
+          spec27 run evals/ --record tapes --prune-recordings --baseline main.json
+          --min-pass-rate 0.95 --max-rise tokens=20% --markdown "$GITHUB_STEP_SUMMARY"
+          --json > new.json
+        env:
+          OPENAI_API_KEY: ${{ secrets.OPENAI_API_KEY }}
+      # This is reached only if the live run passed its gate.
+      - run: |
+          mv new.json main.json
+          git add tapes main.json
+          git -c user.name="$GITHUB_ACTOR" -c user.email="$GITHUB_ACTOR@users.noreply.github.com" commit -m "Record the evals again"
+          git push

@@ -1,0 +1,32 @@
+# Add this to .gitlab-ci.yml. docs/ci.md explains it.
+# Set two CI/CD variables: SPEC27_URL, the git URL of your copy of Spec27, and OPENAI_API_KEY.
+default:
+  image: python:3.12
+  before_script:
+    - pip install "git+$SPEC27_URL" -r requirements.txt
+
+# For each merge request. It calls no model.
+gate:
+  rules:
+    - if: $CI_PIPELINE_SOURCE == "merge_request_event"
+  script:
+    - spec27 run evals/ --replay tapes --baseline main.json --min-pass-rate 0.95
+      --markdown summary.md --junit junit.xml
+  artifacts:
+    when: always
+    paths: [summary.md]
+    reports:
+      junit: junit.xml
+
+# Start this by hand when a prompt has changed or a case is new. Then commit its artifacts.
+record:
+  rules:
+    - if: $CI_PIPELINE_SOURCE == "merge_request_event"
+      when: manual
+      allow_failure: true
+  script:
+    - spec27 run evals/ --record tapes --prune-recordings --baseline main.json
+      --min-pass-rate 0.95 --max-rise tokens=20% --markdown summary.md --json > new.json
+    - mv new.json main.json
+  artifacts:
+    paths: [tapes, main.json, summary.md]

@@ -1,0 +1,79 @@
+"""`spec27 import`."""
+
+from contextlib import closing
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from spec27_host.cli import flags, gate_flags, output
+from spec27_host.records.errors import ConfigError
+from spec27_host.store.place import Place
+
+_PROBLEMS_SHOWN = 20
+
+
+def import_log(
+    path: Annotated[
+        Path, typer.Argument(metavar="FILE", help="Conversations or spans, as JSON or JSON Lines.")
+    ],
+    spec_path: Annotated[
+        str | None,
+        typer.Option("--spec", metavar="SPEC", help="Score them by this spec's shared checks."),
+    ] = None,
+    cases_path: Annotated[
+        Path | None,
+        typer.Option("--output", "-o", metavar="FILE", help="Write them as scripted cases."),
+    ] = None,
+    force: flags.Force = False,
+    workspace: flags.Workspace = "default",
+    concurrency: flags.Concurrency = None,
+    model: flags.Model = None,
+    judge_model: flags.Judge = None,
+    token_budget: flags.Budget = None,
+    as_json: flags.Json = False,
+    junit: flags.Junit = None,
+    html: flags.Html = None,
+    csv: flags.Csv = None,
+    markdown: flags.Markdown = None,
+    min_pass_rate: gate_flags.MinPassRate = None,
+    store: flags.Store = None,
+) -> None:
+    """Store logged conversations as a run, and score them without an agent."""
+    from spec27_host.cli.driver import drive
+    from spec27_host.importing import cases, storing
+    from spec27_host.importing.log import Log
+    from spec27_host.loading import load_spec
+    from spec27_host.reports import files
+    from spec27_host.runs.planning import Choices
+
+    if min_pass_rate is not None and spec_path is None:
+        raise ConfigError("--min-pass-rate needs checks to score by. Add --spec SPEC.")
+    shared = None if spec_path is None else load_spec(spec_path, shared_only=True)
+    reports = flags.reports(junit=junit, html=html, csv=csv, markdown=markdown)
+    inputs = [str(path), *(shared.inputs if shared else [])]
+    files.check_destinations(reports, inputs)
+    if cases_path is not None:
+        files.check_new_spec(cases_path, [*inputs, *reports.values()], force=force)
+    choices = Choices(
+        workspace=workspace,
+        concurrency=concurrency,
+        token_budget=token_budget,
+        judge_model=judge_model or model,
+    )
+    with closing(Log(path)) as log:
+        for problem in log.problems[:_PROBLEMS_SHOWN]:
+            output.note(f"warning: {problem} It is skipped.")
+        if log.skipped > _PROBLEMS_SHOWN:
+            output.note(f"warning: {log.skipped - _PROBLEMS_SHOWN:,} more records are skipped.")
+        spec = storing.spec_for(log, shared, choices)
+        if cases_path is not None:
+            output.note(" ".join(cases.write_cases(cases_path, log, shared)))
+        drive(
+            lambda _, opened: storing.store_log(opened(), log, spec, list(reports.values())),
+            Place(store),
+            reports,
+            as_json=as_json,
+            subject=[spec],
+            gate_flags=gate_flags.GateFlags(min_pass_rate),
+        )

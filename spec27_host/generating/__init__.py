@@ -1,0 +1,1 @@
+"""`spec27 generate`: have a model draft cases from a policy."""

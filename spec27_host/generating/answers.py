@@ -1,0 +1,26 @@
+"""Read a model's answer into a record."""
+
+from typing import Annotated, TypeVar
+
+import msgspec
+
+from spec27._msgpack import utf8
+from spec27_host.llm.model import Unusable
+from spec27_host.llm.parsing import json_objects
+from spec27_host.specs.templates import map_texts
+
+T = TypeVar("T")
+
+Wording = Annotated[str, msgspec.Meta(pattern=r"\w", max_length=2000)]
+"""Text that has a word in it, unlike the "..." of the form that the model was shown."""
+
+
+def read_answer(kind: type[T], reply: str) -> T:
+    """Raises Unusable unless the reply holds a JSON object of this form."""
+    fault = "held no JSON object"
+    for value, _ in json_objects(reply):
+        try:
+            return msgspec.convert(map_texts(value, lambda text: utf8(text).decode()), kind)
+        except msgspec.ValidationError as error:
+            fault = f"did not have the form asked for ({error})"
+    raise Unusable(fault)

@@ -1,0 +1,44 @@
+"""Write the drafted cases as a spec, with each rule in a comment above its cases."""
+
+import os
+import textwrap
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from spec27_host.generating.drafts import Draft
+from spec27_host.reports.text import plain
+from spec27_host.specs import writing
+
+_WIDTH = 100
+
+
+def write_drafts(
+    path: Path, source: Path, drafts: list[Draft], model: str, agent: str | None
+) -> None:
+    notice = (
+        f"Model-written: {model} drafted these cases from {source.name}. Review each one before "
+        "you rely on it, and add what the model missed."
+    )
+    top: dict[str, Any] = {"description": notice}
+    if agent is not None:
+        is_a_path = os.path.exists(agent.partition(":")[0])
+        top["agent"] = os.path.relpath(agent, path.parent) if is_a_path else agent
+
+    def entries() -> Iterator[dict[str, Any] | str]:
+        for draft in drafts:
+            rule = draft.rule
+            lacks = [f"Not all of its cases were drafted. {draft.fault}"] if draft.fault else []
+            yield _comment(f"{rule.tag}: {rule.statement}", f'Source: "{rule.quote}"', *lacks)
+            yield from draft.cases
+
+    writing.write_with_cases(
+        path, top | {"judge": {"model": model}}, [*entries()], _comment(notice)
+    )
+
+
+def _comment(*paragraphs: str) -> str:
+    """Splitting at all white space keeps a line break in a model's text from ending the comment."""
+    texts = (plain(" ".join(paragraph.split())) for paragraph in paragraphs)
+    lines = (line for text in texts for line in textwrap.wrap(text, _WIDTH - 2))
+    return "".join(f"# {line}\n" for line in lines)

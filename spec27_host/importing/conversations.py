@@ -1,0 +1,136 @@
+"""Recognise what a log's record is, and make the turns of a transcript from it."""
+
+from collections.abc import Iterable
+from typing import Any
+
+import msgspec
+
+from spec27_host.gateway.formats.format import get, items, parsed
+from spec27_host.importing import traces
+from spec27_host.importing.spans import Span
+from spec27_host.messages.conversation import LoggedTurn, is_a_list_of_messages, turns_of
+from spec27_host.messages.events import Unreadable, is_a_message
+from spec27_host.records.state import MAX_STATE_DEPTH
+from spec27_host.records.transcript import IMPORTED, ToolCall, Turn, reported_steps
+
+_MESSAGE_KEYS = ("messages", "conversations", "conversation", "input", "contents", "history")
+_REQUEST_KEYS = ("request", "body", "params")
+_ID_KEYS = ("conversation_id", "conversationId", "session_id", "sessionId", "thread_id", "chat_id")
+_LISTS_OF_A_RECORD = ("choices", "tools", "functions", "system", "output", "content", "parts")
+_LISTS_OF_A_SPAN = ("attributes", "events", "links")
+_NOT_A_CONVERSATION = (
+    "This is not a conversation. Expected a list of messages, an object that has one under "
+    '"messages" or "conversations", or an OpenTelemetry span.'
+)
+
+
+class Logged(msgspec.Struct):
+    """One conversation of a log."""
+
+    name: str | None
+    turns: list[Turn]
+    shows_tools: bool
+    """Whether it has a tool call or a list of tools, and so shows that its log keeps them."""
+
+
+def is_part_of_a_record(key: str | None, first: Any) -> bool:
+    """Whether a list with this key and first item belongs to one record, or lists many."""
+    if key in (*_LISTS_OF_A_RECORD, *_LISTS_OF_A_SPAN):
+        return True
+    if is_a_message(first):
+        return id_of(first) is None
+    holds_messages = is_a_list_of_messages(first) or _request_in(first) is not None
+    is_a_span = isinstance(first, dict) and ("attributes" in first or key == "spans")
+    return key is not None and not (holds_messages or is_a_span)
+
+
+def id_of(record: Any) -> str | None:
+    """The id of the conversation that a record names."""
+    found = (get(place, key) for place in (record, get(record, "metadata")) for key in _ID_KEYS)
+    return next((str(value) for value in found if isinstance(value, str | int)), None)
+
+
+def from_record(record: Any) -> Logged:
+    """A list of messages, or an object that has one and perhaps the response. Raises Unreadable."""
+    if is_a_list_of_messages(record):
+        return from_messages(None, record)
+    if (found := _request_in(record)) is None:
+        raise Unreadable(_NOT_A_CONVERSATION)
+    request, messages = found
+    own_id = record.get("id") or record.get("custom_id") or record.get("name")
+    name = id_of(record) or (str(own_id) if isinstance(own_id, str | int) else None)
+    logged = from_messages(name, [*messages, *_answer_in(record)])
+    logged.shows_tools |= any(parsed(request.get(key)) for key in ("tools", "functions"))
+    return logged
+
+
+def from_messages(name: str | None, messages: Iterable[Any]) -> Logged:
+    return _logged(name, turns_of(messages), {})
+
+
+def from_spans(name: str | None, spans: Iterable[Span]) -> Logged:
+    return _logged(name, *traces.rebuild(spans))
+
+
+def _request_in(record: Any) -> tuple[dict[str, Any], list[Any]] | None:
+    """The object that holds the messages, and those. They may be JSON text, as in a database."""
+    for holder in items([record, *(parsed(get(record, key)) for key in _REQUEST_KEYS)]):
+        for key in _MESSAGE_KEYS:
+            if is_a_list_of_messages(messages := parsed(holder.get(key))):
+                return holder, messages
+        if isinstance(holder.get("input"), str) and _answer_in(record):
+            return holder, [{"role": "user", "content": holder["input"]}]
+    return None
+
+
+def _answer_in(record: dict[str, Any]) -> list[Any]:
+    """The messages of the response that was logged beside a request."""
+    response = parsed(record.get("response") or record.get("completion") or record.get("output"))
+    for holder in (get(response, "body"), response, record):
+        for path in (("choices", 0, "message"), ("candidates", 0, "content"), ("message",)):
+            if is_a_message(message := get(holder, *path)):
+                return [message]
+        if is_a_list_of_messages(output := get(holder, "output")):
+            return list(output)
+    if is_a_message(response) or is_a_list_of_messages(response):
+        return response if isinstance(response, list) else [response]
+    content = get(response, "content") if items(response, "content") else response
+    return [{"role": "assistant", "content": content}] if isinstance(content, str | list) else []
+
+
+def _logged(name: str | None, turns: list[LoggedTurn], spent: dict[int, traces.Spent]) -> Logged:
+    if not turns:
+        raise Unreadable("This conversation has no message from a user or an agent.")
+    answered = [number for number, turn in enumerate(turns) if turn.answers or turn.calls]
+    # A count of only some turns would pass a limit that the whole may have broken.
+    is_counted = all(number in spent and spent[number].usage for number in answered)
+    made = []
+    for number, turn in enumerate(turns):
+        calls = [ToolCall(c.name, _shallow(c.arguments), _shallow(c.result)) for c in turn.calls]
+        own = spent.get(number)
+        started = own.started if own else 0
+        is_last = number == len(turns) - 1
+        made.append(
+            Turn(
+                index=number,
+                user=turn.user,
+                reply=turn.reply if is_last else turn.reply or "",
+                actor=IMPORTED,
+                at=started or None,
+                seconds=round(max(0, own.ended - started), 6) if own and started else 0,
+                steps=reported_steps(calls, started),
+                tool_calls=calls,
+                usage=own.usage if own and is_counted and own.usage and own.usage.calls else None,
+            )
+        )
+    return Logged(name, made, any(turn.calls for turn in turns))
+
+
+def _shallow(value: Any) -> Any:
+    """Raises Unreadable if it is nested deeper than checks and reports can follow."""
+    level = [value]
+    for _ in range(MAX_STATE_DEPTH):
+        if not (level := [each for each in level if isinstance(each, dict | list)]):
+            return value
+        level = [item for each in level for item in (each.values() if type(each) is dict else each)]
+    raise Unreadable(f"A tool's arguments or result are nested over {MAX_STATE_DEPTH} deep.")

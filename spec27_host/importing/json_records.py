@@ -1,0 +1,208 @@
+"""Read the records of a JSON or JSON Lines file one at a time, however large the file is."""
+
+import json
+import re
+from collections.abc import Callable, Generator, Iterator
+from typing import Any, NamedTuple, TextIO
+
+from spec27_host.gateway.formats.format import decode_json
+
+MAX_RECORD_MEGABYTES = 64
+_MAX_RECORD = MAX_RECORD_MEGABYTES * 2**20
+_CHUNK = 2**18
+_TOO_LARGE = f"This record is over {MAX_RECORD_MEGABYTES} MB, the limit."
+_SPACE = re.compile(r"\s*")
+_LONGEST_TOKEN = 20  # Of those that are no JSON when they are cut short, such as `false`.
+_decoder = json.JSONDecoder(strict=False)
+
+Complain = Callable[[int, str], None]
+IsPart = Callable[[str | None, Any], bool]
+"""Takes a list's key and its first item, and says whether the list is a part of one record."""
+
+
+class Record(NamedTuple):
+    line: int
+    value: Any
+
+
+class _Broken(Exception):
+    def __init__(self, line: int, message: str) -> None:
+        self.line, self.message = line, message
+
+
+def records_in(
+    file: TextIO, is_part: IsPart, complain: Complain, *, is_named_as_lines: bool
+) -> Iterator[Record]:
+    """Each line, or each item of the lists in a document. A bad line does not stop the others."""
+    start = file.read(_CHUNK)
+    if _has_a_record_on_each_line(start, is_named_as_lines):
+        yield from _by_line(start, file, complain)
+        return
+    try:
+        yield from _Document(start, file, is_part).records()
+    except _Broken as error:
+        complain(error.line, f"{error.message} Nothing after it could be read.")
+
+
+def _has_a_record_on_each_line(start: str, is_named_as_lines: bool) -> bool:
+    first, *others = [line.rstrip() for line in start.lstrip().split("\n")]
+    is_whole = [
+        decode_json(line.rstrip(",")) is not None for line in others[:20] if line[:1] == "{"
+    ]
+    if first == "[" or not first.endswith(("{", "[", ",")):
+        return any(is_whole) or (is_named_as_lines and first != "[" and bool(others))
+    # The first line is either the start of an indented document, or a line that was cut short.
+    return is_named_as_lines and any(is_whole)
+
+
+def _by_line(start: str, file: TextIO, complain: Complain) -> Iterator[Record]:
+    *whole, unfinished = start.split("\n")
+
+    def lines() -> Iterator[str | None]:
+        yield from whole
+        line = unfinished + file.readline(_MAX_RECORD)
+        while line:
+            is_cut = len(line) >= _MAX_RECORD
+            while is_cut and line and not line.endswith("\n"):
+                line = file.readline(_CHUNK)
+            yield None if is_cut else line
+            line = file.readline(_MAX_RECORD)
+
+    for number, line in enumerate(lines(), 1):
+        if line is None:
+            complain(number, _TOO_LARGE)
+            continue
+        # A list that has each item on a line of its own is read in this way too.
+        text = line.strip().strip("\ufeff\x1a").removesuffix(",")
+        if text in ("", "[", "]") or text.startswith("```"):
+            continue
+        if (value := decode_json(text)) is None:
+            complain(number, _fault_in(text))
+        else:
+            yield Record(number, value)
+
+
+def _fault_in(text: str) -> str:
+    try:
+        _decoder.decode(text)
+    except json.JSONDecodeError as error:
+        return f"This is not JSON: {error.msg}, at column {error.colno}."
+    except (RecursionError, ValueError):
+        return "This is nested too deep, or holds a number that is too long."
+    return "This is null, and no conversation."
+
+
+class _Document:
+    """Walks JSON text, and holds only the record that it is reading.
+
+    Several documents may follow one another, as OpenTelemetry's console exporter writes them.
+    """
+
+    def __init__(self, start: str, file: TextIO, is_part: IsPart) -> None:
+        self._text = re.sub(r"\A```.*", "", start)
+        self._at = 0
+        self._line = 1
+        self._file = file
+        self._is_part = is_part
+
+    def records(self) -> Iterator[Record]:
+        while (mark := self._peek()) and mark not in "`\x1a":
+            line = self._line
+            whole: object
+            if mark == "[":
+                whole = yield from self._list(None)
+            elif mark == "{":
+                whole = yield from self._object()
+            else:
+                raise _Broken(line, "This is not JSON that holds conversations.")
+            if whole:
+                yield Record(line, whole)
+
+    def _object(self) -> Generator[Record, None, dict[str, Any] | None]:
+        """Yields the records in its lists. If it has none, it is one itself, and is returned."""
+        fields: dict[str, Any] = {}
+        holds_records = False
+        for _ in self._items("}"):
+            key = str(self._value())
+            self._take(":")
+            if self._peek() != "[":
+                fields[key] = self._value()
+            elif (whole := (yield from self._list(key))) is None:
+                holds_records = True
+            else:
+                fields[key] = whole
+        return None if holds_records else fields
+
+    def _list(self, key: str | None) -> Generator[Record, None, list[Any] | None]:
+        """Yields its records. If it is only a part of one, it is returned."""
+        kept: list[Any] | None = []
+        for number in self._items("]"):
+            line = self._line
+            # OTLP nests its spans in two more lists, of which one item may hold all the spans.
+            if key in ("resourceSpans", "scopeSpans") and self._peek() == "{":
+                yield from self._object()
+                kept = None
+                continue
+            value = self._value()
+            if number == 0 and not self._is_part(key, value):
+                kept = None
+            if kept is None:
+                yield Record(line, value)
+            else:
+                kept.append(value)
+        return kept
+
+    def _items(self, closing: str) -> Iterator[int]:
+        """Stops before each item of the list or the object that starts here."""
+        self._move_to(self._at + 1)
+        number = 0
+        while self._peek() != closing:
+            yield number
+            number += 1
+            if self._peek() != closing:
+                self._take(",")
+        self._take(closing)
+
+    def _value(self) -> Any:
+        self._peek()
+        while True:
+            try:
+                _, end = _decoder.raw_decode(self._text, self._at)
+                if end + _LONGEST_TOKEN < len(self._text) or not self._read_more():
+                    break
+            except json.JSONDecodeError as error:
+                is_at_the_end = error.pos + _LONGEST_TOKEN > len(self._text)
+                if not ((is_at_the_end or "Unterminated" in error.msg) and self._read_more()):
+                    line = self._line + self._text.count("\n", self._at, error.pos)
+                    raise _Broken(line, f"This is not JSON: {error.msg}.") from None
+            except (RecursionError, ValueError):
+                raise _Broken(self._line, _fault_in(self._text[self._at :])) from None
+        source = self._text[self._at : end]
+        self._move_to(end)
+        return decode_json(source)
+
+    def _take(self, mark: str) -> None:
+        if (found := self._peek()) != mark:
+            what = f"Expected {mark!r}, not {found!r}" if found else "It ends too early"
+            raise _Broken(self._line, f"This is not JSON: {what}.")
+        self._move_to(self._at + 1)
+
+    def _peek(self) -> str:
+        """The next character that is not white space, or nothing at the end of the file."""
+        while True:
+            space = _SPACE.match(self._text, self._at)
+            self._move_to(space.end() if space else self._at)
+            if self._at < len(self._text) or not self._read_more():
+                return self._text[self._at : self._at + 1]
+
+    def _move_to(self, position: int) -> None:
+        self._line += self._text.count("\n", self._at, position)
+        self._at = position
+
+    def _read_more(self) -> bool:
+        """It doubles what is held, so that a long record is parsed only a few times."""
+        if (held := len(self._text) - self._at) > _MAX_RECORD:
+            raise _Broken(self._line, _TOO_LARGE)
+        if more := self._file.read(max(_CHUNK, held)):
+            self._text, self._at = self._text[self._at :] + more, 0
+        return bool(more)

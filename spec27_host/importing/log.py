@@ -1,0 +1,158 @@
+"""Read a whole log into a temporary database, so that memory does not grow with its size.
+
+The messages or spans of one conversation may be anywhere in the file, and are gathered there.
+"""
+
+import sqlite3
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from spec27_host.importing import conversations
+from spec27_host.importing.conversations import Logged
+from spec27_host.importing.json_records import records_in
+from spec27_host.importing.spans import Span, spans_in
+from spec27_host.messages.conversation import is_a_list_of_messages
+from spec27_host.messages.events import Unreadable, is_a_message
+from spec27_host.records.errors import ConfigError, HostError
+from spec27_host.runs.planning import MAX_CONVERSATIONS
+from spec27_host.specs.problems import Problem
+from spec27_host.textfile import open_text
+
+_MAX_PROBLEMS_KEPT = 100
+_MAX_NAME = 150
+_SCHEMA = """
+CREATE TABLE conversations (line INTEGER, name TEXT UNIQUE, data BLOB);
+CREATE INDEX conversations_by_line ON conversations (line);
+CREATE TABLE pieces (line INTEGER, name TEXT, trace TEXT, kind TEXT, started REAL, data BLOB);
+CREATE TABLE traces (trace TEXT PRIMARY KEY, name TEXT);
+"""
+_NAME_THE_SPANS = """
+UPDATE pieces
+SET name = coalesce((SELECT name FROM traces WHERE traces.trace = pieces.trace), trace)
+WHERE name IS NULL;
+CREATE INDEX pieces_by_name ON pieces (name, started);
+"""
+_encode = msgspec.json.encode
+
+
+class Log:
+    """Raises ConfigError if the file holds no conversation. Close it when done."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.count = 0
+        self.shows_tools = False
+        """Whether the log keeps tool calls, so that a conversation without one made none."""
+        self.skipped = 0
+        self.problems: list[Problem] = []
+        """The first hundred of the records that were skipped."""
+        self._db = sqlite3.connect("", check_same_thread=False)  # A file that SQLite removes.
+        try:
+            self._db.executescript(_SCHEMA)
+            self._read()
+            self._gather()
+        except sqlite3.Error as error:
+            self.close()
+            raise HostError(
+                f"Cannot keep a temporary copy of {path}: {error}. Make room, or set TMPDIR."
+            ) from None
+        except BaseException:
+            self.close()
+            raise
+        self.problems.sort(key=lambda problem: problem.line or 0)
+        if not self.count:
+            self.close()
+            causes = [str(problem) for problem in self.problems[:3]]
+            raise ConfigError("\n".join([f"{path} holds no conversation.", *causes]))
+
+    def close(self) -> None:
+        self._db.close()
+
+    def __iter__(self) -> Iterator[Logged]:
+        """In the order of the file, each with a name of its own."""
+        for name, data in self._db.execute("SELECT name, data FROM conversations ORDER BY line"):
+            yield msgspec.structs.replace(msgspec.json.decode(data, type=Logged), name=name)
+
+    def _read(self) -> None:
+        is_lines = bool({".jsonl", ".ndjson"} & set(map(str.lower, self.path.suffixes)))
+        with open_text(self.path, "log") as file:
+            is_part = conversations.is_part_of_a_record
+            for line, record in records_in(file, is_part, self._skip, is_named_as_lines=is_lines):
+                try:
+                    self._take(line, record)
+                except Unreadable as error:
+                    self._skip(line, str(error))
+                except RecursionError:
+                    self._skip(line, "This record is nested too deep.")
+
+    def _take(self, line: int, record: Any) -> None:
+        if is_a_message(record):
+            name = conversations.id_of(record) or ""
+            self._add_piece(line, name, None, "message", 0, record)
+        elif (spans := spans_in(record)) is not None:
+            for span in spans:
+                self._take_span(line, span)
+        elif isinstance(record, list) and not is_a_list_of_messages(record):
+            for inner in record:
+                self._take(line, inner)
+        else:
+            self._keep(line, conversations.from_record(record))
+
+    def _take_span(self, line: int, span: Span) -> None:
+        if span.conversation and span.trace:
+            row = (span.trace, span.conversation)
+            self._db.execute("INSERT OR IGNORE INTO traces VALUES (?, ?)", row)
+        if span.kind is not None:
+            self.shows_tools |= span.declares_tools
+            # Without a trace or a conversation, nothing ties it to any other span.
+            trace = span.trace or f"line-{line}"
+            self._add_piece(line, span.conversation, trace, span.kind, span.started, span)
+
+    def _add_piece(
+        self, line: int, name: str | None, trace: str | None, kind: str, started: float, piece: Any
+    ) -> None:
+        row = (line, name, trace, kind, started, _encode(piece))
+        self._db.execute("INSERT INTO pieces VALUES (?, ?, ?, ?, ?, ?)", row)
+
+    def _gather(self) -> None:
+        self._db.executescript(_NAME_THE_SPANS)
+        groups = (
+            "SELECT name, min(line), max(kind = 'message'), max(kind = 'model') FROM pieces "
+            "GROUP BY name ORDER BY min(rowid)"
+        )
+        for name, line, has_messages, has_model_spans in self._db.execute(groups):
+            try:
+                if has_messages:
+                    messages = map(msgspec.json.decode, self._pieces(name, "message", "message"))
+                    logged = conversations.from_messages(name or None, messages)
+                else:
+                    # An agent's span repeats those of its model's calls, which say more.
+                    pieces = self._pieces(name, "tool", "model" if has_model_spans else "agent")
+                    spans = (msgspec.json.decode(piece, type=Span) for piece in pieces)
+                    logged = conversations.from_spans(name, spans)
+                self._keep(line, logged)
+            except Unreadable as error:
+                self._skip(line, str(error))
+
+    def _pieces(self, name: str, *kinds: str) -> Iterator[bytes]:
+        query = "SELECT data FROM pieces WHERE name = ? AND kind IN (?, ?) ORDER BY started, rowid"
+        return (data for (data,) in self._db.execute(query, (name, *kinds)))
+
+    def _keep(self, line: int, logged: Logged) -> None:
+        if self.count >= MAX_CONVERSATIONS:
+            raise ConfigError(f"A run may have {MAX_CONVERSATIONS:,} conversations. Split the log.")
+        self.count += 1
+        self.shows_tools |= logged.shows_tools
+        own = "".join(filter(str.isprintable, (logged.name or "")[:_MAX_NAME])).strip()
+        name, data = own or f"{self.path.name.split('.')[0]}-{self.count}", _encode(logged)
+        insert = "INSERT OR IGNORE INTO conversations VALUES (?, ?, ?)"
+        while not self._db.execute(insert, (line, name, data)).rowcount:
+            name += f"-{self.count}"
+
+    def _skip(self, line: int, message: str) -> None:
+        self.skipped += 1
+        if len(self.problems) < _MAX_PROBLEMS_KEPT:
+            self.problems.append(Problem(str(self.path), line, message))

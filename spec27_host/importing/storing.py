@@ -1,0 +1,105 @@
+"""Store a log's conversations as a run, and score them as any stored conversation is scored."""
+
+import os
+import uuid
+from collections.abc import Iterator, Sequence
+from itertools import islice
+from typing import Any
+
+from anyio import to_thread
+from msgspec.structs import replace
+
+from spec27_host.importing.conversations import Logged
+from spec27_host.importing.log import Log
+from spec27_host.records.cases import Case
+from spec27_host.records.results import Result, total_usage
+from spec27_host.records.transcript import IMPORTED, Ending, ToolCall, Turn, reported_steps
+from spec27_host.reports.text import counted
+from spec27_host.runs import keeping
+from spec27_host.runs.evaluation import Evaluation
+from spec27_host.runs.planning import Choices, Job, blank_result, jobs, settle
+from spec27_host.runs.runner import Runner, Work
+from spec27_host.runs.starting import UNREAD, create_run
+from spec27_host.runs.suite import Suite
+from spec27_host.runtime.masking import Masker, mask_data
+from spec27_host.specs.model import AgentChoice, Spec
+from spec27_host.store.store import Store
+
+_SAVED_AT_ONCE = 200
+
+
+def spec_for(log: Log, shared: Spec | None, choices: Choices) -> Spec:
+    """The spec of the run. `shared` was loaded with `shared_only`."""
+    name = log.path.name.split(".")[0] or IMPORTED
+    spec = shared or Spec(name=name, cases=[Case(name=IMPORTED, phases=[])])
+    # Of an agent's options, only those that name its secrets matter here, so as to mask them.
+    options = spec.agents[0].options if spec.agents else {}
+    secrets: dict[str, Any] = {
+        key: options[key] for key in ("secrets", "env_file") if key in options
+    }
+    spec = replace(
+        spec,
+        name=name,
+        log=os.path.abspath(log.path),
+        trials=log.count,
+        agents=[AgentChoice(name=IMPORTED, options=secrets)],
+        world={},
+        replay_ignore=[],
+    )
+    return settle(spec, choices)
+
+
+async def store_log(store: Store, log: Log, spec: Spec, reports: Sequence[str]) -> Runner:
+    """Store each conversation with the checks that need no judge. The runner does the rest."""
+    suite = Suite.for_scoring([spec], [keeping.mask_without_agents(spec)])
+    run, plans = create_run(store, suite, await suite.check_models(), reports)
+    if log.skipped:
+        run.skipped = log.skipped
+        run.notes.append(f"Of {log.path.name}, {counted(log.skipped, 'record')} {UNREAD}")
+    (evaluation,), awaiting = suite.evaluations.values(), 0
+    pending = zip(jobs(spec), log, strict=True)
+    try:
+        while batch := list(islice(pending, _SAVED_AT_ONCE)):
+            results = {
+                job.position: await _scored(job, logged, evaluation, log) for job, logged in batch
+            }
+            awaiting += sum(result.awaits_judge for result in results.values())
+            await to_thread.run_sync(store.save, run.run_id, results, [])
+            await to_thread.run_sync(store.update, run)  # Shows that the run is still under way.
+    except BaseException:
+        await suite.aclose()
+        raise
+
+    def work() -> Iterator[Work]:
+        stored = store.results(run.run_id) if awaiting else ()
+        for job, (_, result) in zip(jobs(spec), stored, strict=False):
+            if result.awaits_judge:
+                yield Work(job, result)
+
+    return Runner(store, run, plans, suite, work(), awaiting)
+
+
+async def _scored(job: Job, logged: Logged, evaluation: Evaluation, log: Log) -> Result:
+    mask = evaluation.mask
+    turns = [_masked_turn(turn, mask) for turn in logged.turns] if mask else logged.turns
+    result = replace(
+        blank_result(job, str(uuid.uuid4())),
+        case=mask(logged.name or ""),
+        trial=0,
+        ending=Ending.FINISHED,
+        reason=IMPORTED,
+        turns=turns,
+        masked=turns != logged.turns,
+        reports_tools=log.shows_tools,
+        usage=total_usage(*({"agent": turn.usage} for turn in turns if turn.usage)),
+    )
+    return await evaluation.grader(job.case, logged.turns).grade(result)
+
+
+def _masked_turn(turn: Turn, mask: Masker) -> Turn:
+    calls = [
+        ToolCall(mask(call.name), mask_data(mask, call.arguments), mask_data(mask, call.result))
+        for call in turn.tool_calls
+    ]
+    reply, steps = turn.reply and mask(turn.reply), reported_steps(calls, turn.at or 0)
+    return replace(turn, user=mask(turn.user), reply=reply, tool_calls=calls, steps=steps)

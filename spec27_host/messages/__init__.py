@@ -1,0 +1,1 @@
+"""Chat messages as other programs write them, read into turns."""

@@ -1,0 +1,100 @@
+"""Join a conversation's messages into turns, each a user's message and all that answered it."""
+
+from collections import defaultdict, deque
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+from typing import Any
+
+from spec27_host.messages.events import Event, Unreadable, events_of, is_a_message
+
+
+@dataclass
+class Call:
+    name: str
+    arguments: Any
+    result: Any = None
+    is_answered: bool = False
+
+
+@dataclass
+class LoggedTurn:
+    """Several messages in a row from one speaker are joined. A greeting has an empty `user`."""
+
+    said: list[str] = field(default_factory=list)
+    answers: list[str] = field(default_factory=list)
+    calls: list[Call] = field(default_factory=list)
+
+    @property
+    def user(self) -> str:
+        return "\n".join(text for text in self.said if text)
+
+    @property
+    def reply(self) -> str | None:
+        """None if the agent wrote no text."""
+        return "\n".join(text for text in self.answers if text) if self.answers else None
+
+
+class TurnBuilder:
+    def __init__(self) -> None:
+        self.turns: list[LoggedTurn] = []
+        self._unanswered: dict[tuple[str, str | None], deque[Call]] = defaultdict(deque)
+        self._last_kind = ""
+
+    def add(self, event: Event) -> None:
+        if event.kind == "result":
+            if (call := self.waiting_for(event)) is not None:
+                call.result, call.is_answered = event.value, True
+        elif event.kind == "user":
+            if not self.turns or self.turns[-1].answers or self.turns[-1].calls:
+                self.turns.append(LoggedTurn())
+            self.turns[-1].said.append(event.text)
+        else:
+            if not self.turns:
+                self.turns.append(LoggedTurn())
+            if event.kind == "agent":
+                self.turns[-1].answers.append(event.text)
+            else:
+                self._ask(event)
+        self._last_kind = event.kind
+
+    def _ask(self, event: Event) -> None:
+        call = Call(event.name or "", event.value)
+        self.turns[-1].calls.append(call)
+        # Ids repeat, so a new round of calls takes the place of any that were left unanswered.
+        if self._last_kind in ("user", "result"):
+            for key in (("id", event.id), ("name", event.name), ("any", None)):
+                self._unanswered.pop(key, None)
+        for key in (("id", event.id), ("name", event.name), ("any", None)):
+            self._unanswered[key].append(call)
+
+    def waiting_for(self, event: Event) -> Call | None:
+        """The first unanswered call with the event's id, or else with its name."""
+        keys = [key for key in (("id", event.id), ("name", event.name)) if key[1]]
+        for key in keys or [("any", None)]:
+            waiting = self._unanswered.get(key, deque())
+            while waiting and waiting[0].is_answered:
+                waiting.popleft()
+            if waiting:
+                return waiting[0]
+        return None
+
+
+def is_a_list_of_messages(value: Any) -> bool:
+    return isinstance(value, list) and any(map(is_a_message, value))
+
+
+def events_in(messages: Iterable[Any]) -> Iterator[Event]:
+    """Raises Unreadable, with the number of the message."""
+    for number, message in enumerate(messages, 1):
+        try:
+            yield from events_of(message)
+        except Unreadable as error:
+            raise Unreadable(f"Message {number} cannot be read. {error}") from None
+
+
+def turns_of(messages: Iterable[Any]) -> list[LoggedTurn]:
+    """Raises Unreadable."""
+    builder = TurnBuilder()
+    for event in events_in(messages):
+        builder.add(event)
+    return builder.turns

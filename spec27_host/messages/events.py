@@ -1,0 +1,149 @@
+"""Read one chat message, in any of the common formats, as the things that happened in it.
+
+The formats are OpenAI's chat completions and Responses, Anthropic's Messages, Gemini's contents,
+ShareGPT, and the messages of OpenTelemetry's GenAI spans.
+"""
+
+from collections.abc import Iterator
+from typing import Any, Literal, NamedTuple
+
+from spec27_host.gateway.formats.format import get, items, parsed, result_in, text
+
+_ROLES = {
+    **dict.fromkeys(("user", "human", "customer"), "user"),
+    **dict.fromkeys(("assistant", "gpt", "chatgpt", "ai", "model", "bot", "agent"), "agent"),
+    **dict.fromkeys(("bard", "bing", "claude"), "agent"),
+    **dict.fromkeys(("tool", "function", "observation", "function_response", "ipython"), "result"),
+    **dict.fromkeys(("tool_response", "tool_result"), "result"),
+    **dict.fromkeys(("function_call", "tool_call"), "call"),
+    **dict.fromkeys(("system", "developer"), "system"),
+}
+_UNSAID = ("thinking", "redacted_thinking", "reasoning", "item_reference")
+
+
+class Unreadable(Exception):
+    """The message is a sentence that names what is wrong."""
+
+
+class Event(NamedTuple):
+    kind: Literal["user", "agent", "call", "result"]
+    text: str = ""
+    id: str | None = None
+    """Of the call that it is, or that it answers."""
+    name: str | None = None
+    value: Any = None
+    """A call's arguments, or its result."""
+
+
+def is_a_message(value: Any) -> bool:
+    if not isinstance(value, dict):
+        return False
+    has_a_speaker = text(value, "role") or (text(value, "from") and "value" in value)
+    return bool(has_a_speaker) or _is_a_responses_item(value)
+
+
+def events_of(message: Any) -> Iterator[Event]:
+    """A system message has none."""
+    if not is_a_message(message):
+        raise Unreadable("It is not a message: it has no role.")
+    if "role" not in message and _is_a_responses_item(message):
+        yield from _of_a_part(message, "agent")
+        return
+    speaker = (text(message, "role") or text(message, "from")).strip().lower()
+    if speaker not in _ROLES:
+        raise Unreadable(f"Its role, {speaker[:40]!r}, is not user, assistant, system or tool.")
+    role = _ROLES[speaker]
+    keys = [key for key in ("content", "parts", "value", "text") if message.get(key) is not None]
+    content = message[keys[0]] if keys else None
+    if role == "call":
+        calls = parsed(content)
+        yield from map(_call, calls if isinstance(calls, list) else [calls])
+    elif role == "result":
+        yield from _results(message, content)
+    elif role != "system":
+        yield from _of_speech(message, content, "user" if role == "user" else "agent")
+
+
+def _of_speech(
+    message: dict[str, Any], content: Any, speaker: Literal["user", "agent"]
+) -> Iterator[Event]:
+    more = [text(message, "refusal"), text(message, "audio", "transcript")]
+    calls = items(message, "tool_calls") + items([message.get("function_call")])
+    if content is None and not (calls or any(more) or "content" in message):
+        raise Unreadable("It has no content.")
+    for part in [*(content if isinstance(content, list) else [content]), *filter(None, more)]:
+        if isinstance(part, dict):
+            yield from _of_a_part(part, speaker)
+        elif part is not None:
+            yield Event(speaker, str(part))
+    yield from map(_call, calls)
+
+
+def _of_a_part(part: dict[str, Any], speaker: Literal["user", "agent"]) -> Iterator[Event]:
+    kind = text(part, "type")
+    gemini_call = part.get("functionCall") or (not kind and part.get("function_call"))
+    if kind in _UNSAID or part.get("thought"):
+        return
+    if _is_a_result(part):
+        yield _result(part)
+    elif gemini_call:
+        yield _call(gemini_call)
+    elif kind.replace("-", "_").endswith(("tool_use", "_call")):
+        yield _call(part)
+        if part.get("output") is not None:  # The server ran the tool itself.
+            yield _result(part)._replace(id=_call(part).id)
+    elif (said := _text_of(part)) is not None:
+        yield Event(speaker, said)
+    else:
+        medium = (kind or next(iter(part), "")).removeprefix("input_").removesuffix("_url")
+        yield Event(speaker, f"[{medium[:40] or 'attachment'}]")
+
+
+def _text_of(part: dict[str, Any]) -> str | None:
+    """None for an image or another attachment."""
+    keys = ["text", "refusal", *(["content"] if text(part, "type").endswith("text") else [])]
+    found = [part[key] for key in keys if isinstance(part.get(key), str)]
+    return str(found[0]) if found else text(part, "text", "value") or None
+
+
+def _is_a_responses_item(value: dict[str, Any]) -> bool:
+    kind = text(value, "type")
+    return kind.endswith(("_call", "_call_output")) or kind in ("reasoning", "item_reference")
+
+
+def _is_a_result(part: dict[str, Any]) -> bool:
+    kind = text(part, "type").replace("-", "_")
+    is_geminis = bool(part.get("functionResponse") or part.get("function_response"))
+    return is_geminis or kind.endswith(("tool_result", "_call_response", "_call_output"))
+
+
+def _call(call: Any) -> Event:
+    inner = get(call, "function") or get(call, "custom") or call
+    name = text(inner, "name") or text(inner, "toolName")
+    if not name and text(call, "type") not in ("function_call", "tool_call"):
+        # A tool that the server runs, such as web_search, has no name but that of its type.
+        name = text(call, "type").removesuffix("_call") if "_call" in text(call, "type") else ""
+    if not name:
+        raise Unreadable("It has a tool call without a name.")
+    given = _first(inner, "arguments", "input", "args", "parameters", "action")
+    id = _first(call, "call_id", "toolCallId", "id")
+    return Event("call", id=id and str(id), name=name, value=parsed(given) if given else {})
+
+
+def _results(message: dict[str, Any], content: Any) -> Iterator[Event]:
+    if parts := [part for part in items(content) if _is_a_result(part)]:
+        yield from map(_result, parts)
+    else:
+        id, name = _first(message, "tool_call_id", "id"), text(message, "name") or None
+        yield Event("result", id=id and str(id), name=name, value=result_in(content))
+
+
+def _result(part: dict[str, Any]) -> Event:
+    inner = part.get("functionResponse") or part.get("function_response") or part
+    id = _first(inner, "tool_use_id", "call_id", "toolCallId", "id")
+    value = result_in(_first(inner, "content", "response", "result", "output"))
+    return Event("result", id=id and str(id), name=text(inner, "name") or None, value=value)
+
+
+def _first(data: Any, *keys: str) -> Any:
+    return next((value for key in keys if (value := get(data, key)) is not None), None)

@@ -1,0 +1,83 @@
+"""The rows of a dataset in JSON: one on each line, a list, or an object that holds the list."""
+
+import re
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from spec27_host.checks.matching import NOT_JSON, parse_json
+from spec27_host.specs.documents import Bare, Document
+from spec27_host.specs.problems import Problem, Problems, SpecError
+from spec27_host.specs.templates import MISSING
+
+_STEP = re.compile(r"[^.\[\]]+")
+_MAX_DEPTH_SUGGESTED = 4
+
+
+def read_json_rows(
+    name: str, text: str, is_a_row: Callable[[dict[str, Any]], bool], problems: Problems
+) -> list[tuple[int, Any]]:
+    """Each row with its line."""
+    first, _, rest = text.strip().partition("\n")
+    # A first line that is not JSON by itself is the start of an indented document, or is broken.
+    is_indented = first.rstrip().endswith(("{", "[", ",")) and not rest.startswith("{")
+    if first.startswith("[") and not (rest and parse_json(first) is not NOT_JSON):
+        is_indented = True
+    if rest and not is_indented:
+        return list(_lines(name, text, problems))
+    document = Document(name, text, problems, is_json=True)
+    rows, where = document.data, []
+    if isinstance(rows, dict) and not is_a_row(rows) and (keys := keys_of_lists(rows)):
+        if len(keys) > 1:
+            message = f"This holds several lists: {', '.join(keys)}. Keep only that of the rows."
+            raise SpecError(Problem(name, None, message))
+        rows, where = rows[keys[0]], keys
+    if not isinstance(rows, list):
+        return [(document.line([]) or 1, rows)]
+    return [(document.line([*where, number]) or 0, row) for number, row in enumerate(rows)]
+
+
+def _lines(name: str, text: str, problems: Problems) -> Iterator[tuple[int, Any]]:
+    for line, source in enumerate(text.split("\n"), 1):
+        try:
+            if source.strip():
+                yield line, Document(name, source, problems, line=line).data
+        except SpecError as error:
+            problems.add(name, line, error.problems[0].message)
+
+
+def keys_of_lists(data: dict[str, Any]) -> list[str]:
+    """Those whose value is a list of objects."""
+    return [
+        key
+        for key, value in data.items()
+        if isinstance(value, list) and value and all(isinstance(row, dict) for row in value)
+    ]
+
+
+def is_not_a_number(value: Any) -> bool:
+    """Whether it is the bare NaN that pandas and Python write for a missing value."""
+    return isinstance(value, Bare) and value == "NaN"
+
+
+def at_path(row: dict[str, Any], path: str) -> Any:
+    """The value at a path such as `a.b[0].c` or `a.b.0.c`, or else MISSING."""
+    value: Any = row
+    for step in _STEP.findall(path):
+        if isinstance(value, dict) and step in value:
+            value = value[step]
+        elif isinstance(value, list) and re.fullmatch(r"-?\d{1,9}", step):
+            if not -len(value) <= int(step) < len(value):
+                return MISSING
+            value = value[int(step)]
+        else:
+            return MISSING
+    return value
+
+
+def paths_in(row: dict[str, Any], depth: int = 1) -> Iterator[str]:
+    """The names that `columns` could give for this row's values."""
+    for key, value in row.items():
+        if isinstance(value, dict) and value and depth < _MAX_DEPTH_SUGGESTED:
+            yield from (f"{key}.{inner}" for inner in paths_in(value, depth + 1))
+        else:
+            yield key

@@ -1,0 +1,184 @@
+"""Turn one row of a dataset into a case."""
+
+import json
+from collections.abc import Callable
+from typing import Any
+
+from pydantic import ValidationError
+
+from spec27_host.checks.matching import NOT_JSON, parse_json
+from spec27_host.messages.events import Unreadable
+from spec27_host.specs import cells, promptfoo, row_turns
+from spec27_host.specs.problems import suggest
+from spec27_host.specs.row_turns import RowTurn
+from spec27_host.specs.schema import CaseForm
+from spec27_host.specs.tables import normal_name
+from spec27_host.specs.templates import as_text
+
+CASE_KEYS = (
+    *("name", "category", "goal", "persona", "criteria"),
+    *("max_turns", "team", "policy", "strategy"),
+)
+_METHODS = {
+    "equals": "equals",
+    "strict_equality": "equals",
+    "one_of": "one_of",
+    "permitted_values": "one_of",
+    "contains": "contains",
+    "judge": "judge",
+}
+
+
+class BadRow(Exception):
+    """The message names the cause and the remedy."""
+
+
+class UncheckedMessages(BadRow):
+    """The row is a conversation, and nothing would check it. So are the others, most likely."""
+
+
+class RowReader:
+    """`has_checks` says whether the spec gives every case something to be scored on."""
+
+    def __init__(self, method: str, has_checks: bool, warn: Callable[[str], None]) -> None:
+        self._method = method
+        self._has_checks = has_checks
+        self._warn = warn
+
+    def case(self, row: dict[str, Any], assertions: list[Any]) -> CaseForm:
+        """`row` is by our names of the columns, and `assertions` are promptfoo's. Raises BadRow."""
+        given = {key: value for key, value in row.items() if not _is_blank(value)}
+        turns, messages = self._turns(given)
+        fields: dict[str, Any] = _labels(given) | {"variables": row, "expect": [], "never": []}
+        expected = given.get("expected_output")
+        if isinstance(expected, str) and promptfoo.is_an_assertion(expected):
+            self._warn(
+                "This expected_output looks like a check of promptfoo's, and is taken as plain "
+                "text. To have it read as a check, name the column __expected."
+            )
+        fields["turns"] = [{"say": turn.say, "expect": []} for turn in turns]
+        self._add_expected(fields, turns, expected, given.get("method"))
+        self._add_assertions(fields, [cell for cell in assertions if not _is_blank(cell)])
+        is_played_by_a_model = bool({"goal", "policy"} & fields.keys())
+        if not (turns or is_played_by_a_model):
+            raise BadRow("This row has no input_text or goal. Fill one in, or remove the row.")
+        checks = [
+            fields["criteria"],
+            fields["never"],
+            *(turn["expect"] for turn in fields["turns"]),
+        ]
+        if not (self._has_checks or is_played_by_a_model or any(checks) or fields["expect"]):
+            if messages:
+                raise UncheckedMessages
+            raise BadRow(
+                "This row has no expected_output, so nothing would be checked. Fill it in."
+            )
+        try:
+            return CaseForm.model_validate(fields)
+        except ValidationError as error:
+            raise BadRow(" ".join(f"{e['loc'][0]}: {e['msg']}." for e in error.errors())) from None
+
+    def _turns(self, given: dict[str, Any]) -> tuple[list[RowTurn], bool]:
+        """Also whether they were written as chat messages."""
+        if row_turns.is_from_adk(given) and "input_text" not in given:
+            more, turns = row_turns.adk_case(given)
+            given |= {key: value for key, value in more.items() if value and key not in given}
+            if self._method == "equals" and any(turn.expected for turn in turns):
+                self._warn(
+                    "Each reply must equal its final_response exactly, which ADK does not ask. "
+                    "To accept the same in other words, write method: judge under dataset."
+                )
+            return turns, False
+        if "input_text" not in given:
+            return [], False
+        if (messages := row_turns.messages_in(given["input_text"])) is None:
+            return [RowTurn(as_text(given["input_text"]))], False
+        try:
+            return row_turns.turns_of_messages(messages), True
+        except Unreadable as error:
+            raise BadRow(str(error)) from None
+
+    def _add_expected(
+        self, fields: dict[str, Any], turns: list[RowTurn], expected: Any, method: Any
+    ) -> None:
+        """`expected` is about the last reply."""
+        name = normal_name(as_text(self._method if method is None else method))
+        if name not in _METHODS:
+            raise BadRow(f"Unknown method {name}. {suggest(name, _METHODS, 'methods')}")
+        method = _METHODS[name]
+        for number, (turn, form) in enumerate(zip(turns, fields["turns"], strict=True)):
+            form["expect"] += [{"tool_called": tool} for tool in turn.tools]
+            if turn.expected is not None and method == "judge":
+                criterion = (
+                    f"In turn {number}, the answer agrees in substance with: {turn.expected}"
+                )
+                fields["criteria"].append(criterion)
+            elif turn.expected is not None:
+                form["expect"].append(_check(method, turn.expected))
+        if expected is None:
+            return
+        if method == "judge" or not turns:
+            criterion = f"The agent's answer agrees in substance with: {as_text(expected)}"
+            fields["criteria"].append(criterion)
+        else:
+            fields["turns"][-1]["expect"].append(_check(method, expected))
+
+    def _add_assertions(self, fields: dict[str, Any], assertions: list[Any]) -> None:
+        for cell in assertions:
+            try:
+                key, check = promptfoo.as_check(as_text(cell))
+            except promptfoo.Unsupported as error:
+                raise BadRow(str(error)) from None
+            fields[key].append(check)
+
+
+def _is_blank(value: Any) -> bool:
+    return value is None or (isinstance(value, str) and not value.strip())
+
+
+def _labels(given: dict[str, Any]) -> dict[str, Any]:
+    """The keys of the case that its row gives as they are."""
+    fields = {key: given[key] for key in CASE_KEYS if key in given}
+    if "team" in fields:
+        fields["team"] = normal_name(str(fields["team"])).removesuffix("_team")
+    if "strategy" in fields:
+        strategies = _items(fields["strategy"], ",")
+        fields["strategy"] = [normal_name(each).replace("_", "-") for each in strategies]
+    fields["criteria"] = _items(fields.get("criteria", []), "\n")
+    # A dataset may have its own use for these two columns, so no value in them is an error.
+    tags = given.get("tags", [])
+    tags = _items(tags.replace(";", ",").replace("|", ",") if isinstance(tags, str) else tags, ",")
+    fields["tags"] = [
+        name for tag in tags if (name := " ".join(tag.split())[:200]) and name.isprintable()
+    ]
+    reason = as_text(given.get("known_failure", "no"))
+    if reason.lower() not in ("no", "false", "0", "n"):
+        fields["known_failure"] = "Marked in its row" if reason.lower() == "true" else reason
+    return fields
+
+
+def _check(method: str, expected: Any) -> dict[str, Any]:
+    """The check that compares a reply with an expected_output."""
+    text = as_text(expected)
+    if method == "contains":
+        items = expected if isinstance(expected, list) else cells.quoted_list(text)
+        return {"contains": list(map(as_text, items)) if items else text}
+    if method == "one_of":
+        return {"one_of": _items(expected, "|")}
+    if isinstance(expected, list) and not any(isinstance(item, dict | list) for item in expected):
+        # These are the permitted replies, unless the agent returns this very list.
+        as_python_writes_it = json.dumps(json.loads(text), ensure_ascii=False)
+        return {"one_of": list(dict.fromkeys([*map(as_text, expected), text, as_python_writes_it]))}
+    is_json = text.startswith(("{", "[")) and parse_json(text) is not NOT_JSON
+    return {"equals_json" if is_json else "equals": text}
+
+
+def _items(cell: Any, separator: str) -> list[str]:
+    if isinstance(cell, list):
+        return list(map(as_text, cell))
+    text = as_text(cell)
+    is_json = text.startswith("[") and parse_json(text) is not NOT_JSON
+    items = cells.bracketed_list(text) if is_json else cells.quoted_list(text)
+    if items is None:
+        items = [item.strip() for item in text.split(separator) if item.strip()]
+    return items

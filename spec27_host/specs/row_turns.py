@@ -1,0 +1,69 @@
+"""The turns of a row that holds a whole conversation: as chat messages, or as ADK writes it."""
+
+from typing import Any, NamedTuple
+
+from spec27_host.checks.matching import parse_json
+from spec27_host.messages import conversation
+from spec27_host.specs.documents import typed
+from spec27_host.specs.tables import normal_name
+
+
+class RowTurn(NamedTuple):
+    say: str
+    expected: str | None = None
+    """The reply that the row expects."""
+    tools: list[dict[str, Any]] = []
+    """The calls that it expects, in the form of `tool_called`."""
+
+
+def messages_in(cell: Any) -> list[Any] | None:
+    """The chat messages in a cell, which in a table are JSON text."""
+    value = parse_json(cell) if isinstance(cell, str) and cell.startswith("[") else cell
+    return value if conversation.is_a_list_of_messages(value) else None
+
+
+def turns_of_messages(messages: list[Any]) -> list[RowTurn]:
+    """The user's side. Raises Unreadable."""
+    return [RowTurn(turn.user) for turn in conversation.turns_of(messages) if turn.user]
+
+
+def is_from_adk(row: dict[str, Any]) -> bool:
+    keys = set(map(normal_name, row))
+    return "eval_id" in keys and bool(keys & {"conversation", "conversation_scenario"})
+
+
+def adk_case(row: dict[str, Any]) -> tuple[dict[str, Any], list[RowTurn]]:
+    """The cells that an eval case of Google's Agent Development Kit stands for, and its turns."""
+    scenario = _field(row, "conversation_scenario")
+    cells = {"name": _field(row, "eval_id"), "goal": _field(scenario, "conversation_plan")}
+    opening = _field(scenario, "starting_prompt")
+    turns = [RowTurn(str(opening))] if opening else []
+    for invocation in _objects(_field(row, "conversation")):
+        data = _field(invocation, "intermediate_data")
+        events = _objects(_field(data, "invocation_events"))
+        parts = [part for event in events for part in _parts(event.get("content"))]
+        calls = _objects(_field(data, "tool_uses")) + _objects(
+            [_field(part, "function_call") for part in parts]
+        )
+        tools = [{"name": c.get("name"), "arguments": typed(c.get("args") or {})} for c in calls]
+        said, answered = (_text(_field(invocation, k)) for k in ("user_content", "final_response"))
+        turns.append(RowTurn(said, answered or None, tools))
+    return cells, turns
+
+
+def _field(data: Any, name: str) -> Any:
+    """ADK writes its keys as snake_case or as camelCase."""
+    items = data.items() if isinstance(data, dict) else ()
+    return next((value for key, value in items if normal_name(key) == name), None)
+
+
+def _objects(value: Any) -> list[dict[str, Any]]:
+    return [item for item in value if isinstance(item, dict)] if isinstance(value, list) else []
+
+
+def _parts(content: Any) -> list[dict[str, Any]]:
+    return _objects(_field(content, "parts"))
+
+
+def _text(content: Any) -> str:
+    return "\n".join(str(part["text"]) for part in _parts(content) if part.get("text")).strip()

@@ -1,0 +1,184 @@
+"""Write cases as a spec that reads back the same."""
+
+import json
+import os
+import re
+import textwrap
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import Any
+
+import msgspec
+import yaml
+from msgspec.structs import replace
+
+from spec27_host.llm.settings import ModelSettings
+from spec27_host.records.cases import Case, Expectation
+from spec27_host.records.errors import HostError
+from spec27_host.runtime.agent import convert_paths
+from spec27_host.specs.documents import Bare, typed
+from spec27_host.specs.model import AgentChoice, Spec
+from spec27_host.specs.templates import LITERAL_BRACES, map_texts
+
+
+class _Dumper(yaml.SafeDumper):
+    def ignore_aliases(self, data: Any) -> bool:
+        return True
+
+    def represent_text(self, text: str) -> yaml.Node:
+        is_plain = text.isprintable() and typed(Bare(text)) == text
+        return self.represent_scalar("tag:yaml.org,2002:str", text, None if is_plain else '"')
+
+
+_Dumper.add_representer(str, _Dumper.represent_text)
+
+
+def write_spec(path: Path, spec: Spec, description: str) -> None:
+    """`spec` has one scripted case and one agent."""
+    form, (case,) = _Form(path), spec.cases
+    top = {"description": description, **form.agent_and_judge(spec, spec.judge)}
+    top["trials"] = spec.trials > 1 and spec.trials
+    write_with_cases(path, _given(top), [form.case(case)])
+
+
+def shared_fields(path: Path, spec: Spec, judge: ModelSettings | None) -> dict[str, Any]:
+    """The top of a spec at `path`, for a spec that was loaded with `shared_only`."""
+    form = _Form(path)
+    shared = {key: value for key, value in form.case(spec.cases[0]).items() if key != "name"}
+    return form.agent_and_judge(spec, judge) | shared
+
+
+def write_with_cases(
+    path: Path, top: dict[str, Any], cases: Iterable[dict[str, Any] | str], comment: str = ""
+) -> None:
+    """Text among the cases is a comment, which JSON leaves out.
+
+    Cases that are not in a list are written one at a time, since there may be very many.
+    """
+    is_json = path.suffix.lower() == ".json"
+    parts: Iterable[str] = _json_parts(top, cases) if is_json else _yaml_parts(top, cases, comment)
+    parts = list(parts) if isinstance(cases, list) else parts
+    try:
+        with open(path, "w", encoding="utf-8") as file:
+            file.writelines(parts)
+    except OSError as error:
+        rest = (
+            f"It would hold:\n{''.join(parts)}" if isinstance(parts, list) else "Name another file."
+        )
+        raise HostError(f"Cannot write {path}: {error.strerror}. {rest}") from None
+
+
+def _json_parts(top: dict[str, Any], cases: Iterable[dict[str, Any] | str]) -> Iterator[str]:
+    yield f'{_as_json(top).removesuffix("}").rstrip()},\n  "cases": [\n'
+    for number, case in enumerate(case for case in cases if not isinstance(case, str)):
+        yield (",\n" if number else "") + textwrap.indent(_as_json(case), " " * 4)
+    yield "\n  ]\n}\n"
+
+
+def _yaml_parts(
+    top: dict[str, Any], cases: Iterable[dict[str, Any] | str], comment: str
+) -> Iterator[str]:
+    yield f"{comment}{_as_yaml(top)}cases:\n"
+    yield from (f"\n{case}" if isinstance(case, str) else _as_yaml([case]) for case in cases)
+
+
+def literal(text: str) -> str:
+    """Escape what would be read as a placeholder."""
+    return re.sub(r"\{\{(?!\{)", LITERAL_BRACES, text)
+
+
+def _plain(value: object) -> Any:
+    return msgspec.json.decode(msgspec.json.encode(value, enc_hook=str))
+
+
+def _as_json(value: object) -> str:
+    return json.dumps(_plain(value), indent=2)
+
+
+def _as_yaml(value: object) -> str:
+    return yaml.dump(_plain(value), Dumper=_Dumper, sort_keys=False, allow_unicode=True, width=100)
+
+
+def _given(fields: dict[str, Any]) -> dict[str, Any]:
+    return {key: value for key, value in fields.items() if value}
+
+
+def _judge(settings: ModelSettings, guidance: str | None) -> dict[str, Any]:
+    fields: dict[str, Any] = msgspec.to_builtins(settings)
+    price = settings.price and {"input": settings.price[0], "output": settings.price[1]}
+    extra = fields.pop("request", None)
+    return fields | _given({"extra_body": extra, "price": price, "guidance": guidance})
+
+
+class _Form:
+    """Gives the parts of a spec as they are written in the file at `path`."""
+
+    def __init__(self, path: Path) -> None:
+        self._folder = os.path.dirname(os.path.realpath(path))
+
+    def agent_and_judge(self, spec: Spec, judge: ModelSettings | None) -> dict[str, Any]:
+        """The spec's first agent with its world, and the judge if its first case needs one."""
+        fields: dict[str, Any] = {}
+        for agent in (agent for agent in spec.agents[:1] if agent.path):
+            world = _given({name: agent.options.get(name) for name in ("fixture", "services")})
+            own = {name: value for name, value in agent.options.items() if name not in world}
+            fields = {"agent": self.agent(replace(agent, options=own))}
+            fields |= convert_paths(world, self.near)
+        if judge and spec.cases[0].is_judged:
+            fields["judge"] = _judge(judge, spec.judge_guidance)
+        return fields
+
+    def near(self, path: str) -> str:
+        """Relative, so that a checkout can move, unless the two share only the root."""
+        if not os.path.isabs(path) or os.path.commonpath([path, self._folder]) == "/":
+            return path
+        return os.path.relpath(path, self._folder)
+
+    def _function(self, name: str) -> str:
+        file, _, function = name.rpartition(":")
+        return f"{self.near(file)}:{function}"
+
+    def agent(self, agent: AgentChoice) -> object:
+        options = convert_paths(_given(agent.options), self.near)
+        if "url" in options:
+            return options
+        path = self.near(agent.path or "")
+        return {"path": path, **options} if options else path
+
+    def _checks(self, expected: list[Expectation]) -> object:
+        found: list[dict[str, Any]] = []
+        for kind, value in ((entry.kind, entry.value) for entry in expected):
+            if kind == "python":
+                value = self._function(value)
+            elif isinstance(value, float) and value.is_integer():
+                value = int(value)
+            else:
+                value = map_texts(value, literal, keys=kind == "state")
+            found.append({kind: value})
+        return found[0] if len(found) == 1 else found
+
+    def case(self, case: Case) -> dict[str, Any]:
+        turns = [
+            {"say": literal(say.text), "expect": self._checks(say.expect)}
+            if say.expect
+            else literal(say.text)
+            for phase in case.phases[:1]
+            for say in phase.turns
+        ]
+        fields = {
+            "name": case.name,
+            "category": case.category,
+            "tags": case.tags,
+            "instructions": literal(case.instructions or ""),
+            "context": case.context,
+            "given": map_texts(case.given, literal, keys=True),
+            "variables": case.variables,
+            "faults": case.faults,
+            "turns": turns,
+            "expect": self._checks(case.expect),
+            "never": self._checks(case.never),
+            "checks": list(map(self._function, case.checks)),
+            "criteria": list(map(literal, case.criteria)),
+            "policy": literal(case.policy or ""),
+        }
+        return _given(fields)
