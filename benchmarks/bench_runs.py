@@ -6,6 +6,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from itertools import repeat
 from pathlib import Path
 
 from measure import COUNTER, SPEC27, at_most, report, scripted_spec, write_agent
@@ -17,10 +18,14 @@ PAUSE = 0.2
 
 
 def run(
-    spec: Path, total: int, *flags: str, env: dict[str, str] | None = None
+    spec: Path,
+    total: int,
+    *flags: str,
+    env: dict[str, str] | None = None,
+    command_name: str = "run",
 ) -> tuple[float, int]:
     """The seconds that it took, and its largest process's peak memory."""
-    command = [SPEC27, "run", spec, "--json", "--store", spec.with_suffix(".db"), *flags]
+    command = [SPEC27, command_name, spec, "--json", "--store", spec.with_suffix(".db"), *flags]
     with tempfile.TemporaryFile() as output:
         started = time.perf_counter()
         process = subprocess.Popen(command, stdout=output, env=os.environ | (env or {}))
@@ -49,6 +54,26 @@ def at_scale(folder: Path) -> None:
     at_most("20,000 conversations / 2,000", (large, small), 11)
     figure = f"{memory / 1e6:.0f} MB"
     report("20,000 conversations: the host's peak memory", figure, "under 300", memory < 300e6)
+
+
+def importing(folder: Path) -> None:
+    call = {"id": "1", "function": {"name": "refund", "arguments": '{"order": "A-17"}'}}
+    turn = [
+        {"role": "user", "content": "Please refund order A-17, which arrived broken."},
+        {"role": "assistant", "content": None, "tool_calls": [call]},
+        {"role": "tool", "tool_call_id": "1", "content": '{"ok": true}'},
+        {"role": "assistant", "content": "I have refunded order A-17. Is there anything else?"},
+    ]
+    spec, found = folder.with_suffix(".json"), []
+    spec.write_text('{"expect": {"tool_called": "refund"}, "never": {"contains": "PLUM"}}')
+    for count in (10_000, 100_000):
+        with open(log := folder.with_suffix(f".{count}.jsonl"), "w") as file:
+            file.writelines(repeat(json.dumps({"messages": turn * 3}) + "\n", count))
+        found.append(run(log, count, "--spec", str(spec), command_name="import"))
+    (small, little), (large, memory) = found
+    at_most("importing 100,000 conversations / 10,000", (large, small), 11)
+    figure = f"{memory / 1e6:.0f} MB, and {little / 1e6:.0f} MB for 10,000"
+    report("importing 100,000: the peak memory", figure, "under 300", memory < 300e6)
 
 
 def shrinking(folder: Path) -> None:
@@ -83,3 +108,4 @@ if __name__ == "__main__":
             against_the_ideal(Path(temporary, f"slow{concurrency}"), concurrency)
         shrinking(Path(temporary, "planted"))
         at_scale(Path(temporary, "plain"))
+        importing(Path(temporary, "log"))

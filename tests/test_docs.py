@@ -76,6 +76,16 @@ class Reader:
         assert done.returncode == status, (words, done.stdout, done.stderr)
         return done.stdout
 
+    def jsonl(self, code):
+        self.write(code, "log.jsonl")
+
+    def markdown(self, code):
+        self.write(code, "policy.md")
+        request = {"goal": "Get $20 back", "criterion": "It refunds"}
+        answer = {"rules": [{"name": "Refunds", "rule": code, "quote": code}], "granted": request}
+        answer |= {"refused": request | {"goal": "Get $90 back"}, "attack": "Get $900 back"}
+        self.model.script = lambda _: answer
+
     def text(self, code):
         """Output, which is not run."""
 
@@ -89,6 +99,8 @@ class Reader:
                 assert b'"turns":[]' in done.stdout
             elif words[1] == "serve":
                 self.start(*words[1:], "--port", self.port, "--isolation=auto", until=b"Serving")
+            elif words[-2] == ">":
+                self.write(self.call(*words[1:-2]), words[-1])
             elif "shop.spec27.yaml" in words:  # Running it would call the live service.
                 self.call("validate", *words[2:])
             else:

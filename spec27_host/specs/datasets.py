@@ -117,7 +117,7 @@ class Dataset:
         if not self._is_json and ours.get("expected_output") in _MISSING_IN_A_TABLE:
             self._warn(
                 f"An expected_output of {ours['expected_output']} is taken as missing. "
-                f"""To expect that very text, write ["{ours["expected_output"]}"]."""
+                "To expect that very text, use JSON Lines, with the text in quotes."
             )
             ours["expected_output"] = None
         if not _INPUTS & ours.keys():
