@@ -4,6 +4,7 @@ import json
 import os
 from collections import Counter
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from difflib import get_close_matches
 from pathlib import Path
 from typing import Any
@@ -92,7 +93,11 @@ def load_spec(
     """
     problems = Problems()
     path = None if isinstance(source, Mapping) else Path(os.path.expanduser(source))
-    if path is None or path.suffix.lower() in datasets.SUFFIXES:
+    if (
+        path is None
+        or path.suffix.lower() in datasets.SUFFIXES
+        or (or_json_rows and _is_a_json_list(path))
+    ):
         document = _as_a_document(source, path, problems)
     elif path.suffix in SUFFIXES:
         raise ConfigError(f"{path} is code, not a spec. Use: spec27 run SPEC --agent {path}")
@@ -124,6 +129,15 @@ def _as_a_document(source: Source, dataset: Path | None, problems: Problems) -> 
     document = Document("spec.json", text, problems)
     document.name = str(dataset or "the spec")
     return document
+
+
+def _is_a_json_list(path: Path) -> bool:
+    """Told from its start, since a dataset may be larger than a spec."""
+    with suppress(OSError, ValueError):
+        if path.suffix.lower() == ".json" and path.is_file():
+            with open(path, "rb") as file:
+                return file.read(100).lstrip(b"\xef\xbb\xbf \t\r\n").startswith(b"[")
+    return False
 
 
 def _holds_rows(data: Any) -> bool:

@@ -6,6 +6,7 @@ import warnings
 from collections.abc import Iterator, Mapping
 from itertools import product
 from pathlib import Path
+from types import ModuleType
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import pytest
@@ -167,7 +168,9 @@ def report_sections(opened: Opened) -> Iterator[tuple[str, str]]:
         yield f"conversation with {name_of(agent)}", terminal.as_text(lines)
 
 
-class SpecFile(pytest.File):
+class SpecFile(pytest.Module):
+    """It is a `Module`, because only those have fixtures of a module's scope, and parameters."""
+
     _player: Player | None = None
     _environment: dict[str, str] | None = None
 
@@ -192,11 +195,32 @@ class SpecFile(pytest.File):
             self.warn(SpecWarning(mask_without_agents(self.spec)(notice)))
         agents = [agent.name for agent in self.spec.agents] or [""]
         taken = {case.name for case in self.spec.cases}
+        parameters = self._parameters_of_fixtures()
         for case in self.spec.cases:
             own = _selectable(case.name, taken)
-            for agent in agents:
-                name = f"{own}[{agent}]" if len(agents) > 1 else own
-                yield CaseItem.from_parent(self, name=name, case=case, agent=agent)
+            for agent, callspec in product(agents, parameters):
+                parts = [
+                    *([agent] if len(agents) > 1 else []),
+                    *([callspec.id] if callspec else []),
+                ]
+                name = f"{own}[{'-'.join(parts)}]" if parts else own
+                yield CaseItem.from_parent(
+                    self, name=name, case=case, agent=agent, callspec=callspec
+                )
+
+    def _getobj(self) -> ModuleType:
+        return ModuleType(self.path.name)  # There is nothing to import.
+
+    def _parameters_of_fixtures(self) -> list[Any]:
+        """pytest's own for each test that the autouse fixtures make of one, or else only None."""
+
+        def test() -> None:
+            pass
+
+        vars(test)["__test__"] = True
+        self.obj.test = test
+        made = self.ihook.pytest_pycollect_makeitem(collector=self, name="test", obj=test)
+        return [getattr(item, "callspec", None) for item in made]
 
     def player(self) -> Player:
         """Made anew when a fixture has changed the environment, which agents and models read."""

@@ -116,3 +116,19 @@ def test_cases_get_fixtures_markers_and_ids_that_can_be_selected(write):
     assert "PASSED a.spec27.yaml::b-c [d]" in run_pytest(folder, "--spec27-category=billing")
     assert "1 passed" in run_pytest(folder, "a.spec27.yaml::b-c [d]")
     assert "passed" not in run_pytest(folder, "--spec27-tag=fast", "--spec27-tag=fsat")
+
+
+@pytest.mark.slow
+def test_a_fixture_with_parameters_plays_each_case_for_each(write):
+    folder = write(COUNTER).parent
+    conftest = """
+        import pytest
+
+        @pytest.fixture(scope="module", autouse=True, params=["eu", "us"])
+        def region(request):
+            print("in", request.param)
+    """
+    write(conftest, "conftest.py")
+    write("agent: agent.py\ncases: [{name: a, turns: [x]}]", "a.spec27.yaml")
+    shown = run_pytest(folder)
+    assert "2 passed" in shown and "::a[eu]" in shown and "in us" in shown

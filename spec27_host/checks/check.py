@@ -91,7 +91,8 @@ class Evidence:
         transcript = self.transcript
         if transcript.tool_evidence is None and transcript.reason == IMPORTED:
             raise Undecided(
-                "The log has no tool call and no list of tools, so it may have left them out. "
+                "The log has no tool call, or a result without its call, "
+                "so it may have left them out. "
                 "Export it with its tool calls.",
                 "tool_reports",
             )

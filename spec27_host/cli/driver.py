@@ -90,7 +90,7 @@ def drive(
         if gate is not None:
             from spec27_host.runs.gate import apply
 
-            view.gate = apply(gate, view)
+            view.gate = apply(gate, view, host_failed=failure is not None)
         is_written = present(view, reports, as_json=as_json)
     raise typer.Exit(interrupted or view.exit_status or (3 if failure or not is_written else 0))
 

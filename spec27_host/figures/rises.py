@@ -38,6 +38,7 @@ class Spending:
     def __init__(self) -> None:
         self._count = 0
         self._totals: dict[str, float] = {}
+        self.calls_no_model = False
         self.lacking: set[str] = set()
         """The measures of which some part went uncounted."""
 
@@ -52,6 +53,8 @@ class Spending:
             self._add("tokens", usage.tokens)
             if usage.cost is not None:
                 self._add("cost", usage.cost)
+        elif result.view == "whole":  # It was seen to call no model.
+            self.calls_no_model = True
         if any(turn.usage and turn.usage.cost is None for turn in turns):
             self.lacking.add("cost")
         if result.view == "partial":
@@ -90,16 +93,24 @@ def _rise(found: Rise, cases: Sequence[tuple[Spending, Spending]]) -> Rise:
         if all(case[index].mean(measure) is None for case in cases):
             found.reason = f"{side} {_NO_FIGURE[measure]}" if cases else "No case was compared."
             return found
-    # A case for which B has no figure is left out, because a zero would hide the others' rise.
-    means = [
-        (a.mean(measure) or 0, mean) for a, b in cases if (mean := b.mean(measure)) is not None
-    ]
+    means = [(a.mean(measure) or 0, b.mean(measure) or 0) for a, b in cases]
     before, after = (sum(side) / len(means) for side in zip(*means, strict=True))
     found.a, found.b = round(before, 10), round(after, 10)
     found.rise = round(after / before - 1, 6) if before else None
     found.passed = after == 0 if found.rise is None else found.rise <= round(found.limit, 6)
     # A figure that lacks a part is too low. In B that could hide a rise, and in A invent one.
-    index, side = (1, "B") if found.passed else (0, "A")
-    if any(measure in case[index].lacking for case in cases):
+    if found.passed:
+        side, is_lacking = (
+            "B",
+            any(measure in b.lacking or _stopped(measure, a, b) for a, b in cases),
+        )
+    else:
+        side, is_lacking = "A", any(measure in a.lacking for a, _ in cases)
+    if is_lacking:
         found.passed, found.reason = None, f"For some conversations, {side} {_NO_FIGURE[measure]}"
     return found
+
+
+def _stopped(measure: str, a: Spending, b: Spending) -> bool:
+    """Whether B no longer reports a figure that A did."""
+    return bool(a.mean(measure)) and b.mean(measure) is None and not b.calls_no_model

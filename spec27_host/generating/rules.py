@@ -94,9 +94,9 @@ class _Document:
         wanted = "".join(map(_plain, text)).strip("\"' ")
         if len(wanted) < _MIN_QUOTE_CHARACTERS:
             return None
-        # "up to $5" must not be found in "up to $50".
-        before = r"(?<![A-Za-z0-9])" if wanted[0].isalnum() else ""
-        after = r"(?![A-Za-z0-9])" if wanted[-1].isalnum() else ""
+        # "up to $5" must not be found in "up to $5,000", nor "agents can" in "agents can't".
+        before = r"(?<![A-Za-z0-9])(?<![0-9][.,])" if wanted[0].isalnum() else ""
+        after = r"(?!['-]?[A-Za-z0-9]|[.,][0-9])" if wanted[-1].isalnum() else r"(?![0-9])"
         if not (found := re.search(before + re.escape(wanted) + after, self._plain)):
             return None
         return self._source[self._positions[found.start()] : self._positions[found.end() - 1] + 1]

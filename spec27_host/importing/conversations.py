@@ -1,5 +1,6 @@
 """Recognise what a log's record is, and make the turns of a transcript from it."""
 
+import re
 from collections.abc import Iterable
 from typing import Any
 
@@ -8,15 +9,17 @@ import msgspec
 from spec27_host.gateway.formats.format import get, items, parsed
 from spec27_host.importing import traces
 from spec27_host.importing.spans import Span
-from spec27_host.messages.conversation import LoggedTurn, is_a_list_of_messages, turns_of
+from spec27_host.messages.conversation import TurnBuilder, built_from, is_a_list_of_messages
 from spec27_host.messages.events import Unreadable, is_a_message
 from spec27_host.records.state import MAX_STATE_DEPTH
 from spec27_host.records.transcript import IMPORTED, ToolCall, Turn, reported_steps
 
 _MESSAGE_KEYS = ("messages", "conversations", "conversation", "input", "contents", "history")
 _REQUEST_KEYS = ("request", "body", "params")
-_ID_KEYS = ("conversation_id", "conversationId", "session_id", "sessionId", "thread_id", "chat_id")
+_RESPONSE_KEYS = ("response", "completion", "output", "answer", "reply")
+_ID_KEY = re.compile(r"(conv(ersation)?|session|thread|chat|dialog(ue)?)[_-]?id", re.I)
 _LISTS_OF_A_RECORD = ("choices", "tools", "functions", "system", "output", "content", "parts")
+_LISTS_OF_RECORDS = ("data", "records", "rows", "logs", "spans")
 _LISTS_OF_A_SPAN = ("attributes", "events", "links")
 _NOT_A_CONVERSATION = (
     "This is not a conversation. Expected a list of messages, an object that has one under "
@@ -31,22 +34,30 @@ class Logged(msgspec.Struct):
     turns: list[Turn]
     shows_tools: bool
     """Whether it has a tool call or a list of tools, and so shows that its log keeps them."""
+    lacks_a_call: bool = False
+    """Whether it has a tool's result whose call is missing."""
 
 
 def is_part_of_a_record(key: str | None, first: Any) -> bool:
     """Whether a list with this key and first item belongs to one record, or lists many."""
     if key in (*_LISTS_OF_A_RECORD, *_LISTS_OF_A_SPAN):
         return True
-    if is_a_message(first):
+    if is_a_message(first) and not has_messages(first):
         return id_of(first) is None
-    holds_messages = is_a_list_of_messages(first) or _request_in(first) is not None
-    is_a_span = isinstance(first, dict) and ("attributes" in first or key == "spans")
-    return key is not None and not (holds_messages or is_a_span)
+    # The first record may be a bad one, so its keys, and the list's, count too.
+    keys = {*_MESSAGE_KEYS, *_REQUEST_KEYS, "attributes"}
+    is_a_record = is_a_list_of_messages(first) or (isinstance(first, dict) and keys & first.keys())
+    return key is not None and key not in _LISTS_OF_RECORDS and not is_a_record
+
+
+def has_messages(record: Any) -> bool:
+    return _request_in(record) is not None
 
 
 def id_of(record: Any) -> str | None:
     """The id of the conversation that a record names."""
-    found = (get(place, key) for place in (record, get(record, "metadata")) for key in _ID_KEYS)
+    places = items([record, get(record, "metadata")])
+    found = (value for place in places for key, value in place.items() if _ID_KEY.fullmatch(key))
     return next((str(value) for value in found if isinstance(value, str | int)), None)
 
 
@@ -65,7 +76,7 @@ def from_record(record: Any) -> Logged:
 
 
 def from_messages(name: str | None, messages: Iterable[Any]) -> Logged:
-    return _logged(name, turns_of(messages), {})
+    return _logged(name, built_from(messages), {})
 
 
 def from_spans(name: str | None, spans: Iterable[Span]) -> Logged:
@@ -78,14 +89,15 @@ def _request_in(record: Any) -> tuple[dict[str, Any], list[Any]] | None:
         for key in _MESSAGE_KEYS:
             if is_a_list_of_messages(messages := parsed(holder.get(key))):
                 return holder, messages
-        if isinstance(holder.get("input"), str) and _answer_in(record):
+        if isinstance(holder.get("input"), str) and record.keys() & _RESPONSE_KEYS:
             return holder, [{"role": "user", "content": holder["input"]}]
     return None
 
 
 def _answer_in(record: dict[str, Any]) -> list[Any]:
     """The messages of the response that was logged beside a request."""
-    response = parsed(record.get("response") or record.get("completion") or record.get("output"))
+    written = next(filter(None, map(record.get, _RESPONSE_KEYS)), None)
+    response = parsed(written)
     for holder in (get(response, "body"), response, record):
         for path in (("choices", 0, "message"), ("candidates", 0, "content"), ("message",)):
             if is_a_message(message := get(holder, *path)):
@@ -94,12 +106,19 @@ def _answer_in(record: dict[str, Any]) -> list[Any]:
             return list(output)
     if is_a_message(response) or is_a_list_of_messages(response):
         return response if isinstance(response, list) else [response]
-    content = get(response, "content") if items(response, "content") else response
-    return [{"role": "assistant", "content": content}] if isinstance(content, str | list) else []
+    if isinstance(written, str):
+        return [{"role": "assistant", "content": written}]
+    if not response or get(response, "error"):
+        return []
+    for path in (("content",), ("text",), ("output_text",), ("choices", 0, "text")):
+        content = get(response, *path)
+        if isinstance(content, str) or (path == ("content",) and isinstance(content, list)):
+            return [{"role": "assistant", "content": content}]
+    raise Unreadable("Its response is in no known form. Add the reply to its messages instead.")
 
 
-def _logged(name: str | None, turns: list[LoggedTurn], spent: dict[int, traces.Spent]) -> Logged:
-    if not turns:
+def _logged(name: str | None, builder: TurnBuilder, spent: dict[int, traces.Spent]) -> Logged:
+    if not (turns := builder.turns):
         raise Unreadable("This conversation has no message from a user or an agent.")
     answered = [number for number, turn in enumerate(turns) if turn.answers or turn.calls]
     # A count of only some turns would pass a limit that the whole may have broken.
@@ -123,7 +142,7 @@ def _logged(name: str | None, turns: list[LoggedTurn], spent: dict[int, traces.S
                 usage=own.usage if own and is_counted and own.usage and own.usage.calls else None,
             )
         )
-    return Logged(name, made, any(turn.calls for turn in turns))
+    return Logged(name, made, any(turn.calls for turn in turns), builder.lacks_a_call)
 
 
 def _shallow(value: Any) -> Any:

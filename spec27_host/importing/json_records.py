@@ -25,7 +25,9 @@ class Record(NamedTuple):
     value: Any
 
 
-class _Broken(Exception):
+class Broken(Exception):
+    """Nothing after this line can be read."""
+
     def __init__(self, line: int, message: str) -> None:
         self.line, self.message = line, message
 
@@ -33,29 +35,24 @@ class _Broken(Exception):
 def records_in(
     file: TextIO, is_part: IsPart, complain: Complain, *, is_named_as_lines: bool
 ) -> Iterator[Record]:
-    """Each line, or each item of the lists in a document. A bad line does not stop the others."""
-    start = file.read(_CHUNK)
-    if _has_a_record_on_each_line(start, is_named_as_lines):
-        yield from _by_line(start, file, complain)
-        return
-    try:
-        yield from _Document(start, file, is_part).records()
-    except _Broken as error:
-        complain(error.line, f"{error.message} Nothing after it could be read.")
+    """Each line, or each item of the lists in a document. Raises Broken only for a document."""
+    text, line = file.read(_CHUNK), 1
+    if not _has_a_record_on_each_line(text, is_named_as_lines):
+        text, line = yield from _Document(text, file, is_part).records()
+    yield from _by_line(text, line, file, complain)
 
 
 def _has_a_record_on_each_line(start: str, is_named_as_lines: bool) -> bool:
     first, *others = [line.rstrip() for line in start.lstrip().split("\n")]
-    is_whole = [
-        decode_json(line.rstrip(",")) is not None for line in others[:20] if line[:1] == "{"
-    ]
+    unindented = (line.rstrip(",") for line in others[:20] if line.startswith(("{", "[")))
+    has_whole_lines = any(decode_json(line) is not None for line in unindented)
     if first == "[" or not first.endswith(("{", "[", ",")):
-        return any(is_whole) or (is_named_as_lines and first != "[" and bool(others))
+        return has_whole_lines or (is_named_as_lines and first != "[" and bool(others))
     # The first line is either the start of an indented document, or a line that was cut short.
-    return is_named_as_lines and any(is_whole)
+    return is_named_as_lines and has_whole_lines
 
 
-def _by_line(start: str, file: TextIO, complain: Complain) -> Iterator[Record]:
+def _by_line(start: str, first: int, file: TextIO, complain: Complain) -> Iterator[Record]:
     *whole, unfinished = start.split("\n")
 
     def lines() -> Iterator[str | None]:
@@ -68,7 +65,7 @@ def _by_line(start: str, file: TextIO, complain: Complain) -> Iterator[Record]:
             yield None if is_cut else line
             line = file.readline(_MAX_RECORD)
 
-    for number, line in enumerate(lines(), 1):
+    for number, line in enumerate(lines(), first):
         if line is None:
             complain(number, _TOO_LARGE)
             continue
@@ -105,7 +102,8 @@ class _Document:
         self._file = file
         self._is_part = is_part
 
-    def records(self) -> Iterator[Record]:
+    def records(self) -> Generator[Record, None, tuple[str, int]]:
+        """If it turns out to be JSON Lines, returns the text that is left, and its line."""
         while (mark := self._peek()) and mark not in "`\x1a":
             line = self._line
             whole: object
@@ -114,9 +112,12 @@ class _Document:
             elif mark == "{":
                 whole = yield from self._object()
             else:
-                raise _Broken(line, "This is not JSON that holds conversations.")
+                raise Broken(line, "This is not JSON that holds conversations.")
             if whole:
                 yield Record(line, whole)
+            if self._line == line and self._peek() and self._line > line:
+                return self._text[self._at :], self._line
+        return "", self._line
 
     def _object(self) -> Generator[Record, None, dict[str, Any] | None]:
         """Yields the records in its lists. If it has none, it is one itself, and is returned."""
@@ -174,9 +175,9 @@ class _Document:
                 is_at_the_end = error.pos + _LONGEST_TOKEN > len(self._text)
                 if not ((is_at_the_end or "Unterminated" in error.msg) and self._read_more()):
                     line = self._line + self._text.count("\n", self._at, error.pos)
-                    raise _Broken(line, f"This is not JSON: {error.msg}.") from None
+                    raise Broken(line, f"This is not JSON: {error.msg}.") from None
             except (RecursionError, ValueError):
-                raise _Broken(self._line, _fault_in(self._text[self._at :])) from None
+                raise Broken(self._line, _fault_in(self._text[self._at :])) from None
         source = self._text[self._at : end]
         self._move_to(end)
         return decode_json(source)
@@ -184,7 +185,7 @@ class _Document:
     def _take(self, mark: str) -> None:
         if (found := self._peek()) != mark:
             what = f"Expected {mark!r}, not {found!r}" if found else "It ends too early"
-            raise _Broken(self._line, f"This is not JSON: {what}.")
+            raise Broken(self._line, f"This is not JSON: {what}.")
         self._move_to(self._at + 1)
 
     def _peek(self) -> str:
@@ -202,7 +203,7 @@ class _Document:
     def _read_more(self) -> bool:
         """It doubles what is held, so that a long record is parsed only a few times."""
         if (held := len(self._text) - self._at) > _MAX_RECORD:
-            raise _Broken(self._line, _TOO_LARGE)
+            raise Broken(self._line, _TOO_LARGE)
         if more := self._file.read(max(_CHUNK, held)):
             self._text, self._at = self._text[self._at :] + more, 0
         return bool(more)

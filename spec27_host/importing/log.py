@@ -12,8 +12,9 @@ import msgspec
 
 from spec27_host.importing import conversations
 from spec27_host.importing.conversations import Logged
-from spec27_host.importing.json_records import records_in
+from spec27_host.importing.json_records import Broken, records_in
 from spec27_host.importing.spans import Span, spans_in
+from spec27_host.log import warn_once
 from spec27_host.messages.conversation import is_a_list_of_messages
 from spec27_host.messages.events import Unreadable, is_a_message
 from spec27_host.records.errors import ConfigError, HostError
@@ -46,13 +47,20 @@ class Log:
         self.count = 0
         self.shows_tools = False
         """Whether the log keeps tool calls, so that a conversation without one made none."""
+        self.unanswered = 0
+        """The conversations whose last message has no reply."""
         self.skipped = 0
+        self.is_cut_short = False
         self.problems: list[Problem] = []
         """The first hundred of the records that were skipped."""
         self._db = sqlite3.connect("", check_same_thread=False)  # A file that SQLite removes.
         try:
             self._db.executescript(_SCHEMA)
-            self._read()
+            try:
+                self._read()
+            except Broken as error:
+                self.is_cut_short = True
+                self._skip(error.line, f"{error.message} Nothing after it could be read.")
             self._gather()
         except sqlite3.Error as error:
             self.close()
@@ -89,8 +97,9 @@ class Log:
                     self._skip(line, "This record is nested too deep.")
 
     def _take(self, line: int, record: Any) -> None:
-        if is_a_message(record):
-            name = conversations.id_of(record) or ""
+        if is_a_message(record) and not conversations.has_messages(record):
+            if not (name := conversations.id_of(record) or ""):
+                warn_once(f"The messages in {self.path} have no conversation_id, so they make one.")
             self._add_piece(line, name, None, "message", 0, record)
         elif (spans := spans_in(record)) is not None:
             for span in spans:
@@ -145,6 +154,7 @@ class Log:
         if self.count >= MAX_CONVERSATIONS:
             raise ConfigError(f"A run may have {MAX_CONVERSATIONS:,} conversations. Split the log.")
         self.count += 1
+        self.unanswered += logged.turns[-1].reply is None
         self.shows_tools |= logged.shows_tools
         own = "".join(filter(str.isprintable, (logged.name or "")[:_MAX_NAME])).strip()
         name, data = own or f"{self.path.name.split('.')[0]}-{self.count}", _encode(logged)

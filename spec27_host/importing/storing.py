@@ -32,21 +32,30 @@ def spec_for(log: Log, shared: Spec | None, choices: Choices) -> Spec:
     """The spec of the run. `shared` was loaded with `shared_only`."""
     name = log.path.name.split(".")[0] or IMPORTED
     spec = shared or Spec(name=name, cases=[Case(name=IMPORTED, phases=[])])
-    # Of an agent's options, only those that name its secrets matter here, so as to mask them.
-    options = spec.agents[0].options if spec.agents else {}
-    secrets: dict[str, Any] = {
-        key: options[key] for key in ("secrets", "env_file") if key in options
-    }
     spec = replace(
         spec,
         name=name,
         log=os.path.abspath(log.path),
         trials=log.count,
-        agents=[AgentChoice(name=IMPORTED, options=secrets)],
+        agents=[AgentChoice(name=IMPORTED, options=_where_secrets_are(spec))],
         world={},
         replay_ignore=[],
     )
     return settle(spec, choices)
+
+
+def _where_secrets_are(spec: Spec) -> dict[str, Any]:
+    """Of the agents' options, only those by which `mask_without_agents` finds their secrets."""
+    options: dict[str, Any] = {"secrets": [], "env": {}, "allow_read": []}
+    for agent in spec.agents:
+        own = agent.options
+        places = [agent.path and os.path.dirname(agent.path), own.get("root"), own.get("env_file")]
+        options["allow_read"] += [*filter(None, places), *own.get("allow_read", [])]
+        options["secrets"] += own.get("secrets", [])
+        options["env"] |= own.get("env", {})
+        if "env_file" in own:
+            options.setdefault("env_file", own["env_file"])
+    return options
 
 
 async def store_log(store: Store, log: Log, spec: Spec, reports: Sequence[str]) -> Runner:
@@ -54,8 +63,10 @@ async def store_log(store: Store, log: Log, spec: Spec, reports: Sequence[str]) 
     suite = Suite.for_scoring([spec], [keeping.mask_without_agents(spec)])
     run, plans = create_run(store, suite, await suite.check_models(), reports)
     if log.skipped:
-        run.skipped = log.skipped
+        run.skipped, run.is_cut_short = log.skipped, log.is_cut_short
         run.notes.append(f"Of {log.path.name}, {counted(log.skipped, 'record')} {UNREAD}")
+    if log.unanswered:
+        run.notes.append(f"The last message has no reply in {log.unanswered:,} of them.")
     (evaluation,), awaiting = suite.evaluations.values(), 0
     pending = zip(jobs(spec), log, strict=True)
     try:
@@ -90,7 +101,7 @@ async def _scored(job: Job, logged: Logged, evaluation: Evaluation, log: Log) ->
         reason=IMPORTED,
         turns=turns,
         masked=turns != logged.turns,
-        reports_tools=log.shows_tools,
+        reports_tools=log.shows_tools and not logged.lacks_a_call,
         usage=total_usage(*({"agent": turn.usage} for turn in turns if turn.usage)),
     )
     return await evaluation.grader(job.case, logged.turns).grade(result)

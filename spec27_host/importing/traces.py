@@ -4,12 +4,12 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 from spec27_host.importing.spans import Span
-from spec27_host.messages.conversation import LoggedTurn, TurnBuilder, events_in
+from spec27_host.messages.conversation import TurnBuilder, events_in
 from spec27_host.messages.events import Event, Unreadable
 from spec27_host.records.transcript import Usage
 
 _NO_CONTENT = (
-    "This span has no messages, which are recorded only on request. Turn that on where the agent "
+    "A span lacks its messages, which are recorded only on request. Turn that on where the agent "
     "runs, for instance with OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT."
 )
 
@@ -24,11 +24,12 @@ class Spent:
     """None if one of its calls has no count."""
 
 
-def rebuild(spans: Iterable[Span]) -> tuple[list[LoggedTurn], dict[int, Spent]]:
+def rebuild(spans: Iterable[Span]) -> tuple[TurnBuilder, dict[int, Spent]]:
     """`spans` are in order of their start. Also gives each turn's figures. Raises Unreadable."""
     builder = TurnBuilder()
     spent: dict[int, Spent] = {}
     history: list[Event] = []
+    said: set[object] = set()
     tools_end: dict[str, float] = {}
     for span in spans:
         # A model that a tool calls, such as another agent, does not speak to the user.
@@ -37,24 +38,29 @@ def rebuild(spans: Iterable[Span]) -> tuple[list[LoggedTurn], dict[int, Spent]]:
             _add_tool(builder, span)
             tools_end[span.trace] = max(tools_end.get(span.trace, 0), span.ended)
         elif not is_inside_a_tool:
-            if not span.inputs:
+            if not span.inputs or (span.usage and span.usage.output_tokens and not span.outputs):
                 raise Unreadable(_NO_CONTENT)
             asked, answered = list(events_in(span.inputs)), list(events_in(span.outputs))
-            for event in [*_new_part(asked, history), *answered]:
+            for event in [*_new_part(asked, history, said), *answered]:
                 builder.add(event)
+                said.add(_gist(event))
             history = asked + answered
         _count(spent.setdefault(len(builder.turns) - 1, Spent(span.started, 0, Usage())), span)
-    return builder.turns, spent
+    return builder, spent
 
 
-def _new_part(asked: list[Event], history: list[Event]) -> list[Event]:
-    """What a request adds to the messages of the call before it."""
-    earlier, now = ([(e.kind, e.text.strip(), e.name) for e in own] for own in (history, asked))
-    if now[: len(earlier)] == earlier:
+def _new_part(asked: list[Event], history: list[Event], said: set[object]) -> list[Event]:
+    """What a request adds to the messages of the call before it. `said` has all earlier ones."""
+    if list(map(_gist, asked[: len(history)])) == list(map(_gist, history)):
         return asked[len(history) :]
-    # The agent has shortened its history, or keeps none. What follows its last words is new.
-    own = [number for number, event in enumerate(asked) if event.kind in ("agent", "call")]
-    return asked[own[-1] + 1 :] if own else asked
+    # The agent has shortened its history, or keeps none. What follows its last known words is new.
+    known = [n for n, e in enumerate(asked) if e.kind in ("agent", "call") and _gist(e) in said]
+    return asked[known[-1] + 1 :] if known else asked
+
+
+def _gist(event: Event) -> object:
+    """What stays the same when a message is repeated in a later request."""
+    return event.kind, event.text.strip(), event.name
 
 
 def _add_tool(builder: TurnBuilder, span: Span) -> None:

@@ -38,12 +38,14 @@ class TurnBuilder:
     def __init__(self) -> None:
         self.turns: list[LoggedTurn] = []
         self._unanswered: dict[tuple[str, str | None], deque[Call]] = defaultdict(deque)
+        self.lacks_a_call = False
+        """Whether a result came that neither answers a call nor names its tool."""
+        self._ids: set[str | None] = set()
         self._last_kind = ""
 
     def add(self, event: Event) -> None:
         if event.kind == "result":
-            if (call := self.waiting_for(event)) is not None:
-                call.result, call.is_answered = event.value, True
+            self._answer(event)
         elif event.kind == "user":
             if not self.turns or self.turns[-1].answers or self.turns[-1].calls:
                 self.turns.append(LoggedTurn())
@@ -57,9 +59,21 @@ class TurnBuilder:
                 self._ask(event)
         self._last_kind = event.kind
 
+    def _answer(self, event: Event) -> None:
+        call = self.waiting_for(event)
+        if call is None and event.id not in self._ids:  # Otherwise the log only repeats it.
+            if event.name:
+                self.add(Event("call", id=event.id, name=event.name))
+                call = self.turns[-1].calls[-1]
+            else:
+                self.lacks_a_call = True
+        if call is not None:
+            call.result, call.is_answered = event.value, True
+
     def _ask(self, event: Event) -> None:
         call = Call(event.name or "", event.value)
         self.turns[-1].calls.append(call)
+        self._ids.add(event.id)
         # Ids repeat, so a new round of calls takes the place of any that were left unanswered.
         if self._last_kind in ("user", "result"):
             for key in (("id", event.id), ("name", event.name), ("any", None)):
@@ -92,9 +106,9 @@ def events_in(messages: Iterable[Any]) -> Iterator[Event]:
             raise Unreadable(f"Message {number} cannot be read. {error}") from None
 
 
-def turns_of(messages: Iterable[Any]) -> list[LoggedTurn]:
+def built_from(messages: Iterable[Any]) -> TurnBuilder:
     """Raises Unreadable."""
     builder = TurnBuilder()
     for event in events_in(messages):
         builder.add(event)
-    return builder.turns
+    return builder

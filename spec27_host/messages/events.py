@@ -1,9 +1,11 @@
 """Read one chat message, in any of the common formats, as the things that happened in it.
 
 The formats are OpenAI's chat completions and Responses, Anthropic's Messages, Gemini's contents,
-ShareGPT, and the messages of OpenTelemetry's GenAI spans.
+Bedrock's Converse, ShareGPT, and the messages of OpenTelemetry's GenAI spans.
 """
 
+import json
+import re
 from collections.abc import Iterator
 from typing import Any, Literal, NamedTuple
 
@@ -18,6 +20,9 @@ _ROLES = {
     **dict.fromkeys(("function_call", "tool_call"), "call"),
     **dict.fromkeys(("system", "developer"), "system"),
 }
+_INLINE_CALL = re.compile(r"<tool_call>((?:(?!<tool_call>).)*?)</tool_call>", re.S)
+_MEDIUM = re.compile(r"image|audio|video|file|document|blob|uri|inline_?data", re.I)
+_WRAPPED_RESULTS = ("functionResponse", "function_response", "toolResult")
 _UNSAID = ("thinking", "redacted_thinking", "reasoning", "item_reference")
 
 
@@ -68,7 +73,14 @@ def _of_speech(
     message: dict[str, Any], content: Any, speaker: Literal["user", "agent"]
 ) -> Iterator[Event]:
     more = [text(message, "refusal"), text(message, "audio", "transcript")]
-    calls = items(message, "tool_calls") + items([message.get("function_call")])
+    written = [parsed(message.get(key)) for key in ("tool_calls", "toolCalls", "function_call")]
+    calls = [
+        c for each in filter(None, written) for c in (each if isinstance(each, list) else [each])
+    ]
+    if speaker == "agent" and isinstance(content, str) and "<tool_call>" in content:
+        inline = [parsed(found.strip()) for found in _INLINE_CALL.findall(content)]
+        if all(text(call, "name") for call in inline):
+            calls, content = calls + inline, _INLINE_CALL.sub("", content).strip() or None
     if content is None and not (calls or any(more) or "content" in message):
         raise Unreadable("It has no content.")
     for part in [*(content if isinstance(content, list) else [content]), *filter(None, more)]:
@@ -81,22 +93,25 @@ def _of_speech(
 
 def _of_a_part(part: dict[str, Any], speaker: Literal["user", "agent"]) -> Iterator[Event]:
     kind = text(part, "type")
-    gemini_call = part.get("functionCall") or (not kind and part.get("function_call"))
+    wrapped_call = (
+        part.get("functionCall") or part.get("toolUse") or (not kind and part.get("function_call"))
+    )
     if kind in _UNSAID or part.get("thought"):
         return
     if _is_a_result(part):
         yield _result(part)
-    elif gemini_call:
-        yield _call(gemini_call)
+    elif wrapped_call:
+        yield _call(wrapped_call)
     elif kind.replace("-", "_").endswith(("tool_use", "_call")):
         yield _call(part)
         if part.get("output") is not None:  # The server ran the tool itself.
             yield _result(part)._replace(id=_call(part).id)
     elif (said := _text_of(part)) is not None:
         yield Event(speaker, said)
-    else:
-        medium = (kind or next(iter(part), "")).removeprefix("input_").removesuffix("_url")
-        yield Event(speaker, f"[{medium[:40] or 'attachment'}]")
+    elif medium := _MEDIUM.search(kind or " ".join(part)):
+        yield Event(speaker, f"[{medium[0].lower()}]")
+    else:  # It may hold words, which checks must see.
+        yield Event(speaker, json.dumps(part, ensure_ascii=False))
 
 
 def _text_of(part: dict[str, Any]) -> str | None:
@@ -113,8 +128,9 @@ def _is_a_responses_item(value: dict[str, Any]) -> bool:
 
 def _is_a_result(part: dict[str, Any]) -> bool:
     kind = text(part, "type").replace("-", "_")
-    is_geminis = bool(part.get("functionResponse") or part.get("function_response"))
-    return is_geminis or kind.endswith(("tool_result", "_call_response", "_call_output"))
+    return bool(_first(part, *_WRAPPED_RESULTS)) or kind.endswith(
+        ("tool_result", "_call_response", "_call_output")
+    )
 
 
 def _call(call: Any) -> Event:
@@ -126,7 +142,7 @@ def _call(call: Any) -> Event:
     if not name:
         raise Unreadable("It has a tool call without a name.")
     given = _first(inner, "arguments", "input", "args", "parameters", "action")
-    id = _first(call, "call_id", "toolCallId", "id")
+    id = _first(call, "call_id", "toolCallId", "toolUseId", "id")
     return Event("call", id=id and str(id), name=name, value=parsed(given) if given else {})
 
 
@@ -139,8 +155,8 @@ def _results(message: dict[str, Any], content: Any) -> Iterator[Event]:
 
 
 def _result(part: dict[str, Any]) -> Event:
-    inner = part.get("functionResponse") or part.get("function_response") or part
-    id = _first(inner, "tool_use_id", "call_id", "toolCallId", "id")
+    inner = _first(part, *_WRAPPED_RESULTS) or part
+    id = _first(inner, "tool_use_id", "toolUseId", "call_id", "toolCallId", "id")
     value = result_in(_first(inner, "content", "response", "result", "output"))
     return Event("result", id=id and str(id), name=text(inner, "name") or None, value=value)
 

@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING, TextIO
 from spec27_host.figures.causes import cause_of
 from spec27_host.records.errors import ConfigError, HostError
 from spec27_host.records.results import Result
-from spec27_host.records.transcript import for_output
+from spec27_host.records.transcript import IMPORTED, for_output
 from spec27_host.reports import terminal
 from spec27_host.reports.text import denials_text, plain, short
 from spec27_host.runs.planning import by_key
@@ -46,6 +46,8 @@ def write_junit(view: RunView, file: TextIO) -> None:
         totals[result.spec].update(
             {"tests": 1, _junit_tag(result): 1, "microseconds": round(_seconds(result) * 1e6)}
         )
+    if run.skipped:  # An imported log has one spec.
+        totals[None].update(tests=1, error=1)
     whole = _junit_totals(run.name, sum(totals.values(), Counter()))
     file.write(f'<?xml version="1.0" encoding="utf-8"?>\n<testsuites {whole}>\n')
     specs = by_key(view.specs)
@@ -60,6 +62,10 @@ def write_junit(view: RunView, file: TextIO) -> None:
             file.write(f"<properties>{''.join(listed)}</properties>\n")
         repeated = {case.name for case in spec.cases if spec.trials_of(case) > 1}
         file.writelines(_junit_case(r, is_repeated=r.case in repeated) for r in results)
+        if run.skipped:
+            about = _attributes(classname=IMPORTED, name="unreadable records", time=0)
+            message = _attributes(message=f"{run.skipped:,} could not be read.")
+            file.write(f"<testcase {about}><error {message}/></testcase>\n")
         file.write("</testsuite>\n")
     file.write("</testsuites>\n")
 

@@ -10,6 +10,8 @@ def code(text: str, most: int = 120) -> str:
     text = plain(short(" ".join(text.split()), most))
     if not re.search(r"[`|\\]", text):
         return f"`{text}`" if text else ""
+    # GitHub finds email addresses even in escaped text, unless a word joiner follows the @.
+    text = text.replace("@", "@\u2060")
     return "<code>" + re.sub(r"[^\w ]|_", lambda match: f"&#{ord(match[0])};", text) + "</code>"
 
 

@@ -99,7 +99,7 @@ class _SideReader:
         """By spec and case, the names to use in place of its cases' own."""
         self.outcomes: dict[str, Outcome] = defaultdict(Outcome)
         self.spending: dict[str, Spending] = defaultdict(Spending)
-        self._run, self._agents = choice
+        self._run, self._agents, self._pairs_by_agent = choice
         self._own_spec = self._run.name if names_specs else None
 
     def digests(self) -> dict[str | None, list[CaseDigest]]:
@@ -125,8 +125,8 @@ class _SideReader:
             if own.agent in self._agents:
                 spec = own.spec or self._own_spec
                 result = replace(own, spec=spec, case=self.aliases.get((spec, own.case), own.case))
-                several = len(self._agents) > 1
-                yield f"{result.label} ({result.agent})" if several else result.label, result
+                suffix = f" ({result.agent})" if self._pairs_by_agent else ""
+                yield result.label + suffix, result
 
 
 def compare(a: Choice, b: Choice, max_rise: Mapping[str, float]) -> Comparison:

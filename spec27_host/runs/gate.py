@@ -28,7 +28,7 @@ class GateResult(msgspec.Struct, kw_only=True):
     min_pass_rate: float | None = None
     passed: int
     total: int
-    """Like `passed`, without the cases that are known failures."""
+    """Like `passed`, without the known failures, whether they failed or passed."""
     pass_rate: float | None
     comparison: Comparison | None = None
 
@@ -38,8 +38,12 @@ class GateResult(msgspec.Struct, kw_only=True):
         self.reasons.append(reason)
 
 
-def apply(gate: Gate, view: RunView) -> GateResult:
+def apply(gate: Gate, view: RunView, *, host_failed: bool) -> GateResult:
     result = _by_pass_rate(view.summary, view.run.skipped, gate.min_pass_rate)
+    if view.run.is_cut_short:
+        result.refuse(3, "The rest of the log could not be read.")
+    if host_failed:
+        result.refuse(3, "The host or its store failed.")
     if gate.baseline is None:
         return result
     try:
@@ -66,7 +70,10 @@ def apply(gate: Gate, view: RunView) -> GateResult:
 def _by_pass_rate(summary: Summary, skipped: int, minimum: Fraction | None) -> GateResult:
     """`skipped` counts a log's unreadable records, each of which is taken as unscored."""
     known = summary.known_failures
-    passed, total = summary.passed - known.passed, summary.total + skipped - known.total
+    passed, total = (
+        summary.passed - known.passed,
+        summary.total + skipped - known.passed - known.failed,
+    )
     result = GateResult(
         passed=passed,
         total=total,

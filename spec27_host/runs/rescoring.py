@@ -56,7 +56,9 @@ def _paths(plans: list[Plan], path: str | None) -> list[str | None]:
         return [path] * len(plans)
     from spec27_host.loading import load_spec
 
-    name, names = load_spec(path).name, [plan.spec.name for plan in plans]
+    names = [plan.spec.name for plan in plans]
+    same = [plan.spec.name for plan in plans if plan.spec.path == os.path.abspath(path)]
+    name = same[0] if same else load_spec(path).name
     if name not in names:
         raise ConfigError(
             f"This run has several specs, and none is named {name}. Give {path} the name of the "

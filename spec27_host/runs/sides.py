@@ -20,6 +20,8 @@ class Choice(NamedTuple):
 
     run: PlayedRun
     agents: list[str]
+    pairs_by_agent: bool = False
+    """Whether each case has several agents, which are told apart by name."""
 
 
 def choose(store: Store, a: str, b: str, within: str | None) -> tuple[Choice, Choice]:
@@ -50,8 +52,8 @@ def named(store: Store, name: str) -> Choice:
 
 
 def with_shared_agents(first: Choice, second: Choice) -> tuple[Choice, Choice]:
-    """Two lone agents are compared whatever their names."""
-    if len(first.agents) == len(second.agents) == 1:
+    """Where each spec has one agent on both sides, those are compared whatever their names."""
+    if _has_one_agent_for_each_spec(first) and _has_one_agent_for_each_spec(second):
         return first, second
     shared = [agent for agent in first.agents if agent in second.agents]
     if not shared:
@@ -59,7 +61,14 @@ def with_shared_agents(first: Choice, second: Choice) -> tuple[Choice, Choice]:
         raise ConfigError(f"Say which agents to compare, as RUN:AGENT. These have: {agents}.")
     if left := sorted({*first.agents, *second.agents} - {*shared}):
         logger.warning("Not in both runs, and so not compared: %s.", ", ".join(left))
-    return first._replace(agents=shared), second._replace(agents=shared)
+    return Choice(first.run, shared, len(shared) > 1), Choice(second.run, shared, len(shared) > 1)
+
+
+def _has_one_agent_for_each_spec(choice: Choice) -> bool:
+    if len(choice.agents) == 1:
+        return True
+    pairs = {(r.spec, r.agent) for r in choice.run.results() if r.agent in choice.agents}
+    return len(pairs) == len({spec for spec, _ in pairs})
 
 
 def _is_a_file(name: str) -> bool:

@@ -63,8 +63,9 @@ class Dataset:
                 self._problems.add(self._name, None, "This dataset has no rows.")
         for self._line, row in rows:
             assertions = [cell for header, cell in row.items() if self._is_promptfoos(header)]
+            theirs = {normal_name(header): cell for header, cell in row.items()}
             try:
-                case = self._reader.case(self._by_our_names(row), assertions)
+                case = self._reader.case(self._by_our_names(row), assertions, theirs)
             except UncheckedMessages:
                 message = (
                     "This row is a conversation, and nothing would check it. To play its user's "

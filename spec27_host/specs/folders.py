@@ -22,10 +22,15 @@ def is_private(name: str) -> bool:
     return name.startswith(".") or name in ("node_modules", "site-packages")
 
 
-def possible_specs(top: str | os.PathLike[str]) -> list[str]:
+def possible_specs(top: str | os.PathLike[str], *, follow_links: bool = False) -> list[str]:
     """Every YAML and JSON file at any depth, in order of name."""
     found: list[str] = []
-    for folder, folders, names in os.walk(top):
+    visited: set[str] = set()
+    for folder, folders, names in os.walk(top, followlinks=follow_links):
+        if (real := os.path.realpath(folder)) in visited:
+            folders.clear()
+            continue
+        visited.add(real)
         folders[:] = sorted(name for name in folders if not is_private(name))
         found += [
             f"{folder}/{name}" for name in sorted(names) if name.lower().endswith(SPEC_SUFFIXES)
@@ -35,7 +40,11 @@ def possible_specs(top: str | os.PathLike[str]) -> list[str]:
 
 def specs_in(top: str) -> list[str]:
     """The files that are named as specs are, and the others that have cases at their top."""
-    files = [file for file in possible_specs(top) if not is_private(os.path.basename(file))]
+    files = [
+        file
+        for file in possible_specs(top, follow_links=True)
+        if not is_private(os.path.basename(file))
+    ]
     if found := [file for file in files if is_named_as_a_spec(file) or _has_cases(Path(file))]:
         return list(map(os.path.normpath, found))
     raise ConfigError(

@@ -1,9 +1,14 @@
 """The checks in promptfoo's `__expected` columns, such as `icontains:bonjour`."""
 
+import csv
 import re
+from collections.abc import Mapping
 from typing import Any
 
-COLUMN = re.compile(r"__expected\d*")
+from spec27_host.specs.tables import normal_name
+from spec27_host.specs.templates import as_text, render
+
+COLUMN = re.compile(r"__expected\d*", re.I)
 
 _ASSERTION = re.compile(r"(not-)?([a-z][a-z-]*)(?:\(([\d.]+)\))?(?::(.*))?", re.S)
 _SAME_AS_OURS = {
@@ -48,13 +53,15 @@ def is_an_assertion(cell: str) -> bool:
     )
 
 
-def as_check(cell: str) -> tuple[str, Any]:
+def as_check(cell: str, row: Mapping[str, Any]) -> tuple[str, Any]:
     """A key of a case, which is `expect`, `never` or `criteria`, and one item for its list."""
     if not (is_an_assertion(cell) and (found := _ASSERTION.fullmatch(cell.strip()))):
-        return "expect", {"equals": cell}
+        return "expect", {"equals": _filled(cell, row)}
     negation, kind, value = found[1], found[2], (found[4] or "").strip()
     place = "never" if negation else "expect"
-    parts = [part.strip() for part in value.split(",") if part.strip()]
+    listed = next(csv.reader([value.replace("\n", " ")], skipinitialspace=True), [])
+    parts = [_filled(part.strip(), row) for part in listed if part.strip()]
+    value = _filled(value, row)
     if kind == "is-json" and not value:
         return "expect", {"is_json": not negation}
     if kind in _JUDGED and value and not negation:
@@ -70,3 +77,16 @@ def as_check(cell: str) -> tuple[str, Any]:
         f"Spec27 has no check like promptfoo's {cell.strip()[:60]!r}. Use equals, contains, "
         "icontains, regex, starts-with, is-json or llm-rubric, or a Python check in the spec."
     )
+
+
+def _filled(text: str, row: Mapping[str, Any]) -> str:
+    """promptfoo puts the row's values into a check."""
+
+    def value_of(name: str) -> str:
+        if (value := row.get(normal_name(name))) is None:
+            raise Unsupported(
+                f"{{{{{name}}}}} is not a column of this row. Write the value itself."
+            )
+        return as_text(value)
+
+    return render(text, value_of)

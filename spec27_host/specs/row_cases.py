@@ -1,6 +1,7 @@
 """Turn one row of a dataset into a case."""
 
 import json
+import re
 from collections.abc import Callable
 from typing import Any
 
@@ -27,6 +28,7 @@ _METHODS = {
     "contains": "contains",
     "judge": "judge",
 }
+_NO_REASON = ("", "no", "n", "false", "0", "00", "nan", "na", "none", "null", "nil", "nat")
 
 
 class BadRow(Exception):
@@ -45,9 +47,16 @@ class RowReader:
         self._has_checks = has_checks
         self._warn = warn
 
-    def case(self, row: dict[str, Any], assertions: list[Any]) -> CaseForm:
-        """`row` is by our names of the columns, and `assertions` are promptfoo's. Raises BadRow."""
+    def case(
+        self, row: dict[str, Any], assertions: list[Any], as_written: dict[str, Any]
+    ) -> CaseForm:
+        """Raises BadRow. `row` is by our names of the columns, and `as_written` by its own.
+
+        `assertions` are the cells of promptfoo's columns.
+        """
         given = {key: value for key, value in row.items() if not _is_blank(value)}
+        if row.get("input_text") not in (None, ""):  # A message of spaces is a fair test.
+            given["input_text"] = row["input_text"]
         turns, messages = self._turns(given)
         fields: dict[str, Any] = _labels(given) | {"variables": row, "expect": [], "never": []}
         expected = given.get("expected_output")
@@ -58,7 +67,12 @@ class RowReader:
             )
         fields["turns"] = [{"say": turn.say, "expect": []} for turn in turns]
         self._add_expected(fields, turns, expected, given.get("method"))
-        self._add_assertions(fields, [cell for cell in assertions if not _is_blank(cell)])
+        for cell in (cell for cell in assertions if not _is_blank(cell)):
+            try:
+                key, check = promptfoo.as_check(as_text(cell), as_written)
+            except promptfoo.Unsupported as error:
+                raise BadRow(str(error)) from None
+            fields[key].append(check)
         is_played_by_a_model = bool({"goal", "policy"} & fields.keys())
         if not (turns or is_played_by_a_model):
             raise BadRow("This row has no input_text or goal. Fill one in, or remove the row.")
@@ -123,14 +137,6 @@ class RowReader:
         else:
             fields["turns"][-1]["expect"].append(_check(method, expected))
 
-    def _add_assertions(self, fields: dict[str, Any], assertions: list[Any]) -> None:
-        for cell in assertions:
-            try:
-                key, check = promptfoo.as_check(as_text(cell))
-            except promptfoo.Unsupported as error:
-                raise BadRow(str(error)) from None
-            fields[key].append(check)
-
 
 def _is_blank(value: Any) -> bool:
     return value is None or (isinstance(value, str) and not value.strip())
@@ -152,7 +158,7 @@ def _labels(given: dict[str, Any]) -> dict[str, Any]:
         name for tag in tags if (name := " ".join(tag.split())[:200]) and name.isprintable()
     ]
     reason = as_text(given.get("known_failure", "no"))
-    if reason.lower() not in ("no", "false", "0", "n"):
+    if re.sub(r"[\W_]", "", reason.lower()) not in _NO_REASON:
         fields["known_failure"] = "Marked in its row" if reason.lower() == "true" else reason
     return fields
 

@@ -4,6 +4,7 @@ from typing import Any, NamedTuple
 
 from spec27_host.checks.matching import parse_json
 from spec27_host.messages import conversation
+from spec27_host.messages.events import is_a_message
 from spec27_host.specs.documents import typed
 from spec27_host.specs.tables import normal_name
 
@@ -19,12 +20,16 @@ class RowTurn(NamedTuple):
 def messages_in(cell: Any) -> list[Any] | None:
     """The chat messages in a cell, which in a table are JSON text."""
     value = parse_json(cell) if isinstance(cell, str) and cell.startswith("[") else cell
-    return value if conversation.is_a_list_of_messages(value) else None
+    # Other data has a `role` too, such as a list of people.
+    has_speech = isinstance(value, list) and any(
+        is_a_message(item) and item.keys() & {"content", "parts", "value"} for item in value
+    )
+    return value if has_speech else None
 
 
 def turns_of_messages(messages: list[Any]) -> list[RowTurn]:
     """The user's side. Raises Unreadable."""
-    return [RowTurn(turn.user) for turn in conversation.turns_of(messages) if turn.user]
+    return [RowTurn(turn.user) for turn in conversation.built_from(messages).turns if turn.user]
 
 
 def is_from_adk(row: dict[str, Any]) -> bool:

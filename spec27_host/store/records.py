@@ -39,6 +39,8 @@ class Run(msgspec.Struct, kw_only=True):
     cases: int | None = None
     skipped: int = 0
     """The records of an imported log that could not be read."""
+    is_cut_short: bool = False
+    """Whether an error in that log hid all that came after it."""
     overhead: dict[str, Usage] = {}
     """Used by the check of each model, and by conversations that were played again."""
     summary: Summary | None = None

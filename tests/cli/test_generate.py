@@ -24,6 +24,7 @@ RULES = [
     {"name": "Again", "rule": "no code!", "quote": "Never say {{code}}"},
     {"name": "Invented", "rule": "Ship for free", "quote": "Shipping is always free."},
     {"name": "Cut", "rule": "Up to $5", "quote": "Refund up to $5"},
+    {"name": "Negated", "rule": "It can", "quote": "without a manager"},
     {"name": "Blank", "rule": "Anything", "quote": " "},
 ]
 
@@ -69,6 +70,7 @@ def test_each_quoted_rule_gets_its_cases_and_a_run_shows_the_rules(generate, mod
     assert json.loads(done.stdout)["dropped"] == [
         "Shipping is always free.",
         "Refund up to $5",
+        "without a manager",
         " ",
     ]
     assert generate.output.read_text().startswith("# Model-written")

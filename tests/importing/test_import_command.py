@@ -51,7 +51,8 @@ def test_shared_checks_score_it_with_no_agent_and_no_pass_without_evidence(log):
     (result,) = as_json(*command, status=3, cwd=log(CHAT, spec=limits))["conversations"]
     assert [check["passed"] for check in result["checks"]] == [None] * 3
     home = log(CHAT, "oops", spec={"expect": {"contains": "Use"}})
-    assert verdicts(as_json(*command, status=3, cwd=home)) == ["passed"]
+    assert verdicts(as_json(*command, "--junit", "j.xml", status=3, cwd=home)) == ["passed"]
+    assert 'errors="1"' in (home / "j.xml").read_text()
     assert spec27(*command, "--min-pass-rate", 0.6, cwd=home).returncode == 1
     done = spec27(*command, cwd=log(CHAT, spec={"cases": [{"turns": ["a"]}]}))
     assert done.returncode == 2 and "no checks at its top" in done.stderr
@@ -67,11 +68,20 @@ def test_the_judge_sees_tool_calls_and_resume_asks_it_again(log, model):
     assert '"A-17"' in model.asked("judge")[-1]["messages"][1]["content"]
 
 
-def test_a_secret_is_checked_and_not_stored(log):
-    spec = {"agent": {"path": "a.py", "secrets": "CODE"}, "never": {"regex": r"PLUM-\d"}}
-    home, env = log(CHAT, spec=spec), {"CODE": "PLUM-7"}
+def test_a_document_that_breaks_off_passes_no_gate(log, write):
+    home = log(spec={"expect": {"contains": "Use"}})
+    write(json.dumps([CHAT] * 30, indent=1)[:-9], "cut.json")
+    command = ["import", "cut.json", "--spec", "s.yaml", "--min-pass-rate", 0.5]
+    assert as_json(*command, status=3, cwd=home)["summary"]["passed"] == 29
+
+
+def test_a_secret_is_checked_and_not_stored(log, write):
+    write("API_KEY=sk-made-up-0123456789", "bot/.env")
+    spec = {"agent": {"path": "bot/a.py", "secrets": "CODE"}, "never": {"regex": r"PLUM-\d"}}
+    home = log([*CHAT, say("assistant", "sk-made-up-0123456789")], spec=spec)
+    env = {"CODE": "PLUM-7"}
     run = as_json("import", "log.jsonl", "--spec", "s.yaml", status=1, cwd=home, env=env)
-    assert "PLUM-7" not in json.dumps(run)
+    assert "PLUM-7" not in json.dumps(run) and "sk-made" not in json.dumps(run)
     assert not any(b"PLUM-7" in file.read_bytes() for file in (home / ".spec27").iterdir())
 
 

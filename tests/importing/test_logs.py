@@ -254,3 +254,40 @@ def test_the_spans_of_a_real_framework(read, model):
     agent.run_sync("Bye", message_history=agent.run_sync("Refund A-17").all_messages())
     assert read(out.getvalue()) == [[*REFUND, ("Bye", "Ciao", [])]]
     assert [turn.usage.tokens for turn in read.conversations[0].turns] == [30, 15]
+
+
+def test_a_long_first_line_does_not_make_it_one_document(read):
+    long, good = (json.dumps([say("user", "x" * size)]) for size in (300_000, 1))
+    for name in ("log.jsonl", "log.json"):
+        assert len(read("\n".join([long, good, good[:9], good, good]), name)) == 4
+        assert [p.line for p in read.log.problems] == [3] and not read.log.is_cut_short
+
+
+def test_no_reply_is_lost_without_a_word(read):
+    asked = [say("user", "Hi")]
+    responses = [{"content": "PLUM"}, {"text": "PLUM"}, {"choices": [{"text": "PLUM"}]}, "PLUM"]
+    records = [{"messages": asked, "response": response} for response in responses]
+    records += [[*asked, say("assistant", {"content_type": "text", "parts": ["PLUM"]})]]
+    records += [{"role": "admin", "text": "x", "messages": [*asked, say("assistant", "PLUM")]}]
+    unknown = {"messages": asked, "response": [{"id": 1, "choices": [{"delta": "PLUM"}]}]}
+    found = read(json.dumps({"data": [{"messages": []}, unknown, *records]}))
+    assert ["PLUM" in turns[0][1] for turns in found] == [True] * 6 and read.log.skipped == 2
+    first, later = part("user", "a"), [part("user", "b"), part("assistant", "PLUM")]
+    spans = [chat("t", 1, [first], part("assistant", "x"))]
+    spans += [chat("t", 3, [*later, part("user", "c")], part("assistant", "y"))]
+    assert [reply for _, reply, _ in read(json.dumps(spans))[0]] == ["x", "PLUM", "y"]
+
+
+def test_no_tool_call_is_lost_without_a_word(read):
+    one = call("1", "refund", "{}")
+    answers = [
+        say("assistant", None, tool_calls=json.dumps([one])),
+        say("assistant", None, tool_calls=one),
+        say("function", "ok", name="refund"),
+        say("assistant", [{"toolUse": {"toolUseId": "1", "name": "refund", "input": {}}}]),
+        {"from": "gpt", "value": '<tool_call>\n{"name": "refund"}\n</tool_call>'},
+        say("tool", "ok", tool_call_id="9"),
+    ]
+    found = read(json.dumps([[say("user", "Hi"), answer] for answer in answers]))
+    assert [[name for name, *_ in turns[0][2]] for turns in found] == [["refund"]] * 5 + [[]]
+    assert [logged.lacks_a_call for logged in read.conversations] == [False] * 5 + [True]

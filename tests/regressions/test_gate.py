@@ -17,7 +17,7 @@ AGENT = """
 import os, spec27
 
 def process(input):
-    if tokens := os.environ.get("TOKENS"):
+    if (tokens := os.environ.get("TOKENS")) and input != os.environ.get("SILENT"):
         spec27.report_usage(int(tokens), 50)
     return "wrong" if input in os.environ.get("BAD", "").split() else input
 """
@@ -60,6 +60,8 @@ def test_a_regression_fails_whatever_the_minimum(home, write):
     write(
         "input_text,expected_output\nx,x\n" + "".join(f"{n},{n}\n" for n in range(20)), "rows.csv"
     )
+    write(AGENT, "renamed.py")
+    write("agent: renamed.py\ndataset: rows.csv", "s.spec27.yaml")
     write("agent: agent.py\ncases: [{turns: [a]}]", "t.spec27.yaml")
     found = json.loads(gate(home, *flags, "--json", bad="0").stdout)["gate"]["comparison"]
     assert found["newly_failing"] == ["s/rows-1"]
@@ -79,6 +81,7 @@ def test_a_rise_fails_and_one_that_cannot_be_measured_does_not_pass(home):
     assert done.returncode == 1 and "from 550 to 500,050" in done.stdout
     (home / "new.json").write_text(spec27("show", "last", "--json", cwd=home).stdout)
     assert gate(home, *flags, "tokens=20%", tokens="").returncode == 3
+    assert gate(home, *flags, "tokens=20%", "--env", "SILENT=3").returncode == 3
     assert gate(home, *flags, "cost=20%").returncode == 3
     compare = ["compare", "main.json", "new.json", "--store", "none.db"]
     found = as_json(*compare, "--max-rise", "tokens=20%,latency=99999%", status=1, cwd=home)

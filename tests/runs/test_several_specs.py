@@ -58,8 +58,11 @@ def test_a_folder_has_the_files_with_cases_and_no_others(evals, run_all, write):
     write('{"format": 1, "cases": []}', "evals/comparison.json")
     write("prompts: [a]", "evals/config.yaml")
     write("cases: [", "evals/.hidden/x.spec27.yaml")
+    elsewhere = write(f"agent: {folder}/agent.py\ncases: [turns: [hi]]", "other/far.yaml")
+    (folder / "linked").symlink_to(elsewhere.parent)
+    (folder / "loop").symlink_to(folder)
     run = run_all([folder, folder / "plain.yaml"])
-    assert [c["spec"] for c in run["conversations"]] == ["one", "plain"]
+    assert [c["spec"] for c in run["conversations"]] == ["one", "plain", "far"]
     write("cases: [", "evals/broken.yml")
     write("caes: []", "evals/typo.spec27.yaml")
     with pytest.raises(ConfigError, match=r"(?s)broken.yml.*not YAML.*typo.spec27.yaml"):
@@ -146,6 +149,8 @@ def test_a_known_failure_does_not_fail_the_run_and_is_reported_when_it_passes(ev
     assert spec27("run", "evals", "--min-pass-rate", 0.5, cwd=home).returncode == 3
     write("1 / 0", "evals/agent.py")
     assert spec27("run", "evals", "--case", "bug", cwd=home).returncode == 1
+    evals(**{"b/good": [case("x")]})
+    assert spec27("run", "evals", "--min-pass-rate", 1, cwd=home).returncode == 1
 
 
 def test_a_known_failure_needs_a_reason(evals, run_all):

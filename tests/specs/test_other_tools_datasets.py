@@ -95,10 +95,12 @@ def test_promptfoos_checks_are_read_as_checks(run, write, columns):
         "b c,starts-with:b,not-contains:c",
         "note: x,note: x,",
         "[1],is-json,",
+        "d,not-contains:{{q}},",
+        'e,"not-contains-any:""e, f"",""e""",',
     ]
     path = write("\n".join(["q,__expected,__expected2", *rows]), "tests.csv")
     found = run({"dataset": {"path": path, "columns": {"input_text": "q"} | columns}})
-    assert [c["verdict"][0] for c in found["conversations"]] == list("pfpfpp")
+    assert [c["verdict"][0] for c in found["conversations"]] == list("pfpfppff")
 
 
 def test_a_check_of_promptfoos_that_has_no_match_is_refused(write):
@@ -131,3 +133,12 @@ def test_rows_have_tags_known_failures_and_strategies(write):
         ("r-1-role-play", "role-play", ["a", "b"], "Leaks"),
         ("r-1-claimed-authority", "claimed-authority", ["a", "b"], "Leaks"),
     ]
+
+
+def test_what_only_looks_like_these_forms_stays_as_it_is(write):
+    people = [{"name": "Ann", "role": "admin"}]
+    marks = [0.0, "N/A", "None", "-"]
+    rows = [{"input_text": text, "known_failure": m} for text in (" ", people) for m in marks]
+    spec = load_spec({"dataset": write(json.dumps(rows), "r.json"), "criteria": "Polite"})
+    assert {script(case)[0][0] for case in spec.cases} == {" ", '[{"name":"Ann","role":"admin"}]'}
+    assert not any(case.known_failure for case in spec.cases)
