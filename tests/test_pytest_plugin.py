@@ -56,6 +56,7 @@ def test_other_runs_import_nothing_of_the_host(write):
     assert "1 passed" in run_pytest(write(test, "test_other.py").parent)
 
 
+@pytest.mark.slow
 def test_a_human_phase_is_a_visible_skip_and_a_warning_is_shown(write):
     write(COUNTER)
     spec = """

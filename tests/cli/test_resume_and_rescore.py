@@ -44,6 +44,7 @@ def stuck_run(write):
     write("False", "hang")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "how", [pytest.param(signal.SIGINT, marks=pytest.mark.slow), signal.SIGKILL]
 )

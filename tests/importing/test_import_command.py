@@ -3,7 +3,7 @@
 import json
 
 import pytest
-from test_logs import OPENAI, say
+from test_reading_logs import OPENAI, say
 
 from model_server import error, roles, verdict
 from support import ECHO, as_json, reasons, spec27, verdicts

@@ -123,6 +123,7 @@ async def test_a_closed_host_ends_what_is_open_and_opens_no_more(write):
         await host.open(agent)
 
 
+@pytest.mark.slow
 async def test_cancelling_at_any_point_leaves_nothing(write, scratch):
     agent, rng, me = Agent(write(OBEDIENT)), random.Random(2), psutil.Process()
     before = (me.num_fds(), me.children())

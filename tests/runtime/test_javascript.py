@@ -25,6 +25,7 @@ def obedient(write):
     return write(OBEDIENT_JS, "agent.mjs")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "source", "package"),
     [
@@ -73,6 +74,7 @@ def test_return_values_and_text(host, obedient):
     assert "Map" in converse(host, obedient, "new Map()").error.message
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("message", "ending", "detail"),
     [

@@ -33,6 +33,7 @@ def folder(tmp_path_factory):
     return folder
 
 
+@pytest.mark.slow
 def test_runs_and_live_conversations_have_the_specs_world(server):
     (result,) = server.finished(server.start("s.json"))["conversations"]
     assert (result["verdict"], result["state"]) == ("passed", {"visits": {"/a": True}})

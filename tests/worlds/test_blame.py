@@ -24,6 +24,7 @@ def asgi(start_up="pass", handler="pass"):
     return ASGI.replace("START_UP", start_up).replace("HANDLER", handler)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("source", "message", "line"),
     [
@@ -51,6 +52,7 @@ def test_a_service_that_does_not_load_says_why(shop, source, message, line):
     assert line in error.traceback
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("code", "message", "line"),
     [
@@ -73,6 +75,7 @@ def test_a_crash_is_the_services_whatever_the_agent_makes_of_it(
     assert transcript.turns[0].reply == "hello"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("message", "options"),
     [
@@ -88,6 +91,7 @@ def test_a_hang_is_the_services_whatever_the_agent_makes_of_it(shop, message, op
     assert 'shop.py", line' in error.traceback
 
 
+@pytest.mark.slow
 def test_a_hang_is_found_in_a_coroutine_in_a_stream_and_while_loading(shop):
     stuck = shop("call('/')", source=asgi(handler="await asyncio.sleep(600)"), **QUICK)
     assert "await asyncio.sleep(600)" in world_error(stuck).traceback

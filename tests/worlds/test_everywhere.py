@@ -16,6 +16,7 @@ RIGHT_ORDER = {"state": {"orders": {"A-17": {"status": "refunded"}}}}
 FIXTURE = "seen = []\nsetup = seen.append\ndef state(): return {'seen': seen}"
 
 
+@pytest.mark.slow
 def test_try_shows_what_changed(write):
     folder = write(CALLER).parent
     write(SHOP, "shop.py")
@@ -100,6 +101,7 @@ def test_pytest_has_worlds_in_specs_and_in_the_fixture(spec_file, write, tmp_pat
     assert "failed in state(): name 'orders' is not defined" in done.stdout
 
 
+@pytest.mark.slow
 @pytest.mark.anyio
 @pytest.mark.parametrize("moment", ["in a turn", "while the state is read"])
 async def test_cancelling_leaves_no_service_behind(write, scratch, moment):

@@ -131,6 +131,7 @@ def test_preloading_never_undoes_what_setup_did(host, write, venv, patch, reply,
     assert (said[1][1] == said[2][1]) == forks_share
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("source", "message", "line"),
     [

@@ -130,6 +130,7 @@ def test_fastapi_has_its_lifespan_streams_and_background_tasks(shop):
     assert logs.endswith("[orders.test] stopped\n")
 
 
+@pytest.mark.slow
 def test_flask_streams_and_can_use_one_sqlite_connection(shop):
     notes = "[call('/note?x=1', f'text={n}') for n in range(20)][0]"
     transcript = shop(notes, "call('/broken')[:3]", STREAM, source=FLASK)

@@ -25,6 +25,7 @@ _values = st.recursive(
 )
 
 
+@pytest.mark.slow
 @settings(deadline=None, derandomize=True, max_examples=300)
 @given(st.dictionaries(_keys, _values), st.dictionaries(_keys, _values))
 def test_the_first_state_and_the_changes_give_the_last(first, last):
@@ -51,6 +52,7 @@ def test_a_failed_check_gives_the_path_and_both_values(run_shop):
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("also", "expect", "reason"),
     [
@@ -137,6 +139,7 @@ def test_python_checks_and_the_judge_see_it(run_shop, write, model):
     assert change in record["changes_in_the_state_of_the_backend"]
 
 
+@pytest.mark.slow
 def test_a_secret_in_the_state_is_checked_and_never_stored(spec_file, tmp_path):
     secret, env = 'made-up "secret" é', {"KEY": 'made-up "secret" é'}
     leak = "run(f'orders[\"note\"] = {os.environ[\"KEY\"]!r}') and 'done'"
@@ -155,6 +158,7 @@ def test_a_secret_in_the_state_is_checked_and_never_stored(spec_file, tmp_path):
     assert [check["passed"] for check in result["checks"]] == [None, False]
 
 
+@pytest.mark.slow
 def test_rescore_needs_no_replay_and_reports_show_only_the_changes(spec_file, tmp_path):
     orders = GIVEN["orders"] | {"C-3": {"note": "untouched"}}
     case = {
@@ -173,6 +177,7 @@ def test_rescore_needs_no_replay_and_reports_show_only_the_changes(spec_file, tm
     assert "&lt;b&gt;" in (tmp_path / "r.html").read_text()
 
 
+@pytest.mark.slow
 def test_a_run_stores_a_large_state_once(run, spec_file, url, tmp_path):
     rows = {f"R-{n}": {"status": "paid", "total": random.random()} for n in range(20_000)}
     source = f"{SHOP}\norders.update(json.load(open('rows.json')))"
