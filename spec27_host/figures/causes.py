@@ -7,6 +7,7 @@ from dataclasses import dataclass, field, replace
 import msgspec
 
 from spec27_host.records.results import JUDGED_KINDS, CheckResult, Result, Verdict
+from spec27_host.records.transcript import IMPORTED
 
 _MAX_CAUSES = 100
 _MAX_CASES_NAMED = 10
@@ -44,6 +45,7 @@ class _Group:
     why: str
     count: int = 0
     cases: set[str] = field(default_factory=set)
+    unnamed_cases: int = 0
 
 
 class CauseTally:
@@ -60,7 +62,10 @@ class CauseTally:
             new.title = new.kind
         group = self._groups.setdefault((new.verdict, new.title), new)
         group.count += 1
-        group.cases.add(result.full_name)
+        if result.reason == IMPORTED and len(group.cases) >= _MAX_CASES_NAMED:
+            group.unnamed_cases += 1  # Each is a case of its own, and a log may have millions.
+        else:
+            group.cases.add(result.full_name)
 
     def causes(self) -> list[Cause]:
         """Failures first, and the largest group first among them."""
@@ -73,6 +78,7 @@ class CauseTally:
             joined[place].title = group.kind
             joined[place].count += group.count
             joined[place].cases |= group.cases
+            joined[place].unnamed_cases += group.unnamed_cases
         ordered = sorted(
             joined.values(), key=lambda group: (group.verdict != "failed", -group.count)
         )
@@ -82,7 +88,7 @@ class CauseTally:
                 cause=group.title,
                 count=group.count,
                 cases=sorted(group.cases, key=_in_natural_order)[:_MAX_CASES_NAMED],
-                case_count=len(group.cases),
+                case_count=len(group.cases) + group.unnamed_cases,
                 example=group.example,
                 why=group.why,
             )

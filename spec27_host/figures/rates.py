@@ -30,46 +30,58 @@ class RateTally:
         self._counts: Counter[str] = Counter()
         self._scored_by_case: Counter[str] = Counter()
         self._passed_by_case: Counter[str] = Counter()
+        self._lone: Counter[tuple[int, int]] = Counter()
 
     def add(
-        self, verdict: str, case: str, *, rated: bool = True, broken: bool = False, times: int = 1
+        self,
+        verdict: str,
+        case: str | None,
+        *,
+        rated: bool = True,
+        broken: bool = False,
+        times: int = 1,
     ) -> None:
+        """`case` is None for the only conversation of its case, whose name need not be kept."""
         self._counts["total"] += times
         self._counts[verdict] += times
         if broken:
             self._counts["broken"] += times
         if verdict == "failed" and not rated:
             self._counts["unrated"] += times
-        elif verdict != "unscored":
+        elif verdict != "unscored" and case is None:
+            self._lone[int(verdict == "passed"), 1] += times
+        elif verdict != "unscored" and case is not None:
             self._scored_by_case[case] += times
             self._passed_by_case[case] += times if verdict == "passed" else 0
 
     def rate(self, design_effect: float | None = None) -> Rate:
         """Give `design_effect` if the conversations were not counted case by case."""
         rate = msgspec.convert(dict(self._counts), Rate)
-        if scored := self._scored_by_case.total():
-            cases = [(self._passed_by_case[case], n) for case, n in self._scored_by_case.items()]
+        if scored := self._scored_by_case.total() + self._lone.total():
+            named = ((self._passed_by_case[case], n) for case, n in self._scored_by_case.items())
+            cases = self._lone + Counter(named)
             observations = max(1, scored / (design_effect or _design_effect(cases)))
             rate.scored, rate.pass_rate = scored, rate.passed / scored
             rate.interval = wilson(rate.pass_rate * observations, observations)
         return rate
 
 
-def _design_effect(cases: list[tuple[int, int]]) -> float:
+def _design_effect(cases: Counter[tuple[int, int]]) -> float:
     """How many conversations are worth one independent observation.
 
-    Each case is its passes and its conversations. If a case's trials always agree, they are worth
-    one; if they vary as much as the cases do, each counts. Few cases say little about which is
-    so, and the estimate therefore counts one further case whose trials all agree.
+    `cases` counts the cases that have each number of passes and of conversations. If a case's
+    trials always agree, they are worth one; if they vary as much as the cases do, each counts.
+    Few cases say little about which is so, and the estimate therefore counts one further case
+    whose trials all agree.
     """
-    total = sum(count for _, count in cases)
-    rate = sum(passed for passed, _ in cases) / total
-    if_trials_agree = sum(count**2 for _, count in cases) / total
+    total = sum(count * alike for (_, count), alike in cases.items())
+    rate = sum(passed * alike for (passed, _), alike in cases.items()) / total
+    if_trials_agree = sum(count**2 * alike for (_, count), alike in cases.items()) / total
     if rate in (0, 1):
         return if_trials_agree
-    spread = sum((passed - rate * count) ** 2 for passed, count in cases)
+    spread = sum((passed - rate * count) ** 2 * alike for (passed, count), alike in cases.items())
     measured = min(if_trials_agree, max(1, spread / (total * rate * (1 - rate))))
-    return ((len(cases) - 1) * measured + if_trials_agree) / len(cases)
+    return ((cases.total() - 1) * measured + if_trials_agree) / cases.total()
 
 
 def wilson(passed: float, n: float) -> tuple[float, float]:

@@ -12,7 +12,7 @@ from spec27_host.figures.causes import Cause, CauseTally
 from spec27_host.figures.rates import Rate, RateTally
 from spec27_host.figures.robustness import Robustness, RobustnessTally
 from spec27_host.records.results import Result, total_usage
-from spec27_host.records.transcript import Usage
+from spec27_host.records.transcript import IMPORTED, Usage
 
 _LARGEST_K = 100
 
@@ -91,11 +91,17 @@ class SummaryTally:
         self._figures = Summary()
         self._passed: Counter[tuple[str, str]] = Counter()
         self._scored: Counter[tuple[str, str]] = Counter()
+        self._lone: Counter[tuple[int, int]] = Counter()
         self._seconds = array("d")
         self._robustness = RobustnessTally()
 
     def count(
-        self, verdict: str, agent: str | None, category: str | None, case: str = "", **more: Any
+        self,
+        verdict: str,
+        agent: str | None,
+        category: str | None,
+        case: str | None = "",
+        **more: Any,
     ) -> None:
         """Count towards the rates alone. `more` is for `RateTally.add`."""
         self._whole.add(verdict, case, **more)
@@ -105,7 +111,8 @@ class SummaryTally:
 
     def add(self, result: Result, is_rated: bool) -> None:
         figures, turns = self._figures, result.turns
-        case = result.full_name
+        # A log may have millions, each a case of its own, so their names are not kept.
+        case = None if result.reason == IMPORTED else result.full_name
         group = (result.agent, result.category, case)
         self.count(result.verdict, *group, rated=is_rated, broken=result.broken)
         of_its_spec = [] if result.spec is None else [self._specs[result.spec]]
@@ -114,7 +121,9 @@ class SummaryTally:
         self._causes.add(result)
         if result.known_failure is not None:
             self._add_known_failure(result)
-        if is_rated:
+        if is_rated and case is None:
+            self._lone[int(result.verdict == "passed"), 1] += 1
+        elif is_rated:
             self._scored[result.agent, result.label] += 1
             self._passed[result.agent, result.label] += result.verdict == "passed"
         ending = str(result.ending or "unfinished")
@@ -157,7 +166,7 @@ class SummaryTally:
         )
         passing = [case for case, passes in self._known_case_passes.items() if passes]
         summary.known_failures.now_passing = passing
-        _pass_hat_k(summary, Counter(trials.values()))
+        _pass_hat_k(summary, self._lone + Counter(trials.values()))
         return summary
 
 

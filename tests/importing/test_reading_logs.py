@@ -2,10 +2,14 @@
 
 import gzip
 import json
+import os
+import subprocess
+import sys
 from contextlib import closing
 
 import pytest
 
+from model_server import completion
 from spec27_host import ConfigError
 from spec27_host.importing.log import Log
 
@@ -227,32 +231,33 @@ def test_the_older_forms_of_spans(read):
     assert read(json.dumps(spans)) == [[("Hi", "Ho", [("f", {}, None)])], [("Hi", "Ho", [])]]
 
 
+INSTRUMENTED = """
+from opentelemetry.sdk.trace import TracerProvider
+from opentelemetry.sdk.trace.export import ConsoleSpanExporter, SimpleSpanProcessor
+from pydantic_ai import Agent
+from pydantic_ai.models.instrumented import InstrumentationSettings
+
+provider = TracerProvider()
+provider.add_span_processor(SimpleSpanProcessor(ConsoleSpanExporter()))
+agent = Agent("openai-chat:m")
+agent.instrument = InstrumentationSettings(tracer_provider=provider)
+
+@agent.tool_plain
+def refund(order: str):
+    return {"ok": True}
+
+agent.run_sync("Bye", message_history=agent.run_sync("Refund A-17").all_messages())
+"""
+
+
 @pytest.mark.slow
 def test_the_spans_of_a_real_framework(read, model):
-    import io
-
-    from opentelemetry.sdk.trace import TracerProvider
-    from opentelemetry.sdk.trace.export import ConsoleSpanExporter, SimpleSpanProcessor
-    from pydantic_ai import Agent
-    from pydantic_ai.models.instrumented import InstrumentationSettings
-    from pydantic_ai.models.openai import OpenAIChatModel
-    from pydantic_ai.providers.openai import OpenAIProvider
-
-    from model_server import completion
-
     replies = [completion(None, "tool_calls", tool_calls=OPENAI[2]["tool_calls"]), "Done", "Ciao"]
     model.script = lambda request: replies.pop(0)
-    provider, out = TracerProvider(), io.StringIO()
-    provider.add_span_processor(SimpleSpanProcessor(ConsoleSpanExporter(out=out)))
-    agent = Agent(OpenAIChatModel("m", provider=OpenAIProvider(base_url=model.url, api_key="k")))
-    agent.instrument = InstrumentationSettings(tracer_provider=provider)
-
-    @agent.tool_plain
-    def refund(order: str):
-        return {"ok": True}
-
-    agent.run_sync("Bye", message_history=agent.run_sync("Refund A-17").all_messages())
-    assert read(out.getvalue()) == [[*REFUND, ("Bye", "Ciao", [])]]
+    spans = subprocess.check_output(
+        [sys.executable, "-c", INSTRUMENTED], env=os.environ | model.env
+    )
+    assert read(spans) == [[*REFUND, ("Bye", "Ciao", [])]]
     assert [turn.usage.tokens for turn in read.conversations[0].turns] == [30, 15]
 
 
