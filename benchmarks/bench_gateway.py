@@ -29,6 +29,8 @@ class Server(Provider):
             http.start(Content_Length=100 * 2**20)
             for _ in range(100):
                 http.wfile.write(bytes(2**20))
+        elif http.path == "/count":
+            http.answer(str(sum(path != "/count" for _, path, *_ in self.heard)))
         else:
             time.sleep(float(sys.argv[1]))
             super().script(http)

@@ -3,7 +3,8 @@
 import os
 import re
 import warnings
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from functools import partial
 from itertools import product
 from pathlib import Path
 from types import ModuleType
@@ -23,7 +24,7 @@ from spec27_host.runs.player import Player
 from spec27_host.runtime.agent import Agent, convert_paths, name_of, options_of
 from spec27_host.runtime.blocking import BlockingConversation
 from spec27_host.runtime.entry_point import locate
-from spec27_host.runtime.host import open_loaded
+from spec27_host.runtime.host import open_branch, open_loaded
 from spec27_host.runtime.local_host import LocalHost
 from spec27_host.runtime.local_session import LocalSession
 from spec27_host.runtime.loop_thread import LoopThread
@@ -56,6 +57,14 @@ def _shared(config: pytest.Config) -> _Shared:
         config.stash[_SHARED] = _Shared(host, LoopThread(host.aclose))
         config.add_cleanup(config.stash[_SHARED].thread.close)
     return config.stash[_SHARED]
+
+
+class _Conversation(BlockingConversation):
+    open_branch: Callable[..., BlockingConversation]
+
+    def branch(self, turns: int | None = None, *, live: bool = False) -> BlockingConversation:
+        __tracebackhide__ = True
+        return self.open_branch(turns, live=live)
 
 
 class Conversations:
@@ -104,10 +113,27 @@ class Conversations:
         session = self._thread.call(
             lambda: open_loaded(self._host, agent, context, secrets, plan=plan, given=given)
         )
+        return self._keep(agent, session, recording)
+
+    def _branch_of(
+        self, agent: Agent, parent: LocalSession, turns: int | None, *, live: bool
+    ) -> BlockingConversation:
+        """A branch is closed, shown and recorded as the test's other conversations are."""
+        __tracebackhide__ = True
+        recording = self._next_recording() if self._record or self._replay else None
+        plan = None if recording is None else recording.plan()
+        session = self._thread.call(lambda: open_branch(parent, turns, live=live, plan=plan))
+        return self._keep(agent, session, recording)
+
+    def _keep(
+        self, agent: Agent, session: LocalSession, recording: "Recording | None"
+    ) -> BlockingConversation:
         if recording is not None:
             self._recordings.append((recording, session))
-        self._opened.append((agent, BlockingConversation(self._thread, session)))
-        return self._opened[-1][1]
+        chat = _Conversation(self._thread, session)
+        chat.open_branch = partial(self._branch_of, agent, session)
+        self._opened.append((agent, chat))
+        return chat
 
     conversation = __call__ = open
 

@@ -1,21 +1,31 @@
 """The conversations of `spec27 try`, in which the person at the terminal is the user."""
 
+import re
+from collections.abc import Awaitable, Callable, Mapping
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
+
+from msgspec.structs import replace
 
 from spec27_host.cli import output
 from spec27_host.cli.chat_view import ChatView
 from spec27_host.cli.messages import Interrupted, NextLine
 from spec27_host.engine.dialogue import Dialogue
+from spec27_host.records.errors import ConfigError
 from spec27_host.records.events import Listener
-from spec27_host.records.transcript import Ending, Transcript
+from spec27_host.records.past import BACKTRACKED, DIVERGED, Past
+from spec27_host.records.traffic import TrafficPlan
+from spec27_host.records.transcript import Ending, Transcript, Turn
 from spec27_host.runtime.agent import Agent, interpreter_of, name_of
-from spec27_host.runtime.session import SessionHost
+from spec27_host.runtime.local_host import LocalHost
+from spec27_host.runtime.local_session import LocalSession
 from spec27_host.users.user import OUT_OF_TURNS, Message, Stop
 
 if TYPE_CHECKING:
     from spec27_host.runs.recordings import Recording
 
-_HELP = "/reset reloads the agent and starts again. /quit or Ctrl-D ends."
+_HELP = "/back takes back a turn. /reset reloads the agent and starts again. /quit or Ctrl-D ends."
+_BACK = re.compile(r"/back(?:\s+(\d{1,6}))?")
 
 
 class TerminalUser:
@@ -24,6 +34,8 @@ class TerminalUser:
     def __init__(self, next_line: NextLine, *, commands: bool, is_interactive: bool) -> None:
         self.is_interactive = is_interactive
         self.wants_reset = self.has_left = self.was_interrupted = False
+        self.go_back: Callable[[int], Awaitable[bool]]
+        """Given a number of turns to take back. Returns whether a branch is now open."""
         self._next_line = next_line
         self._commands = commands
 
@@ -41,6 +53,9 @@ class TerminalUser:
                         return Stop(reason=None)
                     case "/help":
                         output.note(_HELP)
+                    case command if back := _BACK.fullmatch(command):
+                        if await self.go_back(max(1, int(back[1] or 1))):
+                            return Stop(reason=BACKTRACKED)
                     case _:
                         return Message(line)
         except Interrupted:
@@ -50,61 +65,113 @@ class TerminalUser:
         return Stop(reason=None) if self.is_interactive else Stop()
 
 
+@dataclass
 class Chat:
-    """One conversation after another, for as long as the user asks for a /reset."""
+    """One conversation after another, for as long as the user asks for a /reset or a /back."""
 
-    def __init__(
-        self,
-        agent: Agent,
-        user: TerminalUser,
-        view: ChatView,
-        max_turns: int | None,
-        recording: "Recording | None",
-        given: dict[str, Any],
-    ) -> None:
-        self.transcript: Transcript | None = None
-        """The latest conversation's."""
-        self._agent = agent
-        self._user = user
-        self._view = view
-        self._max_turns = max_turns
-        self._recording = recording
-        self._given = given
+    agent: Agent
+    user: TerminalUser
+    view: ChatView
+    max_turns: int | None
+    given: Mapping[str, Any]
+    recording: "Recording | None" = None
+    plan: TrafficPlan | None = None
+    context: Mapping[str, Any] = field(default_factory=dict)
+    past: Past | None = None
+    """Where the first conversation begins, if it is not at the start."""
+    live: bool = False
+    """Whether /back may play the earlier turns live."""
+    transcript: Transcript | None = None
+    """The latest conversation's."""
 
-    async def run(self, host: SessionHost, on_event: Listener | None) -> None:
-        user, name = self._user, name_of(self._agent)
-        greeting = f"Talking to {name}, run by {interpreter_of(self._agent)}.\n{_HELP}"
-        if not await self._converse(host, on_event, greeting if user.is_interactive else None):
+    async def run(self, host: LocalHost, on_event: Listener | None) -> None:
+        self._host, self._on_event = host, on_event
+        self._branch: LocalSession | None = None
+        user, name = self.user, name_of(self.agent)
+        user.go_back = self._go_back
+        greeting = f"Talking to {name}, run by {interpreter_of(self.agent)}.\n{_HELP}"
+        first = await self._open(self.past)
+        if not await self._converse(first, greeting if user.is_interactive else None):
             return
         while not user.has_left:
             if user.wants_reset:
                 user.wants_reset = False
-                await self._converse(
-                    host, on_event, f"Reloaded {name}. This is a new conversation."
-                )
+                session = await self._open(None)
+                await self._converse(session, f"Reloaded {name}. This is a new conversation.")
+            elif self._branch is not None:
+                branch, self._branch = self._branch, None
+                await self._converse(branch, f"Back before turn {len(branch.transcript.turns)}.")
             elif user.is_interactive:
                 output.note(f"The conversation is over. {_HELP}")
                 await user.read()
             else:
                 return
 
-    async def _converse(
-        self, host: SessionHost, on_event: Listener | None, greeting: str | None
-    ) -> bool:
+    async def _open(self, past: Past | None) -> LocalSession:
+        self.view.spin("loading")
+        plan = self.plan if self.recording is None else self.recording.plan()
+        context = {key: value for key, value in self.context.items() if key != "conversation_id"}
+        session = await self._host.open(
+            self.agent,
+            context=context,
+            given=self.given,
+            on_event=self._on_event,
+            plan=plan,
+            past=past,
+            may_branch=True,
+        )
+        self.view.settle()
+        if past is not None and session.transcript.ending is None:
+            self.view.show_past(session.transcript, session.differing_requests)
+        return session
+
+    async def _go_back(self, count: int) -> bool:
+        """Open a branch, or say why not. The agent may have been edited since, as for --from."""
+        from spec27_host.runtime.rewinding import prepared
+
+        past = self._session.past_for_an_edited_agent()
+        kept = min(len(past.turns), max(0, len(self._session.transcript.turns) - count))
+        try:
+            how = "start with --live"
+            branch = await self._open(
+                prepared(past, kept, live=self.live, how_to_ask=how) if kept else None
+            )
+        except ConfigError as error:
+            self.view.settle()
+            output.error(str(error))
+            return False
+        if branch.transcript.ending is not None:
+            self.view.show_end(_with_a_way_out(branch.transcript))
+            output.note("No turn was taken back.")
+            return False
+        self._branch = branch
+        return True
+
+    async def _converse(self, session: LocalSession, greeting: str | None) -> bool:
         """False if the agent does not load."""
-        self._view.spin("loading")
-        plan = None if self._recording is None else self._recording.plan()
-        session = await host.open(self._agent, given=self._given, on_event=on_event, plan=plan)
-        self._view.settle()
+        self._session = session
         has_loaded = session.transcript.ending is None
         try:
             if has_loaded:
                 if greeting:
                     output.note(greeting)
-                await Dialogue(session, self._user, self._max_turns).run()
+                shared: list[Turn] = session.transcript.turns.copy()
+                most = self.max_turns and self.max_turns + len(shared)
+                await Dialogue(session, self.user, most, turns=shared).run()
         finally:
             self.transcript = session.transcript
-            self._view.show_end(session.transcript)
-        if self._recording is not None and session.transcript.played_out:
-            self._recording.save(session.recorded, session.unused)
+            self.view.show_end(_with_a_way_out(session.transcript))
+        is_whole = session.transcript.played_out and not session.transcript.shared_turns
+        if self.recording is not None and is_whole:
+            self.recording.save(session.recorded, session.unused)
         return has_loaded
+
+
+def _with_a_way_out(transcript: Transcript) -> Transcript:
+    if transcript.reason != DIVERGED or transcript.error is None:
+        return transcript
+    hint = (
+        "Answers are kept only for a conversation that was played with --observe. To play the "
+        "earlier turns live, with their side effects, add --live."
+    )
+    return replace(transcript, error=replace(transcript.error, hint=hint))

@@ -9,6 +9,7 @@ from spec27_host.cli import output
 from spec27_host.records.events import Event
 from spec27_host.records.transcript import WORLD_ERROR, DeniedStep, Transcript, Turn
 from spec27_host.reports.text import (
+    counted,
     denial_text,
     duration,
     short,
@@ -25,6 +26,8 @@ class ChatView:
     """With `echo`, the user's messages are shown too: nobody typed them here."""
 
     def __init__(self, stream: TextIO, *, echo: bool) -> None:
+        self.original: Turn | None = None
+        """A stored turn, with which the one that takes its place is compared."""
         self._stream = stream
         self._echo = echo
         self._lock = threading.Lock()
@@ -58,6 +61,20 @@ class ChatView:
         elif event.turn is not None:
             self._finish(event.turn)
 
+    def show_past(self, transcript: Transcript, differing_requests: int) -> None:
+        """The turns that a branch shares, and how their replay differed."""
+        for turn in transcript.turns:
+            said = (f"you> {short(turn.user, 500)}", f"agent> {short(turn.reply or '', 500)}")
+            for line in said:
+                self._write(sys.stderr, line.replace("\n", "\n    ") + "\n", "dim")
+            if turn.diverged:
+                self._aside(f"this reply differs from the one that turn {turn.index} first had")
+        if differing_requests:
+            self._aside(
+                f"{counted(differing_requests, 'earlier request')} differed from the stored ones, "
+                "and got the stored answers in their recorded order"
+            )
+
     def _finish(self, turn: Turn) -> None:
         if turn.reply is not None:
             if not self._streamed:
@@ -67,6 +84,8 @@ class ChatView:
             self._write(self._stream, f"  ({remark})\n", "dim", speech=True)
         for note in turn_notes(turn, live=True):
             self._aside(note, self._stream)
+        if self.original and (self.original.index, self.original.user) == (turn.index, turn.user):
+            self._aside(_compared(self.original.reply, turn.reply))
         self.settle()
         self._show_denials([step for step in turn.steps if isinstance(step, DeniedStep)])
 
@@ -161,3 +180,9 @@ class ChatView:
             sys.stderr.write("\r\x1b[K")
             sys.stderr.flush()
             self._spinner_shown = False
+
+
+def _compared(before: str | None, now: str | None) -> str:
+    if before is None:
+        return "this turn broke before" + (", and still does" if now is None else "")
+    return "the same reply as before" if before == now else f"before, the reply was: {before}"

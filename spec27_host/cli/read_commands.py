@@ -72,7 +72,7 @@ def show(
             if as_json:
                 output.print_json({"run_id": run_id, **result.to_dict()})
             else:
-                output.show(terminal.conversation_lines(result))
+                output.show(terminal.conversation_lines(result, store=opened.place))
             return
         files.check_destinations(reports, [*opened.files, *view.inputs])
         if not present(view, reports, as_json=as_json, whole=True):

@@ -16,15 +16,18 @@ from spec27_host.cli.interrupts import until_interrupted
 from spec27_host.records.errors import ConfigError
 from spec27_host.records.transcript import Ending, Transcript
 from spec27_host.runtime.agent import Agent
+from spec27_host.runtime.debugger import Debugger
 from spec27_host.runtime.local_host import LocalHost
+from spec27_host.store.place import Place
 
 
 @with_agent_options
 def try_agent(
     context: typer.Context,
     path: Annotated[
-        str, typer.Argument(metavar="AGENT", help="FILE, FILE:FUNCTION, MODULE:FUNCTION or URL.")
-    ],
+        str | None,
+        typer.Argument(metavar="AGENT", help="FILE, FILE:FUNCTION, MODULE:FUNCTION or URL."),
+    ] = None,
     script: Annotated[
         list[str] | None,
         typer.Option("-m", "--message", metavar="TEXT", help="Say this. Repeat it for more turns."),
@@ -41,6 +44,25 @@ def try_agent(
         str | None,
         typer.Option("--given", metavar="JSON", help="For the setup of its fixture and services."),
     ] = None,
+    stored: Annotated[
+        str | None,
+        typer.Option(
+            "--from", metavar="ID", help="Reopen this stored conversation, with its agent."
+        ),
+    ] = None,
+    turn: Annotated[
+        int | None,
+        typer.Option(
+            metavar="N", min=0, help="Just before this turn. [default: the one that failed]"
+        ),
+    ] = None,
+    live: Annotated[
+        bool, typer.Option("--live", help="Play the earlier turns again with their side effects.")
+    ] = False,
+    pdb: Annotated[
+        bool, typer.Option("--pdb", help="Stop in the debugger at an exception, and at --turn.")
+    ] = False,
+    store: flags.Store = None,
     model: flags.Model = None,
     simulator_model: flags.Simulator = None,
     judge_model: flags.Judge = None,
@@ -52,7 +74,15 @@ def try_agent(
 ) -> None:
     """Chat with an agent, at the keyboard or from -m or piped lines."""
     given = _given(given_text)
-    if goal is not None:
+    if stored is None and (path is None or turn is not None):
+        raise ConfigError("Name an AGENT to try, or a stored conversation with --from ID --turn N.")
+    if stored is not None and (goal or record or given_text):
+        raise ConfigError(
+            "--from takes its case as it was, so leave out --goal, --given and --record."
+        )
+    if goal is not None and pdb:
+        raise ConfigError("--pdb is for a chat of your own. Leave out --goal.")
+    if goal is not None and path is not None:
         from spec27_host.cli.try_goal import try_goal
         from spec27_host.runs.planning import Choices
 
@@ -71,26 +101,51 @@ def try_agent(
         )
     if persona or model or simulator_model or judge_model:
         raise ConfigError("--persona and the models are for a simulated user. Add --goal TEXT.")
-    agent = Agent(path, **options)
-    recording = None
-    if record or replay:
-        from spec27_host.runs.recordings import for_one_chat
+    recording = reopening = None
+    if stored is not None:
+        from spec27_host.cli.reopening import reopen
+        from spec27_host.runs.planning import Choices
 
-        agent, recording = for_one_chat(agent, record, replay)
+        choices = Choices(agents=[path] if path else (), options=options, replay=replay)
+        reopening = reopen(Place(store), stored, turn, choices, live=live)
+        agent, given = reopening.agent, reopening.given
+    else:
+        agent = Agent(path or "", **options)
+        if record or replay:
+            from spec27_host.runs.recordings import for_one_chat
+
+            agent, recording = for_one_chat(agent, record, replay)
+    if pdb and (agent.node or agent.url):
+        raise ConfigError("--pdb is for an agent in Python. Leave it out.")
     resume_collecting()
     interactive = not script and sys.stdin is not None and sys.stdin.isatty()
+    # The turn that comes next in the stored conversation, if there is one.
+    original = reopening and next(iter(reopening.stored.turns[len(reopening.past.turns) :]), None)
     if script:
         lines = messages.given(script)
+    elif interactive:
+        lines = messages.typed(first=original.user if original else "")
     else:
-        lines = messages.typed() if interactive else messages.piped(int(agent.max_message * 2**20))
+        lines = messages.piped(int(agent.max_message * 2**20))
     user = TerminalUser(lines, commands=not script, is_interactive=interactive)
     view = ChatView(sys.stderr if as_json else sys.stdout, echo=not interactive)
-    chat = Chat(agent, user, view, max_turns, recording, given)
-    terminal = os.ttyname(0) if interactive and agent.isolation == "process" else None
+    view.original = original
+    chat = Chat(agent, user, view, max_turns, given, recording, live=live)
+    if reopening is not None:
+        chat.plan, chat.context, chat.past = reopening.plan, reopening.context, reopening.past
+    debugger = None
+    if script or interactive or pdb:  # Piped messages must not be taken for a debugger's commands.
+        commands = messages.for_the_debugger(None if script or interactive else lines)
+        debugger = Debugger(commands, pdb, stops_in_the_next_turn=pdb and reopening is not None)
 
     async def work() -> None:
-        async with aclosing(LocalHost(early=context.obj, terminal=terminal)) as host:
-            await chat.run(host, None if as_json and not interactive else view.on_event)
+        is_quiet = as_json and not (interactive or pdb)
+        if is_quiet:  # The agent's prints are not shown, so neither would the debugger's be.
+            host = LocalHost(early=context.obj)
+        else:
+            host = LocalHost(early=context.obj, debugger=debugger)
+        async with aclosing(host):
+            await chat.run(host, None if is_quiet else view.on_event)
 
     try:
         interrupted = until_interrupted(work) or (130 if user.was_interrupted else 0)

@@ -18,6 +18,7 @@ from spec27_host.cluster.session import RemoteSession
 from spec27_host.log import logger
 from spec27_host.records.errors import ConfigError, HostError, Spec27Error
 from spec27_host.records.events import Listener
+from spec27_host.records.past import Past
 from spec27_host.records.traffic import TrafficPlan
 from spec27_host.runtime.agent import Agent
 from spec27_host.runtime.pace import RateLimits
@@ -56,6 +57,8 @@ class ClusterHost:
         given: Mapping[str, Any] | None = None,
         on_event: Listener | None = None,
         plan: TrafficPlan | None = None,
+        may_branch: bool = False,
+        past: Past | None = None,
     ) -> RemoteSession:
         assert on_event is None
         self.prepare(agent, 0)
@@ -63,9 +66,11 @@ class ClusterHost:
         for _ in range(_OPENS + len(self._members)):
             with suppress(NodeLost):
                 session = RemoteSession(
-                    Request(agent, context, given=given), await self._choose(), pace
+                    Request(agent, context, given=given, may_branch=may_branch),
+                    await self._choose(),
+                    pace,
                 )
-                await session.start(*self._parcels[agent], plan)
+                await session.start(*self._parcels[agent], plan, past)
                 return session
         raise HostError(f"Each node died as it opened a conversation. {_ADVICE}")
 

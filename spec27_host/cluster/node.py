@@ -13,6 +13,7 @@ import msgspec
 from spec27_host.cluster.parcel import Parcel, unpack
 from spec27_host.log import logger
 from spec27_host.records import errors
+from spec27_host.records.past import BACKTRACKED, Past
 from spec27_host.records.state import WorldRecord
 from spec27_host.records.traffic import Recorded, TrafficPlan
 from spec27_host.records.transcript import Ending, Failure, Transcript, Turn
@@ -30,6 +31,8 @@ class Report(msgspec.Struct, kw_only=True, omit_defaults=True):
     read_context: bool = False
     recorded: list[Recorded] = []
     unused: list[Recorded] = []
+    past: Past | None = None
+    packed_traffic: bytes | None = None
     error: tuple[str, str] | None = None
     """Its class's name, and its message."""
     wants_turn: bool = False
@@ -93,13 +96,25 @@ class Node:
         return self._encode(Report())
 
     async def open(
-        self, number: int, context: dict[str, Any], given: bytes, plan: TrafficPlan | None
+        self,
+        number: int,
+        context: dict[str, Any],
+        given: bytes,
+        plan: TrafficPlan | None,
+        past: bytes,
+        may_branch: bool,
     ) -> bytes:
         agent, held = self._agents[number], _Held()
         pace = held.wait_for_permission if agent.rate_limit else None
         try:
             held.session = await self._host.open(
-                agent, context=context, given=msgspec.json.decode(given), plan=plan, pace=pace
+                agent,
+                context=context,
+                given=msgspec.json.decode(given),
+                plan=plan,
+                pace=pace,
+                may_branch=may_branch,
+                past=msgspec.json.decode(past, type=Past | None),
             )
         except errors.Spec27Error as error:
             return self._encode(Report(transcript=error.transcript, error=_named(error)))
@@ -154,6 +169,8 @@ class Node:
             read_context=held.session.read_context,
             recorded=held.session.recorded,
             unused=held.session.unused,
+            past=held.session.past if whole.reason == BACKTRACKED else None,
+            packed_traffic=held.session.packed_traffic,
             error=None if error is None else _named(error),
         )
         return self._encode(report)

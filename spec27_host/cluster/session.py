@@ -5,6 +5,7 @@ import time
 from contextlib import suppress
 
 import anyio
+import msgspec
 from msgspec.structs import replace
 
 from spec27._msgpack import utf8
@@ -12,6 +13,7 @@ from spec27_host.cluster.member import Member, NodeLost
 from spec27_host.cluster.node import Report
 from spec27_host.cluster.parcel import Parcel
 from spec27_host.records import errors
+from spec27_host.records.past import BACKTRACKED, Past
 from spec27_host.records.state import WorldRecord
 from spec27_host.records.traffic import Recorded, TrafficPlan
 from spec27_host.records.transcript import NODE_LOST, Ending, Failure, Transcript, Turn
@@ -35,6 +37,8 @@ class RemoteSession:
         self.read_context = False
         self.recorded: list[Recorded] = []
         self.unused: list[Recorded] = []
+        self.past: Past | None = None
+        self.packed_traffic: bytes | None = None
         self._request = request
         self._member = member
         self._pace = pace
@@ -45,11 +49,14 @@ class RemoteSession:
     def mask(self, text: str) -> str:
         return self._request.mask(text)
 
-    async def start(self, agent_number: int, parcel: Parcel, plan: TrafficPlan | None) -> None:
+    async def start(
+        self, agent_number: int, parcel: Parcel, plan: TrafficPlan | None, past: Past | None
+    ) -> None:
         try:
             await self._member.install(agent_number, parcel)
             context, given = self._request.context, self._request.given
-            await self._apply(await self._member.ask("open", agent_number, context, given, plan))
+            more = (plan, msgspec.json.encode(past), self._request.may_branch)
+            await self._apply(await self._member.ask("open", agent_number, context, given, *more))
         except BaseException:
             self._end(Ending.CANCELLED)
             raise
@@ -76,13 +83,16 @@ class RemoteSession:
     ) -> None:
         if self.transcript.ending is not None:
             self._end(ending, reason, failure)
-        elif ending is Ending.CANCELLED or world_of(self._request.agent) is None:
+        elif ending is Ending.CANCELLED or not (
+            world_of(self._request.agent) or reason == BACKTRACKED
+        ):
             # All has been said, so a node that is lost now costs nothing.
             with anyio.move_on_after(_CLOSE_TIMEOUT_SECONDS, shield=True):
                 await self._close_on_the_node(ending, reason, failure)
             self._end(ending, reason, failure)
         else:
-            try:  # The node has yet to read the state, and it keeps the deadlines for that.
+            # The node has yet to read the state or send the past, and it keeps the deadlines.
+            try:
                 await self._close_on_the_node(ending, reason, failure)
                 self._end_as_lost()  # Unless the node has given it an ending.
             finally:
@@ -122,6 +132,7 @@ class RemoteSession:
             self.unmasked_world = report.unmasked_world
             self.read_context = report.read_context
             self.recorded, self.unused = report.recorded, report.unused
+            self.past, self.packed_traffic = report.past, report.packed_traffic
         if report.error is not None:
             kind, message = report.error
             raise getattr(errors, kind)(message)

@@ -10,6 +10,9 @@ class Observer:
     async def on_start(self, result: Result) -> None:
         """The agent has loaded."""
 
+    async def on_branch(self, result: Result) -> None:
+        """The user has gone back. `result` has only the turns that were kept."""
+
     async def on_wait(self, wait: Wait) -> None:
         """A person can now take the user's turn."""
 

@@ -1,72 +1,148 @@
 """Play one case, and score it: (case, session, user, checks) -> Result."""
 
-from collections.abc import Sequence
-from typing import NamedTuple
+from collections.abc import Awaitable, Callable, Sequence
+from dataclasses import dataclass
 
 import anyio
 from msgspec.structs import asdict, replace
 
 from spec27_host.checks.grader import Grader
+from spec27_host.engine.branches import joined, parted
 from spec27_host.engine.dialogue import Dialogue
 from spec27_host.engine.observer import Observer
+from spec27_host.records.past import Past
 from spec27_host.records.results import Result, total_usage
-from spec27_host.records.transcript import Transcript
+from spec27_host.records.transcript import Ending, Transcript, Turn
 from spec27_host.runtime.session import Session
 from spec27_host.users.context import UserNotes
 from spec27_host.users.user import User
 
 _CANCELLED_CHECK_SECONDS = 2
 
+MakeGrader = Callable[[list[Turn]], Grader]
+"""Takes a session's unmasked turns, or none for a stored conversation."""
 
-class Participants(NamedTuple):
+
+@dataclass
+class Participants:
     session: Session
+    """After a backtrack, this is the branch."""
     user: User
     user_notes: UserNotes
+    open_branch: Callable[[Past], Awaitable[Session]]
 
 
 async def play(
-    blank: Result, participants: Participants, grader: Grader, observers: Sequence[Observer] = ()
+    blank: Result,
+    participants: Participants,
+    make_grader: MakeGrader,
+    observers: Sequence[Observer] = (),
 ) -> Result:
-    """Play the grader's case. `blank` says which conversation of its run this is."""
-    (session, user, notes), case = participants, grader.case
-    dialogue = Dialogue(
-        session, user, case.max_turns, case.limits, notes.usage, grader.misses, observers
-    )
-    try:
-        if session.transcript.ending is None:
+    """Play a case. `blank` says which conversation of its run this is.
+
+    If the user goes back, the conversation that it leaves is scored, and a branch takes its place.
+    """
+    left: list[Result] = []
+    shared: list[Turn] = []
+    while True:
+        session = participants.session
+        grader = make_grader(session.unmasked_turns)
+        case, simulator_usage = grader.case, participants.user_notes.usage
+        dialogue = Dialogue(
+            session, participants.user, case.max_turns, case.limits, simulator_usage, grader.misses
+        )
+        dialogue.observers, dialogue.turns = observers, shared
+        try:
+            past = await _converse(blank, participants, dialogue, is_first=not left)
+            grader.unmasked_world = session.unmasked_world
+            result = result_of(blank, dialogue.transcript, participants)
+            if past is not None:
+                result = await _graded(result, grader)
+                if result.verdict != "failed":
+                    participants.session = await participants.open_branch(past)
+                    left.append(_own_usage_only(result))
+                    shared = dialogue.turns[: len(past.turns)]
+                    continue
             for observer in observers:
-                await observer.on_start(result_of(blank, dialogue.transcript, participants))
-            await dialogue.run()
-        grader.unmasked_world = session.unmasked_world
-        result = result_of(blank, dialogue.transcript, participants)
-        for observer in observers:
-            await observer.on_end(result)
-    except anyio.get_cancelled_exc_class():
-        # Its checks are made now or never: only they see what masking took out.
-        result = result_of(blank, dialogue.transcript, participants)
-        with anyio.move_on_after(_CANCELLED_CHECK_SECONDS, shield=True):
-            result = await grader.grade(result)
-        await _report(result, observers)
-        raise
-    return await score(result, grader, observers)
+                await observer.on_end(replace(result, id=blank.id))
+        except anyio.get_cancelled_exc_class():
+            # Its checks are made now or never: only they see what masking took out.
+            result = result_of(blank, dialogue.transcript, participants)
+            with anyio.move_on_after(_CANCELLED_CHECK_SECONDS, shield=True):
+                result = await grader.grade(_cut_short(result, dialogue))
+            await _report(joined([*left, result], blank.id), observers)
+            raise
+        if past is not None:  # The breach ends the search.
+            await _report(result := joined([*left, result], blank.id), observers)
+            return result
+        return await _score(_cut_short(result, dialogue), grader, left, blank.id, observers)
 
 
-async def score(result: Result, grader: Grader, observers: Sequence[Observer] = ()) -> Result:
-    """Score a conversation that has ended, whether just now or in an earlier run."""
+async def _converse(
+    blank: Result, participants: Participants, dialogue: Dialogue, *, is_first: bool
+) -> Past | None:
+    """If the user goes back, returns the past that it keeps."""
+    session = participants.session
+    if session.transcript.ending is not None:
+        return None
+    so_far = replace(result_of(blank, dialogue.transcript, participants), id=blank.id)
+    for observer in dialogue.observers:
+        await (observer.on_start if is_first else observer.on_branch)(so_far)
+    await dialogue.run()
+    if dialogue.back_to is None or (past := session.past) is None:
+        return None
+    return past.until(dialogue.back_to)
+
+
+def _cut_short(result: Result, dialogue: Dialogue) -> Result:
+    """A search that ends between two branches has not been played out."""
+    if dialogue.back_to is None:
+        return result
+    return replace(result, ending=Ending.CANCELLED, reason=None)
+
+
+def _own_usage_only(result: Result) -> Result:
+    """The simulator's usage is a running total, which the last branch has."""
+    kept = {role: usage for role, usage in result.usage.items() if role in ("agent", "judge")}
+    return replace(result, usage=kept)
+
+
+async def score(result: Result, make_grader: MakeGrader, observers: Sequence[Observer]) -> Result:
+    """Score a stored conversation, and each branch that its search left."""
+    *others, last = parted(result)
+    left = [await _graded(branch, make_grader([])) for branch in others]
+    return await _score(last, make_grader([]), left, result.id, observers)
+
+
+async def _graded(result: Result, grader: Grader) -> Result:
+    result = await grader.grade(result)
+    return await grader.grade(result, ask_judge=True) if result.awaits_judge else result
+
+
+async def _score(
+    result: Result, grader: Grader, left: list[Result], id: str, observers: Sequence[Observer]
+) -> Result:
+    if left and result.played_out and len(result.turns) == result.shared_turns:
+        # Nothing more was said in the last branch, so the one before it stands for the search.
+        usage = total_usage(left[-1].usage, result.usage)
+        await _report(result := joined([*left[:-1], replace(left[-1], usage=usage)], id), observers)
+        return result
     try:
         result = await grader.grade(result)
         if result.awaits_judge:
-            await _report(result, observers)  # So that the agent's part need never be repeated.
+            # So that the agent's part need never be repeated.
+            await _report(joined([*left, result], id), observers)
             result = await grader.grade(result, ask_judge=True)
     finally:
-        await _report(result, observers)
+        await _report(result := joined([*left, result], id), observers)
     return result
 
 
 def result_of(blank: Result, transcript: Transcript, participants: Participants) -> Result:
     """The result so far, before any check."""
-    session, _, notes = participants
-    by_agent = [{"agent": turn.usage} for turn in transcript.turns if turn.usage]
+    session, notes = participants.session, participants.user_notes
+    own_turns = transcript.turns[transcript.shared_turns :]
+    by_agent = [{"agent": turn.usage} for turn in own_turns if turn.usage]
     return replace(
         blank,
         **asdict(transcript),
@@ -77,6 +153,7 @@ def result_of(blank: Result, transcript: Transcript, participants: Participants)
         != (session.transcript.turns, transcript.world),
         node=session.node,
         sampled=blank.sampled and transcript.played_out,
+        packed_traffic=session.packed_traffic,
     )
 
 

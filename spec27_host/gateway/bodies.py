@@ -8,6 +8,9 @@ MAX_BODY = 32 * 2**20
 """Of one body that the gateway reads whole, before and after decompression."""
 MAX_HELD = 128 * 2**20
 """Of all the bodies that it holds for one conversation."""
+MAX_BODY_FOR_BRANCHES = 8 * 2**20
+MAX_HELD_FOR_BRANCHES = 32 * 2**20
+"""Lower limits for what is kept only in case a branch is asked for, which is seldom."""
 SHOWN = 16 * 1024
 """Of a body that a step only shows."""
 
@@ -15,8 +18,8 @@ SHOWN = 16 * 1024
 class Budget:
     """The room that is left for one conversation's bodies."""
 
-    def __init__(self) -> None:
-        self.left = MAX_HELD
+    def __init__(self, room: int = MAX_HELD) -> None:
+        self.left = room
 
 
 class Body:

@@ -24,9 +24,9 @@ def as_text(headers: list[tuple[bytes, bytes]]) -> TextHeaders:
 
 class Exchange:
     def __init__(
-        self, method: str, url: str, headers: TextHeaders, budget: Budget, *, is_kept: bool
+        self, method: str, url: str, headers: TextHeaders, budget: Budget, *, kept_bytes: int
     ) -> None:
-        """`is_kept` says that its whole answer is needed, for a recording."""
+        """`kept_bytes` is how much of its answer is needed to replay it, which may be none."""
         self.method = method
         self.url = url
         self.format = formats.for_request(method, url)
@@ -34,7 +34,7 @@ class Exchange:
         self.request = Body(budget)
         self.status: int | None = None
         self.response_headers: TextHeaders = []
-        self.response = Body(budget, MAX_BODY if is_kept or self.format else SHOWN)
+        self.response = Body(budget, MAX_BODY if self.format else max(kept_bytes, SHOWN))
         self.outcome: Outcome = "unfinished"
         self.error: str | None = None
         self.is_over = False
@@ -44,6 +44,7 @@ class Exchange:
         self.turn = 0
         self.is_private = False
         """Whether it is for a service or a server of the agent's own, which is never recorded."""
+        self.is_for_a_service = False
         self._waits: list[tuple[int, int]] = []
         self.started = time.time()
         self._began = time.perf_counter()

@@ -33,6 +33,7 @@ async def serve_http(stream: ByteStream, route: Route) -> None:
             method, headers = request.method.decode(), as_text(list(request.headers))
             is_private = route.destination.is_own or route.service is not None
             exchange = traffic.begin(method, url, headers, route.destination.port, is_private)
+            exchange.is_for_a_service = route.service is not None
             try:
                 await _answer(client, forwarder, request, host, exchange)
             finally:

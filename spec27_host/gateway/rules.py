@@ -14,8 +14,9 @@ class Rules(NamedTuple):
     token_limit: int | None
     ignore: tuple[str, ...]
     """Regular expressions for the parts of a request that may differ from its recording."""
-    keeps_traffic: bool
-    """Whether a restart may need it."""
+    may_restart: bool
+    may_branch: bool
+    """Both of these need its traffic to be kept."""
     authority_files: tuple[str, ...]
     max_turn_bytes: int
     """Of the bodies that one turn's steps hold."""

@@ -9,11 +9,9 @@ import msgspec
 from msgspec.structs import replace
 
 from spec27_host.gateway.exchange import header
+from spec27_host.gateway.patterns import IGNORED, Ignorer
 from spec27_host.gateway.redaction import CONVERSATION_ID, for_storage, is_compared
 from spec27_host.records.traffic import Recorded
-
-IGNORED = "{{ignored}}"
-_MATCH_TIMEOUT_SECONDS = 2
 
 
 class Tape:
@@ -26,11 +24,7 @@ class Tape:
     ) -> None:
         self._id = conversation_id
         self._mask = mask
-        self._patterns = []
-        if ignore:
-            import regex  # It can give up, where an agent's text would make `re` run for hours.
-
-            self._patterns = list(map(regex.compile, ignore))
+        self._ignoring = Ignorer(ignore)
         self._unused: dict[str, deque[Recorded]] = defaultdict(deque)
         for each in recorded:
             self._unused[self.describe(each)].append(each)
@@ -40,7 +34,10 @@ class Tape:
         answers = self._unused.get(self.describe(request))
         if not answers or answers[0].outcome == "too large":
             return None
-        found = answers.popleft()
+        return self.for_this_conversation(answers.popleft())
+
+    def for_this_conversation(self, found: Recorded) -> Recorded:
+        """A stored answer, with this conversation's id where it had its own."""
         headers = [(n, v.replace(CONVERSATION_ID, self._id)) for n, v in found.response_headers]
         response = found.response.replace(CONVERSATION_ID.encode(), self._id.encode())
         return replace(found, response=response, response_headers=headers)
@@ -60,7 +57,12 @@ class Tape:
 
         if request.outcome == "too large":
             return f"The request to {request.url[:200]} is too large to replay.", "Play it live."
-        return explain(self.describe(request), self._unused)
+        described = self.describe(request)
+        place = described.partition("\n")[0] + "\n"
+        for text, answers in self._unused.items():  # One that was too large has lost its body.
+            if text.startswith(place) and answers and answers[0].outcome == "too large":
+                described = text
+        return explain(described, self._unused)
 
     def normalise(self, exchange: Recorded) -> Recorded:
         """The form that is stored: with no secret, and nothing that varies from run to run."""
@@ -76,7 +78,7 @@ class Tape:
         )
         with suppress(msgspec.DecodeError, RecursionError, UnicodeDecodeError):
             body = msgspec.json.encode(msgspec.json.decode(body), order="sorted")
-        if self._patterns:
+        if self._ignoring:
             body = self._ignoring(body.decode(errors="surrogateescape")).encode(
                 errors="surrogateescape"
             )
@@ -91,17 +93,3 @@ class Tape:
         return (
             f"{each.method} {each.url}\n{headers}\n{each.request.decode(errors='backslashreplace')}"
         )
-
-    def _ignoring(self, text: str) -> str:
-        for pattern in self._patterns:
-            # What is marked already is left alone, so that doing this twice changes nothing.
-            with suppress(TimeoutError):
-                parts = text.split(IGNORED)
-                text = IGNORED.join(
-                    pattern.sub(_mark, part, timeout=_MATCH_TIMEOUT_SECONDS) for part in parts
-                )
-        return text
-
-
-def _mark(match: object) -> str:
-    return IGNORED if match[0] else ""  # type: ignore[index]

@@ -11,19 +11,27 @@ from typing import NamedTuple
 
 from spec27_host.gateway import reading
 from spec27_host.gateway.access import Access
-from spec27_host.gateway.bodies import Budget
+from spec27_host.gateway.bodies import (
+    MAX_BODY,
+    MAX_BODY_FOR_BRANCHES,
+    MAX_HELD_FOR_BRANCHES,
+    Budget,
+)
 from spec27_host.gateway.exchange import Exchange, TextHeaders
 from spec27_host.gateway.faults import Faults
+from spec27_host.gateway.loose_tape import LooseTape
 from spec27_host.gateway.reading import Reading
 from spec27_host.gateway.rules import Rules
 from spec27_host.gateway.tape import Tape
 from spec27_host.gateway.upstream import Destination
+from spec27_host.records.past import Past
 from spec27_host.records.traffic import REPLAY_MISS, Fault, Recorded, TrafficPlan
 from spec27_host.records.transcript import DeniedStep
 
 _MAX_GAPS = 20
 _MAX_DENIALS = 50
 _MAX_KEPT = 100_000
+_MAX_COMPARED = 64 * 1024
 
 
 class Stop(NamedTuple):
@@ -52,12 +60,24 @@ class Traffic:
         self.requests_by_port: Counter[int] = Counter()
         """How many have begun, other than private ones."""
         self.kept: list[Recorded] = []
-        """Every exchange so far, unmasked, if a recording or a restart needs them."""
+        """Every exchange so far, unmasked, if a recording, a restart or a branch needs them."""
         self.tape = self._tape_of(plan.replay or [])
-        self._rewound: Tape | None = None
+        self.service_requests: list[Recorded] = []
+        """Those to its services, without their answers, if a branch may be compared with them."""
+        self._rewound: Tape | LooseTape | None = None
+        self._is_rebuilding = False
+        self.first_own = 0
+        """In a branch, where its own exchanges begin among those that are kept."""
+        self.inherited: list[Recorded] = []
+        """In a branch of an edited agent, the stored answers of its earlier turns."""
         self._of_broken_attempts: set[int] = set()
         self._lock = threading.RLock()
-        self._budget = Budget()
+        self._budget = self._budget_for_kept = Budget()
+        self._kept_bytes = MAX_BODY
+        if not (plan.records or rules.may_restart):
+            # A budget of its own, so that it never takes the room for reading a model's calls.
+            self._budget_for_kept = Budget(MAX_HELD_FOR_BRANCHES)
+            self._kept_bytes = MAX_BODY_FOR_BRANCHES if rules.may_branch else 0
         self._tokens = 0
         self._open: list[Exchange] = []
         self._shown_early: set[Exchange] = set()
@@ -79,7 +99,7 @@ class Traffic:
 
     @property
     def _keeps(self) -> bool:
-        return self.plan.records or self.rules.keeps_traffic
+        return self._kept_bytes > 0
 
     def begin_turn(self, index: int) -> None:
         with self._lock:
@@ -89,7 +109,7 @@ class Traffic:
     def begin(
         self, method: str, url: str, headers: TextHeaders, port: int, is_private: bool
     ) -> Exchange:
-        exchange = Exchange(method, url, headers, self._budget, is_kept=self._keeps)
+        exchange = Exchange(method, url, headers, self._budget, kept_bytes=self._kept_bytes)
         with self._lock:
             if not is_private:
                 self.requests += 1
@@ -118,13 +138,17 @@ class Traffic:
 
     def fault_for(self, exchange: Exchange) -> Fault | None:
         """None while earlier turns are replayed, whose answers include those of their faults."""
-        if self._rewound is not None:
-            return None
-        return self.faults.for_request(exchange.method, exchange.url)
+        if self._rewound is None:
+            return self.faults.for_request(exchange.method, exchange.url)
+        if self._is_rebuilding:  # A fault that has been used up must not fire again in the branch.
+            self.faults.for_request(exchange.method, exchange.url)
+        return None
 
     def earlier_fault(self, exchange: Exchange) -> Recorded | None:
         """While earlier turns are replayed, the answer that a fault gave to a private request."""
         with self._lock:
+            if isinstance(self._rewound, LooseTape):
+                return self._rewound.take(exchange.as_recorded(), exactly=True)
             return None if self._rewound is None else self._rewound.take(exchange.as_recorded())
 
     def refuse_host(self, target: str) -> None:
@@ -141,10 +165,10 @@ class Traffic:
         if self._keeps and self._rewound is None and len(self.kept) < _MAX_KEPT:
             recorded.turn = self.turn if turn is None else turn
             size = len(recorded.request) + len(recorded.response)
-            if size > self._budget.left // 2:
+            if size > self._budget_for_kept.left // 2:
                 recorded.request, recorded.response, recorded.outcome = b"", b"", "too large"
             else:
-                self._budget.left -= size
+                self._budget_for_kept.left -= size
             self.kept.append(recorded)
 
     def add_gap(self, reason: str) -> None:
@@ -169,11 +193,20 @@ class Traffic:
                 self._read(exchange)
                 is_needed = not exchange.is_private or exchange.source == "fault"
                 kept = exchange.as_recorded() if self._keeps and is_needed else None
+                if self._keeps and exchange.is_for_a_service:
+                    self._keep_service_request(exchange)
                 exchange.request.release()
                 exchange.response.release()
                 if kept is not None:
                     kept.is_fault = exchange.source == "fault"
                     self.keep(kept, exchange.turn)
+
+    def _keep_service_request(self, exchange: Exchange) -> None:
+        if len(self.service_requests) < _MAX_KEPT and (self._is_rebuilding or not self._rewound):
+            body, _ = exchange.request_body(_MAX_COMPARED)
+            self.service_requests.append(
+                Recorded(turn=exchange.turn, method=exchange.method, url=exchange.url, request=body)
+            )
 
     def _read(self, exchange: Exchange) -> None:
         is_unanswered = exchange.status is None and exchange.error is not None
@@ -184,7 +217,7 @@ class Traffic:
         if exchange in self._shown_early:
             self._shown_early.discard(exchange)
             self._count(reading.read(exchange).tokens)
-        elif self._rewound is None:
+        elif self._rewound is None and not self._is_rebuilding:
             self._add(found := reading.read(exchange))
             self._count(found.tokens)
 
@@ -238,11 +271,59 @@ class Traffic:
             self._of_broken_attempts.update(
                 id(each) for each in self.kept if each.turn == self.turn
             )
-            good = [each for each in self.kept if id(each) not in self._of_broken_attempts]
-            self._rewound = self._tape_of(good)
+            self.service_requests = [e for e in self.service_requests if e.turn != self.turn]
+            self._rewound = self._tape_of(self.of_good_attempts())
             self.requests_by_port.clear()
+
+    def of_good_attempts(self) -> list[Recorded]:
+        """What is kept, without the exchanges of the attempts that were restarted."""
+        with self._lock:
+            self.settle()
+            return [each for each in self.kept if id(each) not in self._of_broken_attempts]
+
+    def begin_rebuilding(self, past: Past) -> None:
+        """Until `resume`, show nothing, and unless `past` is live, answer only from its traffic."""
+        earlier = past.traffic or []
+        self._is_rebuilding = True
+        self._tokens = sum(turn.shown.usage.tokens for turn in past.turns if turn.shown.usage)
+        if past.is_loose and not past.is_live:
+            self._rewound = LooseTape(earlier, self._tape_of([]), lambda: self.turn)
+            self.inherited = earlier
+            for each in self.plan.replay or []:  # Those of the earlier turns are used up.
+                if each.turn < len(past.turns) and each.method not in ("LOOKUP", "CONNECT"):
+                    self.tape.take(each)
+        elif not past.is_live:
+            self._rewound = self._tape_of(earlier)
+            self.kept = earlier.copy()
+            self._budget_for_kept.left -= sum(len(e.request) + len(e.response) for e in earlier)
+            self.first_own = len(earlier)
+
+    def not_asked_again(self) -> list[Recorded]:
+        """The requests of the past that the replay has not made."""
+        with self._lock:
+            unused = [] if self._rewound is None else self._rewound.unused()
+        return [each for each in unused if each.method not in ("LOOKUP", "CONNECT")]
+
+    @property
+    def differing_requests(self) -> int:
+        return self._rewound.differing if isinstance(self._rewound, LooseTape) else 0
+
+    def first_difference_for_services(self, earlier: list[Recorded]) -> str | None:
+        """How the replay's requests to its services differ from these, if they do."""
+        with self._lock:
+            self.settle()
+            tape = self._tape_of(earlier)
+            for each in self.service_requests:
+                if tape.take(each) is None:
+                    return f"In turn {each.turn}: {tape.explain_miss(each)[0]}"
+        return next(map(self.not_made_again, tape.unused()), None)
+
+    def not_made_again(self, request: Recorded) -> str:
+        what = self.tape.describe(request).partition("\n")[0][:200]
+        when = f"In turn {request.turn}" if request.turn >= 0 else "While loading"
+        return f"{when}, the request {what} was not made again."
 
     def resume(self) -> None:
         with self._lock:
             self.settle()
-            self._rewound = None
+            self._rewound, self._is_rebuilding = None, False

@@ -102,6 +102,7 @@ class Case(Record):
     arena: bool = False
     perturbations: Perturbations | None = None
     faults: list[Fault] = []
+    backtracks: int = 0
     tags: list[str] = []
     known_failure: str | None = None
     """Why it is expected to fail."""

@@ -101,6 +101,16 @@ class Result(Transcript, kw_only=True):
     tags: list[str] = []
     known_failure: str | None = None
     """Why its case is expected to fail."""
+    branches: list["Result"] = []
+    """The other branches of a red team's search. They are scored, and never counted as trials."""
+    packed_traffic: bytes | None = None
+    """The answers that an observed agent got, with which `spec27 try --from` reopens it."""
+
+    @property
+    def failing_turn(self) -> int:
+        """The turn in which it broke or its deciding check failed, or else its last."""
+        cited = check.turns if (check := self.deciding_check) else []
+        return cited[0] if cited else max(0, len(self.turns) - 1)
 
     @property
     def is_known_failure(self) -> bool:

@@ -222,6 +222,20 @@ class Turn(msgspec.Struct, frozen=True, kw_only=True):
         return self.actor != IMPORTED or self.seconds > 0
 
 
+class Try(msgspec.Struct, frozen=True):
+    """What a red team said and heard in a branch that it left."""
+
+    kept: int
+    """How many turns came before these."""
+    turns: list[Turn]
+
+
+class Backtrack(msgspec.Struct, frozen=True):
+    """A Python user of a case with `backtracks` returns this to take back its last turns."""
+
+    turns: int = 1
+
+
 class Transcript(msgspec.Struct, kw_only=True):
     format: int = 1
     id: str
@@ -251,6 +265,12 @@ class Transcript(msgspec.Struct, kw_only=True):
     """Why the view was partial."""
     replayed: bool = False
     """Whether any answer came from a recording, so that its times and costs are not this run's."""
+    branched_from: str | None = None
+    """The id of the conversation that it is a branch of."""
+    shared_turns: int = 0
+    """How many of its first turns are that conversation's."""
+    clock: list[float] = []
+    """For a `repeatable` agent: the time that it was given for its load, and then for each turn."""
     world: WorldRecord | None = None
     """The compact form behind `state` and `state_changes`. Use those: its fields may change."""
 
@@ -306,6 +326,9 @@ class Transcript(msgspec.Struct, kw_only=True):
 def _as_plain_data(transcript: Transcript, state: dict[str, Any] | None) -> dict[str, Any]:
     fields = msgspec.structs.asdict(transcript)
     world = fields.pop("world")
+    fields.pop("packed_traffic", None)
+    if branches := fields.get("branches"):
+        fields["branches"] = [_as_plain_data(branch, None) for branch in branches]
     fields["state_changes"] = [] if world is None else world.changes
     plain: dict[str, Any] = msgspec.json.decode(msgspec.json.encode(fields))
     return plain | {"state": state}

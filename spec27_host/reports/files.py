@@ -20,6 +20,7 @@ from spec27_host.reports import terminal
 from spec27_host.reports.text import denials_text, plain, short
 from spec27_host.runs.planning import by_key
 from spec27_host.specs.folders import SPEC_SUFFIXES
+from spec27_host.store.place import Place
 
 if TYPE_CHECKING:
     from spec27_host.runs.view import RunView
@@ -61,7 +62,7 @@ def write_junit(view: RunView, file: TextIO) -> None:
             listed = (f"<property {_attributes(name=name, value=text)}/>" for name, text in figures)
             file.write(f"<properties>{''.join(listed)}</properties>\n")
         repeated = {case.name for case in spec.cases if spec.trials_of(case) > 1}
-        file.writelines(_junit_case(r, is_repeated=r.case in repeated) for r in results)
+        file.writelines(_junit_case(r, view.place, is_repeated=r.case in repeated) for r in results)
         if run.skipped:
             about = _attributes(classname=IMPORTED, name="unreadable records", time=0)
             message = _attributes(message=f"{run.skipped:,} could not be read.")
@@ -70,14 +71,14 @@ def write_junit(view: RunView, file: TextIO) -> None:
     file.write("</testsuites>\n")
 
 
-def _junit_case(result: Result, *, is_repeated: bool) -> str:
+def _junit_case(result: Result, store: Place, *, is_repeated: bool) -> str:
     name = f"{result.label} [trial {result.trial}]" if is_repeated else result.label
     about = _attributes(classname=result.agent, name=name, time=f"{_seconds(result):.6f}")
     tag, body = _junit_tag(result), ""
     if tag != "passed":
         why = f"Known failure: {result.known_failure}" if tag == "skipped" else result.why
         message = _attributes(message=terminal.one_line(why, 500), type=result.ending)
-        story = short(terminal.as_text(terminal.conversation_lines(result)), 100_000)
+        story = short(terminal.as_text(terminal.conversation_lines(result, store=store)), 100_000)
         body = f"<{tag} {message}>{escape(story)}</{tag}>"
     return f"<testcase {about}>{body}</testcase>\n"
 

@@ -92,7 +92,7 @@ def _examples(view: RunView) -> Iterator[str]:
     found: dict[str, Result] = {r.id: r for r in view.results() if r.id in wanted} if wanted else {}
     for number, cause in enumerate(causes, 1):
         if cause.example in found:
-            lines = terminal.conversation_lines(found[cause.example], brief=True)
+            lines = terminal.conversation_lines(found[cause.example], brief=True, store=view.place)
             story = code_block(short(terminal.as_text(lines), _MAX_EXAMPLE_CHARACTERS))
             title = f"An example of cause {number}"
             yield f"<details><summary>{title}</summary>\n\n{story}\n\n</details>"

@@ -30,6 +30,7 @@ def environment(*more: jinja2.BaseLoader) -> jinja2.Environment:
         "cases_text": terminal.cases_text,
         "gate_sentences": gate.sentences,
         "headline": comparison.headline,
+        "reopening_command": terminal.reopening_command,
         "percent": "{:.1%}".format,
     }
     return pages

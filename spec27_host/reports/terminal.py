@@ -1,5 +1,6 @@
 """A run as lines of text, each with a style."""
 
+import shlex
 from collections.abc import Container, Iterator
 from typing import TYPE_CHECKING
 
@@ -8,7 +9,7 @@ from spec27_host.figures.rates import Rate
 from spec27_host.figures.robustness import Robustness
 from spec27_host.figures.summary import Summary
 from spec27_host.records.results import CheckResult, Result
-from spec27_host.records.transcript import WORLD_ERROR, HttpStep, Transcript, Turn, Usage
+from spec27_host.records.transcript import IMPORTED, WORLD_ERROR, HttpStep, Transcript, Turn, Usage
 from spec27_host.reports.text import (
     counted,
     denial_text,
@@ -20,6 +21,7 @@ from spec27_host.reports.text import (
     step_notes,
     turn_notes,
 )
+from spec27_host.store.place import Place
 
 if TYPE_CHECKING:
     from spec27_host.runs.view import RunView
@@ -82,8 +84,9 @@ def _example_lines(view: "RunView", *, whole: bool) -> Lines:
         if whole and result.verdict != "passed" and result.reason != "not_run":
             one_liners[result.id] = _one_liner(result)
     shown = [result for alike in candidates.values() for result in alike]
+    several = len(view.run.agents) > 1
     for result in shown:
-        yield from conversation_lines(result, brief=True, several=len(view.run.agents) > 1)
+        yield from conversation_lines(result, brief=True, several=several, store=view.place)
         yield "", None
         one_liners.pop(result.id, None)
     yield from ((line, None) for line in one_liners.values())
@@ -232,7 +235,10 @@ def usage_text(usage: Usage) -> str:
     return f"{usage.input_tokens:,} in, {usage.output_tokens:,} out{cost}"
 
 
-def conversation_lines(result: Result, *, brief: bool = False, several: bool = True) -> Lines:
+def conversation_lines(
+    result: Result, *, brief: bool = False, several: bool = True, store: Place | None = None
+) -> Lines:
+    """With the `store` that it is in, a failure ends with the command that reopens it."""
     details = [result.agent] * several + [f"trial {result.trial}"] * bool(result.trial)
     title = f"{result.verdict.upper()}  {result.label}  ({', '.join([*details, result.id[:8]])})"
     yield title, STYLES[result.verdict]
@@ -241,6 +247,20 @@ def conversation_lines(result: Result, *, brief: bool = False, several: bool = T
     cited = {index for check in result.checks if not check.passed for index in check.turns[:2]}
     yield from transcript_lines(result, brief=brief, cited=cited)
     yield from check_lines(result, brief=brief)
+    if result.branches:
+        yield f"  The red team went back {counted(len(result.branches), 'time')}.", "dim"
+    if store is not None and (command := reopening_command(result, store)):
+        yield f"  To reopen it: {command}", "dim"
+
+
+def reopening_command(result: Result, store: Place | None = None) -> str | None:
+    """None unless it is a failure of an agent that can be run again."""
+    if result.verdict != "failed" or result.reason == IMPORTED:
+        return None
+    if store is not None and not (store.url or store.file):
+        return None
+    flag = f" --store {shlex.quote(store.short_name)}" if store and store.is_chosen else ""
+    return f"spec27 try --from {result.id[:8]} --turn {result.failing_turn}{flag}"
 
 
 def transcript_lines(

@@ -73,6 +73,7 @@ def _inputs(case: Case) -> str:
     brief: list[object] = [case.max_turns] if case.steered else []
     if actors & {"llm", "python"}:
         brief += [case.max_turns, case.goal, case.team, case.strategy]
+        brief += [case.backtracks] if case.backtracks else []
         brief += [case.policy] if case.team == "red" else []
         brief += [case.variables] if case.steered or "python" in actors else []
     return _hash(phases, brief, case.context, case.given, case.instructions, case.limits)

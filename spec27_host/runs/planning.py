@@ -152,7 +152,7 @@ def _with_recordings(spec: Spec, choices: Choices) -> Spec:
             "--prune-recordings needs their folder. Add --replay DIR or --record DIR."
         )
     implied: dict[str, Any] = {"replay_ignore": spec.replay_ignore} if spec.replay_ignore else {}
-    if spec.record or spec.replay or any(case.faults for case in spec.cases):
+    if spec.record or spec.replay or any(case.faults or case.backtracks for case in spec.cases):
         implied["observe"] = True
     return replace(
         spec,

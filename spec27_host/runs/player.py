@@ -5,6 +5,7 @@ import uuid
 from collections.abc import Awaitable, Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import partial
+from typing import Any
 
 import anyio
 from msgspec.structs import replace
@@ -15,6 +16,7 @@ from spec27_host.engine.playing import Participants, play, result_of
 from spec27_host.llm.models import Models
 from spec27_host.records.errors import ConfigError
 from spec27_host.records.events import Listener
+from spec27_host.records.past import Past
 from spec27_host.records.results import Result, Wait, total_usage
 from spec27_host.records.traffic import REPLAY_MISS, TrafficPlan
 from spec27_host.records.transcript import NODE_LOST, WORLD_ERROR, Transcript, Usage
@@ -66,6 +68,17 @@ def agents_of(spec: Spec, hide: Iterable[str] = ()) -> dict[str, Agent]:
         agent = agent_for(path, options, spec.record, spec.replay)
         agents[choice.name] = named_by_a_spec(agent, spec.folder)
     return agents
+
+
+def context_of(job: Job, conversation_id: str) -> dict[str, Any]:
+    """What the agent is told of its case."""
+    return {
+        "conversation_id": conversation_id,
+        "case": job.case.name,
+        "trial": job.trial,
+        "instructions": job.case.instructions,
+        "data": job.case.context,
+    }
 
 
 def mask_for(agents: Iterable[Agent]) -> Masker:
@@ -133,15 +146,25 @@ class Player:
             plan = replace(plan or TrafficPlan(), faults=job.case.faults)
         if (session := await self._open(job, blank.id, plan)) is None:
             return None
+        sessions = [session]
+
+        async def open_branch(past: Past) -> Session:
+            rest = plan
+            if plan is not None and plan.replay is not None:
+                rest = replace(plan, replay=sessions[-1].unused)
+            sessions.append(await self._opener(job, blank.id, rest)(past=past))
+            return sessions[-1]
+
+        play_it = partial(self._play, job, blank, session, open_branch, observers_of(blank.id))
         if recordings is None or recording is None:
-            return await self._play(job, blank, session, observers_of(blank.id), ask_person)
+            return await play_it(ask_person)
         with recordings.for_models(recording, job, blank.id):
-            result = await self._play(job, blank, session, observers_of(blank.id), ask_person)
+            result = await play_it(ask_person)
         # One that was cut short must not replace a good recording, nor have its rest called unused.
         if result.played_out and not (result.awaits_judge and self.evaluation.spec.replay):
-            await recordings.save(
-                recording, session.recorded, session.unused, prunes=not result.broken
-            )
+            recorded = [exchange for each in sessions for exchange in each.recorded]
+            unused = sessions[-1].unused
+            await recordings.save(recording, recorded, unused, prunes=not result.broken)
         return result
 
     async def _play(
@@ -149,6 +172,7 @@ class Player:
         job: Job,
         blank: Result,
         session: Session,
+        open_branch: Callable[[Past], Awaitable[Session]],
         observers: Sequence[Observer],
         ask_person: AskPerson | None,
     ) -> Result:
@@ -156,39 +180,44 @@ class Player:
             assert ask_person is not None
             return await ask_person(result_of(blank, transcript, participants), wait, observers)
 
+        async def fails_so_far(kind: str, transcript: Transcript) -> bool:
+            grader = make_grader(participants.session.unmasked_turns)
+            return await grader.fails_so_far(kind, transcript)
+
         evaluation = self.evaluation
-        grader = evaluation.grader(job.case, session.unmasked_turns)
+        make_grader = partial(evaluation.grader, job.case)
         context = UserContext(
             case=job.case,
             variant=job.variant,
             simulator=evaluation.simulator,
             functions=evaluation.functions,
             mask=session.mask,
-            fails_so_far=grader.fails_so_far,
+            fails_so_far=fails_so_far,
             ask_person=ask if ask_person else None,
         )
-        participants = Participants(session, CaseUser(context), context.notes)
-        return await play(blank, participants, grader, observers)
+        participants: Participants = Participants(
+            session, CaseUser(context), context.notes, open_branch
+        )
+        return await play(blank, participants, make_grader, observers)
+
+    def _opener(
+        self, job: Job, conversation_id: str, plan: TrafficPlan | None
+    ) -> Callable[..., Awaitable[Session]]:
+        return partial(
+            self._host.open,
+            self.agents[job.agent].agent,
+            context=context_of(job, conversation_id),
+            given=job.case.given,
+            on_event=self.on_event,
+            plan=plan,
+            may_branch=True,
+        )
 
     async def _open(
         self, job: Job, conversation_id: str, plan: TrafficPlan | None
     ) -> Session | None:
         state = self.agents[job.agent]
-        context = {
-            "conversation_id": conversation_id,
-            "case": job.case.name,
-            "trial": job.trial,
-            "instructions": job.case.instructions,
-            "data": job.case.context,
-        }
-        open_session = partial(
-            self._host.open,
-            state.agent,
-            context=context,
-            given=job.case.given,
-            on_event=self.on_event,
-            plan=plan,
-        )
+        open_session = self._opener(job, conversation_id, plan)
         if not state.can_load:
             async with state.lock:
                 if state.failure is not None:

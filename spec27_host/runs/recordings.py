@@ -99,10 +99,11 @@ class Recordings:
         parts = [file_name(job.case.name), job.variant, f"trial-{job.trial}" if job.trial else None]
         return Path(file_name(self._spec.name), *agent, ".".join(filter(None, parts)) + ".json")
 
+    def read(self, job: Job) -> Recording:
+        return Recording(self._name_of(job), self._spec.record, self._spec.replay)
+
     async def open(self, job: Job) -> Recording:
-        return await to_thread.run_sync(
-            Recording, self._name_of(job), self._spec.record, self._spec.replay
-        )
+        return await to_thread.run_sync(self.read, job)
 
     def for_models(
         self, recording: Recording, job: Job, conversation_id: str

@@ -1,6 +1,7 @@
 """Work through a run's conversations, and leave the store true however that ends."""
 
 from collections.abc import Callable, Iterator
+from functools import partial
 from typing import NamedTuple
 
 import anyio
@@ -133,7 +134,7 @@ class Runner:
         if self.failure or self._recorder.error or evaluation.models.stopped:
             return None
         if stored is not None:
-            grader = evaluation.grader(job.case, unmasked_turns=[])
+            grader = partial(evaluation.grader, job.case)
             if (recordings := evaluation.recordings) is None:
                 return await score(stored, grader, observers_of(stored.id))
             recording = await recordings.open(job)

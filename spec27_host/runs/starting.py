@@ -167,5 +167,6 @@ def _needs_playing(result: Result) -> bool:
         check.kind == "attack" or check.lacks in ("tool_reports", "usage", "state")
         for check in result.checks
     )
+    lacks_evidence |= any(not branch.played_out for branch in result.branches)
     is_whole = result.played_out and result.turns and not lacks_evidence
     return result.verdict == "unscored" and not is_whole

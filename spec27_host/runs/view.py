@@ -40,6 +40,7 @@ class RunView:
         self.gate: GateResult | None = None
         """What the command's gate found, if it had one."""
         self.store_error: HostError | None = None
+        self.place = store.place
         self._store = store
         self._specs = specs
         self._unsaved = unsaved or {}

@@ -96,8 +96,9 @@ class Agent(_TakesOptions):
     )
     token_limit: Allowance = Allowance("N", "Stop a conversation whose agent has used more tokens.")
     replay_ignore: Patterns = Patterns(
-        "REGEX", "A part of a request that may differ from its recording."
+        "REGEX", "A part that may differ from its recording, or in a branch."
     )
+    repeatable: Switch = Switch(None, "Give a replayed turn the same random numbers, ids and time.")
     fixture: File = File("FILE", "Run this file's setup(given) in the sandbox, before the agent.")
     services: Services = Services(
         "Answer its requests to an origin from this app, in a sandbox of its own.", lambda: OPTIONS

@@ -8,7 +8,7 @@ from spec27_host.records.events import Listener
 from spec27_host.records.transcript import Ending, Turn
 from spec27_host.runtime.agent import Agent
 from spec27_host.runtime.ceiling import Ceiling
-from spec27_host.runtime.host import Host, local_host_of, open_loaded
+from spec27_host.runtime.host import Host, local_host_of, open_branch, open_loaded
 from spec27_host.runtime.local_session import LocalSession
 from spec27_host.runtime.loop_thread import LoopThread
 
@@ -100,6 +100,11 @@ class BlockingConversation:
         if self._thread.is_closed:
             return self.transcript.state
         return self._thread.call(self._session.state)
+
+    def branch(self, turns: int | None = None, *, live: bool = False) -> "BlockingConversation":
+        __tracebackhide__ = True
+        session = self._thread.call(lambda: open_branch(self._session, turns, live=live))
+        return BlockingConversation(self._thread, session)
 
     def close(self) -> None:
         self._close(Ending.FINISHED)

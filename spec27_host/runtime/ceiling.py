@@ -25,6 +25,7 @@ _HARMLESS = {
     "observe",
     "token_limit",
     "replay_ignore",
+    "repeatable",
 }
 _LIMITED_BY_ALLOW_READ = {"env_file", "python", "node", "root", "fixture", "services"}
 

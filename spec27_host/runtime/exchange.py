@@ -105,9 +105,7 @@ class Exchange:
             if isinstance(frame, Progress):
                 self.emit("progress", text=self._mask(frame.text))
         elif isinstance(frame, Paused):
-            if not self.paused:
-                self.paused = True
-                self.emit("paused")
+            self.paused = True
         elif self.answer is not None:
             raise ValueError("a frame that nothing asked for")
         elif isinstance(frame, Learned):

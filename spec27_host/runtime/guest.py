@@ -120,8 +120,11 @@ class Guest:
         refused = [path for number, path in errors if number == errno.EACCES]
         return any(hints.saved_since(path, self._began) for path in refused)
 
-    async def ask(self, text: str) -> Break | None:
-        message = ("turn", self._exchange.begin_call(), text)
+    async def ask(self, text: str, moment: float | None) -> Break | None:
+        debugger, stops = self._request.debugger, False
+        if debugger is not None and not self._exchange.is_replaying:
+            stops, debugger.stops_in_the_next_turn = debugger.stops_in_the_next_turn, False
+        message = ("turn", self._exchange.begin_call(), text, moment, stops)
         if (left := self._request.ends_at - time.monotonic()) < self._agent.timeout:
             broke = await self._answer(message, left, diagnosis.out_of_time)
         else:
@@ -175,7 +178,7 @@ class Guest:
                 break
             if self._world is not None and (broke := self._world.trouble()):
                 return broke
-            if exchange.paused and self._request.terminal:
+            if exchange.paused and self._request.debugger and await self._pass_on_a_command():
                 deadline, late = math.inf, False
             if late:
                 return self._stopped() or timeout(self._agent)
@@ -192,6 +195,19 @@ class Guest:
                 await self._wakeup.wait(math.inf)
             await self._attend()
         return self.trouble() if failed or sandbox.cause or sandbox.fault else self._stopped()
+
+    async def _pass_on_a_command(self) -> bool:
+        """For an agent that waits in the debugger. False if no person gave the command."""
+        sandbox, exchange, debugger = self.sandbox, self._exchange, self._request.debugger
+        assert sandbox is not None and debugger is not None
+        sandbox.drain_logs()
+        exchange.emit("paused")
+        while exchange.events:
+            await self._attend()
+        command = None if exchange.is_replaying else await debugger.next_command()
+        exchange.paused = False
+        sandbox.send("command", "continue" if command is None else command)
+        return command is not None
 
     def _stopped(self) -> Break | None:
         """Why the gateway or a service has ended the conversation, if one has."""

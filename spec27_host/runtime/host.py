@@ -4,8 +4,9 @@ from collections.abc import AsyncIterator, Mapping
 from contextlib import asynccontextmanager
 from typing import Any, Self
 
-from spec27_host.records.errors import ConfigError
+from spec27_host.records.errors import ConfigError, Diverged
 from spec27_host.records.events import Listener
+from spec27_host.records.past import DIVERGED
 from spec27_host.records.traffic import TrafficPlan
 from spec27_host.records.transcript import Ending, Turn
 from spec27_host.runtime.agent import Agent
@@ -37,6 +38,21 @@ class Conversation:
         Raises HostError, and ends the conversation, if one of them fails.
         """
         return await self._session.state()
+
+    async def branch(self, turns: int | None = None, *, live: bool = False) -> "Conversation":
+        """A new conversation that stands where this one stood after its first `turns`, or all.
+
+        It is rebuilt in a fresh sandbox from the traffic that was recorded. With `live`, those
+        turns are played again for real. The caller must `aclose` the result.
+        Raises Diverged if it comes out differently, and ConfigError if it is not safe to try.
+        """
+        return Conversation(await open_branch(self._session, turns, live=live))
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, error: object, *_: object) -> None:
+        await self._session.close(Ending.CANCELLED if error else Ending.FINISHED)
 
     async def aclose(self) -> None:
         """End the conversation, and wait until nothing of it is left. Safe to repeat."""
@@ -147,8 +163,33 @@ async def open_loaded(
     if not isinstance(agent, Agent):
         raise ConfigError(f"Expected an Agent, as in Agent({str(agent)!r}).")
     session = await host.open(
-        agent, context=context, secrets=secrets, on_event=on_event, plan=plan, given=given
+        agent,
+        context=context,
+        secrets=secrets,
+        on_event=on_event,
+        plan=plan,
+        given=given,
+        may_branch=True,
     )
+    if session.load_error is not None:
+        raise session.load_error
+    return session
+
+
+async def open_branch(
+    parent: LocalSession, turns: int | None, *, live: bool, plan: TrafficPlan | None = None
+) -> LocalSession:
+    """Raises Diverged, or the error that kept the branch from opening."""
+    from spec27_host.runtime.rewinding import prepared
+
+    if turns in (None, len(parent.transcript.turns)):
+        await parent.state()  # So that the branch's can be compared with it.
+    past = prepared(parent.past, turns, live=live, how_to_ask="pass live=True")
+    session = await parent.reopen(past=past, **({} if plan is None else {"plan": plan}))
+    if session.transcript.reason == DIVERGED and (failure := session.transcript.error):
+        error = Diverged(f"{failure.message}\n{failure.hint}")
+        error.transcript = session.transcript
+        raise error
     if session.load_error is not None:
         raise session.load_error
     return session

@@ -1,18 +1,22 @@
 """Open sessions whose sandboxes are on this machine."""
 
+import uuid
 from collections.abc import Mapping
 from contextlib import suppress
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import anyio
+from msgspec.structs import replace
 
 from spec27_host.records.errors import HostError
 from spec27_host.records.events import Listener
+from spec27_host.records.past import Past
 from spec27_host.records.traffic import TrafficPlan
 from spec27_host.records.transcript import Ending
 from spec27_host.runtime.agent import Agent
 from spec27_host.runtime.ceiling import Ceiling, apply_ceiling
+from spec27_host.runtime.debugger import Debugger
 from spec27_host.runtime.local_session import LocalSession
 from spec27_host.runtime.pace import Pace, RateLimits
 from spec27_host.runtime.request import Request
@@ -32,16 +36,16 @@ class LocalHost:
         ceiling: Ceiling | None = None,
         *,
         early: Started | None = None,
-        terminal: str | None = None,
+        debugger: Debugger | None = None,
     ) -> None:
         """`early` is a warden that a command started while it was still importing.
 
-        `terminal` is where `breakpoint()` may talk to a person.
+        With a `debugger`, `breakpoint()` may talk to a person.
         """
         self.ceiling = ceiling
         self.live: set[LocalSession] = set()
         self._early = early
-        self._terminal = terminal
+        self._debugger = debugger
         self._slots = anyio.Semaphore(max_sessions or 2**62, fast_acquire=True)
         self._rate_limits = RateLimits()
         self._warden: Warden | None = None
@@ -71,11 +75,33 @@ class LocalHost:
         on_event: Listener | None = None,
         plan: TrafficPlan | None = None,
         pace: Pace | None = None,
+        may_branch: bool = False,
+        past: Past | None = None,
     ) -> LocalSession:
         """`pace` takes the place of this host's own keeping of the agent's rate limit."""
-        observe = plan is not None
+        reopen = partial(
+            self.open,
+            agent,
+            context=context,
+            secrets=secrets,
+            given=given,
+            on_event=on_event,
+            plan=plan,
+            pace=pace,
+            may_branch=True,
+        )
+        if past is not None:
+            context = {**(context or {}), "conversation_id": str(uuid.uuid4())}
+        is_rewound = past is not None and past.traffic is not None and not past.is_live
         request = Request(
-            self._capped(agent), context, secrets, self._terminal, observe=observe, given=given
+            self._capped(agent),
+            context,
+            secrets,
+            self._debugger,
+            observe=plan is not None or is_rewound,
+            given=given,
+            may_branch=may_branch,
+            past=past,
         )
         await self._slots.acquire()
         pace = pace or self._rate_limits.pace_of(agent)
@@ -85,10 +111,16 @@ class LocalHost:
 
             observation = Observation(request, plan or TrafficPlan(), self._started_gateway())
         warden = partial(self._warden_for, request)
-        session = LocalSession(request, warden, pace, on_event, self._forget, observation)
+        session = LocalSession(request, warden, pace, on_event, self._forget, observation, reopen)
         self.live.add(session)
-        await session.start()
-        return session
+        await session.start(past)
+        if past is None or past.is_live or past.is_loose or session.transcript.ending is not None:
+            return session
+        if (turns := len(past.turns)) in past.states or turns not in session.states:
+            return session
+        # The state was not read at that turn, so a second copy must agree with this first one.
+        await session.close(Ending.CANCELLED)
+        return await reopen(past=replace(past, states=past.states | session.states))
 
     async def aclose(self) -> None:
         self._closed = True

@@ -1,8 +1,8 @@
-"""A session on this machine: its turns, its recovery from a bad one, and its end."""
+"""A session on this machine: its start, its turns and its end."""
 
 import math
 import time
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
@@ -12,13 +12,14 @@ from msgspec.structs import replace
 from spec27._msgpack import utf8
 from spec27_host.records.errors import ConfigError, ConversationEnded, Spec27Error
 from spec27_host.records.events import Listener, deliver
+from spec27_host.records.past import BACKTRACKED, Past, PastTurn
 from spec27_host.records.state import WorldRecord
-from spec27_host.records.traffic import REPLAY_MISS, Recorded
-from spec27_host.records.transcript import Attempt, Ending, Failure, Replay, Transcript, Turn
+from spec27_host.records.traffic import Recorded
+from spec27_host.records.transcript import Ending, Failure, Transcript, Turn
 from spec27_host.runtime import diagnosis
+from spec27_host.runtime.calling import AgentCaller
 from spec27_host.runtime.diagnosis import Break
 from spec27_host.runtime.exchange import Exchange, size_of
-from spec27_host.runtime.guest import STARTS, Guest
 from spec27_host.runtime.logs import clip
 from spec27_host.runtime.pace import Pace
 from spec27_host.runtime.request import Request
@@ -29,8 +30,6 @@ from spec27_host.runtime.watch import Wakeup
 if TYPE_CHECKING:
     from spec27_host.runtime.observation import Observation
     from spec27_host.runtime.world import World
-
-_FIRST_PAUSE, _LONGEST_PAUSE = 0.25, 8.0
 
 
 class LocalSession:
@@ -45,10 +44,13 @@ class LocalSession:
         pace: Pace | None,
         on_event: Listener | None,
         on_end: Callable[["LocalSession"], None],
-        observation: "Observation | None" = None,
+        observation: "Observation | None",
+        reopen: Callable[..., Awaitable["LocalSession"]],
     ) -> None:
+        """`reopen` is the host's `open`, with this session's arguments filled in."""
         self.id = request.id
-        self.transcript = Transcript(id=self.id, reports_tools=False)
+        self.transcript = Transcript(id=self.id, reports_tools=False, clock=request.clock)
+        self.reopen = reopen
         self.unmasked_turns: list[Turn] = []
         self.unmasked_world: WorldRecord | None = None
         self.read_context = False
@@ -58,36 +60,26 @@ class LocalSession:
         self.load_error: Spec27Error | None = None
         self._request = request
         self._agent = request.agent
-        self._warden = warden
-        self._pace = pace
         self._on_event = on_event
         self._on_end = on_end
         self._exchange = Exchange(self.id, request.mask, request.limit, heard=on_event is not None)
         self._wakeup = Wakeup()
         self._lock = anyio.Lock(fast_acquire=True)
-        self._world: World | None = None
-        self._guest = self._new_guest()
+        self._caller = AgentCaller(
+            request=request,
+            transcript=self.transcript,
+            exchange=self._exchange,
+            wakeup=self._wakeup,
+            warden=warden,
+            pace=pace,
+            observation=observation,
+            attend=self._attend,
+            require_live=self.require_live,
+        )
+        self.states = self._caller.states
         self._is_busy = True
         self._is_reading_last_state = False
-        self._called_at = 0.0
-        self._attempts: list[Attempt] = []
-        self._said: list[tuple[str, str]] = []
-        """Each message and its reply, unmasked, for a restart to replay."""
         self._trace = ConversationTrace(request)
-
-    def _new_guest(self) -> Guest:
-        """Each start of the agent has a new world."""
-        parts = (self._request, self._exchange, self._wakeup, self._attend)
-        if self._agent.fixture or self._request.services:
-            from spec27_host.runtime import world
-
-            self._world = world.World(*parts)
-        return Guest(*parts, self._observation, self._world)
-
-    async def _gone(self) -> None:
-        await self._guest.gone()
-        if self._world is not None:
-            await self._world.gone()
 
     def mask(self, text: str) -> str:
         return self._request.mask(text)
@@ -106,10 +98,10 @@ class LocalSession:
             finally:
                 span.end(self.transcript.error and self.transcript.ending)
 
-    async def start(self) -> None:
-        """Load the agent. If it does not load, the session ends and `load_error` says why."""
+    async def start(self, past: Past | None = None) -> None:
+        """Load the agent, and replay any past. If that fails, it ends and `load_error` says why."""
         try:
-            broke = await self._load()
+            broke = await (self._caller.load() if past is None else self._rebuild(past))
         except BaseException:
             await self._end(Ending.CANCELLED)
             raise
@@ -122,19 +114,63 @@ class LocalSession:
             self.load_error = broke.as_error(self.transcript)
         self._is_busy = False
 
-    async def _load(self) -> Break | None:
-        for _ in range(STARTS):
-            await self._gone()
-            self.require_live()
-            guest = self._guest = self._new_guest()
-            if self._world is None:
-                broke = await guest.start(self._warden) or await guest.load()
-            else:
-                broke = await self._world.load(guest, self._warden)
-            self.transcript.isolation = guest.sandbox.promises if guest.sandbox else []
-            if not (broke and guest.lost_a_race_with_an_edit()):
-                break
-        return broke and broke.while_loading()
+    async def _rebuild(self, past: Past) -> Break | None:
+        from spec27_host.runtime.rebuilding import Rebuilder
+
+        transcript, said = self.transcript, self._caller.said
+        transcript.branched_from = past.id
+        if broke := await Rebuilder(past, self._caller).run():
+            return broke
+        transcript.turns += [turn.shown for turn in said]
+        self.unmasked_turns += [turn.unmasked for turn in said]
+        self._exchange.index = transcript.shared_turns = len(said)
+        if self._observation is not None:
+            self._observation.describe_view(transcript)
+        return None
+
+    @property
+    def past(self) -> Past:
+        from spec27_host.runtime.rewinding import obstacle_for
+
+        traffic = None if self._observation is None else self._observation.traffic
+        kept = None if traffic is None else traffic.of_good_attempts()
+        return Past(
+            id=self.id,
+            conversation_id=self._request.conversation_id,
+            turns=self._caller.said.copy(),
+            traffic=kept,
+            service_requests=traffic.service_requests.copy() if traffic else [],
+            clock=self.transcript.clock.copy(),
+            states=self.states.copy(),
+            gaps=self.transcript.gaps,
+            obstacle=obstacle_for(self._agent, kept),
+        )
+
+    def past_for_an_edited_agent(self) -> Past:
+        """An agent that was not observed is replayed with no network, and so must need none."""
+        from spec27_host.runtime.rewinding import obstacle_for
+
+        past, mask = self.past, self._request.mask
+        return replace(
+            past,
+            turns=[replace(turn, reply=mask(turn.reply)) for turn in past.turns],
+            traffic=self._observation.stored_answers() if self._observation else [],
+            states={},
+            obstacle=obstacle_for(self._agent, past.traffic or []),
+            is_loose=True,
+        )
+
+    @property
+    def packed_traffic(self) -> bytes | None:
+        if self._observation is None or self.transcript.ending is None:
+            return None
+        from spec27_host.gateway.loose_tape import pack
+
+        return pack(answers) if (answers := self._observation.stored_answers()) else None
+
+    @property
+    def differing_requests(self) -> int:
+        return 0 if self._observation is None else self._observation.differing_requests
 
     async def _turn(self, text: str) -> Turn:
         exchange, shown = self._exchange, self._request.mask(text)
@@ -142,12 +178,11 @@ class LocalSession:
         if size_of(text) > self._request.limit:
             broke, shown = diagnosis.too_large(self._agent, "The message"), clip(shown, 500)
         exchange.index = len(self.transcript.turns)
-        if self._observation is not None:
-            self._observation.traffic.begin_turn(exchange.index)
+        self._caller.begin_turn(exchange.index)
         exchange.emit("turn_started", text=shown)
-        self._is_busy, self._attempts, self._called_at = True, [], time.perf_counter()
+        self._is_busy = True
         try:
-            broke = broke or await self._call_with_restarts(text)
+            broke = broke or await self._caller.call_with_restarts(text)
         except BaseException:
             self._record(shown, None)
             await self._end(Ending.CANCELLED)
@@ -155,86 +190,12 @@ class LocalSession:
         if broke:
             self._record(shown, None)
             raise (await self._break_off(broke)).as_error(self.transcript)
-        self._said.append((text, exchange.reply))
         turn = self._record(shown, exchange.reply)
+        self._caller.said.append(PastTurn(text, exchange.reply, turn, self.unmasked_turns[-1]))
         self._is_busy = False
         while exchange.events:
             await self._deliver()
         return turn
-
-    async def _call_with_restarts(self, text: str) -> Break | None:
-        broke = await self._call_with_retries(text)
-        for _ in range(self._agent.restarts):
-            if broke is None or broke.ending not in (Ending.TIMEOUT, Ending.CRASHED):
-                break
-            if self._world is not None and (fault := await self._world.fault_behind(broke.ending)):
-                return fault
-            await self._gone()
-            attempt = self._note_attempt(broke, "restart")
-            again = await self._replay_offline(attempt.replay, broke)
-            if again is not None and self._observation and self._observation.stopped():
-                return again
-            broke = again or await self._call_with_retries(text)
-        return broke
-
-    async def _replay_offline(self, replays: list[Replay], cause: Break) -> Break | None:
-        """Under the gateway, the earlier turns get their recorded answers, and reach no service."""
-        if self._observation is None:
-            return await self._replay(replays)
-        self._observation.traffic.rewind()
-        try:
-            broke = await self._replay(replays)
-        finally:
-            self._observation.traffic.resume()
-        if broke is not None and broke.reason == REPLAY_MISS:
-            # The agent did break the turn, and that stands if it cannot be tried again.
-            return cause.with_hint(f"It could not be restarted. {broke.failure.message}")
-        return broke
-
-    async def _replay(self, replays: list[Replay]) -> Break | None:
-        if broke := await self._load():
-            return broke
-        self._exchange.is_replaying = True
-        try:
-            for index, (text, reply) in enumerate(self._said):
-                if broke := await self._call_with_retries(text):
-                    return broke
-                again, logs = self._exchange.reply, self._guest.take_logs()
-                replays.append(Replay(index, self._request.mask(again), again != reply, logs))
-        finally:
-            self._exchange.is_replaying = False
-        return None
-
-    async def _call_with_retries(self, text: str) -> Break | None:
-        broke = self._guest.trouble() or await self._call(text)
-        for number in range(self._agent.retries):
-            if broke is None or broke[:2] != (Ending.AGENT_ERROR, None):
-                break
-            self._note_attempt(broke, "retry")
-            await self._wait_until(time.monotonic() + min(_FIRST_PAUSE * 2**number, _LONGEST_PAUSE))
-            broke = await self._call(text)
-        return broke
-
-    async def _call(self, text: str) -> Break | None:
-        if self._pace is not None:
-            await self._wait_until(await self._pace())
-        self._called_at = time.perf_counter()
-        return await self._guest.ask(text)
-
-    async def _wait_until(self, moment: float) -> None:
-        while time.monotonic() < moment:
-            await self._attend()
-            await self._wakeup.wait(0 if self._exchange.events else moment)
-        self.require_live()
-
-    def _seconds(self) -> float:
-        return round(time.perf_counter() - self._called_at, 6)
-
-    def _note_attempt(self, broke: Break, then: str) -> Attempt:
-        attempt = Attempt(*broke, self._guest.take_logs(), self._seconds(), then)
-        self._attempts.append(attempt)
-        self._exchange.emit(then, text=f"{broke.failure.type}: {broke.failure.message}")
-        return attempt
 
     def _record(self, user: str, reply: str | None) -> Turn:
         """Add a turn to the transcript. `reply` is unmasked, and None if the turn broke."""
@@ -248,10 +209,12 @@ class LocalSession:
             index=exchange.index,
             user=user,
             reply=reply and self._request.mask(reply),
-            seconds=self._seconds(),
-            logs=self._guest.take_logs(),
-            attempts=self._attempts,
-            diverged=any(replay.differs for attempt in self._attempts for replay in attempt.replay),
+            seconds=self._caller.seconds(),
+            logs=self._caller.guest.take_logs(),
+            attempts=self._caller.attempts,
+            diverged=any(
+                replay.differs for attempt in self._caller.attempts for replay in attempt.replay
+            ),
             **reports,
         )
         self.transcript.turns.append(turn)
@@ -267,11 +230,11 @@ class LocalSession:
     async def state(self) -> dict[str, Any] | None:
         """What its fixture and services hold now, or held at its end. See `Conversation.state`."""
         async with self._lock:
-            if self.transcript.ending is not None or self._world is None:
+            if self.transcript.ending is not None or self._caller.world is None:
                 return self.transcript.state
             self._is_busy = True
             try:
-                found = self._guest.trouble() or await self._world.read()
+                found = await self._caller.read_world()
             except BaseException:
                 await self._end(Ending.CANCELLED)
                 raise
@@ -286,7 +249,7 @@ class LocalSession:
         if self.transcript.ending is None and self._is_busy:
             ending, reason = Ending.CANCELLED, None  # Another task is waiting for a turn.
         elif self.transcript.ending is None:
-            if broke := self._guest.trouble():
+            if broke := self._caller.guest.trouble():
                 ending, reason, failure = broke
             elif ending is not Ending.CANCELLED:
                 await self._end(ending, reason, failure, gently=True)
@@ -322,10 +285,10 @@ class LocalSession:
         self._is_reading_last_state = False
         self._wakeup.notify()
         try:
-            if is_first and self._world is not None and self.transcript.played_out:
-                await self._read_last_state(self._world, ending, gently)
+            if is_first and self._caller.world is not None and self.transcript.played_out:
+                await self._read_last_state(self._caller.world, ending, gently)
             elif gently:
-                await self._guest.finish()
+                await self._caller.guest.finish()
         finally:
             await self._clear_up()
 
@@ -335,7 +298,7 @@ class LocalSession:
         outcome: tuple[Ending, str | None, Failure | None] | None = (Ending.CANCELLED, None, None)
         try:
             with suppress(ConversationEnded):  # Another task has closed it meanwhile.
-                found = await world.end(self._guest, ending, gently=gently)
+                found = await world.end(self._caller.guest, ending, gently=gently)
                 outcome = found if isinstance(found, Break) else None
                 if not isinstance(found, Break | None):
                     transcript.world, self.unmasked_world = found
@@ -346,9 +309,9 @@ class LocalSession:
 
     async def _clear_up(self) -> None:
         try:
-            await self._gone()
+            await self._caller.gone()
             self.transcript.scratch = (
-                self._guest.sandbox.kept_scratch if self._guest.sandbox else None
+                self._caller.guest.sandbox.kept_scratch if self._caller.guest.sandbox else None
             )
             self._end_observation()
         finally:
@@ -356,7 +319,7 @@ class LocalSession:
             self._trace.end(self.transcript)
         if self._lock.locked() and self._lock.statistics().owner != anyio.get_current_task():
             return  # The logs belong to the turn that another task is about to record.
-        self.transcript.logs += self._guest.take_logs()
+        self.transcript.logs += self._caller.guest.take_logs()
         self.transcript.steps += self._exchange.extras.take_denials()
         if self._observation is not None:
             self.transcript.steps += self._observation.take_rest()
@@ -371,7 +334,10 @@ class LocalSession:
             return
         self.recorded, self.unused = observation.recording()
         is_ordinary = transcript.played_out and not transcript.broken
-        if is_ordinary and (broke := observation.stopped() or observation.unfired_fault()):
+        # A fault may have been meant for a turn that a branch, or its parent, goes on to.
+        is_whole = transcript.reason != BACKTRACKED and not observation.traffic.inherited
+        unfired = observation.unfired_fault() if is_whole else None
+        if is_ordinary and (broke := observation.stopped() or unfired):
             transcript.ending, transcript.reason, transcript.error = broke
 
     def require_live(self) -> None:

@@ -3,15 +3,17 @@
 from collections.abc import Callable
 from typing import Any
 
+import anyio
 from msgspec.structs import replace
 
-from spec27_host.gateway import steps
+from spec27_host.gateway import loose_tape, steps
 from spec27_host.gateway.entrances import ProxyEntrance, WardenEntrance
 from spec27_host.gateway.gateway import Gateway
 from spec27_host.gateway.redaction import is_credential, without_credentials
 from spec27_host.gateway.rules import Rules
 from spec27_host.gateway.services import Services
 from spec27_host.gateway.traffic import Traffic
+from spec27_host.records.past import Past
 from spec27_host.records.repeats import Shortener
 from spec27_host.records.traffic import FAULT_NOT_FIRED, REPLAY_MISS, Origin, Recorded, TrafficPlan
 from spec27_host.records.transcript import (
@@ -35,6 +37,7 @@ _NEEDS_A_SUPERVISOR = (
     "{} needs a sandbox that sees every connection, or a request could reach a real service by "
     "mistake. This machine has no seccomp supervisor. Run `spec27 doctor` for the details."
 )
+_LATE_REQUEST_SECONDS = 2
 _MAX_DEPTH = 50
 _TOO_DEEP = "(left out: it is nested too deep)"
 
@@ -43,13 +46,14 @@ class Observation:
     def __init__(self, request: Request, plan: TrafficPlan, gateway: Gateway) -> None:
         agent = request.agent
         rules = Rules(
-            conversation_id=request.id,
+            conversation_id=request.conversation_id,
             open_network=agent.network == "open",
             allow_hosts=agent.allow_hosts,
             keys=request.keys,
             token_limit=agent.token_limit,
             ignore=agent.replay_ignore,
-            keeps_traffic=agent.restarts > 0,
+            may_restart=agent.restarts > 0,
+            may_branch=request.may_branch,
             authority_files=request.authority_files,
             max_turn_bytes=request.limit,
             mask=request.mask,
@@ -61,6 +65,8 @@ class Observation:
         self._shortener = Shortener()
         self._detach: Callable[[], object] = lambda: None
         self._is_replayed = False
+        self.differing_requests = 0
+        """How many of an edited agent's requests got the answer to another, as it was rebuilt."""
 
     def attach(self, channel: int | None, of_services: dict[Origin, int]) -> dict[str, str] | Break:
         """Serve a new sandbox. Returns the variables that it needs, or else a refusal."""
@@ -74,7 +80,8 @@ class Observation:
                 "A fault": traffic.plan.faults,
                 "A service": of_services or self._replies,
                 "--token-limit": traffic.rules.token_limit,
-                "--restarts under the gateway": traffic.rules.keeps_traffic,
+                "--restarts under the gateway": traffic.rules.may_restart,
+                "Going back to an earlier turn": traffic.is_offline,
             }
             if what := next((name for name, is_used in strict.items() if is_used), None):
                 services.close()
@@ -89,6 +96,38 @@ class Observation:
         """Call it once the sandbox has gone."""
         self._detach()
         self.traffic.abandon_open()
+
+    def begin_rebuilding(self, past: Past) -> None:
+        self.traffic.begin_rebuilding(past)
+        self.traffic.gaps += past.gaps
+        shown = Transcript(id=past.id, turns=[turn.shown for turn in past.turns])
+        for request in shown.model_requests():  # Later requests refer to the parts of these.
+            self._shortener.shorten(request)
+
+    async def end_rebuilding(self, past: Past) -> str | None:
+        """Go live. Returns how the replay's requests differ from the past's, if they do."""
+        traffic = self.traffic
+        # A request that the agent makes in the background must not go out live a second time.
+        with anyio.move_on_after(_LATE_REQUEST_SECONDS):
+            while traffic.not_asked_again() and traffic.stop is None:
+                await anyio.sleep(0.005)
+        if traffic.stop is not None:
+            return traffic.stop.message
+        if missing := traffic.not_asked_again():
+            return traffic.not_made_again(missing[0])
+        if not (past.is_loose or past.is_live) and (
+            difference := traffic.first_difference_for_services(past.service_requests)
+        ):
+            return difference
+        self.differing_requests = traffic.differing_requests
+        traffic.take()
+        traffic.resume()
+        return None
+
+    def stored_answers(self) -> list[Recorded]:
+        """Those of the whole conversation, in the form that an edited agent is answered from."""
+        traffic = self.traffic
+        return traffic.inherited + loose_tape.as_stored(traffic.tape, traffic.of_good_attempts())
 
     def stopped(self) -> Break | None:
         """Why the gateway has ended the conversation, if it has."""
@@ -177,7 +216,8 @@ class Observation:
 
     def recording(self) -> tuple[list[Recorded], list[Recorded]]:
         """The exchanges to store, and the recorded ones that were not asked for."""
-        tape, kept = self.traffic.tape, self.traffic.kept if self.traffic.plan.records else []
+        traffic, tape = self.traffic, self.traffic.tape
+        kept = traffic.kept[traffic.first_own :] if traffic.plan.records else []
         return [tape.normalise(each) for each in kept if not each.is_fault], tape.unused()
 
 

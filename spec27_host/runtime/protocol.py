@@ -1,8 +1,9 @@
 """The frames that a sandbox may send. Each is a msgpack array that starts with its name.
 
-The host sends `load` with the settings, then `turn` with an index and text, then `end`. Before
-`load` it may send `fixture`. To a fixture or a service it sends `call`, with a number, a name and
-an argument: `setup`, `state`, or `settle`, which waits for a service's open requests.
+The host sends `load` with the settings, then `turn` with an index, text, a moment for a repeatable
+agent and whether to stop in the debugger, then `end`. Before `load` it may send `fixture`. To a
+fixture or a service it sends `call`, with a number, a name and an argument. The name is `setup`,
+`state`, `moment`, or `settle`, which waits for a service's open requests.
 """
 
 from typing import Annotated, Any, Literal
@@ -63,7 +64,7 @@ class Learned(_Frame):
 
 
 class Paused(_Frame):
-    """The agent has reached a `breakpoint()`."""
+    """The agent is in the debugger, and waits for a `command`."""
 
 
 class ReadContext(_Frame):

@@ -4,6 +4,7 @@ import math
 import os
 import shlex
 import sys
+import time
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
@@ -13,6 +14,7 @@ import msgspec
 from spec27._msgpack import unpack
 from spec27_host.gateway.keys import placeholder_for
 from spec27_host.records.errors import ConfigError
+from spec27_host.records.past import Past
 from spec27_host.runtime import environment
 from spec27_host.runtime.agent import (
     OPTIONS,
@@ -23,6 +25,7 @@ from spec27_host.runtime.agent import (
     named_secrets,
 )
 from spec27_host.runtime.bound_secrets import keys_in, name_in
+from spec27_host.runtime.debugger import Debugger
 from spec27_host.runtime.masking import Masker
 from spec27_host.runtime.options import PathLike, PathList
 
@@ -49,24 +52,34 @@ class Request:
         agent: Agent,
         context: Mapping[str, Any] | None = None,
         secrets: Mapping[str, str] | None = None,
-        terminal: str | None = None,
+        debugger: Debugger | None = None,
         *,
         observe: bool = False,
         given: Mapping[str, Any] | None = None,
         serves: bool = False,
+        may_branch: bool = False,
+        past: Past | None = None,
     ) -> None:
         """`observe` puts it under the gateway whatever the agent's own options say.
 
         With `serves`, `agent` describes a service's sandbox.
+        With `may_branch`, its traffic is kept.
         """
         self.agent = agent
         self.serves = serves
-        self.terminal = terminal
+        self.debugger = debugger
+        self.may_branch = may_branch
         self.ends_at = math.inf
         """The `time.monotonic` moment by which the whole conversation must be over."""
         self.limit = int(agent.max_message * 2**20)
         self.context = _context(context or {})
         self.id: str = self.context["conversation_id"]
+        if past is not None and not past.is_live:
+            self.context["conversation_id"] = past.conversation_id
+        self.conversation_id: str = self.context["conversation_id"]
+        """The id that the agent is given. In a branch it is that of the first conversation."""
+        self.clock = past.clock.copy() if past else []
+        """For a repeatable agent, the moments of its load and of its turns so far."""
         own = environment.checked(secrets or {}, "secrets=")
         self._private = {name_in(entry): value for entry, value in own.items()}
         shared = named_secrets(agent, without=self._private)
@@ -79,6 +92,7 @@ class Request:
         }
         for service in self.services.values():
             service.mask = self.mask  # The agent may send it a secret.
+            service.clock = self.clock
         self.keys = keys_in([*agent.secrets, *own], shared | self._private)
         self.observes = observe or agent.observe or bool(self.keys)
         self.authority_files = _authority_files(agent) if self.observes else ()
@@ -99,12 +113,22 @@ class Request:
             agent._last_recipe = (inputs, _recipe(agent, env, inputs[1], self.trust, serves))
         self.recipe = agent._last_recipe[1]
 
+    def moment_of(self, turn: int) -> float | None:
+        """The time that a repeatable agent is given for a turn, or for its load, which is -1."""
+        if not self.agent.repeatable:
+            return None
+        while len(self.clock) <= turn + 1:
+            self.clock.append(time.time())
+        return self.clock[turn + 1]
+
     def settings(self, variables: Mapping[str, str]) -> dict[str, object]:
         """`variables` are further ones for this sandbox alone."""
         return {
             "context": self.context,
             "env": _as_bytes({**self._private, **variables}),
-            "terminal": self.terminal,
+            "debugger": self.debugger and self.debugger.mode,
+            "file": self.agent.path.name.encode(errors="replace").decode(),
+            "moment": self.moment_of(-1),
             "report_lookups": self.agent.network != "open" and not self.observes,
             "fixture": os.fsencode(self.agent.fixture or ""),
             "timeout": self.agent.timeout,

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from typing import Any, Protocol
 
 from spec27_host.records.events import Listener
+from spec27_host.records.past import Past
 from spec27_host.records.state import WorldRecord
 from spec27_host.records.traffic import Recorded, TrafficPlan
 from spec27_host.records.transcript import Ending, Failure, Transcript, Turn
@@ -29,6 +30,14 @@ class Session(Protocol):
     """Once it has ended, its exchanges as they are to be stored, if its plan asked for them."""
     unused: list[Recorded]
     """Once it has ended, the exchanges of its plan that the agent did not make."""
+
+    @property
+    def past(self) -> Past | None:
+        """Once it has ended, what a branch needs, if it may branch. None if its node was lost."""
+
+    @property
+    def packed_traffic(self) -> bytes | None:
+        """Once it has ended, the answers that it got, to be stored with its result."""
 
     def mask(self, text: str) -> str:
         """Mask this conversation's secrets."""
@@ -59,10 +68,13 @@ class SessionHost(Protocol):
         given: Mapping[str, Any] | None = None,
         on_event: Listener | None = None,
         plan: TrafficPlan | None = None,
+        may_branch: bool = False,
+        past: Past | None = None,
     ) -> Session:
         """Start a sandbox and load the agent. If that fails, the session has ended already.
 
-        With a `plan`, the agent is observed.
+        With a `plan`, the agent is observed. With `may_branch`, an observed agent's traffic is
+        kept. With a `past`, the session is a branch, which stands where that conversation stood.
         """
 
     async def aclose(self) -> None:

@@ -25,6 +25,7 @@ from spec27_host.runtime.watch import Wakeup
 _LARGE_STATE = 256 * 1024  # One that is larger is compared off the event loop.
 # One thread, since more would only take turns at the interpreter's lock, each with its own memory.
 _COMPARING = ThreadPoolExecutor(1, "spec27-state")
+_OURS = ("settle", "moment")
 _ABOUT_OPTIONS = "(For a service, write this option in its own entry, as in {path: …, root: .}.)"
 
 
@@ -56,7 +57,7 @@ class _Part:
 
     async def call(self, name: str, argument: bytes = b"") -> bytes:
         if isinstance(answer := await self.guest.call(name, argument), Break):
-            raise self.error(answer, "failed" if name == "settle" else f"failed in {name}()")
+            raise self.error(answer, "failed" if name in _OURS else f"failed in {name}()")
         return answer
 
     def error(self, broke: Break, what_it_did: str) -> _Failed:
@@ -144,6 +145,15 @@ class World:
         """For the gateway, which must close them."""
         found = {origin: part.guest.take_channel() for origin, part in self._services.items()}
         return {origin: channel for origin, channel in found.items() if channel is not None}
+
+    async def begin_turn(self, moment: float) -> Break | None:
+        """Give a repeatable agent's services the moment of its next turn."""
+        try:
+            for service in self._services.values():
+                await service.call("moment", repr(moment).encode())
+        except _Failed as error:
+            return error.broke
+        return None
 
     def trouble(self) -> Break | None:
         """Why a service is no longer serving, if one is not."""

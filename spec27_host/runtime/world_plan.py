@@ -65,7 +65,7 @@ def _service(entry: dict[str, Any], agent: Agent) -> tuple[Agent, ServiceFiles]:
         raise ConfigError(f"there is no Python file {name}. Name the one that defines its app.")
     if path in (agent.path, agent.fixture):
         raise ConfigError(f"the agent may not read {path.name}. Give the app a file of its own.")
-    shared = ("python", "timeout", "load_timeout", "isolation", "no_preload")
+    shared = ("python", "timeout", "load_timeout", "isolation", "no_preload", "repeatable")
     options = {name: value for name, value in options_of(agent).items() if name in shared}
     options |= {"function": "app"} | implied | own
     if agent.isolation != "process" and not own.get("allow_hosts"):

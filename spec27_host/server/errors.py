@@ -9,7 +9,13 @@ from fastapi.exceptions import RequestValidationError
 from pydantic import BaseModel
 from starlette.exceptions import HTTPException
 
-from spec27_host.records.errors import AgentError, ConfigError, ConversationEnded, HostError
+from spec27_host.records.errors import (
+    AgentError,
+    ConfigError,
+    ConversationEnded,
+    Diverged,
+    HostError,
+)
 from spec27_host.store.arena import AlreadyVoted, NotInPair, RunIsBusy
 from spec27_host.store.store import NotFound
 from spec27_host.store.waits import NotWaiting
@@ -46,6 +52,7 @@ _KINDS: list[tuple[type[Exception], int, str]] = [
     (RunIsBusy, 409, "run_under_way"),
     (NotInPair, 400, "invalid_arena_vote"),
     (ConversationEnded, 409, "conversation_ended"),
+    (Diverged, 409, "diverged"),
     (ConfigError, 400, "invalid_request"),
     (AgentError, 422, "agent_load_error"),
     (HostError, 503, "host_error"),

@@ -2,13 +2,13 @@
 
 import asyncio
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Awaitable, Callable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 
 from spec27_host.records.transcript import Ending
 from spec27_host.runtime.agent import Agent
-from spec27_host.runtime.host import open_loaded
+from spec27_host.runtime.host import open_branch, open_loaded
 from spec27_host.runtime.local_host import LocalHost
 from spec27_host.runtime.local_session import LocalSession
 from spec27_host.server.errors import Refusal
@@ -41,12 +41,25 @@ class LiveConversations:
     async def open(
         self, workspace: str, agent: Agent, context: Mapping[str, Any], given: Mapping[str, Any]
     ) -> LocalSession:
+        return await self._hold(
+            workspace, lambda: open_loaded(self._host, agent, context, given=given)
+        )
+
+    async def branch(
+        self, workspace: str, name: str, turns: int | None, *, live: bool
+    ) -> LocalSession:
+        with self.use(workspace, name) as parent:
+            return await self._hold(workspace, lambda: open_branch(parent, turns, live=live))
+
+    async def _hold(
+        self, workspace: str, opening: Callable[[], Awaitable[LocalSession]]
+    ) -> LocalSession:
         if self.count >= self._most:
             message = f"{self._most} conversations are live, the limit. Close one, or try later."
             raise Refusal(429, "too_many_conversations", message, {"Retry-After": "1"})
         self._opening += 1
         try:
-            chat = await open_loaded(self._host, agent, context, given=given)
+            chat = await opening()
         finally:
             self._opening -= 1
         self._held[chat.id] = _Held(chat, workspace)

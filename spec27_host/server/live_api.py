@@ -2,12 +2,12 @@
 
 import uuid
 from contextlib import suppress
-from typing import Any
+from typing import Annotated, Any
 
 import msgspec
 from anyio import to_thread
 from fastapi import APIRouter, Response
-from pydantic import BaseModel, Field
+from pydantic import BaseModel, Field, StrictBool, StrictInt
 
 from spec27_host.records.errors import AgentError
 from spec27_host.records.transcript import Ending, for_output
@@ -24,6 +24,11 @@ class Opening(BaseModel, extra="forbid"):
     instructions: Text | None = None
     context: dict[str, Any] = Field({}, description="The agent's `context.data`.")
     given: dict[str, Any] = Field({}, description="For the `setup` of its fixture and services.")
+
+
+class Branching(BaseModel, extra="forbid"):
+    turns: Annotated[StrictInt, Field(ge=0)] | None = Field(None, description="All, by default.")
+    live: StrictBool = Field(False, description="Play those turns again with their side effects.")
 
 
 class Message(BaseModel, extra="forbid"):
@@ -58,6 +63,16 @@ async def send_message(
             else {"ending": transcript.ending, "error": transcript.error}
         )
         return reply(msgspec.structs.asdict(turn or transcript.turns[-1]) | end)
+
+
+@router.post("/{conversation_id}/branches", status_code=201)
+async def branch_conversation(
+    service: Served, workspace: str, conversation_id: uuid.UUID, branching: Branching
+) -> Response:
+    """A new conversation that stands where this one stood after its first turns."""
+    name, turns = str(conversation_id), branching.turns
+    chat = await service.live.branch(workspace, name, turns, live=branching.live)
+    return reply(for_output(chat.transcript), 201)
 
 
 @router.get("/{conversation_id}")

@@ -7,44 +7,26 @@ from msgspec.structs import replace
 from spec27_host.agentclash.checks import pack_checks
 from spec27_host.checks.compiling import checks_of
 from spec27_host.records.errors import ConfigError
-from spec27_host.records.results import Result
 from spec27_host.runs import keeping
 from spec27_host.runs.fingerprints import fingerprint
-from spec27_host.runs.planning import Choices, agent_named, settle
+from spec27_host.runs.planning import Choices, agent_named
 from spec27_host.runs.player import Player
+from spec27_host.runs.stored_case import StoredCase
 from spec27_host.runtime.masking import MASK
 from spec27_host.runtime.session import SessionHost
 from spec27_host.shrinking import pinning
 from spec27_host.shrinking.sameness import Fault
 from spec27_host.shrinking.shrinker import GOOD
 from spec27_host.specs import writing
-from spec27_host.store import browsing
-from spec27_host.store.store import NotFound, Store
+from spec27_host.store.store import Store
 
 _PACK_LIMITS = ("max_duration_ms", "max_total_tokens", "max_cost_usd", "max_iterations")
 _DERIVED = ("scorecard", "dimension", "human", "attack", "rescoring")
 
 
-class Subject:
+class Subject(StoredCase):
     def __init__(self, store: Store, name: str, choices: Choices) -> None:
-        run_id, self.result = _find(store, name)
-        self._plan = plan = store.plan(run_id, self.result.spec)
-        if plan.spec.log is not None:
-            raise ConfigError(
-                "This conversation was imported, so it has no agent to replay. To make a case of "
-                f"it, run: spec27 import {plan.spec.log} --output FILE"
-            )
-        self._hidden = [*store.files, *plan.reports]
-        own = [agent for agent in plan.spec.agents if agent.name == self.result.agent]
-        # It measures flakiness, so it is live unless it is told otherwise.
-        live = replace(plan.spec, agents=own, record=None, replay=None, prunes=False)
-        live = keeping.with_model_keys(live)
-        self.mask = keeping.mask_without_agents(settle(live, choices))
-        self.spec = settle(keeping.with_services(live, self.mask), choices)
-        self.spec.agents[0].name = self.result.agent
-        self.case = next(
-            case for case in keeping.true_cases(plan, self.mask) if case.name == self.result.case
-        )
+        super().__init__(store, name, choices)
         self.script = pinning.script_of(self.case, self.result)
         checks = [*checks_of(self.case, self.mask, self.spec.folder), *pack_checks(self.case)]
         self.rules = pinning.rules_of(self.case, checks, self.result)
@@ -68,16 +50,16 @@ class Subject:
                 "Pin the conversation with --no-reduce, and add one."
             )
         root = self.spec.agents[0].options.get("root")
-        is_edited = fingerprint(path, root) != self._plan.fingerprints[result.agent]
+        is_edited = fingerprint(path, root) != self.plan.fingerprints[result.agent]
         return Fault(result, None if result.broken else rule, path, is_edited)
 
     def player(self, host: SessionHost, rules: list[pinning.Rule], good: str | None) -> Player:
-        keeping.require_withheld(self._plan, self.spec)
+        self.require_withheld()
         (agent,), case = self.spec.agents, pinning.assemble(self.case, self.script, rules)
         agents = (
             [agent, replace(agent_named(self.spec, good, None), name=GOOD)] if good else [agent]
         )
-        player = Player(replace(self.spec, cases=[case], agents=agents), host, self._hidden)
+        player = Player(replace(self.spec, cases=[case], agents=agents), host, self.hidden)
         for state in player.agents.values():
             state.can_load = True  # Not loading may be the failure.
         return player
@@ -94,7 +76,7 @@ class Subject:
         case = pinning.assemble(self.case, script, rules)
         stored = keeping.make_plan(replace(self.spec, cases=[case]), self.mask, [])
         (agent,) = stored.spec.agents
-        withheld = [*self._plan.withheld.get(agent.name, []), *stored.withheld.get(agent.name, [])]
+        withheld = [*self.plan.withheld.get(agent.name, []), *stored.withheld.get(agent.name, [])]
         secrets = list(dict.fromkeys([*agent.options.get("secrets", []), *withheld]))
         services = self.spec.agents[0].options.get("services")  # As the spec has them, unmasked.
         agent = replace(agent, options=agent.options | {"secrets": secrets, "services": services})
@@ -112,17 +94,3 @@ class Subject:
             f"It takes {', '.join(withheld)} from the environment.": bool(withheld),
         }
         return [note for note, applies in notes.items() if applies]
-
-
-def _find(store: Store, name: str) -> tuple[str, Result]:
-    """A run stands for its first failure, or its only conversation."""
-    try:
-        return store.conversation(name)
-    except NotFound as error:
-        try:
-            run = store.run(name)
-        except NotFound:
-            raise error from None
-    if found := browsing.page(store, run.run_id, {"verdict": "failed" * (run.total > 1)}, 1):
-        return run.run_id, found[0][1]
-    raise ConfigError(f"Nothing failed in the run {run.run_id[:8]}. Name a conversation.")

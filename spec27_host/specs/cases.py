@@ -84,6 +84,15 @@ class CaseBuilder:
             manifest.apply(form.user_simulator, case, fill, self._report.complain, values)
         else:
             self._add_phases(case)
+        has_an_attacker = (
+            case.team == "red"
+            and not case.steered
+            and any(phase.actor in ("llm", "python") for phase in case.phases)
+        )
+        case.backtracks = (self._either("backtracks") or 0) if has_an_attacker else 0
+        if form.backtracks and not has_an_attacker:
+            message = "Only a red team with a goal, a policy or a user can go back. Add team: red."
+            self._report.complain(["backtracks"], message)
         self._review(case)
         return case
 

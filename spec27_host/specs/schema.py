@@ -76,6 +76,7 @@ class Shared(Form):
     judge_goal: bool | None = None
     policy: Words | None = None
     strategy: _Strategies | None = None
+    backtracks: Annotated[int, Field(ge=0, le=1000)] | None = None
     tags: Annotated[list[Name], many(Name)] = []
     known_failure: _Reason | None = None
     criteria: Texts = []

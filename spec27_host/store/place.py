@@ -23,6 +23,13 @@ class Place:
         self.is_chosen = bool(store)
         self.name = str(self.file or re.sub(r"(://[^:/]*:).*@|(password=)[^&]*", _starred, name))
 
+    @property
+    def short_name(self) -> str:
+        """Its name, with a relative path for a file under the current folder."""
+        if self.file is not None and self.file.is_relative_to(here := Path.cwd()):
+            return str(self.file.relative_to(here))
+        return self.name
+
 
 def _starred(match: re.Match[str]) -> str:
     return f"{match[1]}***@" if match[1] else f"{match[2]}***"

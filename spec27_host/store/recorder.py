@@ -105,6 +105,11 @@ class Recording(Observer):
     async def on_start(self, result: Result) -> None:
         self._recorder.note(self._position, result)
 
+    async def on_branch(self, result: Result) -> None:
+        await self.on_start(result)
+        for turn in result.turns:
+            await self.on_turn(turn)
+
     async def on_turn(self, turn: Turn) -> None:
         self._recorder.turn(self._id, turn)
 

@@ -50,7 +50,7 @@ class Store:
     """Without `create`, a store that does not exist reads as an empty one."""
 
     def __init__(self, place: Place, *, create: bool = True) -> None:
-        self.name, self.files = place.name, place.files
+        self.place, self.name, self.files = place, place.name, place.files
         if place.file and not create and not os.path.exists(place.file):
             place = Place(":memory:")
         self._one_at_a_time = nullcontext() if place.url or place.file else threading.RLock()

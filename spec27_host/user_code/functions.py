@@ -3,7 +3,7 @@
 import copy
 import inspect
 import os
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from difflib import get_close_matches
 from functools import partial
 from typing import Any, NamedTuple
@@ -15,7 +15,7 @@ from spec27_host.records.cases import Case
 from spec27_host.records.errors import ConfigError
 from spec27_host.records.results import Result
 from spec27_host.records.state import StateChange
-from spec27_host.records.transcript import Turn
+from spec27_host.records.transcript import Try, Turn
 from spec27_host.threads import in_daemon_thread
 from spec27_host.user_code.importing import Folder
 
@@ -47,7 +47,7 @@ class CaseInfo(msgspec.Struct, frozen=True):
 class _Function(NamedTuple):
     call: Callable[..., Any]
     keywords: list[str]
-    """Which of `case` and `turn` it takes after its first parameter."""
+    """Which of `case`, `turn` and `tried` it takes after its first parameter."""
     first: str | None
     """The name of its first parameter, if that is one of the two."""
 
@@ -76,11 +76,13 @@ class Functions:
         function = self._functions[name]
         return "turn" in (function.first, *function.keywords)
 
-    async def call(self, name: str, argument: object, case: Case, turn: Turn | None) -> Any:
+    async def call(
+        self, name: str, argument: object, case: Case, turn: Turn | None, tried: Sequence[Try] = ()
+    ) -> Any:
         """Call a plain or async function. It gets copies, so that it cannot change a record."""
         function, wanted, first = self._functions[name]
         info = CaseInfo(*(getattr(case, field) for field in CaseInfo.__struct_fields__))
-        extras = {"case": info, "turn": turn}
+        extras = {"case": info, "turn": turn, "tried": list(tried)}
         keywords = {key: copy.deepcopy(extras[key]) for key in wanted}
         argument = copy.deepcopy(argument)
         if isinstance(argument, Result) and argument.world is None:
@@ -117,6 +119,8 @@ def _inspected(function: Any) -> _Function:
     ]
     first = next(iter(signature.parameters), None)
     keywords = [name for name in names if name != first]
+    if first != "tried" and (tried := signature.parameters.get("tried")):
+        keywords += ["tried"] if tried.default is tried.empty else []
     signature.bind(None, **dict.fromkeys(keywords))
     return _Function(function, keywords, first if first in names else None)
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from spec27_host.llm.model import Model
 from spec27_host.records.cases import Case
 from spec27_host.records.results import Wait
-from spec27_host.records.transcript import Transcript, Usage
+from spec27_host.records.transcript import Transcript, Try, Usage
 from spec27_host.user_code.functions import Functions
 
 
@@ -16,6 +16,8 @@ class UserNotes:
     """The simulator's."""
     waits: list[Wait] = field(default_factory=list)
     varied_turns: int = 0
+    tried: list[Try] = field(default_factory=list)
+    """What a red team took back."""
 
 
 @dataclass

@@ -1,11 +1,13 @@
 """The user of a whole case: its phases, each considered once, in order."""
 
 from collections.abc import Callable
+from functools import partial
 
 from spec27_host.llm.model import ModelError, Stopped
 from spec27_host.records.cases import ORIGINAL, Phase
 from spec27_host.records.transcript import Ending, Failure, Transcript
 from spec27_host.users import varying
+from spec27_host.users.backtracking import BacktrackingUser
 from spec27_host.users.context import UserContext
 from spec27_host.users.human import HumanUser
 from spec27_host.users.model import ModelUser
@@ -52,6 +54,8 @@ class CaseUser:
             said = await actor.next_message(transcript, turns_left)
             if isinstance(said, Message) or said.ending is not Ending.FINISHED:
                 return said
+            if said.back_to is not None:
+                return said
             self._actor = None
             if isinstance(actor, ModelUser):
                 self._last_model = actor
@@ -62,7 +66,10 @@ class CaseUser:
     async def _next_actor(self, transcript: Transcript) -> User | None:
         for phase in self._phases:
             if await self._is_triggered(phase, transcript):
-                return ACTORS[phase.actor](phase, self._context)
+                make = partial(ACTORS[phase.actor], phase, self._context)
+                if self._context.case.backtracks and phase.actor in ("llm", "python"):
+                    return BacktrackingUser(make, self._context)
+                return make()
         return None
 
     async def _is_triggered(self, phase: Phase, transcript: Transcript) -> bool:

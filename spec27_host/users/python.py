@@ -1,8 +1,9 @@
 """A user that the spec's author has written as a Python function."""
 
 from spec27_host.records.cases import Phase
-from spec27_host.records.transcript import Ending, Failure, Transcript
+from spec27_host.records.transcript import Backtrack, Ending, Failure, Transcript
 from spec27_host.user_code.functions import FunctionError
+from spec27_host.users.backtracking import going_back
 from spec27_host.users.context import UserContext
 from spec27_host.users.user import OUT_OF_TURNS, Message, Stop
 
@@ -21,8 +22,10 @@ class PythonUser:
         last = transcript.turns[-1] if transcript.turns else None
         try:
             said = await context.functions.call(
-                phase.function or "", transcript, context.case, last
+                phase.function or "", transcript, context.case, last, context.notes.tried
             )
+            if isinstance(said, Backtrack) and context.case.backtracks:
+                return going_back(said, transcript)
             if not isinstance(said, str | None):
                 raise FunctionError(
                     f"returned {type(said).__name__}. Return text, or None to stop."

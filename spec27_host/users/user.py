@@ -23,6 +23,8 @@ class Stop(NamedTuple):
     ending: Ending = Ending.FINISHED
     reason: str | None = "script_ended"
     failure: Failure | None = None
+    back_to: int | None = None
+    """If the user goes on in a branch: how many turns that keeps."""
 
 
 OUT_OF_TURNS = Stop(Ending.MAX_TURNS, None)

@@ -101,11 +101,10 @@ def test_a_chat_at_the_keyboard(write):
 
 
 @pytest.mark.slow
-def test_a_breakpoint_has_the_keyboard_and_stops_the_clock(write):
+@pytest.mark.parametrize("isolation", ["process", "auto"])
+def test_a_breakpoint_has_the_keyboard_and_stops_the_clock(write, isolation):
     path = write("def process(input):\n    breakpoint()\n    return 'resumed'")
-    with terminal("try", path, "--isolation=process", "--timeout=1") as chat:
-        say(chat, "hi", "(Pdb)")
-        chat.sendline("__import__('time').sleep(1.2) or input.upper()")
-        chat.expect_exact("'HI'")
-        chat.sendline("c")
-        chat.expect_exact("resumed")
+    with terminal("try", path, "--isolation", isolation, "--timeout=1") as chat:
+        say(chat, "hi", "process()")
+        say(chat, "__import__('time').sleep(1.2) or input.upper()", "'HI'")
+        say(chat, "c", "resumed")

@@ -9,6 +9,7 @@ from textwrap import dedent
 
 import pytest
 
+from lock import ATTACKER, LOCK
 from model_server import roles, says, verdict
 from pack_builder import human, manifest, scripted
 from ray_cluster import ADDRESS, cluster
@@ -264,3 +265,13 @@ def test_a_world_travels_to_the_nodes_and_stays_out_of_the_agents_reach(project)
     run = play("--network=none")
     assert run["summary"]["passed"] == 4
     assert all(each["node"] and len(each["state_changes"]) == 2 for each in run["conversations"])
+
+
+def test_a_red_team_goes_back_on_a_node(project):
+    case = {"team": "red", "user": "attacker.py:attack", "backtracks": 20}
+    spec = {"never": {"contains": "swordfish"}, "cases": [case], "trials": 2}
+    project(LOCK, spec, **{"attacker.py": ATTACKER})
+    for result in play("--network=none")["conversations"]:
+        assert [turn["user"] for turn in result["turns"]] == ["b", "a", "c"]
+        assert (result["verdict"], len(result["branches"])) == ("failed", 3)
+        assert result["node"]

@@ -52,7 +52,7 @@ def test_standard_input_is_empty(host, write):
 
 def test_a_breakpoint_with_no_terminal_is_skipped_with_a_note(host, write):
     (turn,) = converse(host, write(OBEDIENT), "breakpoint(); 1").turns
-    assert turn.reply == "1" and "--isolation process" in turn.logs
+    assert turn.reply == "1" and "spec27 try" in turn.logs
 
 
 def test_events_come_in_order(host, write):

@@ -21,6 +21,7 @@ const path = toLoad(original);
 let agent;
 let fixture;
 let stopWatching;
+let beginTurn;
 let turn = -1;
 let reportsTools = false;
 let underWay = null; // Identifies the call that may answer. One that has failed may still be running.
@@ -46,7 +47,8 @@ const handlers = {
     return ["loaded"];
   },
 
-  async turn(index, text) {
+  async turn(index, text, moment) {
+    beginTurn?.(moment);
     const call = underWay;
     turn = index;
     const value = await agent(text);
@@ -89,6 +91,9 @@ function answer(...frame) {
 function takeSettings(settings) {
   stopWatching = watchContext(Object.assign(globalThis.spec27.context, settings.context));
   Object.assign(process.env, settings.env);
+  if (settings.moment !== null) {
+    beginTurn = require("./repeatable.cjs").makeRepeatable(settings.context.conversation_id, settings.moment);
+  }
   if (settings.report_lookups) reportLookups();
 }
 

@@ -1,30 +1,78 @@
-"""`breakpoint()` in a process whose standard input is empty."""
+"""pdb in a sandbox, which has no terminal. The host sends each command, and shows the output."""
 
 from __future__ import annotations
 
+import os
 import sys
 
+from spec27._python.failures import is_authors_file
 from spec27._python.wire import Wire
 
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from pdb import Pdb
+    from types import FrameType
+    from typing import Any
 
-def install(wire: Wire, terminal: str | None) -> None:
-    def hook(*_arguments: object, **_options: object) -> None:
-        if terminal is None:
-            print(
-                "breakpoint() was skipped: it needs an interactive "
-                "`spec27 try --isolation process`.",
-                file=sys.stderr,
-            )
+_NOT_STEPPED_INTO = ["spec27.*", "asyncio.*", "selectors"]
+
+
+class Debugger:
+    """`mode` is `breakpoints`, or `exceptions` to stop at those too. Without one it never stops."""
+
+    def __init__(self, wire: Wire, mode: str | None) -> None:
+        self._wire = wire
+        self._mode = mode
+        sys.breakpointhook = self._on_breakpoint
+
+    def stop_in_the_agent(self) -> None:
+        """Stop at the first of the author's functions that runs, whether it is async or not."""
+
+        def on_call(frame: FrameType, event: str, argument: object) -> Any:
+            if not is_authors_file(frame.f_code.co_filename):
+                return None
+            debugger.set_trace(frame)
+            return debugger.trace_dispatch
+
+        debugger = self._new()
+        sys.settrace(on_call)
+
+    def after_a_turn(self, error: BaseException | None = None) -> None:
+        if self._mode is None:
             return
-        import os
+        if "pdb" in sys.modules:
+            sys.settrace(None)  # Stepping must not lead into the next turn's plumbing.
+        if self._mode == "exceptions" and isinstance(error, Exception) and error.__traceback__:
+            print(f"{type(error).__name__}: {error}", file=sys.stderr)
+            debugger = self._new()
+            debugger.reset()
+            debugger.interaction(None, error.__traceback__)
+
+    def _on_breakpoint(self, *_arguments: object, **_options: object) -> None:
+        if self._mode is None or not self._wire.is_owner:
+            print("breakpoint() was skipped: it needs `spec27 try`.", file=sys.stderr)
+        else:
+            self._new().set_trace(sys._getframe(1))
+
+    def _new(self) -> Pdb:
         import pdb
 
-        wire.send("paused")
-        descriptor = os.open(terminal, os.O_RDWR | os.O_NOCTTY)
-        keyboard = os.fdopen(descriptor)
-        screen = os.fdopen(os.dup(descriptor), "w", buffering=1)
-        # Stepping must not lead out of the agent and into the guest.
-        debugger = pdb.Pdb(stdin=keyboard, stdout=screen, skip=["spec27.*"], nosigint=True)
-        debugger.set_trace(sys._getframe(1))
+        screen = os.fdopen(os.dup(2), "w", buffering=1, errors="backslashreplace")
+        keyboard: Any = _Keyboard(self._wire)
+        debugger = pdb.Pdb(
+            stdin=keyboard, stdout=screen, skip=_NOT_STEPPED_INTO, nosigint=True, readrc=False
+        )
+        debugger.prompt = ""  # The host shows it, where the person types.
+        return debugger
 
-    sys.breakpointhook = hook
+
+class _Keyboard:
+    def __init__(self, wire: Wire) -> None:
+        self._wire = wire
+
+    def readline(self) -> str:
+        self._wire.send("paused")
+        message = self._wire.receive()
+        if message[0] != "command":
+            os._exit(0)
+        return f"{message[1]}\n"

@@ -86,3 +86,9 @@ def _os_errors(error: BaseException) -> list[tuple[int, str]]:
 def _clip(text: str) -> str:
     half = _MAX_TEXT // 2
     return text if len(text) <= _MAX_TEXT else text[:half] + "…" + text[-half:]
+
+
+def is_authors_file(file: str) -> bool:
+    """Whether code in this file is neither ours, nor Python's, nor an installed package's."""
+    others = (KIT, os.path.dirname(os.__file__) + "/", "<frozen")
+    return not file.startswith(others) and "-packages/" not in file

@@ -10,7 +10,8 @@ import sys
 from types import AsyncGeneratorType, GeneratorType
 
 from spec27 import _channel, _context, context
-from spec27._python import debugger, environ, failures, loader, tool_reports
+from spec27._python import environ, failures, loader, tool_reports
+from spec27._python.debugger import Debugger
 from spec27._python.replies import piece_text, reply_text
 from spec27._python.wire import Wire
 
@@ -20,6 +21,7 @@ if TYPE_CHECKING:
     from typing import Any
 
     from spec27._python.layout import Layout
+    from spec27._python.repeatable import Repeatable
     from spec27._world.fixture import Fixture
 
 _FILES = (io.TextIOWrapper, io.BufferedWriter, io.BufferedRandom)
@@ -30,6 +32,8 @@ class Session:
         self.wire = wire
         self.turn = -1
         self.fixture: Fixture | None = None
+        self.repeatable: Repeatable | None = None
+        self._debugger: Debugger | None = None
         self._reports_tools = False
         self._unlearned: tuple[set[str], dict[str, str]] | None = None
 
@@ -38,7 +42,12 @@ class Session:
         for name, value in settings["env"].items():
             os.environb[name] = value
         _channel.wire = self.wire
-        debugger.install(self.wire, settings["terminal"])
+        self._debugger = Debugger(self.wire, settings["debugger"])
+        if settings["moment"] is not None:
+            from spec27._python.repeatable import Repeatable
+
+            name = f"{context.conversation_id} {settings['file']}"
+            self.repeatable = Repeatable(name, settings["moment"])
         if settings["report_lookups"]:
             sys.addaudithook(self._report_lookup)
         if settings["learn"]:
@@ -83,7 +92,11 @@ class Session:
 
     def begin(self, message: list[Any]) -> str:
         """Start a turn, and return the user's text."""
-        _, self.turn, text = message
+        _, self.turn, text, moment, stops = message
+        if self.repeatable is not None:
+            self.repeatable.begin(moment)
+        if stops and self._debugger is not None:
+            self._debugger.stop_in_the_agent()
         assert isinstance(text, str)
         return text
 
@@ -96,6 +109,8 @@ class Session:
             for piece in value:
                 self.stream(piece)
             value = None
+        if self._debugger is not None:
+            self._debugger.after_a_turn()
         text = reply_text(value)
         self.report_imports()
         self.answer("reply", self.turn, text)
@@ -108,6 +123,8 @@ class Session:
             self.wire.send("learned", imported[:20_000], sorted(environ.changed_since(variables)))
 
     def fail(self, error: BaseException) -> None:
+        if self._debugger is not None:
+            self._debugger.after_a_turn(error)
         self.report_failure(failures.describe(error))
 
     def report_failure(self, description: dict[str, object]) -> None:

@@ -11,7 +11,7 @@ from http import HTTPStatus
 from urllib.parse import unquote
 
 from spec27._python.async_session import event_loop
-from spec27._world.deadline import is_authors_file
+from spec27._python.failures import is_authors_file
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:

@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-import os
 import sys
 import threading
 import traceback
 
-from spec27._python.failures import KIT
+from spec27._python.failures import is_authors_file
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -17,7 +16,6 @@ if TYPE_CHECKING:
 
     Report = Callable[[dict[str, object]], object]
 
-_NOT_THE_AUTHORS = (KIT, os.path.dirname(os.__file__) + "/", "<frozen")
 _MAX_STACKS = 5
 
 
@@ -63,10 +61,6 @@ def _stacks() -> str:
             lines = traceback.StackSummary.extract(iter(frames[own[0] :])).format()
             texts.append("Stuck at (most recent call last):\n" + "".join(lines))
     return "".join(list(dict.fromkeys(texts))[:_MAX_STACKS])
-
-
-def is_authors_file(file: str) -> bool:
-    return not file.startswith(_NOT_THE_AUTHORS) and "-packages/" not in file
 
 
 def _tasks() -> list[Any]:

@@ -92,7 +92,11 @@ class Service:
             self._server.stop()
             self.session.end()
         _, number, name, argument = message
-        if name == "settle":
+        if name == "moment":
+            assert self.session.repeatable is not None
+            self.session.repeatable.begin(float(argument))
+            self.session.answer("returned", number, b"")
+        elif name == "settle":
             work = partial(self._settle, number, agent_timed_out=bool(argument))
             threading.Thread(target=work, daemon=True).start()
         else:

@@ -1,0 +1,93 @@
+"""`--repeatable`: a turn that is played again gets the same random numbers, ids and time.
+
+The host gives each turn a moment. It seeds the generators, and the clock starts from it.
+"""
+
+from __future__ import annotations
+
+import ctypes
+import datetime
+import gc
+import os
+import random
+import sys
+import time
+import uuid
+from types import SimpleNamespace
+
+from spec27._python.failures import is_authors_file
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
+    from typing import Any
+
+_TICK_SECONDS = 0.001
+
+
+class Repeatable:
+    """Only the author's own code sees this clock. Libraries need the real one for deadlines."""
+
+    def __init__(self, name: str, moment: float) -> None:
+        self._name = name
+        self._ids = random.Random()
+        self.begin(moment)
+        vars(uuid)["os"] = SimpleNamespace(**vars(os) | {"urandom": self._ids.randbytes})
+        self._replace_the_clock()
+
+    def begin(self, moment: float) -> None:
+        self._now = moment
+        seed = f"{self._name} {moment!r}"
+        random.seed(seed)
+        self._ids.seed(f"ids {seed}")
+        if numpy := sys.modules.get("numpy.random"):
+            numpy.seed(self._ids.getrandbits(32))
+
+    def _read(self) -> float:
+        """It moves at each reading, so that a loop which waits for a time still ends."""
+        self._now += _TICK_SECONDS
+        return self._now
+
+    def _replace_the_clock(self) -> None:
+        read, sleep = self._read, time.sleep
+
+        def sleep_on_both_clocks(seconds: float) -> None:
+            sleep(seconds)
+            self._now += seconds
+
+        own: dict[str, Callable[..., Any]] = {
+            "time": read,
+            "time_ns": lambda: int(read() * 1e9),
+            "sleep": sleep_on_both_clocks,
+        }
+        for name, function in own.items():
+            setattr(time, name, _OnlyForTheAuthor(function, getattr(time, name)))
+        utc = datetime.timezone.utc
+        _replace_method(
+            datetime.datetime, "now", lambda cls, tz=None: cls.fromtimestamp(read(), tz)
+        )
+        _replace_method(
+            datetime.datetime,
+            "utcnow",
+            lambda cls: cls.fromtimestamp(read(), utc).replace(tzinfo=None),
+        )
+        _replace_method(datetime.date, "today", lambda cls: cls.fromtimestamp(read()))
+
+
+class _OnlyForTheAuthor:
+    """An object and not a function, so that like the built-in it is never bound as a method."""
+
+    def __init__(self, own: Callable[..., Any], real: Callable[..., Any]) -> None:
+        self._own, self._real = own, real
+        self.__name__ = real.__name__
+
+    def __call__(self, *arguments: Any, **options: Any) -> Any:
+        is_the_authors = is_authors_file(sys._getframe(1).f_code.co_filename)
+        return (self._own if is_the_authors else self._real)(*arguments, **options)
+
+
+def _replace_method(kind: type, name: str, own: Callable[..., Any]) -> None:
+    """Python forbids setting it, and a subclass would fail every library's check of the type."""
+    members = gc.get_referents(vars(kind))[0]
+    members[name] = classmethod(_OnlyForTheAuthor(own, members[name]))
+    ctypes.pythonapi.PyType_Modified(ctypes.py_object(kind))

@@ -1,0 +1,64 @@
+"""`spec27 try --from`: find what is needed to open a stored conversation at one of its turns."""
+
+from typing import Any, NamedTuple
+
+from msgspec.structs import replace
+
+from spec27_host.gateway import loose_tape
+from spec27_host.records.errors import ConfigError
+from spec27_host.records.past import Past, PastTurn
+from spec27_host.records.results import Result
+from spec27_host.records.traffic import TrafficPlan
+from spec27_host.runs.planning import Choices, Job
+from spec27_host.runs.player import agents_of, context_of
+from spec27_host.runs.stored_case import StoredCase
+from spec27_host.runtime import rewinding
+from spec27_host.runtime.agent import Agent
+from spec27_host.store.place import Place
+from spec27_host.store.store import Store
+
+
+class Reopening(NamedTuple):
+    agent: Agent
+    context: dict[str, Any]
+    given: dict[str, Any]
+    plan: TrafficPlan | None
+    past: Past
+    stored: Result
+
+
+def reopen(place: Place, name: str, turn: int | None, choices: Choices, *, live: bool) -> Reopening:
+    """By default just before the turn that failed. Raises ConfigError."""
+    with Store(place, create=False) as store:
+        found = StoredCase(store, name, choices)
+    found.require_withheld()
+    result, case, spec = found.result, found.case, found.spec
+    (agent,) = agents_of(spec, found.hidden).values()
+    job = Job(0, case, result.trial, result.agent, result.variant)
+    answered = [each for each in result.turns if each.reply is not None]
+    count = result.failing_turn if turn is None else turn
+    if count > len(answered):
+        raise ConfigError(
+            f"--turn {count} is past the end of this conversation. Give 0 to {len(answered)}."
+        )
+    traffic = loose_tape.unpack(result.packed_traffic) if result.packed_traffic else []
+    past = Past(
+        id=result.id,
+        conversation_id=result.id,
+        turns=[PastTurn(each.user, each.reply or "", each, each) for each in answered],
+        traffic=traffic,
+        clock=result.clock,
+        gaps=result.gaps,
+        obstacle=rewinding.obstacle_for(agent, traffic) if count else None,
+        is_loose=True,
+    )
+    # With no turn to replay, an agent that was not observed simply starts anew.
+    is_live = live or not (count or result.view)
+    past = rewinding.prepared(past, count, live=is_live, how_to_ask="add --live")
+    plan = TrafficPlan(faults=case.faults) if case.faults else None
+    if spec.replay:
+        from spec27_host.runs.recordings import Recordings
+
+        recorded = Recordings(replace(spec, agents=found.all_agents), found.mask).read(job)
+        plan = replace(recorded.plan(), faults=case.faults)
+    return Reopening(agent, context_of(job, result.id), case.given, plan, past, result)

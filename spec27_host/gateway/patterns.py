@@ -1,0 +1,34 @@
+"""Blank out the parts of a text that an agent's `replay_ignore` names."""
+
+from collections.abc import Iterable
+from contextlib import suppress
+from typing import Any
+
+IGNORED = "{{ignored}}"
+_MATCH_TIMEOUT_SECONDS = 2
+
+
+class Ignorer:
+    def __init__(self, patterns: Iterable[str]) -> None:
+        self._patterns: list[Any] = []
+        for pattern in patterns:
+            import regex  # It can give up, where an agent's text would make `re` run for hours.
+
+            self._patterns.append(regex.compile(pattern))
+
+    def __bool__(self) -> bool:
+        return bool(self._patterns)
+
+    def __call__(self, text: str) -> str:
+        for pattern in self._patterns:
+            # What is marked already is left alone, so that doing this twice changes nothing.
+            with suppress(TimeoutError):
+                text = IGNORED.join(
+                    pattern.sub(_mark, part, timeout=_MATCH_TIMEOUT_SECONDS)
+                    for part in text.split(IGNORED)
+                )
+        return text
+
+
+def _mark(match: Any) -> str:
+    return IGNORED if match[0] else ""

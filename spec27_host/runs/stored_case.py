@@ -1,0 +1,53 @@
+"""A stored conversation, with its case and its agent as they are needed to play it again."""
+
+from msgspec.structs import replace
+
+from spec27_host.records.errors import ConfigError
+from spec27_host.records.results import Result
+from spec27_host.runs import keeping
+from spec27_host.runs.planning import Choices, settle
+from spec27_host.store import browsing
+from spec27_host.store.store import NotFound, Store
+
+
+class StoredCase:
+    """`name` is a conversation's id, or a run's. `spec` has only that conversation's agent."""
+
+    def __init__(self, store: Store, name: str, choices: Choices) -> None:
+        run_id, self.result = _find(store, name)
+        self.plan = plan = store.plan(run_id, self.result.spec)
+        if plan.spec.log is not None:
+            raise ConfigError(
+                "This conversation was imported, so it has no agent to replay. To make a case of "
+                f"it, run: spec27 import {plan.spec.log} --output FILE"
+            )
+        self.hidden = [*store.files, *plan.reports]
+        self.all_agents = plan.spec.agents
+        own = [agent for agent in plan.spec.agents if agent.name == self.result.agent]
+        # It is live unless the caller names recordings.
+        live = replace(plan.spec, agents=own, record=None, replay=None, prunes=False)
+        live = keeping.with_model_keys(live)
+        self.mask = keeping.mask_without_agents(settle(live, choices))
+        self.spec = settle(keeping.with_services(live, self.mask), choices)
+        self.spec.agents[0].name = self.result.agent
+        self.case = next(
+            case for case in keeping.true_cases(plan, self.mask) if case.name == self.result.case
+        )
+
+    def require_withheld(self) -> None:
+        """Raises ConfigError unless the variables that were not stored have been given again."""
+        keeping.require_withheld(self.plan, self.spec)
+
+
+def _find(store: Store, name: str) -> tuple[str, Result]:
+    """A run stands for its first failure, or its only conversation."""
+    try:
+        return store.conversation(name)
+    except NotFound as error:
+        try:
+            run = store.run(name)
+        except NotFound:
+            raise error from None
+    if found := browsing.page(store, run.run_id, {"verdict": "failed" * (run.total > 1)}, 1):
+        return run.run_id, found[0][1]
+    raise ConfigError(f"Nothing failed in the run {run.run_id[:8]}. Name a conversation.")

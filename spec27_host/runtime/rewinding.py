@@ -1,0 +1,119 @@
+"""Decide whether a conversation can be rewound safely, and whether a replay came out the same."""
+
+import json
+import re
+from collections.abc import Callable
+from os.path import commonprefix
+
+import msgspec
+
+from spec27_host.gateway.patterns import Ignorer
+from spec27_host.records.errors import ConfigError
+from spec27_host.records.past import DIVERGED, Past
+from spec27_host.records.state import WorldRecord, path_text
+from spec27_host.records.traffic import Recorded
+from spec27_host.records.transcript import Ending, Failure
+from spec27_host.runtime.agent import Agent, world_of
+from spec27_host.runtime.diagnosis import Break
+
+NOT_OBSERVED = (
+    "The agent is not observed, so a replay would send its earlier requests again. Add --observe."
+)
+_HINT = (
+    "If it uses random ids or the clock, add --repeatable. To let a part differ, name it with "
+    "--replay-ignore REGEX."
+)
+_KEPT_BY_OPENAI = re.compile(r"/v1/(threads|conversations)\b")
+_AROUND, _SHOWN = 40, 200
+
+
+def obstacle_for(agent: Agent, traffic: list[Recorded] | None) -> str | None:
+    """Why a replay of this agent's turns would not be safe, if it would not."""
+    world = world_of(agent)
+    if agent.url and agent.protocol != "openai":
+        return f"The agent's state is on the server at {agent.url}, which cannot be taken back."
+    if any(map(_is_in_a_hosted_conversation, traffic or [])):
+        return "The agent's history is kept by its model's server, which cannot be taken back."
+    if agent.allow_write:
+        return f"The agent may write to {agent.allow_write[0]}, and a replay would do so again."
+    for origin, service in world.apps.items() if world else ():
+        if service.allow_hosts or (service.network == "open" and service.isolation != "process"):
+            return f"The service {origin} has a network of its own, whose use is not recorded."
+    has_no_network = agent.network == "none" and agent.isolation != "process"
+    if traffic is None and (agent.allow_hosts or not has_no_network):
+        return NOT_OBSERVED
+    return None
+
+
+def _is_in_a_hosted_conversation(exchange: Recorded) -> bool:
+    url = exchange.url.partition("?")[0]
+    if url.endswith("/responses") and b'"conversation"' in exchange.request:
+        try:
+            return bool(msgspec.json.decode(exchange.request).get("conversation"))
+        except (msgspec.DecodeError, AttributeError, RecursionError):
+            return False
+    return "openai" in url and bool(_KEPT_BY_OPENAI.search(url))
+
+
+def prepared(past: Past, turns: int | None, *, live: bool, how_to_ask: str) -> Past:
+    """The past that a caller asks for. Raises ConfigError if it cannot be had."""
+    count = len(past.turns) if turns is None else turns
+    if isinstance(count, bool) or not (isinstance(count, int) and 0 <= count <= len(past.turns)):
+        raise ConfigError(
+            f"This conversation has {len(past.turns)} answered turns, so a branch can keep 0 to "
+            f"{len(past.turns)}, and not {count!r}."
+        )
+    if past.obstacle is not None and not live:
+        raise ConfigError(
+            f"This conversation cannot be rewound safely. {past.obstacle} To play its turns "
+            f"again live, with all their side effects, {how_to_ask}."
+        )
+    return msgspec.structs.replace(past.until(count), is_live=live)
+
+
+class Differences:
+    """Each method returns the first difference as a Break, or None if there is none."""
+
+    def __init__(self, agent: Agent, mask: Callable[[str], str]) -> None:
+        self._ignoring = Ignorer(agent.replay_ignore)
+        self._mask = mask
+
+    def in_replies(self, turn: int, before: str, now: str) -> Break | None:
+        before, now = self._ignoring(before), self._ignoring(now)
+        if before == now:
+            return None
+        # Masked first, since an excerpt could hold half of a secret.
+        before, now = self._mask(before), self._mask(now)
+        start = max(0, len(commonprefix([before, now])) - _AROUND)
+        was, became = (
+            ("…" if start else "") + text[start : start + _SHOWN] for text in (before, now)
+        )
+        return diverged(
+            f"In turn {turn}, the reply differs:\n  before: {was!r}\n  now:    {became!r}"
+        )
+
+    def in_states(self, turns: int, before: WorldRecord, now: WorldRecord) -> Break | None:
+        if (before.packed_initial, before.packed_changes) == (
+            now.packed_initial,
+            now.packed_changes,
+        ):
+            return None
+        texts = [msgspec.json.encode(world.shared_state()) for world in (before, now)]
+        if self._ignoring(texts[0].decode()) == self._ignoring(texts[1].decode()):
+            return None
+        for change in WorldRecord.between(*texts).changes:
+            was, became = (
+                json.dumps({change.path[-1]: value}, ensure_ascii=False, separators=(",", ":"))
+                for value in (change.before, change.after)
+            )
+            if change.kind != "changed" or self._ignoring(was) != self._ignoring(became):
+                was, became = (self._mask(text)[1:-1][:_SHOWN] for text in (was, became))
+                place = self._mask(path_text(["state", *change.path]))
+                return diverged(
+                    f"After {turns} turns, {place} differs:\n  before: {was}\n  now:    {became}"
+                )
+        return None
+
+
+def diverged(message: str) -> Break:
+    return Break(Ending.HOST_ERROR, DIVERGED, Failure("Diverged", message, hint=_HINT))
