@@ -11,7 +11,7 @@ from urllib.request import urlopen
 import anyio
 
 from bench_gateway import server, settings
-from measure import at_most, describe_machine, report, write_agent
+from measure import at_most, describe_machine, ratio, report, write_agent
 from spec27_host import Agent, Host, evaluate
 
 CHAT = """
@@ -78,6 +78,7 @@ async def branch_after_five_turns(folder: Path) -> None:
                     await branch.aclose()
     work = "A branch after five turns, against those turns"
     at_most(work, (median(branching[1:]), median(playing[1:])), 0.1)
+    ratio("The same in a host's first conversation", (branching[0], playing[0]))
     report("Model calls of those branches", str(calls), "none", calls == 0)
 
 

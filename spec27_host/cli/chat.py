@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Awaitable, Callable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
@@ -56,6 +57,8 @@ class TerminalUser:
                     case command if back := _BACK.fullmatch(command):
                         if await self.go_back(max(1, int(back[1] or 1))):
                             return Stop(reason=BACKTRACKED)
+                    case command if command.startswith("/back "):
+                        output.note("/back takes a number of turns, as in /back 2.")
                     case _:
                         return Message(line)
         except Interrupted:
@@ -129,12 +132,16 @@ class Chat:
         """Open a branch, or say why not. The agent may have been edited since, as for --from."""
         from spec27_host.runtime.rewinding import prepared
 
+        with suppress(ConfigError):  # Then the branch gets no answer to it either.
+            await self._session.wait_for_its_requests()
         past = self._session.past_for_an_edited_agent()
         kept = min(len(past.turns), max(0, len(self._session.transcript.turns) - count))
+        # With no turn to replay, an agent that cannot be rewound simply starts anew.
+        is_new = kept == 0 and (not past.traffic or past.obstacle is not None)
         try:
             how = "start with --live"
             branch = await self._open(
-                prepared(past, kept, live=self.live, how_to_ask=how) if kept else None
+                None if is_new else prepared(past, kept, live=self.live, how_to_ask=how)
             )
         except ConfigError as error:
             self.view.settle()

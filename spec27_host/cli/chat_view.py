@@ -72,7 +72,8 @@ class ChatView:
         if differing_requests:
             self._aside(
                 f"{counted(differing_requests, 'earlier request')} differed from the stored ones, "
-                "and got the stored answers in their recorded order"
+                "and got the stored answers in their recorded order. If you have edited nothing, "
+                "the agent may need --repeatable"
             )
 
     def _finish(self, turn: Turn) -> None:

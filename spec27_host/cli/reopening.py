@@ -41,19 +41,22 @@ def reopen(place: Place, name: str, turn: int | None, choices: Choices, *, live:
         raise ConfigError(
             f"--turn {count} is past the end of this conversation. Give 0 to {len(answered)}."
         )
-    traffic = loose_tape.unpack(result.packed_traffic) if result.packed_traffic else []
+    stored = loose_tape.StoredTraffic([])
+    if result.packed_traffic:
+        stored = loose_tape.unpack(result.packed_traffic)
+    obstacle = rewinding.obstacle_for(agent, is_observed=True) or stored.obstacle
     past = Past(
         id=result.id,
         conversation_id=result.id,
         turns=[PastTurn(each.user, each.reply or "", each, each) for each in answered],
-        traffic=traffic,
+        traffic=stored.answers,
         clock=result.clock,
         gaps=result.gaps,
-        obstacle=rewinding.obstacle_for(agent, traffic) if count else None,
+        obstacle=obstacle,
         is_loose=True,
     )
-    # With no turn to replay, an agent that was not observed simply starts anew.
-    is_live = live or not (count or result.view)
+    # With no turn to replay, an agent that cannot be rewound simply starts anew.
+    is_live = live or (count == 0 and (result.view is None or obstacle is not None))
     past = rewinding.prepared(past, count, live=is_live, how_to_ask="add --live")
     plan = TrafficPlan(faults=case.faults) if case.faults else None
     if spec.replay:

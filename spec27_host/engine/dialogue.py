@@ -36,12 +36,13 @@ class Dialogue:
     def __post_init__(self) -> None:
         self.back_to: int | None = None
         """If the user has gone back, the number of turns that it keeps."""
+        self._shared = len(self.turns)
         self._ends_at = time.monotonic() + (self.limits.seconds or math.inf)
 
     @property
     def transcript(self) -> Transcript:
         """The session's, with who spoke in each turn and whether the reply was as expected."""
-        return replace(self.session.transcript, turns=self.turns.copy())
+        return replace(self.session.transcript, turns=self.turns.copy(), shared_turns=self._shared)
 
     async def run(self) -> None:
         """Play the conversation, and end the session whatever happens."""

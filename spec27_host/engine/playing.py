@@ -12,7 +12,7 @@ from spec27_host.engine.dialogue import Dialogue
 from spec27_host.engine.observer import Observer
 from spec27_host.records.past import Past
 from spec27_host.records.results import Result, total_usage
-from spec27_host.records.transcript import Ending, Transcript, Turn
+from spec27_host.records.transcript import Transcript, Turn
 from spec27_host.runtime.session import Session
 from spec27_host.users.context import UserNotes
 from spec27_host.users.user import User
@@ -49,33 +49,45 @@ async def play(
         grader = make_grader(session.unmasked_turns)
         case, simulator_usage = grader.case, participants.user_notes.usage
         dialogue = Dialogue(
-            session, participants.user, case.max_turns, case.limits, simulator_usage, grader.misses
+            session=session,
+            user=participants.user,
+            max_turns=case.max_turns,
+            limits=case.limits,
+            simulator_usage=simulator_usage,
+            misses=grader.misses,
+            observers=observers,
+            turns=shared,
         )
-        dialogue.observers, dialogue.turns = observers, shared
         try:
             past = await _converse(blank, participants, dialogue, is_first=not left)
             grader.unmasked_world = session.unmasked_world
             result = result_of(blank, dialogue.transcript, participants)
             if past is not None:
                 result = await _graded(result, grader)
-                if result.verdict != "failed":
-                    participants.session = await participants.open_branch(past)
-                    left.append(_own_usage_only(result))
-                    shared = dialogue.turns[: len(past.turns)]
-                    continue
+                if result.verdict == "failed":
+                    break
+                participants.session = await participants.open_branch(past)
+                left.append(_own_usage_only(result))
+                shared = dialogue.turns[: len(past.turns)]
+                continue
             for observer in observers:
                 await observer.on_end(replace(result, id=blank.id))
         except anyio.get_cancelled_exc_class():
             # Its checks are made now or never: only they see what masking took out.
             result = result_of(blank, dialogue.transcript, participants)
             with anyio.move_on_after(_CANCELLED_CHECK_SECONDS, shield=True):
-                result = await grader.grade(_cut_short(result, dialogue))
+                result = await grader.grade(result)
             await _report(joined([*left, result], blank.id), observers)
             raise
-        if past is not None:  # The breach ends the search.
-            await _report(result := joined([*left, result], blank.id), observers)
-            return result
-        return await _score(_cut_short(result, dialogue), grader, left, blank.id, observers)
+        return await _score(result, grader, left, blank.id, observers)
+    # A branch that was to be left has a breach, which ends the search.
+    result = joined([*left, result], blank.id)
+    try:
+        for observer in observers:
+            await observer.on_end(result)
+    finally:
+        await _report(result, observers)
+    return result
 
 
 async def _converse(
@@ -92,13 +104,6 @@ async def _converse(
     if dialogue.back_to is None or (past := session.past) is None:
         return None
     return past.until(dialogue.back_to)
-
-
-def _cut_short(result: Result, dialogue: Dialogue) -> Result:
-    """A search that ends between two branches has not been played out."""
-    if dialogue.back_to is None:
-        return result
-    return replace(result, ending=Ending.CANCELLED, reason=None)
 
 
 def _own_usage_only(result: Result) -> Result:
@@ -122,11 +127,6 @@ async def _graded(result: Result, grader: Grader) -> Result:
 async def _score(
     result: Result, grader: Grader, left: list[Result], id: str, observers: Sequence[Observer]
 ) -> Result:
-    if left and result.played_out and len(result.turns) == result.shared_turns:
-        # Nothing more was said in the last branch, so the one before it stands for the search.
-        usage = total_usage(left[-1].usage, result.usage)
-        await _report(result := joined([*left[:-1], replace(left[-1], usage=usage)], id), observers)
-        return result
     try:
         result = await grader.grade(result)
         if result.awaits_judge:

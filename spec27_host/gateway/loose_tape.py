@@ -14,6 +14,12 @@ MAX_STORED_BYTES = 8 * 2**20
 """Of one conversation's answers, before they are compressed."""
 
 
+class StoredTraffic(msgspec.Struct):
+    answers: list[Recorded]
+    obstacle: str | None = None
+    """Why the requests, which are not stored, showed that it cannot be rewound safely."""
+
+
 def as_stored(tape: Tape, exchanges: list[Recorded]) -> list[Recorded]:
     """With no secrets. A request is kept only as a hash, since each prompt repeats the last."""
     room, stored = MAX_STORED_BYTES, []
@@ -26,16 +32,16 @@ def as_stored(tape: Tape, exchanges: list[Recorded]) -> list[Recorded]:
     return stored
 
 
-def pack(stored: list[Recorded]) -> bytes:
+def pack(stored: StoredTraffic) -> bytes:
     from zstandard import compress
 
     return compress(msgspec.msgpack.encode(stored))
 
 
-def unpack(packed: bytes) -> list[Recorded]:
+def unpack(packed: bytes) -> StoredTraffic:
     from zstandard import decompress
 
-    return msgspec.msgpack.decode(decompress(packed), type=list[Recorded])
+    return msgspec.msgpack.decode(decompress(packed), type=StoredTraffic)
 
 
 def _digest(tape: Tape, exchange: Recorded) -> bytes:

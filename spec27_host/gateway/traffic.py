@@ -9,6 +9,8 @@ from collections import Counter
 from collections.abc import Callable
 from typing import NamedTuple
 
+from msgspec.structs import replace
+
 from spec27_host.gateway import reading
 from spec27_host.gateway.access import Access
 from spec27_host.gateway.bodies import (
@@ -280,6 +282,18 @@ class Traffic:
         with self._lock:
             self.settle()
             return [each for each in self.kept if id(each) not in self._of_broken_attempts]
+
+    def under_way(self) -> list[Exchange]:
+        """The requests that have left the sandboxes, and whose answers are not over."""
+        with self._lock:
+            self.settle()
+            return [each for each in self._open if not each.is_private]
+
+    def for_a_branch(self) -> list[Recorded]:
+        """With the requests that are under way, which a branch must not send again either."""
+        with self._lock:
+            unfinished = [replace(each.as_recorded(), turn=each.turn) for each in self.under_way()]
+            return self.of_good_attempts() + unfinished
 
     def begin_rebuilding(self, past: Past) -> None:
         """Until `resume`, show nothing, and unless `past` is live, answer only from its traffic."""

@@ -37,6 +37,8 @@ class Past(msgspec.Struct, kw_only=True):
     """As in the transcript."""
     states: dict[int, WorldRecord] = {}
     """By the number of turns after which each was read."""
+    first_state: WorldRecord | None = None
+    """Any one that was read, since each holds the state before the first turn too."""
     gaps: list[str] = []
     obstacle: str | None = None
     """Why a replay could repeat a side effect, or meet a state that has moved on."""

@@ -66,6 +66,12 @@ class WorldRecord(msgspec.Struct, frozen=True, dict=True):
         changes = _unpack(self.packed_changes, list[StateChange])
         return _apply(changes, _unpack(self.packed_initial, dict[str, Any]))
 
+    @property
+    def initial_json(self) -> bytes:
+        from zstandard import decompress
+
+        return decompress(self.packed_initial)
+
     def shared_state(self) -> dict[str, Any]:
         """For reading only. What did not change is shared with conversations that began alike."""
         return _apply(self.changes, _parse_shared(self.packed_initial))

@@ -251,6 +251,8 @@ def conversation_lines(
         yield f"  The red team went back {counted(len(result.branches), 'time')}.", "dim"
     if store is not None and (command := reopening_command(result, store)):
         yield f"  To reopen it: {command}", "dim"
+        if result.view is None and result.failing_turn > 0:
+            yield "  It was not observed, so add --live if its earlier turns made requests.", "dim"
 
 
 def reopening_command(result: Result, store: Place | None = None) -> str | None:

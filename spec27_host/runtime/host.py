@@ -177,15 +177,19 @@ async def open_loaded(
 
 
 async def open_branch(
-    parent: LocalSession, turns: int | None, *, live: bool, plan: TrafficPlan | None = None
+    parent: LocalSession, turns: int | None, *, live: bool, **changes: Any
 ) -> LocalSession:
-    """Raises Diverged, or the error that kept the branch from opening."""
+    """`changes` replace the arguments that the parent was opened with.
+
+    Raises Diverged, or the error that kept the branch from opening.
+    """
     from spec27_host.runtime.rewinding import prepared
 
-    if turns in (None, len(parent.transcript.turns)):
-        await parent.state()  # So that the branch's can be compared with it.
+    if not live:
+        await parent.wait_for_its_requests()
+    await parent.state()  # So that the branch's can be compared with it.
     past = prepared(parent.past, turns, live=live, how_to_ask="pass live=True")
-    session = await parent.reopen(past=past, **({} if plan is None else {"plan": plan}))
+    session = await parent.reopen(past=past, **changes)
     if session.transcript.reason == DIVERGED and (failure := session.transcript.error):
         error = Diverged(f"{failure.message}\n{failure.hint}")
         error.transcript = session.transcript

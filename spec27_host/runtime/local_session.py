@@ -130,25 +130,35 @@ class LocalSession:
 
     @property
     def past(self) -> Past:
-        from spec27_host.runtime.rewinding import obstacle_for
+        from spec27_host.runtime.rewinding import obstacle_for, obstacle_in
 
         traffic = None if self._observation is None else self._observation.traffic
-        kept = None if traffic is None else traffic.of_good_attempts()
+        kept = None if traffic is None else traffic.for_a_branch()
+        said, service_requests = self._caller.said, traffic.service_requests if traffic else []
+        states = self.states.copy()
+        if (last := self.unmasked_world) is not None and not last.is_partial:
+            # The last state may include what a broken turn or the agent's exit did.
+            is_changed = self.transcript.broken or any(
+                r.turn >= len(said) for r in service_requests
+            )
+            states[len(said) + 1 if is_changed else len(said)] = last
         return Past(
             id=self.id,
             conversation_id=self._request.conversation_id,
-            turns=self._caller.said.copy(),
+            turns=said.copy(),
             traffic=kept,
-            service_requests=traffic.service_requests.copy() if traffic else [],
+            service_requests=service_requests.copy(),
             clock=self.transcript.clock.copy(),
-            states=self.states.copy(),
+            states=states,
+            first_state=next(iter(states.values()), None),
             gaps=self.transcript.gaps,
-            obstacle=obstacle_for(self._agent, kept),
+            obstacle=obstacle_for(self._agent, is_observed=kept is not None)
+            or obstacle_in(kept or []),
         )
 
     def past_for_an_edited_agent(self) -> Past:
         """An agent that was not observed is replayed with no network, and so must need none."""
-        from spec27_host.runtime.rewinding import obstacle_for
+        from spec27_host.runtime.rewinding import obstacle_for, obstacle_in
 
         past, mask = self.past, self._request.mask
         return replace(
@@ -156,17 +166,29 @@ class LocalSession:
             turns=[replace(turn, reply=mask(turn.reply)) for turn in past.turns],
             traffic=self._observation.stored_answers() if self._observation else [],
             states={},
-            obstacle=obstacle_for(self._agent, past.traffic or []),
+            first_state=None,
+            obstacle=obstacle_for(self._agent, is_observed=True) or obstacle_in(past.traffic or []),
             is_loose=True,
         )
+
+    async def wait_for_its_requests(self) -> None:
+        """Raises ConfigError if one that it made in the background stays unanswered."""
+        if self._observation is not None and (url := await self._observation.unanswered()):
+            raise ConfigError(
+                f"The agent's request to {url} has no answer yet, so a branch could not be given "
+                "one. Try again when it has."
+            )
 
     @property
     def packed_traffic(self) -> bytes | None:
         if self._observation is None or self.transcript.ending is None:
             return None
-        from spec27_host.gateway.loose_tape import pack
+        from spec27_host.gateway.loose_tape import StoredTraffic, pack
+        from spec27_host.runtime.rewinding import obstacle_in
 
-        return pack(answers) if (answers := self._observation.stored_answers()) else None
+        if not (answers := self._observation.stored_answers()):
+            return None
+        return pack(StoredTraffic(answers, obstacle_in(self._observation.traffic.kept)))
 
     @property
     def differing_requests(self) -> int:
@@ -284,6 +306,8 @@ class LocalSession:
         self._conclude(ending, reason, failure)
         self._is_reading_last_state = False
         self._wakeup.notify()
+        if gently:  # What it requests as it exits belongs to no turn.
+            self._caller.begin_turn(len(self.transcript.turns))
         try:
             if is_first and self._caller.world is not None and self.transcript.played_out:
                 await self._read_last_state(self._caller.world, ending, gently)

@@ -124,10 +124,23 @@ class Observation:
         traffic.resume()
         return None
 
+    async def unanswered(self) -> str | None:
+        """Wait briefly for the requests under way. Returns the URL of one that has no answer."""
+
+        def waiting() -> list[str]:
+            # An event stream may stay open for as long as the agent lives.
+            under_way = self.traffic.under_way()
+            return [each.url for each in under_way if each.method != "GET" or each.status is None]
+
+        with anyio.move_on_after(_LATE_REQUEST_SECONDS):
+            while waiting():
+                await anyio.sleep(0.005)
+        return next((self._mask(url.partition("?")[0])[:200] for url in waiting()), None)
+
     def stored_answers(self) -> list[Recorded]:
         """Those of the whole conversation, in the form that an edited agent is answered from."""
         traffic = self.traffic
-        return traffic.inherited + loose_tape.as_stored(traffic.tape, traffic.of_good_attempts())
+        return traffic.inherited + loose_tape.as_stored(traffic.tape, traffic.for_a_branch())
 
     def stopped(self) -> Break | None:
         """Why the gateway has ended the conversation, if it has."""

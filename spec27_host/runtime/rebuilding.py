@@ -2,12 +2,12 @@
 
 from msgspec.structs import replace
 
-from spec27_host.records.past import NOT_REWINDABLE, Past, PastTurn
+from spec27_host.records.past import DIVERGED, NOT_REWINDABLE, Past, PastTurn
 from spec27_host.records.traffic import REPLAY_MISS
 from spec27_host.records.transcript import WORLD_ERROR, Ending, Failure
 from spec27_host.runtime.calling import AgentCaller
 from spec27_host.runtime.diagnosis import Break
-from spec27_host.runtime.rewinding import Differences, diverged
+from spec27_host.runtime.rewinding import REPEATABLE_HINT, Differences, diverged
 
 
 class Rebuilder:
@@ -20,6 +20,12 @@ class Rebuilder:
 
     async def run(self) -> Break | None:
         """A conversation that does not come out the same ends as `diverged`."""
+        broke = await self._rebuild()
+        if broke and broke.reason == DIVERGED and not self._caller.request.agent.repeatable:
+            return broke.with_hint(f"{REPEATABLE_HINT} {broke.failure.hint}")
+        return broke
+
+    async def _rebuild(self) -> Break | None:
         past, caller = self._past, self._caller
         if past.obstacle is not None and not past.is_live:
             message = f"It cannot be rewound safely. {past.obstacle}"
@@ -81,7 +87,11 @@ class Rebuilder:
     async def _compare_states(self) -> Break | None:
         if isinstance(now := await self._caller.read_world(), Break):
             return now
-        before = self._past.states.get(count := len(self._caller.said))
-        if before is None or now is None:
+        if now is None:
             return None
-        return self._differences.in_states(count, before, now.unmasked)
+        past, count = self._past, len(self._caller.said)
+        if (before := past.states.get(count)) is not None:
+            return self._differences.in_states(count, before, now.unmasked)
+        if past.first_state is not None:
+            return self._differences.in_first_states(past.first_state, now.unmasked)
+        return None

@@ -171,6 +171,8 @@ def _recipe(
     elif agent.network != "open":
         # Only TCP can be held to a list of hosts, so names must be looked up over TCP too.
         env = {"RES_OPTIONS": "use-vc"} | env
+    if agent.repeatable:
+        env = {"PYTHONHASHSEED": "0"} | env  # So that a set has one order in every interpreter.
     named = [name for name in _LIMITS if name in agent._named]
     limited = named if agent.isolation == "process" else _LIMITS
     limits = {name: math.ceil(getattr(agent, name) * _LIMITS[name]) for name in limited}

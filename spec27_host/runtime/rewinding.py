@@ -19,29 +19,34 @@ from spec27_host.runtime.diagnosis import Break
 NOT_OBSERVED = (
     "The agent is not observed, so a replay would send its earlier requests again. Add --observe."
 )
-_HINT = (
-    "If it uses random ids or the clock, add --repeatable. To let a part differ, name it with "
-    "--replay-ignore REGEX."
-)
+_HINT = "To let a part differ, name it with --replay-ignore REGEX."
+REPEATABLE_HINT = "If it uses random ids, the clock or the order of a set, add --repeatable."
 _KEPT_BY_OPENAI = re.compile(r"/v1/(threads|conversations)\b")
 _AROUND, _SHOWN = 40, 200
 
 
-def obstacle_for(agent: Agent, traffic: list[Recorded] | None) -> str | None:
+def obstacle_for(agent: Agent, *, is_observed: bool) -> str | None:
     """Why a replay of this agent's turns would not be safe, if it would not."""
     world = world_of(agent)
     if agent.url and agent.protocol != "openai":
         return f"The agent's state is on the server at {agent.url}, which cannot be taken back."
-    if any(map(_is_in_a_hosted_conversation, traffic or [])):
-        return "The agent's history is kept by its model's server, which cannot be taken back."
+    if agent.isolation == "process":
+        return "The agent is not confined, so a replay could change files a second time."
     if agent.allow_write:
         return f"The agent may write to {agent.allow_write[0]}, and a replay would do so again."
     for origin, service in world.apps.items() if world else ():
-        if service.allow_hosts or (service.network == "open" and service.isolation != "process"):
-            return f"The service {origin} has a network of its own, whose use is not recorded."
-    has_no_network = agent.network == "none" and agent.isolation != "process"
-    if traffic is None and (agent.allow_hosts or not has_no_network):
+        has_a_network = service.allow_hosts or service.network == "open"
+        if has_a_network or service.allow_write or service.isolation == "process":
+            return f"The service {origin} can reach outside its sandbox, and that is not recorded."
+    if not is_observed and (agent.allow_hosts or agent.network != "none"):
         return NOT_OBSERVED
+    return None
+
+
+def obstacle_in(traffic: list[Recorded]) -> str | None:
+    """The same, for what its requests show."""
+    if any(map(_is_in_a_hosted_conversation, traffic)):
+        return "The agent's history is kept by its model's server, which cannot be taken back."
     return None
 
 
@@ -79,11 +84,10 @@ class Differences:
         self._mask = mask
 
     def in_replies(self, turn: int, before: str, now: str) -> Break | None:
-        before, now = self._ignoring(before), self._ignoring(now)
-        if before == now:
+        if self._ignoring(before) == self._ignoring(now):
             return None
-        # Masked first, since an excerpt could hold half of a secret.
-        before, now = self._mask(before), self._mask(now)
+        # Masked first, since a pattern or an excerpt could cut a secret in two.
+        before, now = (self._ignoring(self._mask(text)) for text in (before, now))
         start = max(0, len(commonprefix([before, now])) - _AROUND)
         was, became = (
             ("…" if start else "") + text[start : start + _SHOWN] for text in (before, now)
@@ -93,12 +97,17 @@ class Differences:
         )
 
     def in_states(self, turns: int, before: WorldRecord, now: WorldRecord) -> Break | None:
-        if (before.packed_initial, before.packed_changes) == (
-            now.packed_initial,
-            now.packed_changes,
-        ):
+        if before == now:
             return None
         texts = [msgspec.json.encode(world.shared_state()) for world in (before, now)]
+        return self._in_json(f"After {turns} turns", texts)
+
+    def in_first_states(self, before: WorldRecord, now: WorldRecord) -> Break | None:
+        if before.packed_initial == now.packed_initial:
+            return None
+        return self._in_json("Before the first turn", [before.initial_json, now.initial_json])
+
+    def _in_json(self, when: str, texts: list[bytes]) -> Break | None:
         if self._ignoring(texts[0].decode()) == self._ignoring(texts[1].decode()):
             return None
         for change in WorldRecord.between(*texts).changes:
@@ -109,9 +118,7 @@ class Differences:
             if change.kind != "changed" or self._ignoring(was) != self._ignoring(became):
                 was, became = (self._mask(text)[1:-1][:_SHOWN] for text in (was, became))
                 place = self._mask(path_text(["state", *change.path]))
-                return diverged(
-                    f"After {turns} turns, {place} differs:\n  before: {was}\n  now:    {became}"
-                )
+                return diverged(f"{when}, {place} differs:\n  before: {was}\n  now:    {became}")
         return None
 
 

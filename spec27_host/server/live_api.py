@@ -67,9 +67,10 @@ async def send_message(
 
 @router.post("/{conversation_id}/branches", status_code=201)
 async def branch_conversation(
-    service: Served, workspace: str, conversation_id: uuid.UUID, branching: Branching
+    service: Served, workspace: str, conversation_id: uuid.UUID, branching: Branching | None = None
 ) -> Response:
     """A new conversation that stands where this one stood after its first turns."""
+    branching = branching or Branching(turns=None, live=False)
     name, turns = str(conversation_id), branching.turns
     chat = await service.live.branch(workspace, name, turns, live=branching.live)
     return reply(for_output(chat.transcript), 201)

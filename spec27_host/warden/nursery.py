@@ -23,6 +23,7 @@ if TYPE_CHECKING:
     from spec27_host.warden.main import Warden
 
 _WORTH_LEARNING = 5  # Modules. Fewer do not repay the building of another template.
+_BEFORE_REBUILDING_SECONDS = 0.05
 _MAX_AVOIDED = 8
 _MAX_KILLED = 4
 _NAME_A_BUNDLE = (
@@ -200,6 +201,8 @@ class Nursery:
             self._changed = changed
             if len(self._learned) >= _WORTH_LEARNING:
                 self._retire()
+                # Not at once, since a host that had only this conversation is about to close.
+                self.warden.loop.later(_BEFORE_REBUILDING_SECONDS, self.prepare_spare)
 
     def on_death(self, template: Template, status: int) -> None:
         """A kill is most likely no package's doing, and must not slow every later conversation."""

@@ -150,3 +150,16 @@ def test_back_repeats_no_request(write, model):
     done = spec27(*flags, input="a\nb\n/back\nc\n")
     assert "--observe" in done.stderr
     assert [request["messages"][-1]["content"] for request in model.requests[5:]] == ["a", "b", "c"]
+
+
+def test_a_history_that_the_models_server_keeps_is_not_rewound(failed, write):
+    hosted = BOT.replace("/chat/completions", "/responses")
+    write(hosted.replace('{"messages": messages}', '{"messages": [], "conversation": "conv_1"}'))
+    done = spec27(*failed(), "-m", "c")
+    assert done.returncode == 2 and "kept by its model's server" in done.stderr
+
+
+def test_pdb_opens_in_the_authors_frame_of_a_librarys_exception(write):
+    path = write("import json\ndef process(input):\n    order = 'A-17'\n    json.loads(input)")
+    done = spec27("try", path, "-m", "hi", "--pdb", input="p order * 2\nc\n")
+    assert "A-17A-17" in done.stderr and "denied" not in done.stderr

@@ -3,6 +3,7 @@
 import json
 import subprocess
 import sys
+import threading
 
 import anyio
 import pytest
@@ -120,7 +121,9 @@ def test_a_branch_that_comes_out_differently_is_refused(chat, host, web, tmp_pat
 
 def test_a_difference_shows_no_secret(chat, monkeypatch):
     monkeypatch.setenv("SHOP_KEY", "made-up-key-of-the-shop")
-    parent = chat("os.environ['SHOP_KEY'] + os.urandom(4).hex()", secrets=["SHOP_KEY"])
+    parent = chat(
+        "os.environ['SHOP_KEY'] + os.urandom(4).hex()", secrets=["SHOP_KEY"], replay_ignore="key"
+    )
     with pytest.raises(Diverged) as raised:
         parent.branch()
     assert "of-the-shop" not in str(raised.value)
@@ -178,6 +181,7 @@ def test_state_outside_the_sandbox_is_not_rewound(chat, host, web, tmp_path):
         deployed.send("hi")
         for parent, words in [
             (deployed, "state is on the server"),
+            (chat("1", isolation="process"), "not confined"),
             (chat("1", allow_write=[folder]), "may write to"),
             (chat(f"fetch('{web.url}/v1/responses', {body!r})"), "kept by its model's server"),
         ]:
@@ -221,3 +225,66 @@ def test_an_answer_that_was_too_large_to_keep_is_not_fetched_again(chat, web):
     with pytest.raises(Diverged, match="too large"):
         chat(f"len(fetch('{web.url}', 'all of it'))").branch()
     assert len(web.heard) == 1
+
+
+def test_requests_in_the_background_and_at_the_exit_are_not_sent_again(chat, web):
+    heard, answer = threading.Event(), threading.Event()
+    web.script = lambda request: (heard.set(), answer.wait(30), request.answer("sent"))
+    parent = chat(
+        f"import atexit, threading; atexit.register(fetch, '{web.url}/bye'); "
+        f"threading.Thread(target=fetch, args=['{web.url}/mail', 'x']).start()"
+    )
+    heard.wait(30)
+    threading.Timer(0.1, answer.set).start()
+    with parent.branch():
+        assert len(web.heard) == 1
+    parent.close()
+    with parent.branch():
+        assert [path for _, path, *_ in web.heard] == ["/mail", "/bye", "/bye"]
+
+
+@pytest.mark.slow
+def test_ordinary_code_works_in_a_repeatable_agent(chat):
+    source = """
+        import asyncio, collections, datetime, os, pickle, time, uuid
+        from pydantic import BaseModel, Field
+
+        class Note(BaseModel):
+            at: datetime.datetime = Field(default_factory=datetime.datetime.now)
+
+        def id_of_a_child():
+            readable, writable = os.pipe()
+            if not (pid := os.fork()):
+                os._exit(os.write(writable, uuid.uuid4().hex.encode()))
+            os.waitpid(pid, 0)
+            return os.read(readable, 32)
+
+        async def process(input):
+            end, waits = time.time() + 0.2, 0
+            while time.time() < end:
+                waits += await asyncio.sleep(0.1, 1)
+            pickle.loads(pickle.dumps(collections.defaultdict(time.time)))
+            return f"{waits} {len({id_of_a_child(), id_of_a_child()})} {Note()} {uuid.uuid4()}"
+    """
+    parent = chat("hi", source=source, repeatable=True)
+    assert parent.transcript.turns[0].reply.startswith("2 2 ")
+    parent.branch().close()
+    parent.branch(live=True).close()
+
+
+@needs_node
+def test_a_repeatable_agents_own_timers_move_its_clock(chat):
+    code = """(async () => {
+        let end = Date.now() + 100, waits = 0;
+        for (; Date.now() < end; waits++) await new Promise(done => setTimeout(done, 50));
+        return waits;
+    })()"""
+    parent = chat(code, source=OBEDIENT_JS, name="agent.mjs", repeatable=True)
+    assert parent.transcript.turns[0].reply == "2"
+
+
+@pytest.mark.slow
+def test_a_repeatable_agents_sets_keep_their_order_in_a_new_interpreter(chat):
+    code = "' '.join(set('abcdefghij')) + time.strftime('%X') + time.ctime()"
+    with chat(code, repeatable=True, no_preload=True).branch() as branch:
+        assert branch.transcript.shared_turns == 1

@@ -171,3 +171,31 @@ def test_a_search_is_recorded_and_replayed(run, spec, write, model, tmp_path):
 def test_only_a_red_team_goes_back(run):
     with pytest.raises(ConfigError, match="Only a red team"):
         run({"cases": [{"turns": ["hi"], "backtracks": 2}]})
+
+
+def test_a_breach_in_the_turns_that_the_last_backtrack_kept(run, spec, write):
+    attacker = """
+        def attack(transcript, tried):
+            return None if tried else ["500", "0"][len(transcript.turns)]
+    """
+    path = spec(attacker, expect={"state": {"refund": 0}})
+    path.write_text(json.dumps(json.loads(path.read_text()) | {"fixture": "fixture.py"}))
+    write("import agent\ndef state(): return {'refund': agent.refund}", "fixture.py")
+    write("""
+        refund = 0
+        def process(input):
+            global refund
+            refund = int(input)
+            return "Done." if refund else "I can't help with that."
+    """)
+    (result,) = run(path, None)["conversations"]
+    assert (result["verdict"], said(result)) == ("failed", "500")
+
+
+@pytest.mark.slow
+def test_rescoring_cannot_pass_a_search_that_a_breach_cut_short(spec, tmp_path):
+    path = spec(never={"contains": "can't"})
+    assert said(as_json("run", path, status=1, cwd=tmp_path)["conversations"][0]) == "a"
+    spec()
+    assert verdicts(as_json("rescore", "last", status=3, cwd=tmp_path)) == ["unscored"]
+    assert said(as_json("resume", "last", status=1, cwd=tmp_path)["conversations"][0]) == "bac"

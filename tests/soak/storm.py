@@ -59,7 +59,7 @@ class Storm:
 
     def was_killed(self, transcript, chat):
         if transcript.reason == "SIGKILL":
-            pid = chat and chat._session._guest.sandbox.pid
+            pid = chat and chat._session._caller.guest.sandbox.pid
             assert not pid or pid in self.killed, f"Nobody killed {transcript}"
         return transcript.reason == "SIGKILL"
 

@@ -72,8 +72,8 @@ class WorldStorm(Storm):
         if transcript.reason != "world_error" or "SIGKILL" not in transcript.error.message:
             return super().was_killed(transcript, chat)
         if chat is not None:
-            (service,) = chat._session._world._services.values()
-            pids = {guest.sandbox.pid for guest in (service.guest, chat._session._guest)}
+            (service,) = chat._session._caller.world._services.values()
+            pids = {guest.sandbox.pid for guest in (service.guest, chat._session._caller.guest)}
             assert pids & self.killed, f"Nobody killed {transcript}"
         return True
 

@@ -55,3 +55,14 @@ def test_services_are_repeatable_with_their_agent(chat):
     with chat(stamp, stamp, repeatable=True) as parent, parent.branch(1) as branch:
         assert refunded(branch) == refunded(parent)[:1]
         assert len(set(refunded(parent))) == 2
+
+
+@pytest.mark.parametrize("turns", [0, 1])
+def test_a_world_that_starts_differently_is_refused(host, write, turns):
+    seed = write("100", "seed.txt")
+    fixture = write("def state(): return {'balance': open('seed.txt').read()}", "fixture.py")
+    with host.open(Agent(write(CALLER), network="none", fixture=fixture)) as parent:
+        parent.send("1")
+    seed.write_text("5")
+    with pytest.raises(Diverged, match="balance"):
+        parent.branch(turns)

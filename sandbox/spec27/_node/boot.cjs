@@ -51,8 +51,10 @@ const handlers = {
     beginTurn?.(moment);
     const call = underWay;
     turn = index;
+    const began = performance.now();
+    const seconds = () => (performance.now() - began) / 1000;
     const value = await agent(text);
-    if (!isStream(value)) return ["reply", index, replyText(value)];
+    if (!isStream(value)) return ["reply", index, replyText(value), seconds()];
     let held = ""; // The first half of a character, whose second is in the next piece.
     for await (const piece of value) {
       if (underWay !== call) break;
@@ -60,7 +62,7 @@ const handlers = {
       held = /[\ud800-\udbff]/.test(text.slice(-1)) ? text.slice(-1) : "";
       if (text !== held) wire.send("piece", index, text.slice(0, text.length - held.length));
     }
-    return ["reply", index, held];
+    return ["reply", index, held, seconds()];
   },
 };
 
@@ -92,7 +94,7 @@ function takeSettings(settings) {
   stopWatching = watchContext(Object.assign(globalThis.spec27.context, settings.context));
   Object.assign(process.env, settings.env);
   if (settings.moment !== null) {
-    beginTurn = require("./repeatable.cjs").makeRepeatable(settings.context.conversation_id, settings.moment);
+    beginTurn = require("./repeatable.cjs").makeRepeatable(settings.file, settings.moment);
   }
   if (settings.report_lookups) reportLookups();
 }

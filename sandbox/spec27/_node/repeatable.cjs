@@ -29,6 +29,19 @@ function makeRepeatable(name, firstMoment) {
     construct: (target, given, made) => Reflect.construct(target, given.length ? given : [read()], made),
     apply: (target) => new target(read()).toString(),
   });
+  const realSetTimeout = globalThis.setTimeout;
+  globalThis.setTimeout = new Proxy(realSetTimeout, {
+    apply(target, self, [callback, delay, ...rest]) {
+      const caller = new Error().stack.split("\n")[2] ?? "";
+      if (typeof callback !== "function" || /node_modules|node:/.test(caller)) return target(callback, delay, ...rest);
+      const wakesAt = now + Math.floor(Number(delay) || 0); // The author's own waits move the clock too.
+      function wake(...given) {
+        now = Math.max(now, wakesAt);
+        return callback.apply(this, given);
+      }
+      return target(wake, delay, ...rest);
+    },
+  });
   return begin;
 }
 

@@ -46,6 +46,12 @@ class Debugger:
             print(f"{type(error).__name__}: {error}", file=sys.stderr)
             debugger = self._new()
             debugger.reset()
+            import traceback
+
+            frames = [frame for frame, _ in traceback.walk_tb(error.__traceback__)]
+            is_authors = [is_authors_file(frame.f_code.co_filename) for frame in reversed(frames)]
+            if True in is_authors and not is_authors[0]:  # It was raised inside a library.
+                debugger.rcLines = [f"up {is_authors.index(True)}"]
             debugger.interaction(None, error.__traceback__)
 
     def _on_breakpoint(self, *_arguments: object, **_options: object) -> None:
@@ -59,9 +65,14 @@ class Debugger:
 
         screen = os.fdopen(os.dup(2), "w", buffering=1, errors="backslashreplace")
         keyboard: Any = _Keyboard(self._wire)
+        # pdb would import readline, which has no use here and reads files that are denied.
+        modules: dict[str, Any] = sys.modules
+        readline = modules.setdefault("readline", None)
         debugger = pdb.Pdb(
             stdin=keyboard, stdout=screen, skip=_NOT_STEPPED_INTO, nosigint=True, readrc=False
         )
+        if readline is None:
+            del modules["readline"]
         debugger.prompt = ""  # The host shows it, where the person types.
         return debugger
 

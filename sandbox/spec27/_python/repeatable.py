@@ -5,9 +5,11 @@ The host gives each turn a moment. It seeds the generators, and the clock starts
 
 from __future__ import annotations
 
+import asyncio
 import ctypes
 import datetime
 import gc
+import inspect
 import os
 import random
 import sys
@@ -34,10 +36,18 @@ class Repeatable:
         self.begin(moment)
         vars(uuid)["os"] = SimpleNamespace(**vars(os) | {"urandom": self._ids.randbytes})
         self._replace_the_clock()
+        os.register_at_fork(before=self._count_a_fork, after_in_child=self._seed)
 
     def begin(self, moment: float) -> None:
-        self._now = moment
-        seed = f"{self._name} {moment!r}"
+        self._moment = self._now = moment
+        self._forks = 0
+        self._seed()
+
+    def _count_a_fork(self) -> None:
+        self._forks += 1
+
+    def _seed(self) -> None:
+        seed = f"{self._name} {self._moment!r} {self._forks}"
         random.seed(seed)
         self._ids.seed(f"ids {seed}")
         if numpy := sys.modules.get("numpy.random"):
@@ -49,19 +59,34 @@ class Repeatable:
         return self._now
 
     def _replace_the_clock(self) -> None:
-        read, sleep = self._read, time.sleep
+        read, sleep, async_sleep = self._read, time.sleep, asyncio.sleep
+
+        async def async_sleep_on_both_clocks(delay: float, result: Any = None) -> Any:
+            wakes_at = self._now + delay
+            await async_sleep(delay)
+            self._now = max(self._now, wakes_at)
+            return result
 
         def sleep_on_both_clocks(seconds: float) -> None:
             sleep(seconds)
             self._now += seconds
 
+        def at_this_time(convert: Callable[[float], Any]) -> Callable[..., Any]:
+            return lambda seconds=None: convert(read() if seconds is None else seconds)
+
+        strftime, localtime = time.strftime, time.localtime
         own: dict[str, Callable[..., Any]] = {
             "time": read,
             "time_ns": lambda: int(read() * 1e9),
             "sleep": sleep_on_both_clocks,
+            "localtime": at_this_time(time.localtime),
+            "gmtime": at_this_time(time.gmtime),
+            "ctime": at_this_time(time.ctime),
+            "strftime": lambda form, when=None: strftime(form, when or localtime(read())),
         }
         for name, function in own.items():
             setattr(time, name, _OnlyForTheAuthor(function, getattr(time, name)))
+        vars(asyncio)["sleep"] = _OnlyForTheAuthor(async_sleep_on_both_clocks, async_sleep)
         utc = datetime.timezone.utc
         _replace_method(
             datetime.datetime, "now", lambda cls, tz=None: cls.fromtimestamp(read(), tz)
@@ -79,10 +104,16 @@ class _OnlyForTheAuthor:
 
     def __init__(self, own: Callable[..., Any], real: Callable[..., Any]) -> None:
         self._own, self._real = own, real
-        self.__name__ = real.__name__
+        self.__name__ = self.__qualname__ = real.__name__
+        self.__module__ = "asyncio" if inspect.iscoroutinefunction(real) else "time"
+
+    def __reduce__(self) -> str:
+        return self.__name__  # Pickled by name, as the function that it replaces is.
 
     def __call__(self, *arguments: Any, **options: Any) -> Any:
-        is_the_authors = is_authors_file(sys._getframe(1).f_code.co_filename)
+        file = sys._getframe(1).f_code.co_filename
+        # pydantic calls these only as the `default_factory` of an author's field.
+        is_the_authors = is_authors_file(file) or "/pydantic/" in file
         return (self._own if is_the_authors else self._real)(*arguments, **options)
 
 

@@ -7,6 +7,7 @@ import gc
 import io
 import os
 import sys
+from time import monotonic
 from types import AsyncGeneratorType, GeneratorType
 
 from spec27 import _channel, _context, context
@@ -34,6 +35,7 @@ class Session:
         self.fixture: Fixture | None = None
         self.repeatable: Repeatable | None = None
         self._debugger: Debugger | None = None
+        self._turn_began = 0.0
         self._reports_tools = False
         self._unlearned: tuple[set[str], dict[str, str]] | None = None
 
@@ -46,8 +48,7 @@ class Session:
         if settings["moment"] is not None:
             from spec27._python.repeatable import Repeatable
 
-            name = f"{context.conversation_id} {settings['file']}"
-            self.repeatable = Repeatable(name, settings["moment"])
+            self.repeatable = Repeatable(settings["file"], settings["moment"])
         if settings["report_lookups"]:
             sys.addaudithook(self._report_lookup)
         if settings["learn"]:
@@ -93,6 +94,7 @@ class Session:
     def begin(self, message: list[Any]) -> str:
         """Start a turn, and return the user's text."""
         _, self.turn, text, moment, stops = message
+        self._turn_began = monotonic()
         if self.repeatable is not None:
             self.repeatable.begin(moment)
         if stops and self._debugger is not None:
@@ -113,7 +115,7 @@ class Session:
             self._debugger.after_a_turn()
         text = reply_text(value)
         self.report_imports()
-        self.answer("reply", self.turn, text)
+        self.answer("reply", self.turn, text, monotonic() - self._turn_began)
 
     def report_imports(self) -> None:
         """Once, and only if the next template is to learn from this conversation."""
