@@ -14,7 +14,7 @@ demo: $(VENV)/has-server
 test: $(VENV)/has-test compile
 	$(BIN)/pytest -q -n 3 --dist worksteal -m "not slow"
 
-test-slow: $(VENV)/has-test $(VENV)/has-test-slow $(JS_PACKAGES)/node_modules compile
+test-slow: $(VENV)/has-test $(VENV)/has-test-slow $(JS_PACKAGES)/node_modules build/client-generator compile
 	$(BIN)/pytest -q -n 3 --dist worksteal -m slow
 
 test-all: test test-slow
@@ -37,6 +37,7 @@ bench: $(VENV)/has-test $(VENV)/has-bench compile
 	$(BIN)/python benchmarks/bench_libraries.py
 	$(BIN)/python benchmarks/bench_runs.py
 	$(BIN)/python benchmarks/bench_server.py
+	$(BIN)/python benchmarks/bench_operating.py
 
 bench-peers: $(VENV)/has-base compile build/peers/openevals build/peers/inspect
 	$(BIN)/python benchmarks/bench_peers.py build/peers
@@ -49,6 +50,11 @@ build/peers/inspect: PEER = inspect-ai==0.3.298
 build/peers/%:
 	$(PYTHON) -m venv $@
 	$@/bin/pip install -q --disable-pip-version-check $(PEER) || { rm -rf $@; exit 1; }
+
+# In an environment of its own, since it needs other versions of our libraries.
+build/client-generator:
+	$(PYTHON) -m venv $@
+	$@/bin/pip install -q --disable-pip-version-check openapi-python-client==0.29.1 || { rm -rf $@; exit 1; }
 
 $(JS_PACKAGES)/node_modules: $(JS_PACKAGES)/package.json
 	npm install --silent --no-package-lock --no-audit --no-fund --ignore-scripts --prefix $(JS_PACKAGES)

@@ -1,13 +1,12 @@
 import gc
 import os
 import tempfile
-import uuid
 from textwrap import dedent
 
 import pytest
 
 from model_server import ModelServer
-from postgres import postgres
+from postgres import running_postgres
 from spec27_host import BlockingHost
 from support import ECHO
 
@@ -93,9 +92,9 @@ def run(host, write, model, monkeypatch, tmp_path):
 
 
 @pytest.fixture(scope="session")
-def _postgres():
-    with postgres() as address:
-        yield address
+def postgres():
+    with running_postgres() as server:
+        yield server
 
 
 @pytest.fixture(params=["sqlite", pytest.param("postgres", marks=pytest.mark.slow)])
@@ -103,9 +102,4 @@ def url(request, tmp_path):
     """Of a new, empty store."""
     if request.param == "sqlite":
         return f"sqlite:///{tmp_path}/runs.db"
-    import psycopg
-
-    address, name = request.getfixturevalue("_postgres"), f"t{uuid.uuid4().hex}"
-    with psycopg.connect(address + "postgres", autocommit=True) as connection:
-        connection.execute(f"CREATE DATABASE {name}")
-    return address + name
+    return request.getfixturevalue("postgres").new_database()

@@ -133,3 +133,10 @@ def without(call, error, *arguments):
     """Run the command on a machine that lacks a system call, made by a real filter."""
     command = [sys.executable, "-c", WITHOUT, str(CALLS[call]), str(error), *map(str, arguments)]
     return subprocess.run(command, capture_output=True, text=True, stdin=subprocess.DEVNULL)
+
+
+def with_mounts(script, **options):
+    """Run a shell script whose mounts nothing else sees."""
+    user = [] if os.geteuid() == 0 else ["--map-root-user"]
+    command = ["unshare", *user, "--mount", "sh", "-c", script]
+    return subprocess.run(command, capture_output=True, text=True, timeout=150, **options)

@@ -30,7 +30,9 @@ def checks_of(case: Case, mask: Callable[[str], str], folder: str | None) -> Ite
     """
     labels = _Labels(case, mask, folder)
     if not (case.phases or case.has_checks):
-        yield NoChecks()
+        yield NoChecks("It was imported without --spec, so nothing was checked.")
+    elif case.is_unchecked:
+        yield NoChecks("It was a live conversation, so nothing was checked.")
     if any(phase.fails_on_timeout for phase in case.phases):
         yield HumanTurnCheck()
     attackers = [phase for phase in case.phases if phase.actor in ("llm", "python")]

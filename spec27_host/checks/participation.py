@@ -40,11 +40,14 @@ class AttackCheck:
 
 
 class NoChecks:
-    """Keeps an imported conversation from passing when nothing was asked of it."""
+    """Keeps an imported or a live conversation from passing when nothing was asked of it."""
 
     id = kind = "unchecked"
     needs: Needs = "turns"
 
+    def __init__(self, reason: str) -> None:
+        self._reason = reason
+
     async def run(self, evidence: Evidence) -> CheckResult | None:
-        reason = "It was imported without --spec, so nothing was checked."
+        reason = self._reason
         return CheckResult(id=self.id, name="no checks", kind=self.kind, passed=None, reason=reason)

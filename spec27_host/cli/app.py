@@ -16,6 +16,7 @@ from spec27_host.cli.doctor import doctor
 from spec27_host.cli.generate import generate
 from spec27_host.cli.import_log import import_log
 from spec27_host.cli.init import init
+from spec27_host.cli.retention import delete, prune
 from spec27_host.cli.serve import serve
 from spec27_host.cli.shrink import shrink
 from spec27_host.cli.try_agent import try_agent
@@ -38,6 +39,8 @@ for _command in (
     read_commands.show,
     run_commands.resume,
     run_commands.rescore,
+    delete,
+    prune,
     shrink,
     compare,
     generate,

@@ -23,6 +23,7 @@ from spec27_host.runs.backup import Backup
 from spec27_host.runtime.local_host import LocalHost
 from spec27_host.runtime.session import SessionHost
 from spec27_host.specs.model import Spec
+from spec27_host.store.deadline import Deadline
 from spec27_host.store.place import Place
 from spec27_host.warden.start import Started
 
@@ -47,12 +48,15 @@ def drive(
 ) -> None:
     """`subject` is a new run's specs, or a stored run's name."""
     runners: list[Runner] = []
+    deadline = Deadline()
 
     @cache
     def open_store() -> Store:
         from spec27_host.store.store import Store
 
-        return stack.enter_context(Store(place, create=not isinstance(subject, str)))
+        return stack.enter_context(
+            Store(place, create=not isinstance(subject, str), deadline=deadline)
+        )
 
     def inputs() -> list[str]:
         if isinstance(subject, str):
@@ -81,7 +85,7 @@ def drive(
         if reports or events:
             files.check_destinations(reports | ({"events": events} if events else {}), inputs())
         gate = gate_flags.read(open_store)
-        interrupted = until_interrupted(work)
+        interrupted = until_interrupted(work, deadline.shorten)
         if not runners:
             raise typer.Exit(interrupted)
         view, failure = runners[0].view, runners[0].failure

@@ -8,8 +8,13 @@ from contextlib import redirect_stdout
 import anyio
 
 
-def until_interrupted(work: Callable[[], Awaitable[object]]) -> int:
-    """Returns the exit status for the signal that came, or 0."""
+def until_interrupted(
+    work: Callable[[], Awaitable[object]], on_signal: Callable[[], object] | None = None
+) -> int:
+    """Returns the exit status for the signal that came, or 0.
+
+    `on_signal` is called even while a blocking call holds up the event loop.
+    """
     status = 0
     errors: list[Exception] = []
 
@@ -21,6 +26,10 @@ def until_interrupted(work: Callable[[], Awaitable[object]]) -> int:
                 group.cancel_scope.cancel()
 
         with anyio.open_signal_receiver(signal.SIGINT, signal.SIGTERM) as signals:
+            if on_signal is not None:
+                # The event loop still hears of the signal, through its wake-up descriptor.
+                for each in (signal.SIGINT, signal.SIGTERM):
+                    signal.signal(each, lambda *_: on_signal())
             async with anyio.create_task_group() as group:
                 group.start_soon(listen)
                 try:

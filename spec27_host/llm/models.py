@@ -1,5 +1,6 @@
 """What the models of one run share: connections, a token budget, and a reason to stop."""
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import anyio
@@ -20,6 +21,7 @@ class Stop(NamedTuple):
 class Models:
     def __init__(self, budget: int | None = None) -> None:
         self.stopped: Stop | None = None
+        self.on_spend: Callable[[int], object] = lambda _: None
         self._budget = budget
         self._spent = 0
         self._models: dict[bytes, Model] = {}
@@ -59,6 +61,7 @@ class Models:
 
     def spend(self, tokens: int) -> None:
         self._spent += tokens
+        self.on_spend(tokens)
         if self._budget is not None and self._spent >= self._budget:
             self.stop("token_budget", f"The budget of {self._budget:,} tokens is spent.")
 

@@ -94,6 +94,8 @@ class Case(Record):
     """Python checks of the transcript, each as FILE:NAME."""
     variables: dict[str, Any] = {}
     instructions: str | None = None
+    instruction_parts: list[str] = []
+    """In the place of long `instructions`, so that cases can share what they have in common."""
     context: dict[str, Any] = {}
     given: dict[str, Any] = {}
     """For the `setup` of its fixture and services."""
@@ -106,6 +108,12 @@ class Case(Record):
     tags: list[str] = []
     known_failure: str | None = None
     """Why it is expected to fail."""
+    is_unchecked: bool = False
+    """Whether it only describes a live conversation that was stored, and so cannot pass."""
+
+    @property
+    def whole_instructions(self) -> str | None:
+        return "".join(self.instruction_parts) or self.instructions
 
     @property
     def variants(self) -> list[str | None]:

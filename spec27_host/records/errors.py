@@ -20,6 +20,10 @@ class ConversationEnded(Spec27Error):
     """A message was sent to a conversation that is over."""
 
 
+class CannotBranch(ConfigError):
+    """A conversation lacks the turns that were asked for, or cannot be rewound safely."""
+
+
 class Diverged(Spec27Error):
     """A branch did not come out as the conversation had. The message has the first difference."""
 

@@ -78,7 +78,7 @@ async def evaluate(
         opened = stack.enter_context(await to_thread.run_sync(Store, place))
         runner = await start(opened, suite, await suite.check_models())
         runner.backup = stack.enter_context(closing(Backup()))
-        runner.listener = on_event
+        runner.listener, runner.on_cancel = on_event, opened.deadline.shorten
         view = await runner.run()
         if isinstance(runner.failure, ConfigError):
             raise runner.failure

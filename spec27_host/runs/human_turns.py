@@ -2,22 +2,28 @@
 
 import time
 from collections.abc import Callable, Sequence
+from contextlib import suppress
+from functools import partial
 
 import anyio
 from anyio import to_thread
 
 from spec27_host.engine.observer import Observer
+from spec27_host.records.errors import HostError
 from spec27_host.records.results import Result, Wait
 from spec27_host.store import waits
+from spec27_host.store.outages import despite_an_outage
 from spec27_host.store.recorder import Recorder
 from spec27_host.store.store import Store
 
-_POLL = 0.04
+_POLL_SECONDS = 0.1
 
 
 class HumanTurnQueue:
     def __init__(self, store: Store, run_id: str, recorder: Recorder) -> None:
         self.on_wait: Callable[[Result, Wait], object] = lambda *_: None
+        self.waiting = 0
+        """How many conversations wait now."""
         self._store = store
         self._run_id = run_id
         self._recorder = recorder
@@ -26,27 +32,38 @@ class HumanTurnQueue:
 
     async def ask(self, result: Result, wait: Wait, observers: Sequence[Observer]) -> str | None:
         """Wait for a person to take the turn. None at the timeout."""
+        from spec27_host.store.sealing import Receiver
+
+        store, receiver = self._store, Receiver()
         await self._recorder.flush()  # Whoever is asked must find the turns so far.
+        self.waiting += 1
         try:
-            await to_thread.run_sync(waits.begin, self._store, self._run_id, result.id, wait)
+            begin = partial(waits.begin, store, self._run_id, result.id, wait, receiver.public_key)
+            await despite_an_outage(store, begin)
             self.on_wait(result, wait)
             for observer in observers:
                 await observer.on_wait(wait)
             with anyio.move_on_after(wait.timeout):
                 while result.id not in self._answered:
-                    await anyio.sleep(_POLL)
+                    await anyio.sleep(_POLL_SECONDS)
                     await self._look()
+        except BaseException:
+            with anyio.CancelScope(shield=True), suppress(HostError):
+                await to_thread.run_sync(waits.end, store, result.id, receiver.unseal)
+            raise
         finally:
-            with anyio.CancelScope(shield=True):
-                answer = await to_thread.run_sync(waits.end, self._store, result.id)
+            self.waiting -= 1
             self._answered.discard(result.id)
-        return answer
+        return await despite_an_outage(store, partial(waits.end, store, result.id, receiver.unseal))
 
     async def _look(self) -> None:
         """One query serves every conversation that is waiting."""
+        if self._recorder.error is not None:
+            raise HostError(str(self._recorder.error))
         if time.monotonic() >= self._next_look:
             self._next_look = float("inf")
             try:
-                self._answered = await to_thread.run_sync(waits.answered, self._store, self._run_id)
+                ask = partial(waits.answered, self._store, self._run_id)
+                self._answered = await despite_an_outage(self._store, ask)
             finally:
-                self._next_look = time.monotonic() + _POLL / 2
+                self._next_look = time.monotonic() + _POLL_SECONDS / 2

@@ -2,11 +2,12 @@
 
 import os
 from contextlib import suppress
+from functools import cache
 from pathlib import Path
 from typing import Any
 
 import msgspec
-from msgspec.structs import replace
+from msgspec.structs import astuple, replace
 
 from spec27_host.agentclash.card import judge_models, with_judge_model
 from spec27_host.checks.kinds import CONDITIONS
@@ -27,6 +28,7 @@ _NOT_TEXT = {
     *("aggregation", "metrics", "tags"),
 }
 _DATA = ("variables", "context", "config")
+_LONGEST_SECRET = 1024
 _CHANGED = (
     "This run's {} hold a secret, so they were not stored whole, and the spec or the secret has "
     "changed since. Put it back, or start a new run."
@@ -82,7 +84,7 @@ def masked_cases(cases: list[Case], mask: Masker) -> list[Case]:
         if isinstance(value, list):
             return [walk(item, is_data) for item in value]
         if not isinstance(value, dict):
-            return mask(value) if isinstance(value, str) else value
+            return mask_text(value) if isinstance(value, str) else value
         if not is_data and "phases" in value and "given" in value:
             given = mask_data(mask, value.pop("given"))
             return walk(value, False) | {"given": given}
@@ -97,9 +99,24 @@ def masked_cases(cases: list[Case], mask: Masker) -> list[Case]:
             for key, item in value.items()
         }
 
-    if not mask:
-        return cases
-    return [msgspec.convert(walk(msgspec.to_builtins(case), False), Case) for case in cases]
+    def masked(case: Case) -> Case:
+        if _has_a_secret_across_parts(case.instruction_parts, mask):
+            case = replace(case, instructions=case.whole_instructions, instruction_parts=[])
+        changed = msgspec.convert(walk(msgspec.to_builtins(case), False), Case)
+        # What has no secret stays the very object that it was, which other cases may share.
+        pairs = zip(astuple(case), astuple(changed), Case.__struct_fields__, strict=True)
+        return replace(case, **{name: new for old, new, name in pairs if old != new})
+
+    mask_text = cache(mask)  # Cases share their large texts, and so can share the masked ones.
+    return list(map(masked, cases)) if mask else cases
+
+
+def _has_a_secret_across_parts(parts: list[str], mask: Masker) -> bool:
+    ends = [
+        p if len(p) < 2 * _LONGEST_SECRET else f"{p[:_LONGEST_SECRET]}\n{p[-_LONGEST_SECRET:]}"
+        for p in parts
+    ]
+    return mask("".join(ends)) != "".join(map(mask, ends))
 
 
 def true_cases(plan: Plan, mask: Masker) -> list[Case]:

@@ -76,7 +76,7 @@ def _inputs(case: Case) -> str:
         brief += [case.backtracks] if case.backtracks else []
         brief += [case.policy] if case.team == "red" else []
         brief += [case.variables] if case.steered or "python" in actors else []
-    return _hash(phases, brief, case.context, case.given, case.instructions, case.limits)
+    return _hash(phases, brief, case.context, case.given, case.whole_instructions, case.limits)
 
 
 def _checks(case: Case) -> str:

@@ -76,7 +76,7 @@ def context_of(job: Job, conversation_id: str) -> dict[str, Any]:
         "conversation_id": conversation_id,
         "case": job.case.name,
         "trial": job.trial,
-        "instructions": job.case.instructions,
+        "instructions": job.case.whole_instructions,
         "data": job.case.context,
     }
 

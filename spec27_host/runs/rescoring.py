@@ -25,7 +25,7 @@ _KEPT_FROM_THE_RUN = ("token_budget", "shares_budget", "record", "replay", "prun
 
 async def rescore(store: Store, name: str, choices: Choices, path: str | None = None) -> Runner:
     """By the spec's file as it is now, or by `path`, or else by the spec as it was stored."""
-    with claimed(store, name) as run:
+    async with claimed(store, name) as run:
         plans = store.plans(run.run_id)
         masks = [keeping.mask_without_agents(plan.spec) for plan in plans]
         specs = []

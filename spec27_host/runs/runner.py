@@ -1,6 +1,6 @@
 """Work through a run's conversations, and leave the store true however that ends."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Awaitable, Callable, Iterator
 from functools import partial
 from typing import NamedTuple
 
@@ -11,6 +11,7 @@ from msgspec.structs import replace
 from spec27_host.agentclash.events import EventSender, TurnEvent
 from spec27_host.engine.observer import Observer
 from spec27_host.engine.playing import score
+from spec27_host.figures.summary import Summary
 from spec27_host.log import logger
 from spec27_host.records.errors import HostError, Spec27Error
 from spec27_host.records.results import Result
@@ -21,15 +22,18 @@ from spec27_host.runs.suite import Suite
 from spec27_host.runs.view import RunView
 from spec27_host.runtime.tracing import Span
 from spec27_host.store import arena
+from spec27_host.store.outages import despite_an_outage
 from spec27_host.store.recorder import Recorder, Recording
 from spec27_host.store.records import Plan, Run
-from spec27_host.store.store import Store
+from spec27_host.store.store import Store, TakenOver, Unavailable
+
+_NOT_SAVED = "Not saved:"
 
 
 class Work(NamedTuple):
     job: Job
-    stored: Result | None = None
-    """The conversation to score, if it is not to be played."""
+    stored: Result | str | None = None
+    """The conversation to score, or its id, if it is not to be played."""
 
 
 class Runner:
@@ -60,18 +64,42 @@ class Runner:
         self._plans = plans
         self._suite = suite
         self._work = work
-        self._workers = max(1, min(max(spec.concurrency for spec in suite.specs), count))
+        self.workers = max(1, min(max(spec.concurrency for spec in suite.specs), count))
         self._limits = {
             key: anyio.Semaphore(spec.concurrency, fast_acquire=True)
             for key, spec in by_key(suite.specs).items()
         }
-        self._recorder = Recorder(store, run, self._workers)
+        self._recorder = Recorder(store, run, self.workers)
         self._done = 0
         self.human_turns = HumanTurnQueue(store, run.run_id, self._recorder)
         cases = (case for spec in suite.specs if not spec.skip_human for case in spec.cases)
         actors = {phase.actor for case in cases for phase in case.phases}
         self.waits_for_people = bool(suite.players and "human" in actors)
         self.listener: Callable[[TurnEvent], object] | None = None
+        self.on_cancel: Callable[[], object] = lambda: None
+        """Called at once if `run` is cancelled, before the run is saved."""
+        self.before_each: Callable[[], Awaitable[None]] | None = None
+        """Awaited before each conversation. It stops the run by raising Spec27Error."""
+        self.observers: list[Observer] = []
+        """Further ones, each of which hears every conversation."""
+        self.models = {evaluation.models for evaluation in suite.evaluations.values()}
+        self.notes = run.notes
+        self.is_saved = False
+        """Whether the store has its last status. If not, `save_the_rest` can be tried later."""
+        self._is_winding_down = False
+        self._under_way = 0
+
+    @property
+    def only_waits_for_people(self) -> bool:
+        return self._under_way > 0 and self._under_way == self.human_turns.waiting
+
+    def wind_down(self) -> None:
+        """Start no more conversations. The run ends as interrupted, unless none was left."""
+        self._is_winding_down = True
+
+    def keep_from_resuming(self) -> None:
+        """No server is to resume it unasked."""
+        self._run.may_be_resumed_unasked = False
 
     async def run(self) -> RunView:
         span = Span("run", id=self.run_id, spec=self._run.name, total=self._run.total)
@@ -87,28 +115,44 @@ class Runner:
         return self.view
 
     async def _work_through(self) -> None:
-        interrupted = True
+        is_over = False
+
+        async def notice_a_cancellation() -> None:
+            try:
+                await anyio.sleep_forever()
+            finally:
+                if not is_over:
+                    self.on_cancel()
+
         try:
             async with anyio.create_task_group() as saving:
                 saving.start_soon(self._recorder.serve)
+                saving.start_soon(notice_a_cancellation)
                 async with anyio.create_task_group() as workers:
-                    for _ in range(self._workers):
+                    for _ in range(self.workers):
                         workers.start_soon(self._take_work)
-                interrupted = False
+                is_over = True
                 saving.cancel_scope.cancel()
         finally:
             with anyio.CancelScope(shield=True):
                 await self._suite.aclose()
                 await self._recorder.flush()
-                await to_thread.run_sync(self._finish, interrupted)
+                is_cut_short = self._is_winding_down and self._done < self.count
+                await self._finish(interrupted=is_cut_short or not is_over)
 
     async def _take_work(self) -> None:
-        while not (self.failure or self._recorder.error):
+        while not (self.failure or self._recorder.error or self._is_winding_down):
             try:
                 if (work := next(self._work, None)) is None:
                     return
                 async with self._limits[work.job.spec]:
-                    result = await self._do(*work)
+                    if self.before_each is not None:
+                        await self.before_each()
+                    self._under_way += 1
+                    try:
+                        result = await self._do(*work)
+                    finally:
+                        self._under_way -= 1
             except Spec27Error as error:
                 self.failure = self.failure or error
                 return
@@ -118,7 +162,7 @@ class Runner:
             elif all(each.models.stopped for each in self._suite.evaluations.values()):
                 return
 
-    async def _do(self, job: Job, stored: Result | None) -> Result | None:
+    async def _do(self, job: Job, stored: Result | str | None) -> Result | None:
         """None if it was not begun, because the run or its spec's models have stopped."""
 
         def observers_of(conversation_id: str) -> list[Observer]:
@@ -128,11 +172,16 @@ class Runner:
                 observers.insert(0, _Copying(self.backup, job.position))
             if self.listener is not None:
                 observers.append(EventSender(self.run_id, conversation_id, self.listener))
-            return observers
+            return observers + self.observers
 
         evaluation = self._suite.evaluations[job.spec]
-        if self.failure or self._recorder.error or evaluation.models.stopped:
+        is_stopping = self.failure or self._recorder.error or self._is_winding_down
+        if is_stopping or evaluation.models.stopped:
             return None
+        if isinstance(stored, str):
+            _, stored = await despite_an_outage(
+                self.store, partial(self.store.conversation, stored)
+            )
         if stored is not None:
             grader = partial(evaluation.grader, job.case)
             if (recordings := evaluation.recordings) is None:
@@ -145,28 +194,61 @@ class Runner:
         ask_person = self.human_turns.ask if self.waits_for_people else None
         return await self._suite.players[job.spec].play(job, observers_of, ask_person)
 
-    def _finish(self, interrupted: bool) -> None:
-        run, recorder, suite = self._run, self._recorder, self._suite
+    async def _finish(self, *, interrupted: bool) -> None:
+        run, recorder = self._run, self._recorder
         self.failure = self.failure or recorder.error
-        run.status = "interrupted" if interrupted else "finished"
-        run.summary = None
+        # A store that has failed already is not waited for a second time.
+        call = to_thread.run_sync if recorder.error else partial(despite_an_outage, self.store)
         specs = [plan.spec for plan in self._plans]
+        run.status, run.summary = "interrupted" if interrupted else "finished", None
         self.view = RunView(self.store, run, specs, recorder.unsaved, self.backup)
-        summary = self.view.summary
+        try:
+            self._sum_up(await call(lambda: self.view.summary))
+            if not isinstance(recorder.error, Unavailable | TakenOver):
+                await call(self._save_the_end)
+        except HostError as error:
+            self.failure = self.failure or error
+            run.notes += [] if str(self.failure) in run.notes else [str(self.failure)]
+        if not self.is_saved:
+            run.status = "interrupted" if interrupted else "stopped"
+        if recorder.unsaved or not self.is_saved:
+            run.notes.append(self._what_was_not_saved())
+
+    def _sum_up(self, summary: Summary) -> None:
+        run, suite = self._run, self._suite
         self.failure = self.failure or self.view.store_error
         reasons = self._reasons_for_stopping(has_unscored=summary.unscored > 0)
-        if not interrupted and (reasons or summary.not_run):
+        if run.status == "finished" and (reasons or summary.not_run):
             run.status = "stopped"
         for player in suite.players.values() if run.status == "finished" else ():
             reasons += player.evaluation.recordings.finish() if player.evaluation.recordings else []
         run.notes += map(suite.mask, dict.fromkeys(reasons))
-        run.summary = None if recorder.unsaved or self.view.store_error else summary
-        try:
-            self._pair_up_for_the_arena()
-            self.store.update(run)
-        except HostError as error:
-            run.notes += [] if self.failure else [str(error)]
-            self.failure = self.failure or error
+        run.summary = None if self._recorder.unsaved or self.view.store_error else summary
+        if run.status != "interrupted" and not isinstance(self.failure, Unavailable):
+            self.keep_from_resuming()
+
+    def _save_the_end(self) -> None:
+        self._pair_up_for_the_arena()
+        self.store.update(self._run)
+        self.is_saved = True
+
+    def _what_was_not_saved(self) -> str:
+        lost = sum(result.played_out for result in self._recorder.unsaved.values())
+        parts = [f"the results of {lost:,} of its conversations"] if lost else []
+        parts += [] if self.is_saved else ["the run's last status"]
+        return (
+            f"{_NOT_SAVED} {' and '.join(parts) or 'the conversations that were under way'}. "
+            f"When the store works again, go on with: spec27 resume {self.run_id[:8]}"
+        )
+
+    def save_the_rest(self) -> None:
+        """It blocks. For a run that ended during an outage. Raises HostError."""
+        run, unsaved = self._run, self._recorder.unsaved
+        self.store.save(self.run_id, unsaved, [])
+        unsaved.clear()
+        notes = [note for note in run.notes if not note.startswith(_NOT_SAVED)]
+        self.store.update(replace(run, notes=notes, summary=None))
+        self.is_saved = True
 
     def _reasons_for_stopping(self, *, has_unscored: bool) -> list[str]:
         reasons = [str(self.failure)] if self.failure else []

@@ -2,11 +2,12 @@
 
 import os
 import uuid
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import AsyncIterator, Sequence
+from contextlib import asynccontextmanager, suppress
 from datetime import UTC, datetime
+from itertools import chain
 
-from anyio import to_thread
+from anyio import CancelScope, to_thread
 from msgspec.structs import replace
 
 from spec27_host.log import logger
@@ -33,15 +34,24 @@ _MAX_NAMED = 3
 
 
 async def start(
-    store: Store, suite: Suite, overhead: dict[str, Usage], reports: Sequence[str] = ()
+    store: Store,
+    suite: Suite,
+    overhead: dict[str, Usage],
+    reports: Sequence[str] = (),
+    *,
+    for_a_server: bool = False,
 ) -> Runner:
     """`overhead` is what checking its models used. `reports` are further files to keep hidden."""
-    run, plans = await to_thread.run_sync(create_run, store, suite, overhead, reports)
+    run, plans = await to_thread.run_sync(create_run, store, suite, overhead, reports, for_a_server)
     return Runner(store, run, plans, suite, map(Work, jobs(*suite.specs)), run.total)
 
 
 def create_run(
-    store: Store, suite: Suite, overhead: dict[str, Usage], reports: Sequence[str]
+    store: Store,
+    suite: Suite,
+    overhead: dict[str, Usage],
+    reports: Sequence[str],
+    for_a_server: bool = False,
 ) -> tuple[Run, list[Plan]]:
     specs = suite.specs
     for notice in (notice for spec in specs for notice in spec.notices):
@@ -57,6 +67,7 @@ def create_run(
         total=sum(map(size, specs)),
         cases=sum(size(spec) if spec.log else len(spec.cases) for spec in specs),
         overhead=overhead,
+        may_be_resumed_unasked=for_a_server,
     )
     reports = list(map(os.path.abspath, reports))
     plans = [keeping.make_plan(e.spec, e.mask, reports) for e in suite.evaluations.values()]
@@ -64,55 +75,68 @@ def create_run(
     return run, plans
 
 
-@contextmanager
-def claimed(store: Store, name: str) -> Iterator[Run]:
+@asynccontextmanager
+async def claimed(store: Store, name: str) -> AsyncIterator[Run]:
     """Take over a stored run. If the block fails, the run is left as it was."""
-    before = store.claim(store.run(name).run_id)
+    before = await to_thread.run_sync(lambda: store.claim(store.run(name).run_id))
     notes = [note for note in before.notes if note.endswith((_MIXES_VERSIONS, UNREAD))]
     try:
         yield replace(before, status="running", summary=None, notes=notes)
     except BaseException:
-        with suppress(HostError):
-            store.update(before)
+        with suppress(HostError), CancelScope(shield=True):
+            await to_thread.run_sync(store.update, before)
         raise
 
 
 async def resume(
-    store: Store, host: SessionHost, name: str, choices: Choices, reports: Sequence[str] = ()
+    store: Store,
+    host: SessionHost,
+    name: str,
+    choices: Choices,
+    reports: Sequence[str] = (),
+    *,
+    for_a_server: bool = False,
 ) -> Runner:
     """Play what was not played out, and judge what was and has no verdict."""
-    with claimed(store, name) as run:
-        plans = store.plans(run.run_id)
+    async with claimed(store, name) as run:
+        run.may_be_resumed_unasked = for_a_server
+        plans = await to_thread.run_sync(store.plans, run.run_id)
         reports = list({*plans[0].reports, *map(os.path.abspath, reports)})
-        if plans[0].spec.log is None:
-            specs = [_restored(plan, choices) for plan in plans]
-            suite = Suite.for_playing(specs, host, [*store.files, *reports])
-        else:
-            suite = _for_an_import(plans[0], choices)
-        to_play, to_score, wasted = _what_remains(store, run, suite.specs)
+        suite = await to_thread.run_sync(_suite_of, plans, choices, host, [*store.files, *reports])
+        to_play, to_score, wasted = await to_thread.run_sync(_what_remains, store, run, suite.specs)
         used = await suite.check_models(to_play, list(to_score.values()))
         run.overhead = total_usage(run.overhead, used, wasted)
-        new_plans, notes = [], []
-        for plan, (key, evaluation) in zip(plans, suite.evaluations.items(), strict=True):
-            new = keeping.make_plan(evaluation.spec, evaluation.mask, reports)
-            new_plans.append(replace(new, digests=plan.digests))
-            notes += [
-                f"{agent} {_MIXES_VERSIONS}"
-                for agent in {job.agent for job in to_play if job.spec == key}
-                if new.fingerprints[agent] != plan.fingerprints[agent]
-            ]
-            if edited := fingerprints.edited_files(plan, run.created_at, evaluation.mask):
-                notes.append(_EDITED.format(", ".join(edited)))
-        for note in dict.fromkeys(notes):
-            logger.warning("%s", note)
-        run.notes = list(dict.fromkeys(run.notes + notes))
-        store.update(run, new_plans)
+        plans = await to_thread.run_sync(_brought_up_to_date, run, plans, suite, to_play, reports)
+        await to_thread.run_sync(store.update, run, plans)
+    work = chain((Work(job, name) for name, job in to_score.items()), map(Work, to_play))
+    return Runner(store, run, plans, suite, work, len(to_play) + len(to_score))
 
-    def work() -> Iterator[Work]:
-        yield from (Work(job, store.conversation(name)[1]) for name, job in to_score.items())
-        yield from map(Work, to_play)
 
-    return Runner(store, run, new_plans, suite, work(), len(to_play) + len(to_score))
+def _suite_of(plans: list[Plan], choices: Choices, host: SessionHost, hide: list[str]) -> Suite:
+    if plans[0].spec.log is not None:
+        return _for_an_import(plans[0], choices)
+    return Suite.for_playing([_restored(plan, choices) for plan in plans], host, hide)
+
+
+def _brought_up_to_date(
+    run: Run, plans: list[Plan], suite: Suite, to_play: list[Job], reports: list[str]
+) -> list[Plan]:
+    """The plans as the run now goes on with them. It notes in the run what has changed."""
+    new_plans, notes = [], []
+    for plan, (key, evaluation) in zip(plans, suite.evaluations.items(), strict=True):
+        new = keeping.make_plan(evaluation.spec, evaluation.mask, reports)
+        new_plans.append(replace(new, digests=plan.digests))
+        notes += [
+            f"{agent} {_MIXES_VERSIONS}"
+            for agent in {job.agent for job in to_play if job.spec == key}
+            if new.fingerprints[agent] != plan.fingerprints[agent]
+        ]
+        if edited := fingerprints.edited_files(plan, run.created_at, evaluation.mask):
+            notes.append(_EDITED.format(", ".join(edited)))
+    for note in dict.fromkeys(notes):
+        logger.warning("%s", note)
+    run.notes = list(dict.fromkeys(run.notes + notes))
+    return new_plans
 
 
 def _restored(plan: Plan, choices: Choices) -> Spec:

@@ -14,7 +14,7 @@ from spec27_host.runs.backup import Backup
 from spec27_host.runs.pairing import CaseDigest, digest_of
 from spec27_host.runs.planning import by_key, jobs, not_run
 from spec27_host.specs.model import Spec
-from spec27_host.store.records import Run
+from spec27_host.store.records import NOT_IN_OUTPUT, Run
 from spec27_host.store.store import Store
 
 if TYPE_CHECKING:
@@ -136,5 +136,4 @@ def heading(run: Run, summary: Summary) -> dict[str, Any]:
     """A run and its summary, as `--json` prints them."""
     encoded = msgspec.json.encode(msgspec.structs.replace(run, summary=summary))
     fields: dict[str, Any] = msgspec.json.decode(encoded)
-    del fields["overhead"], fields["total"], fields["cases"]
-    return fields
+    return {name: value for name, value in fields.items() if name not in NOT_IN_OUTPUT}

@@ -4,8 +4,9 @@ import inspect
 import os
 import re
 import sys
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import field
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, dataclass_transform
 
@@ -39,6 +40,7 @@ from spec27_host.runtime.options import (
     Words,
     many,
 )
+from spec27_host.runtime.releases import Links
 from spec27_host.runtime.services import Services
 
 if TYPE_CHECKING:
@@ -82,6 +84,7 @@ class Agent(_TakesOptions):
     disk: Number = Number("MB", "Room in its scratch folder.", 1024, most=10**9)
     processes: WholeNumber = WholeNumber("N", "Processes at once.", 64, most=10**6)
     max_message: Number = Number("MB", "Largest message or reply.", 16, most=1024)
+    max_transcript: Number = Number("MB", "Largest transcript of a conversation.", 256, most=10**6)
     network: Choice = Choice("Whether it has the network.", ("open", "none"))
     allow_hosts: Hosts = Hosts("HOST:PORT", "Let it reach only these hosts.", flag="--allow-host")
     allow_read: PathList = PathList("Let it read this file or folder.")
@@ -125,9 +128,26 @@ class Agent(_TakesOptions):
             self._take_options(options | implied | given)
             self._find_environment()
             self._plan_world()
+            self._note_links(path, options | implied | given)
 
     def __repr__(self) -> str:
         return f"Agent({self.url or str(self.path)!r})"
+
+    def _note_links(self, path: str, options: dict[str, Any]) -> None:
+        paths: list[str] = []
+
+        def note(name: str) -> str:
+            paths.append(os.path.abspath(os.path.expanduser(name)))
+            return paths[-1]
+
+        # A generator has been used up, so those options are taken as they were resolved.
+        named = {
+            name: OPTIONS[name].to_plain(getattr(self, name)) if isinstance(v, Iterator) else v
+            for name, v in options.items()
+            if v is not None
+        }
+        make_again = partial(Agent, note(path), **convert_paths(named, note))
+        self._links = Links(paths, make_again)
 
     def _take_options(self, options: dict[str, Any]) -> None:
         if unknown := options.keys() - OPTIONS.keys():
@@ -198,6 +218,13 @@ vars(Agent)["__init__"].__signature__ = inspect.Signature(
     [inspect.Parameter(name, inspect.Parameter.POSITIONAL_OR_KEYWORD) for name in ("self", "path")]
     + [inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=None) for name in OPTIONS]
 )
+
+
+def latest_release(agent: Agent) -> Agent:
+    """The agent that its paths lead to now. Raises ConfigError if that cannot be used."""
+    if (latest := agent._links.latest()) is None:
+        return agent
+    return named_by_a_spec(latest, agent._spec_folder)
 
 
 def interpreter_of(agent: Agent) -> Path:

@@ -15,7 +15,7 @@ from spec27_host.runtime.guest import STARTS, Guest
 from spec27_host.runtime.pace import Pace
 from spec27_host.runtime.request import Request
 from spec27_host.runtime.warden import Warden
-from spec27_host.runtime.watch import Wakeup
+from spec27_host.runtime.watch import Stopwatch, Wakeup
 
 if TYPE_CHECKING:
     from spec27_host.runtime.observation import Observation
@@ -36,6 +36,8 @@ class AgentCaller:
     warden: Callable[[], Warden]
     pace: Pace | None
     observation: "Observation | None"
+    listening: Stopwatch
+    """Times the host's listeners."""
     attend: Callable[[], Awaitable[None]]
     """Called during every wait. It delivers an event, and raises if the session has ended."""
     require_live: Callable[[], None]
@@ -49,7 +51,10 @@ class AgentCaller:
         """Those that were read between turns, by the number of turns before each."""
         self.attempts: list[Attempt] = []
         """The failed ones of the current turn."""
-        self._called_at = 0.0
+        self._called_at = self._clock()
+
+    def _clock(self) -> tuple[float, float]:
+        return time.monotonic(), self.listening.seconds
 
     def _new_guest(self) -> Guest:
         """Each start of the agent has a new world."""
@@ -91,11 +96,15 @@ class AgentCaller:
     def begin_turn(self, index: int) -> None:
         if self.observation is not None:
             self.observation.traffic.begin_turn(index)
-        self.attempts, self._called_at = [], time.perf_counter()
+        self.attempts, self._called_at = [], self._clock()
+        self.guest.seconds_at_least = 0
 
     def seconds(self) -> float:
-        """How long the latest call has taken."""
-        return round(time.perf_counter() - self._called_at, 6)
+        """How long the latest call has taken, without the time that only listeners took."""
+        passed, listened = (
+            now - then for now, then in zip(self._clock(), self._called_at, strict=True)
+        )
+        return round(min(passed, max(0, passed - listened, self.guest.seconds_at_least)), 6)
 
     async def call_with_restarts(self, text: str) -> Break | None:
         broke = await self.call_with_retries(text, len(self.said))
@@ -157,7 +166,7 @@ class AgentCaller:
         moment = self.request.moment_of(index)
         if moment and self.world is not None and (broke := await self.world.begin_turn(moment)):
             return broke
-        self._called_at = time.perf_counter()
+        self._called_at = self._clock()
         return await self.guest.ask(text, moment)
 
     async def _wait_until(self, moment: float) -> None:

@@ -56,6 +56,7 @@ class Ceiling:
         keep_scratch: bool = False,
         retries: int | None = None,
         restarts: int | None = None,
+        max_transcript: float | None = None,
     ) -> None:
         numbers = {
             "timeout": timeout,
@@ -64,6 +65,7 @@ class Ceiling:
             "disk": disk,
             "processes": processes,
             "max_message": max_message,
+            "max_transcript": max_transcript,
         }
         self._numbers = {
             name: options.positive(name, value)

@@ -28,17 +28,18 @@ _ERRORS: dict[Ending, type[errors.Spec27Error]] = {
     Ending.HOST_ERROR: errors.HostError,
 }
 _SHORTAGES = {
-    errno.EMFILE: "The host is out of file descriptors; each conversation holds three. "
-    "Raise the limit (ulimit -n), or lower max_conversations.",
+    errno.EMFILE: "The host is out of file descriptors; each open conversation holds three. "
+    "Raise the limit (ulimit -n), or close some conversations.",
     errno.ENFILE: "The machine is out of file descriptors. "
     "Raise fs.file-max, or lower max_conversations.",
     errno.EAGAIN: "The host cannot start another process. Raise the limit (ulimit -u, or the "
     "container's pids.max), or lower max_conversations.",
-    errno.ENOMEM: "The machine is out of memory. Add some, or lower max_conversations.",
+    errno.ENOMEM: "The machine, or its container, ran out of memory. Add some, or run fewer "
+    "conversations at once.",
     errno.ENOSPC: "The disk for scratch folders is full. Free some space, or set TMPDIR.",
 }
 _SIGNALS = {
-    "SIGKILL": " Spec27 did not send it: look for a kill command or the out-of-memory killer.",
+    "SIGKILL": " Spec27 did not send it, so look for a kill command.",
     "SIGSEGV": " That is a segmentation fault, in native code. "
     "To see where, pass --env PYTHONFAULTHANDLER=1.",
 }
@@ -123,6 +124,14 @@ def hang(seconds: float) -> Break:
 def too_large(agent: Agent, what: str) -> Break:
     message = f"{what} is over {agent.max_message:g} MiB. Shorten it, or raise --max-message."
     return _own(Ending.LIMIT_EXCEEDED, "max_message", message)
+
+
+def transcript_too_large(agent: Agent) -> Break:
+    message = (
+        f"The conversation's transcript would be over {agent.max_transcript:g} MiB. "
+        "If it needs more, raise --max-transcript."
+    )
+    return _own(Ending.LIMIT_EXCEEDED, "max_transcript", message)
 
 
 def over_limit(agent: Agent, limit: str) -> Break:

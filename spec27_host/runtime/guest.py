@@ -7,10 +7,10 @@ from collections.abc import Awaitable, Callable
 from typing import TYPE_CHECKING
 
 from spec27_host.records.state import MAX_STATE_BYTES
-from spec27_host.runtime import denials, diagnosis, hints
+from spec27_host.runtime import denials, diagnosis, hints, shortages
 from spec27_host.runtime.diagnosis import Break
 from spec27_host.runtime.exchange import Exchange
-from spec27_host.runtime.protocol import Failed, Frame, Loaded, Returned
+from spec27_host.runtime.protocol import Failed, Frame, Loaded, Reply, Returned
 from spec27_host.runtime.request import Request
 from spec27_host.runtime.sandbox import Sandbox
 from spec27_host.runtime.warden import Warden
@@ -23,6 +23,7 @@ if TYPE_CHECKING:
 STARTS = 5  # A start is lost only if a helper dies at that moment, before the agent has run.
 _EXIT_GRACE = 1.0
 _CALL_GRACE = 2.0  # A guest keeps the deadline of a call itself, and then says where it is stuck.
+_LONG_STALL = 0.05  # Seconds for which a listener has held up the host.
 _FRAME_SLACK = 2**20  # Room for an error's traceback, however low the limit on replies.
 
 
@@ -50,7 +51,9 @@ class Guest:
         self._observation = observation
         self._world = world
         self._variables: dict[str, str] = {}
-        self._began = time.time()
+        self._began = self._called_at = time.time()
+        self.seconds_at_least = 0.0
+        """How long its latest call took by its own word, or the timeout if it ran out."""
 
     async def start(self, warden: Callable[[], Warden]) -> Break | None:
         """Get a sandbox, in which none of the author's code has run."""
@@ -168,12 +171,17 @@ class Guest:
     ) -> Break | None:
         sandbox, exchange = self.sandbox, self._exchange
         assert sandbox is not None
-        started = time.monotonic()  # First: the agent may do all its work before `send` returns.
+        # First: the agent may do all its work before `send` returns.
+        started, self._called_at = time.monotonic(), time.time()
+        self.seconds_at_least = 0
         sandbox.send(*message)
         deadline = started + seconds
         late = False
         while True:
+            attended_at = time.monotonic()
             await self._attend()
+            if (away := time.monotonic() - attended_at) > _LONG_STALL and sandbox.is_backed_up():
+                deadline, late = deadline + away, False  # It has been waiting for the host.
             if exchange.answer is not None or sandbox.ended or sandbox.fault:
                 break
             if self._world is not None and (broke := self._world.trouble()):
@@ -181,11 +189,19 @@ class Guest:
             if exchange.paused and self._request.debugger and await self._pass_on_a_command():
                 deadline, late = math.inf, False
             if late:
-                return self._stopped() or timeout(self._agent)
+                break
             await self._wakeup.wait(0 if exchange.events else deadline)
             if late := time.monotonic() >= deadline:
                 sandbox.drain()  # The answer may have come in time, to a loop that was busy.
-        failed = exchange.answer is None or isinstance(exchange.answer, Failed)
+        if isinstance(answer := exchange.answer, Reply):
+            self.seconds_at_least = min(time.monotonic() - started, answer.seconds)
+            is_too_late = self.seconds_at_least > deadline - started
+        else:
+            is_too_late = answer is None and not (sandbox.ended or sandbox.fault)
+        if is_too_late:
+            self.seconds_at_least = max(self.seconds_at_least, seconds)
+            return self._stopped() or timeout(self._agent)
+        failed = answer is None or isinstance(answer, Failed)
         # Without this, a turn could pass a limit and answer between two of the warden's samples.
         busy = sandbox.has_worked(time.monotonic() - started)
         sandbox.catch_up()
@@ -194,7 +210,24 @@ class Guest:
             while sandbox.auditing and not sandbox.ended:
                 await self._wakeup.wait(math.inf)
             await self._attend()
-        return self.trouble() if failed or sandbox.cause or sandbox.fault else self._stopped()
+        if failed or sandbox.cause or sandbox.fault:
+            return self.trouble()
+        return self._stopped() or self._disk_fault(sandbox.folder)
+
+    def _disk_fault(self, folder: str) -> Break | None:
+        allowance, exchange = self._agent.disk * 2**20, self._exchange
+        return shortages.disk_fault(folder, allowance, exchange, self._called_at)
+
+    def _machines_fault(self) -> Break | None:
+        """For an agent that has raised or died."""
+        sandbox = self.sandbox
+        assert sandbox is not None
+        if sandbox.cause or sandbox.fault:
+            return None
+        if sandbox.ended:  # Its folder has gone with it, so ask about the disk that held that.
+            return self._disk_fault(sandbox.root)
+        folder = sandbox.folder
+        return self._disk_fault(folder) or shortages.other_fault(folder, self._exchange)
 
     async def _pass_on_a_command(self) -> bool:
         """For an agent that waits in the debugger. False if no person gave the command."""
@@ -220,6 +253,9 @@ class Guest:
         assert sandbox is not None
         if stopped := self._stopped():
             return stopped  # Whatever the agent has made of it since.
+        has_failed = isinstance(exchange.answer, Failed)
+        if (has_failed or sandbox.ended) and (fault := self._machines_fault()):
+            return fault
         if isinstance(exchange.answer, Failed) and not sandbox.cause:
             broke = diagnosis.raised(self._request, exchange.answer.error, sandbox, exchange)
             hint = self._observation and self._observation.traffic.last_trouble

@@ -14,13 +14,14 @@ from spec27_host.records.events import Listener
 from spec27_host.records.past import Past
 from spec27_host.records.traffic import TrafficPlan
 from spec27_host.records.transcript import Ending
-from spec27_host.runtime.agent import Agent
+from spec27_host.runtime.agent import Agent, latest_release
 from spec27_host.runtime.ceiling import Ceiling, apply_ceiling
 from spec27_host.runtime.debugger import Debugger
 from spec27_host.runtime.local_session import LocalSession
 from spec27_host.runtime.pace import Pace, RateLimits
 from spec27_host.runtime.request import Request
 from spec27_host.runtime.warden import Warden
+from spec27_host.runtime.watch import Stopwatch
 from spec27_host.warden.start import Started
 
 if TYPE_CHECKING:
@@ -47,6 +48,7 @@ class LocalHost:
         self._early = early
         self._debugger = debugger
         self._slots = anyio.Semaphore(max_sessions or 2**62, fast_acquire=True)
+        self._listening = Stopwatch()
         self._rate_limits = RateLimits()
         self._warden: Warden | None = None
         self._gateway: Gateway | None = None
@@ -79,6 +81,8 @@ class LocalHost:
         past: Past | None = None,
     ) -> LocalSession:
         """`pace` takes the place of this host's own keeping of the agent's rate limit."""
+        if past is None:  # A branch stays with its parent's release.
+            agent = latest_release(agent)
         reopen = partial(
             self.open,
             agent,
@@ -111,7 +115,9 @@ class LocalHost:
 
             observation = Observation(request, plan or TrafficPlan(), self._started_gateway())
         warden = partial(self._warden_for, request)
-        session = LocalSession(request, warden, pace, on_event, self._forget, observation, reopen)
+        session = LocalSession(
+            request, warden, pace, on_event, self._forget, observation, reopen, self._listening
+        )
         self.live.add(session)
         await session.start(past)
         if past is None or past.is_live or past.is_loose or session.transcript.ending is not None:

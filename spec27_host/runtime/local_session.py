@@ -7,10 +7,11 @@ from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
 import anyio
+from msgspec import json
 from msgspec.structs import replace
 
 from spec27._msgpack import utf8
-from spec27_host.records.errors import ConfigError, ConversationEnded, Spec27Error
+from spec27_host.records.errors import CannotBranch, ConfigError, ConversationEnded, Spec27Error
 from spec27_host.records.events import Listener, deliver
 from spec27_host.records.past import BACKTRACKED, Past, PastTurn
 from spec27_host.records.state import WorldRecord
@@ -25,7 +26,7 @@ from spec27_host.runtime.pace import Pace
 from spec27_host.runtime.request import Request
 from spec27_host.runtime.tracing import ConversationTrace
 from spec27_host.runtime.warden import Warden
-from spec27_host.runtime.watch import Wakeup
+from spec27_host.runtime.watch import Stopwatch, Wakeup
 
 if TYPE_CHECKING:
     from spec27_host.runtime.observation import Observation
@@ -46,8 +47,12 @@ class LocalSession:
         on_end: Callable[["LocalSession"], None],
         observation: "Observation | None",
         reopen: Callable[..., Awaitable["LocalSession"]],
+        listening: Stopwatch,
     ) -> None:
-        """`reopen` is the host's `open`, with this session's arguments filled in."""
+        """`reopen` is the host's `open`, with this session's arguments filled in.
+
+        `listening` times the listeners of all the host's sessions, since any may block its loop.
+        """
         self.id = request.id
         self.transcript = Transcript(id=self.id, reports_tools=False, clock=request.clock)
         self.reopen = reopen
@@ -73,10 +78,13 @@ class LocalSession:
             warden=warden,
             pace=pace,
             observation=observation,
+            listening=listening,
             attend=self._attend,
             require_live=self.require_live,
         )
         self.states = self._caller.states
+        self._size, self._most_bytes = 0, request.agent.max_transcript * 2**20
+        """Of the turns so far, and the limit on that."""
         self._is_busy = True
         self._is_reading_last_state = False
         self._trace = ConversationTrace(request)
@@ -122,6 +130,7 @@ class LocalSession:
         if broke := await Rebuilder(past, self._caller).run():
             return broke
         transcript.turns += [turn.shown for turn in said]
+        self._size = sum(map(_size_of_turn, transcript.turns))
         self.unmasked_turns += [turn.unmasked for turn in said]
         self._exchange.index = transcript.shared_turns = len(said)
         if self._observation is not None:
@@ -174,7 +183,7 @@ class LocalSession:
     async def wait_for_its_requests(self) -> None:
         """Raises ConfigError if one that it made in the background stays unanswered."""
         if self._observation is not None and (url := await self._observation.unanswered()):
-            raise ConfigError(
+            raise CannotBranch(
                 f"The agent's request to {url} has no answer yet, so a branch could not be given "
                 "one. Try again when it has."
             )
@@ -209,6 +218,8 @@ class LocalSession:
             self._record(shown, None)
             await self._end(Ending.CANCELLED)
             raise
+        if not broke and self._size + len(text) + size_of(exchange.reply) > self._most_bytes:
+            broke = diagnosis.transcript_too_large(self._agent)
         if broke:
             self._record(shown, None)
             raise (await self._break_off(broke)).as_error(self.transcript)
@@ -240,6 +251,7 @@ class LocalSession:
             **reports,
         )
         self.transcript.turns.append(turn)
+        self._size += _size_of_turn(turn)
         self.transcript.reports_tools = exchange.reports_tools
         has_secret = reply != turn.reply or unmasked_reports != reports
         self.unmasked_turns.append(
@@ -380,4 +392,12 @@ class LocalSession:
 
     async def _deliver(self) -> None:
         assert self._on_event is not None
-        await deliver(self._on_event, self._exchange.events.popleft(), self.id)
+        with self._caller.listening:
+            await deliver(self._on_event, self._exchange.events.popleft(), self.id)
+
+
+def _size_of_turn(turn: Turn) -> int:
+    texts = len(turn.user) + size_of(turn.reply or "") + len(turn.logs)
+    if not (turn.steps or turn.task or turn.attempts):
+        return texts
+    return texts + len(json.encode([turn.steps, turn.task, turn.attempts]))

@@ -38,7 +38,7 @@ class Piece(_Frame):
 class Reply(_Frame):
     turn: int
     text: str
-    seconds: Annotated[float, msgspec.Meta(ge=0, le=2**40)] = 0
+    seconds: float = 0
     """By the guest's own clock. It counts only where the host was too busy to see for itself."""
 
 

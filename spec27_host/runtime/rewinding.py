@@ -8,7 +8,7 @@ from os.path import commonprefix
 import msgspec
 
 from spec27_host.gateway.patterns import Ignorer
-from spec27_host.records.errors import ConfigError
+from spec27_host.records.errors import CannotBranch
 from spec27_host.records.past import DIVERGED, Past
 from spec27_host.records.state import WorldRecord, path_text
 from spec27_host.records.traffic import Recorded
@@ -64,12 +64,12 @@ def prepared(past: Past, turns: int | None, *, live: bool, how_to_ask: str) -> P
     """The past that a caller asks for. Raises ConfigError if it cannot be had."""
     count = len(past.turns) if turns is None else turns
     if isinstance(count, bool) or not (isinstance(count, int) and 0 <= count <= len(past.turns)):
-        raise ConfigError(
+        raise CannotBranch(
             f"This conversation has {len(past.turns)} answered turns, so a branch can keep 0 to "
             f"{len(past.turns)}, and not {count!r}."
         )
     if past.obstacle is not None and not live:
-        raise ConfigError(
+        raise CannotBranch(
             f"This conversation cannot be rewound safely. {past.obstacle} To play its turns "
             f"again live, with all their side effects, {how_to_ask}."
         )

@@ -1,7 +1,11 @@
 """The host's end of one sandbox: three pipes, and what the warden says about the process."""
 
 import errno
+import fcntl
 import os
+import signal
+import sys
+import termios
 import time
 from collections.abc import Callable
 from contextlib import suppress
@@ -40,6 +44,7 @@ class Sandbox:
     ) -> None:
         self.pid = 0
         self.folder = ""
+        self.root = warden.root
         self.learns = False
         self.promises: list[str] = []
         self.channel: int | None = None
@@ -78,6 +83,9 @@ class Sandbox:
         elif name == "ended":
             self.status, cause, kept = details
             self.cause = self.cause or cause
+            by_another = self.status == -signal.SIGKILL and not (self.cause or self._killed)
+            if by_another and self._warden.out_of_memory_kills.explain_one():
+                self.cause = ["os_error", errno.ENOMEM, ""]
             self.kept_scratch = kept and os.fsdecode(kept)
             self.drain()
             for descriptor in self._pipes:
@@ -119,6 +127,15 @@ class Sandbox:
             return False
         self._clock = clock
         return True
+
+    def is_backed_up(self) -> bool:
+        """Whether it may be blocked on a pipe that the host has not read, or not filled."""
+        unread = (
+            int.from_bytes(fcntl.ioctl(pipe, termios.FIONREAD, bytes(4)), sys.byteorder)
+            for pipe in (self._frames, self._logs)
+            if pipe in self._watches
+        )
+        return bool(self._unsent) or any(size > _CHUNK // 2 for size in unread)
 
     def catch_up(self) -> None:
         """Take in what the warden has said. It tells of a denial before the agent can go on."""

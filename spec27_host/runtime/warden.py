@@ -16,6 +16,7 @@ from msgspec import msgpack
 from spec27._link import Link
 from spec27_host.log import logger
 from spec27_host.records.errors import HostError
+from spec27_host.runtime.oom import OutOfMemoryKills
 from spec27_host.runtime.watch import Wakeup, Watch
 from spec27_host.warden import processes, scratch
 from spec27_host.warden.start import Started
@@ -41,7 +42,8 @@ class Warden:
         self._said: set[str] = set()
         self._unfit = ""
         self._machine: list[dict[str, str]] = []
-        self._root = started.root
+        self.root = started.root
+        self.out_of_memory_kills = OutOfMemoryKills()
         self._process = started.process
         self._link = Link(started.socket.detach(), blocking=False, takes_descriptors=True)
         self._link.encode, self._link.decode = msgpack.encode, msgpack.decode
@@ -114,7 +116,7 @@ class Warden:
             self._writing.stop()
         self._link.close()
         self._process.kill()  # The socket closes as it exits, so this wait is over at once.
-        if self._process.wait() != 0 and os.path.exists(self._root):
+        if self._process.wait() != 0 and os.path.exists(self.root):
             self._clean_up_for_it()
         cause = ["unfit", self._unfit] if self._unfit else ["warden_died"]
         while self._clients:
@@ -130,8 +132,8 @@ class Warden:
                 pids += [child.pid for child in psutil.Process(head).children(recursive=True)]
         for pid in pids:
             processes.kill(pid)  # With its group, whose orphans are nobody's children by now.
-        if not scratch.remove(self._root, quick=True):
-            threading.Thread(target=scratch.remove, args=[self._root]).start()
+        if not scratch.remove(self.root, quick=True):
+            threading.Thread(target=scratch.remove, args=[self.root]).start()
 
     async def aclose(self) -> None:
         if self.alive:

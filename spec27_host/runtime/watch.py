@@ -90,3 +90,23 @@ class Wakeup:
         finally:
             self._waiters.remove(event.set)
         return event.is_set()
+
+
+class Stopwatch:
+    """Adds up the time of its `with` blocks, which may overlap."""
+
+    def __init__(self) -> None:
+        self._blocks = 0
+        self._earlier = self._began = 0.0
+
+    @property
+    def seconds(self) -> float:
+        return self._earlier + (time.monotonic() - self._began if self._blocks else 0)
+
+    def __enter__(self) -> None:
+        self._earlier, self._began = self.seconds, time.monotonic()
+        self._blocks += 1
+
+    def __exit__(self, *_: object) -> None:
+        self._earlier, self._began = self.seconds, time.monotonic()
+        self._blocks -= 1

@@ -12,6 +12,7 @@ import jinja2
 from fastapi import Depends, FastAPI, Request, Response
 from fastapi.security import HTTPBearer
 
+from spec27_host.log import logger
 from spec27_host.records.errors import ConfigError
 from spec27_host.reports.pages import environment
 from spec27_host.runs.planning import workspace_name
@@ -19,11 +20,12 @@ from spec27_host.runtime import options
 from spec27_host.runtime.agent import ISOLATIONS
 from spec27_host.runtime.ceiling import Ceiling
 from spec27_host.runtime.host import Host, local_host_of
-from spec27_host.server import errors, live_api, operator_api, pages, runs_api
+from spec27_host.server import bodies, errors, live_api, operator_api, pages, runs_api, watching_api
 from spec27_host.server.folder import Folder
 from spec27_host.server.guard import Guard
-from spec27_host.server.live import LiveConversations
-from spec27_host.server.service import Served, Service
+from spec27_host.server.quotas import quotas_of
+from spec27_host.server.request_log import RequestLog
+from spec27_host.server.service import Limits, Service
 from spec27_host.store.place import Place
 from spec27_host.store.store import Store
 
@@ -38,28 +40,46 @@ def create_app(
     max_conversations: int = 256,
     idle_timeout: float = 600,
     model: str | None = None,
+    quotas: Mapping[str, Mapping[str, int | None]] | None = None,
+    max_runs: int = 8,
+    grace: float = 0,
+    resume: bool = False,
 ) -> FastAPI:
     """An ASGI app, to serve or to mount. `tokens` maps each bearer token to its workspace.
 
     `folder` has the agents and specs that it may run. An app that mounts this one should enter
     `app.router.lifespan_context(app)` in its own lifespan, so that runs are saved at shutdown.
+    `quotas` maps a workspace, or `*` for each, to its most `conversations`, `runs` and `tokens`.
+    At shutdown, turns under way get `grace` seconds. With `resume`, it resumes interrupted runs.
     """
     if not tokens or not all(token.isascii() and token.split() == [token] for token in tokens):
         raise ConfigError("The server needs a token for each workspace, in ASCII with no spaces.")
     tokens = {token: workspace_name(name) for token, name in tokens.items()}
     options.one_of("isolation", isolation, ISOLATIONS)
     host = local_host_of(Host(ceiling=ceiling))
-    live = LiveConversations(
-        host, max_conversations, options.positive("idle_timeout", idle_timeout)
+    if not 0 <= grace < 10**6:
+        raise ConfigError(f"The grace period is a number of seconds, and not {grace!r}.")
+    workspaces = set(tokens.values())
+    limits = Limits(
+        conversations=max_conversations,
+        runs=options.count("max_runs", max_runs),
+        idle_timeout=options.positive("idle_timeout", idle_timeout),
+        quotas=quotas_of(workspaces, quotas or {}),
     )
-    service = Service(Folder(folder), Store(Place(store)), host, live, tokens, isolation, model)
+    if len(workspaces) > 1 and not quotas:
+        logger.warning("No workspace has a quota, so any one of them can take every place.")
+    service = Service(Folder(folder), Store(Place(store)), host, tokens, limits, isolation, model)
+    service.grace = grace
 
     @asynccontextmanager
     async def lifespan(_: FastAPI) -> AsyncIterator[None]:
+        if resume:
+            service.keep_resuming()
         try:
             yield
         finally:
             await service.aclose()
+            service.store.close()
 
     # FastAPI's own documentation pages would load scripts from elsewhere.
     app = FastAPI(
@@ -71,20 +91,30 @@ def create_app(
     )
     app.state.service = service
     app.state.templates = environment(jinja2.PackageLoader("spec27_host.server"))
-    app.add_middleware(Guard, tokens=tokens)
+    app.add_middleware(Guard, tokens=tokens, fairness=service.fairness)
+    app.add_middleware(RequestLog, metrics=service.metrics)
     documented = [Depends(HTTPBearer(auto_error=False))]  # The guard is what enforces it.
-    for module in (operator_api, runs_api, live_api):
+    for module in (operator_api, runs_api, live_api, watching_api):
         app.include_router(module.router, dependencies=documented, responses=errors.DOCUMENTED)
     app.include_router(pages.router)
-    app.get("/health")(health)
+    app.include_router(watching_api.public)
     app.get("/static/{name}", include_in_schema=False)(static)
     for kind in errors.HANDLED:
         app.add_exception_handler(kind, _on_error)
+    _document_the_bodies(app)
     return app
 
 
-async def health(service: Served) -> Response:
-    return errors.reply({"status": "ok", "live_conversations": service.live.count})
+def _document_the_bodies(app: FastAPI) -> None:
+    """FastAPI knows only pydantic's types, and the answers are msgspec's."""
+    make_document = app.openapi
+
+    def openapi() -> dict[str, Any]:
+        document = make_document()
+        document["components"]["schemas"] |= bodies.schemas()
+        return document
+
+    app.openapi = openapi  # type: ignore[method-assign]
 
 
 def static(request: Request, name: str) -> Response:
@@ -98,7 +128,7 @@ def static(request: Request, name: str) -> Response:
 
 
 async def _on_error(request: Request, error: Exception) -> Response:
-    refusal = errors.refusal_of(error)
+    refusal = request.state.refusal = errors.refusal_of(error)
     if refusal.status == 405:
         # Starlette names the methods of only the first route that has this path.
         for path, methods in request.app.openapi()["paths"].items():

@@ -11,13 +11,15 @@ from starlette.exceptions import HTTPException
 
 from spec27_host.records.errors import (
     AgentError,
+    CannotBranch,
     ConfigError,
     ConversationEnded,
     Diverged,
     HostError,
 )
-from spec27_host.store.arena import AlreadyVoted, NotInPair, RunIsBusy
-from spec27_host.store.store import NotFound
+from spec27_host.records.transcript import WORLD_ERROR, Transcript
+from spec27_host.store.arena import AlreadyVoted, NotInPair
+from spec27_host.store.store import NotFound, RunIsBusy
 from spec27_host.store.waits import NotWaiting
 
 
@@ -26,6 +28,8 @@ class Refusal(Exception):
         self, status: int, code: str, message: str, headers: Mapping[str, str] | None = None
     ) -> None:
         self.status, self.code, self.message, self.headers = status, code, message, headers
+        self.cause = message
+        """For the log, which must hold nothing that was said."""
 
     def response(self) -> Response:
         message = self.message.encode(errors="replace").decode()
@@ -52,12 +56,14 @@ _KINDS: list[tuple[type[Exception], int, str]] = [
     (RunIsBusy, 409, "run_under_way"),
     (NotInPair, 400, "invalid_arena_vote"),
     (ConversationEnded, 409, "conversation_ended"),
+    (CannotBranch, 409, "cannot_branch"),
     (Diverged, 409, "diverged"),
     (ConfigError, 400, "invalid_request"),
     (AgentError, 422, "agent_load_error"),
     (HostError, 503, "host_error"),
 ]
 HANDLED = [Refusal, HTTPException, RequestValidationError, *(kind for kind, _, _ in _KINDS)]
+_OWN_ERRORS = ("HostError", "AgentTimeout", "AgentCrashed", "AgentLoadError", "LimitExceeded")
 _CODES = {400: "invalid_json", 404: "not_found", 405: "method_not_allowed", 413: "body_too_large"}
 
 
@@ -84,4 +90,16 @@ def refusal_of(error: Exception) -> Refusal:
         )
         return Refusal(400, code, f"{'.'.join(map(str, first['loc']))}: {first['msg']}.")
     status, code = next((status, code) for kind, status, code in _KINDS if isinstance(error, kind))
-    return Refusal(status, code, str(error))
+    refusal = Refusal(status, code, str(error))
+    if (transcript := getattr(error, "transcript", None)) is not None:
+        refusal.cause = cause_of_ending(transcript)
+    return refusal
+
+
+def cause_of_ending(transcript: Transcript) -> str:
+    """With the error's message only where that is the host's own, and so quotes nobody."""
+    cause = f"{transcript.ending} ({transcript.reason})" if transcript.reason else transcript.ending
+    if (error := transcript.error) is None:
+        return str(cause)
+    is_ours = error.type in _OWN_ERRORS and not error.traceback and transcript.reason != WORLD_ERROR
+    return f"{cause}: {error.message if is_ours else error.type}"

@@ -14,11 +14,19 @@ from spec27_host.warden.policy.paths import stamp
 
 class Folder:
     def __init__(self, path: str | os.PathLike[str] | None) -> None:
-        self.path = Path(os.path.realpath(path)) if path is not None else None
+        self._as_named = None if path is None else os.path.abspath(path)
         self._last: tuple[dict[str, object], Survey] | None = None
         """The stamps of the files that the last survey read, and that survey."""
         if self.path is not None and not self.path.is_dir():
             raise ConfigError(f"{path} is not a folder. Name the one with the agents and specs.")
+
+    @property
+    def path(self) -> Path | None:
+        """Its real path now. A deployment may swap a symbolic link to a new release."""
+        return None if self._as_named is None else Path(os.path.realpath(self._as_named))
+
+    def holds(self, file: str | None) -> bool:
+        return bool(file and self.path and Path(os.path.realpath(file)).is_relative_to(self.path))
 
     def agent(self, name: str) -> Path:
         return self._find(name, SUFFIXES, "agent")
@@ -27,11 +35,11 @@ class Folder:
         return self._find(name, SPEC_SUFFIXES, "spec")
 
     def _find(self, name: str, suffixes: tuple[str, ...], what: str) -> Path:
-        if self.path is None:
+        if (folder := self.path) is None:
             raise NotFound("This server runs nothing: it was started with no folder.")
         with suppress(ValueError, OSError):
-            path = Path(os.path.realpath(self.path / name))
-            parts = path.relative_to(self.path).parts
+            path = Path(os.path.realpath(folder / name))
+            parts = path.relative_to(folder).parts
             if path.suffix in suffixes and path.is_file() and not any(map(is_private, parts)):
                 return path
         raise NotFound(f"The server's folder has no {what} {name[:200]}.")

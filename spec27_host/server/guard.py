@@ -9,14 +9,18 @@ import re
 from collections.abc import Mapping
 from urllib.parse import parse_qsl
 
+import anyio
 from starlette.datastructures import MutableHeaders
 from starlette.requests import Request
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from spec27_host.server.errors import Refusal
+from spec27_host.server.fairness import Fairness
 
 COOKIE = "spec27_session"
 MAX_BODY = 2**20
+REQUEST_TIMEOUT_SECONDS = 10
+"""For a request's head to arrive, and again for its body."""
 _HEADERS = {
     "Content-Security-Policy": "default-src 'none'; style-src 'self'; script-src 'self'; "
     "connect-src 'self'; img-src data:; form-action 'self'; frame-ancestors 'none'; "
@@ -37,7 +41,8 @@ def same(given: str, wanted: str) -> bool:
 
 
 class Guard:
-    def __init__(self, app: ASGIApp, tokens: Mapping[str, str]) -> None:
+    def __init__(self, app: ASGIApp, tokens: Mapping[str, str], fairness: Fairness) -> None:
+        self._fairness = fairness
         self._app = app
         self._tokens = tokens
 
@@ -51,9 +56,11 @@ class Guard:
                 MutableHeaders(scope=message).update(_HEADERS)
             await send(message)
 
+        request = Request(scope, receive)
         try:
-            body = await self._admit(Request(scope, receive))
+            body = await self._admit(request)
         except Refusal as refusal:
+            request.state.refusal = refusal
             await refusal.response()(scope, receive, send_safely)
             return
         unread: list[Message] = [{"type": "http.request", "body": body}]
@@ -61,7 +68,12 @@ class Guard:
         async def receive_again() -> Message:
             return unread.pop() if unread else await receive()
 
-        await self._app(scope, receive_again, send_safely)
+        if not (workspace := request.state.workspace):
+            await self._app(scope, receive_again, send_safely)
+            return
+        with self._fairness.counting(workspace):
+            await self._fairness.wait_for_a_turn(workspace)
+            await self._app(scope, receive_again, send_safely)
 
     async def _admit(self, request: Request) -> bytes:
         path = request.scope["path"].removeprefix(request.scope.get("root_path", ""))
@@ -77,7 +89,12 @@ class Guard:
         state.csrf = derive(token or "", "csrf")
         if is_api:
             _check_scope(path, state.workspace)
-        body = await _read_body(request)
+        try:
+            with anyio.fail_after(REQUEST_TIMEOUT_SECONDS):
+                body = await _read_body(request)
+        except TimeoutError:
+            message = f"The request's body did not arrive within {REQUEST_TIMEOUT_SECONDS} s."
+            raise Refusal(408, "request_timeout", message, {"Connection": "close"}) from None
         kind = request.headers.get("content-type", "").partition(";")[0].strip().lower()
         if is_api and body and kind != "application/json":
             raise Refusal(415, "unsupported_media_type", "Send Content-Type: application/json.")
@@ -103,6 +120,8 @@ async def _read_body(request: Request) -> bytes:
     body, is_too_large = bytearray(), declared.isdecimal() and int(declared[:20]) > MAX_BODY
     while not is_too_large:
         message = await request.receive()
+        if message["type"] == "http.disconnect":
+            raise Refusal(400, "invalid_request", "The client left before it had sent the body.")
         body += message.get("body", b"")
         is_too_large = len(body) > MAX_BODY
         if not (is_too_large or message.get("more_body")):

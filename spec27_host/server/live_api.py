@@ -1,7 +1,6 @@
 """Open, message and close a conversation: the embedding API, for any language."""
 
 import uuid
-from contextlib import suppress
 from typing import Annotated, Any
 
 import msgspec
@@ -9,10 +8,14 @@ from anyio import to_thread
 from fastapi import APIRouter, Response
 from pydantic import BaseModel, Field, StrictBool, StrictInt
 
-from spec27_host.records.errors import AgentError
+from spec27_host.records.events import Listener
 from spec27_host.records.transcript import Ending, for_output
+from spec27_host.runs import stored_chat
+from spec27_host.server import bodies
+from spec27_host.server.bodies import answers
 from spec27_host.server.errors import reply
 from spec27_host.server.operator_api import Text
+from spec27_host.server.reply_stream import streamed
 from spec27_host.server.runs_api import Name
 from spec27_host.server.service import Served
 
@@ -33,62 +36,84 @@ class Branching(BaseModel, extra="forbid"):
 
 class Message(BaseModel, extra="forbid"):
     message: Text
+    stream: StrictBool = Field(False, description="Answer with server-sent events.")
 
 
-@router.post("", status_code=201)
+@router.post("", status_code=201, responses=answers(bodies.Transcript, 201))
 async def open_conversation(service: Served, workspace: str, opening: Opening) -> Response:
+    service.require_serving()
     context = {
         "conversation_id": str(uuid.uuid4()),
         "instructions": opening.instructions,
         "data": opening.context,
     }
     agent = await to_thread.run_sync(service.agent, opening.agent)
-    chat = await service.live.open(workspace, agent, context, opening.given)
-    return reply(for_output(chat.transcript), 201)
+    asked = stored_chat.Opening(opening.agent, agent, context, opening.given)
+    return reply(for_output((await service.live.open(workspace, asked)).transcript), 201)
 
 
-@router.post("/{conversation_id}/messages")
+@router.post("/{conversation_id}/messages", responses=answers(bodies.SentTurn, streams=True))
 async def send_message(
     service: Served, workspace: str, conversation_id: uuid.UUID, said: Message
 ) -> Response:
     """The turn. If the agent broke the conversation, `reply` is null and `ending` says how."""
-    with service.live.use(workspace, str(conversation_id)) as chat:
-        turn = None
-        with suppress(AgentError):
-            turn = await chat.send(said.message)
-        transcript = chat.transcript
-        end = (
-            {"ending": None, "error": None}
-            if turn
-            else {"ending": transcript.ending, "error": transcript.error}
-        )
-        return reply(msgspec.structs.asdict(turn or transcript.turns[-1]) | end)
+    service.require_serving()
+
+    async def send(listener: Listener | None = None) -> dict[str, Any]:
+        with service.live.use(workspace, name := str(conversation_id)) as held:
+            turn = await service.live.send(workspace, name, said.message, listener)
+        transcript, is_broken = held.chat.transcript, turn.reply is None
+        return msgspec.structs.asdict(turn) | {
+            "ending": transcript.ending if is_broken else None,
+            "error": transcript.error if is_broken else None,
+        }
+
+    return await streamed(send) if said.stream else reply(await send())
 
 
-@router.post("/{conversation_id}/branches", status_code=201)
+@router.post(
+    "/{conversation_id}/branches", status_code=201, responses=answers(bodies.Transcript, 201)
+)
 async def branch_conversation(
     service: Served, workspace: str, conversation_id: uuid.UUID, branching: Branching | None = None
 ) -> Response:
     """A new conversation that stands where this one stood after its first turns."""
+    service.require_serving()
     branching = branching or Branching(turns=None, live=False)
     name, turns = str(conversation_id), branching.turns
     chat = await service.live.branch(workspace, name, turns, live=branching.live)
     return reply(for_output(chat.transcript), 201)
 
 
-@router.get("/{conversation_id}")
+@router.post(
+    "/{conversation_id}/store", status_code=201, responses=answers(bodies.StoredConversation, 201)
+)
+async def store_conversation(
+    service: Served, workspace: str, conversation_id: uuid.UUID
+) -> Response:
+    """Close it, and store it as a run of its own, to be reviewed or reopened. Safe to repeat."""
+    with service.live.use(workspace, str(conversation_id)) as held:
+        async with held.lock:
+            await held.chat.close(Ending.FINISHED)
+            held.run_id = held.run_id or await stored_chat.store_chat(
+                service.store, workspace, held.opening, held.chat
+            )
+        return reply(bodies.StoredConversation(held.run_id, held.chat.id), 201)
+
+
+@router.get("/{conversation_id}", responses=answers(bodies.Transcript))
 async def read_conversation(
     service: Served, workspace: str, conversation_id: uuid.UUID
 ) -> Response:
-    with service.live.use(workspace, str(conversation_id)) as chat:
-        return reply(for_output(chat.transcript))
+    with service.live.use(workspace, str(conversation_id)) as held:
+        return reply(for_output(held.chat.transcript))
 
 
-@router.delete("/{conversation_id}")
+@router.delete("/{conversation_id}", responses=answers(bodies.Transcript))
 async def close_conversation(
     service: Served, workspace: str, conversation_id: uuid.UUID
 ) -> Response:
-    """Returns the transcript, which is not stored."""
-    with service.live.use(workspace, str(conversation_id)) as chat:
-        await chat.close(Ending.FINISHED)
-        return reply(for_output(chat.transcript))
+    """Returns the transcript, which is not stored unless that is asked for."""
+    with service.live.use(workspace, str(conversation_id)) as held:
+        await held.chat.close(Ending.FINISHED)
+        return reply(for_output(held.chat.transcript))

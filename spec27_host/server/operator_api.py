@@ -9,6 +9,8 @@ from pydantic import AliasChoices, BaseModel, Field
 from spec27_host.records.results import Wait
 from spec27_host.records.transcript import Turn
 from spec27_host.runs import calibration, voting
+from spec27_host.server import bodies
+from spec27_host.server.bodies import answers
 from spec27_host.server.errors import reply
 from spec27_host.server.guard import derive
 from spec27_host.server.service import Served
@@ -53,7 +55,7 @@ def _conversation(store: Store, workspace: str, run_id: UUID, run_agent_id: UUID
     return result.id
 
 
-@router.post(_TURNS, status_code=202)
+@router.post(_TURNS, status_code=202, responses=answers(bodies.Done, 202))
 def submit_turn(
     service: Served, workspace: str, run_id: UUID, run_agent_id: UUID, turn: HumanTurn
 ) -> Response:
@@ -62,7 +64,7 @@ def submit_turn(
     return reply({"status": "submitted"}, 202)
 
 
-@router.get(_TURNS + "/status")
+@router.get(_TURNS + "/status", responses=answers(bodies.TurnStatus))
 def turn_status(service: Served, workspace: str, run_id: UUID, run_agent_id: UUID) -> Response:
     name = _conversation(service.store, workspace, run_id, run_agent_id)
     wait = waits.waiting(service.store, name).get(name)
@@ -74,7 +76,9 @@ def reviewer(request: Request) -> str:
     return str(UUID(derive(request.state.csrf, "reviewer")[:32]))
 
 
-@router.post(_WORKSPACE + "/calibration-reviews", status_code=201)
+@router.post(
+    _WORKSPACE + "/calibration-reviews", status_code=201, responses=answers(bodies.Done, 201)
+)
 def add_review(service: Served, request: Request, workspace: str, review: Review) -> Response:
     written = reviews.Review(
         run_agent_id=str(review.run_agent_id),
@@ -88,44 +92,45 @@ def add_review(service: Served, request: Request, workspace: str, review: Review
     return reply({"status": "created"}, 201)
 
 
-@router.get(_WORKSPACE + "/calibration-reviews")
+@router.get(_WORKSPACE + "/calibration-reviews", responses=answers(bodies.ReviewList))
 def list_reviews(service: Served, workspace: str) -> Response:
     return reply({"items": reviews.newest(service.store, workspace, 100)})
 
 
-@router.get(_WORKSPACE + "/calibration-queue")
+@router.get(_WORKSPACE + "/calibration-queue", responses=answers(bodies.ReviewQueue))
 def review_queue(service: Served, workspace: str) -> Response:
     found = reviews.queue(service.store, workspace, 100)
     return reply({"items": [{"run_agent_id": result.id, "case": result.case} for result in found]})
 
 
-@router.get(_WORKSPACE + "/calibration-agreement")
+@router.get(_WORKSPACE + "/calibration-agreement", responses=answers(calibration.Agreement))
 def agreement(service: Served, workspace: str) -> Response:
     return reply(calibration.agreement(service.store, workspace))
 
 
-@router.get(_WORKSPACE + "/arena/tasks")
+@router.get(_WORKSPACE + "/arena/tasks", responses=answers(bodies.TaskList))
 def arena_tasks(service: Served, workspace: str) -> Response:
     return reply({"items": arena.pending(service.store, workspace)})
 
 
-@router.post(_WORKSPACE + "/arena/votes", status_code=201)
+@router.post(_WORKSPACE + "/arena/votes", status_code=201, responses=answers(bodies.Done, 201))
 def arena_vote(service: Served, workspace: str, vote: Vote) -> Response:
     task, winner = str(vote.task_id), str(vote.winner_run_agent_id)
     voting.vote(service.store, workspace, task, winner, vote.rubric_scores)
     return reply({"status": "recorded"}, 201)
 
 
-@router.get(_WORKSPACE + "/arena/ranking")
+@router.get(_WORKSPACE + "/arena/ranking", responses=answers(bodies.Ranking))
 def arena_ranking(service: Served, workspace: str) -> Response:
     return reply({"items": voting.ranking(service.store, workspace)})
 
 
 @router.get(
     "/replays/{run_agent_id}/transcript",
-    responses={202: {"description": "Under way."}, 409: {"description": "Broken, or cut short."}},
+    responses=answers(bodies.ReplayTranscript, 200, 202, 409),
 )
 def transcript(service: Served, request: Request, run_agent_id: UUID) -> Response:
+    """The status is 200 once it has ended, 202 while under way, and 409 if broken or cut short."""
     store = service.store
     run_id, result = store.conversation(str(run_agent_id), request.state.workspace)
     wait = waits.waiting(store, result.id).get(result.id)

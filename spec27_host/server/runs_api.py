@@ -1,24 +1,24 @@
 """List, read, start, cancel and follow runs."""
 
-from collections.abc import AsyncIterator
 from itertools import accumulate
 from typing import Annotated, Any, Literal
 from uuid import UUID
 
-import anyio
-import msgspec
 from anyio import to_thread
 from fastapi import APIRouter, Header, Query, Response
 from fastapi.responses import StreamingResponse
 from pydantic import BaseModel, Field
 
+from spec27_host.records.errors import HostError
 from spec27_host.records.transcript import for_output
 from spec27_host.runs.following import Follower
 from spec27_host.runs.planning import Choices
 from spec27_host.runs.view import heading
+from spec27_host.server import bodies
+from spec27_host.server.bodies import answers
 from spec27_host.server.errors import reply
 from spec27_host.server.service import Served
-from spec27_host.store import browsing, waits
+from spec27_host.store import browsing, retention, waits
 from spec27_host.store.records import Run
 from spec27_host.store.store import Store
 
@@ -32,9 +32,6 @@ Position = Annotated[int, Query(ge=-1, le=2**31 - 1)]
 Filter = Annotated[str, Query(max_length=500, pattern=r"^[^\x00]*$")]
 Verdict = Literal["", "passed", "failed", "unscored"]
 Name = Annotated[str, Field(min_length=1, max_length=500)]
-
-_POLL = 0.1
-_KEEP_ALIVE = 100  # Polls.
 
 
 class NewRun(BaseModel, extra="forbid"):
@@ -50,7 +47,7 @@ def _heading(store: Store, run: Run) -> dict[str, Any]:
     return heading(run, browsing.summary_of(store, run))
 
 
-@router.get("")
+@router.get("", responses=answers(bodies.RunList))
 def list_runs(
     service: Served,
     workspace: str,
@@ -61,13 +58,15 @@ def list_runs(
     return reply({"items": [_heading(service.store, run) for run in found]})
 
 
-@router.post("", status_code=202)
+@router.post("", status_code=202, responses=answers(bodies.RunStatus, 202))
 async def start_run(service: Served, workspace: str, run: NewRun) -> Response:
-    choices = Choices(workspace=workspace, **run.model_dump(exclude={"spec"}))
-    return reply({"run_id": await service.start_run(run.spec, choices), "status": "running"}, 202)
+    run_id = await service.start_run(
+        workspace, run.spec, Choices(**run.model_dump(exclude={"spec"}))
+    )
+    return reply(bodies.RunStatus(run_id, "running"), 202)
 
 
-@router.get("/{run_id}")
+@router.get("/{run_id}", responses=answers(bodies.RunPage))
 def read_run(
     service: Served,
     workspace: str,
@@ -94,32 +93,42 @@ def read_run(
     return reply(_heading(store, run) | page)
 
 
-@router.post("/{run_id}/cancel")
+@router.delete("/{run_id}", responses=answers(bodies.RunStatus))
+def delete_run(service: Served, workspace: str, run_id: UUID) -> Response:
+    """With its conversations, reviews and votes. A run that is under way is refused."""
+    run = service.store.run(str(run_id), workspace)
+    retention.delete(service.store, run.run_id)
+    try:
+        service.store.compact()
+    except HostError as error:
+        raise HostError(
+            f"The run is deleted, but its text may remain in the file. {error}"
+        ) from None
+    return reply(bodies.RunStatus(run.run_id, "deleted"))
+
+
+@router.post("/{run_id}/cancel", responses=answers(bodies.RunStatus))
 async def cancel_run(service: Served, workspace: str, run_id: UUID) -> Response:
     run = await to_thread.run_sync(service.store.run, str(run_id), workspace)
-    await service.cancel_run(run.run_id)
-    return reply({"run_id": run.run_id, "status": "interrupted"})
+    await service.runs.cancel(run.run_id)
+    return reply(bodies.RunStatus(run.run_id, "interrupted"))
 
 
-@router.get("/{run_id}/events", responses={200: {"content": {"text/event-stream": {}}}})
+@router.post("/{run_id}/resume", status_code=202, responses=answers(bodies.RunStatus, 202))
+async def resume_run(service: Served, workspace: str, run_id: UUID) -> Response:
+    """Play what the run did not finish, and judge what has no verdict."""
+    run = await to_thread.run_sync(service.store.run, str(run_id), workspace)
+    return reply(bodies.RunStatus(await service.resume_run(workspace, run.run_id), "running"), 202)
+
+
+@router.get(
+    "/{run_id}/events", response_class=Response, responses={200: {"content": bodies.EVENT_STREAM}}
+)
 async def run_events(
     service: Served, workspace: str, run_id: UUID, last_event_id: Annotated[str, Header()] = ""
 ) -> Response:
     """Server-sent events, from the run's start or from after `Last-Event-ID`, to its end."""
     run = await to_thread.run_sync(service.store.run, str(run_id), workspace)
     follower = await to_thread.run_sync(Follower, service.store, run.run_id, last_event_id)
-
-    async def stream() -> AsyncIterator[bytes]:
-        silent = 0
-        while not (follower.is_over or service.is_closing):
-            events = await to_thread.run_sync(follower.news)
-            for stream_id, event in events:
-                name, data = event["event_type"].encode(), msgspec.json.encode(event)
-                yield b"id: %s\nevent: %s\ndata: %s\n\n" % (stream_id.encode(), name, data)
-            if not events:
-                if not silent % _KEEP_ALIVE:
-                    yield b": waiting\n\n"
-                silent += 1
-                await anyio.sleep(_POLL)
-
-    return StreamingResponse(stream(), media_type="text/event-stream")
+    stream = service.events.stream(run.run_id, follower)
+    return StreamingResponse(stream, media_type="text/event-stream")

@@ -2,31 +2,45 @@
 
 import asyncio
 import os
+import time
 from collections.abc import Mapping
-from typing import Annotated
+from contextlib import suppress
+from typing import Annotated, NamedTuple
 
-import anyio
 from anyio import to_thread
 from fastapi import Depends, Request
 from msgspec.structs import replace
 
 from spec27_host.loading import load_spec
 from spec27_host.log import logger
-from spec27_host.records.errors import ConfigError
+from spec27_host.records.errors import ConfigError, HostError
 from spec27_host.runs.planning import Choices, settle
 from spec27_host.runs.runner import Runner
-from spec27_host.runs.starting import start
+from spec27_host.runs.starting import resume, start
 from spec27_host.runs.suite import Suite
 from spec27_host.runtime.agent import Agent, named_by_a_spec, with_answers_hidden
 from spec27_host.runtime.local_host import LocalHost
 from spec27_host.server.errors import Refusal
+from spec27_host.server.fairness import Fairness
 from spec27_host.server.folder import Folder
 from spec27_host.server.live import LiveConversations
+from spec27_host.server.metrics import Metrics
+from spec27_host.server.playing import Runs
+from spec27_host.server.quotas import Quota, Tokens
+from spec27_host.server.readiness import Readiness
+from spec27_host.server.run_events import RunEvents
 from spec27_host.server.survey import Survey
 from spec27_host.specs.model import AgentChoice, unshared
-from spec27_host.store.store import NotFound, Store
+from spec27_host.store.store import NotFound, RunIsBusy, Store
 
-_MAX_RUNS = 8
+_RESUME_EVERY_SECONDS = 5.0
+
+
+class Limits(NamedTuple):
+    conversations: int
+    runs: int
+    idle_timeout: float
+    quotas: Mapping[str, Quota]
 
 
 class Service:
@@ -37,22 +51,41 @@ class Service:
         folder: Folder,
         store: Store,
         host: LocalHost,
-        live: LiveConversations,
         tokens: Mapping[str, str],
+        limits: Limits,
         isolation: str,
         model: str | None,
     ) -> None:
         self.store = store
-        self.live = live
         self.tokens = tokens
-        self.is_closing = False
+        self.quotas = quotas = limits.quotas
+        self.grace = 0.0
+        """The seconds that turns under way are given at shutdown. It may be lowered meanwhile."""
+        self.is_draining = self.is_closing = False
+        self.metrics = metrics = Metrics()
+        self.fairness = Fairness()
+        self.spent = Tokens(store, quotas, metrics)
+        self.live = LiveConversations(
+            host, limits.conversations, limits.idle_timeout, quotas, self.spent, metrics
+        )
+        self.runs = Runs(limits.runs, quotas, self.spent, self.fairness, metrics)
+        self.events = RunEvents(lambda: self.is_closing)
+        self.readiness = Readiness(store, host, isolation)
         self._folder = folder
         self._host = host
         self._isolation = isolation
         self._model = model
         self._agents: dict[object, tuple[Survey, Agent]] = {}
-        self._runs: dict[str, tuple[anyio.CancelScope, asyncio.Task[None]]] = {}
-        self._starting = 0
+        self._resuming: asyncio.Task[None] | None = None
+        metrics.add_gauge("spec27_live_conversations", "Held by clients.", self.live.counts.total)
+        metrics.add_gauge("spec27_runs_under_way", "On this server.", self.runs.counts.total)
+        metrics.add_gauge("spec27_sandboxes", "Open, for clients and runs.", lambda: len(host.live))
+
+    def require_serving(self) -> None:
+        """Call it before taking new work."""
+        if self.is_draining:
+            message = "The server is shutting down. Try again, or try another."
+            raise Refusal(503, "shutting_down", message, {"Retry-After": "5"})
 
     def agent(self, name: str) -> Agent:
         """It blocks. The agent has the options of the first spec that names it."""
@@ -68,19 +101,16 @@ class Service:
             self._agents[path] = (survey, named_by_a_spec(agent, self._folder.path))
         return self._agents[path][1]
 
-    async def start_run(self, spec_name: str, choices: Choices) -> str:
-        if len(self._runs) + self._starting >= _MAX_RUNS:
-            message = f"{_MAX_RUNS} runs are under way, the limit. Try later."
-            raise Refusal(429, "too_many_runs", message, {"Retry-After": "5"})
-        self._starting += 1
-        try:
-            suite = await to_thread.run_sync(self._make_suite, spec_name, choices)
-            runner = await start(self.store, suite, await suite.check_models())
-        finally:
-            self._starting -= 1
-        scope = anyio.CancelScope()
-        self._runs[runner.run_id] = (scope, asyncio.create_task(self._play(runner, scope)))
-        return runner.run_id
+    async def start_run(self, workspace: str, spec_name: str, choices: Choices) -> str:
+        async def prepare() -> Runner:
+            chosen = replace(choices, workspace=workspace)
+            suite = await to_thread.run_sync(self._make_suite, spec_name, chosen)
+            used = await suite.check_models()
+            self.spent.add(workspace, sum(usage.tokens for usage in used.values()))
+            return await start(self.store, suite, used, for_a_server=True)
+
+        self.require_serving()
+        return await self.runs.begin(workspace, prepare)
 
     def _make_suite(self, spec_name: str, choices: Choices) -> Suite:
         spec, survey = load_spec(self._folder.spec(spec_name)), self._folder.survey()
@@ -103,30 +133,68 @@ class Service:
         spec.modules += [file for file in survey.modules if file not in playing]
         return Suite.for_playing([spec], self._host, [*self.store.files, *answers])
 
-    async def _play(self, runner: Runner, scope: anyio.CancelScope) -> None:
-        try:
-            with scope:
-                await runner.run()
-        except Exception:
-            logger.exception("The run %s failed", runner.run_id)
-        finally:
-            del self._runs[runner.run_id]
+    async def resume_run(self, workspace: str, run_id: str) -> str:
+        async def prepare() -> Runner:
+            hidden = await to_thread.run_sync(self._answers_for_resuming, run_id)
+            choices = Choices(options={"isolation": self._isolation}, model=self._model)
+            return await resume(self.store, self._host, run_id, choices, hidden, for_a_server=True)
 
-    async def cancel_run(self, run_id: str) -> None:
-        if run_id not in self._runs:
-            raise Refusal(409, "not_running_here", "This server is not playing that run.")
-        scope, task = self._runs[run_id]
-        scope.cancel()
-        await asyncio.shield(task)
+        self.require_serving()
+        await self.runs.settled(run_id)
+        if self.runs.is_playing(run_id):
+            raise RunIsBusy(f"The run {run_id} is still under way. Wait for it, or cancel it.")
+        return await self.runs.begin(workspace, prepare)
+
+    def _answers_for_resuming(self, run_id: str) -> list[str]:
+        """Raises ConfigError for a run that the command line made of files elsewhere."""
+        specs = [plan.spec for plan in self.store.plans(run_id)]
+        if not all(self._folder.holds(spec.path) and spec.log is None for spec in specs):
+            raise ConfigError(
+                "This run is not of a spec in the server's folder. Go on with it by: "
+                f"spec27 resume {run_id[:8]}"
+            )
+        playing = {os.path.realpath(agent.path or "") for spec in specs for agent in spec.agents}
+        return [file for file in self._folder.survey().answers if file not in playing]
+
+    def keep_resuming(self) -> None:
+        """Resume, now and later, the runs that this server or another has left interrupted."""
+        self._resuming = asyncio.create_task(self._keep_resuming())
+
+    async def _keep_resuming(self) -> None:
+        hopeless: set[str] = set()
+        while not self.is_draining:
+            with suppress(HostError):
+                for run in await to_thread.run_sync(self.store.runs_to_resume):
+                    if run.workspace not in self.quotas or run.run_id in hopeless:
+                        continue
+                    try:
+                        await self.resume_run(run.workspace, run.run_id)
+                    except (Refusal, RunIsBusy):
+                        continue  # Its turn comes later, or another server was first.
+                    except ConfigError as error:
+                        hopeless.add(run.run_id)
+                        logger.error("The run %s cannot be resumed. %s", run.run_id, error)
+            await asyncio.sleep(_RESUME_EVERY_SECONDS)
 
     async def aclose(self) -> None:
-        """Runs are saved as interrupted, and can be resumed. Safe to repeat."""
-        self.is_closing = True
+        """Take no more work, wait for what is under way, and save the runs. Safe to repeat."""
+        if self.is_draining:
+            return
+        self.is_draining, began = True, time.monotonic()
+        logger.info("Shutting down. Turns under way have %g s to finish.", self.grace)
+        self.store.deadline.shorten()
+        if self._resuming is not None:
+            self._resuming.cancel()
+        self.runs.wind_down()
+        while time.monotonic() < began + self.grace and (
+            self.live.turns_under_way or self.runs.are_busy
+        ):
+            await asyncio.sleep(0.02)
         self.live.stop()
-        while self._runs:
-            await self.cancel_run(next(iter(self._runs)))
+        await self.runs.aclose()
+        self.is_closing = True
         await self._host.aclose()
-        self.store.close()
+        await self.spent.save()
 
 
 async def _service(request: Request) -> Service:

@@ -68,7 +68,7 @@ def assemble(case: Case, script: Script, rules: Sequence[Rule]) -> Case:
         name=case.name,  # The agent can read it.
         category=case.category,
         tags=case.tags,
-        instructions=case.instructions,
+        instructions=case.whole_instructions,
         context=case.context,
         given=case.given,
         faults=case.faults,

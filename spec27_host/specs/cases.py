@@ -14,7 +14,8 @@ from spec27_host.specs.datasets import COLUMNS
 from spec27_host.specs.documents import Where
 from spec27_host.specs.expectations import ExpectationReader, function_at
 from spec27_host.specs.schema import CaseForm, FaultForm, Shared
-from spec27_host.specs.templates import leaves, map_texts
+from spec27_host.specs.sharing import LARGE_TEXT, Sharing
+from spec27_host.specs.templates import leaves
 from spec27_host.specs.variables import Reporter, Row, Variables
 
 DEFAULT_MAX_TURNS = 6
@@ -25,14 +26,21 @@ class CaseBuilder:
     """With `row`, the case is a dataset's, and braces in its own text mean nothing."""
 
     def __init__(
-        self, form: CaseForm, shared: Shared, folder: Path, report: Reporter, row: Row | None = None
+        self,
+        form: CaseForm,
+        shared: Shared,
+        folder: Path,
+        report: Reporter,
+        sharing: Sharing,
+        row: Row | None = None,
     ) -> None:
         self._form = form
         self._shared = shared
         self._folder = folder
         self._report = report
         self._is_row = row is not None
-        self._variables = Variables(shared.variables | form.variables, report, row)
+        self._variables = Variables(shared.variables, form.variables, report, sharing, row)
+        self._sharing = sharing
         self._shared_checks = ExpectationReader(self._variables, folder, report)
         self._own_checks = ExpectationReader(None if row else self._variables, folder, report)
 
@@ -59,7 +67,6 @@ class CaseBuilder:
             tags=list(dict.fromkeys(map(str, [*self._shared.tags, *form.tags]))),
             known_failure=self._either("known_failure"),
             variables=self._variables.values,
-            instructions=self._text("instructions"),
             context=self._shared.context | form.context,
             sample_rate=self._either("sample_rate") or 0,
             arena=bool(self._either("arena")),
@@ -73,8 +80,12 @@ class CaseBuilder:
             case.expect += checks.read(["expect"], source.expect)
             case.never += checks.read(["never"], source.never)
             case.faults += [self._fault(n, fault) for n, fault in enumerate(source.faults)]
-            case.given |= map_texts(source.given, partial(fill, ["given"]), keys=True)
+            for key, value in source.given.items():
+                case.given[fill(["given"], key)] = self._sharing.filled(
+                    value, partial(fill, ["given"])
+                )
             case.checks += [self._function("checks", name) for name in source.checks]
+        self._add_instructions(case)
         case.expect = _with_last_word_on_other_state(case.expect)
         if form.user_simulator is not None:
             if form.turns or form.goal or form.user:
@@ -95,6 +106,16 @@ class CaseBuilder:
             self._report.complain(["backtracks"], message)
         self._review(case)
         return case
+
+    def _add_instructions(self, case: Case) -> None:
+        if self._form.instructions is not None or not self._shared.instructions:
+            case.instructions = self._text("instructions")
+            return
+        parts = self._variables.fill_in_parts(["instructions"], self._shared.instructions)
+        if len(parts) > 1 and sum(map(len, parts)) >= LARGE_TEXT:
+            case.instruction_parts = parts
+        else:
+            case.instructions = "".join(parts)
 
     def _fault(self, number: int, form: FaultForm) -> Fault:
         if not (form.status or form.delay or form.drop):

@@ -23,6 +23,7 @@ from spec27_host.specs.model import AgentChoice, Spec, service_files, with_world
 from spec27_host.specs.model_form import settings_of
 from spec27_host.specs.problems import SpecError, suggest
 from spec27_host.specs.schema import CaseForm, DatasetForm, SpecForm
+from spec27_host.specs.sharing import Sharing
 from spec27_host.specs.templates import leaves, names_in
 from spec27_host.specs.variables import Reporter
 
@@ -37,6 +38,7 @@ class SpecReader:
         self._document = document
         self._path = path
         self._folder = path.parent if path else Path()
+        self._sharing = Sharing()
         self._cases: dict[str, Case] = {}
         self._files = [path] if path else []
 
@@ -94,7 +96,7 @@ class SpecReader:
         # Two turns, so that it is warned of checks that read only the last reply.
         form = CaseForm.model_validate({"turns": ["-", "-"]})
         report = Reporter(document.complain, document.warn)
-        case = CaseBuilder(form, spec, self._folder, report).build("imported")[0]
+        case = CaseBuilder(form, spec, self._folder, report, self._sharing).build("imported")[0]
         case = replace(case, name="imported", phases=[], faults=[], perturbations=None, arena=False)
         if not (case.has_checks or document.problems):
             document.complain(
@@ -116,7 +118,9 @@ class SpecReader:
 
         if form is not None:
             report = Reporter(complain, lambda inner, text: document.warn([*where, *inner], text))
-            cases = CaseBuilder(form, spec, self._folder, report).build(f"case-{index + 1}")
+            cases = CaseBuilder(form, spec, self._folder, report, self._sharing).build(
+                f"case-{index + 1}"
+            )
             self._add(cases, partial(complain, ["name"]))
 
     def _read_dataset(
@@ -140,7 +144,7 @@ class SpecReader:
         try:
             for number, (line, case, row) in enumerate(dataset.cases(), 1):
                 report = Reporter(at(line, problems.add), at(line, problems.warn))
-                builder = CaseBuilder(case, spec, self._folder, report, row)
+                builder = CaseBuilder(case, spec, self._folder, report, self._sharing, row)
                 self._add(builder.build(f"{path.stem}-{number}"), partial(report.complain, []))
         except SpecError as error:
             for problem in error.problems:

@@ -3,6 +3,7 @@
 import json
 import re
 from collections.abc import Callable, Iterator, Mapping
+from itertools import pairwise
 from typing import Any
 
 from spec27_host.specs.documents import typed
@@ -25,6 +26,12 @@ def render(text: str, value_of: Callable[[str], str | None]) -> str:
         return match[0] if value is None else value
 
     return _PLACEHOLDER.sub(fill, text) if "{{" in text else text
+
+
+def split_at_placeholders(text: str) -> list[str]:
+    """Each placeholder, and each stretch of text between them."""
+    cuts = [0, *(cut for match in _PLACEHOLDER.finditer(text) for cut in match.span()), len(text)]
+    return [text[start:end] for start, end in pairwise(cuts) if start < end]
 
 
 def names_in(text: str) -> Iterator[str]:

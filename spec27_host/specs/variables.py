@@ -9,8 +9,17 @@ from typing import Any, NamedTuple
 from spec27_host.specs import cells
 from spec27_host.specs.documents import Where
 from spec27_host.specs.problems import suggest
+from spec27_host.specs.sharing import Sharing, as_typed
 from spec27_host.specs.tables import normal_name
-from spec27_host.specs.templates import MISSING, as_text, is_identifier, look_up, names_in, render
+from spec27_host.specs.templates import (
+    MISSING,
+    as_text,
+    is_identifier,
+    look_up,
+    names_in,
+    render,
+    split_at_placeholders,
+)
 
 _MAX_CHECKS_FROM_LISTS = 10_000
 _NAME = re.compile(r"\w[\w .-]*")
@@ -33,9 +42,19 @@ class Row(NamedTuple):
 
 
 class Variables:
-    def __init__(self, values: dict[str, Any], report: Reporter, row: Row | None = None) -> None:
-        self.values: dict[str, Any] = _as_typed(values)
-        self._named = self.values | _as_typed(dict(row.cells)) if row else self.values
+    """`shared` are the spec's, and `own` the case's."""
+
+    def __init__(
+        self,
+        shared: dict[str, Any],
+        own: dict[str, Any],
+        report: Reporter,
+        sharing: Sharing,
+        row: Row | None = None,
+    ) -> None:
+        self.values: dict[str, Any] = sharing.typed(shared) | as_typed(own)
+        self._named = self.values | as_typed(dict(row.cells)) if row else self.values
+        self._sharing = sharing
         self._report = report
         self._row = row
 
@@ -55,7 +74,11 @@ class Variables:
                 return None
             return escape(as_text(value))
 
-        return render(text, value_of)
+        return self._sharing.text(render(text, value_of))
+
+    def fill_in_parts(self, where: Where, text: str) -> list[str]:
+        """Joined, they are what `fill` gives. Cases whose texts differ can still share parts."""
+        return [self.fill(where, part) for part in split_at_placeholders(text)]
 
     def fill_each(
         self, where: Where, text: str, escape: Callable[[str], str], *, forbidden: bool
@@ -129,12 +152,3 @@ class Variables:
                 self._report.warn(
                     where, f"{{{{{name}}}}} has no value, so it stays as text. {advice}"
                 )
-
-
-def _as_typed(value: Any) -> Any:
-    """Variables are text as it was typed."""
-    if isinstance(value, dict):
-        return {key: _as_typed(item) for key, item in value.items()}
-    if isinstance(value, list):
-        return [_as_typed(item) for item in value]
-    return "" if value is None else str(value) if isinstance(value, str) else value

@@ -169,7 +169,7 @@ class _Form:
             "name": case.name,
             "category": case.category,
             "tags": case.tags,
-            "instructions": literal(case.instructions or ""),
+            "instructions": literal(case.whole_instructions or ""),
             "context": case.context,
             "given": map_texts(case.given, literal, keys=True),
             "variables": case.variables,

@@ -15,7 +15,7 @@ from msgspec.structs import replace
 from spec27_host.records.errors import ConfigError
 from spec27_host.records.results import Result
 from spec27_host.store import states
-from spec27_host.store.store import STALE, Store, encode, locked_run, only, row_of
+from spec27_host.store.store import STALE, RunIsBusy, Store, encode, locked_run, only, row_of
 from spec27_host.store.tables import arena, conversations
 from spec27_host.store.upgrading import decode_result
 
@@ -33,10 +33,6 @@ class Task(msgspec.Struct):
 
 
 class AlreadyVoted(ConfigError):
-    pass
-
-
-class RunIsBusy(ConfigError):
     pass
 
 

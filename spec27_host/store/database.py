@@ -2,21 +2,23 @@
 
 import re
 import sqlite3
-import time
 from pathlib import Path
 from typing import Any
 
 import sqlalchemy as sa
-from sqlalchemy.pool import StaticPool
 
 from spec27_host.records.errors import ConfigError
-from spec27_host.store import tables
+from spec27_host.store import sqlite, tables
+from spec27_host.store.deadline import Deadline
 from spec27_host.store.place import Place
 
-_BUSY_SECONDS = 60
+# A URL's own parameters take the place of these. They end the wait for a server that is cut off.
+_CONNECTION_LIMITS = {"connect_timeout": 5, "tcp_user_timeout": 30_000, "keepalives_idle": 10}
+# PostgreSQL's codes for a lost connection, a deadlock, too many connections and a shutdown.
+_PASSING_STATES = ("08", "40", "53300", "57")
 _MIGRATION_LOCK = 0x53_32_37
 # Later formats only add tables to these, so a store that cannot be changed can still be read.
-_READABLE_AS_THEY_ARE = ("0001",)
+_READABLE_AS_THEY_ARE = ("0001", "0002")
 _IS_READ_ONLY = re.compile("read-?only|permission denied")
 
 _version = sa.Table(
@@ -24,44 +26,40 @@ _version = sa.Table(
 )
 
 
-def connect(place: Place) -> sa.Engine:
-    if place.url is not None:
-        address = re.sub(r"^postgres(ql)?://", "postgresql+psycopg://", place.url)
-        return sa.create_engine(address, pool_pre_ping=True, max_overflow=40)
-    url = sa.URL.create("sqlite", database=str(place.file or ":memory:"))
-    options: dict[str, Any] = {"max_overflow": -1}
-    if (file := place.file) is None:
-        options = {"poolclass": StaticPool}
-    elif not file.parent.exists():
-        file.parent.mkdir(parents=True, exist_ok=True)
-        if file.parent.name == ".spec27":
-            (file.parent / ".gitignore").write_text("*\n")
-    arguments = {"timeout": _BUSY_SECONDS, "check_same_thread": False, "isolation_level": None}
-    engine = sa.create_engine(url, connect_args=arguments, **options)
-    sa.event.listen(engine, "connect", _tune_sqlite)
-    sa.event.listen(engine, "begin", _begin_sqlite)
+def connect(place: Place, deadline: Deadline) -> sa.Engine:
+    if place.url is None:
+        return sqlite.connect(place.file, deadline)
+    address = re.sub(r"^postgres(ql)?://", "postgresql+psycopg://", place.url)
+    engine = sa.create_engine(address, pool_pre_ping=True, max_overflow=40)
+    if engine.dialect.name != "postgresql":
+        return engine
+
+    def before_connecting(_dialect: Any, _record: Any, _arguments: Any, options: Any) -> None:
+        if deadline.has_passed:
+            raise engine.dialect.loaded_dbapi.OperationalError("it did not answer in time")
+        options.update(_CONNECTION_LIMITS | options)
+
+    def note(connection: Any, _record: Any) -> None:
+        deadline.sockets[connection] = connection.fileno()
+
+    def forget(connection: Any, _record: Any) -> None:
+        deadline.sockets.pop(connection, None)
+
+    sa.event.listen(engine, "do_connect", before_connecting)
+    sa.event.listen(engine, "connect", note, insert=True)
+    sa.event.listen(engine, "close", forget)
     return engine
 
 
-def _tune_sqlite(connection: sqlite3.Connection, _: object) -> None:
-    deadline = time.monotonic() + _BUSY_SECONDS
-    while True:
-        try:
-            connection.execute("PRAGMA journal_mode=WAL")
-            break
-        except sqlite3.OperationalError as error:
-            # This one statement does not wait its turn when two runs create a store at once.
-            if "locked" not in str(error) or time.monotonic() > deadline:
-                raise
-            time.sleep(0.01)
-    # A commit then survives the death of the process, and need not wait for the disk.
-    connection.execute("PRAGMA synchronous=NORMAL")
-
-
-def _begin_sqlite(connection: sa.Connection) -> None:
-    # A writer that began as a reader would fail, not wait, if another had written meanwhile.
-    writes = connection.get_execution_options().get("writes")
-    connection.exec_driver_sql("BEGIN IMMEDIATE" if writes else "BEGIN")
+def is_an_outage(error: Exception) -> bool:
+    """Whether the same call may work later, with nothing mended."""
+    cause = getattr(error, "orig", error)
+    if isinstance(cause, sqlite3.Error):
+        return "locked" in str(cause)
+    state = getattr(cause, "sqlstate", None) or ""
+    is_of_the_connection = isinstance(error, sa.exc.OperationalError | sa.exc.InterfaceError)
+    is_lost = is_of_the_connection and (not state or state.startswith(_PASSING_STATES))
+    return is_lost or isinstance(error, sa.exc.TimeoutError)
 
 
 def prepare(engine: sa.Engine) -> None:
@@ -70,8 +68,8 @@ def prepare(engine: sa.Engine) -> None:
             return
     try:
         _create_or_migrate(engine)
-    except sa.exc.DBAPIError as error:
-        if not (found in _READABLE_AS_THEY_ARE and _IS_READ_ONLY.search(str(error.orig))):
+    except (sa.exc.DBAPIError, sqlite3.Error) as error:
+        if not (found in _READABLE_AS_THEY_ARE and _IS_READ_ONLY.search(str(error))):
             raise
 
 

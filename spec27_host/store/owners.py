@@ -3,10 +3,12 @@
 import os
 import time
 from contextlib import suppress
+from functools import cache
 from pathlib import Path
 
 HEARTBEAT = 5.0
 _SILENCE = 6 * HEARTBEAT
+_SILENCE_ON_THIS_MACHINE = 60 * HEARTBEAT
 
 
 def _machine() -> str:
@@ -33,7 +35,12 @@ def _birth(pid: int) -> str | None:
 
 
 def this_process() -> str:
-    return f"{_machine()} {os.getpid()} {_birth(os.getpid())}"
+    return _name_of(os.getpid())
+
+
+@cache
+def _name_of(own_pid: int) -> str:
+    return f"{_machine()} {own_pid} {_birth(own_pid)}"
 
 
 def is_alive(owner: str | None, seen_at: float) -> bool:
@@ -41,5 +48,6 @@ def is_alive(owner: str | None, seen_at: float) -> bool:
         return False
     machine, pid, birth = owner.rsplit(" ", 2)
     if machine == _machine():
-        return _birth(int(pid)) == birth
+        # A process that lives on may have given the run up, when it could not reach the store.
+        return _birth(int(pid)) == birth and time.time() - seen_at < _SILENCE_ON_THIS_MACHINE
     return time.time() - seen_at < _SILENCE

@@ -9,9 +9,10 @@ from spec27_host.records.errors import HostError
 from spec27_host.records.results import Result
 from spec27_host.records.transcript import Turn
 from spec27_host.runtime.watch import Wakeup
+from spec27_host.store.outages import despite_an_outage
 from spec27_host.store.owners import HEARTBEAT
 from spec27_host.store.records import Run
-from spec27_host.store.store import Store
+from spec27_host.store.store import Store, Unavailable
 
 _GATHER = 0.02
 
@@ -84,8 +85,10 @@ class Recorder:
                 self._store.update(self._run)
 
         try:
+            if isinstance(self.error, Unavailable):
+                raise self.error  # It has been waited for already.
             with anyio.CancelScope(shield=True):
-                await anyio.to_thread.run_sync(write)
+                await despite_an_outage(self._store, write)
         except HostError as error:
             self.error = self.error or error
             self.unsaved = results | self.unsaved

@@ -9,6 +9,9 @@ from spec27_host.figures.summary import Summary
 from spec27_host.records.transcript import Usage
 from spec27_host.specs.model import Spec
 
+NOT_IN_OUTPUT = ("overhead", "total", "cases", "may_be_resumed_unasked")
+"""The fields of a Run that `--json` and the server leave out."""
+
 
 class Plan(msgspec.Struct, kw_only=True):
     """All that is needed to go on with one spec of a run, but for secrets."""
@@ -41,6 +44,8 @@ class Run(msgspec.Struct, kw_only=True):
     """The records of an imported log that could not be read."""
     is_cut_short: bool = False
     """Whether an error in that log hid all that came after it."""
+    may_be_resumed_unasked: bool = False
+    """Whether a server was playing it, and nobody has cancelled it."""
     overhead: dict[str, Usage] = {}
     """Used by the check of each model, and by conversations that were played again."""
     summary: Summary | None = None

@@ -1,10 +1,12 @@
 """Read and write runs. Every method blocks, and may be called from any thread."""
 
 import os
+import sqlite3
 import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, nullcontext
+from contextlib import closing, contextmanager, nullcontext
+from importlib import import_module
 from typing import Any, Self
 
 import msgspec
@@ -14,12 +16,14 @@ from spec27_host.figures.summary import Summary
 from spec27_host.records.errors import ConfigError, HostError
 from spec27_host.records.results import CheckResult, Result
 from spec27_host.records.transcript import Turn
-from spec27_host.store import database, owners, states, upgrading
+from spec27_host.store import database, owners, shared_values, sqlite, states, upgrading
+from spec27_host.store.deadline import Deadline
 from spec27_host.store.place import Place
 from spec27_host.store.records import Plan, Run
 from spec27_host.store.tables import conversations, runs, turns, waits
 
 _PAGE = 100
+_ERRORS = (sa.exc.SQLAlchemyError, sqlite3.Error)
 _NEWEST = ("last", "previous")
 # Besides the verdicts, the column `verdict` holds these.
 STALE = "stale"
@@ -27,6 +31,7 @@ UNRATED = "unrated"
 _NO_RUN = "There is no run {} in this store. `spec27 runs` lists its runs."
 _NO_CONVERSATION = "There is no conversation {} in this store. `spec27 show RUN` has their ids."
 _RUNS = sa.select(runs.c.record, runs.c.owner, runs.c.seen_at)
+_OWNER = sa.select(runs.c.owner).where(runs.c.id == sa.bindparam("run")).with_for_update()
 
 _REPLACE = conversations.delete().where(
     conversations.c.run_id == sa.bindparam("run"), conversations.c.position == sa.bindparam("at")
@@ -46,22 +51,38 @@ class NotFound(ConfigError):
     pass
 
 
+class RunIsBusy(ConfigError):
+    pass
+
+
+class Unavailable(HostError):
+    """The store is out of reach or locked, which may pass."""
+
+
+class TakenOver(HostError):
+    """A run is no longer this process's to write."""
+
+
 class Store:
     """Without `create`, a store that does not exist reads as an empty one."""
 
-    def __init__(self, place: Place, *, create: bool = True) -> None:
+    def __init__(
+        self, place: Place, *, create: bool = True, deadline: Deadline | None = None
+    ) -> None:
+        self.deadline = deadline or Deadline()
         self.place, self.name, self.files = place, place.name, place.files
         if place.file and not create and not os.path.exists(place.file):
             place = Place(":memory:")
         self._one_at_a_time = nullcontext() if place.url or place.file else threading.RLock()
         try:
-            self._engine = database.connect(place)
+            self._engine = database.connect(place, self.deadline)
             try:
-                database.prepare(self._engine)
+                with self.deadline.call():
+                    database.prepare(self._engine)
             except BaseException:
                 self._engine.dispose()
                 raise
-        except (sa.exc.SQLAlchemyError, OSError, ImportError, ValueError) as error:
+        except (*_ERRORS, OSError, ImportError, ValueError) as error:
             lacks_driver = isinstance(error, ImportError)
             remedy = (
                 "Run: pip install 'psycopg[binary]'"
@@ -81,15 +102,32 @@ class Store:
 
     def close(self) -> None:
         self._engine.dispose()
+        self.deadline.close()
 
     @contextmanager
     def transaction(self, *, writes: bool = False) -> Iterator[sa.Connection]:
+        engine = self._writer if writes else self._engine
+        with self._using("write to" if writes else "read"), engine.begin() as db:
+            yield db
+
+    @contextmanager
+    def _using(self, verb: str) -> Iterator[None]:
         try:
-            with self._one_at_a_time, (self._writer if writes else self._engine).begin() as db:
-                yield db
-        except sa.exc.SQLAlchemyError as error:
-            verb = "write to" if writes else "read"
-            raise HostError(f"Cannot {verb} the store {self.name}: {_cause(error)}.") from None
+            with self._one_at_a_time, self.deadline.call():
+                yield
+        except _ERRORS as error:
+            kind = Unavailable if database.is_an_outage(error) else HostError
+            cause = _cause(error)
+            if kind is Unavailable and self.deadline.has_passed and self.place.url:
+                cause = "it did not answer in time"
+            raise kind(f"Cannot {verb} the store {self.name}: {cause}.") from None
+
+    def compact(self) -> None:
+        """Rewrite an SQLite file, which otherwise keeps the text of deleted rows."""
+        if self.place.file is None or not self.place.file.exists():
+            return
+        with self._using("compact"), closing(self._engine.raw_connection()) as connection:
+            sqlite.compact(connection.driver_connection, self.deadline)
 
     def create(self, run: Run, plans: Sequence[Plan]) -> None:
         """A run has one plan for each of its specs."""
@@ -102,15 +140,19 @@ class Store:
         with self.transaction(writes=True) as db:
             run = locked_run(db, run_id)
             if run.status == "running":
-                raise ConfigError(f"The run {run_id} is still under way. Wait for it, or stop it.")
+                raise RunIsBusy(f"The run {run_id} is still under way. Wait for it, or stop it.")
             claimed = msgspec.structs.replace(run, status="running", summary=None)
             db.execute(runs.update().where(runs.c.id == run_id), _state(claimed))
             db.execute(waits.delete().where(waits.c.run_id == run_id))  # Left by a killed player.
         return run
 
     def update(self, run: Run, plans: Sequence[Plan] = ()) -> None:
+        """For the process that has created or claimed it."""
         row = _state(run) | (_plan_column(plans) if plans else {})
         with self.transaction(writes=True) as db:
+            if run.status != "running" and _is_stored_as(db, run.run_id, row["record"]):
+                return  # An earlier attempt was committed, and its answer was lost.
+            _require_ownership(db, run.run_id)
             db.execute(runs.update().where(runs.c.id == run.run_id), row)
 
     def begin_rescoring(self, run: Run, plans: Sequence[Plan]) -> None:
@@ -131,19 +173,23 @@ class Store:
                 db.execute(runs.update().where(runs.c.id == run_id), _state(run))
 
     def save(self, run_id: str, results: dict[int, Result], said: list[tuple[str, Turn]]) -> None:
-        """In one transaction: each result, in place of any at its position, then the turns."""
+        """In one transaction: each result, in place of any at its position, then the turns.
+
+        It is safe to repeat. Raises TakenOver unless this process has the run.
+        """
         places = [{"run": run_id, "at": position} for position in results]
         turn_rows = [
             {"conversation_id": c, "number": t.index, "record": encode(t)} for c, t in said
         ]
         with self.transaction(writes=True) as db:
+            _require_ownership(db, run_id)
             rows = [row_of(db, run_id, r) | {"position": at} for at, r in results.items()]
             if rows:
                 db.execute(_DROP_TURNS, places)
                 db.execute(_REPLACE, places)
                 db.execute(conversations.insert(), rows)
             if turn_rows:
-                db.execute(turns.insert(), turn_rows)
+                db.execute(insert_into(db, turns).on_conflict_do_nothing(), turn_rows)
 
     def runs(
         self, limit: int | None = None, workspace: str | None = None, offset: int = 0
@@ -151,6 +197,15 @@ class Store:
         query = _RUNS.where(_within(workspace)).order_by(runs.c.created_at.desc())
         with self.transaction() as db:
             return list(map(_run, db.execute(query.limit(limit).offset(offset))))
+
+    def runs_to_resume(self) -> list[Run]:
+        """Those that a server was playing when it stopped, oldest first."""
+        query = _RUNS.where(
+            runs.c.record.contains('"may_be_resumed_unasked":true', autoescape=True)
+        )
+        with self.transaction() as db:
+            found = list(map(_run, db.execute(query.order_by(runs.c.created_at))))
+        return [run for run in found if run.may_be_resumed_unasked and run.status != "running"]
 
     def run(self, name: str, workspace: str | None = None) -> Run:
         """By its id, by the start of that, or as `last` or `previous`."""
@@ -161,7 +216,7 @@ class Store:
 
     def plans(self, run_id: str) -> list[Plan]:
         with self.transaction() as db:
-            text = db.execute(sa.select(runs.c.plan).where(runs.c.id == run_id)).scalar_one()
+            text = only(db, sa.select(runs.c.plan), runs.c.id, run_id, _NO_RUN).plan
         return upgrading.decode_plans(text)
 
     def plan(self, run_id: str, spec: str | None = None) -> Plan:
@@ -204,7 +259,22 @@ def only(db: sa.Connection, query: Any, column: Any, name: str, missing: str) ->
 
 
 def locked_run(db: sa.Connection, run_id: str) -> Run:
-    return _run(db.execute(_RUNS.where(runs.c.id == run_id).with_for_update()).one())
+    return _run(only(db, _RUNS.with_for_update(), runs.c.id, run_id, _NO_RUN))
+
+
+def _require_ownership(db: sa.Connection, run_id: str) -> None:
+    """During a long outage, another process may have taken the run for an interrupted one."""
+    if db.scalar(_OWNER, {"run": run_id}) != owners.this_process():
+        raise TakenOver(f"Another process has resumed or deleted the run {run_id}.")
+
+
+def _is_stored_as(db: sa.Connection, run_id: str, record: str) -> bool:
+    return bool(db.scalar(sa.select(runs.c.record).where(runs.c.id == run_id)) == record)
+
+
+def insert_into(db: sa.Connection, table: sa.Table) -> Any:
+    """An insert that has `on_conflict_do_nothing`."""
+    return import_module(f"sqlalchemy.dialects.{db.dialect.name}").insert(table)
 
 
 def _within(workspace: str | None) -> sa.ColumnElement[bool]:
@@ -229,7 +299,8 @@ def row_of(db: sa.Connection, run_id: str, result: Result) -> dict[str, Any]:
 
 
 def _plan_column(plans: Sequence[Plan]) -> dict[str, Any]:
-    return {"plan": encode(plans[0] if len(plans) == 1 else plans)}
+    packed = list(map(shared_values.packed, plans))
+    return {"plan": encode(packed[0] if len(packed) == 1 else packed)}
 
 
 def _state(run: Run) -> dict[str, Any]:
@@ -263,4 +334,4 @@ def read_result(db: sa.Connection, row: Any) -> Result:
 
 def _cause(error: Exception) -> str:
     """Without the statement and its parameters, which SQLAlchemy's message has."""
-    return " ".join(str(getattr(error, "orig", None) or error).split())
+    return " ".join(str(getattr(error, "orig", None) or error).split()).rstrip(".")

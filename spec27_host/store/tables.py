@@ -1,6 +1,7 @@
 """The schema. A change here needs a migration, and VERSION must name the newest."""
 
 from sqlalchemy import (
+    BigInteger,
     Boolean,
     Column,
     Double,
@@ -14,7 +15,7 @@ from sqlalchemy import (
     Text,
 )
 
-VERSION = "0002"
+VERSION = "0003"
 VERSION_TABLE = "spec27_version"
 
 metadata = MetaData()
@@ -81,6 +82,15 @@ waits = Table(
     Column("since", Double, nullable=False),
     Column("record", Text, nullable=False),
     Column("answer", Text),
+)
+
+# The tokens that a server's workspace has used. `day` counts from 1970, in UTC.
+spending = Table(
+    "spec27_spending",
+    metadata,
+    Column("workspace", Text, primary_key=True),
+    Column("day", Integer, primary_key=True, autoincrement=False),
+    Column("tokens", BigInteger, nullable=False),
 )
 
 reviews = Table(

@@ -9,6 +9,7 @@ from spec27_host.agentclash.card import Scoring
 from spec27_host.records.results import JUDGED_KINDS, CheckResult, Result
 from spec27_host.records.transcript import Turn, reported_steps
 from spec27_host.store.records import Plan
+from spec27_host.store.shared_values import unpacked
 
 _ADVISORY_KINDS = ("validator", "judge", "dimension")
 
@@ -17,14 +18,14 @@ _decode_result = msgspec.json.Decoder(Result).decode
 
 def decode_plans(text: str) -> list[Plan]:
     """A run of one spec has one plan, and a run of several has a list."""
-    return msgspec.json.decode(text, type=list[Plan]) if text[0] == "[" else [_decode_plan(text)]
+    if text[0] != "[" and not text.startswith('{"shared":') and '"scorecard":' not in text:
+        return [msgspec.json.decode(text, type=Plan)]
+    stored: Any = msgspec.json.decode(text)
+    return [_plan(unpacked(each)) for each in (stored if isinstance(stored, list) else [stored])]
 
 
-def _decode_plan(text: str) -> Plan:
+def _plan(plan: dict[str, Any]) -> Plan:
     """A pack's case used to hold its scoring as `scorecard`, and now holds it as checks."""
-    if '"scorecard":' not in text:
-        return msgspec.json.decode(text, type=Plan)
-    plan: Any = msgspec.json.decode(text)
     for case in plan["spec"]["cases"]:
         if (scoring := case.pop("scorecard", None)) is not None:
             checks = msgspec.convert(scoring, Scoring).as_checks()

@@ -1,12 +1,15 @@
 """Turns that wait for a person. The database decides who was first: an answer, or the timeout."""
 
+from collections.abc import Callable
+
 import msgspec
 import sqlalchemy as sa
+from msgspec.structs import asdict
 
 from spec27_host.records.errors import ConfigError
 from spec27_host.records.results import Wait
 from spec27_host.store import owners
-from spec27_host.store.store import Store, encode
+from spec27_host.store.store import Store, encode, insert_into
 from spec27_host.store.tables import runs, waits
 
 _OPEN = waits.c.answer.is_(None)
@@ -16,10 +19,23 @@ class NotWaiting(ConfigError):
     pass
 
 
-def begin(store: Store, run_id: str, conversation_id: str, wait: Wait) -> None:
-    row = {"conversation_id": conversation_id, "run_id": run_id, "record": encode(wait)}
+class _WaitWithKey(Wait):
+    key: bytes | None = None
+    """For sealing the answer. An earlier release has none."""
+
+
+def begin(store: Store, run_id: str, conversation_id: str, wait: Wait, key: bytes) -> None:
+    """Safe to repeat."""
+    record = encode(_WaitWithKey(**asdict(wait), key=key))
+    row = {
+        "conversation_id": conversation_id,
+        "run_id": run_id,
+        "record": record,
+        "turn_index": wait.turn_index,
+        "since": wait.since,
+    }
     with store.transaction(writes=True) as db:
-        db.execute(waits.insert(), row | {"turn_index": wait.turn_index, "since": wait.since})
+        db.execute(insert_into(db, waits).on_conflict_do_nothing(), row)
 
 
 def answered(store: Store, run_id: str) -> set[str]:
@@ -28,12 +44,16 @@ def answered(store: Store, run_id: str) -> set[str]:
         return set(db.scalars(query))
 
 
-def end(store: Store, conversation_id: str) -> str | None:
+def end(store: Store, conversation_id: str, unseal: Callable[[bytes], str]) -> str | None:
     """The answer, if one came before this."""
     with store.transaction(writes=True) as db:
         own = waits.c.conversation_id == conversation_id
         answer = db.scalar(waits.delete().where(own).returning(waits.c.answer))
-    return None if answer is None else msgspec.json.decode(answer, type=str)
+    if answer is None:
+        return None
+    if answer.startswith("["):
+        return unseal(*msgspec.json.decode(answer, type=tuple[bytes]))
+    return msgspec.json.decode(answer, type=str)
 
 
 def waiting(store: Store, *ids: str, workspace: str | None = None) -> dict[str, Wait]:
@@ -54,6 +74,8 @@ def waiting(store: Store, *ids: str, workspace: str | None = None) -> dict[str, 
 
 
 def submit(store: Store, conversation_id: str, message: str, turn_index: int | None = None) -> None:
+    from spec27_host.store.sealing import seal
+
     if not (message := message.strip()):
         raise ConfigError("The message is blank. Write what the user says.")
     if (wait := waiting(store, conversation_id).get(conversation_id)) is None:
@@ -63,5 +85,8 @@ def submit(store: Store, conversation_id: str, message: str, turn_index: int | N
     own = (waits.c.conversation_id == conversation_id) & (waits.c.turn_index == wait.turn_index)
     text = message.encode(errors="replace").decode()
     with store.transaction(writes=True) as db:
-        if not db.execute(waits.update().where(own, _OPEN), {"answer": encode(text)}).rowcount:
+        record = db.scalar(sa.select(waits.c.record).where(own))
+        key = record and msgspec.json.decode(record, type=_WaitWithKey).key
+        answer = encode([seal(text, key)] if key else text)
+        if not db.execute(waits.update().where(own, _OPEN), {"answer": answer}).rowcount:
             raise NotWaiting("Another answer, or the timeout, came first.")

@@ -17,6 +17,7 @@ the sandbox is left. It may hear a `notice` at any time.
 
 from __future__ import annotations
 
+import errno
 import os
 import resource
 import signal
@@ -33,9 +34,9 @@ from spec27_host.warden.loop import Loop, Peer
 from spec27_host.warden.meter import Gauge, Meter
 from spec27_host.warden.nursery import Nursery
 from spec27_host.warden.policy.machine import Machine
-from spec27_host.warden.policy.paths import trust_files
 from spec27_host.warden.policy.promises import unkept
 from spec27_host.warden.recipe import Recipe
+from spec27_host.warden.root import Root
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -45,7 +46,9 @@ if TYPE_CHECKING:
     from spec27_host.warden.template import Template
 
 _MAX_NURSERIES = 32
+_DESCRIPTORS_PER_NURSERY, _DESCRIPTORS_PER_CELL = 50, 10  # More than either ever holds.
 _MAX_EARLY_DENIALS = 20
+_SHORTAGES = (errno.EMFILE, errno.ENFILE, errno.EAGAIN, errno.ENOMEM, errno.ENOSPC)
 _RETRY_CLEAR = 0.005
 _IDLE_NURSERY = 300.0
 _HEAD_START = 0.01  # For a load, before the start of another interpreter competes with it.
@@ -53,8 +56,9 @@ _KILL_TIMEOUT_SECONDS = 2.0  # For a killed process to die, and for its template
 
 
 class Warden:
-    def __init__(self, descriptor: int, root: str) -> None:
-        self.root = root
+    def __init__(self, descriptor: int, root: Root) -> None:
+        self.root = root.path
+        self._root = root
         self.loop = Loop()
         link = Link(descriptor, blocking=False)
         self.host = Peer(self.loop, link, self._on_message, self.stop)
@@ -79,13 +83,13 @@ class Warden:
     def _on_message(self, message: list[Any]) -> None:
         name, number, *arguments = message
         if name == "open":
-            self._nursery(*arguments).open(number)
+            self._open(number, *arguments)
         elif name == "prepare":
-            self._nursery(*arguments).prepare(number)
+            with suppress(OSError):  # The open will report it.
+                self._root.repair()
+                self._nursery(*arguments).prepare(number)
         elif name == "trust":
-            for path, text in zip(trust_files(self.root, arguments[0]), arguments[1:], strict=True):
-                with suppress(OSError), open(path, "wb") as file:  # An open reports a full disk.
-                    file.write(text)
+            self._root.add_certificates(arguments[0], arguments[1:])
         elif name == "describe":
             machine = self.machine(confined=True)
             self.host.send(["machine", machine.describe(), unkept(machine, open_network=False)])
@@ -100,6 +104,34 @@ class Warden:
                 cell.gauge.measure(self.loop)
             if not cell.doomed:
                 self.host.send(["audited", number])
+
+    def _open(self, request: int, recipe: bytes) -> None:
+        try:
+            self._root.repair()
+        except OSError as error:
+            self.host.send(["ended", request, None, ["os_error", error.errno, str(error)], None])
+            return
+        nursery = self._nursery(recipe)
+        if len(self._nurseries) > 1 and self._is_short_of_descriptors():
+            self.drop_idle_nurseries(but=nursery)
+        nursery.open(request)
+
+    def _is_short_of_descriptors(self) -> bool:
+        """Early, since a template takes a moment to give up its descriptors."""
+        threshold = resource.getrlimit(resource.RLIMIT_NOFILE)[0] * 3 // 4
+        at_most = _DESCRIPTORS_PER_NURSERY * len(self._nurseries)
+        if at_most + _DESCRIPTORS_PER_CELL * len(self._cells) < threshold:
+            return False
+        try:
+            return len(os.listdir("/dev/fd")) > threshold
+        except OSError:
+            return True
+
+    def drop_idle_nurseries(self, but: Nursery) -> None:
+        """Free what is kept ready for other agents, when the machine is short of something."""
+        for recipe, nursery in list(self._nurseries.items()):
+            if nursery is not but and not nursery.waiting:
+                self._nurseries.pop(recipe).start_over()
 
     def _nursery(self, recipe: bytes) -> Nursery:
         if recipe not in self._nurseries:
@@ -210,6 +242,8 @@ class Warden:
         if cell in cell.nursery.waiting:
             cell.nursery.waiting.remove(cell)
         cell.cause = cause
+        if cause and cause[0] == "os_error" and cause[1] in _SHORTAGES and cell.request is not None:
+            self.drop_idle_nurseries(but=cell.nursery)
         if cell.template is not None:
             cell.template.cells.pop(cell.number)
         self._clear(cell)
@@ -321,15 +355,17 @@ def main(descriptor: str, host: str, root: str) -> None:
     with suppress(OSError, ValueError):  # macOS reports a limit that it does not grant.
         resource.setrlimit(resource.RLIMIT_NOFILE, (hard, hard))
     os.dup(int(descriptor))  # The host takes the socket's closing to mean that all is cleaned up.
-    warden = Warden(int(descriptor), os.path.realpath(root))
+    try:
+        os.stat(os.path.dirname(root))  # A TMPDIR that never existed is a mistake.
+        folder = Root(os.path.realpath(root))
+    except OSError as error:
+        message = f"Cannot make a scratch folder ({error}). Set TMPDIR."
+        Link(int(descriptor), blocking=True).send(["unfit", message])
+        return
+    warden = Warden(int(descriptor), folder)
     with suppress(OSError):
         # A process that the host forked may hold the socket open after the host's death.
         warden.loop.watch(processes.open_pidfd(int(host)), warden.stop)
-    try:
-        os.mkdir(root, 0o700)
-    except OSError as error:
-        warden.host.send(["unfit", f"Cannot make a scratch folder ({error}). Set TMPDIR."])
-        return
     try:
         warden.housekeep()
         warden.loop.run()

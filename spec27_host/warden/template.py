@@ -88,6 +88,7 @@ class Template:
 
     def is_stale(self) -> bool:
         changed = any(stamp(path) != seen for path, seen in self._stamps.items())
+        changed |= not os.path.isdir(self.folder + "/template/tmp")
         return changed or (self._has_packages and self._mirror.is_stale())
 
     def fork(self, cell: Cell, descriptors: list[int]) -> None:

@@ -95,6 +95,6 @@ def test_a_rescoring_can_lose_no_vote(run, write, url, ask):
         validator, scorecard = plan.spec.cases[0].expect
         validator.value["key"] = "renamed"
         scorecard.value["dimensions"][0]["parts"] = ["renamed"]
-        store.begin_rescoring(claimed, plan)  # And it is stopped there.
+        store.begin_rescoring(claimed, [plan])  # And it is stopped there.
     ask("arena", "vote", task.id, "left")
     assert ask("resume", "last", "--json", status=1)["summary"]["failed"] == 1

@@ -9,6 +9,7 @@ from alembic.migration import MigrationContext
 
 from spec27_host import ConfigError, evaluate
 from spec27_host.store import database, tables
+from spec27_host.store.deadline import Deadline
 from spec27_host.store.place import Place
 from spec27_host.store.store import Store
 from support import ECHO
@@ -17,7 +18,7 @@ SPEC = {"cases": [{"turns": ["a\0é", "b"]}], "trials": 30}
 
 
 def test_the_migrations_arrive_at_the_schema(url):
-    engine = database.connect(Place(url))
+    engine = database.connect(Place(url), Deadline())
     with engine.begin() as connection:
         database.migrate(connection)
         options = {"version_table": tables.VERSION_TABLE}
@@ -65,6 +66,7 @@ def test_a_store_in_memory_leaves_nothing(run):
 def test_a_store_of_the_first_format_opens_even_if_it_cannot_be_migrated(url):
     with Store(Place(url)) as store, store.transaction(writes=True) as db:
         tables.states.drop(db)
+        tables.spending.drop(db)
         db.execute(sa.text(f"UPDATE {tables.VERSION_TABLE} SET version_num = '0001'"))
     read_only = f"{url}{'&' if '?' in url else '?'}options=-cdefault_transaction_read_only%3Don"
     for address, is_migrated in ((read_only, False), (url, True)):

@@ -36,14 +36,24 @@ SPECS = {
 class Server(httpx.Client):
     """`spec27 serve`, and a client of its default workspace."""
 
-    def __init__(self, process):
-        self.process = process
+    def __init__(self, process, log):
+        self.process, self.log = process, log
         self.address = re.search(r"http://\S+(?=/)", process.stdout.readline())[0]
         super().__init__(
             base_url=f"{self.address}/v1/workspaces/default",
             headers={"Authorization": "Bearer made-up"},
             timeout=60,
         )
+
+    def theirs(self):
+        """A client of the other workspace."""
+        headers = {"Authorization": "Bearer made-up-too"}
+        return httpx.Client(base_url=f"{self.address}/v1/workspaces/theirs", headers=headers)
+
+    def open_chat(self, agent="agent.py", **more):
+        opened = self.post("/conversations", json={"agent": agent, **more})
+        assert opened.status_code == 201, opened.text
+        return f"/conversations/{opened.json()['id']}"
 
     def start(self, spec, *agents, **more):
         started = self.post("/runs", json={"spec": spec, "agents": agents or ["agent.py"], **more})
@@ -70,18 +80,20 @@ def folder(tmp_path_factory):
 def serve(folder, tmp_path_factory):
     with ExitStack() as stack:
 
-        def serve(*options):
+        def serve(*options, env=None):
+            log = tmp_path_factory.mktemp("log") / "server.log"
             tokens = {"SPEC27_TOKEN": "made-up", "SPEC27_TOKENS": "theirs=made-up-too"}
             process = subprocess.Popen(
                 [*COMMAND, "serve", folder, "--port=0", "--isolation=auto", *options],
-                env=os.environ | tokens,
+                env=os.environ | tokens | (env or {}),
                 cwd=tmp_path_factory.mktemp("store"),
                 stdout=subprocess.PIPE,
+                stderr=stack.enter_context(log.open("w")),
                 text=True,
             )
             stack.enter_context(process)
             stack.callback(process.send_signal, signal.SIGINT)
-            return stack.enter_context(Server(process))
+            return stack.enter_context(Server(process, log))
 
         yield serve
 

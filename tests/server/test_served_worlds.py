@@ -53,7 +53,7 @@ def test_a_live_conversation_can_be_branched(server):
     place = f"/conversations/{parent}"
     for message in "ab":
         server.post(f"{place}/messages", json={"message": message})
-    for turns, status in [(3, 400), (-1, 400), (True, 400)]:
+    for turns, status in [(3, 409), (-1, 400), (True, 400)]:
         assert server.post(f"{place}/branches", json={"turns": turns}).status_code == status
     made = server.post(f"{place}/branches", json={"turns": 1})
     assert (made.status_code, made.json()["branched_from"]) == (201, parent)
@@ -70,6 +70,6 @@ def test_a_branch_that_diverges_is_a_conflict(server):
     )
     server.post(f"{place}/messages", json={"message": "roll"})
     refused = server.post(f"{place}/branches", json={})
-    assert (refused.status_code, refused.json()["error"]["code"]) == (400, "invalid_request")
+    assert (refused.status_code, refused.json()["error"]["code"]) == (409, "cannot_branch")
     diverged = server.post(f"{place}/branches", json={"live": True})
     assert (diverged.status_code, diverged.json()["error"]["code"]) == (409, "diverged")

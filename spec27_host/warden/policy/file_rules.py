@@ -13,7 +13,7 @@ from spec27._confine import landlock
 from spec27._confine.landlock import CREATE, READ, READ_DIR, READ_FILE, WRITE
 from spec27._confine.namespaces import DEVICES
 from spec27_host.warden.launch import KIT
-from spec27_host.warden.policy import runtime_paths
+from spec27_host.warden.policy import held_paths, runtime_paths
 from spec27_host.warden.policy.paths import is_within, trust_files
 from spec27_host.warden.policy.view import View
 from spec27_host.warden.processes import open_exactly
@@ -35,6 +35,7 @@ class FileRules:
         for path in (*runtime_paths.system(), KIT, *named):
             self._grant(os.path.realpath(path), READ)
         for path in trust_files(root, recipe.trust) if recipe.trust else ():
+            self._inodes[path] = _inode(path)
             self._add(path, READ_FILE)
         self._grant_runtime()
         # Landlock cannot exclude a file, so the folder is granted entry by entry.
@@ -54,9 +55,16 @@ class FileRules:
                 place = path if top in (None, "/proc", "/dev") else top
                 coarse[place] = coarse.get(place, 0) | (WRITE if place == top else rights)
         # Held open to save time, and because a /proc file that nobody holds can change identity.
-        places = [(fd, r) for path, r in coarse.items() if (fd := _open(path)) is not None]
-        self._held = [place for place, _ in places]
-        self._coarse = [landlock.rule(place, rights, version) for place, rights in places]
+        self._held: list[int] = []
+        self._coarse: list[bytes | None] = []
+        try:
+            for path, rights in coarse.items():
+                if (opened := _open(path)) is not None:
+                    self._held.append(held_paths.share(opened))
+                    self._coarse.append(landlock.rule(self._held[-1], rights, version))
+        except OSError:
+            self.close()
+            raise
 
     def _grant_runtime(self) -> None:
         recipe = self._view.recipe
@@ -134,7 +142,7 @@ class FileRules:
 
     def close(self) -> None:
         while self._held:
-            os.close(self._held.pop())
+            held_paths.release(self._held.pop())
 
 
 def _outermost(path: str, root: str) -> str | None:

@@ -40,6 +40,7 @@ class WorkdirMaker:
         """`code` is what it may import from elsewhere. `mask` is a free path for a layer."""
         self._view = view
         self._mask = mask
+        self._mask_stamps: dict[str, object] = {}
         self._mounter = mounter
         self._agent_file = stamp(view.recipe.path)
         survey = self.survey = Survey(view)
@@ -86,6 +87,7 @@ class WorkdirMaker:
         trial = f"{self._mask}-trial"
         try:
             self._view.make_mask(self._mask, self.survey.links)
+            self._mask_stamps = {folder: stamp(folder) for folder, _, _ in os.walk(self._mask)}
             for path in (trial, f"{trial}/shm", f"{trial}/overlay", f"{trial}/{FLAT}"):
                 os.mkdir(path)
             close_all(self._mounter.build(trial, f"{trial}/{FLAT}", [self._mask, folder]))
@@ -97,6 +99,9 @@ class WorkdirMaker:
 
     def is_stale(self) -> bool:
         if stamp(self._view.recipe.path) != self._agent_file:
+            return True
+        # A mask that a cleaner of temporary files has changed would no longer hide the answers.
+        if any(stamp(folder) != seen for folder, seen in self._mask_stamps.items()):
             return True
         return self._is_tiny and not is_tiny(self._view)
 

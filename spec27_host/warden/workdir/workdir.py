@@ -52,6 +52,8 @@ class Workdir:
                     self._copied_bytes += status.st_blocks * 512
 
     def is_stale(self) -> bool:
+        if not all(map(os.path.lexists, [self.path, self.scratch + "/tmp"])):
+            return True  # A cleaner of temporary files has been at it.
         return self.mirror is not None and self.mirror.is_stale()
 
     def close(self) -> bool:

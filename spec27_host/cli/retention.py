@@ -1,0 +1,91 @@
+"""`spec27 delete` and `prune`."""
+
+import math
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from spec27_host.cli import flags, output
+from spec27_host.records.errors import ConfigError, HostError
+from spec27_host.reports.text import counted
+from spec27_host.store.place import Place
+
+if TYPE_CHECKING:
+    from spec27_host.store.store import Store
+
+
+def delete(
+    names: Annotated[
+        list[str], typer.Argument(metavar="RUN...", help="A run's id, its start, or `last`.")
+    ],
+    as_json: flags.Json = False,
+    store: flags.Store = None,
+) -> None:
+    """Delete runs, with their conversations, reviews and votes."""
+    from spec27_host.store import retention
+    from spec27_host.store.store import Store
+
+    with Store(Place(store), create=False) as opened:
+        run_ids = list(dict.fromkeys(opened.run(name).run_id for name in names))
+        retention.delete(opened, *run_ids)
+        _report(run_ids, [], as_json=as_json)
+        _compact(opened)
+
+
+def prune(
+    older_than: Annotated[
+        float, typer.Option(metavar="DAYS", min=0, help="Delete the runs that began before then.")
+    ],
+    workspace: Annotated[
+        str | None, typer.Option(metavar="NAME", help="Only this workspace's. [default: all]")
+    ] = None,
+    dry_run: Annotated[
+        bool, typer.Option("--dry-run", help="List them, and delete nothing.")
+    ] = False,
+    as_json: flags.Json = False,
+    store: flags.Store = None,
+) -> None:
+    """Delete old runs, other than those that are under way."""
+    from spec27_host.store import retention
+    from spec27_host.store.store import NotFound, RunIsBusy, Store
+
+    if not math.isfinite(older_than):
+        raise ConfigError("--older-than takes a number of days, such as 30.")
+    deleted, under_way = [], []
+    with Store(Place(store), create=False) as opened:
+        for run_id in retention.older_than(opened, older_than, workspace):
+            try:
+                if not dry_run:
+                    retention.delete(opened, run_id)
+                elif opened.run(run_id).status == "running":
+                    raise RunIsBusy
+                deleted.append(run_id)
+            except RunIsBusy:
+                under_way.append(run_id)
+            except NotFound:
+                continue  # Another command has just deleted it.
+        _report(deleted, under_way, as_json=as_json, is_done=not dry_run)
+        if not dry_run:
+            _compact(opened)
+
+
+def _report(
+    deleted: list[str], under_way: list[str], *, as_json: bool, is_done: bool = True
+) -> None:
+    if as_json:
+        output.print_json({"deleted": deleted, "under_way": under_way, "dry_run": not is_done})
+        return
+    verb = "Deleted" if is_done else "Would delete"
+    lines = [f"{verb} {counted(len(deleted), 'run')}.", *(f"  {run_id}" for run_id in deleted)]
+    lines += [f"The run {run_id} is under way, and was kept." for run_id in under_way]
+    output.show((line, None) for line in lines)
+
+
+def _compact(store: "Store") -> None:
+    try:
+        store.compact()
+    except HostError as error:
+        raise HostError(
+            f"{error} The file may still hold the deleted text. `spec27 prune` compacts it, even "
+            "when it deletes nothing."
+        ) from None

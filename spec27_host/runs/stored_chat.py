@@ -1,0 +1,73 @@
+"""Store a live conversation as a run of its own, so that it can be reviewed and reopened."""
+
+from typing import Any, NamedTuple
+
+from anyio import to_thread
+from msgspec.structs import asdict, replace
+
+from spec27_host.records.cases import Case, Phase, Say
+from spec27_host.records.results import Result, total_usage
+from spec27_host.runs import keeping
+from spec27_host.runs.planning import blank_result, jobs
+from spec27_host.runs.starting import create_run
+from spec27_host.runs.suite import Suite
+from spec27_host.runs.view import RunView
+from spec27_host.runtime.agent import Agent, options_of
+from spec27_host.runtime.local_session import LocalSession
+from spec27_host.specs.model import AgentChoice, Spec
+from spec27_host.store.store import Store
+
+_PHASE = "script"
+
+
+class Opening(NamedTuple):
+    """What a live conversation was opened with."""
+
+    name: str
+    """The agent's, as it is shown."""
+    agent: Agent
+    context: dict[str, Any]
+    given: dict[str, Any]
+
+
+async def store_chat(store: Store, workspace: str, opening: Opening, chat: LocalSession) -> str:
+    """For one that has ended. Returns the id of the run. It is unscored, unless the agent broke."""
+    spec = _spec_of(workspace, opening, chat)
+    mask = keeping.mask_without_agents(spec)
+    spec.cases = keeping.masked_cases(spec.cases, mask)
+    suite = Suite.for_scoring([spec], [mask])
+    (job,), (evaluation,) = jobs(spec), suite.evaluations.values()
+    turns = [replace(turn, phase=_PHASE, actor="scripted") for turn in chat.transcript.turns]
+    result = replace(
+        blank_result(job, chat.id),
+        **asdict(replace(chat.transcript, turns=turns)),
+        usage=total_usage(*({"agent": turn.usage} for turn in turns if turn.usage)),
+        sampled=bool(turns),
+        packed_traffic=chat.packed_traffic,
+    )
+    result = await evaluation.grader(job.case, []).grade(result)
+    return await to_thread.run_sync(_save, store, suite, result)
+
+
+def _spec_of(workspace: str, opening: Opening, chat: LocalSession) -> Spec:
+    script = [Say(text=turn.user) for turn in chat.transcript.turns]
+    case = Case(
+        name="live conversation",
+        phases=[Phase(id=_PHASE, actor="scripted", turns=script)],
+        instructions=opening.context.get("instructions"),
+        context=opening.context.get("data", {}),
+        given=opening.given,
+        is_unchecked=True,
+    )
+    path, options = str(opening.agent.path), options_of(opening.agent)
+    agent = AgentChoice(name=opening.name, path=path, options=options)
+    return Spec(name=f"Chat with {opening.name}", cases=[case], agents=[agent], workspace=workspace)
+
+
+def _save(store: Store, suite: Suite, result: Result) -> str:
+    run, _ = create_run(store, suite, {}, ())
+    store.save(run.run_id, {0: result}, [])
+    run.status = "finished"
+    run.summary = RunView(store, run, suite.specs).summary
+    store.update(run)
+    return run.run_id

@@ -1,0 +1,88 @@
+"""Tell when the machine has failed an agent, which must never count against the agent."""
+
+import errno
+import os
+import re
+from contextlib import suppress
+
+from spec27_host.records.transcript import Ending, Failure
+from spec27_host.runtime.diagnosis import Break
+from spec27_host.runtime.exchange import Exchange
+from spec27_host.runtime.protocol import Failed, Reply
+
+_NEARLY_FULL_BYTES = 2**20
+_MAX_ENTRIES_SEARCHED = 2000
+_CLOCK_STEP_SECONDS = 0.02  # Files get their times from a coarser clock.
+_NO_ROOM = re.compile(r"No space left on device|disk is full|ENOSPC|quota exceeded|EDQUOT")
+_MAX_SEARCHED_CHARACTERS = 100_000
+
+
+def disk_fault(folder: str, allowance: float, exchange: Exchange, since: float) -> Break | None:
+    """For the call that began at the Unix time `since`. `allowance` is the agent's, in bytes.
+
+    An agent may swallow the error, so a write to a disk that is nearly full is evidence enough.
+    """
+    try:
+        disk = os.statvfs(folder)
+    except OSError:
+        return None
+    free = disk.f_bavail * disk.f_frsize
+    if _has_raised(exchange, errno.EDQUOT) or (
+        free < allowance and _ran_out_of_room(folder, free, exchange, since)
+    ):
+        return _host_error(
+            "ENOSPC",
+            f"The disk for scratch folders had too little room for the agent, which is allowed "
+            f"{allowance / 2**20:g} MB. {free // 1024:,} KB is free. Free some, or set TMPDIR.",
+        )
+    return None
+
+
+def other_fault(folder: str, exchange: Exchange) -> Break | None:
+    """For a call that has failed."""
+    if _has_raised(exchange, errno.ENFILE):
+        return _host_error("ENFILE", "The machine is out of file descriptors. Raise fs.file-max.")
+    if folder and not os.path.exists(folder):
+        return _host_error(
+            "scratch_removed",
+            "Something removed the conversation's scratch folder while it ran. Exclude "
+            f"{os.path.dirname(os.path.dirname(folder))} from cleaning, or set TMPDIR.",
+        )
+    return None
+
+
+def _host_error(reason: str, message: str) -> Break:
+    return Break(Ending.HOST_ERROR, reason, Failure("HostError", message))
+
+
+def _has_raised(exchange: Exchange, number: int) -> bool:
+    answer = exchange.answer
+    return isinstance(answer, Failed) and any(n == number for n, _ in answer.error.os_errors)
+
+
+def _ran_out_of_room(folder: str, free: int, exchange: Exchange, since: float) -> bool:
+    answer, said = exchange.answer, exchange.printed
+    if isinstance(answer, Failed) and (
+        _has_raised(exchange, errno.ENOSPC) or _NO_ROOM.search(answer.error.traceback)
+    ):
+        return True
+    if isinstance(answer, Reply):
+        said += answer.text[:_MAX_SEARCHED_CHARACTERS]
+    # Words alone prove nothing, since a full disk may be what the conversation is about.
+    return (free < _NEARLY_FULL_BYTES or bool(_NO_ROOM.search(said))) and _wrote(folder, since)
+
+
+def _wrote(folder: str, since: float) -> bool:
+    """Whether any file in a scratch folder has been written since then."""
+    paths, searched = [folder], 0
+    while paths and searched < _MAX_ENTRIES_SEARCHED:
+        with suppress(OSError), os.scandir(paths.pop()) as entries:
+            for entry in entries:
+                searched += 1
+                if entry.is_dir(follow_symlinks=False):
+                    paths.append(entry.path)
+                elif entry.is_file(follow_symlinks=False) and (
+                    entry.stat().st_mtime >= since - _CLOCK_STEP_SECONDS
+                ):
+                    return True
+    return False

@@ -1,0 +1,177 @@
+"""The runs that a server is playing."""
+
+import asyncio
+from collections import Counter
+from collections.abc import Awaitable, Callable, Mapping
+from contextlib import suppress
+from typing import NamedTuple
+
+import anyio
+from anyio import to_thread
+
+from spec27_host.engine.observer import Observer
+from spec27_host.log import logger
+from spec27_host.records.errors import HostError
+from spec27_host.records.results import Result
+from spec27_host.records.transcript import Turn
+from spec27_host.runs.runner import Runner
+from spec27_host.server.errors import Refusal
+from spec27_host.server.fairness import Fairness
+from spec27_host.server.metrics import Metrics
+from spec27_host.server.quotas import Quota, Tokens, over_quota
+from spec27_host.server.request_log import log_a_bad_ending
+from spec27_host.store.store import Unavailable
+
+_SAVE_AGAIN_SECONDS = 1.0
+
+
+class _Playing(NamedTuple):
+    runner: Runner
+    scope: anyio.CancelScope
+    task: asyncio.Task[None]
+
+
+class Runs:
+    def __init__(
+        self,
+        most: int,
+        quotas: Mapping[str, Quota],
+        tokens: Tokens,
+        fairness: Fairness,
+        metrics: Metrics,
+    ) -> None:
+        self._most = most
+        self._quotas = quotas
+        self._tokens = tokens
+        self._fairness = fairness
+        self._metrics = metrics
+        self.counts: Counter[str] = Counter()
+        """By workspace, with those that are starting."""
+        self._playing: dict[str, _Playing] = {}
+        self._unsaved: dict[str, asyncio.Task[None]] = {}
+        self._is_winding_down = False
+
+    async def begin(self, workspace: str, prepare: Callable[[], Awaitable[Runner]]) -> str:
+        """Start or resume a run, and return its id."""
+        await self._tokens.require_some(workspace)
+        quota = self._quotas[workspace]
+        if quota.runs is not None and self.counts[workspace] >= quota.runs:
+            raise over_quota("too_many_runs", workspace, f"{quota.runs} runs at once", 5)
+        if quota.conversations == 0:
+            raise over_quota("too_many_conversations", workspace, "0 conversations", 5)
+        if self.counts.total() >= self._most:
+            message = f"{self._most} runs are under way, the limit. Try later."
+            raise Refusal(429, "too_many_runs", message, {"Retry-After": "5"})
+        self.counts[workspace] += 1
+        try:
+            runner = await prepare()
+        except BaseException:
+            self.counts[workspace] -= 1
+            raise
+        self._attach(workspace, runner)
+        scope = anyio.CancelScope()
+        task = asyncio.create_task(self._play(workspace, runner, scope))
+        self._playing[runner.run_id] = _Playing(runner, scope, task)
+        return runner.run_id
+
+    def _attach(self, workspace: str, runner: Runner) -> None:
+        def spend(tokens: int) -> None:
+            self._tokens.add(workspace, tokens)
+            if refusal := self._tokens.refusal(workspace):
+                for models in runner.models:
+                    models.stop("token_budget", refusal.message)
+
+        async def before_each() -> None:
+            await self._fairness.wait_for_a_turn(workspace)
+            spend(0)  # Its other runs may have spent the quota.
+
+        for models in runner.models:
+            models.on_spend = spend
+        runner.before_each = before_each
+        runner.observers.append(_Counting(workspace, self._metrics, spend))
+        runner.on_result = lambda result: self._metrics.verdicts.labels(result.verdict).inc()
+        runner.workers = min(
+            runner.workers, self._quotas[workspace].conversations or runner.workers
+        )
+        if self._is_winding_down:
+            runner.wind_down()
+
+    async def _play(self, workspace: str, runner: Runner, scope: anyio.CancelScope) -> None:
+        try:
+            with self._fairness.counting(workspace, runner.workers), scope:
+                await runner.run()
+        except Exception:
+            logger.exception("The run %s failed", runner.run_id)
+        finally:
+            del self._playing[runner.run_id]
+            self.counts[workspace] -= 1
+        if runner.failure is not None or not runner.is_saved:
+            logger.error("The run %s has stopped. %s", runner.run_id, " ".join(runner.notes))
+        if not (runner.is_saved or self._is_winding_down):
+            self._unsaved[runner.run_id] = asyncio.create_task(self._save_later(runner))
+
+    async def _save_later(self, runner: Runner) -> None:
+        """Until then the store says that the run is under way, so that nobody can resume it."""
+        try:
+            while not runner.is_saved:
+                await asyncio.sleep(_SAVE_AGAIN_SECONDS)
+                with suppress(Unavailable):
+                    await to_thread.run_sync(runner.save_the_rest)
+            logger.warning("The run %s is now saved, and can be resumed.", runner.run_id)
+        except HostError as error:
+            logger.error("The run %s could not be saved. %s", runner.run_id, error)
+        finally:
+            del self._unsaved[runner.run_id]
+
+    async def settled(self, run_id: str) -> None:
+        """Give a run that has stopped a moment to be saved, now that the store answers."""
+        if task := self._unsaved.get(run_id):
+            await asyncio.wait([task], timeout=3 * _SAVE_AGAIN_SECONDS)
+
+    def is_playing(self, run_id: str) -> bool:
+        return run_id in self._playing or run_id in self._unsaved
+
+    async def cancel(self, run_id: str) -> None:
+        if run_id not in self._playing:
+            await self.settled(run_id)
+            raise Refusal(409, "not_running_here", "This server is not playing that run.")
+        runner, scope, task = self._playing[run_id]
+        runner.keep_from_resuming()
+        scope.cancel()
+        await asyncio.shield(task)
+
+    def wind_down(self) -> None:
+        self._is_winding_down = True
+        for playing in self._playing.values():
+            playing.runner.wind_down()
+
+    @property
+    def are_busy(self) -> bool:
+        """Whether waiting a little could let a conversation finish."""
+        return any(not each.runner.only_waits_for_people for each in self._playing.values())
+
+    async def aclose(self) -> None:
+        self.wind_down()
+        for task in list(self._unsaved.values()):
+            task.cancel()
+        while self.counts.total():  # Some may still be starting.
+            for playing in self._playing.values():
+                playing.scope.cancel()
+            if not self._playing:
+                return
+            await asyncio.wait([playing.task for playing in self._playing.values()])
+
+
+class _Counting(Observer):
+    def __init__(self, workspace: str, metrics: Metrics, spend: Callable[[int], None]) -> None:
+        self._workspace = workspace
+        self._metrics = metrics
+        self._spend = spend
+
+    async def on_turn(self, turn: Turn) -> None:
+        self._metrics.count_a_turn(turn)
+        self._spend(turn.usage.tokens if turn.usage else 0)
+
+    async def on_end(self, result: Result) -> None:
+        self._metrics.count_an_ending(result)
+        log_a_bad_ending(self._workspace, result)

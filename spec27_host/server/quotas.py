@@ -1,0 +1,119 @@
+"""The most that each workspace may use of a server."""
+
+import asyncio
+import time
+from collections import Counter
+from collections.abc import Collection, Mapping
+from contextlib import suppress
+from typing import Annotated
+
+import msgspec
+from anyio import to_thread
+
+from spec27_host.records.errors import ConfigError, HostError
+from spec27_host.server.errors import Refusal
+from spec27_host.server.metrics import Metrics
+from spec27_host.store import spending
+from spec27_host.store.store import Store
+
+EVERY_WORKSPACE = "*"
+_FRESH_SECONDS = 1.0
+
+_Limit = Annotated[int, msgspec.Meta(ge=0)] | None
+
+
+class Quota(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    """None is no limit."""
+
+    conversations: _Limit = None
+    """Live at once. Each of its runs also plays at most this many at once."""
+    runs: _Limit = None
+    """Under way at once."""
+    tokens: _Limit = None
+    """In a day, from midnight UTC."""
+
+
+def quotas_of(
+    workspaces: Collection[str], given: Mapping[str, Mapping[str, int | None]]
+) -> dict[str, Quota]:
+    """Raises ConfigError. A workspace's own entry adds to the one for every workspace."""
+    if unknown := given.keys() - {*workspaces, EVERY_WORKSPACE}:
+        raise ConfigError(
+            f"There is a quota for {min(unknown)}, which has no token. The workspaces are: "
+            f"{', '.join(sorted(workspaces))}."
+        )
+    try:
+        shared = given.get(EVERY_WORKSPACE, {})
+        return {w: msgspec.convert({**shared, **given.get(w, {})}, Quota) for w in workspaces}
+    except (msgspec.ValidationError, TypeError) as error:
+        raise ConfigError(
+            f"A quota is a whole number of conversations, runs or tokens: {error}."
+        ) from None
+
+
+def over_quota(code: str, workspace: str, what: str, seconds: float) -> Refusal:
+    message = f"The workspace {workspace} has reached its quota of {what}."
+    return Refusal(429, code, message, {"Retry-After": str(round(seconds))})
+
+
+class Tokens:
+    """Counts each workspace's tokens in the store, which a restart and other servers share."""
+
+    def __init__(self, store: Store, quotas: Mapping[str, Quota], metrics: Metrics) -> None:
+        self._metrics = metrics
+        self._store = store
+        self._quotas = quotas
+        self._unsaved: Counter[str] = Counter()
+        self._stored: dict[str, tuple[int, int]] = {}
+        """The day, and its total."""
+        self._syncing: dict[str, asyncio.Task[None]] = {}
+        self._synced_at: dict[str, float] = {}
+
+    def add(self, workspace: str, tokens: int) -> None:
+        if tokens:
+            self._metrics.tokens.inc(tokens)
+            self._unsaved[workspace] += tokens
+            self._sync_soon(workspace)
+
+    def used(self, workspace: str) -> int:
+        day, stored = self._stored.get(workspace, (0, 0))
+        return self._unsaved[workspace] + (stored if day == spending.today() else 0)
+
+    def refusal(self, workspace: str) -> Refusal | None:
+        """If its quota is spent."""
+        most = self._quotas[workspace].tokens
+        if most is None or self.used(workspace) < most:
+            return None
+        until_tomorrow = spending.DAY_SECONDS - time.time() % spending.DAY_SECONDS
+        return over_quota("too_many_tokens", workspace, f"{most:,} tokens a day", until_tomorrow)
+
+    async def require_some(self, workspace: str) -> None:
+        if self._quotas[workspace].tokens is not None:
+            await self.refresh(workspace)
+            if refusal := self.refusal(workspace):
+                raise refusal
+
+    async def refresh(self, workspace: str) -> None:
+        """While the store does not answer, the last total stands."""
+        if time.monotonic() > self._synced_at.get(workspace, 0) + _FRESH_SECONDS:
+            self._synced_at[workspace] = time.monotonic()
+            await asyncio.wait([self._sync_soon(workspace)], timeout=_FRESH_SECONDS)
+
+    async def save(self) -> None:
+        for workspace in +self._unsaved:
+            await self._sync_soon(workspace)
+
+    def _sync_soon(self, workspace: str) -> asyncio.Task[None]:
+        if workspace not in self._syncing or self._syncing[workspace].done():
+            self._syncing[workspace] = asyncio.create_task(self._sync(workspace))
+        return self._syncing[workspace]
+
+    async def _sync(self, workspace: str) -> None:
+        with suppress(HostError):  # They stay counted here, and are saved with the next.
+            while True:
+                tokens, day = self._unsaved[workspace], spending.today()
+                total = await to_thread.run_sync(spending.add, self._store, workspace, tokens)
+                self._unsaved[workspace] -= tokens
+                self._stored[workspace] = (day, total)
+                if not self._unsaved[workspace]:
+                    return

@@ -1,0 +1,115 @@
+"""Connect to a store that is an SQLite file, or is in memory."""
+
+import os
+import shutil
+import sqlite3
+import tempfile
+import time
+from collections.abc import Callable
+from contextlib import closing
+from pathlib import Path
+from typing import Any
+
+import sqlalchemy as sa
+from sqlalchemy.pool import NullPool, QueuePool, StaticPool
+
+from spec27_host.store.deadline import Deadline
+
+_WAIT_SECONDS = 1  # Short, and then repeated, so that a signal can end the waiting.
+
+
+def connect(file: Path | None, deadline: Deadline) -> sa.Engine:
+    if file is None:
+        engine = sa.create_engine("sqlite://", creator=_open, poolclass=StaticPool)
+    elif is_read_only(file):
+        # No connection is kept, since none would notice a change made through another mount.
+        engine = sa.create_engine(
+            "sqlite://", creator=lambda: _open_to_read(file), poolclass=NullPool
+        )
+    else:
+        _make_folder(file.parent)
+        engine = sa.create_engine(
+            "sqlite://",
+            creator=lambda: _open_to_write(file, deadline),
+            poolclass=QueuePool,
+            max_overflow=-1,
+        )
+
+    def begin(connection: sa.Connection) -> None:
+        # A writer that began as a reader would fail, not wait, if another had written meanwhile.
+        statement = (
+            "BEGIN IMMEDIATE" if connection.get_execution_options().get("writes") else "BEGIN"
+        )
+        driver = connection.connection.driver_connection
+        assert driver is not None
+        when_unlocked(lambda: driver.execute(statement), deadline)
+
+    sa.event.listen(engine, "begin", begin)
+    return engine
+
+
+def is_read_only(file: Path) -> bool:
+    """SQLite needs to write beside the file too, even to read it."""
+    return file.exists() and not all(os.access(path, os.W_OK) for path in (file, file.parent))
+
+
+def when_unlocked(attempt: Callable[[], object], deadline: Deadline) -> None:
+    began = time.monotonic()
+    while True:
+        try:
+            attempt()
+            return
+        except sqlite3.OperationalError as error:
+            if "locked" not in str(error) or not deadline.allows(began):
+                raise
+            time.sleep(0.01)
+
+
+def compact(connection: Any, deadline: Deadline) -> None:
+    def empty_the_log() -> None:
+        if connection.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()[0]:
+            raise sqlite3.OperationalError("a reader keeps its log locked")
+
+    when_unlocked(lambda: connection.execute("VACUUM"), deadline)
+    when_unlocked(empty_the_log, deadline)
+
+
+def _make_folder(folder: Path) -> None:
+    if not folder.exists():
+        folder.mkdir(parents=True, exist_ok=True)
+        if folder.name == ".spec27":
+            (folder / ".gitignore").write_text("*\n")
+
+
+def _open(uri: str = ":memory:") -> sqlite3.Connection:
+    return sqlite3.connect(
+        uri, timeout=_WAIT_SECONDS, check_same_thread=False, isolation_level=None, uri=True
+    )
+
+
+def _open_to_write(file: Path, deadline: Deadline) -> sqlite3.Connection:
+    connection = _open(file.as_uri())
+    try:
+        when_unlocked(lambda: connection.execute("PRAGMA journal_mode=WAL"), deadline)
+        # A commit then survives the death of the process, and need not wait for the disk.
+        connection.execute("PRAGMA synchronous=NORMAL")
+    except BaseException:
+        connection.close()
+        raise
+    return connection
+
+
+def _open_to_read(file: Path) -> sqlite3.Connection:
+    log, index = (Path(f"{file}{end}") for end in ("-wal", "-shm"))
+    if not log.exists():
+        return _open(f"{file.as_uri()}?immutable=1")
+    if index.exists():
+        return _open(f"{file.as_uri()}?mode=ro")
+    # The log holds the latest commits, and SQLite can read it only where it can make the index.
+    with tempfile.TemporaryDirectory() as folder:
+        for each in (file, log):
+            shutil.copyfile(each, Path(folder, each.name))
+        with closing(_open(Path(folder, file.name).as_uri())) as copy:
+            copy.backup(connection := _open())
+    connection.execute("PRAGMA query_only=ON")
+    return connection

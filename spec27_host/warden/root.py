@@ -1,0 +1,50 @@
+"""The folder that holds all of a warden's files. A cleaner of temporary files may remove it."""
+
+from __future__ import annotations
+
+import errno
+import fcntl
+import os
+import stat
+from contextlib import suppress
+
+from spec27_host.warden.policy.paths import trust_files
+
+
+class Root:
+    """Raises OSError if the folder cannot be made."""
+
+    def __init__(self, path: str) -> None:
+        self.path = path
+        self._lock = -1
+        self._files: dict[str, bytes] = {}
+        self._make()
+
+    def _make(self) -> None:
+        os.makedirs(self.path, 0o700)  # It fails if another user has taken the name.
+        if self._lock >= 0:
+            os.close(self._lock)
+            self._lock = -1
+        self._lock = os.open(self.path, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW)
+        with suppress(OSError):  # systemd-tmpfiles leaves a locked folder alone.
+            fcntl.flock(self._lock, fcntl.LOCK_SH | fcntl.LOCK_NB)
+
+    def add_certificates(self, name: str, texts: list[bytes]) -> None:
+        """They are written by `repair`."""
+        self._files.update(zip(trust_files(self.path, name), texts, strict=True))
+
+    def repair(self) -> None:
+        """Make again whatever is missing. Raises OSError if that cannot be done."""
+        try:
+            found = os.lstat(self.path)
+        except FileNotFoundError:
+            self._make()
+        else:
+            if not stat.S_ISDIR(found.st_mode) or found.st_uid != os.geteuid():
+                raise OSError(errno.EEXIST, f"something else has taken the place of {self.path}")
+        for path, text in self._files.items():
+            if not os.path.exists(path):
+                # In two steps, so that a full disk leaves no half of it.
+                with open(f"{path}.new", "wb") as file:
+                    file.write(text)
+                os.rename(f"{path}.new", path)
