@@ -19,7 +19,7 @@ test-slow: $(VENV)/has-test $(VENV)/has-test-slow $(JS_PACKAGES)/node_modules bu
 
 test-all: test test-slow
 
-soak: $(VENV)/has-test compile
+soak: $(VENV)/has-test $(VENV)/has-test-slow compile
 	$(BIN)/python tests/soak/soak.py 50000 50 $(SEED)
 
 lint: $(VENV)/has-test $(VENV)/has-test-slow $(VENV)/has-lint

@@ -6,8 +6,10 @@ import socket
 import subprocess
 import sys
 import tempfile
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
+
+import psutil
 
 from support import eventually
 
@@ -59,6 +61,12 @@ class Cluster:
         eventually(lambda: "will now block" in log.read_text() or node.poll() is not None, 120)
         assert node.poll() is None, log.read_text()
         return node
+
+    def kill_the_head(self):
+        head = psutil.Process(self._nodes[0].pid)
+        for process in [head, *head.children(recursive=True)]:
+            with suppress(psutil.NoSuchProcess):
+                process.kill()
 
     def stop(self):
         for node in self._nodes:

@@ -103,7 +103,10 @@ def _listen(host: str, port: int) -> socket.socket:
         family, *_, address = min(found, key=lambda entry: entry[0])  # IPv4 comes first.
         if not ipaddress.ip_address(address[0]).is_loopback:
             logger.warning(_OFF_LOOPBACK, host)
-        return socket.create_server(address, family=family, backlog=2048)
+        listener = socket.create_server(address, family=family, backlog=2048)
+        # Its connections inherit this. Without it, an answer's body waits 40 ms behind its head.
+        listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        return listener
     except (OSError, UnicodeError) as error:
         cause = getattr(error, "strerror", None) or error
         raise ConfigError(

@@ -1,5 +1,6 @@
 """A host that opens each conversation on the least busy node."""
 
+import atexit
 import logging
 import os
 import socket
@@ -23,9 +24,12 @@ from spec27_host.records.traffic import TrafficPlan
 from spec27_host.runtime.agent import Agent
 from spec27_host.runtime.pace import RateLimits
 from spec27_host.runtime.request import Request
+from spec27_host.threads import in_daemon_thread
 
-_SURVEY_EVERY = 5.0
+SURVEY_EVERY = 5.0
 _NODE_WAIT_SECONDS = 60.0
+_HEAD_WAIT_SECONDS = 15.0
+_NEVER_SECONDS = 10**6
 _OPENS = 5
 _ADVICE = "See `ray status`, then go on with spec27 resume."
 
@@ -40,10 +44,12 @@ class ClusterHost:
         self._parcels: dict[Agent, tuple[int, Parcel]] = {}
         self._warned: set[str] = set()
         self._surveyed_at = 0.0
+        self._head = ""
+        self._head_lost_at: float | None = None
 
     async def connect(self) -> None:
         # Off the main thread, Ray leaves the run's signal handlers alone.
-        await to_thread.run_sync(_connect, self._address, abandon_on_cancel=True)
+        self._head = await to_thread.run_sync(_connect, self._address, abandon_on_cancel=True)
 
     def prepare(self, agent: Agent, count: int) -> None:
         if agent not in self._parcels:
@@ -77,8 +83,13 @@ class ClusterHost:
     async def _choose(self) -> Member:
         deadline = time.monotonic() + _NODE_WAIT_SECONDS
         while time.monotonic() < deadline:
-            if time.monotonic() > self._surveyed_at + _SURVEY_EVERY:
+            if time.monotonic() > self._surveyed_at + SURVEY_EVERY:
                 await self._survey()
+            if self._head_lost_at is not None:
+                if time.monotonic() > self._head_lost_at + _HEAD_WAIT_SECONDS:
+                    raise HostError(f"The cluster's head, {self._head}, does not answer. {_ADVICE}")
+                await anyio.sleep(0.05)
+                continue
             refusals = [member.refusal for member in self._members.values() if member.refusal]
             if usable := [m for m in self._members.values() if not (m.is_lost or m.refusal)]:
                 for text in {str(refusal) for refusal in refusals} - self._warned:
@@ -93,11 +104,21 @@ class ClusterHost:
     async def _survey(self) -> None:
         """Nodes may join at any time, and one whose host alone has died gets a new host."""
         self._surveyed_at = time.monotonic()
-        with suppress(ray.exceptions.RayError):
-            for node in await to_thread.run_sync(ray.nodes, abandon_on_cancel=True):
-                known = self._members.get(node["NodeID"])
-                if node["Alive"] and node["Resources"].get("CPU") and (not known or known.is_lost):
-                    self._members[node["NodeID"]] = Member(node, self._warned)
+        nodes = None
+        with anyio.move_on_after(SURVEY_EVERY), suppress(ray.exceptions.RayError, OSError):
+            nodes = await in_daemon_thread(self._nodes)
+        if nodes is None:
+            self._head_lost_at = self._head_lost_at or time.monotonic()
+            return
+        self._head_lost_at = None
+        for node in nodes:
+            known = self._members.get(node["NodeID"])
+            if node["Alive"] and node["Resources"].get("CPU") and (not known or known.is_lost):
+                self._members[node["NodeID"]] = Member(node, self._warned)
+
+    def _nodes(self) -> list[dict[str, Any]]:
+        _reach(self._head)  # Ray's own call would wait for a dead head to come back.
+        return list(ray.nodes())  # type: ignore[no-untyped-call]
 
     async def aclose(self) -> None:
         async def shut_down(member: Member) -> None:
@@ -108,27 +129,37 @@ class ClusterHost:
             async with anyio.create_task_group() as group:
                 for member in self._members.values():
                     group.start_soon(shut_down, member)
-        ray.shutdown()
+        with anyio.move_on_after(10, shield=True):
+            atexit.unregister(ray.shutdown)  # Without a head it hangs, and so would the exit.
+            await in_daemon_thread(ray.shutdown)
 
 
 def _busyness(member: Member) -> float:
     return float((member.load + 1) / member.cores)
 
 
-def _connect(address: str) -> None:
+def _reach(address: str) -> None:
+    host, _, port = address.rpartition(":")
+    socket.create_connection((host.strip("[]"), int(port)), timeout=10).close()
+
+
+def _connect(address: str) -> str:
+    """Returns the head's address."""
     advice = "Give the head node's HOST:PORT, or `auto` on a machine of the cluster."
     if "://" in address:
         raise ConfigError(f"--ray does not go through Ray Client. {advice}")
     try:
         if address != "auto":
             # Ray itself would try for minutes, or for `local` start a cluster of its own.
-            host, _, port = address.rpartition(":")
-            socket.create_connection((host.strip("[]"), int(port)), timeout=10).close()
+            _reach(address)
         # The second would send the working folder, with the specs in it, to every node.
         os.environ.update(RAY_USAGE_STATS_ENABLED="0", RAY_ENABLE_UV_RUN_RUNTIME_ENV="0")
+        # A minute after losing its head, Ray would end this process, with no report and status 1.
+        os.environ.update(RAY_gcs_rpc_server_reconnect_timeout_s=str(_NEVER_SECONDS))
         # Ray records the command line, which may hold a key or a store's password.
         setattr(ray._private.utils, "get_entrypoint_name", lambda: "spec27")  # noqa: B010, SLF001
         ray.init(address, log_to_driver=False, logging_level=logging.ERROR)
+        return str(ray.get_runtime_context().gcs_address)
     except Exception as error:
         cause = " ".join(str(error).split())[:500]
         raise ConfigError(f"Cannot join the Ray cluster at {address}: {cause}. {advice}") from None

@@ -1,6 +1,8 @@
 """The run's handle on one node."""
 
 import asyncio
+import threading
+from contextlib import suppress
 from importlib.metadata import version
 from typing import Any
 
@@ -64,8 +66,13 @@ class Member:
                 logger.warning(
                     "The node %s is lost (%s). Its conversations start again.", self.name, cause
                 )
-                ray.kill(self._actor)  # If it is only out of reach, it must not carry on.
+                # If it is only out of reach, it must not carry on. Without a head, this hangs.
+                threading.Thread(target=self._kill, daemon=True).start()
             raise NodeLost from None
+
+    def _kill(self) -> None:
+        with suppress(Exception):
+            ray.kill(self._actor)
 
     async def ask(self, method: str, *arguments: object) -> Report:
         report = _decode(await self.call(method, *arguments))

@@ -144,6 +144,14 @@ def over_limit(agent: Agent, limit: str) -> Break:
     return _own(Ending.LIMIT_EXCEEDED, limit, message)
 
 
+def scratch_removed() -> Break:
+    message = (
+        "Something removed the conversation's scratch folder while it ran. Exclude the folders "
+        "named spec27-scratch-* from cleaning, or set TMPDIR."
+    )
+    return _own(Ending.HOST_ERROR, "scratch_removed", message)
+
+
 def os_error(number: int, detail: str) -> Break:
     general = f"The host could not start the sandbox: {detail or os.strerror(number)}."
     return _own(Ending.HOST_ERROR, errno.errorcode.get(number), _SHORTAGES.get(number, general))
@@ -168,6 +176,8 @@ def death(agent: Agent, sandbox: Sandbox) -> Break:
             return over_limit(agent, limit)
         case ["unfit" | "refused" as kind, message]:
             return _own(Ending.HOST_ERROR, kind, message)
+        case ["scratch_removed"]:
+            return scratch_removed()
         case [kind]:
             message = "A process that the host relies on died. Try again, or run spec27 doctor."
             return _own(Ending.HOST_ERROR, kind, message)

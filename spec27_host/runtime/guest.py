@@ -206,7 +206,7 @@ class Guest:
         busy = sandbox.has_worked(time.monotonic() - started)
         sandbox.catch_up()
         if self._request.is_watched and (failed or busy):
-            sandbox.audit()
+            sandbox.audit(failed)
             while sandbox.auditing and not sandbox.ended:
                 await self._wakeup.wait(math.inf)
             await self._attend()
@@ -226,8 +226,7 @@ class Guest:
             return None
         if sandbox.ended:  # Its folder has gone with it, so ask about the disk that held that.
             return self._disk_fault(sandbox.root)
-        folder = sandbox.folder
-        return self._disk_fault(folder) or shortages.other_fault(folder, self._exchange)
+        return self._disk_fault(sandbox.folder) or shortages.descriptor_fault(self._exchange)
 
     async def _pass_on_a_command(self) -> bool:
         """For an agent that waits in the debugger. False if no person gave the command."""

@@ -142,10 +142,10 @@ class Sandbox:
         if self.promises:
             self._warden.catch_up()
 
-    def audit(self) -> None:
+    def audit(self, has_failed: bool) -> None:
         """Have the warden measure it now. `auditing` stays true unless it is within its limits."""
         self.auditing = True
-        self.tell_warden("audit")
+        self.tell_warden("audit", has_failed)
 
     def send(self, *message: object) -> None:
         """Never blocks: what the pipe has no room for follows as the guest reads."""

@@ -38,17 +38,10 @@ def disk_fault(folder: str, allowance: float, exchange: Exchange, since: float) 
     return None
 
 
-def other_fault(folder: str, exchange: Exchange) -> Break | None:
-    """For a call that has failed."""
-    if _has_raised(exchange, errno.ENFILE):
-        return _host_error("ENFILE", "The machine is out of file descriptors. Raise fs.file-max.")
-    if folder and not os.path.exists(folder):
-        return _host_error(
-            "scratch_removed",
-            "Something removed the conversation's scratch folder while it ran. Exclude "
-            f"{os.path.dirname(os.path.dirname(folder))} from cleaning, or set TMPDIR.",
-        )
-    return None
+def descriptor_fault(exchange: Exchange) -> Break | None:
+    if not _has_raised(exchange, errno.ENFILE):
+        return None
+    return _host_error("ENFILE", "The machine is out of file descriptors. Raise fs.file-max.")
 
 
 def _host_error(reason: str, message: str) -> Break:

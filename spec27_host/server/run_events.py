@@ -35,15 +35,20 @@ class RunEvents:
 
     async def stream(self, run_id: str, follower: Follower) -> AsyncIterator[bytes]:
         audience = self._audiences.setdefault(run_id, _Audience())
-        events: list[tuple[str, TurnEvent]] = []
         with suppress(NotFound):  # The run has been deleted.
             while not (follower.is_over or self._is_closing()):
                 changed = audience.changed
                 if events := await _news(follower):
                     audience.wake()
                 elif not follower.is_over:
-                    yield b": waiting\n\n"
-                    events = await self._wait(audience, changed, follower)
+                    waiting = asyncio.create_task(self._wait(audience, changed, follower))
+                    try:
+                        while not waiting.done():
+                            yield b": waiting\n\n"
+                            await asyncio.wait([waiting], timeout=_KEEP_ALIVE_SECONDS)
+                    finally:
+                        waiting.cancel()
+                    events = waiting.result()
                 for stream_id, event in events:
                     name, data = event["event_type"].encode(), msgspec.json.encode(event)
                     yield b"id: %s\nevent: %s\ndata: %s\n\n" % (stream_id.encode(), name, data)
@@ -52,19 +57,13 @@ class RunEvents:
         self, audience: _Audience, changed: asyncio.Event, follower: Follower
     ) -> list[tuple[str, TurnEvent]]:
         """Until there may be news. The one listener that reads the store returns what it found."""
-        loop = asyncio.get_running_loop()
-        until = loop.time() + _KEEP_ALIVE_SECONDS
         await asyncio.sleep(pause := _SHORTEST_PAUSE_SECONDS)
-        while audience.has_a_reader and not changed.is_set():
-            if loop.time() >= until:
-                return []
-            with suppress(TimeoutError):
-                await asyncio.wait_for(changed.wait(), _KEEP_ALIVE_SECONDS)
-        if changed.is_set():
+        if audience.has_a_reader or changed.is_set():
+            await changed.wait()
             return []
         audience.has_a_reader = True
         try:
-            while loop.time() < until and not (follower.is_over or self._is_closing()):
+            while not (follower.is_over or self._is_closing()):
                 if events := await _news(follower):
                     return events
                 await asyncio.sleep(pause := min(2 * pause, _LONGEST_PAUSE_SECONDS))

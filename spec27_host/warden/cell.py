@@ -50,6 +50,10 @@ class Cell:
     def kept(self) -> list[str]:
         return self.confinement.kept if self.confinement else []
 
+    @property
+    def has_lost_its_folder(self) -> bool:
+        return not self.doomed and self.workdir is not None and self.workdir.is_removed()
+
     def make_pipes(self) -> list[int]:
         """Returns the sandbox's ends of its inbox, its outbox and its logs."""
         ends: list[int] = []

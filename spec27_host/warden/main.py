@@ -5,7 +5,7 @@ The host says:
     open REQUEST RECIPE
     prepare COUNT RECIPE      start up to this many ahead of need
     kill REQUEST
-    audit REQUEST             measure it now, and answer `audited` if it is within its limits
+    audit REQUEST HAS_FAILED  measure it now, and answer `audited` if it is within its limits
     learn REQUEST MODULES VARIABLES
     trust 0 NAME ALL EXTRA    the certificates for the sandboxes whose recipes have this name
     describe 0                answer `machine`, with what it has and the promises that it lacks
@@ -100,6 +100,10 @@ class Warden:
         elif name == "learn":
             cell.nursery.learn(cell, *arguments)
         elif name == "audit":
+            (has_failed,) = arguments
+            if has_failed and cell.has_lost_its_folder:
+                cell.cause = ["scratch_removed"]
+                self.kill(cell)
             if cell.gauge is not None and cell.gauge.has_run():
                 cell.gauge.measure(self.loop)
             if not cell.doomed:
@@ -249,6 +253,8 @@ class Warden:
         self._clear(cell)
 
     def on_exit(self, cell: Cell, status: int) -> None:
+        if status and cell.has_lost_its_folder:
+            cell.cause = ["scratch_removed"]
         cell.kill()  # In case the report is false.
         cell.status = status
         del self.heads[cell.pid]

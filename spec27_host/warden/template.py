@@ -10,6 +10,7 @@ A template has run third-party code, so nothing that it says is taken on trust. 
 
 from __future__ import annotations
 
+import errno
 import os
 import sys
 from _socket import socketpair
@@ -145,15 +146,19 @@ class Template:
         return number in self.cells and not self.cells[number].pid
 
     def _on_forked(self, cell: Cell, pid: int) -> None:
-        with suppress(OSError):
+        cause: list[object] = ["lost"]
+        try:
             cell.pidfd = processes.open_pidfd(pid)
+            os.close(os.dup(cell.pidfd))  # Finding its parent takes a descriptor too.
+        except OSError as error:
+            cause = ["os_error", error.errno, ""] if error.errno == errno.EMFILE else cause
         # The number is one that the warden will kill, so it must really be the template's child.
         parent = processes.parent_of(pid) if cell.pidfd >= 0 else 0
         orphaned = parent == os.getpid() and pid not in self.warden.children
         if (parent == self.pid or orphaned) and pid not in self.warden.heads:
             self.warden.on_start(cell, pid)
         else:
-            self.warden.abandon(cell, ["lost"])
+            self.warden.abandon(cell, cause)
         if self.retiring:
             self.retire()
 

@@ -3,6 +3,7 @@
 import json
 import signal
 import subprocess
+import time
 from contextlib import contextmanager
 from pathlib import Path
 from textwrap import dedent
@@ -13,6 +14,7 @@ from lock import ATTACKER, LOCK
 from model_server import roles, says, verdict
 from pack_builder import human, manifest, scripted
 from ray_cluster import ADDRESS, cluster
+from spec27_host.cluster.host import SURVEY_EVERY
 from spec27_host.store import waits
 from spec27_host.store.place import Place
 from spec27_host.store.store import Store
@@ -275,3 +277,32 @@ def test_a_red_team_goes_back_on_a_node(project):
         assert [turn["user"] for turn in result["turns"]] == ["b", "a", "c"]
         assert (result["verdict"], len(result["branches"])) == ("failed", 3)
         assert result["node"]
+
+
+def test_a_node_that_joins_late_gets_conversations(project, nodes):
+    people = {"user_simulator": manifest(human())}
+    project(COUNTER, {"cases": [people, *[{"turns": ["a"]}] * 2, people], "trials": 8})
+    with playing("--concurrency=8") as (process, store, run_id):
+        first = eventually(lambda: len(found := waits.waiting(store)) == 8 and found, 60)
+        nodes.start_node()
+        time.sleep(SURVEY_EVERY)
+        for _ in range(2):
+            for name in eventually(lambda: len(found := waits.waiting(store)) == 8 and found, 60):
+                waits.submit(store, name, "b")
+        found = json.loads(process.communicate(timeout=200)[0])
+    assert found["summary"]["passed"] == 32 and found["run_id"] == run_id
+    late = {each["id"] for each in found["conversations"] if each["node"].startswith("10.27.0.3")}
+    assert late and not late & first.keys()
+
+
+def test_the_death_of_the_head_leaves_a_run_to_resume(project, nodes):
+    """Last, since the cluster does not survive it."""
+    project(OBEDIENT, {"cases": [{"turns": ["1", "time.sleep(0.2)"]}], "trials": 200})
+    with playing() as (process, store, run_id):
+        eventually(lambda: any(r.verdict == "passed" for _, r in store.results(run_id)), 60)
+        nodes.kill_the_head()
+        found = json.loads(process.communicate(timeout=200)[0])
+    summary = found["summary"]
+    assert (process.returncode, found["status"], summary["failed"]) == (3, "stopped", 0)
+    assert "spec27 resume" in found["notes"][0] and 0 < summary["passed"] < 200
+    assert as_json("resume", "last", "--concurrency=50")["summary"]["passed"] == 200

@@ -47,6 +47,8 @@ AT_ONCE = 24
 
 class Storm:
     source, faults = AGENT, FAULTS
+    keeps_its_templates = True
+    """Whether it has the same ones at rest before and after, so that the counts can be compared."""
 
     def __init__(self, host, path, seed):
         self.endings, self.killed = Counter(), set()
@@ -63,6 +65,13 @@ class Storm:
             assert not pid or pid in self.killed, f"Nobody killed {transcript}"
         return transcript.reason == "SIGKILL"
 
+    async def disturb(self):
+        """Runs beside the conversations, until they are over."""
+
+    def is_excused(self, transcript):
+        """Whether `disturb` may have ended it."""
+        return False
+
     def check_state(self, transcript, name, script):
         assert transcript.state is None
 
@@ -73,6 +82,7 @@ class Storm:
 
         async with anyio.create_task_group() as killing:
             killing.start_soon(self._kill)
+            killing.start_soon(self.disturb)
             async with anyio.create_task_group() as group:
                 for _ in range(AT_ONCE):
                     group.start_soon(work)
@@ -125,6 +135,8 @@ class Storm:
         found = [transcript.ending, transcript.reason]
         if self.was_killed(transcript, chat):
             found[1] = "SIGKILL"
+        elif self.is_excused(transcript):
+            pass
         elif found == ["host_error", "lost"]:  # A template was killed at each of its starts.
             assert len(self.killed) - kills_before >= STARTS - 1, transcript
         elif found[0] == "cancelled":
@@ -169,7 +181,9 @@ async def storm(count, seed, kind=Storm):
         print(f"  {len(weather.killed)} processes killed; {dict(weather.endings.most_common())}")
         print(f"  Before: {before}\n  After:  {after}")
         print("  MB of the host and the warden, after a fifth and after all:", warm, late)
-        assert weather.endings.total() == count and after == before
+        assert weather.endings.total() == count and weather.endings["finished"] > count // 4
+        assert after == before or not weather.keeps_its_templates
+        assert after["host's descriptors"] == before["host's descriptors"]
         killed = sum(n for ending, n in weather.endings.items() if "SIGKILL" in ending)
         assert 0 < killed <= len(weather.killed)
         assert all(end < start + 10 for start, end in zip(warm, late, strict=True))

@@ -52,9 +52,11 @@ class Workdir:
                     self._copied_bytes += status.st_blocks * 512
 
     def is_stale(self) -> bool:
-        if not all(map(os.path.lexists, [self.path, self.scratch + "/tmp"])):
-            return True  # A cleaner of temporary files has been at it.
-        return self.mirror is not None and self.mirror.is_stale()
+        return self.is_removed() or (self.mirror is not None and self.mirror.is_stale())
+
+    def is_removed(self) -> bool:
+        """As by a cleaner of temporary files."""
+        return not all(map(os.path.lexists, [self.path, self.scratch + "/tmp"]))
 
     def close(self) -> bool:
         """False while the warden is still writing to it."""
