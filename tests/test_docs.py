@@ -98,7 +98,14 @@ class Reader:
                 done = subprocess.run(line.replace("8027", self.port), shell=True, **QUIET)
                 assert b'"turns":[]' in done.stdout
             elif words[1] == "serve":
-                self.start(*words[1:], "--port", self.port, "--isolation=auto", until=b"Serving")
+                self.start(
+                    *words[1:],
+                    "--log-level=error",
+                    "--port",
+                    self.port,
+                    "--isolation=auto",
+                    until=b"Serving",
+                )
             elif words[-2] == ">":
                 self.write(self.call(*words[1:-2]), words[-1])
             elif "shop.spec27.yaml" in words:  # Running it would call the live service.

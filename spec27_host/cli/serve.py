@@ -161,6 +161,8 @@ def _read_ceiling(name: str) -> dict[str, Any]:
         raise ConfigError(f"{name} must be a mapping of a Ceiling's keywords, such as memory: 512.")
     if blank := [key for key, value in keywords.items() if value is None]:
         raise ConfigError(f"{name} gives no value for {blank[0]}. Give one, or leave it out.")
+    if not isinstance(keywords.get("keep_scratch", False), bool):
+        raise ConfigError(f"In {name}, keep_scratch must be true or false.")
     for key in keywords.keys() & {"allow_read", "allow_write"}:
         keywords[key] = [path.parent / Path(str(each)).expanduser() for each in many(keywords[key])]
     return keywords

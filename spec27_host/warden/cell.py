@@ -93,6 +93,7 @@ class Cell:
 
     def release(self) -> None:
         self.cleared = True
+        self.gauge = None  # It refers back to this, and a cycle would wait for the collector.
         if self.diverter is not None:
             self.diverter.close()
         if self.confinement is not None:

@@ -165,7 +165,9 @@ class Nursery:
                 "serves": self.recipe.serves,
             }
             template = self._template = Template(self, plan)
-            self.warden.loop.later(self.recipe.load_timeout, lambda: self._on_deadline(template))
+            # By its folder, so that the timer does not keep a dead template in memory.
+            folder = template.folder
+            self.warden.loop.later(self.recipe.load_timeout, lambda: self._on_deadline(folder))
         return template
 
     def _start(self, cell: Cell, template: Template | None) -> None:
@@ -230,8 +232,9 @@ class Nursery:
                 self._say(f"each conversation starts a new interpreter, because start-up {why}")
         self.start_waiting()
 
-    def _on_deadline(self, template: Template) -> None:
-        if template is self._template and not template.ready:
+    def _on_deadline(self, folder: str) -> None:
+        template = self._template
+        if template is not None and template.folder == folder and not template.ready:
             if not self._learned:  # Otherwise the hang is in a guess, not in the agent's import.
                 while self.waiting:
                     self.warden.abandon(self.waiting[0], ["preload_timeout", template.importing])

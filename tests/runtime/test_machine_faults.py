@@ -33,7 +33,7 @@ def test_a_full_disk_is_never_the_agents_fault(write, tmp_path):
         "try: db.execute('CREATE TABLE t AS SELECT zeroblob(9e5)')\nexcept sqlite3.Error: pass",
     ]
     turns = [*writes, "raise KeyError", "'ENOSPC'"]
-    cases = [{"turns": [turn]} for turn in turns]
+    cases = [{"turns": [turn, "1"], "expect": {"equals": "1"}} for turn in turns]
     spec = write(json.dumps({"agent": "agent.py", "concurrency": 1, "cases": cases}), "spec.json")
     (small := tmp_path / "small").mkdir()
     run = f"{' '.join(COMMAND)} run {spec} --json"

@@ -144,3 +144,13 @@ def test_a_backup_of_a_store_in_use_can_be_restored_and_resumed(folder, url, tmp
 def test_a_timeout_that_is_no_number():
     done = spec27("runs", env=os.environ | {"SPEC27_STORE_TIMEOUT": "soon"})
     assert done.returncode == 2 and "SPEC27_STORE_TIMEOUT" in done.stderr
+
+
+def test_a_second_server_takes_over_the_run_of_one_that_is_killed(serve, url):
+    first, second = serve("--store", url), serve("--store", url, "--resume")
+    run = under_way(first, "long.json")
+    assert second.post(f"{run}/cancel").json()["error"]["code"] == "not_running_here"
+    first.process.kill()
+    first.process.wait()
+    eventually(lambda: second.get(run).json()["status"] == "finished", 60)
+    assert second.get(run).json()["summary"]["passed"] == TOTAL
