@@ -18,6 +18,9 @@ if TYPE_CHECKING:
     from collections.abc import Callable, Iterable, Sequence
     from typing import Any
 
+NO_FOLDER = 71
+"""The exit status of a sandbox that found its scratch folder gone, before any agent code."""
+
 _CLOSE_ON_EXEC = getattr(_socket, "MSG_CMSG_CLOEXEC", 0)
 _MAX_MESSAGE = 16 * 2**20
 _ROOM_FOR_DESCRIPTORS = CMSG_SPACE(8 * 4)

@@ -164,14 +164,14 @@ def tasks(
             for side, key in (("left", task.left_run_agent_id), ("right", task.right_run_agent_id)):
                 said = terminal.speech_lines(opened.conversation(key)[1].turns)
                 lines += [f"\n{side}:", *(text for text, _ in said)]
-            lines.append(f"\nspec27 arena vote {task.id[:8]} left|right")
+            lines.append(f"\nspec27 arena vote {task.id[:8]} left|right|tie")
     _print(as_json, found, lines, "No pair awaits a vote.")
 
 
 @arena.command()
 def vote(
     task: Annotated[str, typer.Argument(metavar="TASK", help="An id from `arena tasks`.")],
-    winner: Annotated[str, typer.Argument(metavar="WINNER", help="left, right or its id.")],
+    winner: Annotated[str, typer.Argument(metavar="WINNER", help="left, right, tie or its id.")],
     workspace: flags.Workspace = "default",
     store: flags.Store = None,
 ) -> None:

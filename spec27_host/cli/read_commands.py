@@ -15,6 +15,9 @@ def runs(
         int | None,
         typer.Option(metavar="N", min=1, help="At most this many. [default: 20; all as JSON]"),
     ] = None,
+    workspace: Annotated[
+        str | None, typer.Option(metavar="NAME", help="Only this workspace's. [default: all]")
+    ] = None,
     as_json: flags.Json = False,
     store: flags.Store = None,
 ) -> None:
@@ -24,7 +27,8 @@ def runs(
     from spec27_host.store.store import Store
 
     with Store(Place(store), create=False) as opened:
-        views = [RunView(opened, run) for run in opened.runs(limit or (None if as_json else 20))]
+        found = opened.runs(limit or (None if as_json else 20), workspace)
+        views = [RunView(opened, run) for run in found]
         if as_json:
             output.print_json([view.heading() for view in views])
             return
@@ -33,7 +37,8 @@ def runs(
         for view in views:
             run = view.run
             when = run.created_at.astimezone().strftime("%Y-%m-%d %H:%M")
-            line = f"{run.run_id[:8]}  {when}  {run.status:<11}  {run.name}: "
+            team = "" if run.workspace == "default" else f" ({run.workspace})"
+            line = f"{run.run_id[:8]}  {when}  {run.status:<11}  {run.name}{team}: "
             output.show([(line + counts_text(view.summary), None)])
 
 

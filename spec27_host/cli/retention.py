@@ -37,7 +37,10 @@ def prune(
         float, typer.Option(metavar="DAYS", min=0, help="Delete the runs that began before then.")
     ],
     workspace: Annotated[
-        str | None, typer.Option(metavar="NAME", help="Only this workspace's. [default: all]")
+        str | None,
+        typer.Option(
+            metavar="NAME", envvar="SPEC27_WORKSPACE", help="Only this workspace's. [default: all]"
+        ),
     ] = None,
     dry_run: Annotated[
         bool, typer.Option("--dry-run", help="List them, and delete nothing.")

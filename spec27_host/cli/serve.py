@@ -4,7 +4,8 @@ import ipaddress
 import logging
 import os
 import socket
-from contextlib import closing
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -12,7 +13,7 @@ import typer
 
 from spec27_host.cli import flags, output
 from spec27_host.log import logger
-from spec27_host.records.errors import ConfigError
+from spec27_host.records.errors import ConfigError, Spec27Error
 from spec27_host.runtime.options import one_of
 
 _LEVELS = ("debug", "info", "warning", "error")
@@ -70,12 +71,13 @@ def serve(
     as_json = one_of("log_format", log_format, ("text", "json")) == "json"
     given = os.environ.get("SPEC27_TOKEN", "").strip()
     token = given or secrets.token_urlsafe(24)
-    with closing(LogOutput(as_json=as_json)) as handler:
+    with closing(LogOutput(as_json=as_json)) as handler, _errors_logged(as_json=as_json):
         logger.setLevel(level)
         logger.handlers = logging.getLogger("uvicorn").handlers = [handler]
+        tokens = _tokens(token, workspace)
         app = create_app(
             folder,
-            tokens=_tokens(token, workspace),
+            tokens=tokens,
             store=store,
             isolation=isolation,
             ceiling=None if ceiling is None else _read_ceiling(ceiling),
@@ -92,9 +94,23 @@ def serve(
             address = f"http://{name}:{listener.getsockname()[1]}/"
             lines = [f"Serving the workspace {workspace} at {address}"]
             lines += [] if given else [f"Token: {token}", f"Sign in: {address}?token={token}"]
+            if others := sorted(set(tokens.values()) - {workspace}):
+                lines.append(f"Also serving, by SPEC27_TOKENS: {', '.join(others)}")
             server = Server(app)
             server.on_start = lambda: output.show((line, None) for line in lines)
             server.run([listener])
+
+
+@contextmanager
+def _errors_logged(*, as_json: bool) -> Iterator[None]:
+    """In a JSON log, the error that ends the command is JSON too."""
+    try:
+        yield
+    except Spec27Error as error:
+        if not as_json:
+            raise
+        logger.error("%s", error)
+        raise typer.Exit(2 if isinstance(error, ConfigError) else 3) from None
 
 
 def _listen(host: str, port: int) -> socket.socket:

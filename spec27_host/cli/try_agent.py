@@ -103,11 +103,15 @@ def try_agent(
         raise ConfigError("--persona and the models are for a simulated user. Add --goal TEXT.")
     recording = reopening = None
     if stored is not None:
-        from spec27_host.cli.reopening import reopen
         from spec27_host.runs.planning import Choices
+        from spec27_host.runs.reopening import reopen
+        from spec27_host.runs.stored_case import StoredCase
+        from spec27_host.store.store import Store
 
         choices = Choices(agents=[path] if path else (), options=options, replay=replay)
-        reopening = reopen(Place(store), stored, turn, choices, live=live)
+        with Store(Place(store), create=False) as opened:
+            found = StoredCase(opened, stored, choices)
+        reopening = reopen(found, turn, live=live, how_to_ask="add --live")
         agent, given = reopening.agent, reopening.given
     else:
         agent = Agent(path or "", **options)

@@ -152,7 +152,7 @@ def result_of(blank: Result, transcript: Transcript, participants: Participants)
         masked=(session.unmasked_turns, session.unmasked_world)
         != (session.transcript.turns, transcript.world),
         node=session.node,
-        sampled=blank.sampled and transcript.played_out,
+        sampled=blank.sampled and transcript.played_out and bool(transcript.turns),
         packed_traffic=session.packed_traffic,
     )
 

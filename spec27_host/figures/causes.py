@@ -67,11 +67,21 @@ class CauseTally:
         else:
             group.cases.add(result.full_name)
 
+    def add_counted(
+        self, verdict: Verdict, title: str, kind: str, count: int, first_case: str, cases: int
+    ) -> None:
+        """For a group that a database has counted, and that so has no example."""
+        new = _Group(verdict, title, kind, "", "", cases={first_case}, unnamed_cases=cases - 1)
+        self._groups.setdefault((verdict, title), new).count += count
+
     def causes(self) -> list[Cause]:
         """Failures first, and the largest group first among them."""
         joined: dict[tuple[str, str], _Group] = {}
         for group in self._groups.values():
-            place = (group.verdict, group.kind if len(group.cases) == 1 else group.title)
+            place = (
+                group.verdict,
+                group.kind if len(group.cases) + group.unnamed_cases == 1 else group.title,
+            )
             if place not in joined:
                 joined[place] = replace(group, cases=set(group.cases))
                 continue
@@ -98,6 +108,14 @@ class CauseTally:
 
 def needs_attention(result: Result) -> bool:
     return not (result.verdict == "passed" or result.is_known_failure or result.reason == "not_run")
+
+
+def titles_of(result: Result) -> tuple[str, str] | None:
+    """Of its cause, and of the wider group that it may join. None while it has no cause."""
+    if result.ending is None or not needs_attention(result):
+        return None
+    group = _group_of(result)
+    return group.title, group.kind
 
 
 def cause_of(result: Result, causes: list[Cause]) -> Cause | None:

@@ -7,7 +7,7 @@ _TOLERANCE = 1e-9
 _MAX_STEPS = 200
 
 
-def bradley_terry(wins: Mapping[tuple[str, str], int]) -> dict[str, float]:
+def bradley_terry(wins: Mapping[tuple[str, str], float]) -> dict[str, float]:
     """`wins` counts each winner and loser. 1000 is average, and 400 more is ten to one.
 
     Each player also has one drawn game with an average one, which keeps an unbeaten player's

@@ -113,6 +113,13 @@ class Result(Transcript, kw_only=True):
         return cited[0] if cited else max(0, len(self.turns) - 1)
 
     @property
+    def turn_to_reopen(self) -> int:
+        """The turn that failed. If nothing failed, the one after its last reply."""
+        if self.verdict == "failed":
+            return self.failing_turn
+        return sum(turn.reply is not None for turn in self.turns)
+
+    @property
     def is_known_failure(self) -> bool:
         """Whether it failed as expected. An agent that does not load has not been tested."""
         has_failed = self.verdict == "failed" and self.ending != "load_error"

@@ -84,19 +84,30 @@ def _rise_text(rise: Rise) -> str:
     return f"{name}: {figures}, {outcome} {limit}. {rise.reason}".strip()
 
 
-def _changed(found: Comparison) -> list[Row]:
+def changed_rows(found: Comparison) -> list[Row]:
     return [row for change in _ORDER for row in found.cases if row.change == change]
 
 
-def _tables(found: Comparison, quote: Quote) -> Iterator[list[list[str]]]:
+def totals(found: Comparison, quote: Quote) -> list[list[str]]:
+    """A table of the two sides' figures, with its header."""
     roles = sorted(found.a.usage.keys() | found.b.usage.keys())
     labels = ["", "Run", "Agent", "Pass rate", "Median turn", "95% of turns"]
     labels += [f"Tokens, {role}" for role in roles]
     a, b = (_column(side, roles, quote) for side in (found.a, found.b))
-    yield [list(row) for row in zip(labels, ["A", *a], ["B", *b], strict=True)]
-    if rows := _changed(found)[:_MOST_ROWS]:
+    return [list(row) for row in zip(labels, ["A", *a], ["B", *b], strict=True)]
+
+
+def _tables(found: Comparison, quote: Quote) -> Iterator[list[list[str]]]:
+    yield totals(found, quote)
+    if rows := changed_rows(found)[:_MOST_ROWS]:
         yield [["Change", "Case", "A", "B", "Why B fails"]] + [
-            [r.change.replace("_", " "), quote(r.case), _cell(r.a), _cell(r.b), quote(r.b.why)]
+            [
+                r.change.replace("_", " "),
+                quote(r.case),
+                outcome_text(r.a),
+                outcome_text(r.b),
+                quote(r.b.why),
+            ]
             for r in rows
         ]
 
@@ -112,7 +123,7 @@ def _column(side: Side, roles: list[str], quote: Quote) -> list[str]:
     ]
 
 
-def _cell(outcome: Outcome) -> str:
+def outcome_text(outcome: Outcome) -> str:
     if not outcome.scored:
         return "unscored"
     tokens = f", {outcome.tokens:,.0f} tokens" * bool(outcome.tokens)
@@ -120,7 +131,7 @@ def _cell(outcome: Outcome) -> str:
 
 
 def _notes(found: Comparison, quote: Quote) -> Iterator[str]:
-    more = len(_changed(found)) - _MOST_ROWS
+    more = len(changed_rows(found)) - _MOST_ROWS
     failing, passing = len(found.newly_failing), len(found.newly_passing)
     rest = f" {more:,} more changes are in --json." if more > 0 else ""
     yield f"{failing:,} newly failing, {passing:,} newly passing.{rest}"
@@ -132,6 +143,6 @@ def _notes(found: Comparison, quote: Quote) -> Iterator[str]:
     if known := sum(row.change == "known_failure" for row in found.cases):
         yield f"Not compared, since B marks them as known failures: {counted(known, 'case')}."
     yield from map(_rise_text, found.rises)
-    failure = next((row.b.failure for row in _changed(found) if row.b.failure), None)
+    failure = next((row.b.failure for row in changed_rows(found) if row.b.failure), None)
     if failure and found.b.stored:
         yield f"To look into one: {quote(f'spec27 shrink {failure[:8]} --output FILE')}"

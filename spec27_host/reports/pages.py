@@ -1,11 +1,13 @@
 """The templates of HTML pages. All that they insert is escaped."""
 
-import json
+import time
+from datetime import UTC, datetime
 
 import jinja2
 
-from spec27_host.reports import comparison, gate, terminal
-from spec27_host.reports.text import duration, plain, state_notes, step_notes, turn_notes
+from spec27_host.records.results import Wait
+from spec27_host.reports import comparison, gate, grid, terminal, timeline
+from spec27_host.reports.text import counted, duration, plain, state_notes, step_notes, turn_notes
 
 
 def environment(*more: jinja2.BaseLoader) -> jinja2.Environment:
@@ -22,7 +24,17 @@ def environment(*more: jinja2.BaseLoader) -> jinja2.Environment:
         "notes": turn_notes,
         "state_notes": state_notes,
         "step_notes": step_notes,
-        "as_json": lambda value: json.dumps(value, indent=1, ensure_ascii=False),
+        "counted": counted,
+        "logs": timeline.without_colours,
+        "shown_turns": timeline.shown_turns,
+        "branch_tree": timeline.branch_tree,
+        "state": grid.state_of,
+        "grid": grid.grid_of,
+        "outcome_text": comparison.outcome_text,
+        "shrinking_command": terminal.shrinking_command,
+        "time_left": _time_left,
+        "number": "{:,}".format,
+        "clock": lambda moment: datetime.fromtimestamp(moment, UTC).strftime("%H:%M:%S UTC"),
         "one_line": terminal.one_line,
         "outcome": terminal.outcome,
         "figures": terminal.figures,
@@ -34,3 +46,8 @@ def environment(*more: jinja2.BaseLoader) -> jinja2.Environment:
         "percent": "{:.1%}".format,
     }
     return pages
+
+
+def _time_left(wait: Wait) -> str:
+    seconds = max(0, round(wait.since + wait.timeout - time.time()))
+    return f"{seconds} s left" if seconds < 120 else f"{seconds // 60} min left"

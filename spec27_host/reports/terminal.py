@@ -185,7 +185,11 @@ def figures(summary: Summary) -> Iterator[tuple[str, str]]:
         chance, cases = summary.pass_hat_k[str(k)], summary.pass_hat_k_cases[str(k)]
         yield f"pass^{k}", f"{chance:.1%} of {cases:,} cases pass all of {k} trials"
     if summary.flaky:
-        yield "Flaky", _some([f"{f.case} ({f.passed} of {f.scored})" for f in summary.flaky])
+        flaky = []
+        for each in summary.flaky:
+            agent = f" with {each.agent}" if len(summary.agents) > 1 else ""
+            flaky.append(f"{each.case}{agent} ({each.passed} of {each.scored})")
+        yield "Flaky", _some(flaky)
     if summary.robustness:
         yield from robustness_figures(summary.robustness)
     if summary.retries or summary.restarts:
@@ -255,14 +259,28 @@ def conversation_lines(
             yield "  It was not observed, so add --live if its earlier turns made requests.", "dim"
 
 
-def reopening_command(result: Result, store: Place | None = None) -> str | None:
-    """None unless it is a failure of an agent that can be run again."""
-    if result.verdict != "failed" or result.reason == IMPORTED:
+def reopening_command(
+    result: Result, store: Place | None, *, any_verdict: bool = False
+) -> str | None:
+    """None unless it is stored, is of an agent that can be run again, and has failed."""
+    if result.reason in (IMPORTED, "not_run") or not (any_verdict or result.verdict == "failed"):
         return None
+    if (flag := _store_flag(store)) is None:
+        return None
+    return f"spec27 try --from {result.id[:8]} --turn {result.turn_to_reopen}{flag}"
+
+
+def shrinking_command(result: Result, store: Place) -> str | None:
+    if reopening_command(result, store) is None:
+        return None
+    return f"spec27 shrink {result.id[:8]} --output regression.spec27.yaml{_store_flag(store)}"
+
+
+def _store_flag(store: Place | None) -> str | None:
+    """None for a store in memory."""
     if store is not None and not (store.url or store.file):
         return None
-    flag = f" --store {shlex.quote(store.short_name)}" if store and store.is_chosen else ""
-    return f"spec27 try --from {result.id[:8]} --turn {result.failing_turn}{flag}"
+    return f" --store {shlex.quote(store.short_name)}" if store and store.is_chosen else ""
 
 
 def transcript_lines(
@@ -354,7 +372,9 @@ def outcome(check: CheckResult) -> tuple[str, str]:
 
 
 def one_line(text: str, most: int = 120) -> str:
-    return short(" ".join(text.split()), most)
+    """It gives no length, which would be taken for that of a reply that the text quotes."""
+    line = " ".join(text.split())
+    return line if len(line) <= most else f"{line[:most]}…"
 
 
 def as_text(lines: Lines) -> str:

@@ -47,14 +47,14 @@ def denials_text(denials: list[DeniedStep]) -> str:
     return "; ".join(map(denial_text, denials))
 
 
-def turn_notes(turn: Turn, *, live: bool = False) -> Iterator[str]:
+def turn_notes(turn: Turn, *, live: bool = False, with_steps: bool = True) -> Iterator[str]:
     """What else happened in a turn. `live` leaves out what was shown as it happened."""
     for attempt in [] if live else turn.attempts:
         yield f"{attempt.then} after {attempt.error.type}: {attempt.error.message}"
     for replay in (replay for attempt in turn.attempts for replay in attempt.replay):
         if replay.differs:
             yield f"on replay, turn {replay.index} got another reply: {replay.reply}"
-    yield from step_notes(turn.steps)
+    yield from step_notes(turn.steps if with_steps else [])
     if task := turn.task:
         yield from (f"progress: {update}" for update in ([] if live else task.progress))
         yield f"task {task.state}" + f", slot {task.slot}" * bool(task.slot)

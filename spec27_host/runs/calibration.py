@@ -66,10 +66,10 @@ def agreement(store: Store, workspace: str) -> Agreement:
 
 
 def _judges_score(result: Result, rubric: str) -> float | None:
-    """Where no model was to judge, the conversation's own score stands in."""
+    """None unless a model has judged it."""
     judged = [check for check in result.checks if check.kind in JUDGED_KINDS and not check.absent]
     judged = [check for check in judged if rubric in ("", check.name)]
     if not judged:
-        return None if rubric else result.score
+        return None
     scores = [c.passed if c.score is None else c.score for c in judged]
     return None if None in scores else fmean(float(score or 0) for score in scores)

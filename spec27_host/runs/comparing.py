@@ -32,9 +32,12 @@ class Outcome(msgspec.Struct):
     """The id of a conversation that failed."""
     why: str = ""
     known_failure: bool = False
+    example: str | None = None
+    """The id of its first conversation that began."""
 
     def count(self, result: Result, run_has_unscored: bool) -> None:
         self.known_failure |= result.known_failure is not None
+        self.example = self.example or (None if result.reason == "not_run" else result.id)
         if not result.is_rated(run_has_unscored):
             self.unscored += 1
             return

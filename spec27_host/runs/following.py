@@ -58,7 +58,9 @@ class Follower:
                 events += self._unsent(position, result, has_ended)
             if len(events) >= _PAGE:
                 break
-            page = browsing.page(self._store, self._run_id, {}, _PAGE, after=self._position)
+            page = browsing.page(
+                self._store, self._run_id, browsing.Filters(), _PAGE, after=self._position
+            )
             if not page:
                 break
         self.is_over = has_ended and not events

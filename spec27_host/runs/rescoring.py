@@ -17,7 +17,7 @@ from spec27_host.runs.suite import Suite
 from spec27_host.runtime.bound_secrets import name_in
 from spec27_host.runtime.masking import MASK, Masker
 from spec27_host.specs.model import Spec
-from spec27_host.store.records import Plan
+from spec27_host.store.records import Plan, planned_counts
 from spec27_host.store.store import Store
 
 _KEPT_FROM_THE_RUN = ("token_budget", "shares_budget", "record", "replay", "prunes")
@@ -38,6 +38,7 @@ async def rescore(store: Store, name: str, choices: Choices, path: str | None = 
         run.overhead = total_usage(run.overhead, await suite.check_models())
         count = sum(result.ending is not None for _, result in store.results(run.run_id))
         plans = list(map(_updated, plans, specs, masks))
+        run.planned = planned_counts(specs)
         store.begin_rescoring(run, plans)
 
     def work() -> Iterator[Work]:

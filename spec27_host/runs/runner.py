@@ -90,6 +90,10 @@ class Runner:
         self._under_way = 0
 
     @property
+    def status(self) -> str:
+        return self._run.status
+
+    @property
     def only_waits_for_people(self) -> bool:
         return self._under_way > 0 and self._under_way == self.human_turns.waiting
 
@@ -111,7 +115,15 @@ class Runner:
             run = self._run
             counts = {v: getattr(run.summary, v, None) for v in ("passed", "failed", "unscored")}
             span.end(self.failure and type(self.failure).__name__, status=run.status, **counts)
-            logger.info("Run %s is %s: %s", self.run_id, run.status, counts)
+            known = ", ".join(f"{n} {verdict}" for verdict, n in counts.items() if n is not None)
+            fields = {"event": "run", "run": self.run_id, "workspace": run.workspace}
+            logger.info(
+                "Run %s is %s%s",
+                self.run_id,
+                run.status,
+                f": {known}" if known else "",
+                extra={"fields": fields | {"status": run.status} | counts},
+            )
         return self.view
 
     async def _work_through(self) -> None:

@@ -28,11 +28,11 @@ def choose(store: Store, a: str, b: str, within: str | None) -> tuple[Choice, Ch
     """Two agents of the run `within` or of a recent run, or else two runs."""
     if within is not None:
         run = named(store, within).run
-        return _agent_of(run, a), _agent_of(run, b)
+        return agent_of(run, a), agent_of(run, b)
     for stored in [] if _is_a_file(a) and _is_a_file(b) else store.runs(_RUNS_SEARCHED):
         if all({name, os.path.normpath(name)} & {*stored.agents} for name in (a, b)):
             run = played.from_view(RunView(store, stored))
-            return _agent_of(run, a), _agent_of(run, b)
+            return agent_of(run, a), agent_of(run, b)
     return with_shared_agents(named(store, a), named(store, b))
 
 
@@ -48,7 +48,7 @@ def named(store: Store, name: str) -> Choice:
             if not os.path.exists(start) or start.endswith(SUFFIXES):
                 raise NotFound(f"{error} To compare agents, name two of one run.") from None
             run = played.from_file(start)
-    return _agent_of(run, agent) if agent else Choice(run, run.agents)
+    return agent_of(run, agent) if agent else Choice(run, run.agents)
 
 
 def with_shared_agents(first: Choice, second: Choice) -> tuple[Choice, Choice]:
@@ -75,7 +75,7 @@ def _is_a_file(name: str) -> bool:
     return name.lower().endswith(".json")
 
 
-def _agent_of(run: PlayedRun, name: str) -> Choice:
+def agent_of(run: PlayedRun, name: str) -> Choice:
     agent = name if name in run.agents else os.path.normpath(name)
     if agent not in run.agents:
         advice = suggest(agent, run.agents, "agents")

@@ -5,6 +5,7 @@ import uuid
 from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager, suppress
 from datetime import UTC, datetime
+from functools import partial
 from itertools import chain
 
 from anyio import CancelScope, to_thread
@@ -21,7 +22,9 @@ from spec27_host.runs.runner import Runner, Work
 from spec27_host.runs.suite import Suite
 from spec27_host.runtime.session import SessionHost
 from spec27_host.specs.model import Spec
-from spec27_host.store.records import Plan, Run
+from spec27_host.store import reviews
+from spec27_host.store.outages import despite_an_outage
+from spec27_host.store.records import Plan, Run, planned_counts
 from spec27_host.store.store import Store
 
 _MIXES_VERSIONS = "has changed since the run began, so it mixes versions."
@@ -66,7 +69,9 @@ def create_run(
         agents=list(dict.fromkeys(agent.name for spec in specs for agent in spec.agents)),
         total=sum(map(size, specs)),
         cases=sum(size(spec) if spec.log else len(spec.cases) for spec in specs),
+        planned=planned_counts(specs),
         overhead=overhead,
+        is_from_a_server=for_a_server,
         may_be_resumed_unasked=for_a_server,
     )
     reports = list(map(os.path.abspath, reports))
@@ -84,7 +89,7 @@ async def claimed(store: Store, name: str) -> AsyncIterator[Run]:
         yield replace(before, status="running", summary=None, notes=notes)
     except BaseException:
         with suppress(HostError), CancelScope(shield=True):
-            await to_thread.run_sync(store.update, before)
+            await despite_an_outage(store, partial(store.update, before))
         raise
 
 
@@ -107,7 +112,7 @@ async def resume(
         used = await suite.check_models(to_play, list(to_score.values()))
         run.overhead = total_usage(run.overhead, used, wasted)
         plans = await to_thread.run_sync(_brought_up_to_date, run, plans, suite, to_play, reports)
-        await to_thread.run_sync(store.update, run, plans)
+        await despite_an_outage(store, partial(store.update, run, plans))
     work = chain((Work(job, name) for name, job in to_score.items()), map(Work, to_play))
     return Runner(store, run, plans, suite, work, len(to_play) + len(to_score))
 
@@ -158,13 +163,16 @@ def _for_an_import(plan: Plan, choices: Choices) -> Suite:
 def _what_remains(
     store: Store, run: Run, specs: Sequence[Spec]
 ) -> tuple[list[Job], dict[str, Job], dict[str, Usage]]:
-    """The jobs to play, the conversations to score by id, and what the abandoned ones used."""
+    """The jobs to play, the conversations to score by id, and what the abandoned ones used.
+
+    It notes in the run which of those were unfinished.
+    """
     settled: set[int] = set()
     to_score: dict[int, str] = {}
     unloaded: dict[int, tuple[str | None, str]] = {}
     has_loaded: set[tuple[str | None, str]] = set()
     wasted: dict[str, Usage] = {}
-    can_play = specs[0].log is None
+    can_play, reviewed = specs[0].log is None, reviews.reviewed_in(store, run.run_id)
     for position, result in store.results(run.run_id):
         if result.turns:
             has_loaded.add((result.spec, result.agent))
@@ -172,6 +180,9 @@ def _what_remains(
             unloaded[position] = (result.spec, result.agent)
         elif can_play and _needs_playing(result):
             wasted = total_usage(wasted, result.usage)
+            # Somebody may hold a link to it, and its reviews must be deleted with the run.
+            if result.ending in (None, "cancelled") or result.id in reviewed:
+                run.replaced = run.replaced | {result.id: position}
         else:
             settled.add(position)
             # A failure is left out of the rates until its judge has answered too.

@@ -48,6 +48,8 @@ def _find(store: Store, name: str) -> tuple[str, Result]:
             run = store.run(name)
         except NotFound:
             raise error from None
-    if found := browsing.page(store, run.run_id, {"verdict": "failed" * (run.total > 1)}, 1):
+    if found := browsing.page(
+        store, run.run_id, browsing.Filters(verdict="failed" if run.total > 1 else ""), 1
+    ):
         return run.run_id, found[0][1]
     raise ConfigError(f"Nothing failed in the run {run.run_id[:8]}. Name a conversation.")

@@ -1,23 +1,32 @@
-"""Store a live conversation as a run of its own, so that it can be reviewed and reopened."""
+"""Keep a live conversation: as a run of its own, to be reviewed and reopened, or as a case."""
 
 from typing import Any, NamedTuple
 
 from anyio import to_thread
 from msgspec.structs import asdict, replace
 
+from spec27_host.figures.summary import summarize
 from spec27_host.records.cases import Case, Phase, Say
-from spec27_host.records.results import Result, total_usage
+from spec27_host.records.errors import ConfigError
+from spec27_host.records.past import Past
+from spec27_host.records.results import total_usage
+from spec27_host.records.traffic import TrafficPlan
 from spec27_host.runs import keeping
 from spec27_host.runs.planning import blank_result, jobs
 from spec27_host.runs.starting import create_run
 from spec27_host.runs.suite import Suite
-from spec27_host.runs.view import RunView
 from spec27_host.runtime.agent import Agent, options_of
 from spec27_host.runtime.local_session import LocalSession
+from spec27_host.specs import writing
 from spec27_host.specs.model import AgentChoice, Spec
+from spec27_host.store.outages import despite_an_outage
 from spec27_host.store.store import Store
 
 _PHASE = "script"
+_ADVICE = (
+    "Saved from a chat. Add checks, since as it is the case passes whenever the agent does not "
+    "break. If the agent needs options or a world, move the case into its spec."
+)
 
 
 class Opening(NamedTuple):
@@ -28,6 +37,9 @@ class Opening(NamedTuple):
     agent: Agent
     context: dict[str, Any]
     given: dict[str, Any]
+    plan: TrafficPlan | None = None
+    past: Past | None = None
+    """If it goes on from a turn of a stored conversation."""
 
 
 async def store_chat(store: Store, workspace: str, opening: Opening, chat: LocalSession) -> str:
@@ -46,7 +58,22 @@ async def store_chat(store: Store, workspace: str, opening: Opening, chat: Local
         packed_traffic=chat.packed_traffic,
     )
     result = await evaluation.grader(job.case, []).grade(result)
-    return await to_thread.run_sync(_save, store, suite, result)
+    run, _ = await to_thread.run_sync(create_run, store, suite, {}, ())
+    await despite_an_outage(store, lambda: store.save(run.run_id, {0: result}, []))
+    run.status, run.summary = "finished", summarize([result], {})
+    await despite_an_outage(store, lambda: store.update(run))
+    return run.run_id
+
+
+def as_a_case(opening: Opening, chat: LocalSession) -> str:
+    """A spec with the user's messages so far, to be saved in the folder that has the agent."""
+    if not chat.transcript.turns:
+        raise ConfigError("Nothing has been said yet, so there is no case to download.")
+    spec = _spec_of("default", opening, chat)
+    (case,) = keeping.masked_cases(spec.cases, keeping.mask_without_agents(spec))
+    return writing.one_case_as_yaml(
+        replace(case, name=f"chat-{chat.id[:8]}"), opening.name, _ADVICE
+    )
 
 
 def _spec_of(workspace: str, opening: Opening, chat: LocalSession) -> Spec:
@@ -57,17 +84,9 @@ def _spec_of(workspace: str, opening: Opening, chat: LocalSession) -> Spec:
         instructions=opening.context.get("instructions"),
         context=opening.context.get("data", {}),
         given=opening.given,
+        faults=opening.plan.faults if opening.plan else [],
         is_unchecked=True,
     )
     path, options = str(opening.agent.path), options_of(opening.agent)
     agent = AgentChoice(name=opening.name, path=path, options=options)
     return Spec(name=f"Chat with {opening.name}", cases=[case], agents=[agent], workspace=workspace)
-
-
-def _save(store: Store, suite: Suite, result: Result) -> str:
-    run, _ = create_run(store, suite, {}, ())
-    store.save(run.run_id, {0: result}, [])
-    run.status = "finished"
-    run.summary = RunView(store, run, suite.specs).summary
-    store.update(run)
-    return run.run_id

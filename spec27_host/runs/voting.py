@@ -1,5 +1,6 @@
 """Votes in the arena, and what they change: `human_preference`, verdicts and the ranking."""
 
+from collections import defaultdict
 from functools import cache
 
 import anyio
@@ -22,6 +23,7 @@ class Standing(msgspec.Struct):
     """Bradley and Terry's strength on Elo's scale: 400 more is ten to one."""
     wins: int
     votes: int
+    ties: int = 0
 
 
 def vote(store: Store, workspace: str, task: str, winner: str, details: object = None) -> None:
@@ -48,14 +50,19 @@ def vote(store: Store, workspace: str, task: str, winner: str, details: object =
 
 
 def ranking(store: Store, workspace: str, run_id: str | None = None) -> list[Standing]:
-    wins = arena.wins(store, workspace, run_id)
+    wins, ties = arena.outcomes(store, workspace, run_id)
+    points: dict[tuple[str, str], float] = defaultdict(float, wins)
+    for (one, other), count in ties.items():  # A tie is half a win for each.
+        points[one, other] += count / 2
+        points[other, one] += count / 2
     standings = [
         Standing(
             agent,
             round(rating),
             wins=sum(count for (winner, _), count in wins.items() if winner == agent),
-            votes=sum(count for pair, count in wins.items() if agent in pair),
+            votes=sum(count for pair, count in (wins + ties).items() if agent in pair),
+            ties=sum(count for pair, count in ties.items() if agent in pair),
         )
-        for agent, rating in bradley_terry(wins).items()
+        for agent, rating in bradley_terry(points).items()
     ]
     return sorted(standings, key=lambda standing: (-standing.rating, standing.agent))

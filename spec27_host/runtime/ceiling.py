@@ -4,9 +4,9 @@ import copy
 import inspect
 import os
 import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 from spec27_host.records.errors import ConfigError
 from spec27_host.runtime import endpoint, options
@@ -128,6 +128,17 @@ class Ceiling:
 
 
 _KEYWORDS = set(inspect.signature(Ceiling).parameters)
+
+
+def ceiling_from(keywords: Mapping[str, Any]) -> Ceiling:
+    """Raises ConfigError for keywords that a Ceiling does not take."""
+    if unknown := sorted(map(str, keywords.keys() - _KEYWORDS)):
+        known = ", ".join(sorted(_KEYWORDS))
+        raise ConfigError(f"A ceiling has no key {unknown[0]}. Its keys are {known}.")
+    try:
+        return Ceiling(**keywords)
+    except TypeError as error:
+        raise ConfigError(f"A value of the ceiling is of the wrong kind: {error}.") from None
 
 
 def apply_ceiling(ceiling: Ceiling, agent: Agent) -> Agent:

@@ -51,6 +51,7 @@ class Exchange:
         self.denials: list[DeniedStep] = []
         """Those of the call that is under way, unmasked."""
         self.paused = False
+        self.has_streamed = False
         self.read_context = False
         self.reports_tools = False
         self.events: deque[Event] = deque()
@@ -74,6 +75,7 @@ class Exchange:
         self._call += 1
         self._is_a_turn = is_a_turn
         self.answer, self.paused, self._size = None, False, 0
+        self.has_streamed = False
         self.denials.clear()
         self._denied.clear()
         if self._pieces.tell():  # Of a call that broke.
@@ -126,6 +128,7 @@ class Exchange:
         if self._size > self._limit:
             raise FrameTooLarge(self._size)
         if isinstance(frame, Piece):
+            self.has_streamed = True
             self._pieces.write(frame.text)
             if self._heard and (text := self._stream.feed(frame.text)):
                 self.emit("piece", text=text)

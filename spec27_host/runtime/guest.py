@@ -51,7 +51,7 @@ class Guest:
         self._observation = observation
         self._world = world
         self._variables: dict[str, str] = {}
-        self._began = self._called_at = time.time()
+        self._began = self._started_at = self._called_at = time.time()
         self.seconds_at_least = 0.0
         """How long its latest call took by its own word, or the timeout if it ran out."""
 
@@ -61,6 +61,7 @@ class Guest:
         if broke := await self._start(warden):
             return broke
         assert self.sandbox is not None
+        self._started_at = time.time()
         if self._observation is not None and not self.sandbox.ended:
             services = self._world.take_channels() if self._world else {}
             variables = self._observation.attach(self.take_channel(), services)
@@ -176,12 +177,16 @@ class Guest:
         self.seconds_at_least = 0
         sandbox.send(*message)
         deadline = started + seconds
-        late = False
+        late, waited_to_reply = False, 0.0
         while True:
             attended_at = time.monotonic()
             await self._attend()
-            if (away := time.monotonic() - attended_at) > _LONG_STALL and sandbox.is_backed_up():
+            if (away := time.monotonic() - attended_at) > _LONG_STALL and (
+                blocked := sandbox.blocked_on()
+            ):
                 deadline, late = deadline + away, False  # It has been waiting for the host.
+                # A reply's own time was taken before it was sent, unless it came in pieces.
+                waited_to_reply += away if blocked == "frames" else 0
             if exchange.answer is not None or sandbox.ended or sandbox.fault:
                 break
             if self._world is not None and (broke := self._world.trouble()):
@@ -195,7 +200,8 @@ class Guest:
                 sandbox.drain()  # The answer may have come in time, to a loop that was busy.
         if isinstance(answer := exchange.answer, Reply):
             self.seconds_at_least = min(time.monotonic() - started, answer.seconds)
-            is_too_late = self.seconds_at_least > deadline - started
+            allowed = deadline - started - (0 if exchange.has_streamed else waited_to_reply)
+            is_too_late = self.seconds_at_least > allowed
         else:
             is_too_late = answer is None and not (sandbox.ended or sandbox.fault)
         if is_too_late:
@@ -216,7 +222,9 @@ class Guest:
 
     def _disk_fault(self, folder: str) -> Break | None:
         allowance, exchange = self._agent.disk * 2**20, self._exchange
-        return shortages.disk_fault(folder, allowance, exchange, self._called_at)
+        # The warden made the folder before the sandbox started, which is no write of the agent's.
+        since = max(self._called_at - shortages.CLOCK_STEP_SECONDS, self._started_at)
+        return shortages.disk_fault(folder, allowance, exchange, since)
 
     def _machines_fault(self) -> Break | None:
         """For an agent that has raised or died."""

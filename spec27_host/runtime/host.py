@@ -6,11 +6,11 @@ from typing import Any, Self
 
 from spec27_host.records.errors import ConfigError, Diverged
 from spec27_host.records.events import Listener
-from spec27_host.records.past import DIVERGED
+from spec27_host.records.past import DIVERGED, Past
 from spec27_host.records.traffic import TrafficPlan
 from spec27_host.records.transcript import Ending, Turn
 from spec27_host.runtime.agent import Agent
-from spec27_host.runtime.ceiling import Ceiling
+from spec27_host.runtime.ceiling import Ceiling, ceiling_from
 from spec27_host.runtime.local_host import LocalHost
 from spec27_host.runtime.local_session import LocalSession
 
@@ -79,10 +79,8 @@ class Host:
             raise ConfigError(
                 f"max_conversations must be 1 or more, or None, not {max_conversations!r}."
             )
-        try:
-            ceiling = Ceiling(**ceiling) if isinstance(ceiling, Mapping) else ceiling
-        except TypeError as error:
-            raise ConfigError(f"ceiling: {error}. See Ceiling for the keys.") from None
+        if isinstance(ceiling, Mapping):
+            ceiling = ceiling_from(ceiling)
         self._local = LocalHost(max_conversations, ceiling)
 
     async def __aenter__(self) -> Self:
@@ -158,6 +156,7 @@ async def open_loaded(
     on_event: Listener | None = None,
     plan: TrafficPlan | None = None,
     given: Mapping[str, Any] | None = None,
+    past: Past | None = None,
 ) -> LocalSession:
     """Open a session, and raise the error if its agent did not load."""
     if not isinstance(agent, Agent):
@@ -170,10 +169,9 @@ async def open_loaded(
         plan=plan,
         given=given,
         may_branch=True,
+        past=past,
     )
-    if session.load_error is not None:
-        raise session.load_error
-    return session
+    return _if_loaded(session)
 
 
 async def open_branch(
@@ -189,7 +187,10 @@ async def open_branch(
         await parent.wait_for_its_requests()
     await parent.state()  # So that the branch's can be compared with it.
     past = prepared(parent.past, turns, live=live, how_to_ask="pass live=True")
-    session = await parent.reopen(past=past, **changes)
+    return _if_loaded(await parent.reopen(past=past, **changes))
+
+
+def _if_loaded(session: LocalSession) -> LocalSession:
     if session.transcript.reason == DIVERGED and (failure := session.transcript.error):
         error = Diverged(f"{failure.message}\n{failure.hint}")
         error.transcript = session.transcript

@@ -9,7 +9,7 @@ import termios
 import time
 from collections.abc import Callable
 from contextlib import suppress
-from typing import Any
+from typing import Any, Literal
 
 import anyio
 import msgspec
@@ -21,6 +21,7 @@ from spec27_host.runtime.watch import Wakeup, Watch
 from spec27_host.warden import usage
 
 _CHUNK = 65536
+_FULL_PIPE = 56 * 1024  # Of 64 KB, since its pages need not be filled to their ends.
 _LARGEST_PIPE = 2**20
 _KILL_TIMEOUT_SECONDS = 10.0
 _BRIEF_WORK = 0.002
@@ -128,14 +129,16 @@ class Sandbox:
         self._clock = clock
         return True
 
-    def is_backed_up(self) -> bool:
-        """Whether it may be blocked on a pipe that the host has not read, or not filled."""
-        unread = (
-            int.from_bytes(fcntl.ioctl(pipe, termios.FIONREAD, bytes(4)), sys.byteorder)
-            for pipe in (self._frames, self._logs)
-            if pipe in self._watches
-        )
-        return bool(self._unsent) or any(size > _CHUNK // 2 for size in unread)
+    def blocked_on(self) -> Literal["message", "logs", "frames"] | None:
+        """The pipe that the host has left unfilled or full, so that it may be waiting."""
+
+        def is_full(pipe: int) -> bool:
+            unread = fcntl.ioctl(pipe, termios.FIONREAD, bytes(4)) if pipe in self._watches else b""
+            return int.from_bytes(unread, sys.byteorder) > _FULL_PIPE
+
+        if self._unsent:
+            return "message"
+        return "logs" if is_full(self._logs) else "frames" if is_full(self._frames) else None
 
     def catch_up(self) -> None:
         """Take in what the warden has said. It tells of a denial before the agent can go on."""

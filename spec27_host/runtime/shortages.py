@@ -12,13 +12,14 @@ from spec27_host.runtime.protocol import Failed, Reply
 
 _NEARLY_FULL_BYTES = 2**20
 _MAX_ENTRIES_SEARCHED = 2000
-_CLOCK_STEP_SECONDS = 0.02  # Files get their times from a coarser clock.
+CLOCK_STEP_SECONDS = 0.02
+"""A file's time may be this much before its change, since it comes from a coarser clock."""
 _NO_ROOM = re.compile(r"No space left on device|disk is full|ENOSPC|quota exceeded|EDQUOT")
 _MAX_SEARCHED_CHARACTERS = 100_000
 
 
 def disk_fault(folder: str, allowance: float, exchange: Exchange, since: float) -> Break | None:
-    """For the call that began at the Unix time `since`. `allowance` is the agent's, in bytes.
+    """For a call that began at the Unix time `since`. `allowance` is the agent's, in bytes.
 
     An agent may swallow the error, so a write to a disk that is nearly full is evidence enough.
     """
@@ -66,16 +67,14 @@ def _ran_out_of_room(folder: str, free: int, exchange: Exchange, since: float) -
 
 
 def _wrote(folder: str, since: float) -> bool:
-    """Whether any file in a scratch folder has been written since then."""
+    """Whether anything in a scratch folder has changed since then."""
     paths, searched = [folder], 0
     while paths and searched < _MAX_ENTRIES_SEARCHED:
         with suppress(OSError), os.scandir(paths.pop()) as entries:
             for entry in entries:
                 searched += 1
+                if entry.stat(follow_symlinks=False).st_mtime >= since:
+                    return True
                 if entry.is_dir(follow_symlinks=False):
                     paths.append(entry.path)
-                elif entry.is_file(follow_symlinks=False) and (
-                    entry.stat().st_mtime >= since - _CLOCK_STEP_SECONDS
-                ):
-                    return True
     return False

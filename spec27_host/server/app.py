@@ -23,6 +23,7 @@ from spec27_host.runtime.host import Host, local_host_of
 from spec27_host.server import bodies, errors, live_api, operator_api, pages, runs_api, watching_api
 from spec27_host.server.folder import Folder
 from spec27_host.server.guard import Guard
+from spec27_host.server.pages.signing_in import refusal_page
 from spec27_host.server.quotas import quotas_of
 from spec27_host.server.request_log import RequestLog
 from spec27_host.server.service import Limits, Service
@@ -91,12 +92,13 @@ def create_app(
     )
     app.state.service = service
     app.state.templates = environment(jinja2.PackageLoader("spec27_host.server"))
-    app.add_middleware(Guard, tokens=tokens, fairness=service.fairness)
+    app.add_middleware(Guard, tokens=tokens, fairness=service.fairness, refuse=_on_error)
     app.add_middleware(RequestLog, metrics=service.metrics)
     documented = [Depends(HTTPBearer(auto_error=False))]  # The guard is what enforces it.
     for module in (operator_api, runs_api, live_api, watching_api):
         app.include_router(module.router, dependencies=documented, responses=errors.DOCUMENTED)
-    app.include_router(pages.router)
+    for router in pages.ROUTERS:
+        app.include_router(router)
     app.include_router(watching_api.public)
     app.get("/static/{name}", include_in_schema=False)(static)
     for kind in errors.HANDLED:
@@ -134,9 +136,7 @@ async def _on_error(request: Request, error: Exception) -> Response:
         for path, methods in request.app.openapi()["paths"].items():
             if re.search(re.sub(r"{\w+}", "[^/]+", path) + "$", request.scope["path"]):
                 refusal.headers = {"Allow": ", ".join(methods).upper()}
-    if "/v1/" in request.scope["path"] or refusal.status == 405:
+    is_for_a_person = "text/html" in request.headers.get("accept", "") or refusal.status != 405
+    if "/v1/" in request.scope["path"] or not is_for_a_person:
         return refusal.response()
-    name = "login" if refusal.status == 401 else "error"
-    typed = getattr(request.state, "form", {})
-    unsent = typed.get("message") or typed.get("notes")
-    return pages.render(request, name, refusal.status, message=refusal.message, unsent=unsent)
+    return refusal_page(request, refusal)

@@ -19,7 +19,7 @@ from spec27_host.records.errors import (
 )
 from spec27_host.records.transcript import WORLD_ERROR, Transcript
 from spec27_host.store.arena import AlreadyVoted, NotInPair
-from spec27_host.store.store import NotFound, RunIsBusy
+from spec27_host.store.store import NotFound, RunIsBusy, Unavailable
 from spec27_host.store.waits import NotWaiting
 
 
@@ -91,6 +91,8 @@ def refusal_of(error: Exception) -> Refusal:
         return Refusal(400, code, f"{'.'.join(map(str, first['loc']))}: {first['msg']}.")
     status, code = next((status, code) for kind, status, code in _KINDS if isinstance(error, kind))
     refusal = Refusal(status, code, str(error))
+    if isinstance(error, Unavailable):  # Where the store is concerns only the operator.
+        refusal.message = "The server's store is out of reach. Try again later."
     if (transcript := getattr(error, "transcript", None)) is not None:
         refusal.cause = cause_of_ending(transcript)
     return refusal

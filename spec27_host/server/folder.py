@@ -1,7 +1,9 @@
 """The agents and specs that a server may run. A request can only name one of these."""
 
 import os
+import re
 from contextlib import suppress
+from itertools import islice
 from pathlib import Path
 
 from spec27_host.records.errors import ConfigError
@@ -10,6 +12,13 @@ from spec27_host.server.survey import Survey
 from spec27_host.specs.folders import SPEC_SUFFIXES, is_private, possible_specs
 from spec27_host.store.store import NotFound
 from spec27_host.warden.policy.paths import stamp
+
+_MAX_FOLDERS = 1000
+_PROCESS = re.compile(
+    rb"^((async )?def process\(|process\b|from .* import .*\bprocess\b|export default"
+    rb"|export .*\bprocess\b|(module\.)?exports\b)",
+    re.M,
+)
 
 
 class Folder:
@@ -27,6 +36,20 @@ class Folder:
 
     def holds(self, file: str | None) -> bool:
         return bool(file and self.path and Path(os.path.realpath(file)).is_relative_to(self.path))
+
+    def specs(self) -> list[str]:
+        return [os.path.relpath(spec, self.path) for spec in self.survey().specs]
+
+    def agents(self) -> list[str]:
+        """Those that a spec names, and the other files that seem to define `process`."""
+        survey, top, found = self.survey(), self.path, []
+        for folder, folders, names in islice(os.walk(top), _MAX_FOLDERS) if top else ():
+            folders[:] = sorted(name for name in folders if not is_private(name))
+            for path in (f"{folder}/{n}" for n in sorted(names) if n.endswith(SUFFIXES)):
+                is_other = path in survey.answers or is_private(os.path.basename(path))
+                if path in survey.named_agents or (not is_other and _defines_process(path)):
+                    found.append(os.path.relpath(path, top))
+        return found
 
     def agent(self, name: str) -> Path:
         return self._find(name, SUFFIXES, "agent")
@@ -57,6 +80,14 @@ class Folder:
         stamps, survey = _stamps(specs), Survey(specs)
         self._last = (_stamps([*survey.answers, *survey.modules]) | stamps, survey)
         return survey
+
+
+def _defines_process(path: str) -> bool:
+    with suppress(OSError):
+        if os.path.isfile(path):
+            with open(path, "rb") as file:
+                return bool(_PROCESS.search(file.read(2**20)))
+    return False
 
 
 def _stamps(paths: list[str]) -> dict[str, object]:

@@ -6,21 +6,24 @@ cookie too, and then a post must come from this site and carry the form's own to
 
 import hmac
 import re
-from collections.abc import Mapping
+from collections.abc import Awaitable, Callable, Mapping
+from functools import partial
 from urllib.parse import parse_qsl
 
 import anyio
 from starlette.datastructures import MutableHeaders
 from starlette.requests import Request
+from starlette.responses import Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from spec27_host.server.errors import Refusal
 from spec27_host.server.fairness import Fairness
+from spec27_host.server.repeats import Repeats
 
-COOKIE = "spec27_session"
 MAX_BODY = 2**20
 REQUEST_TIMEOUT_SECONDS = 10
 """For a request's head to arrive, and again for its body."""
+_DOUBLE_CLICK_SECONDS, _REMEMBERED_SECONDS = 1, 3600
 _HEADERS = {
     "Content-Security-Policy": "default-src 'none'; style-src 'self'; script-src 'self'; "
     "connect-src 'self'; img-src data:; form-action 'self'; frame-ancestors 'none'; "
@@ -36,12 +39,26 @@ def derive(token: str, purpose: str) -> str:
     return hmac.new(token.encode(), purpose.encode(), "sha256").hexdigest()
 
 
+def cookie_name(request: Request) -> str:
+    """Cookies know nothing of ports, so two servers on one machine need two names."""
+    place = f"{request.headers.get('host')}{request.scope.get('root_path')}"
+    return f"spec27_session_{derive(place, 'cookie')[:8]}"
+
+
 def same(given: str, wanted: str) -> bool:
     return hmac.compare_digest(given.encode(errors="replace"), wanted.encode())
 
 
 class Guard:
-    def __init__(self, app: ASGIApp, tokens: Mapping[str, str], fairness: Fairness) -> None:
+    def __init__(
+        self,
+        app: ASGIApp,
+        tokens: Mapping[str, str],
+        fairness: Fairness,
+        refuse: Callable[[Request, Refusal], Awaitable[Response]],
+    ) -> None:
+        self._refuse = refuse
+        self._repeats = Repeats()
         self._fairness = fairness
         self._app = app
         self._tokens = tokens
@@ -60,8 +77,7 @@ class Guard:
         try:
             body = await self._admit(request)
         except Refusal as refusal:
-            request.state.refusal = refusal
-            await refusal.response()(scope, receive, send_safely)
+            await (await self._refuse(request, refusal))(scope, receive, send_safely)
             return
         unread: list[Message] = [{"type": "http.request", "body": body}]
 
@@ -73,14 +89,21 @@ class Guard:
             return
         with self._fairness.counting(workspace):
             await self._fairness.wait_for_a_turn(workspace)
-            await self._app(scope, receive_again, send_safely)
+            handle = partial(self._app, scope, receive_again)
+            if (form := getattr(request.state, "form", {})).get("csrf"):
+                # A form with an id of its own is never rightly sent again. Others may be, later.
+                seconds = _REMEMBERED_SECONDS if "once" in form else _DOUBLE_CLICK_SECONDS
+                identity = f"{request.state.csrf} {scope['path']} ".encode(errors="replace") + body
+                await self._repeats.answer(identity, seconds, handle, send_safely)
+            else:
+                await handle(send_safely)
 
     async def _admit(self, request: Request) -> bytes:
         path = request.scope["path"].removeprefix(request.scope.get("root_path", ""))
         is_api = path.startswith("/v1/")
         scheme, _, given = request.headers.get("authorization", "").partition(" ")
         bearers = [t for t in self._tokens if same(given.strip(), t) and scheme.lower() == "bearer"]
-        cookie = "" if is_api else request.cookies.get(COOKIE, "")
+        cookie = "" if is_api else request.cookies.get(cookie_name(request), "")
         token = next(
             iter(bearers or [t for t in self._tokens if same(cookie, derive(t, "session"))]), None
         )
@@ -99,11 +122,15 @@ class Guard:
         if is_api and body and kind != "application/json":
             raise Refusal(415, "unsupported_media_type", "Send Content-Type: application/json.")
         if not is_api and request.method == "POST":
+            if request.headers.get("sec-fetch-site", "none") not in ("same-origin", "none"):
+                raise Refusal(403, "forbidden", "This form is from another site.")
             state.form = dict(parse_qsl(body.decode(errors="replace")))
+            if not (token or path in ("/login", "/logout")):
+                raise Refusal(401, "unauthorized", "You are signed out. Sign in again.")
             is_signed = token and same(state.form.get("csrf", ""), state.csrf)
-            is_ours = request.headers.get("sec-fetch-site", "none") in ("same-origin", "none")
-            if not (is_ours and (bearers or is_signed or path == "/login")):
-                raise Refusal(403, "forbidden", "This form is from elsewhere. Reload the page.")
+            if token and not (bearers or is_signed or path == "/login"):
+                message = "This form was shown before another sign-in. Go back, and reload it."
+                raise Refusal(403, "forbidden", message)
         return body
 
 

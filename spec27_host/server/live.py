@@ -7,7 +7,7 @@ from collections.abc import Awaitable, Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 
-from spec27_host.records.errors import AgentError
+from spec27_host.records.errors import AgentError, ConversationEnded
 from spec27_host.records.events import Event, Listener
 from spec27_host.records.transcript import Ending, Turn
 from spec27_host.runs.stored_chat import Opening
@@ -31,6 +31,12 @@ class Held:
     listener: Listener | None = None
     """Of the turn that is under way, if its reply is streamed."""
     lock: asyncio.Lock = field(default_factory=asyncio.Lock)
+    by_a_page: bool = False
+    replays_live: list[Turn] = field(default_factory=list)
+    """The turns that opening it plays again for real, which use about as many tokens again."""
+    pending: str | None = None
+    """The masked message that a page has sent, while `turn` waits for the agent's reply."""
+    turn: asyncio.Task[None] | None = None
     run_id: str | None = None
     """Once it has been stored."""
 
@@ -64,12 +70,17 @@ class LiveConversations:
         self._ended: dict[str, dict[str, None]] = {workspace: {} for workspace in quotas}
         """The ids of each workspace's, oldest first."""
         self._janitor: asyncio.Task[None] | None = None
+        self._is_stopped = False
 
-    async def open(self, workspace: str, opening: Opening) -> LocalSession:
-        held = Held(workspace, opening)
-        agent, context, given = opening.agent, opening.context, opening.given
+    async def open(
+        self, workspace: str, opening: Opening, *, by_a_page: bool = False
+    ) -> LocalSession:
+        held = Held(workspace, opening, by_a_page=by_a_page)
+        _, agent, context, given, plan, past = opening
+        held.replays_live = [turn.shown for turn in past.turns] if past and past.is_live else []
         return await self._hold(
-            held, lambda: open_loaded(self._host, agent, context, None, held.hear, given=given)
+            held,
+            lambda: open_loaded(self._host, agent, context, None, held.hear, plan, given, past),
         )
 
     async def branch(
@@ -77,9 +88,13 @@ class LiveConversations:
     ) -> LocalSession:
         with self.use(workspace, name) as parent:
             held = Held(workspace, parent.opening)
+            held.replays_live = parent.chat.transcript.turns[:turns] if live else []
             return await self._hold(
                 held, lambda: open_branch(parent.chat, turns, live=live, on_event=held.hear)
             )
+
+    def _count_tokens(self, workspace: str, turns: list[Turn]) -> None:
+        self._tokens.add(workspace, sum(turn.usage.tokens for turn in turns if turn.usage))
 
     async def _hold(
         self, held: Held, open_it: Callable[[], Awaitable[LocalSession]]
@@ -93,6 +108,7 @@ class LiveConversations:
             message = f"{self._most} conversations are live, the limit. Close one, or try later."
             raise Refusal(429, "too_many_conversations", message, {"Retry-After": "1"})
         self.counts[workspace] += 1
+        self._count_tokens(workspace, held.replays_live)
         try:
             held.chat = await open_it()
         except BaseException:
@@ -102,11 +118,21 @@ class LiveConversations:
         self._janitor = self._janitor or asyncio.create_task(self._close_idle())
         return held.chat
 
-    @contextmanager
-    def use(self, workspace: str, name: str) -> Iterator[Held]:
+    def of_pages(self, workspace: str) -> list[Held]:
+        """The chats that people began, newest first."""
+        return [
+            h for h in reversed(self._held.values()) if h.by_a_page and h.workspace == workspace
+        ]
+
+    def find(self, workspace: str, name: str) -> Held:
         held = self._held.get(name)
         if held is None or held.workspace != workspace:
-            raise NotFound(f"There is no live conversation {name}.")
+            raise NotFound(f"There is no live conversation {name[:200]}. It may have been idle.")
+        return held
+
+    @contextmanager
+    def use(self, workspace: str, name: str) -> Iterator[Held]:
+        held = self.find(workspace, name)
         held.users += 1
         try:
             yield held
@@ -133,11 +159,16 @@ class LiveConversations:
         try:
             with suppress(AgentError):
                 await held.chat.send(message)
+        except ConversationEnded:
+            if self._is_stopped:
+                message = "The server has shut down, which ended this conversation."
+                raise Refusal(503, "shutting_down", message) from None
+            raise
         finally:
             held.listener = None
             for turn in turns[before:]:
                 self._metrics.count_a_turn(turn)
-                self._tokens.add(held.workspace, turn.usage.tokens if turn.usage else 0)
+            self._count_tokens(held.workspace, turns[before:])
         return turns[-1]
 
     def _note_if_ended(self, held: Held) -> None:
@@ -150,6 +181,11 @@ class LiveConversations:
         log_a_bad_ending(held.workspace, chat.transcript)
         if len(ended) > 3 * self._most:
             self._forget(self._held[next(iter(ended))])
+
+    def forget_stored(self, run_id: str) -> None:
+        """When a stored chat's run is deleted, its text must not stay readable here."""
+        for held in [each for each in self._held.values() if each.run_id == run_id]:
+            self._forget(held)
 
     def _forget(self, held: Held) -> None:
         self._held.pop(held.chat.id, None)
@@ -167,5 +203,6 @@ class LiveConversations:
                         await held.chat.close(Ending.CANCELLED, "idle")
 
     def stop(self) -> None:
+        self._is_stopped = True
         if self._janitor is not None:
             self._janitor.cancel()

@@ -4,7 +4,6 @@ import uuid
 from typing import Annotated, Any
 
 import msgspec
-from anyio import to_thread
 from fastapi import APIRouter, Response
 from pydantic import BaseModel, Field, StrictBool, StrictInt
 
@@ -18,6 +17,7 @@ from spec27_host.server.operator_api import Text
 from spec27_host.server.reply_stream import streamed
 from spec27_host.server.runs_api import Name
 from spec27_host.server.service import Served
+from spec27_host.threads import in_daemon_thread
 
 router = APIRouter(prefix="/v1/workspaces/{workspace}/conversations", tags=["live conversations"])
 
@@ -47,7 +47,8 @@ async def open_conversation(service: Served, workspace: str, opening: Opening) -
         "instructions": opening.instructions,
         "data": opening.context,
     }
-    agent = await to_thread.run_sync(service.agent, opening.agent)
+    # Not in the shared pool of threads, which a store that does not answer can fill.
+    agent = await in_daemon_thread(lambda: service.agent(opening.agent))
     asked = stored_chat.Opening(opening.agent, agent, context, opening.given)
     return reply(for_output((await service.live.open(workspace, asked)).transcript), 201)
 
@@ -92,13 +93,8 @@ async def store_conversation(
     service: Served, workspace: str, conversation_id: uuid.UUID
 ) -> Response:
     """Close it, and store it as a run of its own, to be reviewed or reopened. Safe to repeat."""
-    with service.live.use(workspace, str(conversation_id)) as held:
-        async with held.lock:
-            await held.chat.close(Ending.FINISHED)
-            held.run_id = held.run_id or await stored_chat.store_chat(
-                service.store, workspace, held.opening, held.chat
-            )
-        return reply(bodies.StoredConversation(held.run_id, held.chat.id), 201)
+    name = str(conversation_id)
+    return reply(bodies.StoredConversation(await service.store_chat(workspace, name), name), 201)
 
 
 @router.get("/{conversation_id}", responses=answers(bodies.Transcript))

@@ -1,6 +1,7 @@
 """The runs that a server is playing."""
 
 import asyncio
+import logging
 from collections import Counter
 from collections.abc import Awaitable, Callable, Mapping
 from contextlib import suppress
@@ -105,8 +106,13 @@ class Runs:
         finally:
             del self._playing[runner.run_id]
             self.counts[workspace] -= 1
-        if runner.failure is not None or not runner.is_saved:
-            logger.error("The run %s has stopped. %s", runner.run_id, " ".join(runner.notes))
+        has_failed = runner.failure is not None or not runner.is_saved
+        if has_failed or runner.status == "stopped":
+            cause = " ".join(runner.notes)
+            fields = {"event": "run", "run": runner.run_id, "workspace": workspace, "cause": cause}
+            level = logging.ERROR if has_failed else logging.WARNING
+            message = "The run %s has stopped. %s"
+            logger.log(level, message, runner.run_id, cause, extra={"fields": fields})
         if not (runner.is_saved or self._is_winding_down):
             self._unsaved[runner.run_id] = asyncio.create_task(self._save_later(runner))
 

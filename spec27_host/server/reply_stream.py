@@ -9,7 +9,7 @@ from fastapi.responses import StreamingResponse
 
 from spec27_host.records.errors import Spec27Error
 from spec27_host.records.events import Event, Listener
-from spec27_host.server.errors import refusal_of
+from spec27_host.server.errors import Refusal, refusal_of
 
 _PASSED_ON = ("piece", "progress", "retry", "restart")
 _KEEP_ALIVE_SECONDS = 10
@@ -45,7 +45,7 @@ async def streamed(send: Callable[[Listener], Coroutine[Any, Any, object]]) -> S
                 yield _frame(event.type, {"text": event.text})
         try:
             yield _frame("turn", turn.result())
-        except Spec27Error as error:
+        except (Spec27Error, Refusal) as error:
             refusal = refusal_of(error)
             yield _frame("error", {"error": {"code": refusal.code, "message": refusal.message}})
 

@@ -75,6 +75,6 @@ def log_a_bad_ending(workspace: str, transcript: Transcript) -> None:
         "ending": transcript.ending,
         "cause": cause_of_ending(transcript),
     }
-    level = logging.INFO if transcript.broken else logging.ERROR
+    level = logging.WARNING if transcript.broken else logging.ERROR
     message = "The conversation %s ended: %s"
     logger.log(level, message, transcript.id, fields["cause"], extra={"fields": fields})

@@ -77,11 +77,12 @@ def read_run(
     agent: Filter = "",
     category: Filter = "",
     case: Filter = "",
+    ending: Filter = "",
 ) -> Response:
     """With one page of the conversations that have begun. Pass `next` as `after` for more."""
     store = service.store
     run = store.run(str(run_id), workspace)
-    filters = {"verdict": verdict, "agent": agent, "category": category, "case": case}
+    filters = browsing.Filters(verdict, agent, category, ending, case)
     found = browsing.page(store, run.run_id, filters, limit + 1, after=after)
     sizes = accumulate(result.world.size if result.world else 0 for _, result in found)
     limit = min(limit, max(1, sum(size <= _MAX_STATES_IN_A_PAGE for size in sizes)))
@@ -94,12 +95,13 @@ def read_run(
 
 
 @router.delete("/{run_id}", responses=answers(bodies.RunStatus))
-def delete_run(service: Served, workspace: str, run_id: UUID) -> Response:
+async def delete_run(service: Served, workspace: str, run_id: UUID) -> Response:
     """With its conversations, reviews and votes. A run that is under way is refused."""
-    run = service.store.run(str(run_id), workspace)
-    retention.delete(service.store, run.run_id)
+    run = await to_thread.run_sync(service.store.run, str(run_id), workspace)
+    await to_thread.run_sync(retention.delete, service.store, run.run_id)
+    service.live.forget_stored(run.run_id)
     try:
-        service.store.compact()
+        await to_thread.run_sync(service.store.compact)
     except HostError as error:
         raise HostError(
             f"The run is deleted, but its text may remain in the file. {error}"

@@ -14,9 +14,13 @@ from msgspec.structs import replace
 from spec27_host.loading import load_spec
 from spec27_host.log import logger
 from spec27_host.records.errors import ConfigError, HostError
+from spec27_host.records.transcript import Ending
 from spec27_host.runs.planning import Choices, settle
+from spec27_host.runs.reopening import reopen
 from spec27_host.runs.runner import Runner
 from spec27_host.runs.starting import resume, start
+from spec27_host.runs.stored_case import StoredCase
+from spec27_host.runs.stored_chat import Opening, store_chat
 from spec27_host.runs.suite import Suite
 from spec27_host.runtime.agent import Agent, named_by_a_spec, with_answers_hidden
 from spec27_host.runtime.local_host import LocalHost
@@ -71,7 +75,7 @@ class Service:
         self.runs = Runs(limits.runs, quotas, self.spent, self.fairness, metrics)
         self.events = RunEvents(lambda: self.is_closing)
         self.readiness = Readiness(store, host, isolation)
-        self._folder = folder
+        self.folder = folder
         self._host = host
         self._isolation = isolation
         self._model = model
@@ -89,7 +93,7 @@ class Service:
 
     def agent(self, name: str) -> Agent:
         """It blocks. The agent has the options of the first spec that names it."""
-        path, survey = self._folder.agent(name), self._folder.survey()
+        path, survey = self.folder.agent(name), self.folder.survey()
         if str(path) in survey.services:
             raise NotFound(f"{name[:200]} is a spec's service, and no agent.")
         if path not in self._agents or self._agents[path][0] is not survey:
@@ -98,8 +102,38 @@ class Service:
             answers = [*survey.answers, *unshared(survey.modules, options)]
             answers = [file for file in answers if file != str(path)]
             agent = Agent(path, **with_answers_hidden(options, [*answers, *self.store.files]))
-            self._agents[path] = (survey, named_by_a_spec(agent, self._folder.path))
+            self._agents[path] = (survey, named_by_a_spec(agent, self.folder.path))
         return self._agents[path][1]
+
+    def reopening(self, workspace: str, name: str, turn: int, live: bool) -> Opening:
+        """It blocks. For a chat that goes on from a turn of a stored conversation."""
+        run_id, result = self.store.conversation(name, workspace)
+        found = StoredCase(self.store, result.id, Choices(options={"isolation": self._isolation}))
+        path = os.path.realpath(found.spec.agents[0].path or "")
+        # A stored chat has no spec's file. Any other run's options come from its spec.
+        is_ours = self.folder.holds(path if found.case.is_unchecked else found.spec.path)
+        if not (is_ours or self.store.run(run_id).is_from_a_server):
+            raise ConfigError(
+                "This conversation is not of a spec in the server's folder. Reopen it with: "
+                f"spec27 try --from {result.id[:8]} --turn {turn} --store STORE"
+            )
+        found.hidden += [file for file in self.folder.survey().answers if file != path]
+        how = "choose to play them again for real"
+        agent, context, given, plan, past, _ = reopen(found, turn, live=live, how_to_ask=how)
+        shown = os.path.relpath(path, self.folder.path) if self.folder.holds(path) else result.agent
+        return Opening(shown, agent, context, given, plan, past)
+
+    async def store_chat(self, workspace: str, name: str) -> str:
+        """Close a live conversation and store it. Returns its run's id. Safe to repeat."""
+        with self.live.use(workspace, name) as held:
+            async with held.lock:
+                await held.chat.close(Ending.FINISHED)
+                try:
+                    run_id, _ = await to_thread.run_sync(self.store.conversation, name, workspace)
+                except NotFound:
+                    run_id = await store_chat(self.store, workspace, held.opening, held.chat)
+                held.run_id = run_id
+                return run_id
 
     async def start_run(self, workspace: str, spec_name: str, choices: Choices) -> str:
         async def prepare() -> Runner:
@@ -113,12 +147,12 @@ class Service:
         return await self.runs.begin(workspace, prepare)
 
     def _make_suite(self, spec_name: str, choices: Choices) -> Suite:
-        spec, survey = load_spec(self._folder.spec(spec_name)), self._folder.survey()
+        spec, survey = load_spec(self.folder.spec(spec_name)), self.folder.survey()
         # Unlike at the command line, an agent never inherits another's options, or its secrets.
         own = {agent.path and os.path.realpath(agent.path): agent.options for agent in spec.agents}
         chosen = []
         for name in map(str, choices.agents):
-            path = str(self._folder.agent(name))
+            path = str(self.folder.agent(name))
             known = own[path] if path in own else survey.options_of(path)
             if path not in own:  # It is to act on this spec's world, and not on another's.
                 known = {k: v for k, v in known.items() if k not in ("fixture", "services")}
@@ -148,13 +182,15 @@ class Service:
     def _answers_for_resuming(self, run_id: str) -> list[str]:
         """Raises ConfigError for a run that the command line made of files elsewhere."""
         specs = [plan.spec for plan in self.store.plans(run_id)]
-        if not all(self._folder.holds(spec.path) and spec.log is None for spec in specs):
+        is_ours = all(self.folder.holds(spec.path) and spec.log is None for spec in specs)
+        # One that a server started may be of an earlier release of the folder.
+        if not (is_ours or self.store.run(run_id).is_from_a_server):
             raise ConfigError(
                 "This run is not of a spec in the server's folder. Go on with it by: "
-                f"spec27 resume {run_id[:8]}"
+                f"spec27 resume {run_id[:8]} --store STORE"
             )
         playing = {os.path.realpath(agent.path or "") for spec in specs for agent in spec.agents}
-        return [file for file in self._folder.survey().answers if file not in playing]
+        return [file for file in self.folder.survey().answers if file not in playing]
 
     def keep_resuming(self) -> None:
         """Resume, now and later, the runs that this server or another has left interrupted."""

@@ -43,6 +43,9 @@ class Survey:
         """The specs, and the files that they name, which no agent may read."""
         self.modules: list[str] = []
         """The files that their Python imports, which an agent may read only by name."""
+        self.specs: list[str] = []
+        """Those that load."""
+        self.named_agents: set[str] = set()
         self.services: set[str] = set()
         self.has_faults = False
         self._options: dict[str, dict[str, Any]] = {}
@@ -68,6 +71,7 @@ class Survey:
 
     def _read(self, path: str) -> None:
         spec = load_spec(path, or_json_rows=False)  # Such a file may be an agent's own data.
+        self.specs.append(path)
         self.answers += spec.files
         worlds = [spec.world, *(agent.options for agent in spec.agents)]
         self.services.update(file for options in worlds for file in service_files(options))
@@ -75,6 +79,7 @@ class Survey:
         for options in [agent.options for agent in spec.agents] or [{}]:
             self.modules += unshared(spec.modules, options)
         own = {os.path.realpath(agent.path): agent.options for agent in spec.agents if agent.path}
+        self.named_agents.update(own)
         self._options = own | self._options
         for agent, options in own.items():
             if options and not os.path.isfile(agent):

@@ -41,6 +41,12 @@ def write_spec(path: Path, spec: Spec, description: str) -> None:
     write_with_cases(path, _given(top), [form.case(case)])
 
 
+def one_case_as_yaml(case: Case, agent: str, description: str) -> str:
+    """For a case that names no file."""
+    top = {"description": description, "agent": agent}
+    return "".join(_yaml_parts(top, [_Form(Path()).case(case)], ""))
+
+
 def shared_fields(path: Path, spec: Spec, judge: ModelSettings | None) -> dict[str, Any]:
     """The top of a spec at `path`, for a spec that was loaded with `shared_only`."""
     form = _Form(path)

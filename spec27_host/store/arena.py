@@ -3,7 +3,7 @@
 import random
 import time
 import uuid
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable
 from itertools import combinations
 from typing import Any
@@ -14,10 +14,22 @@ from msgspec.structs import replace
 
 from spec27_host.records.errors import ConfigError
 from spec27_host.records.results import Result
-from spec27_host.store import states
-from spec27_host.store.store import STALE, RunIsBusy, Store, encode, locked_run, only, row_of
-from spec27_host.store.tables import arena, conversations
+from spec27_host.store import owners, states
+from spec27_host.store.store import (
+    RESULTS,
+    STALE,
+    RunIsBusy,
+    Store,
+    encode,
+    locked_run,
+    only,
+    row_of,
+)
+from spec27_host.store.tables import arena, conversations, runs
 from spec27_host.store.upgrading import decode_result
+
+TIE = "tie"
+"""In the place of a winner."""
 
 _A = arena.c
 
@@ -33,7 +45,8 @@ class Task(msgspec.Struct):
 
 
 class AlreadyVoted(ConfigError):
-    pass
+    is_the_same = False
+    """Whether the earlier vote was this very one."""
 
 
 class NotInPair(ConfigError):
@@ -72,10 +85,14 @@ def _task(row: Any) -> Task:
     return Task(row.id, row.case_name, row.left_id, row.right_id, status)
 
 
-def pending(store: Store, workspace: str, limit: int = 20) -> list[Task]:
+def pending(store: Store, workspace: str, limit: int = 20, skip: int = 0) -> list[Task]:
+    """Without those of a run that is being resumed or rescored, which take no vote meanwhile."""
+    owned = sa.select(runs.c.id, runs.c.owner, runs.c.seen_at).where(runs.c.owner.is_not(None))
     query = arena.select().where(_A.workspace == workspace, _A.winner_id.is_(None))
     with store.transaction() as db:
-        return list(map(_task, db.execute(query.order_by(_A.created_at).limit(limit))))
+        busy = [run.id for run in db.execute(owned) if owners.is_alive(run.owner, run.seen_at)]
+        query = query.where(_A.run_id.not_in(busy)).order_by(_A.created_at)
+        return list(map(_task, db.execute(query.limit(limit).offset(skip))))
 
 
 def vote(
@@ -86,18 +103,20 @@ def vote(
     details: object,
     rescore: Callable[[str, Result], Result],
 ) -> str:
-    """`winner` is an id, `left` or `right`. The two conversations change in the same commit."""
+    """`winner` is an id, `left`, `right` or `tie`. Both conversations change in that commit."""
     with store.transaction(writes=True) as db:
         own = arena.select().where(_A.workspace == workspace).with_for_update()
         row = only(db, own, _A.id, task, "There is no arena task {} in this workspace.")
         sides = {"left": row.left_id, "right": row.right_id}
-        if (winner := sides.get(winner, winner)) not in sides.values():
-            raise NotInPair("The winner must be one of the task's two conversations.")
+        if (winner := sides.get(winner, winner)) not in (*sides.values(), TIE):
+            raise NotInPair("The winner must be one of the task's two conversations, or tie.")
         if row.winner_id is not None:
-            raise AlreadyVoted("This task has its vote already.")
+            error = AlreadyVoted("This task has its vote already.")
+            error.is_the_same = row.winner_id == winner
+            raise error
         if locked_run(db, row.run_id).status == "running":  # It would save over the vote.
             raise RunIsBusy("Its run is being resumed or rescored. Vote when that has ended.")
-        pair = conversations.select().where(conversations.c.id.in_(sides.values()))
+        pair = RESULTS.where(conversations.c.id.in_(sides.values()))
         both = db.execute(pair.order_by(conversations.c.id).with_for_update()).all()
         db.execute(
             arena.update().where(_A.id == row.id), {"winner_id": winner, "vote": encode(details)}
@@ -106,7 +125,8 @@ def vote(
             result = states.bring_back(db, row.run_id, decode_result(stored.record))
             has_it = (_A.left_id == result.id) | (_A.right_id == result.id)
             winners = list(filter(None, db.scalars(sa.select(_A.winner_id).where(has_it))))
-            result = replace(result, human_preference=winners.count(result.id) / len(winners))
+            won = winners.count(result.id) + winners.count(TIE) / 2
+            result = replace(result, human_preference=won / len(winners))
             if is_current := stored.verdict != STALE:  # Else its checks are another spec's.
                 result = rescore(row.run_id, result)
             change = row_of(db, row.run_id, result) | ({} if is_current else {"verdict": STALE})
@@ -114,16 +134,18 @@ def vote(
     return str(row.run_id)
 
 
-def wins(store: Store, workspace: str, run_id: str | None = None) -> dict[tuple[str, str], int]:
-    """How often each agent beat each other one."""
-    left_won = (_A.winner_id == _A.left_id).label("left_won")
-    query = sa.select(_A.left_agent, _A.right_agent, left_won, sa.func.count())
+def outcomes(
+    store: Store, workspace: str, run_id: str | None = None
+) -> tuple[Counter[tuple[str, str]], Counter[tuple[str, str]]]:
+    """How often each agent beat each other one, and how often each pair tied."""
+    outcome = sa.case((_A.winner_id == _A.left_id, "left"), (_A.winner_id == TIE, TIE)).label("won")
+    groups = (_A.left_agent, _A.right_agent, outcome)
+    query = sa.select(*groups, sa.func.count())
     query = query.where(_A.workspace == workspace, _A.winner_id.is_not(None))
     query = query.where(_A.run_id == run_id) if run_id else query
-    found: dict[tuple[str, str], int] = defaultdict(int)
+    wins: Counter[tuple[str, str]] = Counter()
+    ties: Counter[tuple[str, str]] = Counter()
     with store.transaction() as db:
-        for left, right, won, count in db.execute(
-            query.group_by(_A.left_agent, _A.right_agent, left_won)
-        ):
-            found[(left, right) if won else (right, left)] += count
-    return found
+        for left, right, won, count in db.execute(query.group_by(*groups)):
+            (ties if won == TIE else wins)[(left, right) if won else (right, left)] += count
+    return wins, ties

@@ -1,19 +1,40 @@
 """Lists and counts that stay quick however many conversations are stored."""
 
-from collections.abc import Mapping, Sequence
+from collections import Counter
+from collections.abc import Sequence
+from typing import Any, NamedTuple
 
 import sqlalchemy as sa
 from msgspec.structs import replace
 
+from spec27_host.figures.causes import Cause, CauseTally
 from spec27_host.figures.summary import Summary, SummaryTally
 from spec27_host.records.results import Result
-from spec27_host.store.records import Run
-from spec27_host.store.store import STALE, UNRATED, NotFound, Store, read_result
+from spec27_host.store.listing import searchable
+from spec27_host.store.records import Run, planned_counts
+from spec27_host.store.store import RESULTS, STALE, UNRATED, NotFound, Store, read_result
 from spec27_host.store.tables import conversations
+
+UNFINISHED = "unfinished"
+"""In a filter, the ending of a conversation that has none."""
 
 _C = conversations.c
 _VERDICTS = {STALE: "unscored", UNRATED: "failed"}
 _MAX_PARAMETERS = 500
+_MAX_CAUSES = 2000
+
+
+class Filters(NamedTuple):
+    """An empty one matches all. `case` matches any part of a name, with its variant."""
+
+    verdict: str = ""
+    agent: str = ""
+    category: str = ""
+    ending: str = ""
+    case: str = ""
+    cause: str = ""
+    other_causes: Sequence[str] = ()
+    """Those that are listed apart, although they are of the kind that `cause` names."""
 
 
 def summary_of(store: Store, run: Run) -> Summary:
@@ -24,42 +45,124 @@ def summary_of(store: Store, run: Run) -> Summary:
     query = sa.select(*groups, sa.func.count()).where(_C.run_id == run.run_id).group_by(*groups)
     with store.transaction() as db:
         rows = db.execute(query).all()
-    tally, not_run = SummaryTally(), run.total - sum(row[-1] for row in rows)
+    planned = run.planned or planned_counts(plan.spec for plan in store.plans(run.run_id))
+    tally, not_run = SummaryTally(), Counter({(a, c): count for a, c, count in planned})
     for agent, category, stored, broken, count in rows:
         verdict = _VERDICTS.get(stored, stored)
         tally.count(verdict, agent, category, rated=stored != UNRATED, broken=broken, times=count)
-    tally.count("unscored", None, None, times=not_run)
+        not_run[agent, category] -= count
+    left = all_not_run = run.total - sum(row[-1] for row in rows)
+    for (agent, category), count in (+not_run).items():
+        # A rescoring under way has moved some cases to another category, and not yet their results.
+        tally.count("unscored", agent, category, times=(times := min(count, left)))
+        left -= times
     # Counting case by case would be too slow, so each case's trials are taken to agree.
     summary = tally.summary(per_case=run.total / (run.cases or run.total))
-    return replace(summary, not_run=not_run)
+    return replace(summary, not_run=all_not_run)
+
+
+def causes_of(store: Store, run: Run) -> list[Cause]:
+    """Also for a run whose summary has none, because it is under way or is an old one."""
+    if run.summary is not None and run.summary.causes:
+        return run.summary.causes
+    groups, count = (_C.cause, _C.cause_kind, _C.verdict), sa.func.count()
+    names = (sa.func.min(_C.case_name), sa.func.count(sa.distinct(_C.case_name)))
+    query = sa.select(*groups, count, *names).where(_C.run_id == run.run_id, _C.cause.is_not(None))
+    tally = CauseTally()
+    with store.transaction() as db:
+        rows: Any = db.execute(query.group_by(*groups).order_by(count.desc()).limit(_MAX_CAUSES))
+        for title, kind, stored, *rest in rows:
+            verdict: Any = _VERDICTS.get(stored, stored)
+            tally.add_counted(verdict, title, kind, *rest)
+    return tally.causes()
+
+
+def _matching(run_id: str, filters: Filters) -> list[sa.ColumnElement[bool]]:
+    conditions = [_C.run_id == run_id]
+    if filters.verdict:
+        also = [stored for stored, verdict in _VERDICTS.items() if verdict == filters.verdict]
+        conditions.append(_C.verdict.in_([filters.verdict, *also]))
+    if filters.agent:
+        conditions.append(_C.agent == filters.agent)
+    if filters.category:
+        conditions.append(_C.category == filters.category)
+    if filters.ending:
+        conditions.append(_C.ending == (None if filters.ending == UNFINISHED else filters.ending))
+    if text := searchable(filters.case):
+        conditions.append(_C.search.contains(text, autoescape=True))
+    if filters.cause:
+        of_its_kind = (_C.cause_kind == filters.cause) & _C.cause.not_in(filters.other_causes)
+        with_a_cause = sa.select(_C.position).where(
+            _C.run_id == run_id, _C.cause.is_not(None), (_C.cause == filters.cause) | of_its_kind
+        )
+        conditions.append(_C.position.in_(with_a_cause))
+    return conditions
 
 
 def page(
-    store: Store,
-    run_id: str,
-    filters: Mapping[str, str],
-    limit: int,
-    *,
-    after: int = -1,
-    before: int = -1,
+    store: Store, run_id: str, filters: Filters, limit: int, *, after: int = -1, before: int = -1
 ) -> list[tuple[int, Result]]:
-    """Those just after a position, or just before one. `case` matches any part of a name."""
-    # Only the positions at first, so that the search reads an index and no record.
-    query = sa.select(_C.position).where(_C.run_id == run_id, _C.position > after)
-    for name, value in filters.items():
-        if value and name == "case":
-            query = query.where(_C.case_name.icontains(value, autoescape=True))
-        elif value:
-            also = [
-                key for key, verdict in _VERDICTS.items() if (name, value) == ("verdict", verdict)
-            ]
-            query = query.where(_C[name].in_([value, *also]))
+    """Those just after a position, or just before one."""
+    found = positions(store, run_id, filters, limit, after=after, before=before)
+    return at_positions(store, run_id, sorted(found))
+
+
+def positions(
+    store: Store, run_id: str, filters: Filters, limit: int, *, after: int = -1, before: int = -1
+) -> list[int]:
+    """The nearest first. The search reads an index, and no record."""
+    query = sa.select(_C.position).where(*_matching(run_id, filters), _C.position > after)
     if before < 0:
         query = query.order_by(_C.position)
     else:
         query = query.where(_C.position < before).order_by(_C.position.desc())
     with store.transaction() as db:
-        return _read(db, run_id, db.scalars(query.limit(limit)).all())
+        return list(db.scalars(query.limit(limit)))
+
+
+def count(store: Store, run_id: str, filters: Filters) -> int:
+    with store.transaction() as db:
+        return db.scalar(sa.select(sa.func.count()).where(*_matching(run_id, filters))) or 0
+
+
+def gaps(store: Store, run_id: str, stored: int) -> tuple[list[int], int]:
+    """For a run with this many stored: the empty positions before its last, and the one after."""
+    newest_first = sa.select(_C.position).where(_C.run_id == run_id).order_by(_C.position.desc())
+    empty: list[int] = []
+    with store.transaction() as db:
+        end = above = (last + 1) if (last := db.scalar(newest_first.limit(1))) is not None else 0
+        # Conversations begin in order, so the gaps are nearly always at the end.
+        while above > 0 and len(empty) < end - stored:
+            start = max(0, above - _MAX_PARAMETERS)
+            taken = set(db.scalars(newest_first.where(_C.position >= start, _C.position < above)))
+            empty += [position for position in range(start, above) if position not in taken]
+            above = start
+    return sorted(empty), end
+
+
+def verdicts_in(store: Store, run_id: str, ranges: Sequence[range]) -> dict[int, str]:
+    """By position. A conversation that has no ending is `unfinished`."""
+    found: dict[int, str] = {}
+    query = sa.select(_C.position, _C.verdict, _C.ending).where(
+        _C.run_id == run_id,
+        _C.position >= sa.bindparam("start"),
+        _C.position < sa.bindparam("stop"),
+    )
+    with store.transaction() as db:
+        for each in ranges:
+            for at, verdict, ending in db.execute(query, {"start": each.start, "stop": each.stop}):
+                found[at] = _VERDICTS.get(verdict, verdict) if ending else UNFINISHED
+    return found
+
+
+def verdicts_by_case(store: Store, run_id: str, cases: Sequence[str]) -> dict[str, Counter[str]]:
+    groups = (_C.case_name, _C.verdict)
+    query = sa.select(*groups, sa.func.count()).where(_C.run_id == run_id, _C.case_name.in_(cases))
+    found: dict[str, Counter[str]] = {}
+    with store.transaction() as db:
+        for case, verdict, times in db.execute(query.group_by(*groups)):
+            found.setdefault(case, Counter())[_VERDICTS.get(verdict, verdict)] += times
+    return found
 
 
 def at_positions(store: Store, run_id: str, positions: Sequence[int]) -> list[tuple[int, Result]]:
@@ -81,5 +184,5 @@ def position_of(store: Store, run_id: str, conversation_id: str) -> int:
 
 def _read(db: sa.Connection, run_id: str, positions: Sequence[int]) -> list[tuple[int, Result]]:
     chosen = (_C.run_id == run_id) & _C.position.in_(positions)
-    rows = db.execute(conversations.select().where(chosen).order_by(_C.position)).all()
+    rows = db.execute(RESULTS.where(chosen).order_by(_C.position)).all()
     return [(row.position, read_result(db, row)) for row in rows]

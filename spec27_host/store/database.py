@@ -17,7 +17,7 @@ _CONNECTION_LIMITS = {"connect_timeout": 5, "tcp_user_timeout": 30_000, "keepali
 # PostgreSQL's codes for a lost connection, a deadlock, too many connections and a shutdown.
 _PASSING_STATES = ("08", "40", "53300", "57")
 _MIGRATION_LOCK = 0x53_32_37
-# Later formats only add tables to these, so a store that cannot be changed can still be read.
+# Later formats only add to these, so a store that cannot be changed can still be read.
 _READABLE_AS_THEY_ARE = ("0001", "0002")
 _IS_READ_ONLY = re.compile("read-?only|permission denied")
 
@@ -99,11 +99,11 @@ def _current(connection: sa.Connection) -> str | None:
     return version
 
 
-def migrate(connection: sa.Connection) -> None:
+def migrate(connection: sa.Connection, to: str = "head") -> None:
     from alembic import command
     from alembic.config import Config
 
     config = Config(attributes={"connection": connection})
     folder = str(Path(__file__).with_name("migrations"))
     config.set_main_option("script_location", folder.replace("%", "%%"))
-    command.upgrade(config, "head")
+    command.upgrade(config, to)

@@ -25,7 +25,7 @@ class Deadline:
         """The descriptor of each connection to a database's server."""
         self._shortened_at = math.inf
         self._calls: dict[object, float] = {}
-        self._is_closed = threading.Event()
+        self._is_closed = False
 
     def shorten(self) -> None:
         """Safe to repeat, and to call from a signal handler."""
@@ -49,7 +49,8 @@ class Deadline:
 
     def _watch(self) -> None:
         """A frozen server never fails a call, so its connections are cut from this end."""
-        while not self._is_closed.wait(_POLL_SECONDS):
+        while self._calls or not self._is_closed:
+            time.sleep(_POLL_SECONDS)
             for began in list(self._calls.values()):
                 self.allows(began)
             for descriptor in list(self.sockets.values()) if self.has_passed else ():
@@ -57,7 +58,7 @@ class Deadline:
                     connection.shutdown(socket.SHUT_RDWR)
 
     def close(self) -> None:
-        self._is_closed.set()
+        self._is_closed = True
 
 
 def _outage_seconds() -> float:

@@ -27,7 +27,7 @@ class Recorder:
         self._store = store
         self._run = run
         self._players = players
-        self._turns: dict[str, list[Turn]] = {}
+        self._turns: dict[str, list[tuple[int, Turn]]] = {}
         self._waiting = 0
         self._saved = anyio.Event()
         self._wakeup = Wakeup()
@@ -40,8 +40,8 @@ class Recorder:
         self.unsaved[position] = result
         self._wake()
 
-    def turn(self, conversation_id: str, turn: Turn) -> None:
-        self._turns.setdefault(conversation_id, []).append(turn)
+    def turn(self, conversation_id: str, number: int, turn: Turn) -> None:
+        self._turns.setdefault(conversation_id, []).append((number, turn))
         self._wake()
 
     async def save(self, position: int, result: Result) -> None:
@@ -75,7 +75,7 @@ class Recorder:
 
     async def _flush(self, beats: bool) -> None:
         results, self.unsaved = self.unsaved, {}
-        said = [(name, turn) for name, turns in self._turns.items() for turn in turns]
+        said = [(name, *turn) for name, turns in self._turns.items() for turn in turns]
         saved, self._saved = self._saved, anyio.Event()
         self._turns, self._waiting, self._is_idle = {}, 0, True
 
@@ -114,7 +114,11 @@ class Recording(Observer):
             await self.on_turn(turn)
 
     async def on_turn(self, turn: Turn) -> None:
-        self._recorder.turn(self._id, turn)
+        self._recorder.turn(self._id, turn.index, turn)
+
+    async def on_message(self, turn: Turn) -> None:
+        if turn.actor != "scripted":  # So that a page can show it while the agent answers.
+            self._recorder.turn(self._id, -1 - turn.index, turn)
 
     async def on_result(self, result: Result) -> None:
         await self._recorder.save(self._position, result)

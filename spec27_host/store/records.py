@@ -1,5 +1,7 @@
 """What the store keeps of a run, besides its conversations."""
 
+from collections import Counter
+from collections.abc import Iterable
 from datetime import datetime
 from typing import Literal
 
@@ -9,7 +11,15 @@ from spec27_host.figures.summary import Summary
 from spec27_host.records.transcript import Usage
 from spec27_host.specs.model import Spec
 
-NOT_IN_OUTPUT = ("overhead", "total", "cases", "may_be_resumed_unasked")
+NOT_IN_OUTPUT = (
+    "overhead",
+    "total",
+    "cases",
+    "may_be_resumed_unasked",
+    "is_from_a_server",
+    "planned",
+    "replaced",
+)
 """The fields of a Run that `--json` and the server leave out."""
 
 
@@ -44,9 +54,24 @@ class Run(msgspec.Struct, kw_only=True):
     """The records of an imported log that could not be read."""
     is_cut_short: bool = False
     """Whether an error in that log hid all that came after it."""
+    is_from_a_server: bool = False
+    """Whether a server started it, from its folder."""
     may_be_resumed_unasked: bool = False
     """Whether a server was playing it, and nobody has cancelled it."""
+    planned: list[tuple[str, str | None, int]] = []
+    """How many conversations each agent has in each category. An earlier release stored none."""
+    replaced: dict[str, int] = {}
+    """The position of each unfinished or reviewed conversation that `resume` replaced, by id."""
     overhead: dict[str, Usage] = {}
     """Used by the check of each model, and by conversations that were played again."""
     summary: Summary | None = None
     """None while it may change."""
+
+
+def planned_counts(specs: Iterable[Spec]) -> list[tuple[str, str | None, int]]:
+    counts: Counter[tuple[str, str | None]] = Counter()
+    for spec in specs:
+        for case in spec.cases:
+            for agent in spec.agents:
+                counts[agent.name, case.category] += len(case.variants) * spec.trials_of(case)
+    return [(*group, count) for group, count in counts.items()]

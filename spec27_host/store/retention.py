@@ -30,11 +30,13 @@ def delete(store: Store, *run_ids: str) -> None:
     folders = [folder for run_id in run_ids for folder in _kept_scratch(store, run_id)]
     with store.transaction(writes=True) as db:
         for run_id in run_ids:
-            if locked_run(db, run_id).status == "running":
+            if (run := locked_run(db, run_id)).status == "running":
                 raise RunIsBusy(f"The run {run_id} is under way. Wait for it, or stop it first.")
             its_own = sa.select(conversations.c.id).where(conversations.c.run_id == run_id)
             for table in (tables.turns, tables.reviews):
                 db.execute(table.delete().where(table.c.conversation_id.in_(its_own)))
+            for name in run.replaced:
+                db.execute(tables.reviews.delete().where(tables.reviews.c.conversation_id == name))
             for table in (tables.waits, tables.arena, tables.states, conversations):
                 db.execute(table.delete().where(table.c.run_id == run_id))
             db.execute(runs.delete().where(runs.c.id == run_id))

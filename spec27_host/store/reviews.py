@@ -1,14 +1,16 @@
 """People's scores for conversations."""
 
 import uuid
+from contextlib import closing
 from datetime import UTC, datetime
+from itertools import islice
 
 import msgspec
 import sqlalchemy as sa
 
 from spec27_host.records.errors import ConfigError
 from spec27_host.records.results import Result
-from spec27_host.store.store import NotFound, Store, encode, read_result
+from spec27_host.store.store import RESULTS, NotFound, Store, encode, insert_into, read_result
 from spec27_host.store.tables import conversations, reviews, runs
 
 
@@ -24,6 +26,7 @@ class Review(msgspec.Struct, kw_only=True):
 
 
 def add(store: Store, workspace: str, review: Review) -> None:
+    """One that has the id of an earlier review of its conversation corrects that one."""
     _, result = store.conversation(review.run_agent_id, workspace)
     if not 1 <= review.score <= 5:
         raise ConfigError(f"A score is from 1 to 5, not {review.score:g}.")
@@ -31,11 +34,33 @@ def add(store: Store, workspace: str, review: Review) -> None:
         raise NotFound(f"There is no turn {review.turn_index}: it has {len(result.turns)}, from 0.")
     review.run_agent_id = result.id
     row = {"id": review.id, "workspace": workspace, "conversation_id": result.id}
+    own = (reviews.c.id == review.id) & (reviews.c.conversation_id == result.id)
     with store.transaction(writes=True) as db:
         db.execute(
-            reviews.insert(),
+            insert_into(db, reviews).on_conflict_do_nothing(),
             row | {"created_at": review.created_at.timestamp(), "record": encode(review)},
         )
+        if (record := db.scalar(sa.select(reviews.c.record).where(own))) is None:
+            raise ConfigError("That id is another conversation's review. Reload the page.")
+        earlier = msgspec.json.decode(record, type=Review)
+        corrected = msgspec.structs.replace(earlier, score=review.score, notes=review.notes)
+        if corrected != earlier:
+            db.execute(reviews.update().where(own), {"record": encode(corrected)})
+
+
+def reviewed_in(store: Store, run_id: str) -> set[str]:
+    """The ids of its conversations that have a review."""
+    own = conversations.c
+    query = sa.select(own.id).join(reviews, reviews.c.conversation_id == own.id)
+    with store.transaction() as db:
+        return set(db.scalars(query.where(own.run_id == run_id)))
+
+
+def of_conversation(store: Store, conversation_id: str) -> list[Review]:
+    query = sa.select(reviews.c.record).where(reviews.c.conversation_id == conversation_id)
+    with store.transaction() as db:
+        records = db.scalars(query.order_by(reviews.c.created_at))
+        return [msgspec.json.decode(record, type=Review) for record in records]
 
 
 def newest(store: Store, workspace: str, limit: int) -> list[Review]:
@@ -47,7 +72,7 @@ def newest(store: Store, workspace: str, limit: int) -> list[Review]:
 
 def results(store: Store, ids: list[str]) -> dict[str, Result]:
     with store.transaction() as db:
-        rows = db.execute(conversations.select().where(conversations.c.id.in_(ids))).all()
+        rows = db.execute(RESULTS.where(conversations.c.id.in_(ids))).all()
         return {row.id: read_result(db, row) for row in rows}
 
 
@@ -61,6 +86,9 @@ def queue(store: Store, workspace: str, limit: int) -> list[Result]:
     found: list[Result] = []
     with store.transaction() as db:
         for run_id in db.scalars(newest_runs.order_by(runs.c.created_at.desc()).limit(limit)).all():
-            query = conversations.select().where(own.run_id == run_id, open_).order_by(own.position)
-            found += [read_result(db, row) for row in db.execute(query.limit(limit - len(found)))]
+            query = RESULTS.where(own.run_id == run_id, open_).order_by(own.position)
+            # An earlier release sampled conversations in which nothing was said, too.
+            with closing(db.execute(query.execution_options(yield_per=limit))) as rows:
+                with_turns = (r for row in rows if (r := read_result(db, row)).turns)
+                found += islice(with_turns, limit - len(found))
     return found

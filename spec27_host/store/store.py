@@ -16,7 +16,7 @@ from spec27_host.figures.summary import Summary
 from spec27_host.records.errors import ConfigError, HostError
 from spec27_host.records.results import CheckResult, Result
 from spec27_host.records.transcript import Turn
-from spec27_host.store import database, owners, shared_values, sqlite, states, upgrading
+from spec27_host.store import database, listing, owners, shared_values, sqlite, states, upgrading
 from spec27_host.store.deadline import Deadline
 from spec27_host.store.place import Place
 from spec27_host.store.records import Plan, Run
@@ -30,6 +30,9 @@ STALE = "stale"
 UNRATED = "unrated"
 _NO_RUN = "There is no run {} in this store. `spec27 runs` lists its runs."
 _NO_CONVERSATION = "There is no conversation {} in this store. `spec27 show RUN` has their ids."
+_C = conversations.c
+# Only columns that every format has, so that a store which cannot be migrated can be read.
+RESULTS = sa.select(_C.id, _C.run_id, _C.position, _C.ended, _C.verdict, _C.record)
 _RUNS = sa.select(runs.c.record, runs.c.owner, runs.c.seen_at)
 _OWNER = sa.select(runs.c.owner).where(runs.c.id == sa.bindparam("run")).with_for_update()
 
@@ -172,15 +175,17 @@ class Store:
                 run.summary = summarize(run)
                 db.execute(runs.update().where(runs.c.id == run_id), _state(run))
 
-    def save(self, run_id: str, results: dict[int, Result], said: list[tuple[str, Turn]]) -> None:
+    def save(
+        self, run_id: str, results: dict[int, Result], said: list[tuple[str, int, Turn]]
+    ) -> None:
         """In one transaction: each result, in place of any at its position, then the turns.
+
+        Each turn comes after its conversation's id and its number in the table.
 
         It is safe to repeat. Raises TakenOver unless this process has the run.
         """
         places = [{"run": run_id, "at": position} for position in results]
-        turn_rows = [
-            {"conversation_id": c, "number": t.index, "record": encode(t)} for c, t in said
-        ]
+        turn_rows = [{"conversation_id": c, "number": n, "record": encode(t)} for c, n, t in said]
         with self.transaction(writes=True) as db:
             _require_ownership(db, run_id)
             rows = [row_of(db, run_id, r) | {"position": at} for at, r in results.items()]
@@ -207,6 +212,29 @@ class Store:
             found = list(map(_run, db.execute(query.order_by(runs.c.created_at))))
         return [run for run in found if run.may_be_resumed_unasked and run.status != "running"]
 
+    def runs_named(self, name: str, workspace: str, limit: int) -> list[Run]:
+        """Newest first."""
+        is_named = runs.c.record.contains(f'"name":{encode(name)},"workspace":', autoescape=True)
+        query = _RUNS.where(_within(workspace), is_named).order_by(runs.c.created_at.desc())
+        with self.transaction() as db:
+            return [run for run in map(_run, db.execute(query.limit(limit))) if run.name == name]
+
+    def place_of_a_replaced(self, conversation_id: str, workspace: str) -> tuple[str, int] | None:
+        """The run and the position of a conversation that `resume` has begun again."""
+        names_it = runs.c.record.contains(f"{encode(conversation_id)}:", autoescape=True)
+        with self.transaction() as db:
+            for run in map(_run, db.execute(_RUNS.where(_within(workspace), names_it).limit(10))):
+                if conversation_id in run.replaced:
+                    return run.run_id, run.replaced[conversation_id]
+        return None
+
+    def pending_message(self, result: Result) -> Turn | None:
+        """What a person or a model has said in a conversation under way, and has no reply to."""
+        own = (turns.c.conversation_id == result.id) & (turns.c.number == -1 - len(result.turns))
+        with self.transaction() as db:
+            record = db.scalar(sa.select(turns.c.record).where(own))
+        return None if record is None else upgrading.decode_turn(record)
+
     def run(self, name: str, workspace: str | None = None) -> Run:
         """By its id, by the start of that, or as `last` or `previous`."""
         if name in _NEWEST and (newest := self.runs(1, workspace, _NEWEST.index(name))):
@@ -225,7 +253,7 @@ class Store:
 
     def conversation(self, name: str, workspace: str | None = None) -> tuple[str, Result]:
         """With the id of its run."""
-        query = conversations.select().join(runs).where(_within(workspace))
+        query = RESULTS.join_from(conversations, runs).where(_within(workspace))
         with self.transaction() as db:
             row = only(db, query, conversations.c.id, name, _NO_CONVERSATION)
             return row.run_id, read_result(db, row)
@@ -233,7 +261,7 @@ class Store:
     def results(self, run_id: str) -> Iterator[tuple[int, Result]]:
         """In order, with their positions, a page at a time."""
         position = conversations.c.position
-        query = conversations.select().where(conversations.c.run_id == run_id).order_by(position)
+        query = RESULTS.where(conversations.c.run_id == run_id).order_by(position)
         after = -1
         while True:
             with self.transaction() as db:
@@ -295,6 +323,7 @@ def row_of(db: sa.Connection, run_id: str, result: Result) -> dict[str, Any]:
         "ended": result.ending is not None,
         "verdict": UNRATED if is_unrated else result.verdict,
         "record": encode(states.put_aside(db, run_id, result)),
+        **listing.columns_of(result),
     }
 
 
@@ -326,7 +355,9 @@ def read_result(db: sa.Connection, row: Any) -> Result:
             0, CheckResult(id=name, name=name, kind=name, passed=None, reason=reason)
         )
     if not row.ended:
-        query = sa.select(turns.c.record).where(turns.c.conversation_id == row.id)
+        query = sa.select(turns.c.record).where(
+            turns.c.conversation_id == row.id, turns.c.number >= 0
+        )
         records = db.scalars(query.order_by(turns.c.number))
         result.turns = list(map(upgrading.decode_turn, records))
     return result

@@ -13,6 +13,7 @@ from sqlalchemy import (
     String,
     Table,
     Text,
+    text,
 )
 
 VERSION = "0003"
@@ -47,14 +48,28 @@ conversations = Table(
     Column("ended", Boolean, nullable=False),
     Column("verdict", String(8), nullable=False),
     Column("record", Text, nullable=False),
+    Column("ending", String(16)),
+    Column("search", Text),
+    Column("cause", Text),
+    Column("cause_kind", Text),
     # However often a run is resumed, each conversation that it planned is recorded once.
     Index("spec27_one_per_position", "run_id", "position", unique=True),
     Index("spec27_sampled", "sampled", "run_id", "position"),
     Index("spec27_counts", "run_id", "agent", "category", "verdict", "broken"),
-    Index("spec27_filters", "run_id", "position", "verdict", "agent", "category", "case_name"),
+    Index(
+        "spec27_listing", "run_id", "position", "verdict", "agent", "category", "ending", "search"
+    ),
+    Index("spec27_cases", "run_id", "case_name", "verdict"),
+    Index(
+        "spec27_causes",
+        *("run_id", "cause", "cause_kind", "verdict", "case_name", "position"),
+        sqlite_where=text("cause IS NOT NULL"),
+        postgresql_where=text("cause IS NOT NULL"),
+    ),
 )
 
 # The turns of conversations under way. At the end they move into the conversation's record.
+# While turn N awaits its reply, the number -1 - N has the message of a person or a model.
 turns = Table(
     "spec27_turns",
     metadata,

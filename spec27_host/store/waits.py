@@ -9,9 +9,11 @@ from msgspec.structs import asdict
 from spec27_host.records.errors import ConfigError
 from spec27_host.records.results import Wait
 from spec27_host.store import owners
-from spec27_host.store.store import Store, encode, insert_into
+from spec27_host.store.store import NotFound, Store, encode, insert_into
 from spec27_host.store.tables import runs, waits
 
+_NOT_WAITING = "This conversation is not waiting for a person."
+_ANSWERED = "Someone else answered turn {} first."
 _OPEN = waits.c.answer.is_(None)
 
 
@@ -79,14 +81,40 @@ def submit(store: Store, conversation_id: str, message: str, turn_index: int | N
     if not (message := message.strip()):
         raise ConfigError("The message is blank. Write what the user says.")
     if (wait := waiting(store, conversation_id).get(conversation_id)) is None:
-        raise NotWaiting("This conversation is not waiting for a person.")
-    if turn_index not in (None, wait.turn_index):
-        raise NotWaiting(f"It is waiting for turn {wait.turn_index}, not for turn {turn_index}.")
+        raise NotWaiting(_why_not(store, conversation_id, turn_index))
+    if turn_index is not None and turn_index != wait.turn_index:
+        now = f"It is waiting for turn {wait.turn_index}, not for turn {turn_index}."
+        is_past = turn_index < wait.turn_index
+        raise NotWaiting(f"{_ANSWERED.format(turn_index)} {now}" if is_past else now)
     own = (waits.c.conversation_id == conversation_id) & (waits.c.turn_index == wait.turn_index)
     text = message.encode(errors="replace").decode()
     with store.transaction(writes=True) as db:
         record = db.scalar(sa.select(waits.c.record).where(own))
         key = record and msgspec.json.decode(record, type=_WaitWithKey).key
         answer = encode([seal(text, key)] if key else text)
-        if not db.execute(waits.update().where(own, _OPEN), {"answer": answer}).rowcount:
-            raise NotWaiting("Another answer, or the timeout, came first.")
+        is_taken = db.execute(waits.update().where(own, _OPEN), {"answer": answer}).rowcount
+    if not is_taken:
+        raise NotWaiting(_why_not(store, conversation_id, wait.turn_index))
+
+
+def _why_not(store: Store, conversation_id: str, index: int | None) -> str:
+    try:
+        run_id, result = store.conversation(conversation_id)
+    except NotFound:
+        return _NOT_WAITING
+    if late := [
+        w for w in result.waits if w.outcome == "timed_out" and index in (None, w.turn_index)
+    ]:
+        return f"Time ran out for turn {late[0].turn_index}, after {late[0].timeout:g} s."
+    taken = [
+        turn.index
+        for turn in (*result.turns, store.pending_message(result))
+        if turn and turn.actor == "human"
+    ]
+    if conversation_id in answered(store, run_id):
+        taken.append(len(result.turns))
+    if taken and index in (None, *taken):
+        return f"{_ANSWERED.format(taken[-1] if index is None else index)} {_NOT_WAITING}"
+    if result.ending in (None, "cancelled") and store.run(run_id).status != "running":
+        return f"Its run has stopped. {_NOT_WAITING}"
+    return _NOT_WAITING

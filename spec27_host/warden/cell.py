@@ -52,7 +52,8 @@ class Cell:
 
     @property
     def has_lost_its_folder(self) -> bool:
-        return not self.doomed and self.workdir is not None and self.workdir.is_removed()
+        """The agent can remove all that is in its scratch folder, but not the folder."""
+        return not self.doomed and not os.path.lexists(self.scratch)
 
     def make_pipes(self) -> list[int]:
         """Returns the sandbox's ends of its inbox, its outbox and its logs."""

@@ -27,7 +27,7 @@ from contextlib import suppress
 from itertools import count
 
 from spec27._confine import family
-from spec27._link import Link
+from spec27._link import NO_FOLDER, Link
 from spec27_host.warden import processes, scratch
 from spec27_host.warden.cell import Cell
 from spec27_host.warden.loop import Loop, Peer
@@ -253,7 +253,8 @@ class Warden:
         self._clear(cell)
 
     def on_exit(self, cell: Cell, status: int) -> None:
-        if status and cell.has_lost_its_folder:
+        never_began = status == NO_FOLDER and cell.workdir and cell.workdir.is_removed()
+        if never_began or (status and cell.has_lost_its_folder):
             cell.cause = ["scratch_removed"]
         cell.kill()  # In case the report is false.
         cell.status = status

@@ -154,3 +154,12 @@ def test_a_large_variable_is_held_and_stored_once(write, tmp_path, monkeypatch):
     spec27("run", path, cwd=tmp_path)
     with Store(Place(tmp_path / ".spec27")) as store:
         assert "*** for" in store.plan(store.run("last").run_id).spec.cases[0].whole_instructions
+
+
+def test_prune_keeps_to_the_workspace_of_the_environment(play):
+    ours = play("a", "--workspace=ours")["run_id"]
+    theirs = play("a", "--workspace=theirs")["run_id"]
+    assert [run["run_id"] for run in as_json("runs", "--workspace=ours")] == [ours]
+    assert as_json("prune", "--older-than=0", env={"SPEC27_WORKSPACE": "ours"})["deleted"] == [ours]
+    (line,) = spec27("runs").stdout.splitlines()
+    assert line.startswith(theirs[:8]) and "(theirs)" in line

@@ -64,10 +64,10 @@ def test_a_store_in_memory_leaves_nothing(run):
 @pytest.mark.slow
 @pytest.mark.parametrize("url", ["postgres"], indirect=True)
 def test_a_store_of_the_first_format_opens_even_if_it_cannot_be_migrated(url):
-    with Store(Place(url)) as store, store.transaction(writes=True) as db:
-        tables.states.drop(db)
-        tables.spending.drop(db)
-        db.execute(sa.text(f"UPDATE {tables.VERSION_TABLE} SET version_num = '0001'"))
+    engine = database.connect(Place(url), Deadline())
+    with engine.begin() as connection:
+        database.migrate(connection, "0001")
+    engine.dispose()
     read_only = f"{url}{'&' if '?' in url else '?'}options=-cdefault_transaction_read_only%3Don"
     for address, is_migrated in ((read_only, False), (url, True)):
         with Store(Place(address)) as store, store.transaction() as db:

@@ -19,7 +19,7 @@ import time
 def process(input):
     print("x" * int(input[1:]))
     time.sleep(int(input[0]) / 10)
-    return "done"
+    return "done" * 50_000
 """
 
 
@@ -29,6 +29,8 @@ def test_a_full_disk_is_never_the_agents_fault(write, tmp_path):
     writes = [
         "with open('big', 'wb') as file: file.write(bytes(900_000))",
         "try: open('big', 'wb').write(bytes(900_000))\nexcept OSError: pass",
+        "import tempfile\ntry:\n    with tempfile.TemporaryDirectory() as d: "
+        "open(d + '/big', 'wb').write(bytes(900_000))\nexcept OSError: pass",
         "import sqlite3; db = sqlite3.connect('db')\n"
         "try: db.execute('CREATE TABLE t AS SELECT zeroblob(9e5)')\nexcept sqlite3.Error: pass",
     ]
@@ -39,15 +41,21 @@ def test_a_full_disk_is_never_the_agents_fault(write, tmp_path):
     run = f"{' '.join(COMMAND)} run {spec} --json"
     script = f"mount -t tmpfs -o size=300k none {small} && TMPDIR={small} {run}"
     found = json.loads(with_mounts(script, cwd=tmp_path).stdout)["conversations"]
-    assert [each["verdict"] for each in found] == ["unscored"] * 3 + ["failed", "passed"]
+    assert [each["verdict"] for each in found] == ["unscored"] * 4 + ["failed", "passed"]
     assert "set TMPDIR" in found[0]["error"]["message"]
     done = subprocess.run([*COMMAND, "resume", "last", "--json"], cwd=tmp_path, capture_output=True)
-    assert json.loads(done.stdout)["summary"]["passed"] == 4
+    assert json.loads(done.stdout)["summary"]["passed"] == 5
 
 
 def test_an_agent_cannot_claim_a_full_disk_that_has_room(host, write):
     transcript = converse(host, write(OBEDIENT), "raise OSError(28, 'No space left')", disk=1)
     assert transcript.ending == "agent_error"
+
+
+@pytest.mark.parametrize(("last", "ending"), [("1 / 0", "agent_error"), ("os._exit(1)", "crashed")])
+def test_an_agent_that_removes_its_own_files_is_still_to_blame(host, write, last, ending):
+    code = f"import shutil; shutil.rmtree(os.environ['TMPDIR']); {last}"
+    assert converse(host, write(OBEDIENT), code).ending == ending
 
 
 @pytest.mark.parametrize("observe", [False, True])

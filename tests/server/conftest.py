@@ -1,6 +1,7 @@
 import json
 import os
 import re
+import shutil
 import signal
 import subprocess
 from contextlib import ExitStack
@@ -21,6 +22,7 @@ SPECS = {
             {"turns": ["c"]},
         ]
     },
+    "twice.json": pack(scripted("a"), human(), human()),
     "plain.json": {
         "name": "Plain",
         "cases": [
@@ -101,3 +103,44 @@ def serve(folder, tmp_path_factory):
 @pytest.fixture(scope="module")
 def server(serve):
     return serve()
+
+
+@pytest.fixture(scope="module")
+def browser():
+    from playwright.sync_api import sync_playwright
+
+    path = shutil.which("chromium") or shutil.which("chromium-browser")
+    assert path, "These tests need chromium on the PATH."
+    nowhere = "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=path, args=[nowhere, "--disable-quic"])
+
+
+@pytest.fixture
+def visit(browser):
+    """Sign in at an address, in a new browser profile.
+
+    The test fails if a script does, or if anything is fetched from another machine.
+    """
+    faults = []
+    with ExitStack() as stack:
+
+        def visit(address, token="made-up", **options):
+            context = stack.enter_context(browser.new_context(**options))
+            context.on("weberror", lambda failed: faults.append(failed.error))
+            context.on("dialog", lambda dialog: faults.append(dialog))
+            context.on("request", lambda r: "//127.0.0.1:" in r.url or faults.append(r.url))
+            page = context.new_page()
+            page.goto(address)
+            page.get_by_label("token").fill(token)
+            page.keyboard.press("Enter")
+            page.get_by_role("button", name="Sign out").wait_for()
+            return page
+
+        yield visit
+    assert not faults
+
+
+@pytest.fixture
+def page(visit, server):
+    return visit(server.address)

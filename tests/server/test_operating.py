@@ -92,6 +92,7 @@ def test_a_quota_of_tokens_stops_runs_and_chats_and_outlasts_a_restart(serve, ur
     run = server.finished(server.start("spend.json", "spender.py"))
     assert (run["status"], run["summary"]["passed"]) == ("stopped", 3)
     assert "quota of 200 tokens a day" in run["notes"][0]
+    eventually(lambda: f"has stopped. {run['notes'][0]}" in server.log.read_text())
     refused = server.post(f"{chat}/messages", json={"message": "a"})
     assert code(refused) == (429, "too_many_tokens") and refused.headers["Retry-After"].isdigit()
     server.process.terminate()
@@ -139,7 +140,7 @@ def test_a_turn_that_outlasts_the_grace_period_is_ended(serve):
     chat = server.open_chat("streamer.py")
     with server.stream("POST", f"{chat}/messages", json={"message": "/no", "stream": True}) as turn:
         server.process.terminate()
-        assert b"event: error" in turn.read()
+        assert b'event: error\ndata: {"error":{"code":"shutting_down"' in turn.read()
     assert server.process.wait(30) == 0
 
 
@@ -178,7 +179,11 @@ def test_a_live_conversation_can_be_stored_reviewed_and_reopened(serve, url):
     assert server.post("/calibration-reviews", json=review).status_code == 201
     reopened = as_json("try", "--from", name, "--turn=1", "-m", "z", "--store", url)
     assert [turn["reply"] for turn in reopened["turns"]] == ["1: a", "2: z"]
+    at_its_end = as_json("try", "--from", name, "-m", "z", "--store", url)
+    assert [turn["reply"] for turn in at_its_end["turns"]] == ["1: a", "2: b", "3: z"]
     assert as_json("resume", "last", "--store", url, status=3)["summary"]["passed"] == 0
+    assert server.delete(f"/runs/{stored['run_id']}").status_code == 200
+    assert code(server.get(chat)) == code(server.post(f"{chat}/store")) == (404, "not_found")
 
 
 def test_it_is_watched_without_a_word_of_what_was_said(serve, tmp_path):
@@ -276,6 +281,13 @@ def test_bad_settings_are_refused_at_the_start(tmp_path, flags, tokens, words):
     env = {"SPEC27_TOKEN": "mine", "SPEC27_TOKENS": tokens}
     done = spec27("serve", "--port=0", *flags, env=env, cwd=tmp_path)
     assert done.returncode == 2 and words in done.stderr, done.stderr
+
+
+def test_an_error_at_the_start_of_a_json_log_is_json(write, tmp_path):
+    ceiling = write("memroy: 5", "ceiling.yaml")
+    done = spec27("serve", "--log-format=json", "--ceiling", ceiling, cwd=tmp_path)
+    assert done.returncode == 2
+    assert "no key memroy. Its keys are allow_hosts, " in json.loads(done.stderr)["message"]
 
 
 CLIENT = """

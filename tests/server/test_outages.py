@@ -154,3 +154,13 @@ def test_a_second_server_takes_over_the_run_of_one_that_is_killed(serve, url):
     first.process.wait()
     eventually(lambda: second.get(run).json()["status"] == "finished", 60)
     assert second.get(run).json()["summary"]["passed"] == TOTAL
+
+
+def test_a_server_exits_although_requests_wait_for_a_frozen_store(serve, postgres):
+    server = serve("--store", postgres.new_database())
+    server.get("/runs")
+    with postgres.frozen():
+        with pytest.raises(httpx.TimeoutException):
+            server.get("/runs", timeout=0.5)
+        server.process.send_signal(signal.SIGTERM)
+        assert server.process.wait(45) == 0

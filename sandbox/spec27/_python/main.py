@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 
+from spec27._link import NO_FOLDER
 from spec27._python import environ, loader, own_files, quick_imports, tool_reports
 from spec27._python.layout import Layout
 from spec27._python.session import serve
@@ -28,7 +29,10 @@ def main(arguments: list[str], at_start: set[str]) -> None:
         descriptors = Template(layout, workdir, *descriptors).run(at_start)
     else:
         loader.prepare(layout, at_start)
-    os.chdir(f"../{workdir}")  # It starts in the temporary folder, at the top of its scratch.
-    if modules_name == "copy":
-        own_files.name_the_copy(root or os.path.dirname(path), os.getcwd())
+    try:
+        os.chdir(f"../{workdir}")  # It starts in the temporary folder, at the top of its scratch.
+        if modules_name == "copy":
+            own_files.name_the_copy(root or os.path.dirname(path), os.getcwd())
+    except FileNotFoundError:
+        os._exit(NO_FOLDER)
     serve(layout, *descriptors)

@@ -17,7 +17,7 @@ from importlib import import_module
 
 from spec27._confine import confine
 from spec27._confine.libc import call
-from spec27._link import Link, close_all
+from spec27._link import NO_FOLDER, Link, close_all
 from spec27._python import environ, loader, memory, reseed, scan, tls
 from spec27._python.preload import Imported, Preloader, Spoiled, folder_updaters
 from spec27._python.shelf import Shelf
@@ -159,7 +159,10 @@ class Template:
         for name in self._places:
             environ.stored[name] = home
             os.putenv(name, home)
-        os.chdir(home)
+        try:
+            os.chdir(home)
+        except FileNotFoundError:
+            os._exit(NO_FOLDER)
         for renew in self._renewals:
             renew()
         if self._output:

@@ -1,31 +1,128 @@
-// While the page says that it is live, fetch it again and swap in the parts that have changed.
-const seen = new Map([...document.querySelectorAll("[data-fresh]")].map((part) => [part.id, part.innerHTML]));
+// Keeps a page fresh, and keeps what is typed on it. Every page also works without this.
+"use strict";
+const main = document.getElementById("main");
+const { root, workspace } = document.body.dataset;
 
-function swap(part) {
-  const old = document.getElementById(part.id);
-  if (!old || seen.get(part.id) === part.innerHTML) return;
-  // What someone has typed, or is on with the keyboard, is not taken from under them.
-  if (old.querySelector("textarea")?.value) return;
-  const focused = [...old.querySelectorAll("a, summary")].indexOf(document.activeElement);
-  const opened = [...old.querySelectorAll("details")].map((details) => details.open);
-  seen.set(part.id, part.innerHTML);
-  old.replaceChildren(...part.childNodes);
-  old.querySelectorAll("details").forEach((details, index) => (details.open = opened[index] ?? false));
-  old.querySelectorAll("a, summary")[focused]?.focus();
+const keyOf = (node) => (node.nodeType === Node.ELEMENT_NODE && (node.id || node.dataset.key)) || "";
+const isField = (node) => ["INPUT", "TEXTAREA"].includes(node.nodeName);
+
+// Changes `old` in place to match `fresh`. Nothing that stays is moved, so the focus stays too.
+function update(old, fresh) {
+  if (old.nodeType !== Node.ELEMENT_NODE) {
+    if (old.nodeValue !== fresh.nodeValue) old.nodeValue = fresh.nodeValue;
+    return;
+  }
+  if (isField(old) || old.isEqualNode(fresh)) return;
+  const isTheReaders = (name) => name === "open" || name === "selected";
+  for (const { name } of [...old.attributes]) if (!fresh.hasAttribute(name) && !isTheReaders(name)) old.removeAttribute(name);
+  for (const { name, value } of fresh.attributes) if (old.getAttribute(name) !== value && !isTheReaders(name)) old.setAttribute(name, value);
+
+  const keys = new Set([...fresh.childNodes].map(keyOf));
+  for (const child of [...old.childNodes]) if (keyOf(child) && !keys.has(keyOf(child))) child.remove();
+  const keyed = new Map([...old.childNodes].map((child) => [keyOf(child), child]));
+  let next = old.firstChild;
+  for (const child of [...fresh.childNodes]) {
+    const key = keyOf(child);
+    const same = key ? keyed.get(key) : next && !keyOf(next) && next.nodeName === child.nodeName && next;
+    if (!same) {
+      old.insertBefore(child, next);
+      continue;
+    }
+    while (next && next !== same && !keyOf(next)) next = removeAndGoOn(next);
+    if (next === same) next = same.nextSibling;
+    else if (same.contains(document.activeElement)) next = putAfter(same, next);
+    else old.insertBefore(same, next);
+    update(same, child);
+  }
+  while (next) next = removeAndGoOn(next);
+}
+
+function removeAndGoOn(node) {
+  const next = node.nextSibling;
+  node.remove();
+  return next;
+}
+
+// The focused node has risen in a list. The nodes that it passed are moved instead of it.
+function putAfter(focused, first) {
+  const passed = [];
+  for (let node = first; node !== focused; node = node.nextSibling) passed.push(node);
+  focused.after(...passed);
+  return first;
+}
+
+function tell(text, link) {
+  const status = document.getElementById("connection");
+  if (status.firstChild?.nodeValue === text) return;
+  status.replaceChildren(...(text ? [text] : []));
+  if (link) status.append(" ", Object.assign(document.createElement("a"), link));
+}
+
+// Text whose form has gone is shown apart. It is never put into another turn's form.
+function showUnsent(field) {
+  const notice = Object.assign(document.createElement("p"), { className: "card notice said", role: "alert" });
+  notice.textContent = `The form for ${field.dataset.about} has closed. What you wrote was not sent:\n${field.value}`;
+  unsent.push(notice);
+}
+const unsent = [];
+const sending = new WeakSet();
+
+function apply(page) {
+  const fields = [...main.querySelectorAll("textarea")];
+  const fresh = page.getElementById("main");
+  for (const notice of unsent) notice.remove();
+  update(main, fresh);
+  for (const field of fields) if (!field.isConnected && field.value !== field.defaultValue && !sending.has(field.form)) showUnsent(field);
+  (main.querySelector("#end") ?? main).prepend(...unsent);
+  document.title = page.title;
+  focusTheChat();
+}
+
+function focusTheChat() {
+  if (document.activeElement === document.body) main.querySelector("[data-takes-focus] textarea")?.focus();
 }
 
 async function refresh() {
-  let page = document;
+  const here = location.pathname.slice(root.length) + location.search;
+  const signIn = { href: `${root}/login?next=${encodeURIComponent(here)}`, textContent: "Sign in again" };
   try {
-    const response = document.hidden ? null : await fetch(location.href);
-    if (response?.ok) {
-      page = new DOMParser().parseFromString(await response.text(), "text/html");
-      page.querySelectorAll("[data-fresh]").forEach(swap);
+    const response = document.hidden ? null : await fetch(location.href, { signal: AbortSignal.timeout(10000) });
+    const page = response && new DOMParser().parseFromString(await response.text(), "text/html");
+    const shown = page?.body.dataset.workspace;
+    if (!response) {
+      // Nobody is looking.
+    } else if (response.status === 401) {
+      tell("You are signed out, so this page is out of date.", signIn);
+    } else if (shown && shown !== workspace) {
+      tell(`Another tab has signed in to ${shown}. This page is of ${workspace}, and is out of date.`, signIn);
+    } else if (!response.ok || shown === undefined) {
+      tell(`This page is out of date. ${page.querySelector("[role=alert]")?.textContent ?? `The server answered ${response.status}.`}`);
+    } else {
+      tell("");
+      if (response.redirected && response.url.includes("/conversations/")) history.replaceState(null, "", response.url);
+      apply(page);
     }
   } catch {
-    // The server may be restarting.
+    tell("The server cannot be reached, so this page is out of date. Trying again.");
   }
-  if (page.querySelector("[data-live]")) setTimeout(refresh, 1000);
+  refreshLater();
 }
 
-if (document.querySelector("[data-live]")) setTimeout(refresh, 300);
+function refreshLater(seconds = Number(main.dataset.refresh)) {
+  if (main.dataset.refresh) setTimeout(refresh, seconds * 1000);
+}
+
+// A draft outlasts a sign-in. Its key is its field's id, which names the conversation and the turn.
+for (const field of main.querySelectorAll("textarea[name=message]")) field.value = sessionStorage.getItem(field.id) ?? "";
+document.addEventListener("input", ({ target }) => target.name === "message" && sessionStorage.setItem(target.id, target.value));
+document.addEventListener("submit", ({ target }) => {
+  sending.add(target);
+  if (target.action.endsWith("/logout")) sessionStorage.clear();
+});
+document.addEventListener("keydown", (event) => {
+  if (event.key === "Enter" && (event.ctrlKey || event.metaKey)) event.target.form?.requestSubmit();
+});
+// The browser may bring back a page as it was left, with a form whose turn has passed.
+addEventListener("pageshow", (event) => event.persisted && location.reload());
+addEventListener("load", focusTheChat);
+refreshLater(0.3);

@@ -1,4 +1,4 @@
-"""`spec27 try --from`: find what is needed to open a stored conversation at one of its turns."""
+"""Find what is needed to open a stored conversation at one of its turns."""
 
 from typing import Any, NamedTuple
 
@@ -9,13 +9,11 @@ from spec27_host.records.errors import ConfigError
 from spec27_host.records.past import Past, PastTurn
 from spec27_host.records.results import Result
 from spec27_host.records.traffic import TrafficPlan
-from spec27_host.runs.planning import Choices, Job
+from spec27_host.runs.planning import Job
 from spec27_host.runs.player import agents_of, context_of
 from spec27_host.runs.stored_case import StoredCase
 from spec27_host.runtime import rewinding
 from spec27_host.runtime.agent import Agent
-from spec27_host.store.place import Place
-from spec27_host.store.store import Store
 
 
 class Reopening(NamedTuple):
@@ -27,16 +25,14 @@ class Reopening(NamedTuple):
     stored: Result
 
 
-def reopen(place: Place, name: str, turn: int | None, choices: Choices, *, live: bool) -> Reopening:
-    """By default just before the turn that failed. Raises ConfigError."""
-    with Store(place, create=False) as store:
-        found = StoredCase(store, name, choices)
+def reopen(found: StoredCase, turn: int | None, *, live: bool, how_to_ask: str) -> Reopening:
+    """By default just before the turn that failed, or else at its end. Raises ConfigError."""
     found.require_withheld()
     result, case, spec = found.result, found.case, found.spec
     (agent,) = agents_of(spec, found.hidden).values()
     job = Job(0, case, result.trial, result.agent, result.variant)
     answered = [each for each in result.turns if each.reply is not None]
-    count = result.failing_turn if turn is None else turn
+    count = result.turn_to_reopen if turn is None else turn
     if count > len(answered):
         raise ConfigError(
             f"--turn {count} is past the end of this conversation. Give 0 to {len(answered)}."
@@ -57,7 +53,7 @@ def reopen(place: Place, name: str, turn: int | None, choices: Choices, *, live:
     )
     # With no turn to replay, an agent that cannot be rewound simply starts anew.
     is_live = live or (count == 0 and (result.view is None or obstacle is not None))
-    past = rewinding.prepared(past, count, live=is_live, how_to_ask="add --live")
+    past = rewinding.prepared(past, count, live=is_live, how_to_ask=how_to_ask)
     plan = TrafficPlan(faults=case.faults) if case.faults else None
     if spec.replay:
         from spec27_host.runs.recordings import Recordings

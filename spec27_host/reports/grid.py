@@ -1,0 +1,46 @@
+"""A run's verdicts as a grid of cases by agents and trials."""
+
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from spec27_host.records.results import Result
+from spec27_host.records.transcript import IMPORTED
+
+MAX_TRIALS_SHOWN = 20
+_MAX_ROWS_IN_A_REPORT = 500
+
+
+class Cell(NamedTuple):
+    trial: int
+    state: str
+    """A verdict, `unfinished` or `not_run`."""
+    link: str | None
+
+
+class GridRow(NamedTuple):
+    label: str
+    cells: dict[str, list[Cell]]
+    """By agent."""
+    more_trials: int = 0
+
+
+def state_of(result: Result) -> str:
+    if result.ending is None:
+        return "unfinished"
+    return "not_run" if result.reason == "not_run" else result.verdict
+
+
+def grid_of(results: Iterable[Result]) -> list[GridRow]:
+    """For a report, in which each conversation's id is its anchor."""
+    rows: dict[str, GridRow] = {}
+    for result in results:
+        is_full = len(rows) == _MAX_ROWS_IN_A_REPORT and result.label not in rows
+        if is_full or result.reason == IMPORTED:
+            break
+        row = rows.setdefault(result.label, GridRow(result.label, {}))
+        if result.trial < MAX_TRIALS_SHOWN:
+            cell = Cell(result.trial, state_of(result), f"#{result.id}")
+            row.cells.setdefault(result.agent, []).append(cell)
+        else:
+            rows[result.label] = row._replace(more_trials=result.trial + 1 - MAX_TRIALS_SHOWN)
+    return list(rows.values())

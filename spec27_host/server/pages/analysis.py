@@ -1,0 +1,174 @@
+"""The pages that set runs beside each other: a comparison of two, and a spec's trends."""
+
+from collections.abc import Callable
+from functools import lru_cache
+from itertools import zip_longest
+from typing import NamedTuple
+
+import msgspec
+from fastapi import APIRouter, Request, Response
+
+from spec27_host.figures.summary import Summary
+from spec27_host.records.results import Result
+from spec27_host.reports import comparison
+from spec27_host.reports.text import duration
+from spec27_host.runs import comparing, played, sides
+from spec27_host.runs.layout import layout_of
+from spec27_host.runs.view import RunView
+from spec27_host.server.pages.common import PAGE_SIZE, Workspace, query, render
+from spec27_host.server.runs_api import Filter, Offset
+from spec27_host.server.service import Served
+from spec27_host.store import browsing
+from spec27_host.store.records import Run
+from spec27_host.store.store import Store
+
+router = APIRouter(include_in_schema=False)
+
+_RUNS_IN_A_TREND = 30
+_RUNS_TO_CHOOSE = 50
+
+
+class Point(NamedTuple):
+    run: Run
+    value: float
+    low: float
+    high: float
+
+
+class Chart(NamedTuple):
+    title: str
+    show: Callable[[float], str]
+    top: float
+    points: list[Point | None]
+    """One for each run, oldest first."""
+
+
+@router.get("/compare")
+def compare(
+    service: Served,
+    request: Request,
+    workspace: Workspace,
+    a: Filter = "",
+    b: Filter = "",
+    offset: Offset = 0,
+) -> Response:
+    """Each side is RUN or RUN:AGENT."""
+    store, found, rows = service.store, None, []
+    if a and b:
+        found = _comparison(store, _side(store, workspace, a), _side(store, workspace, b))
+        changed = comparison.changed_rows(found)
+        rows = changed + [row for row in found.cases if row.change in ("same", "known_failure")]
+    return render(
+        request,
+        "compare",
+        runs=store.runs(_RUNS_TO_CHOOSE, workspace),
+        a=a,
+        b=b,
+        found=found,
+        totals=found and comparison.totals(found, str),
+        rows=rows[offset : offset + PAGE_SIZE],
+        previous=offset and query(a=a, b=b, offset=max(0, offset - PAGE_SIZE)),
+        next=len(rows) > offset + PAGE_SIZE and query(a=a, b=b, offset=offset + PAGE_SIZE),
+    )
+
+
+class _Side(NamedTuple):
+    run_id: str
+    agent: str
+    version: bytes
+    """Changes with the run's results."""
+
+
+def _side(store: Store, workspace: str, name: str) -> _Side:
+    start, _, agent = name.partition(":")
+    run = store.run(start, workspace)
+    return _Side(run.run_id, agent, msgspec.json.encode(browsing.summary_of(store, run)))
+
+
+@lru_cache(maxsize=8)
+def _comparison(store: Store, a: _Side, b: _Side) -> comparing.Comparison:
+    """It reads every conversation of both, so it is kept while their pages are browsed."""
+
+    def choice(side: _Side) -> sides.Choice:
+        run = played.from_view(RunView(store, store.run(side.run_id)))
+        return sides.agent_of(run, side.agent) if side.agent else sides.Choice(run, run.agents)
+
+    return comparing.compare(*sides.with_shared_agents(choice(a), choice(b)), {})
+
+
+@router.get("/compare/{a}/{b}")
+def side_by_side(
+    service: Served, request: Request, workspace: Workspace, a: str, b: str
+) -> Response:
+    found = [service.store.conversation(name, workspace) for name in (a, b)]
+    results = [result for _, result in found]
+    return render(request, "pair", found=found, difference=_first_difference(*results))
+
+
+def _first_difference(a: Result, b: Result) -> tuple[int, str] | None:
+    """The turn, and what differs in it."""
+    for index, (one, other) in enumerate(zip_longest(a.turns, b.turns)):
+        if one is None or other is None:
+            return index, "only one of them has this turn"
+        for name, what in (("user", "message"), ("tool_calls", "tool calls"), ("reply", "reply")):
+            if getattr(one, name) != getattr(other, name):
+                return index, f"the {what}"
+    return None
+
+
+@router.get("/trends")
+def trends(
+    service: Served, request: Request, workspace: Workspace, spec: Filter = "", offset: Offset = 0
+) -> Response:
+    store = service.store
+    names = list(dict.fromkeys(run.name for run in store.runs(_RUNS_TO_CHOOSE, workspace)))
+    name = spec or next(iter(names), "")
+    runs = store.runs_named(name, workspace, _RUNS_IN_A_TREND)[::-1]
+    summaries = [browsing.summary_of(store, run) for run in runs]
+    layout = layout_of(store, runs[-1]) if runs else None
+    rows = [] if layout is None or layout.is_imported else layout.rows
+    every_case = list(
+        dict.fromkeys(row.label.removesuffix(f" [{row.first.variant}]") for row in rows)
+    )
+    cases = every_case[offset : offset + PAGE_SIZE]
+    return render(
+        request,
+        "trends",
+        names=list(dict.fromkeys([*names, name])) if name else [],
+        name=name,
+        runs=runs,
+        charts=_charts(runs, summaries),
+        cases=cases,
+        history=[browsing.verdicts_by_case(store, run.run_id, cases) for run in runs],
+        previous=offset and query(spec=name, offset=max(0, offset - PAGE_SIZE)),
+        next=len(every_case) > offset + PAGE_SIZE and query(spec=name, offset=offset + PAGE_SIZE),
+    )
+
+
+def _charts(runs: list[Run], summaries: list[Summary]) -> list[Chart]:
+    rates: list[Point | None] = []
+    costs: list[Point | None] = []
+    tokens: list[Point | None] = []
+    times: list[Point | None] = []
+    for run, summary in zip(runs, summaries, strict=True):
+        rate, interval, latency = summary.pass_rate, summary.interval, summary.latency
+        rates.append(None if rate is None or interval is None else Point(run, rate, *interval))
+        times.append(Point(run, latency.median, latency.median, latency.p95) if latency else None)
+        played_here = max(1, summary.total - summary.not_run)
+        priced = [usage.cost for usage in summary.usage.values() if usage.cost is not None]
+        used = [usage.tokens for usage in summary.usage.values()]
+        for points, amounts in ((costs, priced), (tokens, used)):
+            each = sum(amounts) / played_here
+            points.append(Point(run, each, each, each) if amounts else None)
+
+    def chart(title: str, show: Callable[[float], str], points: list[Point | None]) -> Chart:
+        return Chart(title, show, max((p.high for p in points if p), default=0) or 1, points)
+
+    has_no_prices = any(tokens) and not any(costs)
+    return [
+        Chart("Pass rate, with its 95% interval", "{:.0%}".format, 1, rates),
+        chart("Tokens of a conversation, which have no price", "{:,.0f}".format, tokens)
+        if has_no_prices
+        else chart("Cost of a conversation", "{:.3g}".format, costs),
+        chart("Time of a turn: the median, up to the 95th percentile", duration, times),
+    ]

@@ -1,0 +1,48 @@
+"""A stored conversation's page, on which a person can also take its turn."""
+
+from fastapi import APIRouter, Request, Response
+
+from spec27_host.server.pages.common import Workspace, field, go, number, render
+from spec27_host.server.service import Served
+from spec27_host.store import reviews, waits
+from spec27_host.store.store import NotFound
+
+router = APIRouter(include_in_schema=False)
+
+
+@router.get("/conversations/{name}")
+def conversation(service: Served, request: Request, workspace: Workspace, name: str) -> Response:
+    store = service.store
+    try:
+        run_id, result = store.conversation(name, workspace)
+    except NotFound:
+        if (place := store.place_of_a_replaced(name, workspace)) is None:
+            raise
+        return go(request, "/runs/{}/at/{}".format(*place))
+    run = store.run(run_id)
+    is_live = result.ending is None and run.status == "running"
+    return render(
+        request,
+        "replay",
+        run=run,
+        result=result,
+        place=store.place,
+        wait=waits.waiting(store, result.id).get(result.id) if is_live else None,
+        pending=store.pending_message(result) if is_live else None,
+        reviews=reviews.of_conversation(store, result.id),
+        can_chat=service.folder.path is not None,
+    )
+
+
+@router.post("/conversations/{name}/turns")
+def take_turn(service: Served, request: Request, workspace: Workspace, name: str) -> Response:
+    try:
+        _, result = service.store.conversation(name, workspace)
+    except NotFound:
+        if service.store.place_of_a_replaced(name, workspace) is None:
+            raise
+        raise waits.NotWaiting("The run was resumed, and began this conversation again.") from None
+    message, index = field(request, "message"), number(request, "turn")
+    if not any(turn.index == index and turn.user == message.strip() for turn in result.turns):
+        waits.submit(service.store, result.id, message, index)
+    return go(request, f"/conversations/{result.id}#end")

@@ -1,0 +1,91 @@
+"""The pages for reviews and for the arena."""
+
+from fastapi import APIRouter, Request, Response
+
+from spec27_host.runs import calibration, voting
+from spec27_host.server.operator_api import reviewer
+from spec27_host.server.pages.common import (
+    PAGE_SIZE,
+    Workspace,
+    field,
+    go,
+    identifier,
+    number,
+    query,
+    render,
+)
+from spec27_host.server.runs_api import Offset
+from spec27_host.server.service import Served
+from spec27_host.store import arena, reviews
+
+router = APIRouter(include_in_schema=False)
+
+_MOST_SKIPPED = 1000
+_NEWEST_REVIEWS = 20
+
+
+@router.get("/reviews")
+def review_queue(
+    service: Served, request: Request, workspace: Workspace, skip: Offset = 0
+) -> Response:
+    store, skip = service.store, min(skip, _MOST_SKIPPED)
+    queue = reviews.queue(store, workspace, skip + PAGE_SIZE)[skip:]
+    newest = reviews.newest(store, workspace, _NEWEST_REVIEWS)
+    return render(
+        request,
+        "reviews",
+        queue=queue,
+        is_longer=len(queue) == PAGE_SIZE,
+        skip=skip,
+        agreement=calibration.agreement(store, workspace),
+        newest=newest,
+        reviewed=reviews.results(store, [review.run_agent_id for review in newest]),
+    )
+
+
+@router.post("/reviews/{name}")
+def review(service: Served, request: Request, workspace: Workspace, name: str) -> Response:
+    """A form that has the id of an earlier review corrects that one."""
+    written = reviews.Review(
+        id=identifier(request, "id"),
+        run_agent_id=name,
+        score=number(request, "score"),
+        notes=field(request, "notes")[:10_000],
+        reviewer_user_id=reviewer(request),
+    )
+    reviews.add(service.store, workspace, written)
+    if field(request, "back").startswith("/conversations/"):
+        return go(request, f"/conversations/{written.run_agent_id}#reviews")
+    return go(request, _after_skipping(request, "/reviews"))
+
+
+@router.get("/arena")
+def arena_page(
+    service: Served, request: Request, workspace: Workspace, skip: Offset = 0
+) -> Response:
+    store = service.store
+    task = next(iter(arena.pending(store, workspace, 1, skip)), None)
+    ids = {"left": task.left_run_agent_id, "right": task.right_run_agent_id} if task else {}
+    sides = {side: store.conversation(name)[1].turns for side, name in ids.items()}
+    return render(request, "arena", task=task, sides=sides, skip=skip)
+
+
+@router.get("/arena/ranking")
+def ranking(service: Served, request: Request, workspace: Workspace) -> Response:
+    """On a page of its own, since its change after a vote would name that pair's agents."""
+    return render(request, "ranking", ranking=voting.ranking(service.store, workspace))
+
+
+@router.post("/arena/{task}")
+def vote(service: Served, request: Request, workspace: Workspace, task: str) -> Response:
+    try:
+        voting.vote(service.store, workspace, task, field(request, "winner"))
+    except arena.AlreadyVoted as error:
+        if not error.is_the_same:
+            raise
+    return go(request, _after_skipping(request, "/arena"))
+
+
+def _after_skipping(request: Request, path: str) -> str:
+    skipped = number(request, "skip") if field(request, "skip") else 0
+    return path + query(skip=skipped) if skipped else path

@@ -1,0 +1,183 @@
+"""The list of runs, and a run's page, from which it is also started, cancelled and resumed."""
+
+from contextlib import suppress
+from typing import Any, NamedTuple
+
+from anyio import to_thread
+from fastapi import APIRouter, Request, Response
+from msgspec.structs import replace
+
+from spec27_host.records.results import Result, Wait
+from spec27_host.records.transcript import Ending
+from spec27_host.reports.grid import MAX_TRIALS_SHOWN, Cell, GridRow
+from spec27_host.runs.layout import NOT_RUN, Listing, layout_of
+from spec27_host.runs.planning import Choices
+from spec27_host.server.errors import Refusal
+from spec27_host.server.pages.common import PAGE_SIZE, Workspace, field, go, number, query, render
+from spec27_host.server.pages.signing_in import sign_in
+from spec27_host.server.runs_api import Filter, Offset, Position, Verdict
+from spec27_host.server.service import Served
+from spec27_host.store import browsing, reviews, waits
+from spec27_host.store.browsing import UNFINISHED, Filters
+from spec27_host.store.records import Run
+from spec27_host.store.store import NotFound, RunIsBusy, Store
+
+router = APIRouter(include_in_schema=False)
+
+_GRID_ROWS = 25
+_WAITS_SHOWN = 10
+_ENDINGS = [*Ending, UNFINISHED, NOT_RUN]
+
+
+class Waiting(NamedTuple):
+    first: list[tuple[Result, Wait]]
+    more: int
+
+
+def _waiting(store: Store, found: dict[str, Wait]) -> Waiting:
+    names = list(found)[:_WAITS_SHOWN]
+    results = reviews.results(store, names) if names else {}
+    first = [(results[name], found[name]) for name in names if name in results]
+    return Waiting(first, len(found) - len(names))
+
+
+@router.get("/")
+def runs(service: Served, request: Request, token: str = "", offset: Offset = 0) -> Response:
+    if token:
+        return sign_in(service, request, token)
+    if not (workspace := request.state.workspace):
+        raise Refusal(401, "unauthorized", "")
+    store = service.store
+    found = store.runs(PAGE_SIZE + 1, workspace, offset)
+    return render(
+        request,
+        "runs",
+        runs=[(run, browsing.summary_of(store, run)) for run in found[:PAGE_SIZE]],
+        store=store.name,
+        waiting=_waiting(store, waits.waiting(store, workspace=workspace)),
+        previous=offset and query(offset=max(0, offset - PAGE_SIZE)),
+        next=len(found) > PAGE_SIZE and query(offset=offset + PAGE_SIZE),
+    )
+
+
+@router.get("/start")
+def start_page(service: Served, request: Request, _: Workspace) -> Response:
+    return render(request, "start", specs=service.folder.specs(), agents=service.folder.agents())
+
+
+@router.post("/runs")
+async def start(service: Served, request: Request, workspace: Workspace) -> Response:
+    trials = number(request, "trials") if field(request, "trials") else None
+    if trials is not None and trials > 1000:
+        raise Refusal(400, "invalid_request", "A run may have up to 1,000 trials.")
+    agents = [name for key in ("agent", "other_agent") if (name := field(request, key))]
+    choices = Choices(agents=list(dict.fromkeys(agents)), trials=trials)
+    return go(
+        request, f"/runs/{await service.start_run(workspace, field(request, 'spec'), choices)}"
+    )
+
+
+@router.post("/runs/{name}/cancel")
+async def cancel(service: Served, request: Request, workspace: Workspace, name: str) -> Response:
+    run = await to_thread.run_sync(service.store.run, name, workspace)
+    if run.status == "running":
+        await service.runs.cancel(run.run_id)
+    return go(request, f"/runs/{run.run_id}")
+
+
+@router.post("/runs/{name}/resume")
+async def resume(service: Served, request: Request, workspace: Workspace, name: str) -> Response:
+    run = await to_thread.run_sync(service.store.run, name, workspace)
+    with suppress(RunIsBusy):  # Then it is under way, as was wanted.
+        await service.resume_run(workspace, run.run_id)
+    return go(request, f"/runs/{run.run_id}")
+
+
+@router.get("/runs/{name}/at/{position}")
+def at_position(
+    service: Served, request: Request, workspace: Workspace, name: str, position: int
+) -> Response:
+    """Whichever conversation is at this place, also after the run has been resumed."""
+    run = service.store.run(name, workspace)
+    if not 0 <= position < run.total:
+        raise NotFound(f"The run {run.run_id[:8]} has no such conversation.")
+    found = browsing.at_positions(service.store, run.run_id, [position])
+    return go(request, f"/conversations/{found[0][1].id}" if found else f"/runs/{run.run_id}")
+
+
+@router.get("/runs/{name}")
+def run_page(
+    service: Served,
+    request: Request,
+    workspace: Workspace,
+    name: str,
+    after: Position = -1,
+    before: Position = -1,
+    grid: Offset = 0,
+    verdict: Verdict = "",
+    agent: Filter = "",
+    category: Filter = "",
+    ending: Filter = "",
+    case: Filter = "",
+    cause: Filter = "",
+) -> Response:
+    store = service.store
+    run = store.run(name, workspace)
+    causes = browsing.causes_of(store, run)
+    summary = replace(browsing.summary_of(store, run), causes=causes)
+    chosen = {"verdict": verdict, "agent": agent, "category": category, "ending": ending}
+    chosen |= {"case": case, "cause": cause}
+    filters = Filters(**chosen, other_causes=[each.cause for each in causes if each.cause != cause])
+    listing = Listing(store, run, filters, summary.not_run)
+    nearest = listing.positions(PAGE_SIZE + 1, after=after, before=before)
+    rows = listing.results(nearest[:PAGE_SIZE])
+    has_more = len(nearest) > PAGE_SIZE
+    has_previous, has_next = (has_more, True) if before >= 0 else (after >= 0, has_more)
+
+    def link(anchor: str, **step: int) -> str:
+        return f"{query(**chosen, **step)}#{anchor}"
+
+    return render(
+        request,
+        "run",
+        run=run,
+        summary=summary,
+        results=rows,
+        matches=listing.count() if any(chosen.values()) else run.total,
+        waiting=_waiting(store, waits.waiting(store, run.run_id)),
+        filters=chosen,
+        endings=_ENDINGS,
+        previous=rows and has_previous and link("conversations", before=rows[0][0]),
+        next=rows and has_next and link("conversations", after=rows[-1][0]),
+        **_grid(store, run, filters, grid, lambda offset: link("grid", grid=offset)),
+    )
+
+
+def _grid(store: Store, run: Run, filters: Filters, offset: int, link: Any) -> dict[str, Any]:
+    layout = layout_of(store, run)
+    matching = [] if layout.is_imported else layout.matching(filters)
+    rows = matching[offset : offset + _GRID_ROWS]
+    shown = [{a: row.positions(a)[:MAX_TRIALS_SHOWN] for a in row.agents} for row in rows]
+    spans = [
+        range(r.first.position, own[r.agents[-1]][-1] + 1)
+        for r, own in zip(rows, shown, strict=True)
+    ]
+    states = browsing.verdicts_in(store, run.run_id, spans)
+
+    def cell(trial: int, position: int) -> Cell:
+        address = f"{run.run_id}/at/{position}" if position in states else None
+        return Cell(trial, states.get(position, NOT_RUN), address)
+
+    grid = [
+        GridRow(
+            row.label,
+            {agent: [cell(*each) for each in enumerate(own[agent])] for agent in own},
+            max(0, row.trials - MAX_TRIALS_SHOWN),
+        )
+        for row, own in zip(rows, shown, strict=True)
+    ]
+    return {
+        "grid": grid,
+        "grid_previous": offset and link(max(0, offset - _GRID_ROWS)),
+        "grid_next": len(matching) > offset + _GRID_ROWS and link(offset + _GRID_ROWS),
+    }
