@@ -18,6 +18,7 @@ from measure import COUNTER, SPEC27, report, scripted_spec, write_agent
 from spec27_host.runs.view import RunView
 from spec27_host.store import arena
 from spec27_host.store.place import Place
+from spec27_host.store.records import planned_counts
 from spec27_host.store.store import Store
 
 API = "/v1/workspaces/default"
@@ -57,6 +58,7 @@ def fill(agent: Path, url: str) -> tuple[str, str]:
         plan, results = store.plan(small.run_id), [r for _, r in store.results(small.run_id)]
         plan.spec.trials = COPIES
         run = replace(small, run_id=str(uuid.uuid4()), total=200 * COPIES, summary=None)
+        run.planned, run.status = planned_counts([plan.spec]), "running"
         store.create(run, [plan])
         for number, result in enumerate(results):
             copies = {
@@ -66,6 +68,7 @@ def fill(agent: Path, url: str) -> tuple[str, str]:
             store.save(run.run_id, copies, [])
             pairs = [replace(copy, trial=copy.trial // 2) for copy in copies.values()]
             arena.pair_up(store, "default", run.run_id, pairs)
+        store.update(replace(run, status="interrupted"))
         assert RunView(store, run).summary.passed == run.total
     return run.run_id, pairs[0].id
 
@@ -74,25 +77,33 @@ def pages(client: httpx.Client, run: str, conversation: str) -> None:
     """The run is left with no summary, as one under way is, which is the slower case."""
     filters = ["", "?after=99000", "?verdict=failed", "?case=absent", "?agent=absent"]
     lists = ["runs", "calibration-reviews", "calibration-queue", "arena/tasks", "arena/ranking"]
-    paths = ["/", "/reviews", "/arena", f"/conversations/{conversation}"]
+    paths = ["/", "/reviews", "/arena", "/arena/ranking", "/trends", "/compare"]
+    paths += [f"/conversations/{conversation}", f"/compare/{conversation}/{conversation}"]
+    paths += [f"/runs/{run}?{query}" for query in ("ending=timeout", "grid=175", "cause=absent")]
     paths += [f"{root}/runs/{run}{query}" for root in ("", API) for query in filters]
     times = {}
     for path in [*paths, *(f"{API}/{name}" for name in lists)]:
         answers = [client.get(path).raise_for_status() for _ in range(5)]
         times[path] = median(answer.elapsed.total_seconds() for answer in answers)
     within(f"{len(times)} pages and lists, 100,000 conversations", list(times.values()))
-    print("The slowest:", max(times, key=times.__getitem__))
+    for path in sorted(times, key=times.__getitem__, reverse=True)[:5]:
+        print(f"  {times[path] * 1e3:.0f} ms: {path}")
+    first, again = (
+        client.get("/compare", params={"a": "last", "b": run}).raise_for_status() for _ in range(2)
+    )
+    within("comparing that run with itself, the first time", [first.elapsed.total_seconds()])
+    within("the same, again", [again.elapsed.total_seconds()])
 
 
 def main(folder: Path, url: str) -> None:
     agent = write_agent(folder / "plain", COUNTER)
-    command = [SPEC27, "serve", "--port=0", "--store", url]
+    command = [SPEC27, "serve", "--port=0", "--log-level=error", "--store", url]
     env = os.environ | {"SPEC27_TOKEN": "bench"}
     with subprocess.Popen(command, env=env, stdout=subprocess.PIPE, text=True) as server:
         try:
             address = re.search(r"http://\S+", server.stdout.readline())[0]
             headers = {"Authorization": "Bearer bench"}
-            with httpx.Client(base_url=address, headers=headers, timeout=60) as client:
+            with httpx.Client(base_url=address, headers=headers, timeout=600) as client:
                 human_turns(client, agent, url)
                 pages(client, *fill(agent, url))
         finally:

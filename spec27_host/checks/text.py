@@ -71,7 +71,7 @@ def _each(convert: Callable[[str], str], value: Any) -> Any:
 def quote_reply(subject: Subject, most: int = 150) -> str:
     """The start of the last reply, with its secrets masked."""
     reply = subject.evidence.transcript.turns[subject.turns[-1].index].reply or ""
-    ellipsis = "…" if len(reply) > most else ""
+    ellipsis = f"… ({len(reply):,} characters)" if len(reply) > most else ""
     return f"The reply was {json.dumps(reply[:most], ensure_ascii=False)}{ellipsis}."
 
 

@@ -9,7 +9,7 @@ import yaml
 
 from lock import ATTACKER, LOCK
 from pack_builder import human, manifest, scripted
-from support import COUNTER, ROOT, as_json
+from support import COUNTER, OBEDIENT, ROOT, as_json
 
 pytestmark = pytest.mark.slow
 
@@ -34,7 +34,11 @@ SPECS = {
         "cases": [
             {"name": "Überweisung-prüfen", "turns": ["a"]},
             {"name": LONG_NAME, "turns": ["a", "b"], "expect": {"equals": "2: b"}},
-            {"name": "varied", "turns": ["hello there"], "perturb": ["typos"]},
+            {
+                "name": "varied",
+                "turns": ["hello there"],
+                "perturbations": {"kinds": ["typos"], "variants": 1},
+            },
         ]
     },
     "stuck.json": {
@@ -112,7 +116,6 @@ def test_a_failure_is_found_from_its_cause_and_understood(page, server, shop, st
     assert kinds == [step["kind"] for step in failed["turns"][2]["steps"]] and "model" in kinds
     last_turn.locator(".steps summary").first.click()
     assert "Prompt: user\nPlease refund A-17" in last_turn.inner_text()
-    assert re.search(r"model .* tokens.* m?s", last_turn.locator("summary").first.inner_text())
     text = page.inner_text("main")
     assert re.search(r"Change in state\s+.*B-2", text) and failed["id"] in text
     assert f"spec27 try --from {failed['id'][:8]} --turn 2 --store {store}" in text
@@ -122,6 +125,22 @@ def test_a_failure_is_found_from_its_cause_and_understood(page, server, shop, st
     page.goto("about:blank")
     page.set_content(report.read_text())
     assert page.locator(f"[id='{failed['id']}'] .turn").all_text_contents() == story
+
+
+def test_a_timeline_has_tokens_times_and_denials(page, server, store, model, write, tmp_path):
+    write("from urllib.request import urlopen" + OBEDIENT)
+    body = json.dumps({"model": "m", "messages": [{"role": "user", "content": "Why?"}]}).encode()
+    call = f"urlopen('{model.url}/chat/completions', {body}).status"
+    (outside := tmp_path / "outside").mkdir()
+    case = {"turns": [call, f"os.system('touch {outside}/file')"]}
+    spec = write(json.dumps({"agent": "agent.py", "cases": [case]}), "spec.json")
+    (result,) = as_json("run", spec, "--observe", "--store", store)["conversations"]
+    page.goto(f"{server.address}/conversations/{result['id']}")
+    called, denied = page.locator(".steps summary").all_inner_texts()
+    assert re.fullmatch(r"model scripted -> 200 \([\d.]+ m?s\), 10 tokens in, 5 out", called)
+    assert (
+        denied.startswith("denied") and "--allow-write" in page.locator(".steps").last.inner_text()
+    )
 
 
 def test_a_retried_attempt_is_shown_with_its_logs_and_a_failed_check_beside_its_turn(page, server):
@@ -152,7 +171,7 @@ def test_search_finds_a_name_as_people_type_it(page, server):
     server.finished(run := server.start("names.json"))
     page.goto(server.address + run)
     assert search(page, case="u\u0308berweisung ") == ["Überweisung-prüfen"]
-    assert search(page, case="TYPOS") == ["varied [typos]"]
+    assert search(page, case="TYPOS") == ["varied [typos-1]"]
     assert search(page, case="%") == [] and "No conversation matches" in page.inner_text("main")
     assert len(search(page, case="", ending="finished")) == 4
     assert search(page, ending="timeout") == []
