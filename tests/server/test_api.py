@@ -98,7 +98,8 @@ def test_runs_reviews_and_votes(server):
     review = {"run_agent_id": found["conversations"][0]["id"], "score": 4.5, "notes": "Fine"}
     assert server.post("/calibration-reviews", json=review).json() == {"status": "created"}
     assert server.get("/calibration-reviews").json()["items"][0].items() >= review.items()
-    assert server.get("/calibration-agreement").json()["sample_size"] == 1
+    # No model judged this conversation, so its review says nothing about the judge.
+    assert server.get("/calibration-agreement").json()["sample_size"] == 0
 
     task = server.get("/arena/tasks").json()["items"][0]
     vote = {"task_id": task["id"], "winner_run_agent_id": task["left_run_agent_id"]}
