@@ -36,9 +36,14 @@ def _install(name, site):
         source = Path(package.locate_file(top))
         if not (site / top).exists():
             (_copy if source.is_dir() else shutil.copy)(source, site / top)
-    for needed in map(Requirement, package.requires or []):
+    for needed in _dependencies_of(name):
+        _install(needed, site)
+
+
+def _dependencies_of(name):
+    for needed in map(Requirement, distribution(name).requires or []):
         if needed.marker is None or needed.marker.evaluate({"extra": ""}):
-            _install(needed.name, site)
+            yield needed.name
 
 
 @pytest.fixture
@@ -59,7 +64,7 @@ def public_copy():
         (top / "env/bin").mkdir()
         (top / "env/bin/python").symlink_to(python)
         (top / "env/pyvenv.cfg").write_text(f"home = {python.parent}\n")
-        for package in ("pytest", "anyio", "msgspec", "psutil", "python-dotenv"):
+        for package in ("pytest", "psutil", *_dependencies_of("spec27-host")):
             _install(package, site)
         for folder in ("spec27_host", "sandbox/spec27", "tests"):
             shutil.copytree(ROOT / folder, site / Path(folder).name)

@@ -174,7 +174,7 @@ def figures(summary: Summary) -> Iterator[tuple[str, str]]:
     if summary.scored:
         yield "Pass rate", rate_text(summary)
     if summary.unrated:
-        why = "the judge or other evidence was missing, so they could not have passed"
+        why = "they were cut short or lacked evidence, such as a judge's, so they could not pass"
         yield "Left out of the rates", f"{summary.unrated:,} of the failures: {why}"
     if passing := summary.known_failures.now_passing:
         yield "Known failures that now pass", f"{_some(passing, 20)}. Remove their known_failure"
@@ -273,7 +273,8 @@ def reopening_command(
 def shrinking_command(result: Result, store: Place) -> str | None:
     if reopening_command(result, store) is None:
         return None
-    return f"spec27 shrink {result.id[:8]} --output regression.spec27.yaml{_store_flag(store)}"
+    name = result.id[:8]
+    return f"spec27 shrink {name} --output regression-{name}.spec27.yaml{_store_flag(store)}"
 
 
 def _store_flag(store: Place | None) -> str | None:

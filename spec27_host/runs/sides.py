@@ -51,14 +51,16 @@ def named(store: Store, name: str) -> Choice:
     return agent_of(run, agent) if agent else Choice(run, run.agents)
 
 
-def with_shared_agents(first: Choice, second: Choice) -> tuple[Choice, Choice]:
+def with_shared_agents(
+    first: Choice, second: Choice, how_to_choose: str = "as RUN:AGENT"
+) -> tuple[Choice, Choice]:
     """Where each spec has one agent on both sides, those are compared whatever their names."""
     if _has_one_agent_for_each_spec(first) and _has_one_agent_for_each_spec(second):
         return first, second
     shared = [agent for agent in first.agents if agent in second.agents]
     if not shared:
         agents = ", ".join(first.agents + second.agents)
-        raise ConfigError(f"Say which agents to compare, as RUN:AGENT. These have: {agents}.")
+        raise ConfigError(f"Say which agents to compare, {how_to_choose}. These have: {agents}.")
     if left := sorted({*first.agents, *second.agents} - {*shared}):
         logger.warning("Not in both runs, and so not compared: %s.", ", ".join(left))
     return Choice(first.run, shared, len(shared) > 1), Choice(second.run, shared, len(shared) > 1)

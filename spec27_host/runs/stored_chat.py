@@ -1,5 +1,7 @@
 """Keep a live conversation: as a run of its own, to be reviewed and reopened, or as a case."""
 
+from collections.abc import Mapping
+from pathlib import Path
 from typing import Any, NamedTuple
 
 from anyio import to_thread
@@ -16,7 +18,9 @@ from spec27_host.runs.planning import blank_result, jobs
 from spec27_host.runs.starting import create_run
 from spec27_host.runs.suite import Suite
 from spec27_host.runtime.agent import Agent, options_of
+from spec27_host.runtime.environment import keys_among
 from spec27_host.runtime.local_session import LocalSession
+from spec27_host.runtime.masking import Masker, mask_data
 from spec27_host.specs import writing
 from spec27_host.specs.model import AgentChoice, Spec
 from spec27_host.store.outages import despite_an_outage
@@ -24,8 +28,8 @@ from spec27_host.store.store import Store
 
 _PHASE = "script"
 _ADVICE = (
-    "Saved from a chat. Add checks, since as it is the case passes whenever the agent does not "
-    "break. If the agent needs options or a world, move the case into its spec."
+    "Saved from a chat. Its paths start at the top of the server's folder, so keep it there. "
+    "Add checks: without them, the case passes whenever the agent does not break."
 )
 
 
@@ -40,6 +44,8 @@ class Opening(NamedTuple):
     plan: TrafficPlan | None = None
     past: Past | None = None
     """If it goes on from a turn of a stored conversation."""
+    options: Mapping[str, Any] = {}
+    """The agent's options as its spec gives them, without the paths that the server hides."""
 
 
 async def store_chat(store: Store, workspace: str, opening: Opening, chat: LocalSession) -> str:
@@ -65,15 +71,30 @@ async def store_chat(store: Store, workspace: str, opening: Opening, chat: Local
     return run.run_id
 
 
-def as_a_case(opening: Opening, chat: LocalSession) -> str:
-    """A spec with the user's messages so far, to be saved in the folder that has the agent."""
+def as_a_case(opening: Opening, chat: LocalSession, folder: Path) -> str:
+    """A spec with the user's messages so far and no secret, to be saved in `folder`."""
     if not chat.transcript.turns:
         raise ConfigError("Nothing has been said yet, so there is no case to download.")
     spec = _spec_of("default", opening, chat)
-    (case,) = keeping.masked_cases(spec.cases, keeping.mask_without_agents(spec))
-    return writing.one_case_as_yaml(
-        replace(case, name=f"chat-{chat.id[:8]}"), opening.name, _ADVICE
-    )
+    spec.cases[0].name = f"chat-{chat.id[:8]}"
+    spec.agents[0].options = {k: v for k, v in opening.options.items() if k != "isolation"}
+    plan = keeping.make_plan(spec, keeping.mask_without_agents(spec), [])
+    (agent,) = plan.spec.agents
+    # A variable that holds a key is named as a secret, so that its value stays on the server.
+    secrets = [*agent.options.get("secrets", []), *plan.withheld.get(agent.name, [])]
+    services = {
+        origin: _with_keys_masked(entry)
+        for origin, entry in agent.options.get("services", {}).items()
+    }
+    agent.options = agent.options | {"secrets": list(dict.fromkeys(secrets)), "services": services}
+    return writing.spec_as_yaml(folder / "chat.spec27.yaml", plan.spec, _ADVICE)
+
+
+def _with_keys_masked(service: dict[str, Any]) -> dict[str, Any]:
+    """A service has no `secrets` under which to name them."""
+    if not (env := service.get("env")):
+        return service
+    return service | {"env": mask_data(Masker(keys_among(env)), env)}
 
 
 def _spec_of(workspace: str, opening: Opening, chat: LocalSession) -> Spec:

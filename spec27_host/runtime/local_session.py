@@ -263,9 +263,14 @@ class LocalSession:
 
     async def state(self) -> dict[str, Any] | None:
         """What its fixture and services hold now, or held at its end. See `Conversation.state`."""
+        world = await self.read_world()
+        return None if world is None else world.state
+
+    async def read_world(self) -> WorldRecord | None:
+        """The same state, with how it has changed since the conversation began."""
         async with self._lock:
             if self.transcript.ending is not None or self._caller.world is None:
-                return self.transcript.state
+                return self.transcript.world
             self._is_busy = True
             try:
                 found = await self._caller.read_world()
@@ -275,7 +280,7 @@ class LocalSession:
             if isinstance(found, Break):
                 raise (await self._break_off(found)).as_error(self.transcript)
             self._is_busy = False
-            return found and found.masked.state
+            return found and found.masked
 
     async def close(
         self, ending: Ending, reason: str | None = None, failure: Failure | None = None

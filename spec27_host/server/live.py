@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 
 from spec27_host.records.errors import AgentError, ConversationEnded
 from spec27_host.records.events import Event, Listener
+from spec27_host.records.state import WorldRecord
 from spec27_host.records.transcript import Ending, Turn
 from spec27_host.runs.stored_chat import Opening
 from spec27_host.runtime.host import open_branch, open_loaded
@@ -39,6 +40,8 @@ class Held:
     turn: asyncio.Task[None] | None = None
     run_id: str | None = None
     """Once it has been stored."""
+    world: WorldRecord | None = None
+    """The state after the latest turn that a page sent."""
 
     def hear(self, event: Event) -> None:
         if self.listener is not None:
@@ -76,7 +79,7 @@ class LiveConversations:
         self, workspace: str, opening: Opening, *, by_a_page: bool = False
     ) -> LocalSession:
         held = Held(workspace, opening, by_a_page=by_a_page)
-        _, agent, context, given, plan, past = opening
+        _, agent, context, given, plan, past, _ = opening
         held.replays_live = [turn.shown for turn in past.turns] if past and past.is_live else []
         return await self._hold(
             held,

@@ -5,7 +5,7 @@ from typing import Annotated, Any
 
 import msgspec
 from fastapi import APIRouter, Response
-from pydantic import BaseModel, Field, StrictBool, StrictInt
+from pydantic import BaseModel, BeforeValidator, Field, StrictBool, StrictInt
 
 from spec27_host.records.events import Listener
 from spec27_host.records.transcript import Ending, for_output
@@ -22,6 +22,14 @@ from spec27_host.threads import in_daemon_thread
 router = APIRouter(prefix="/v1/workspaces/{workspace}/conversations", tags=["live conversations"])
 
 
+def _as_integer(value: object) -> object:
+    """JSON Schema counts 2.0 as an integer, and some languages write every number that way."""
+    return int(value) if isinstance(value, float) and value.is_integer() else value
+
+
+Count = Annotated[StrictInt, Field(ge=0), BeforeValidator(_as_integer)]
+
+
 class Opening(BaseModel, extra="forbid"):
     agent: Name = Field(description="Its path within the server's folder.")
     instructions: Text | None = None
@@ -30,7 +38,7 @@ class Opening(BaseModel, extra="forbid"):
 
 
 class Branching(BaseModel, extra="forbid"):
-    turns: Annotated[StrictInt, Field(ge=0)] | None = Field(None, description="All, by default.")
+    turns: Count | None = Field(None, description="All, by default.")
     live: StrictBool = Field(False, description="Play those turns again with their side effects.")
 
 

@@ -3,9 +3,10 @@
 import asyncio
 import os
 import time
+import uuid
 from collections.abc import Mapping
 from contextlib import suppress
-from typing import Annotated, NamedTuple
+from typing import Annotated, Any, NamedTuple
 
 from anyio import to_thread
 from fastapi import Depends, Request
@@ -92,7 +93,7 @@ class Service:
             raise Refusal(503, "shutting_down", message, {"Retry-After": "5"})
 
     def agent(self, name: str) -> Agent:
-        """It blocks. The agent has the options of the first spec that names it."""
+        """It blocks. The agent has the options of the first spec that gives it any."""
         path, survey = self.folder.agent(name), self.folder.survey()
         if str(path) in survey.services:
             raise NotFound(f"{name[:200]} is a spec's service, and no agent.")
@@ -104,6 +105,16 @@ class Service:
             agent = Agent(path, **with_answers_hidden(options, [*answers, *self.store.files]))
             self._agents[path] = (survey, named_by_a_spec(agent, self.folder.path))
         return self._agents[path][1]
+
+    def opening(self, name: str) -> Opening:
+        """It blocks. For a chat that starts as the first case of the agent's spec does."""
+        agent, path, survey = self.agent(name), str(self.folder.agent(name)), self.folder.survey()
+        context: dict[str, Any] = {"conversation_id": str(uuid.uuid4())}
+        given = {}
+        if (case := survey.first_case_of(path)) is not None:
+            context |= {"instructions": case.whole_instructions, "data": case.context}
+            given = case.given
+        return Opening(name, agent, context, given, options=survey.options_of(path))
 
     def reopening(self, workspace: str, name: str, turn: int, live: bool) -> Opening:
         """It blocks. For a chat that goes on from a turn of a stored conversation."""
@@ -121,7 +132,7 @@ class Service:
         how = "choose to play them again for real"
         agent, context, given, plan, past, _ = reopen(found, turn, live=live, how_to_ask=how)
         shown = os.path.relpath(path, self.folder.path) if self.folder.holds(path) else result.agent
-        return Opening(shown, agent, context, given, plan, past)
+        return Opening(shown, agent, context, given, plan, past, found.spec.agents[0].options)
 
     async def store_chat(self, workspace: str, name: str) -> str:
         """Close a live conversation and store it. Returns its run's id. Safe to repeat."""
@@ -135,10 +146,14 @@ class Service:
                 held.run_id = run_id
                 return run_id
 
-    async def start_run(self, workspace: str, spec_name: str, choices: Choices) -> str:
+    async def start_run(
+        self, workspace: str, spec_name: str, choices: Choices, *, keeps_names: bool = False
+    ) -> str:
+        """With `keeps_names`, a chosen agent that the spec has too keeps its name there."""
+
         async def prepare() -> Runner:
             chosen = replace(choices, workspace=workspace)
-            suite = await to_thread.run_sync(self._make_suite, spec_name, chosen)
+            suite = await to_thread.run_sync(self._make_suite, spec_name, chosen, keeps_names)
             used = await suite.check_models()
             self.spent.add(workspace, sum(usage.tokens for usage in used.values()))
             return await start(self.store, suite, used, for_a_server=True)
@@ -146,17 +161,20 @@ class Service:
         self.require_serving()
         return await self.runs.begin(workspace, prepare)
 
-    def _make_suite(self, spec_name: str, choices: Choices) -> Suite:
+    def _make_suite(self, spec_name: str, choices: Choices, keeps_names: bool) -> Suite:
         spec, survey = load_spec(self.folder.spec(spec_name)), self.folder.survey()
         # Unlike at the command line, an agent never inherits another's options, or its secrets.
         own = {agent.path and os.path.realpath(agent.path): agent.options for agent in spec.agents}
+        names = {agent.path and os.path.realpath(agent.path): agent.name for agent in spec.agents}
         chosen = []
         for name in map(str, choices.agents):
             path = str(self.folder.agent(name))
             known = own[path] if path in own else survey.options_of(path)
             if path not in own:  # It is to act on this spec's world, and not on another's.
                 known = {k: v for k, v in known.items() if k not in ("fixture", "services")}
-            chosen.append(AgentChoice(name=name, path=path, options=known | own.get(None, {})))
+            is_renamed = keeps_names and path in names and names[path] not in choices.agents
+            shown = names[path] if is_renamed else name
+            chosen.append(AgentChoice(name=shown, path=path, options=known | own.get(None, {})))
         spec.agents = chosen or spec.agents
         options = {"isolation": self._isolation}
         spec = settle(spec, replace(choices, agents=(), options=options, model=self._model))

@@ -7,10 +7,11 @@ import os
 import re
 from collections.abc import Iterable
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from spec27_host.loading import load_spec
 from spec27_host.neighbours import imports_of
+from spec27_host.records.cases import Case
 from spec27_host.records.errors import ConfigError
 from spec27_host.runtime.agent import OPTIONS
 from spec27_host.runtime.entry_point import SUFFIXES
@@ -35,6 +36,13 @@ _POSSIBLE_PATHS = (
 )
 
 
+class _Mention(NamedTuple):
+    """What one spec says of an agent that it names."""
+
+    options: dict[str, Any]
+    first_case: Case
+
+
 class Survey:
     """What the specs at `paths` say. Agents are known by their real paths."""
 
@@ -48,7 +56,7 @@ class Survey:
         self.named_agents: set[str] = set()
         self.services: set[str] = set()
         self.has_faults = False
-        self._options: dict[str, dict[str, Any]] = {}
+        self._mentions: dict[str, _Mention] = {}
         self._faults: dict[str, str] = {}
         """For an agent, why a spec that may restrict it cannot be used."""
         self._unassigned_fault: str | None = None
@@ -60,14 +68,18 @@ class Survey:
                 self._read_broken(path)
 
     def options_of(self, agent: str) -> dict[str, Any]:
-        """The options from the first spec that names an agent. Raises ConfigError if in doubt."""
+        """The options from the first spec that gives it any. Raises ConfigError if in doubt."""
         fault = self._faults.get(agent)
-        if fault is None and agent not in self._options:
+        if fault is None and agent not in self._mentions:
             fault = self._unassigned_fault
         if fault is not None:
             name = os.path.basename(agent)
             raise ConfigError(f"{name} is not started, because a spec may restrict it. {fault}")
-        return self._options.get(agent, {})
+        return self._mentions[agent].options if agent in self._mentions else {}
+
+    def first_case_of(self, agent: str) -> Case | None:
+        """The first case of the spec that an agent's options come from."""
+        return self._mentions[agent].first_case if agent in self._mentions else None
 
     def _read(self, path: str) -> None:
         spec = load_spec(path, or_json_rows=False)  # Such a file may be an agent's own data.
@@ -80,8 +92,11 @@ class Survey:
             self.modules += unshared(spec.modules, options)
         own = {os.path.realpath(agent.path): agent.options for agent in spec.agents if agent.path}
         self.named_agents.update(own)
-        self._options = own | self._options
         for agent, options in own.items():
+            earlier = self._mentions.get(agent)
+            # A spec that only names an agent must not take away another's restrictions or secrets.
+            if earlier is None or (options and not earlier.options):
+                self._mentions[agent] = _Mention(options, spec.cases[0])
             if options and not os.path.isfile(agent):
                 self.has_faults = True
                 self._unassigned_fault = (

@@ -35,16 +35,21 @@ _Dumper.add_representer(str, _Dumper.represent_text)
 
 def write_spec(path: Path, spec: Spec, description: str) -> None:
     """`spec` has one scripted case and one agent."""
+    write_with_cases(path, *_top_and_cases(path, spec, description))
+
+
+def spec_as_yaml(path: Path, spec: Spec, description: str) -> str:
+    """The YAML that `write_spec` would write at `path`."""
+    return "".join(_yaml_parts(*_top_and_cases(path, spec, description), ""))
+
+
+def _top_and_cases(
+    path: Path, spec: Spec, description: str
+) -> tuple[dict[str, Any], list[dict[str, Any]]]:
     form, (case,) = _Form(path), spec.cases
     top = {"description": description, **form.agent_and_judge(spec, spec.judge)}
     top["trials"] = spec.trials > 1 and spec.trials
-    write_with_cases(path, _given(top), [form.case(case)])
-
-
-def one_case_as_yaml(case: Case, agent: str, description: str) -> str:
-    """For a case that names no file."""
-    top = {"description": description, "agent": agent}
-    return "".join(_yaml_parts(top, [_Form(Path()).case(case)], ""))
+    return _given(top), [form.case(case)]
 
 
 def shared_fields(path: Path, spec: Spec, judge: ModelSettings | None) -> dict[str, Any]:

@@ -111,7 +111,7 @@ def test_any_part_of_a_models_exchange_may_have_any_shape(path, stream, data):
             st.sampled_from([*places_in(both[0]), *places_in(both[1])] or [(both, 0)])
         )
         holder[key] = data.draw(JSON)
-    exchange = Exchange("POST", f"http://m.test{path}", [], Budget(), is_kept=False)
+    exchange = Exchange("POST", f"http://m.test{path}", [], Budget(), kept_bytes=0)
     exchange.request.add(json.dumps(both[0]).encode())
     events = both[1] if stream else []
     text = "".join(f"data: {json.dumps(e)}\n\n" for e in events) or json.dumps(both[1])

@@ -434,10 +434,8 @@ def test_the_commands(write, serve, tapes, monkeypatch):
     heard = len(provider.heard)
     done = spec27("run", "spec.json", "--replay", tapes, "--html=h.html")
     assert "Latency (replayed)" in done.stdout and "model gpt-4o -> 200 (replayed)" in done.stdout
-    assert (
-        "tool look_up" in Path("h.html").read_text()
-        and "Requests and answers" in Path("h.html").read_text()
-    )
+    report = Path("h.html").read_text()
+    assert "tool</span> look_up" in report and "<h4>Prompt: user</h4>" in report
     assert verdicts(as_json("rescore", "last", status=1)) == ["failed"]
     assert as_json("shrink", "last", "--output=a.yaml", "--replay", tapes)["turns"]
     assert len(provider.heard) == heard

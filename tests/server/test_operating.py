@@ -39,6 +39,13 @@ def gate(tmp_path_factory):
     return tmp_path_factory.mktemp("gate")
 
 
+@pytest.fixture(autouse=True)
+def closed_gate(gate):
+    """An earlier test's files would let this test's agents go on at once."""
+    for file in gate.iterdir():
+        file.unlink()
+
+
 @pytest.fixture(scope="module")
 def folder(folder, gate):
     wait = f"while not os.path.exists('{gate}/' + spec27.context.data['until']): time.sleep(0.01)"

@@ -25,6 +25,12 @@ def process(input):
         raise ConnectionError("first try")
     return "x" * 200_000
 """
+PRICED = """
+import spec27
+def process(input):
+    spec27.report_usage(input_tokens=1, output_tokens=1, cost=0.000045)
+    return "ok"
+"""
 SPECS = {
     "noisy.json": {
         "agent": {"path": "noisy.py", "retries": 1},
@@ -41,6 +47,12 @@ SPECS = {
             },
         ]
     },
+    "cut.json": {
+        "concurrency": 1,
+        "trials": 2,
+        "cases": [{"user_simulator": manifest(scripted("a"), human()), "never": {"contains": "a"}}],
+    },
+    "priced.json": {"agent": "priced.py", "cases": [{"turns": ["a"]}]},
     "stuck.json": {
         "concurrency": 1,
         "trials": 3,
@@ -60,6 +72,7 @@ SPECS = {
 def folder(folder):
     files = {name: json.dumps(spec) for name, spec in SPECS.items()}
     files |= {"noisy.py": NOISY, "loud.py": COUNTER.replace("{input}", "{input * turns}")}
+    files["priced.py"] = PRICED
     for name, text in files.items():
         (folder / name).write_text(text)
     return folder
@@ -119,7 +132,7 @@ def test_a_failure_is_found_from_its_cause_and_understood(page, server, shop, st
     text = page.inner_text("main")
     assert re.search(r"Change in state\s+.*B-2", text) and failed["id"] in text
     assert f"spec27 try --from {failed['id'][:8]} --turn 2 --store {store}" in text
-    assert f"spec27 shrink {failed['id'][:8]}" in text
+    assert f"spec27 shrink {failed['id'][:8]} --output regression-{failed['id'][:8]}." in text
 
     story = page.locator(".turn").all_text_contents()
     page.goto("about:blank")
@@ -228,8 +241,7 @@ def test_two_runs_are_compared_down_to_their_first_difference(page, server):
     server.finished(after := server.start("names.json", "loud.py"))
     page.goto(server.address + after)
     page.locator("#to-compare").click()
-    page.get_by_label("Before").select_option(before)
-    page.get_by_role("button", name="Compare").click()
+    assert page.get_by_label("Before").input_value() == before
     first = page.locator("#changes tbody tr").first
     assert first.locator(".badge").inner_text() == "newly failing"
     first.get_by_role("link", name=LONG_NAME).click()
@@ -238,6 +250,29 @@ def test_two_runs_are_compared_down_to_their_first_difference(page, server):
     replies = page.locator("#difference .agent")
     assert replies.all_inner_texts() == ["2: b", "2: bb"]
     assert replies.first.bounding_box()["y"] == replies.last.bounding_box()["y"]
+
+
+def test_a_comparison_that_cannot_be_made_says_why_beside_its_form(page, server):
+    one = server.finished(server.start("plain.json", "loud.py"))["run_id"]
+    two = server.finished(server.start("plain.json", "agent.py", "other.py"))["run_id"]
+    page.goto(f"{server.address}/compare?b={two}")
+    assert page.get_by_label("Before").input_value() == f"{two}:agent.py"
+    page.get_by_label("Before").select_option(one)
+    page.get_by_label("After").select_option(two)
+    page.get_by_role("button", name="Compare").click()
+    page.get_by_text("Say which agents to compare, by choosing them above").wait_for()
+    page.get_by_label("After").select_option(f"{two}:other.py")
+    page.get_by_role("button", name="Compare").click()
+    page.locator("#changes").wait_for()
+
+
+def test_a_failure_that_was_cut_short_is_accounted_for_in_the_tables(page, server):
+    server.waiting(run := server.start("cut.json"))
+    server.post(f"{run}/cancel")
+    page.goto(server.address + run)
+    assert "1\nfailed" in page.inner_text(".tiles")
+    passed = page.locator("#figures [data-label=Passed]").all_inner_texts()
+    assert passed == ["0 of 0; 1 failure left out of the rate"]
 
 
 def test_trends_follow_a_spec_over_its_runs(visit, serve):
@@ -250,6 +285,9 @@ def test_trends_follow_a_spec_over_its_runs(visit, serve):
     assert page.get_by_role("group", name="Time of a turn").locator("circle").count() == 2
     history = page.locator("#history tr", has_text=LONG_NAME).locator(".cell")
     assert history.all_inner_texts() == ["✓", "✕"]
+    server.finished(server.start("priced.json", "priced.py"))
+    page.reload()
+    assert "0.000045" in page.get_by_role("group", name="Cost").text_content()
 
 
 def test_branches_are_shown_as_a_tree(page, server, write, store):

@@ -3,6 +3,9 @@
 import json
 
 import pytest
+import yaml
+
+from support import as_json
 
 SERVICE = """
 visits = {}
@@ -18,6 +21,13 @@ from urllib.request import urlopen
 def process(input):
     return urlopen(f"http://visits.test/{input}").read().decode()
 """
+DESK = """
+import os, spec27
+from urllib.request import urlopen
+def process(input):
+    urlopen(f"http://visits.test/{os.environ['PAGE']}")
+    return spec27.context.data["greeting"]
+"""
 
 
 @pytest.fixture(scope="module")
@@ -30,6 +40,17 @@ def folder(tmp_path_factory):
     }
     for name, text in {"agent.py": AGENT, "visits.py": SERVICE, "s.json": json.dumps(spec)}.items():
         (folder / name).write_text(text)
+    (desk := folder / "desk").mkdir()
+    spec = {
+        "agent": {"path": "agent.py", "env": {"PAGE": "home", "SHOP_API_KEY": "made-up-key-1"}},
+        "services": {"http://visits.test": {"path": "visits.py", "env": {"TOKEN": "made-up-2"}}},
+        "given": {"before": 1},
+        "context": {"greeting": "Hello"},
+        "cases": [{"name": "visits", "turns": ["a"]}],
+    }
+    for name, text in {"agent.py": DESK, "visits.py": SERVICE, "s.json": json.dumps(spec)}.items():
+        (desk / name).write_text(text)
+    (folder / "a-first.json").write_text('{"agent": "desk/agent.py", "cases": [{"turns": ["a"]}]}')
     (folder / "dice.py").write_text("import os\nprocess = lambda _: os.urandom(8).hex()")
     return folder
 
@@ -53,7 +74,7 @@ def test_a_live_conversation_can_be_branched(server):
     place = f"/conversations/{parent}"
     for message in "ab":
         server.post(f"{place}/messages", json={"message": message})
-    for turns, status in [(3, 409), (-1, 400), (True, 400)]:
+    for turns, status in [(3, 409), (3.0, 409), (0.5, 400), (-1, 400), (True, 400)]:
         assert server.post(f"{place}/branches", json={"turns": turns}).status_code == status
     made = server.post(f"{place}/branches", json={"turns": 1})
     assert (made.status_code, made.json()["branched_from"]) == (201, parent)
@@ -73,3 +94,55 @@ def test_a_branch_that_diverges_is_a_conflict(server):
     assert (refused.status_code, refused.json()["error"]["code"]) == (409, "cannot_branch")
     diverged = server.post(f"{place}/branches", json={"live": True})
     assert (diverged.status_code, diverged.json()["error"]["code"]) == (409, "diverged")
+
+
+@pytest.mark.slow
+def test_a_pages_chat_has_its_specs_world_and_downloads_with_it(page, folder):
+    page.get_by_role("link", name="Chat").click()
+    page.get_by_label("Agent").select_option("desk/agent.py")
+    page.get_by_role("button", name="Start a chat").click()
+    page.get_by_label("Your message").fill("hi")
+    page.keyboard.press("Control+Enter")
+    page.get_by_text("visits./home: added true").wait_for()
+    assert page.inner_text(".agent") == "Hello" and "Ended" not in page.inner_text("main")
+
+    with page.expect_download() as download:
+        page.get_by_role("link", name="Download as a case").click()
+    download.value.save_as(saved := folder / "saved.yaml")
+    text = saved.read_text()
+    assert "made-up" not in text and str(folder) not in text
+    assert yaml.safe_load(text)["agent"] == {
+        "path": "desk/agent.py",
+        "env": {"PAGE": "home"},
+        "secrets": ["SHOP_API_KEY"],
+    }
+    run = as_json("run", saved, "--store=:memory:", env={"SHOP_API_KEY": "made-up-key-1"})
+    saved.unlink()
+    assert run["conversations"][0]["state"] == {"visits": {"before": 1, "/home": True}}
+
+
+@pytest.mark.slow
+def test_an_agent_chosen_on_the_page_keeps_its_name_in_the_spec(page, server):
+    page.goto(f"{server.address}/start")
+    page.locator("[name=spec]").select_option("desk/s.json")
+    page.locator("[name=agent]").select_option("desk/agent.py")
+    page.locator("main form button").click()
+    page.wait_for_url("**/runs/*")
+    assert server.finished(page.url.removeprefix(server.address))["agents"] == ["agent.py"]
+
+
+@pytest.mark.slow
+def test_equal_replies_differ_in_their_requests_or_their_state(page, server, folder):
+    def played():
+        return server.finished(server.start("desk/s.json", "desk/agent.py"))["conversations"][0]
+
+    first = played()
+    for name, text, edited, difference in [
+        ("agent.py", DESK, DESK.replace("test/", "test/old/"), "the HTTP requests"),
+        ("visits.py", SERVICE, SERVICE.replace("True", "False"), "the change in state"),
+    ]:
+        (folder / "desk" / name).write_text(edited)
+        second = played()
+        (folder / "desk" / name).write_text(text)
+        page.goto(f"{server.address}/compare/{first['id']}/{second['id']}")
+        assert f"The first difference: {difference}" in page.inner_text("#difference")

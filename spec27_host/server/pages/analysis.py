@@ -1,6 +1,7 @@
 """The pages that set runs beside each other: a comparison of two, and a spec's trends."""
 
 from collections.abc import Callable
+from decimal import Decimal
 from functools import lru_cache
 from itertools import zip_longest
 from typing import NamedTuple
@@ -9,7 +10,9 @@ import msgspec
 from fastapi import APIRouter, Request, Response
 
 from spec27_host.figures.summary import Summary
+from spec27_host.records.errors import ConfigError
 from spec27_host.records.results import Result
+from spec27_host.records.transcript import HttpStep, Turn
 from spec27_host.reports import comparison
 from spec27_host.reports.text import duration
 from spec27_host.runs import comparing, played, sides
@@ -53,15 +56,24 @@ def compare(
     offset: Offset = 0,
 ) -> Response:
     """Each side is RUN or RUN:AGENT."""
-    store, found, rows = service.store, None, []
+    store, found, problem, rows = service.store, None, "", []
+    runs = store.runs(_RUNS_TO_CHOOSE, workspace)
+    if b and not a:
+        a, b = _likely_sides(runs, b)
     if a and b:
-        found = _comparison(store, _side(store, workspace, a), _side(store, workspace, b))
+        both = _side(store, workspace, a), _side(store, workspace, b)
+        try:
+            found = _comparison(store, *both)
+        except ConfigError as error:
+            problem = str(error)
+    if found is not None:
         changed = comparison.changed_rows(found)
         rows = changed + [row for row in found.cases if row.change in ("same", "known_failure")]
     return render(
         request,
         "compare",
-        runs=store.runs(_RUNS_TO_CHOOSE, workspace),
+        runs=runs,
+        problem=problem,
         a=a,
         b=b,
         found=found,
@@ -70,6 +82,18 @@ def compare(
         previous=offset and query(a=a, b=b, offset=max(0, offset - PAGE_SIZE)),
         next=len(rows) > offset + PAGE_SIZE and query(a=a, b=b, offset=offset + PAGE_SIZE),
     )
+
+
+def _likely_sides(newest_first: list[Run], name: str) -> tuple[str, str]:
+    """What to compare if only one run is named: its two agents, or its spec's run before it."""
+    for place, run in enumerate(newest_first):
+        if run.run_id != name:
+            continue
+        if len(run.agents) == 2:
+            return f"{name}:{run.agents[0]}", f"{name}:{run.agents[1]}"
+        earlier = (each.run_id for each in newest_first[place + 1 :] if each.name == run.name)
+        return next(earlier, ""), name
+    return "", name
 
 
 class _Side(NamedTuple):
@@ -93,7 +117,8 @@ def _comparison(store: Store, a: _Side, b: _Side) -> comparing.Comparison:
         run = played.from_view(RunView(store, store.run(side.run_id)))
         return sides.agent_of(run, side.agent) if side.agent else sides.Choice(run, run.agents)
 
-    return comparing.compare(*sides.with_shared_agents(choice(a), choice(b)), {})
+    chosen = sides.with_shared_agents(choice(a), choice(b), "by choosing them above")
+    return comparing.compare(*chosen, {})
 
 
 @router.get("/compare/{a}/{b}")
@@ -105,15 +130,26 @@ def side_by_side(
     return render(request, "pair", found=found, difference=_first_difference(*results))
 
 
-def _first_difference(a: Result, b: Result) -> tuple[int, str] | None:
-    """The turn, and what differs in it."""
+def _first_difference(a: Result, b: Result) -> tuple[int | None, str] | None:
+    """The turn, and what differs in it. The turn is None if only their last states differ."""
+    both_observed = a.view is not None and b.view is not None
     for index, (one, other) in enumerate(zip_longest(a.turns, b.turns)):
         if one is None or other is None:
             return index, "only one of them has this turn"
-        for name, what in (("user", "message"), ("tool_calls", "tool calls"), ("reply", "reply")):
-            if getattr(one, name) != getattr(other, name):
-                return index, f"the {what}"
-    return None
+        if one.user != other.user:
+            return index, "the message"
+        if one.tool_calls != other.tool_calls:
+            return index, "the tool calls"
+        if both_observed and _requests_of(one) != _requests_of(other):
+            return index, "the HTTP requests"
+        if one.reply != other.reply:
+            return index, "the reply"
+    return (None, "the change in state") if a.state_changes != b.state_changes else None
+
+
+def _requests_of(turn: Turn) -> list[tuple[str, str]]:
+    """Sorted, because requests that are sent together arrive in any order."""
+    return sorted((step.method, step.url) for step in turn.steps if isinstance(step, HttpStep))
 
 
 @router.get("/trends")
@@ -169,6 +205,11 @@ def _charts(runs: list[Run], summaries: list[Summary]) -> list[Chart]:
         Chart("Pass rate, with its 95% interval", "{:.0%}".format, 1, rates),
         chart("Tokens of a conversation, which have no price", "{:,.0f}".format, tokens)
         if has_no_prices
-        else chart("Cost of a conversation", "{:.3g}".format, costs),
+        else chart("Cost of a conversation", _cost_text, costs),
         chart("Time of a turn: the median, up to the 95th percentile", duration, times),
     ]
+
+
+def _cost_text(cost: float) -> str:
+    """Three significant digits, and no exponent."""
+    return format(Decimal(f"{cost:.3g}"), "f")

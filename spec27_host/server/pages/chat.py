@@ -1,11 +1,12 @@
 """Chat with an agent of the folder, from the start or from a turn of a stored conversation."""
 
 import asyncio
-import uuid
 from contextlib import suppress
+from pathlib import Path
 
 from anyio import to_thread
 from fastapi import APIRouter, Request, Response
+from msgspec.structs import replace
 
 from spec27_host.records.errors import ConfigError, Spec27Error
 from spec27_host.records.transcript import Ending
@@ -28,8 +29,7 @@ async def choose(service: Served, request: Request, workspace: Workspace) -> Res
 @router.post("/chat")
 async def begin(service: Served, request: Request, workspace: Workspace) -> Response:
     service.require_serving()
-    name, context = field(request, "agent"), {"conversation_id": str(uuid.uuid4())}
-    opening = stored_chat.Opening(name, await to_thread.run_sync(service.agent, name), context, {})
+    opening = await to_thread.run_sync(service.opening, field(request, "agent"))
     return go(request, f"/chat/{(await service.live.open(workspace, opening, by_a_page=True)).id}")
 
 
@@ -46,7 +46,10 @@ async def begin_at_a_turn(
 @router.get("/chat/{name}")
 async def chat(service: Served, request: Request, workspace: Workspace, name: str) -> Response:
     held = service.live.find(workspace, name)  # Watching it does not keep it from being idle.
-    return render(request, "chat", held=held, transcript=held.chat.transcript)
+    transcript = held.chat.transcript
+    if transcript.ending is None:
+        transcript = replace(transcript, world=held.world)
+    return render(request, "chat", held=held, transcript=transcript)
 
 
 @router.post("/chat/{name}/messages")
@@ -71,6 +74,8 @@ async def send(service: Served, request: Request, workspace: Workspace, name: st
             try:
                 with suppress(Spec27Error, Refusal):  # The transcript says how it ended.
                     await service.live.send(workspace, name, message)
+                    with service.live.use(workspace, name):
+                        held.world = await held.chat.read_world()
             finally:
                 held.pending = None
 
@@ -92,6 +97,6 @@ async def end(service: Served, request: Request, workspace: Workspace, name: str
 @router.get("/chat/{name}/case")
 async def download(service: Served, workspace: Workspace, name: str) -> Response:
     held = service.live.find(workspace, name)
-    text = stored_chat.as_a_case(held.opening, held.chat)
+    text = stored_chat.as_a_case(held.opening, held.chat, service.folder.path or Path())
     headers = {"Content-Disposition": f'attachment; filename="chat-{held.chat.id[:8]}.spec27.yaml"'}
     return Response(text, headers=headers, media_type="application/yaml")

@@ -72,9 +72,8 @@ async def start(service: Served, request: Request, workspace: Workspace) -> Resp
         raise Refusal(400, "invalid_request", "A run may have up to 1,000 trials.")
     agents = [name for key in ("agent", "other_agent") if (name := field(request, key))]
     choices = Choices(agents=list(dict.fromkeys(agents)), trials=trials)
-    return go(
-        request, f"/runs/{await service.start_run(workspace, field(request, 'spec'), choices)}"
-    )
+    run_id = await service.start_run(workspace, field(request, "spec"), choices, keeps_names=True)
+    return go(request, f"/runs/{run_id}")
 
 
 @router.post("/runs/{name}/cancel")
