@@ -3,7 +3,7 @@
 import math
 from array import array
 from collections import Counter, defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import msgspec
@@ -137,7 +137,7 @@ class SummaryTally:
         figures.skipped_human_turns += sum(wait.outcome == "skipped" for wait in result.waits)
         figures.replaced_expects += any(c.absent and not c.advisory for c in result.checks)
         figures.usage = total_usage(figures.usage, result.usage) if result.usage else figures.usage
-        self._seconds.extend(t.seconds for t in turns if t.reply is not None and t.is_timed)
+        self._seconds.extend(timed_seconds(result))
         self._robustness.add(result, is_rated)
 
     def _add_known_failure(self, result: Result) -> None:
@@ -158,7 +158,7 @@ class SummaryTally:
             agents={name: tally.rate(per_agent) for name, tally in self._agents.items()},
             categories={name: tally.rate(per_case) for name, tally in self._categories.items()},
             flaky=[Flaky(*key, c, n) for key, (c, n) in trials.items() if 0 < c < n],
-            latency=_latency(sorted(self._seconds)),
+            latency=latency_of(self._seconds),
             robustness=self._robustness.robustness(),
             specs={name: tally.rate() for name, tally in self._specs.items()},
             tags={name: tally.rate() for name, tally in self._tags.items()},
@@ -195,7 +195,13 @@ def _pass_hat_k(summary: Summary, cases: Counter[tuple[int, int]]) -> None:
         summary.pass_hat_k[str(k)], summary.pass_hat_k_cases[str(k)] = total / count, count
 
 
-def _latency(ordered: list[float]) -> Latency | None:
+def timed_seconds(result: Result) -> Iterator[float]:
+    """The time of each turn that counts towards a run's latency."""
+    return (turn.seconds for turn in result.turns if turn.reply is not None and turn.is_timed)
+
+
+def latency_of(seconds: Iterable[float]) -> Latency | None:
+    ordered = sorted(seconds)
     if not (n := len(ordered)):
         return None
     median = (ordered[n // 2] + ordered[(n - 1) // 2]) / 2

@@ -1,5 +1,6 @@
 """Two runs, or two agents of one run, side by side by case."""
 
+from array import array
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from statistics import fmean
@@ -10,9 +11,9 @@ from msgspec.structs import replace
 
 from spec27_host.figures.difference import Tally, paired_difference, trials_to_tell
 from spec27_host.figures.rises import Rise, Spending, rises
-from spec27_host.figures.summary import Latency, summarize
+from spec27_host.figures.summary import Latency, latency_of, timed_seconds
 from spec27_host.records.errors import ConfigError
-from spec27_host.records.results import Result
+from spec27_host.records.results import Result, total_usage
 from spec27_host.records.transcript import Usage
 from spec27_host.runs.pairing import CaseDigest, pair_names
 from spec27_host.runs.sides import Choice
@@ -102,6 +103,8 @@ class _SideReader:
         """By spec and case, the names to use in place of its cases' own."""
         self.outcomes: dict[str, Outcome] = defaultdict(Outcome)
         self.spending: dict[str, Spending] = defaultdict(Spending)
+        self._seconds: dict[str, array[float]] = defaultdict(lambda: array("d"))
+        self._usage: dict[str, dict[str, Usage]] = defaultdict(dict)
         self._run, self._agents, self._pairs_by_agent = choice
         self._own_spec = self._run.name if names_specs else None
 
@@ -114,14 +117,18 @@ class _SideReader:
     def read(self) -> None:
         for name, result in self._results():
             self.outcomes[name].count(result, self._run.has_unscored)
+            self._seconds[name].extend(timed_seconds(result))
+            if result.usage:
+                self._usage[name] = total_usage(self._usage[name], result.usage)
             if result.is_rated(self._run.has_unscored):
                 self.spending[name].add(result)
 
     def side(self, cases: set[str]) -> Side:
-        summary = summarize((result for name, result in self._results() if name in cases), {})
+        latency = latency_of(seconds for case in cases for seconds in self._seconds[case])
+        usage = total_usage(*(used for case, used in self._usage.items() if case in cases))
         rates = [self.outcomes[case].passed / self.outcomes[case].scored for case in cases]
         rate, run = round(fmean(rates), 6) if rates else None, self._run
-        return Side(run.run_id, self._agents, rate, summary.latency, summary.usage, run.is_stored)
+        return Side(run.run_id, self._agents, rate, latency, usage, run.is_stored)
 
     def _results(self) -> Iterator[tuple[str, Result]]:
         for own in self._run.results():

@@ -132,6 +132,12 @@ def run_page(
     rows = listing.results(nearest[:PAGE_SIZE])
     has_more = len(nearest) > PAGE_SIZE
     has_previous, has_next = (has_more, True) if before >= 0 else (after >= 0, has_more)
+    if not any(chosen.values()):
+        matches = run.total
+    elif has_previous or has_next:
+        matches = listing.count()
+    else:
+        matches = len(rows)  # Counting them would search the whole run a second time.
 
     def link(anchor: str, **step: int) -> str:
         return f"{query(**chosen, **step)}#{anchor}"
@@ -142,7 +148,7 @@ def run_page(
         run=run,
         summary=summary,
         results=rows,
-        matches=listing.count() if any(chosen.values()) else run.total,
+        matches=matches,
         waiting=_waiting(store, waits.waiting(store, run.run_id)),
         filters=chosen,
         endings=_ENDINGS,
