@@ -25,7 +25,7 @@ if TYPE_CHECKING:
 _WORTH_LEARNING = 5  # Modules. Fewer do not repay the building of another template.
 _BEFORE_REBUILDING_SECONDS = 0.05
 _MAX_AVOIDED = 8
-_MAX_KILLED = 4
+_MAX_DISTURBED_STARTS = 4
 _NAME_A_BUNDLE = (
     *("SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "GIT_SSL_CAINFO", "AWS_CA_BUNDLE"),
     "GRPC_DEFAULT_SSL_ROOTS_FILE_PATH",
@@ -67,7 +67,7 @@ class Nursery:
             self._confinement.release()
             self._confinement = None
         self._forks = _CAN_FORK and self.recipe.preload and not self.recipe.is_javascript
-        self._killed_starts = 0
+        self._disturbed_starts = 0
         self._avoid: list[str] = []
         self._learned: list[str] | None = None
         self._changed: list[str] = []
@@ -207,17 +207,19 @@ class Nursery:
                 self.warden.loop.later(_BEFORE_REBUILDING_SECONDS, self.prepare_spare)
 
     def on_death(self, template: Template, status: int) -> None:
-        """A kill is most likely no package's doing, and must not slow every later conversation."""
         if template.ready:
-            self._killed_starts = 0
-        elif template is self._template and status == -9 and self._killed_starts < _MAX_KILLED:
-            self._killed_starts += 1
-            self._template = None
-            self.start_waiting()
-        self.on_spoiled(template, "ends the process")
+            self._disturbed_starts = 0
+        self.on_spoiled(template, "ends the process", was_killed=status == -9)
 
-    def on_spoiled(self, template: Template, why: str) -> None:
+    def on_spoiled(self, template: Template, why: str, *, was_killed: bool = False) -> None:
         if template is not self._template or template.ready:
+            return
+        # These are most likely no package's doing, and must not slow every later conversation.
+        if (was_killed or template.is_removed()) and self._disturbed_starts < _MAX_DISTURBED_STARTS:
+            self._disturbed_starts += 1
+            self._template = None
+            template.kill()
+            self.start_waiting()
             return
         self._retire()
         package = template.importing

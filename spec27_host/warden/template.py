@@ -89,8 +89,11 @@ class Template:
 
     def is_stale(self) -> bool:
         changed = any(stamp(path) != seen for path, seen in self._stamps.items())
-        changed |= not os.path.isdir(self.folder + "/template/tmp")
-        return changed or (self._has_packages and self._mirror.is_stale())
+        return changed or self.is_removed() or (self._has_packages and self._mirror.is_stale())
+
+    def is_removed(self) -> bool:
+        """Whether one of its folders is gone, as after a cleaner of temporary files has run."""
+        return not all(os.path.isdir(f"{self.folder}/template/{name}") for name in ("tmp", "files"))
 
     def fork(self, cell: Cell, descriptors: list[int]) -> None:
         cell.template = self

@@ -6,12 +6,23 @@ import shutil
 import subprocess
 import sys
 import time
+from concurrent.futures import ThreadPoolExecutor
 
 import anyio
 import pytest
 
 from spec27_host import Agent, AgentTimeout, BlockingHost, Ceiling, ConfigError, Host, HostError
-from support import COMMAND, ECHO, OBEDIENT, OBEDIENT_JS, converse, needs_node, replies, with_mounts
+from support import (
+    COMMAND,
+    ECHO,
+    OBEDIENT,
+    OBEDIENT_JS,
+    converse,
+    eventually,
+    needs_node,
+    replies,
+    with_mounts,
+)
 
 # A message is one digit, for tenths of a second, and then the number of characters to print.
 SLOW = """
@@ -75,6 +86,29 @@ def test_scratch_folders_that_a_cleaner_removes_are_made_again(write, scratch, o
         with pytest.raises(HostError, match="removed the conversation's scratch folder"):
             earlier.send("open(os.environ['TMPDIR'] + '/new', 'w')")
     assert not list(scratch.iterdir())
+
+
+NEEDS_ITS_FOLDER = """
+import os, time
+IMPORTED_BY = os.getpid()
+if not os.path.exists(__file__ + ".later"):
+    open(marker := os.environ["TMPDIR"] + "/importing", "w").close()
+    while os.path.isdir(os.path.dirname(marker)):
+        time.sleep(0.01)
+    os._exit(1)
+"""
+
+
+def test_a_cleaner_that_breaks_a_templates_start_does_not_end_preloading(write, venv, scratch):
+    (venv / "slow.py").write_text(NEEDS_ITS_FOLDER)
+    agent = Agent(write("import slow" + OBEDIENT))
+    with BlockingHost() as host, ThreadPoolExecutor() as pool:
+        first = pool.submit(converse, host, agent, "1")
+        marker = eventually(lambda: next(scratch.glob("*/t*/template/tmp/importing"), None))
+        (venv / "slow.py.later").touch()
+        shutil.rmtree(marker.parent)
+        assert first.result().ending == "finished"
+        assert replies(host, agent, "slow.IMPORTED_BY == os.getpid()") == ["false"]
 
 
 MANY_AGENTS = """
