@@ -135,6 +135,7 @@ def visit(browser):
             page.get_by_label("token").fill(token)
             page.keyboard.press("Enter")
             page.get_by_role("button", name="Sign out").wait_for()
+            page.wait_for_load_state()
             return page
 
         yield visit

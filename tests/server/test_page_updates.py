@@ -91,6 +91,25 @@ def test_a_page_says_that_its_server_is_gone_and_keeps_its_text_over_a_new_sign_
         assert not watching.inner_text("#connection")
 
 
+def test_text_typed_before_the_script_arrives_is_kept(page, server):
+    name = server.waiting(server.start("people.json"))
+    held = []
+    page.route("**/live.js", lambda request: held.append(request))
+    page.goto(f"{server.address}/conversations/{name}", wait_until="commit")
+    field = page.get_by_label("What the user says")
+    field.fill("Typed early")
+    # Playwright runs the route's handler only during one of its own calls.
+    eventually(lambda: field.is_visible() and held)[0].continue_()
+    page.wait_for_load_state()
+    assert field.input_value() == "Typed early"
+
+    page.unroute("**/live.js")
+    page.reload()
+    assert field.input_value() == "Typed early"
+    page.get_by_role("button", name="Send").click()
+    page.get_by_text("2: Typed early").wait_for()
+
+
 def test_a_conversation_that_has_failed_a_check_goes_on_updating(page, server):
     name = server.waiting(run := server.start("failing.json"))
     page.goto(f"{server.address}/conversations/{name}")

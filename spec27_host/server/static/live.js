@@ -113,7 +113,11 @@ function refreshLater(seconds = Number(main.dataset.refresh)) {
 }
 
 // A draft outlasts a sign-in. Its key is its field's id, which names the conversation and the turn.
-for (const field of main.querySelectorAll("textarea[name=message]")) field.value = sessionStorage.getItem(field.id) ?? "";
+for (const field of main.querySelectorAll("textarea[name=message]")) {
+  // On a slow connection, someone may have begun to type before this script arrived.
+  if (field.value) sessionStorage.setItem(field.id, field.value);
+  else field.value = sessionStorage.getItem(field.id) ?? "";
+}
 document.addEventListener("input", ({ target }) => target.name === "message" && sessionStorage.setItem(target.id, target.value));
 document.addEventListener("submit", ({ target }) => {
   sending.add(target);
