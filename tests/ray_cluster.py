@@ -39,7 +39,7 @@ class Cluster:
             HOME=folder,
         )
 
-    def start_node(self):
+    def start_node(self, **variables):
         """Each is like a machine: it cannot see the project, and all of it dies at once."""
         number = len(self._nodes) + 1
         head = ["--head", "--port=6379", "--include-dashboard=false", "--disable-usage-stats"]
@@ -53,7 +53,7 @@ class Cluster:
         with log.open("w") as file:
             quiet = {"stdout": file, "stderr": file, "cwd": "/"}
             env = {k: v for k, v in os.environ.items() if not k.startswith(("OPENAI", "SHOP"))}
-            env["TMPDIR"] = str(self.folder)
+            env |= {"TMPDIR": str(self.folder), **variables}
             node = subprocess.Popen(
                 ["unshare", "--mount", *own, *blind, *command], env=env, **quiet
             )

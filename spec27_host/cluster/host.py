@@ -83,11 +83,9 @@ class ClusterHost:
     async def _choose(self) -> Member:
         deadline = time.monotonic() + _NODE_WAIT_SECONDS
         while time.monotonic() < deadline:
-            if time.monotonic() > self._surveyed_at + SURVEY_EVERY:
-                await self._survey()
+            if await self._is_head_dead():
+                raise HostError(f"The cluster's head, {self._head}, does not answer. {_ADVICE}")
             if self._head_lost_at is not None:
-                if time.monotonic() > self._head_lost_at + _HEAD_WAIT_SECONDS:
-                    raise HostError(f"The cluster's head, {self._head}, does not answer. {_ADVICE}")
                 await anyio.sleep(0.05)
                 continue
             refusals = [member.refusal for member in self._members.values() if member.refusal]
@@ -101,24 +99,34 @@ class ClusterHost:
             await anyio.sleep(0.05)
         raise HostError(f"The cluster has had no node for {_NODE_WAIT_SECONDS:g} s. {_ADVICE}")
 
+    async def _is_head_dead(self) -> bool:
+        """Survey the cluster if that is due, and say whether the head has been silent too long."""
+        if time.monotonic() > self._surveyed_at + SURVEY_EVERY:
+            await self._survey()
+        lost_at = self._head_lost_at
+        return lost_at is not None and time.monotonic() > lost_at + _HEAD_WAIT_SECONDS
+
     async def _survey(self) -> None:
         """Nodes may join at any time, and one whose host alone has died gets a new host."""
         self._surveyed_at = time.monotonic()
-        nodes = None
+        joined = None
         with anyio.move_on_after(SURVEY_EVERY), suppress(ray.exceptions.RayError, OSError):
-            nodes = await in_daemon_thread(self._nodes)
-        if nodes is None:
+            joined = await in_daemon_thread(self._start_missing_hosts)
+        if joined is None:
             self._head_lost_at = self._head_lost_at or time.monotonic()
             return
         self._head_lost_at = None
-        for node in nodes:
+        self._members.update(joined)
+
+    def _start_missing_hosts(self) -> dict[str, Member]:
+        """Start a host on each node that has none. If the head dies meanwhile, this hangs."""
+        _reach(self._head)  # Ray's own call would wait for a dead head to come back.
+        joined = {}
+        for node in ray.nodes():  # type: ignore[no-untyped-call]
             known = self._members.get(node["NodeID"])
             if node["Alive"] and node["Resources"].get("CPU") and (not known or known.is_lost):
-                self._members[node["NodeID"]] = Member(node, self._warned)
-
-    def _nodes(self) -> list[dict[str, Any]]:
-        _reach(self._head)  # Ray's own call would wait for a dead head to come back.
-        return list(ray.nodes())  # type: ignore[no-untyped-call]
+                joined[node["NodeID"]] = Member(node, self._warned, self._is_head_dead)
+        return joined
 
     async def aclose(self) -> None:
         async def shut_down(member: Member) -> None:

@@ -2,6 +2,7 @@
 
 import asyncio
 import threading
+from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from importlib.metadata import version
 from typing import Any
@@ -15,6 +16,7 @@ from spec27_host.cluster.parcel import Parcel
 from spec27_host.log import logger
 from spec27_host.records.errors import ConfigError, HostError
 
+_HEAD_CHECK_SECONDS = 5.0
 _decode = msgspec.json.Decoder(Report).decode
 
 
@@ -25,7 +27,9 @@ class NodeLost(Exception):
 class Member:
     """`node` is an entry of `ray.nodes()`."""
 
-    def __init__(self, node: dict[str, Any], warned: set[str]) -> None:
+    def __init__(
+        self, node: dict[str, Any], warned: set[str], is_head_dead: Callable[[], Awaitable[bool]]
+    ) -> None:
         self.name = f"{node['NodeManagerAddress']}/{node['NodeID'][:8]}"
         self.cores = node["Resources"]["CPU"]
         self.load = 0
@@ -33,6 +37,7 @@ class Member:
         self.refusal: ConfigError | None = None
         """Why it cannot run this run's agents."""
         self._warned = warned
+        self._is_head_dead = is_head_dead
         self._installed: set[int] = set()
         self._installing = asyncio.Lock()
         # It reserves no core: its sandboxes are not Ray's workers, and mostly wait.
@@ -52,7 +57,7 @@ class Member:
         if self.is_lost:
             raise NodeLost
         try:
-            return await getattr(self._actor, method).remote(*arguments)
+            return await self._wait_for(getattr(self._actor, method).remote(*arguments))
         except ray.exceptions.RayTaskError as error:
             raise HostError(f"The node {self.name} raised {type(error.cause).__name__}.") from None
         except ray.exceptions.RayError as error:
@@ -69,6 +74,20 @@ class Member:
                 # If it is only out of reach, it must not carry on. Without a head, this hangs.
                 threading.Thread(target=self._kill, daemon=True).start()
             raise NodeLost from None
+
+    async def _wait_for(self, call: Awaitable[Any]) -> Any:
+        """The call's result. Without a head, Ray may neither finish a call nor fail it."""
+        result = asyncio.ensure_future(call)
+        try:
+            while True:
+                await asyncio.wait([result], timeout=_HEAD_CHECK_SECONDS)
+                if result.done():
+                    return result.result()
+                if await self._is_head_dead():
+                    self.is_lost = True
+                    raise NodeLost
+        finally:
+            result.cancel()
 
     def _kill(self) -> None:
         with suppress(Exception):

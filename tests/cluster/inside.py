@@ -295,14 +295,25 @@ def test_a_node_that_joins_late_gets_conversations(project, nodes):
     assert late and not late & first.keys()
 
 
-def test_the_death_of_the_head_leaves_a_run_to_resume(project, nodes):
+SLOW_WORKERS = """
+import sys, time
+if any(word.endswith("default_worker.py") for word in sys.orig_argv):
+    time.sleep(600)
+"""
+
+
+def test_the_death_of_the_head_leaves_a_run_to_resume(project, nodes, tmp_path):
     """Last, since the cluster does not survive it."""
-    project(OBEDIENT, {"cases": [{"turns": ["1", "time.sleep(0.2)"]}], "trials": 200})
-    with playing() as (process, store, run_id):
+    project(OBEDIENT, {"cases": [{"turns": ["1", "time.sleep(3)"]}], "trials": 200})
+    (tmp_path / "sitecustomize.py").write_text(SLOW_WORKERS)
+    with playing("--concurrency=6") as (process, store, run_id):
         eventually(lambda: any(r.verdict == "passed" for _, r in store.results(run_id)), 60)
+        # This node is still starting its host when the head dies. Ray never fails the calls to it.
+        nodes.start_node(PYTHONPATH=str(tmp_path))
+        time.sleep(2 * SURVEY_EVERY)
         nodes.kill_the_head()
         found = json.loads(process.communicate(timeout=200)[0])
     summary = found["summary"]
     assert (process.returncode, found["status"], summary["failed"]) == (3, "stopped", 0)
     assert "spec27 resume" in found["notes"][0] and 0 < summary["passed"] < 200
-    assert as_json("resume", "last", "--concurrency=50")["summary"]["passed"] == 200
+    assert as_json("resume", "last", "--concurrency=100")["summary"]["passed"] == 200
