@@ -14,7 +14,7 @@ import pytest
 from model_server import roles, says, verdict
 from support import COMMAND, ECHO, ROOT, replies, spec27
 
-PAGES = [ROOT / "README.md", ROOT / "examples/shop/README.md", *sorted(ROOT.glob("docs/*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "examples/shop/README.md", *sorted(ROOT.glob("docs/**/*.md"))]
 # `.ci/run` does the installing, and Ray may run only in the cluster tests' namespaces.
 ELSEWHERE = re.compile(r"pip |make |ray |export |spec27 .*--ray")
 QUIET = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}

@@ -1,4 +1,4 @@
-# Save this as .github/workflows/evals.yml. docs/ci.md explains it.
+# Save this as .github/workflows/evals.yml. docs/guides/ci.md explains it.
 name: Evals
 
 on:

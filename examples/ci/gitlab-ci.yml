@@ -1,4 +1,4 @@
-# Add this to .gitlab-ci.yml. docs/ci.md explains it.
+# Add this to .gitlab-ci.yml. docs/guides/ci.md explains it.
 # Set two CI/CD variables: SPEC27_URL, the git URL of your copy of Spec27, and OPENAI_API_KEY.
 default:
   image: python:3.12
