@@ -21,7 +21,7 @@ def main() -> None:
         # It gets ready on another core while this process does its imports.
         with suppress(OSError):
             early = Started()
-    from spec27_host.cli.app import run
+    from spec27_host.cli.entry import run
 
     run(early)
 

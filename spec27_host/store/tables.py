@@ -4,6 +4,7 @@ from sqlalchemy import (
     BigInteger,
     Boolean,
     Column,
+    Connection,
     Double,
     ForeignKey,
     Index,
@@ -13,6 +14,7 @@ from sqlalchemy import (
     String,
     Table,
     Text,
+    event,
     text,
 )
 
@@ -60,13 +62,19 @@ conversations = Table(
         "spec27_listing", "run_id", "position", "verdict", "agent", "category", "ending", "search"
     ),
     Index("spec27_cases", "run_id", "case_name", "verdict"),
-    Index(
-        "spec27_causes",
-        *("run_id", "cause", "cause_kind", "verdict", "case_name", "position"),
-        sqlite_where=text("cause IS NOT NULL"),
-        postgresql_where=text("cause IS NOT NULL"),
-    ),
 )
+
+_causes = Index(
+    "spec27_causes",
+    *conversations.c["run_id", "cause", "cause_kind", "verdict", "case_name", "position"],
+)
+
+
+@event.listens_for(conversations, "before_create")
+def _index_only_rows_with_a_cause(_table: Table, connection: Connection, **_: object) -> None:
+    """Make that index partial. Declaring `postgresql_where` would import the whole dialect."""
+    _causes.dialect_options[connection.dialect.name]["where"] = text("cause IS NOT NULL")
+
 
 # The turns of conversations under way. At the end they move into the conversation's record.
 # While turn N awaits its reply, the number -1 - N has the message of a person or a model.

@@ -1,0 +1,68 @@
+"""The table of commands. A command's module is imported only if that command is wanted."""
+
+from collections.abc import Iterable
+from importlib import import_module
+from typing import Annotated
+
+import typer
+
+COMMANDS = {
+    "init": "init:init",
+    "try": "try_agent:try_agent",
+    "run": "run_commands:run",
+    "runs": "read_commands:runs",
+    "show": "read_commands:show",
+    "resume": "run_commands:resume",
+    "rescore": "run_commands:rescore",
+    "delete": "retention:delete",
+    "prune": "retention:prune",
+    "shrink": "shrink:shrink",
+    "compare": "compare:compare",
+    "generate": "generate:generate",
+    "validate": "read_commands:validate",
+    "schema": "read_commands:schema",
+    "serve": "serve:serve",
+    "doctor": "doctor:doctor",
+    "import": "import_log:import_log",
+    "registry": "registry_commands:app",
+    "turn": "people_commands:turn",
+    "review": "people_commands:review",
+    "arena": "people_commands:arena",
+}
+"""Each command's module in this package, and the name there of its function or its group."""
+
+
+def make_app(names: Iterable[str]) -> typer.Typer:
+    """Return the `spec27` application with only these commands."""
+    app = typer.Typer(
+        add_completion=False,
+        no_args_is_help=True,
+        pretty_exceptions_enable=False,
+        rich_markup_mode=None,
+        context_settings={"help_option_names": ["-h", "--help"]},
+    )
+    app.callback()(_spec27)
+    for name in names:
+        module, _, attribute = COMMANDS[name].partition(":")
+        command = getattr(import_module(f"spec27_host.cli.{module}"), attribute)
+        if isinstance(command, typer.Typer):
+            app.add_typer(command, name=name)
+        else:
+            app.command(name)(command)
+    return app
+
+
+def _show_version(wanted: bool) -> None:
+    if wanted:
+        from importlib.metadata import version
+
+        print(f"spec27 {version('spec27-host')}")
+        raise typer.Exit
+
+
+def _spec27(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_show_version, help="Show the version.")
+    ] = False,
+) -> None:
+    """Run chat agents through whole conversations, each in its own confined process."""

@@ -1,0 +1,51 @@
+"""Run the command that the user typed, and turn its errors into messages and exit statuses."""
+
+import codecs
+import io
+import logging
+import resource
+import sys
+from contextlib import suppress
+
+import typer
+
+from spec27_host.cli import output
+from spec27_host.cli.commands import COMMANDS, make_app
+from spec27_host.log import logger
+from spec27_host.records.errors import ConfigError, Spec27Error
+from spec27_host.warden.start import Started
+
+
+def _app_for(arguments: list[str]) -> typer.Typer:
+    """Return an application with just the named command, since building all of them is slow."""
+    if arguments and arguments[0] in COMMANDS:
+        return make_app([arguments[0]])
+    from spec27_host.cli.app import app
+
+    return app
+
+
+class _Warnings(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        output.note(f"warning: {record.getMessage()}")
+
+
+def run(early: Started | None) -> None:
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            # A locale of plain ASCII is nearly always an unset one, in front of a UTF-8 screen.
+            encoding = "utf-8" if codecs.lookup(stream.encoding).name == "ascii" else None
+            stream.reconfigure(encoding=encoding, errors="backslashreplace")
+    logger.addHandler(_Warnings(logging.WARNING))
+    with suppress(OSError, ValueError):
+        hard = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
+        resource.setrlimit(resource.RLIMIT_NOFILE, (min(hard, 65536), hard))
+    try:
+        _app_for(sys.argv[1:])(prog_name="spec27", obj=early)
+    except Spec27Error as error:
+        output.error(str(error))
+        sys.exit(2 if isinstance(error, ConfigError) else 3)
+    finally:
+        if early is not None:
+            early.socket.close()
+            early.process.wait()
