@@ -57,7 +57,8 @@ class _TakesOptions:
 class Agent(_TakesOptions):
     """Describes an agent and starts nothing. Its attributes are its options, for reading.
 
-    `docs/reference/options.md` explains each option. The flags and a spec's keys are made from this list.
+    `docs/reference/options.md` explains each option. The flags and a spec's keys are made from
+    this list.
 
     None stands for an option's default, or for a host's ceiling where that is lower.
     Raises ConfigError if the file or an option cannot be used.
