@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import struct
-from contextlib import suppress
+from ctypes import c_long
 
-from spec27._confine.libc import call, prctl
+from spec27._confine.libc import call, libc, prctl
 
 _PR_CAPBSET_DROP = 24
 _PR_SET_NO_NEW_PRIVS = 38
@@ -16,7 +16,8 @@ def drop() -> None:
     # With this set, not even root gets its capabilities back at an exec.
     prctl(_PR_SET_NO_NEW_PRIVS, 1)
     # So the bounding set is a second line, which only the privileged can empty.
-    with suppress(OSError):
-        for capability in range(64):
-            prctl(_PR_CAPBSET_DROP, capability)
+    # It is called directly, since every conversation makes some forty of these calls.
+    for capability in range(64):
+        if libc.prctl(_PR_CAPBSET_DROP, c_long(capability)) == -1:
+            break
     call("capset", struct.pack("Ii", _CAPABILITY_VERSION_3, 0), bytes(24))
