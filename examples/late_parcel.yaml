@@ -1,4 +1,6 @@
-# An AgentClash pack with a scripted, a simulated and a human phase:
+# A pack: a test file in the format of AgentClash, another tool for evaluating agents.
+# docs/reference/packs.md explains the format. In this pack's one case, the customer is played by
+# a script, then by a model if the agent does not apologise, and finally by a person. To run it:
 #   spec27 run examples/late_parcel.yaml --agent agents_registry/demo.py --model NAME
 pack: {slug: late-parcel, name: Late parcel, family: support}
 

@@ -10,7 +10,7 @@ env:
   SPEC27_URL: ${{ vars.SPEC27_URL }}
 
 jobs:
-  # For each pull request. It needs no key, and calls no model.
+  # Runs for each pull request. It replays the recordings in tapes/, so it needs no key and calls no model.
   gate:
     if: github.event_name == 'pull_request'
     runs-on: ubuntu-latest
@@ -29,7 +29,8 @@ jobs:
           name: junit
           path: junit.xml
 
-  # Start this by hand on a branch that changes a prompt or adds a case.
+  # Start this by hand on a branch that changes a prompt or adds a case. It calls the real model,
+  # and commits new recordings and a new baseline.
   record:
     if: github.event_name == 'workflow_dispatch'
     runs-on: ubuntu-latest
@@ -47,7 +48,7 @@ jobs:
           --json > new.json
         env:
           OPENAI_API_KEY: ${{ secrets.OPENAI_API_KEY }}
-      # This is reached only if the live run passed its gate.
+      # This step runs only if the live run above passed.
       - run: |
           mv new.json main.json
           git add tapes main.json

@@ -5,7 +5,7 @@ default:
   before_script:
     - pip install "git+$SPEC27_URL" -r requirements.txt
 
-# For each merge request. It calls no model.
+# Runs for each merge request. It replays the recordings in tapes/, so it calls no model.
 gate:
   rules:
     - if: $CI_PIPELINE_SOURCE == "merge_request_event"
@@ -18,7 +18,8 @@ gate:
     reports:
       junit: junit.xml
 
-# Start this by hand when a prompt has changed or a case is new. Then commit its artifacts.
+# Start this by hand when a prompt has changed or a case is new. It calls the real model.
+# Then commit tapes/ and main.json from its artifacts.
 record:
   rules:
     - if: $CI_PIPELINE_SOURCE == "merge_request_event"
