@@ -89,6 +89,11 @@ def reserved_port():
         yield held.getsockname()[1]
 
 
+def is_listening(port):
+    with socket.socket() as client:
+        return client.connect_ex(("127.0.0.1", port)) == 0
+
+
 def eventually(condition, seconds=20):
     deadline = time.monotonic() + seconds
     while not (result := condition()):
