@@ -28,6 +28,7 @@ PAGES = [README, SHOP_README, *DOCS]
 TESTED_ELSEWHERE = {README, SHOP_README, ROOT / "docs/tutorial.md"}
 COPIED_FOLDERS = ("agents_registry", "examples")
 
+FENCED_BLOCK = re.compile(r"^```(\w+)\n(.*?)^```", re.M | re.S)
 # `.ci/run` does the installing, and Ray may run only in the cluster tests' namespaces.
 SKIPPED_COMMAND = re.compile(r"pip |make |ray |export |spec27 .*--ray")
 # The origin of a deployed agent, as a spec's `url` or as the agent of a command.
@@ -42,7 +43,7 @@ def page_id(page):
 
 def blocks(page):
     """The language and the code of each fenced block."""
-    return re.findall(r"^```(\w+)\n(.*?)^```", page.read_text(), re.M | re.S)
+    return FENCED_BLOCK.findall(page.read_text())
 
 
 def links(page):
@@ -54,7 +55,8 @@ def links(page):
 
 
 def anchors(page):
-    headings = re.findall(r"^#+ (.*)", page.read_text(), re.M)
+    prose = FENCED_BLOCK.sub("", page.read_text())  # A comment in a block looks like a heading.
+    headings = re.findall(r"^#+ (.*)", prose, re.M)
     return [re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings]
 
 
