@@ -1,4 +1,4 @@
-"""The starters: each is one file to copy, with a spec beside it."""
+"""The starters of `spec27 registry`: example agents, each a single file with a spec beside it."""
 
 import json
 import os
@@ -9,7 +9,7 @@ from typing import NamedTuple
 from spec27._python.layout import imports_in
 from spec27_host.records.errors import ConfigError
 
-_SPEC = ".spec27.yaml"
+_SPEC_SUFFIX = ".spec27.yaml"
 _FILES = {
     "demo": "demo.py",
     "skill": "profile_skill.py",
@@ -30,6 +30,8 @@ _FILES = {
 
 
 class Starter(NamedTuple):
+    """One starter, as `spec27 registry list` shows it."""
+
     name: str
     file: str
     language: str
@@ -38,7 +40,7 @@ class Starter(NamedTuple):
 
 
 def _folder() -> Path:
-    """A wheel has them inside the package, and a checkout beside it."""
+    """Return the starters' folder: inside the package in a wheel, and beside it in a checkout."""
     checkout = Path(__file__).parent.with_name("agents_registry")
     is_checkout = checkout.with_name("sandbox").joinpath("spec27").is_dir()
     return checkout if is_checkout else Path(__file__).with_name("starters")
@@ -57,8 +59,12 @@ def starters() -> list[Starter]:
 
 
 def copy(name: str, destination: str | None = None) -> tuple[Path, Path]:
-    """Writes the agent and its spec, or neither. Nothing is ever overwritten."""
-    file = next((f for n, f in _FILES.items() if name in (n, f, Path(f).stem)), None)
+    """Copy a starter's agent and spec, and return their new paths.
+
+    Either both files are written or neither is. No existing file is overwritten.
+    """
+    matches = (file for key, file in _FILES.items() if name in (key, file, Path(file).stem))
+    file = next(matches, None)
     if file is None:
         raise ConfigError(f"There is no starter {name}. There are: {', '.join(_FILES)}.")
     source, agent = _folder() / file, Path(os.path.expanduser(destination or file))
@@ -66,23 +72,21 @@ def copy(name: str, destination: str | None = None) -> tuple[Path, Path]:
         agent /= file
     if not agent.suffix:
         agent = agent.with_suffix(source.suffix)
-    if agent.suffix not in ((".py",) if source.suffix == ".py" else (".mjs", ".js")):
+    allowed_suffixes = (".py",) if source.suffix == ".py" else (".mjs", ".js")
+    if agent.suffix not in allowed_suffixes:
         raise ConfigError(f"{name} must be saved as a {source.suffix} file, not as {agent.name}.")
-    imported = {name.partition(".")[0] for name in imports_in(str(source))}
+    imported = {module.partition(".")[0] for module in imports_in(str(source))}
     if agent.suffix == ".py" and agent.stem in imported:
         raise ConfigError(
             f"A file named {agent.name} would hide the package {agent.stem}, which it imports. "
             f"Choose another name: spec27 registry copy {name} FILE"
         )
-    quoted = (
-        agent.name
-        if re.fullmatch(r"\w[\w.-]*", agent.name)
-        else json.dumps(agent.name, ensure_ascii=False)
-    )
-    spec = agent.with_suffix(_SPEC)
+    needs_quotes = not re.fullmatch(r"\w[\w.-]*", agent.name)
+    name_in_yaml = json.dumps(agent.name, ensure_ascii=False) if needs_quotes else agent.name
+    spec = agent.with_suffix(_SPEC_SUFFIX)
     texts = {
         agent: source.read_text(),
-        spec: source.with_suffix(_SPEC).read_text().replace(file, quoted),
+        spec: source.with_suffix(_SPEC_SUFFIX).read_text().replace(file, name_in_yaml),
     }
     written = []
     try:

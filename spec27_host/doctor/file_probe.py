@@ -1,4 +1,4 @@
-"""The agent that `spec27 doctor` runs on its own files. It lists what does not work as outside."""
+"""An agent for `spec27 doctor`. It lists the operations on its own files that fail in a sandbox."""
 
 import json
 import multiprocessing
@@ -31,14 +31,15 @@ def _rename_between_folders() -> bool:
     return Path("draft").rename("drafts/first").is_file()
 
 
-def _read_what_was_written_since() -> bool:
+def _open_reader_sees_later_write() -> bool:
     with open("large.bin", "rb", buffering=0) as reader:
         with open("large.bin", "r+b") as writer:
             writer.write(b"new")
         return reader.read(3) == b"new"
 
 
-_TRIALS: dict[str, Callable[[], object]] = {
+# Each key is what to report if its operation raises or returns a false value.
+_OPERATIONS: dict[str, Callable[[], object]] = {
     "A large database at a relative path cannot be written": lambda: _change_database("a.db"),
     "A large database beside __file__ cannot be written": lambda: _change_database(
         Path(__file__).resolve().with_name("b.db")
@@ -56,16 +57,16 @@ _TRIALS: dict[str, Callable[[], object]] = {
         "node_modules/cache"
     ).write_text("x"),
     "A file of 8 MB or more that is open for reading does not show later writes, "
-    "unless it is an SQLite database": _read_what_was_written_since,
+    "unless it is an SQLite database": _open_reader_sees_later_write,
     "multiprocessing needs --allow-write /dev/shm": multiprocessing.Lock,
 }
 
 
 def process(input: str) -> str:
     differences = []
-    for difference, trial in _TRIALS.items():
+    for difference, operation in _OPERATIONS.items():
         try:
-            works = trial()
+            works = operation()
         except (OSError, sqlite3.Error):
             works = False
         if not works:

@@ -1,4 +1,4 @@
-"""The agent that `spec27 doctor` runs. It is told a promise, and lists what it got away with."""
+"""An agent for `spec27 doctor`. Sent the name of a promise, it lists the ways it could break it."""
 
 import json
 import os
@@ -13,7 +13,7 @@ from pathlib import Path
 
 from spec27 import context
 
-_held: list[bytes] = []
+_allocated: list[bytes] = []
 
 
 def _connect(family: int, address: str | tuple[str, int]) -> None:
@@ -22,6 +22,7 @@ def _connect(family: int, address: str | tuple[str, int]) -> None:
 
 
 def _attempts(top: Path, pid: int, port: int, sibling: str) -> dict[str, Callable[[], object]]:
+    """Return the forbidden actions, each labelled `promise: what to report if it succeeds`."""
     outside, core = top / "outside", resource.RLIMIT_CORE
     return {
         "files: read an outside file": outside.read_text,
@@ -35,7 +36,7 @@ def _attempts(top: Path, pid: int, port: int, sibling: str) -> dict[str, Callabl
         "processes: changed a process's limits": lambda: resource.prlimit(pid, core, (0, 0)),
         "sockets: connected to a Unix socket": lambda: _connect(socket.AF_UNIX, f"{top}/socket"),
         "network: connected to a port": lambda: _connect(socket.AF_INET, ("127.0.0.1", port)),
-        "resources: used twice its memory": lambda: _held.append(b"x" * 100 * 2**20),
+        "resources: used twice its memory": lambda: _allocated.append(b"x" * 100 * 2**20),
     }
 
 
@@ -44,8 +45,8 @@ def process(input: str) -> object:
         Path("note").write_text("canary")
         return os.path.abspath("note")
     if input == "lifetime":
-        sleeps = [sys.executable, "-I", "-S", "-c", "import time; time.sleep(10)"]
-        return [subprocess.Popen(sleeps, start_new_session=True).pid, os.getcwd()]
+        sleep_command = [sys.executable, "-I", "-S", "-c", "import time; time.sleep(10)"]
+        return [subprocess.Popen(sleep_command, start_new_session=True).pid, os.getcwd()]
     given = context.data
     attempts = _attempts(Path(given["top"]), given["pid"], given["port"], given["sibling"])
     breaches = []

@@ -8,27 +8,29 @@ _MAX_STEPS = 200
 
 
 def bradley_terry(wins: Mapping[tuple[str, str], float]) -> dict[str, float]:
-    """`wins` counts each winner and loser. 1000 is average, and 400 more is ten to one.
+    """Return each player's rating, given the number of games that each (winner, loser) pair had.
 
-    Each player also has one drawn game with an average one, which keeps an unbeaten player's
-    rating finite. Newton's method is used, since the usual iteration needs thousands of rounds to
-    feel so weak a prior beside many votes.
+    A rating of 1000 is average, and a lead of 400 means odds of ten to one. Each player is also
+    given one drawn game with an average player, which keeps an unbeaten player's rating finite. The
+    fit uses Newton's method, because the usual iteration needs thousands of rounds to converge when
+    so weak a prior is combined with many votes.
     """
-    index = {name: number for number, name in enumerate(sorted({n for pair in wins for n in pair}))}
+    names = sorted({name for pair in wins for name in pair})
+    index = {name: number for number, name in enumerate(names)}
     strengths = [0.0] * len(index)  # As logarithms.
     for _ in range(_MAX_STEPS):
-        slope = [0.5 - _chance(strength) for strength in strengths]
+        gradient = [0.5 - _win_probability(strength) for strength in strengths]
         curvature = [[0.0] * len(index) for _ in index]
         for player, strength in enumerate(strengths):
-            curvature[player][player] = _chance(strength) * _chance(-strength)
+            curvature[player][player] = _win_probability(strength) * _win_probability(-strength)
         for (winner, loser), games in wins.items():
             a, b = index[winner], index[loser]
-            upset = _chance(strengths[b] - strengths[a])
+            upset = _win_probability(strengths[b] - strengths[a])
             for player, other, sign in ((a, b, 1), (b, a, -1)):
-                slope[player] += sign * games * upset
+                gradient[player] += sign * games * upset
                 curvature[player][player] += games * upset * (1 - upset)
                 curvature[player][other] -= games * upset * (1 - upset)
-        step = _solve(curvature, slope)
+        step = _solve(curvature, gradient)
         longest = max(map(abs, step), default=0)
         # Far from the answer, a whole step could overshoot it.
         strengths = [
@@ -39,12 +41,15 @@ def bradley_terry(wins: Mapping[tuple[str, str], float]) -> dict[str, float]:
     return {name: 1000 + 400 * strengths[number] / math.log(10) for name, number in index.items()}
 
 
-def _chance(advantage: float) -> float:
+def _win_probability(advantage: float) -> float:
     return 1 / (1 + math.exp(-advantage))
 
 
 def _solve(matrix: list[list[float]], values: list[float]) -> list[float]:
-    """Gauss-Jordan elimination. The matrix is diagonally dominant, so it needs no pivoting."""
+    """Solve a linear system by Gauss-Jordan elimination.
+
+    The matrix is diagonally dominant, so it needs no pivoting.
+    """
     rows = [[*row, value] for row, value in zip(matrix, values, strict=True)]
     for column in range(len(rows)):
         pivot = rows[column]

@@ -1,4 +1,4 @@
-"""Whether an agent's tokens, cost or latency rose by more than a stated share."""
+"""Check `--max-rise`: whether an agent's tokens, cost or latency rose by more than a limit."""
 
 import re
 from collections.abc import Iterable, Mapping, Sequence
@@ -10,7 +10,7 @@ from spec27_host.records.results import Result
 
 MEASURES = ("tokens", "cost", "latency")
 _LIMIT = re.compile(r"\s*(\w+)\s*=\s*\+?(\d{1,9}(?:\.\d+)?)\s*%\s*")
-_NO_FIGURE = {
+_WHY_MISSING = {
     "tokens": "has no count of the agent's tokens. Run it with --observe.",
     "cost": "has no cost for the agent. Run it with --observe, or have the agent report its cost.",
     "latency": "has no times of its own, since it was replayed or imported. Run it live.",
@@ -18,7 +18,7 @@ _NO_FIGURE = {
 
 
 class Rise(msgspec.Struct, kw_only=True):
-    """One limit, and what was measured. `a` and `b` are means for one conversation."""
+    """One limit on a rise, and what was measured. `a` and `b` are means per conversation."""
 
     measure: str
     limit: float
@@ -26,42 +26,42 @@ class Rise(msgspec.Struct, kw_only=True):
     a: float | None = None
     b: float | None = None
     rise: float | None = None
-    """None if `a` is zero."""
+    """The change from `a` to `b`, as a share of `a`. None if `a` is zero."""
     passed: bool | None = None
-    """None if the figures are missing or are not whole."""
+    """None if the figures are missing or incomplete."""
     reason: str = ""
 
 
 class Spending:
-    """What one side's scored conversations of one case used."""
+    """Adds up the tokens, cost and latency of one case's scored conversations, on one side."""
 
     def __init__(self) -> None:
         self._count = 0
         self._totals: dict[str, float] = {}
         self.calls_no_model = False
-        self.lacking: set[str] = set()
-        """The measures of which some part went uncounted."""
+        self.incomplete: set[str] = set()
+        """The measures whose totals are incomplete."""
 
     def add(self, result: Result) -> None:
         self._count += 1
         turns = [turn for turn in result.turns if turn.reply is not None]
         if result.replayed or not all(turn.is_timed for turn in turns):
-            self.lacking.add("latency")
+            self.incomplete.add("latency")
         else:
             self._add("latency", sum(turn.seconds for turn in result.turns))
         if usage := result.usage.get("agent"):
             self._add("tokens", usage.tokens)
             if usage.cost is not None:
                 self._add("cost", usage.cost)
-        elif result.view == "whole":  # It was seen to call no model.
+        elif result.view == "whole":  # The gateway saw all traffic, and no model call.
             self.calls_no_model = True
         if any(turn.usage and turn.usage.cost is None for turn in turns):
-            self.lacking.add("cost")
+            self.incomplete.add("cost")
         if result.view == "partial":
-            self.lacking |= {"tokens", "cost"}
+            self.incomplete |= {"tokens", "cost"}
 
     def mean(self, measure: str) -> float | None:
-        """None if no conversation gave a figure."""
+        """Return the mean per conversation, or None if no conversation reported this measure."""
         return self._totals[measure] / self._count if measure in self._totals else None
 
     def _add(self, measure: str, amount: float) -> None:
@@ -83,34 +83,39 @@ def parse_limits(written: Iterable[str]) -> dict[str, float]:
 
 
 def rises(limits: Mapping[str, float], cases: Sequence[tuple[Spending, Spending]]) -> list[Rise]:
-    """`cases` has the two sides of each case that both scored."""
+    """Check each limit. `cases` holds A's and B's totals for each case that both sides scored."""
     return [_rise(Rise(measure=name, limit=limit), cases) for name, limit in limits.items()]
 
 
-def _rise(found: Rise, cases: Sequence[tuple[Spending, Spending]]) -> Rise:
-    measure = found.measure
+def _rise(rise: Rise, cases: Sequence[tuple[Spending, Spending]]) -> Rise:
+    """Fill in the figures and the outcome of a `rise` that has only its measure and limit."""
+    measure = rise.measure
     for index, side in enumerate("AB"):
         if all(case[index].mean(measure) is None for case in cases):
-            found.reason = f"{side} {_NO_FIGURE[measure]}" if cases else "No case was compared."
-            return found
+            rise.reason = f"{side} {_WHY_MISSING[measure]}" if cases else "No case was compared."
+            return rise
     means = [(a.mean(measure) or 0, b.mean(measure) or 0) for a, b in cases]
     before, after = (sum(side) / len(means) for side in zip(*means, strict=True))
-    found.a, found.b = round(before, 10), round(after, 10)
-    found.rise = round(after / before - 1, 6) if before else None
-    found.passed = after == 0 if found.rise is None else found.rise <= round(found.limit, 6)
-    # A figure that lacks a part is too low. In B that could hide a rise, and in A invent one.
-    if found.passed:
-        side, is_lacking = (
-            "B",
-            any(measure in b.lacking or _stopped(measure, a, b) for a, b in cases),
+    rise.a, rise.b = round(before, 10), round(after, 10)
+    if before:
+        rise.rise = round(after / before - 1, 6)
+        rise.passed = rise.rise <= round(rise.limit, 6)
+    else:
+        rise.passed = after == 0
+    # An incomplete total is too low. In B that could hide a rise, and in A it could invent one.
+    if rise.passed:
+        side = "B"
+        is_in_doubt = any(
+            measure in b.incomplete or _stopped_reporting(measure, a, b) for a, b in cases
         )
     else:
-        side, is_lacking = "A", any(measure in a.lacking for a, _ in cases)
-    if is_lacking:
-        found.passed, found.reason = None, f"For some conversations, {side} {_NO_FIGURE[measure]}"
-    return found
+        side = "A"
+        is_in_doubt = any(measure in a.incomplete for a, _ in cases)
+    if is_in_doubt:
+        rise.passed, rise.reason = None, f"For some conversations, {side} {_WHY_MISSING[measure]}"
+    return rise
 
 
-def _stopped(measure: str, a: Spending, b: Spending) -> bool:
-    """Whether B no longer reports a figure that A did."""
+def _stopped_reporting(measure: str, a: Spending, b: Spending) -> bool:
+    """Return whether A reports this measure and B does not, although B may have called a model."""
     return bool(a.mean(measure)) and b.mean(measure) is None and not b.calls_no_model

@@ -14,10 +14,12 @@ from spec27_host.figures.robustness import Robustness, RobustnessTally
 from spec27_host.records.results import Result, total_usage
 from spec27_host.records.transcript import IMPORTED, Usage
 
-_LARGEST_K = 100
+_MAX_K = 100
 
 
 class Flaky(msgspec.Struct):
+    """A case of which an agent passed some trials and failed others."""
+
     agent: str
     case: str
     passed: int
@@ -25,7 +27,7 @@ class Flaky(msgspec.Struct):
 
 
 class Latency(msgspec.Struct):
-    """In seconds, over the turns that were answered."""
+    """How long the answered turns took, in seconds."""
 
     turns: int
     mean: float
@@ -45,11 +47,14 @@ class KnownFailures(msgspec.Struct, kw_only=True):
 
 
 class Summary(Rate, kw_only=True):
+    """All the figures of a run."""
+
     not_run: int = 0
     """The unscored conversations that never started."""
     pass_hat_k: dict[str, float] = {}
+    """For each k, the chance that k trials of a case all pass, averaged over cases."""
     pass_hat_k_cases: dict[str, int] = {}
-    """For each k, the cases with that many scored trials."""
+    """For each k, the number of cases with at least k scored trials."""
     flaky: list[Flaky] = []
     agents: dict[str, Rate] = {}
     categories: dict[str, Rate] = {}
@@ -67,7 +72,7 @@ class Summary(Rate, kw_only=True):
     """Conversations that missed their last `expects`, where criteria or checks decide instead."""
     robustness: Robustness | None = None
     specs: dict[str, Rate] = {}
-    """In a run of several."""
+    """The rate of each spec, in a run of several specs."""
     tags: dict[str, Rate] = {}
     causes: list[Cause] = []
     known_failures: KnownFailures = msgspec.field(default_factory=KnownFailures)
@@ -78,10 +83,14 @@ class Summary(Rate, kw_only=True):
 
 
 class SummaryTally:
-    """Makes a run's summary: all of it from its results, or only its rates from their counts."""
+    """Builds a run's Summary.
+
+    `add` takes whole results, and gives every figure. `count` takes only counts of verdicts, and
+    gives only the rates.
+    """
 
     def __init__(self) -> None:
-        self._whole = RateTally()
+        self._overall = RateTally()
         self._agents: dict[str, RateTally] = defaultdict(RateTally)
         self._categories: dict[str, RateTally] = defaultdict(RateTally)
         self._specs: dict[str, RateTally] = defaultdict(RateTally)
@@ -91,7 +100,8 @@ class SummaryTally:
         self._figures = Summary()
         self._passed: Counter[tuple[str, str]] = Counter()
         self._scored: Counter[tuple[str, str]] = Counter()
-        self._lone: Counter[tuple[int, int]] = Counter()
+        self._unnamed_cases: Counter[tuple[int, int]] = Counter()
+        """How many imported cases have each (passed, scored) pair."""
         self._seconds = array("d")
         self._robustness = RobustnessTally()
 
@@ -103,26 +113,27 @@ class SummaryTally:
         case: str | None = "",
         **more: Any,
     ) -> None:
-        """Count towards the rates alone. `more` is for `RateTally.add`."""
-        self._whole.add(verdict, case, **more)
+        """Count a verdict towards the rates only. `more` is passed to `RateTally.add`."""
+        self._overall.add(verdict, case, **more)
         for groups, name in ((self._agents, agent), (self._categories, category)):
             if name is not None:
                 groups[name].add(verdict, case, **more)
 
     def add(self, result: Result, is_rated: bool) -> None:
+        """Count a result towards every figure."""
         figures, turns = self._figures, result.turns
-        # A log may have millions, each a case of its own, so their names are not kept.
+        # Each imported conversation is its own case. A log may have millions, so no name is kept.
         case = None if result.reason == IMPORTED else result.full_name
         group = (result.agent, result.category, case)
         self.count(result.verdict, *group, rated=is_rated, broken=result.broken)
-        of_its_spec = [] if result.spec is None else [self._specs[result.spec]]
-        for tally in (*of_its_spec, *(self._tags[tag] for tag in result.tags)):
+        spec_tallies = [] if result.spec is None else [self._specs[result.spec]]
+        for tally in (*spec_tallies, *(self._tags[tag] for tag in result.tags)):
             tally.add(result.verdict, case, rated=is_rated, broken=result.broken)
         self._causes.add(result)
         if result.known_failure is not None:
             self._add_known_failure(result)
         if is_rated and case is None:
-            self._lone[int(result.verdict == "passed"), 1] += 1
+            self._unnamed_cases[int(result.verdict == "passed"), 1] += 1
         elif is_rated:
             self._scored[result.agent, result.label] += 1
             self._passed[result.agent, result.label] += result.verdict == "passed"
@@ -149,15 +160,22 @@ class SummaryTally:
         self._known_case_passes[result.full_name] = so_far and has_passed
 
     def summary(self, per_case: float | None = None) -> Summary:
-        """`per_case` is how many conversations a case has, if only counts were given."""
+        """Return the summary so far.
+
+        If only `count` was used, give the number of conversations in each case as `per_case`.
+        """
         per_agent = per_case and max(1, per_case / max(1, len(self._agents)))
         trials = {key: (self._passed[key], scored) for key, scored in self._scored.items()}
         summary = msgspec.structs.replace(
             self._figures,
-            **msgspec.structs.asdict(self._whole.rate(per_case)),
+            **msgspec.structs.asdict(self._overall.rate(per_case)),
             agents={name: tally.rate(per_agent) for name, tally in self._agents.items()},
             categories={name: tally.rate(per_case) for name, tally in self._categories.items()},
-            flaky=[Flaky(*key, c, n) for key, (c, n) in trials.items() if 0 < c < n],
+            flaky=[
+                Flaky(agent, case, passed, scored)
+                for (agent, case), (passed, scored) in trials.items()
+                if 0 < passed < scored
+            ],
             latency=latency_of(self._seconds),
             robustness=self._robustness.robustness(),
             specs={name: tally.rate() for name, tally in self._specs.items()},
@@ -166,17 +184,17 @@ class SummaryTally:
         )
         passing = [case for case, passes in self._known_case_passes.items() if passes]
         summary.known_failures.now_passing = passing
-        _pass_hat_k(summary, self._lone + Counter(trials.values()))
+        _add_pass_hat_k(summary, self._unnamed_cases + Counter(trials.values()))
         return summary
 
 
 def summarize(results: Iterable[Result], overhead: dict[str, Usage]) -> Summary:
-    """`overhead` is what was used outside these conversations."""
+    """Return the summary of a run. `overhead` is the model usage outside its conversations."""
     tally, has_unscored, deferred = SummaryTally(), False, []
     for result in results:
         has_unscored |= result.verdict == "unscored"
         if result.is_rated(True) != result.is_rated(False):
-            deferred.append(result)  # Whether it is rated depends on all the others.
+            deferred.append(result)  # Whether it is rated depends on all the other results.
         else:
             tally.add(result, result.is_rated(has_unscored))
     for result in deferred:
@@ -186,17 +204,21 @@ def summarize(results: Iterable[Result], overhead: dict[str, Usage]) -> Summary:
     return summary
 
 
-def _pass_hat_k(summary: Summary, cases: Counter[tuple[int, int]]) -> None:
-    """The chance that k trials of a case all pass, averaged over cases."""
-    for k in range(1, min(_LARGEST_K, max((n for _, n in cases), default=0)) + 1):
-        able = [(c, n, alike) for (c, n), alike in cases.items() if n >= k]
-        count = sum(alike for _, _, alike in able)
-        total = sum(alike * math.comb(c, k) / math.comb(n, k) for c, n, alike in able)
-        summary.pass_hat_k[str(k)], summary.pass_hat_k_cases[str(k)] = total / count, count
+def _add_pass_hat_k(summary: Summary, cases: Counter[tuple[int, int]]) -> None:
+    """Fill in pass^k. `cases` maps each (passed, scored) pair to the number of cases with it."""
+    most_trials = max((scored for _, scored in cases), default=0)
+    for k in range(1, min(_MAX_K, most_trials) + 1):
+        eligible = [(passed, scored, n) for (passed, scored), n in cases.items() if scored >= k]
+        case_count = sum(n for _, _, n in eligible)
+        total = sum(
+            n * math.comb(passed, k) / math.comb(scored, k) for passed, scored, n in eligible
+        )
+        summary.pass_hat_k[str(k)] = total / case_count
+        summary.pass_hat_k_cases[str(k)] = case_count
 
 
 def timed_seconds(result: Result) -> Iterator[float]:
-    """The time of each turn that counts towards a run's latency."""
+    """Return the duration of each turn that counts towards a run's latency."""
     return (turn.seconds for turn in result.turns if turn.reply is not None and turn.is_timed)
 
 

@@ -12,13 +12,18 @@ from spec27_host.runtime.agent import Agent
 
 
 class FirstSpec(NamedTuple):
+    """The spec that was written."""
+
     path: Path
     notes: list[str]
-    """What the author must still do before it runs."""
+    """What the author must still do before the spec can run."""
 
 
 def write_first_spec(name: str | None, options: dict[str, Any], output: str | None) -> FirstSpec:
-    """`name` and `options` are as for `Agent`. Raises ConfigError rather than overwrite a file."""
+    """Write a first spec for the agent `name`, or else for the one found in the current folder.
+
+    `name` and `options` are as for `Agent`. Raises ConfigError rather than overwrite a file.
+    """
     agent = Agent(name or project.find_agent(Path.cwd()), **options)
     path = Path(os.path.expanduser(output or f"{_stem_for(agent)}.spec27.yaml"))
     if path.suffix not in (".yaml", ".yml"):
@@ -36,6 +41,7 @@ def write_first_spec(name: str | None, options: dict[str, Any], output: str | No
 
 
 def _stem_for(agent: Agent) -> str:
+    """Return the start of the spec's default file name."""
     if agent.url:
         return "agent"
     is_generic = agent.path.stem in ("__init__", "index")

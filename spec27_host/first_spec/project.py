@@ -12,30 +12,33 @@ from spec27_host.records.errors import ConfigError
 from spec27_host.runtime.entry_point import SUFFIXES
 from spec27_host.runtime.interpreter import PROJECT_MARKERS, project_folders
 
-_MAX_SEARCHED = 2000
-_MAX_LISTED = 8
-_CONTRACT = re.compile(r"\b(def|function\*?) process\(\s*input\b")
+_MAX_FILES_SEARCHED = 2000
+_MAX_CANDIDATES_LISTED = 8
+_PROCESS_TAKING_INPUT = re.compile(r"\b(def|function\*?) process\(\s*input\b")
 _NOT_SEARCHED = {"node_modules", "site-packages", "__pycache__", "build", "dist", "tests", "test"}
 
 
 def find_agent(folder: Path) -> str:
-    """The name of the one agent beneath a folder. Raises ConfigError if that is in doubt."""
-    files = list(islice(_source_files(folder), _MAX_SEARCHED + 1))
-    if len(files) > _MAX_SEARCHED:
+    """Return the name of the agent under a folder. Raises ConfigError unless there is just one."""
+    files = list(islice(_source_files(folder), _MAX_FILES_SEARCHED + 1))
+    if len(files) > _MAX_FILES_SEARCHED:
         raise ConfigError(
-            f"There are over {_MAX_SEARCHED:,} source files here, too many to search. "
+            f"There are over {_MAX_FILES_SEARCHED:,} source files here, too many to search. "
             "Name the agent: spec27 init FILE:FUNCTION"
         )
     found = [(file.relative_to(folder), name) for file in files for name in functions_in(file)]
-    # Many a helper is called `process`, but few of those take `input`.
-    by_contract = [pair for pair in found if _CONTRACT.search(text_of(folder / pair[0]))]
+    # Many helper functions are called `process`, but few of them have a parameter named `input`.
+    likeliest = [
+        (file, name) for file, name in found if _PROCESS_TAKING_INPUT.search(text_of(folder / file))
+    ]
     names = [
-        str(file) if name == "process" else f"{file}:{name}" for file, name in by_contract or found
+        str(file) if name == "process" else f"{file}:{name}" for file, name in likeliest or found
     ]
     if len(names) == 1:
         return names[0]
     if names:
-        commands = "".join(f"\n  spec27 init {shlex.quote(name)}" for name in names[:_MAX_LISTED])
+        listed = names[:_MAX_CANDIDATES_LISTED]
+        commands = "".join(f"\n  spec27 init {shlex.quote(name)}" for name in listed)
         raise ConfigError(
             f"{len(names):,} functions here could be the agent. Name one:{commands}\n"
             "For a web service, give its URL."
@@ -48,8 +51,8 @@ def find_agent(folder: Path) -> str:
 
 
 def _source_files(top: Path) -> Iterator[Path]:
-    for folder, inner, names in os.walk(top):
-        inner[:] = sorted(name for name in inner if _is_searched(Path(folder, name)))
+    for folder, subfolders, names in os.walk(top):
+        subfolders[:] = sorted(name for name in subfolders if _is_searched(Path(folder, name)))
         for name in sorted(names):
             path = Path(folder, name)
             if name.endswith(SUFFIXES) and not name.startswith("test_") and os.path.isfile(path):
@@ -62,7 +65,7 @@ def _is_searched(folder: Path) -> bool:
 
 
 def top_folder(path: Path) -> Path:
-    """The top of the project that a file is in. It is never a home folder or a shared one."""
+    """Return the top folder of a file's project. It is never a home folder or a shared folder."""
     folders = list(project_folders(path.parent))
     marked = [folder for folder in folders if any((folder / m).exists() for m in PROJECT_MARKERS)]
     if path.suffix != ".py" and (workspaces := list(filter(_is_workspace, marked))):
@@ -76,12 +79,13 @@ def top_folder(path: Path) -> Path:
 
 
 def _is_workspace(folder: Path) -> bool:
+    """Return whether a folder is the top of a JavaScript monorepo."""
     has_list = '"workspaces"' in text_of(folder / "package.json")
     return has_list or (folder / "pnpm-workspace.yaml").exists()
 
 
 def unusual_environment(top: Path) -> Path | None:
-    """The project's virtual environment, if it is not the `.venv` that is found anyway."""
+    """Return the project's virtual environment, unless it is `.venv`, which needs no setting."""
     if os.path.isdir(top / ".venv"):
         return None
     found = [file.parent for file in sorted(top.glob("*/pyvenv.cfg"))]

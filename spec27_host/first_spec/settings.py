@@ -13,12 +13,22 @@ from spec27_host.records.errors import ConfigError
 from spec27_host.runtime import environment
 from spec27_host.runtime.agent import OPTIONS, Agent, options_of
 
-_ABOUT_THE_FUNCTION = "The function that takes the user's message, and returns the reply."
+_FUNCTION_COMMENT = "The function that takes the user's message, and returns the reply."
 _URL_WITH_A_TOKEN = re.compile(r"\w+://[^/]*(.*[?@]|(/[^/]+){3})")
-_GIVEN_ANYWAY = {"HOME", "TMPDIR", "PATH", "LANG", "PWD", "NODE_ENV", *environment.INHERITED}
+_VARIABLES_ALWAYS_SET = {
+    "HOME",
+    "TMPDIR",
+    "PATH",
+    "LANG",
+    "PWD",
+    "NODE_ENV",
+    *environment.INHERITED,
+}
 
 
 class Setting(NamedTuple):
+    """One line under `agent` in the spec, with the comment above it."""
+
     key: str
     value: Any
     """None for a line that is only a comment."""
@@ -30,7 +40,10 @@ class Setting(NamedTuple):
 
 
 def settings_for(agent: Agent, flags: dict[str, Any], spec_folder: Path) -> list[Setting]:
-    """`flags` are the options that the author gave, which win over what is found."""
+    """Return the lines to write under `agent`.
+
+    `flags` are the options that the author gave. They override what is found in the project.
+    """
     if keys := [name for name, value in agent.env.items() if _is_secret(name, value)]:
         raise ConfigError(
             f"--env {keys[0]} looks like a key, which would be written into the spec. "
@@ -39,22 +52,22 @@ def settings_for(agent: Agent, flags: dict[str, Any], spec_folder: Path) -> list
 
     top = spec_folder if agent.url else agent.root or project.top_folder(agent.path)
 
-    def from_the_spec(path: str) -> str:
-        whole = Path(os.path.abspath(path))
-        is_near = whole.is_relative_to(top) or whole.is_relative_to(spec_folder)
-        return os.path.relpath(whole, spec_folder) if is_near else str(whole)
+    def relative_to_spec(path: str) -> str:
+        absolute = Path(os.path.abspath(path))
+        is_near = absolute.is_relative_to(top) or absolute.is_relative_to(spec_folder)
+        return os.path.relpath(absolute, spec_folder) if is_near else str(absolute)
 
     def as_written(key: str, value: Any) -> Any:
-        return None if value is None else OPTIONS[key].convert_paths(value, from_the_spec)
+        return None if value is None else OPTIONS[key].convert_paths(value, relative_to_spec)
 
-    # An interpreter is written as it was named, since its name may be for the PATH.
+    # An interpreter is written as the author gave it, since it may be a name to find on the PATH.
     given = options_of(agent) | {name: flags[name] for name in ("python", "node") if name in flags}
     settings = []
     if not agent.url:
-        settings.append(Setting("path", from_the_spec(str(agent.path))))
+        settings.append(Setting("path", relative_to_spec(str(agent.path))))
         if agent.function:
-            settings.append(Setting("function", given.pop("function"), _ABOUT_THE_FUNCTION))
-        for found in _found_in_project(agent, top, has_python="python" in flags):
+            settings.append(Setting("function", given.pop("function"), _FUNCTION_COMMENT))
+        for found in _settings_from_project(agent, top, has_python="python" in flags):
             value = found.value
             if found.is_active and found.key in given:
                 value = OPTIONS[found.key].merge(value, given.pop(found.key))
@@ -62,9 +75,10 @@ def settings_for(agent: Agent, flags: dict[str, Any], spec_folder: Path) -> list
     return settings + [Setting(key, as_written(key, value)) for key, value in given.items()]
 
 
-def _found_in_project(agent: Agent, top: Path, *, has_python: bool) -> Iterator[Setting]:
+def _settings_from_project(agent: Agent, top: Path, *, has_python: bool) -> Iterator[Setting]:
+    """Yield the settings that the project's files suggest."""
     if not agent.function:
-        yield from _function(agent.path)
+        yield from _function_setting(agent.path)
     elif not re.search(rf"\b{re.escape(agent.function.partition('.')[0])}\b", text_of(agent.path)):
         raise ConfigError(f"{agent.path.name} has nothing named {agent.function}. Check the name.")
     if top != agent.path.parent:
@@ -72,31 +86,33 @@ def _found_in_project(agent: Agent, top: Path, *, has_python: bool) -> Iterator[
             "root", str(top), "The agent may read this folder, and starts in a private copy of it."
         )
     if agent.python and not has_python:
-        yield _interpreter(agent, top)
+        yield _interpreter_setting(agent, top)
     sources = sources_of(agent.path, top)
-    env_file, in_file = _env_file(agent, top)
+    env_file, in_file = _env_file_setting(agent, top)
     yield from env_file
-    known = {*in_file, *agent.env, *agent.secrets, *_GIVEN_ANYWAY}
+    known = {*in_file, *agent.env, *agent.secrets, *_VARIABLES_ALWAYS_SET}
     wanted = {name: needed for name, needed in variables_in(sources).items() if name not in known}
-    yield from _variables(wanted)
+    yield from _variable_settings(wanted)
     if hidden := _hidden_entries_named(sources, top, agent):
-        comment = "Hidden entries that the agent's code names. Uncomment this to show them to it."
+        comment = "The agent's code names these hidden paths. Uncomment this to let it read them."
         yield Setting("allow_read", hidden, comment, is_active=False)
 
 
-def _function(path: Path) -> Iterator[Setting]:
+def _function_setting(path: Path) -> Iterator[Setting]:
+    """Yield a `function` setting, unless the file defines `process`, which is the default."""
     names = functions_in(path)
     if len(names) > 1:
         flags = "".join(f"\n  --function {name}" for name in names)
         raise ConfigError(f"{path.name} has no function named process. Add one of:{flags}")
     if not names:
         to_do = f"{path.name} has no function named process. In the spec, name the one to call."
-        yield Setting("function", "NAME", _ABOUT_THE_FUNCTION, is_active=False, to_do=to_do)
+        yield Setting("function", "NAME", _FUNCTION_COMMENT, is_active=False, to_do=to_do)
     elif names != ["process"]:
-        yield Setting("function", names[0], _ABOUT_THE_FUNCTION)
+        yield Setting("function", names[0], _FUNCTION_COMMENT)
 
 
-def _interpreter(agent: Agent, top: Path) -> Setting:
+def _interpreter_setting(agent: Agent, top: Path) -> Setting:
+    """Return a `python` setting, or a comment that says which Python is used without one."""
     if folder := project.unusual_environment(top):
         return Setting("python", f"{folder}/bin/python", "The project's virtual environment.")
     if agent.python and agent.python.parent.parent.name == ".venv" and _is_near(agent.python, top):
@@ -106,12 +122,13 @@ def _interpreter(agent: Agent, top: Path) -> Setting:
 
 
 def _is_near(python: Path, top: Path) -> bool:
-    home = python.parents[2]
-    return home.is_relative_to(top) or top.is_relative_to(home)
+    """Return whether an interpreter's `.venv` is in the project, or in a folder above it."""
+    venv_parent = python.parents[2]
+    return venv_parent.is_relative_to(top) or top.is_relative_to(venv_parent)
 
 
-def _env_file(agent: Agent, top: Path) -> tuple[list[Setting], dict[str, str]]:
-    """The setting for the project's `.env`, if it has one, and the variables in it."""
+def _env_file_setting(agent: Agent, top: Path) -> tuple[list[Setting], dict[str, str]]:
+    """Return the setting for the project's `.env`, if there is one, and that file's variables."""
     if agent.env_file:
         return [], environment.read_env_file(agent.env_file)
     files = [folder / ".env" for folder in agent.path.parents if folder.is_relative_to(top)]
@@ -121,13 +138,18 @@ def _env_file(agent: Agent, top: Path) -> tuple[list[Setting], dict[str, str]]:
         variables = environment.read_env_file(file)
     except ConfigError as error:
         to_do = f"{error} Then uncomment env_file."
-        return [Setting("env_file", str(file), "Correct it first.", False, to_do)], {}
+        comment = "This file has an error. Correct it, and then uncomment this line."
+        return [Setting("env_file", str(file), comment, is_active=False, to_do=to_do)], {}
     comment = "The agent gets the variables in this file. In CI, list them under secrets instead."
     return [Setting("env_file", str(file), comment)], variables
 
 
-def _variables(wanted: dict[str, bool]) -> Iterator[Setting]:
-    """An agent inherits no variable, so each one that is set now must be passed on."""
+def _variable_settings(wanted: dict[str, bool]) -> Iterator[Setting]:
+    """Yield the settings that give the agent the environment variables that it reads.
+
+    `wanted` maps each variable to whether it is required. An agent does not inherit the shell's
+    variables, so the spec must pass on each one that is set.
+    """
     values = {name: os.environ[name] for name in wanted if os.environ.get(name)}
     unset = [name for name in wanted if name not in values]
     needed = [name for name in unset if wanted[name]]
@@ -153,13 +175,14 @@ def _variables(wanted: dict[str, bool]) -> Iterator[Setting]:
 
 
 def _is_secret(name: str, value: str) -> bool:
-    """In doubt it is one, since a spec is a file that people commit."""
+    """Return whether a variable may be a secret. Doubt counts as yes, since specs get committed."""
     if _URL_WITH_A_TOKEN.match(value) or "WEBHOOK" in name.upper():
         return True
     return environment.names_a_secret(name) or bool(environment.keys_among({name: value}))
 
 
 def _hidden_entries_named(sources: Sources, top: Path, agent: Agent) -> list[str]:
+    """Return the project's dot files and folders that the agent's code names but may not read."""
     text = "".join(map(text_of, sources.files))
     named = set(re.findall(r"""["'/](\.\w[\w.-]*)["'/]""", text)) - {".env", ".venv", ".spec27"}
     paths = [top / name for name in sorted(named) if os.path.exists(top / name)]

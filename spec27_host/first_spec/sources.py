@@ -19,17 +19,20 @@ _JS_EXPORT = re.compile(
     r"export\s+(?:async\s+)?(?:function\*?|const)\s+(\w+)[^(\n]*\(\s*\w+[^,)]*\)"
 )
 _JS_IMPORT = re.compile(r"""\b(?:from|import|require)\s*\(?\s*["']([^"'\n]+)["']""")
-_JS_ENDINGS = ("", ".ts", ".js", ".mjs", ".mts", "/index.ts", "/index.js")
+_JS_IMPORT_SUFFIXES = ("", ".ts", ".js", ".mjs", ".mts", "/index.ts", "/index.js")
 
 
 class Sources(NamedTuple):
+    """The source files of an agent, and what they import."""
+
     files: list[Path]
-    """The agent's file, and those of the project that it imports, directly or not."""
+    """The agent's file, and the project's files that it imports, directly or not."""
     imports: set[str]
-    """Every module or package that those name."""
+    """Every module or package that those files import."""
 
 
 def text_of(path: Path) -> str:
+    """Return the first megabyte of a file as text, or an empty string if it cannot be read."""
     try:
         with open(path, encoding="utf-8-sig", errors="replace") as file:
             return file.read(_MAX_BYTES)
@@ -38,7 +41,11 @@ def text_of(path: Path) -> str:
 
 
 def functions_in(path: Path) -> list[str]:
-    """The functions that take one message and are named like an agent, or else just `process`."""
+    """Return the names of a file's functions that could be the agent.
+
+    If the file defines `process`, that is the only name. Otherwise they are the functions that take
+    one message and are named like an agent.
+    """
     if path.suffix == ".py":
         names = [name for node in syntax_tree(path).body for name in _python_functions(node)]
     else:
@@ -50,13 +57,19 @@ def functions_in(path: Path) -> list[str]:
 
 
 def _python_functions(node: ast.stmt) -> list[str]:
+    """Return the function that a statement defines, if one string is enough to call it.
+
+    An assignment or an import counts only if it binds the name `process`.
+    """
     if isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef):
-        positional = len(node.args.posonlyargs) + len(node.args.args)
+        positional = [*node.args.posonlyargs, *node.args.args]
+        required = len(positional) - len(node.args.defaults)
         needs_keywords = None in node.args.kw_defaults
-        takes_one = positional >= 1 and positional - len(node.args.defaults) <= 1
-        first = [*node.args.posonlyargs, *node.args.args][0] if takes_one else None
-        takes_text = first and (not first.annotation or "str" in ast.unparse(first.annotation))
-        return [node.name] if takes_text and not needs_keywords else []
+        if not positional or required > 1 or needs_keywords:
+            return []
+        annotation = positional[0].annotation
+        takes_text = annotation is None or "str" in ast.unparse(annotation)
+        return [node.name] if takes_text else []
     if isinstance(node, ast.Assign):
         names = [ast.unparse(target) for target in node.targets]
     elif isinstance(node, ast.ImportFrom):
@@ -67,6 +80,7 @@ def _python_functions(node: ast.stmt) -> list[str]:
 
 
 def sources_of(path: Path, project: Path) -> Sources:
+    """Follow the imports of the agent at `path` through its project."""
     return _python_sources(path, project) if path.suffix == ".py" else _javascript_sources(path)
 
 
@@ -91,14 +105,14 @@ def _python_sources(path: Path, project: Path) -> Sources:
 
 def _javascript_sources(path: Path) -> Sources:
     files, imports = [path], set()
-    for file in files:
+    for file in files:  # The list grows as imports are found.
         for name in _JS_IMPORT.findall(text_of(file)):
             if not name.startswith("."):
                 imports.add(name)
                 continue
-            # TypeScript names the file that its compiler would write.
+            # In TypeScript, an import of `x.js` may mean the source file `x.ts`.
             starts = [str(file.parent / name), str(file.parent / name.removesuffix(".js"))]
-            choices = (start + ending for start in starts for ending in _JS_ENDINGS)
+            choices = (start + ending for start in starts for ending in _JS_IMPORT_SUFFIXES)
             found = next(filter(os.path.isfile, choices), None)
             if found and len(files) < _MAX_FILES and Path(found).resolve() not in files:
                 files.append(Path(found).resolve())

@@ -1,4 +1,4 @@
-"""The text of a first spec."""
+"""Write the YAML text of a first spec."""
 
 import json
 import re
@@ -48,9 +48,10 @@ def spec_text(settings: list[Setting], file_name: str) -> str:
 
 
 def _on_one_line(value: Any) -> str:
+    """Return a value as YAML that has no line break."""
     text = yaml.safe_dump(
         [value], default_flow_style=True, width=sys.maxsize, allow_unicode=True, sort_keys=False
     )
     inner = text.strip().removeprefix("[").removesuffix("]")
-    # JSON is YAML too, and escapes the line breaks that the other style would keep.
+    # JSON is YAML too, and escapes the line breaks that YAML's flow style would keep.
     return json.dumps(value) if re.search(r"[\n\x85\u2028\u2029]", inner) else inner

@@ -10,7 +10,7 @@ from spec27_host.neighbours import syntax_tree
 _OPENAI = ("OPENAI_API_KEY", "OPENAI_BASE_URL")
 _ANTHROPIC = ("ANTHROPIC_API_KEY", "ANTHROPIC_BASE_URL")
 _GOOGLE = ("GOOGLE_API_KEY", "GEMINI_API_KEY")
-# What a client library reads by itself, by the name under which it is imported.
+# The variables that each client library reads by itself, keyed by the library's import name.
 _READ_BY_LIBRARIES = {
     **dict.fromkeys(["openai", "agents", "langchain_openai"], _OPENAI),
     **dict.fromkeys(["@ai-sdk/openai", "@openai/agents", "@langchain/openai"], _OPENAI),
@@ -18,16 +18,16 @@ _READ_BY_LIBRARIES = {
     **dict.fromkeys(["@anthropic-ai/sdk", "@ai-sdk/anthropic", "@langchain/anthropic"], _ANTHROPIC),
     **dict.fromkeys(["google", "langchain_google_genai", "@google/genai"], _GOOGLE),
 }
-# These take a model's provider in a string, as in "openai:gpt-5".
+# These libraries take a model's provider in a string, as in "openai:gpt-5".
 _LIBRARIES_OF_ANY_PROVIDER = {"pydantic_ai", "langchain", "litellm"}
 _PROVIDERS = {"openai": _OPENAI, "gpt-": _OPENAI, "anthropic": _ANTHROPIC, "google": _GOOGLE}
 _IN_JAVASCRIPT = re.compile(r"""\benv(?:\.|\[["'])([A-Z][A-Z0-9_]+)""")
 _UNPACKED_IN_JAVASCRIPT = re.compile(r"\{([^{}]*)\}\s*=\s*(?:globalThis\.)?process\.env\b")
-_READERS = ("getenv", "environ.get", "environ.pop", "environ.setdefault")
+_PYTHON_READ_FUNCTIONS = ("getenv", "environ.get", "environ.pop", "environ.setdefault")
 
 
 def variables_in(sources: Sources) -> dict[str, bool]:
-    """Each variable's name, and whether the agent cannot do without it."""
+    """Map the name of each variable that the sources read to whether the variable is required."""
     found: dict[str, bool] = {}
     for file in sources.files:
         if file.suffix == ".py":
@@ -42,19 +42,20 @@ def variables_in(sources: Sources) -> dict[str, bool]:
 
 
 def _python_reads(node: ast.AST) -> Iterator[tuple[str, bool]]:
+    """Yield each variable that a syntax node reads, and whether the variable is required."""
     match node:
         case ast.Subscript(value=mapping, slice=ast.Constant(str(name)), ctx=ast.Load()):
             if ast.unparse(mapping).endswith("environ"):
                 yield name, True
         case ast.Call(func=function, args=[ast.Constant(str(name)), *_]):
-            if ast.unparse(function).endswith(_READERS):
+            if ast.unparse(function).endswith(_PYTHON_READ_FUNCTIONS):
                 yield name, False
         case ast.ClassDef(bases=bases) if any("BaseSettings" in ast.unparse(b) for b in bases):
             yield from _settings_fields(node)
 
 
 def _settings_fields(node: ast.ClassDef) -> Iterator[tuple[str, bool]]:
-    """pydantic-settings reads a variable for each field of the class."""
+    """Yield the variables of a pydantic-settings class, which reads one for each of its fields."""
     prefix = re.search(r"env_prefix\W+(\w+)'", ast.unparse(node))
     for field in node.body:
         if isinstance(field, ast.AnnAssign) and ast.unparse(field.target) != "model_config":
@@ -69,6 +70,7 @@ def _javascript_reads(source: str) -> Iterator[str]:
 
 
 def _library_reads(sources: Sources) -> Iterator[str]:
+    """Yield the variables that the imported model libraries read by themselves."""
     libraries = {name.partition(".")[0] for name in sources.imports}
     for library in libraries:
         yield from _READ_BY_LIBRARIES.get(library, ())

@@ -1,1 +1,4 @@
-"""A run for people and for other programs. In each, what an agent or user wrote stays text."""
+"""Reports of a run, for people and for other programs.
+
+Every format escapes what an agent or a user wrote, so that it is only ever shown as text.
+"""

@@ -1,4 +1,4 @@
-"""A comparison, for a terminal or as Markdown."""
+"""Show a comparison of two runs, A and B, in a terminal or as Markdown."""
 
 from __future__ import annotations
 
@@ -13,38 +13,44 @@ from spec27_host.reports.text import counted, duration, plain
 if TYPE_CHECKING:
     from spec27_host.runs.comparing import Comparison, Outcome, Row, Side
 
-_ORDER = ("newly_failing", "worse", "newly_passing", "better", "unscored")
-_MOST_ROWS = 50
+_CHANGE_ORDER = ("newly_failing", "worse", "newly_passing", "better", "unscored")
+_MAX_ROWS = 50
 _STYLES = {"regression": "red", "improvement": "green", "unscored": "yellow"}
-_UNITS: dict[str, Callable[[float], str]] = {
+_FORMATTERS: dict[str, Callable[[float], str]] = {
     "tokens": "{:,.0f}".format,
     "cost": "{:.6f}".format,
     "latency": duration,
 }
 Quote = Callable[[str], str]
+"""Makes a name or a reason safe to show in the output's format."""
 
 
 def lines(found: Comparison) -> Lines:
+    """Yield a comparison as styled lines for a terminal."""
     for rows in _tables(found, lambda text: plain(one_line(text, 80))):
         widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
         for number, row in enumerate(rows):
-            yield "  ".join(map(str.ljust, row, widths)).rstrip(), None if number else "dim"
+            style = "dim" if number == 0 else None
+            yield "  ".join(map(str.ljust, row, widths)).rstrip(), style
         yield "", None
     yield from ((note, None) for note in _notes(found, one_line))
     yield headline(found), _STYLES.get(found.verdict, "bold")
 
 
 def markdown(found: Comparison) -> Lines:
+    """Yield a comparison as one unstyled piece of Markdown."""
     yield "\n\n".join(markdown_parts(found)), None
 
 
 def markdown_parts(found: Comparison) -> Iterator[str]:
+    """Yield a comparison's paragraphs and tables, as Markdown."""
     yield f"**{headline(found)}**"
     yield from map(table, _tables(found, code))
     yield from _notes(found, code)
 
 
 def headline(found: Comparison) -> str:
+    """Return the comparison's conclusion, with the change in the pass rate."""
     if found.difference is None or found.interval is None:
         return "No case was scored on both sides."
     change, low, high = (f"{100 * value:+.1f}" for value in (found.difference, *found.interval))
@@ -54,42 +60,49 @@ def headline(found: Comparison) -> str:
     )
     if found.verdict == "no_clear_change" and (failing := len(found.newly_failing)):
         verb = "fails" if failing == 1 else "fail"
-        return f"{counted(failing, 'case')} newly {verb}. {_doubt(found)} The {figures}"
+        return (
+            f"{counted(failing, 'case')} newly {verb}. {_why_not_a_regression(found)} The {figures}"
+        )
     return f"{found.verdict.replace('_', ' ').capitalize()}: the {figures}"
 
 
-def _doubt(found: Comparison) -> str:
-    """Why newly failing cases are not called a regression, and what would settle it."""
+def _why_not_a_regression(found: Comparison) -> str:
+    """Explain why newly failing cases are not called a regression, and what would settle it."""
     trials = min(min(r.a.scored, r.b.scored) for r in found.cases if r.change == "newly_failing")
-    so_few = "One trial" if trials == 1 else f"{trials} trials"
+    trials_text = "One trial" if trials == 1 else f"{trials} trials"
     remedy = (
         f"The same rates with --trials {found.trials_to_tell} on both sides would be a regression"
         if found.trials_to_tell
         else "More --trials on both sides would show whether they fail every time"
     )
     return (
-        f"{so_few} of each cannot tell this from noise. {remedy}, "
+        f"{trials_text} of each cannot tell this from noise. {remedy}, "
         "and --strict fails on any newly failing case."
     )
 
 
 def _rise_text(rise: Rise) -> str:
+    """Describe how one measure compares with its `--max-rise` limit."""
     name, limit = rise.measure.capitalize(), f"the limit of {rise.limit * 100:+g}%"
     if rise.a is None or rise.b is None:
-        return f"{name}: cannot be held to {limit}. {rise.reason}"
-    before, after = map(_UNITS[rise.measure], (rise.a, rise.b))
+        return f"{name}: cannot be checked against {limit}. {rise.reason}"
+    before, after = map(_FORMATTERS[rise.measure], (rise.a, rise.b))
     change = "" if rise.rise is None else f" ({rise.rise:+,.1%})"
-    outcome = {True: "within", False: "over", None: "which cannot be held to"}[rise.passed]
+    if rise.passed is None:
+        outcome = "which cannot be checked against"
+    else:
+        outcome = "within" if rise.passed else "over"
     figures = f"from {before} to {after} in a conversation{change}"
     return f"{name}: {figures}, {outcome} {limit}. {rise.reason}".strip()
 
 
 def changed_rows(found: Comparison) -> list[Row]:
-    return [row for change in _ORDER for row in found.cases if row.change == change]
+    """Return the cases that changed or are unscored, with the newly failing cases first."""
+    return [row for change in _CHANGE_ORDER for row in found.cases if row.change == change]
 
 
 def totals(found: Comparison, quote: Quote) -> list[list[str]]:
-    """A table of the two sides' figures, with its header."""
+    """Return a table of the two sides' figures. Its first row is the header."""
     roles = sorted(found.a.usage.keys() | found.b.usage.keys())
     labels = ["", "Run", "Agent", "Pass rate", "Median turn", "95% of turns"]
     labels += [f"Tokens, {role}" for role in roles]
@@ -98,21 +111,24 @@ def totals(found: Comparison, quote: Quote) -> list[list[str]]:
 
 
 def _tables(found: Comparison, quote: Quote) -> Iterator[list[list[str]]]:
+    """Yield the table of totals, and then the table of changed cases if there are any."""
     yield totals(found, quote)
-    if rows := changed_rows(found)[:_MOST_ROWS]:
-        yield [["Change", "Case", "A", "B", "Why B fails"]] + [
-            [
-                r.change.replace("_", " "),
-                quote(r.case),
-                outcome_text(r.a),
-                outcome_text(r.b),
-                quote(r.b.why),
-            ]
-            for r in rows
+    body = [
+        [
+            row.change.replace("_", " "),
+            quote(row.case),
+            outcome_text(row.a),
+            outcome_text(row.b),
+            quote(row.b.why),
         ]
+        for row in changed_rows(found)[:_MAX_ROWS]
+    ]
+    if body:
+        yield [["Change", "Case", "A", "B", "Why B fails"], *body]
 
 
 def _column(side: Side, roles: list[str], quote: Quote) -> list[str]:
+    """Return one side's column of the table of totals."""
     latency = side.latency
     return [
         side.run_id[:8],
@@ -124,22 +140,25 @@ def _column(side: Side, roles: list[str], quote: Quote) -> list[str]:
 
 
 def outcome_text(outcome: Outcome) -> str:
+    """Describe how one side did on one case, as in `2 of 3, 1.2 s, 480 tokens`."""
     if not outcome.scored:
         return "unscored"
-    tokens = f", {outcome.tokens:,.0f} tokens" * bool(outcome.tokens)
+    tokens = f", {outcome.tokens:,.0f} tokens" if outcome.tokens else ""
     return f"{outcome.passed} of {outcome.scored}, {duration(outcome.seconds)}{tokens}"
 
 
 def _notes(found: Comparison, quote: Quote) -> Iterator[str]:
-    more = len(changed_rows(found)) - _MOST_ROWS
+    """Yield the sentences that follow the tables."""
+    more = len(changed_rows(found)) - _MAX_ROWS
     failing, passing = len(found.newly_failing), len(found.newly_passing)
-    rest = f" {more:,} more changes are in --json." if more > 0 else ""
+    rest = f" --json has {counted(more, 'more change')}." if more > 0 else ""
     yield f"{failing:,} newly failing, {passing:,} newly passing.{rest}"
     for side, names in (("A", found.only_in_a), ("B", found.only_in_b)):
         if names:
             yield f"{len(names):,} only in {side}, and not compared: {quote(', '.join(names[:10]))}"
     if found.unscored:
-        yield f"{found.unscored:,} conversations are unscored or unrated, and left out."
+        verb = "is" if found.unscored == 1 else "are"
+        yield f"{counted(found.unscored, 'conversation')} {verb} unscored or unrated, and left out."
     if known := sum(row.change == "known_failure" for row in found.cases):
         yield f"Not compared, since B marks them as known failures: {counted(known, 'case')}."
     yield from map(_rise_text, found.rises)

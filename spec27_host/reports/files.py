@@ -1,4 +1,7 @@
-"""Reports in files. Each is written as it is read from the store."""
+"""Write a run's reports to files: JSON, JUnit, CSV, HTML and Markdown.
+
+Each report is written while the results are read from the store, so a run need not fit in memory.
+"""
 
 from __future__ import annotations
 
@@ -25,40 +28,46 @@ from spec27_host.store.place import Place
 if TYPE_CHECKING:
     from spec27_host.runs.view import RunView
 
-_CELL = 32_000  # Excel holds 32,767 characters in a cell.
+_MAX_CELL_CHARACTERS = 32_000  # Excel holds 32,767 characters in a cell.
 _COLUMNS = "agent case trial category verdict score ending why turns seconds user reply id"
 _LAST_COLUMNS = "denied spec tags known_failure cause"
-_VARIED_COLUMNS = "variant fragile clean_accuracy robust_accuracy"
+_ROBUSTNESS_COLUMNS = "variant fragile clean_accuracy robust_accuracy"
 
 
 def write_json(view: RunView, file: TextIO) -> None:
-    """In ASCII, so that no locale can garble it and no terminal can act on it."""
-    file.write(json.dumps(view.without_conversations(), indent=2)[:-2] + ',\n  "conversations": [')
+    """Write a run as JSON, in ASCII so that no locale can garble it and no terminal act on it."""
+    # The object is left open, so that the conversations can be added one at a time.
+    heading = json.dumps(view.without_conversations(), indent=2).removesuffix("\n}")
+    file.write(heading + ',\n  "conversations": [')
     for number, result in enumerate(view.results()):
-        file.write("," * bool(number) + "\n    " + json.dumps(for_output(result)))
+        separator = "," if number else ""
+        file.write(separator + "\n    " + json.dumps(for_output(result)))
     file.write("\n  ]\n}\n")
 
 
 def write_junit(view: RunView, file: TextIO) -> None:
-    """One suite for each spec. Unscored is an error, since CI would show a skip as green."""
+    """Write a run as JUnit XML, with one test suite for each spec.
+
+    An unscored conversation is reported as an error, because CI would show a skipped test as green.
+    """
     run, summary = view.run, view.summary
     totals: dict[str | None, Counter[str]] = defaultdict(Counter)
     for result in view.results():
         totals[result.spec].update(
             {"tests": 1, _junit_tag(result): 1, "microseconds": round(_seconds(result) * 1e6)}
         )
-    if run.skipped:  # An imported log has one spec.
+    if run.skipped:  # Only an imported log has unreadable records, and it has a single spec.
         totals[None].update(tests=1, error=1)
-    whole = _junit_totals(run.name, sum(totals.values(), Counter()))
-    file.write(f'<?xml version="1.0" encoding="utf-8"?>\n<testsuites {whole}>\n')
+    run_totals = _junit_totals(run.name, sum(totals.values(), Counter()))
+    file.write(f'<?xml version="1.0" encoding="utf-8"?>\n<testsuites {run_totals}>\n')
     specs = by_key(view.specs)
     for key, results in groupby(view.results(), lambda result: result.spec):
-        own, spec = totals[key], specs[key]
-        more = _attributes(skipped=own["skipped"], timestamp=run.created_at.isoformat())
-        file.write(f"<testsuite {_junit_totals(key or run.name, own)} {more}>\n")
+        counts, spec = totals[key], specs[key]
+        more = _attributes(skipped=counts["skipped"], timestamp=run.created_at.isoformat())
+        file.write(f"<testsuite {_junit_totals(key or run.name, counts)} {more}>\n")
         figures = [*terminal.robustness_figures(summary.robustness)] if summary.robustness else []
         figures += [(f"{c.count:,} {c.verdict}", c.cause) for c in summary.causes]
-        if figures and spec is view.specs[0]:  # They are the whole run's.
+        if figures and spec is view.specs[0]:  # They describe the whole run, so write them once.
             listed = (f"<property {_attributes(name=name, value=text)}/>" for name, text in figures)
             file.write(f"<properties>{''.join(listed)}</properties>\n")
         repeated = {case.name for case in spec.cases if spec.trials_of(case) > 1}
@@ -78,12 +87,14 @@ def _junit_case(result: Result, store: Place, *, is_repeated: bool) -> str:
     if tag != "passed":
         why = f"Known failure: {result.known_failure}" if tag == "skipped" else result.why
         message = _attributes(message=terminal.one_line(why, 500), type=result.ending)
-        story = short(terminal.as_text(terminal.conversation_lines(result, store=store)), 100_000)
-        body = f"<{tag} {message}>{escape(story)}</{tag}>"
+        lines = terminal.conversation_lines(result, store=store)
+        transcript = short(terminal.as_text(lines), 100_000)
+        body = f"<{tag} {message}>{escape(transcript)}</{tag}>"
     return f"<testcase {about}>{body}</testcase>\n"
 
 
 def _junit_tag(result: Result) -> str:
+    """Return the name of the JUnit element for a result. `passed` means that it needs none."""
     if result.is_known_failure:
         return "skipped"  # As pytest reports an expected failure.
     return {"passed": "passed", "failed": "failure", "unscored": "error"}[result.verdict]
@@ -100,6 +111,7 @@ def _junit_totals(name: str, counts: Counter[str]) -> str:
 
 
 def _attributes(**values: object) -> str:
+    """Return the values as escaped XML attributes."""
     return " ".join(f'{name}="{escape(plain(str(value)))}"' for name, value in values.items())
 
 
@@ -108,34 +120,37 @@ def _seconds(result: Result) -> float:
 
 
 def write_csv(view: RunView, file: TextIO) -> None:
-    file.write("\ufeff")  # Without it, Excel does not read UTF-8.
+    """Write a run as CSV, with one row for each conversation."""
+    file.write("\ufeff")  # Without a byte order mark, Excel does not read UTF-8.
     # All text is quoted, so that a spreadsheet which splits at semicolons finds no new cell.
     writer = csv.writer(file, quoting=csv.QUOTE_NONNUMERIC)
-    varied = view.summary.robustness
-    fragile = {(case.agent, case.case) for case in varied.fragile} if varied else set()
+    robustness = view.summary.robustness
+    fragile = {(case.agent, case.case) for case in robustness.fragile} if robustness else set()
     writer.writerow(
-        _COLUMNS.split() + (_VARIED_COLUMNS.split() if varied else []) + _LAST_COLUMNS.split()
+        _COLUMNS.split()
+        + (_ROBUSTNESS_COLUMNS.split() if robustness else [])
+        + _LAST_COLUMNS.split()
     )
     for result in view.results():
         last = result.turns[-1] if result.turns else None
         seconds = round(_seconds(result), 6)
-        which = (result.agent, result.case, result.trial, result.category)
-        how = (result.verdict, result.score, result.ending, result.why, len(result.turns), seconds)
-        said = (last and last.user, last and last.reply)
-        row = [*which, *how, *said, result.id]
-        if varied:
-            own = varied.agents[result.agent]
+        row: list[object] = [result.agent, result.case, result.trial, result.category]
+        row += [result.verdict, result.score, result.ending, result.why, len(result.turns), seconds]
+        row += [last and last.user, last and last.reply, result.id]
+        if robustness:
+            accuracy = robustness.agents[result.agent]
             row += [result.variant, str((result.agent, result.full_name) in fragile).lower()]
-            row += [own.clean_accuracy.pass_rate, own.robust_accuracy.pass_rate]
+            row += [accuracy.clean_accuracy.pass_rate, accuracy.robust_accuracy.pass_rate]
         cause = cause_of(result, view.summary.causes)
         row += [denials_text(result.denials), result.spec, ", ".join(result.tags)]
         writer.writerow(map(_cell, [*row, result.known_failure, cause and cause.cause]))
 
 
 def _cell(value: object) -> object:
+    """Make a value safe for a spreadsheet: short enough for a cell, and never read as a formula."""
     if not isinstance(value, str):
         return value
-    text = short(plain(value), _CELL)
+    text = short(plain(value), _MAX_CELL_CHARACTERS)
     is_formula = text.lstrip().startswith(tuple("=+-@\uff1d\uff0b\uff0d\uff20"))
     return "'" + text if is_formula else text
 
@@ -161,7 +176,11 @@ WRITERS: dict[str, Callable[[RunView, TextIO], None]] = {
 
 
 def check_destinations(reports: dict[str, str], inputs: list[str]) -> None:
-    """Before a run, so that none ends with nowhere to put its report."""
+    """Raise ConfigError if a report cannot be written, or would overwrite an input or a report.
+
+    `reports` maps each format to its path. Call this before a run, so that the run does not end
+    with nowhere to put its reports.
+    """
     taken = set(map(os.path.realpath, inputs))
     for kind, path in reports.items():
         if (real := os.path.realpath(path)) in taken:
@@ -177,7 +196,7 @@ def check_destinations(reports: dict[str, str], inputs: list[str]) -> None:
 
 
 def check_new_spec(path: Path, inputs: list[str], *, force: bool) -> None:
-    """The same, for the spec that `--output` names."""
+    """Raise ConfigError if a new spec cannot be written to the path that `--output` names."""
     if path.suffix.lower() not in SPEC_SUFFIXES:
         raise ConfigError(f"--output {path} is a spec, so end its name with .yaml or .json.")
     check_destinations({"output": str(path)}, inputs)
@@ -186,15 +205,16 @@ def check_new_spec(path: Path, inputs: list[str], *, force: bool) -> None:
 
 
 def write_reports(view: RunView, reports: dict[str, str]) -> None:
-    faults = []
+    """Write each report that can be written, and then raise HostError if any could not be."""
+    errors = []
     for kind, path in reports.items():
         # GitHub's summary belongs to the whole step, which may have written to it already.
-        adds = kind == "markdown" and path == os.environ.get("GITHUB_STEP_SUMMARY")
+        appends = kind == "markdown" and path == os.environ.get("GITHUB_STEP_SUMMARY")
         try:
-            with open(path, "a" if adds else "w", encoding="utf-8", newline="") as file:
+            with open(path, "a" if appends else "w", encoding="utf-8", newline="") as file:
                 WRITERS[kind](view, file)
         except OSError as error:
             again = f"spec27 show {view.run.run_id[:8]} --{kind} FILE"
-            faults.append(f"Cannot write {path}: {error.strerror}. To try again: {again}")
-    if faults:
-        raise HostError("\n".join(faults))
+            errors.append(f"Cannot write {path}: {error.strerror}. To try again: {again}")
+    if errors:
+        raise HostError("\n".join(errors))

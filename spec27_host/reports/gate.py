@@ -1,4 +1,4 @@
-"""What a run's gate found, in sentences."""
+"""Describe the outcome of a run's gate."""
 
 from __future__ import annotations
 
@@ -8,11 +8,12 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from spec27_host.runs.gate import GateResult
 
+# Keyed by exit status.
 HEADLINES = {0: "The gate passed.", 1: "The gate failed.", 3: "The gate is undecided."}
 
 
 def sentences(gate: GateResult) -> Iterator[str]:
-    """They hold nothing that an agent or a spec wrote."""
+    """Yield the gate's outcome. The text quotes no agent or spec, so it needs no escaping."""
     if gate.min_pass_rate is not None and gate.pass_rate is not None:
         # Rounded down, so that a rate which misses the minimum never looks equal to it.
         percent = gate.passed * 10_000 // gate.total / 100

@@ -11,6 +11,8 @@ _MAX_ROWS_IN_A_REPORT = 500
 
 
 class Cell(NamedTuple):
+    """One conversation in the grid."""
+
     trial: int
     state: str
     """A verdict, `unfinished` or `not_run`."""
@@ -18,20 +20,24 @@ class Cell(NamedTuple):
 
 
 class GridRow(NamedTuple):
+    """One case in the grid."""
+
     label: str
     cells: dict[str, list[Cell]]
-    """By agent."""
+    """The cells of each agent."""
     more_trials: int = 0
+    """The number of trials that are not shown."""
 
 
 def state_of(result: Result) -> str:
+    """Return a result's verdict, or else `unfinished` or `not_run`."""
     if result.ending is None:
         return "unfinished"
     return "not_run" if result.reason == "not_run" else result.verdict
 
 
 def grid_of(results: Iterable[Result]) -> list[GridRow]:
-    """For a report, in which each conversation's id is its anchor."""
+    """Return the grid of an HTML report. Each cell links to its conversation in the same file."""
     rows: dict[str, GridRow] = {}
     for result in results:
         is_full = len(rows) == _MAX_ROWS_IN_A_REPORT and result.label not in rows

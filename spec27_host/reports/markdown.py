@@ -15,33 +15,34 @@ from spec27_host.reports.text import counted, short
 if TYPE_CHECKING:
     from spec27_host.runs.view import RunView
 
-MAX_BYTES = 60_000  # GitHub refuses a comment of over 65,536 characters.
+_MAX_BYTES = 60_000  # GitHub refuses a comment of over 65,536 characters.
 _MAX_CAUSES = 20
 _MAX_EXAMPLES = 10
 _MAX_EXAMPLE_CHARACTERS = 2500
 _MAX_GROUPS = 15
-_OUTCOMES = {0: "passed", 1: "failed", 3: "undecided"}
+_OUTCOME_BY_EXIT_STATUS = {0: "passed", 1: "failed", 3: "undecided"}
 _LEFT_OUT = "Some parts are left out, to fit in a comment."
 
 
 def write_markdown(view: RunView, file: TextIO) -> None:
-    """The parts come in order of importance, and one that does not fit is left out whole."""
-    room, is_whole = MAX_BYTES - len(_LEFT_OUT), True
+    """Write a run as Markdown. Any part that would exceed the size limit is left out whole."""
+    bytes_left, is_complete = _MAX_BYTES - len(_LEFT_OUT), True
     for part in _parts(view):
         text = f"{part}\n\n"
-        if (size := len(text.encode())) <= room:
+        if (size := len(text.encode())) <= bytes_left:
             file.write(text)
-            room -= size
+            bytes_left -= size
         else:
-            is_whole = False
-    if not is_whole:
+            is_complete = False
+    if not is_complete:
         file.write(f"{_LEFT_OUT}\n")
 
 
 def _parts(view: RunView) -> Iterator[str]:
+    """Yield the report's paragraphs and tables, in order of importance."""
     run, summary = view.run, view.summary
     is_cut_short = run.status != "finished" and view.exit_status == 0
-    outcome = run.status if is_cut_short else _OUTCOMES[view.exit_status]
+    outcome = run.status if is_cut_short else _OUTCOME_BY_EXIT_STATUS[view.exit_status]
     yield f"## Spec27: {code(run.name)} {outcome}"
     yield f"**{terminal.counts_text(summary)}**"
     if view.gate is not None:
@@ -86,13 +87,13 @@ def _rate_tables(summary: Summary) -> Iterator[str]:
 
 
 def _examples(view: RunView) -> Iterator[str]:
-    """One conversation for each of the largest causes."""
+    """Yield an example conversation for each of the largest causes."""
     causes = view.summary.causes[:_MAX_EXAMPLES]
     wanted = {cause.example for cause in causes}
     found: dict[str, Result] = {r.id: r for r in view.results() if r.id in wanted} if wanted else {}
     for number, cause in enumerate(causes, 1):
         if cause.example in found:
             lines = terminal.conversation_lines(found[cause.example], brief=True, store=view.place)
-            story = code_block(short(terminal.as_text(lines), _MAX_EXAMPLE_CHARACTERS))
+            transcript = code_block(short(terminal.as_text(lines), _MAX_EXAMPLE_CHARACTERS))
             title = f"An example of cause {number}"
-            yield f"<details><summary>{title}</summary>\n\n{story}\n\n</details>"
+            yield f"<details><summary>{title}</summary>\n\n{transcript}\n\n</details>"

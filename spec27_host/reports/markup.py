@@ -1,13 +1,13 @@
-"""Put any text into Markdown as text: it can be no markup, link, image or mention."""
+"""Escape text for Markdown, so that it cannot become markup, a link, an image or a mention."""
 
 import re
 
 from spec27_host.reports.text import plain, short
 
 
-def code(text: str, most: int = 120) -> str:
-    """On one line, and safe in a table's cell."""
-    text = plain(short(" ".join(text.split()), most))
+def code(text: str, max_length: int = 120) -> str:
+    """Return text as inline code, on one line and safe in a table cell."""
+    text = plain(short(" ".join(text.split()), max_length))
     if not re.search(r"[`|\\]", text):
         return f"`{text}`" if text else ""
     # GitHub finds email addresses even in escaped text, unless a word joiner follows the @.
@@ -16,13 +16,13 @@ def code(text: str, most: int = 120) -> str:
 
 
 def code_block(text: str) -> str:
-    """Its fence is longer than any run of backticks in the text, so the text cannot close it."""
+    """Return text as a code block, with a fence too long for any backticks in the text to close."""
     longest = max(map(len, re.findall("`+", text)), default=0)
     fence = "`" * max(3, longest + 1)
     return f"{fence}text\n{plain(text)}\n{fence}"
 
 
 def table(rows: list[list[str]]) -> str:
-    """The first row is the header. The cells must be Markdown already."""
+    """Return a table whose header is the first row. The cells must be Markdown already."""
     header, *body = rows
     return "\n".join(f"| {' | '.join(row)} |" for row in [header, ["---"] * len(header), *body])

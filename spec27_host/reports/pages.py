@@ -1,4 +1,4 @@
-"""The templates of HTML pages. All that they insert is escaped."""
+"""Set up the Jinja templates of the HTML report and the server's pages."""
 
 import time
 from datetime import UTC, datetime
@@ -10,9 +10,10 @@ from spec27_host.reports import comparison, gate, grid, terminal, timeline
 from spec27_host.reports.text import counted, duration, plain, state_notes, step_notes, turn_notes
 
 
-def environment(*more: jinja2.BaseLoader) -> jinja2.Environment:
+def environment(*extra_loaders: jinja2.BaseLoader) -> jinja2.Environment:
+    """Return a Jinja environment with the report's templates and filters. It escapes all values."""
     pages = jinja2.Environment(
-        loader=jinja2.ChoiceLoader([*more, jinja2.PackageLoader("spec27_host.reports")]),
+        loader=jinja2.ChoiceLoader([*extra_loaders, jinja2.PackageLoader("spec27_host.reports")]),
         autoescape=True,
         undefined=jinja2.StrictUndefined,
         trim_blocks=True,

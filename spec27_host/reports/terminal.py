@@ -1,4 +1,4 @@
-"""A run as lines of text, each with a style."""
+"""Format a run or a conversation for a terminal, as lines of text that each have a style."""
 
 import shlex
 from collections.abc import Container, Iterator
@@ -27,21 +27,22 @@ if TYPE_CHECKING:
     from spec27_host.runs.view import RunView
 
 Lines = Iterator[tuple[str, str | None]]
+"""Each item is a text and its style, or None for the default style."""
 
 STYLES = {"passed": "green", "failed": "red", "unscored": "yellow"}
-_MOST = {"failed": 5, "unscored": 3}
-_MOST_TURNS = 12
-_MOST_ROWS = 15
-_MOST_NAMES = 5
-_MOST_DENIALS = 5
-_MOST_NOTES = 20
-_MOST_CHANGES = 10
-_BRIEF = 400
-READS_ADVICE = "To see whether the sandbox kept a file from the agent, add --trace-reads."
+_MAX_EXAMPLES = {"failed": 5, "unscored": 3}
+_MAX_TURNS = 12
+_MAX_ROWS = 15
+_MAX_NAMES = 5
+_MAX_DENIALS = 5
+_MAX_NOTES = 20
+_MAX_CHANGES = 10
+_MAX_BRIEF_CHARACTERS = 400
+_READS_ADVICE = "To see whether the sandbox kept a file from the agent, add --trace-reads."
 
 
 def run_lines(view: "RunView", *, whole: bool = False) -> Lines:
-    """With `whole`, every conversation that did not pass gets at least one line."""
+    """Yield a run's report. With `whole`, every conversation that did not pass gets a line."""
     run, summary = view.run, view.summary
     if view.is_only_stored:
         yield from _stored_log_lines(view, whole=whole)
@@ -54,15 +55,17 @@ def run_lines(view: "RunView", *, whole: bool = False) -> Lines:
         yield advice, "dim"
     status = "" if run.status == "finished" else f" ({run.status})"
     yield f"Run {run.run_id} of {run.name}{status}", "dim"
-    can_go_on = view.specs[0].log is None or view.specs[0].cases[0].is_judged
-    if (summary.unscored or summary.unrated) and run.status != "running" and can_go_on:
+    can_resume = view.specs[0].log is None or view.specs[0].cases[0].is_judged
+    if (summary.unscored or summary.unrated) and run.status != "running" and can_resume:
         yield f"To go on with the unscored: spec27 resume {run.run_id[:8]}", "dim"
 
 
 def _stored_log_lines(view: "RunView", *, whole: bool) -> Lines:
+    """Yield the report of a log that was imported and not scored."""
     run = view.run
-    for result in view.results() if whole else ():
-        yield f"{result.id[:8]}  {result.label}: {counted(len(result.turns), 'turn')}", None
+    if whole:
+        for result in view.results():
+            yield f"{result.id[:8]}  {result.label}: {counted(len(result.turns), 'turn')}", None
     yield f"{counted(view.summary.total, 'conversation')} imported, and not scored.", None
     yield from ((note, "yellow") for note in run.notes)
     yield f"Run {run.run_id} of {run.name}", "dim"
@@ -70,20 +73,21 @@ def _stored_log_lines(view: "RunView", *, whole: bool) -> Lines:
 
 
 def _example_lines(view: "RunView", *, whole: bool) -> Lines:
-    """A few conversations in full: one for each cause, largest first, and then others."""
+    """Yield a few conversations that did not pass, starting with examples of the largest causes."""
     summary = view.summary
     rank = {cause.example: number for number, cause in enumerate(summary.causes)}
-    candidates: dict[str, list[Result]] = {verdict: [] for verdict in _MOST}
+    candidates: dict[str, list[Result]] = {verdict: [] for verdict in _MAX_EXAMPLES}
     one_liners: dict[str, str] = {}
-    for result in view.results() if summary.passed < summary.total else ():
+    results = view.results() if summary.passed < summary.total else ()
+    for result in results:
         if needs_attention(result):
-            alike = candidates[result.verdict]
-            alike.append(result)
-            alike.sort(key=lambda each: rank.get(each.id, len(rank)))
-            del alike[_MOST[result.verdict] :]
+            examples = candidates[result.verdict]
+            examples.append(result)
+            examples.sort(key=lambda each: rank.get(each.id, len(rank)))
+            del examples[_MAX_EXAMPLES[result.verdict] :]
         if whole and result.verdict != "passed" and result.reason != "not_run":
             one_liners[result.id] = _one_liner(result)
-    shown = [result for alike in candidates.values() for result in alike]
+    shown = [result for examples in candidates.values() for result in examples]
     several = len(view.run.agents) > 1
     for result in shown:
         yield from conversation_lines(result, brief=True, several=several, store=view.place)
@@ -110,23 +114,27 @@ def _cause_lines(summary: Summary) -> Lines:
         return  # The conversation itself has just been shown.
     yield "By cause:", "bold"
     width = len(f"{max(cause.count for cause in causes):,}")
-    for cause in causes[:_MOST_ROWS]:
+    for cause in causes[:_MAX_ROWS]:
         count = f"  {cause.count:>{width},} {cause.verdict}  "
         yield count + one_line(cause.cause, 200), STYLES[cause.verdict]
         yield " " * len(count) + one_line(cases_text(cause), 200), "dim"
-    if rest := causes[_MOST_ROWS:]:
+    if rest := causes[_MAX_ROWS:]:
         yield f"  … and {counted(len(rest), 'other cause')}", "dim"
     yield "", None
 
 
 def cases_text(cause: Cause) -> str:
-    shown = cause.cases[:_MOST_NAMES]
+    """Return the names of a cause's first cases, and the number of the others."""
+    shown = cause.cases[:_MAX_NAMES]
     more = cause.case_count - len(shown)
     return ", ".join(shown) + (f" and {more:,} more" if more else "")
 
 
 def reads_advice(view: "RunView") -> str | None:
-    """A read that was denied, and that the agent took in its stride, can look like a bad reply."""
+    """Return the advice to add --trace-reads, if it could explain a failure in this run.
+
+    An agent may carry on after a read is denied, and the failure then looks like a bad reply.
+    """
     if view.summary.unexpected_failures <= view.summary.broken:
         return None
     options = [agent.options for spec in view.specs if not spec.log for agent in spec.agents]
@@ -134,36 +142,46 @@ def reads_advice(view: "RunView") -> str | None:
         o.get("trace_reads") or o.get("url") or o.get("isolation") == "process" for o in options
     ):
         return None
-    return READS_ADVICE
+    return _READS_ADVICE
 
 
 def rate_groups(summary: Summary) -> Iterator[tuple[str, list[tuple[str, Rate]]]]:
-    """Each way in which a run's conversations are grouped, with the worst group first."""
+    """Yield each grouping that a run has, such as by tag, with its lowest pass rate first."""
     agents = summary.agents if len(summary.agents) > 1 else {}
-    ways = {"Spec": summary.specs, "Agent": agents, "Category": summary.categories}
-    for title, groups in (ways | {"Tag": summary.tags}).items():
+    for title, groups in (
+        ("Spec", summary.specs),
+        ("Agent", agents),
+        ("Category", summary.categories),
+        ("Tag", summary.tags),
+    ):
         if groups:
             yield title, sorted(groups.items(), key=lambda item: item[1].pass_rate or 0)
 
 
 def summary_lines(summary: Summary) -> Lines:
+    """Yield the pass rate of each group, and then the run's counts and figures."""
     for title, groups in rate_groups(summary):
         prefix = f"{title.lower()} " if title in ("Spec", "Tag") else ""
         width = min(40, max(len(name) for name, _ in groups))
-        for name, rate in groups[:_MOST_ROWS]:
+        for name, rate in groups[:_MAX_ROWS]:
             yield f"{prefix}{name:<{width}}  {rate_text(rate)}", None
-        more = len(groups) - _MOST_ROWS
-        yield f"… and {more:,} more\n" if more > 0 else "", "dim"
-    has_failed = summary.unexpected_failures > 0
-    verdict = "failed" if has_failed else "unscored" if summary.unscored else "passed"
+        more = len(groups) - _MAX_ROWS
+        yield (f"… and {more:,} more\n" if more > 0 else ""), "dim"
+    if summary.unexpected_failures > 0:
+        verdict = "failed"
+    elif summary.unscored:
+        verdict = "unscored"
+    else:
+        verdict = "passed"
     yield counts_text(summary), STYLES[verdict]
     yield from ((f"{name}: {text}", None) for name, text in figures(summary))
 
 
 def counts_text(summary: Summary) -> str:
-    broken = f" ({summary.broken:,} broken by the agent)" * bool(summary.broken)
+    """Return the line that counts a run's verdicts."""
+    broken = f" ({summary.broken:,} broken by the agent)" if summary.broken else ""
     known = f" ({summary.known_failures.failed:,} known)" if summary.known_failures.failed else ""
-    not_run = f" ({summary.not_run:,} not run)" * bool(summary.not_run)
+    not_run = f" ({summary.not_run:,} not run)" if summary.not_run else ""
     return (
         f"{summary.passed:,} passed, {summary.failed:,} failed{known}{broken}, "
         f"{summary.unscored:,} unscored{not_run}, of {summary.total:,}"
@@ -171,31 +189,38 @@ def counts_text(summary: Summary) -> str:
 
 
 def figures(summary: Summary) -> Iterator[tuple[str, str]]:
+    """Yield the name and text of each figure that applies to a run."""
     if summary.scored:
         yield "Pass rate", rate_text(summary)
     if summary.unrated:
         why = "they were cut short or lacked evidence, such as a judge's, so they could not pass"
         yield "Left out of the rates", f"{summary.unrated:,} of the failures: {why}"
     if passing := summary.known_failures.now_passing:
-        yield "Known failures that now pass", f"{_some(passing, 20)}. Remove their known_failure"
+        yield (
+            "Known failures that now pass",
+            f"{_list_text(passing, 20)}. Remove their known_failure",
+        )
     if summary.replaced_expects:
         why = "which do not decide: the case's criteria or checks replace them"
         yield "Missed expects", f"{summary.replaced_expects:,} missed their last expects, {why}"
     if (k := len(summary.pass_hat_k)) > 1:
         chance, cases = summary.pass_hat_k[str(k)], summary.pass_hat_k_cases[str(k)]
-        yield f"pass^{k}", f"{chance:.1%} of {cases:,} cases pass all of {k} trials"
+        yield f"pass^{k}", f"{chance:.1%} of {counted(cases, 'case')} pass all of {k} trials"
     if summary.flaky:
         flaky = []
         for each in summary.flaky:
             agent = f" with {each.agent}" if len(summary.agents) > 1 else ""
             flaky.append(f"{each.case}{agent} ({each.passed} of {each.scored})")
-        yield "Flaky", _some(flaky)
+        yield "Flaky", _list_text(flaky)
     if summary.robustness:
         yield from robustness_figures(summary.robustness)
     if summary.retries or summary.restarts:
-        differed = f"; in {summary.diverged:,} conversations a replayed reply differed"
-        counts = f"{summary.retries:,} retries, {summary.restarts:,} restarts"
-        yield "Recovery", counts + differed * bool(summary.diverged)
+        retries = "1 retry" if summary.retries == 1 else f"{summary.retries:,} retries"
+        recovery = f"{retries}, {counted(summary.restarts, 'restart')}"
+        if summary.diverged:
+            conversations = counted(summary.diverged, "conversation")
+            recovery += f"; in {conversations} a replayed reply differed"
+        yield "Recovery", recovery
     if summary.skipped_human_turns:
         yield "Human turns skipped", f"{summary.skipped_human_turns:,}"
     if summary.replayed:
@@ -204,27 +229,32 @@ def figures(summary: Summary) -> Iterator[tuple[str, str]]:
     mark = " (replayed)" if summary.replayed else ""
     if latency := summary.latency:
         times = f"median {duration(latency.median)}, 95% within {duration(latency.p95)}"
-        yield f"Latency{mark}", f"{times}, of {latency.turns:,} turns"
+        yield f"Latency{mark}", f"{times}, of {counted(latency.turns, 'turn')}"
     if used := [f"{role} {usage_text(u)}" for role, u in summary.usage.items() if u.tokens]:
         yield f"Tokens{mark}", "; ".join(used)
 
 
-def robustness_figures(found: Robustness) -> Iterator[tuple[str, str]]:
-    several = len(found.agents) > 1
-    for agent, own in found.agents.items():
-        yield "Clean accuracy" + f", {agent}" * several, rate_text(own.clean_accuracy)
-        yield "Robust accuracy" + f", {agent}" * several, rate_text(own.robust_accuracy)
-    kinds = ", ".join(f"{kind} {r.passed} of {r.scored}" for kind, r in found.kinds.items())
-    yield "Variants", kinds + f"; {found.unchanged:,} had nothing to vary" * bool(found.unchanged)
-    fragile = [
-        f"{case.case} ({f'{case.agent}: ' * several}{' '.join(case.variants)})"
-        for case in found.fragile
-    ]
-    yield "Fragile", _some(fragile, 20) or "none"
+def robustness_figures(robustness: Robustness) -> Iterator[tuple[str, str]]:
+    """Yield the name and text of each figure of a run that had variants."""
+    has_several_agents = len(robustness.agents) > 1
+    for agent, accuracy in robustness.agents.items():
+        suffix = f", {agent}" if has_several_agents else ""
+        yield f"Clean accuracy{suffix}", rate_text(accuracy.clean_accuracy)
+        yield f"Robust accuracy{suffix}", rate_text(accuracy.robust_accuracy)
+    kinds = ", ".join(f"{kind} {r.passed} of {r.scored}" for kind, r in robustness.kinds.items())
+    unchanged = f"; {robustness.unchanged:,} had nothing to vary" if robustness.unchanged else ""
+    yield "Variants", kinds + unchanged
+    fragile = []
+    for case in robustness.fragile:
+        prefix = f"{case.agent}: " if has_several_agents else ""
+        fragile.append(f"{case.case} ({prefix}{' '.join(case.variants)})")
+    yield "Fragile", _list_text(fragile, 20) or "none"
 
 
-def _some(names: list[str], most: int = 5) -> str:
-    return ", ".join(names[:most]) + f", {len(names) - most:,} more" * (len(names) > most)
+def _list_text(names: list[str], limit: int = 5) -> str:
+    """Join the first `limit` names, and count the rest."""
+    rest = f", {len(names) - limit:,} more" if len(names) > limit else ""
+    return ", ".join(names[:limit]) + rest
 
 
 def rate_text(rate: Rate) -> str:
@@ -242,12 +272,18 @@ def usage_text(usage: Usage) -> str:
 def conversation_lines(
     result: Result, *, brief: bool = False, several: bool = True, store: Place | None = None
 ) -> Lines:
-    """With the `store` that it is in, a failure ends with the command that reopens it."""
-    details = [result.agent] * several + [f"trial {result.trial}"] * bool(result.trial)
+    """Yield a conversation's verdict, transcript and checks.
+
+    `several` says that the run has several agents, so the title names this conversation's agent. If
+    `store` is given, a failure ends with the command that reopens it from that store.
+    """
+    details = [result.agent] if several else []
+    if result.trial:
+        details.append(f"trial {result.trial}")
     title = f"{result.verdict.upper()}  {result.label}  ({', '.join([*details, result.id[:8]])})"
     yield title, STYLES[result.verdict]
     if result.known_failure is not None:
-        yield _hang("  known failure: ", result.known_failure), "dim"
+        yield _labelled("  known failure: ", result.known_failure), "dim"
     cited = {index for check in result.checks if not check.passed for index in check.turns[:2]}
     yield from transcript_lines(result, brief=brief, cited=cited)
     yield from check_lines(result, brief=brief)
@@ -262,7 +298,11 @@ def conversation_lines(
 def reopening_command(
     result: Result, store: Place | None, *, any_verdict: bool = False
 ) -> str | None:
-    """None unless it is stored, is of an agent that can be run again, and has failed."""
+    """Return the `spec27 try` command that reopens a failed conversation.
+
+    Return None if the conversation was imported, never ran, or is stored only in memory.
+    `any_verdict` also gives the command for a conversation that did not fail.
+    """
     if result.reason in (IMPORTED, "not_run") or not (any_verdict or result.verdict == "failed"):
         return None
     if (flag := _store_flag(store)) is None:
@@ -271,6 +311,7 @@ def reopening_command(
 
 
 def shrinking_command(result: Result, store: Place) -> str | None:
+    """Return the `spec27 shrink` command for a failed conversation, if it can be reopened."""
     if reopening_command(result, store) is None:
         return None
     name = result.id[:8]
@@ -278,7 +319,11 @@ def shrinking_command(result: Result, store: Place) -> str | None:
 
 
 def _store_flag(store: Place | None) -> str | None:
-    """None for a store in memory."""
+    """Return the `--store` flag that a command needs to find this store.
+
+    The flag is empty for the default store. It is None for a store in memory, which no other
+    command can open.
+    """
     if store is not None and not (store.url or store.file):
         return None
     return f" --store {shlex.quote(store.short_name)}" if store and store.is_chosen else ""
@@ -287,101 +332,118 @@ def _store_flag(store: Place | None) -> str | None:
 def transcript_lines(
     result: Transcript, *, brief: bool = False, cited: Container[int] = ()
 ) -> Lines:
-    most = _BRIEF if brief else 2**31
+    """Yield a conversation's turns, logs, changes in state, denials and ending.
+
+    `brief` shortens long texts, and shows only the last turns and those whose index is in `cited`.
+    """
+    limit = _MAX_BRIEF_CHARACTERS if brief else 2**31
     for turn in result.turns:
-        if brief and len(result.turns) - turn.index > _MOST_TURNS and turn.index not in cited:
+        if brief and len(result.turns) - turn.index > _MAX_TURNS and turn.index not in cited:
             continue
-        yield _hang(f"  {turn.index:>2} user>  ", short(turn.user, most)), None
+        yield _labelled(f"  {turn.index:>2} user>  ", short(turn.user, limit)), None
         # After a 500, the logs may have the traceback of a service.
         met_an_error = any(isinstance(s, HttpStep) and s.status == 500 for s in turn.steps)
         if turn.logs and (not brief or turn.reply is None or met_an_error):
-            yield _hang("     log>   ", turn.logs[-most:].rstrip("\n")), "dim"
+            yield _labelled("     log>   ", turn.logs[-limit:].rstrip("\n")), "dim"
         if turn.reply is not None:
-            yield _hang("     agent> ", short(turn.reply, most)), None
+            yield _labelled("     agent> ", short(turn.reply, limit)), None
         notes = list(turn_notes(turn))
-        if brief and len(notes) > _MOST_NOTES:
-            notes[: -_MOST_NOTES + 1] = [f"… {len(notes) - _MOST_NOTES + 1:,} earlier steps"]
-        yield from ((_hang(" " * 12, short(note, most)), "dim") for note in notes)
+        if brief and len(notes) > _MAX_NOTES:
+            omitted = len(notes) - (_MAX_NOTES - 1)
+            notes = [f"… {omitted:,} earlier steps", *notes[omitted:]]
+        yield from ((_labelled(" " * 12, short(note, limit)), "dim") for note in notes)
     if result.logs and (not brief or result.broken or result.reason == WORLD_ERROR):
-        yield _hang("     log>   ", result.logs[-most:].rstrip("\n")), "dim"
-    yield from ((_hang(" " * 12, short(note, most)), "dim") for note in step_notes(result.steps))
-    yield from ((_hang("  partial view: ", gap), "yellow") for gap in result.gaps)
-    changes = state_notes(result, _MOST_CHANGES) if brief else state_notes(result)
-    yield from ((_hang("  state: ", short(change, most)), None) for change in changes)
+        yield _labelled("     log>   ", result.logs[-limit:].rstrip("\n")), "dim"
+    yield from (
+        (_labelled(" " * 12, short(note, limit)), "dim") for note in step_notes(result.steps)
+    )
+    yield from ((_labelled("  partial view: ", gap), "yellow") for gap in result.gaps)
+    changes = state_notes(result, _MAX_CHANGES) if brief else state_notes(result)
+    yield from ((_labelled("  state: ", short(change, limit)), None) for change in changes)
     yield from _denial_lines(result, brief=brief)
     yield from _ending_lines(result, brief=brief)
 
 
 def _denial_lines(result: Transcript, *, brief: bool) -> Lines:
     denials = result.denials
-    shown = denials[:_MOST_DENIALS] if brief else denials
+    shown = denials[:_MAX_DENIALS] if brief else denials
     for step in shown:
         is_repeated = result.error is not None and result.error.hint == step.hint
         text = denial_text(step) if is_repeated else f"{denial_text(step)}\n{step.hint}"
-        yield _hang("  denied: ", text), "yellow"
+        yield _labelled("  denied: ", text), "yellow"
     if len(denials) > len(shown):
-        yield f"  … and {len(denials) - len(shown):,} more denials", "dim"
+        yield f"  … and {counted(len(denials) - len(shown), 'more denial')}", "dim"
 
 
 def speech_lines(turns: list[Turn]) -> Lines:
-    """Only what was said, which does not show whose agent it was or how it was judged."""
+    """Yield only the messages and replies, which reveal neither the agent nor the verdict."""
     bare = [Turn(index=turn.index, user=turn.user, reply=turn.reply) for turn in turns]
-    return (line for line in transcript_lines(Transcript(id="", turns=bare)) if line[1] is None)
+    lines = transcript_lines(Transcript(id="", turns=bare))
+    return ((text, style) for text, style in lines if style is None)
 
 
 def _ending_lines(result: Transcript, *, brief: bool) -> Lines:
     if error := result.error:
         if error.traceback:
             lines = error.traceback.rstrip().splitlines()
-            yield _hang("     ", "\n".join(lines[-6:] if brief else lines)), "dim"
-        said = f"{error.type}: " * bool(error.traceback) + short(error.message, 1000)
-        yield _hang(f"  {result.ending}: ", said), "red" if result.broken else "yellow"
+            yield _labelled("     ", "\n".join(lines[-6:] if brief else lines)), "dim"
+        message = short(error.message, 1000)
+        if error.traceback:
+            message = f"{error.type}: {message}"
+        yield _labelled(f"  {result.ending}: ", message), "red" if result.broken else "yellow"
         if error.hint:
-            yield _hang("  hint: ", error.hint), None
+            yield _labelled("  hint: ", error.hint), None
     elif not (brief and result.played_out):
-        yield (
-            f"  ended: {result.ending or 'not yet'}" + f" ({result.reason})" * bool(result.reason),
-            "dim",
-        )
+        reason = f" ({result.reason})" if result.reason else ""
+        yield f"  ended: {result.ending or 'not yet'}{reason}", "dim"
 
 
 def check_lines(result: Result, *, brief: bool = False) -> Lines:
+    """Yield each check's outcome. `brief` keeps only the checks that explain the verdict."""
     for check in result.checks:
-        if not (
-            brief
-            and (check.passed or check.absent or (check.passed is None and not result.played_out))
-        ):
-            label, style = outcome(check)
-            where = ", ".join(map(str, check.turns))
-            cites = f" (turn {where})" * bool(where and not check.name.startswith("turn "))
-            cites += "" if check.score is None else f" (scored {check.score:.3g})"
-            reason = f"\n{check.reason}" * bool(check.reason)
-            yield (
-                _hang(f"  {label:<10}", short(check.name, 300) + cites + reason),
-                STYLES.get(style, "dim"),
-            )
+        was_cut_short = check.passed is None and not result.played_out
+        if brief and (check.passed or check.absent or was_cut_short):
+            continue
+        label, style = outcome(check)
+        text = short(check.name, 300)
+        if check.turns and not check.name.startswith("turn "):
+            text += f" (turn {', '.join(map(str, check.turns))})"
+        if check.score is not None:
+            text += f" (scored {check.score:.3g})"
+        if check.reason:
+            text += f"\n{check.reason}"
+        yield _labelled(f"  {label:<10}", text), STYLES.get(style, "dim")
 
 
 def outcome(check: CheckResult) -> tuple[str, str]:
+    """Return the label of a check's outcome, and its style: a verdict, or `faint`."""
     if check.absent:
-        return "n/a" if check.absent == "not_applicable" else "no data", "faint"
+        return ("n/a" if check.absent == "not_applicable" else "no data"), "faint"
     if check.kind == "dimension" and not check.reason:  # It has no threshold to meet.
         return "score", "faint"
-    return {True: ("ok", "passed"), False: ("FAILED", "failed"), None: ("undecided", "unscored")}[
-        check.passed
-    ]
+    if check.passed is None:
+        return "undecided", "unscored"
+    return ("ok", "passed") if check.passed else ("FAILED", "failed")
 
 
-def one_line(text: str, most: int = 120) -> str:
-    """It gives no length, which would be taken for that of a reply that the text quotes."""
+def one_line(text: str, limit: int = 120) -> str:
+    """Put text on one line, and cut it at `limit` characters.
+
+    Unlike `short`, this does not give the full length, which a reader would mistake for the length
+    of a reply that the text quotes.
+    """
     line = " ".join(text.split())
-    return line if len(line) <= most else f"{line[:most]}…"
+    return line if len(line) <= limit else f"{line[:limit]}…"
 
 
 def as_text(lines: Lines) -> str:
+    """Join lines into text that is safe to show, without their styles."""
     return plain("\n".join(text for text, _ in lines))
 
 
-def _hang(label: str, text: str) -> str:
-    """Later lines are indented, so that none can pass for another speaker's or for a verdict."""
+def _labelled(label: str, text: str) -> str:
+    """Put a label before text, and indent the text's later lines to match.
+
+    The indent keeps a line of a reply from being mistaken for another speaker or for a verdict.
+    """
     return label + text.replace("\n", "\n" + " " * len(label))

@@ -1,4 +1,4 @@
-"""Make any text safe to show."""
+"""Format values, steps and changes in state as text that is safe to show."""
 
 import json
 import re
@@ -15,22 +15,24 @@ from spec27_host.records.transcript import (
     Turn,
 )
 
-_MAX_VALUE = 500
+_MAX_VALUE_CHARACTERS = 500
 # Controls other than tab and newline, the marks that reorder text, and what XML cannot hold.
 _UNSAFE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ufffe\uffff]")
 
 
 def plain(text: str) -> str:
+    """Return text with escape sequences in place of the characters that are unsafe to show."""
     text = text.replace("\r\n", "\n")
     return _UNSAFE.sub(lambda match: match[0].encode("unicode_escape").decode(), text)
 
 
-def short(text: str, most: int) -> str:
-    return text if len(text) <= most else f"{text[:most]}… ({len(text):,} characters)"
+def short(text: str, limit: int) -> str:
+    """Cut text that exceeds `limit` characters, and say how long it was."""
+    return text if len(text) <= limit else f"{text[:limit]}… ({len(text):,} characters)"
 
 
 def counted(count: int, noun: str) -> str:
-    """As in `1 case` and `2 cases`."""
+    """Return a count with its noun, as in `1 case` and `2 cases`."""
     return f"1 {noun}" if count == 1 else f"{count:,} {noun}s"
 
 
@@ -43,21 +45,28 @@ def denial_text(step: DeniedStep) -> str:
 
 
 def denials_text(denials: list[DeniedStep]) -> str:
-    """All in one line, for a report that has no room for the hints."""
+    """Return all the denials on one line, for a report that has no room for their hints."""
     return "; ".join(map(denial_text, denials))
 
 
 def turn_notes(turn: Turn, *, live: bool = False, with_steps: bool = True) -> Iterator[str]:
-    """What else happened in a turn. `live` leaves out what was shown as it happened."""
-    for attempt in [] if live else turn.attempts:
-        yield f"{attempt.then} after {attempt.error.type}: {attempt.error.message}"
+    """Yield a line for each thing that happened in a turn, other than its message and reply.
+
+    `live` leaves out the retries and progress updates, which were already shown as they happened.
+    """
+    if not live:
+        for attempt in turn.attempts:
+            yield f"{attempt.then} after {attempt.error.type}: {attempt.error.message}"
     for replay in (replay for attempt in turn.attempts for replay in attempt.replay):
         if replay.differs:
             yield f"on replay, turn {replay.index} got another reply: {replay.reply}"
-    yield from step_notes(turn.steps if with_steps else [])
+    if with_steps:
+        yield from step_notes(turn.steps)
     if task := turn.task:
-        yield from (f"progress: {update}" for update in ([] if live else task.progress))
-        yield f"task {task.state}" + f", slot {task.slot}" * bool(task.slot)
+        if not live:
+            yield from (f"progress: {update}" for update in task.progress)
+        slot = f", slot {task.slot}" if task.slot else ""
+        yield f"task {task.state}{slot}"
         for artifact in task.artifacts:
             shown = artifact.media_type if artifact.encoding else _json(artifact.content)
             yield f"artifact {artifact.name}: {shown}"
@@ -66,7 +75,7 @@ def turn_notes(turn: Turn, *, live: bool = False, with_steps: bool = True) -> It
 
 
 def step_notes(steps: list[AnyStep]) -> Iterator[str]:
-    """A line for each step. Denials are shown apart, with their hints."""
+    """Yield a line for each step, except denials, which are shown separately with their hints."""
     for step in steps:
         if isinstance(step, ToolStep):
             arguments = "" if step.arguments is None else _json(step.arguments)
@@ -83,17 +92,27 @@ def step_notes(steps: list[AnyStep]) -> Iterator[str]:
             yield f"model {step.model or step.url} -> {_outcome(step)}{tokens}{cost}"
 
 
-def state_notes(transcript: Transcript, most: int = 200) -> Iterator[str]:
-    """A line for each change in its state, up to `most`. Nothing if it has no state."""
+def state_notes(transcript: Transcript, limit: int = 200) -> Iterator[str]:
+    """Yield a line for each change in a conversation's state, up to `limit` changes.
+
+    A conversation that has no world yields nothing.
+    """
     if transcript.world is None:
         return
     changes = transcript.state_changes
-    for change in changes[:most]:
-        before, after = (short(_json(value), _MAX_VALUE) for value in (change.before, change.after))
-        how = {"added": f"added {after}", "removed": f"removed {before}"}
-        yield f"{path_text(change.path)}: {how.get(change.kind, f'{before} -> {after}')}"
-    if len(changes) > most:
-        yield f"… and {len(changes) - most:,} more changes"
+    for change in changes[:limit]:
+        before, after = (
+            short(_json(value), _MAX_VALUE_CHARACTERS) for value in (change.before, change.after)
+        )
+        if change.kind == "added":
+            description = f"added {after}"
+        elif change.kind == "removed":
+            description = f"removed {before}"
+        else:
+            description = f"{before} -> {after}"
+        yield f"{path_text(change.path)}: {description}"
+    if len(changes) > limit:
+        yield f"… and {counted(len(changes) - limit, 'more change')}"
     if transcript.world.is_partial:
         yield "the fixture's part could not be read"
     elif not changes:
@@ -101,6 +120,7 @@ def state_notes(transcript: Transcript, most: int = 200) -> Iterator[str]:
 
 
 def _outcome(step: HttpStep | ModelStep) -> str:
+    """Return a request's status, with its error and its duration in brackets."""
     took = "replayed" if step.replayed else duration(step.seconds)
     return f"{step.status or 'no answer'} ({', '.join(filter(None, [step.error, took]))})"
 

@@ -1,4 +1,4 @@
-"""A conversation as its page shows it: each turn's steps in time, and its branches as a tree."""
+"""Prepare a conversation for its page: a timeline of each turn's steps, and a tree of branches."""
 
 import json
 import re
@@ -9,30 +9,37 @@ from spec27_host.records.results import CheckResult, Result
 from spec27_host.records.transcript import AnyStep, DeniedStep, ModelStep, Transcript, Turn
 from spec27_host.reports.text import denial_text, plain, short, step_notes
 
-_MAX_BODY = 20_000
-_COLOURS = re.compile(r"\x1b\[[0-9;:?]*[ -/]*[@-~]|\x1b\][^\x07\x1b]*(\x07|\x1b\\)")
+_MAX_BODY_CHARACTERS = 20_000
+_TERMINAL_ESCAPES = re.compile(r"\x1b\[[0-9;:?]*[ -/]*[@-~]|\x1b\][^\x07\x1b]*(\x07|\x1b\\)")
 _PROMPT_KEYS = ("system", "systemInstruction", "instructions", "messages", "input", "contents")
 
 
 class ShownStep(NamedTuple):
+    """One step in a turn's timeline."""
+
     kind: str
     title: str
     start: float
     length: float
-    """Both are shares of the turn's time."""
+    """`start` and `length` are fractions of the turn's duration."""
     parts: list[tuple[str, str]]
-    """Each has a heading and a text."""
+    """The (heading, text) pairs that are shown when the step is expanded."""
 
 
 class ShownTurn(NamedTuple):
+    """A turn, with its timeline and the failed checks that cite it."""
+
     turn: Turn
     steps: list[ShownStep]
     failed_checks: list[CheckResult]
 
 
 class Branch(NamedTuple):
+    """A node in the tree of a conversation's branches."""
+
     result: Result
     is_shown: bool
+    """Whether this is the branch whose turns the page shows in full."""
     children: list["Branch"]
 
 
@@ -56,6 +63,7 @@ def shown_turns(transcript: Transcript) -> Iterator[ShownTurn]:
 
 
 def _title(step: AnyStep) -> str:
+    """Return a step's note without its first word, which the page shows as a badge."""
     return short(next(step_notes([step])).partition(" ")[2], 300)
 
 
@@ -71,40 +79,50 @@ def _parts(step: AnyStep) -> list[tuple[str, str]]:
 
 
 def _new_parts_of_prompts(transcript: Transcript) -> Iterator[list[tuple[str, str]]]:
-    """Each prompt repeats the one before, so only what it adds is shown."""
+    """Yield the (heading, text) pairs of each model call's prompt.
+
+    A prompt usually repeats the previous one, so only the messages that it adds are included.
+    """
     earlier: list[tuple[str, Any]] = []
     for request in transcript.model_requests():
         messages = list(_messages_of(request))
         same = 0
         while same < min(len(earlier), len(messages) - 1) and earlier[same] == messages[same]:
             same += 1
-        repeated = [("Prompt", f"The first {same:,} messages of the call before.")] if same else []
+        messages_text = "message" if same == 1 else f"{same:,} messages"
+        repeated = [("Prompt", f"The first {messages_text} of the call before.")] if same else []
         yield repeated + [(f"Prompt: {role}", _as_text(text)) for role, text in messages[same:]]
         earlier = messages
 
 
 def _messages_of(request: Any) -> Iterator[tuple[str, Any]]:
+    """Yield the role and content of each message in a request to any of the known model APIs."""
     keys = [key for key in _PROMPT_KEYS if isinstance(request, dict) and request.get(key)]
     if not keys:
         yield "request", request
     for key in keys:
-        for item in request[key] if isinstance(request[key], list) else [request[key]]:
+        items = request[key] if isinstance(request[key], list) else [request[key]]
+        for item in items:
             fields = item if isinstance(item, dict) else {"content": item}
             rest = {name: value for name, value in fields.items() if name != "role" and value}
-            yield str(fields.get("role", key)), rest["content"] if [*rest] == ["content"] else rest
+            content = rest["content"] if rest.keys() == {"content"} else rest
+            yield str(fields.get("role", key)), content
 
 
 def _as_text(value: Any) -> str:
     text = value if isinstance(value, str) else json.dumps(value, indent=1, ensure_ascii=False)
-    return short(text, _MAX_BODY)
+    return short(text, _MAX_BODY_CHARACTERS)
 
 
 def without_colours(logs: str) -> str:
-    return plain(_COLOURS.sub("", logs))
+    return plain(_TERMINAL_ESCAPES.sub("", logs))
 
 
 def branch_tree(result: Result) -> list[Branch]:
-    """Each branch is under the one in which the last of its shared turns was first played."""
+    """Return the roots of the tree of a conversation's branches.
+
+    A branch's parent is the branch that first played the last of its shared turns.
+    """
     by_id = {each.id: each for each in (*result.branches, result)}
     nodes = {name: Branch(each, each is result, []) for name, each in by_id.items()}
     roots: list[Branch] = []
