@@ -73,7 +73,7 @@ def _stored_log_lines(view: "RunView", *, whole: bool) -> Lines:
 
 
 def _example_lines(view: "RunView", *, whole: bool) -> Lines:
-    """Yield a few conversations that did not pass, starting with examples of the largest causes."""
+    """Yield a few conversations that did not pass. Examples of the largest causes come first."""
     summary = view.summary
     rank = {cause.example: number for number, cause in enumerate(summary.causes)}
     candidates: dict[str, list[Result]] = {verdict: [] for verdict in _MAX_EXAMPLES}

@@ -13,6 +13,7 @@ from spec27_host.records.transcript import (
     ToolStep,
     Transcript,
     Turn,
+    Usage,
 )
 
 _MAX_VALUE_CHARACTERS = 500
@@ -71,7 +72,7 @@ def turn_notes(turn: Turn, *, live: bool = False, with_steps: bool = True) -> It
             shown = artifact.media_type if artifact.encoding else _json(artifact.content)
             yield f"artifact {artifact.name}: {shown}"
     if turn.usage:
-        yield f"{turn.usage.input_tokens:,} tokens in, {turn.usage.output_tokens:,} out"
+        yield _tokens_text(turn.usage)
 
 
 def step_notes(steps: list[AnyStep]) -> Iterator[str]:
@@ -85,9 +86,7 @@ def step_notes(steps: list[AnyStep]) -> Iterator[str]:
             yield f"http {step.method} {step.url} -> {_outcome(step)}"
         elif isinstance(step, ModelStep):
             usage = step.usage
-            tokens = (
-                f", {usage.input_tokens:,} tokens in, {usage.output_tokens:,} out" if usage else ""
-            )
+            tokens = f", {_tokens_text(usage)}" if usage else ""
             cost = f", cost {usage.cost:.6f}" if usage and usage.cost is not None else ""
             yield f"model {step.model or step.url} -> {_outcome(step)}{tokens}{cost}"
 
@@ -117,6 +116,10 @@ def state_notes(transcript: Transcript, limit: int = 200) -> Iterator[str]:
         yield "the fixture's part could not be read"
     elif not changes:
         yield "unchanged"
+
+
+def _tokens_text(usage: Usage) -> str:
+    return f"{counted(usage.input_tokens, 'token')} in, {usage.output_tokens:,} out"
 
 
 def _outcome(step: HttpStep | ModelStep) -> str:

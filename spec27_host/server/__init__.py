@@ -1,4 +1,4 @@
-"""The operator's API and pages. It needs the `server` extra."""
+"""The HTTP API and web pages of `spec27 serve`. This package needs the `server` extra."""
 
 from spec27_host.server.app import create_app
 

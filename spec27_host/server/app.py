@@ -1,4 +1,4 @@
-"""Put the server together."""
+"""Assemble the server's ASGI app from its routes, middleware and error handlers."""
 
 import os
 import re
@@ -20,7 +20,15 @@ from spec27_host.runtime import options
 from spec27_host.runtime.agent import ISOLATIONS
 from spec27_host.runtime.ceiling import Ceiling
 from spec27_host.runtime.host import Host, local_host_of
-from spec27_host.server import bodies, errors, live_api, operator_api, pages, runs_api, watching_api
+from spec27_host.server import (
+    bodies,
+    errors,
+    live_api,
+    monitoring_api,
+    operator_api,
+    pages,
+    runs_api,
+)
 from spec27_host.server.folder import Folder
 from spec27_host.server.guard import Guard
 from spec27_host.server.pages.signing_in import refusal_page
@@ -46,12 +54,15 @@ def create_app(
     grace: float = 0,
     resume: bool = False,
 ) -> FastAPI:
-    """An ASGI app, to serve or to mount. `tokens` maps each bearer token to its workspace.
+    """Return an ASGI app, to serve or to mount in another app.
 
-    `folder` has the agents and specs that it may run. An app that mounts this one should enter
-    `app.router.lifespan_context(app)` in its own lifespan, so that runs are saved at shutdown.
-    `quotas` maps a workspace, or `*` for each, to its most `conversations`, `runs` and `tokens`.
-    At shutdown, turns under way get `grace` seconds. With `resume`, it resumes interrupted runs.
+    `folder` holds the agents and specs that the app may run. `tokens` maps each bearer token to its
+    workspace. `quotas` maps a workspace, or `*` for every workspace, to its limits on
+    `conversations`, `runs` and `tokens`. At shutdown, turns that are under way get `grace` seconds
+    to finish. With `resume`, the app resumes interrupted runs by itself.
+
+    An app that mounts this one should enter `app.router.lifespan_context(app)` in its own lifespan,
+    so that runs are saved at shutdown.
     """
     if not tokens or not all(token.isascii() and token.split() == [token] for token in tokens):
         raise ConfigError("The server needs a token for each workspace, in ASCII with no spaces.")
@@ -68,7 +79,10 @@ def create_app(
         quotas=quotas_of(workspaces, quotas or {}),
     )
     if len(workspaces) > 1 and not quotas:
-        logger.warning("No workspace has a quota, so any one of them can take every place.")
+        logger.warning(
+            "No workspace has a quota, so one workspace can use up the server's conversations and "
+            "runs. Set limits with --quota."
+        )
     service = Service(Folder(folder), Store(Place(store)), host, tokens, limits, isolation, model)
     service.grace = grace
 
@@ -94,12 +108,13 @@ def create_app(
     app.state.templates = environment(jinja2.PackageLoader("spec27_host.server"))
     app.add_middleware(Guard, tokens=tokens, fairness=service.fairness, refuse=_on_error)
     app.add_middleware(RequestLog, metrics=service.metrics)
-    documented = [Depends(HTTPBearer(auto_error=False))]  # The guard is what enforces it.
-    for module in (operator_api, runs_api, live_api, watching_api):
-        app.include_router(module.router, dependencies=documented, responses=errors.DOCUMENTED)
+    # This only adds the token to the OpenAPI document. Guard is what enforces it.
+    bearer = [Depends(HTTPBearer(auto_error=False))]
+    for module in (operator_api, runs_api, live_api, monitoring_api):
+        app.include_router(module.router, dependencies=bearer, responses=errors.DOCUMENTED)
     for router in pages.ROUTERS:
         app.include_router(router)
-    app.include_router(watching_api.public)
+    app.include_router(monitoring_api.public)
     app.get("/static/{name}", include_in_schema=False)(static)
     for kind in errors.HANDLED:
         app.add_exception_handler(kind, _on_error)
@@ -108,7 +123,7 @@ def create_app(
 
 
 def _document_the_bodies(app: FastAPI) -> None:
-    """FastAPI knows only pydantic's types, and the answers are msgspec's."""
+    """Add the responses' schemas to OpenAPI. They are msgspec types, which FastAPI cannot read."""
     make_document = app.openapi
 
     def openapi() -> dict[str, Any]:
@@ -120,23 +135,25 @@ def _document_the_bodies(app: FastAPI) -> None:
 
 
 def static(request: Request, name: str) -> Response:
-    own = Path(__file__).with_name("static")
+    """Serve the pages' script or their stylesheet, which extends that of the HTML report."""
+    assets = Path(__file__).with_name("static")
     if name == "live.js":
-        return Response((own / name).read_bytes(), media_type="text/javascript")
+        return Response((assets / name).read_bytes(), media_type="text/javascript")
     if name == "style.css":
         shared = request.app.state.templates.get_template(name).render()
-        return Response(shared + "\n" + (own / "pages.css").read_text(), media_type="text/css")
+        return Response(shared + "\n" + (assets / "pages.css").read_text(), media_type="text/css")
     raise errors.Refusal(404, "not_found", "There is no such file.")
 
 
 async def _on_error(request: Request, error: Exception) -> Response:
+    """Answer an error: as JSON for the API, and as a page for a browser."""
     refusal = request.state.refusal = errors.refusal_of(error)
     if refusal.status == 405:
         # Starlette names the methods of only the first route that has this path.
         for path, methods in request.app.openapi()["paths"].items():
             if re.search(re.sub(r"{\w+}", "[^/]+", path) + "$", request.scope["path"]):
                 refusal.headers = {"Allow": ", ".join(methods).upper()}
-    is_for_a_person = "text/html" in request.headers.get("accept", "") or refusal.status != 405
-    if "/v1/" in request.scope["path"] or not is_for_a_person:
+    wants_a_page = "text/html" in request.headers.get("accept", "") or refusal.status != 405
+    if "/v1/" in request.scope["path"] or not wants_a_page:
         return refusal.response()
     return refusal_page(request, refusal)

@@ -1,4 +1,4 @@
-"""The bodies of successful answers, for the OpenAPI document."""
+"""The bodies of successful responses, for the OpenAPI document."""
 
 from collections.abc import Container
 from typing import Any, Literal
@@ -19,25 +19,25 @@ _REFERENCE = "#/components/schemas/{name}"
 _documented: list[Any] = []
 
 
-def _like(name: str, kind: Any, without: Container[str] = (), **more: Any) -> Any:
-    """A type with the fields of a record, as the output changes them."""
+def _derived_struct(name: str, kind: Any, without: Container[str] = (), **more: Any) -> Any:
+    """Return a struct type with the fields of `kind`, minus those in `without`, plus `more`."""
     kept = {f.name: f.type for f in msgspec.structs.fields(kind) if f.name not in without}
     return msgspec.defstruct(name, list((kept | more).items()))
 
 
 _STATE: dict[str, Any] = {"state": dict[str, Any] | None, "state_changes": list[StateChange]}
 _NOT_SHOWN = ("world", "packed_traffic")
-Transcript = _like("Transcript", transcript.Transcript, _NOT_SHOWN, **_STATE)
-Branch = _like("Branch", results.Result, (*_NOT_SHOWN, "branches"), **_STATE)
-Result = _like("Result", results.Result, _NOT_SHOWN, **_STATE, branches=list[Branch])  # type: ignore[valid-type]
-SentTurn = _like(
+Transcript = _derived_struct("Transcript", transcript.Transcript, _NOT_SHOWN, **_STATE)
+Branch = _derived_struct("Branch", results.Result, (*_NOT_SHOWN, "branches"), **_STATE)
+Result = _derived_struct("Result", results.Result, _NOT_SHOWN, **_STATE, branches=list[Branch])  # type: ignore[valid-type]
+SentTurn = _derived_struct(
     "SentTurn",
     transcript.Turn,
     ending=transcript.Ending | None,
     error=transcript.Failure | None,
 )
-RunHeading = _like("RunHeading", records.Run, records.NOT_IN_OUTPUT, summary=Summary)
-RunPage = _like(
+RunHeading = _derived_struct("RunHeading", records.Run, records.NOT_IN_OUTPUT, summary=Summary)
+RunPage = _derived_struct(
     "RunPage",
     RunHeading,
     awaiting_human=list[str],
@@ -109,19 +109,24 @@ class ReplayTranscript(Struct):
     turns: list[ReplayTurn]
 
 
-def _list_of(name: str, kind: Any) -> Any:
+def _list_struct(name: str, kind: Any) -> Any:
     return msgspec.defstruct(name, [("items", list[kind])])
 
 
-RunList = _list_of("RunList", RunHeading)
-ReviewList = _list_of("ReviewList", _like("StoredReview", Review))
-ReviewQueue = _list_of("ReviewQueue", Queued)
-TaskList = _list_of("TaskList", _like("ArenaTask", Task))
-Ranking = _list_of("Ranking", Standing)
+RunList = _list_struct("RunList", RunHeading)
+ReviewList = _list_struct("ReviewList", _derived_struct("StoredReview", Review))
+ReviewQueue = _list_struct("ReviewQueue", Queued)
+TaskList = _list_struct("TaskList", _derived_struct("ArenaTask", Task))
+Ranking = _list_struct("Ranking", Standing)
 
 
-def answers(kind: Any, *statuses: int, streams: bool = False) -> dict[int | str, dict[str, Any]]:
-    """A route's `responses`. With `streams`, it may send server-sent events instead."""
+def responses_of(
+    kind: Any, *statuses: int, streams: bool = False
+) -> dict[int | str, dict[str, Any]]:
+    """Return a route's `responses` for a JSON body of type `kind`, and register that type.
+
+    With `streams`, the route may send server-sent events instead.
+    """
     _documented.append(kind)
     schema = {"$ref": _REFERENCE.format(name=kind.__name__)}
     content = {"application/json": {"schema": schema}} | (EVENT_STREAM if streams else {})
@@ -137,18 +142,21 @@ EVENT_STREAM: dict[str, Any] = {
 
 
 def schemas() -> dict[str, Any]:
-    """Of every body that `answers` has named, and of their parts."""
+    """Return the schemas of every type given to `responses_of`, and of the types inside them."""
     _, components = msgspec.json.schema_components(_documented, ref_template=_REFERENCE)
     return {name: _with_pairs_as_lists(schema) for name, schema in components.items()}
 
 
 def _with_pairs_as_lists(schema: Any) -> Any:
-    """Generators of clients do not read a tuple's schema. Ours are all pairs of one type."""
+    """Rewrite each tuple's schema as a list's, because client generators cannot read tuples.
+
+    Nothing is lost, since every tuple in the API is a pair of values of one type.
+    """
     if isinstance(schema, list):
         return list(map(_with_pairs_as_lists, schema))
     if not isinstance(schema, dict):
         return schema
-    plain = {key: _with_pairs_as_lists(value) for key, value in schema.items()}
-    if items := plain.pop("prefixItems", None):
-        plain["items"] = items[0]
-    return plain
+    rewritten = {key: _with_pairs_as_lists(value) for key, value in schema.items()}
+    if items := rewritten.pop("prefixItems", None):
+        rewritten["items"] = items[0]
+    return rewritten

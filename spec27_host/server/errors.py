@@ -1,4 +1,7 @@
-"""Every error is `{"error": {"code", "message"}}`, and every client's mistake is a 4xx."""
+"""Turn exceptions into HTTP responses.
+
+Every error's body is `{"error": {"code", "message"}}`, and every mistake of a client gets a 4xx.
+"""
 
 from collections.abc import Mapping
 from typing import Any
@@ -24,16 +27,20 @@ from spec27_host.store.waits import NotWaiting
 
 
 class Refusal(Exception):
+    """An error response. A route raises one to end its request."""
+
     def __init__(
         self, status: int, code: str, message: str, headers: Mapping[str, str] | None = None
     ) -> None:
         self.status, self.code, self.message, self.headers = status, code, message, headers
         self.cause = message
-        """For the log, which must hold nothing that was said."""
+        """The text for the log, which must not quote a user or an agent."""
 
     def response(self) -> Response:
         message = self.message.encode(errors="replace").decode()
-        return reply({"error": {"code": self.code, "message": message}}, self.status, self.headers)
+        return json_response(
+            {"error": {"code": self.code, "message": message}}, self.status, self.headers
+        )
 
 
 class Detail(BaseModel):
@@ -49,7 +56,7 @@ DOCUMENTED: dict[int | str, dict[str, Any]] = {
     "4XX": {"model": Error, "description": "The request was refused."},
     503: {"model": Error, "description": "The host or its store failed."},
 }
-_KINDS: list[tuple[type[Exception], int, str]] = [
+_STATUS_AND_CODE: list[tuple[type[Exception], int, str]] = [
     (NotFound, 404, "not_found"),
     (NotWaiting, 409, "not_awaiting_human"),
     (AlreadyVoted, 409, "task_completed"),
@@ -62,36 +69,49 @@ _KINDS: list[tuple[type[Exception], int, str]] = [
     (AgentError, 422, "agent_load_error"),
     (HostError, 503, "host_error"),
 ]
-HANDLED = [Refusal, HTTPException, RequestValidationError, *(kind for kind, _, _ in _KINDS)]
-_OWN_ERRORS = ("HostError", "AgentTimeout", "AgentCrashed", "AgentLoadError", "LimitExceeded")
-_CODES = {400: "invalid_json", 404: "not_found", 405: "method_not_allowed", 413: "body_too_large"}
+HANDLED = [
+    Refusal,
+    HTTPException,
+    RequestValidationError,
+    *(kind for kind, _, _ in _STATUS_AND_CODE),
+]
+_HOST_ERROR_TYPES = ("HostError", "AgentTimeout", "AgentCrashed", "AgentLoadError", "LimitExceeded")
+_CODE_BY_STATUS = {
+    400: "invalid_json",
+    404: "not_found",
+    405: "method_not_allowed",
+    413: "body_too_large",
+}
 
 
-def reply(value: object, status: int = 200, headers: Mapping[str, str] | None = None) -> Response:
+def json_response(
+    value: object, status: int = 200, headers: Mapping[str, str] | None = None
+) -> Response:
     return Response(msgspec.json.encode(value), status, headers, "application/json")
 
 
 def refusal_of(error: Exception) -> Refusal:
+    """Return the response for an exception of one of the HANDLED types."""
     if isinstance(error, Refusal):
         return error
     if isinstance(error, HTTPException):
-        code = _CODES.get(error.status_code, "invalid_request")
+        code = _CODE_BY_STATUS.get(error.status_code, "invalid_request")
         return Refusal(error.status_code, code, error.detail, error.headers)
     if isinstance(error, RequestValidationError):
         first = error.errors()[0]
         place, *names = first["loc"]
-        is_json = first["type"] == "json_invalid" or not names
-        code = (
-            "invalid_json"
-            if is_json
-            else f"invalid_{names[0]}"
-            if place == "path"
-            else "invalid_request"
-        )
+        if first["type"] == "json_invalid" or not names:
+            code = "invalid_json"
+        elif place == "path":
+            code = f"invalid_{names[0]}"
+        else:
+            code = "invalid_request"
         return Refusal(400, code, f"{'.'.join(map(str, first['loc']))}: {first['msg']}.")
-    status, code = next((status, code) for kind, status, code in _KINDS if isinstance(error, kind))
+    status, code = next(
+        (status, code) for kind, status, code in _STATUS_AND_CODE if isinstance(error, kind)
+    )
     refusal = Refusal(status, code, str(error))
-    if isinstance(error, Unavailable):  # Where the store is concerns only the operator.
+    if isinstance(error, Unavailable):  # Its message has the store's address, which is private.
         refusal.message = "The server's store is out of reach. Try again later."
     if (transcript := getattr(error, "transcript", None)) is not None:
         refusal.cause = cause_of_ending(transcript)
@@ -99,9 +119,15 @@ def refusal_of(error: Exception) -> Refusal:
 
 
 def cause_of_ending(transcript: Transcript) -> str:
-    """With the error's message only where that is the host's own, and so quotes nobody."""
+    """Describe how a conversation ended, for the log.
+
+    The error's message is included only if the host wrote it. Any other message could quote a user
+    or an agent.
+    """
     cause = f"{transcript.ending} ({transcript.reason})" if transcript.reason else transcript.ending
     if (error := transcript.error) is None:
         return str(cause)
-    is_ours = error.type in _OWN_ERRORS and not error.traceback and transcript.reason != WORLD_ERROR
-    return f"{cause}: {error.message if is_ours else error.type}"
+    is_from_the_host = (
+        error.type in _HOST_ERROR_TYPES and not error.traceback and transcript.reason != WORLD_ERROR
+    )
+    return f"{cause}: {error.message if is_from_the_host else error.type}"

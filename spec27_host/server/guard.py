@@ -1,7 +1,8 @@
-"""What every request must pass before a route sees it.
+"""Authenticate and check every request before a route sees it.
 
-The API takes only a bearer token, which another site cannot make a browser send. Pages take a
-cookie too, and then a post must come from this site and carry the form's own token.
+The API accepts only a bearer token, which another site cannot make a browser send. Pages also
+accept a cookie. A form that is posted with the cookie must come from this site and carry the CSRF
+token.
 """
 
 import hmac
@@ -16,15 +17,16 @@ from starlette.requests import Request
 from starlette.responses import Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
+from spec27_host.server.duplicate_forms import FormDeduplicator
 from spec27_host.server.errors import Refusal
 from spec27_host.server.fairness import Fairness
-from spec27_host.server.repeats import Repeats
 
-MAX_BODY = 2**20
+_MAX_BODY_BYTES = 2**20
 REQUEST_TIMEOUT_SECONDS = 10
-"""For a request's head to arrive, and again for its body."""
-_DOUBLE_CLICK_SECONDS, _REMEMBERED_SECONDS = 1, 3600
-_HEADERS = {
+"""The time allowed for a request's headers to arrive, and again for its body."""
+_DOUBLE_CLICK_SECONDS = 1
+_ONE_TIME_FORM_SECONDS = 3600
+_SECURITY_HEADERS = {
     "Content-Security-Policy": "default-src 'none'; style-src 'self'; script-src 'self'; "
     "connect-src 'self'; img-src data:; form-action 'self'; frame-ancestors 'none'; "
     "base-uri 'none'",
@@ -34,22 +36,35 @@ _HEADERS = {
 }
 
 
-def derive(token: str, purpose: str) -> str:
-    """A cookie holds this, and not the token, since every port of a host is sent its cookies."""
+def derive_from_token(token: str, purpose: str) -> str:
+    """Derive a value from a token for one purpose. The value does not reveal the token.
+
+    The session cookie holds such a value rather than the token, because a browser sends a host's
+    cookies to every port of that host.
+    """
     return hmac.new(token.encode(), purpose.encode(), "sha256").hexdigest()
 
 
 def cookie_name(request: Request) -> str:
-    """Cookies know nothing of ports, so two servers on one machine need two names."""
+    """Return the name of this server's session cookie.
+
+    Cookies are not separated by port, so two servers on one machine need different names.
+    """
     place = f"{request.headers.get('host')}{request.scope.get('root_path')}"
-    return f"spec27_session_{derive(place, 'cookie')[:8]}"
+    return f"spec27_session_{derive_from_token(place, 'cookie')[:8]}"
 
 
-def same(given: str, wanted: str) -> bool:
+def constant_time_equal(given: str, wanted: str) -> bool:
     return hmac.compare_digest(given.encode(errors="replace"), wanted.encode())
 
 
 class Guard:
+    """Middleware that admits or refuses each request, and adds security headers to responses.
+
+    It also slows a workspace that floods the server, and handles a form that is sent twice only
+    once.
+    """
+
     def __init__(
         self,
         app: ASGIApp,
@@ -58,7 +73,7 @@ class Guard:
         refuse: Callable[[Request, Refusal], Awaitable[Response]],
     ) -> None:
         self._refuse = refuse
-        self._repeats = Repeats()
+        self._forms = FormDeduplicator()
         self._fairness = fairness
         self._app = app
         self._tokens = tokens
@@ -68,16 +83,17 @@ class Guard:
             await self._app(scope, receive, send)
             return
 
-        async def send_safely(message: Message) -> None:
+        async def send_with_headers(message: Message) -> None:
             if message["type"] == "http.response.start":
-                MutableHeaders(scope=message).update(_HEADERS)
+                MutableHeaders(scope=message).update(_SECURITY_HEADERS)
             await send(message)
 
         request = Request(scope, receive)
         try:
             body = await self._admit(request)
         except Refusal as refusal:
-            await (await self._refuse(request, refusal))(scope, receive, send_safely)
+            response = await self._refuse(request, refusal)
+            await response(scope, receive, send_with_headers)
             return
         unread: list[Message] = [{"type": "http.request", "body": body}]
 
@@ -85,41 +101,48 @@ class Guard:
             return unread.pop() if unread else await receive()
 
         if not (workspace := request.state.workspace):
-            await self._app(scope, receive_again, send_safely)
+            await self._app(scope, receive_again, send_with_headers)
             return
         with self._fairness.counting(workspace):
-            await self._fairness.wait_for_a_turn(workspace)
+            await self._fairness.throttle(workspace)
             handle = partial(self._app, scope, receive_again)
             if (form := getattr(request.state, "form", {})).get("csrf"):
-                # A form with an id of its own is never rightly sent again. Others may be, later.
-                seconds = _REMEMBERED_SECONDS if "once" in form else _DOUBLE_CLICK_SECONDS
+                # A form with a `once` id is never meant to be sent again. Any other form may be
+                # sent again on purpose, so only a double click counts as a duplicate.
+                seconds = _ONE_TIME_FORM_SECONDS if "once" in form else _DOUBLE_CLICK_SECONDS
                 identity = f"{request.state.csrf} {scope['path']} ".encode(errors="replace") + body
-                await self._repeats.answer(identity, seconds, handle, send_safely)
+                await self._forms.respond(identity, seconds, handle, send_with_headers)
             else:
-                await handle(send_safely)
+                await handle(send_with_headers)
 
     async def _admit(self, request: Request) -> bytes:
+        """Check a request and return its body, or raise a Refusal.
+
+        This sets `workspace` and `csrf` in the request's state, and `form` if a page posted one.
+        """
         path = request.scope["path"].removeprefix(request.scope.get("root_path", ""))
         is_api = path.startswith("/v1/")
         scheme, _, given = request.headers.get("authorization", "").partition(" ")
-        bearers = [t for t in self._tokens if same(given.strip(), t) and scheme.lower() == "bearer"]
+        is_bearer = scheme.lower() == "bearer"
+        bearers = [t for t in self._tokens if constant_time_equal(given.strip(), t) and is_bearer]
         cookie = "" if is_api else request.cookies.get(cookie_name(request), "")
-        token = next(
-            iter(bearers or [t for t in self._tokens if same(cookie, derive(t, "session"))]), None
-        )
+        matches = bearers or [
+            t for t in self._tokens if constant_time_equal(cookie, derive_from_token(t, "session"))
+        ]
+        token = matches[0] if matches else None
         state = request.state
         state.workspace = token and self._tokens[token]
-        state.csrf = derive(token or "", "csrf")
+        state.csrf = derive_from_token(token or "", "csrf")
         if is_api:
-            _check_scope(path, state.workspace)
+            _check_workspace(path, state.workspace)
         try:
             with anyio.fail_after(REQUEST_TIMEOUT_SECONDS):
                 body = await _read_body(request)
         except TimeoutError:
             message = f"The request's body did not arrive within {REQUEST_TIMEOUT_SECONDS} s."
             raise Refusal(408, "request_timeout", message, {"Connection": "close"}) from None
-        kind = request.headers.get("content-type", "").partition(";")[0].strip().lower()
-        if is_api and body and kind != "application/json":
+        media_type = request.headers.get("content-type", "").partition(";")[0].strip().lower()
+        if is_api and body and media_type != "application/json":
             raise Refusal(415, "unsupported_media_type", "Send Content-Type: application/json.")
         if not is_api and request.method == "POST":
             if request.headers.get("sec-fetch-site", "none") not in ("same-origin", "none"):
@@ -127,14 +150,15 @@ class Guard:
             state.form = dict(parse_qsl(body.decode(errors="replace")))
             if not (token or path in ("/login", "/logout")):
                 raise Refusal(401, "unauthorized", "You are signed out. Sign in again.")
-            is_signed = token and same(state.form.get("csrf", ""), state.csrf)
-            if token and not (bearers or is_signed or path == "/login"):
+            has_csrf_token = token and constant_time_equal(state.form.get("csrf", ""), state.csrf)
+            if token and not (bearers or has_csrf_token or path == "/login"):
                 message = "This form was shown before another sign-in. Go back, and reload it."
                 raise Refusal(403, "forbidden", message)
         return body
 
 
-def _check_scope(path: str, workspace: str | None) -> None:
+def _check_workspace(path: str, workspace: str | None) -> None:
+    """Refuse an API request that has no valid token, or whose path names another workspace."""
     if not workspace:
         challenge = {"WWW-Authenticate": "Bearer"}
         raise Refusal(401, "unauthorized", "Send Authorization: Bearer TOKEN.", challenge)
@@ -144,13 +168,15 @@ def _check_scope(path: str, workspace: str | None) -> None:
 
 async def _read_body(request: Request) -> bytes:
     declared = request.headers.get("content-length", "")
-    body, is_too_large = bytearray(), declared.isdecimal() and int(declared[:20]) > MAX_BODY
+    body = bytearray()
+    is_too_large = declared.isdecimal() and int(declared[:20]) > _MAX_BODY_BYTES
     while not is_too_large:
         message = await request.receive()
         if message["type"] == "http.disconnect":
             raise Refusal(400, "invalid_request", "The client left before it had sent the body.")
         body += message.get("body", b"")
-        is_too_large = len(body) > MAX_BODY
+        is_too_large = len(body) > _MAX_BODY_BYTES
         if not (is_too_large or message.get("more_body")):
             return bytes(body)
-    raise Refusal(413, "body_too_large", f"A request's body may be {MAX_BODY:,} bytes.")
+    limit = f"{_MAX_BODY_BYTES:,} bytes"
+    raise Refusal(413, "body_too_large", f"The request's body exceeds the limit of {limit}.")

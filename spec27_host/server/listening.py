@@ -1,4 +1,4 @@
-"""The HTTP server of `spec27 serve`: uvicorn, with a drain and a timeout for a request's head."""
+"""The HTTP server of `spec27 serve`."""
 
 import signal
 import socket
@@ -17,6 +17,8 @@ _TICKS_PER_SECOND = 10
 
 
 class Server(uvicorn.Server):
+    """uvicorn's server, with a graceful shutdown and a timeout for a request's headers."""
+
     def __init__(self, app: FastAPI) -> None:
         super().__init__(
             uvicorn.Config(
@@ -25,13 +27,15 @@ class Server(uvicorn.Server):
         )
         self._service: Service = app.state.service
         self._waiting_since: dict[Any, tuple[object, float]] = {}
+        """For each connection that awaits a request: its last request, and the wait's start."""
         self.on_start: Callable[[], object] = lambda: None
 
     async def startup(self, sockets: list[socket.socket] | None = None) -> None:
         await super().startup(sockets)
-        self.on_start()  # Only now, when a signal would shut it down in good order.
+        self.on_start()  # Not earlier, since a signal causes a clean shutdown only from here on.
 
     def handle_exit(self, sig: int, frame: FrameType | None) -> None:
+        # Ctrl-C, or a second signal, ends the grace period.
         if sig == signal.SIGINT or self.should_exit:
             self._service.grace = 0
         self.should_exit = True
@@ -42,8 +46,9 @@ class Server(uvicorn.Server):
         return await super().on_tick(counter)
 
     def _close_stalled_connections(self) -> None:
-        """uvicorn waits for ever for the rest of a request's head."""
-        now, earlier, self._waiting_since = time.monotonic(), self._waiting_since, {}
+        """Close connections whose headers are overdue. uvicorn would wait for them for ever."""
+        now = time.monotonic()
+        earlier, self._waiting_since = self._waiting_since, {}
         connection: Any
         for connection in list(self.server_state.connections):
             if (cycle := connection.cycle) is None or cycle.response_complete:
@@ -54,6 +59,7 @@ class Server(uvicorn.Server):
                     connection.transport.abort()
 
     async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
-        # While it still listens, so that clients are told why, and can read what they have.
+        # Drain while still listening, so that clients are told why new work is refused, and can
+        # still read their transcripts.
         await self._service.aclose()
         await super().shutdown(sockets)

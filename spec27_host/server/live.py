@@ -1,4 +1,4 @@
-"""Conversations that clients hold open."""
+"""Live conversations: those that a client of the API or a chat page holds open."""
 
 import asyncio
 import time
@@ -11,201 +11,230 @@ from spec27_host.records.errors import AgentError, ConversationEnded
 from spec27_host.records.events import Event, Listener
 from spec27_host.records.state import WorldRecord
 from spec27_host.records.transcript import Ending, Turn
+from spec27_host.reports.text import counted
 from spec27_host.runs.stored_chat import Opening
 from spec27_host.runtime.host import open_branch, open_loaded
 from spec27_host.runtime.local_host import LocalHost
 from spec27_host.runtime.local_session import LocalSession
 from spec27_host.server.errors import Refusal
 from spec27_host.server.metrics import Metrics
-from spec27_host.server.quotas import Quota, Tokens, over_quota
+from spec27_host.server.quotas import Quota, TokenMeter, over_quota
 from spec27_host.server.request_log import log_a_bad_ending
 from spec27_host.store.store import NotFound
 
 
 @dataclass
-class Held:
+class LiveConversation:
+    """A live conversation's session, and what the server keeps about it."""
+
     workspace: str
     opening: Opening
     chat: LocalSession = field(init=False)
-    users: int = 0
+    active_requests: int = 0
     used_at: float = field(default_factory=time.monotonic)
     listener: Listener | None = None
-    """Of the turn that is under way, if its reply is streamed."""
+    """Receives the events of the turn that is under way, if its reply is streamed."""
     lock: asyncio.Lock = field(default_factory=asyncio.Lock)
-    by_a_page: bool = False
-    replays_live: list[Turn] = field(default_factory=list)
-    """The turns that opening it plays again for real, which use about as many tokens again."""
+    from_a_page: bool = False
+    replayed_turns: list[Turn] = field(default_factory=list)
+    """The turns that are played again for real on opening. Their tokens are counted again."""
     pending: str | None = None
     """The masked message that a page has sent, while `turn` waits for the agent's reply."""
     turn: asyncio.Task[None] | None = None
     run_id: str | None = None
-    """Once it has been stored."""
+    """The id of the conversation's run, once the conversation has been stored."""
     world: WorldRecord | None = None
     """The state after the latest turn that a page sent."""
 
-    def hear(self, event: Event) -> None:
+    def forward_event(self, event: Event) -> None:
         if self.listener is not None:
             self.listener(event)
 
 
 class LiveConversations:
-    """One that has ended can be read until it is as idle again, or makes way for newer ones."""
+    """Opens live conversations within the quotas, plays their turns, and closes idle ones.
+
+    A conversation that has ended stays readable until it has been idle for the idle timeout again,
+    or until its workspace has too many ended conversations.
+    """
 
     def __init__(
         self,
         host: LocalHost,
-        most: int,
-        idle: float,
+        max_conversations: int,
+        idle_seconds: float,
         quotas: Mapping[str, Quota],
-        tokens: Tokens,
+        tokens: TokenMeter,
         metrics: Metrics,
     ) -> None:
         self.counts: Counter[str] = Counter()
-        """By workspace, with those that are opening."""
+        """The number of live conversations in each workspace, including those still opening."""
         self.turns_under_way = 0
         self._host = host
-        self._most = most
-        self._idle = idle
+        self._max_conversations = max_conversations
+        self._idle_seconds = idle_seconds
         self._quotas = quotas
         self._tokens = tokens
         self._metrics = metrics
-        self._held: dict[str, Held] = {}
+        self._by_id: dict[str, LiveConversation] = {}
         self._ended: dict[str, dict[str, None]] = {workspace: {} for workspace in quotas}
-        """The ids of each workspace's, oldest first."""
-        self._janitor: asyncio.Task[None] | None = None
+        """The ids of each workspace's ended conversations, oldest first."""
+        self._idle_closer: asyncio.Task[None] | None = None
         self._is_stopped = False
 
     async def open(
-        self, workspace: str, opening: Opening, *, by_a_page: bool = False
+        self, workspace: str, opening: Opening, *, from_a_page: bool = False
     ) -> LocalSession:
-        held = Held(workspace, opening, by_a_page=by_a_page)
+        conversation = LiveConversation(workspace, opening, from_a_page=from_a_page)
         _, agent, context, given, plan, past, _ = opening
-        held.replays_live = [turn.shown for turn in past.turns] if past and past.is_live else []
-        return await self._hold(
-            held,
-            lambda: open_loaded(self._host, agent, context, None, held.hear, plan, given, past),
+        conversation.replayed_turns = (
+            [turn.shown for turn in past.turns] if past and past.is_live else []
+        )
+        return await self._open(
+            conversation,
+            lambda: open_loaded(
+                self._host, agent, context, None, conversation.forward_event, plan, given, past
+            ),
         )
 
     async def branch(
         self, workspace: str, name: str, turns: int | None, *, live: bool
     ) -> LocalSession:
         with self.use(workspace, name) as parent:
-            held = Held(workspace, parent.opening)
-            held.replays_live = parent.chat.transcript.turns[:turns] if live else []
-            return await self._hold(
-                held, lambda: open_branch(parent.chat, turns, live=live, on_event=held.hear)
+            conversation = LiveConversation(workspace, parent.opening)
+            conversation.replayed_turns = parent.chat.transcript.turns[:turns] if live else []
+            return await self._open(
+                conversation,
+                lambda: open_branch(
+                    parent.chat, turns, live=live, on_event=conversation.forward_event
+                ),
             )
 
     def _count_tokens(self, workspace: str, turns: list[Turn]) -> None:
         self._tokens.add(workspace, sum(turn.usage.tokens for turn in turns if turn.usage))
 
-    async def _hold(
-        self, held: Held, open_it: Callable[[], Awaitable[LocalSession]]
+    async def _open(
+        self, conversation: LiveConversation, open_session: Callable[[], Awaitable[LocalSession]]
     ) -> LocalSession:
-        workspace = held.workspace
-        await self._tokens.require_some(workspace)
+        """Check the limits, open the session, and start tracking it."""
+        workspace = conversation.workspace
+        await self._tokens.require_quota_left(workspace)
         quota = self._quotas[workspace].conversations
         if quota is not None and self.counts[workspace] >= quota:
-            raise over_quota("too_many_conversations", workspace, f"{quota} live conversations", 1)
-        if self.counts.total() >= self._most:
-            message = f"{self._most} conversations are live, the limit. Close one, or try later."
+            limit = counted(quota, "live conversation")
+            raise over_quota("too_many_conversations", workspace, limit, 1)
+        if self.counts.total() >= self._max_conversations:
+            limit = counted(self._max_conversations, "live conversation")
+            message = f"The server has reached its limit of {limit}. Close one, or try later."
             raise Refusal(429, "too_many_conversations", message, {"Retry-After": "1"})
         self.counts[workspace] += 1
-        self._count_tokens(workspace, held.replays_live)
+        self._count_tokens(workspace, conversation.replayed_turns)
         try:
-            held.chat = await open_it()
+            conversation.chat = await open_session()
         except BaseException:
             self.counts[workspace] -= 1
             raise
-        self._held[held.chat.id], held.used_at = held, time.monotonic()
-        self._janitor = self._janitor or asyncio.create_task(self._close_idle())
-        return held.chat
+        conversation.used_at = time.monotonic()
+        self._by_id[conversation.chat.id] = conversation
+        self._idle_closer = self._idle_closer or asyncio.create_task(self._close_idle())
+        return conversation.chat
 
-    def of_pages(self, workspace: str) -> list[Held]:
-        """The chats that people began, newest first."""
-        return [
-            h for h in reversed(self._held.values()) if h.by_a_page and h.workspace == workspace
-        ]
+    def opened_from_pages(self, workspace: str) -> list[LiveConversation]:
+        """Return a workspace's conversations that were opened from a page, newest first."""
+        newest_first = reversed(self._by_id.values())
+        return [each for each in newest_first if each.from_a_page and each.workspace == workspace]
 
-    def find(self, workspace: str, name: str) -> Held:
-        held = self._held.get(name)
-        if held is None or held.workspace != workspace:
-            raise NotFound(f"There is no live conversation {name[:200]}. It may have been idle.")
-        return held
+    def find(self, workspace: str, name: str) -> LiveConversation:
+        conversation = self._by_id.get(name)
+        if conversation is None or conversation.workspace != workspace:
+            raise NotFound(
+                f"There is no live conversation {name[:200]}. "
+                "It may have been closed because it was idle."
+            )
+        return conversation
 
     @contextmanager
-    def use(self, workspace: str, name: str) -> Iterator[Held]:
-        held = self.find(workspace, name)
-        held.users += 1
+    def use(self, workspace: str, name: str) -> Iterator[LiveConversation]:
+        """Find a conversation, and keep it from counting as idle during the block."""
+        conversation = self.find(workspace, name)
+        conversation.active_requests += 1
         try:
-            yield held
+            yield conversation
         finally:
-            held.users, held.used_at = held.users - 1, time.monotonic()
-            self._note_if_ended(held)
+            conversation.active_requests -= 1
+            conversation.used_at = time.monotonic()
+            self._note_if_ended(conversation)
 
     async def send(
         self, workspace: str, name: str, message: str, listener: Listener | None = None
     ) -> Turn:
-        """The turn, which has no reply if the agent broke the conversation."""
-        with self.use(workspace, name) as held:
+        """Play a turn and return it. It has no reply if the agent broke the conversation."""
+        with self.use(workspace, name) as conversation:
             self.turns_under_way += 1
             try:
-                async with held.lock:
-                    return await self._send(held, message, listener)
+                async with conversation.lock:
+                    return await self._send(conversation, message, listener)
             finally:
                 self.turns_under_way -= 1
 
-    async def _send(self, held: Held, message: str, listener: Listener | None) -> Turn:
-        await self._tokens.require_some(held.workspace)
-        turns, held.listener = held.chat.transcript.turns, listener
+    async def _send(
+        self, conversation: LiveConversation, message: str, listener: Listener | None
+    ) -> Turn:
+        await self._tokens.require_quota_left(conversation.workspace)
+        conversation.listener = listener
+        turns = conversation.chat.transcript.turns
         before = len(turns)
         try:
             with suppress(AgentError):
-                await held.chat.send(message)
+                await conversation.chat.send(message)
         except ConversationEnded:
             if self._is_stopped:
                 message = "The server has shut down, which ended this conversation."
                 raise Refusal(503, "shutting_down", message) from None
             raise
         finally:
-            held.listener = None
+            conversation.listener = None
             for turn in turns[before:]:
                 self._metrics.count_a_turn(turn)
-            self._count_tokens(held.workspace, turns[before:])
+            self._count_tokens(conversation.workspace, turns[before:])
         return turns[-1]
 
-    def _note_if_ended(self, held: Held) -> None:
-        chat, ended = held.chat, self._ended[held.workspace]
-        if chat.transcript.ending is None or chat.id in ended or chat.id not in self._held:
+    def _note_if_ended(self, conversation: LiveConversation) -> None:
+        """If a conversation has just ended, stop counting it as live, and report its ending."""
+        chat, ended = conversation.chat, self._ended[conversation.workspace]
+        if chat.transcript.ending is None or chat.id in ended or chat.id not in self._by_id:
             return
         ended[chat.id] = None
-        self.counts[held.workspace] -= 1
+        self.counts[conversation.workspace] -= 1
         self._metrics.count_an_ending(chat.transcript)
-        log_a_bad_ending(held.workspace, chat.transcript)
-        if len(ended) > 3 * self._most:
-            self._forget(self._held[next(iter(ended))])
+        log_a_bad_ending(conversation.workspace, chat.transcript)
+        if len(ended) > 3 * self._max_conversations:
+            self._forget(self._by_id[next(iter(ended))])
 
     def forget_stored(self, run_id: str) -> None:
-        """When a stored chat's run is deleted, its text must not stay readable here."""
-        for held in [each for each in self._held.values() if each.run_id == run_id]:
-            self._forget(held)
+        """Forget the conversation of a deleted run, so that its text cannot be read here."""
+        for conversation in [each for each in self._by_id.values() if each.run_id == run_id]:
+            self._forget(conversation)
 
-    def _forget(self, held: Held) -> None:
-        self._held.pop(held.chat.id, None)
-        self._ended[held.workspace].pop(held.chat.id, None)
+    def _forget(self, conversation: LiveConversation) -> None:
+        self._by_id.pop(conversation.chat.id, None)
+        self._ended[conversation.workspace].pop(conversation.chat.id, None)
 
     async def _close_idle(self) -> None:
         while True:
-            await asyncio.sleep(min(1, self._idle / 4))
-            for name, held in list(self._held.items()):
-                is_idle = not held.users and time.monotonic() - held.used_at >= self._idle
-                if is_idle and name in self._ended[held.workspace]:
-                    self._forget(held)
-                elif is_idle and name in self._held:
-                    with self.use(held.workspace, name):
-                        await held.chat.close(Ending.CANCELLED, "idle")
+            await asyncio.sleep(min(1, self._idle_seconds / 4))
+            for name, conversation in list(self._by_id.items()):
+                is_idle = (
+                    not conversation.active_requests
+                    and time.monotonic() - conversation.used_at >= self._idle_seconds
+                )
+                if is_idle and name in self._ended[conversation.workspace]:
+                    self._forget(conversation)
+                elif is_idle and name in self._by_id:
+                    with self.use(conversation.workspace, name):
+                        await conversation.chat.close(Ending.CANCELLED, "idle")
 
     def stop(self) -> None:
         self._is_stopped = True
-        if self._janitor is not None:
-            self._janitor.cancel()
+        if self._idle_closer is not None:
+            self._idle_closer.cancel()

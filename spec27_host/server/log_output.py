@@ -8,14 +8,17 @@ import threading
 from contextlib import suppress
 from datetime import UTC, datetime
 
-from spec27_host.reports.text import plain
+from spec27_host.reports.text import counted, plain
 
 _MAX_WAITING_LINES = 10_000
 _FLUSH_SECONDS = 1.0
 
 
 class LogOutput(logging.Handler):
-    """It writes from a thread, and drops lines, rather than let a slow reader stall the server."""
+    """A log handler that writes from its own thread.
+
+    It drops lines when the reader falls behind, so that a slow reader cannot stall the server.
+    """
 
     def __init__(self, *, as_json: bool) -> None:
         super().__init__()
@@ -38,7 +41,7 @@ class LogOutput(logging.Handler):
         if record.exc_info:
             message += "\n" + logging.Formatter().formatException(record.exc_info)
         if self._dropped:
-            message += f" ({self._dropped:,} lines before this one were dropped.)"
+            message += f" (Dropped {counted(self._dropped, 'line')} before this one.)"
         if self._as_json:
             fields = getattr(record, "fields", {})
             return json.dumps({"time": time, "level": level, "message": message} | fields)

@@ -10,7 +10,11 @@ _TURN_BUCKETS = (0.01, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 300)
 
 
 class Metrics:
-    """Each app has a registry of its own, so that it adds nothing to its embedder's."""
+    """One app's Prometheus metrics.
+
+    They have their own registry, so that they are not mixed with those of a program that embeds the
+    app.
+    """
 
     def __init__(self) -> None:
         registry = self.registry = CollectorRegistry()

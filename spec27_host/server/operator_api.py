@@ -1,4 +1,8 @@
-"""AgentClash's routes, with its paths, bodies and statuses. A run agent is a conversation."""
+"""The routes for human turns, reviews and the arena.
+
+They have AgentClash's paths, bodies and statuses. AgentClash calls a conversation a *run agent*, so
+`run_agent_id` is a conversation's id.
+"""
 
 from typing import Annotated
 from uuid import UUID
@@ -10,10 +14,10 @@ from spec27_host.records.results import Wait
 from spec27_host.records.transcript import Turn
 from spec27_host.runs import calibration, voting
 from spec27_host.server import bodies
-from spec27_host.server.bodies import answers
-from spec27_host.server.errors import reply
-from spec27_host.server.guard import derive
-from spec27_host.server.service import Served
+from spec27_host.server.bodies import responses_of
+from spec27_host.server.errors import json_response
+from spec27_host.server.guard import derive_from_token
+from spec27_host.server.service import CurrentService
 from spec27_host.store import arena, reviews, waits
 from spec27_host.store.store import NotFound, Store
 
@@ -30,7 +34,7 @@ class HumanTurn(BaseModel):
     turn_index: Index | None = Field(
         None,
         validation_alias=AliasChoices("turn_index", "turn"),
-        description="If given, any other turn refuses it.",
+        description="If given, the message is refused unless this is the turn that is waiting.",
     )
 
 
@@ -48,38 +52,43 @@ class Vote(BaseModel):
     rubric_scores: dict[Text, float] | None = None
 
 
-def _conversation(store: Store, workspace: str, run_id: UUID, run_agent_id: UUID) -> str:
+def _conversation_id(store: Store, workspace: str, run_id: UUID, run_agent_id: UUID) -> str:
+    """Return a conversation's id. Raises NotFound unless it is in this workspace and this run."""
     owner, result = store.conversation(str(run_agent_id), workspace)
     if owner != str(run_id):
         raise NotFound(f"The run {run_id} has no conversation {run_agent_id}.")
     return result.id
 
 
-@router.post(_TURNS, status_code=202, responses=answers(bodies.Done, 202))
+@router.post(_TURNS, status_code=202, responses=responses_of(bodies.Done, 202))
 def submit_turn(
-    service: Served, workspace: str, run_id: UUID, run_agent_id: UUID, turn: HumanTurn
+    service: CurrentService, workspace: str, run_id: UUID, run_agent_id: UUID, turn: HumanTurn
 ) -> Response:
-    name = _conversation(service.store, workspace, run_id, run_agent_id)
+    name = _conversation_id(service.store, workspace, run_id, run_agent_id)
     waits.submit(service.store, name, turn.message, turn.turn_index)
-    return reply({"status": "submitted"}, 202)
+    return json_response({"status": "submitted"}, 202)
 
 
-@router.get(_TURNS + "/status", responses=answers(bodies.TurnStatus))
-def turn_status(service: Served, workspace: str, run_id: UUID, run_agent_id: UUID) -> Response:
-    name = _conversation(service.store, workspace, run_id, run_agent_id)
+@router.get(_TURNS + "/status", responses=responses_of(bodies.TurnStatus))
+def turn_status(
+    service: CurrentService, workspace: str, run_id: UUID, run_agent_id: UUID
+) -> Response:
+    name = _conversation_id(service.store, workspace, run_id, run_agent_id)
     wait = waits.waiting(service.store, name).get(name)
-    return reply(wait.status() if wait else {"awaiting_human": False})
+    return json_response(wait.status() if wait else {"awaiting_human": False})
 
 
 def reviewer(request: Request) -> str:
-    """One id for each token, which does not give the token away."""
-    return str(UUID(derive(request.state.csrf, "reviewer")[:32]))
+    """Return the reviewer's id for a request. Each token has one id, which does not reveal it."""
+    return str(UUID(derive_from_token(request.state.csrf, "reviewer")[:32]))
 
 
 @router.post(
-    _WORKSPACE + "/calibration-reviews", status_code=201, responses=answers(bodies.Done, 201)
+    _WORKSPACE + "/calibration-reviews", status_code=201, responses=responses_of(bodies.Done, 201)
 )
-def add_review(service: Served, request: Request, workspace: str, review: Review) -> Response:
+def add_review(
+    service: CurrentService, request: Request, workspace: str, review: Review
+) -> Response:
     written = reviews.Review(
         run_agent_id=str(review.run_agent_id),
         turn_index=review.turn_index,
@@ -89,48 +98,54 @@ def add_review(service: Served, request: Request, workspace: str, review: Review
         reviewer_user_id=reviewer(request),
     )
     reviews.add(service.store, workspace, written)
-    return reply({"status": "created"}, 201)
+    return json_response({"status": "created"}, 201)
 
 
-@router.get(_WORKSPACE + "/calibration-reviews", responses=answers(bodies.ReviewList))
-def list_reviews(service: Served, workspace: str) -> Response:
-    return reply({"items": reviews.newest(service.store, workspace, 100)})
+@router.get(_WORKSPACE + "/calibration-reviews", responses=responses_of(bodies.ReviewList))
+def list_reviews(service: CurrentService, workspace: str) -> Response:
+    return json_response({"items": reviews.newest(service.store, workspace, 100)})
 
 
-@router.get(_WORKSPACE + "/calibration-queue", responses=answers(bodies.ReviewQueue))
-def review_queue(service: Served, workspace: str) -> Response:
+@router.get(_WORKSPACE + "/calibration-queue", responses=responses_of(bodies.ReviewQueue))
+def review_queue(service: CurrentService, workspace: str) -> Response:
     found = reviews.queue(service.store, workspace, 100)
-    return reply({"items": [{"run_agent_id": result.id, "case": result.case} for result in found]})
+    return json_response(
+        {"items": [{"run_agent_id": result.id, "case": result.case} for result in found]}
+    )
 
 
-@router.get(_WORKSPACE + "/calibration-agreement", responses=answers(calibration.Agreement))
-def agreement(service: Served, workspace: str) -> Response:
-    return reply(calibration.agreement(service.store, workspace))
+@router.get(_WORKSPACE + "/calibration-agreement", responses=responses_of(calibration.Agreement))
+def agreement(service: CurrentService, workspace: str) -> Response:
+    return json_response(calibration.agreement(service.store, workspace))
 
 
-@router.get(_WORKSPACE + "/arena/tasks", responses=answers(bodies.TaskList))
-def arena_tasks(service: Served, workspace: str) -> Response:
-    return reply({"items": arena.pending(service.store, workspace)})
+@router.get(_WORKSPACE + "/arena/tasks", responses=responses_of(bodies.TaskList))
+def arena_tasks(service: CurrentService, workspace: str) -> Response:
+    return json_response({"items": arena.pending(service.store, workspace)})
 
 
-@router.post(_WORKSPACE + "/arena/votes", status_code=201, responses=answers(bodies.Done, 201))
-def arena_vote(service: Served, workspace: str, vote: Vote) -> Response:
+@router.post(_WORKSPACE + "/arena/votes", status_code=201, responses=responses_of(bodies.Done, 201))
+def arena_vote(service: CurrentService, workspace: str, vote: Vote) -> Response:
     task, winner = str(vote.task_id), str(vote.winner_run_agent_id)
     voting.vote(service.store, workspace, task, winner, vote.rubric_scores)
-    return reply({"status": "recorded"}, 201)
+    return json_response({"status": "recorded"}, 201)
 
 
-@router.get(_WORKSPACE + "/arena/ranking", responses=answers(bodies.Ranking))
-def arena_ranking(service: Served, workspace: str) -> Response:
-    return reply({"items": voting.ranking(service.store, workspace)})
+@router.get(_WORKSPACE + "/arena/ranking", responses=responses_of(bodies.Ranking))
+def arena_ranking(service: CurrentService, workspace: str) -> Response:
+    return json_response({"items": voting.ranking(service.store, workspace)})
 
 
 @router.get(
     "/replays/{run_agent_id}/transcript",
-    responses=answers(bodies.ReplayTranscript, 200, 202, 409),
+    responses=responses_of(bodies.ReplayTranscript, 200, 202, 409),
 )
-def transcript(service: Served, request: Request, run_agent_id: UUID) -> Response:
-    """The status is 200 once it has ended, 202 while under way, and 409 if broken or cut short."""
+def transcript(service: CurrentService, request: Request, run_agent_id: UUID) -> Response:
+    """Return a conversation's turns.
+
+    The status is 200 once the conversation has ended, 202 while it is under way, and 409 if it was
+    broken or cut short.
+    """
     store = service.store
     run_id, result = store.conversation(str(run_agent_id), request.state.workspace)
     wait = waits.waiting(store, result.id).get(result.id)
@@ -140,15 +155,16 @@ def transcript(service: Served, request: Request, run_agent_id: UUID) -> Respons
         state, status, code = "ready", "completed", 200
     else:
         state, status, code = "errored", "failed", 409
-    turns = [_turn(turn) for turn in result.turns]
-    turns += [_turn(wait.as_turn(), wait)] if wait else []
+    turns = [_turn_output(turn) for turn in result.turns]
+    if wait:
+        turns.append(_turn_output(wait.as_turn(), wait))
     about = {"state": state, "run_id": run_id, "run_agent_id": result.id}
-    return reply(
+    return json_response(
         {**about, "run_agent_status": status, "turn_count": len(turns), "turns": turns}, code
     )
 
 
-def _turn(turn: Turn, wait: Wait | None = None) -> dict[str, object]:
+def _turn_output(turn: Turn, wait: Wait | None = None) -> dict[str, object]:
     return {
         "turn_index": turn.index,
         "phase_id": turn.phase,

@@ -1,4 +1,4 @@
-"""The runs that a server is playing."""
+"""Start, track and stop the runs that a server plays."""
 
 import asyncio
 import logging
@@ -15,53 +15,57 @@ from spec27_host.log import logger
 from spec27_host.records.errors import HostError
 from spec27_host.records.results import Result
 from spec27_host.records.transcript import Turn
+from spec27_host.reports.text import counted
 from spec27_host.runs.runner import Runner
 from spec27_host.server.errors import Refusal
 from spec27_host.server.fairness import Fairness
 from spec27_host.server.metrics import Metrics
-from spec27_host.server.quotas import Quota, Tokens, over_quota
+from spec27_host.server.quotas import Quota, TokenMeter, over_quota
 from spec27_host.server.request_log import log_a_bad_ending
 from spec27_host.store.store import Unavailable
 
-_SAVE_AGAIN_SECONDS = 1.0
+_SAVE_RETRY_SECONDS = 1.0
 
 
-class _Playing(NamedTuple):
+class _ActiveRun(NamedTuple):
     runner: Runner
     scope: anyio.CancelScope
     task: asyncio.Task[None]
 
 
-class Runs:
+class ActiveRuns:
+    """The runs under way on this server, and the stopped runs that are not yet saved."""
+
     def __init__(
         self,
-        most: int,
+        max_runs: int,
         quotas: Mapping[str, Quota],
-        tokens: Tokens,
+        tokens: TokenMeter,
         fairness: Fairness,
         metrics: Metrics,
     ) -> None:
-        self._most = most
+        self._max_runs = max_runs
         self._quotas = quotas
         self._tokens = tokens
         self._fairness = fairness
         self._metrics = metrics
         self.counts: Counter[str] = Counter()
-        """By workspace, with those that are starting."""
-        self._playing: dict[str, _Playing] = {}
+        """The number of runs under way in each workspace, including those still starting."""
+        self._playing: dict[str, _ActiveRun] = {}
         self._unsaved: dict[str, asyncio.Task[None]] = {}
         self._is_winding_down = False
 
     async def begin(self, workspace: str, prepare: Callable[[], Awaitable[Runner]]) -> str:
-        """Start or resume a run, and return its id."""
-        await self._tokens.require_some(workspace)
+        """Check the limits, play the run that `prepare` returns in a task, and return its id."""
+        await self._tokens.require_quota_left(workspace)
         quota = self._quotas[workspace]
         if quota.runs is not None and self.counts[workspace] >= quota.runs:
-            raise over_quota("too_many_runs", workspace, f"{quota.runs} runs at once", 5)
+            raise over_quota("too_many_runs", workspace, f"{counted(quota.runs, 'run')} at once", 5)
         if quota.conversations == 0:
             raise over_quota("too_many_conversations", workspace, "0 conversations", 5)
-        if self.counts.total() >= self._most:
-            message = f"{self._most} runs are under way, the limit. Try later."
+        if self.counts.total() >= self._max_runs:
+            limit = counted(self._max_runs, "run")
+            message = f"The server has reached its limit of {limit} at once. Try later."
             raise Refusal(429, "too_many_runs", message, {"Retry-After": "5"})
         self.counts[workspace] += 1
         try:
@@ -72,10 +76,12 @@ class Runs:
         self._attach(workspace, runner)
         scope = anyio.CancelScope()
         task = asyncio.create_task(self._play(workspace, runner, scope))
-        self._playing[runner.run_id] = _Playing(runner, scope, task)
+        self._playing[runner.run_id] = _ActiveRun(runner, scope, task)
         return runner.run_id
 
     def _attach(self, workspace: str, runner: Runner) -> None:
+        """Connect a runner to the workspace's quotas, the fairness delay and the metrics."""
+
         def spend(tokens: int) -> None:
             self._tokens.add(workspace, tokens)
             if refusal := self._tokens.refusal(workspace):
@@ -83,13 +89,13 @@ class Runs:
                     models.stop("token_budget", refusal.message)
 
         async def before_each() -> None:
-            await self._fairness.wait_for_a_turn(workspace)
-            spend(0)  # Its other runs may have spent the quota.
+            await self._fairness.throttle(workspace)
+            spend(0)  # The workspace's other runs may have used up its quota.
 
         for models in runner.models:
             models.on_spend = spend
         runner.before_each = before_each
-        runner.observers.append(_Counting(workspace, self._metrics, spend))
+        runner.observers.append(_UsageObserver(workspace, self._metrics, spend))
         runner.on_result = lambda result: self._metrics.verdicts.labels(result.verdict).inc()
         runner.workers = min(
             runner.workers, self._quotas[workspace].conversations or runner.workers
@@ -117,10 +123,13 @@ class Runs:
             self._unsaved[runner.run_id] = asyncio.create_task(self._save_later(runner))
 
     async def _save_later(self, runner: Runner) -> None:
-        """Until then the store says that the run is under way, so that nobody can resume it."""
+        """Keep trying to save a run that stopped during an outage of the store.
+
+        Until the run is saved, the store says that it is under way, so nobody can resume it.
+        """
         try:
             while not runner.is_saved:
-                await asyncio.sleep(_SAVE_AGAIN_SECONDS)
+                await asyncio.sleep(_SAVE_RETRY_SECONDS)
                 with suppress(Unavailable):
                     await to_thread.run_sync(runner.save_the_rest)
             logger.warning("The run %s is now saved, and can be resumed.", runner.run_id)
@@ -129,17 +138,17 @@ class Runs:
         finally:
             del self._unsaved[runner.run_id]
 
-    async def settled(self, run_id: str) -> None:
-        """Give a run that has stopped a moment to be saved, now that the store answers."""
+    async def wait_until_saved(self, run_id: str) -> None:
+        """Wait briefly for a stopped run to be saved. Call it when the store has just answered."""
         if task := self._unsaved.get(run_id):
-            await asyncio.wait([task], timeout=3 * _SAVE_AGAIN_SECONDS)
+            await asyncio.wait([task], timeout=3 * _SAVE_RETRY_SECONDS)
 
     def is_playing(self, run_id: str) -> bool:
         return run_id in self._playing or run_id in self._unsaved
 
     async def cancel(self, run_id: str) -> None:
         if run_id not in self._playing:
-            await self.settled(run_id)
+            await self.wait_until_saved(run_id)
             raise Refusal(409, "not_running_here", "This server is not playing that run.")
         runner, scope, task = self._playing[run_id]
         runner.keep_from_resuming()
@@ -147,6 +156,7 @@ class Runs:
         await asyncio.shield(task)
 
     def wind_down(self) -> None:
+        """Let every run finish the conversations that are under way, but start no more."""
         self._is_winding_down = True
         for playing in self._playing.values():
             playing.runner.wind_down()
@@ -157,6 +167,7 @@ class Runs:
         return any(not each.runner.only_waits_for_people for each in self._playing.values())
 
     async def aclose(self) -> None:
+        """Cancel every run, and wait for the runs to stop."""
         self.wind_down()
         for task in list(self._unsaved.values()):
             task.cancel()
@@ -168,7 +179,9 @@ class Runs:
             await asyncio.wait([playing.task for playing in self._playing.values()])
 
 
-class _Counting(Observer):
+class _UsageObserver(Observer):
+    """Reports a run's turns and endings to the metrics, the token quota and the log."""
+
     def __init__(self, workspace: str, metrics: Metrics, spend: Callable[[int], None]) -> None:
         self._workspace = workspace
         self._metrics = metrics

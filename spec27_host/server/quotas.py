@@ -1,4 +1,4 @@
-"""The most that each workspace may use of a server."""
+"""Quotas: the limits on what each workspace may use of a server."""
 
 import asyncio
 import time
@@ -17,26 +17,29 @@ from spec27_host.store import spending
 from spec27_host.store.store import Store
 
 EVERY_WORKSPACE = "*"
-_FRESH_SECONDS = 1.0
+_REFRESH_SECONDS = 1.0
 
 _Limit = Annotated[int, msgspec.Meta(ge=0)] | None
 
 
 class Quota(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
-    """None is no limit."""
+    """One workspace's limits. A null value means no limit."""
 
     conversations: _Limit = None
-    """Live at once. Each of its runs also plays at most this many at once."""
+    """Live conversations at once. Each run also plays at most this many conversations at once."""
     runs: _Limit = None
-    """Under way at once."""
+    """Runs under way at once."""
     tokens: _Limit = None
-    """In a day, from midnight UTC."""
+    """Model tokens in a day, from midnight UTC."""
 
 
 def quotas_of(
     workspaces: Collection[str], given: Mapping[str, Mapping[str, int | None]]
 ) -> dict[str, Quota]:
-    """Raises ConfigError. A workspace's own entry adds to the one for every workspace."""
+    """Return each workspace's quota, or raise ConfigError.
+
+    A limit in a workspace's own entry overrides the same limit in the entry for every workspace.
+    """
     if unknown := given.keys() - {*workspaces, EVERY_WORKSPACE}:
         raise ConfigError(
             f"There is a quota for {min(unknown)}, which has no token. The workspaces are: "
@@ -51,13 +54,17 @@ def quotas_of(
         ) from None
 
 
-def over_quota(code: str, workspace: str, what: str, seconds: float) -> Refusal:
-    message = f"The workspace {workspace} has reached its quota of {what}."
-    return Refusal(429, code, message, {"Retry-After": str(round(seconds))})
+def over_quota(code: str, workspace: str, limit: str, retry_seconds: float) -> Refusal:
+    """Return the 429 for a workspace that has reached `limit`, such as `2 runs at once`."""
+    message = f"The workspace {workspace} has reached its quota of {limit}."
+    return Refusal(429, code, message, {"Retry-After": str(round(retry_seconds))})
 
 
-class Tokens:
-    """Counts each workspace's tokens in the store, which a restart and other servers share."""
+class TokenMeter:
+    """Counts the model tokens that each workspace uses in a day.
+
+    The counts are kept in the store, so that they survive a restart and are shared between servers.
+    """
 
     def __init__(self, store: Store, quotas: Mapping[str, Quota], metrics: Metrics) -> None:
         self._metrics = metrics
@@ -65,7 +72,7 @@ class Tokens:
         self._quotas = quotas
         self._unsaved: Counter[str] = Counter()
         self._stored: dict[str, tuple[int, int]] = {}
-        """The day, and its total."""
+        """For each workspace, a day and the total that the store last gave for that day."""
         self._syncing: dict[str, asyncio.Task[None]] = {}
         self._synced_at: dict[str, float] = {}
 
@@ -80,27 +87,28 @@ class Tokens:
         return self._unsaved[workspace] + (stored if day == spending.today() else 0)
 
     def refusal(self, workspace: str) -> Refusal | None:
-        """If its quota is spent."""
-        most = self._quotas[workspace].tokens
-        if most is None or self.used(workspace) < most:
+        """Return a 429 if the workspace has used up today's tokens, or else None."""
+        limit = self._quotas[workspace].tokens
+        if limit is None or self.used(workspace) < limit:
             return None
         until_tomorrow = spending.DAY_SECONDS - time.time() % spending.DAY_SECONDS
-        return over_quota("too_many_tokens", workspace, f"{most:,} tokens a day", until_tomorrow)
+        return over_quota("too_many_tokens", workspace, f"{limit:,} tokens a day", until_tomorrow)
 
-    async def require_some(self, workspace: str) -> None:
+    async def require_quota_left(self, workspace: str) -> None:
+        """Raise a 429 if the workspace has used up today's tokens."""
         if self._quotas[workspace].tokens is not None:
             await self.refresh(workspace)
             if refusal := self.refusal(workspace):
                 raise refusal
 
     async def refresh(self, workspace: str) -> None:
-        """While the store does not answer, the last total stands."""
-        if time.monotonic() > self._synced_at.get(workspace, 0) + _FRESH_SECONDS:
+        """Read the workspace's total from the store. During an outage, the last total is kept."""
+        if time.monotonic() > self._synced_at.get(workspace, 0) + _REFRESH_SECONDS:
             self._synced_at[workspace] = time.monotonic()
-            await asyncio.wait([self._sync_soon(workspace)], timeout=_FRESH_SECONDS)
+            await asyncio.wait([self._sync_soon(workspace)], timeout=_REFRESH_SECONDS)
 
     async def save(self) -> None:
-        for workspace in +self._unsaved:
+        for workspace in [name for name, tokens in self._unsaved.items() if tokens > 0]:
             await self._sync_soon(workspace)
 
     def _sync_soon(self, workspace: str) -> asyncio.Task[None]:
@@ -109,7 +117,8 @@ class Tokens:
         return self._syncing[workspace]
 
     async def _sync(self, workspace: str) -> None:
-        with suppress(HostError):  # They stay counted here, and are saved with the next.
+        # If the store fails, the tokens stay in `_unsaved` and are saved by the next sync.
+        with suppress(HostError):
             while True:
                 tokens, day = self._unsaved[workspace], spending.today()
                 total = await to_thread.run_sync(spending.add, self._store, workspace, tokens)

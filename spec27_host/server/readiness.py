@@ -1,4 +1,4 @@
-"""Whether the server can do its work now: its store answers, and a sandbox starts."""
+"""Check that the server can work, for `/ready`: its store answers, and a sandbox starts."""
 
 import asyncio
 import sys
@@ -15,11 +15,13 @@ from spec27_host.runtime.local_host import LocalHost
 from spec27_host.store.store import Store
 from spec27_host.threads import in_daemon_thread
 
-_FRESH_SECONDS = 0.5  # The route needs no token, so it must not be a way to make work.
+_CACHE_SECONDS = 0.5  # The route needs no token, so calling it often must not add load.
 _TIMEOUT_SECONDS = 4.0
 
 
 class Readiness:
+    """Runs the readiness checks."""
+
     def __init__(self, store: Store, host: LocalHost, isolation: str) -> None:
         self._host = host
         self._isolation = isolation
@@ -30,7 +32,7 @@ class Readiness:
         }
 
     async def checks(self) -> dict[str, bool]:
-        """The cause of a failure goes to the log, since anyone may ask."""
+        """Return whether each check passes. Causes are only logged, since the route is public."""
         results = await asyncio.gather(*(check.passes() for check in self._checks.values()))
         return dict(zip(self._checks, results, strict=True))
 
@@ -45,7 +47,7 @@ class Readiness:
 
 
 class _Check:
-    """Only one attempt is ever under way, however long it hangs."""
+    """One readiness check. Only one attempt is ever under way, however long that attempt hangs."""
 
     def __init__(self, name: str, attempt: Callable[[], Awaitable[object]]) -> None:
         self._name = name
@@ -54,7 +56,7 @@ class _Check:
         self._ended_at = 0.0
 
     async def passes(self) -> bool:
-        is_old = time.monotonic() > self._ended_at + _FRESH_SECONDS
+        is_old = time.monotonic() > self._ended_at + _CACHE_SECONDS
         if self._task is None or (self._task.done() and is_old):
             self._task = asyncio.create_task(self._run())
         task = self._task

@@ -11,26 +11,30 @@ from spec27_host.records.errors import Spec27Error
 from spec27_host.records.events import Event, Listener
 from spec27_host.server.errors import Refusal, refusal_of
 
-_PASSED_ON = ("piece", "progress", "retry", "restart")
+_STREAMED_EVENT_TYPES = ("piece", "progress", "retry", "restart")
 _KEEP_ALIVE_SECONDS = 10
 
-_turns: set[asyncio.Task[Any]] = set()
-"""The event loop holds a task only weakly, and a turn goes on if its client leaves."""
+_running_turns: set[asyncio.Task[Any]] = set()
+"""Keeps each turn running if its client leaves. The event loop holds a task only weakly."""
 
 
-async def streamed(send: Callable[[Listener], Coroutine[Any, Any, object]]) -> StreamingResponse:
-    """`send` plays the turn. An error before the turn begins is raised, as for any request."""
+async def stream_turn(send: Callable[[Listener], Coroutine[Any, Any, object]]) -> StreamingResponse:
+    """Play a turn by calling `send`, and return a response that streams its events.
+
+    An error before the turn begins is raised, so that the client gets an ordinary error response.
+    """
     events: asyncio.Queue[Event | None] = asyncio.Queue()
     turn = asyncio.create_task(send(events.put_nowait))
-    _turns.add(turn)
+    _running_turns.add(turn)
 
     def on_done(_: object) -> None:
-        _turns.discard(turn)
+        _running_turns.discard(turn)
         events.put_nowait(None)
         if not turn.cancelled():
-            turn.exception()  # Else asyncio would log it, with whatever it quotes.
+            turn.exception()  # Otherwise asyncio would log the error, which may quote a user.
 
     turn.add_done_callback(on_done)
+    # The first event says that the turn has begun. None means that the task ended before then.
     if await events.get() is None:
         turn.result()
 
@@ -41,7 +45,7 @@ async def streamed(send: Callable[[Listener], Coroutine[Any, Any, object]]) -> S
             except TimeoutError:
                 yield b": waiting\n\n"
                 continue
-            if event is not None and event.type in _PASSED_ON:
+            if event is not None and event.type in _STREAMED_EVENT_TYPES:
                 yield _frame(event.type, {"text": event.text})
         try:
             yield _frame("turn", turn.result())

@@ -1,4 +1,4 @@
-"""Log and count each request. Nothing that a user or an agent said goes into either."""
+"""Log and count each request. Neither the log nor the metrics quote a user or an agent."""
 
 import logging
 import time
@@ -10,13 +10,17 @@ from spec27_host.records.transcript import Transcript
 from spec27_host.server.errors import Refusal, cause_of_ending
 from spec27_host.server.metrics import Metrics
 
-_POLLED = ("/health", "/ready", "/metrics")
+_POLLED_ROUTES = ("/health", "/ready", "/metrics")
 _METHODS = ("GET", "HEAD", "POST", "DELETE")
 _MAX_CHARACTERS = 500
 
 
 class RequestLog:
-    """A refusal is left in the request's state, as `refusal`, by whatever makes it."""
+    """Middleware that logs and counts each request.
+
+    It finds the reason for an error in the request's state, where the error handler leaves it as
+    `refusal`.
+    """
 
     def __init__(self, app: ASGIApp, metrics: Metrics) -> None:
         self._app = app
@@ -28,7 +32,7 @@ class RequestLog:
             return
         started, status = time.monotonic(), 500
         scope.setdefault("state", {})
-        scope.pop("route", None)  # That of an app which has mounted this one.
+        scope.pop("route", None)  # An app that mounts this one may have set its own route.
 
         async def note_the_status(message: Message) -> None:
             nonlocal status
@@ -41,7 +45,7 @@ class RequestLog:
             self._record(scope, status, time.monotonic() - started)
 
     def _record(self, scope: Scope, status: int, seconds: float) -> None:
-        # Labels come from fixed lists, so that no client can make the series grow.
+        # Labels come from fixed lists, so that no client can create new time series.
         route = getattr(scope.get("route"), "path", "other")
         method = scope["method"] if scope["method"] in _METHODS else "other"
         self._metrics.requests.labels(method, route, status).inc()
@@ -49,13 +53,13 @@ class RequestLog:
         fields = {
             "event": "request",
             "method": method,
-            "path": scope["path"][:_MAX_CHARACTERS],  # Its query may hold a token.
+            "path": scope["path"][:_MAX_CHARACTERS],  # Not the query, which may hold a token.
             "status": status,
             "seconds": round(seconds, 4),
             "workspace": scope["state"].get("workspace"),
         }
         message = f"{method} {fields['path']} {status} in {seconds * 1000:.0f} ms"
-        level = logging.DEBUG if route in _POLLED else logging.INFO
+        level = logging.DEBUG if route in _POLLED_ROUTES else logging.INFO
         if isinstance(refusal := scope["state"].get("refusal"), Refusal):
             self._metrics.refusals.labels(refusal.code).inc()
             fields |= {"code": refusal.code, "cause": refusal.cause[:_MAX_CHARACTERS]}
@@ -65,7 +69,7 @@ class RequestLog:
 
 
 def log_a_bad_ending(workspace: str, transcript: Transcript) -> None:
-    """For a conversation that the agent broke, or that the host or a model failed."""
+    """Log a conversation if it ended in an error of the agent, the host or a model."""
     if transcript.error is None:
         return
     fields = {

@@ -12,12 +12,13 @@ from spec27_host.agentclash.events import TurnEvent
 from spec27_host.runs.following import Follower
 from spec27_host.store.store import NotFound, Unavailable
 
-_SHORTEST_PAUSE_SECONDS, _LONGEST_PAUSE_SECONDS = 0.05, 0.5
+_MIN_POLL_SECONDS = 0.05
+_MAX_POLL_SECONDS = 0.5
 _KEEP_ALIVE_SECONDS = 10.0
 
 
-class _Audience:
-    """The listeners of one run."""
+class _Listeners:
+    """Lets one of a run's listeners poll the store, and wake the others when there are events."""
 
     def __init__(self) -> None:
         self.has_a_reader = False
@@ -29,19 +30,21 @@ class _Audience:
 
 
 class RunEvents:
+    """Streams the events of stored runs as server-sent events."""
+
     def __init__(self, is_closing: Callable[[], bool]) -> None:
         self._is_closing = is_closing
-        self._audiences: WeakValueDictionary[str, _Audience] = WeakValueDictionary()
+        self._listeners_by_run: WeakValueDictionary[str, _Listeners] = WeakValueDictionary()
 
     async def stream(self, run_id: str, follower: Follower) -> AsyncIterator[bytes]:
-        audience = self._audiences.setdefault(run_id, _Audience())
+        listeners = self._listeners_by_run.setdefault(run_id, _Listeners())
         with suppress(NotFound):  # The run has been deleted.
             while not (follower.is_over or self._is_closing()):
-                changed = audience.changed
-                if events := await _news(follower):
-                    audience.wake()
+                changed = listeners.changed
+                if events := await _read_new_events(follower):
+                    listeners.wake()
                 elif not follower.is_over:
-                    waiting = asyncio.create_task(self._wait(audience, changed, follower))
+                    waiting = asyncio.create_task(self._wait(listeners, changed, follower))
                     try:
                         while not waiting.done():
                             yield b": waiting\n\n"
@@ -54,26 +57,32 @@ class RunEvents:
                     yield b"id: %s\nevent: %s\ndata: %s\n\n" % (stream_id.encode(), name, data)
 
     async def _wait(
-        self, audience: _Audience, changed: asyncio.Event, follower: Follower
+        self, listeners: _Listeners, changed: asyncio.Event, follower: Follower
     ) -> list[tuple[str, TurnEvent]]:
-        """Until there may be news. The one listener that reads the store returns what it found."""
-        await asyncio.sleep(pause := _SHORTEST_PAUSE_SECONDS)
-        if audience.has_a_reader or changed.is_set():
+        """Wait until there may be new events.
+
+        The listener that polls the store returns the events that it found. The others return an
+        empty list when they are woken.
+        """
+        pause = _MIN_POLL_SECONDS
+        await asyncio.sleep(pause)
+        if listeners.has_a_reader or changed.is_set():
             await changed.wait()
             return []
-        audience.has_a_reader = True
+        listeners.has_a_reader = True
         try:
             while not (follower.is_over or self._is_closing()):
-                if events := await _news(follower):
+                if events := await _read_new_events(follower):
                     return events
-                await asyncio.sleep(pause := min(2 * pause, _LONGEST_PAUSE_SECONDS))
+                pause = min(2 * pause, _MAX_POLL_SECONDS)
+                await asyncio.sleep(pause)
             return []
         finally:
-            audience.has_a_reader = False
-            audience.wake()
+            listeners.has_a_reader = False
+            listeners.wake()
 
 
-async def _news(follower: Follower) -> list[tuple[str, TurnEvent]]:
+async def _read_new_events(follower: Follower) -> list[tuple[str, TurnEvent]]:
     try:
         return await to_thread.run_sync(follower.news)
     except Unavailable:

@@ -15,14 +15,14 @@ from spec27_host.runs.following import Follower
 from spec27_host.runs.planning import Choices
 from spec27_host.runs.view import heading
 from spec27_host.server import bodies
-from spec27_host.server.bodies import answers
-from spec27_host.server.errors import reply
-from spec27_host.server.service import Served
+from spec27_host.server.bodies import responses_of
+from spec27_host.server.errors import json_response
+from spec27_host.server.service import CurrentService
 from spec27_host.store import browsing, retention, waits
 from spec27_host.store.records import Run
 from spec27_host.store.store import Store
 
-_MAX_STATES_IN_A_PAGE = 32 * 2**20  # In bytes. A page that would have more ends early.
+_MAX_STATE_BYTES_IN_A_PAGE = 32 * 2**20  # A page ends early rather than exceed this.
 
 router = APIRouter(prefix="/v1/workspaces/{workspace}/runs", tags=["runs"])
 
@@ -35,7 +35,7 @@ Name = Annotated[str, Field(min_length=1, max_length=500)]
 
 
 class NewRun(BaseModel, extra="forbid"):
-    spec: Name = Field(description="Its path within the server's folder.")
+    spec: Name = Field(description="The spec's path within the server's folder.")
     agents: Annotated[list[Name], Field(max_length=20)] = []
     cases: Annotated[list[Name], Field(max_length=100)] = []
     tags: Annotated[list[Name], Field(max_length=100)] = []
@@ -47,28 +47,28 @@ def _heading(store: Store, run: Run) -> dict[str, Any]:
     return heading(run, browsing.summary_of(store, run))
 
 
-@router.get("", responses=answers(bodies.RunList))
+@router.get("", responses=responses_of(bodies.RunList))
 def list_runs(
-    service: Served,
+    service: CurrentService,
     workspace: str,
     limit: Limit = 50,
     offset: Offset = 0,
 ) -> Response:
     found = service.store.runs(limit, workspace, offset)
-    return reply({"items": [_heading(service.store, run) for run in found]})
+    return json_response({"items": [_heading(service.store, run) for run in found]})
 
 
-@router.post("", status_code=202, responses=answers(bodies.RunStatus, 202))
-async def start_run(service: Served, workspace: str, run: NewRun) -> Response:
+@router.post("", status_code=202, responses=responses_of(bodies.RunStatus, 202))
+async def start_run(service: CurrentService, workspace: str, run: NewRun) -> Response:
     run_id = await service.start_run(
         workspace, run.spec, Choices(**run.model_dump(exclude={"spec"}))
     )
-    return reply(bodies.RunStatus(run_id, "running"), 202)
+    return json_response(bodies.RunStatus(run_id, "running"), 202)
 
 
-@router.get("/{run_id}", responses=answers(bodies.RunPage))
+@router.get("/{run_id}", responses=responses_of(bodies.RunPage))
 def read_run(
-    service: Served,
+    service: CurrentService,
     workspace: str,
     run_id: UUID,
     after: Position = -1,
@@ -79,24 +79,27 @@ def read_run(
     case: Filter = "",
     ending: Filter = "",
 ) -> Response:
-    """With one page of the conversations that have begun. Pass `next` as `after` for more."""
+    """Return a run, with one page of the conversations that have started.
+
+    To get the following page, pass this page's `next` as `after`.
+    """
     store = service.store
     run = store.run(str(run_id), workspace)
     filters = browsing.Filters(verdict, agent, category, ending, case)
     found = browsing.page(store, run.run_id, filters, limit + 1, after=after)
     sizes = accumulate(result.world.size if result.world else 0 for _, result in found)
-    limit = min(limit, max(1, sum(size <= _MAX_STATES_IN_A_PAGE for size in sizes)))
+    limit = min(limit, max(1, sum(size <= _MAX_STATE_BYTES_IN_A_PAGE for size in sizes)))
     page = {
         "awaiting_human": list(waits.waiting(store, run.run_id)),
         "conversations": [for_output(result) for _, result in found[:limit]],
         "next": found[limit - 1][0] if len(found) > limit else None,
     }
-    return reply(_heading(store, run) | page)
+    return json_response(_heading(store, run) | page)
 
 
-@router.delete("/{run_id}", responses=answers(bodies.RunStatus))
-async def delete_run(service: Served, workspace: str, run_id: UUID) -> Response:
-    """With its conversations, reviews and votes. A run that is under way is refused."""
+@router.delete("/{run_id}", responses=responses_of(bodies.RunStatus))
+async def delete_run(service: CurrentService, workspace: str, run_id: UUID) -> Response:
+    """Delete a run, with its conversations, reviews and votes. A run under way is refused."""
     run = await to_thread.run_sync(service.store.run, str(run_id), workspace)
     await to_thread.run_sync(retention.delete, service.store, run.run_id)
     service.live.forget_stored(run.run_id)
@@ -106,30 +109,35 @@ async def delete_run(service: Served, workspace: str, run_id: UUID) -> Response:
         raise HostError(
             f"The run is deleted, but its text may remain in the file. {error}"
         ) from None
-    return reply(bodies.RunStatus(run.run_id, "deleted"))
+    return json_response(bodies.RunStatus(run.run_id, "deleted"))
 
 
-@router.post("/{run_id}/cancel", responses=answers(bodies.RunStatus))
-async def cancel_run(service: Served, workspace: str, run_id: UUID) -> Response:
+@router.post("/{run_id}/cancel", responses=responses_of(bodies.RunStatus))
+async def cancel_run(service: CurrentService, workspace: str, run_id: UUID) -> Response:
     run = await to_thread.run_sync(service.store.run, str(run_id), workspace)
     await service.runs.cancel(run.run_id)
-    return reply(bodies.RunStatus(run.run_id, "interrupted"))
+    return json_response(bodies.RunStatus(run.run_id, "interrupted"))
 
 
-@router.post("/{run_id}/resume", status_code=202, responses=answers(bodies.RunStatus, 202))
-async def resume_run(service: Served, workspace: str, run_id: UUID) -> Response:
-    """Play what the run did not finish, and judge what has no verdict."""
+@router.post("/{run_id}/resume", status_code=202, responses=responses_of(bodies.RunStatus, 202))
+async def resume_run(service: CurrentService, workspace: str, run_id: UUID) -> Response:
+    """Play the conversations that a run did not finish, and judge those that have no verdict."""
     run = await to_thread.run_sync(service.store.run, str(run_id), workspace)
-    return reply(bodies.RunStatus(await service.resume_run(workspace, run.run_id), "running"), 202)
+    return json_response(
+        bodies.RunStatus(await service.resume_run(workspace, run.run_id), "running"), 202
+    )
 
 
 @router.get(
     "/{run_id}/events", response_class=Response, responses={200: {"content": bodies.EVENT_STREAM}}
 )
 async def run_events(
-    service: Served, workspace: str, run_id: UUID, last_event_id: Annotated[str, Header()] = ""
+    service: CurrentService,
+    workspace: str,
+    run_id: UUID,
+    last_event_id: Annotated[str, Header()] = "",
 ) -> Response:
-    """Server-sent events, from the run's start or from after `Last-Event-ID`, to its end."""
+    """Stream a run's events until it ends, from its start or from after `Last-Event-ID`."""
     run = await to_thread.run_sync(service.store.run, str(run_id), workspace)
     follower = await to_thread.run_sync(Follower, service.store, run.run_id, last_event_id)
     stream = service.events.stream(run.run_id, follower)

@@ -1,4 +1,4 @@
-"""What a server holds: its store, its host, and the runs that it is playing."""
+"""The state that a server's routes share, and the operations on it."""
 
 import asyncio
 import os
@@ -30,11 +30,11 @@ from spec27_host.server.fairness import Fairness
 from spec27_host.server.folder import Folder
 from spec27_host.server.live import LiveConversations
 from spec27_host.server.metrics import Metrics
-from spec27_host.server.playing import Runs
-from spec27_host.server.quotas import Quota, Tokens
+from spec27_host.server.playing import ActiveRuns
+from spec27_host.server.quotas import Quota, TokenMeter
 from spec27_host.server.readiness import Readiness
 from spec27_host.server.run_events import RunEvents
-from spec27_host.server.survey import Survey
+from spec27_host.server.spec_index import SpecIndex
 from spec27_host.specs.model import AgentChoice, unshared
 from spec27_host.store.store import NotFound, RunIsBusy, Store
 
@@ -42,6 +42,8 @@ _RESUME_EVERY_SECONDS = 5.0
 
 
 class Limits(NamedTuple):
+    """The limits of the whole server, and the quota of each workspace."""
+
     conversations: int
     runs: int
     idle_timeout: float
@@ -49,7 +51,11 @@ class Limits(NamedTuple):
 
 
 class Service:
-    """Nothing here needs a start-up event, which a mounted app is never sent."""
+    """Holds a server's store, host, live conversations and runs.
+
+    It is unrelated to the services of a conversation's world. It needs no start-up event, because a
+    mounted app is never sent one.
+    """
 
     def __init__(
         self,
@@ -65,168 +71,201 @@ class Service:
         self.tokens = tokens
         self.quotas = quotas = limits.quotas
         self.grace = 0.0
-        """The seconds that turns under way are given at shutdown. It may be lowered meanwhile."""
-        self.is_draining = self.is_closing = False
+        """The seconds that turns get to finish at shutdown. It may be lowered during the wait."""
+        self.is_draining = False
+        """Whether shutdown has begun, so that no new work is taken."""
+        self.is_closing = False
+        """Whether the runs have stopped, so that their event streams should end."""
         self.metrics = metrics = Metrics()
         self.fairness = Fairness()
-        self.spent = Tokens(store, quotas, metrics)
+        self.token_meter = TokenMeter(store, quotas, metrics)
         self.live = LiveConversations(
-            host, limits.conversations, limits.idle_timeout, quotas, self.spent, metrics
+            host, limits.conversations, limits.idle_timeout, quotas, self.token_meter, metrics
         )
-        self.runs = Runs(limits.runs, quotas, self.spent, self.fairness, metrics)
+        self.runs = ActiveRuns(limits.runs, quotas, self.token_meter, self.fairness, metrics)
         self.events = RunEvents(lambda: self.is_closing)
         self.readiness = Readiness(store, host, isolation)
         self.folder = folder
         self._host = host
         self._isolation = isolation
         self._model = model
-        self._agents: dict[object, tuple[Survey, Agent]] = {}
+        self._agents: dict[object, tuple[SpecIndex, Agent]] = {}
         self._resuming: asyncio.Task[None] | None = None
-        metrics.add_gauge("spec27_live_conversations", "Held by clients.", self.live.counts.total)
-        metrics.add_gauge("spec27_runs_under_way", "On this server.", self.runs.counts.total)
-        metrics.add_gauge("spec27_sandboxes", "Open, for clients and runs.", lambda: len(host.live))
+        metrics.add_gauge(
+            "spec27_live_conversations", "Live conversations.", self.live.counts.total
+        )
+        metrics.add_gauge("spec27_runs_under_way", "Runs on this server.", self.runs.counts.total)
+        metrics.add_gauge("spec27_sandboxes", "Open sandboxes.", lambda: len(host.live))
 
     def require_serving(self) -> None:
-        """Call it before taking new work."""
+        """Raise a 503 if the server is shutting down. Call this before taking new work."""
         if self.is_draining:
-            message = "The server is shutting down. Try again, or try another."
+            message = "The server is shutting down. Try again later, or try another server."
             raise Refusal(503, "shutting_down", message, {"Retry-After": "5"})
 
     def agent(self, name: str) -> Agent:
-        """It blocks. The agent has the options of the first spec that gives it any."""
-        path, survey = self.folder.agent(name), self.folder.survey()
-        if str(path) in survey.services:
-            raise NotFound(f"{name[:200]} is a spec's service, and no agent.")
-        if path not in self._agents or self._agents[path][0] is not survey:
-            options = dict(survey.options_of(str(path)))
+        """Return an agent of the folder, with the options of the first spec that gives it any.
+
+        This reads files, so call it from a thread.
+        """
+        path, index = self.folder.agent(name), self.folder.spec_index()
+        if str(path) in index.services:
+            raise NotFound(f"{name[:200]} is a spec's service, not an agent.")
+        if path not in self._agents or self._agents[path][0] is not index:
+            options = dict(index.options_of(str(path)))
             options["isolation"] = self._isolation
-            answers = [*survey.answers, *unshared(survey.modules, options)]
-            answers = [file for file in answers if file != str(path)]
-            agent = Agent(path, **with_answers_hidden(options, [*answers, *self.store.files]))
-            self._agents[path] = (survey, named_by_a_spec(agent, self.folder.path))
+            hidden = [*index.answer_files, *unshared(index.modules, options)]
+            hidden = [file for file in hidden if file != str(path)]
+            agent = Agent(path, **with_answers_hidden(options, [*hidden, *self.store.files]))
+            self._agents[path] = (index, named_by_a_spec(agent, self.folder.path))
         return self._agents[path][1]
 
     def opening(self, name: str) -> Opening:
-        """It blocks. For a chat that starts as the first case of the agent's spec does."""
-        agent, path, survey = self.agent(name), str(self.folder.agent(name)), self.folder.survey()
+        """Prepare a chat that starts as the first case of the agent's spec does.
+
+        This reads files, so call it from a thread.
+        """
+        agent, path, index = (
+            self.agent(name),
+            str(self.folder.agent(name)),
+            self.folder.spec_index(),
+        )
         context: dict[str, Any] = {"conversation_id": str(uuid.uuid4())}
         given = {}
-        if (case := survey.first_case_of(path)) is not None:
+        if (case := index.first_case_of(path)) is not None:
             context |= {"instructions": case.whole_instructions, "data": case.context}
             given = case.given
-        return Opening(name, agent, context, given, options=survey.options_of(path))
+        return Opening(name, agent, context, given, options=index.options_of(path))
 
     def reopening(self, workspace: str, name: str, turn: int, live: bool) -> Opening:
-        """It blocks. For a chat that goes on from a turn of a stored conversation."""
+        """Prepare a chat that continues from a turn of a stored conversation.
+
+        This reads files and the store, so call it from a thread.
+        """
         run_id, result = self.store.conversation(name, workspace)
         found = StoredCase(self.store, result.id, Choices(options={"isolation": self._isolation}))
         path = os.path.realpath(found.spec.agents[0].path or "")
-        # A stored chat has no spec's file. Any other run's options come from its spec.
-        is_ours = self.folder.holds(path if found.case.is_unchecked else found.spec.path)
-        if not (is_ours or self.store.run(run_id).is_from_a_server):
+        # A stored chat has no spec file. Any other run's options come from its spec.
+        is_in_folder = self.folder.holds(path if found.case.is_unchecked else found.spec.path)
+        if not (is_in_folder or self.store.run(run_id).is_from_a_server):
             raise ConfigError(
-                "This conversation is not of a spec in the server's folder. Reopen it with: "
-                f"spec27 try --from {result.id[:8]} --turn {turn} --store STORE"
+                "This conversation does not come from a spec in the server's folder. "
+                f"Reopen it with: spec27 try --from {result.id[:8]} --turn {turn} --store STORE"
             )
-        found.hidden += [file for file in self.folder.survey().answers if file != path]
+        found.hidden += [file for file in self.folder.spec_index().answer_files if file != path]
         how = "choose to play them again for real"
         agent, context, given, plan, past, _ = reopen(found, turn, live=live, how_to_ask=how)
         shown = os.path.relpath(path, self.folder.path) if self.folder.holds(path) else result.agent
         return Opening(shown, agent, context, given, plan, past, found.spec.agents[0].options)
 
     async def store_chat(self, workspace: str, name: str) -> str:
-        """Close a live conversation and store it. Returns its run's id. Safe to repeat."""
-        with self.live.use(workspace, name) as held:
-            async with held.lock:
-                await held.chat.close(Ending.FINISHED)
+        """Close and store a live conversation, and return its run's id. This is safe to repeat."""
+        with self.live.use(workspace, name) as conversation:
+            async with conversation.lock:
+                await conversation.chat.close(Ending.FINISHED)
                 try:
                     run_id, _ = await to_thread.run_sync(self.store.conversation, name, workspace)
                 except NotFound:
-                    run_id = await store_chat(self.store, workspace, held.opening, held.chat)
-                held.run_id = run_id
+                    run_id = await store_chat(
+                        self.store, workspace, conversation.opening, conversation.chat
+                    )
+                conversation.run_id = run_id
                 return run_id
 
     async def start_run(
-        self, workspace: str, spec_name: str, choices: Choices, *, keeps_names: bool = False
+        self, workspace: str, spec_name: str, choices: Choices, *, keep_names: bool = False
     ) -> str:
-        """With `keeps_names`, a chosen agent that the spec has too keeps its name there."""
+        """Start a run of a spec in the folder, and return the run's id.
+
+        A chosen agent is normally named by its path. With `keep_names`, an agent that the spec also
+        lists keeps the name that the spec gives it.
+        """
 
         async def prepare() -> Runner:
             chosen = replace(choices, workspace=workspace)
-            suite = await to_thread.run_sync(self._make_suite, spec_name, chosen, keeps_names)
+            suite = await to_thread.run_sync(self._make_suite, spec_name, chosen, keep_names)
             used = await suite.check_models()
-            self.spent.add(workspace, sum(usage.tokens for usage in used.values()))
+            self.token_meter.add(workspace, sum(usage.tokens for usage in used.values()))
             return await start(self.store, suite, used, for_a_server=True)
 
         self.require_serving()
         return await self.runs.begin(workspace, prepare)
 
-    def _make_suite(self, spec_name: str, choices: Choices, keeps_names: bool) -> Suite:
-        spec, survey = load_spec(self.folder.spec(spec_name)), self.folder.survey()
+    def _make_suite(self, spec_name: str, choices: Choices, keep_names: bool) -> Suite:
+        """Load a spec, give it the chosen agents, and hide the folder's answer files from them."""
+        spec, index = load_spec(self.folder.spec(spec_name)), self.folder.spec_index()
         # Unlike at the command line, an agent never inherits another's options, or its secrets.
-        own = {agent.path and os.path.realpath(agent.path): agent.options for agent in spec.agents}
-        names = {agent.path and os.path.realpath(agent.path): agent.name for agent in spec.agents}
+        in_spec = {agent.path and os.path.realpath(agent.path): agent for agent in spec.agents}
+        # The options of an entry that has no path apply to every chosen agent.
+        shared = in_spec[None].options if None in in_spec else {}
         chosen = []
         for name in map(str, choices.agents):
             path = str(self.folder.agent(name))
-            known = own[path] if path in own else survey.options_of(path)
-            if path not in own:  # It is to act on this spec's world, and not on another's.
-                known = {k: v for k, v in known.items() if k not in ("fixture", "services")}
-            is_renamed = keeps_names and path in names and names[path] not in choices.agents
-            shown = names[path] if is_renamed else name
-            chosen.append(AgentChoice(name=shown, path=path, options=known | own.get(None, {})))
+            shown_name = name
+            if path in in_spec:
+                own = in_spec[path].options
+                if keep_names and in_spec[path].name not in choices.agents:
+                    shown_name = in_spec[path].name
+            else:
+                # The agent must act on this spec's world, and not on that of its own spec.
+                elsewhere = index.options_of(path)
+                own = {k: v for k, v in elsewhere.items() if k not in ("fixture", "services")}
+            chosen.append(AgentChoice(name=shown_name, path=path, options=own | shared))
         spec.agents = chosen or spec.agents
         options = {"isolation": self._isolation}
         spec = settle(spec, replace(choices, agents=(), options=options, model=self._model))
         if not any(agent.path for agent in spec.agents):
             raise ConfigError("The spec names no agent. Add agents to the request.")
         playing = {os.path.realpath(agent.path or "") for agent in spec.agents}
-        answers = [file for file in survey.answers if file not in playing]
-        spec.modules += [file for file in survey.modules if file not in playing]
-        return Suite.for_playing([spec], self._host, [*self.store.files, *answers])
+        hidden = [file for file in index.answer_files if file not in playing]
+        spec.modules += [file for file in index.modules if file not in playing]
+        return Suite.for_playing([spec], self._host, [*self.store.files, *hidden])
 
     async def resume_run(self, workspace: str, run_id: str) -> str:
         async def prepare() -> Runner:
-            hidden = await to_thread.run_sync(self._answers_for_resuming, run_id)
+            hidden = await to_thread.run_sync(self._answer_files_for_resuming, run_id)
             choices = Choices(options={"isolation": self._isolation}, model=self._model)
             return await resume(self.store, self._host, run_id, choices, hidden, for_a_server=True)
 
         self.require_serving()
-        await self.runs.settled(run_id)
+        await self.runs.wait_until_saved(run_id)
         if self.runs.is_playing(run_id):
             raise RunIsBusy(f"The run {run_id} is still under way. Wait for it, or cancel it.")
         return await self.runs.begin(workspace, prepare)
 
-    def _answers_for_resuming(self, run_id: str) -> list[str]:
-        """Raises ConfigError for a run that the command line made of files elsewhere."""
+    def _answer_files_for_resuming(self, run_id: str) -> list[str]:
+        """Return the files that a resumed run's agents must not read.
+
+        Raises ConfigError if the command line started the run, from files outside the folder.
+        """
         specs = [plan.spec for plan in self.store.plans(run_id)]
-        is_ours = all(self.folder.holds(spec.path) and spec.log is None for spec in specs)
-        # One that a server started may be of an earlier release of the folder.
-        if not (is_ours or self.store.run(run_id).is_from_a_server):
+        is_in_folder = all(self.folder.holds(spec.path) and spec.log is None for spec in specs)
+        # If a server started the run, its specs may be in an earlier deployment of the folder.
+        if not (is_in_folder or self.store.run(run_id).is_from_a_server):
             raise ConfigError(
-                "This run is not of a spec in the server's folder. Go on with it by: "
+                "This run does not come from a spec in the server's folder. Resume it with: "
                 f"spec27 resume {run_id[:8]} --store STORE"
             )
         playing = {os.path.realpath(agent.path or "") for spec in specs for agent in spec.agents}
-        return [file for file in self.folder.survey().answers if file not in playing]
+        return [file for file in self.folder.spec_index().answer_files if file not in playing]
 
     def keep_resuming(self) -> None:
-        """Resume, now and later, the runs that this server or another has left interrupted."""
+        """Start a task that keeps resuming the runs that any server has left interrupted."""
         self._resuming = asyncio.create_task(self._keep_resuming())
 
     async def _keep_resuming(self) -> None:
-        hopeless: set[str] = set()
+        unresumable: set[str] = set()
         while not self.is_draining:
             with suppress(HostError):
                 for run in await to_thread.run_sync(self.store.runs_to_resume):
-                    if run.workspace not in self.quotas or run.run_id in hopeless:
+                    if run.workspace not in self.quotas or run.run_id in unresumable:
                         continue
                     try:
                         await self.resume_run(run.workspace, run.run_id)
                     except (Refusal, RunIsBusy):
-                        continue  # Its turn comes later, or another server was first.
+                        continue  # A limit delays the run, or another server resumed it first.
                     except ConfigError as error:
-                        hopeless.add(run.run_id)
+                        unresumable.add(run.run_id)
                         logger.error("The run %s cannot be resumed. %s", run.run_id, error)
             await asyncio.sleep(_RESUME_EVERY_SECONDS)
 
@@ -234,7 +273,8 @@ class Service:
         """Take no more work, wait for what is under way, and save the runs. Safe to repeat."""
         if self.is_draining:
             return
-        self.is_draining, began = True, time.monotonic()
+        self.is_draining = True
+        began = time.monotonic()
         logger.info("Shutting down. Turns under way have %g s to finish.", self.grace)
         self.store.deadline.shorten()
         if self._resuming is not None:
@@ -248,7 +288,7 @@ class Service:
         await self.runs.aclose()
         self.is_closing = True
         await self._host.aclose()
-        await self.spent.save()
+        await self.token_meter.save()
 
 
 async def _service(request: Request) -> Service:
@@ -256,4 +296,5 @@ async def _service(request: Request) -> Service:
     return service
 
 
-Served = Annotated[Service, Depends(_service)]
+CurrentService = Annotated[Service, Depends(_service)]
+"""The type of a route's parameter that receives the app's Service."""

@@ -156,7 +156,7 @@ def test_a_server_resumes_no_run_of_files_elsewhere(serve, write, tmp_path):
     spec = write('{"agent": "agent.py", "cases": [{"turns": ["a"]}]}', "spec.json")
     run_id = as_json("run", spec, "--store", tmp_path / "runs.db")["run_id"]
     refused = serve("--store", tmp_path / "runs.db").post(f"/runs/{run_id}/resume")
-    assert refused.status_code == 400 and "not of a spec in the server's folder" in refused.text
+    assert refused.status_code == 400 and "not come from a spec" in refused.text
 
 
 def test_a_reply_streams_and_its_turn_outlives_the_client(server, gate):

@@ -1,4 +1,4 @@
-"""The pages. They are whole without script; `live.js` only keeps them fresh."""
+"""The web pages. They all work without JavaScript: `live.js` only keeps them up to date."""
 
 from spec27_host.server.pages import analysis, chat, conversations, people, runs, signing_in
 

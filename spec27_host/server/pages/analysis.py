@@ -1,4 +1,4 @@
-"""The pages that set runs beside each other: a comparison of two, and a spec's trends."""
+"""The pages that compare runs: two runs side by side, and a spec's trends over many runs."""
 
 from collections.abc import Callable
 from decimal import Decimal
@@ -20,7 +20,7 @@ from spec27_host.runs.layout import layout_of
 from spec27_host.runs.view import RunView
 from spec27_host.server.pages.common import PAGE_SIZE, Workspace, query, render
 from spec27_host.server.runs_api import Filter, Offset
-from spec27_host.server.service import Served
+from spec27_host.server.service import CurrentService
 from spec27_host.store import browsing
 from spec27_host.store.records import Run
 from spec27_host.store.store import Store
@@ -32,6 +32,8 @@ _RUNS_TO_CHOOSE = 50
 
 
 class Point(NamedTuple):
+    """One run's value in a chart, and the range that is drawn around it."""
+
     run: Run
     value: float
     low: float
@@ -39,23 +41,26 @@ class Point(NamedTuple):
 
 
 class Chart(NamedTuple):
+    """One chart of the trends page."""
+
     title: str
-    show: Callable[[float], str]
+    format_value: Callable[[float], str]
     top: float
+    """The value at the top of the vertical axis."""
     points: list[Point | None]
-    """One for each run, oldest first."""
+    """A point for each run, oldest first. It is None if the run lacks this figure."""
 
 
 @router.get("/compare")
 def compare(
-    service: Served,
+    service: CurrentService,
     request: Request,
     workspace: Workspace,
     a: Filter = "",
     b: Filter = "",
     offset: Offset = 0,
 ) -> Response:
-    """Each side is RUN or RUN:AGENT."""
+    """Show a comparison of `a` and `b`, each of which is written as RUN or RUN:AGENT."""
     store, found, problem, rows = service.store, None, "", []
     runs = store.runs(_RUNS_TO_CHOOSE, workspace)
     if b and not a:
@@ -85,7 +90,7 @@ def compare(
 
 
 def _likely_sides(newest_first: list[Run], name: str) -> tuple[str, str]:
-    """What to compare if only one run is named: its two agents, or its spec's run before it."""
+    """Choose the sides when only one run is named: its two agents, or its spec's previous run."""
     for place, run in enumerate(newest_first):
         if run.run_id != name:
             continue
@@ -97,21 +102,23 @@ def _likely_sides(newest_first: list[Run], name: str) -> tuple[str, str]:
 
 
 class _Side(NamedTuple):
+    """One side of a comparison, and part of the key under which the comparison is cached."""
+
     run_id: str
     agent: str
     version: bytes
-    """Changes with the run's results."""
+    """A value that changes with the run's results, so that no stale comparison is used."""
 
 
 def _side(store: Store, workspace: str, name: str) -> _Side:
-    start, _, agent = name.partition(":")
-    run = store.run(start, workspace)
+    id_prefix, _, agent = name.partition(":")
+    run = store.run(id_prefix, workspace)
     return _Side(run.run_id, agent, msgspec.json.encode(browsing.summary_of(store, run)))
 
 
 @lru_cache(maxsize=8)
 def _comparison(store: Store, a: _Side, b: _Side) -> comparing.Comparison:
-    """It reads every conversation of both, so it is kept while their pages are browsed."""
+    """Compare two sides. The result is cached, since this reads every conversation of both."""
 
     def choice(side: _Side) -> sides.Choice:
         run = played.from_view(RunView(store, store.run(side.run_id)))
@@ -123,7 +130,7 @@ def _comparison(store: Store, a: _Side, b: _Side) -> comparing.Comparison:
 
 @router.get("/compare/{a}/{b}")
 def side_by_side(
-    service: Served, request: Request, workspace: Workspace, a: str, b: str
+    service: CurrentService, request: Request, workspace: Workspace, a: str, b: str
 ) -> Response:
     found = [service.store.conversation(name, workspace) for name in (a, b)]
     results = [result for _, result in found]
@@ -131,7 +138,10 @@ def side_by_side(
 
 
 def _first_difference(a: Result, b: Result) -> tuple[int | None, str] | None:
-    """The turn, and what differs in it. The turn is None if only their last states differ."""
+    """Return the first turn in which two conversations differ, and what differs in it.
+
+    The turn is None if only their changes in state differ. The result is None if nothing does.
+    """
     both_observed = a.view is not None and b.view is not None
     for index, (one, other) in enumerate(zip_longest(a.turns, b.turns)):
         if one is None or other is None:
@@ -148,13 +158,17 @@ def _first_difference(a: Result, b: Result) -> tuple[int | None, str] | None:
 
 
 def _requests_of(turn: Turn) -> list[tuple[str, str]]:
-    """Sorted, because requests that are sent together arrive in any order."""
+    """Return a turn's HTTP requests, sorted because concurrent requests arrive in any order."""
     return sorted((step.method, step.url) for step in turn.steps if isinstance(step, HttpStep))
 
 
 @router.get("/trends")
 def trends(
-    service: Served, request: Request, workspace: Workspace, spec: Filter = "", offset: Offset = 0
+    service: CurrentService,
+    request: Request,
+    workspace: Workspace,
+    spec: Filter = "",
+    offset: Offset = 0,
 ) -> Response:
     store = service.store
     names = list(dict.fromkeys(run.name for run in store.runs(_RUNS_TO_CHOOSE, workspace)))
@@ -190,26 +204,33 @@ def _charts(runs: list[Run], summaries: list[Summary]) -> list[Chart]:
         rate, interval, latency = summary.pass_rate, summary.interval, summary.latency
         rates.append(None if rate is None or interval is None else Point(run, rate, *interval))
         times.append(Point(run, latency.median, latency.median, latency.p95) if latency else None)
-        played_here = max(1, summary.total - summary.not_run)
+        started = max(1, summary.total - summary.not_run)
         priced = [usage.cost for usage in summary.usage.values() if usage.cost is not None]
         used = [usage.tokens for usage in summary.usage.values()]
         for points, amounts in ((costs, priced), (tokens, used)):
-            each = sum(amounts) / played_here
-            points.append(Point(run, each, each, each) if amounts else None)
+            mean = sum(amounts) / started
+            points.append(Point(run, mean, mean, mean) if amounts else None)
 
-    def chart(title: str, show: Callable[[float], str], points: list[Point | None]) -> Chart:
-        return Chart(title, show, max((p.high for p in points if p), default=0) or 1, points)
+    def chart(
+        title: str, format_value: Callable[[float], str], points: list[Point | None]
+    ) -> Chart:
+        return Chart(
+            title, format_value, max((p.high for p in points if p), default=0) or 1, points
+        )
 
-    has_no_prices = any(tokens) and not any(costs)
+    if any(tokens) and not any(costs):
+        usage_chart = chart(
+            "Tokens of a conversation, which have no price", "{:,.0f}".format, tokens
+        )
+    else:
+        usage_chart = chart("Cost of a conversation", _cost_text, costs)
     return [
         Chart("Pass rate, with its 95% interval", "{:.0%}".format, 1, rates),
-        chart("Tokens of a conversation, which have no price", "{:,.0f}".format, tokens)
-        if has_no_prices
-        else chart("Cost of a conversation", _cost_text, costs),
+        usage_chart,
         chart("Time of a turn: the median, up to the 95th percentile", duration, times),
     ]
 
 
 def _cost_text(cost: float) -> str:
-    """Three significant digits, and no exponent."""
+    """Format a cost with three significant digits and no exponent."""
     return format(Decimal(f"{cost:.3g}"), "f")

@@ -12,8 +12,8 @@ from spec27_host.records.errors import ConfigError, Spec27Error
 from spec27_host.records.transcript import Ending
 from spec27_host.runs import stored_chat
 from spec27_host.server.errors import Refusal
-from spec27_host.server.pages.common import Workspace, field, go, number, render
-from spec27_host.server.service import Served
+from spec27_host.server.pages.common import Workspace, form_number, form_text, redirect, render
+from spec27_host.server.service import CurrentService
 
 router = APIRouter(include_in_schema=False)
 
@@ -21,82 +21,94 @@ _QUICK_REPLY_SECONDS = 0.15  # A reply that comes this soon is on the very next 
 
 
 @router.get("/chat")
-async def choose(service: Served, request: Request, workspace: Workspace) -> Response:
+async def choose(service: CurrentService, request: Request, workspace: Workspace) -> Response:
     agents = await to_thread.run_sync(service.folder.agents)
-    return render(request, "chats", agents=agents, chats=service.live.of_pages(workspace))
+    return render(request, "chats", agents=agents, chats=service.live.opened_from_pages(workspace))
 
 
 @router.post("/chat")
-async def begin(service: Served, request: Request, workspace: Workspace) -> Response:
+async def begin(service: CurrentService, request: Request, workspace: Workspace) -> Response:
     service.require_serving()
-    opening = await to_thread.run_sync(service.opening, field(request, "agent"))
-    return go(request, f"/chat/{(await service.live.open(workspace, opening, by_a_page=True)).id}")
+    opening = await to_thread.run_sync(service.opening, form_text(request, "agent"))
+    session = await service.live.open(workspace, opening, from_a_page=True)
+    return redirect(request, f"/chat/{session.id}")
 
 
 @router.post("/conversations/{name}/chat")
 async def begin_at_a_turn(
-    service: Served, request: Request, workspace: Workspace, name: str
+    service: CurrentService, request: Request, workspace: Workspace, name: str
 ) -> Response:
     service.require_serving()
-    turn, live = number(request, "turn"), bool(field(request, "live"))
+    turn, live = form_number(request, "turn"), bool(form_text(request, "live"))
     opening = await to_thread.run_sync(service.reopening, workspace, name, turn, live)
-    return go(request, f"/chat/{(await service.live.open(workspace, opening, by_a_page=True)).id}")
+    session = await service.live.open(workspace, opening, from_a_page=True)
+    return redirect(request, f"/chat/{session.id}")
 
 
 @router.get("/chat/{name}")
-async def chat(service: Served, request: Request, workspace: Workspace, name: str) -> Response:
-    held = service.live.find(workspace, name)  # Watching it does not keep it from being idle.
-    transcript = held.chat.transcript
+async def chat(
+    service: CurrentService, request: Request, workspace: Workspace, name: str
+) -> Response:
+    # Not `use`, since a page that only refreshes must not keep the conversation from being idle.
+    conversation = service.live.find(workspace, name)
+    transcript = conversation.chat.transcript
     if transcript.ending is None:
-        transcript = replace(transcript, world=held.world)
-    return render(request, "chat", held=held, transcript=transcript)
+        transcript = replace(transcript, world=conversation.world)
+    return render(request, "chat", conversation=conversation, transcript=transcript)
 
 
 @router.post("/chat/{name}/messages")
-async def send(service: Served, request: Request, workspace: Workspace, name: str) -> Response:
+async def send(
+    service: CurrentService, request: Request, workspace: Workspace, name: str
+) -> Response:
     service.require_serving()
-    await service.spent.require_some(workspace)
-    held, message, index = (
-        service.live.find(workspace, name),
-        field(request, "message"),
-        number(request, "turn"),
-    )
-    said = [turn.user for turn in held.chat.transcript.turns]
-    said += [] if held.pending is None else [held.pending]
-    if said[index : index + 1] != [held.chat.mask(message)]:
-        if index != len(said) or held.pending is not None:
+    await service.token_meter.require_quota_left(workspace)
+    conversation = service.live.find(workspace, name)
+    message, index = form_text(request, "message"), form_number(request, "turn")
+    sent = [turn.user for turn in conversation.chat.transcript.turns]
+    if conversation.pending is not None:
+        sent.append(conversation.pending)
+    is_duplicate = index < len(sent) and sent[index] == conversation.chat.mask(message)
+    if not is_duplicate:
+        if index != len(sent) or conversation.pending is not None:
             raise Refusal(409, "turn_taken", f"Turn {index} has been taken, in another window.")
         if not message.strip():
             raise ConfigError("The message is blank. Write what the user says.")
-        held.chat.require_live()
+        conversation.chat.require_live()
 
         async def play() -> None:
             try:
                 with suppress(Spec27Error, Refusal):  # The transcript says how it ended.
                     await service.live.send(workspace, name, message)
                     with service.live.use(workspace, name):
-                        held.world = await held.chat.read_world()
+                        conversation.world = await conversation.chat.read_world()
             finally:
-                held.pending = None
+                conversation.pending = None
 
-        held.pending, held.turn = held.chat.mask(message), asyncio.create_task(play())
-        await asyncio.wait([held.turn], timeout=_QUICK_REPLY_SECONDS)
-    return go(request, f"/chat/{name}#end")
+        conversation.pending = conversation.chat.mask(message)
+        conversation.turn = asyncio.create_task(play())
+        await asyncio.wait([conversation.turn], timeout=_QUICK_REPLY_SECONDS)
+    return redirect(request, f"/chat/{name}#end")
 
 
 @router.post("/chat/{name}/end")
-async def end(service: Served, request: Request, workspace: Workspace, name: str) -> Response:
-    if field(request, "store"):
+async def end(
+    service: CurrentService, request: Request, workspace: Workspace, name: str
+) -> Response:
+    if form_text(request, "store"):
         await service.store_chat(workspace, name)
-        return go(request, f"/conversations/{name}")
-    with service.live.use(workspace, name) as held:
-        await held.chat.close(Ending.FINISHED)
-    return go(request, f"/chat/{name}")
+        return redirect(request, f"/conversations/{name}")
+    with service.live.use(workspace, name) as conversation:
+        await conversation.chat.close(Ending.FINISHED)
+    return redirect(request, f"/chat/{name}")
 
 
 @router.get("/chat/{name}/case")
-async def download(service: Served, workspace: Workspace, name: str) -> Response:
-    held = service.live.find(workspace, name)
-    text = stored_chat.as_a_case(held.opening, held.chat, service.folder.path or Path())
-    headers = {"Content-Disposition": f'attachment; filename="chat-{held.chat.id[:8]}.spec27.yaml"'}
+async def download(service: CurrentService, workspace: Workspace, name: str) -> Response:
+    conversation = service.live.find(workspace, name)
+    text = stored_chat.as_a_case(
+        conversation.opening, conversation.chat, service.folder.path or Path()
+    )
+    file_name = f"chat-{conversation.chat.id[:8]}.spec27.yaml"
+    headers = {"Content-Disposition": f'attachment; filename="{file_name}"'}
     return Response(text, headers=headers, media_type="application/yaml")

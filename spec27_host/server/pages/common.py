@@ -13,6 +13,7 @@ PAGE_SIZE = 50
 
 
 def render(request: Request, name: str, status: int = 200, /, **values: Any) -> Response:
+    """Render the template `name`, with the values that every page needs."""
     state = request.state
     shared = {
         "root": root_of(request),
@@ -26,14 +27,16 @@ def render(request: Request, name: str, status: int = 200, /, **values: Any) -> 
 
 
 def root_of(request: Request) -> str:
+    """Return the path at which the app is mounted, which is empty if it is served directly."""
     return str(request.scope.get("root_path", ""))
 
 
-def go(request: Request, path: str) -> Response:
+def redirect(request: Request, path: str) -> Response:
     return RedirectResponse(root_of(request) + path, 303)
 
 
 def query(**values: object) -> str:
+    """Return a URL's query string, without the values that are empty."""
     return "?" + urlencode({key: value for key, value in values.items() if value != ""})
 
 
@@ -44,22 +47,23 @@ async def _workspace(request: Request) -> str:
 
 
 Workspace = Annotated[str, Depends(_workspace)]
+"""The type of a route's parameter that receives the signed-in workspace. It requires a sign-in."""
 
 
-def field(request: Request, name: str) -> str:
+def form_text(request: Request, name: str) -> str:
     return str(request.state.form.get(name, "")).replace("\r\n", "\n")
 
 
-def number(request: Request, name: str) -> int:
-    text = field(request, name)
+def form_number(request: Request, name: str) -> int:
+    text = form_text(request, name)
     if not (text.isdecimal() and len(text) < 10):
-        raise Refusal(400, "invalid_request", f"The form needs a {name}.")
+        raise Refusal(400, "invalid_request", f"The form's {name} must be a whole number.")
     return int(text)
 
 
-def identifier(request: Request, name: str) -> str:
-    """The id that a form was rendered with, or a new one if it has none."""
+def form_id(request: Request, name: str) -> str:
+    """Return the id that a form was rendered with, or a new id if the form has none."""
     try:
-        return str(uuid.UUID(field(request, name) or uuid.uuid4().hex))
+        return str(uuid.UUID(form_text(request, name) or uuid.uuid4().hex))
     except ValueError:
         raise Refusal(400, "invalid_request", f"The form's {name} is not an id.") from None

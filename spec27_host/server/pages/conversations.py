@@ -1,9 +1,9 @@
-"""A stored conversation's page, on which a person can also take its turn."""
+"""A stored conversation's page, on which a person can also write the user's next message."""
 
 from fastapi import APIRouter, Request, Response
 
-from spec27_host.server.pages.common import Workspace, field, go, number, render
-from spec27_host.server.service import Served
+from spec27_host.server.pages.common import Workspace, form_number, form_text, redirect, render
+from spec27_host.server.service import CurrentService
 from spec27_host.store import reviews, waits
 from spec27_host.store.store import NotFound
 
@@ -11,14 +11,17 @@ router = APIRouter(include_in_schema=False)
 
 
 @router.get("/conversations/{name}")
-def conversation(service: Served, request: Request, workspace: Workspace, name: str) -> Response:
+def conversation(
+    service: CurrentService, request: Request, workspace: Workspace, name: str
+) -> Response:
     store = service.store
     try:
         run_id, result = store.conversation(name, workspace)
     except NotFound:
+        # Resuming a run replaces its unfinished conversations, so look for the replacement.
         if (place := store.place_of_a_replaced(name, workspace)) is None:
             raise
-        return go(request, "/runs/{}/at/{}".format(*place))
+        return redirect(request, "/runs/{}/at/{}".format(*place))
     run = store.run(run_id)
     is_live = result.ending is None and run.status == "running"
     return render(
@@ -35,14 +38,19 @@ def conversation(service: Served, request: Request, workspace: Workspace, name: 
 
 
 @router.post("/conversations/{name}/turns")
-def take_turn(service: Served, request: Request, workspace: Workspace, name: str) -> Response:
+def take_turn(
+    service: CurrentService, request: Request, workspace: Workspace, name: str
+) -> Response:
     try:
         _, result = service.store.conversation(name, workspace)
     except NotFound:
         if service.store.place_of_a_replaced(name, workspace) is None:
             raise
         raise waits.NotWaiting("The run was resumed, and began this conversation again.") from None
-    message, index = field(request, "message"), number(request, "turn")
-    if not any(turn.index == index and turn.user == message.strip() for turn in result.turns):
+    message, index = form_text(request, "message"), form_number(request, "turn")
+    is_duplicate = any(
+        turn.index == index and turn.user == message.strip() for turn in result.turns
+    )
+    if not is_duplicate:
         waits.submit(service.store, result.id, message, index)
-    return go(request, f"/conversations/{result.id}#end")
+    return redirect(request, f"/conversations/{result.id}#end")

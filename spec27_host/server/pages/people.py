@@ -7,28 +7,28 @@ from spec27_host.server.operator_api import reviewer
 from spec27_host.server.pages.common import (
     PAGE_SIZE,
     Workspace,
-    field,
-    go,
-    identifier,
-    number,
+    form_id,
+    form_number,
+    form_text,
     query,
+    redirect,
     render,
 )
 from spec27_host.server.runs_api import Offset
-from spec27_host.server.service import Served
+from spec27_host.server.service import CurrentService
 from spec27_host.store import arena, reviews
 
 router = APIRouter(include_in_schema=False)
 
-_MOST_SKIPPED = 1000
+_MAX_SKIPPED = 1000
 _NEWEST_REVIEWS = 20
 
 
 @router.get("/reviews")
 def review_queue(
-    service: Served, request: Request, workspace: Workspace, skip: Offset = 0
+    service: CurrentService, request: Request, workspace: Workspace, skip: Offset = 0
 ) -> Response:
-    store, skip = service.store, min(skip, _MOST_SKIPPED)
+    store, skip = service.store, min(skip, _MAX_SKIPPED)
     queue = reviews.queue(store, workspace, skip + PAGE_SIZE)[skip:]
     newest = reviews.newest(store, workspace, _NEWEST_REVIEWS)
     return render(
@@ -44,24 +44,24 @@ def review_queue(
 
 
 @router.post("/reviews/{name}")
-def review(service: Served, request: Request, workspace: Workspace, name: str) -> Response:
-    """A form that has the id of an earlier review corrects that one."""
+def review(service: CurrentService, request: Request, workspace: Workspace, name: str) -> Response:
+    """Save a review. A form that has the id of an earlier review corrects that review."""
     written = reviews.Review(
-        id=identifier(request, "id"),
+        id=form_id(request, "id"),
         run_agent_id=name,
-        score=number(request, "score"),
-        notes=field(request, "notes")[:10_000],
+        score=form_number(request, "score"),
+        notes=form_text(request, "notes")[:10_000],
         reviewer_user_id=reviewer(request),
     )
     reviews.add(service.store, workspace, written)
-    if field(request, "back").startswith("/conversations/"):
-        return go(request, f"/conversations/{written.run_agent_id}#reviews")
-    return go(request, _after_skipping(request, "/reviews"))
+    if form_text(request, "back").startswith("/conversations/"):
+        return redirect(request, f"/conversations/{written.run_agent_id}#reviews")
+    return redirect(request, _with_skip(request, "/reviews"))
 
 
 @router.get("/arena")
 def arena_page(
-    service: Served, request: Request, workspace: Workspace, skip: Offset = 0
+    service: CurrentService, request: Request, workspace: Workspace, skip: Offset = 0
 ) -> Response:
     store = service.store
     task = next(iter(arena.pending(store, workspace, 1, skip)), None)
@@ -71,21 +71,26 @@ def arena_page(
 
 
 @router.get("/arena/ranking")
-def ranking(service: Served, request: Request, workspace: Workspace) -> Response:
-    """On a page of its own, since its change after a vote would name that pair's agents."""
+def ranking(service: CurrentService, request: Request, workspace: Workspace) -> Response:
+    """Show the agents' ratings.
+
+    They have their own page, because seeing them change after a vote would reveal that pair's
+    agents.
+    """
     return render(request, "ranking", ranking=voting.ranking(service.store, workspace))
 
 
 @router.post("/arena/{task}")
-def vote(service: Served, request: Request, workspace: Workspace, task: str) -> Response:
+def vote(service: CurrentService, request: Request, workspace: Workspace, task: str) -> Response:
     try:
-        voting.vote(service.store, workspace, task, field(request, "winner"))
+        voting.vote(service.store, workspace, task, form_text(request, "winner"))
     except arena.AlreadyVoted as error:
         if not error.is_the_same:
             raise
-    return go(request, _after_skipping(request, "/arena"))
+    return redirect(request, _with_skip(request, "/arena"))
 
 
-def _after_skipping(request: Request, path: str) -> str:
-    skipped = number(request, "skip") if field(request, "skip") else 0
+def _with_skip(request: Request, path: str) -> str:
+    """Add the form's `skip` to a path, so that skipped items stay skipped on the next page."""
+    skipped = form_number(request, "skip") if form_text(request, "skip") else 0
     return path + query(skip=skipped) if skipped else path

@@ -1,4 +1,4 @@
-"""The list of runs, and a run's page, from which it is also started, cancelled and resumed."""
+"""The list of runs, a run's page, and the forms that start, cancel and resume a run."""
 
 from contextlib import suppress
 from typing import Any, NamedTuple
@@ -13,10 +13,18 @@ from spec27_host.reports.grid import MAX_TRIALS_SHOWN, Cell, GridRow
 from spec27_host.runs.layout import NOT_RUN, Listing, layout_of
 from spec27_host.runs.planning import Choices
 from spec27_host.server.errors import Refusal
-from spec27_host.server.pages.common import PAGE_SIZE, Workspace, field, go, number, query, render
+from spec27_host.server.pages.common import (
+    PAGE_SIZE,
+    Workspace,
+    form_number,
+    form_text,
+    query,
+    redirect,
+    render,
+)
 from spec27_host.server.pages.signing_in import sign_in
 from spec27_host.server.runs_api import Filter, Offset, Position, Verdict
-from spec27_host.server.service import Served
+from spec27_host.server.service import CurrentService
 from spec27_host.store import browsing, reviews, waits
 from spec27_host.store.browsing import UNFINISHED, Filters
 from spec27_host.store.records import Run
@@ -30,6 +38,8 @@ _ENDINGS = [*Ending, UNFINISHED, NOT_RUN]
 
 
 class Waiting(NamedTuple):
+    """The first few conversations that await a human, and the number of the others."""
+
     first: list[tuple[Result, Wait]]
     more: int
 
@@ -42,7 +52,9 @@ def _waiting(store: Store, found: dict[str, Wait]) -> Waiting:
 
 
 @router.get("/")
-def runs(service: Served, request: Request, token: str = "", offset: Offset = 0) -> Response:
+def runs(
+    service: CurrentService, request: Request, token: str = "", offset: Offset = 0
+) -> Response:
     if token:
         return sign_in(service, request, token)
     if not (workspace := request.state.workspace):
@@ -61,52 +73,58 @@ def runs(service: Served, request: Request, token: str = "", offset: Offset = 0)
 
 
 @router.get("/start")
-def start_page(service: Served, request: Request, _: Workspace) -> Response:
+def start_page(service: CurrentService, request: Request, _: Workspace) -> Response:
     return render(request, "start", specs=service.folder.specs(), agents=service.folder.agents())
 
 
 @router.post("/runs")
-async def start(service: Served, request: Request, workspace: Workspace) -> Response:
-    trials = number(request, "trials") if field(request, "trials") else None
+async def start(service: CurrentService, request: Request, workspace: Workspace) -> Response:
+    trials = form_number(request, "trials") if form_text(request, "trials") else None
     if trials is not None and trials > 1000:
         raise Refusal(400, "invalid_request", "A run may have up to 1,000 trials.")
-    agents = [name for key in ("agent", "other_agent") if (name := field(request, key))]
+    agents = [name for key in ("agent", "other_agent") if (name := form_text(request, key))]
     choices = Choices(agents=list(dict.fromkeys(agents)), trials=trials)
-    run_id = await service.start_run(workspace, field(request, "spec"), choices, keeps_names=True)
-    return go(request, f"/runs/{run_id}")
+    run_id = await service.start_run(
+        workspace, form_text(request, "spec"), choices, keep_names=True
+    )
+    return redirect(request, f"/runs/{run_id}")
 
 
 @router.post("/runs/{name}/cancel")
-async def cancel(service: Served, request: Request, workspace: Workspace, name: str) -> Response:
+async def cancel(
+    service: CurrentService, request: Request, workspace: Workspace, name: str
+) -> Response:
     run = await to_thread.run_sync(service.store.run, name, workspace)
     if run.status == "running":
         await service.runs.cancel(run.run_id)
-    return go(request, f"/runs/{run.run_id}")
+    return redirect(request, f"/runs/{run.run_id}")
 
 
 @router.post("/runs/{name}/resume")
-async def resume(service: Served, request: Request, workspace: Workspace, name: str) -> Response:
+async def resume(
+    service: CurrentService, request: Request, workspace: Workspace, name: str
+) -> Response:
     run = await to_thread.run_sync(service.store.run, name, workspace)
-    with suppress(RunIsBusy):  # Then it is under way, as was wanted.
+    with suppress(RunIsBusy):  # The run is already under way, which is what was asked for.
         await service.resume_run(workspace, run.run_id)
-    return go(request, f"/runs/{run.run_id}")
+    return redirect(request, f"/runs/{run.run_id}")
 
 
 @router.get("/runs/{name}/at/{position}")
 def at_position(
-    service: Served, request: Request, workspace: Workspace, name: str, position: int
+    service: CurrentService, request: Request, workspace: Workspace, name: str, position: int
 ) -> Response:
-    """Whichever conversation is at this place, also after the run has been resumed."""
+    """Redirect to the conversation at a position in a run. Such a link survives a resume."""
     run = service.store.run(name, workspace)
     if not 0 <= position < run.total:
         raise NotFound(f"The run {run.run_id[:8]} has no such conversation.")
     found = browsing.at_positions(service.store, run.run_id, [position])
-    return go(request, f"/conversations/{found[0][1].id}" if found else f"/runs/{run.run_id}")
+    return redirect(request, f"/conversations/{found[0][1].id}" if found else f"/runs/{run.run_id}")
 
 
 @router.get("/runs/{name}")
 def run_page(
-    service: Served,
+    service: CurrentService,
     request: Request,
     workspace: Workspace,
     name: str,
@@ -131,7 +149,10 @@ def run_page(
     nearest = listing.positions(PAGE_SIZE + 1, after=after, before=before)
     rows = listing.results(nearest[:PAGE_SIZE])
     has_more = len(nearest) > PAGE_SIZE
-    has_previous, has_next = (has_more, True) if before >= 0 else (after >= 0, has_more)
+    if before >= 0:
+        has_previous, has_next = has_more, True
+    else:
+        has_previous, has_next = after >= 0, has_more
     if not any(chosen.values()):
         matches = run.total
     elif has_previous or has_next:
@@ -159,13 +180,15 @@ def run_page(
 
 
 def _grid(store: Store, run: Run, filters: Filters, offset: int, link: Any) -> dict[str, Any]:
+    """Return the template values for one page of a run's grid. `link` gives an offset's URL."""
     layout = layout_of(store, run)
     matching = [] if layout.is_imported else layout.matching(filters)
     rows = matching[offset : offset + _GRID_ROWS]
+    # For each row, the positions in the run of the trials that are shown for each agent.
     shown = [{a: row.positions(a)[:MAX_TRIALS_SHOWN] for a in row.agents} for row in rows]
     spans = [
-        range(r.first.position, own[r.agents[-1]][-1] + 1)
-        for r, own in zip(rows, shown, strict=True)
+        range(row.first.position, by_agent[row.agents[-1]][-1] + 1)
+        for row, by_agent in zip(rows, shown, strict=True)
     ]
     states = browsing.verdicts_in(store, run.run_id, spans)
 
@@ -176,10 +199,10 @@ def _grid(store: Store, run: Run, filters: Filters, offset: int, link: Any) -> d
     grid = [
         GridRow(
             row.label,
-            {agent: [cell(*each) for each in enumerate(own[agent])] for agent in own},
+            {agent: [cell(*each) for each in enumerate(by_agent[agent])] for agent in by_agent},
             max(0, row.trials - MAX_TRIALS_SHOWN),
         )
-        for row, own in zip(rows, shown, strict=True)
+        for row, by_agent in zip(rows, shown, strict=True)
     ]
     return {
         "grid": grid,

@@ -5,22 +5,23 @@ import re
 from fastapi import APIRouter, Request, Response
 
 from spec27_host.server.errors import Refusal
-from spec27_host.server.guard import cookie_name, derive, same
-from spec27_host.server.pages.common import field, go, render, root_of
-from spec27_host.server.service import Served
+from spec27_host.server.guard import constant_time_equal, cookie_name, derive_from_token
+from spec27_host.server.pages.common import form_text, redirect, render, root_of
+from spec27_host.server.service import CurrentService
 
 router = APIRouter(include_in_schema=False)
 
-_OWN_PAGE = re.compile(r"/(?![/\\])[!-~]*")
+_LOCAL_PATH = re.compile(r"/(?![/\\])[!-~]*")
 
 
-def sign_in(service: Served, request: Request, given: str, then: str = "/") -> Response:
+def sign_in(service: CurrentService, request: Request, given: str, back: str = "/") -> Response:
+    """Set the session cookie and redirect to `back`, or raise a 401 if the token is wrong."""
     for token in service.tokens:
-        if same(given.strip(), token):
-            response = go(request, _own_page(then))
+        if constant_time_equal(given.strip(), token):
+            response = redirect(request, _local_path(back))
             response.set_cookie(
                 cookie_name(request),
-                derive(token, "session"),
+                derive_from_token(token, "session"),
                 path=root_of(request) or "/",
                 httponly=True,
                 secure=request.url.scheme == "https",
@@ -31,23 +32,26 @@ def sign_in(service: Served, request: Request, given: str, then: str = "/") -> R
 
 @router.get("/login")
 def login_page(request: Request, next: str = "/") -> Response:
-    return render(request, "login", message="", unsent="", back=_own_page(next))
+    return render(request, "login", message="", unsent="", back=_local_path(next))
 
 
 @router.post("/login")
-def login(service: Served, request: Request) -> Response:
-    return sign_in(service, request, field(request, "token"), field(request, "back"))
+def login(service: CurrentService, request: Request) -> Response:
+    return sign_in(service, request, form_text(request, "token"), form_text(request, "back"))
 
 
 @router.post("/logout")
 def logout(request: Request) -> Response:
-    response = go(request, "/login")
+    response = redirect(request, "/login")
     response.delete_cookie(cookie_name(request), path=root_of(request) or "/")
     return response
 
 
 def refusal_page(request: Request, refusal: Refusal) -> Response:
-    """It shows what was typed, and leads back to the page that the form was on."""
+    """Render an error, or the sign-in page for a 401.
+
+    The page shows any text that was typed but not saved, and links back to the form's page.
+    """
     typed = getattr(request.state, "form", {})
     back = typed.get("back", "/")
     if request.method == "GET" and refusal.status == 401 and "token" not in request.query_params:
@@ -59,10 +63,10 @@ def refusal_page(request: Request, refusal: Refusal) -> Response:
         refusal.status,
         message=refusal.message,
         unsent=typed.get("message") or typed.get("notes"),
-        back=_own_page(back),
+        back=_local_path(back),
     )
 
 
-def _own_page(path: str) -> str:
-    """So that a link to the sign-in cannot lead on to another site."""
-    return path if _OWN_PAGE.fullmatch(path) else "/"
+def _local_path(path: str) -> str:
+    """Return `path` if it is on this site, or else `/`, so that no link leads to another site."""
+    return path if _LOCAL_PATH.fullmatch(path) else "/"

@@ -1,4 +1,4 @@
-// Keeps a page fresh, and keeps what is typed on it. Every page also works without this.
+// Keeps a page up to date without losing what is typed on it. Every page also works without this script.
 "use strict";
 const main = document.getElementById("main");
 const { root, workspace } = document.body.dataset;
@@ -13,9 +13,9 @@ function update(old, fresh) {
     return;
   }
   if (isField(old) || old.isEqualNode(fresh)) return;
-  const isTheReaders = (name) => name === "open" || name === "selected";
-  for (const { name } of [...old.attributes]) if (!fresh.hasAttribute(name) && !isTheReaders(name)) old.removeAttribute(name);
-  for (const { name, value } of fresh.attributes) if (old.getAttribute(name) !== value && !isTheReaders(name)) old.setAttribute(name, value);
+  const isSetByUser = (name) => name === "open" || name === "selected";
+  for (const { name } of [...old.attributes]) if (!fresh.hasAttribute(name) && !isSetByUser(name)) old.removeAttribute(name);
+  for (const { name, value } of fresh.attributes) if (old.getAttribute(name) !== value && !isSetByUser(name)) old.setAttribute(name, value);
 
   const keys = new Set([...fresh.childNodes].map(keyOf));
   for (const child of [...old.childNodes]) if (keyOf(child) && !keys.has(keyOf(child))) child.remove();
@@ -28,22 +28,22 @@ function update(old, fresh) {
       old.insertBefore(child, next);
       continue;
     }
-    while (next && next !== same && !keyOf(next)) next = removeAndGoOn(next);
+    while (next && next !== same && !keyOf(next)) next = removeAndGetNext(next);
     if (next === same) next = same.nextSibling;
     else if (same.contains(document.activeElement)) next = putAfter(same, next);
     else old.insertBefore(same, next);
     update(same, child);
   }
-  while (next) next = removeAndGoOn(next);
+  while (next) next = removeAndGetNext(next);
 }
 
-function removeAndGoOn(node) {
+function removeAndGetNext(node) {
   const next = node.nextSibling;
   node.remove();
   return next;
 }
 
-// The focused node has risen in a list. The nodes that it passed are moved instead of it.
+// Moves the focused node up a list. Moving that node would lose the focus, so the nodes before it are moved after it.
 function putAfter(focused, first) {
   const passed = [];
   for (let node = first; node !== focused; node = node.nextSibling) passed.push(node);
@@ -51,14 +51,14 @@ function putAfter(focused, first) {
   return first;
 }
 
-function tell(text, link) {
+function showStatus(text, link) {
   const status = document.getElementById("connection");
   if (status.firstChild?.nodeValue === text) return;
   status.replaceChildren(...(text ? [text] : []));
   if (link) status.append(" ", Object.assign(document.createElement("a"), link));
 }
 
-// Text whose form has gone is shown apart. It is never put into another turn's form.
+// Shows the text of a form that has closed in a notice. The text is never put into another turn's form.
 function showUnsent(field) {
   const notice = Object.assign(document.createElement("p"), { className: "card notice said", role: "alert" });
   notice.textContent = `The form for ${field.dataset.about} has closed. What you wrote was not sent:\n${field.value}`;
@@ -90,20 +90,20 @@ async function refresh() {
     const page = response && new DOMParser().parseFromString(await response.text(), "text/html");
     const shown = page?.body.dataset.workspace;
     if (!response) {
-      // Nobody is looking.
+      // The tab is hidden, so nothing was fetched.
     } else if (response.status === 401) {
-      tell("You are signed out, so this page is out of date.", signIn);
+      showStatus("You are signed out, so this page is out of date.", signIn);
     } else if (shown && shown !== workspace) {
-      tell(`Another tab has signed in to ${shown}. This page is of ${workspace}, and is out of date.`, signIn);
+      showStatus(`Another tab has signed in to ${shown}. This page belongs to ${workspace}, and is out of date.`, signIn);
     } else if (!response.ok || shown === undefined) {
-      tell(`This page is out of date. ${page.querySelector("[role=alert]")?.textContent ?? `The server answered ${response.status}.`}`);
+      showStatus(`This page is out of date. ${page.querySelector("[role=alert]")?.textContent ?? `The server answered ${response.status}.`}`);
     } else {
-      tell("");
+      showStatus("");
       if (response.redirected && response.url.includes("/conversations/")) history.replaceState(null, "", response.url);
       apply(page);
     }
   } catch {
-    tell("The server cannot be reached, so this page is out of date. Trying again.");
+    showStatus("The server cannot be reached, so this page is out of date. Trying again.");
   }
   refreshLater();
 }
@@ -112,7 +112,7 @@ function refreshLater(seconds = Number(main.dataset.refresh)) {
   if (main.dataset.refresh) setTimeout(refresh, seconds * 1000);
 }
 
-// A draft outlasts a sign-in. Its key is its field's id, which names the conversation and the turn.
+// Drafts are saved so that they survive a sign-in. A draft's key is its field's id, which names the conversation and the turn.
 for (const field of main.querySelectorAll("textarea[name=message]")) {
   // On a slow connection, someone may have begun to type before this script arrived.
   if (field.value) sessionStorage.setItem(field.id, field.value);

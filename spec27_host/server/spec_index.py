@@ -24,8 +24,8 @@ from spec27_host.textfile import read_text
 _MAX_MEGABYTES = 16
 _CASE_KEYS = ("cases", "dataset", "input_sets")
 _SPEC_KEYS = ("agent", *_CASE_KEYS)
-_RESTRICTIONS = ("network", "allow_hosts", "hide", "isolation")
-_OUR_OUTPUT = re.compile(r'\W*(run_id":\s*"[\w-]+",\s*")?format":\s*\d')
+_RESTRICTION_KEYS = ("network", "allow_hosts", "hide", "isolation")
+_SPEC27_OUTPUT = re.compile(r'\W*(run_id":\s*"[\w-]+",\s*")?format":\s*\d')
 _FUNCTION_FILE = re.compile(r"""(?<![^\s"'\[,])([^\s"'\[,]+\.py):\w""")
 _NAMED_SUFFIXES = (*SUFFIXES, *datasets.SUFFIXES, ".json")
 # A path may be a word, a quoted string, or the rest of its line.
@@ -36,31 +36,31 @@ _POSSIBLE_PATHS = (
 )
 
 
-class _Mention(NamedTuple):
-    """What one spec says of an agent that it names."""
+class _AgentSettings(NamedTuple):
+    """What one spec says about an agent that it names."""
 
     options: dict[str, Any]
     first_case: Case
 
 
-class Survey:
-    """What the specs at `paths` say. Agents are known by their real paths."""
+class SpecIndex:
+    """An index of what the specs at `paths` say. Agents are identified by their real paths."""
 
     def __init__(self, paths: Iterable[str]) -> None:
-        self.answers: list[str] = []
+        self.answer_files: list[str] = []
         """The specs, and the files that they name, which no agent may read."""
         self.modules: list[str] = []
-        """The files that their Python imports, which an agent may read only by name."""
+        """The files that the specs' Python code imports. An agent needs `allow_read` for them."""
         self.specs: list[str] = []
-        """Those that load."""
+        """The specs that load without an error."""
         self.named_agents: set[str] = set()
         self.services: set[str] = set()
-        self.has_faults = False
-        self._mentions: dict[str, _Mention] = {}
-        self._faults: dict[str, str] = {}
-        """For an agent, why a spec that may restrict it cannot be used."""
-        self._unassigned_fault: str | None = None
-        """The same, for a spec whose agent cannot be told."""
+        self.has_errors = False
+        self._agent_settings: dict[str, _AgentSettings] = {}
+        self._errors: dict[str, str] = {}
+        """For each agent that a broken spec may restrict, why that spec cannot be used."""
+        self._unassigned_error: str | None = None
+        """Why a broken spec cannot be used, if it is unclear which agent that spec restricts."""
         for path in paths:
             try:
                 self._read(path)
@@ -68,76 +68,86 @@ class Survey:
                 self._read_broken(path)
 
     def options_of(self, agent: str) -> dict[str, Any]:
-        """The options from the first spec that gives it any. Raises ConfigError if in doubt."""
-        fault = self._faults.get(agent)
-        if fault is None and agent not in self._mentions:
-            fault = self._unassigned_fault
-        if fault is not None:
+        """Return an agent's options, from the first spec that gives it any.
+
+        Raises ConfigError if a broken spec may have been meant to restrict the agent.
+        """
+        error = self._errors.get(agent)
+        if error is None and agent not in self._agent_settings:
+            error = self._unassigned_error
+        if error is not None:
             name = os.path.basename(agent)
-            raise ConfigError(f"{name} is not started, because a spec may restrict it. {fault}")
-        return self._mentions[agent].options if agent in self._mentions else {}
+            raise ConfigError(f"{name} is not started, because a spec may restrict it. {error}")
+        return self._agent_settings[agent].options if agent in self._agent_settings else {}
 
     def first_case_of(self, agent: str) -> Case | None:
-        """The first case of the spec that an agent's options come from."""
-        return self._mentions[agent].first_case if agent in self._mentions else None
+        """Return the first case of the spec that an agent's options come from."""
+        return self._agent_settings[agent].first_case if agent in self._agent_settings else None
 
     def _read(self, path: str) -> None:
-        spec = load_spec(path, or_json_rows=False)  # Such a file may be an agent's own data.
+        spec = load_spec(path, or_json_rows=False)  # A file of JSON rows may be an agent's data.
         self.specs.append(path)
-        self.answers += spec.files
+        self.answer_files += spec.files
         worlds = [spec.world, *(agent.options for agent in spec.agents)]
         self.services.update(file for options in worlds for file in service_files(options))
-        # What a spec shares with all of its own agents holds no answers.
+        # A module that a spec lets all of its own agents read is not an answer file.
         for options in [agent.options for agent in spec.agents] or [{}]:
             self.modules += unshared(spec.modules, options)
         own = {os.path.realpath(agent.path): agent.options for agent in spec.agents if agent.path}
         self.named_agents.update(own)
         for agent, options in own.items():
-            earlier = self._mentions.get(agent)
+            earlier = self._agent_settings.get(agent)
             # A spec that only names an agent must not take away another's restrictions or secrets.
             if earlier is None or (options and not earlier.options):
-                self._mentions[agent] = _Mention(options, spec.cases[0])
+                self._agent_settings[agent] = _AgentSettings(options, spec.cases[0])
             if options and not os.path.isfile(agent):
-                self.has_faults = True
-                self._unassigned_fault = (
+                self.has_errors = True
+                self._unassigned_error = (
                     f"{path} gives options to {agent}, which does not exist. Correct its path."
                 )
 
     def _read_broken(self, path: str) -> None:
-        fault = f"{path} does not load. To see why, run: spec27 validate {path}"
+        """Read what can be learned from a file that does not load, in case it is a broken spec."""
+        error = f"{path} does not load. To see why, run: spec27 validate {path}"
         try:
             text = _raw_text(path)
         except OSError:
             if os.path.isfile(path):
-                self.has_faults, self._unassigned_fault = True, fault
+                self.has_errors = True
+                self._unassigned_error = error
             return
         if not (".spec27." in os.path.basename(path) or _count_keys(_SPEC_KEYS, text)):
             return
-        if not _OUR_OUTPUT.match(text) and _is_spec(path):
-            self.has_faults = True
-            named = _files_named_in(text, folder := os.path.dirname(path))
-            self._faults |= dict.fromkeys(named, fault)
-            self.answers += [path, *named]
+        if not _SPEC27_OUTPUT.match(text) and _is_spec(path):
+            self.has_errors = True
+            folder = os.path.dirname(path)
+            named = _files_named_in(text, folder)
+            self._errors |= dict.fromkeys(named, error)
+            self.answer_files += [path, *named]
             code = _files_named_in(" ".join(_FUNCTION_FILE.findall(text)), folder)
             self.modules += [module for file in code for module in imports_of(file).files]
             agents = [file for file in named if file.endswith(SUFFIXES) and file not in code]
+            # With fewer agent files than `path` keys, some agent of the spec was not identified.
             if _may_restrict(text) and len(agents) < max(1, _count_keys(["path"], text)):
-                self._unassigned_fault = fault
+                self._unassigned_error = error
         elif _count_keys(_CASE_KEYS, text):
-            self.answers.append(path)  # Such as a report, which holds answers too.
+            self.answer_files.append(
+                path
+            )  # It may be a report, which also reveals what is expected.
 
 
 def _raw_text(path: str) -> str:
-    """The start of a file, whatever is wrong with it. Dropping NULs makes UTF-16 readable."""
+    """Return the start of a file as text, even if its size or encoding is not allowed."""
     try:
         return read_text(Path(path), "spec", _MAX_MEGABYTES)
     except ConfigError:
         with open(path, "rb") as file:
+            # Dropping the NUL bytes makes UTF-16 readable.
             return file.read(_MAX_MEGABYTES * 2**20).replace(b"\0", b"").decode(errors="replace")
 
 
 def _is_spec(path: str) -> bool:
-    """Tell a spec with a mistake from other YAML or JSON. What cannot be parsed may be a spec."""
+    """Tell a broken spec from other YAML or JSON. A file that does not parse counts as a spec."""
     if ".spec27." in os.path.basename(path):
         return True
     try:
@@ -151,7 +161,7 @@ def _is_spec(path: str) -> bool:
 
 
 def _holds_a_spec(data: Any) -> bool:
-    """Whether a spec has been put in a list, or under a key, by mistake."""
+    """Return whether a spec has been put in a list, or under a key, by mistake."""
     if isinstance(data, dict):
         has_cases = any(key in data for key in _CASE_KEYS)
         return ("agent" in data and has_cases) or _holds_a_spec(list(data.values()))
@@ -159,8 +169,10 @@ def _holds_a_spec(data: Any) -> bool:
 
 
 def _may_restrict(text: str) -> bool:
-    """Other tools' files also have keys such as `agent` and `env`, but no cases beside them."""
-    return bool(_count_keys(OPTIONS if _count_keys(_CASE_KEYS, text) else _RESTRICTIONS, text))
+    """Return whether a broken spec's text has a key that may restrict an agent."""
+    # Other tools' files also have keys such as `agent` and `env`, but no cases beside them.
+    keys = OPTIONS if _count_keys(_CASE_KEYS, text) else _RESTRICTION_KEYS
+    return bool(_count_keys(keys, text))
 
 
 def _count_keys(keys: Iterable[str], text: str) -> int:
@@ -168,7 +180,7 @@ def _count_keys(keys: Iterable[str], text: str) -> int:
 
 
 def _files_named_in(text: str, folder: str) -> list[str]:
-    """The real paths of the agents, checks and datasets that a spec's text mentions."""
+    """Return the real paths of the agents, checks and datasets that a spec's text mentions."""
     text = re.sub(r"\\u([0-9a-fA-F]{4})", lambda escape: chr(int(escape[1], 16)), text)
     names = {name.strip() for pattern in _POSSIBLE_PATHS for name in pattern.findall(text)}
     paths = (os.path.join(folder, os.path.expanduser(name)) for name in names)
