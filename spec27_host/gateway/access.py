@@ -1,4 +1,7 @@
-"""Decide what a conversation may reach. The gateway must lend it nothing that it lacks."""
+"""Decide which hosts a conversation may reach.
+
+The gateway connects on the agent's behalf, so it must enforce the sandbox's own network rules.
+"""
 
 from contextlib import suppress
 
@@ -7,35 +10,40 @@ from spec27_host.gateway.names import Names, is_address, is_loopback, resolve
 from spec27_host.gateway.rules import Rules
 from spec27_host.gateway.upstream import Destination, proxy_to
 
+_MAX_RESOLVED_NAMES = 100
+
 
 class Access:
+    """Applies one conversation's network rules to its name lookups, connections and requests."""
+
     def __init__(self, rules: Rules, *, is_offline: bool) -> None:
-        """`is_offline` rules out every real lookup."""
+        """With `is_offline`, no name is sent to a name server."""
         self.names = Names()
         self._rules = rules
         self._is_offline = is_offline
         self._resolved: dict[str, list[str]] = {}
 
     def destination(self, address: str, port: int, is_own: bool) -> Destination:
-        names = tuple(self.names.of(address))
-        return Destination(
-            names[0] if self.names.is_made_up(address) else address, port, names, is_own
-        )
+        """Describe an address that the agent connected to, with the names that led to it."""
+        names = tuple(self.names.names_of(address))
+        host = names[0] if self.names.is_synthetic(address) else address
+        return Destination(host, port, names, is_own)
 
     async def look_up(self, name: str) -> list[str]:
-        """The addresses to give the agent. Raises OSError if the name does not exist.
+        """Return the addresses to give the agent for a name. Raises OSError if it has none.
 
-        A name that it may not reach is never sent to a name server, where it could carry data.
+        A name that the agent may not reach gets a synthetic address. It is never sent to a name
+        server, because the name itself could carry data out.
         """
         rules = self._rules
         is_allowed = rules.open_network or any(name == host for host, _ in rules.allow_hosts)
         if self._is_offline or not is_allowed or _is_behind_a_proxy(name):
-            return self.names.make_up(name)
+            return self.names.synthesise(name)
         addresses = [address for address in await resolve(name) if ":" not in address]
-        return self.names.note(name, addresses) or self.names.make_up(name)
+        return self.names.note(name, addresses) or self.names.synthesise(name)
 
     async def may_connect(self, destination: Destination) -> bool:
-        """Whether some allowed host is at this address. `may_ask_for` then checks which."""
+        """Whether any allowed host is at this address. `may_ask_for` later checks the name."""
         if self._allows_address(destination):
             return True
         for host, port in self._rules.allow_hosts:
@@ -55,38 +63,43 @@ class Access:
         return self._rules.open_network or (is_listed and is_address(destination.host))
 
     async def belongs_to(self, name: str, destination: Destination) -> bool:
-        """Whether a connection really leads to this host, whatever the agent claims."""
+        """Whether the connection really leads to the host `name`, whatever the agent claims."""
         if name == destination.host or name in destination.names:
             return True
         if name == "localhost":
             return destination.host in ("127.0.0.1", "::1")
         if self._is_offline or is_address(name):
             return False
-        if name not in self._resolved:  # The agent found it in /etc/hosts, or gave an address.
+        # The agent found the name in /etc/hosts, or connected to an address without a lookup.
+        if name not in self._resolved:
             addresses = []
             with suppress(OSError):
                 addresses = await resolve(name)
-            self._resolved = dict([*self._resolved.items()][-100:]) | {name: addresses}
+            recent = list(self._resolved.items())[-_MAX_RESOLVED_NAMES:]
+            self._resolved = dict(recent) | {name: addresses}
         return destination.host in self._resolved[name]
 
     async def keys_for(
         self, name: str, destination: Destination, tls_name: str | None
     ) -> list[Key]:
-        """The keys that a request for this host may carry. `tls_name` is what TLS verifies."""
+        """Return the keys that a request for the host `name` may carry.
+
+        `tls_name` is the name against which the server's certificate is verified.
+        """
         if tls_name not in (None, name) or destination.is_own:
             return []
-        is_private = tls_name is not None or is_loopback(destination.host)
+        is_confidential = tls_name is not None or is_loopback(destination.host)
         keys = [
             key
             for key in self._rules.keys
-            if key.host == name and (key.port == destination.port if key.port else is_private)
+            if key.host == name and (key.port == destination.port if key.port else is_confidential)
         ]
         return keys if keys and await self.belongs_to(name, destination) else []
 
 
 def _is_behind_a_proxy(name: str) -> bool:
-    """Then the host may be unable to look it up, and the proxy does that."""
+    """Whether a proxy leads to `name`. The proxy then looks it up, as this machine may not."""
     try:
         return any(proxy_to(scheme, name, None) for scheme in ("https", "http"))
     except OSError:
-        return True  # The request then says what is wrong with the proxy.
+        return True  # The request will fail, and its error says what is wrong with the proxy.

@@ -1,4 +1,4 @@
-"""Decide whether a connection of an agent's is made, and serve it if so."""
+"""Accept or refuse each connection that an agent makes, and serve the accepted ones."""
 
 import errno
 from collections.abc import Awaitable, Callable
@@ -8,7 +8,7 @@ import anyio
 from anyio.abc import ByteStream
 
 from spec27_host.gateway import connection, upstream
-from spec27_host.gateway.authority import Authority
+from spec27_host.gateway.authority import CertificateAuthority
 from spec27_host.gateway.names import is_loopback, serve_lookups
 from spec27_host.gateway.route import Route
 from spec27_host.gateway.services import Services
@@ -20,33 +20,36 @@ from spec27_host.records.traffic import Recorded
 MAX_CONNECTIONS = 256
 _DNS_PORT = 53
 _LOOPBACK_TIMEOUT_SECONDS = 0.5
-_NEAR_A_SERVICE = (
+_WRONG_PORT_FOR_SERVICE = (
     "The sandbox refused a connection to {0}. The service {1} has that host and another port, so "
     "correct its scheme or port if it was meant. To reach a real server, add --allow-host {0}."
 )
 
 Accept = Callable[[int], Awaitable[ByteStream | None]]
-"""Takes the error number for the agent's `connect`, or 0, and gives its end of the connection."""
+"""Completes the agent's `connect` with an error number, or 0, and returns the stream if any."""
 
 
 class Admission:
-    """For one sandbox."""
+    """Accepts or refuses the connections of one sandbox."""
 
-    def __init__(self, traffic: Traffic, services: Services, authority: Authority) -> None:
+    def __init__(
+        self, traffic: Traffic, services: Services, authority: CertificateAuthority
+    ) -> None:
         self.traffic = traffic
         self._services = services
         self._authority = authority
-        self._open = 0
+        self._open_connections = 0
 
     async def serve(self, destination: Destination, accept: Accept) -> None:
-        self._open += 1
+        """Decide on one connection, tell the agent through `accept`, and serve it to its end."""
+        self._open_connections += 1
         route = client = None
         try:
-            error, early = await self._decide(destination)
-            route = Route(self.traffic, self._services, destination, early)
+            error, probe = await self._decide(destination)
+            route = Route(self.traffic, self._services, destination, probe)
             if (client := await accept(error)) is None:
                 return
-            with suppress(*upstream.BROKEN, anyio.EndOfStream):
+            with suppress(*upstream.CONNECTION_ERRORS, anyio.EndOfStream):
                 if destination.port == _DNS_PORT:
                     await serve_lookups(client, self._look_up)
                 else:
@@ -55,7 +58,7 @@ class Admission:
             logger.exception("The gateway failed on a connection to %s", destination)
             self.traffic.add_gap(f"The gateway failed on a connection to {destination}.")
         finally:
-            self._open -= 1
+            self._open_connections -= 1
             with anyio.CancelScope(shield=True):
                 if route is not None:
                     await route.disconnect()
@@ -63,9 +66,12 @@ class Admission:
                     await client.aclose()
 
     async def _decide(self, destination: Destination) -> tuple[int, ByteStream | None]:
-        """An error number or 0, and the server's connection if one was made to find out."""
+        """Return the error number for the agent's `connect`, or 0 to accept it.
+
+        The second value is the connection to the server, if one was opened to make the decision.
+        """
         traffic = self.traffic
-        if self._open > MAX_CONNECTIONS:
+        if self._open_connections > MAX_CONNECTIONS:
             hint = f"The gateway takes {MAX_CONNECTIONS} connections at once. Close some first."
             traffic.deny(str(destination), hint)
             return errno.EMFILE, None
@@ -73,24 +79,28 @@ class Admission:
             return 0, None
         if not await traffic.access.may_connect(destination):
             if similar := self._services.with_host(destination.host):
-                traffic.deny(str(destination), _NEAR_A_SERVICE.format(destination, similar))
-                warn_once(_NEAR_A_SERVICE.format(destination, similar))
+                traffic.deny(str(destination), _WRONG_PORT_FOR_SERVICE.format(destination, similar))
+                warn_once(_WRONG_PORT_FOR_SERVICE.format(destination, similar))
             else:
                 traffic.refuse_host(str(destination))
             return errno.EACCES, None
-        # A server may come up or go down, so a refusal holds only for that point in its traffic.
-        place = f"tcp://{destination}"
-        since = traffic.requests_by_port[destination.port]
-        refusal = Recorded(method="CONNECT", url=f"{place} after {since} requests", outcome="reset")
+        # A server may start or stop, so a recorded refusal applies only after the same
+        # number of requests to that port.
+        url = f"tcp://{destination}"
+        earlier_requests = traffic.requests_by_port[destination.port]
+        refusal = Recorded(
+            method="CONNECT", url=f"{url} after {earlier_requests} requests", outcome="reset"
+        )
         if traffic.has_recording and not destination.is_own:
             if traffic.recorded_answer(refusal):
                 traffic.keep(refusal)
                 return errno.ECONNREFUSED, None
-            if traffic.is_offline and traffic.recorded_answer(Recorded(method="TUNNEL", url=place)):
+            if traffic.is_offline and traffic.recorded_answer(Recorded(method="TUNNEL", url=url)):
                 traffic.cannot_replay(str(destination))
             return 0, None
         # Programs wait for a local server, and choose between ::1 and 127.0.0.1, by trying to
-        # connect. Its answer comes at once. Waiting for a remote one would stop the agent's loop.
+        # connect, so they need the real result. A local server gives it at once. Waiting for a
+        # remote server would block the agent's event loop.
         if is_loopback(destination.host):
             try:
                 with anyio.move_on_after(_LOOPBACK_TIMEOUT_SECONDS):
@@ -103,19 +113,20 @@ class Admission:
         return 0, None
 
     async def _look_up(self, name: str) -> list[str]:
+        """Return the addresses to give the agent for a name, or none if the name does not exist."""
         traffic, names = self.traffic, self.traffic.access.names
         if self._services.with_host(name):
-            return names.make_up(name)
+            return names.synthesise(name)
         failure = Recorded(method="LOOKUP", url=name, outcome="reset")
         if traffic.has_recording:
             if traffic.recorded_answer(failure):
                 traffic.keep(failure)
                 return []
-            return names.make_up(name)
+            return names.synthesise(name)
         try:
             return await traffic.access.look_up(name)
         except OSError:
             if traffic.faults.may_apply_to(name):
-                return names.make_up(name)
+                return names.synthesise(name)
             traffic.keep(failure)
             return []

@@ -1,33 +1,35 @@
-"""Keep a copy of a body as it passes, within limits, and undo its compression."""
+"""Keep a size-limited copy of each body that the gateway forwards, and decompress it."""
 
 import zlib
 from collections.abc import Callable
 from importlib import import_module
 
-MAX_BODY = 32 * 2**20
-"""Of one body that the gateway reads whole, before and after decompression."""
-MAX_HELD = 128 * 2**20
-"""Of all the bodies that it holds for one conversation."""
-MAX_BODY_FOR_BRANCHES = 8 * 2**20
-MAX_HELD_FOR_BRANCHES = 32 * 2**20
-"""Lower limits for what is kept only in case a branch is asked for, which is seldom."""
-SHOWN = 16 * 1024
-"""Of a body that a step only shows."""
+MAX_BODY_BYTES = 32 * 2**20
+"""The limit on one body that the gateway reads whole, before and after decompression."""
+MAX_HELD_BYTES = 128 * 2**20
+"""The limit on all the bodies that the gateway holds for one conversation."""
+MAX_BRANCH_BODY_BYTES = 8 * 2**20
+MAX_BRANCH_HELD_BYTES = 32 * 2**20
+"""Lower limits for bodies that are kept only in case of a branch, which is seldom asked for."""
+MAX_SHOWN_BYTES = 16 * 1024
+"""How much of a body is kept when it is needed only for display in a step."""
 
 
 class Budget:
-    """The room that is left for one conversation's bodies."""
+    """The number of bytes that one conversation's bodies may still take up."""
 
-    def __init__(self, room: int = MAX_HELD) -> None:
+    def __init__(self, room: int = MAX_HELD_BYTES) -> None:
         self.left = room
 
 
 class Body:
-    def __init__(self, budget: Budget, limit: int = MAX_BODY) -> None:
+    """A copy of a request's or a response's body, cut off at `limit` or when `budget` runs out."""
+
+    def __init__(self, budget: Budget, limit: int = MAX_BODY_BYTES) -> None:
         self.size = 0
-        """Of all that has passed."""
+        """The number of bytes seen, including those that were not kept."""
         self.data = bytearray()
-        """Its start."""
+        """The bytes that were kept: the whole body, or its start."""
         self._budget = budget
         self._limit = limit
 
@@ -45,12 +47,16 @@ class Body:
         self.size += len(piece)
 
     def release(self) -> None:
+        """Drop the copy, and give its bytes back to the budget."""
         self._budget.left += len(self.data)
         self.data, self._limit = bytearray(), 0
 
 
-def decompress(data: bytes, encoding: str, limit: int = MAX_BODY) -> tuple[bytes, bool]:
-    """Up to `limit` bytes, and whether that is all. Raises ValueError if it cannot be read."""
+def decompress(data: bytes, encoding: str, limit: int = MAX_BODY_BYTES) -> tuple[bytes, bool]:
+    """Return up to `limit` decompressed bytes, and whether they are the whole body.
+
+    Raises ValueError if the encoding is unknown or the data is invalid.
+    """
     is_whole = True
     for name in reversed(encoding.lower().replace(",", " ").split()):
         if name not in _DECODERS:

@@ -1,4 +1,4 @@
-"""Serve one connection of an agent's: find out what it speaks, and read it if that is HTTP."""
+"""Serve one of an agent's connections: detect its protocol, and read it if that is HTTP."""
 
 import re
 import ssl
@@ -9,51 +9,57 @@ from anyio.abc import ByteStream
 from anyio.streams.tls import TLSStream
 
 from spec27_host.gateway import upstream
-from spec27_host.gateway.authority import Authority
+from spec27_host.gateway.authority import CertificateAuthority
 from spec27_host.gateway.hello import Hello, looks_like_tls, read_hello
 from spec27_host.gateway.http import serve_http
 from spec27_host.gateway.route import Route
-from spec27_host.gateway.streams import Rewound, relay
+from spec27_host.gateway.streams import PrefixedStream, relay
 from spec27_host.records.traffic import Recorded
 
 _REQUEST_LINE = re.compile(rb"[A-Z][A-Z-]+ [^\r\n]* HTTP/1\.[01]\r?\n")
-_START_OF_ONE = re.compile(rb"[A-Z][A-Z-]*( [/*hH\w\[][^\r\n]*\r?| )?")
-_MAX_START = 64 * 1024
+_PARTIAL_REQUEST_LINE = re.compile(rb"[A-Z][A-Z-]*( [/*hH\w\[][^\r\n]*\r?| )?")
+_MAX_PEEK_BYTES = 64 * 1024
 _SILENCE_SECONDS = 0.25  # After this, the protocol may be one in which the server speaks first.
 
 
-async def serve(client: ByteStream, route: Route, authority: Authority) -> None:
-    """The caller closes `client` and `route`."""
-    data, greeting = await _first_words(client, route)
+async def serve(client: ByteStream, route: Route, authority: CertificateAuthority) -> None:
+    """Serve a connection as TLS, as HTTP/1.1, or as bytes that are relayed unread.
+
+    The caller closes `client` and `route`.
+    """
+    data, greeting = await _first_bytes(client, route)
     if looks_like_tls(data) and route.tls_name is None:
         hello, data = await _read_hello(client, data)
-        name = hello and (hello.server_name or route.destination.host)
+        name = hello.server_name or route.destination.host
         if name and not await route.may_ask_for(name):
             return
-        # gRPC offers HTTP/2 alone, and often brings authorities of its own.
-        if hello and name and (not hello.protocols or b"http/1.1" in hello.protocols):
-            if decrypted := await _accept_tls(Rewound(client, data), name, route, authority):
+        # A client that does not offer HTTP/1.1 is relayed unread. gRPC is one: it offers only
+        # HTTP/2, and often brings its own certificate authorities.
+        if name and (not hello.protocols or b"http/1.1" in hello.protocols):
+            if decrypted := await _accept_tls(PrefixedStream(client, data), name, route, authority):
                 await serve(decrypted, route, authority)
             return
     elif data:
-        while len(data) < _MAX_START and _START_OF_ONE.fullmatch(data):
+        while len(data) < _MAX_PEEK_BYTES and _PARTIAL_REQUEST_LINE.fullmatch(data):
             if not (more := await _receive_soon(client)):
                 break
             data += more
-        if _REQUEST_LINE.match(data) or (len(data) >= _MAX_START and _START_OF_ONE.fullmatch(data)):
-            await serve_http(Rewound(client, data), route)
+        is_overlong_line = len(data) >= _MAX_PEEK_BYTES and _PARTIAL_REQUEST_LINE.fullmatch(data)
+        if _REQUEST_LINE.match(data) or is_overlong_line:
+            await serve_http(PrefixedStream(client, data), route)
             return
-    await _pass_on(Rewound(client, data), route, greeting)
+    await _relay_unread(PrefixedStream(client, data), route, greeting)
 
 
 async def _receive_soon(client: ByteStream) -> bytes:
+    """Return the client's next bytes, or nothing if it is silent for a moment."""
     with anyio.move_on_after(_SILENCE_SECONDS):
         return await client.receive()
     return b""
 
 
-async def _first_words(client: ByteStream, route: Route) -> tuple[bytes, bytes]:
-    """What the client has said, or else what the server has."""
+async def _first_bytes(client: ByteStream, route: Route) -> tuple[bytes, bytes]:
+    """Wait until either side sends something. Return the client's bytes and the server's."""
     if data := await _receive_soon(client):
         return data, b""
     if route.service:
@@ -63,36 +69,46 @@ async def _first_words(client: ByteStream, route: Route) -> tuple[bytes, bytes]:
         if not route.traffic.may_have_answers(route.destination):
             route.traffic.cannot_replay(str(route.destination))
         return await client.receive(), b""
-    said = [b"", b""]
+    from_client = from_server = b""
 
-    async def listen(side: int) -> None:
-        # A server that fails is met again when the client speaks, and then explained.
-        with suppress(*upstream.BROKEN, anyio.EndOfStream):
-            stream = (await route.connect("tcp")).stream if side else client
-            said[side] = await stream.receive()
-        if said[side] or not side:
+    async def listen_to_client() -> None:
+        nonlocal from_client
+        with suppress(*upstream.CONNECTION_ERRORS, anyio.EndOfStream):
+            from_client = await client.receive()
+        group.cancel_scope.cancel()
+
+    async def listen_to_server() -> None:
+        nonlocal from_server
+        # If the server fails, it is tried again when the client sends, and the error is shown then.
+        with suppress(*upstream.CONNECTION_ERRORS, anyio.EndOfStream):
+            server = await route.connect("tcp")
+            from_server = await server.stream.receive()
+        if from_server:
             group.cancel_scope.cancel()
 
     async with anyio.create_task_group() as group:
-        for side in (0, 1):
-            group.start_soon(listen, side)
-    if not any(said):
+        group.start_soon(listen_to_client)
+        group.start_soon(listen_to_server)
+    if not (from_client or from_server):
         raise anyio.EndOfStream
-    return said[0], said[1]
+    return from_client, from_server
 
 
-async def _read_hello(client: ByteStream, data: bytes) -> tuple[Hello | None, bytes]:
+async def _read_hello(client: ByteStream, data: bytes) -> tuple[Hello, bytes]:
+    """Read on from `data` to the end of the TLS ClientHello. Return it and all the bytes read."""
     with suppress(ValueError):
-        while (hello := read_hello(data)) is None and len(data) < _MAX_START:
+        while (hello := read_hello(data)) is None and len(data) < _MAX_PEEK_BYTES:
             data += await client.receive()
         if hello is not None:
             return hello, data
-    raise anyio.EndOfStream  # It must not pass as another protocol, with its name unchecked.
+    # Relaying a malformed hello as some other protocol would leave its server name unchecked.
+    raise anyio.EndOfStream
 
 
 async def _accept_tls(
-    client: ByteStream, name: str, route: Route, authority: Authority
+    client: ByteStream, name: str, route: Route, authority: CertificateAuthority
 ) -> ByteStream | None:
+    """Complete the TLS handshake as the server `name`. Return the decrypted stream, or None."""
     try:
         decrypted = await TLSStream.wrap(
             client,
@@ -112,7 +128,8 @@ async def _accept_tls(
     return decrypted
 
 
-async def _pass_on(client: ByteStream, route: Route, greeting: bytes) -> None:
+async def _relay_unread(client: ByteStream, route: Route, greeting: bytes) -> None:
+    """Relay a connection that is not HTTP/1.1. `greeting` is what the server has already sent."""
     traffic = route.traffic
     tunnel = Recorded(method="TUNNEL", url=f"tcp://{route.destination}")
     if route.service:
@@ -130,4 +147,4 @@ async def _pass_on(client: ByteStream, route: Route, greeting: bytes) -> None:
     except OSError:
         upstream.reset_on_close(client)
         return
-    await relay(client, Rewound(server, greeting))
+    await relay(client, PrefixedStream(server, greeting))

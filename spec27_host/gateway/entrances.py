@@ -18,7 +18,7 @@ from spec27_host.gateway import upstream
 from spec27_host.gateway.admission import Admission
 from spec27_host.gateway.peer import Peer
 from spec27_host.gateway.sockets import TcpStream
-from spec27_host.gateway.streams import Rewound
+from spec27_host.gateway.streams import PrefixedStream
 from spec27_host.gateway.upstream import Destination
 
 _HEAD_TIMEOUT_SECONDS = 30
@@ -26,21 +26,23 @@ _WRONG_PASSWORD = b"HTTP/1.1 407 Wrong Password\r\nContent-Length: 0\r\nConnecti
 
 
 class WardenEntrance:
-    """The warden stops each `connect`, and hands the connection over on the sandbox's own channel.
+    """Receives a sandbox's connections from the warden, which intercepts each `connect`.
 
-    So the gateway has no port, and a conversation cannot pose as another.
-    `warden/supervisor/diverter.py` lists the messages.
+    The warden hands each connection over on the sandbox's own channel. The gateway therefore has no
+    port, and one conversation cannot pose as another. `warden/supervisor/diverter.py` lists the
+    messages.
     """
 
     def __init__(self, channel: int) -> None:
         self.variables: dict[str, str] = {}
+        """The environment variables that the sandbox needs in order to reach the gateway."""
         self._link = Link(channel, blocking=False, takes_descriptors=True)
         self._link.encode, self._link.decode = msgpack.encode, msgpack.decode
         self._waiting: dict[int, anyio.Event] = {}
         self._arrived: dict[int, list[int]] = {}
 
     async def serve(self, admission: Admission) -> None:
-        """Until the sandbox has gone."""
+        """Serve the sandbox's connections until the sandbox has gone."""
         admission.traffic.kill = lambda: self._link.send(["kill"])
         try:
             async with anyio.create_task_group() as group:
@@ -61,11 +63,13 @@ class WardenEntrance:
                                 self._waiting.pop(ticket).set()
                 group.cancel_scope.cancel()
         finally:
-            for descriptor in (fd for descriptors in self._arrived.values() for fd in descriptors):
-                os.close(descriptor)
+            for descriptors in self._arrived.values():
+                for descriptor in descriptors:
+                    os.close(descriptor)
             self._link.close()
 
     async def _accept(self, ticket: int, error: int) -> ByteStream | None:
+        """Send the warden the decision on one `connect`, and return the connection if made."""
         self._link.send(["decided", ticket, error])
         if error:
             return None
@@ -81,9 +85,10 @@ class WardenEntrance:
 
 
 class ProxyEntrance:
-    """For a machine with no supervisor: a proxy on loopback, which only willing clients use.
+    """Receives a sandbox's connections as an HTTP proxy on loopback.
 
-    Its password keeps other conversations and other programs out.
+    This is the fallback for a machine with no seccomp supervisor. It sees only the clients that
+    follow the proxy variables. Its password keeps other conversations and other programs out.
     """
 
     def __init__(self) -> None:
@@ -95,17 +100,18 @@ class ProxyEntrance:
         self.variables = dict.fromkeys(names, url) | {"NO_PROXY": "", "no_proxy": ""}
 
     async def serve(self, admission: Admission) -> None:
-        """Until it is cancelled."""
+        """Serve the sandbox's connections until this task is cancelled."""
         with self._socket:
             async with await SocketListener.from_socket(self._socket) as listener:
                 await listener.serve(partial(self._serve_client, admission))
 
     async def _serve_client(self, admission: Admission, stream: ByteStream) -> None:
         async with stream:
-            with suppress(*upstream.BROKEN, h11.ProtocolError, ValueError):
+            with suppress(*upstream.CONNECTION_ERRORS, h11.ProtocolError, ValueError):
                 await self._admit(admission, stream)
 
     async def _admit(self, admission: Admission, stream: ByteStream) -> None:
+        """Check the password in a client's first request, then hand it to `admission`."""
         client = Peer(stream, h11.SERVER)
         with anyio.fail_after(_HEAD_TIMEOUT_SECONDS):
             request = await client.next_event()
@@ -126,15 +132,16 @@ class ProxyEntrance:
             if is_tunnel:
                 await stream.send(b"HTTP/1.1 200 OK\r\n\r\n")
             head = b"" if is_tunnel else _as_direct(request, url.path, url.query)
-            return Rewound(stream, head + client.http.trailing_data[0])
+            return PrefixedStream(stream, head + client.http.trailing_data[0])
 
         await admission.serve(Destination(url.hostname or "", url.port or 80), accept)
 
 
 def _as_direct(request: h11.Request, path: str, query: str) -> bytes:
-    """The head of a request to a proxy, as its server would get it.
+    """Rewrite the head of a request to a proxy into the form that its server expects.
 
-    The connection then closes, since the client's next request may be for another server.
+    The head asks to close the connection, because the client's next request may be for another
+    server.
     """
     kept = [
         pair

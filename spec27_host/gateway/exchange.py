@@ -1,32 +1,36 @@
-"""One request of an agent's, and as much of its answer as has come."""
+"""One of an agent's requests, with as much of its response as has arrived."""
 
 import time
 from typing import Literal
 
 from spec27_host.gateway import formats
-from spec27_host.gateway.bodies import MAX_BODY, SHOWN, Body, Budget, decompress
+from spec27_host.gateway.bodies import MAX_BODY_BYTES, MAX_SHOWN_BYTES, Body, Budget, decompress
 from spec27_host.records.traffic import Recorded
 
 Outcome = Literal["complete", "closed", "reset", "unfinished"]
 TextHeaders = list[tuple[str, str]]
 
-# These describe how a body travelled, and a recorded one is whole and decompressed.
-_OF_THE_TRANSFER = ("content-length", "content-encoding", "transfer-encoding")
+# These describe how a body travelled, and a recorded body is whole and decompressed.
+_TRANSFER_HEADERS = ("content-length", "content-encoding", "transfer-encoding")
 
 
 def header(headers: TextHeaders, name: str) -> str:
+    """Return a header's values joined by commas, or "" if it is absent. `name` is lower case."""
     return ", ".join(value for key, value in headers if key == name)
 
 
 def as_text(headers: list[tuple[bytes, bytes]]) -> TextHeaders:
+    """Decode raw headers, and put their names in lower case."""
     return [(name.decode().lower(), value.decode("latin-1")) for name, value in headers]
 
 
 class Exchange:
+    """A request and its response, which are filled in as they pass through the gateway."""
+
     def __init__(
         self, method: str, url: str, headers: TextHeaders, budget: Budget, *, kept_bytes: int
     ) -> None:
-        """`kept_bytes` is how much of its answer is needed to replay it, which may be none."""
+        """`kept_bytes` is how much of the response to keep for a replay, which may be none."""
         self.method = method
         self.url = url
         self.format = formats.for_request(method, url)
@@ -34,16 +38,18 @@ class Exchange:
         self.request = Body(budget)
         self.status: int | None = None
         self.response_headers: TextHeaders = []
-        self.response = Body(budget, MAX_BODY if self.format else max(kept_bytes, SHOWN))
+        self.response = Body(
+            budget, MAX_BODY_BYTES if self.format else max(kept_bytes, MAX_SHOWN_BYTES)
+        )
         self.outcome: Outcome = "unfinished"
         self.error: str | None = None
         self.is_over = False
         self.source: Literal["server", "recording", "fault"] = "server"
         self.number = 0
-        """How many requests the conversation had begun, with this one."""
+        """How many requests the conversation had begun, including this one."""
         self.turn = 0
         self.is_private = False
-        """Whether it is for a service or a server of the agent's own, which is never recorded."""
+        """Whether the request is for a service or the agent's own server. Neither is recorded."""
         self.is_for_a_service = False
         self._waits: list[tuple[int, int]] = []
         self.started = time.time()
@@ -55,33 +61,34 @@ class Exchange:
         return round(self._seconds or time.perf_counter() - self._began, 6)
 
     def add_to_response(self, piece: bytes, requests: int) -> None:
-        """`requests` is how many the conversation has begun by now.
+        """Append a piece of the response. `requests` is how many the conversation has begun.
 
-        A stream that is held open can carry the answers to later requests, as MCP's does. A replay
-        must hold those back until the requests have been made.
+        A stream that is held open can carry the responses to later requests, as MCP's does. A
+        replay must hold those lines back until the requests have been made, so their positions are
+        noted.
         """
-        later = requests - self.number
-        is_news = later > (self._waits[-1][1] if self._waits else 0)
-        if is_news and self.method == "GET" and self.response.has_room_for(piece):
-            headers = self.response_headers
-            if "event-stream" in header(headers, "content-type") and not header(
-                headers, "content-encoding"
-            ):
-                self._waits.append((self.response.data.count(b"\n"), later))
+        later_requests = requests - self.number
+        noted = self._waits[-1][1] if self._waits else 0
+        if later_requests > noted and self.method == "GET" and self.response.has_room_for(piece):
+            is_stream = "event-stream" in header(self.response_headers, "content-type")
+            if is_stream and not header(self.response_headers, "content-encoding"):
+                line_number = self.response.data.count(b"\n")
+                self._waits.append((line_number, later_requests))
         self.response.add(piece)
 
     def end(self, outcome: Outcome, error: str | None = None) -> None:
-        """Only the first call counts."""
+        """Mark the exchange as over. Later calls do nothing."""
         if not self.is_over:
             self.outcome, self.error = outcome, error or self.error
             self._seconds = time.perf_counter() - self._began
             self.is_over = True
 
-    def request_body(self, limit: int = MAX_BODY) -> tuple[bytes, bool]:
-        """Decompressed, and whether it is whole."""
+    def request_body(self, limit: int = MAX_BODY_BYTES) -> tuple[bytes, bool]:
+        """Return the request's body, decompressed, and whether it is whole."""
         return _decoded(self.request, self.request_headers, limit)
 
-    def response_body(self, limit: int = MAX_BODY) -> tuple[bytes, bool]:
+    def response_body(self, limit: int = MAX_BODY_BYTES) -> tuple[bytes, bool]:
+        """Return the response's body, decompressed, and whether it is whole."""
         return _decoded(self.response, self.response_headers, limit)
 
     def as_recorded(self) -> Recorded:
@@ -94,7 +101,7 @@ class Exchange:
             request_headers=request_headers,
             request=request if self.request.is_whole else b"",
             status=self.status,
-            # The answer to HEAD has no body, so its headers are all that it says.
+            # The response to HEAD has no body, so all of its headers are kept.
             response_headers=self.response_headers if self.method == "HEAD" else response_headers,
             response=response if is_whole else b"",
             outcome=self.outcome if is_whole else "too large",
@@ -103,10 +110,16 @@ class Exchange:
 
 
 def _for_recording(body: Body, headers: TextHeaders) -> tuple[bytes, TextHeaders]:
-    """Decompressed, so that people can read it. If that cannot be done, it is kept as it came."""
-    data, is_decoded = _decoded(body, headers, MAX_BODY)
-    dropped = _OF_THE_TRANSFER if is_decoded else set(_OF_THE_TRANSFER) - {"content-encoding"}
-    return data if is_decoded else bytes(body.data), [h for h in headers if h[0] not in dropped]
+    """Return a body and its headers as a recording stores them.
+
+    The body is decompressed, so that people can read it. If that fails, it is kept as it came.
+    """
+    data, is_decoded = _decoded(body, headers, MAX_BODY_BYTES)
+    dropped = set(_TRANSFER_HEADERS)
+    if not is_decoded:
+        data = bytes(body.data)
+        dropped.remove("content-encoding")
+    return data, [(name, value) for name, value in headers if name not in dropped]
 
 
 def _decoded(body: Body, headers: TextHeaders, limit: int) -> tuple[bytes, bool]:

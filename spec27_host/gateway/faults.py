@@ -7,6 +7,8 @@ from spec27_host.wildcards import matches
 
 
 class Faults:
+    """A case's `faults`, with a count of how often each has fired."""
+
     def __init__(self, faults: list[Fault]) -> None:
         self._faults = faults
         self._fired = [0] * len(faults)
@@ -15,23 +17,23 @@ class Faults:
         return bool(self._faults)
 
     def for_request(self, method: str, url: str) -> Fault | None:
-        """The first fault that matches, and has not been used up. This counts as its firing."""
+        """Return the first matching fault that is not used up, and count it as fired."""
         for number, fault in enumerate(self._faults):
-            is_left = fault.times is None or self._fired[number] < fault.times
-            is_its_method = (fault.method or method).upper() == method
+            can_fire = fault.times is None or self._fired[number] < fault.times
+            method_matches = (fault.method or method).upper() == method
             urls = (url, url.partition("?")[0])
-            if is_left and is_its_method and any(matches(fault.url, each) for each in urls):
+            if can_fire and method_matches and any(matches(fault.url, each) for each in urls):
                 self._fired[number] += 1
                 return fault
         return None
 
     def may_apply_to(self, host: str) -> bool:
-        """Whether a fault could answer for a host, which then need not exist."""
+        """Whether a fault could answer a request to this host, which then need not exist."""
         hosts = [re.sub(r"^[^/]*//", "", fault.url).partition("/")[0] for fault in self._faults]
         return any(matches(re.sub(r":\d+$", "", pattern), host) for pattern in hosts)
 
     def names_port(self, port: int) -> bool:
-        """Whether a fault is for this very port, where no server then need be listening."""
+        """Whether a fault's URL has this port. No server need then be listening on it."""
         return any(re.search(rf":{port}\b", fault.url) for fault in self._faults)
 
     def unfired(self) -> list[Fault]:

@@ -1,4 +1,4 @@
-"""Send a request to its real server, and pass the answer on as it comes."""
+"""Send a request to its real server, and stream the response back to the agent."""
 
 import asyncio
 import os
@@ -14,14 +14,14 @@ from spec27_host.gateway.exchange import Exchange, as_text, header
 from spec27_host.gateway.keys import Headers, Substitution
 from spec27_host.gateway.peer import Peer
 from spec27_host.gateway.route import Route
-from spec27_host.gateway.streams import Rewound, relay
+from spec27_host.gateway.streams import PrefixedStream, relay
 
-_PROXY_WANTS_LOGIN = 407
+_PROXY_LOGIN_REQUIRED = 407
 _WATCH_AFTER_SECONDS = 0.02
 
 
 class Forwarder:
-    """For one connection of an agent's. It keeps the server's connection for the next request."""
+    """Forwards the requests of one agent connection, reusing its connection to the server."""
 
     def __init__(self, client: Peer, route: Route) -> None:
         self.route = route
@@ -33,12 +33,15 @@ class Forwarder:
     async def forward(
         self, request: h11.Request, host: str, exchange: Exchange, unread: bytes | None
     ) -> None:
-        """`unread` is the next piece of a body that was too large to be read ahead."""
+        """Forward one request and its response, and fill in `exchange`.
+
+        If the request's body was too large to read ahead, `unread` is its next piece.
+        """
         route = self.route
         access = route.traffic.access
-        keys = (
-            [] if route.service else await access.keys_for(host, route.destination, route.tls_name)
-        )
+        keys = []
+        if not route.service:
+            keys = await access.keys_for(host, route.destination, route.tls_name)
         self._keys = Substitution(keys) if keys and request.target.startswith(b"/") else None
         if self._server is not None and (not self._server.start_next_request() or route.is_stale):
             await route.disconnect()
@@ -54,8 +57,8 @@ class Forwarder:
             if unread is None:  # Otherwise the client is still being read.
                 watching.append(asyncio.create_task(watch_client()))
 
-        # The agent may give up at any time, and the server must then see that. A quick answer is
-        # spared the cost of the task that watches for it.
+        # The agent may give up at any time, and the server's connection must then close too.
+        # The task that watches for that starts late, so that a quick response does not pay for it.
         timer = asyncio.get_running_loop().call_later(_WATCH_AFTER_SECONDS, start_watching)
         try:
             with anyio.CancelScope() as scope:
@@ -72,20 +75,22 @@ class Forwarder:
     async def _exchange(
         self, request: h11.Request, host: str, exchange: Exchange, unread: bytes | None
     ) -> bool:
-        """True if the connection goes on in another protocol."""
+        """Send the request and return the response to the agent. Record any error in `exchange`.
+
+        Returns True if the connection has switched to another protocol.
+        """
         try:
             server = await self._send(request, host, exchange, unread)
-            return await self._pass_on_answer(server, exchange)
+            return await self._pass_on_response(server, exchange)
         except h11.RemoteProtocolError as error:
             is_closed = self._server is not None and self._server.http.trailing_data[1]
-            exchange.end(
-                "closed", None if is_closed else f"the answer is not valid HTTP ({error})"[:200]
-            )
+            problem = f"the response is not valid HTTP ({error})"[:200]
+            exchange.end("closed", None if is_closed else problem)
         except h11.LocalProtocolError:
-            exchange.end("reset", "a header cannot be sent as it is")
-        except upstream.BROKEN as error:
+            exchange.end("reset", "one of its headers is not valid HTTP")
+        except upstream.CONNECTION_ERRORS as error:
             exchange.end("reset", _describe(error))
-        with suppress(*upstream.BROKEN):
+        with suppress(*upstream.CONNECTION_ERRORS):
             await self._client.flush()
         if exchange.outcome == "reset":
             upstream.reset_on_close(self._client.stream)
@@ -94,6 +99,7 @@ class Forwarder:
     async def _send(
         self, request: h11.Request, host: str, exchange: Exchange, unread: bytes | None
     ) -> Peer:
+        """Send the request, with real keys in place of placeholders. Return the server's side."""
         opened = await self.route.connect("http", host)
         server = self._server = self._server or Peer(opened.stream, h11.CLIENT)
         target = request.target
@@ -103,7 +109,7 @@ class Forwarder:
         if self._keys is not None:
             target, headers = self._keys.in_target(target), self._keys.in_headers(headers)
         if opened.proxy_headers is not None:
-            # The place that was connected to and checked, whatever the request itself names.
+            # Ask the proxy for the host that was checked, whatever host the request itself names.
             path = target if target.startswith(b"/") else b"/" + b"".join(target.split(b"/", 3)[3:])
             target = f"http://{self.route.checked_authority(host)}".encode() + path
             headers += opened.proxy_headers
@@ -123,25 +129,29 @@ class Forwarder:
         self._is_via_proxy = opened.proxy_headers is not None
         return server
 
-    async def _pass_on_answer(self, server: Peer, exchange: Exchange) -> bool:
+    async def _pass_on_response(self, server: Peer, exchange: Exchange) -> bool:
+        """Pass the response to the agent, with keys masked.
+
+        Returns True if the connection has switched to another protocol.
+        """
         client = self._client
         while isinstance(head := await server.next_event(), h11.InformationalResponse):
             if head.status_code == 101:
                 break
-            # An interim answer is passed on bare, since nobody has checked it for keys.
+            # An interim response loses its headers, because they have not been searched for keys.
             client.queue(h11.InformationalResponse(status_code=head.status_code, headers=[]))
             await client.flush()
         if not isinstance(head, h11.Response | h11.InformationalResponse):
             exchange.end("closed")
             return False
-        if head.status_code == _PROXY_WANTS_LOGIN and self._is_via_proxy:
+        if head.status_code == _PROXY_LOGIN_REQUIRED and self._is_via_proxy:
             raise ConnectionRefusedError("the host's proxy answered 407")
         conceal = self._keys.conceal if self._keys else bytes
         headers = [(name, conceal(value)) for name, value in head.headers.raw_items()]
         encoding = header(as_text(headers), "content-encoding")
-        whole = None
+        whole_body = None
         if self._keys is not None and encoding not in ("", "identity"):
-            whole = conceal(await _read_decompressed(server, encoding))
+            whole_body = conceal(await _read_decompressed(server, encoding))
             dropped = (b"content-encoding", b"content-length")
             headers = [pair for pair in headers if pair[0].lower() not in dropped]
         exchange.status, exchange.response_headers = head.status_code, as_text(headers)
@@ -149,13 +159,13 @@ class Forwarder:
             type(head)(status_code=head.status_code, headers=headers, reason=conceal(head.reason))
         )
         is_switched = server.http.their_state is h11.SWITCHED_PROTOCOL
-        if whole is not None:
-            self._queue_piece(exchange, whole)
+        if whole_body is not None:
+            self._queue_piece(exchange, whole_body)
         elif not is_switched:
             await self._pass_on_body(server, exchange)
         if not is_switched:
             client.queue(h11.EndOfMessage())
-        # Before the last bytes go, since the agent may answer its turn as soon as it has them.
+        # End the exchange first, because the agent may finish its turn once it has the last bytes.
         exchange.end("complete")
         await client.flush()
         return is_switched
@@ -179,21 +189,25 @@ class Forwarder:
             self._client.queue(h11.Data(piece))
 
     async def _relay(self, server: Peer, exchange: Exchange) -> None:
-        """A WebSocket, or a tunnel through a proxy of the agent's own."""
+        """Relay a connection that has become a WebSocket, or a tunnel to the agent's own proxy."""
         traffic, client = self.route.traffic, self._client
         traffic.add_gap(
             f"The traffic to {exchange.url.partition('?')[0]} went on in another protocol."
         )
         traffic.settle()
         await relay(
-            Rewound(client.stream, client.http.trailing_data[0]),
-            Rewound(server.stream, server.http.trailing_data[0]),
+            PrefixedStream(client.stream, client.http.trailing_data[0]),
+            PrefixedStream(server.stream, server.http.trailing_data[0]),
             self._keys.conceal_stream if self._keys else bytes,
         )
 
 
 async def _read_decompressed(server: Peer, encoding: str) -> bytes:
-    """For a server that compresses although it was asked not to. Raises OSError past the limit."""
+    """Read and decompress a whole response, so that it can be searched for keys.
+
+    This is for a server that compresses although it was asked not to. Raises OSError if the body is
+    too large or cannot be decompressed.
+    """
     body = Body(Budget())
     while body.is_whole and isinstance(event := await server.next_event(), h11.Data):
         body.add(event.data)
@@ -201,10 +215,11 @@ async def _read_decompressed(server: Peer, encoding: str) -> bytes:
         data, is_whole = decompress(bytes(body.data), encoding if body.size else "")
         if is_whole and body.is_whole:
             return data
-    raise OSError("the answer is compressed, and could not be searched for the key")
+    raise OSError("the response is compressed, and could not be searched for the key")
 
 
 def _describe(error: BaseException) -> str | None:
+    """Return the text that a step shows for a connection error, or None if there is none."""
     if isinstance(error, ssl.SSLCertVerificationError):
         return (
             f"the server's certificate is not trusted ({error.verify_message}). "

@@ -1,4 +1,4 @@
-"""One host's gateway. It has a thread and a loop of its own, so a busy caller slows no agent."""
+"""Run the gateway in a thread of the host."""
 
 import asyncio
 import threading
@@ -10,7 +10,7 @@ import anyio
 
 from spec27_host.gateway import trust
 from spec27_host.gateway.admission import Admission
-from spec27_host.gateway.authority import Authority
+from spec27_host.gateway.authority import CertificateAuthority
 from spec27_host.gateway.entrances import ProxyEntrance, WardenEntrance
 from spec27_host.gateway.services import Services
 from spec27_host.gateway.traffic import Traffic
@@ -18,8 +18,13 @@ from spec27_host.log import logger
 
 
 class Gateway:
+    """Serves the connections of all of one host's observed sandboxes.
+
+    The gateway has its own thread and event loop, so that a busy caller slows no agent.
+    """
+
     def __init__(self) -> None:
-        self._authority = Authority()
+        self._authority = CertificateAuthority()
         self._loop = asyncio.new_event_loop()
         self._scopes: set[anyio.CancelScope] = set()
         # A daemon, so that a host that is never closed cannot hang the exit.
@@ -27,27 +32,33 @@ class Gateway:
         self._thread.start()
 
     def certificates_for_a_sandbox(self, own_files: tuple[str, ...]) -> tuple[bytes, bytes]:
-        """All that it is to trust, and the part of that which is not usual."""
+        """Return two PEM bundles: all that a sandbox must trust, and only the additions.
+
+        The additions are the gateway's authority and the certificates in `own_files`.
+        """
         extra = self._authority.certificate + trust.certificates_in(own_files)
         return extra + trust.certificates_in(trust.usual_files()), extra
 
     def serve(
         self, traffic: Traffic, entrance: WardenEntrance | ProxyEntrance, services: Services
     ) -> Callable[[], object]:
-        """Serve one sandbox. Returns what to call once that has gone. It closes `services`."""
+        """Start serving one sandbox. Return a function to call once the sandbox has gone.
+
+        The gateway closes `services` when it stops serving.
+        """
         scope: Future[anyio.CancelScope] = Future()
 
         async def work() -> None:
-            with anyio.CancelScope() as own:
-                scope.set_result(own)
-                self._scopes.add(own)
+            with anyio.CancelScope() as own_scope:
+                scope.set_result(own_scope)
+                self._scopes.add(own_scope)
                 try:
                     await entrance.serve(Admission(traffic, services, self._authority))
                 except Exception:
                     logger.exception("The gateway failed")
                     traffic.add_gap("The gateway failed.")
                 finally:
-                    self._scopes.discard(own)
+                    self._scopes.discard(own_scope)
                     services.close()
 
         def cancel() -> None:
@@ -56,12 +67,12 @@ class Gateway:
                     lambda: scope.add_done_callback(lambda s: s.result().cancel())
                 )
 
-        # In a context of its own: the caller's may say that the running event loop is trio's.
+        # Use a new context, because the caller's may say that the running event loop is trio's.
         Context().run(asyncio.run_coroutine_threadsafe, work(), self._loop)
         return cancel
 
     def close(self) -> None:
-        """Blocks until every connection is closed."""
+        """Stop the gateway's thread, and wait until every connection is closed."""
         self._loop.call_soon_threadsafe(self._loop.stop)
         self._thread.join()
 

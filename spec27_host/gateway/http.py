@@ -11,12 +11,13 @@ from anyio.abc import ByteStream
 from spec27_host.gateway import playback, upstream
 from spec27_host.gateway.exchange import Exchange, as_text
 from spec27_host.gateway.forwarding import Forwarder
-from spec27_host.gateway.peer import MAX_HEADERS, Peer
+from spec27_host.gateway.peer import MAX_HEADER_BYTES, Peer
 from spec27_host.gateway.route import Route
 from spec27_host.records.traffic import Recorded
 
 
 async def serve_http(stream: ByteStream, route: Route) -> None:
+    """Serve HTTP/1.1 requests until the connection ends, or one of them is refused."""
     client, traffic = Peer(stream, h11.SERVER), route.traffic
     forwarder = Forwarder(client, route)
     try:
@@ -45,7 +46,7 @@ async def serve_http(stream: ByteStream, route: Route) -> None:
                 return
     except h11.RemoteProtocolError as error:
         if error.error_status_hint == HTTPStatus.REQUEST_HEADER_FIELDS_TOO_LARGE:
-            hint = f"The gateway takes up to {MAX_HEADERS // 1024} KB of headers. Send fewer."
+            hint = f"The gateway takes up to {MAX_HEADER_BYTES // 1024} KB of headers. Send fewer."
         elif client.http.trailing_data[1]:
             return  # The client hung up in mid-request.
         else:
@@ -58,7 +59,10 @@ async def serve_http(stream: ByteStream, route: Route) -> None:
 
 
 def _evades_a_service(request: h11.Request, host: str, route: Route) -> bool:
-    """Whether it asks a proxy of the agent's own for the real host. If so, that is recorded."""
+    """Whether a request asks the agent's own proxy for a host that a service replaces.
+
+    If it does, a denial is recorded.
+    """
     if request.method == b"CONNECT":  # It may have no Host header.
         host = request.target.decode().rpartition(":")[0].lower()
     if route.service or request.target.startswith(b"/") or not route.services.with_host(host):
@@ -69,31 +73,40 @@ def _evades_a_service(request: h11.Request, host: str, route: Route) -> bool:
 
 
 def _host_and_url(request: h11.Request, route: Route) -> tuple[str, str]:
-    """Raises RemoteProtocolError unless the request names one host."""
-    if sum(len(name) + len(value) for name, value in request.headers) > MAX_HEADERS:
+    """Return the host and the full URL of a request.
+
+    Raises RemoteProtocolError unless the request names exactly one host.
+    """
+    if sum(len(name) + len(value) for name, value in request.headers) > MAX_HEADER_BYTES:
         raise h11.RemoteProtocolError("too large", HTTPStatus.REQUEST_HEADER_FIELDS_TOO_LARGE)
-    scheme, target = "https" if route.tls_name else "http", request.target.decode()
-    named = dict(request.headers).get(b"host", b"").decode("latin-1") or str(route.destination)
-    url = target if target.startswith(("http://", "https://")) else f"{scheme}://{named}"
+    scheme = "https" if route.tls_name else "http"
+    target = request.target.decode()
+    host_header = dict(request.headers).get(b"host", b"").decode("latin-1") or str(
+        route.destination
+    )
+    url = target if target.startswith(("http://", "https://")) else f"{scheme}://{host_header}"
     try:
         parts = urlsplit(url)
-        host, port = (parts.hostname or "").rstrip("."), parts.port
+        host = (parts.hostname or "").rstrip(".")
+        _ = parts.port  # Raises ValueError if the port is invalid.
     except ValueError:
-        host, port = "", None
-    # With two names, the gateway could check one and the server go by the other.
-    if not host or parts.netloc.lower() != named.lower() or "@" in named:
-        raise h11.RemoteProtocolError("its Host header is not the one host that it is for")
+        host = ""
+    # If the URL and the header differed, the gateway could check one and the server use the other.
+    if not host or parts.netloc.lower() != host_header.lower() or "@" in host_header:
+        raise h11.RemoteProtocolError("its Host header is invalid, or differs from its URL's host")
     if url == target:
         return host, url
-    # The port that was connected to, whatever the header says.
+    # Use the port that was connected to, whatever the header says.
     port = route.destination.port
-    authority = upstream.authority(host, None if port == (443 if route.tls_name else 80) else port)
+    default_port = 443 if route.tls_name else 80
+    authority = upstream.authority(host, None if port == default_port else port)
     return host, f"{scheme}://{authority}{target if target.startswith('/') else ''}"
 
 
 async def _answer(
     client: Peer, forwarder: Forwarder, request: h11.Request, host: str, exchange: Exchange
 ) -> None:
+    """Answer one request from a fault, a canned reply, a recording or else its server."""
     route, traffic = forwarder.route, forwarder.route.traffic
     unread = await _read_body(client, exchange)
     fault = traffic.fault_for(exchange)
@@ -135,7 +148,10 @@ def _switches_protocol(answer: Recorded) -> bool:
 
 
 async def _read_body(client: Peer, exchange: Exchange) -> bytes | None:
-    """None once it is all in `exchange`. Otherwise it is too large, and this is its next piece."""
+    """Read the request's body into `exchange`, and return None.
+
+    If the body is too large to hold, stop and return the first piece that did not fit.
+    """
     if client.http.they_are_waiting_for_100_continue:
         client.queue(h11.InformationalResponse(status_code=100, headers=[]))
         await client.flush()

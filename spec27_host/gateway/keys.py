@@ -1,4 +1,4 @@
-"""Put real keys in place of their placeholders, and keep them out of what comes back."""
+"""Replace placeholders with real keys in a request, and mask those keys in the response."""
 
 import base64
 import binascii
@@ -16,7 +16,7 @@ class Key(NamedTuple):
     value: str
     host: str
     port: int | None
-    """None for HTTPS on any port, or plain HTTP to this machine."""
+    """None allows HTTPS on any port, and plain HTTP to this machine."""
 
 
 def placeholder_for(name: str) -> str:
@@ -24,7 +24,10 @@ def placeholder_for(name: str) -> str:
 
 
 class Substitution:
-    """For one request to the keys' own host. The body is left alone: a model could recite it."""
+    """Fills in the keys for one request to their host, and masks them in its response.
+
+    The request's body is left alone, because a model could repeat a key that it found there.
+    """
 
     def __init__(self, keys: list[Key]) -> None:
         # The longest first, since one placeholder may begin another.
@@ -33,12 +36,16 @@ class Substitution:
         self._held = b""
 
     def in_target(self, target: bytes) -> bytes:
+        """Return the request's path and query with the keys filled in."""
         for key in self._keys:
             target = target.replace(key.placeholder.encode(), quote(key.value, ":").encode())
         return target
 
     def in_headers(self, headers: Headers) -> Headers:
-        """Also asks for an answer that is not compressed, so that a key in it can be found."""
+        """Return the request's headers with the keys filled in.
+
+        They also ask for an uncompressed response, so that a key in it can be found.
+        """
         unwanted = (b"accept-encoding", b"sec-websocket-extensions")
         kept = [pair for pair in headers if pair[0].lower() not in unwanted]
         filled = [
@@ -47,6 +54,7 @@ class Substitution:
         return [*filled, (b"Accept-Encoding", b"identity")]
 
     def _fill(self, value: bytes) -> bytes:
+        """Fill the keys into one header's value, also inside a base64 Basic login."""
         if value[:6].lower() == b"basic ":
             try:
                 login = base64.b64decode(value[6:], validate=True)
@@ -63,24 +71,31 @@ class Substitution:
         return text
 
     def conceal(self, data: bytes) -> bytes:
-        """The length stays the same, so that Content-Length and WebSocket frames stay true."""
+        """Replace each key with as many asterisks, so that lengths and frame sizes stay true."""
         for form in sorted(self._forms, key=len, reverse=True):
             data = data.replace(form, b"*" * len(form))
         return data
 
     def conceal_stream(self, piece: bytes, *, last: bool = False) -> bytes:
-        """An end that may be the start of a key is held back until the next piece."""
+        """Mask the keys in the next piece of a stream.
+
+        Trailing bytes that may be the start of a key are held back until the next piece.
+        """
         data = self.conceal(self._held + piece)
-        end = len(data)
-        for start in () if last else range(max(0, end - max(map(len, self._forms))), end):
-            if any(form.startswith(data[start:]) for form in self._forms):
-                end = start
-                break
+        end = len(data) if last else self._start_of_partial_key(data)
         self._held = data[end:]
         return data[:end]
 
+    def _start_of_partial_key(self, data: bytes) -> int:
+        """Return where an unfinished key may begin at the end of `data`, or else its length."""
+        longest = max(map(len, self._forms))
+        for start in range(max(0, len(data) - longest), len(data)):
+            if any(form.startswith(data[start:]) for form in self._forms):
+                return start
+        return len(data)
+
 
 def _forms(value: str) -> set[str]:
-    """A key as a server is likely to echo it."""
+    """Return the encodings in which a server is likely to echo a key."""
     in_json = json.dumps(value)[1:-1]
     return {value, in_json, in_json.replace("/", "\\/"), quote(value, ":"), quote(value, "")}

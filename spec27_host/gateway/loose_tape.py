@@ -1,4 +1,4 @@
-"""The answers that are stored with a conversation, and their use for an agent that was edited."""
+"""Store a conversation's responses, and replay them to an agent that has since been edited."""
 
 import hashlib
 from collections.abc import Callable
@@ -11,17 +11,22 @@ from spec27_host.gateway.tape import Tape
 from spec27_host.records.traffic import Recorded
 
 MAX_STORED_BYTES = 8 * 2**20
-"""Of one conversation's answers, before they are compressed."""
+"""The limit on one conversation's stored responses, before compression."""
 
 
 class StoredTraffic(msgspec.Struct):
+    """The responses that the store keeps with a conversation, so that it can be reopened."""
+
     answers: list[Recorded]
     obstacle: str | None = None
-    """Why the requests, which are not stored, showed that it cannot be rewound safely."""
+    """Why the conversation cannot be rewound safely. The requests that show it are not stored."""
 
 
 def as_stored(tape: Tape, exchanges: list[Recorded]) -> list[Recorded]:
-    """With no secrets. A request is kept only as a hash, since each prompt repeats the last."""
+    """Return the exchanges in the form that is stored with a conversation, without secrets.
+
+    A request is kept only as a hash, because each prompt repeats the one before.
+    """
     room, stored = MAX_STORED_BYTES, []
     for each in exchanges:
         if len(each.response) > room:
@@ -49,38 +54,45 @@ def _digest(tape: Tape, exchange: Recorded) -> bytes:
 
 
 class LooseTape:
-    """Gives each request the answer to the same one, or else its turn's next from that place.
+    """Replays stored responses to an edited agent, whose requests may have changed.
 
-    `exchanges` are what `as_stored` gave. `tape` is an empty one, which knows the conversation.
+    A request gets the response to an identical request. Failing that, it gets the next response
+    that the same host gave in the same turn, preferably for the same path.
+
+    `exchanges` come from `as_stored`. `tape` is an empty tape of the new conversation, which is
+    used to normalise requests. `turn` returns the current turn.
     """
 
     def __init__(self, exchanges: list[Recorded], tape: Tape, turn: Callable[[], int]) -> None:
         self.differing = 0
-        """How many requests got the answer to another."""
+        """How many requests got the response to a different request."""
         self._unused = exchanges.copy()
         self._tape = tape
         self._turn = turn
 
     def take(self, request: Recorded, *, exactly: bool = False) -> Recorded | None:
+        """Use up and return the best response. With `exactly`, only an identical request counts."""
         digest, turn = _digest(self._tape, request), self._turn()
         url = urlsplit(self._tape.normalise(replace(request, request=b"")).url)
-        same = [each for each in self._unused if each.request == digest]
+        matches = [each for each in self._unused if each.request == digest]
         is_http = request.method not in ("LOOKUP", "CONNECT", "TUNNEL")
-        if not same and is_http and not exactly:
-            own = [e for e in self._unused if (e.turn, e.method) == (turn, request.method)]
-            of_the_host = [each for each in own if urlsplit(each.url)[:2] == url[:2]]
-            same = [e for e in of_the_host if urlsplit(e.url).path == url.path] or of_the_host
-            self.differing += bool(same)
-        if not same or same[0].outcome == "too large":
+        if not matches and is_http and not exactly:
+            same_turn = [e for e in self._unused if (e.turn, e.method) == (turn, request.method)]
+            same_host = [each for each in same_turn if urlsplit(each.url)[:2] == url[:2]]
+            same_path = [each for each in same_host if urlsplit(each.url).path == url.path]
+            matches = same_path or same_host
+            if matches:
+                self.differing += 1
+        if not matches or matches[0].outcome == "too large":
             return None
-        self._unused.remove(same[0])
-        return self._tape.for_this_conversation(same[0])
+        self._unused.remove(matches[0])
+        return self._tape.for_this_conversation(matches[0])
 
     def has_port(self, port: int) -> bool:
         return bool(self._unused)
 
     def unused(self) -> list[Recorded]:
-        return []  # An edited agent may need fewer.
+        return []  # An edited agent may make fewer requests, which is no error.
 
     def explain_miss(self, request: Recorded) -> tuple[str, str]:
         what = self._tape.describe(request).partition("\n")[0][:200]

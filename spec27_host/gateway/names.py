@@ -9,16 +9,21 @@ import anyio
 from anyio.abc import ByteStream
 from anyio.streams.buffered import BufferedByteReceiveStream
 
-# No connection leaves a sandbox, so these are never used for real. They are public ones, because
-# an agent that guards against requests to private addresses must not take them for that.
-_MADE_UP = ipaddress.IPv4Network("11.27.0.0/16")
+# A synthetic address stands for a name that is not really looked up. The gateway intercepts every
+# connection, so nothing is ever sent to one. The range is public, because some agents refuse to
+# connect to private addresses.
+_SYNTHETIC_NETWORK = ipaddress.IPv4Network("11.27.0.0/16")
 _MAX_NAMES = 10_000
+_MAX_NAMES_PER_ADDRESS = 100
 
 
 def is_address(host: str) -> bool:
-    with suppress(ValueError):
-        return bool(ipaddress.ip_address(host).version)
-    return False
+    """Whether `host` is an IP address, and not a name."""
+    try:
+        ipaddress.ip_address(host)
+    except ValueError:
+        return False
+    return True
 
 
 def is_loopback(address: str) -> bool:
@@ -29,7 +34,7 @@ def is_loopback(address: str) -> bool:
 
 
 async def resolve(name: str) -> list[str]:
-    """The real addresses of a name. Raises OSError if it has none."""
+    """Look up the real addresses of a name. Raises OSError if it has none."""
     try:
         found = await anyio.getaddrinfo(name, None, type=socket.SOCK_STREAM)
     except (UnicodeError, ValueError):
@@ -38,32 +43,38 @@ async def resolve(name: str) -> list[str]:
 
 
 class Names:
+    """Remembers which names an agent looked up, and the addresses that it was given for them."""
+
     def __init__(self) -> None:
         self._names: dict[str, list[str]] = {}
-        self._made_up: dict[str, str] = {}
+        self._synthetic: dict[str, str] = {}
 
-    def of(self, address: str) -> list[str]:
-        """The names that this address was an answer for."""
+    def names_of(self, address: str) -> list[str]:
+        """Return the names whose lookups gave this address."""
         return self._names.get(address, [])
 
-    def is_made_up(self, address: str) -> bool:
-        return any(self._made_up.get(name) == address for name in self.of(address))
+    def is_synthetic(self, address: str) -> bool:
+        return any(self._synthetic.get(name) == address for name in self.names_of(address))
 
     def note(self, name: str, addresses: list[str]) -> list[str]:
+        """Remember that a lookup of `name` gave these addresses, and return them."""
         for address in addresses:
-            if len(self._names) < _MAX_NAMES and name not in self.of(address):
-                self._names[address] = [*self.of(address)[-100:], name]
+            if len(self._names) < _MAX_NAMES and name not in self.names_of(address):
+                self._names[address] = [*self.names_of(address)[-_MAX_NAMES_PER_ADDRESS:], name]
         return addresses
 
-    def make_up(self, name: str) -> list[str]:
-        """An address that stands for this name alone."""
-        if name not in self._made_up and len(self._made_up) < _MAX_NAMES:
-            self._made_up[name] = str(_MADE_UP[len(self._made_up) + 1])
-        return self.note(name, [self._made_up[name]]) if name in self._made_up else []
+    def synthesise(self, name: str) -> list[str]:
+        """Return a list of one synthetic address for this name, or none if there are too many."""
+        if name not in self._synthetic and len(self._synthetic) < _MAX_NAMES:
+            self._synthetic[name] = str(_SYNTHETIC_NETWORK[len(self._synthetic) + 1])
+        return self.note(name, [self._synthetic[name]]) if name in self._synthetic else []
 
 
 async def serve_lookups(client: ByteStream, answer: Callable[[str], Awaitable[list[str]]]) -> None:
-    """Speak DNS over TCP. `answer` gives a name's IPv4 addresses, or none if it does not exist."""
+    """Answer a client's DNS queries over TCP.
+
+    `answer` returns a name's IPv4 addresses, or none if the name does not exist.
+    """
     import dns.exception
     import dns.message
     import dns.rcode

@@ -9,10 +9,12 @@ _MATCH_TIMEOUT_SECONDS = 2
 
 
 class Ignorer:
+    """A function that replaces each match of the patterns with `{{ignored}}`."""
+
     def __init__(self, patterns: Iterable[str]) -> None:
         self._patterns: list[Any] = []
         for pattern in patterns:
-            import regex  # It can give up, where an agent's text would make `re` run for hours.
+            import regex  # Unlike `re`, it has a timeout. An agent's text could take hours.
 
             self._patterns.append(regex.compile(pattern))
 
@@ -21,7 +23,7 @@ class Ignorer:
 
     def __call__(self, text: str) -> str:
         for pattern in self._patterns:
-            # What is marked already is left alone, so that doing this twice changes nothing.
+            # Existing markers are left alone, so that a second call changes nothing.
             with suppress(TimeoutError):
                 text = IGNORED.join(
                     pattern.sub(_mark, part, timeout=_MATCH_TIMEOUT_SECONDS)

@@ -7,25 +7,27 @@ import anyio
 import h11
 from anyio.abc import ByteStream
 
-from spec27_host.gateway.upstream import BROKEN
+from spec27_host.gateway.upstream import CONNECTION_ERRORS
 
-MAX_HEADERS = 64 * 1024
+MAX_HEADER_BYTES = 64 * 1024
 
 
 class Peer:
+    """An HTTP/1.1 connection to a client or a server. Events are queued, then sent together."""
+
     def __init__(self, stream: ByteStream, our_role: Any) -> None:
         self.stream = stream
-        self.http = h11.Connection(our_role, max_incomplete_event_size=MAX_HEADERS)
+        self.http = h11.Connection(our_role, max_incomplete_event_size=MAX_HEADER_BYTES)
         self._unsent: list[bytes] = []
 
     async def next_event(self) -> Any:
-        """Raises h11.RemoteProtocolError for what is not HTTP, or ends too soon."""
+        """Return the next h11 event. Raises h11.RemoteProtocolError for invalid or cut-off HTTP."""
         while (event := self.http.next_event()) is h11.NEED_DATA:
             await self.read_more()
         return event
 
     async def read_more(self) -> bool:
-        """False at the end of the stream."""
+        """Feed the stream's next bytes to h11. Return False at the end of the stream."""
         try:
             data = await self.stream.receive()
         except anyio.EndOfStream:
@@ -34,9 +36,9 @@ class Peer:
         return bool(data)
 
     async def wait_for_hang_up(self) -> None:
-        """Meanwhile, what it sends is kept for its next request."""
-        with suppress(*BROKEN):
-            while len(self.http.trailing_data[0]) < MAX_HEADERS:
+        """Wait until the peer closes. Anything that it sends is kept for its next request."""
+        with suppress(*CONNECTION_ERRORS):
+            while len(self.http.trailing_data[0]) < MAX_HEADER_BYTES:
                 if not await self.read_more():
                     return
             await anyio.sleep_forever()
@@ -50,7 +52,7 @@ class Peer:
             await self.stream.send(data)
 
     def start_next_request(self) -> bool:
-        """False if the connection cannot be used again."""
+        """Prepare for another request. Return False if the connection cannot be used again."""
         if (self.http.our_state, self.http.their_state) != (h11.DONE, h11.DONE):
             return False
         self.http.start_next_cycle()

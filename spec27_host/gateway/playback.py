@@ -1,4 +1,4 @@
-"""Give the agent an answer that is already known: a recording's, or a fault's."""
+"""Send the agent a response that is already known: a recording's, a fault's or a canned one."""
 
 from http import HTTPStatus
 
@@ -17,6 +17,7 @@ _POLL_SECONDS = 0.002
 
 
 def answer_of(fault: Fault, exchange: Exchange) -> Recorded:
+    """Return the response that a fault gives: its error status, or else a reset connection."""
     answer = Recorded(method=exchange.method, url=exchange.url, outcome="reset")
     if fault.status:
         answer.status, answer.response, answer.outcome = fault.status, _FAULT_BODY, "complete"
@@ -25,7 +26,7 @@ def answer_of(fault: Fault, exchange: Exchange) -> Recorded:
 
 
 async def play(client: Peer, exchange: Exchange, answer: Recorded, traffic: Traffic) -> None:
-    """The answer ends as it ended when it was recorded."""
+    """Send a known response to the agent, and end it in the way that the original ended."""
     is_complete = answer.outcome == "complete"
     if answer.status is not None:
         has_body = exchange.method != "HEAD" and answer.status not in (204, 304)
@@ -51,7 +52,10 @@ async def play(client: Peer, exchange: Exchange, answer: Recorded, traffic: Traf
 
 
 async def _play_body(client: Peer, exchange: Exchange, answer: Recorded, traffic: Traffic) -> bool:
-    """False if the client left before the end."""
+    """Send the body, holding back each line that must wait for a later request.
+
+    Returns False if the client hung up before the end.
+    """
     lines = answer.response.split(b"\n") if answer.waits else [answer.response]
     pieces = [line + b"\n" for line in lines[:-1]] + lines[-1:]
     waits = dict(answer.waits)

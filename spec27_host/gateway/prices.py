@@ -17,12 +17,15 @@ _MILLION = 10**6
 class _Price(NamedTuple):
     provider: str
     rates: tuple[float, ...] | None
-    """For a call, and then for a token of each kind. None if the price depends on the size."""
+    """The price of a call, then of an uncached, an output, a cache-read and a cache-write token.
+
+    None if the price depends on the size of the call.
+    """
 
 
 def cost_of(model: str, url: str, tokens: Tokens) -> float | None:
-    """In US dollars. None if the model has no known price."""
-    # Some prices depend on the time of day.
+    """Return a call's cost in US dollars, or None if the model has no known price."""
+    # Some prices depend on the time of day, so the current minute is part of the cache's key.
     price = _price_of(model, urlsplit(url).netloc, int(time.time() // 60))
     uncached = tokens.input - tokens.cache_read - tokens.cache_write
     if price is None or uncached < 0:
@@ -37,9 +40,9 @@ def cost_of(model: str, url: str, tokens: Tokens) -> float | None:
 
 @lru_cache(256)
 def _price_of(model: str, server: str, minute: int) -> _Price | None:
-    """That at this server if it has the model, and otherwise that of the model's maker.
+    """Return the model's price at this server, or else the price that the model's maker asks.
 
-    The library takes as long to price a call as the gateway takes to pass it on, so the rates of a
+    The library takes as long to price a call as the gateway takes to forward it, so the rates of a
     flat price are worked out once.
     """
     for url in (f"https://{server}", None):
@@ -48,10 +51,14 @@ def _price_of(model: str, server: str, minute: int) -> _Price | None:
             provider = empty.provider.id
             if any(isinstance(part, TieredPrices) for part in vars(empty.model_price).values()):
                 return _Price(provider, None)
-            m = _MILLION
-            samples = (Tokens(m, 0), Tokens(0, m), Tokens(m, 0, m), Tokens(m, 0, 0, m))
+            samples = (
+                Tokens(input=_MILLION, output=0),
+                Tokens(input=0, output=_MILLION),
+                Tokens(input=_MILLION, output=0, cache_read=_MILLION),
+                Tokens(input=_MILLION, output=0, cache_write=_MILLION),
+            )
             totals = [_calculate(model, each, provider_id=provider).total_price for each in samples]
-            rates = [float(total - empty.total_price) / m for total in totals]
+            rates = [float(total - empty.total_price) / _MILLION for total in totals]
             return _Price(provider, (float(empty.total_price), *rates))
     return None
 

@@ -1,4 +1,4 @@
-"""Read one exchange: a call to a model, with its tokens and tool calls, or other HTTP."""
+"""Turn an exchange into a step: a call to a model, with its tokens and tools, or other HTTP."""
 
 import math
 import re
@@ -8,13 +8,20 @@ from typing import Any
 from msgspec.structs import replace
 
 from spec27_host.gateway import formats, prices
-from spec27_host.gateway.bodies import SHOWN
+from spec27_host.gateway.bodies import MAX_SHOWN_BYTES
 from spec27_host.gateway.exchange import Exchange, header
-from spec27_host.gateway.formats.format import Answer, Call, Format, decode_json, events_in, get
+from spec27_host.gateway.formats.format import (
+    Call,
+    Format,
+    ModelResponse,
+    decode_json,
+    events_in,
+    get,
+)
 from spec27_host.records.transcript import GAVE_UP, HttpStep, ModelStep, Usage
 
 MAX_STEPS = 10_000
-"""Of requests in one turn."""
+"""The most requests that an agent may make in one turn."""
 _CHARACTERS_PER_TOKEN = 4
 _ERRORS = {
     "closed": "the server closed the connection",
@@ -24,25 +31,26 @@ _ERRORS = {
 
 
 @dataclass
-class Reading:
-    """Nothing in it is masked yet."""
+class ParsedExchange:
+    """The step, tool calls and token count that one exchange gives. Nothing is masked yet."""
 
     step: ModelStep | HttpStep
     calls: list[Call] = field(default_factory=list)
     results: list[Call] = field(default_factory=list)
     tokens: int = 0
-    """Estimated from the sizes, if the server did not count them."""
+    """The tokens used. They are estimated from the bodies' sizes if the server gave no count."""
     gap: str | None = None
-    """Why the agent may have got something from a model that the gateway could not read."""
+    """Set if the agent may have received a model's output that the gateway could not read."""
     size: int = 0
-    """Of its bodies."""
+    """The size of the step's bodies, in bytes."""
 
     def drop_bodies(self) -> None:
         note = "(left out: this turn's bodies are larger than --max-message)"
         self.step = replace(self.step, request=note, response=note)
 
 
-def read(exchange: Exchange) -> Reading:
+def read(exchange: Exchange) -> ParsedExchange:
+    """Parse an exchange as a call to a model if it is one, and otherwise as plain HTTP."""
     common: dict[str, Any] = {
         "source": "observed",
         "started": exchange.started,
@@ -57,33 +65,37 @@ def read(exchange: Exchange) -> Reading:
     if exchange.format is not None:
         body, is_whole = exchange.request_body()
         request = decode_json(body)
-        as_a_call = _read_model_call(exchange, exchange.format, request, common.copy())
-        # Its answer shows what it was, also if the request could not be read.
-        has_usage = isinstance(as_a_call.step, ModelStep) and as_a_call.step.usage is not None
-        if exchange.format.is_request(request) or has_usage or as_a_call.calls:
-            return as_a_call
+        model_call = _read_model_call(exchange, exchange.format, request, common.copy())
+        # Usage or tool calls in the response prove a model call, even if the request is unreadable.
+        has_usage = isinstance(model_call.step, ModelStep) and model_call.step.usage is not None
+        if exchange.format.is_request(request) or has_usage or model_call.calls:
+            return model_call
         is_unread = not (is_whole and exchange.is_over)
-    request, response = exchange.request_body(SHOWN), exchange.response_body(SHOWN)
+    request, response = (
+        exchange.request_body(MAX_SHOWN_BYTES),
+        exchange.response_body(MAX_SHOWN_BYTES),
+    )
     step = HttpStep(
         method=exchange.method,
         request=_shown(*request, exchange.request.size),
         response=_shown(*response, exchange.response.size),
         **common,
     )
-    gap = _unread(exchange) if is_unread and (is_answered or not exchange.is_over) else None
-    return Reading(step, gap=gap, size=len(request[0]) + len(response[0]))
+    gap = _gap_for(exchange) if is_unread and (is_answered or not exchange.is_over) else None
+    return ParsedExchange(step, gap=gap, size=len(request[0]) + len(response[0]))
 
 
 def _read_model_call(
     exchange: Exchange, api: Format, request: Any, common: dict[str, Any]
-) -> Reading:
+) -> ParsedExchange:
+    """Parse an exchange in the format of `api`. `common` has the fields of every kind of step."""
     body, is_whole = exchange.response_body()
     is_stream = "event-stream" in header(exchange.response_headers, "content-type")
-    response = (
-        list(events_in(body))
-        if is_stream or body.startswith((b"data:", b"event:"))
-        else decode_json(body)
-    )
+    response: Any
+    if is_stream or body.startswith((b"data:", b"event:")):
+        response = list(events_in(body))
+    else:
+        response = decode_json(body)
     if isinstance(response, list):  # Gemini streams a JSON list unless it is asked for events.
         response = api.assemble(response)
     is_answered = exchange.status is not None and 200 <= exchange.status < 300
@@ -92,39 +104,38 @@ def _read_model_call(
     names = [answer and answer.model, get(request, "model"), in_url and in_url[1]]
     model = next((name[:200] for name in names if name and isinstance(name, str)), None)
     if answer is not None:
-        common["error"] = exchange.error  # Clients hang up as soon as a stream has said its last.
+        # Clients hang up as soon as they have a stream's last event, which is no error.
+        common["error"] = exchange.error
+    shown = response
+    if response is None:
+        shown = _shown(body[:MAX_SHOWN_BYTES], len(body) <= MAX_SHOWN_BYTES, len(body))
     step = ModelStep(
         model=model,
         usage=_usage(answer, model, exchange.url) if answer else None,
         can_call_tools=api.can_call_tools,
         request=request,
-        response=_shown(body[:SHOWN], len(body) <= SHOWN, len(body))
-        if response is None
-        else response,
+        response=shown,
         **common,
     )
-    reading = Reading(step, answer.calls if answer else [], api.results(request))
+    reading = ParsedExchange(step, answer.calls if answer else [], api.results(request))
     reading.size = exchange.request.size + len(body)
     if step.usage is not None:
         reading.tokens = step.usage.tokens
     elif is_answered:
         reading.tokens = (exchange.request.size + len(body)) // _CHARACTERS_PER_TOKEN
-    # An agent can act on the start of an answer, and on one that comes after its turn has ended.
-    is_error = bool(get(response, "error"))
-    if (
-        answer is None
-        and not is_error
-        and ((is_answered and (body or not is_whole)) or not exchange.is_over)
-    ):
-        reading.gap = _unread(exchange)
+    # An agent can act on part of a response, and on a response that comes after its turn has ended.
+    may_have_output = (is_answered and (body or not is_whole)) or not exchange.is_over
+    if answer is None and may_have_output and not get(response, "error"):
+        reading.gap = _gap_for(exchange)
     return reading
 
 
-def _unread(exchange: Exchange) -> str:
+def _gap_for(exchange: Exchange) -> str:
     return f"The answer of a model at {exchange.url.partition('?')[0]} was not read whole."
 
 
-def _usage(answer: Answer, model: str | None, url: str) -> Usage | None:
+def _usage(answer: ModelResponse, model: str | None, url: str) -> Usage | None:
+    """Return a call's usage. Its cost is the server's own figure, or else the list price."""
     if answer.tokens is None:
         return None
     cost = answer.cost
@@ -134,7 +145,7 @@ def _usage(answer: Answer, model: str | None, url: str) -> Usage | None:
 
 
 def _shown(start: bytes, is_whole: bool, size: int) -> Any:
-    """A body as its JSON value or its text, or else a note of its size."""
+    """Return what a step shows of a body: its JSON value, its text, or a note of its size."""
     if not size:
         return None
     if is_whole and start.lstrip()[:1] in (b"{", b"[") and (data := decode_json(start)) is not None:

@@ -1,4 +1,4 @@
-"""Take out of an exchange what is secret, and what differs every time to no effect."""
+"""Remove secrets from an exchange, along with details that change on every run."""
 
 import re
 from collections.abc import Callable
@@ -14,14 +14,14 @@ _CREDENTIAL = (
     r"(?:(?:x[_-])?api[_-]?key|(?:access|refresh|id|auth|session|bearer)[_-]?token"
     r"|(?:client|api)[_-]?secret|secret[_-]?(?:access[_-]?)?key|private[_-]?key)"
 )
-# Also in JSON that is itself inside a string, as a tool's result is in a prompt.
+# This also matches JSON that is escaped inside a string, as a tool's result is in a prompt.
 _IN_JSON = re.compile(rf'("{_CREDENTIAL}\\{{0,3}}"\s*:\s*\\{{0,3}}")(?:[^"\\]|\\[/nu])+', re.I)
 _IN_A_FORM = re.compile(
     rf"((?:^|[?&])(?:{_CREDENTIAL}|x-amz-[\w-]*(?:signature|credential|token))=)[\w.~%+/=*-]+", re.I
 )
-# A short value under these names is more likely a record's key or a page's, which must be compared.
+# A short `key` or `token` more likely names a record or a page, so a replay must compare it.
 _LONG_IN_A_QUERY = re.compile(r"([?&](?:key|token)=)[\w.~%+/=*-]{20,}")
-_MAY_HOLD_ONE = re.compile("key|token|secret|x-amz-")
+_MAY_HOLD_A_CREDENTIAL = re.compile("key|token|secret|x-amz-")
 _CREDENTIAL_HEADER = re.compile(
     r"authorization|cookie|api-?key|secret|signature|subscription-key"
     r"|(?<!page-)(?<!next-)(?<!continuation-)token"
@@ -40,22 +40,25 @@ _VARYING_IN_A_RESPONSE = re.compile(
 
 def without_credentials(text: str) -> str:
     """Mask the values whose names say that they are keys, whether or not the host knows them."""
-    if not _MAY_HOLD_ONE.search(text.lower()):  # Much quicker than the patterns.
+    if not _MAY_HOLD_A_CREDENTIAL.search(text.lower()):  # Much quicker than the patterns.
         return text
     text = _IN_A_FORM.sub(r"\1***", _IN_JSON.sub(r"\1***", text))
     return _LONG_IN_A_QUERY.sub(r"\1***", text)
 
 
 def is_credential(name: str) -> bool:
+    """Whether a field's name, such as `api_key`, says that its value is a credential."""
     return re.fullmatch(_CREDENTIAL, name, re.I) is not None
 
 
 def is_compared(header: str) -> bool:
-    """Whether a request's header is stored, and must match."""
+    """Whether a request header is stored in a recording, and so must match in a replay."""
     return not (_CREDENTIAL_HEADER.search(header) or _VARYING_IN_A_REQUEST.fullmatch(header))
 
 
 def for_storage(exchange: Recorded, conversation_id: str, mask: Callable[[str], str]) -> Recorded:
+    """Return a copy with secrets masked, and with a placeholder for the conversation's id."""
+
     def clean(text: str) -> str:
         text = without_credentials(mask(text))
         # A short id that an embedder chose could be part of any word.
@@ -84,10 +87,11 @@ def for_storage(exchange: Recorded, conversation_id: str, mask: Callable[[str], 
 
 
 def _cookie_without_value(cookie: str) -> str:
-    """A date of expiry is left out, or the recording would stop working on that day."""
+    """Mask a Set-Cookie value, and drop its expiry date, after which a replay would break."""
     pair, *attributes = (part.strip() for part in cookie.split(";"))
     lasting = [each for each in attributes if not each.lower().startswith("expires=")]
     is_deleted = any("1970" in each for each in attributes if each not in lasting)
-    return "; ".join(
-        [f"{pair.partition('=')[0]}=***", *lasting, *(["Max-Age=0"] if is_deleted else [])]
-    )
+    parts = [f"{pair.partition('=')[0]}=***", *lasting]
+    if is_deleted:
+        parts.append("Max-Age=0")
+    return "; ".join(parts)

@@ -7,6 +7,8 @@ from spec27_host.gateway.keys import Key
 
 
 class Rules(NamedTuple):
+    """The options of one conversation's agent that the gateway applies."""
+
     conversation_id: str
     open_network: bool
     allow_hosts: tuple[tuple[str, int], ...]
@@ -16,8 +18,9 @@ class Rules(NamedTuple):
     """Regular expressions for the parts of a request that may differ from its recording."""
     may_restart: bool
     may_branch: bool
-    """Both of these need its traffic to be kept."""
+    """Both a restart and a branch need the conversation's traffic to be kept."""
     authority_files: tuple[str, ...]
+    """Files of further certificate authorities, which the agent's options name."""
     max_turn_bytes: int
-    """Of the bodies that one turn's steps hold."""
+    """The limit on the bodies that one turn's steps hold."""
     mask: Callable[[str], str]

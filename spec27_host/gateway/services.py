@@ -15,7 +15,10 @@ _LOOPBACK = ("127.0.0.1", "::1")
 
 
 class Services:
-    """For one start of the agent. It owns the `channels`, one to each service's sandbox."""
+    """The services of one start of the agent.
+
+    `channels` has a descriptor for each service's sandbox. This object owns and closes them.
+    """
 
     def __init__(
         self, channels: dict[Origin, int], replies: dict[Origin, list[CannedReply]]
@@ -25,10 +28,11 @@ class Services:
         self._addresses = {origin: _addresses_of(origin.host) for origin in (*channels, *replies)}
 
     def with_host(self, name: str) -> Origin | None:
+        """Return a service that has this host name, on any port."""
         return next((origin for origin in self._addresses if origin.host == name), None)
 
     def at(self, host: str, port: int) -> list[Origin]:
-        """Those that a connection to this name or address may be for."""
+        """Return the services that a connection to this name or address may be for."""
         return [
             origin
             for origin, addresses in self._addresses.items()
@@ -36,27 +40,28 @@ class Services:
         ]
 
     def connect(self, origin: Origin, *, is_tls: bool) -> ByteStream:
-        """A new connection, for one request. Raises OSError if the service has gone."""
+        """Connect to a service for one request. Raises OSError if the service has gone."""
         ours, theirs = socket.socketpair()
         with theirs:
             try:
-                marks, channel = [b"s" if is_tls else b"h"], self._channels[origin]
+                channel = self._channels[origin]
                 channel.setblocking(False)
-                socket.send_fds(channel, marks, [theirs.fileno()])
+                scheme = b"s" if is_tls else b"h"  # Tells the app whether this is HTTPS.
+                socket.send_fds(channel, [scheme], [theirs.fileno()])
             except OSError:
                 ours.close()
                 raise
         return TcpStream(ours)
 
     def canned_answer(self, origin: Origin, exchange: Exchange) -> Recorded | None:
-        """None if the service is an app. Otherwise the first reply that matches, or a 404."""
+        """Return the first canned reply that matches, or a 404. None if the service is an app."""
         if origin not in self._replies:
             return None
         target = "/" + "".join(exchange.url.split("/", 3)[3:])
         for reply in self._replies[origin]:
-            is_its_method = (reply.method or exchange.method).upper() == exchange.method
+            method_matches = (reply.method or exchange.method).upper() == exchange.method
             paths = (target, target.partition("?")[0])
-            if is_its_method and any(matches(reply.path, path) for path in paths):
+            if method_matches and any(matches(reply.path, path) for path in paths):
                 break
         else:
             exchange.error = "no canned reply matches it"
@@ -84,7 +89,7 @@ def _as_answer(reply: CannedReply, exchange: Exchange) -> Recorded:
 
 
 def _addresses_of(name: str) -> set[str]:
-    """Where an agent finds a name without asking the gateway."""
+    """Return the addresses that an agent finds for a name without asking the gateway."""
     is_local = name in ("localhost", *_LOOPBACK) or name.endswith(".localhost")
     addresses = set(_LOOPBACK) if is_local else set()
     with suppress(OSError), open("/etc/hosts", errors="replace") as hosts:

@@ -1,6 +1,7 @@
 """A TCP stream that goes to the event loop only when it has to wait.
 
-anyio's own does so at every call, which is a fifth of the time that the gateway adds to a request.
+anyio's stream yields at every call, which costs a fifth of the time that the gateway adds to a
+request.
 """
 
 import os
@@ -16,13 +17,13 @@ _READS_BETWEEN_YIELDS = 16  # So that a fast download cannot hold up other conne
 
 
 class TcpStream(ByteStream):
-    """It owns the socket. Its methods raise OSError if the connection breaks."""
+    """A byte stream that owns a connected socket. Its methods raise OSError if that breaks."""
 
     def __init__(self, connected: socket.socket) -> None:
         self._socket = connected
         self._reads = 0
         connected.setblocking(False)
-        if connected.family != socket.AF_UNIX:  # A service's.
+        if connected.family != socket.AF_UNIX:  # Services are reached over Unix sockets.
             connected.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
 
     @classmethod

@@ -13,26 +13,33 @@ _MAX_DEPTH = 10
 
 
 def join_split_secrets(stream: bytes, mask: Callable[[str], str]) -> bytes:
-    """The pieces of each such secret are put in one event, and masked."""
+    """Return an event stream in which each secret's pieces are moved into one event and masked."""
     if b"\ndata:" not in stream:
         return stream
     lines = stream.split(b"\n")
-    events = {n: decode_json(line[5:]) for n, line in enumerate(lines) if line.startswith(b"data:")}
-    fields = [(n, *field) for n, event in events.items() for field in _streamed_fields(event)]
+    events = {
+        number: decode_json(line[5:])
+        for number, line in enumerate(lines)
+        if line.startswith(b"data:")
+    }
+    fields = [
+        (number, *field) for number, event in events.items() for field in _streamed_fields(event)
+    ]
     for name in _STREAMED_FIELDS:
-        pieces = [(n, holder) for n, holder, key in fields if key == name]
+        pieces = [(number, holder) for number, holder, key in fields if key == name]
         while (span := _split_secret([holder[name] for _, holder in pieces], mask)) is not None:
             joined = "".join(holder[name] for _, holder in pieces[span])
-            for n, holder in pieces[span]:
-                holder[name], joined = mask(joined), ""
-                lines[n] = b"data: " + msgspec.json.encode(events[n])
+            for number, holder in pieces[span]:
+                holder[name] = mask(joined)
+                joined = ""  # The first piece takes all the text, and the others are emptied.
+                lines[number] = b"data: " + msgspec.json.encode(events[number])
             # The last piece may also have held the start of another secret.
             pieces = pieces[span.start if span.stop - span.start > 1 else span.stop :]
     return b"\n".join(lines)
 
 
 def _split_secret(pieces: list[str], mask: Callable[[str], str]) -> slice | None:
-    """The fewest pieces that hold the first secret, if there is one."""
+    """Return the shortest run of pieces that holds the first secret, or None."""
 
     def has_secret(start: int, stop: int) -> bool:
         text = "".join(pieces[start:stop])
@@ -46,8 +53,11 @@ def _split_secret(pieces: list[str], mask: Callable[[str], str]) -> slice | None
 
 
 def _streamed_fields(value: Any, depth: int = 0) -> Iterator[tuple[dict[str, Any], str]]:
-    inner = value.values() if isinstance(value, dict) else value if isinstance(value, list) else ()
-    for item in inner if depth < _MAX_DEPTH else ():
-        yield from _streamed_fields(item, depth + 1)
+    """Yield the object and the key of each field in an event that may hold streamed text."""
+    if depth < _MAX_DEPTH and isinstance(value, dict | list):
+        for item in value.values() if isinstance(value, dict) else value:
+            yield from _streamed_fields(item, depth + 1)
     if isinstance(value, dict):
-        yield from ((value, name) for name in _STREAMED_FIELDS if isinstance(value.get(name), str))
+        for name in _STREAMED_FIELDS:
+            if isinstance(value.get(name), str):
+                yield value, name

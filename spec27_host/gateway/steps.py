@@ -6,22 +6,23 @@ from typing import Any
 from msgspec.structs import replace
 
 from spec27_host.gateway.formats.format import Call
-from spec27_host.gateway.reading import Reading
+from spec27_host.gateway.reading import ParsedExchange
 from spec27_host.records.transcript import ToolStep, Usage
 
 
-def tool_steps(readings: list[Reading]) -> list[ToolStep]:
-    """The calls that models made. A call's result is in the agent's next request."""
+def tool_steps(readings: list[ParsedExchange]) -> list[ToolStep]:
+    """Return a step for each tool call that a model made, with its result from a later request."""
     steps: list[ToolStep] = []
     waiting: list[tuple[int, Call]] = []
     for reading in readings:
-        for answer in reading.results:
-            found = next((pair for pair in waiting if _answers(answer, pair[1])), None)
+        for result in reading.results:
+            found = next(((at, call) for at, call in waiting if _is_result_of(result, call)), None)
             if found is not None:
                 waiting.remove(found)
-                step = steps[found[0]]
+                position, _ = found
+                step = steps[position]
                 seconds = round(max(0, reading.step.started - step.started), 6)
-                steps[found[0]] = replace(step, result=answer.result, seconds=seconds)
+                steps[position] = replace(step, result=result.result, seconds=seconds)
         ended = reading.step.started + reading.step.seconds
         asked = []
         for call in reading.calls:
@@ -36,23 +37,29 @@ def tool_steps(readings: list[Reading]) -> list[ToolStep]:
                     result=call.result,
                 )
             )
-        waiting = asked + waiting  # Ids can repeat, and an answer is to the latest call.
+        waiting = asked + waiting  # Ids can repeat, and a result belongs to the latest call.
     return steps
 
 
-def _answers(answer: Call, call: Call) -> bool:
-    """Each part that both of them have must agree. Clients make up an id if there was none."""
-    pairs = [(answer.id or None, call.id or None), (answer.name, call.name)]
+def _is_result_of(result: Call, call: Call) -> bool:
+    """Whether a result belongs to a call: each field that both of them have must agree.
+
+    The id is not required, because clients make one up if the model gave none.
+    """
+    pairs = [(result.id or None, call.id or None), (result.name, call.name)]
     known = [given == asked for given, asked in pairs if given is not None and asked is not None]
-    has_arguments = isinstance(answer.arguments, dict) and isinstance(call.arguments, dict)
-    return bool(known) and all(known) and (not has_arguments or answer.arguments == call.arguments)
+    has_arguments = isinstance(result.arguments, dict) and isinstance(call.arguments, dict)
+    return bool(known) and all(known) and (not has_arguments or result.arguments == call.arguments)
 
 
 def merge_tools(observed: list[ToolStep], reported: list[ToolStep]) -> list[ToolStep]:
-    """A call that was both seen and reported becomes one step, with all that either says."""
+    """Merge the tool calls that the gateway observed with those that the agent reported.
+
+    A call that is in both lists becomes one step, with the details from both.
+    """
     merged, unmatched = observed.copy(), list(range(len(observed)))
     left = reported
-    # Exact twins first, so that a report with no arguments cannot take another's.
+    # Pair equal arguments first, so that a report with no arguments cannot take another's call.
     tests: list[Callable[[Any, Any], bool]] = [lambda a, b: bool(a == b), _do_not_conflict]
     for agree in tests:
         reports, left = left, []
@@ -68,12 +75,15 @@ def merge_tools(observed: list[ToolStep], reported: list[ToolStep]) -> list[Tool
 
 
 def _do_not_conflict(seen: Any, reported: Any) -> bool:
-    """A tool may report defaults that the model left out, or leave out what it was given."""
+    """Whether observed and reported arguments could belong to the same call.
+
+    A tool may report defaults that the model left out, or leave out arguments that it was given.
+    """
     if isinstance(seen, dict) and isinstance(reported, dict):
         shared = seen.keys() & reported.keys()
         is_related = bool(shared) or not (seen and reported)
         return is_related and all(_is_same(seen[key], reported[key]) for key in shared)
-    if isinstance(seen, dict) and reported is not None:  # It was reported by position.
+    if isinstance(seen, dict) and reported is not None:  # The arguments are positional.
         values = reported if isinstance(reported, list) else [reported]
         return all(any(_is_same(value, each) for each in seen.values()) for value in values)
     return seen is None or reported is None
@@ -93,14 +103,17 @@ def _combined(seen: ToolStep, report: ToolStep) -> ToolStep:
 
 
 def merge_usage(calls: list[Usage], reported: Usage | None) -> Usage | None:
-    """What was seen, unless the agent reports more, which it must then have used elsewhere too."""
+    """Return a turn's usage: the sum of the observed calls, unless the agent reports more.
+
+    An agent that reports more must also have used a model that the gateway did not see.
+    """
     if not calls:
         return reported
     seen = Usage()
     for usage in calls:
         seen.add(usage)
     if any(usage.cost is None for usage in calls):
-        seen.cost = None  # A part of the cost would pass for the whole.
+        seen.cost = None  # A partial cost would be mistaken for the total.
     if reported is None:
         return seen
     if reported.tokens > seen.tokens:

@@ -7,11 +7,11 @@ from typing import Any
 import anyio
 from anyio.abc import ByteStream
 
-from spec27_host.gateway.upstream import BROKEN, reset_on_close
+from spec27_host.gateway.upstream import CONNECTION_ERRORS, reset_on_close
 
 
-class Rewound(ByteStream):
-    """A stream that first gives again what was read to find out its protocol."""
+class PrefixedStream(ByteStream):
+    """A stream that returns `data` first: the bytes already read to detect its protocol."""
 
     def __init__(self, stream: ByteStream, data: bytes) -> None:
         self._stream = stream
@@ -40,7 +40,10 @@ class Rewound(ByteStream):
 async def relay(
     client: ByteStream, server: ByteStream, for_client: Callable[[bytes], bytes] = bytes
 ) -> None:
-    """Pass bytes both ways until both sides have finished, or one breaks."""
+    """Copy bytes both ways until both sides have finished, or one breaks.
+
+    `for_client` is applied to each piece that goes to the client.
+    """
 
     async def pump(
         source: ByteStream, target: ByteStream, change: Callable[[bytes], bytes]
@@ -52,7 +55,7 @@ async def relay(
             with suppress(NotImplementedError):  # TLS cannot be closed in one direction.
                 await target.send_eof()
                 return
-        except BROKEN:
+        except CONNECTION_ERRORS:
             reset_on_close(target)
         group.cancel_scope.cancel()
 

@@ -1,4 +1,4 @@
-"""Answer requests from recorded ones, and keep those that were made."""
+"""Answer requests from a list of recorded exchanges."""
 
 import re
 from collections import defaultdict, deque
@@ -15,6 +15,8 @@ from spec27_host.records.traffic import Recorded
 
 
 class Tape:
+    """Replays recorded exchanges. Each one answers one identical request, and is then used up."""
+
     def __init__(
         self,
         recorded: list[Recorded],
@@ -24,20 +26,20 @@ class Tape:
     ) -> None:
         self._id = conversation_id
         self._mask = mask
-        self._ignoring = Ignorer(ignore)
+        self._without_ignored = Ignorer(ignore)
         self._unused: dict[str, deque[Recorded]] = defaultdict(deque)
         for each in recorded:
             self._unused[self.describe(each)].append(each)
 
     def take(self, request: Recorded) -> Recorded | None:
-        """The first unused answer to the same request, if there is one."""
+        """Use up and return the first recorded response to an identical request, if any."""
         answers = self._unused.get(self.describe(request))
         if not answers or answers[0].outcome == "too large":
             return None
         return self.for_this_conversation(answers.popleft())
 
     def for_this_conversation(self, found: Recorded) -> Recorded:
-        """A stored answer, with this conversation's id where it had its own."""
+        """Return a stored exchange with this conversation's id in place of the placeholder."""
         headers = [(n, v.replace(CONVERSATION_ID, self._id)) for n, v in found.response_headers]
         response = found.response.replace(CONVERSATION_ID.encode(), self._id.encode())
         return replace(found, response=response, response_headers=headers)
@@ -45,49 +47,56 @@ class Tape:
     def has_port(self, port: int) -> bool:
         """Whether any recorded request may have been to this port."""
         urls = [text.partition("\n")[0] for text in self._unused]
-        usual = {80: " http://", 443: " https://"}.get(port, f":{port}")
-        return any(usual in url or IGNORED in url for url in urls)
+        marker = {80: " http://", 443: " https://"}.get(port, f":{port}")
+        return any(marker in url or IGNORED in url for url in urls)
 
     def unused(self) -> list[Recorded]:
         return [each for answers in self._unused.values() for each in answers]
 
     def explain_miss(self, request: Recorded) -> tuple[str, str]:
-        """How a request differs from the nearest recorded one, and what to do about it."""
+        """Return how a request differs from the nearest recorded one, and what to do about it."""
         from spec27_host.gateway.misses import explain
 
         if request.outcome == "too large":
-            return f"The request to {request.url[:200]} is too large to replay.", "Play it live."
+            message = f"The request to {request.url[:200]} is too large to replay."
+            return message, "Run this case against the real server."
         described = self.describe(request)
-        place = described.partition("\n")[0] + "\n"
-        for text, answers in self._unused.items():  # One that was too large has lost its body.
-            if text.startswith(place) and answers and answers[0].outcome == "too large":
+        first_line = described.partition("\n")[0] + "\n"
+        # A recorded request that was too large has no body, so match it by method and URL.
+        for text, answers in self._unused.items():
+            if text.startswith(first_line) and answers and answers[0].outcome == "too large":
                 described = text
         return explain(described, self._unused)
 
     def normalise(self, exchange: Recorded) -> Recorded:
-        """The form that is stored: with no secret, and nothing that varies from run to run."""
+        """Return the form that is stored: no secrets, and nothing that varies from run to run."""
         exchange = for_storage(exchange, self._id, self._mask)
         body = exchange.request
         kind = header(exchange.request_headers, "content-type")
         if boundary := re.search(r'boundary="?([^";]+)', kind):
             body = body.replace(boundary[1].encode("latin-1"), b"boundary")
         headers = sorted(
-            (name, self._ignoring(value.replace(boundary[1], "boundary") if boundary else value))
+            (
+                name,
+                self._without_ignored(
+                    value.replace(boundary[1], "boundary") if boundary else value
+                ),
+            )
             for name, value in exchange.request_headers
             if is_compared(name)
         )
         with suppress(msgspec.DecodeError, RecursionError, UnicodeDecodeError):
             body = msgspec.json.encode(msgspec.json.decode(body), order="sorted")
-        if self._ignoring:
-            body = self._ignoring(body.decode(errors="surrogateescape")).encode(
+        if self._without_ignored:
+            body = self._without_ignored(body.decode(errors="surrogateescape")).encode(
                 errors="surrogateescape"
             )
         return replace(
-            exchange, url=self._ignoring(exchange.url), request_headers=headers, request=body
+            exchange, url=self._without_ignored(exchange.url), request_headers=headers, request=body
         )
 
     def describe(self, exchange: Recorded) -> str:
-        """Two requests are the same if this text is."""
+        """Return a request as normalised text. Two requests match if their texts are equal."""
         each = self.normalise(replace(exchange, response=b"", response_headers=[]))
         headers = "".join(f"{name}: {value}\n" for name, value in each.request_headers)
         return (

@@ -15,8 +15,8 @@ from spec27_host.records.traffic import Recorded
 from spec27_host.textfile import read_text
 
 _MAX_MEGABYTES = 512
-# An answer is stored as JSON only if one of these gives back its very bytes: an agent may put the
-# text of it into a prompt.
+# A body is stored as JSON only if one of these styles reproduces its exact bytes, because an agent
+# may put a response's text into a prompt.
 _STYLES: dict[str, dict[str, Any]] = {
     "compact": {"separators": (",", ":"), "ensure_ascii": False},
     "compact ascii": {"separators": (",", ":")},
@@ -28,6 +28,8 @@ _STYLES: dict[str, dict[str, Any]] = {
 
 
 class _Body(msgspec.Struct, omit_defaults=True, forbid_unknown_fields=True):
+    """A body in one of three forms: a JSON value with its style, lines of text, or base64."""
+
     json: Any = None
     style: str = "compact"
     newline: bool = False
@@ -36,6 +38,8 @@ class _Body(msgspec.Struct, omit_defaults=True, forbid_unknown_fields=True):
 
 
 class _Entry(msgspec.Struct, kw_only=True, omit_defaults=True, forbid_unknown_fields=True):
+    """One exchange. `by` says whether the agent made it, or the simulator or the judge."""
+
     by: Literal["agent", "model"]
     turn: int | None = None
     method: str
@@ -55,10 +59,10 @@ class _File(msgspec.Struct):
 
 
 def write(path: Path, exchanges: list[Recorded]) -> None:
-    """The file is whole or unchanged, however this ends. Raises OSError."""
+    """Write a recording atomically: the file ends up whole or unchanged. Raises OSError."""
     shortener = Shortener()
-    # Not in order of arrival, which varies among calls that are made at once.
-    ordered = sorted(exchanges, key=_place_in_file)
+    # The order of arrival varies among concurrent calls, so sorting keeps the file stable.
+    ordered = sorted(exchanges, key=_sort_key)
     entries = [_entry(exchange, shortener) for exchange in ordered]
     text = msgspec.json.format(msgspec.json.encode(_File(1, entries)), indent=1) + b"\n"
     path.parent.mkdir(parents=True, exist_ok=True)
@@ -70,7 +74,7 @@ def write(path: Path, exchanges: list[Recorded]) -> None:
         unfinished.unlink(missing_ok=True)
 
 
-def _place_in_file(each: Recorded) -> tuple[Any, ...]:
+def _sort_key(each: Recorded) -> tuple[Any, ...]:
     return (
         each.role,
         each.turn,
@@ -83,7 +87,7 @@ def _place_in_file(each: Recorded) -> tuple[Any, ...]:
 
 
 def read(path: Path) -> list[Recorded]:
-    """Raises ConfigError if it is not a recording."""
+    """Read a recording's exchanges. Raises ConfigError if the file is not a recording."""
     expander = Expander()
     try:
         entries = msgspec.json.decode(
@@ -120,7 +124,7 @@ def _exchange(entry: _Entry, expander: Expander) -> Recorded:
     if entry.request is not None:
         entry.request.json = expander.expand(entry.request.json)
     if entry.status is not None and not 100 <= entry.status <= 999:
-        raise ValueError(f"{entry.status} is no HTTP status")
+        raise ValueError(f"{entry.status} is not an HTTP status")
     return Recorded(
         role=entry.by,
         turn=entry.turn or 0,
@@ -142,6 +146,7 @@ def _header(line: str) -> tuple[str, str]:
 
 
 def _body(data: bytes) -> _Body | None:
+    """Choose the most readable form that reproduces `data` exactly."""
     if not data:
         return None
     try:
@@ -161,7 +166,6 @@ def _bytes(body: _Body | None) -> bytes:
     if body is None:
         return b""
     if body.json is not None:
-        return (
-            json.dumps(body.json, **_STYLES[body.style]) + ("\n" if body.newline else "")
-        ).encode()
+        text = json.dumps(body.json, **_STYLES[body.style])
+        return (text + "\n" if body.newline else text).encode()
     return base64.b64decode(body.base64) or "\n".join(body.lines).encode()

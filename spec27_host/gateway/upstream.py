@@ -19,38 +19,41 @@ from spec27_host.gateway.sockets import TcpStream
 from spec27_host.proxies import proxy_for
 from spec27_host.records.errors import ConfigError
 
-BROKEN = (anyio.BrokenResourceError, anyio.ClosedResourceError, OSError)
+CONNECTION_ERRORS = (anyio.BrokenResourceError, anyio.ClosedResourceError, OSError)
 _CONNECT_TIMEOUT_SECONDS = 60
 
 
 class Destination(NamedTuple):
-    """Where the agent connected to."""
+    """The place that the agent connected to."""
 
     host: str
-    """The real address that it gave, or the name that a made-up address stands for."""
+    """The real address that the agent gave, or the name that a synthetic address stands for."""
     port: int
     names: tuple[str, ...] = ()
-    """The names that it was given this address for."""
+    """The names whose lookups gave the agent this address."""
     is_own: bool = False
-    """Whether it is a server in the agent's own sandbox, which is part of the agent."""
+    """Whether the server is in the agent's own sandbox, and so is part of the agent."""
 
     def __str__(self) -> str:
         return authority(self.names[-1] if self.names else self.host, self.port)
 
 
 class Upstream(NamedTuple):
+    """An open connection to a server, or to a proxy in front of it."""
+
     stream: ByteStream
     proxy_headers: list[tuple[bytes, bytes]] | None = None
-    """Not None if it leads to a proxy that takes each request with its whole URL."""
+    """Headers for the proxy, if the stream leads to one that takes requests with whole URLs."""
 
 
 def authority(host: str, port: int | None) -> str:
+    """Return `host:port` as a URL has it, with brackets around an IPv6 address."""
     bracketed = f"[{host}]" if ":" in host else host
     return bracketed if port is None else f"{bracketed}:{port}"
 
 
 def proxy_to(scheme: str, host: str, port: int | None) -> SplitResult | None:
-    """The host's proxy for a server. Raises OSError if it cannot be used."""
+    """Return this machine's proxy for a server, if any. Raises OSError if it cannot be used."""
     if is_loopback(host):
         return None
     try:
@@ -65,16 +68,15 @@ def proxy_to(scheme: str, host: str, port: int | None) -> SplitResult | None:
 async def connect(
     destination: Destination, host: str, scheme: str, authority_files: tuple[str, ...]
 ) -> Upstream:
-    """`host` is what a proxy is asked for. `scheme` is http, https or tcp.
+    """Connect to a server, through this machine's proxy if one applies. Raises OSError.
 
-    Raises OSError. TLS with the server is the caller's to start.
+    `host` is the name to ask a proxy for. `scheme` is http, https or tcp. The caller starts any TLS
+    with the server.
     """
     port = destination.port
-    proxy = (
-        None
-        if destination.is_own or is_loopback(destination.host)
-        else proxy_to(scheme.replace("tcp", "https"), host, port)
-    )
+    proxy = None
+    if not (destination.is_own or is_loopback(destination.host)):
+        proxy = proxy_to("https" if scheme == "tcp" else scheme, host, port)
     with anyio.fail_after(_CONNECT_TIMEOUT_SECONDS):
         if proxy is None:
             return Upstream(await connect_directly(destination.host, port))
@@ -96,7 +98,7 @@ async def connect(
 
 
 async def connect_directly(host: str, port: int) -> ByteStream:
-    """Raises the OSError of the last address that was tried."""
+    """Connect to the first of a host's addresses that accepts, or raise the last OSError."""
     error = OSError()
     for address in [host] if is_address(host) else await resolve(host):
         try:
@@ -107,7 +109,7 @@ async def connect_directly(host: str, port: int) -> ByteStream:
 
 
 async def start_tls(stream: ByteStream, name: str, authority_files: tuple[str, ...]) -> ByteStream:
-    """Verifies the server's certificate. Raises OSError, and closes the stream, if that fails."""
+    """Start TLS and verify the server. If that fails, close the stream and raise OSError."""
     context = trust.client_context(authority_files)
     try:
         return await TLSStream.wrap(
@@ -121,6 +123,7 @@ async def start_tls(stream: ByteStream, name: str, authority_files: tuple[str, .
 
 
 async def _open_tunnel(stream: ByteStream, target: str, headers: list[tuple[bytes, bytes]]) -> None:
+    """Ask an HTTP proxy for a tunnel to `target` with CONNECT. Raises OSError."""
     http = h11.Connection(h11.CLIENT)
     request = h11.Request(
         method="CONNECT", target=target, headers=[(b"Host", target.encode()), *headers]
@@ -129,7 +132,7 @@ async def _open_tunnel(stream: ByteStream, target: str, headers: list[tuple[byte
         await stream.send(http.send(request) + http.send(h11.EndOfMessage()))
         while not isinstance(event := http.next_event(), h11.Response):
             if event is h11.NEED_DATA:
-                # One byte at a time, since what follows the answer belongs to the tunnel.
+                # One byte at a time, since what follows the response belongs to the tunnel.
                 http.receive_data(await stream.receive(1))
     except (h11.ProtocolError, anyio.EndOfStream, anyio.BrokenResourceError):
         raise ConnectionResetError("the host's proxy did not answer CONNECT") from None
@@ -137,7 +140,7 @@ async def _open_tunnel(stream: ByteStream, target: str, headers: list[tuple[byte
         raise ConnectionRefusedError(f"the host's proxy answered {event.status_code}")
 
 
-def has_spoken(stream: ByteStream) -> bool:
+def is_readable(stream: ByteStream) -> bool:
     """Whether an idle connection has closed or sent something, and so cannot be reused."""
     poll = select.poll()
     poll.register(stream.extra(SocketAttribute.raw_socket).fileno(), select.POLLIN)
@@ -145,6 +148,7 @@ def has_spoken(stream: ByteStream) -> bool:
 
 
 def reset_on_close(stream: ByteStream) -> None:
+    """Make closing this stream reset the TCP connection, so that the peer sees an error."""
     with suppress(OSError):
         raw = stream.extra(SocketAttribute.raw_socket)
         raw.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))

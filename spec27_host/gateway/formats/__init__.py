@@ -21,10 +21,11 @@ _OTHER_MODEL_APIS = re.compile(
 
 
 def for_request(method: str, url: str) -> Format | None:
-    """The format that a request may have, going by its URL."""
+    """Return the model API whose path the request has, or None."""
     path = urlsplit(url).path.rstrip("/")
     return next((f for f in _FORMATS if method == "POST" and f.path.search(path)), None)
 
 
 def is_unknown_model_api(method: str, url: str) -> bool:
+    """Whether a request goes to a model API that the gateway recognises but cannot read."""
     return method == "POST" and bool(_OTHER_MODEL_APIS.search(url.partition("?")[0]))

@@ -4,9 +4,9 @@ import re
 from typing import Any
 
 from spec27_host.gateway.formats.format import (
-    Answer,
     Call,
     Format,
+    ModelResponse,
     Tokens,
     count,
     get,
@@ -37,28 +37,30 @@ def _assemble(events: list[Any]) -> Any:
     for block in blocks.values():
         if "partial_json" in block:
             block["input"] = parsed(block.pop("partial_json"))
-    has_ended = response.get("stop_reason") or any(get(e, "type") == "message_stop" for e in events)
-    return response | {"content": list(blocks.values()), "usage": usage} if has_ended else None
+    has_stop_event = any(get(event, "type") == "message_stop" for event in events)
+    if not (response.get("stop_reason") or has_stop_event):
+        return None
+    return response | {"content": list(blocks.values()), "usage": usage}
 
 
-def _read(response: Any) -> Answer | None:
+def _read(response: Any) -> ModelResponse | None:
     if not isinstance(get(response, "content"), list):
         return None
-    answer = Answer(response.get("model"), calls=_calls_in(response))
+    answer = ModelResponse(response.get("model"), calls=_calls_in(response))
     usage = response.get("usage")
     if isinstance(get(usage, "input_tokens"), int):
-        # Here the cache's tokens are beside the others, and not among them.
+        # Anthropic's `input_tokens` leaves out the cached tokens.
         cached = (
             count(usage, "cache_read_input_tokens"),
             count(usage, "cache_creation_input_tokens"),
         )
-        given = count(usage, "input_tokens") + sum(cached)
-        answer.tokens = Tokens(given, count(usage, "output_tokens"), *cached)
+        input_tokens = count(usage, "input_tokens") + sum(cached)
+        answer.tokens = Tokens(input_tokens, count(usage, "output_tokens"), *cached)
     return answer
 
 
 def _calls_in(message: dict[str, Any]) -> list[Call]:
-    """With the results of the tools that the server ran itself."""
+    """Return a message's tool calls, with the results of those that the server ran itself."""
     blocks = items(message, "content")
     results = {text(b, "tool_use_id"): b.get("content") for b in blocks if text(b, "tool_use_id")}
     return [

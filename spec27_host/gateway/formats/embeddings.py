@@ -3,18 +3,19 @@
 import re
 from typing import Any
 
-from spec27_host.gateway.formats.format import Answer, Format, Tokens, count, get
+from spec27_host.gateway.formats.format import Format, ModelResponse, Tokens, count, get
 
 
-def _read(response: Any) -> Answer | None:
+def _read(response: Any) -> ModelResponse | None:
     if not isinstance(get(response, "data"), list):
         return None
-    answer = Answer(response.get("model"), cost=get(response, "usage", "cost"))
-    if given := count(response, "usage", "prompt_tokens") or count(
-        response, "usage", "total_tokens"
-    ):
-        answer.tokens = Tokens(given, 0)
-    response["data"] = f"({len(response['data']):,} embeddings)"  # No use to a reader, and large.
+    answer = ModelResponse(response.get("model"), cost=get(response, "usage", "cost"))
+    usage = response.get("usage")
+    if input_tokens := count(usage, "prompt_tokens") or count(usage, "total_tokens"):
+        answer.tokens = Tokens(input_tokens, 0)
+    # The vectors are large and of no use to a reader, so the step shows only their number.
+    vectors = len(response["data"])
+    response["data"] = "(1 embedding)" if vectors == 1 else f"({vectors:,} embeddings)"
     return answer
 
 

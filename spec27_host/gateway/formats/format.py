@@ -1,4 +1,7 @@
-"""What the formats of model APIs have in common. Their data may have any shape."""
+"""What the formats of model APIs have in common.
+
+The JSON comes from agents and servers and may have any shape, so the helpers here never raise.
+"""
 
 import json
 import re
@@ -13,7 +16,7 @@ _MAX_TOKENS = 2**40
 
 
 class Call(NamedTuple):
-    """A model's call of a tool, or the agent's answer to one."""
+    """A model's call of a tool, or the result that the agent sends back for such a call."""
 
     id: Any
     name: Any
@@ -22,17 +25,19 @@ class Call(NamedTuple):
 
 
 class Tokens(NamedTuple):
+    """The token counts of one call to a model."""
+
     input: int
-    """Those of the cache included."""
+    """Includes the tokens read from the cache and written to it."""
     output: int
-    """Those of reasoning included."""
+    """Includes the reasoning tokens."""
     cache_read: int = 0
     cache_write: int = 0
 
 
 @dataclass
-class Answer:
-    """What a model's response says."""
+class ModelResponse:
+    """The facts that the gateway takes from a model's response."""
 
     model: Any = None
     tokens: Tokens | None = None
@@ -42,20 +47,25 @@ class Answer:
 
 
 class Format(NamedTuple):
+    """How to read one model API. Each module in this package defines one."""
+
     path: re.Pattern[str]
     is_request: Callable[[Any], bool]
-    """Other services have these paths too."""
+    """Whether a body is this API's request. Other services use the same paths."""
     assemble: Callable[[list[Any]], Any]
-    """Joins a stream's events into a response. None if the stream did not reach its end."""
-    read: Callable[[Any], Answer | None]
-    """None if a response is not this API's answer."""
+    """Joins a stream's events into a response. Gives None if the stream did not reach its end."""
+    read: Callable[[Any], ModelResponse | None]
+    """Reads a response. Gives None if the response is not in this API's form."""
     results: Callable[[Any], list[Call]]
-    """The answers that a request gives to the model's latest calls."""
+    """Gives the results that a request carries for the model's latest tool calls."""
     can_call_tools: bool = True
 
 
 def decode_json(data: bytes | str) -> Any:
-    """None if it is not JSON. As servers do, it takes half an emoji, NaN and a byte order mark."""
+    """Decode JSON, or return None if it is invalid.
+
+    Like the servers, this accepts a lone surrogate (half an emoji), NaN and a byte order mark.
+    """
     with suppress(msgspec.DecodeError, RecursionError, UnicodeError):
         return msgspec.json.decode(data)
     with suppress(msgspec.DecodeError, RecursionError, ValueError):
@@ -65,6 +75,7 @@ def decode_json(data: bytes | str) -> Any:
 
 
 def get(data: Any, *path: str | int) -> Any:
+    """Return the value at a path of keys and indexes, or None if there is none."""
     for step in path:
         try:
             data = None if isinstance(data, str) else data[step]
@@ -74,23 +85,25 @@ def get(data: Any, *path: str | int) -> Any:
 
 
 def items(data: Any, *path: str | int) -> list[dict[str, Any]]:
-    """The objects in the list at this path."""
+    """Return the objects in the list at this path, and skip anything else in it."""
     found = get(data, *path)
     return [item for item in found if isinstance(item, dict)] if isinstance(found, list) else []
 
 
 def text(data: Any, *path: str | int) -> str:
+    """Return the string at this path, or "" if there is none."""
     found = get(data, *path)
     return found if isinstance(found, str) else ""
 
 
 def count(data: Any, *path: str | int) -> int:
+    """Return the whole number at this path, or 0 if it is missing or out of range."""
     found = get(data, *path)
     return found if isinstance(found, int) and 0 <= found < _MAX_TOKENS else 0
 
 
 def parsed(value: Any) -> Any:
-    """The object or list in JSON text, or else the value itself."""
+    """Decode a string that holds a JSON object or list. Return any other value unchanged."""
     if isinstance(value, str) and value.lstrip()[:1] in ("{", "["):
         data = decode_json(value)
         return value if data is None else data
@@ -98,7 +111,7 @@ def parsed(value: Any) -> Any:
 
 
 def result_in(content: Any) -> Any:
-    """A tool's result, which may be given as a list of blocks of text."""
+    """Return the value of a tool's result, joining it first if it is a list of text blocks."""
     blocks = items(content)
     if (
         blocks
@@ -110,7 +123,7 @@ def result_in(content: Any) -> Any:
 
 
 def events_in(stream: bytes) -> Iterator[Any]:
-    """The JSON in each server-sent event."""
+    """Yield the decoded JSON of each server-sent event, or "[DONE]" for that marker."""
     for event in stream.replace(b"\r\n", b"\n").replace(b"\r", b"\n").split(b"\n\n"):
         lines = [line[5:] for line in event.split(b"\n") if line.startswith(b"data:")]
         data = b"\n".join(lines).strip()

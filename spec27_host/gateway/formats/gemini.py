@@ -3,7 +3,16 @@
 import re
 from typing import Any
 
-from spec27_host.gateway.formats.format import Answer, Call, Format, Tokens, count, get, items, text
+from spec27_host.gateway.formats.format import (
+    Call,
+    Format,
+    ModelResponse,
+    Tokens,
+    count,
+    get,
+    items,
+    text,
+)
 
 
 def _assemble(events: list[Any]) -> Any:
@@ -24,15 +33,15 @@ def _assemble(events: list[Any]) -> Any:
     return response | {"candidates": [candidate]}
 
 
-def _read(response: Any) -> Answer | None:
+def _read(response: Any) -> ModelResponse | None:
     if not (items(response, "candidates") or get(response, "promptFeedback")):
         return None
-    answer = Answer(response.get("modelVersion"))
+    answer = ModelResponse(response.get("modelVersion"))
     usage = response.get("usageMetadata")
     if isinstance(get(usage, "promptTokenCount"), int):
-        given = count(usage, "promptTokenCount") + count(usage, "toolUsePromptTokenCount")
+        input_tokens = count(usage, "promptTokenCount") + count(usage, "toolUsePromptTokenCount")
         output = count(usage, "candidatesTokenCount") + count(usage, "thoughtsTokenCount")
-        answer.tokens = Tokens(given, output, count(usage, "cachedContentTokenCount"))
+        answer.tokens = Tokens(input_tokens, output, count(usage, "cachedContentTokenCount"))
     for candidate in items(response, "candidates"):
         answer.calls += _calls_in(candidate.get("content"))
     return answer
@@ -55,16 +64,16 @@ def _results(request: Any) -> list[Call]:
     for content in items(request, "contents"):
         if content.get("role") == "model":
             results = []
-        for answer in items([part.get("functionResponse") for part in items(content, "parts")]):
-            # Clients make up ids that the model never gave, so the name and the order decide.
+        for result in items([part.get("functionResponse") for part in items(content, "parts")]):
+            # Clients make up ids that the model never gave, so match by name and order.
             results.append(
-                Call(None, answer.get("name"), result=_unwrapped(answer.get("response")))
+                Call(None, result.get("name"), result=_unwrapped(result.get("response")))
             )
     return results
 
 
 def _unwrapped(response: Any) -> Any:
-    """A result must be an object here, so clients put any other value under one of these keys."""
+    """Return a tool's own result, which clients wrap because Gemini accepts only an object."""
     if isinstance(response, dict) and len(response) == 1:
         for key in response.keys() & {"result", "output", "return_value"}:
             return response[key]

@@ -4,9 +4,9 @@ import re
 from typing import Any
 
 from spec27_host.gateway.formats.format import (
-    Answer,
     Call,
     Format,
+    ModelResponse,
     Tokens,
     count,
     get,
@@ -34,47 +34,57 @@ def _assemble(events: list[Any]) -> Any:
 
 
 def _add_delta(message: dict[str, Any], delta: Any) -> None:
+    """Add one streamed fragment to the message that is being assembled."""
     for name in ("content", "refusal"):
         if text(delta, name):
             message[name] = message.get(name, "") + delta[name]
-    older = [{"function": delta["function_call"]}] if get(delta, "function_call") else []
-    for piece in items(delta, "tool_calls") + older:
+    legacy_calls = [{"function": delta["function_call"]}] if get(delta, "function_call") else []
+    for piece in items(delta, "tool_calls") + legacy_calls:
         calls = message.setdefault("tool_calls", [])
-        same = [call for call in calls if call["index"] == piece.get("index")]
-        name, id = text(piece, "function", "name"), piece.get("id")
-        # Some servers give every call the index 0, or none, and tell them apart by id or by name.
-        is_another = (
-            same and name and same[-1]["function"]["name"] and (not id or id != same[-1]["id"])
-        )
-        if not same or (is_another and (id or piece.get("index") is None)):
+        index = piece.get("index")
+        call = next((each for each in reversed(calls) if each["index"] == index), None)
+        if call is None or _starts_another_call(piece, call):
             function = {"name": "", "arguments": ""}
-            same.append({"index": piece.get("index"), "id": id, "function": function})
-            calls.append(same[-1])
-        same[-1]["function"]["name"] = name or same[-1]["function"]["name"]
-        same[-1]["function"]["arguments"] += text(piece, "function", "arguments")
+            call = {"index": index, "id": piece.get("id"), "function": function}
+            calls.append(call)
+        if name := text(piece, "function", "name"):
+            call["function"]["name"] = name
+        call["function"]["arguments"] += text(piece, "function", "arguments")
 
 
-def _read(response: Any) -> Answer | None:
+def _starts_another_call(piece: dict[str, Any], call: dict[str, Any]) -> bool:
+    """Whether a fragment begins a new tool call, although it has the same index as `call`.
+
+    Some servers give every call the index 0, or no index, and tell them apart by id or by name.
+    """
+    if not (text(piece, "function", "name") and call["function"]["name"]):
+        return False
+    if id := piece.get("id"):
+        return bool(id != call["id"])
+    return piece.get("index") is None
+
+
+def _read(response: Any) -> ModelResponse | None:
     if not isinstance(get(response, "choices"), list):
         return None
-    answer = Answer(response.get("model"), cost=get(response, "usage", "cost"))
+    answer = ModelResponse(response.get("model"), cost=get(response, "usage", "cost"))
     usage = response.get("usage")
     if isinstance(get(usage, "prompt_tokens"), int):
-        given = count(usage, "prompt_tokens")
+        input_tokens = count(usage, "prompt_tokens")
         # Gemini's server counts its thinking only in the total.
-        output = max(count(usage, "completion_tokens"), count(usage, "total_tokens") - given)
+        output = max(count(usage, "completion_tokens"), count(usage, "total_tokens") - input_tokens)
         details = get(usage, "prompt_tokens_details")
         cached = count(details, "cached_tokens"), count(details, "cache_write_tokens")
-        answer.tokens = Tokens(given, output, *cached)
+        answer.tokens = Tokens(input_tokens, output, *cached)
     for choice in items(response, "choices"):
         answer.calls += _calls_in(choice.get("message"))
     return answer
 
 
 def _calls_in(message: Any) -> list[Call]:
-    older = [{"function": message["function_call"]}] if get(message, "function_call") else []
+    legacy_calls = [{"function": message["function_call"]}] if get(message, "function_call") else []
     calls = []
-    for call in items(message, "tool_calls") + older:
+    for call in items(message, "tool_calls") + legacy_calls:
         function = call.get("function") or call.get("custom")
         arguments = get(function, "arguments") or get(function, "input") or {}
         calls.append(Call(call.get("id"), get(function, "name"), parsed(arguments)))

@@ -4,9 +4,9 @@ import re
 from typing import Any
 
 from spec27_host.gateway.formats.format import (
-    Answer,
     Call,
     Format,
+    ModelResponse,
     Tokens,
     count,
     get,
@@ -27,14 +27,12 @@ def _assemble(events: list[Any]) -> Any:
     return last[-1] | {"output": last[-1].get("output") or done}
 
 
-def _read(response: Any) -> Answer | None:
+def _read(response: Any) -> ModelResponse | None:
     # A response that is made in the background is fetched later, by a request of another form.
-    if not isinstance(get(response, "output"), list) or response.get("status") in (
-        "queued",
-        "in_progress",
-    ):
+    is_pending = get(response, "status") in ("queued", "in_progress")
+    if is_pending or not isinstance(get(response, "output"), list):
         return None
-    answer = Answer(response.get("model"), cost=get(response, "usage", "cost"))
+    answer = ModelResponse(response.get("model"), cost=get(response, "usage", "cost"))
     usage = response.get("usage")
     if isinstance(get(usage, "input_tokens"), int):
         cached = count(usage, "input_tokens_details", "cached_tokens")
@@ -48,7 +46,7 @@ def _is_call(item: dict[str, Any]) -> bool:
 
 
 def _call(item: dict[str, Any]) -> Call:
-    """A tool that the server runs, such as `web_search`, has no name but that of its type."""
+    """Read a tool call. A tool that the server runs, such as `web_search`, is named by its type."""
     name = item.get("name") or item["type"].removesuffix("_call")
     given = [item[key] for key in ("arguments", "input", "action") if item.get(key)]
     arguments = parsed(given[0]) if given else {}
