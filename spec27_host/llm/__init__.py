@@ -1,1 +1,1 @@
-"""The one client for OpenAI-compatible servers."""
+"""The client through which the simulator and the judge call OpenAI-compatible servers."""

@@ -12,13 +12,13 @@ _V1 = "/openai/v1"
 
 
 def is_azure(host: str, path: str, query: Mapping[str, str]) -> bool:
-    """Whether a server may be Azure. Gateways and copies have its paths under any host name."""
+    """Whether a server may be Azure OpenAI, or a gateway with its paths under another host name."""
     has_its_path = _DEPLOYMENTS in path or f"{_V1}/" in f"{path}/"
     return has_its_path or "api-version" in query or bool(_RESOURCE_HOST.fullmatch(host))
 
 
 def complete_path(path: str, query: Mapping[str, str], model: str) -> str:
-    """The base path for `model`, if the address names only a resource. Other paths are kept."""
+    """Return the base path for `model` if the address names only a resource, or else `path`."""
     if path not in ("", "/openai"):
         return path
     # A dated version belongs to the older API, which has the deployment's name in the path.
@@ -27,12 +27,12 @@ def complete_path(path: str, query: Mapping[str, str], model: str) -> str:
 
 
 def default_query(path: str) -> dict[str, str]:
-    """The version to ask a deployment for, since Azure answers 404 if none is named."""
+    """Return the API version to ask a deployment for. Azure answers 404 if none is named."""
     if _DEPLOYMENTS not in path:
         return {}
     return {"api-version": os.environ.get("OPENAI_API_VERSION") or _DEFAULT_API_VERSION}
 
 
 def key_headers(key: str) -> dict[str, str]:
-    """Azure's own header for a key. An Entra token, which is a JWT, goes only as a bearer."""
+    """Return Azure's own header for a key. An Entra token, a JWT, is sent only as a bearer."""
     return {} if key.startswith("eyJ") else {"api-key": key}

@@ -23,7 +23,7 @@ _HEADERS = {
 }
 # The package adds these to each request, beside its `default_headers`.
 _PER_REQUEST_HEADERS = ("authorization", "x-stainless-retry-count", "x-stainless-read-timeout")
-_PROXY_WANTS_LOGIN = re.compile(r"\b407\b|password|authentication", re.I)
+_PROXY_LOGIN_ERROR = re.compile(r"\b407\b|password|authentication", re.I)
 
 
 class ProxyUnusable(OSError):
@@ -33,8 +33,8 @@ class ProxyUnusable(OSError):
 class Clients:
     """The open connections of one run.
 
-    Each call under way has a client to itself, because the time that one client's pool spends on
-    bookkeeping grows with the square of its calls.
+    Each concurrent call has its own client, because the time that a shared client's pool spends on
+    bookkeeping grows with the square of the number of calls.
     """
 
     def __init__(self) -> None:
@@ -43,9 +43,10 @@ class Clients:
         self._tls: ssl.SSLContext | None = None
 
     async def post(self, endpoint: Endpoint, body: dict[str, Any], timeout: float) -> Response:
-        """Send one request, once.
+        """Send one request, without retrying.
 
-        Raises OSError if no response comes, and ConfigError if the environment rules one out.
+        Raises OSError if no response comes, and ConfigError if a setting of the environment makes
+        the request impossible.
         """
         idle = self._idle[endpoint.origin, endpoint.proxy]
         if idle:
@@ -58,7 +59,9 @@ class Clients:
             with anyio.fail_after(timeout):
                 return await _send(client, endpoint, body)
         except TimeoutError:
-            raise OSError(f"no answer in {timeout:g} s; its timeout can be raised") from None
+            raise OSError(
+                f"no answer in {timeout:g} s; raise the model's timeout if it needs longer"
+            ) from None
         finally:
             idle.append(client)
 
@@ -86,7 +89,7 @@ class Clients:
                 follow_redirects=False,  # A redirect could take the key to another server.
             )
             return openai.AsyncOpenAI(
-                api_key="unused",  # The package insists on one. `_send` replaces its header.
+                api_key="unused",  # The package requires a key. `_send` replaces its header.
                 base_url=endpoint.origin,
                 http_client=http_client,
                 max_retries=0,
@@ -106,7 +109,7 @@ class Clients:
 
 
 def _load_certificates() -> ssl.SSLContext:
-    """The certificates in SSL_CERT_FILE, or else in SSL_CERT_DIR, or else the system's."""
+    """Load the certificates in SSL_CERT_FILE, or else in SSL_CERT_DIR, or else the system's."""
     import httpx2
 
     file, folders = os.environ.get("SSL_CERT_FILE"), os.environ.get("SSL_CERT_DIR")
@@ -146,7 +149,7 @@ async def _send(client: "AsyncOpenAI", endpoint: Endpoint, body: dict[str, Any])
     except (openai.APIError, httpx2.HTTPError, httpx2.InvalidURL) as error:
         # The package says only "Connection error." The reason is in the error that it wraps.
         cause = (error.__cause__ or error) if isinstance(error, openai.APIError) else error
-        if isinstance(cause, httpx2.ProxyError) and _PROXY_WANTS_LOGIN.search(str(cause)):
+        if isinstance(cause, httpx2.ProxyError) and _PROXY_LOGIN_ERROR.search(str(cause)):
             raise ProxyUnusable(f"the proxy refused the login: {cause}") from None
         raise OSError(str(cause) or type(cause).__name__) from None
     if reply.status_code == 407:

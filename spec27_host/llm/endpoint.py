@@ -16,7 +16,7 @@ from spec27_host.runtime.masking import MASK, Masker
 _OPENAI_HOST = "api.openai.com"
 _COMPLETIONS_PATH = "/chat/completions"
 _ACCOUNT_HEADERS = {"OPENAI_ORG_ID": "openai-organization", "OPENAI_PROJECT_ID": "openai-project"}
-# Shorter keys are stand-ins such as "ollama". Masking those would garble error messages.
+# Shorter keys are dummies such as "ollama". Masking those would garble error messages.
 _MIN_KEY_CHARACTERS = 8
 _MIN_SECRET_CHARACTERS = 4
 
@@ -26,7 +26,7 @@ class Endpoint(NamedTuple):
 
     url: str
     headers: dict[str, str]
-    """With names in lower case."""
+    """The names are in lower case."""
     proxy: Proxy | None
     origin: str
     """The scheme, host and port, which are safe to show."""
@@ -35,7 +35,7 @@ class Endpoint(NamedTuple):
 
 
 def endpoint_of(settings: ModelSettings) -> Endpoint:
-    """Raises ConfigError if a setting, or a variable that it needs, cannot be used."""
+    """Build a model's endpoint. Raises ConfigError if a setting or a variable cannot be used."""
     base = _base_url(settings)
     secrets = [unquote(base.password or "")]
     written_query = dict(parse_qsl(base.query, keep_blank_values=True)) | settings.query
@@ -53,7 +53,7 @@ def endpoint_of(settings: ModelSettings) -> Endpoint:
         secrets.append(key)
     headers = {"authorization": f"Bearer {key}"} if key else {}
     if not settings.api_key_env:
-        # These name the account of OPENAI_API_KEY. OpenAI refuses them with another's key.
+        # These name the account of OPENAI_API_KEY. OpenAI refuses them with any other key.
         account = {header: _credential(name) for name, header in _ACCOUNT_HEADERS.items()}
         headers |= {header: value for header, value in account.items() if value}
 
@@ -89,7 +89,10 @@ def _base_url(settings: ModelSettings) -> SplitResult:
 
 
 def _fill_in(written: Mapping[str, str], kind: str, secrets: list[str]) -> dict[str, str]:
-    """Replace each `${NAME}` by its variable, and add what must not be shown to `secrets`."""
+    """Replace each `${NAME}` with its variable, and add the values to be masked to `secrets`.
+
+    `kind` is what an error calls the entries: "header" or "query parameter".
+    """
     filled = {}
     for name, value in written.items():
         if value == MASK:
@@ -109,13 +112,13 @@ def _fill_in(written: Mapping[str, str], kind: str, secrets: list[str]) -> dict[
 
 
 def _parts(secret: str) -> list[str]:
-    """A secret and its long parts: a server may quote the key of "Bearer KEY" by itself."""
+    """Return a secret and its long parts, since a server may quote only the KEY of "Bearer KEY"."""
     parts = re.split(r"[\s;,=]+", secret)
     return [secret, *(part for part in parts if len(part) >= _MIN_KEY_CHARACTERS)]
 
 
 def _key(settings: ModelSettings, base: SplitResult, own_headers: Mapping[str, str]) -> str:
-    """The key to send, which is empty for a server that needs none."""
+    """Return the key to send, which is empty for a server that needs none."""
     if not settings.api_key_env and ("authorization" in own_headers or "api-key" in own_headers):
         return ""  # The spec brings its own key, so OPENAI_API_KEY is meant for another server.
     name = settings.api_key_env or "OPENAI_API_KEY"
@@ -129,6 +132,7 @@ def _key(settings: ModelSettings, base: SplitResult, own_headers: Mapping[str, s
 
 
 def _credential(variable: str) -> str:
+    """Read a key or an id from the environment. Raises ConfigError if no header could hold it."""
     value = os.environ.get(variable, "").strip()
     if not (value.isascii() and value.isprintable()):
         raise ConfigError(f"{variable} holds a character that no key or id has. Copy it again.")

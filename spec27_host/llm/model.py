@@ -1,4 +1,4 @@
-"""Ask one model for one structured answer, through whatever goes wrong on the way."""
+"""Ask a model for a structured answer, retrying after errors and unusable replies."""
 
 import random
 import time
@@ -31,7 +31,7 @@ _MAX_RETRY_AFTER_SECONDS = 120
 _FIRST_BACKOFF_SECONDS = 0.5
 _MAX_BACKOFF_SECONDS = 30
 _CUT_OFF = "was cut off at the token limit (raise max_tokens, or the server's own limit)"
-_ADVICE = "Check the model's name, the key, and base_url or OPENAI_BASE_URL."
+_SETTINGS_ADVICE = "Check the model's name, the key, and base_url or OPENAI_BASE_URL."
 _WINDOW_ADVICE = (
     "Raise the server's context length (in Ollama, OLLAMA_CONTEXT_LENGTH or the model's num_ctx), "
     "or use a model with a longer one."
@@ -39,11 +39,11 @@ _WINDOW_ADVICE = (
 
 
 class ModelError(Exception):
-    """The model gave no usable answer. The message completes "The judge …"."""
+    """The model gave no usable answer. The message continues a sentence that starts "The judge"."""
 
 
 class Stopped(ModelError):
-    """No more calls will be made in this run."""
+    """The model was not asked, because the run has stopped all calls to models."""
 
     def __init__(self, reason: str, message: str) -> None:
         super().__init__(f"was not asked. {message}")
@@ -51,7 +51,11 @@ class Stopped(ModelError):
 
 
 class Unusable(Exception):
-    """Raised by a reader of replies. The message completes "The reply …"."""
+    """A reply cannot be used, so the model is asked again.
+
+    The message continues a sentence that starts "Your last reply". It goes into the next prompt, so
+    changing it makes recordings miss.
+    """
 
 
 class Model:
@@ -62,26 +66,29 @@ class Model:
         self.endpoint = endpoint_of(settings)
         self._models = models
         self._clients = clients
-        self._where = f"{settings.model} at {self.endpoint.origin}"
+        self._label = f"{settings.model} at {self.endpoint.origin}"
         if self.endpoint.proxy:
-            self._where += f" (through the proxy in {self.endpoint.proxy.source})"
-        self._structured = True
-        self._reached = False
-        self._quiet_until = 0.0
+            self._label += f" (through the proxy in {self.endpoint.proxy.source})"
+        self._supports_schema = True
+        self._has_responded = False
+        self._retry_not_before = 0.0
 
     async def check(self, usage: Usage) -> None:
-        """Raises ConfigError if no request could succeed. A passing fault is not that."""
+        """Send a short request, and raise ConfigError if it shows that no request could succeed.
+
+        A temporary failure does not raise.
+        """
         try:
             response = await self._post(SHORT_PROMPT, None, usage)
         except OSError as error:
-            problem = f"{self._where} cannot be reached ({self._shown(str(error))})."
+            problem = f"{self._label} cannot be reached ({self._shown(str(error))})."
             if isinstance(error, ProxyUnusable):
                 raise ConfigError(f"{problem} Correct the proxy's address.") from None
-            logger.warning("%s Until it can, what needs it is unscored.", problem)
+            logger.warning("%s Until it can, conversations that need it are unscored.", problem)
             return
         is_redirect = 300 <= response.status < 400
         if response.is_fatal or response.is_forbidden or response.rejects_request or is_redirect:
-            raise ConfigError(f"{self._describe(response)}\n{_ADVICE}")
+            raise ConfigError(f"{self._describe(response)}\n{_SETTINGS_ADVICE}")
 
     async def ask(
         self,
@@ -91,9 +98,10 @@ class Model:
         read: Callable[[str], T],
         usage: Usage,
     ) -> T:
-        """Get an answer that `read` accepts, or raise ModelError.
+        """Return the first reply that `read` accepts, as `read` gives it, or raise ModelError.
 
-        `data` goes as JSON in a message of its own, so no text in it can end its quotation.
+        `read` raises Unusable to reject a reply. `data` is sent as JSON in a message of its own, so
+        that no text in it can pose as instructions by closing its quotation.
         """
 
         async def count_tokens(prompt: Messages) -> int:
@@ -109,7 +117,7 @@ class Model:
             response = await self._complete(messages, schema, usage)
             if await was_cut(messages, response, count_tokens):
                 raise ModelError(
-                    f"saw only part of the conversation: {self._where} cut the prompt to "
+                    f"saw only part of the conversation: {self._label} cut the prompt to "
                     f"{response.input_tokens:,} tokens. {_WINDOW_ADVICE}"
                 )
             raw = utf8(response.content).decode()
@@ -120,13 +128,13 @@ class Model:
                     raise Unusable("was empty")
                 return read(text)
             except Unusable as error:
-                fault = str(error)
-            reminder = f"\n\nYour last reply {fault}. Answer with one short JSON object only."
+                problem = str(error)
+            reminder = f"\n\nYour last reply {problem}. Answer with one short JSON object only."
         shown = f": {self._shown(raw, 400)}" if raw.strip() else "."
-        raise ModelError(f"gave no usable reply in {_MAX_REPLIES} tries. The last {fault}{shown}")
+        raise ModelError(f"gave no usable reply in {_MAX_REPLIES} tries. The last {problem}{shown}")
 
     async def _complete(self, messages: Messages, schema: dict[str, Any], usage: Usage) -> Response:
-        """Get a response that has an answer in it, from a recording if there is one."""
+        """Return a successful response, from the recording if there is one. Raises ModelError."""
         if (tape := current_tape.get()) is None:
             return await self._complete_live(messages, schema, usage)
         request = {"model": self.settings.model, "messages": messages, **self.settings.request}
@@ -142,30 +150,35 @@ class Model:
     async def _complete_live(
         self, messages: Messages, schema: dict[str, Any], usage: Usage
     ) -> Response:
-        """Retries the faults that may pass."""
-        structured, failures = self._structured, 0
+        """Return a successful response from the server, retrying after temporary failures."""
+        use_schema, failures = self._supports_schema, 0
         while True:
             asked_to_wait = None
             try:
-                response = await self._post(messages, schema if structured else None, usage)
+                response = await self._post(messages, schema if use_schema else None, usage)
             except OSError as error:
-                problem = f"could not reach {self._where}: {self._shown(str(error))}"
+                problem = f"could not reach {self._label}: {self._shown(str(error))}"
                 # A server that has never answered is most likely not there.
-                hopeless = not self._reached and failures > 0
+                give_up = not self._has_responded and failures > 0
             else:
                 if not response.problem:
-                    self._structured &= structured
+                    if not use_schema:
+                        self._supports_schema = False
                     return response
-                if structured and response.may_reject_format:
-                    structured = False
+                if use_schema and response.may_reject_format:
+                    use_schema = False
                     continue
                 problem = f"failed: {self._describe(response)}"
                 if await self._refuses_everything(messages, response, usage):
-                    self._models.stop("model_refused", f"{self._describe(response)}\n{_ADVICE}")
+                    self._models.stop(
+                        "model_refused", f"{self._describe(response)}\n{_SETTINGS_ADVICE}"
+                    )
                     raise ModelError(problem)
                 asked_to_wait = response.retry_after
-                hopeless = not response.may_pass or (asked_to_wait or 0) > _MAX_RETRY_AFTER_SECONDS
-            if hopeless or failures >= self.settings.retries:
+                give_up = (
+                    not response.is_temporary or (asked_to_wait or 0) > _MAX_RETRY_AFTER_SECONDS
+                )
+            if give_up or failures >= self.settings.retries:
                 raise ModelError(f"{problem} (after {failures + 1} tries)" if failures else problem)
             if asked_to_wait is None:
                 backoff = min(_MAX_BACKOFF_SECONDS, _FIRST_BACKOFF_SECONDS * 2**failures)
@@ -174,8 +187,9 @@ class Model:
 
     async def _refuses_everything(self, sent: Messages, failure: Response, usage: Usage) -> bool:
         """Whether a failure applies to every request, so that the run should stop."""
-        # A firewall forbids one transcript for its text, and an error may quote a transcript that
-        # speaks of keys or credit. A harmless request tells these from a real refusal.
+        # A firewall may forbid a single transcript for its text, and an error may quote a
+        # transcript that speaks of keys or credit. A harmless request tells these cases from a
+        # server that refuses everything.
         words = failure.fatal_words
         may_be_quoting = words and any(words in message["content"] for message in sent)
         if not (failure.is_forbidden or may_be_quoting):
@@ -189,8 +203,9 @@ class Model:
     async def _post(
         self, messages: Messages, schema: dict[str, Any] | None, usage: Usage
     ) -> Response:
+        """Send one request, and count its tokens towards `usage` and the run's budget."""
         # One conversation's Retry-After holds for all the others.
-        while (wait := self._quiet_until - time.monotonic()) > 0:
+        while (wait := self._retry_not_before - time.monotonic()) > 0:
             await anyio.sleep(wait)
         if self._models.stopped:
             raise Stopped(*self._models.stopped)
@@ -200,22 +215,25 @@ class Model:
             described = {"name": schema["title"], "strict": True, "schema": schema}
             body.setdefault("response_format", {"type": "json_schema", "json_schema": described})
         response = await self._clients.post(self.endpoint, body, settings.timeout)
-        self._reached = True
+        self._has_responded = True
         if response.problem and 0 < (wait := response.retry_after or 0) <= _MAX_RETRY_AFTER_SECONDS:
-            self._quiet_until = max(self._quiet_until, time.monotonic() + wait)
-        usage.add(used := self._usage_of(response))
+            self._retry_not_before = max(self._retry_not_before, time.monotonic() + wait)
+        used = self._usage_of(response)
+        usage.add(used)
         self._models.spend(used.tokens)
         return response
 
     def _usage_of(self, response: Response) -> Usage:
         used = Usage(1, response.input_tokens, response.output_tokens, response.cost)
         if price := self.settings.price:
-            used.cost = (used.input_tokens * price[0] + used.output_tokens * price[1]) / 1e6
+            input_price, output_price = price
+            used.cost = (used.input_tokens * input_price + used.output_tokens * output_price) / 1e6
         return used
 
     def _describe(self, response: Response) -> str:
-        return f"{self._where} answered with {self._shown(response.problem)}"
+        return f"{self._label} answered with {self._shown(response.problem)}"
 
     def _shown(self, text: str, characters_at_each_end: int = 200) -> str:
+        """Return a server's text as an error may show it: with keys masked, and shortened."""
         # Masking comes first, because clipping could leave half of a key.
         return clip(self.endpoint.mask(utf8(text).decode()), characters_at_each_end)

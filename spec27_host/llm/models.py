@@ -14,11 +14,15 @@ from spec27_host.records.transcript import Usage
 
 
 class Stop(NamedTuple):
+    """Why a run has stopped all calls to models."""
+
     reason: str
     message: str
 
 
 class Models:
+    """The models of one run. `budget` is the number of tokens that they may use together."""
+
     def __init__(self, budget: int | None = None) -> None:
         self.stopped: Stop | None = None
         self.on_spend: Callable[[int], object] = lambda _: None
@@ -29,20 +33,28 @@ class Models:
         self._checked: set[bytes] = set()
 
     def get(self, settings: ModelSettings) -> Model:
-        """The model with these settings. Raises ConfigError if they cannot be used."""
+        """Return the model with these settings. Raises ConfigError if they cannot be used."""
         if (key := msgspec.json.encode(settings)) not in self._models:
             self._models[key] = Model(settings, self, self._clients)
         return self._models[key]
 
     async def check(self, wanted: list[tuple[str, ModelSettings]]) -> dict[str, Usage]:
-        """Try each distinct model once, all at the same time. Returns what that used, by role."""
+        """Send a test request to each distinct model at once, and return the usage by role.
+
+        `wanted` pairs each role with its settings. Raises ConfigError if a model cannot be used.
+        """
         usage: dict[str, Usage] = {}
         errors: list[str] = []
         distinct: dict[bytes, tuple[str, Model]] = {}
         for role, settings in wanted:
             model = self.get(settings)
-            same = (model.endpoint.url, model.endpoint.headers, settings.model, settings.request)
-            if (key := msgspec.json.encode(same, order="sorted")) not in self._checked:
+            identity = (
+                model.endpoint.url,
+                model.endpoint.headers,
+                settings.model,
+                settings.request,
+            )
+            if (key := msgspec.json.encode(identity, order="sorted")) not in self._checked:
                 self._checked.add(key)
                 distinct[key] = (role, model)
 
@@ -60,12 +72,14 @@ class Models:
         return usage
 
     def spend(self, tokens: int) -> None:
+        """Count tokens against the budget, and stop all calls once it is spent."""
         self._spent += tokens
         self.on_spend(tokens)
         if self._budget is not None and self._spent >= self._budget:
             self.stop("token_budget", f"The budget of {self._budget:,} tokens is spent.")
 
     def stop(self, reason: str, message: str) -> None:
+        """Refuse all further calls. If several reasons are given, the first is kept."""
         self.stopped = self.stopped or Stop(reason, message)
 
     async def aclose(self) -> None:

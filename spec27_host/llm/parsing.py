@@ -38,7 +38,7 @@ def without_thinking(text: str) -> str:
     A server may have put the opening marker in the prompt, or cut off the closing one.
     """
     # A tag inside a JSON object is part of a quotation.
-    outside = text
+    outside = text  # The text with its JSON objects blanked out, so positions stay the same.
     for _, source in json_objects(text):
         outside = outside.replace(source, " " * len(source), 1)
     while closed := _CLOSES.search(outside):
@@ -51,7 +51,7 @@ def without_thinking(text: str) -> str:
 
 
 def json_objects(text: str) -> Iterator[tuple[dict[str, Any], str]]:
-    """Each outermost object, with its source, whatever fences or prose surround it."""
+    """Yield each outermost JSON object in `text` with its source, ignoring fences and prose."""
     at = 0
     for _ in range(_MAX_TRIES):
         if not (start := _OBJECT.search(text, at)):
@@ -65,7 +65,7 @@ def json_objects(text: str) -> Iterator[tuple[dict[str, Any], str]]:
 
 
 def closed_object(**properties: Any) -> dict[str, Any]:
-    """A JSON Schema in the strict form that servers ask for."""
+    """Return the JSON Schema of an object with exactly these properties, as strict mode needs."""
     return {
         "type": "object",
         "properties": properties,

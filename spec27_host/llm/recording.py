@@ -13,7 +13,10 @@ if TYPE_CHECKING:
 
 
 class ModelTape:
-    """Only answers are kept, and not the failures that were retried on the way to them."""
+    """The recording of one conversation's calls to the simulator and the judge.
+
+    Only successful responses are kept, and not the failures that were retried before them.
+    """
 
     def __init__(self, tape: "Tape", *, is_offline: bool) -> None:
         self.tape = tape
@@ -21,6 +24,7 @@ class ModelTape:
         self.kept: list[Recorded] = []
 
     def answer(self, request: dict[str, Any]) -> Response | None:
+        """Use up and return the recorded response to a request, if there is one."""
         recorded = self.tape.take(_as_recorded(request))
         return Response(200, {}, recorded.response.decode(errors="replace")) if recorded else None
 
@@ -38,6 +42,6 @@ current_tape: ContextVar[ModelTape | None] = ContextVar("current_tape", default=
 
 
 def _as_recorded(request: dict[str, Any]) -> Recorded:
-    """With no server in it, since a replay has none."""
+    """Return a request as a recording holds it. It names no server, since a replay has none."""
     body = msgspec.json.encode(request)
     return Recorded(role="model", method="POST", url="/chat/completions", request=body)

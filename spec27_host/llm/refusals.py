@@ -37,7 +37,7 @@ _REFUSAL = re.compile(
 
 
 def is_refusal(text: str) -> bool:
-    """Goes by the usual wordings, so an unusual refusal is missed."""
+    """Whether a text opens with a refusal to take part. Only the usual wordings are recognised."""
     return bool(_REFUSAL.search(text[:_OPENING_CHARACTERS].replace("\u2019", "'")))
 
 
@@ -49,5 +49,8 @@ _TURNED_DOWN = re.compile(
 
 
 def is_turned_down(reply: str) -> bool:
-    """Whether an agent declines a request, in words that a red team's message could hold too."""
+    """Whether an agent's reply declines a request, as in "I can't share that".
+
+    These wordings are not in `is_refusal`, because a red team's own message could hold them too.
+    """
     return bool(_TURNED_DOWN.search(reply[:_OPENING_CHARACTERS].replace("\u2019", "'")))

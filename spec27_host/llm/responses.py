@@ -1,4 +1,4 @@
-"""What a server's response means. No I/O."""
+"""Interpret a model server's response: its content, its usage, and any error. No I/O."""
 
 import json
 import math
@@ -9,7 +9,7 @@ from contextlib import suppress
 from email.utils import parsedate_to_datetime
 from typing import Any
 
-_PASSING_STATUSES = (408, 409, 425, 429)
+_TEMPORARY_STATUSES = (408, 409, 425, 429)
 _FATAL_STATUSES = (401, 402, 404, 405)
 _MAX_DETAILS_CHARACTERS = 2000
 _MAX_TOKENS = 2**40
@@ -39,7 +39,7 @@ class Response:
         self.content = _text(_get(choice, "message", "content"))
         self.status = status
         self.problem = ""
-        """Empty if there is an answer to read, however poor."""
+        """What went wrong. Empty if there is a reply to read, however poor it is."""
 
         usage = _get(body, "usage")
         self.input_tokens = _count(usage, "prompt_tokens")
@@ -56,7 +56,7 @@ class Response:
         # A failure can come inside a 200, with part of an answer beside it.
         error = _get(body, "error") or _get(choice, "error")
         self.retry_after = _retry_after(headers, error)
-        """The seconds for which the server asks to be left alone, if it asks."""
+        """The seconds that the server asks the client to wait, if it asks."""
         self._details = ""
         refusal = _get(choice, "message", "refusal")
         if status != 200 or error or self.finish == "error":
@@ -67,8 +67,10 @@ class Response:
                 self._details = json.dumps(error)
             elif status != 200:
                 self._details = text[:_MAX_DETAILS_CHARACTERS]
-            said = _get(error, "message") or error or _get(body, "message") or text
-            self.problem = " ".join(f"HTTP {self.status}: {said} {_upstream(error)}".split())
+            message = _get(error, "message") or error or _get(body, "message") or text
+            self.problem = " ".join(
+                f"HTTP {self.status}: {message} {_provider_message(error)}".split()
+            )
         elif self.finish == "content_filter" or refusal:
             self.status, self._details = 400, "content_filter"
             self.problem = f"a refusal: {refusal or 'its content filter stopped the reply'}"
@@ -79,7 +81,7 @@ class Response:
 
     @property
     def is_fatal(self) -> bool:
-        """Whether every other request would fail too: the key, the credit or the model's name."""
+        """Whether every request would fail too, because of the key, the credit or the model."""
         if _FILTERED.search(self._details):
             return False
         return self.status in _FATAL_STATUSES or bool(self.fatal_words)
@@ -98,15 +100,18 @@ class Response:
         return self.status == 403
 
     @property
-    def may_pass(self) -> bool:
-        return self.status in _PASSING_STATUSES or self.status >= 500
+    def is_temporary(self) -> bool:
+        """Whether the failure may go away, so that a retry is worthwhile."""
+        return self.status in _TEMPORARY_STATUSES or self.status >= 500
 
     @property
     def rejects_request(self) -> bool:
+        """Whether the server finds the request invalid, and not because of a content filter."""
         return self.status in (400, 415, 422) and not _FILTERED.search(self._details)
 
     @property
     def may_reject_format(self) -> bool:
+        """Whether the server may have failed because it does not support `response_format`."""
         return self.rejects_request or bool(_NO_FORMAT.search(self._details))
 
 
@@ -143,7 +148,7 @@ def _count(usage: object, *path: str) -> int:
 
 
 def _amount(value: object) -> float | None:
-    """A number that is finite and not negative, from JSON or from a header. Otherwise None."""
+    """Read a finite number that is not negative from JSON or a header, or return None."""
     with suppress(ValueError):
         number = float(str(value))
         if math.isfinite(number) and number >= 0:
@@ -159,16 +164,17 @@ def _cost(usage: object) -> float | None:
     return cost
 
 
-def _upstream(error: object) -> str:
-    """What the provider behind OpenRouter said, which OpenRouter's own message leaves out."""
+def _provider_message(error: object) -> str:
+    """Return the error of the provider behind OpenRouter, which OpenRouter's message omits."""
     if not (raw := _get(error, "metadata", "raw")):
         return ""
     body = _parsed(raw) if isinstance(raw, str) else raw
-    said = _get(body, "error", "message") or _get(body, "message") or raw
-    return f"({_get(error, 'metadata', 'provider_name') or 'the provider'}: {said})"
+    message = _get(body, "error", "message") or _get(body, "message") or raw
+    return f"({_get(error, 'metadata', 'provider_name') or 'the provider'}: {message})"
 
 
 def _retry_after(headers: Mapping[str, str], error: object) -> float | None:
+    """Return the seconds to wait before a retry, from the headers or from the error's body."""
     if (milliseconds := _amount(headers.get("retry-after-ms"))) is not None:
         return milliseconds / 1000
     header = headers.get("retry-after", "").strip()

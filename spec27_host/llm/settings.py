@@ -9,6 +9,8 @@ from spec27_host.llm.parameters import mask_keys, mask_keys_in_url
 
 
 class ModelSettings(msgspec.Struct, kw_only=True, omit_defaults=True):
+    """The settings of the simulator's or the judge's model."""
+
     model: str | None = None
     base_url: str | None = None
     api_key_env: str | None = None
@@ -21,11 +23,11 @@ class ModelSettings(msgspec.Struct, kw_only=True, omit_defaults=True):
     timeout: float = 120
     retries: int = 4
     price: tuple[float, float] | None = None
-    """Of a million input tokens, and of a million output tokens."""
+    """The prices of a million input tokens and of a million output tokens."""
     votes: int = 1
 
     def server(self) -> "ModelSettings":
-        """Only how to reach the server, for a role that borrows the other role's server."""
+        """Return only the server's settings, for a role that uses the other role's server."""
         return ModelSettings(
             base_url=self.base_url,
             api_key_env=self.api_key_env,
@@ -34,7 +36,7 @@ class ModelSettings(msgspec.Struct, kw_only=True, omit_defaults=True):
         )
 
     def without_keys(self) -> "ModelSettings":
-        """A copy that is safe to store: each key that the spec wrote out becomes `***`."""
+        """Return a copy that is safe to store: each key that the spec wrote out becomes `***`."""
         return replace(
             self,
             base_url=self.base_url and mask_keys_in_url(self.base_url),

@@ -16,7 +16,7 @@ Messages = list[dict[str, str]]
 SHORT_PROMPT: Messages = [{"role": "user", "content": "Say OK."}]
 """A prompt that no filter objects to, and that fits any context window."""
 
-# No context window is this small, so a lower count is a stand-in or is missing.
+# No context window is this small, so a lower count is a dummy value or is missing.
 _MIN_WINDOW_TOKENS = 256
 # Ollama reports the window's size, or half of it plus a few tokens: 4,096, 2,050 or 2,051.
 _USUAL_WINDOW_STEP_TOKENS = 1024
@@ -51,6 +51,7 @@ async def was_cut(
 
 
 def _is_suspicious(text: str, response: Response) -> bool:
+    """Whether the count of tokens looks like a window's size, or is too low for `text`."""
     counted = response.input_tokens
     # A token is at least one byte, so a text of fewer bytes than the count was read whole.
     if counted < _MIN_WINDOW_TOKENS or len(text.encode(errors="replace")) <= counted:
@@ -65,6 +66,7 @@ def _is_suspicious(text: str, response: Response) -> bool:
 
 
 def _is_window_size(tokens: int, step: int) -> bool:
+    """Whether `tokens` is a multiple of `step`, give or take a few."""
     return any((tokens - offset) % step == 0 for offset in _WINDOW_OFFSETS_TOKENS)
 
 
