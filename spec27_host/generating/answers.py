@@ -12,15 +12,15 @@ from spec27_host.specs.templates import map_texts
 T = TypeVar("T")
 
 Wording = Annotated[str, msgspec.Meta(pattern=r"\w", max_length=2000)]
-"""Text that has a word in it, unlike the "..." of the form that the model was shown."""
+"""Text with at least one word, which rules out the "..." of the example in the prompt."""
 
 
 def read_answer(kind: type[T], reply: str) -> T:
-    """Raises Unusable unless the reply holds a JSON object of this form."""
-    fault = "held no JSON object"
+    """Return the first JSON object in a reply that has the form `kind`, or raise Unusable."""
+    problem = "held no JSON object"
     for value, _ in json_objects(reply):
         try:
             return msgspec.convert(map_texts(value, lambda text: utf8(text).decode()), kind)
         except msgspec.ValidationError as error:
-            fault = f"did not have the form asked for ({error})"
-    raise Unusable(fault)
+            problem = f"did not have the form asked for ({error})"
+    raise Unusable(problem)

@@ -10,7 +10,7 @@ from spec27_host.generating.drafts import Draft
 from spec27_host.reports.text import plain
 from spec27_host.specs import writing
 
-_WIDTH = 100
+_LINE_COLUMNS = 100
 
 
 def write_drafts(
@@ -28,8 +28,10 @@ def write_drafts(
     def entries() -> Iterator[dict[str, Any] | str]:
         for draft in drafts:
             rule = draft.rule
-            lacks = [f"Not all of its cases were drafted. {draft.fault}"] if draft.fault else []
-            yield _comment(f"{rule.tag}: {rule.statement}", f'Source: "{rule.quote}"', *lacks)
+            paragraphs = [f"{rule.tag}: {rule.statement}", f'Source: "{rule.quote}"']
+            if draft.fault:
+                paragraphs.append(f"Not all of its cases were drafted. {draft.fault}")
+            yield _comment(*paragraphs)
             yield from draft.cases
 
     writing.write_with_cases(
@@ -38,7 +40,10 @@ def write_drafts(
 
 
 def _comment(*paragraphs: str) -> str:
-    """Splitting at all white space keeps a line break in a model's text from ending the comment."""
+    """Format paragraphs as a YAML comment.
+
+    All white space is collapsed, so that a line break in a model's text cannot end the comment.
+    """
     texts = (plain(" ".join(paragraph.split())) for paragraph in paragraphs)
-    lines = (line for text in texts for line in textwrap.wrap(text, _WIDTH - 2))
+    lines = (line for text in texts for line in textwrap.wrap(text, _LINE_COLUMNS - 2))
     return "".join(f"# {line}\n" for line in lines)

@@ -17,7 +17,10 @@ _ADD_CHECKS = "Add checks: as it is, a case passes whenever the agent does not b
 
 
 def write_cases(path: Path, log: Log, shared: Spec | None) -> list[str]:
-    """`shared` gives the file its agent, its judge and its checks. Returns what to know of it."""
+    """Write a log's conversations to `path` as a spec, and return notes for the user.
+
+    The new spec takes its agent, its judge and its checks from `shared`.
+    """
     mask = mask_without_agents(shared) if shared else Masker([])
     top = writing.shared_fields(path, shared, without_secrets(shared, mask).judge) if shared else {}
     written = 0
@@ -32,13 +35,18 @@ def write_cases(path: Path, log: Log, shared: Spec | None) -> list[str]:
 
     if not any(turn.user.strip() for logged in log for turn in logged.turns):
         raise ConfigError(f"No conversation in {log.path} has a user's message to make a case of.")
-    description = " ".join([_HEADING.format(log.path.name), *([] if shared else [_ADD_CHECKS])])
+    description = _HEADING.format(log.path.name)
+    if not shared:
+        description += f" {_ADD_CHECKS}"
     writing.write_with_cases(path, {"description": description, **top}, cases())
-    notes = [f"Wrote {written:,} of {log.count:,} conversations to {path}."]
+    noun = "conversation" if log.count == 1 else "conversations"
+    notes = [f"Wrote {written:,} of {log.count:,} {noun} to {path}."]
     if written < log.count:
         notes.append("The others have no message from a user.")
     if not shared:
         notes.append(_ADD_CHECKS)
     if path.stat().st_size > MAX_MEGABYTES * 2**20:
-        notes.append(f"A spec may be {MAX_MEGABYTES} MB, so split it before you run it.")
+        notes.append(
+            f"The file is over {MAX_MEGABYTES} MB, the limit for a spec. Split it to run it."
+        )
     return notes

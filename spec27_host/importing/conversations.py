@@ -27,24 +27,27 @@ _NOT_A_CONVERSATION = (
 )
 
 
-class Logged(msgspec.Struct):
+class LoggedConversation(msgspec.Struct):
     """One conversation of a log."""
 
     name: str | None
     turns: list[Turn]
     shows_tools: bool
-    """Whether it has a tool call or a list of tools, and so shows that its log keeps them."""
+    """Whether it has a tool call or a list of tools, which shows that the log records tools."""
     lacks_a_call: bool = False
     """Whether it has a tool's result whose call is missing."""
 
 
 def is_part_of_a_record(key: str | None, first: Any) -> bool:
-    """Whether a list with this key and first item belongs to one record, or lists many."""
+    """Whether a list is a field of one record, and not a list of records.
+
+    `key` is the list's key in its object, if it is in one. `first` is its first item.
+    """
     if key in (*_LISTS_OF_A_RECORD, *_LISTS_OF_A_SPAN):
         return True
     if is_a_message(first) and not has_messages(first):
         return id_of(first) is None
-    # The first record may be a bad one, so its keys, and the list's, count too.
+    # The first record may be malformed, so also go by its keys and by the list's own key.
     keys = {*_MESSAGE_KEYS, *_REQUEST_KEYS, "attributes"}
     is_a_record = is_a_list_of_messages(first) or (isinstance(first, dict) and keys & first.keys())
     return key is not None and key not in _LISTS_OF_RECORDS and not is_a_record
@@ -55,14 +58,17 @@ def has_messages(record: Any) -> bool:
 
 
 def id_of(record: Any) -> str | None:
-    """The id of the conversation that a record names."""
+    """Return the conversation id that a record or its metadata gives, if any."""
     places = items([record, get(record, "metadata")])
     found = (value for place in places for key, value in place.items() if _ID_KEY.fullmatch(key))
     return next((str(value) for value in found if isinstance(value, str | int)), None)
 
 
-def from_record(record: Any) -> Logged:
-    """A list of messages, or an object that has one and perhaps the response. Raises Unreadable."""
+def from_record(record: Any) -> LoggedConversation:
+    """Read a whole conversation from one record. Raises Unreadable.
+
+    The record is a list of messages, or an object that has such a list and perhaps the response.
+    """
     if is_a_list_of_messages(record):
         return from_messages(None, record)
     if (found := _request_in(record)) is None:
@@ -70,21 +76,24 @@ def from_record(record: Any) -> Logged:
     request, messages = found
     own_id = record.get("id") or record.get("custom_id") or record.get("name")
     name = id_of(record) or (str(own_id) if isinstance(own_id, str | int) else None)
-    logged = from_messages(name, [*messages, *_answer_in(record)])
+    logged = from_messages(name, [*messages, *_response_in(record)])
     logged.shows_tools |= any(parsed(request.get(key)) for key in ("tools", "functions"))
     return logged
 
 
-def from_messages(name: str | None, messages: Iterable[Any]) -> Logged:
+def from_messages(name: str | None, messages: Iterable[Any]) -> LoggedConversation:
     return _logged(name, built_from(messages), {})
 
 
-def from_spans(name: str | None, spans: Iterable[Span]) -> Logged:
+def from_spans(name: str | None, spans: Iterable[Span]) -> LoggedConversation:
     return _logged(name, *traces.rebuild(spans))
 
 
 def _request_in(record: Any) -> tuple[dict[str, Any], list[Any]] | None:
-    """The object that holds the messages, and those. They may be JSON text, as in a database."""
+    """Return the object that holds a record's messages, and the messages, or None.
+
+    The messages may be JSON text, as in an export from a database.
+    """
     for holder in items([record, *(parsed(get(record, key)) for key in _REQUEST_KEYS)]):
         for key in _MESSAGE_KEYS:
             if is_a_list_of_messages(messages := parsed(holder.get(key))):
@@ -94,8 +103,8 @@ def _request_in(record: Any) -> tuple[dict[str, Any], list[Any]] | None:
     return None
 
 
-def _answer_in(record: dict[str, Any]) -> list[Any]:
-    """The messages of the response that was logged beside a request."""
+def _response_in(record: dict[str, Any]) -> list[Any]:
+    """Return the messages of the response that was logged beside a request."""
     written = next(filter(None, map(record.get, _RESPONSE_KEYS)), None)
     response = parsed(written)
     for holder in (get(response, "body"), response, record):
@@ -117,36 +126,50 @@ def _answer_in(record: dict[str, Any]) -> list[Any]:
     raise Unreadable("Its response is in no known form. Add the reply to its messages instead.")
 
 
-def _logged(name: str | None, builder: TurnBuilder, spent: dict[int, traces.Spent]) -> Logged:
+def _logged(
+    name: str | None, builder: TurnBuilder, totals: dict[int, traces.TurnTotals]
+) -> LoggedConversation:
+    """Convert a builder's turns to a transcript's turns. `totals` is keyed by turn number."""
     if not (turns := builder.turns):
         raise Unreadable("This conversation has no message from a user or an agent.")
     answered = [number for number, turn in enumerate(turns) if turn.answers or turn.calls]
-    # A count of only some turns would pass a limit that the whole may have broken.
-    is_counted = all(number in spent and spent[number].usage for number in answered)
-    made = []
+    # With usage for only some turns, a check on tokens could pass although the total exceeds it.
+    is_counted = all(number in totals and totals[number].usage for number in answered)
+    converted = []
     for number, turn in enumerate(turns):
-        calls = [ToolCall(c.name, _shallow(c.arguments), _shallow(c.result)) for c in turn.calls]
-        own = spent.get(number)
-        started = own.started if own else 0
+        calls = [
+            ToolCall(c.name, _check_depth(c.arguments), _check_depth(c.result)) for c in turn.calls
+        ]
+        started: float = 0
+        seconds: float = 0
+        usage = None
+        if total := totals.get(number):
+            started = total.started
+            if started:
+                seconds = round(max(0, total.ended - started), 6)
+            if is_counted and total.usage and total.usage.calls:
+                usage = total.usage
         is_last = number == len(turns) - 1
-        made.append(
+        converted.append(
             Turn(
                 index=number,
                 user=turn.user,
                 reply=turn.reply if is_last else turn.reply or "",
                 actor=IMPORTED,
                 at=started or None,
-                seconds=round(max(0, own.ended - started), 6) if own and started else 0,
+                seconds=seconds,
                 steps=reported_steps(calls, started),
                 tool_calls=calls,
-                usage=own.usage if own and is_counted and own.usage and own.usage.calls else None,
+                usage=usage,
             )
         )
-    return Logged(name, made, any(turn.calls for turn in turns), builder.lacks_a_call)
+    return LoggedConversation(
+        name, converted, any(turn.calls for turn in turns), builder.lacks_a_call
+    )
 
 
-def _shallow(value: Any) -> Any:
-    """Raises Unreadable if it is nested deeper than checks and reports can follow."""
+def _check_depth(value: Any) -> Any:
+    """Return `value`. Raises Unreadable if it is nested deeper than checks and reports can go."""
     level = [value]
     for _ in range(MAX_STATE_DEPTH):
         if not (level := [each for each in level if isinstance(each, dict | list)]):

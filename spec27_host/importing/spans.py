@@ -18,7 +18,7 @@ _MODEL_OPERATIONS = ("chat", "generate_content", "text_completion")
 
 
 class Span(msgspec.Struct, kw_only=True, omit_defaults=True):
-    """What a conversation needs of one span. Times are seconds since 1970, or 0 if unknown."""
+    """The parts of a span that an import uses. Times are seconds since 1970, or 0 if unknown."""
 
     trace: str
     conversation: str | None = None
@@ -34,7 +34,7 @@ class Span(msgspec.Struct, kw_only=True, omit_defaults=True):
 
 
 def spans_in(record: Any) -> list[Span] | None:
-    """None if the record is not a span or a batch of them."""
+    """Return the spans in a record, or None if it is neither a span nor a batch of spans."""
     if not isinstance(record, dict):
         return None
     if "resourceSpans" in record or "resource_spans" in record:
@@ -78,7 +78,7 @@ def _span(raw: dict[str, Any]) -> Span:
 
 
 def _messages(raw: dict[str, Any], attributes: dict[str, Any]) -> tuple[list[Any], list[Any]]:
-    """In the current form, or in one of the two that older instrumentations write."""
+    """Return a span's input and output messages, from the current form or the two older ones."""
     inputs, outputs = (parsed(attributes.get(f"gen_ai.{k}.messages")) for k in ("input", "output"))
     if inputs or outputs:
         # Each output is another choice, and the agent used the first.
@@ -96,7 +96,7 @@ def _messages(raw: dict[str, Any], attributes: dict[str, Any]) -> tuple[list[Any
 
 
 def _indexed(attributes: dict[str, Any], side: str) -> list[Any]:
-    """Messages that are spread over attributes such as `gen_ai.prompt.0.role`."""
+    """Collect the messages that are spread over attributes such as `gen_ai.prompt.0.role`."""
     messages: dict[int, dict[str, Any]] = {}
     calls: dict[int, dict[int, dict[str, Any]]] = {}
     for key, value in attributes.items():
@@ -131,7 +131,7 @@ def _pairs(listed: Any) -> Iterator[tuple[str, Any]]:
 
 
 def _value(wrapped: Any) -> Any:
-    """OTLP wraps each value in an object that names its type."""
+    """Unwrap an OTLP value, which is held in an object that names its type."""
     if not isinstance(wrapped, dict):
         return wrapped
     kind, value = next(iter(wrapped.items()), ("", None))
@@ -148,9 +148,12 @@ def _trace_of(raw: dict[str, Any]) -> str:
     return str(found or "")
 
 
-def _time(raw: dict[str, Any], end: str) -> float:
+def _time(raw: dict[str, Any], which: str) -> float:
+    """Return a span's "start" or "end" time in seconds since 1970, or 0 if it has none."""
     value = (
-        raw.get(f"{end}TimeUnixNano") or raw.get(f"{end}_time_unix_nano") or raw.get(f"{end}_time")
+        raw.get(f"{which}TimeUnixNano")
+        or raw.get(f"{which}_time_unix_nano")
+        or raw.get(f"{which}_time")
     )
     with suppress(ValueError, OverflowError):
         if re.fullmatch(r"[0-9]{1,20}", str(value)):
@@ -160,5 +163,10 @@ def _time(raw: dict[str, Any], end: str) -> float:
 
 
 def _as_list(messages: Any) -> list[Any]:
-    """Text stays as one item, so that messages which an exporter cut short are reported."""
-    return messages if isinstance(messages, list) else [messages] if messages else []
+    """Return the messages as a list.
+
+    JSON that an exporter cut short stays text. It is kept as one item, so that it is reported.
+    """
+    if isinstance(messages, list):
+        return messages
+    return [messages] if messages else []

@@ -9,7 +9,7 @@ from typing import Any
 from anyio import to_thread
 from msgspec.structs import replace
 
-from spec27_host.importing.conversations import Logged
+from spec27_host.importing.conversations import LoggedConversation
 from spec27_host.importing.log import Log
 from spec27_host.records.cases import Case
 from spec27_host.records.results import Result, total_usage
@@ -25,11 +25,11 @@ from spec27_host.runtime.masking import Masker, mask_data
 from spec27_host.specs.model import AgentChoice, Spec
 from spec27_host.store.store import Store
 
-_SAVED_AT_ONCE = 200
+_BATCH_SIZE = 200
 
 
 def spec_for(log: Log, shared: Spec | None, choices: Choices) -> Spec:
-    """The spec of the run. `shared` was loaded with `shared_only`."""
+    """Return the spec of the run that stores a log. `shared` was loaded with `shared_only`."""
     name = log.path.name.split(".")[0] or IMPORTED
     spec = shared or Spec(name=name, cases=[Case(name=IMPORTED, phases=[])])
     spec = replace(
@@ -37,15 +37,15 @@ def spec_for(log: Log, shared: Spec | None, choices: Choices) -> Spec:
         name=name,
         log=os.path.abspath(log.path),
         trials=log.count,
-        agents=[AgentChoice(name=IMPORTED, options=_where_secrets_are(spec))],
+        agents=[AgentChoice(name=IMPORTED, options=_options_that_locate_secrets(spec))],
         world={},
         replay_ignore=[],
     )
     return settle(spec, choices)
 
 
-def _where_secrets_are(spec: Spec) -> dict[str, Any]:
-    """Of the agents' options, only those by which `mask_without_agents` finds their secrets."""
+def _options_that_locate_secrets(spec: Spec) -> dict[str, Any]:
+    """Return only the agents' options by which `mask_without_agents` finds their secrets."""
     options: dict[str, Any] = {"secrets": [], "env": {}, "allow_read": []}
     for agent in spec.agents:
         own = agent.options
@@ -59,18 +59,24 @@ def _where_secrets_are(spec: Spec) -> dict[str, Any]:
 
 
 async def store_log(store: Store, log: Log, spec: Spec, reports: Sequence[str]) -> Runner:
-    """Store each conversation with the checks that need no judge. The runner does the rest."""
+    """Store each conversation, scored by the checks that need no judge.
+
+    Returns the runner that asks the judge and finishes the run.
+    """
     suite = Suite.for_scoring([spec], [keeping.mask_without_agents(spec)])
     run, plans = create_run(store, suite, await suite.check_models(), reports)
     if log.skipped:
         run.skipped, run.is_cut_short = log.skipped, log.is_cut_short
         run.notes.append(f"Of {log.path.name}, {counted(log.skipped, 'record')} {UNREAD}")
     if log.unanswered:
-        run.notes.append(f"The last message has no reply in {log.unanswered:,} of them.")
-    (evaluation,), awaiting = suite.evaluations.values(), 0
+        run.notes.append(
+            f"The last message has no reply in {log.unanswered:,} of the conversations."
+        )
+    (evaluation,) = suite.evaluations.values()
+    awaiting = 0
     pending = zip(jobs(spec), log, strict=True)
     try:
-        while batch := list(islice(pending, _SAVED_AT_ONCE)):
+        while batch := list(islice(pending, _BATCH_SIZE)):
             results = {
                 job.position: await _scored(job, logged, evaluation, log) for job, logged in batch
             }
@@ -90,7 +96,8 @@ async def store_log(store: Store, log: Log, spec: Spec, reports: Sequence[str]) 
     return Runner(store, run, plans, suite, work(), awaiting)
 
 
-async def _scored(job: Job, logged: Logged, evaluation: Evaluation, log: Log) -> Result:
+async def _scored(job: Job, logged: LoggedConversation, evaluation: Evaluation, log: Log) -> Result:
+    """Return the result of one logged conversation, masked, and scored without the judge."""
     mask = evaluation.mask
     turns = [_masked_turn(turn, mask) for turn in logged.turns] if mask else logged.turns
     result = replace(

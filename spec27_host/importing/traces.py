@@ -15,21 +15,24 @@ _NO_CONTENT = (
 
 
 @dataclass
-class Spent:
-    """What the spans of one turn took."""
+class TurnTotals:
+    """The time and the tokens that the spans of one turn took."""
 
     started: float
     ended: float
     usage: Usage | None
-    """None if one of its calls has no count."""
+    """None if one of the turn's model calls has no count of tokens."""
 
 
-def rebuild(spans: Iterable[Span]) -> tuple[TurnBuilder, dict[int, Spent]]:
-    """`spans` are in order of their start. Also gives each turn's figures. Raises Unreadable."""
+def rebuild(spans: Iterable[Span]) -> tuple[TurnBuilder, dict[int, TurnTotals]]:
+    """Return the turns that the spans show, and each turn's totals. Raises Unreadable.
+
+    `spans` must be in order of their start.
+    """
     builder = TurnBuilder()
-    spent: dict[int, Spent] = {}
+    totals: dict[int, TurnTotals] = {}
     history: list[Event] = []
-    said: set[object] = set()
+    seen: set[object] = set()
     tools_end: dict[str, float] = {}
     for span in spans:
         # A model that a tool calls, such as another agent, does not speak to the user.
@@ -41,30 +44,34 @@ def rebuild(spans: Iterable[Span]) -> tuple[TurnBuilder, dict[int, Spent]]:
             if not span.inputs or (span.usage and span.usage.output_tokens and not span.outputs):
                 raise Unreadable(_NO_CONTENT)
             asked, answered = list(events_in(span.inputs)), list(events_in(span.outputs))
-            for event in [*_new_part(asked, history, said), *answered]:
+            for event in [*_new_part(asked, history, seen), *answered]:
                 builder.add(event)
-                said.add(_gist(event))
+                seen.add(_identity(event))
             history = asked + answered
-        _count(spent.setdefault(len(builder.turns) - 1, Spent(span.started, 0, Usage())), span)
-    return builder, spent
+        turn = len(builder.turns) - 1
+        _add_to_totals(totals.setdefault(turn, TurnTotals(span.started, 0, Usage())), span)
+    return builder, totals
 
 
-def _new_part(asked: list[Event], history: list[Event], said: set[object]) -> list[Event]:
-    """What a request adds to the messages of the call before it. `said` has all earlier ones."""
-    if list(map(_gist, asked[: len(history)])) == list(map(_gist, history)):
+def _new_part(asked: list[Event], history: list[Event], seen: set[object]) -> list[Event]:
+    """Return the events that a model request adds to the conversation.
+
+    `history` has the events of the previous call, and `seen` the identities of all earlier events.
+    """
+    if list(map(_identity, asked[: len(history)])) == list(map(_identity, history)):
         return asked[len(history) :]
-    # The agent has shortened its history, or keeps none. What follows its last known words is new.
-    known = [n for n, e in enumerate(asked) if e.kind in ("agent", "call") and _gist(e) in said]
+    # The agent has shortened its history, or keeps none. What follows its last known event is new.
+    known = [n for n, e in enumerate(asked) if e.kind in ("agent", "call") and _identity(e) in seen]
     return asked[known[-1] + 1 :] if known else asked
 
 
-def _gist(event: Event) -> object:
-    """What stays the same when a message is repeated in a later request."""
+def _identity(event: Event) -> object:
+    """Return the parts of an event that stay the same when a later request repeats it."""
     return event.kind, event.text.strip(), event.name
 
 
 def _add_tool(builder: TurnBuilder, span: Span) -> None:
-    """A call that the model's messages show too counts once."""
+    """Add a tool span's call and result. A call that the model's messages show too counts once."""
     tool = span.tool
     call = Event(
         "call", id=tool["id"] and str(tool["id"]), name=tool["name"], value=tool["arguments"]
@@ -75,11 +82,11 @@ def _add_tool(builder: TurnBuilder, span: Span) -> None:
         builder.add(call._replace(kind="result", value=tool["result"]))
 
 
-def _count(spent: Spent, span: Span) -> None:
-    spent.ended = max(spent.ended, span.ended)
-    if span.kind == "tool" or spent.usage is None:
+def _add_to_totals(totals: TurnTotals, span: Span) -> None:
+    totals.ended = max(totals.ended, span.ended)
+    if span.kind == "tool" or totals.usage is None:
         return
     if span.usage is None:
-        spent.usage = None
+        totals.usage = None
     else:
-        spent.usage.add(span.usage)
+        totals.usage.add(span.usage)

@@ -1,1 +1,1 @@
-"""Chat messages as other programs write them, read into turns."""
+"""Read chat messages, as other programs write them, into turns."""

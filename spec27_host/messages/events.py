@@ -1,4 +1,4 @@
-"""Read one chat message, in any of the common formats, as the things that happened in it.
+"""Read one chat message, in any common format, as events: text, tool calls and tool results.
 
 The formats are OpenAI's chat completions and Responses, Anthropic's Messages, Gemini's contents,
 Bedrock's Converse, ShareGPT, and the messages of OpenTelemetry's GenAI spans.
@@ -21,20 +21,22 @@ _ROLES = {
     **dict.fromkeys(("system", "developer"), "system"),
 }
 _INLINE_CALL = re.compile(r"<tool_call>((?:(?!<tool_call>).)*?)</tool_call>", re.S)
-_MEDIUM = re.compile(r"image|audio|video|file|document|blob|uri|inline_?data", re.I)
+_ATTACHMENT = re.compile(r"image|audio|video|file|document|blob|uri|inline_?data", re.I)
 _WRAPPED_RESULTS = ("functionResponse", "function_response", "toolResult")
-_UNSAID = ("thinking", "redacted_thinking", "reasoning", "item_reference")
+_HIDDEN_PART_TYPES = ("thinking", "redacted_thinking", "reasoning", "item_reference")
 
 
 class Unreadable(Exception):
-    """The message is a sentence that names what is wrong."""
+    """A logged message or record cannot be read. The error's text is a sentence that says why."""
 
 
 class Event(NamedTuple):
+    """One part of a message: the user's text, the agent's text, a tool call or a tool's result."""
+
     kind: Literal["user", "agent", "call", "result"]
     text: str = ""
     id: str | None = None
-    """Of the call that it is, or that it answers."""
+    """The id of the tool call, for a call or a result."""
     name: str | None = None
     value: Any = None
     """A call's arguments, or its result."""
@@ -48,11 +50,11 @@ def is_a_message(value: Any) -> bool:
 
 
 def events_of(message: Any) -> Iterator[Event]:
-    """A system message has none."""
+    """Yield the events in one message. A system message has none. Raises Unreadable."""
     if not is_a_message(message):
         raise Unreadable("It is not a message: it has no role.")
     if "role" not in message and _is_a_responses_item(message):
-        yield from _of_a_part(message, "agent")
+        yield from _events_of_part(message, "agent")
         return
     speaker = (text(message, "role") or text(message, "from")).strip().lower()
     if speaker not in _ROLES:
@@ -66,37 +68,40 @@ def events_of(message: Any) -> Iterator[Event]:
     elif role == "result":
         yield from _results(message, content)
     elif role != "system":
-        yield from _of_speech(message, content, "user" if role == "user" else "agent")
+        yield from _events_of_speaker(message, content, "user" if role == "user" else "agent")
 
 
-def _of_speech(
+def _events_of_speaker(
     message: dict[str, Any], content: Any, speaker: Literal["user", "agent"]
 ) -> Iterator[Event]:
-    more = [text(message, "refusal"), text(message, "audio", "transcript")]
-    written = [parsed(message.get(key)) for key in ("tool_calls", "toolCalls", "function_call")]
-    calls = [
-        c for each in filter(None, written) for c in (each if isinstance(each, list) else [each])
-    ]
+    """Yield the events in a user's or an agent's message: its content, then its tool calls."""
+    other_texts = [text(message, "refusal"), text(message, "audio", "transcript")]
+    calls = []
+    for key in ("tool_calls", "toolCalls", "function_call"):
+        if written := parsed(message.get(key)):
+            calls += written if isinstance(written, list) else [written]
     if speaker == "agent" and isinstance(content, str) and "<tool_call>" in content:
         inline = [parsed(found.strip()) for found in _INLINE_CALL.findall(content)]
         if all(text(call, "name") for call in inline):
             calls, content = calls + inline, _INLINE_CALL.sub("", content).strip() or None
-    if content is None and not (calls or any(more) or "content" in message):
+    if content is None and not (calls or any(other_texts) or "content" in message):
         raise Unreadable("It has no content.")
-    for part in [*(content if isinstance(content, list) else [content]), *filter(None, more)]:
+    parts = content if isinstance(content, list) else [content]
+    for part in [*parts, *filter(None, other_texts)]:
         if isinstance(part, dict):
-            yield from _of_a_part(part, speaker)
+            yield from _events_of_part(part, speaker)
         elif part is not None:
             yield Event(speaker, str(part))
     yield from map(_call, calls)
 
 
-def _of_a_part(part: dict[str, Any], speaker: Literal["user", "agent"]) -> Iterator[Event]:
+def _events_of_part(part: dict[str, Any], speaker: Literal["user", "agent"]) -> Iterator[Event]:
+    """Yield the events in one part of a message. An attachment becomes a note such as `[image]`."""
     kind = text(part, "type")
     wrapped_call = (
         part.get("functionCall") or part.get("toolUse") or (not kind and part.get("function_call"))
     )
-    if kind in _UNSAID or part.get("thought"):
+    if kind in _HIDDEN_PART_TYPES or part.get("thought"):
         return
     if _is_a_result(part):
         yield _result(part)
@@ -108,20 +113,25 @@ def _of_a_part(part: dict[str, Any], speaker: Literal["user", "agent"]) -> Itera
             yield _result(part)._replace(id=_call(part).id)
     elif (said := _text_of(part)) is not None:
         yield Event(speaker, said)
-    elif medium := _MEDIUM.search(kind or " ".join(part)):
-        yield Event(speaker, f"[{medium[0].lower()}]")
-    else:  # It may hold words, which checks must see.
+    elif attachment := _ATTACHMENT.search(kind or " ".join(part)):
+        yield Event(speaker, f"[{attachment[0].lower()}]")
+    else:  # A part of an unknown kind may hold text, which checks must see.
         yield Event(speaker, json.dumps(part, ensure_ascii=False))
 
 
 def _text_of(part: dict[str, Any]) -> str | None:
-    """None for an image or another attachment."""
-    keys = ["text", "refusal", *(["content"] if text(part, "type").endswith("text") else [])]
-    found = [part[key] for key in keys if isinstance(part.get(key), str)]
-    return str(found[0]) if found else text(part, "text", "value") or None
+    """Return a part's text, or None for an image or another attachment."""
+    keys = ["text", "refusal"]
+    if text(part, "type").endswith("text"):
+        keys.append("content")
+    for key in keys:
+        if isinstance(part.get(key), str):
+            return str(part[key])
+    return text(part, "text", "value") or None
 
 
 def _is_a_responses_item(value: dict[str, Any]) -> bool:
+    """Whether a value is an item of OpenAI's Responses API that has no role, such as a call."""
     kind = text(value, "type")
     return kind.endswith(("_call", "_call_output")) or kind in ("reasoning", "item_reference")
 
@@ -147,6 +157,7 @@ def _call(call: Any) -> Event:
 
 
 def _results(message: dict[str, Any], content: Any) -> Iterator[Event]:
+    """Yield the results in a message whose role is that of a tool."""
     if parts := [part for part in items(content) if _is_a_result(part)]:
         yield from map(_result, parts)
     else:
@@ -162,4 +173,5 @@ def _result(part: dict[str, Any]) -> Event:
 
 
 def _first(data: Any, *keys: str) -> Any:
+    """Return the value of the first of these keys that `data` has, or None."""
     return next((value for key in keys if (value := get(data, key)) is not None), None)
