@@ -47,7 +47,7 @@ class Cluster:
         command += ["--object-store-memory=100000000", f"--min-worker-port={number + 10}000"]
         command += [f"--max-worker-port={number + 10}999"]
         command += [f"--address={ADDRESS}"] if self._nodes else head
-        own = ["--pid", "--fork", "--kill-child", "--mount-proc"] * bool(self._nodes)
+        own = ["--pid", "--fork", "--kill-child", "--mount-proc"] if self._nodes else []
         blind = ["sh", "-c", 'mount -t tmpfs none "$0" && exec "$@"', self._unseen]
         log = self.folder / f"node-{number}.log"
         with log.open("w") as file:

@@ -10,7 +10,7 @@ from typing import Any
 
 import msgspec
 
-from spec27_host.cluster.parcel import Parcel, unpack
+from spec27_host.cluster.bundle import AgentBundle, unpack
 from spec27_host.log import logger
 from spec27_host.records import errors
 from spec27_host.records.past import BACKTRACKED, Past
@@ -23,8 +23,10 @@ from spec27_host.runtime.local_session import LocalSession
 
 
 class Report(msgspec.Struct, kw_only=True, omit_defaults=True):
+    """A node's answer to a call: what has changed in the session, and any error or warnings."""
+
     transcript: Transcript | None = None
-    """With only the turns since the last report."""
+    """The transcript, with only the turns since the last report."""
     unmasked_turns: list[Turn] = []
     """The same turns, if a secret was masked in them."""
     unmasked_world: WorldRecord | None = None
@@ -34,24 +36,27 @@ class Report(msgspec.Struct, kw_only=True, omit_defaults=True):
     past: Past | None = None
     packed_traffic: bytes | None = None
     error: tuple[str, str] | None = None
-    """Its class's name, and its message."""
-    wants_turn: bool = False
-    """Whether it waits for the rate limit, and so for `proceed`."""
+    """The name of the error's class, and its message."""
+    waits_for_rate_limit: bool = False
+    """Whether the session waits for the rate limit. The run calls `proceed` to let it go on."""
     warnings: list[str] = []
 
 
-class _Held:
-    """An open session, and how much of it the run has been told."""
+class _OpenSession:
+    """An open session, and how many of its turns have been reported to the run."""
 
     session: LocalSession
 
     def __init__(self) -> None:
-        self.told = 0
+        self.reported_turns = 0
         self.asked, self.granted = asyncio.Event(), asyncio.Event()
         self.sending: asyncio.Task[object] | None = None
 
     async def wait_for_permission(self) -> float:
-        """The session's pace. The run keeps the rate limit, since it spans the nodes."""
+        """Wait until the run allows the next message. This is the session's `Pace`.
+
+        The run enforces the rate limit, because the limit spans all the nodes.
+        """
         self.asked.set()
         await self.granted.wait()
         self.granted.clear()
@@ -59,6 +64,8 @@ class _Held:
 
 
 class _Warnings(logging.Handler):
+    """Collects the node's warnings, which go to the run with the next report."""
+
     def __init__(self) -> None:
         super().__init__(logging.WARNING)
         self.unsent: list[str] = []
@@ -68,14 +75,17 @@ class _Warnings(logging.Handler):
 
 
 class Node:
+    """Runs sessions on one machine. Most of its methods return an encoded `Report`."""
+
     def __init__(self) -> None:
         self._host = LocalHost()
         self._agents: dict[int, Agent] = {}
-        self._held: dict[str, _Held] = {}
+        self._sessions: dict[str, _OpenSession] = {}
         self._root = os.path.realpath(tempfile.mkdtemp(prefix="spec27-sent-"))
-        self._copies = re.compile(re.escape(os.fsencode(self._root)) + rb"/\d+(-\d+)?")
-        # Ray kills this process outright when its run dies, and the files may hold keys.
-        self._janitor = subprocess.Popen(
+        self._copy_prefix = re.compile(re.escape(os.fsencode(self._root)) + rb"/\d+(-\d+)?")
+        # Ray kills this process outright when its run dies, and the files may hold keys. This
+        # shell removes them once its input closes, which happens however this process ends.
+        self._cleaner = subprocess.Popen(
             ["sh", "-c", 'read _; rm -rf "$0"', self._root],
             stdin=subprocess.PIPE,
             start_new_session=True,
@@ -88,9 +98,10 @@ class Node:
 
         return version("spec27-host")
 
-    async def install(self, number: int, parcel: Parcel) -> bytes:
+    async def install(self, number: int, bundle: AgentBundle) -> bytes:
+        """Unpack an agent's files, and keep the agent under `number`."""
         try:
-            self._agents[number] = await asyncio.to_thread(unpack, parcel, f"{self._root}/{number}")
+            self._agents[number] = await asyncio.to_thread(unpack, bundle, f"{self._root}/{number}")
         except (errors.ConfigError, OSError) as error:
             return self._encode(Report(error=("ConfigError", str(error))))
         return self._encode(Report())
@@ -104,10 +115,10 @@ class Node:
         past: bytes,
         may_branch: bool,
     ) -> bytes:
-        agent, held = self._agents[number], _Held()
-        pace = held.wait_for_permission if agent.rate_limit else None
+        agent, entry = self._agents[number], _OpenSession()
+        pace = entry.wait_for_permission if agent.rate_limit else None
         try:
-            held.session = await self._host.open(
+            entry.session = await self._host.open(
                 agent,
                 context=context,
                 given=msgspec.json.decode(given),
@@ -117,70 +128,75 @@ class Node:
                 past=msgspec.json.decode(past, type=Past | None),
             )
         except errors.Spec27Error as error:
-            return self._encode(Report(transcript=error.transcript, error=_named(error)))
-        self._held[held.session.id] = held
-        return self._report(held)
+            return self._encode(Report(transcript=error.transcript, error=_name_and_message(error)))
+        self._sessions[entry.session.id] = entry
+        return self._report(entry)
 
-    async def send(self, name: str, text: str, seconds_left: float) -> bytes:
-        held = self._held[name]
-        held.sending = asyncio.create_task(held.session.send(text, seconds_left))
-        return await self._next(held)
+    async def send(self, session_id: str, text: str, seconds_left: float) -> bytes:
+        entry = self._sessions[session_id]
+        entry.sending = asyncio.create_task(entry.session.send(text, seconds_left))
+        return await self._wait_for_turn(entry)
 
-    async def proceed(self, name: str) -> bytes:
-        self._held[name].granted.set()
-        return await self._next(self._held[name])
+    async def proceed(self, session_id: str) -> bytes:
+        """Let a session that waits for the rate limit send its message."""
+        entry = self._sessions[session_id]
+        entry.granted.set()
+        return await self._wait_for_turn(entry)
 
     async def close(
-        self, name: str, ending: Ending, reason: str | None, failure: Failure | None
+        self, session_id: str, ending: Ending, reason: str | None, failure: Failure | None
     ) -> bytes:
-        if (held := self._held.pop(name, None)) is None:
+        if (entry := self._sessions.pop(session_id, None)) is None:
             return self._encode(Report())
-        if held.sending is not None and held.sending.cancel():
-            await asyncio.wait([held.sending])
-        await held.session.close(ending, reason, failure)
-        return self._report(held)
+        if entry.sending is not None and entry.sending.cancel():
+            await asyncio.wait([entry.sending])
+        await entry.session.close(ending, reason, failure)
+        return self._report(entry)
 
     async def shut_down(self) -> None:
         await self._host.aclose()
-        await asyncio.to_thread(self._janitor.communicate)
+        await asyncio.to_thread(self._cleaner.communicate)
 
-    async def _next(self, held: _Held) -> bytes:
-        assert held.sending is not None
-        asked: asyncio.Task[object] = asyncio.create_task(held.asked.wait())
-        await asyncio.wait([held.sending, asked], return_when=asyncio.FIRST_COMPLETED)
+    async def _wait_for_turn(self, entry: _OpenSession) -> bytes:
+        """Wait until the turn ends or stops for the rate limit, and report which."""
+        assert entry.sending is not None
+        asked: asyncio.Task[object] = asyncio.create_task(entry.asked.wait())
+        await asyncio.wait([entry.sending, asked], return_when=asyncio.FIRST_COMPLETED)
         asked.cancel()
-        held.asked.clear()
-        if not held.sending.done():
-            return self._encode(Report(wants_turn=True))
-        if held.sending.cancelled():
+        entry.asked.clear()
+        if not entry.sending.done():
+            return self._encode(Report(waits_for_rate_limit=True))
+        if entry.sending.cancelled():
             return self._encode(Report())  # `close` reports the rest.
-        return self._report(held, held.sending.exception())
+        return self._report(entry, entry.sending.exception())
 
-    def _report(self, held: _Held, error: BaseException | None = None) -> bytes:
-        whole = held.session.transcript
-        turns, unmasked = whole.turns[held.told :], held.session.unmasked_turns[held.told :]
-        held.told = len(whole.turns)
-        if whole.ending is not None:
-            self._held.pop(whole.id, None)
+    def _report(self, entry: _OpenSession, error: BaseException | None = None) -> bytes:
+        transcript = entry.session.transcript
+        turns = transcript.turns[entry.reported_turns :]
+        unmasked = entry.session.unmasked_turns[entry.reported_turns :]
+        entry.reported_turns = len(transcript.turns)
+        if transcript.ending is not None:
+            self._sessions.pop(transcript.id, None)
         report = Report(
-            transcript=msgspec.structs.replace(whole, turns=turns),
+            transcript=msgspec.structs.replace(transcript, turns=turns),
             unmasked_turns=[] if unmasked == turns else unmasked,
-            unmasked_world=held.session.unmasked_world,
-            read_context=held.session.read_context,
-            recorded=held.session.recorded,
-            unused=held.session.unused,
-            past=held.session.past if whole.reason == BACKTRACKED else None,
-            packed_traffic=held.session.packed_traffic,
-            error=None if error is None else _named(error),
+            unmasked_world=entry.session.unmasked_world,
+            read_context=entry.session.read_context,
+            recorded=entry.session.recorded,
+            unused=entry.session.unused,
+            past=entry.session.past if transcript.reason == BACKTRACKED else None,
+            packed_traffic=entry.session.packed_traffic,
+            error=None if error is None else _name_and_message(error),
         )
         return self._encode(report)
 
     def _encode(self, report: Report) -> bytes:
         report.warnings, self._warnings.unsent = self._warnings.unsent, []
-        # Errors and logs name the files where their author has them.
-        return self._copies.sub(b"", msgspec.json.encode(report))
+        # Strip the folder of the copies, so that errors and logs show the user's own paths.
+        return self._copy_prefix.sub(b"", msgspec.json.encode(report))
 
 
-def _named(error: BaseException) -> tuple[str, str]:
-    is_ours = isinstance(error, errors.Spec27Error)
-    return type(error).__name__ if is_ours else "HostError", str(error)
+def _name_and_message(error: BaseException) -> tuple[str, str]:
+    """Return an error as `Report.error` holds it. An error that is not ours becomes HostError."""
+    name = type(error).__name__ if isinstance(error, errors.Spec27Error) else "HostError"
+    return name, str(error)

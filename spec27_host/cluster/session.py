@@ -9,9 +9,9 @@ import msgspec
 from msgspec.structs import replace
 
 from spec27._msgpack import utf8
-from spec27_host.cluster.member import Member, NodeLost
+from spec27_host.cluster.bundle import AgentBundle
 from spec27_host.cluster.node import Report
-from spec27_host.cluster.parcel import Parcel
+from spec27_host.cluster.node_handle import NodeHandle, NodeLost
 from spec27_host.records import errors
 from spec27_host.records.past import BACKTRACKED, Past
 from spec27_host.records.state import WorldRecord
@@ -23,40 +23,49 @@ from spec27_host.runtime.request import Request
 from spec27_host.runtime.tracing import ConversationTrace
 
 _CLOSE_TIMEOUT_SECONDS = 60.0  # Ray takes about half of this to give up on a silent node.
-_SHUTDOWN_SECONDS = 2.0  # For a machine that is going down to be gone.
+_SHUTDOWN_SECONDS = 2.0  # How long a machine that is shutting down may still answer.
 
 
 class RemoteSession:
     """Passes each call to the node's own session, and keeps a copy of its transcript."""
 
-    def __init__(self, request: Request, member: Member, pace: Pace | None) -> None:
+    def __init__(self, request: Request, handle: NodeHandle, pace: Pace | None) -> None:
         self.transcript = Transcript(id=request.id)
         self.unmasked_turns: list[Turn] = []
         self.unmasked_world: WorldRecord | None = None
-        self.node: str | None = member.name
+        self.node: str | None = handle.name
         self.read_context = False
         self.recorded: list[Recorded] = []
         self.unused: list[Recorded] = []
         self.past: Past | None = None
         self.packed_traffic: bytes | None = None
         self._request = request
-        self._member = member
+        self._handle = handle
         self._pace = pace
         self._trace = ConversationTrace(request)
         self._is_open = True
-        member.load += 1
+        handle.load += 1
 
     def mask(self, text: str) -> str:
         return self._request.mask(text)
 
     async def start(
-        self, agent_number: int, parcel: Parcel, plan: TrafficPlan | None, past: Past | None
+        self, agent_number: int, bundle: AgentBundle, plan: TrafficPlan | None, past: Past | None
     ) -> None:
+        """Open the session on the node, sending the agent's files first if the node lacks them."""
         try:
-            await self._member.install(agent_number, parcel)
-            context, given = self._request.context, self._request.given
-            more = (plan, msgspec.json.encode(past), self._request.may_branch)
-            await self._apply(await self._member.ask("open", agent_number, context, given, *more))
+            await self._handle.install(agent_number, bundle)
+            request = self._request
+            report = await self._handle.ask(
+                "open",
+                agent_number,
+                request.context,
+                request.given,
+                plan,
+                msgspec.json.encode(past),
+                request.may_branch,
+            )
+            await self._apply(report)
         except BaseException:
             self._end(Ending.CANCELLED)
             raise
@@ -64,13 +73,13 @@ class RemoteSession:
             self._end(self.transcript.ending)
 
     async def send(self, text: str, seconds_left: float = math.inf) -> Turn:
-        name = self.transcript.id
+        session_id = self.transcript.id
         span = self._trace.begin_turn(len(self.transcript.turns))
         try:
-            report = await self._member.ask("send", name, utf8(text).decode(), seconds_left)
-            while report.wants_turn and self._pace is not None:
+            report = await self._handle.ask("send", session_id, utf8(text).decode(), seconds_left)
+            while report.waits_for_rate_limit and self._pace is not None:
                 await anyio.sleep(max(0, await self._pace() - time.monotonic()))
-                report = await self._member.ask("proceed", name)
+                report = await self._handle.ask("proceed", session_id)
             await self._apply(report)
         except NodeLost:
             raise self._end_as_lost() from None
@@ -86,15 +95,16 @@ class RemoteSession:
         elif ending is Ending.CANCELLED or not (
             world_of(self._request.agent) or reason == BACKTRACKED
         ):
-            # All has been said, so a node that is lost now costs nothing.
+            # Every turn has been reported, so losing the node at this point loses nothing.
             with anyio.move_on_after(_CLOSE_TIMEOUT_SECONDS, shield=True):
                 await self._close_on_the_node(ending, reason, failure)
             self._end(ending, reason, failure)
         else:
-            # The node has yet to read the state or send the past, and it keeps the deadlines.
+            # The node must still read the world's state or send the `Past`. It enforces the
+            # deadlines itself, so there is no timeout here.
             try:
                 await self._close_on_the_node(ending, reason, failure)
-                self._end_as_lost()  # Unless the node has given it an ending.
+                self._end_as_lost()  # This has no effect if the node has reported an ending.
             finally:
                 self._end(Ending.CANCELLED)
 
@@ -102,10 +112,11 @@ class RemoteSession:
         self, ending: Ending, reason: str | None, failure: Failure | None
     ) -> None:
         with suppress(NodeLost, errors.HostError):
-            name = self.transcript.id
-            await self._apply(await self._member.ask("close", name, ending, reason, failure))
+            session_id = self.transcript.id
+            await self._apply(await self._handle.ask("close", session_id, ending, reason, failure))
 
     def _end_as_lost(self) -> errors.HostError:
+        """End the conversation because its node was lost, and return the error to raise."""
         message = f"The node {self.node} was lost."
         self._end(Ending.HOST_ERROR, NODE_LOST, Failure("HostError", message))
         return errors.HostError(message)
@@ -113,22 +124,24 @@ class RemoteSession:
     def _end(
         self, ending: Ending, reason: str | None = None, failure: Failure | None = None
     ) -> None:
+        """Give the transcript this ending unless it has one, and free the session's place."""
         if self.transcript.ending is None:
             self.transcript = replace(self.transcript, ending=ending, reason=reason, error=failure)
         if self._is_open:
             self._is_open = False
-            self._member.load -= 1
+            self._handle.load -= 1
             self._trace.end(self.transcript)
 
     async def _apply(self, report: Report) -> None:
-        """Bring the copy up to date, and raise the node's error if it had one."""
-        if (news := report.transcript) is not None:
-            if news.reason in ("SIGKILL", "SIGTERM", "warden_died", "lost"):
-                # A machine that is going down may kill a sandbox first, which is no agent's fault.
+        """Update the copy of the transcript from a report, and raise the node's error if any."""
+        if (update := report.transcript) is not None:
+            if update.reason in ("SIGKILL", "SIGTERM", "warden_died", "lost"):
+                # A machine that is shutting down may kill a sandbox first. The agent must not be
+                # blamed for that, so wait and see whether the node still answers.
                 await anyio.sleep(_SHUTDOWN_SECONDS)
-                await self._member.call("version")
-            self.transcript = replace(news, turns=self.transcript.turns + news.turns)
-            self.unmasked_turns += report.unmasked_turns or news.turns
+                await self._handle.call("version")
+            self.transcript = replace(update, turns=self.transcript.turns + update.turns)
+            self.unmasked_turns += report.unmasked_turns or update.turns
             self.unmasked_world = report.unmasked_world
             self.read_context = report.read_context
             self.recorded, self.unused = report.recorded, report.unused

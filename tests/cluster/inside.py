@@ -14,7 +14,7 @@ from lock import ATTACKER, LOCK
 from model_server import roles, says, verdict
 from pack_builder import human, manifest, scripted
 from ray_cluster import ADDRESS, cluster
-from spec27_host.cluster.host import SURVEY_EVERY
+from spec27_host.cluster.host import NODE_REFRESH_SECONDS
 from spec27_host.store import waits
 from spec27_host.store.place import Place
 from spec27_host.store.store import Store
@@ -285,7 +285,7 @@ def test_a_node_that_joins_late_gets_conversations(project, nodes):
     with playing("--concurrency=8") as (process, store, run_id):
         first = eventually(lambda: len(found := waits.waiting(store)) == 8 and found, 60)
         nodes.start_node()
-        time.sleep(SURVEY_EVERY)
+        time.sleep(NODE_REFRESH_SECONDS)
         for _ in range(2):
             for name in eventually(lambda: len(found := waits.waiting(store)) == 8 and found, 60):
                 waits.submit(store, name, "b")
@@ -310,7 +310,7 @@ def test_the_death_of_the_head_leaves_a_run_to_resume(project, nodes, tmp_path):
         eventually(lambda: any(r.verdict == "passed" for _, r in store.results(run_id)), 60)
         # This node is still starting its host when the head dies. Ray never fails the calls to it.
         nodes.start_node(PYTHONPATH=str(tmp_path))
-        time.sleep(2 * SURVEY_EVERY)
+        time.sleep(2 * NODE_REFRESH_SECONDS)
         nodes.kill_the_head()
         found = json.loads(process.communicate(timeout=200)[0])
     summary = found["summary"]
