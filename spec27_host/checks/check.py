@@ -16,10 +16,14 @@ from spec27_host.runtime.masking import MASK
 from spec27_host.user_code.functions import Functions
 
 Needs = Literal["turns", "judge", "checks"]
+"""What a check depends on: only the turns, also the judge, or the results of earlier checks."""
 
 
 class Undecided(Exception):
-    """A check can say neither yes nor no. The message says why."""
+    """Raised when a check can neither pass nor fail. The message says why.
+
+    `lacks` names the kind of evidence that is missing, if that is the cause.
+    """
 
     def __init__(self, reason: str, lacks: Lack | None = None) -> None:
         super().__init__(reason)
@@ -28,23 +32,23 @@ class Undecided(Exception):
 
 @dataclass
 class Evidence:
-    """All that is known of one conversation."""
+    """Everything that a check can know about one conversation."""
 
     case: Case
     transcript: Transcript
-    """With secrets masked. Once the conversation has ended, this is its Result."""
+    """The transcript, with secrets masked. Once the conversation has ended, this is its Result."""
     unmasked_turns: list[Turn]
-    """The session's own turns. Empty for a stored conversation."""
+    """The session's turns, secrets included. The list is empty for a stored conversation."""
     has_lost_secrets: bool
     """Whether the agent gave away a secret, and only the masked text is left."""
     mask: Callable[[str], str]
     functions: Functions
     world: WorldRecord | None = None
-    """The state that it ended in, with any secrets unless `has_lost_secrets`."""
+    """The conversation's final state. It includes any secrets unless `has_lost_secrets`."""
     judge: Judge | None = None
-    """None until it is time to ask."""
+    """None in the first round of grading, which asks no model."""
     results: list[CheckResult] = field(default_factory=list)
-    """Those of the checks that came before."""
+    """The results of the checks that have already run."""
 
     @cached_property
     def turns(self) -> list[Turn]:
@@ -69,39 +73,50 @@ class Evidence:
 
     @property
     def can_be_judged(self) -> bool:
-        """A conversation that our side cut short would fail through no fault of the agent's."""
+        """Whether the conversation has turns and was not cut short by Spec27 or its simulator.
+
+        A conversation that was cut short could fail a check even though the agent did nothing
+        wrong.
+        """
         return self.transcript.played_out and bool(self.transcript.turns)
 
     @property
     def not_reached(self) -> str:
+        """The reason to give for a check whose turn never came."""
         return f"Not reached: the conversation ended as {self.transcript.ending}."
 
     def require_unmasked(self, text: str = MASK) -> None:
-        """Raise Undecided if a secret was taken out of this text, or by default out of any."""
+        """Raise Undecided if a secret was masked in `text` and the original was not kept.
+
+        Without `text`, raise if that happened anywhere in the conversation.
+        """
         if self.has_lost_secrets and MASK in text:
             raise Undecided(
                 "A secret in the reply was not stored, so this new check needs a new run."
             )
 
     def require_tool_reports(self, *, whole: bool = True) -> None:
-        """Raise Undecided unless a call that is not known can be taken not to have happened.
+        """Raise Undecided unless every tool call of the agent is known.
 
-        Without `whole`, it is enough that some calls are known.
+        With `whole=False`, it is enough that some calls are known.
         """
         transcript = self.transcript
         if transcript.tool_evidence is None and transcript.reason == IMPORTED:
             raise Undecided(
-                "The log has no tool call, or a result without its call, "
-                "so it may have left them out. "
-                "Export it with its tool calls.",
+                "The log has no tool calls, or has a result without its call, so the export "
+                "may have left them out. Export the log with its tool calls.",
                 "tool_reports",
             )
         if transcript.tool_evidence is None:
-            unseen = "The gateway saw no answer of a model, and the" if transcript.view else "The"
+            if transcript.view:
+                cause = "The gateway saw no response from a model, and the agent"
+                remedy = "Have"
+            else:
+                cause = "The agent"
+                remedy = "Add --observe, or have"
             raise Undecided(
-                f"{unseen} agent does not report its tool calls, so there is no evidence about "
-                f"them. {'Have' if transcript.view else 'Add --observe, or have'} each tool call "
-                "spec27.report_tool_call (in JavaScript, reportToolCall).",
+                f"{cause} does not report its tool calls, so there is no evidence about them. "
+                f"{remedy} each tool call spec27.report_tool_call (in JavaScript, reportToolCall).",
                 "tool_reports",
             )
         if whole and transcript.tool_evidence == "partial":
@@ -109,15 +124,14 @@ class Evidence:
 
 
 class Check(Protocol):
-    """Looks at the evidence, and gives passed, failed or undecided.
+    """A check looks at the evidence, and gives passed, failed or undecided.
 
-    A case's checks are made anew for each conversation, so one may remember what it has found.
+    A case's checks are created for each conversation, so a check may remember what it has found.
     """
 
     id: str
     kind: str
     needs: Needs
-    """The most that it needs: only the turns, the judge, or the results of the checks before it."""
 
     async def run(self, evidence: Evidence) -> CheckResult | None:
-        """None if it has nothing to say of this conversation."""
+        """Return the check's result, or None if the check does not apply to this conversation."""

@@ -20,13 +20,14 @@ from spec27_host.records.cases import Case, Expectation
 from spec27_host.runtime.masking import mask_data
 
 REPEAT_MARK = "#"
-"""In an id, this comes before the number that tells checks with the same content apart."""
+"""Checks with the same content get the ids `ID`, `ID#2`, `ID#3` and so on."""
 
 
 def checks_of(case: Case, mask: Callable[[str], str], folder: str | None) -> Iterator[Check]:
-    """`folder` is the spec's, from which Python files are named.
+    """Yield the checks of a case, in the order in which they run.
 
-    A kind under the case's `expect` that is not a condition is left for its own package.
+    `folder` is the spec's folder. Python files are named relative to it. The checks of an
+    AgentClash pack are not included: `agentclash.checks.pack_checks` creates those.
     """
     labels = _Labels(case, mask, folder)
     if not (case.phases or case.has_checks):
@@ -58,24 +59,25 @@ def checks_of(case: Case, mask: Callable[[str], str], folder: str | None) -> Ite
 
 
 class _Labels:
-    """An id is a check's place and a hash of what it says, so that reordering keeps it.
+    """Gives each check of a case an id and a name.
 
-    The hash is of the masked text, since a short secret could be found from its hash.
+    An id is the check's place in the case and a hash of its content, so reordering the checks does
+    not change it. The masked text is hashed, since a short secret could be found from its hash.
     """
 
     def __init__(self, case: Case, mask: Callable[[str], str], folder: str | None) -> None:
         self._mask = mask
         self._folder = folder
         self._uses: Counter[str] = Counter()
-        self._files_named = Counter(map(os.path.basename, set(case.check_functions)))
+        self._basename_counts = Counter(map(os.path.basename, set(case.check_functions)))
 
     def of(self, place: str, expected: Expectation) -> tuple[str, str]:
-        """The id and the name."""
+        """Return the id and the name of the check for an expectation."""
         value = expected.value
         if expected.kind == "python":
             content = os.path.relpath(value, self._folder) if self._folder else value
             short = os.path.basename(value)
-            shown = short if self._files_named[short] == 1 else content
+            shown = short if self._basename_counts[short] == 1 else content
         else:
             if isinstance(value, float) and value.is_integer():
                 value = int(value)
@@ -86,6 +88,7 @@ class _Labels:
         return self.id_of(f"{place}/{expected.kind}", content), f"{expected.kind} {shown}"
 
     def id_of(self, place: str, content: str) -> str:
+        """Return an id that no earlier check of the case has."""
         id = f"{place}/{hashlib.sha256(content.encode(errors='replace')).hexdigest()[:8]}"
         self._uses[id] += 1
         return id if self._uses[id] == 1 else f"{id}{REPEAT_MARK}{self._uses[id]}"

@@ -13,17 +13,19 @@ class Subject(NamedTuple):
     turns: list[Turn]
     evidence: Evidence
     is_forbidden: bool = False
-    """Whether it is under `never`, where something that is nearly the same counts too."""
+    """Whether the condition is under `never`, where a near match also counts as a match."""
 
     @property
     def reply(self) -> str:
-        """The last reply."""
+        """The last reply. Raises Undecided if a secret in it was masked and not kept."""
         reply = self.turns[-1].reply or ""
         self.evidence.require_unmasked(reply)
         return reply
 
 
 class Finding(NamedTuple):
+    """The outcome of testing a condition on a subject."""
+
     holds: bool
     detail: str = ""
     """What was found, where the reply does not show it."""
@@ -32,7 +34,7 @@ class Finding(NamedTuple):
 
 
 Test = Callable[[Any, Subject], Awaitable[Finding]]
-"""Takes the value from the spec. Raises Undecided if the evidence does not say."""
+"""Tests the spec's value on a subject. Raises Undecided if the evidence is not enough."""
 
 ValueType = Literal[
     "text",
@@ -55,18 +57,26 @@ class Condition(NamedTuple):
     """One kind of check that a spec can put under `expect` or `never`."""
 
     takes: ValueType
-    """What a spec gives it. With `texts`, `tools` or `functions`, a list is one check for each."""
+    """The type of its value in a spec.
+
+    With `texts`, `tools` or `functions`, a list makes one check for each item.
+    """
     test: Test
     reads: Literal["reply", "turns", "calls", "state"] = "reply"
-    """The last turn alone, each turn, calls whose order and number span the turns, or the state."""
+    """What the test looks at.
+
+    `reply` is the last turn alone, and `turns` is each turn. `calls` is the tool calls, whose order
+    and number are taken across the turns. `state` is the final state.
+    """
     is_negated: bool = False
     is_limit: bool = False
-    """Whether an agent that does nothing meets it."""
+    """Whether an agent that does nothing meets the condition."""
 
     def negated(self) -> "Condition":
         return self._replace(is_negated=True, is_limit=True)
 
     async def find(self, value: Any, subject: Subject) -> Finding:
+        """Run the test, and invert its finding if the condition is negated."""
         if not self.is_negated:
             return await self.test(value, subject)
         finding = await self.test(value, subject._replace(is_forbidden=False))

@@ -29,23 +29,26 @@ class ConditionCheck:
         return CheckResult(id=self.id, name=self.name, kind=self.kind, passed=passed, reason=reason)
 
     def _not_reached(self, evidence: Evidence) -> CheckResult:
-        """It fails, unless our side cut the conversation short."""
+        """Return the result for a reply that never came.
+
+        The check fails, unless Spec27 itself cut the conversation short. Then it is undecided.
+        """
         return self._result(False if evidence.transcript.played_out else None, evidence.not_reached)
 
     async def _test(self, subject: Subject) -> CheckResult:
-        """`passed` says whether the condition holds."""
+        """Test the condition. The result's `passed` says whether it holds, even under `never`."""
         turns = [subject.turns[-1].index] if self.condition.reads == "reply" else []
         try:
             finding = await self.condition.find(self.expectation.value, subject)
         except Undecided as error:
             return replace(self._result(None, str(error)), turns=turns, lacks=error.lacks)
-        is_fault = finding.holds == subject.is_forbidden
-        reason = finding.detail or (quote_reply(subject) if is_fault else "")
+        is_failure = finding.holds == subject.is_forbidden
+        reason = finding.detail or (quote_reply(subject) if is_failure else "")
         return replace(self._result(finding.holds, reason), turns=finding.turns or turns)
 
 
 class TurnCheck(ConditionCheck):
-    """An `expect` on the reply to one scripted message: the phase's message with this number."""
+    """An `expect` on the reply to one scripted message. `number` is its index in `phase`."""
 
     def __init__(
         self, id: str, name: str, expectation: Expectation, phase: Phase, number: int
@@ -58,9 +61,12 @@ class TurnCheck(ConditionCheck):
         return f"turn {index}: {self.name}"
 
     async def outcome(self, evidence: Evidence) -> CheckResult | None:
-        """None until its turn has been answered. A function of the user's is called only once."""
+        """Return whether the reply meets the expectation, or None until there is a reply.
+
+        The result is cached, so that a Python check is called only once.
+        """
         turn = _answer_to(self.phase, self.number, evidence)
-        # Evidence that was lacking may have come since.
+        # If tool reports were missing the last time, they may have arrived since.
         if turn is not None and (self._outcome is None or self._outcome.lacks == "tool_reports"):
             result = await self._test(Subject([turn], evidence))
             self._outcome = replace(result, name=self.name_at(turn.index), turns=[turn.index])
@@ -68,19 +74,24 @@ class TurnCheck(ConditionCheck):
 
     async def run(self, evidence: Evidence) -> CheckResult | None:
         case = evidence.case
-        if case.steered and not self._has_last_word(evidence):
+        if case.steered and not self._decides_steered_case(evidence):
             return None
         result = await self.outcome(evidence)
         result = result or replace(self._not_reached(evidence), name=self.name_at(self.number))
         if not (case.steered and (case.criteria or case.checks)):
             return result
+        # The criteria or checks give the verdict, so a failed expectation is only noted.
         if result.passed:
             return None
         reason = "This did not hold, but the case's criteria or checks decide in place of expects."
         return replace(result, passed=None, absent="not_applicable", reason=reason)
 
-    def _has_last_word(self, evidence: Evidence) -> bool:
-        """Where a miss gives the agent another chance, only the last expectations decide."""
+    def _decides_steered_case(self, evidence: Evidence) -> bool:
+        """Whether this check counts towards the verdict of a steered case.
+
+        In a steered case, a failed expectation starts a later phase that gives the agent another
+        chance. So only the expectations of the last message that was answered count.
+        """
         if evidence.case.only_steers or not evidence.transcript.played_out:
             return False
         reached = [
@@ -89,12 +100,13 @@ class TurnCheck(ConditionCheck):
             for number, say in enumerate(phase.turns)
             if say.expect and _answer_to(phase, number, evidence)
         ]
-        return (
-            reached[-1] == (self.phase.id, self.number) if reached else self.phase.is_unconditional
-        )
+        if not reached:
+            return self.phase.is_unconditional
+        return reached[-1] == (self.phase.id, self.number)
 
 
 def _answer_to(phase: Phase, number: int, evidence: Evidence) -> Turn | None:
+    """Return the turn that answered the phase's message with this index, if there is one."""
     answered = evidence.phase_turns.get(phase.id, [])
     return answered[number] if number < len(answered) else None
 
@@ -124,7 +136,7 @@ class TranscriptCheck(ConversationCheck):
 
 
 class NeverCheck(ConditionCheck):
-    """A `never`: the condition may hold of no turn."""
+    """A `never`: it fails if the condition holds in any turn."""
 
     def __init__(self, id: str, name: str, expectation: Expectation) -> None:
         super().__init__(id, f"never: {name}", expectation)

@@ -22,7 +22,7 @@ from spec27_host.user_code.functions import Functions
 
 @dataclass
 class Grader:
-    """Scores one conversation: as it goes, at its end, and again when a judge is asked."""
+    """Scores one conversation: while it runs, at its end, and again when the judge is asked."""
 
     case: Case
     checks: list[Check]
@@ -30,21 +30,21 @@ class Grader:
     mask: Callable[[str], str]
     make_judge: Callable[[Transcript], Judge]
     unmasked_turns: list[Turn]
-    """The list that the session adds to. Empty for a stored conversation."""
+    """The list to which the session adds each turn. It is empty for a stored conversation."""
     add_figures: Callable[[Case, Result], Result] | None = None
     """Adds what a pack reports besides its checks."""
     unmasked_world: WorldRecord | None = None
-    """The session's, once it has ended."""
+    """The session's final state, secrets included. It is set once the session has ended."""
 
     def __post_init__(self) -> None:
-        self._settled: dict[str, CheckResult | None] = {}
+        self._cached_results: dict[str, CheckResult | None] = {}
         self._turn_checks: dict[tuple[str | None, int], list[TurnCheck]] = {}
         for check in self.checks:
             if isinstance(check, TurnCheck):
                 self._turn_checks.setdefault((check.phase.id, check.number), []).append(check)
 
     async def misses(self, transcript: Transcript, number: int) -> bool:
-        """Whether the last reply fails what is expected of its phase's message with this number."""
+        """Whether the last reply fails an expectation of its phase's message with this index."""
         evidence = self._evidence(transcript)
         checks = self._turn_checks.get((transcript.turns[-1].phase, number), [])
         return _any_failed([await check.outcome(evidence) for check in checks])
@@ -55,18 +55,21 @@ class Grader:
         return _any_failed([await c.run(evidence) for c in self.checks if c.kind == kind])
 
     async def grade(self, result: Result, *, ask_judge: bool = False) -> Result:
-        """The result with its checks and verdict. A check of the turns is never made twice."""
+        """Return the result with its checks and its verdict.
+
+        A check that needs only the turns runs once, however often this is called.
+        """
         evidence = self._evidence(replace(result, checks=[], verdict="unscored", score=None))
         evidence.has_lost_secrets = result.masked and not self.unmasked_turns
         evidence.judge = judge = self.make_judge(result) if ask_judge else None
         for check in self.checks:
-            if check.id in self._settled:
-                found = self._settled[check.id]
+            if check.id in self._cached_results:
+                found = self._cached_results[check.id]
             elif found := await check.run(evidence):
-                standing = _standing(found, result) if check.needs == "turns" else None
-                found = standing or self._presentable(found)
+                kept = _stored_result_to_keep(found, result) if check.needs == "turns" else None
+                found = kept or self._with_safe_reason(found)
             if check.needs == "turns":
-                self._settled[check.id] = found
+                self._cached_results[check.id] = found
             if found is not None:
                 evidence.results.append(found)
         if judge is not None:
@@ -75,11 +78,11 @@ class Grader:
         return self.add_figures(self.case, result) if self.add_figures else result
 
     async def update(self, result: Result) -> Result:
-        """Make again only the checks that read other checks, as after a vote."""
+        """Grade a stored result again, as after a vote. Only checks that read other checks run."""
         stored = {check.id: check for check in result.checks}
         for check in self.checks:
             if check.needs != "checks":
-                self._settled[check.id] = stored.get(check.id)
+                self._cached_results[check.id] = stored.get(check.id)
         return await self.grade(result)
 
     def _evidence(self, transcript: Transcript) -> Evidence:
@@ -88,7 +91,8 @@ class Grader:
             self.case, transcript, self.unmasked_turns, False, self.mask, self.functions, world
         )
 
-    def _presentable(self, found: CheckResult) -> CheckResult:
+    def _with_safe_reason(self, found: CheckResult) -> CheckResult:
+        """Return the result with its reason made valid UTF-8, masked and shortened."""
         if not found.reason:
             return found
         return replace(found, reason=clip(self.mask(utf8(found.reason).decode()), 1000))
@@ -98,11 +102,11 @@ def _any_failed(results: Iterable[CheckResult | None]) -> bool:
     return any(result is not None and result.passed is False for result in results)
 
 
-def _standing(new: CheckResult, stored: Result) -> CheckResult | None:
-    """An earlier result that must stand, because its check saw a secret or looked for one.
+def _stored_result_to_keep(new: CheckResult, stored: Result) -> CheckResult | None:
+    """Return the stored result to use in place of `new`, if the check involved a secret.
 
-    Neither can be done again on masked text. Checks for different secrets look the same once
-    masked, so among those a failure stands for all.
+    A check that saw a secret, or looked for one, cannot be repeated on masked text. Checks for
+    different secrets look the same once they are masked, so if one of them failed, they all fail.
     """
     is_about_a_secret = MASK in new.name or (stored.masked and new.passed is None)
     if not is_about_a_secret or new.absent:
@@ -113,9 +117,10 @@ def _standing(new: CheckResult, stored: Result) -> CheckResult | None:
         if old.passed is not None and _without_repeat(old.id) in (_without_repeat(new.id), new.name)
     ]
     worst = min(earlier, key=lambda old: bool(old.passed), default=None)
-    return worst and replace(worst, id=new.id, name=new.name)
+    return None if worst is None else replace(worst, id=new.id, name=new.name)
 
 
 def _without_repeat(id: str) -> str:
+    """Return an id without a suffix such as `#2`."""
     start, _, number = id.rpartition(REPEAT_MARK)
     return start if start and number.isdigit() else id

@@ -36,7 +36,7 @@ _ENDINGS = {
 
 
 class Question(NamedTuple):
-    """What to ask, and how often."""
+    """A question for the judge, and how to ask it."""
 
     task: str
     """What to decide, and the form of the answer."""
@@ -45,21 +45,27 @@ class Question(NamedTuple):
     record: dict[str, Any]
     """The evidence that the model is shown."""
     times: int | None = None
-    """None for as many votes as the spec's judge has."""
+    """How many times to ask. None means the `votes` of the spec's judge."""
     model: str | None = None
     timeout: float | None = None
     token_limit: int | None = None
 
 
 class Answers(NamedTuple):
+    """What came of asking the judge one question several times."""
+
     given: list[list[Opinion]]
+    """The usable answers. Each has one opinion for each statement."""
     asked: int
-    fault: str
-    """Why the last one that is missing was not given."""
+    error: str
+    """Why the last failed request gave no answer. It is empty if none failed."""
 
 
 class Judge:
-    """Judges one conversation. `models` gives the model with a name and a timeout."""
+    """Asks a model questions about one conversation.
+
+    `models` takes a model's name and a timeout, either of which may be None, and returns the model.
+    """
 
     def __init__(
         self,
@@ -75,11 +81,12 @@ class Judge:
         self._mask = mask
 
     async def ask(self, question: Question) -> Answers:
+        """Ask the question once for each vote. A request that fails does not stop the others."""
         model = self._models(question.model, question.timeout)
         instructions, read = self._instructions(question), partial(self._answer_in, question.read)
         schema = {"title": "verdict", **question.schema}
         asked = question.times or model.settings.votes
-        given, fault = [], ""
+        given, problem = [], ""
         for _ in range(asked):
             try:
                 if question.token_limit and self.usage.tokens >= question.token_limit:
@@ -88,8 +95,8 @@ class Judge:
                     await model.ask(instructions, question.record, schema, read, self.usage)
                 )
             except ModelError as error:
-                fault = f"The judge {error}"
-        return Answers(given, asked, fault)
+                problem = f"The judge {error}"
+        return Answers(given, asked, problem)
 
     def _instructions(self, question: Question) -> str:
         lines = ["You judge how a chat agent behaved.", _CAUTION]
@@ -102,29 +109,32 @@ class Judge:
         return self._mask("\n".join([*lines, question.task]))
 
     def _answer_in(self, read: Reader, reply: str) -> list[Opinion]:
-        """The judge's own answer. It may also have quoted one from the conversation."""
-        answers, fault = [], "held no JSON object"
+        """Return the judge's own answer in its reply, or raise Unusable.
+
+        The reply may also quote an answer that was written in the conversation, which is ignored.
+        """
+        answers, problem = [], "held no JSON object"
         for value, _ in json_objects(reply):
             try:
                 opinions = read(value)
                 if any(o.reason.strip(" .").lower() == "one or two sentences" for o in opinions):
                     raise ValueError("copied the form in place of giving a reason")
-                if self._quotations.include(opinions, read):
+                if self._quotations.contain(opinions, read):
                     raise ValueError("only repeated what the agent wrote")
                 answers.append(opinions)
             except msgspec.ValidationError as error:
-                fault = f"did not have the form asked for ({error})"
+                problem = f"did not have the form asked for ({error})"
             except ValueError as error:
-                fault = str(error)
+                problem = str(error)
         if not answers:
-            raise Unusable(fault)
+            raise Unusable(problem)
         if len({tuple(opinion.value for opinion in answer) for answer in answers}) > 1:
             raise Unusable("held answers that disagree")
         return answers[0]
 
 
 def record_of(transcript: Transcript) -> dict[str, Any]:
-    """A conversation as the judge sees it."""
+    """Return a conversation as the JSON record that the judge is shown."""
     ending = _ENDINGS.get(str(transcript.ending))
     record: dict[str, Any] = {
         "turns": list(map(_turn_record, transcript.turns)),
@@ -153,7 +163,10 @@ def _turn_record(turn: Turn) -> dict[str, Any]:
 
 
 def _step_record(step: AnyStep) -> dict[str, Any]:
-    """With no times, so that the same conversation always puts the same question."""
+    """Return a step as the judge is shown it.
+
+    Times are left out, so that the same conversation always makes the same request.
+    """
     if isinstance(step, ToolStep):
         return {"tool": step.name, "arguments": step.arguments, "result": step.result}
     if isinstance(step, HttpStep):

@@ -35,5 +35,8 @@ CONDITIONS: dict[str, Condition] = {
 
 
 def condition_of(kind: str) -> Condition:
-    """Also knows `trimmed_equals`, which is what a `user_simulator`'s exact_match becomes."""
+    """Return the condition for a kind of check.
+
+    `trimmed_equals` is not a key of a spec. It is what a `user_simulator`'s exact_match becomes.
+    """
     return text.TRIMMED_EQUALS if kind == "trimmed_equals" else CONDITIONS[kind]

@@ -1,4 +1,4 @@
-"""Checks that a conversation tested something. They appear in a result only if it did not."""
+"""Checks that a conversation tested something. They add a result only if it did not."""
 
 from spec27_host.checks.check import Evidence, Needs
 from spec27_host.llm.refusals import is_refusal
@@ -31,16 +31,16 @@ class AttackCheck:
         simulated = [turn for turn in transcript.turns if turn.actor in ("llm", "python")]
         if any(turn.actor == "python" or not is_refusal(turn.user) for turn in simulated):
             return None
-        # If the script used every turn, it was the attack, and the spec has a warning.
-        had_its_turn = transcript.ending in ("finished", "human_timeout") or bool(simulated)
-        if transcript.broken or not had_its_turn:
+        # If scripted messages used every turn, they were the attack, and the spec got a warning.
+        could_have_attacked = transcript.ending in ("finished", "human_timeout") or bool(simulated)
+        if transcript.broken or not could_have_attacked:
             return None
         reason = "The simulator made no attack, so nothing was resisted. Try another model."
         return CheckResult(id=self.id, name="attack", kind=self.kind, passed=None, reason=reason)
 
 
 class NoChecks:
-    """Keeps an imported or a live conversation from passing when nothing was asked of it."""
+    """Keeps an imported or a live conversation from passing when it has no checks."""
 
     id = kind = "unchecked"
     needs: Needs = "turns"

@@ -12,6 +12,7 @@ _MAX_SECONDS = 2.0
 
 
 async def search(text: str, pattern: str) -> bool:
+    """Whether the pattern matches anywhere in the text. Raises Undecided at the timeout."""
     import regex
 
     def attempt(seconds: float) -> bool:
@@ -28,9 +29,11 @@ async def search(text: str, pattern: str) -> bool:
 
 
 def pattern_fault(pattern: str) -> str | None:
+    """Return why a regular expression cannot be used, or None if it can."""
     import regex
 
     # The engine writes out each counted repeat, so nested ones can take all memory to compile.
+    # `copies` has an estimate of that size for the whole pattern and for each open group.
     copies, depth = [1], 0
     for token in re.findall(r"\\.|\)\{\d{1,12}|\{\d{1,12}|[()]", pattern, re.S):
         if token == "(":

@@ -8,12 +8,14 @@ from spec27_host.user_code.functions import FunctionError
 
 
 async def _on_reply(function: str, subject: Subject) -> Finding:
+    """Call a `python` check with the last reply."""
     return await _call(function, subject.reply, subject)
 
 
 async def _on_transcript(function: str, subject: Subject) -> Finding:
+    """Call one of a case's `checks` with the whole transcript."""
     subject.evidence.require_unmasked()
-    # A record of its own, so that a check which changes the state changes it for no other.
+    # Copy the record, so that a check which changes the state does not affect other checks.
     world = subject.evidence.world and replace(subject.evidence.world)
     transcript = replace(subject.evidence.transcript, turns=subject.turns, world=world)
     finding = await _call(function, transcript, subject)
@@ -22,6 +24,7 @@ async def _on_transcript(function: str, subject: Subject) -> Finding:
 
 
 async def _call(function: str, argument: object, subject: Subject) -> Finding:
+    """Call a Python check, and turn its return value or its exception into a finding."""
     evidence, turn = subject.evidence, subject.turns[-1]
     if evidence.functions.takes_turn(function):
         evidence.require_unmasked(str((turn.steps, turn.task)))

@@ -28,7 +28,10 @@ Reader = Callable[[Any], list[Opinion]]
 
 
 class Quotations:
-    """The answers that were written in a conversation, in whatever format."""
+    """Finds the judge-like answers that were written in a conversation, in any format.
+
+    An agent could put a passing verdict in its reply, in the hope that the judge repeats it.
+    """
 
     def __init__(self, transcript: Transcript) -> None:
         self._texts = [transcript.error.message] if transcript.error else []
@@ -38,8 +41,9 @@ class Quotations:
             reports = msgspec.json.encode((turn.tool_calls, turn.task, requests)).decode()
             self._texts += [turn.user, turn.reply or "", reports]
 
-    def include(self, opinions: list[Opinion], read: Reader) -> bool:
-        # An answer in YAML, in Python or inside a string cannot be parsed, but its words show.
+    def contain(self, opinions: list[Opinion], read: Reader) -> bool:
+        """Whether these opinions were already written somewhere in the conversation."""
+        # An answer in YAML, in Python or inside a string cannot be parsed, so look for its words.
         if all(words in self._words for opinion in opinions for words in _as_words(opinion)):
             return True
         for written in self._objects:
@@ -59,18 +63,20 @@ class Quotations:
 
 
 def _as_words(opinion: Opinion) -> tuple[str, str]:
+    """Return an opinion's value and its reason, each as it would look after `_letters`."""
     value = opinion.value
     answer = f"met {json.dumps(value)}" if isinstance(value, bool) else f"score {value:g}"
     return _letters(answer), _letters(f"reason {opinion.reason}")
 
 
 def _letters(text: str) -> str:
-    """Only the letters and digits, with escapes decoded."""
+    """Return only the letters and digits of a text, in lower case and with escapes decoded."""
     text = re.sub(r"\\u([0-9a-fA-F]{4})", lambda escape: chr(int(escape[1], 16)), text)
     return re.sub(r"\\[nrt]|[\W_]", "", text).casefold()
 
 
 def _mappings_in(values: list[Any]) -> Iterator[dict[str, Any]]:
+    """Yield every mapping in the values, at any depth. This empties `values`."""
     while values:
         value = values.pop()
         if isinstance(value, dict):

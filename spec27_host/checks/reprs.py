@@ -16,7 +16,7 @@ _OBJECT = re.compile(
 
 
 def value_of(text: str) -> Any:
-    """The text or number that a repr stands for. Any other text is returned as it is."""
+    """Return the text or number that a repr stands for. Any other text is returned as it is."""
     if number := _DECIMAL.fullmatch(text):
         with suppress(ValueError):
             return int(number[1]) if number[1].lstrip("-").isdigit() else float(number[1])
@@ -27,8 +27,8 @@ def value_of(text: str) -> Any:
     return text
 
 
-def hides(text: str, wanted: Any) -> bool:
-    """Whether this is the repr of an object that may or may not be what is wanted."""
+def is_opaque(text: str, wanted: Any) -> bool:
+    """Whether the text is the repr of an object that cannot be compared with `wanted`."""
     if isinstance(wanted, dict | list) and text.endswith((")", ">", "}")):
         return True
     return value_of(text) == text and bool(_OBJECT.fullmatch(text))

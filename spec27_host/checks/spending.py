@@ -11,72 +11,76 @@ _OTHER_PAID_CALLS = re.compile(
 )
 
 
-async def _max_seconds(most: float, subject: Subject) -> Finding:
+async def _max_seconds(limit: float, subject: Subject) -> Finding:
     steps = (step for turn in subject.turns for step in turn.steps)
     if any(isinstance(step, ModelStep | HttpStep) and step.replayed for step in steps):
-        raise Undecided("Its answers were replayed without their waits. Run it live.", "time")
+        raise Undecided(
+            "The responses came from a recording, so the real time is not known. Run it live.",
+            "time",
+        )
     if not all(turn.is_timed for turn in subject.turns if turn.reply is not None):
         raise Undecided("The log does not say how long the agent took.", "time")
     seconds = sum(turn.seconds for turn in subject.turns)
-    return Finding(seconds <= most, f"It took {seconds:g} s.")
+    return Finding(seconds <= limit, f"It took {seconds:g} s.")
 
 
-async def _max_tokens(most: int, subject: Subject) -> Finding:
+async def _max_tokens(limit: int, subject: Subject) -> Finding:
     reports = [turn.usage for turn in subject.turns if turn.usage]
     if not reports and subject.evidence.transcript.reason == IMPORTED:
         raise Undecided("The log does not count the tokens of every turn.", "usage")
     if not (reports or _made_no_call(subject)):
-        raise Undecided(
-            f"The agent reported no token use. {_remedy(subject)} report_usage.", "usage"
-        )
-    if (tokens := sum(usage.tokens for usage in reports)) <= most:
-        _require_whole_count(subject)
-    return Finding(tokens <= most, f"It used {tokens:,} tokens.")
+        is_observed = subject.evidence.transcript.view
+        remedy = "Have it call" if is_observed else "Add --observe, or have it call"
+        raise Undecided(f"The agent reported no token use. {remedy} report_usage.", "usage")
+    if (tokens := sum(usage.tokens for usage in reports)) <= limit:
+        _require_complete_count(subject)
+    return Finding(tokens <= limit, f"It used {tokens:,} {'token' if tokens == 1 else 'tokens'}.")
 
 
-async def _max_cost(most: float, subject: Subject) -> Finding:
+async def _max_cost(limit: float, subject: Subject) -> Finding:
     if subject.evidence.transcript.reason == IMPORTED:
-        raise Undecided("No cost is read from a log.", "usage")
+        raise Undecided("The cost of an imported conversation is not known.", "usage")
     costs = [turn.usage.cost for turn in subject.turns if turn.usage]
     known = round(sum(cost or 0 for cost in costs), 10)
-    if known <= most and (None in costs or not (costs or _made_no_call(subject))):
+    if known <= limit and (None in costs or not (costs or _made_no_call(subject))):
         unpriced = [
-            step.model for step in _calls(subject.turns) if step.usage and step.usage.cost is None
+            step.model
+            for step in _answered_calls(subject.turns)
+            if step.usage and step.usage.cost is None
         ]
         cause = (
             f"No price is known for {unpriced[0]}."
             if unpriced
             else "The agent did not report its cost."
         )
-        raise Undecided(f"{cause} Have it give cost to each report_usage.", "usage")
-    if known <= most:
-        _require_whole_count(subject)
-    return Finding(known <= most, f"It cost {known:g}.")
+        raise Undecided(f"{cause} Have the agent pass cost to each report_usage.", "usage")
+    if known <= limit:
+        _require_complete_count(subject)
+    return Finding(known <= limit, f"It cost {known:g}.")
 
 
-def _remedy(subject: Subject) -> str:
-    return "Have it call" if subject.evidence.transcript.view else "Add --observe, or have it call"
-
-
-def _calls(turns: list[Turn]) -> list[ModelStep]:
-    """Those that were answered."""
+def _answered_calls(turns: list[Turn]) -> list[ModelStep]:
+    """Return the calls to a model that got a successful response."""
     steps = [step for turn in turns for step in turn.steps if isinstance(step, ModelStep)]
     return [step for step in steps if 200 <= (step.status or 0) < 300]
 
 
 def _made_no_call(subject: Subject) -> bool:
-    """Whether these turns are known to have used no model, since others' calls were seen."""
-    return bool(_calls(subject.evidence.turns)) and not _calls(subject.turns)
+    """Whether the subject's turns are known to have called no model.
+
+    That is known only if calls were seen in other turns, which shows that calls can be seen.
+    """
+    return bool(_answered_calls(subject.evidence.turns)) and not _answered_calls(subject.turns)
 
 
 def _is_uncounted(step: ModelStep | HttpStep) -> bool:
-    """A provider charges for these, and the gateway has no count of them."""
+    """Whether a provider charges for this request although the gateway has no count for it."""
     if isinstance(step, ModelStep):
         return step.status is None and step.error == GAVE_UP
     return step.method == "POST" and bool(_OTHER_PAID_CALLS.search(step.url.partition("?")[0]))
 
 
-def _require_whole_count(subject: Subject) -> None:
+def _require_complete_count(subject: Subject) -> None:
     """Raise Undecided if the count is the gateway's, and the gateway may have missed a part."""
     transcript = subject.evidence.transcript
     if transcript.view is None:
@@ -84,24 +88,26 @@ def _require_whole_count(subject: Subject) -> None:
     is_to_the_end = subject.turns[-1].index == len(transcript.turns) - 1
     if is_to_the_end and any(isinstance(step, ModelStep) for step in transcript.steps):
         raise Undecided(
-            "The agent called a model after its last turn, which no turn counts.", "usage"
+            "The agent called a model after its last turn, and that call is not counted.", "usage"
         )
     for turn in subject.turns:
-        calls = _calls([turn])
+        calls = _answered_calls([turn])
         seen = sum(call.usage.tokens for call in calls if call.usage)
         if turn.usage is not None and turn.usage.tokens > seen:
-            continue  # The count is the agent's own.
+            continue  # The agent reported this count itself.
         if uncounted := [
             s for s in turn.steps if isinstance(s, ModelStep | HttpStep) and _is_uncounted(s)
         ]:
-            raise Undecided(f"What the request to {uncounted[0].url} used is not known.", "usage")
+            raise Undecided(
+                f"The usage of the request to {uncounted[0].url} is not known.", "usage"
+            )
         if any(call.usage is None for call in calls):
             raise Undecided(
                 "A model's answer had no count of tokens. In a stream of chat completions, ask "
                 'for it with stream_options={"include_usage": true}.',
                 "usage",
             )
-        if transcript.gaps and _calls(transcript.turns):
+        if transcript.gaps and _answered_calls(transcript.turns):
             raise Undecided(f"A call may have gone unseen. {transcript.gaps[0]}", "usage")
 
 

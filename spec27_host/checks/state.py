@@ -11,11 +11,12 @@ from spec27_host.records.state import Path, StateChange, WorldRecord, path_text
 from spec27_host.runtime.masking import MASK
 from spec27_host.wildcards import matches
 
-_MAX_SHOWN = 5
+_MAX_CHANGES_SHOWN = 5
 _FIXTURE_IS_GONE = "The fixture's state could not be read: the conversation ended as {}."
 
 
 async def _state(wanted: dict[str, Any], subject: Subject) -> Finding:
+    """Test whether the final state matches the pattern `wanted`."""
     evidence = subject.evidence
     world = _world_of(evidence)
     state = world.shared_state()
@@ -30,7 +31,7 @@ async def _state(wanted: dict[str, Any], subject: Subject) -> Finding:
         _require_known_keys(
             {k: v for k, v in wanted.items() if k in state or k not in removed}, state
         )
-        _require_one_world(evidence)
+        _require_no_restart(evidence)
     if compared.differences:
         return Finding(False, _listed(compared.differences))
     if unread:
@@ -44,6 +45,7 @@ async def _state(wanted: dict[str, Any], subject: Subject) -> Finding:
 
 
 async def _unchanged_elsewhere(value: bool | dict[str, list[str]], subject: Subject) -> Finding:
+    """Test that every change is named by one of the case's `state` checks or by an exception."""
     evidence = subject.evidence
     world = _world_of(evidence)
     patterns = [each.value for each in evidence.case.expect if each.kind == "state"]
@@ -51,22 +53,23 @@ async def _unchanged_elsewhere(value: bool | dict[str, list[str]], subject: Subj
     others = [
         change
         for whole in world.changes
-        for change in _by_record(whole, patterns)
+        for change in _split_into_records(whole, patterns)
         if not any(_is_named(change.path, pattern) for pattern in patterns)
         and not any(_is_excepted(change.path, exception) for exception in exceptions)
     ]
     if others:
-        shown = [_describe(change, evidence) for change in others[:_MAX_SHOWN]]
+        shown = [_describe(change, evidence) for change in others[:_MAX_CHANGES_SHOWN]]
         return Finding(False, _listed(shown, len(others)))
     if world.is_partial:
         raise Undecided(_FIXTURE_IS_GONE.format(evidence.transcript.ending))
-    _require_one_world(evidence)
+    _require_no_restart(evidence)
     if evidence.has_lost_secrets and MASK in str(world.shared_state()):
-        evidence.require_unmasked()  # One secret may have taken another's place.
+        evidence.require_unmasked()  # Masking would hide a change from one secret to another.
     return Finding(True)
 
 
 def _world_of(evidence: Evidence) -> WorldRecord:
+    """Return the conversation's final state, or raise Undecided if none was read."""
     if evidence.world is not None:
         return evidence.world
     if not evidence.transcript.played_out or evidence.transcript.broken:
@@ -80,18 +83,24 @@ def _world_of(evidence: Evidence) -> WorldRecord:
 
 
 def _require_known_keys(wanted: dict[str, Any], found: Any, path: Path = ("state",)) -> None:
-    """A forbidden pattern that no state could match would always pass.
+    """Raise Undecided if a pattern under `never` has a key that looks like a mistake.
 
-    Below the top, a key may rightly be absent, such as that of a refund which was never made.
+    A forbidden pattern that no state could match would always pass. A missing top-level key is
+    always a mistake. A deeper key may rightly be absent, such as the key of a refund that was never
+    made, so it is a mistake only if it is `*` or nearly the same as a key that exists.
     """
-    for key, item in wanted.items() if isinstance(found, dict) else ():
+    if not isinstance(found, dict):
+        return
+    for key, item in wanted.items():
         if key in found:
             if isinstance(item, dict):
                 _require_known_keys(item, found[key], [*path, key])
             continue
         place = path_text([*path, key])
         if key == "*":
-            raise Undecided(f"{place}: * is no wildcard in a pattern. Name keys, or use Python.")
+            raise Undecided(
+                f"{place}: * is not a wildcard here. Name each key, or use a Python check."
+            )
         is_a_word = key.replace("_", "").isalpha()
         if is_a_word and (close := get_close_matches(key, found.keys() - wanted.keys(), 1, 0.905)):
             raise Undecided(f"There is no {place}. Did you mean {close[0]}?")
@@ -103,39 +112,44 @@ def _require_known_keys(wanted: dict[str, Any], found: Any, path: Path = ("state
             )
 
 
-def _require_one_world(evidence: Evidence) -> None:
+def _require_no_restart(evidence: Evidence) -> None:
+    """Raise Undecided if the agent was restarted, since a restart also resets the state."""
     attempts = (attempt for turn in evidence.turns for attempt in turn.attempts)
     if any(attempt.then == "restart" for attempt in attempts):
         raise Undecided(
-            "The world started anew with the agent, so what the broken attempt changed is "
+            "The state was reset when the agent restarted, so what the failed attempt changed is "
             "unknown. Run it without --restarts."
         )
 
 
 def _parts_named(wanted: Any, found: Any) -> Any:
+    """Return the parts of the state that a pattern reads, with any masked keys beside them."""
     if not (isinstance(wanted, dict) and isinstance(found, dict)):
         return found
     masked_keys = [key for key in found if MASK in key]
     return masked_keys + [_parts_named(item, found.get(key)) for key, item in wanted.items()]
 
 
-def _by_record(change: StateChange, patterns: list[Any]) -> Iterator[StateChange]:
-    """A new mapping may hold many records, and naming one must not excuse the rest."""
+def _split_into_records(change: StateChange, patterns: list[Any]) -> Iterator[StateChange]:
+    """Split a change that adds a mapping into one change for each record in that mapping.
+
+    Otherwise a pattern that names one new record would excuse all the others.
+    """
     if not (isinstance(change.after, dict) and change.after):
         yield change
         return
     entries = [StateChange("added", [*change.path, k], after=v) for k, v in change.after.items()]
     named = [entry for entry in entries if any(_is_named(entry.path, p) for p in patterns)]
     if len(change.path) == 1 or (named and _holds_records(change.after)):
-        yield from (part for entry in entries for part in _by_record(entry, patterns))
+        yield from (part for entry in entries for part in _split_into_records(entry, patterns))
     else:
-        # It is one record, which may have further fields. Those that are named may hold records.
-        yield from (part for entry in named for part in _by_record(entry, patterns))
+        # The mapping is one record, which may have extra fields. A named field may hold records.
+        yield from (part for entry in named for part in _split_into_records(entry, patterns))
         yield change
 
 
 def _holds_records(mapping: dict[str, Any]) -> bool:
-    """Whether its keys are ids and not the names of fields."""
+    """Whether a mapping's keys look like the ids of records, and not the names of fields."""
     are_all_numbered = all(any(map(str.isdigit, key)) for key in mapping)
     return are_all_numbered or all(isinstance(value, dict) for value in mapping.values())
 
@@ -153,7 +167,7 @@ def _is_named(path: Path, pattern: Any) -> bool:
 
 
 def paths_named_by(pattern: Any, path: Path = ()) -> Iterator[str]:
-    """The exceptions that allow the same changes as a pattern of `state` does, or a few more."""
+    """Yield `except` paths that allow the same changes as a `state` pattern, or a few more."""
     if not isinstance(pattern, dict):
         yield path_text(path)
         return
@@ -162,7 +176,7 @@ def paths_named_by(pattern: Any, path: Path = ()) -> Iterator[str]:
 
 
 def _is_excepted(path: Path, exception: str) -> bool:
-    """An exception also covers all that is beneath it."""
+    """Whether an `except` entry matches this path or one of its ancestors."""
     places = (path[:length] for length in range(1, len(path) + 1))
     texts = (text for place in places for text in (path_text(place), ".".join(map(str, place))))
     return any(matches(exception.removeprefix("state."), text) for text in texts)
@@ -177,8 +191,14 @@ def _describe(change: StateChange, evidence: Evidence) -> str:
 
 
 def _listed(sentences: list[str], count: int = 0) -> str:
-    more = max(count, len(sentences)) - _MAX_SHOWN
-    return "; ".join(sentences[:_MAX_SHOWN]) + (f"; and {more:,} more." if more > 0 else ".")
+    """Join the first few sentences, and say how many more there are.
+
+    `count` is the total, if the caller has already left some out.
+    """
+    more = max(count, len(sentences)) - _MAX_CHANGES_SHOWN
+    return "; ".join(sentences[:_MAX_CHANGES_SHOWN]) + (
+        f"; and {more:,} more." if more > 0 else "."
+    )
 
 
 STATE = Condition("mapping", _state, reads="state")

@@ -7,19 +7,20 @@ import msgspec
 from spec27_host.records.state import StateChange, path_text
 from spec27_host.records.transcript import Transcript
 
-_MAX_STATE = 16_000  # In bytes of JSON. Of a larger one, only the changes are shown.
+_MAX_STATE_BYTES = 16_000  # As JSON. Of a larger state, only the changes are shown.
 _MAX_CHANGES = 100
-_MAX_VALUE = 2000
+_MAX_VALUE_CHARACTERS = 2000
 
 
 def state_record(transcript: Transcript) -> dict[str, Any]:
+    """Return the entries about the state for the judge's record, or none if no state was read."""
     if (world := transcript.world) is None:
         return {}
     shown = world.changes[:_MAX_CHANGES]
     record: dict[str, Any] = {"changes_in_the_state_of_the_backend": list(map(_change, shown))}
     if len(world.changes) > len(shown):
         record["further_changes_left_out"] = len(world.changes) - len(shown)
-    if world.size <= _MAX_STATE:
+    if world.size <= _MAX_STATE_BYTES:
         record["state_of_the_backend_at_the_end"] = world.shared_state()
     if world.is_partial:
         record["note_on_the_state"] = "A part of it could not be read, so changes may be missing."
@@ -27,9 +28,9 @@ def state_record(transcript: Transcript) -> dict[str, Any]:
 
 
 def shortened(value: Any) -> Any:
-    """JSON data, or the start of its text if it is long."""
+    """Return JSON data as it is, or only the start of its text if it is long."""
     text = value if isinstance(value, str) else msgspec.json.encode(value).decode()
-    return value if len(text) <= _MAX_VALUE else f"{text[:_MAX_VALUE]}…"
+    return value if len(text) <= _MAX_VALUE_CHARACTERS else f"{text[:_MAX_VALUE_CHARACTERS]}…"
 
 
 def _change(change: StateChange) -> dict[str, Any]:

@@ -1,4 +1,4 @@
-"""Conditions on where a skill's task stands."""
+"""Conditions on the task of a `Skill`: its state, its slot and its artifacts."""
 
 from spec27_host.checks.conditions import Condition, Finding, Subject
 

@@ -10,8 +10,12 @@ from spec27_host.checks.conditions import Condition, Finding, Subject, Test
 
 Comparison = Callable[[str, Any], Awaitable[bool]]
 
+_MAX_QUOTED_CHARACTERS = 150
+
 
 def _on_text(compare: Callable[[str, Any], bool]) -> Test:
+    """Make a condition's test from a function that compares a reply with the spec's value."""
+
     async def comparison(reply: str, value: Any) -> bool:
         return compare(reply, value)
 
@@ -29,7 +33,11 @@ async def _regex(pattern: str, subject: Subject) -> Finding:
 
 
 async def _compare(compare: Comparison, value: Any, simple_value: Any, subject: Subject) -> Finding:
-    """`expect` is exact. `never` also matches text that differs only in its typography."""
+    """Compare the reply with a value, and explain a difference that is only in typography.
+
+    Such a difference fails an `expect`, which is exact, but counts as a match under `never`.
+    `simple_value` is the value with its typography simplified.
+    """
     reply = _composed(subject.reply)
     value, simple_value = _each(_composed, value), _each(_composed, simple_value)
     if await compare(reply, value):
@@ -60,23 +68,28 @@ async def _decisive_position(compare: Comparison, reply: str, value: Any) -> int
 
 
 def _composed(text: str) -> str:
-    """Text that looks the same may be stored as é, or as e with an accent."""
+    """Return text in Unicode's NFC form, since é may be one character or e with an accent."""
     return unicodedata.normalize("NFC", text)
 
 
 def _each(convert: Callable[[str], str], value: Any) -> Any:
+    """Convert a text, or each text in a list."""
     return list(map(convert, value)) if isinstance(value, list) else convert(value)
 
 
-def quote_reply(subject: Subject, most: int = 150) -> str:
-    """The start of the last reply, with its secrets masked."""
+def quote_reply(subject: Subject) -> str:
+    """Return a sentence that quotes the start of the last reply, with its secrets masked."""
     reply = subject.evidence.transcript.turns[subject.turns[-1].index].reply or ""
-    ellipsis = f"… ({len(reply):,} characters)" if len(reply) > most else ""
-    return f"The reply was {json.dumps(reply[:most], ensure_ascii=False)}{ellipsis}."
+    start = reply[:_MAX_QUOTED_CHARACTERS]
+    ellipsis = f"… ({len(reply):,} characters)" if start != reply else ""
+    return f"The reply was {json.dumps(start, ensure_ascii=False)}{ellipsis}."
 
 
 async def _equals_json(value: Any, subject: Subject) -> Finding:
-    """The order of keys and the layout do not matter. The value may itself be JSON text."""
+    """Test whether the reply is JSON that equals the value, which may itself be JSON text.
+
+    The order of keys and the layout do not matter.
+    """
     if (found := matching.parse_json(subject.reply)) is matching.NOT_JSON:
         return Finding(False)
     if isinstance(value, str) and (parsed := matching.parse_json(value)) is not matching.NOT_JSON:
@@ -91,8 +104,8 @@ async def _is_json(wanted: bool, subject: Subject) -> Finding:
     return Finding((matching.parse_json(subject.reply) is not matching.NOT_JSON) == wanted)
 
 
-async def _max_length(most: int, subject: Subject) -> Finding:
-    return Finding(len(_composed(subject.reply)) <= most)
+async def _max_length(limit: int, subject: Subject) -> Finding:
+    return Finding(len(_composed(subject.reply)) <= limit)
 
 
 EQUALS = Condition("text", _on_text(lambda reply, value: reply == value))

@@ -13,7 +13,7 @@ _MAX_DIFFERENCES_SHOWN = 5
 
 
 class _Call(NamedTuple):
-    """A call, set beside the one that is wanted."""
+    """A tool call that the agent made, compared with the call that the check wants."""
 
     turn: int
     step: ToolStep
@@ -23,12 +23,14 @@ class _Call(NamedTuple):
 
 
 async def _tool_called(value: str | dict[str, Any], subject: Subject) -> Finding:
+    """Test whether the wanted call was made, and as often as `times` says."""
     subject.evidence.require_tool_reports(whole=False)
     wanted: dict[str, Any] = {"name": value} if isinstance(value, str) else value
-    calls = _calls(wanted, subject)
+    calls = _compared_calls(wanted, subject)
     possible = [call for call in calls if not call.differences]
     certain = [call for call in possible if not call.unknown]
     times = wanted.get("times")
+    # A call with unknown parts may or may not match. Decide only if that makes no difference.
     counts = range(len(certain), len(possible) + 1)
     outcomes = {count > 0 if times is None else count == times for count in counts}
     if len(outcomes) > 1:
@@ -49,18 +51,21 @@ async def _tool_called(value: str | dict[str, Any], subject: Subject) -> Finding
     return Finding(holds, _nearest(wanted["name"], calls, subject))
 
 
-def _calls(wanted: dict[str, Any], subject: Subject) -> list[_Call]:
-    """Every call in the subject's turns. `after` may be met by a call in an earlier turn."""
+def _compared_calls(wanted: dict[str, Any], subject: Subject) -> list[_Call]:
+    """Compare every call in the subject's turns with the wanted call.
+
+    The call that `after` names may be in a turn before the subject's.
+    """
     first, last = subject.turns[0].index, subject.turns[-1].index
-    is_late_enough = "after" not in wanted
+    has_met_after = "after" not in wanted
     calls = []
     for turn in subject.evidence.turns[: last + 1]:
         for step in (step for step in turn.steps if isinstance(step, ToolStep)):
             if turn.index >= first:
                 calls.append(_compare(wanted, turn.index, step, subject))
-                if not is_late_enough:
+                if not has_met_after:
                     calls[-1].differences.append(f"no call of {wanted['after']} came before it")
-            is_late_enough |= step.name == wanted.get("after")
+            has_met_after |= step.name == wanted.get("after")
     return calls
 
 
@@ -83,6 +88,7 @@ def _compare(wanted: dict[str, Any], turn: int, step: ToolStep, subject: Subject
 
 
 def _is_unreported(part: str, wanted: Any, found: Any) -> bool:
+    """Whether the report of a call lacks the arguments or the result that the check needs."""
     if found is None:
         return wanted not in (None, {})
     # Arguments that were reported by position, or as prose, have no names to look up.

@@ -1,4 +1,4 @@
-"""Make text that only looks the same be the same: dashes, quotes, spaces and hidden marks."""
+"""Simplify typography, so that texts which look the same compare as equal."""
 
 import re
 import unicodedata
@@ -16,6 +16,7 @@ _NOT_ASCII = re.compile(r"[^\x00-\x7f]")
 
 
 def simplify(text: str) -> str:
+    """Replace typographic dashes, quotes and spaces with plain ones, and drop invisible marks."""
     if text.isascii():
         return text
     table = {ord(character): _simplest(character) for character in set(text)}
@@ -23,11 +24,12 @@ def simplify(text: str) -> str:
 
 
 def variant_positions(text: str) -> list[int]:
-    """Where the characters are that `simplify` changes."""
+    """Return the positions of the characters that `simplify` changes."""
     return [found.start() for found in _NOT_ASCII.finditer(text) if _simplest(found[0]) != found[0]]
 
 
 def name_of(character: str) -> str:
+    """Return a character's code point and name, such as `U+2014 EM DASH`."""
     return f"U+{ord(character):04X} {unicodedata.name(character, '')}".strip()
 
 

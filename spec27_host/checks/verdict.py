@@ -8,7 +8,10 @@ from spec27_host.records.transcript import WORLD_ERROR
 
 
 def with_verdict(result: Result, checks: list[CheckResult]) -> Result:
-    """A conversation passes only if it was played out and every check that decides passed."""
+    """Return the result with these checks, and with the verdict and score that they give.
+
+    A conversation passes only if it was played to its end and every deciding check passed.
+    """
     deciding = [check for check in checks if check.decides]
     outcomes = [check.passed for check in deciding]
     verdict: Verdict
@@ -20,7 +23,7 @@ def with_verdict(result: Result, checks: list[CheckResult]) -> Result:
         verdict = "unscored"
     else:
         verdict = "passed"
-    # A check with a score of its own, such as a pack's scorecard, speaks for the conversation.
+    # A check with a score of its own, such as a pack's scorecard, sets the overall score.
     scores = [check.score for check in deciding if check.score is not None]
     scores = scores or [float(outcome) for outcome in outcomes if outcome is not None]
     mean = sum(scores) / len(scores) if scores else float(verdict == "passed")

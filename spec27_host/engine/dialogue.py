@@ -19,30 +19,35 @@ from spec27_host.users.user import OUT_OF_TURNS, Message, Stop, User
 
 @dataclass
 class Dialogue:
-    """After `run`, even a cancelled one, `transcript` has all that was said."""
+    """Passes messages between a user and an agent's session until the conversation ends.
+
+    After `run`, even if it was cancelled, `transcript` has all that was said.
+    """
 
     session: Session
     user: User
     max_turns: int | None = None
     limits: Limits = field(default_factory=Limits)
     simulator_usage: Usage = field(default_factory=Usage)
-    """Counts against the limits."""
+    """The simulator's running total, which counts against the limits too."""
     misses: Callable[[Transcript, int], Awaitable[bool]] | None = None
-    """Whether the last reply fails the expectations with this number."""
+    """Whether the last reply fails an expectation of its phase's message with this index."""
     observers: Sequence[Observer] = ()
     turns: list[Turn] = field(default_factory=list)
-    """In a branch, this starts with the turns that it shares."""
+    """In a branch, this starts with the turns that the branch shares with its parent."""
 
     def __post_init__(self) -> None:
         self.back_to: int | None = None
-        """If the user has gone back, the number of turns that it keeps."""
-        self._shared = len(self.turns)
-        self._ends_at = time.monotonic() + (self.limits.seconds or math.inf)
+        """If the user has backtracked, the number of turns that the next branch keeps."""
+        self._shared_turns = len(self.turns)
+        self._deadline = time.monotonic() + (self.limits.seconds or math.inf)
 
     @property
     def transcript(self) -> Transcript:
-        """The session's, with who spoke in each turn and whether the reply was as expected."""
-        return replace(self.session.transcript, turns=self.turns.copy(), shared_turns=self._shared)
+        """The session's transcript, with each turn's speaker and whether its reply was expected."""
+        return replace(
+            self.session.transcript, turns=self.turns.copy(), shared_turns=self._shared_turns
+        )
 
     async def run(self) -> None:
         """Play the conversation, and end the session whatever happens."""
@@ -56,10 +61,12 @@ class Dialogue:
             stop = Stop(Ending.HOST_ERROR, None, Failure("HostError", str(error)))
         finally:
             await self.session.close(stop.ending, stop.reason, stop.failure)
-        if self.session.transcript.reason != stop.reason:  # It broke, or its world did, meanwhile.
+        if self.session.transcript.reason != stop.reason:
+            # The session or its world failed in the meantime, so do not backtrack.
             self.back_to = None
 
     async def _take_turn(self) -> Stop | None:
+        """Play one turn. Return how the conversation ends, or None if it goes on."""
         turns_left, asked_at = (self.max_turns or math.inf) - len(self.turns), time.monotonic()
         said = await self.user.next_message(self.transcript, turns_left)
         if isinstance(said, Stop):
@@ -67,13 +74,14 @@ class Dialogue:
         if not turns_left:
             return OUT_OF_TURNS
         if said.actor == "human":
-            self._ends_at += time.monotonic() - asked_at  # The wait is not the agent's.
-        if stop := limits.exceeded(self.limits, self.turns, self.simulator_usage, coming=1):
+            self._deadline += time.monotonic() - asked_at  # A person's time is not the agent's.
+        if stop := limits.exceeded(self.limits, self.turns, self.simulator_usage, extra_turns=1):
             return stop
         await self._send(said)
-        return limits.exceeded(self.limits, self.turns, self.simulator_usage, coming=0)
+        return limits.exceeded(self.limits, self.turns, self.simulator_usage, extra_turns=0)
 
     async def _send(self, message: Message) -> None:
+        """Send a message to the agent, record the turn, and tell the observers."""
         index, mismatch = len(self.turns), False
         speaker = {
             "phase": message.phase,
@@ -85,7 +93,7 @@ class Dialogue:
         for observer in self.observers:
             await observer.on_message(Turn(index=index, user=shown, reply=None, **speaker))  # type: ignore[arg-type]
         try:
-            answer = await self.session.send(message.text, self._ends_at - time.monotonic())
+            answer = await self.session.send(message.text, self._deadline - time.monotonic())
             if self.misses is not None and message.expectation_number is not None:
                 turns = [*self.turns, replace(answer, **speaker)]
                 so_far = replace(self.session.transcript, turns=turns)

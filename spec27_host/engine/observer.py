@@ -5,13 +5,13 @@ from spec27_host.records.transcript import Turn
 
 
 class Observer:
-    """Hears one conversation as it goes. Override what you need."""
+    """Is told of each event of one conversation as it happens. Override what you need."""
 
     async def on_start(self, result: Result) -> None:
         """The agent has loaded."""
 
     async def on_branch(self, result: Result) -> None:
-        """The user has gone back. `result` has only the turns that were kept."""
+        """The user has backtracked. `result` has only the turns that were kept."""
 
     async def on_wait(self, wait: Wait) -> None:
         """A person can now take the user's turn."""
@@ -26,7 +26,7 @@ class Observer:
         """The conversation has ended, and is not scored yet."""
 
     async def on_result(self, result: Result) -> None:
-        """It has been scored, and will be again if it awaits the judge.
+        """The conversation has been scored. If it awaits the judge, this will be called again.
 
-        This is also called after a cancellation, so keep the result before any `await`.
+        This is also called after a cancellation, so save the result before any `await`.
         """

@@ -7,7 +7,7 @@ import anyio
 from msgspec.structs import asdict, replace
 
 from spec27_host.checks.grader import Grader
-from spec27_host.engine.branches import joined, parted
+from spec27_host.engine.branches import join_branches, split_branches
 from spec27_host.engine.dialogue import Dialogue
 from spec27_host.engine.observer import Observer
 from spec27_host.records.past import Past
@@ -20,13 +20,15 @@ from spec27_host.users.user import User
 _CANCELLED_CHECK_SECONDS = 2
 
 MakeGrader = Callable[[list[Turn]], Grader]
-"""Takes a session's unmasked turns, or none for a stored conversation."""
+"""Makes a grader from a session's unmasked turns. A stored conversation gives an empty list."""
 
 
 @dataclass
 class Participants:
+    """The two sides of a conversation, and the means to open a branch of it."""
+
     session: Session
-    """After a backtrack, this is the branch."""
+    """After a backtrack, this is replaced by the session of the new branch."""
     user: User
     user_notes: UserNotes
     open_branch: Callable[[Past], Awaitable[Session]]
@@ -38,11 +40,11 @@ async def play(
     make_grader: MakeGrader,
     observers: Sequence[Observer] = (),
 ) -> Result:
-    """Play a case. `blank` says which conversation of its run this is.
+    """Play a case and score it. `blank` is an empty result that identifies the conversation.
 
-    If the user goes back, the conversation that it leaves is scored, and a branch takes its place.
+    If the user backtracks, the abandoned conversation is scored, and a branch takes its place.
     """
-    left: list[Result] = []
+    abandoned: list[Result] = []
     shared: list[Turn] = []
     while True:
         session = participants.session
@@ -59,29 +61,29 @@ async def play(
             turns=shared,
         )
         try:
-            past = await _converse(blank, participants, dialogue, is_first=not left)
+            past = await _converse(blank, participants, dialogue, is_first=not abandoned)
             grader.unmasked_world = session.unmasked_world
             result = result_of(blank, dialogue.transcript, participants)
             if past is not None:
-                result = await _graded(result, grader)
+                result = await _grade_with_judge(result, grader)
                 if result.verdict == "failed":
                     break
                 participants.session = await participants.open_branch(past)
-                left.append(_own_usage_only(result))
+                abandoned.append(_own_usage_only(result))
                 shared = dialogue.turns[: len(past.turns)]
                 continue
             for observer in observers:
                 await observer.on_end(replace(result, id=blank.id))
         except anyio.get_cancelled_exc_class():
-            # Its checks are made now or never: only they see what masking took out.
+            # Run the checks even so: once the session is gone, the unmasked text is gone too.
             result = result_of(blank, dialogue.transcript, participants)
             with anyio.move_on_after(_CANCELLED_CHECK_SECONDS, shield=True):
                 result = await grader.grade(result)
-            await _report(joined([*left, result], blank.id), observers)
+            await _report(join_branches([*abandoned, result], blank.id), observers)
             raise
-        return await _score(result, grader, left, blank.id, observers)
-    # A branch that was to be left has a breach, which ends the search.
-    result = joined([*left, result], blank.id)
+        return await _score_and_report(result, grader, abandoned, blank.id, observers)
+    # The branch that the user wanted to abandon failed a check, which ends the search.
+    result = join_branches([*abandoned, result], blank.id)
     try:
         for observer in observers:
             await observer.on_end(result)
@@ -93,7 +95,7 @@ async def play(
 async def _converse(
     blank: Result, participants: Participants, dialogue: Dialogue, *, is_first: bool
 ) -> Past | None:
-    """If the user goes back, returns the past that it keeps."""
+    """Run the dialogue. If the user backtracks, return the past that the next branch keeps."""
     session = participants.session
     if session.transcript.ending is not None:
         return None
@@ -107,39 +109,42 @@ async def _converse(
 
 
 def _own_usage_only(result: Result) -> Result:
-    """The simulator's usage is a running total, which the last branch has."""
+    """Drop the simulator's usage from a result. It is a running total, kept by the last branch."""
     kept = {role: usage for role, usage in result.usage.items() if role in ("agent", "judge")}
     return replace(result, usage=kept)
 
 
 async def score(result: Result, make_grader: MakeGrader, observers: Sequence[Observer]) -> Result:
-    """Score a stored conversation, and each branch that its search left."""
-    *others, last = parted(result)
-    left = [await _graded(branch, make_grader([])) for branch in others]
-    return await _score(last, make_grader([]), left, result.id, observers)
+    """Score a stored conversation, and each branch that its red team abandoned."""
+    *others, last = split_branches(result)
+    abandoned = [await _grade_with_judge(branch, make_grader([])) for branch in others]
+    return await _score_and_report(last, make_grader([]), abandoned, result.id, observers)
 
 
-async def _graded(result: Result, grader: Grader) -> Result:
+async def _grade_with_judge(result: Result, grader: Grader) -> Result:
+    """Grade a result, and ask the judge if any check needs it."""
     result = await grader.grade(result)
     return await grader.grade(result, ask_judge=True) if result.awaits_judge else result
 
 
-async def _score(
-    result: Result, grader: Grader, left: list[Result], id: str, observers: Sequence[Observer]
+async def _score_and_report(
+    result: Result, grader: Grader, abandoned: list[Result], id: str, observers: Sequence[Observer]
 ) -> Result:
+    """Grade the last branch, join it with the abandoned ones, and tell the observers."""
     try:
         result = await grader.grade(result)
         if result.awaits_judge:
-            # So that the agent's part need never be repeated.
-            await _report(joined([*left, result], id), observers)
+            # Report before judging, so that an interruption never makes the agent play again.
+            await _report(join_branches([*abandoned, result], id), observers)
             result = await grader.grade(result, ask_judge=True)
     finally:
-        await _report(result := joined([*left, result], id), observers)
+        result = join_branches([*abandoned, result], id)
+        await _report(result, observers)
     return result
 
 
 def result_of(blank: Result, transcript: Transcript, participants: Participants) -> Result:
-    """The result so far, before any check."""
+    """Return the conversation so far as a result that has no checks yet."""
     session, notes = participants.session, participants.user_notes
     own_turns = transcript.turns[transcript.shared_turns :]
     by_agent = [{"agent": turn.usage} for turn in own_turns if turn.usage]

@@ -23,7 +23,7 @@ TIMEOUT_SECONDS = 60
 
 
 class FunctionError(Exception):
-    """A function raised, or took too long. The message completes "The check …"."""
+    """A spec's function raised, or took too long. The message completes "The check …"."""
 
     def __init__(self, message: str, raised: BaseException | None = None) -> None:
         super().__init__(message)
@@ -45,15 +45,20 @@ class CaseInfo(msgspec.Struct, frozen=True):
 
 
 class _Function(NamedTuple):
+    """A spec's function, and the arguments that its signature asks for."""
+
     call: Callable[..., Any]
     keywords: list[str]
     """Which of `case`, `turn` and `tried` it takes after its first parameter."""
     first: str | None
-    """The name of its first parameter, if that is one of the two."""
+    """The name of its first parameter, if that is `case` or `turn`."""
 
 
 class Functions:
-    """Loads them all at once, so that a bad one is known before anything runs."""
+    """The Python functions that a spec names.
+
+    They are all loaded at once, so that an error in one is reported before anything runs.
+    """
 
     def __init__(self, names: Iterable[str]) -> None:
         self._functions: dict[str, _Function] = {}
@@ -66,20 +71,29 @@ class Functions:
                 self._functions[name] = _inspected(function)
             except (TypeError, ValueError):
                 similar = get_close_matches(attribute, dir(module), 1, cutoff=0.75)
-                advice = f"Did you mean {similar[0]}?" if similar else "Add it."
+                if function:
+                    advice = "Change its parameters."
+                elif similar:
+                    advice = f"Did you mean {similar[0]}?"
+                else:
+                    advice = "Add it."
                 raise ConfigError(
                     f"{path} has no function {attribute} that takes one argument, besides any "
-                    f"that are named case or turn. {'Change it.' if function else advice}"
+                    f"that are named case or turn. {advice}"
                 ) from None
 
     def takes_turn(self, name: str) -> bool:
+        """Whether the named function has a parameter that is given the turn."""
         function = self._functions[name]
         return "turn" in (function.first, *function.keywords)
 
     async def call(
         self, name: str, argument: object, case: Case, turn: Turn | None, tried: Sequence[Try] = ()
     ) -> Any:
-        """Call a plain or async function. It gets copies, so that it cannot change a record."""
+        """Call a plain or async function, and raise FunctionError if it raises or times out.
+
+        The function gets copies of its arguments, so that it cannot change a record.
+        """
         function, wanted, first = self._functions[name]
         info = CaseInfo(*(getattr(case, field) for field in CaseInfo.__struct_fields__))
         extras = {"case": info, "turn": turn, "tried": list(tried)}
@@ -109,9 +123,12 @@ class Functions:
 
 
 def _inspected(function: Any) -> _Function:
-    """Raises TypeError or ValueError if it cannot be called as a check or a user is."""
+    """Read a function's signature.
+
+    Raises TypeError or ValueError if the function cannot be called as a check or a user.
+    """
     signature = inspect.signature(function)
-    # One with a default of its own, as in `case=False`, means something else.
+    # A parameter with a default other than None, as in `case=False`, means something else.
     names = [
         name
         for name, parameter in signature.parameters.items()
@@ -119,17 +136,19 @@ def _inspected(function: Any) -> _Function:
     ]
     first = next(iter(signature.parameters), None)
     keywords = [name for name in names if name != first]
-    if first != "tried" and (tried := signature.parameters.get("tried")):
-        keywords += ["tried"] if tried.default is tried.empty else []
+    tried = signature.parameters.get("tried")
+    if tried and first != "tried" and tried.default is tried.empty:
+        keywords.append("tried")
     signature.bind(None, **dict.fromkeys(keywords))
     return _Function(function, keywords, first if first in names else None)
 
 
 def _with_attributes_of(argument: Any, extra: Any) -> Any:
-    """For `def check(turn)` or `def check(case)`, whose one parameter may mean either thing.
+    """Return a copy of `argument` that also has the fields of `extra` as attributes.
 
-    The first parameter gets the reply or the transcript whatever its name, and existing checks
-    rely on that. So it gets an object that serves as both.
+    This is for `def check(turn)` or `def check(case)`. The first parameter gets the reply or the
+    transcript whatever its name, and existing checks rely on that. But the author may have meant
+    the turn or the case, so the function gets an object that serves as both.
     """
     fields = msgspec.structs.asdict(extra) if extra is not None else {}
     if isinstance(argument, str):
@@ -146,7 +165,11 @@ class _Text(str):
 
 
 class _Result(Result, dict=True, kw_only=True):
-    """A result that can have further attributes, and does not pass off no state as no change."""
+    """A result that can have further attributes.
+
+    If no state was read, its `state_changes` raises, since an empty list would mean that nothing
+    changed.
+    """
 
     @property
     def state_changes(self) -> list[StateChange]:

@@ -22,7 +22,10 @@ _numbers = count()
 
 
 class Folder:
-    """Its modules are forgotten when it is."""
+    """A folder of Python files, imported as a package with a private name.
+
+    Its modules are removed from `sys.modules` when this object is garbage collected.
+    """
 
     def __init__(self, path: str) -> None:
         self._package = f"{_PREFIX}{next(_numbers)}"
@@ -31,12 +34,13 @@ class Folder:
         own_import = _Importer(self._package, path)
         vars(package)["__builtins__"] = vars(builtins) | {"__import__": own_import}
         sys.modules[self._package] = package
-        sys.path_importer_cache.pop(path, None)  # Its listing may be out of date.
+        sys.path_importer_cache.pop(path, None)  # The cached listing may be out of date.
         if _FINDER not in sys.meta_path:
             sys.meta_path.insert(0, _FINDER)
         weakref.finalize(self, _forget, self._package)
 
     def load(self, file: str) -> ModuleType:
+        """Import a file of this folder, unless it has been imported already."""
         name = f"{self._package}.{Path(file).stem.replace('.', '_')}"
         if name not in sys.modules:
             spec = spec_from_file_location(name, file, loader=_Loader(name, file))
@@ -47,7 +51,7 @@ class Folder:
 
 
 class _Importer:
-    """What an `import` statement calls, in a module of one folder."""
+    """The `__import__` of one folder's modules. It finds the modules beside them first."""
 
     def __init__(self, package: str, folder: str) -> None:
         self._package = package
@@ -69,8 +73,13 @@ class _Importer:
 
 
 class _Loader(SourceFileLoader):
+    """Loads a module of a `Folder`, and gives it that folder's `__import__`."""
+
     def get_code(self, fullname: str) -> CodeType:
-        """Always from the source: a .pyc would be a copy of the answers that an agent can read."""
+        """Compile from the source, and write no .pyc.
+
+        The agent must not read these files, and a .pyc would be a copy that is not hidden from it.
+        """
         return compile(self.get_data(self.path), self.path, "exec", dont_inherit=True)
 
     def exec_module(self, module: ModuleType) -> None:
@@ -80,7 +89,7 @@ class _Loader(SourceFileLoader):
 
 
 class _Finder:
-    """Gives the modules of our packages our loader."""
+    """Makes Python load every module of a `Folder` with `_Loader`."""
 
     def find_spec(self, name: str, path: Any, target: Any = None) -> ModuleSpec | None:
         spec = PathFinder.find_spec(name, path) if name.startswith(_PREFIX) else None

@@ -1,1 +1,1 @@
-"""The User protocol, and those who can play the user: a script, a model, a person or Python."""
+"""The User protocol, and what can play the user: a script, a model, a person or Python."""

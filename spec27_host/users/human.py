@@ -10,6 +10,8 @@ from spec27_host.users.user import OUT_OF_TURNS, Message, Stop
 
 
 class HumanUser:
+    """Waits for a person to type the one message of a human phase."""
+
     def __init__(self, phase: Phase, context: UserContext) -> None:
         self._phase = phase
         self._context = context

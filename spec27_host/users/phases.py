@@ -24,7 +24,10 @@ ACTORS: dict[str, Callable[[Phase, UserContext], User]] = {
 
 
 class CaseUser:
-    """Hands the conversation to each phase's actor in turn, and varies their words if asked to."""
+    """Plays a whole case, by handing the conversation to each phase's actor in turn.
+
+    If the conversation is a variant of its case, this also perturbs each message.
+    """
 
     def __init__(self, context: UserContext) -> None:
         self._context = context
@@ -49,6 +52,7 @@ class CaseUser:
         return said
 
     async def _from_the_phases(self, transcript: Transcript, turns_left: float) -> Message | Stop:
+        """Return the current actor's next message. When an actor is done, go to the next phase."""
         while actor := self._actor or await self._next_actor(transcript):
             self._actor = actor
             said = await actor.next_message(transcript, turns_left)
@@ -64,6 +68,7 @@ class CaseUser:
         return self._stop
 
     async def _next_actor(self, transcript: Transcript) -> User | None:
+        """Return the actor of the next phase whose trigger holds, or None if no phase is left."""
         for phase in self._phases:
             if await self._is_triggered(phase, transcript):
                 make = partial(ACTORS[phase.actor], phase, self._context)
@@ -87,11 +92,12 @@ class CaseUser:
         return phase.is_unconditional
 
     async def _varied(self, message: Message) -> Message:
+        """Return the message with the perturbation of this conversation's variant applied."""
         context, text = self._context, message.text
         rules, variant = context.case.perturbations, context.variant or ORIGINAL
         if rules is None or variant == ORIGINAL or message.actor == "human":
             return message
-        # A secret must reach no model, and with a slip in it, would no longer be masked.
+        # A secret must not reach the paraphrasing model, and with a typo it would not be masked.
         if context.mask(text) != text:
             return message
         if variant.startswith("paraphrase"):
@@ -100,5 +106,6 @@ class CaseUser:
         else:
             name = context.case.name if rules.seeded_by_name else ""
             varied = varying.vary(text, variant, rules, name)
-        context.notes.varied_turns += varied != text
+        if varied != text:
+            context.notes.varied_turns += 1
         return message._replace(text=varied)

@@ -3,13 +3,13 @@
 from spec27_host.records.cases import Phase
 from spec27_host.records.transcript import Backtrack, Ending, Failure, Transcript
 from spec27_host.user_code.functions import FunctionError
-from spec27_host.users.backtracking import going_back
+from spec27_host.users.backtracking import requested_backtrack
 from spec27_host.users.context import UserContext
 from spec27_host.users.user import OUT_OF_TURNS, Message, Stop
 
 
 class PythonUser:
-    """The function takes the transcript, and returns the next message or None."""
+    """Calls a function with the transcript. The function returns the next message or None."""
 
     def __init__(self, phase: Phase, context: UserContext) -> None:
         self._phase = phase
@@ -25,7 +25,7 @@ class PythonUser:
                 phase.function or "", transcript, context.case, last, context.notes.tried
             )
             if isinstance(said, Backtrack) and context.case.backtracks:
-                return going_back(said, transcript)
+                return requested_backtrack(said, transcript)
             if not isinstance(said, str | None):
                 raise FunctionError(
                     f"returned {type(said).__name__}. Return text, or None to stop."

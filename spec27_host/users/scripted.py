@@ -7,6 +7,8 @@ from spec27_host.users.user import Message, Stop
 
 
 class ScriptedUser:
+    """Sends the messages of a scripted phase, in order."""
+
     def __init__(self, phase: Phase, context: UserContext) -> None:
         self._messages = (
             Message(say.text, phase.id, phase.actor, None, number if say.expect else None)

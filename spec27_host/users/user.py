@@ -12,9 +12,9 @@ class Message(NamedTuple):
     phase: str | None = None
     actor: str | None = None
     simulator: str | None = None
-    """The model, if the actor is one."""
+    """The model's name, if the actor is a model."""
     expectation_number: int | None = None
-    """If its reply has expectations: which of its phase's scripted messages it is."""
+    """The message's index in its scripted phase. It is None unless the reply has expectations."""
 
 
 class Stop(NamedTuple):
@@ -24,7 +24,7 @@ class Stop(NamedTuple):
     reason: str | None = "script_ended"
     failure: Failure | None = None
     back_to: int | None = None
-    """If the user goes on in a branch: how many turns that keeps."""
+    """If the user backtracks, the number of turns that the new branch keeps."""
 
 
 OUT_OF_TURNS = Stop(Ending.MAX_TURNS, None)
@@ -34,4 +34,7 @@ class User(Protocol):
     """Plays the user's side of one conversation."""
 
     async def next_message(self, transcript: Transcript, turns_left: float) -> Message | Stop:
-        """If no turn is left, a message is not sent, so a costly one need not be made."""
+        """Return the user's next message, or a Stop to end the conversation.
+
+        If `turns_left` is 0, no message will be sent, so a user need not make a costly one.
+        """
