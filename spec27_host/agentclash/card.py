@@ -1,4 +1,4 @@
-"""How a pack scores a conversation, and the checks that this becomes. Runs store these records."""
+"""The records that say how a pack scores a conversation. Runs store them with each case."""
 
 from typing import Any
 
@@ -12,6 +12,11 @@ KINDS = ("validator", "judge", "scorecard")
 
 
 class Validator(Record):
+    """A check that compares some evidence, `target`, with an expected value, without a model.
+
+    `target` and `expected` are references, such as `final_output` or `literal:TEXT`.
+    """
+
     key: str
     type: str
     target: str
@@ -22,10 +27,13 @@ class Validator(Record):
 
     @property
     def sources(self) -> list[str]:
+        """The references to the text that is checked, and to the text that is expected."""
         return ["tool_calls" if self.type == "tool_call_assertion" else self.target, self.expected]
 
 
 class PackJudge(Record):
+    """One of a pack's `llm_judges`: an assertion to decide, or a rubric to score by."""
+
     key: str
     mode: str
     models: list[str]
@@ -43,11 +51,15 @@ class PackJudge(Record):
 
     @property
     def sources(self) -> list[str]:
+        """The references to everything that the judge is shown."""
         return [*self.context, *filter(None, [self.reference])]
 
 
 class Weighted(Record):
-    """A dimension, or one of the behavioural signals."""
+    """A weighted part of a score: a dimension, or one of the behavioural signals.
+
+    If it is a `gate`, it must reach its `threshold` whatever the other parts score.
+    """
 
     key: str
     weight: float = 1
@@ -65,7 +77,7 @@ class Scorecard(Record):
 
     dimensions: list[Weighted]
     metrics: dict[str, str] = {}
-    """The collector of each."""
+    """For each metric's key, its collector, which is AgentClash's name for what is measured."""
     signals: list[Weighted] = []
     strategy: str = "weighted"
     threshold: float | None = None
@@ -81,6 +93,8 @@ class Scoring(Scorecard, kw_only=True):
     """The text of each reference to the case."""
 
     def as_checks(self) -> list[Expectation]:
+        """Return the validators, the judges and the scorecard as entries of a case's `expect`."""
+
         def evidence_for(part: Validator | PackJudge) -> dict[str, str]:
             return {name: self.evidence[name] for name in part.sources if name in self.evidence}
 
@@ -96,7 +110,7 @@ class Scoring(Scorecard, kw_only=True):
 
 
 def _as_json(record: Record) -> Any:
-    """As it will be once it has been stored and read again."""
+    """Return a record as plain data, just as it will be once it is stored and read again."""
     return msgspec.json.decode(msgspec.json.encode(record))
 
 
@@ -105,13 +119,14 @@ def is_from_a_pack(case: Case) -> bool:
 
 
 def judge_models(case: Case) -> set[str]:
+    """Return the names of the models that a case's pack judges use."""
     return {
         name for check in case.expect if check.kind == "judge" for name in check.value["models"]
     }
 
 
 def with_judge_model(case: Case, name: str) -> Case:
-    """The case with one model in place of those that its judges name."""
+    """Return the case with one model in place of the models that its judges name."""
     if not judge_models(case):
         return case
     checks = [

@@ -13,7 +13,10 @@ from spec27_host.records.cases import Case
 
 
 def pack_checks(case: Case) -> Iterator[Check]:
-    """Validators, judges and dimensions are advisory. The scorecard, which comes last, decides."""
+    """Yield the checks of a case from a pack.
+
+    Validators, judges and dimensions are advisory. The scorecard comes last, and gives the verdict.
+    """
     for check in case.expect:
         if check.kind == "validator":
             yield ValidatorCheck(msgspec.convert(check.value, Validator))

@@ -1,4 +1,4 @@
-"""AgentClash's `turn.*` events. They can be told live, or told again from a stored conversation."""
+"""Report a conversation as AgentClash's `turn.*` events, live or from its stored result."""
 
 import time
 import uuid
@@ -33,6 +33,7 @@ class EventMaker:
             {"turn_index": turn.index, "phase_id": turn.phase} if turn else {}
         )
         summary = where | ({"actor": _actor(turn)} if turn else {})
+        occurred_at = at or (turn.at if turn else None) or time.time()
         if "mismatch" in payload:
             summary["mismatch"] = payload["mismatch"]
         return {
@@ -43,28 +44,30 @@ class EventMaker:
             "sequence_number": self._count,
             "event_type": kind,
             "source": "multi_turn_engine",
-            "occurred_at": datetime.fromtimestamp(
-                at or (turn and turn.at) or time.time(), UTC
-            ).isoformat(),
+            "occurred_at": datetime.fromtimestamp(occurred_at, UTC).isoformat(),
             "payload": where | payload,
             "summary": summary,
         }
 
     def awaiting(self, turn: Turn, hint: str | None) -> Iterator[TurnEvent]:
+        """Yield the event which says that a person is to type this turn's message."""
         yield self._event("turn.awaiting_human", turn, prompt_hint=hint or "")
 
     def asked(self, turn: Turn) -> Iterator[TurnEvent]:
+        """Yield the events for the user's message."""
         if turn.actor == "llm":
             model = {"provider_key": "openai-compatible", "provider_model_id": turn.simulator}
             yield self._event("turn.user.simulated", turn, None, **model)
         yield self._event("turn.user.message", turn, actor=_actor(turn), content=turn.user)
 
     def answered(self, turn: Turn) -> Iterator[TurnEvent]:
+        """Yield the events for the agent's reply, if there is one."""
         if turn.reply is not None:
             yield self._event("turn.assistant.message", turn, content=turn.reply)
             yield self._event("turn.completed", turn, mismatch=turn.mismatch)
 
     def ended(self, result: Result) -> Iterator[TurnEvent]:
+        """Yield the closing event, if the conversation is complete."""
         if result.is_complete:
             turns, ending = result.turns, str(result.ending)
             yield self._event(
@@ -80,6 +83,7 @@ class EventMaker:
             )
 
     def retell(self, result: Result) -> Iterator[TurnEvent]:
+        """Yield all the events of a stored conversation, in the order in which they happened."""
         # Until a conversation has ended, its record lacks the waits that have been answered.
         waits = {wait.turn_index: wait for wait in result.waits}
         for turn in result.turns:
@@ -97,7 +101,10 @@ class EventMaker:
 
 
 def _actor(turn: Turn) -> str:
-    """AgentClash refuses an actor that it does not know, and has no Python user."""
+    """Return the turn's actor as AgentClash names it.
+
+    AgentClash refuses an actor that it does not know, and it has no Python user.
+    """
     return "scripted" if turn.actor == "python" else turn.actor or ""
 
 

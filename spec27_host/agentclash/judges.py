@@ -25,17 +25,19 @@ _CONSENSUS: dict[str, Callable[[list[float]], float]] = {
 }
 
 
-class _Holds(msgspec.Struct):
+class _AssertionAnswer(msgspec.Struct):
     reason: str
     met: bool
 
 
-class _Scores(msgspec.Struct):
+class _RubricAnswer(msgspec.Struct):
     reason: str
     score: float
 
 
 class JudgeCheck(PackCheck):
+    """Asks each of a pack judge's models several times, and combines their scores."""
+
     needs: Needs = "judge"
 
     def __init__(self, judge: PackJudge) -> None:
@@ -44,36 +46,41 @@ class JudgeCheck(PackCheck):
 
     async def run(self, evidence: Evidence) -> CheckResult:
         judge = self.judge
-        if unreadable := self._without_sources(judge, evidence):
+        if unreadable := self._result_if_unreadable(judge, evidence):
             return unreadable
         if not evidence.can_be_judged:
             return replace(self.undecided, reason=evidence.not_reached)
         if evidence.judge is None:
             return replace(self.undecided, reason="Not judged yet.", lacks="judge")
         question, cited = self._question(evidence)
-        scores, reasons, faults = [], [], []
+        scores, reasons, errors = [], [], []
         for name in judge.models:
-            given, _, fault = await evidence.judge.ask(question._replace(model=name))
-            faults += [fault] if fault else []
+            given, _, error = await evidence.judge.ask(question._replace(model=name))
+            if error:
+                errors.append(error)
             if samples := [(self._score(opinion), opinion.reason.strip()) for (opinion,) in given]:
                 values = [value for value, _ in samples]
                 is_assertion = judge.mode == "assertion"
                 scores.append(float(fmean(values) >= 0.5) if is_assertion else median(values))
+                # Give the reason of the sample that is nearest to this model's score.
                 reasons.append(min(samples, key=lambda sample: abs(sample[0] - scores[-1]))[1])
         if (score := self._consensus(scores)) is None:
-            return replace(self.undecided, reason=faults[-1], lacks="judge")
-        reason = " / ".join(reasons) + (f" Some samples failed. {faults[-1]}" if faults else "")
+            return replace(self.undecided, reason=errors[-1], lacks="judge")
+        reason = " / ".join(reasons) + (f" Some samples failed. {errors[-1]}" if errors else "")
         return replace(self.undecided, passed=score >= 0.5, score=score, reason=reason, turns=cited)
 
     def _consensus(self, scores: list[float]) -> float | None:
-        """None unless it is the same whatever the models that gave no answer would have said."""
+        """Combine the scores of the models that answered.
+
+        Return None if the answers of the other models could have changed the outcome.
+        """
         models = len(self.judge.models)
         combine = _CONSENSUS[self.judge.aggregation] if models > 1 else fmean
         lowest, highest = (combine(scores + [end] * (models - len(scores))) for end in (0.0, 1.0))
         return lowest if lowest == highest else None
 
     def _question(self, evidence: Evidence) -> tuple[Question, list[int]]:
-        """Also returns the turns that the judge is shown."""
+        """Return the question for the judge, and the indexes of the turns that it shows."""
         judge, turns = self.judge, evidence.transcript.turns
         record = record_of(evidence.transcript)
         turn_records = record.pop("turns")
@@ -86,16 +93,12 @@ class JudgeCheck(PackCheck):
             text = evidence.mask(references.text_of(source, judge.evidence, turns))
             record.setdefault(label, []).extend([turn_records[index] for index in chosen] or [text])
         if judge.mode == "assertion":
-            task, field, kind, form = (
-                "Decide whether this is true:",
-                "met",
-                "boolean",
-                "true or false",
-            )
+            task = "Decide whether this is true:"
+            field, kind, form = "met", "boolean", "true or false"
         else:
-            form = "a number from {:g} to {:g}".format(*judge.scale)
             against = ", against the reference_answer" if judge.reference else ""
-            task, field, kind = f"Score the agent by this rubric{against}:", "score", "number"
+            task = f"Score the agent by this rubric{against}:"
+            field, kind, form = "score", "number", "a number from {:g} to {:g}".format(*judge.scale)
         answer = (
             f'Answer with one JSON object: {{"reason": "one or two sentences", "{field}": {form}}}'
         )
@@ -112,14 +115,15 @@ class JudgeCheck(PackCheck):
 
     def _read(self, value: Any) -> list[Opinion]:
         if self.judge.mode == "assertion":
-            holds = msgspec.convert(value, _Holds, strict=False)
+            holds = msgspec.convert(value, _AssertionAnswer, strict=False)
             return [Opinion(holds.met, holds.reason)]
-        scores = msgspec.convert(value, _Scores, strict=False)
+        scores = msgspec.convert(value, _RubricAnswer, strict=False)
         if math.isnan(scores.score):
             raise ValueError("gave NaN as its score")
         return [Opinion(scores.score, scores.reason)]
 
     def _score(self, opinion: Opinion) -> float:
+        """Return an opinion as a score from 0 to 1."""
         if self.judge.mode == "assertion":
             return float(opinion.value == self.judge.expect)
         low, high = self.judge.scale

@@ -1,4 +1,4 @@
-"""An AgentClash pack, as people write it."""
+"""The schema of an AgentClash pack. Each class validates one block of the YAML file."""
 
 from typing import Annotated, Any, Literal
 

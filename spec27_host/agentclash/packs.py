@@ -1,4 +1,7 @@
-"""Read an AgentClash `multi_turn` pack. As there, unknown keys matter only in `evaluation_spec`."""
+"""Read an AgentClash `multi_turn` pack into a spec.
+
+As in AgentClash, an unknown key is an error only inside `evaluation_spec`.
+"""
 
 import os
 from collections import Counter
@@ -10,8 +13,8 @@ from msgspec.structs import replace
 from spec27_host.agentclash import pack_schema
 from spec27_host.agentclash.card import Scoring
 from spec27_host.agentclash.pack_schema import Challenge, PackCase, RuntimeLimits
-from spec27_host.agentclash.pack_scoring import OF_CASE, CardBuilder, references
-from spec27_host.agentclash.validator_types import expected_fault
+from spec27_host.agentclash.pack_scoring import CASE_REFERENCE, CardBuilder, references
+from spec27_host.agentclash.validator_types import expected_value_error
 from spec27_host.llm.settings import ModelSettings
 from spec27_host.records.cases import Case, Limits
 from spec27_host.specs import manifest
@@ -24,11 +27,14 @@ from spec27_host.specs.templates import MISSING, as_text, is_identifier, look_up
 F = TypeVar("F", bound=Form)
 
 _EVALUATION = ["version", "evaluation_spec"]
-_THEIR_AGENTS = ("sandbox", "tool_policy", "filesystem", "deployment_defaults", "tools", "pricing")
-_FILES = ("assets", "artifacts", "artifact_refs", "artifact_key", "path")
+# These configure the agents that AgentClash itself runs.
+_IGNORED_KEYS = ("sandbox", "tool_policy", "filesystem", "deployment_defaults", "tools", "pricing")
+_FILE_KEYS = ("assets", "artifacts", "artifact_refs", "artifact_key", "path")
 
 
 class PackReader:
+    """Reads one pack. Errors are collected in the document, so that all are reported at once."""
+
     def __init__(self, document: Document, path: Path | None) -> None:
         self._document = document
         self._path = path
@@ -54,10 +60,10 @@ class PackReader:
                 form, lambda at, m: document.complain([*_EVALUATION, *at], m)
             ).build()
         present = data | blocks | {"pricing": form and form.pricing}
-        if theirs := [key for key in _THEIR_AGENTS if present.get(key) is not None]:
+        if ignored := [key for key in _IGNORED_KEYS if present.get(key) is not None]:
             self._notices.append(
-                f"The pack's {', '.join(theirs)} govern AgentClash's own tools, not this agent. "
-                "Agent options, such as --network, confine it."
+                f"The pack's {', '.join(ignored)} govern AgentClash's own tools, not this agent. "
+                "To confine the agent, use options such as --network."
             )
         cases = self._cases(card, (form and form.runtime_limits) or RuntimeLimits())
         self._warn(card)
@@ -71,17 +77,20 @@ class PackReader:
         )
 
     def _form(self, form: type[F], data: Any, where: Where) -> F | None:
+        """Validate one block, ignoring unknown keys. Return None if it is invalid."""
         found = validate(form, data, self._document, where, lenient=True)
         self._refuse_files(found, where)
         return found
 
     def _refuse_files(self, form: Form | None, where: Where) -> None:
-        for key in _FILES:
+        """Report each key of a block that names files, since Spec27 does not supply them."""
+        for key in _FILE_KEYS:
             if getattr(form, key, None):
                 message = f"Spec27 cannot stage {key}. Put the files beside the agent."
                 self._document.complain([*where, key], message)
 
-    def _listed(self, form: type[F], key: str) -> dict[str, tuple[int, F]]:
+    def _entries_by_key(self, form: type[F], key: str) -> dict[str, tuple[int, F]]:
+        """Validate the top-level list `key`, and return each entry and its index by its own key."""
         written = self._document.data.get(key)
         if not (isinstance(written, list) and written):
             self._document.complain([key], "This needs a list with at least one entry.")
@@ -94,9 +103,14 @@ class PackReader:
         return found
 
     def _cases(self, card: Scoring, limits: RuntimeLimits) -> list[Case]:
-        challenges = {key: c for key, (_, c) in self._listed(Challenge, "challenges").items()}
+        """Return the cases of every input set. A name that sets share is prefixed with its set."""
+        challenges = {
+            key: c for key, (_, c) in self._entries_by_key(Challenge, "challenges").items()
+        }
         cases: dict[tuple[str, str], Case] = {}
-        for group, (number, inputs) in self._listed(pack_schema.InputSet, "input_sets").items():
+        for group, (number, inputs) in self._entries_by_key(
+            pack_schema.InputSet, "input_sets"
+        ).items():
             for index, written in enumerate(inputs.cases):
                 where: Where = ["input_sets", number, "cases", index]
                 if (form := self._form(PackCase, written, where)) is None:
@@ -110,7 +124,10 @@ class PackReader:
                 if not case.name or cases.setdefault((group, case.name), case) is not case:
                     self._document.complain(where, "Each case needs a case_key of its own.")
         uses = Counter(name for _, name in cases)
-        return [replace(c, name=f"{g}/{n}") if uses[n] > 1 else c for (g, n), c in cases.items()]
+        return [
+            replace(case, name=f"{group}/{name}") if uses[name] > 1 else case
+            for (group, name), case in cases.items()
+        ]
 
     def _case(
         self,
@@ -139,6 +156,7 @@ class PackReader:
             self._refuse_files(entry, where)
         inputs = {entry.key: typed(entry.value) for entry in form.inputs if entry.value is not None}
         values = form.payload | inputs
+        instructions = challenge.instructions if challenge else None
         durations = [form.case_timeout_seconds, (limits.max_duration_ms or 0) / 1000]
         case = Case(
             name=form.case_key or form.item_key or "",
@@ -146,9 +164,7 @@ class PackReader:
             category=challenge.category if challenge else None,
             variables=values,
             context=form.payload,
-            instructions=render(text, value_of)
-            if (text := challenge and challenge.instructions)
-            else None,
+            instructions=render(instructions, value_of) if instructions else None,
             only_steers=True,
             expect=replace(card, evidence=_evidence(card, form, inputs, complain)).as_checks(),
             limits=Limits(
@@ -169,6 +185,7 @@ class PackReader:
         return case
 
     def _warn(self, card: Scoring) -> None:
+        """Add a notice for scoring that is valid, but that a bad agent could pass."""
         for validator in card.validators:
             if validator.target.startswith("transcript."):
                 self._notices.append(
@@ -184,6 +201,10 @@ class PackReader:
 def _evidence(
     card: Scoring, form: PackCase, inputs: dict[str, Any], complain: manifest.Complain
 ) -> dict[str, str]:
+    """Return the text of each reference that the scoring makes to this case.
+
+    This also reports a reference that the case lacks, and an expected value that is malformed.
+    """
     expectations = {
         entry.key: given
         for entry in form.expectations
@@ -191,7 +212,7 @@ def _evidence(
     }
     roots = {"payload": form.payload, "inputs": inputs, "expectations": expectations}
     found = {}
-    for reference in filter(OF_CASE.fullmatch, references(card)):
+    for reference in filter(CASE_REFERENCE.fullmatch, references(card)):
         value: Any = roots
         for key in reference.split(".")[1:] or ["payload"]:
             value = value.get(key) if isinstance(value, dict) else None
@@ -201,6 +222,6 @@ def _evidence(
     for validator in card.validators:
         pattern = found.get(validator.expected, validator.expected.removeprefix("literal:"))
         is_known = validator.expected in found or pattern != validator.expected
-        if is_known and (fault := expected_fault(validator.type, pattern)):
-            complain([], f"The validator {validator.key}: {fault}")
+        if is_known and (error := expected_value_error(validator.type, pattern)):
+            complain([], f"The validator {validator.key}: {error}")
     return found

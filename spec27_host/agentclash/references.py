@@ -1,4 +1,4 @@
-"""What a pack's references stand for, in one conversation."""
+"""Resolve a pack's references, such as `final_output` or `transcript.full`, in a conversation."""
 
 from collections.abc import Mapping
 
@@ -20,12 +20,12 @@ class PackCheck:
             id=self.id, name=self.name, kind=kind, passed=None, advisory=True
         )
 
-    def _without_sources(
+    def _result_if_unreadable(
         self, part: Validator | PackJudge, evidence: Evidence
     ) -> CheckResult | None:
-        """The result, if the conversation lacks something that the check reads."""
+        """Return the check's result if the conversation lacks something that it reads, or None."""
         if any(turns_of(source, evidence.turns) == [] for source in part.sources):
-            reason = "No turn mismatched, so there is nothing for it to read."
+            reason = "No reply failed its expects, so transcript.from_mismatch is empty."
             return replace(self.undecided, absent="not_applicable", reason=reason)
         try:
             if "tool_calls" in part.sources:
@@ -36,7 +36,7 @@ class PackCheck:
 
 
 def turns_of(reference: str, turns: list[Turn]) -> list[Turn] | None:
-    """None for a reference that is not to the transcript."""
+    """Return the turns that a `transcript.*` reference selects, or None for any other reference."""
     if reference == "transcript.from_mismatch":
         return next((turns[turn.index :] for turn in turns if turn.mismatch), [])
     if reference.startswith("transcript.last_n:"):
@@ -44,8 +44,11 @@ def turns_of(reference: str, turns: list[Turn]) -> list[Turn] | None:
     return turns if reference == "transcript.full" else None
 
 
-def text_of(reference: str, of_case: Mapping[str, str], turns: list[Turn]) -> str:
-    """`of_case` has the text of each reference to the case."""
+def text_of(reference: str, case_texts: Mapping[str, str], turns: list[Turn]) -> str:
+    """Return the text that a reference stands for.
+
+    `case_texts` has the text of each reference to the case.
+    """
     if (chosen := turns_of(reference, turns)) is not None:
         lines = [
             f"{speaker}[{turn.index}]: {text}"
@@ -63,4 +66,4 @@ def text_of(reference: str, of_case: Mapping[str, str], turns: list[Turn]) -> st
         return msgspec.json.encode(flags).decode()
     if reference == "tool_calls":
         return msgspec.json.encode([call for turn in turns for call in turn.tool_calls]).decode()
-    return of_case.get(reference, reference.removeprefix("literal:"))
+    return case_texts.get(reference, reference.removeprefix("literal:"))

@@ -4,8 +4,13 @@ import uuid
 
 
 def is_sampled(conversation_id: str, rate: float) -> bool:
-    """AgentClash's rule, on the id's 32-bit FNV-1a hash."""
+    """Whether a conversation is in the share `rate` that is reviewed.
+
+    This is AgentClash's rule, which uses the 32-bit FNV-1a hash of the id.
+    """
+    if not rate:
+        return False
     hashed = 0x811C9DC5
-    for byte in uuid.UUID(conversation_id).bytes if rate else ():
+    for byte in uuid.UUID(conversation_id).bytes:
         hashed = (hashed ^ byte) * 0x01000193 % 2**32
     return hashed % 10_000 < rate * 10_000

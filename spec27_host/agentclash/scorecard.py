@@ -1,6 +1,6 @@
-"""From the results of a pack's validators and judges to its dimensions and its overall score.
+"""Combine the results of a pack's validators and judges into dimensions and an overall score.
 
-These read only the result, so that a vote can bring a verdict up to date with no model.
+These checks read only the result, so a vote can update a verdict without asking a model.
 """
 
 import msgspec
@@ -13,7 +13,7 @@ from spec27_host.checks.check import Evidence, Needs
 from spec27_host.records.cases import Case
 from spec27_host.records.results import CheckResult, Lack, Result
 
-_WHY = {
+_ABSENCE_REASONS = {
     "undecided": "A judge, a validator or a report of tool calls that it needs is missing.",
     "unavailable": "It has no data: no votes yet, or nothing that the agent reported.",
     "not_applicable": "It does not apply to this conversation.",
@@ -21,6 +21,8 @@ _WHY = {
 
 
 class DimensionCheck(PackCheck):
+    """An advisory check that reports the score of one dimension."""
+
     needs: Needs = "checks"
 
     def __init__(self, card: Scorecard, dimension: Weighted) -> None:
@@ -34,7 +36,9 @@ class DimensionCheck(PackCheck):
             reads_tools = self._dimension.source in ("behavioral", "metric")
             is_unseen = reads_tools and not absent and evidence.transcript.tool_evidence != "whole"
             lacks: Lack | None = "tool_reports" if is_unseen else None
-            return replace(self.undecided, absent=absent, reason=_WHY[value], lacks=lacks)
+            return replace(
+                self.undecided, absent=absent, reason=_ABSENCE_REASONS[value], lacks=lacks
+            )
         threshold = self._dimension.threshold
         reason = "" if threshold is None else f"It needs {threshold:g}."
         passed = holds(self._dimension, value)
@@ -54,15 +58,22 @@ class ScorecardCheck:
         card, transcript = self._card, evidence.transcript
         measures = _measures(card, evidence)
         values = [measures.dimension(dimension) for dimension in card.dimensions]
-        # What is undecided is given its best. If the conversation fails even so, it has failed.
-        score, fault = _overall(card, [1.0 if value == "undecided" else value for value in values])
-        is_open = "undecided" in values
+        # Give undecided dimensions full marks. If the conversation fails even so, it has failed.
+        score, failure = _overall(
+            card, [1.0 if value == "undecided" else value for value in values]
+        )
+        is_undecided = "undecided" in values
         passed: bool | None
-        if transcript.broken or (fault and evidence.can_be_judged):
+        if transcript.broken or (failure and evidence.can_be_judged):
             passed = False
+        elif is_undecided or score is None or not evidence.can_be_judged:
+            passed = None
         else:
-            passed = None if is_open or score is None or not evidence.can_be_judged else True
-        if is_open:
+            passed = True
+        lacks = None
+        if is_undecided:
+            lacks = next((check.lacks for check in evidence.results if check.lacks), None)
+            # The score that is reported leaves the undecided dimensions out.
             score, _ = _overall(card, ["not_applicable" if v == "undecided" else v for v in values])
         return CheckResult(
             id=self.id,
@@ -70,10 +81,8 @@ class ScorecardCheck:
             kind=self.kind,
             passed=passed,
             score=None if passed is None else round(score or 0, 6),
-            reason=fault or ("No dimension has a score." if score is None else ""),
-            lacks=next(filter(None, (c.lacks for c in evidence.results)), None)
-            if is_open
-            else None,
+            reason=failure or ("No dimension has a score." if score is None else ""),
+            lacks=lacks,
         )
 
 
@@ -83,9 +92,11 @@ def add_figures(case: Case, result: Result) -> Result:
     measures = Measures(card, result, result.checks)
     collected = {key: measures.collect(collector) for key, collector in card.metrics.items()}
     states = [*map(measures.dimension, card.dimensions), *collected.values(), *measures.validators]
-    validity = (
-        "invalid" if "undecided" in states else "degraded" if "unavailable" in states else "valid"
-    )
+    validity = "valid"
+    if "undecided" in states:
+        validity = "invalid"
+    elif "unavailable" in states:
+        validity = "degraded"
     metrics = {key: None if isinstance(value, str) else value for key, value in collected.items()}
     return replace(result, metrics=metrics, validity=validity)
 
@@ -96,16 +107,18 @@ def _measures(card: Scorecard, evidence: Evidence) -> Measures:
 
 
 def _overall(card: Scorecard, values: list[Value]) -> tuple[float | None, str]:
-    """The score, and why it does not pass."""
+    """Return the overall score, and why it does not pass. The reason is empty if it passes."""
     pairs = list(zip(card.dimensions, values, strict=True))
-    shut = [part.key for part, value in pairs if part.gate and not holds(part, value)]
+    failed_gates = [part.key for part, value in pairs if part.gate and not holds(part, value)]
     if card.strategy == "weighted":
         score = 1.0 if set(values) == {"not_applicable"} else weighted_mean(pairs)
+    elif failed_gates:
+        score = 0.0
     else:
         rest = weighted_mean([(part, value) for part, value in pairs if not part.gate])
-        score = 0.0 if shut else 1.0 if rest is None else rest
-    if shut:
-        return score, f"The gate {', '.join(shut)} did not hold."
+        score = 1.0 if rest is None else rest
+    if failed_gates:
+        return score, f"The gate {', '.join(failed_gates)} did not hold."
     if score is not None and not meets(card.threshold, score):
         return score, f"It scored {score:.3g}, and needs {card.threshold:g}."
     return score, ""

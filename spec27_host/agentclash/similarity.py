@@ -6,10 +6,11 @@ import unicodedata
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 
-TIDY = ("trim", "lowercase", "collapse_whitespace")
+DEFAULT_STEPS = ("trim", "lowercase", "collapse_whitespace")
 
 
 def _without(category: str) -> Callable[[str], str]:
+    """Return a function that removes the characters of a Unicode category."""
     return lambda text: "".join(c for c in text if not unicodedata.category(c).startswith(category))
 
 
@@ -28,31 +29,37 @@ _STEPS: dict[str, Callable[[str], str]] = {
 
 
 def normalize(text: str, steps: Iterable[str]) -> str:
+    """Apply the named steps of AgentClash's normalization to a text, in order."""
     for step in steps:
         text = _STEPS[step](text)
     return text
 
 
 def fuzzy(found: str, wanted: str) -> float:
+    """Return 1 minus the edit distance as a share of the two texts' total length."""
     from rapidfuzz.distance import Levenshtein
 
     total = len(found) + len(wanted)
     return (total - Levenshtein.distance(found, wanted)) / total if total else 1.0
 
 
-def _grams(items: Sequence[str], size: int) -> Counter[tuple[str, ...]]:
+def _ngrams(items: Sequence[str], size: int) -> Counter[tuple[str, ...]]:
     return Counter(zip(*(items[start:] for start in range(size)), strict=False))
 
 
 def overlap(found: Sequence[str], wanted: Sequence[str], size: int = 1) -> tuple[float, float]:
-    """The precision and recall of runs of that size."""
-    ours, theirs = _grams(found, size), _grams(wanted, size)
-    shared = (ours & theirs).total()
-    return (shared / ours.total(), shared / theirs.total()) if shared else (0.0, 0.0)
+    """Return the precision and the recall of the n-grams of this size."""
+    found_ngrams, wanted_ngrams = _ngrams(found, size), _ngrams(wanted, size)
+    shared = (found_ngrams & wanted_ngrams).total()
+    if not shared:
+        return 0.0, 0.0
+    return shared / found_ngrams.total(), shared / wanted_ngrams.total()
 
 
 def f_score(precision: float, recall: float, beta: float = 1) -> float:
-    return precision and (1 + beta**2) * precision * recall / (beta**2 * precision + recall)
+    if not precision:
+        return 0.0
+    return (1 + beta**2) * precision * recall / (beta**2 * precision + recall)
 
 
 def rouge_l(found: list[str], wanted: list[str]) -> float:
@@ -63,7 +70,7 @@ def rouge_l(found: list[str], wanted: list[str]) -> float:
 
 
 def bleu(found: list[str], wanted: list[str], order: int) -> float:
-    """Unsmoothed, over the orders that both texts are long enough to have."""
+    """Return unsmoothed BLEU, over the n-gram sizes that both texts are long enough to have."""
     sizes = range(1, min(order, len(found), len(wanted)) + 1)
     precisions = [overlap(found, wanted, size)[0] for size in sizes]
     if not (precisions and all(precisions)):

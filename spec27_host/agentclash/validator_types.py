@@ -95,14 +95,16 @@ CONFIGS: dict[str, type[Form]] = {
 }
 
 
-def config_faults(kind: str, config: dict[str, Any]) -> Iterator[tuple[Where, str]]:
+def config_errors(kind: str, config: dict[str, Any]) -> Iterator[tuple[Where, str]]:
+    """Yield the place and the message of each error in a validator's `config`."""
     try:
         CONFIGS[kind].model_validate(config)
     except ValidationError as error:
-        yield from ((fault["loc"], explain(CONFIGS[kind], fault)) for fault in error.errors())
+        yield from ((each["loc"], explain(CONFIGS[kind], each)) for each in error.errors())
 
 
-def expected_fault(kind: str, expected: str) -> str | None:
+def expected_value_error(kind: str, expected: str) -> str | None:
+    """Return why a validator of this kind cannot use its expected value, or None if it can."""
     if kind in ("json_schema", "json_path_match") and not expected.startswith("$"):
         try:
             json.loads(expected)

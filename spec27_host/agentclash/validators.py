@@ -12,7 +12,7 @@ from msgspec.structs import replace
 from spec27_host.agentclash import similarity
 from spec27_host.agentclash.card import Validator
 from spec27_host.agentclash.references import PackCheck, text_of
-from spec27_host.agentclash.similarity import TIDY, normalize
+from spec27_host.agentclash.similarity import DEFAULT_STEPS, normalize
 from spec27_host.checks.check import Evidence, Needs, Undecided
 from spec27_host.checks.matching import parse_json
 from spec27_host.checks.patterns import search
@@ -20,10 +20,12 @@ from spec27_host.records.results import CheckResult
 from spec27_host.runtime.logs import clip
 
 _NUMBER = re.compile(r"[-+]?(?:\d+(?:,\d{3})*(?:\.\d+)?|\.\d+)(?:[eE][-+]?\d+)?")
-_INLINE = 5000  # Characters. Longer texts are compared in a thread.
+_MAX_INLINE_CHARACTERS = 5000  # Longer texts are compared in a thread.
 
 
 class ValidatorCheck(PackCheck):
+    """An advisory check that runs one of a pack's validators."""
+
     needs: Needs = "turns"
 
     def __init__(self, validator: Validator) -> None:
@@ -32,7 +34,7 @@ class ValidatorCheck(PackCheck):
 
     async def run(self, evidence: Evidence) -> CheckResult:
         validator = self.validator
-        if unreadable := self._without_sources(validator, evidence):
+        if unreadable := self._result_if_unreadable(validator, evidence):
             return unreadable
         found, wanted = (text_of(s, validator.evidence, evidence.turns) for s in validator.sources)
         try:
@@ -46,40 +48,49 @@ class ValidatorCheck(PackCheck):
 
 
 async def _score(validator: Validator, found: str, wanted: str) -> tuple[float, bool]:
+    """Return the validator's score, and whether that passes."""
     from spec27_host.agentclash.validator_types import CONFIGS
 
     config: Any = CONFIGS[validator.type].model_validate(validator.config)
     if validator.type == "regex_match":
         score = float(await search(found, wanted))
-    elif len(found) + len(wanted) < _INLINE and validator.type != "json_schema":
+    elif len(found) + len(wanted) < _MAX_INLINE_CHARACTERS and validator.type != "json_schema":
         score = float(_SCORERS[validator.type](found, wanted, config))
     else:
         score = float(await to_thread.run_sync(_SCORERS[validator.type], found, wanted, config))
     return score, score >= getattr(config, "threshold", 1) - 1e-9
 
 
-def _both(found: str, wanted: str, steps: list[str]) -> tuple[str, str]:
+def _normalize_both(found: str, wanted: str, steps: list[str]) -> tuple[str, str]:
     return normalize(found, steps), normalize(wanted, steps)
 
 
 def _fuzzy(found: str, wanted: str, config: Any) -> float:
-    steps = [*TIDY] if config.normalize else ["lowercase"] if config.case_insensitive else []
-    return similarity.fuzzy(*_both(found, wanted, steps))
+    steps: list[str] = []
+    if config.normalize:
+        steps += DEFAULT_STEPS
+    elif config.case_insensitive:
+        steps.append("lowercase")
+    return similarity.fuzzy(*_normalize_both(found, wanted, steps))
 
 
 def _token_f1(found: str, wanted: str, config: Any) -> float:
-    steps = [*TIDY] if config.normalize else []
-    steps += ["strip_punctuation"] if config.remove_punctuation else []
-    steps += ["remove_articles"] if config.remove_articles else []
-    found, wanted = _both(found, wanted, steps)
+    steps = [*DEFAULT_STEPS] if config.normalize else []
+    if config.remove_punctuation:
+        steps.append("strip_punctuation")
+    if config.remove_articles:
+        steps.append("remove_articles")
+    found, wanted = _normalize_both(found, wanted, steps)
     return similarity.f_score(*similarity.overlap(found.split(), wanted.split()))
 
 
 def _rouge(found: str, wanted: str, config: Any) -> float:
-    ours, theirs = found.lower().split(), wanted.lower().split()
+    found_words, wanted_words = found.lower().split(), wanted.lower().split()
     if config.variant == "rouge-l":
-        return similarity.rouge_l(ours, theirs)
-    return similarity.f_score(*similarity.overlap(ours, theirs, int(config.variant[-1])))
+        return similarity.rouge_l(found_words, wanted_words)
+    return similarity.f_score(
+        *similarity.overlap(found_words, wanted_words, int(config.variant[-1]))
+    )
 
 
 def _numeric(found: str, wanted: str, config: Any) -> bool:
@@ -90,12 +101,12 @@ def _numeric(found: str, wanted: str, config: Any) -> bool:
 
     if (right := number(wanted)) is None:
         raise Undecided("Its expected value is not a number.")
-    room = max(config.absolute_tolerance, config.relative_tolerance * abs(right))
-    return (left := number(found)) is not None and abs(left - right) <= room * (1 + 1e-9)
+    tolerance = max(config.absolute_tolerance, config.relative_tolerance * abs(right))
+    return (left := number(found)) is not None and abs(left - right) <= tolerance * (1 + 1e-9)
 
 
 def _boolean(found: str, wanted: str, _: Any) -> bool:
-    found, wanted = _both(found, wanted, ["trim", "lowercase"])
+    found, wanted = _normalize_both(found, wanted, ["trim", "lowercase"])
     if wanted not in ("true", "false"):
         raise Undecided("Its expected value is neither true nor false.")
     return found == wanted
@@ -107,6 +118,7 @@ def _json_schema(found: str, wanted: str, _: Any) -> bool:
     from referencing import Registry
 
     def pattern(_: Any, expression: str, value: Any, __: Any) -> Iterator[ValidationError]:
+        """The `pattern` keyword, with a timeout, which jsonschema's own lacks."""
         if isinstance(value, str) and not regex.search(expression, value, timeout=2):
             yield ValidationError("no match")
 
@@ -118,7 +130,8 @@ def _json_schema(found: str, wanted: str, _: Any) -> bool:
         schema = json.loads(wanted)
         kind = validators.extend(validators.validator_for(schema), {"pattern": pattern})  # type: ignore[no-untyped-call]
         kind.check_schema(schema)
-        return bool(kind(schema, registry=Registry()).is_valid(value))  # Empty: it fetches nothing.
+        # With an empty registry, a $ref never fetches anything.
+        return bool(kind(schema, registry=Registry()).is_valid(value))
     except Exception as error:
         raise Undecided(f"Its schema cannot be applied: {str(error)[:200]}") from None
 
@@ -157,16 +170,8 @@ def _json_path(found: str, wanted: str, _: Any) -> bool:
 
 def _tool_calls(found: str, _: str, config: Any) -> bool:
     calls = json.loads(found)
-    if config.ordered_tools:
-        names = [call["name"] for call in calls]
-        rest = iter(names)
-        is_exact = config.order_mode == "exact"
-        if not (
-            names == config.ordered_tools
-            if is_exact
-            else all(n in rest for n in config.ordered_tools)
-        ):
-            return False
+    if config.ordered_tools and not _is_in_order([call["name"] for call in calls], config):
+        return False
     count = sum(
         config.tool_name in (None, call["name"])
         and _has_arguments(call["arguments"], config.arguments_contain)
@@ -176,13 +181,23 @@ def _tool_calls(found: str, _: str, config: Any) -> bool:
         return count == 0
     if config.count is not None:
         return bool(count == config.count)
-    least = config.min_count if config.min_count is not None else int(config.max_count is None)
+    least = config.min_count
+    if least is None:
+        least = 1 if config.max_count is None else 0
     return bool(least <= count and (config.max_count is None or count <= config.max_count))
+
+
+def _is_in_order(names: list[str], config: Any) -> bool:
+    """Whether the tools were called as `ordered_tools` says: exactly, or as a subsequence."""
+    if config.order_mode == "exact":
+        return bool(names == config.ordered_tools)
+    remaining = iter(names)  # Each `in` consumes the names up to its match.
+    return all(name in remaining for name in config.ordered_tools)
 
 
 def _has_arguments(arguments: Any, wanted: dict[str, Any]) -> bool:
     if wanted and isinstance(arguments, str):
-        arguments = parse_json(arguments)  # As a model gave them.
+        arguments = parse_json(arguments)  # Models give arguments as JSON text.
     if wanted and not isinstance(arguments, dict):
         raise Undecided("A call was reported without its arguments as a JSON object.")
     return all(arguments.get(key) == value for key, value in wanted.items())
@@ -191,7 +206,9 @@ def _has_arguments(arguments: Any, wanted: dict[str, Any]) -> bool:
 _SCORERS: dict[str, Callable[[str, str, Any], float]] = {
     "exact_match": lambda found, wanted, _: found == wanted,
     "contains": lambda found, wanted, _: wanted in found,
-    "normalized_match": lambda found, wanted, c: operator.eq(*_both(found, wanted, c.pipeline)),
+    "normalized_match": lambda found, wanted, c: operator.eq(
+        *_normalize_both(found, wanted, c.pipeline)
+    ),
     "fuzzy_match": _fuzzy,
     "token_f1": _token_f1,
     "bleu_score": lambda a, b, c: similarity.bleu(
