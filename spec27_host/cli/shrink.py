@@ -1,4 +1,4 @@
-"""`spec27 shrink`."""
+"""The `spec27 shrink` command, which reduces a failed conversation to a small scripted spec."""
 
 import shlex
 import sys
@@ -23,20 +23,36 @@ if TYPE_CHECKING:
 @with_agent_options
 def shrink(
     name: Annotated[
-        str, typer.Argument(metavar="ID", help="A conversation, or a run for its first failure.")
+        str,
+        typer.Argument(
+            metavar="ID", help="A conversation's id, or a run's id for its first failure."
+        ),
     ],
-    path: Annotated[Path, typer.Option("--output", "-o", metavar="FILE", help="The new spec.")],
+    path: Annotated[
+        Path,
+        typer.Option("--output", "-o", metavar="FILE", help="Write the new spec to this file."),
+    ],
     no_reduce: Annotated[
-        bool, typer.Option("--no-reduce", help="Pin it as it was, with no replay.")
+        bool,
+        typer.Option("--no-reduce", help="Write the whole conversation as a spec, with no replay."),
     ] = False,
     keep: Annotated[
-        list[str] | None, typer.Option(metavar="TEXT", help="Keep each turn that has this, whole.")
+        list[str] | None,
+        typer.Option(metavar="TEXT", help="Keep, unchanged, each turn that contains this text."),
     ] = None,
     passes_with: Annotated[
-        str | None, typer.Option(metavar="AGENT", help="A good agent, which must pass the case.")
+        str | None,
+        typer.Option(metavar="AGENT", help="A correct agent. Each reduced case must pass on it."),
     ] = None,
-    max_replays: Annotated[int, typer.Option(metavar="N", min=1)] = 500,
-    token_budget: Annotated[int, typer.Option(metavar="N", min=1)] = 500_000,
+    max_replays: Annotated[
+        int, typer.Option(metavar="N", min=1, help="Stop after this many replays.")
+    ] = 500,
+    token_budget: Annotated[
+        int,
+        typer.Option(
+            metavar="N", min=1, help="Stop once the judge and the agent use this many tokens."
+        ),
+    ] = 500_000,
     force: flags.Force = False,
     replay: flags.Replay = None,
     model: flags.Model = None,
@@ -62,7 +78,7 @@ def shrink(
     script, status, facts = subject.script, 0, {}
     if no_reduce:
         notes = subject.write(path, script, subject.rules)
-        notes += [f"It lacks the check {lost}." for lost in subject.left_out()]
+        notes += [f"The new spec cannot express this check: {lost}." for lost in subject.left_out()]
     else:
         shrinker, status = _search(subject, keep or [], passes_with, max_replays)
         facts = _facts(shrinker)
@@ -80,7 +96,7 @@ def shrink(
             f"  {index:>2} user>  {terminal.one_line(text)}"
             for index, text in enumerate(script.values())
         ]
-        size = f"{_size(script)}, of {_size(subject.script)}"
+        size = f"{_size(script)} (the original had {_size(subject.script)})"
         done = f"Wrote {path}: {size}.\nRun it: spec27 run {shlex.quote(str(path))}"
         output.show((line, None) for line in [*said[:20], *notes, done])
     raise typer.Exit(status)
@@ -89,56 +105,66 @@ def shrink(
 def _search(
     subject: "Subject", keep: list[str], good: str | None, budget: int
 ) -> tuple["Shrinker", int]:
+    """Run the shrinker and show its progress. The exit status is 0 unless it was interrupted."""
     from spec27_host.cli.interrupts import until_interrupted
     from spec27_host.reports.terminal import one_line
     from spec27_host.shrinking.shrinker import Shrinker
 
-    fault, shown = subject.fault(), ""
-    made: list[Shrinker] = []
-    held = {i for i, text in subject.script.items() if any(part in text for part in keep)}
-    if absent := [part for part in keep if not any(part in subject.script[i] for i in held)]:
-        raise ConfigError(f"--keep {absent[0]}: no turn has this. Give it as the user said it.")
+    target = subject.target_failure()
+    shrinker: Shrinker | None = None
+    shown_size = ""
+    kept = {i for i, text in subject.script.items() if any(part in text for part in keep)}
+    if absent := [part for part in keep if not any(part in subject.script[i] for i in kept)]:
+        raise ConfigError(
+            f"--keep {absent[0]}: no message contains this text. Give it as the user said it."
+        )
 
     def show_progress() -> None:
-        nonlocal shown
-        size = _size(made[0].reduction.best)
-        line = f"Replay {made[0].replays} of at most {budget}: {size}"
+        nonlocal shown_size
+        assert shrinker is not None
+        size = _size(shrinker.reduction.best)
+        line = f"Replay {shrinker.replays} of at most {budget}: {size}"
         if sys.stderr.isatty():
             print(f"\r\x1b[K{line}", end="", file=sys.stderr, flush=True)
-        elif size != shown or made[0].replays % 25 == 0:
+        elif size != shown_size or shrinker.replays % 25 == 0:
             output.note(line)
-        shown = size
+        shown_size = size
 
     async def work() -> None:
+        nonlocal shrinker
         async with aclosing(LocalHost()) as host:
-            player = subject.player(host, fault.rules, good)
+            player = subject.player(host, target.rules, good)
             await player.evaluation.check_models([], player.evaluation.spec.cases)
-            made.append(
-                Shrinker(player, subject.case, subject.result, subject.script, fault, budget)
+            shrinker = Shrinker(
+                player, subject.case, subject.result, subject.script, target, budget
             )
-            made[0].on_replay = show_progress
-            output.note(f"Shrinking {subject.result.id[:8]}: {one_line(fault.name)}")
+            shrinker.on_replay = show_progress
+            output.note(f"Shrinking {subject.result.id[:8]}: {one_line(target.name)}")
             output.note("warning: each replay runs the agent again, and repeats its side effects.")
             try:
-                await made[0].run(held)
+                await shrinker.run(kept)
             finally:
                 await player.evaluation.models.aclose()
 
     status = until_interrupted(work)
     if sys.stderr.isatty():
         print("\r\x1b[K", end="", file=sys.stderr, flush=True)
-    if not made:
+    if shrinker is None:
         raise typer.Exit(status)
-    made[0].notes += ["It was interrupted. A smaller case may exist."] * bool(status)
-    return made[0], status
+    if status:
+        shrinker.notes.append("Shrinking was interrupted. A smaller case may exist.")
+    return shrinker, status
 
 
 def _size(script: "Script") -> str:
+    from spec27_host.reports.text import counted
+
     words = sum(len(text.split()) for text in script.values())
-    return f"{len(script)} turn{'s' * (len(script) != 1)} and {words:,} word{'s' * (words != 1)}"
+    return f"{counted(len(script), 'turn')} and {counted(words, 'word')}"
 
 
 def _facts(shrinker: "Shrinker") -> dict[str, object]:
+    """Return the measurements for --json."""
     before, after = shrinker.before, shrinker.after
     return {
         "reproduced": any(before),
@@ -151,21 +177,37 @@ def _facts(shrinker: "Shrinker") -> dict[str, object]:
 
 
 def _findings(shrinker: "Shrinker", trials: int) -> list[str]:
+    """Return the lines that say how often the failure was reproduced, and what that cost."""
+    from spec27_host.reports.text import counted
+
     before, after = shrinker.before, shrinker.after
-    seen = f"The failure came back in {sum(before)} of {len(before)} replays"
-    seen += f", and the small case's in {sum(after)} of {len(after)}" * bool(after)
-    flaky = f" It is flaky, so the spec has {trials} trials." * (trials > 1)
-    tokens = f" and {shrinker.tokens:,} tokens" * bool(shrinker.tokens)
-    return [f"{seen}.{flaky}", f"That took {shrinker.replays} replays{tokens}.", *shrinker.notes]
+    rate = f"The whole conversation failed in {sum(before)} of {counted(len(before), 'replay')}"
+    if after:
+        rate += f", and the reduced case in {sum(after)} of {len(after)}"
+    rate += "."
+    if trials > 1:
+        rate += f" The failure is flaky, so the spec has {trials} trials."
+    cost = counted(shrinker.replays, "replay")
+    if shrinker.tokens:
+        cost += f" and {counted(shrinker.tokens, 'token')}"
+    return [rate, f"Shrinking took {cost}.", *shrinker.notes]
 
 
 def _give_up(shrinker: "Shrinker", facts: dict[str, object], as_json: bool) -> None:
+    """Explain that no spec was written, because no replay showed the failure."""
+    from spec27_host.reports.text import counted
+
     if as_json:
         output.print_json(facts | {"output": None, "turns": [], "notes": shrinker.notes})
-    last = shrinker.last
-    lines = [
-        f"The failure did not reproduce in {len(shrinker.before)} replays, so nothing was written.",
-        f"The last one {last.verdict}" + f": {last.why}" * bool(last.why) + ".",
-        "It is rare, or mended, or needs something outside the conversation. --no-reduce pins it.",
-    ]
-    output.error("\n".join(lines * bool(shrinker.before) + shrinker.notes))
+    lines = []
+    if shrinker.before:
+        last, replays = shrinker.last, counted(len(shrinker.before), "replay")
+        verdict = "was unscored" if last.verdict == "unscored" else last.verdict
+        why = f": {last.why.removesuffix('.')}" if last.why else ""
+        lines = [
+            f"The failure did not reproduce in {replays}, so nothing was written.",
+            f"The last replay {verdict}{why}.",
+            "The failure may be rare or already fixed, or may depend on something outside the "
+            "conversation. To write the conversation as a spec anyway, add --no-reduce.",
+        ]
+    output.error("\n".join(lines + shrinker.notes))

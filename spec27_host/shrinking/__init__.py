@@ -1,1 +1,1 @@
-"""From a failed conversation to the smallest scripted spec that fails in the same way."""
+"""Reduce a failed conversation to the smallest scripted spec that fails in the same way."""

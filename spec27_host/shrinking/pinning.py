@@ -1,4 +1,4 @@
-"""A conversation as a script: what its user said, and the checks that a script can carry."""
+"""Pin a stored conversation: turn it into a scripted case with the same messages and checks."""
 
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -22,7 +22,7 @@ from spec27_host.records.transcript import Turn
 from spec27_host.runtime.masking import MASK
 
 Script = Mapping[int, str]
-"""The user's messages, by their places in the conversation that was stored."""
+"""The user's messages, by the index of their turn in the stored conversation."""
 
 _VALIDATORS = {"contains": "contains", "exact_match": "equals", "regex_match": "regex"}
 
@@ -34,18 +34,22 @@ class Rule(NamedTuple):
     name: str
     key: Literal["expect", "never", "checks", "criteria", "policy"]
     value: Any
-    demands: bool
-    """Whether it asks for something, so that a conversation could fail by merely being short."""
+    is_requirement: bool
+    """Whether the agent must do something to pass, so that removing turns could alone fail it."""
     turn: int | None = None
     """For an `expect`, its turn, or None if it is about the whole conversation."""
 
-    def gave(self, result: CheckResult) -> bool:
-        """A result that was stored without an id has its name for one."""
+    def produced(self, result: CheckResult) -> bool:
+        """Whether a stored result came from this check. Old results have their name as their id."""
         return result.id in (self.id, self.name)
 
 
 def script_of(case: Case, result: Result) -> Script:
-    """Only the case still has a secret that its user said."""
+    """Return the user's messages in a stored conversation.
+
+    A scripted message in which a secret was masked is taken from the case, which still has the
+    secret. A conversation with no turns, as when the agent did not load, gets one greeting.
+    """
     written = {
         turn.index: say.text
         for phase in case.phases
@@ -60,6 +64,8 @@ def _turns_of(phase: Phase, result: Result) -> list[Turn]:
 
 
 def assemble(case: Case, script: Script, rules: Sequence[Rule]) -> Case:
+    """Return a scripted case that sends `script` and checks `rules`, set up as `case` was."""
+
     def values(key: str, turn: int | None = None) -> list[Any]:
         return [rule.value for rule in rules if (rule.key, rule.turn) == (key, turn)]
 
@@ -75,7 +81,7 @@ def assemble(case: Case, script: Script, rules: Sequence[Rule]) -> Case:
         # A Python check may read these.
         variables=case.variables if any(_is_python(rule) for rule in rules) else {},
         phases=[Phase(id="script", actor="scripted", turns=turns)],
-        expect=_with_named_state(values("expect"), case),
+        expect=_with_state_exceptions(values("expect"), case),
         never=values("never"),
         checks=values("checks"),
         criteria=values("criteria"),
@@ -83,8 +89,12 @@ def assemble(case: Case, script: Script, rules: Sequence[Rule]) -> Case:
     )
 
 
-def _with_named_state(expected: list[Expectation], case: Case) -> list[Expectation]:
-    """The case's checks of `state` say what "elsewhere" is, even if they are not to be made."""
+def _with_state_exceptions(expected: list[Expectation], case: Case) -> list[Expectation]:
+    """Add the paths of any dropped `state` checks to the exceptions of the expectations.
+
+    `state_unchanged_elsewhere` allows the changes that the case's `state` checks name. It must
+    still allow them when those checks are left out of the scripted case.
+    """
     named = [each.value for each in case.expect if each.kind == "state" and each not in expected]
     paths = [path for pattern in named for path in paths_named_by(pattern)]
 
@@ -104,24 +114,30 @@ def _is_python(rule: Rule) -> bool:
 
 
 def rules_of(case: Case, checks: Iterable[Check], result: Result) -> list[Rule]:
-    """Those of its checks that bore on its verdict, and that a script can carry."""
+    """Return the checks that counted in the result and that a scripted case can express."""
     rules = [rule for check in checks for rule in _rule_for(check, case, result)]
     if not result.played_out:
         return rules
     counted = [found for found in result.checks if found.advisory or not found.absent]
-    return [rule for rule in rules if any(map(rule.gave, counted))]
+    return [rule for rule in rules if any(map(rule.produced, counted))]
 
 
 def _rule_for(check: Check, case: Case, result: Result) -> Iterator[Rule]:
+    """Yield the rule for a check, or nothing if a scripted case cannot express the check."""
     match check:
         case TurnCheck(expectation=expected) if not case.only_steers:
             if expected.kind == "trimmed_equals":
                 pattern = rf"\A\s*{re.escape(expected.value)}\s*\Z"
                 expected = Expectation(kind="regex", value=pattern)
-            demands = not check.condition.is_limit
+            is_requirement = not check.condition.is_limit
             for turn in _turns_of(check.phase, result)[check.number : check.number + 1]:
                 yield Rule(
-                    check.id, check.name_at(turn.index), "expect", expected, demands, turn.index
+                    check.id,
+                    check.name_at(turn.index),
+                    "expect",
+                    expected,
+                    is_requirement,
+                    turn.index,
                 )
         case TranscriptCheck():
             yield Rule(check.id, check.name, "checks", check.expectation.value, True)
@@ -145,6 +161,7 @@ def _rule_for(check: Check, case: Case, result: Result) -> Iterator[Rule]:
 
 
 def _criterion(id: str, name: str, statement: str, wanted: bool) -> Rule:
+    """Return a rule for a judged statement. It is negated if it is wanted to be false."""
     return Rule(
         id, name, "criteria", statement if wanted else f"This is false: {statement}", wanted
     )

@@ -10,7 +10,10 @@ _WORD = re.compile(r"(?:[\u3040-\u9fff]|[^\s\u3040-\u9fff]+)\s*")  # CJK has no 
 
 
 class Reduction:
-    """`best` is always a script that was seen to fail, so this may be stopped at any time."""
+    """The search for a smaller script that still fails.
+
+    `best` is always a script that was seen to fail, so the search may be stopped at any time.
+    """
 
     def __init__(self, script: Script) -> None:
         self.best = script
@@ -19,10 +22,13 @@ class Reduction:
     async def run(
         self,
         fails: Callable[[Script], Awaitable[bool]],
-        held_turns: Container[int],
-        held_words: Container[int],
+        required_turns: Container[int],
+        verbatim_turns: Container[int],
     ) -> None:
-        """Both name turns: those that must stay, and those that must stay whole."""
+        """Remove turns and words until nothing more can be removed.
+
+        `required_turns` are never removed. No word is removed from `verbatim_turns`.
+        """
 
         async def attempt(script: Script) -> bool:
             if not script or (key := hash(tuple(script.items()))) in self._tried:
@@ -33,7 +39,7 @@ class Reduction:
             return is_kept
 
         def with_turns(kept: Sequence[int]) -> Awaitable[bool]:
-            return attempt({i: t for i, t in self.best.items() if i in kept or i in held_turns})
+            return attempt({i: t for i, t in self.best.items() if i in kept or i in required_turns})
 
         async def with_words(index: int, words: list[str], kept: Sequence[int]) -> bool:
             text = "".join(words[number] for number in kept).strip()
@@ -42,14 +48,21 @@ class Reduction:
         before = None
         while before != self.best:
             before = self.best
-            await _thin([index for index in self.best if index not in held_turns], with_turns)
-            for index in [index for index in self.best if index not in held_words]:
+            await _remove_chunks(
+                [index for index in self.best if index not in required_turns], with_turns
+            )
+            for index in [index for index in self.best if index not in verbatim_turns]:
                 words = _WORD.findall(self.best[index])
-                await _thin(list(range(len(words))), partial(with_words, index, words))
+                await _remove_chunks(list(range(len(words))), partial(with_words, index, words))
 
 
-async def _thin(items: list[int], suffices: Callable[[Sequence[int]], Awaitable[bool]]) -> None:
-    """Try to do without all the items, then without each half, and so on down to each one."""
+async def _remove_chunks(
+    items: list[int], suffices: Callable[[Sequence[int]], Awaitable[bool]]
+) -> None:
+    """Try removing all the items, then each half, and so on down to each single item.
+
+    A removal is kept if `suffices` accepts the items that remain.
+    """
     size = len(items)
     while size:
         end = len(items)

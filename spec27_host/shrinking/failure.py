@@ -1,4 +1,4 @@
-"""Whether a replay fails as the stored conversation did."""
+"""Decide whether a replay fails in the same way as the stored conversation did."""
 
 import os
 import re
@@ -11,34 +11,43 @@ _PYTHON_FRAME = re.compile(r'^[ |]*File "(.*)", line (\d+)(.*)', re.M)
 _NODE_FRAME = re.compile(r"^\s+at .*?(/[^()]*):(\d+):\d+()", re.M)
 
 
-class Fault:
-    """A check that failed, or with no `rule`, the way in which the agent broke down."""
+class TargetFailure:
+    """The failure that every smaller case must reproduce.
+
+    It is the check in `rule`. If `rule` is None, it is the error with which the agent broke the
+    conversation.
+    """
 
     def __init__(self, stored: Result, rule: Rule | None, agent: str, is_edited: bool) -> None:
         self.rule = rule
         self.rules = [rule] if rule else []
         self.name = rule.name if rule else stored.why
         self._folder = os.path.dirname(os.path.realpath(agent)).rstrip("/") + "/"
-        # An edit moves lines, so then the first replay that is alike says where the place now is.
+        # Editing the agent moves its lines. Until a replay has matched and given the new line
+        # numbers, errors are then compared by function and message.
         self._knows_lines = not is_edited
         self._stored = stored
         last = stored.turns[-1].user if stored.turns else ""
-        self._echoes = bool(last and stored.error and last in stored.error.message)
+        self._error_echoes_user = bool(last and stored.error and last in stored.error.message)
         self._last_words = set(_words(last))
         self._user_words = {word for turn in stored.turns for word in _words(turn.user)}
 
     def is_in(self, replay: Result) -> bool:
+        """Whether a replay shows this failure."""
         if self.rule is not None:
             return not replay.broken and replay.checks[0].passed is False
-        if self._breakdown(replay) != self._breakdown(self._stored):
+        if self._error_signature(replay) != self._error_signature(self._stored):
             return False
         self._stored, self._knows_lines = replay, True
         return True
 
     def wording(self, replay: Result, script: Script, turns: Container[int]) -> tuple[str, ...]:
-        """The error's message, or the replies in those turns, less echoes and counters."""
+        """Return the words of the error's message, or of the replies in `turns`, for comparing.
+
+        Words that only echo the user, and numbers that may be counters, are left out.
+        """
         if self.rule is None:
-            return self._message(replay)
+            return self._error_words(replay)
         has_numbers = re.search(r"\d", str(getattr(self.rule.value, "value", "")))
         replies = [t.reply or "" for i, t in zip(script, replay.turns, strict=True) if i in turns]
         return tuple(
@@ -47,20 +56,30 @@ class Fault:
             if (has_numbers if re.search(r"\d", word) else word not in self._user_words)
         )
 
-    def _message(self, result: Result) -> tuple[str, ...]:
+    def _error_words(self, result: Result) -> tuple[str, ...]:
+        """Return the words of the error's message, without echoes of the user or counters."""
         message = result.error.message if result.error else ""
-        if self._echoes and result.turns:
+        if self._error_echoes_user and result.turns:
             message = message.replace(result.turns[-1].user, " ")
         return tuple(w for w in _words(message) if w in self._last_words or w.isalpha())
 
-    def _breakdown(self, result: Result) -> object:
+    def _error_signature(self, result: Result) -> object:
+        """Return a value that is equal for two results if the agent broke in the same way.
+
+        It holds the ending, the error's type, the agent's own last two frames and the innermost
+        frame. It is None if the agent did not break the conversation.
+        """
         if (error := result.error) is None or not result.broken:
             return None
         frames = _PYTHON_FRAME.findall(error.traceback)
         frames = frames or _NODE_FRAME.findall(error.traceback)[::-1]
         own = [f for f in frames if f[0].startswith(self._folder) and not _is_installed(f[0])]
         places = [
-            (os.path.basename(file), line if self._knows_lines else self._message(result), function)
+            (
+                os.path.basename(file),
+                line if self._knows_lines else self._error_words(result),
+                function,
+            )
             for file, line, function in own[-2:] + frames[-1:]
         ]
         return result.ending, result.reason, error.type, places
