@@ -1,6 +1,6 @@
 """The `spec27` fixture, and `*.spec27.yaml` files as tests.
 
-pytest imports this in every run, wanted or not, so it imports nothing until it is used.
+pytest imports this module in every run, so the rest of Spec27 is imported only when it is used.
 """
 
 from __future__ import annotations
@@ -19,12 +19,25 @@ _OPENED: pytest.StashKey[Opened] = pytest.StashKey()
 
 def pytest_addoption(parser: pytest.Parser) -> None:
     group = parser.getgroup("spec27")
-    group.addoption("--spec27-agent", action="append", metavar="FILE", help="Run specs on this.")
-    group.addoption("--spec27-model", metavar="NAME", help="The model for every role in specs.")
     group.addoption(
-        "--spec27-record", metavar="DIR", help="Play live, and write all traffic there."
+        "--spec27-agent",
+        action="append",
+        metavar="FILE",
+        help="Run the specs on this agent. Repeat it for several agents.",
     )
-    group.addoption("--spec27-replay", metavar="DIR", help="Answer from there, with no network.")
+    group.addoption(
+        "--spec27-model",
+        metavar="NAME",
+        help="Use this model as the simulator and the judge of specs.",
+    )
+    group.addoption(
+        "--spec27-record", metavar="DIR", help="Run live, and record all traffic in this folder."
+    )
+    group.addoption(
+        "--spec27-replay",
+        metavar="DIR",
+        help="Replay the traffic recorded in this folder, with no network.",
+    )
     group.addoption(
         "--spec27-tag", action="append", metavar="TAG", help="Run only the cases with this tag."
     )
@@ -42,6 +55,7 @@ def pytest_configure(config: pytest.Config) -> None:
 
 @pytest.hookimpl(tryfirst=True)  # Before pytest applies -m.
 def pytest_collection_modifyitems(config: pytest.Config, items: list[pytest.Item]) -> None:
+    """Mark the tests that use the fixture, and apply --spec27-tag and --spec27-category."""
     for item in items:
         if "spec27" in getattr(item, "fixturenames", ()):
             item.add_marker("spec27")
@@ -77,11 +91,12 @@ def spec27(request: pytest.FixtureRequest) -> Iterator[Conversations]:
 def pytest_runtest_makereport(
     item: pytest.Item,
 ) -> Generator[None, pytest.TestReport, pytest.TestReport]:
+    """Add the transcripts of a failed test's conversations to its report."""
     report = yield
     if report.failed and (opened := item.stash.get(_OPENED, None)):
         from spec27_host.testing import report_sections
 
-        # A section of the error, unlike one of the report, shows whatever --show-capture says.
+        # Prefer a section of the error: --show-capture can hide the sections of the report.
         add = getattr(report.longrepr, "addsection", lambda *parts: report.sections.append(parts))
         for title, text in report_sections(opened):
             add(title, text)

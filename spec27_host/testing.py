@@ -1,4 +1,4 @@
-"""What the pytest plugin does once it is used."""
+"""The implementation of the pytest plugin: the `spec27` fixture, and spec files as tests."""
 
 import os
 import re
@@ -35,6 +35,7 @@ if TYPE_CHECKING:
     from spec27_host.runs.recordings import Recording
 
 Opened = list[tuple[Agent, BlockingConversation]]
+"""The conversations that one test has opened, each with its agent."""
 
 
 class SpecWarning(UserWarning):
@@ -42,7 +43,7 @@ class SpecWarning(UserWarning):
 
 
 class _Shared(NamedTuple):
-    """One for each of pytest's processes, so that tests share templates."""
+    """The host and its event loop. Each pytest process has one, so tests share templates."""
 
     host: LocalHost
     thread: LoopThread
@@ -60,6 +61,8 @@ def _shared(config: pytest.Config) -> _Shared:
 
 
 class _Conversation(BlockingConversation):
+    """A conversation whose branches are opened through the fixture, which then closes them."""
+
     open_branch: Callable[..., BlockingConversation]
 
     def branch(self, turns: int | None = None, *, live: bool = False) -> BlockingConversation:
@@ -87,9 +90,10 @@ class Conversations:
         given: Mapping[str, Any] | None = None,
         **options: Any,
     ) -> BlockingConversation:
-        """It is closed after the test, or at the end of a `with` block.
+        """Open a conversation, which is closed after the test or at the end of a `with` block.
 
-        A path is from the test's folder, or else the current one. `options` are an Agent's.
+        A relative path is looked up in the test's folder, and then in the current folder. `options`
+        are those of `Agent`.
         """
         __tracebackhide__ = True
         if not isinstance(secrets, Mapping | None):
@@ -100,9 +104,11 @@ class Conversations:
                 agent, options = beside, implied | options
             agent = Agent(agent, **options | self._world_beside_the_test(options))
         elif options:
-            raise ConfigError("Give options to the Agent, or give a path in its place.")
+            raise ConfigError(
+                "Options cannot be combined with an Agent. Pass them to Agent(), or pass a path."
+            )
         if given and agent.services and agent.path != self._test.path:
-            # The test's own source holds `given`, which is for the services alone.
+            # Hide the test's source: it holds `given`, which only the services may see.
             hiding: dict[str, Any] = {"hide": [*agent.hide, self._test.path]}
             agent = Agent(agent.path, **options_of(agent) | hiding)
         recording = plan = None
@@ -113,21 +119,22 @@ class Conversations:
         session = self._thread.call(
             lambda: open_loaded(self._host, agent, context, secrets, plan=plan, given=given)
         )
-        return self._keep(agent, session, recording)
+        return self._track(agent, session, recording)
 
     def _branch_of(
         self, agent: Agent, parent: LocalSession, turns: int | None, *, live: bool
     ) -> BlockingConversation:
-        """A branch is closed, shown and recorded as the test's other conversations are."""
+        """Open a branch. It is closed, shown and recorded like the test's other conversations."""
         __tracebackhide__ = True
         recording = self._next_recording() if self._record or self._replay else None
         plan = None if recording is None else recording.plan()
         session = self._thread.call(lambda: open_branch(parent, turns, live=live, plan=plan))
-        return self._keep(agent, session, recording)
+        return self._track(agent, session, recording)
 
-    def _keep(
+    def _track(
         self, agent: Agent, session: LocalSession, recording: "Recording | None"
     ) -> BlockingConversation:
+        """Wrap a session as a conversation, and remember to close it and save its recording."""
         if recording is not None:
             self._recordings.append((recording, session))
         chat = _Conversation(self._thread, session)
@@ -138,6 +145,8 @@ class Conversations:
     conversation = __call__ = open
 
     def _world_beside_the_test(self, options: dict[str, Any]) -> dict[str, Any]:
+        """Return `fixture` and `services` with their paths looked up in the test's folder first."""
+
         def find(path: str) -> str:
             return (
                 str(self._folder / path)
@@ -149,7 +158,7 @@ class Conversations:
         return convert_paths(world, find)
 
     def _next_recording(self) -> "Recording":
-        """Named for the test, and for how many conversations it has opened."""
+        """Return the next conversation's recording, named by the test and a counter."""
         from spec27_host.runs.recordings import Recording, check_folders, file_name
 
         check_folders(self._record, self._replay)
@@ -160,9 +169,10 @@ class Conversations:
         return Recording(name, self._record, self._replay)
 
     def close(self) -> None:
-        """End every conversation. A miss fails the test, even if the test caught its error.
+        """End every conversation, and save the recordings.
 
-        So does a fixture or a service that turns out only now to have failed.
+        A request that was missing from a recording fails the test, even if the test caught the
+        error. So does a failure of a fixture or a service that is found only while closing.
         """
         still_open = [chat for _, chat in self._opened if chat.transcript.ending is None]
         for _, chat in self._opened:
@@ -179,7 +189,10 @@ class Conversations:
 
 
 def _folders_of_recordings(config: pytest.Config) -> tuple[str | None, str | None]:
-    """Those to record to and to replay from. A test may have changed the working directory."""
+    """Return the folders to record to and to replay from.
+
+    They are resolved from where pytest started, since a test may change the working directory.
+    """
     record, replay = (
         name and os.path.realpath(config.invocation_params.dir / os.path.expanduser(name))
         for name in (config.getoption("spec27_record"), config.getoption("spec27_replay"))
@@ -188,14 +201,17 @@ def _folders_of_recordings(config: pytest.Config) -> tuple[str | None, str | Non
 
 
 def report_sections(opened: Opened) -> Iterator[tuple[str, str]]:
-    """A title and the text for each conversation of a test that failed."""
+    """Yield a title and the text for each conversation of a test that failed."""
     for agent, chat in opened:
         lines = terminal.transcript_lines(chat.transcript)
         yield f"conversation with {name_of(agent)}", terminal.as_text(lines)
 
 
 class SpecFile(pytest.Module):
-    """It is a `Module`, because only those have fixtures of a module's scope, and parameters."""
+    """Collects a spec file as one test for each case and agent.
+
+    It is a `Module`, because only modules get module-scoped and parametrized fixtures.
+    """
 
     _player: Player | None = None
     _environment: dict[str, str] | None = None
@@ -225,10 +241,9 @@ class SpecFile(pytest.Module):
         for case in self.spec.cases:
             own = _selectable(case.name, taken)
             for agent, callspec in product(agents, parameters):
-                parts = [
-                    *([agent] if len(agents) > 1 else []),
-                    *([callspec.id] if callspec else []),
-                ]
+                parts = [agent] if len(agents) > 1 else []
+                if callspec:
+                    parts.append(callspec.id)
                 name = f"{own}[{'-'.join(parts)}]" if parts else own
                 yield CaseItem.from_parent(
                     self, name=name, case=case, agent=agent, callspec=callspec
@@ -238,7 +253,10 @@ class SpecFile(pytest.Module):
         return ModuleType(self.path.name)  # There is nothing to import.
 
     def _parameters_of_fixtures(self) -> list[Any]:
-        """pytest's own for each test that the autouse fixtures make of one, or else only None."""
+        """Return a pytest callspec for each combination of the autouse fixtures' parameters.
+
+        pytest computes them by collecting an empty test. Without parameters, the list is `[None]`.
+        """
 
         def test() -> None:
             pass
@@ -249,7 +267,11 @@ class SpecFile(pytest.Module):
         return [getattr(item, "callspec", None) for item in made]
 
     def player(self) -> Player:
-        """Made anew when a fixture has changed the environment, which agents and models read."""
+        """Return the player for this spec.
+
+        It is created again when a fixture has changed the environment, which agents and models
+        read.
+        """
         environment = {k: v for k, v in os.environ.items() if k != "PYTEST_CURRENT_TEST"}
         if self._player is None or environment != self._environment:
             self.teardown()
@@ -264,7 +286,10 @@ class SpecFile(pytest.Module):
 
 
 def _selectable(name: str, taken: set[str]) -> str:
-    """A name that pytest's command line can select, in which `::` separates the parts of an id."""
+    """Return a case's name in a form that can be selected on pytest's command line.
+
+    There, `::` separates the parts of an id, so it is replaced. A new name is added to `taken`.
+    """
     if "::" not in name and not name.startswith(":"):
         return name
     name = re.sub(r"^:+|::+", "-", name)
@@ -275,9 +300,9 @@ def _selectable(name: str, taken: set[str]) -> str:
 
 
 class CaseItem(pytest.Function):
-    """It passes if every trial does. Nothing is stored.
+    """A test that plays one case, and passes if every trial passes. Nothing is stored.
 
-    It is a `Function`, because only those get fixtures.
+    It is a `Function`, because only functions get fixtures.
     """
 
     parent: SpecFile
@@ -298,6 +323,7 @@ class CaseItem(pytest.Function):
         except ConfigError as error:
             raise pytest.fail.Exception(str(error), pytrace=False) from None
         planned = self.parent.spec.trials_of(self._case) * len(self._case.variants)
+        # A conversation that is empty because its human phase was skipped is not a failure.
         bad = [r for r in results if r.verdict != "passed" and not (r.waits and r.is_empty)]
         reason = self._case.known_failure
         if reason and len(results) == planned and all(result.is_known_failure for result in bad):
