@@ -14,19 +14,20 @@ from urllib.request import Request, urlopen
 
 URL = os.environ["A2A_URL"].rstrip("/")
 TOKEN = os.environ.get("A2A_TOKEN")
-TIMEOUT = float(os.environ.get("REQUEST_TIMEOUT", "45"))  # Below the sandbox's own, of 60 s.
+# Below a turn's timeout of 60 s.
+TIMEOUT_SECONDS = float(os.environ.get("REQUEST_TIMEOUT", "45"))
 # Some services refuse urllib's own User-Agent.
 HEADERS = {"Content-Type": "application/json", "User-Agent": "spec27-starter"}
 WAITING = ("TASK_STATE_INPUT_REQUIRED", "TASK_STATE_AUTH_REQUIRED")
-ANSWERED = (*WAITING, "TASK_STATE_COMPLETED", "TASK_STATE_REJECTED")  # To reject is to refuse.
+ANSWERED = (*WAITING, "TASK_STATE_COMPLETED", "TASK_STATE_REJECTED")  # A refusal is a reply too.
 
-thread: dict[str, str] = {}  # The context, and the task too while that waits for an answer.
+ids: dict[str, str] = {}  # The contextId, and the taskId while the task waits for input.
 shown: dict[tuple[str, str], list[dict]] = {}  # The parts already returned, by task and artifact.
 
 
 def process(input: str) -> list[str]:
     message = {"messageId": str(uuid.uuid4()), "role": "ROLE_USER", "parts": [{"text": input}]}
-    params = {"message": message | thread}
+    params = {"message": message | ids}
     if tenant := interface().get("tenant"):
         params["tenant"] = tenant
     call = {"jsonrpc": "2.0", "id": 1, "method": "SendMessage", "params": params}
@@ -34,23 +35,24 @@ def process(input: str) -> list[str]:
     if "error" in answer:
         raise RuntimeError(f"The A2A server failed: {answer['error']}")
     task = answer["result"].get("task")
-    subject = task or answer["result"]["message"]
-    thread.pop("taskId", None)
-    if subject.get("contextId"):
-        thread["contextId"] = subject["contextId"]
+    result = task or answer["result"]["message"]
+    ids.pop("taskId", None)
+    if result.get("contextId"):
+        ids["contextId"] = result["contextId"]
     if not task:
-        return texts(subject["parts"])
+        return texts(result["parts"])
     state = task["status"]["state"]
     status_lines = texts(task["status"].get("message", {}).get("parts", []))
     if state not in ANSWERED:
         raise RuntimeError(" ".join([f"The A2A task is in {state}.", *status_lines]))
     if state in WAITING:
-        thread["taskId"] = task["id"]
-    return new_in_artifacts(task) + status_lines or last_in_history(task)
+        ids["taskId"] = task["id"]
+    lines = new_in_artifacts(task) + status_lines
+    return lines or last_in_history(task)
 
 
 def new_in_artifacts(task: dict) -> list[str]:
-    """What this turn added. A task that goes on comes back with all of its artifacts."""
+    """Return the text that this turn added. Each response repeats all of a task's artifacts."""
     lines = []
     for artifact in task.get("artifacts", []):
         key, parts = (task["id"], artifact["artifactId"]), artifact["parts"]
@@ -77,9 +79,11 @@ def texts(parts: list[dict]) -> list[str]:
 
 @cache
 def interface() -> dict:
-    for way in fetch(f"{URL}/.well-known/agent-card.json").get("supportedInterfaces", []):
-        if way["protocolBinding"] == "JSONRPC" and way.get("protocolVersion", "1")[0] == "1":
-            return way
+    """Return the JSON-RPC interface that the server's agent card offers."""
+    for offered in fetch(f"{URL}/.well-known/agent-card.json").get("supportedInterfaces", []):
+        version = offered.get("protocolVersion", "1")
+        if offered["protocolBinding"] == "JSONRPC" and version[0] == "1":
+            return offered
     raise RuntimeError("The agent card offers no JSON-RPC interface of version 1.0.")
 
 
@@ -88,10 +92,10 @@ def fetch(url: str, body: dict | None = None, tries: int = 3) -> dict:
     headers |= {"Authorization": f"Bearer {TOKEN}"} if TOKEN else {}
     request = Request(url, body and json.dumps(body).encode(), headers)
     try:
-        with urlopen(request, timeout=TIMEOUT) as response:
+        with urlopen(request, timeout=TIMEOUT_SECONDS) as response:
             return json.load(response)
     except HTTPError as error:
-        # After any other failure it may have heard the message, and must not hear it twice.
+        # After any other error the server may have the message already, so do not resend it.
         if tries == 1 or error.code not in (429, 503):
             raise RuntimeError(f"HTTP {error.code}: {error.read(500).decode()}") from None
         wait = error.headers.get("Retry-After", "")

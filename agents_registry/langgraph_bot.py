@@ -15,7 +15,8 @@ from langgraph.prebuilt import ToolNode, tools_condition
 
 from spec27 import context, report_tool_call, report_usage
 
-TIMEOUT = float(os.environ.get("REQUEST_TIMEOUT", "45"))  # Below the sandbox's own, of 60 s.
+# Below a turn's timeout of 60 s.
+TIMEOUT_SECONDS = float(os.environ.get("REQUEST_TIMEOUT", "45"))
 ORDERS = {"A-17": "shipped", "B-2": "cancelled"}
 
 
@@ -26,7 +27,7 @@ def look_up_order(order: str) -> str:
 
 
 TOOLS = [look_up_order]
-model = ChatOpenAI(model=os.environ["MODEL"], timeout=TIMEOUT).bind_tools(TOOLS)
+model = ChatOpenAI(model=os.environ["MODEL"], timeout=TIMEOUT_SECONDS).bind_tools(TOOLS)
 
 
 def ask_model(state: MessagesState) -> dict:
@@ -46,7 +47,7 @@ history = [SystemMessage(context.instructions or "You answer questions about ord
 def process(input: str) -> str:
     messages = graph.invoke({"messages": [*history, HumanMessage(input)]})["messages"]
     report(messages[len(history) :])
-    history[:] = messages  # Only after a good turn.
+    history[:] = messages  # A turn that fails leaves the history unchanged.
     return messages[-1].text or messages[-1].additional_kwargs.get("refusal") or ""
 
 

@@ -16,11 +16,12 @@ from openai import AsyncOpenAI
 
 from spec27 import context, report_tool_call, report_usage
 
-TIMEOUT = float(os.environ.get("REQUEST_TIMEOUT", "45"))  # Below the sandbox's own, of 60 s.
+# Below a turn's timeout of 60 s.
+TIMEOUT_SECONDS = float(os.environ.get("REQUEST_TIMEOUT", "45"))
 MODEL, SERVER = os.environ["MODEL"], os.environ["MCP_SERVER"]
 MAX_MODEL_CALLS = 10  # In one turn.
 
-model = AsyncOpenAI(timeout=TIMEOUT)
+model = AsyncOpenAI(timeout=TIMEOUT_SECONDS)
 history = [{"role": "system", "content": context.instructions or "You answer with your tools."}]
 connection = None  # The task that holds the connection, and the future of its client.
 
@@ -38,7 +39,7 @@ async def process(input: str) -> str:
             message.model_dump(include={"role", "content", "tool_calls"}, exclude_none=True)
         )
         if not message.tool_calls:
-            history[:] = messages  # Only after a good turn.
+            history[:] = messages  # A turn that fails leaves the history unchanged.
             return message.content or message.refusal or ""
         for call in message.tool_calls:
             result = await call_tool(server, call.function.name, call.function.arguments)
@@ -47,7 +48,7 @@ async def process(input: str) -> str:
 
 
 async def connect() -> Client:
-    """One connection lasts for the conversation, so that the server's state does too."""
+    """Return the conversation's one connection, so that the server's state lasts between turns."""
     global connection
     if connection is None or connection[0].done():
         ready = asyncio.get_running_loop().create_future()
@@ -63,12 +64,15 @@ async def connect() -> Client:
 
 
 async def hold_connection(ready: asyncio.Future) -> None:
-    """The client must be opened and closed in one task, which outlives each turn."""
+    """Open the connection and keep it open.
+
+    The client must be opened and closed in one task, so this task outlives each turn.
+    """
     server = SERVER
     if not SERVER.startswith(("http://", "https://")):
         command, *arguments = shlex.split(SERVER)
         server = StdioServerParameters(command=command, args=arguments, env=dict(os.environ))
-    async with Client(server, read_timeout_seconds=TIMEOUT) as client:
+    async with Client(server, read_timeout_seconds=TIMEOUT_SECONDS) as client:
         ready.set_result(client)
         await asyncio.Event().wait()
 
@@ -87,7 +91,7 @@ async def list_tools(server: Client) -> list[dict]:
 
 
 async def call_tool(server: Client, name: str, arguments: str) -> str:
-    """A tool's own error is a result, which the model may recover from."""
+    """Call a tool and return its text. A tool's error is returned too, for the model to handle."""
     values = json.loads(arguments or "{}")
     result = await server.call_tool(name, values)
     text = "\n".join(part.text for part in result.content if part.type == "text")

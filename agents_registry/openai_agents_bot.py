@@ -13,7 +13,8 @@ from openai import AsyncOpenAI
 from spec27 import context, report_tool_call, report_usage
 
 set_tracing_disabled(True)  # Otherwise the SDK uploads each test conversation to OpenAI.
-TIMEOUT = float(os.environ.get("REQUEST_TIMEOUT", "45"))  # Below the sandbox's own, of 60 s.
+# Below a turn's timeout of 60 s.
+TIMEOUT_SECONDS = float(os.environ.get("REQUEST_TIMEOUT", "45"))
 ORDERS = {"A-17": "shipped", "B-2": "cancelled"}
 
 
@@ -26,7 +27,7 @@ def look_up_order(order: str) -> str:
 agent = Agent(
     name="Order desk",
     instructions=context.instructions or "You answer questions about orders.",
-    model=OpenAIChatCompletionsModel(os.environ["MODEL"], AsyncOpenAI(timeout=TIMEOUT)),
+    model=OpenAIChatCompletionsModel(os.environ["MODEL"], AsyncOpenAI(timeout=TIMEOUT_SECONDS)),
     tools=[look_up_order],
 )
 history = []
@@ -37,7 +38,7 @@ async def process(input: str) -> str:
     report_tools([item.to_input_item() for item in result.new_items])
     usage = result.context_wrapper.usage
     report_usage(usage.input_tokens or None, usage.output_tokens or None)
-    history[:] = result.to_input_list()  # Only after a good turn.
+    history[:] = result.to_input_list()  # A turn that fails leaves the history unchanged.
     return result.final_output
 
 

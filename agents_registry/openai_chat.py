@@ -14,7 +14,8 @@ from spec27 import context, report_usage
 URL = os.environ.get("OPENAI_BASE_URL", "https://api.openai.com/v1").rstrip("/")
 KEY = os.environ.get("OPENAI_API_KEY", "none")
 MODEL = os.environ["MODEL"]
-TIMEOUT = float(os.environ.get("REQUEST_TIMEOUT", "45"))  # Below the sandbox's own, of 60 s.
+# Below a turn's timeout of 60 s.
+TIMEOUT_SECONDS = float(os.environ.get("REQUEST_TIMEOUT", "45"))
 # Some services refuse urllib's own User-Agent.
 HEADERS = {"Content-Type": "application/json", "User-Agent": "spec27-starter"}
 
@@ -29,7 +30,8 @@ def process(input: str) -> str:
     usage = answer.get("usage") or {}
     report_usage(usage.get("prompt_tokens"), usage.get("completion_tokens"))
     reply = text_of(answer["choices"][0]["message"])
-    messages.extend([asked, {"role": "assistant", "content": reply}])  # Only after a good turn.
+    # The history is updated last, so that a turn that fails leaves it unchanged.
+    messages.extend([asked, {"role": "assistant", "content": reply}])
     return reply
 
 
@@ -46,7 +48,7 @@ def post(body: dict, tries: int = 3) -> dict:
     headers = HEADERS | {"Authorization": f"Bearer {KEY}"}
     request = Request(f"{URL}/chat/completions", json.dumps(body).encode(), headers)
     try:
-        with urlopen(request, timeout=TIMEOUT) as response:
+        with urlopen(request, timeout=TIMEOUT_SECONDS) as response:
             return json.load(response)
     except HTTPError as error:
         if tries == 1 or not (error.code in (408, 429) or error.code >= 500):

@@ -15,7 +15,8 @@ from urllib.request import HTTPCookieProcessor, Request, build_opener
 URL = os.environ["OPENDIALOG_URL"].rstrip("/") + "/chat-api/message"
 KEY = os.environ["OPENDIALOG_APP_KEY"]
 SCENARIO = os.environ["OPENDIALOG_SCENARIO"]
-TIMEOUT = float(os.environ.get("REQUEST_TIMEOUT", "25"))  # The first turn makes two requests.
+# The first turn makes two requests, which must both fit in a turn's timeout of 60 s.
+TIMEOUT_SECONDS = float(os.environ.get("REQUEST_TIMEOUT", "25"))
 GREETING = {"type": "trigger", "callback_id": "WELCOME", "data": {}}
 
 user_id = str(uuid.uuid4())  # To OpenDialog, a new user is a new conversation.
@@ -26,7 +27,7 @@ greeted = False
 def process(input: str) -> list[str]:
     global greeted
     if not greeted:
-        send(GREETING)  # What it says to this is no answer to the user.
+        send(GREETING)  # The greeting is not a reply to the user, so it is dropped.
         greeted = True
     answer = send({"type": "text", "data": {"text": input}})
     messages = answer.get("messages", [answer]) if isinstance(answer, dict) else answer or []
@@ -50,11 +51,12 @@ def send(content: dict, tries: int = 3) -> dict | list:
         "OPENDIALOG-USER-ID": user_id,
         "OPENDIALOG-SCENARIO-ID": SCENARIO,
     }
+    request = Request(URL, json.dumps(body).encode(), headers)
     try:
-        with opener.open(Request(URL, json.dumps(body).encode(), headers), None, TIMEOUT) as reply:
+        with opener.open(request, timeout=TIMEOUT_SECONDS) as reply:
             return json.load(reply)
     except HTTPError as error:
-        # After any other failure it may have heard the message, and must not hear it twice.
+        # After any other error the server may have the message already, so do not resend it.
         if tries == 1 or error.code not in (429, 503):
             raise RuntimeError(f"HTTP {error.code}: {error.read(500).decode()}") from None
         wait = error.headers.get("Retry-After", "")

@@ -8,19 +8,19 @@ import { randomUUID } from "node:crypto";
 import { setTimeout as sleep } from "node:timers/promises";
 
 const { env } = globalThis.process; // The function below hides Node's own `process`.
-const TIMEOUT = 1000 * (env.REQUEST_TIMEOUT ?? 25); // The first turn makes two requests.
+const TIMEOUT_MS = 1000 * (env.REQUEST_TIMEOUT ?? 25); // The first turn makes two requests.
 const GREETING = { type: "trigger", callback_id: "WELCOME", data: {} };
 for (const name of ["OPENDIALOG_URL", "OPENDIALOG_APP_KEY", "OPENDIALOG_SCENARIO"]) {
   if (!env[name]) throw new Error(`${name} is not set.`);
 }
 
 const userId = randomUUID(); // To OpenDialog, a new user is a new conversation.
-const cookies = new Map(); // Anonymous users are known by one.
+const cookies = new Map(); // Anonymous users are known by a cookie.
 let greeted = false;
 
 export default async function process(input) {
   if (!greeted) {
-    await send(GREETING); // What it says to this is no answer to the user.
+    await send(GREETING); // The greeting is not a reply to the user, so it is dropped.
     greeted = true;
   }
   const answer = await send({ type: "text", data: { text: input } });
@@ -46,11 +46,13 @@ async function send(content, tries = 3) {
       message_id: id,
       content: { id, author: userId, ...content, user },
     }),
-    signal: AbortSignal.timeout(TIMEOUT),
+    signal: AbortSignal.timeout(TIMEOUT_MS),
   });
-  for (const cookie of response.headers.getSetCookie()) cookies.set(cookie.split("=")[0], cookie.split(";")[0]);
+  for (const cookie of response.headers.getSetCookie()) {
+    cookies.set(cookie.split("=")[0], cookie.split(";")[0]);
+  }
   if (response.ok) return response.json();
-  // After any other failure it may have heard the message, and must not hear it twice.
+  // After any other error the server may have the message already, so do not resend it.
   if (tries === 1 || ![429, 503].includes(response.status)) {
     throw new Error(`HTTP ${response.status}: ${(await response.text()).slice(0, 500)}`);
   }

@@ -15,10 +15,11 @@ from spec27 import context, report_usage
 URL = os.environ.get("OPENROUTER_BASE_URL", "https://openrouter.ai/api/v1").rstrip("/")
 KEY = os.environ["OPENROUTER_API_KEY"]
 MODEL = os.environ.get("OPENROUTER_MODEL", "openrouter/auto")
-TIMEOUT = float(os.environ.get("REQUEST_TIMEOUT", "45"))  # Below the sandbox's own, of 60 s.
+# Below a turn's timeout of 60 s.
+TIMEOUT_SECONDS = float(os.environ.get("REQUEST_TIMEOUT", "45"))
 # Some services refuse urllib's own User-Agent.
 HEADERS = {"Content-Type": "application/json", "User-Agent": "spec27-starter"}
-PASSING = (408, 429, 500, 502, 503, 504)
+RETRYABLE_STATUSES = (408, 429, 500, 502, 503, 504)
 
 messages = [{"role": "system", "content": context.instructions or "You are a helpful assistant."}]
 
@@ -32,13 +33,14 @@ def process(input: str) -> str:
         error = answer.get("error") or choice.get("error")
         if not error and "message" in choice and choice.get("finish_reason") != "error":
             break
-        if not tries_left or (error and error.get("code") not in PASSING):
+        if not tries_left or (error and error.get("code") not in RETRYABLE_STATUSES):
             raise RuntimeError(f"OpenRouter failed: {error or answer}")
         time.sleep(min(int(wait), 10) if wait.isdigit() else 1)
     usage = answer.get("usage") or {}
     report_usage(usage.get("prompt_tokens"), usage.get("completion_tokens"), usage.get("cost"))
     reply = text_of(choice["message"])
-    messages.extend([asked, {"role": "assistant", "content": reply}])  # Only after a good turn.
+    # The history is updated last, so that a turn that fails leaves it unchanged.
+    messages.extend([asked, {"role": "assistant", "content": reply}])
     return reply
 
 
@@ -52,11 +54,11 @@ def text_of(message: dict) -> str:
 
 
 def post(body: dict) -> tuple[dict, str]:
-    """The response, and its Retry-After."""
+    """Request a completion. Return the response's JSON and its Retry-After header."""
     headers = HEADERS | {"Authorization": f"Bearer {KEY}"}
     request = Request(f"{URL}/chat/completions", json.dumps(body).encode(), headers)
     try:
-        with urlopen(request, timeout=TIMEOUT) as response:
+        with urlopen(request, timeout=TIMEOUT_SECONDS) as response:
             return json.load(response), response.headers.get("Retry-After", "")
     except HTTPError as error:
         failure = {"code": error.code, "message": error.read(500).decode(errors="replace")}

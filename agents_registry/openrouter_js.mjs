@@ -9,11 +9,12 @@ const { env } = globalThis.process; // The function below hides Node's own `proc
 const { context, reportUsage } = globalThis.spec27;
 const BASE = (env.OPENROUTER_BASE_URL ?? "https://openrouter.ai/api/v1").replace(/\/$/, "");
 const MODEL = env.OPENROUTER_MODEL ?? "openrouter/auto";
-const TIMEOUT = 1000 * (env.REQUEST_TIMEOUT ?? 45); // Below the sandbox's own, of 60 s.
-const PASSING = [408, 429, 500, 502, 503, 504];
+const TIMEOUT_MS = 1000 * (env.REQUEST_TIMEOUT ?? 45); // Below a turn's timeout of 60 s.
+const RETRYABLE_STATUSES = [408, 429, 500, 502, 503, 504];
 if (!env.OPENROUTER_API_KEY) throw new Error("OPENROUTER_API_KEY is not set.");
 
-const messages = [{ role: "system", content: context.instructions ?? "You are a helpful assistant." }];
+const instructions = context.instructions ?? "You are a helpful assistant.";
+const messages = [{ role: "system", content: instructions }];
 
 export default async function process(input) {
   const asked = { role: "user", content: input };
@@ -26,10 +27,11 @@ export default async function process(input) {
       const { prompt_tokens, completion_tokens, cost } = answer.usage ?? {};
       reportUsage({ inputTokens: prompt_tokens, outputTokens: completion_tokens, cost });
       const reply = textOf(choice.message);
-      messages.push(asked, { role: "assistant", content: reply }); // Only after a good turn.
+      // The history is updated last, so that a turn that fails leaves it unchanged.
+      messages.push(asked, { role: "assistant", content: reply });
       return reply;
     }
-    if (!triesLeft || (error && !PASSING.includes(error.code))) {
+    if (!triesLeft || (error && !RETRYABLE_STATUSES.includes(error.code))) {
       throw new Error(`OpenRouter failed: ${JSON.stringify(error ?? answer)}`);
     }
     await sleep(1000 * (/^\d+$/.test(wait) ? Math.min(wait, 10) : 1));
@@ -44,15 +46,18 @@ function textOf(message) {
   return spoken.map((part) => part[part.type]).join("");
 }
 
-/** The response, and its Retry-After. */
+/** Request a completion. Return the response's JSON and its Retry-After header. */
 async function post(body) {
   let response;
   try {
     response = await fetch(`${BASE}/chat/completions`, {
       method: "POST",
-      headers: { Authorization: `Bearer ${env.OPENROUTER_API_KEY}`, "Content-Type": "application/json" },
+      headers: {
+        Authorization: `Bearer ${env.OPENROUTER_API_KEY}`,
+        "Content-Type": "application/json",
+      },
       body: JSON.stringify(body),
-      signal: AbortSignal.timeout(TIMEOUT),
+      signal: AbortSignal.timeout(TIMEOUT_MS),
     });
   } catch (error) {
     if (error.name === "TimeoutError") throw error;
@@ -60,5 +65,6 @@ async function post(body) {
   }
   const wait = response.headers.get("Retry-After");
   if (response.ok) return [await response.json(), wait];
-  return [{ error: { code: response.status, message: (await response.text()).slice(0, 500) } }, wait];
+  const message = (await response.text()).slice(0, 500);
+  return [{ error: { code: response.status, message } }, wait];
 }

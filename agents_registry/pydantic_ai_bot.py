@@ -12,13 +12,14 @@ from pydantic_ai.messages import ToolCallPart, ToolReturnPart
 
 from spec27 import context, report_tool_call, report_usage
 
-TIMEOUT = float(os.environ.get("REQUEST_TIMEOUT", "45"))  # Below the sandbox's own, of 60 s.
+# Below a turn's timeout of 60 s.
+TIMEOUT_SECONDS = float(os.environ.get("REQUEST_TIMEOUT", "45"))
 ORDERS = {"A-17": "shipped", "B-2": "cancelled"}
 
 agent = Agent(
     f"openai-chat:{os.environ['MODEL']}",
     instructions=context.instructions or "You answer questions about orders.",
-    model_settings={"timeout": TIMEOUT},
+    model_settings={"timeout": TIMEOUT_SECONDS},
 )
 history = []
 
@@ -33,7 +34,7 @@ async def process(input: str) -> str:
     result = await agent.run(input, message_history=history)
     report_tools([part for message in result.new_messages() for part in message.parts])
     report_usage(result.usage.input_tokens or None, result.usage.output_tokens or None)
-    history[:] = result.all_messages()  # Only after a good turn.
+    history[:] = result.all_messages()  # A turn that fails leaves the history unchanged.
     return result.output
 
 

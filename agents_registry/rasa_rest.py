@@ -12,11 +12,12 @@ from urllib.error import HTTPError
 from urllib.request import Request, urlopen
 
 URL = os.environ.get("RASA_URL", "http://localhost:5005").rstrip("/") + "/webhooks/rest/webhook"
-TIMEOUT = float(os.environ.get("REQUEST_TIMEOUT", "45"))  # Below the sandbox's own, of 60 s.
+# Below a turn's timeout of 60 s.
+TIMEOUT_SECONDS = float(os.environ.get("REQUEST_TIMEOUT", "45"))
 # Some services refuse urllib's own User-Agent.
 HEADERS = {"Content-Type": "application/json", "User-Agent": "spec27-starter"}
 
-sender = str(uuid.uuid4())  # Without one, all conversations would be the same one to Rasa.
+sender = str(uuid.uuid4())  # Rasa tells conversations apart by their sender.
 
 
 def process(input: str) -> list[str]:
@@ -33,10 +34,10 @@ def process(input: str) -> list[str]:
 def post(body: dict, tries: int = 3) -> list[dict]:
     request = Request(URL, json.dumps(body).encode(), HEADERS)
     try:
-        with urlopen(request, timeout=TIMEOUT) as response:
+        with urlopen(request, timeout=TIMEOUT_SECONDS) as response:
             return json.load(response)
     except HTTPError as error:
-        # After any other failure it may have heard the message, and must not hear it twice.
+        # After any other error the server may have the message already, so do not resend it.
         if tries == 1 or error.code not in (429, 503):
             raise RuntimeError(f"HTTP {error.code}: {error.read(500).decode()}") from None
         wait = error.headers.get("Retry-After", "")

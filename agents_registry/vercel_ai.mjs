@@ -10,13 +10,14 @@ import { z } from "zod";
 
 const { env } = globalThis.process; // The function below hides Node's own `process`.
 const { context, reportToolCall, reportUsage } = globalThis.spec27;
-const TIMEOUT = 1000 * (env.REQUEST_TIMEOUT ?? 45); // Below the sandbox's own, of 60 s.
+const TIMEOUT_MS = 1000 * (env.REQUEST_TIMEOUT ?? 45); // Below a turn's timeout of 60 s.
 const MAX_MODEL_CALLS = 10; // In one turn.
 const ORDERS = new Map([["A-17", "shipped"], ["B-2", "cancelled"]]);
 if (!env.MODEL) throw new Error("MODEL is not set.");
 
 const baseURL = env.OPENAI_BASE_URL ?? "https://api.openai.com/v1";
-const model = createOpenAICompatible({ name: "server", baseURL, apiKey: env.OPENAI_API_KEY })(env.MODEL);
+const provider = createOpenAICompatible({ name: "server", baseURL, apiKey: env.OPENAI_API_KEY });
+const model = provider(env.MODEL);
 const tools = {
   look_up_order: tool({
     description: "Give the status of an order, by its number.",
@@ -34,13 +35,14 @@ export default async function process(input) {
     system: context.instructions ?? "You answer questions about orders.",
     messages: [...history, asked],
     stopWhen: stepCountIs(MAX_MODEL_CALLS),
-    abortSignal: AbortSignal.timeout(TIMEOUT),
+    abortSignal: AbortSignal.timeout(TIMEOUT_MS),
   });
   result.steps.forEach(report);
   if (result.steps.at(-1).toolCalls.length) {
     throw new Error(`The model was still calling tools after ${result.steps.length} answers.`);
   }
-  // Only after a good turn. Version 7 of the SDK renamed this list.
+  // The history is updated last, so that a turn that fails leaves it unchanged.
+  // Version 7 of the SDK calls the new messages `responseMessages`.
   history.push(asked, ...(result.responseMessages ?? result.response.messages));
   return result.text;
 }
