@@ -84,7 +84,7 @@ def a2a_service():
         async def execute(self, context, queue):
             if (said := context.get_user_input()) == "raise":
                 raise ValueError("out of order")
-            await asyncio.sleep(1.5 * (said == "stall"))
+            await asyncio.sleep(1.5 if said == "stall" else 0)
             task = context.current_task or new_task_from_user_message(context.message)
             heard[task.context_id] += 1
             updater = TaskUpdater(queue, task.id, task.context_id)

@@ -21,7 +21,7 @@ HTTP = {
 
 def named(*names):
     return pytest.mark.parametrize(
-        "name", [pytest.param(n, marks=[needs_node] * ("js" in n)) for n in names]
+        "name", [pytest.param(n, marks=[needs_node] if "js" in n else []) for n in names]
     )
 
 

@@ -65,7 +65,7 @@ def test_a_paraphrase_must_keep_the_values(run, model, wording, outcome):
     found = run({"cases": [CASE], "perturbations": ["paraphrase"]}, model="m")
     varied = found["conversations"][1]
     assert varied["verdict"] == outcome
-    assert [turn["user"] for turn in varied["turns"]] == [wording] * (outcome == "passed")
+    assert [turn["user"] for turn in varied["turns"]] == ([wording] if outcome == "passed" else [])
     assert found["summary"]["robustness"]["robust_accuracy"][outcome] == 1
 
 
