@@ -5,6 +5,7 @@ import re
 from collections.abc import Container
 
 from spec27_host.records.results import Result
+from spec27_host.records.traffic import REPLAY_MISS
 from spec27_host.shrinking.pinning import Rule, Script
 
 _PYTHON_FRAME = re.compile(r'^[ |]*File "(.*)", line (\d+)(.*)', re.M)
@@ -34,6 +35,8 @@ class TargetFailure:
 
     def is_in(self, replay: Result) -> bool:
         """Whether a replay shows this failure."""
+        if replay.reason == REPLAY_MISS:
+            return False  # It ended early, so it is no evidence for the whole script.
         if self.rule is not None:
             return not replay.broken and replay.checks[0].passed is False
         if self._error_signature(replay) != self._error_signature(self._stored):

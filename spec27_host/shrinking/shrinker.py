@@ -8,6 +8,7 @@ from typing import Literal, NamedTuple
 from spec27_host.records.cases import Case
 from spec27_host.records.errors import ConfigError
 from spec27_host.records.results import Result
+from spec27_host.records.traffic import REPLAY_MISS
 from spec27_host.records.transcript import Usage
 from spec27_host.runs.planning import Job
 from spec27_host.runs.player import Player
@@ -29,6 +30,10 @@ _NOT_REDUCED_NOTE = (
     "The conversation was not reduced. Its first turn alone also fails the check, so a shorter "
     "case might fail only because it is short. To reduce it, name an agent that passes with "
     "--passes-with."
+)
+_MISS_NOTE = (
+    "Some smaller cases made requests that the recording lacks, so they were discarded. "
+    "To try those cases too, leave out --replay."
 )
 
 
@@ -79,6 +84,7 @@ class Shrinker:
         self.is_reduced = False
         self._player = player
         self._case = case
+        self._whole_script = script
         self._stored = stored
         self._target = target
         self._budget = budget
@@ -120,6 +126,8 @@ class Shrinker:
         if self.replays >= self._budget:
             raise _CannotContinue(f"The budget of --max-replays {self._budget} is spent.")
         self.replays += 1
+        if player.evaluation.spec.replay is not None:
+            trial = self._stored.trial  # Each trial has its own recording, and this one failed.
         job = Job(0, assemble(self._case, script, self.rules), trial, agent or self._stored.agent)
         result = await player.play(job)
         assert result is not None
@@ -127,7 +135,10 @@ class Shrinker:
         self.tokens += sum(usage.tokens for usage in result.usage.values())
         self.last = result
         self.on_replay()
-        if result.verdict == "unscored":
+        if result.reason == REPLAY_MISS and script != self._whole_script:
+            if _MISS_NOTE not in self.notes:
+                self.notes.append(_MISS_NOTE)
+        elif result.verdict == "unscored":
             stop = player.evaluation.models.stopped
             raise _CannotContinue(
                 stop.message if stop else f"A replay could not be scored: {result.why}"

@@ -437,7 +437,9 @@ def test_the_commands(write, serve, tapes, monkeypatch):
     report = Path("h.html").read_text()
     assert "tool</span> look_up" in report and "<h4>Prompt: user</h4>" in report
     assert verdicts(as_json("rescore", "last", status=1)) == ["failed"]
-    assert as_json("shrink", "last", "--output=a.yaml", "--replay", tapes)["turns"]
+    shrunk = as_json("shrink", "last", "--output=a.yaml", "--replay", tapes)
+    assert shrunk["before"] == shrunk["after"] == {"failed": 5, "replays": 5}
+    assert any("the recording lacks" in note for note in shrunk["notes"])
     assert len(provider.heard) == heard
     assert as_json("shrink", "last", "--output=b.yaml")["turns"] and len(provider.heard) > heard
 
