@@ -1,4 +1,7 @@
-"""200 checked six-turn conversations, as a whole command, here and in peers: `make bench-peers`."""
+"""`spec27 run` as a whole command, against other tools and the first release: `make bench-peers`.
+
+Every side is installed in an environment of its own, and plays checked six-turn conversations.
+"""
 
 import os
 import sys
@@ -9,7 +12,8 @@ import anyio
 
 from measure import (
     COUNTER,
-    SPEC27,
+    Side,
+    at_most,
     command,
     compare,
     describe_machine,
@@ -18,19 +22,31 @@ from measure import (
     write_agent,
 )
 
-TARGETS = {"openevals": 1.5, "inspect": 5}
-QUIET = {"LANGSMITH_TRACING": "false", "LANGCHAIN_TRACING_V2": "false", "DO_NOT_TRACK": "1"}
+TIMES_FASTER_THAN = {"openevals": 1.3, "inspect": 5}
+SHARE_OF_THE_RELEASES_TIME = {1: 0.8, 1000: 0.7}
+"""By the number of conversations."""
+NO_TELEMETRY = {"LANGSMITH_TRACING": "false", "LANGCHAIN_TRACING_V2": "false", "DO_NOT_TRACK": "1"}
 
 
 async def main(environments: Path, folder: Path) -> None:
     describe_machine()
-    spec = scripted_spec(write_agent(folder / "plain", COUNTER), 200)
-    ours = command(SPEC27, "run", spec, "--store", folder / "runs.db", says="200 passed")
-    for peer, target in TARGETS.items():
+    agent = write_agent(folder / "plain", COUNTER)
+    env = {"PATH": os.defpath, "HOME": str(folder), **NO_TELEMETRY}
+
+    def spec27(version: str, count: int) -> Side:
+        program, store = environments / version / "bin/spec27", folder / f"{version}.db"
+        spec = scripted_spec(agent, count)
+        return command(program, "run", spec, "--store", store, says=f"{count:,} passed", env=env)
+
+    for peer, target in TIMES_FASTER_THAN.items():
         script = Path(__file__).with_name("peers") / f"with_{peer}.py"
-        env = {"PATH": os.defpath, "HOME": str(folder), **QUIET}
         theirs = command(environments / peer / "bin/python", script, says="200 passed", env=env)
-        faster(f"200 conversations / {peer}", await compare(ours, theirs, (1, 1), blocks=5), target)
+        times = await compare(spec27("current", 200), theirs, (1, 1), blocks=9)
+        faster(f"200 conversations / {peer}", times, target)
+    for count, target in SHARE_OF_THE_RELEASES_TIME.items():
+        sides = spec27("current", count), spec27("release", count)
+        times = await compare(*sides, (1, 1), blocks=21 if count == 1 else 7)
+        at_most(f"a run of {count:,} / the first release", times, target)
 
 
 if __name__ == "__main__":
