@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN = $(VENV)/bin
 JS_PACKAGES = tests/registry/packages
 
-.PHONY: demo test test-slow test-all soak lint bench bench-peers bench-ray compile constraints
+.PHONY: demo test test-slow test-all soak lint docs bench bench-peers bench-ray compile constraints
 
 demo: $(VENV)/has-server
 	$(BIN)/spec27 try agents_registry/demo.py -m "Hello" -m "My order is A-17" -m "Which order did I mention?"
@@ -27,6 +27,9 @@ lint: $(VENV)/has-test $(VENV)/has-test-slow $(VENV)/has-lint
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+docs: $(VENV)/has-base
+	$(BIN)/python docs/generate.py
 
 bench: $(VENV)/has-test $(VENV)/has-bench compile
 	$(BIN)/python benchmarks/bench.py

@@ -1,4 +1,4 @@
-"""A spec's `agent`, as people write it. Its keys are made from `Agent`'s options."""
+"""The form of a spec's `agent`. Its keys are made from the options of `Agent`."""
 
 import os
 from pathlib import Path
@@ -16,39 +16,43 @@ from spec27_host.specs.world_form import Services
 
 
 class AgentFile(Form):
+    """The keys of an agent that are not options of `Agent`."""
+
     shorthand = "path"
+    descriptions = {name: option.help for name, option in OPTIONS.items()}
 
     path: Words | None = None
+    """The agent's file, `FILE:FUNCTION`, `MODULE:FUNCTION` or a URL."""
     name: Name | None = None
+    """The agent's name in reports. [default: its `path` or `url`, as written]"""
 
 
 AgentForm: Any = create_model(
     "AgentForm",
     __base__=AgentFile,
-    __doc__="An agent's file or URL, alone or with its options.",
+    __doc__="The agent to test: its file or URL, alone or with its options.",
     services=(Services, {}),
     **{name: field_for(option) for name, option in OPTIONS.items() if name != "services"},
 )
 
 
 def choice_of(form: AgentFile, folder: Path) -> AgentChoice:
-    """The agent with its paths made absolute, from the spec's folder."""
-
+    """Return the agent that a form names, with its paths resolved from the spec's folder."""
     written = form.model_dump(exclude_unset=True, by_alias=True, exclude={"path", "name"})
     if not (target := form.path or written.get("url")):
-        return AgentChoice(name=form.name or "", options=beside(folder, written))
+        return AgentChoice(name=form.name or "", options=with_absolute_paths(folder, written))
     path, implied = locate(target, folder, written.get("root"))
     if "url" in written:
-        path = endpoint.AGENT_FILE  # Even a wrong URL is no file's name.
+        path = endpoint.AGENT_FILE  # Even an invalid URL must not be taken for a file's name.
     return AgentChoice(
         name=form.name or target,
         path=os.path.abspath(path),
-        options=beside(folder, implied | written),
+        options=with_absolute_paths(folder, implied | written),
     )
 
 
-def beside(folder: Path, written: dict[str, Any]) -> dict[str, Any]:
-    """An agent's options, with their paths made absolute from a spec's folder."""
+def with_absolute_paths(folder: Path, written: dict[str, Any]) -> dict[str, Any]:
+    """Return an agent's options, with their paths resolved from the spec's folder."""
     options = convert_paths(
         written, lambda name: os.path.abspath(folder / os.path.expanduser(name))
     )

@@ -1,4 +1,4 @@
-"""Read `expect` and `never`: their form in a spec, and the checks that they become."""
+"""Read `expect` and `never`: their forms in a spec, and the checks that they become."""
 
 import os
 import re
@@ -17,22 +17,28 @@ from spec27_host.specs.forms import Data, Form, Positive, Text, Texts, many
 from spec27_host.specs.templates import leaves, map_texts, names_in
 from spec27_host.specs.variables import Reporter, Variables
 
-_Part = Annotated[Text, Field(min_length=1)]
+_NonEmptyText = Annotated[Text, Field(min_length=1)]
 _Count = Annotated[int, Field(ge=0)]
 _Json = Annotated[Any, BeforeValidator(typed)]
 
 
 class ToolForm(Form):
-    """A tool's name, alone or with what else must be true of the call."""
+    """A tool call to look for: the tool's name, alone or with what else must be true of it."""
 
     shorthand = "name"
     literal = True
 
-    name: _Part
+    name: _NonEmptyText
+    """The tool's name."""
     arguments: _Json = None
+    """Arguments that the call must have. Each key that you give must match, and other keys are
+    ignored."""
     result: _Json = None
-    after: _Part = ""
+    """The result that the call must have. It is matched as `arguments` are."""
+    after: _NonEmptyText = ""
+    """Another tool, which must have been called before, in the same turn or an earlier one."""
     times: _Count = 1
+    """The exact number of calls that must match. [default: one or more]"""
 
     @field_validator("arguments")
     @classmethod
@@ -43,12 +49,14 @@ class ToolForm(Form):
 
 
 class ExceptionsForm(Form):
-    """Paths in the state that may change, as in `orders.*.updated_at`. `*` matches anything."""
+    """The parts of the state that `state_unchanged_elsewhere` allows to change."""
 
     paths: Annotated[Texts, Field(alias="except")]
+    """Paths that may change, such as `orders.*.updated_at`. `*` matches anything."""
 
 
 def _as_exceptions(value: Any) -> Any:
+    """Check the value of `state_unchanged_elsewhere`, and return it as plain data."""
     if isinstance(value := typed(value), bool):
         return value
     if not (isinstance(value, dict) and value.keys() == {"except"}):
@@ -60,7 +68,10 @@ def _as_exceptions(value: Any) -> Any:
 
 
 class _Checks(Form):
+    """The base of `Expect`, whose fields are made from the kinds of check."""
+
     literal = True
+    descriptions = {kind: getattr(each, "description", "") for kind, each in CONDITIONS.items()}
 
 
 _TYPES: dict[ValueType, Any] = {
@@ -70,7 +81,7 @@ _TYPES: dict[ValueType, Any] = {
     "exceptions": Annotated[
         Any, BeforeValidator(_as_exceptions, json_schema_input_type=bool | ExceptionsForm)
     ],
-    "texts": Annotated[list[_Part], Field(min_length=1), many(Text)],
+    "texts": Annotated[list[_NonEmptyText], Field(min_length=1), many(Text)],
     "choices": Annotated[list[Text], Field(min_length=1), many(Text)],
     "flag": bool,
     "count": _Count,
@@ -84,25 +95,29 @@ _FIELDS: dict[str, Any] = {kind: (_TYPES[each.takes], None) for kind, each in CO
 Expect: Any = create_model(
     "Expect",
     __base__=_Checks,
-    __doc__="Checks. A list is one check for each item, except under one_of and equals_json.",
+    __doc__="Checks on the agent. A list of values makes one check for each value, except under "
+    "`one_of` and `equals_json`.",
     **_FIELDS,
 )
 Expects = Annotated[list[Expect], many(Expect)]
 
 
 def function_at(name: str, folder: Path, where: Where, report: Reporter) -> str:
-    """FILE.py:FUNCTION, with the file's real path."""
+    """Resolve `FILE.py:FUNCTION` from a folder, and report it if the file is not there."""
     file, _, function = name.rpartition(":")
     path = os.path.realpath(folder / file.replace("\0", ""))
     if not (file.endswith(".py") and function.isidentifier()):
         report.complain(where, f"Expected FILE.py:FUNCTION, not {name!r}.")
     elif not os.path.isfile(path):
-        report.complain(where, f"There is no file {path}.")
+        report.complain(where, f"There is no file {path}. Check the path.")
     return f"{path}:{function}"
 
 
 class ExpectationReader:
-    """Without `variables`, the text is data in which braces mean nothing."""
+    """Turns the forms under `expect` and `never` into checks, with their variables filled in.
+
+    With no `variables`, the text comes from a dataset's row, where braces mean nothing.
+    """
 
     def __init__(self, variables: Variables | None, folder: Path, report: Reporter) -> None:
         self._variables = variables
@@ -110,16 +125,19 @@ class ExpectationReader:
         self._report = report
 
     def read(self, where: Where, forms: list[Any]) -> list[Expectation]:
+        """Return the checks that the forms make. `where` ends in `expect` or `never`."""
+        is_under_never = where[-1] == "never"
         found = []
         for index, form in enumerate(forms):
             if not form.model_fields_set:
                 self._report.complain(where, "This checks nothing. Add a check, such as contains.")
             place = [*where, index] if len(forms) > 1 else where
-            for kind in filter(form.model_fields_set.__contains__, CONDITIONS):
-                forbidden = (where[-1] == "never") != CONDITIONS[kind].is_negated
-                if fault := _misplaced(kind, where):
-                    self._report.complain([*place, kind], fault)
-                elif where[-1] == "never" and CONDITIONS[kind].is_limit:
+            for kind in [kind for kind in CONDITIONS if kind in form.model_fields_set]:
+                # A `not_` check under `never` is a double negative, and so forbids nothing.
+                forbidden = is_under_never != CONDITIONS[kind].is_negated
+                if error := _why_misplaced(kind, where):
+                    self._report.complain([*place, kind], error)
+                elif is_under_never and CONDITIONS[kind].is_limit:
                     self._report.warn(
                         [*place, kind],
                         f"Under never, this fails whenever {kind} is met. Did you mean expect?",
@@ -129,7 +147,10 @@ class ExpectationReader:
         return found
 
     def _values(self, where: Where, kind: str, written: Any, forbidden: bool) -> Iterator[Any]:
-        """The value of each check that one key makes."""
+        """Yield the value of each check that one key makes.
+
+        `forbidden` says that the agent fails if the value is found.
+        """
         match CONDITIONS[kind].takes:
             case "functions":
                 yield from (
@@ -137,30 +158,38 @@ class ExpectationReader:
                 )
             case "tools":
                 for tool in written:
-                    yield from self._tools(where, tool, forbidden)
+                    yield from self._tool_calls(where, tool, forbidden)
             case "texts":
                 for text in written:
-                    yield from self._parts(where, text, "regex" in kind, forbidden)
+                    yield from self._search_texts(
+                        where, text, forbidden, is_pattern="regex" in kind
+                    )
             case "choices":
                 yield [
-                    each for text in written for each in self._whole_or_each(where, text, forbidden)
+                    each
+                    for text in written
+                    for each in self._items_and_whole(where, text, forbidden)
                 ]
             case "mapping":
-                yield self._pattern(where, written, forbidden)
+                yield self._state_pattern(where, written, forbidden)
             case "text" if forbidden:
-                yield from self._whole_or_each(where, written, forbidden)
+                yield from self._items_and_whole(where, written, forbidden)
             case _:
                 yield map_texts(written, lambda text: self._fill(where, text))
 
-    def _parts(self, where: Where, text: str, is_pattern: bool, forbidden: bool) -> Iterator[str]:
-        for part in self._each(where, text, forbidden, is_pattern):
+    def _search_texts(
+        self, where: Where, text: str, forbidden: bool, is_pattern: bool = False
+    ) -> Iterator[str]:
+        """Yield each text or regular expression to search for, and report any that is invalid."""
+        for part in self._fill_each(where, text, forbidden, is_pattern):
             if not part:
                 self._report.complain(where, "With its variables filled in, this is empty.")
-            elif is_pattern and (fault := pattern_fault(part)):
-                self._report.complain(where, fault)
+            elif is_pattern and (error := pattern_fault(part)):
+                self._report.complain(where, error)
             yield part
 
-    def _tools(self, where: Where, tool: ToolForm, forbidden: bool) -> Iterator[Any]:
+    def _tool_calls(self, where: Where, tool: ToolForm, forbidden: bool) -> Iterator[Any]:
+        """Yield each call to look for: a tool's name, or a mapping with more conditions."""
         rest = tool.model_dump(exclude_unset=True, exclude={"name"})
         if forbidden and rest.get("times"):
             self._report.warn(
@@ -171,10 +200,11 @@ class ExpectationReader:
         if forbidden:
             self._refuse_lists(where, leaves(rest))
         rest = map_texts(rest, lambda text: self._fill(where, text))
-        for name in self._parts(where, tool.name, False, forbidden):
+        for name in self._search_texts(where, tool.name, forbidden):
             yield {"name": name, **rest} if rest else name
 
-    def _pattern(self, where: Where, written: dict[str, Any], forbidden: bool) -> Any:
+    def _state_pattern(self, where: Where, written: dict[str, Any], forbidden: bool) -> Any:
+        """Return the pattern of a `state` check, with its keys and values filled in."""
         texts = []
 
         def fill(text: str) -> str:
@@ -193,19 +223,28 @@ class ExpectationReader:
         return pattern
 
     def _refuse_lists(self, where: Where, texts: list[str]) -> None:
-        """No single value would equal a whole list, so to forbid one would forbid nothing."""
+        """Report each placeholder in these forbidden texts whose variable holds a list.
+
+        No single value would equal a whole list, so the check would forbid nothing.
+        """
         for name in (name for text in texts for name in names_in(text)):
             if self._variables and self._variables.items_of(where, name, forbidden=True):
                 advice = "Write one check for each of its values."
                 self._report.complain(where, f"{{{{{name}}}}} holds a list. {advice}")
 
-    def _whole_or_each(self, where: Where, text: str, forbidden: bool) -> list[str]:
-        """A reply may also be the whole list, which none of its items would equal."""
-        return list(dict.fromkeys([*self._each(where, text, forbidden), self._fill(where, text)]))
+    def _items_and_whole(self, where: Where, text: str, forbidden: bool) -> list[str]:
+        """Fill in the text for each item of any list in it, and also with the whole list.
 
-    def _each(
+        A reply may be the whole list, which none of the items would equal.
+        """
+        return list(
+            dict.fromkeys([*self._fill_each(where, text, forbidden), self._fill(where, text)])
+        )
+
+    def _fill_each(
         self, where: Where, text: str, forbidden: bool, is_pattern: bool = False
     ) -> list[str]:
+        """Fill in the text once for each item of any list in it."""
         if self._variables is None:
             return [text]
         escape = re.escape if is_pattern else str
@@ -215,7 +254,8 @@ class ExpectationReader:
         return self._variables.fill(where, text) if self._variables else text
 
 
-def _misplaced(kind: str, where: Where) -> str | None:
+def _why_misplaced(kind: str, where: Where) -> str | None:
+    """Return the error if this kind of check may not stand at this place."""
     if CONDITIONS[kind].reads == "state" and where[0] == "turns":
         return "The state is read after the last turn. Move this to the case's own expect."
     if kind == "state_unchanged_elsewhere" and where[-1] == "never":
@@ -224,7 +264,7 @@ def _misplaced(kind: str, where: Where) -> str | None:
 
 
 def _has_a_list(pattern: Any) -> bool:
-    """One with items in it."""
+    """Return whether a state pattern holds a list that is not empty."""
     if isinstance(pattern, dict):
         return any(map(_has_a_list, pattern.values()))
     return isinstance(pattern, list) and bool(pattern)

@@ -1,4 +1,4 @@
-"""The base of the models that describe what people write, and their errors in plain words."""
+"""The base of *forms*, the pydantic models of what people write, and their errors in words."""
 
 from typing import Annotated, Any, ClassVar, Literal, TypeVar, get_args
 
@@ -16,27 +16,48 @@ from spec27_host.specs.problems import suggest
 
 
 class Form(BaseModel):
+    """A mapping in a spec, whose fields are the keys that it may have.
+
+    The docstring under a field describes that key in the JSON Schema and in the reference. If the
+    code that reads the form supplies the default, the docstring ends in `[default: VALUE]`.
+    """
+
     model_config = ConfigDict(extra="forbid", defer_build=True)
 
     shorthand: ClassVar[str | None] = None
-    """The key that a lone value stands for."""
+    """The key that gets the value, if a lone value is written in place of the mapping."""
     literal: ClassVar[bool] = False
-    """Whether its values are all text to send or compare, so that even `null` is a word."""
+    """Whether all values are text to send or compare, so that even `null` is a word."""
+    descriptions: ClassVar[dict[str, str]] = {}
+    """The descriptions of fields that are generated, and so can have no docstring."""
 
     @model_validator(mode="before")
     @classmethod
     def _expand(cls, data: Any) -> Any:
+        """Turn a shorthand into its mapping, and drop the known keys whose value is null."""
         if cls.shorthand and isinstance(data, str):
             return {cls.shorthand: data}
         if not isinstance(data, dict) or cls.literal:
             return data
-        return {k: v for k, v in data.items() if k not in cls.model_fields or not _is_null(v)}
+        return {
+            key: value
+            for key, value in data.items()
+            if key not in cls.model_fields or not _is_null(value)
+        }
 
     @classmethod
     def __get_pydantic_json_schema__(cls, core_schema: Any, handler: Any) -> Any:
+        """Add the shorthand's types and the description of each key to the JSON Schema."""
+        from spec27_host.specs.descriptions import attribute_docstrings
+
         schema = handler(core_schema)
+        definition = handler.resolve_ref_schema(schema)
         if cls.shorthand:
-            handler.resolve_ref_schema(schema)["type"] = ["object", "string", "number", "boolean"]
+            definition["type"] = ["object", "string", "number", "boolean"]
+        descriptions = cls.descriptions | attribute_docstrings(cls)
+        for name, field in cls.model_fields.items():
+            if descriptions.get(name):
+                definition["properties"][field.alias or name]["description"] = descriptions[name]
         return schema
 
 
@@ -49,7 +70,7 @@ def _as_list(value: Any) -> Any:
 
 
 def many(item: Any) -> Any:
-    """Marks a list that may be written as its only item."""
+    """Return the annotation for a list that may also be written as its only item."""
     return BeforeValidator(_as_list, json_schema_input_type=item | list[item])
 
 
@@ -59,14 +80,16 @@ def _as_text(value: Any) -> Any:
 
 Text = Annotated[str, BeforeValidator(_as_text, json_schema_input_type=str | float | bool)]
 Words = Annotated[Text, Field(pattern=r"\S")]
+"""Text that is not blank."""
 Texts = Annotated[list[Words], many(Words)]
 Name = Annotated[Text, Field(pattern=r"^[^\x00-\x1f]+$", max_length=200)]
 Data = Annotated[dict[str, Any], BeforeValidator(typed)]
+"""A mapping of any data, in which numbers and booleans keep their types."""
 Positive = Annotated[float, Field(gt=0, allow_inf_nan=False)]
 
 F = TypeVar("F", bound=Form)
 
-_PLAIN = {
+_PLAIN_MESSAGES = {
     "missing": "This is required.",
     "string_type": "Expected text.",
     "list_type": "Expected a list, with a dash before each item.",
@@ -83,29 +106,33 @@ _PLAIN = {
 def validate(
     form: type[F], data: Any, document: Document, where: Where = (), *, lenient: bool = False
 ) -> F | None:
-    """Reports what is wrong, and returns the rest if that can stand alone."""
+    """Validate data against a form, and report each error to the document.
+
+    After an error, return the form without its wrong keys, or None if the rest is not valid alone.
+    With `lenient`, unknown keys are ignored.
+    """
     extra: Literal["ignore"] | None = "ignore" if lenient else None
     try:
         return form.model_validate(data, extra=extra)
     except ValidationError as error:
-        faults = error.errors(include_url=False)
-    for fault in faults:
-        document.complain([*where, *fault["loc"]], explain(form, fault))
-    bad = {fault["loc"][0] for fault in faults if fault["loc"]}
+        errors = error.errors(include_url=False)
+    for each in errors:
+        document.complain([*where, *each["loc"]], explain(form, each))
+    wrong_keys = {each["loc"][0] for each in errors if each["loc"]}
+    if not wrong_keys:
+        return None
     try:
-        return (
-            form.model_validate({k: v for k, v in data.items() if k not in bad}, extra=extra)
-            if bad
-            else None
-        )
+        rest = {key: value for key, value in data.items() if key not in wrong_keys}
+        return form.model_validate(rest, extra=extra)
     except (ValidationError, AttributeError):
         return None
 
 
-def explain(form: type[Form], fault: Any) -> str:
-    kind, given = fault["type"], fault["input"]
+def explain(form: type[Form], error: Any) -> str:
+    """Put one of pydantic's errors for this form into plain words."""
+    kind, given = error["type"], error["input"]
     if kind == "extra_forbidden":
-        *parents, key = fault["loc"]
+        *parents, key = error["loc"]
         for step in parents:
             if isinstance(step, str) and step in form.model_fields:
                 form = _form_in(form.model_fields[step].annotation) or form
@@ -118,12 +145,13 @@ def explain(form: type[Form], fault: Any) -> str:
     if kind == "string_type" and isinstance(given, (dict, list)):
         return "Expected text. Put quotes around text that holds ': ' or starts with a bracket."
     if kind == "value_error":
-        return str(fault["ctx"]["error"])
-    message = _PLAIN.get(kind) or fault["msg"].replace("Input should", "It should") + "."
+        return str(error["ctx"]["error"])
+    message = _PLAIN_MESSAGES.get(kind) or error["msg"].replace("Input should", "It should") + "."
     return f"{message} Found {given[:40]!r}." if isinstance(given, str) and given else message
 
 
 def _form_in(annotation: Any) -> type[Form] | None:
+    """Return the first form in a type, such as `TurnForm` in `list[TurnForm]`."""
     if isinstance(annotation, type) and issubclass(annotation, Form):
         return annotation
     return next(filter(None, map(_form_in, get_args(annotation))), None)

@@ -1,4 +1,4 @@
-"""The field of a form that each kind of agent option becomes."""
+"""Turn each kind of agent option into the field of a form."""
 
 from typing import Annotated, Any, Literal
 
@@ -25,6 +25,7 @@ _FIELDS: dict[type, tuple[Any, Any]] = {
 
 
 def field_for(option: options.Option[Any, Any]) -> Any:
+    """Return the type and the default of an option's field, as `create_model` takes them."""
     if isinstance(option, options.Choice):
         return Literal[option.choices] | None, None
     return next(field for kind, field in _FIELDS.items() if isinstance(option, kind))

@@ -15,7 +15,7 @@ from spec27_host.records.cases import Case
 from spec27_host.records.errors import ConfigError
 from spec27_host.runtime.ceiling import Ceiling, may_read
 from spec27_host.specs import datasets
-from spec27_host.specs.agent_form import AgentFile, beside, choice_of
+from spec27_host.specs.agent_form import AgentFile, choice_of, with_absolute_paths
 from spec27_host.specs.cases import CaseBuilder
 from spec27_host.specs.documents import Document, Where
 from spec27_host.specs.forms import validate
@@ -71,7 +71,7 @@ class SpecReader:
         written = form.model_dump(
             exclude_unset=True, by_alias=True, include={"fixture", "services"}
         )
-        world = beside(self._folder, written)
+        world = with_absolute_paths(self._folder, written)
         agents = [self._agent(agent, world) for agent in form.agent]
         services = self._review_worlds([world, *(agent.options for agent in agents)], cases)
         return Spec(

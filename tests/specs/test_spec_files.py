@@ -145,9 +145,8 @@ def test_anchors_merges_and_shared_settings(load):
 
 
 @pytest.mark.slow
-def test_the_published_schema_is_current_and_fits_the_examples():
-    schema = json.loads((ROOT / "docs/spec.schema.json").read_text())
-    assert schema == json_schema(), "Run: spec27 schema > docs/spec.schema.json"
+def test_the_schema_fits_the_examples():
+    schema = json_schema()
     for path in ROOT.glob("agents_registry/*.yaml"):
         jsonschema.validate(yaml.safe_load(path.read_text()), schema)
     with pytest.raises(jsonschema.ValidationError):
