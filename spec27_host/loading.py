@@ -23,14 +23,17 @@ Source = str | os.PathLike[str] | Mapping[str, Any]
 
 
 def load_specs(sources: Sequence[Source], ceiling: Ceiling | None = None) -> list[Spec]:
-    """The specs of one run, each with a name of its own. A folder stands for the specs in it."""
+    """Load the specs of one run, and give each a distinct name. Raises ConfigError.
+
+    A folder stands for the specs in it.
+    """
     named: list[Source] = []
-    found: list[str] = []
+    guessed: list[str] = []  # Files in a folder that were taken for specs by their content alone.
     for source in sources:
         if not isinstance(source, Mapping) and os.path.isdir(folder := os.path.expanduser(source)):
-            in_it = folders.specs_in(folder)
-            named += in_it
-            found += [path for path in in_it if not folders.is_named_as_a_spec(path)]
+            in_folder = folders.specs_in(folder)
+            named += in_folder
+            guessed += [path for path in in_folder if not folders.is_named_as_a_spec(path)]
         else:
             named.append(source)
     specs: dict[object, Spec] = {}
@@ -44,7 +47,7 @@ def load_specs(sources: Sequence[Source], ceiling: Ceiling | None = None) -> lis
             errors[key] = error
     # A file that only looks like a spec may be the dataset of one.
     datasets_read = {file for key, spec in specs.items() for file in spec.files if file != key}
-    for path in datasets_read.intersection(map(os.path.realpath, found)):
+    for path in datasets_read.intersection(map(os.path.realpath, guessed)):
         specs.pop(path, None)
         errors.pop(path, None)
     if errors:
@@ -57,14 +60,16 @@ def load_specs(sources: Sequence[Source], ceiling: Ceiling | None = None) -> lis
 def _as_one_error(errors: list[ConfigError]) -> ConfigError:
     if len(errors) == 1:
         return errors[0]
-    if all(isinstance(error, SpecError) for error in errors):
-        return SpecError(*(p for e in errors if isinstance(e, SpecError) for p in e.problems))
+    spec_errors = [error for error in errors if isinstance(error, SpecError)]
+    if len(spec_errors) == len(errors):
+        return SpecError(*(problem for error in spec_errors for problem in error.problems))
     return ConfigError("\n".join(map(str, errors)))
 
 
 def _with_distinct_names(specs: list[Spec]) -> list[Spec]:
-    """Specs that share a name are known by their paths, from the folder that holds them all."""
-    for name in [name for name, count in Counter(s.name for s in specs).items() if count > 1]:
+    """Rename the specs that share a name to their paths from the folder that holds them all."""
+    counts = Counter(spec.name for spec in specs)
+    for name in [name for name, count in counts.items() if count > 1]:
         alike = [spec for spec in specs if spec.name == name]
         paths = [spec.path for spec in alike if spec.path]
         if len(paths) < len(alike):
@@ -86,10 +91,11 @@ def load_spec(
     shared_only: bool = False,
     or_json_rows: bool = True,
 ) -> Spec:
-    """`source` is a file's path, or a mapping with paths from the current folder.
+    """Load one spec, dataset or pack. Raises ConfigError if it cannot be used.
 
-    With `shared_only`, its one case has no user, and the checks that all its cases share.
-    Without `or_json_rows`, a JSON file must be a spec, and is not taken for a dataset.
+    `source` is a file's path, or a mapping whose paths are relative to the current folder. With
+    `shared_only`, the spec has a single case with no user, which holds the checks that all cases
+    share. With `or_json_rows` false, a JSON file must be a spec, and is never taken for a dataset.
     """
     problems = Problems()
     path = None if isinstance(source, Mapping) else Path(os.path.expanduser(source))
@@ -104,7 +110,8 @@ def load_spec(
     else:
         document = Document(str(path), read_text(path, "spec", folders.MAX_MEGABYTES), problems)
         if or_json_rows and path.suffix.lower() == ".json" and _holds_rows(document.data):
-            document = _as_a_document(source, path, problems := Problems())
+            problems = Problems()  # The dataset's reader reports the file's problems afresh.
+            document = _as_a_document(source, path, problems)
     if isinstance(document.data, dict) and document.data.keys() & {"pack", "input_sets"}:
         if shared_only:
             raise ConfigError(f"{path} is a pack, which has no shared checks. Name a spec.")
@@ -115,15 +122,15 @@ def load_spec(
         spec = SpecReader(document, path, ceiling).read(shared_only=shared_only)
     problems.check()
     if ceiling is not None:
-        _refuse_the_hosts_rights(spec)
+        _refuse_trusted_features(spec)
     spec.notices += problems.warnings()
     return spec
 
 
 def _as_a_document(source: Source, dataset: Path | None, problems: Problems) -> Document:
-    """For a spec that is a mapping, or for a dataset alone."""
+    """Return the document for a spec that is a mapping, or for a spec of just one dataset."""
     try:
-        text = json.dumps({"dataset": dataset.name} if dataset else source, default=_plain)
+        text = json.dumps({"dataset": dataset.name} if dataset else source, default=_as_json_type)
     except (TypeError, ValueError, RecursionError) as error:
         raise ConfigError(f"A spec must be plain data: {error}.") from None
     document = Document("spec.json", text, problems)
@@ -132,7 +139,10 @@ def _as_a_document(source: Source, dataset: Path | None, problems: Problems) -> 
 
 
 def _is_a_json_list(path: Path) -> bool:
-    """Told from its start, since a dataset may be larger than a spec."""
+    """Return whether a file holds a JSON list.
+
+    Only its start is read, since a dataset may be larger than the limit for a spec.
+    """
     with suppress(OSError, ValueError):
         if path.suffix.lower() == ".json" and path.is_file():
             with open(path, "rb") as file:
@@ -141,7 +151,7 @@ def _is_a_json_list(path: Path) -> bool:
 
 
 def _holds_rows(data: Any) -> bool:
-    """Whether it is a dataset: a list, or an object that holds one and is not meant as a spec."""
+    """Return whether JSON data is a dataset: a list, or an object with a list and no spec keys."""
     if not isinstance(data, dict):
         return isinstance(data, list)
     spec_keys = ("cases", "dataset", "agent", "input_sets", "pack", "expect", "never", "format")
@@ -149,12 +159,15 @@ def _holds_rows(data: Any) -> bool:
     return bool(json_rows.keys_of_lists(data)) and not is_like_a_spec
 
 
-def _plain(value: Any) -> object:
+def _as_json_type(value: Any) -> object:
     return dict(value) if isinstance(value, Mapping) else os.fspath(value)
 
 
-def _refuse_the_hosts_rights(spec: Spec) -> None:
-    """Under a ceiling a spec is not trusted, and these would act with the host's own rights."""
+def _refuse_trusted_features(spec: Spec) -> None:
+    """Refuse whatever would act with the host's own rights.
+
+    Under a ceiling, the author of a spec is not trusted.
+    """
     models = [model for model in (spec.judge, spec.simulator) if model]
     asked = {
         "Python checks or users": any(case.functions for case in spec.cases),

@@ -1,1 +1,1 @@
-"""Spec files and datasets, all read into one Spec."""
+"""Read spec files and datasets into one model, `Spec`, and write specs."""

@@ -12,6 +12,7 @@ _MAX_WORDS_IN_AN_ITEM = 4
 # Python's lists, tuples and sets, numpy's arrays, PostgreSQL's arrays and R's vectors.
 _BRACKETS = re.compile(r"(?:array\()?\[(.*)\](?:, dtype=.*)?\)?|\{(.*)\}|c?\((.*)\)", re.S)
 _QUOTED = r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*"|\u201c[^\u201d]*\u201d|\u2018[^\u2019]*\u2019"""
+# One item of a list: in quotes (group 1), or bare (group 2).
 _ITEM = re.compile(rf"""\s*(?:({_QUOTED})\s*,?|([^,:'"\[\]{{}}]+)(?:,|$))\s*""", re.S)
 _NUMPY_SCALAR = re.compile(rf"np\.\w+\(({_QUOTED}|[^()]*)\)")
 _MAY_BE_AN_ARRAY = re.compile(r"\{\w[\w .-]*\}|\[(?![A-Z_]+\])\w[\w .-]*\]")
@@ -20,13 +21,15 @@ _NUMBER = re.compile(r"\W?[\d,.]+\W?")
 
 
 def quoted_list(cell: str) -> list[str] | None:
-    """The items of a list that cannot be taken for anything else: `["a", "b"]` or `('a', 'b')`."""
+    """Return the items of a cell that can only be a list, such as `['a', 'b']`, or else None."""
     items = _items_in_brackets(cell)
-    return [text for text, _ in items] if items and all(quoted for _, quoted in items) else None
+    if items and all(is_quoted for _, is_quoted in items):
+        return [text for text, _ in items]
+    return None
 
 
 def json_list(cell: str) -> list[Any] | None:
-    """Numbers stay as they were typed."""
+    """Return the items of a JSON list, or else None. Numbers stay text, as they were typed."""
     if cell.startswith("["):
         with suppress(ValueError, RecursionError):
             return list(json.loads(cell, parse_int=str, parse_float=str))
@@ -34,10 +37,16 @@ def json_list(cell: str) -> list[Any] | None:
 
 
 def bracketed_list(cell: str) -> list[str] | None:
-    """Also `[a, b]`, `{a,b}`, and codes as in `[4471 4472]` or `{A-1}`. `[REDACTED]` is text."""
-    items = _items_in_brackets(cell)
-    if (quoted := quoted_list(cell)) or not items or cell.startswith("("):
+    """Return the items of a list in brackets, with or without quotes, or else None.
+
+    `[a, b]` and `{a,b}` are lists, and so are codes such as `[4471 4472]` and `{A-1}`. `[REDACTED]`
+    is text.
+    """
+    if quoted := quoted_list(cell):
         return quoted
+    items = _items_in_brackets(cell)
+    if not items or cell.startswith("("):  # Unquoted words in parentheses are prose.
+        return None
     if len(items) > 1:
         return [text for text, _ in items]
     words = items[0][0].split()
@@ -45,9 +54,9 @@ def bracketed_list(cell: str) -> list[str] | None:
 
 
 def separated_list(cell: str) -> tuple[list[str] | None, bool]:
-    """The values between bars, line breaks, semicolons or commas, or None for a phrase.
+    """Return the values between bars, line breaks, semicolons or commas, or None for a phrase.
 
-    Also says whether the cell could have been read the other way.
+    Also return whether the reading is in doubt: a list that may be a phrase, or the reverse.
     """
     separator = next((mark for mark in "|\n;," if mark in cell), None)
     if separator is None:
@@ -69,19 +78,18 @@ def separated_list(cell: str) -> tuple[list[str] | None, bool]:
 
 
 def _is_code(text: str) -> bool:
-    """Whether it is one word with a digit in it, which prose in brackets or a clause is not."""
+    """Return whether the text is one word with a digit in it, and so is unlikely to be prose."""
     return len(text.split()) == 1 and any(map(str.isdigit, text))
 
 
 def _is_one_number(cell: str) -> bool:
-    """As in 1,250.00 or 12,50, and unlike 4471,4472."""
+    """Return whether the commas are part of a number, as in 1,250.00 or 12,50 but not 4471,4472."""
     return bool(_NUMBER.fullmatch(cell)) and not re.search(r",\d{4}", cell)
 
 
 def _items_in_brackets(cell: str) -> list[tuple[str, bool]] | None:
-    """Each item, and whether it was in quotes."""
-    found = len(cell) <= _MAX_LIST_CHARACTERS and _BRACKETS.fullmatch(cell.strip())
-    if not found:
+    """Return each item of a list in brackets with whether it was in quotes, or else None."""
+    if len(cell) > _MAX_LIST_CHARACTERS or not (found := _BRACKETS.fullmatch(cell.strip())):
         return None
     inside = _NUMPY_SCALAR.sub(r"\1", found[found.lastindex or 1].strip())
     position, items = 0, []
@@ -89,7 +97,8 @@ def _items_in_brackets(cell: str) -> list[tuple[str, bool]] | None:
         if not (item := _ITEM.match(inside, position)):
             return None
         position = item.end()
-        items.append((_unquoted(item[1]), True) if item[1] else (item[2].strip(), False))
+        quoted, bare = item.groups()
+        items.append((_unquoted(quoted), True) if quoted else (bare.strip(), False))
     return items
 
 

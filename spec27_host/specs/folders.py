@@ -13,17 +13,17 @@ SPEC_SUFFIXES = (".yaml", ".yml", ".json")
 MAX_MEGABYTES = 8
 
 _SPEC_KEYS = ("cases", "dataset", "input_sets")
-# YAML that has a mistake cannot be parsed, and must still be found, so that it is reported.
+# The keys are searched for as text, so that a spec whose YAML is broken is found and reported.
 _SPEC_KEY = re.compile(rf"""(?:^|[{{,]\s*)["']?({"|".join(_SPEC_KEYS)})["']?\s*:""", re.M)
 
 
 def is_private(name: str) -> bool:
-    """Whether a file or folder with this name is hidden, or holds installed packages."""
+    """Return whether a file or folder with this name is hidden, or holds installed packages."""
     return name.startswith(".") or name in ("node_modules", "site-packages")
 
 
 def possible_specs(top: str | os.PathLike[str], *, follow_links: bool = False) -> list[str]:
-    """Every YAML and JSON file at any depth, in order of name."""
+    """Return every YAML and JSON file under a folder, at any depth, in order of name."""
     found: list[str] = []
     visited: set[str] = set()
     for folder, folders, names in os.walk(top, followlinks=follow_links):
@@ -39,7 +39,10 @@ def possible_specs(top: str | os.PathLike[str], *, follow_links: bool = False) -
 
 
 def specs_in(top: str) -> list[str]:
-    """The files that are named as specs are, and the others that have cases at their top."""
+    """Return the specs under a folder. Raises ConfigError if there is none.
+
+    A file is a spec if it is named like one, or if it has cases or a dataset at its top.
+    """
     files = [
         file
         for file in possible_specs(top, follow_links=True)
@@ -58,6 +61,7 @@ def is_named_as_a_spec(path: str) -> bool:
 
 
 def _has_cases(path: Path) -> bool:
+    """Return whether a file has one of the keys that give a spec its cases."""
     try:
         text = read_text(path, "spec", MAX_MEGABYTES) if path.is_file() else ""
     except ConfigError:
@@ -66,7 +70,9 @@ def _has_cases(path: Path) -> bool:
         return False
     with suppress(ValueError, RecursionError):
         data = json.loads(text)
-        # What `compare --json` and `validate --json` print has cases too.
-        is_ours = isinstance(data, dict) and data.keys() & {"format", "valid"}
-        return isinstance(data, dict) and not is_ours and any(key in data for key in _SPEC_KEYS)
+        if not isinstance(data, dict):
+            return False
+        # The output of `compare --json` and `validate --json` has a key `cases` too.
+        is_our_output = "format" in data or "valid" in data
+        return not is_our_output and any(key in data for key in _SPEC_KEYS)
     return True

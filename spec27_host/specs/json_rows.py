@@ -1,4 +1,4 @@
-"""The rows of a dataset in JSON: one on each line, a list, or an object that holds the list."""
+"""Read the rows of a JSON dataset: JSON Lines, a list, or an object that holds the list."""
 
 import re
 from collections.abc import Callable, Iterator
@@ -9,26 +9,29 @@ from spec27_host.specs.documents import Bare, Document
 from spec27_host.specs.problems import Problem, Problems, SpecError
 from spec27_host.specs.templates import MISSING
 
-_STEP = re.compile(r"[^.\[\]]+")
+_PATH_STEP = re.compile(r"[^.\[\]]+")
 _MAX_DEPTH_SUGGESTED = 4
 
 
 def read_json_rows(
     name: str, text: str, is_a_row: Callable[[dict[str, Any]], bool], problems: Problems
 ) -> list[tuple[int, Any]]:
-    """Each row with its line."""
+    """Return each row with its line.
+
+    `is_a_row` tells a file that is a single row from an object that holds the list of rows.
+    """
     first, _, rest = text.strip().partition("\n")
     # A first line that is not JSON by itself is the start of an indented document, or is broken.
-    is_indented = first.rstrip().endswith(("{", "[", ",")) and not rest.startswith("{")
-    if first.startswith("[") and not (rest and parse_json(first) is not NOT_JSON):
-        is_indented = True
-    if rest and not is_indented:
-        return list(_lines(name, text, problems))
+    is_one_document = first.rstrip().endswith(("{", "[", ",")) and not rest.startswith("{")
+    if first.startswith("[") and (not rest or parse_json(first) is NOT_JSON):
+        is_one_document = True
+    if rest and not is_one_document:
+        return list(_rows_of_json_lines(name, text, problems))
     document = Document(name, text, problems, is_json=True)
     rows, where = document.data, []
     if isinstance(rows, dict) and not is_a_row(rows) and (keys := keys_of_lists(rows)):
         if len(keys) > 1:
-            message = f"This holds several lists: {', '.join(keys)}. Keep only that of the rows."
+            message = f"This holds several lists: {', '.join(keys)}. Keep only the list of rows."
             raise SpecError(Problem(name, None, message))
         rows, where = rows[keys[0]], keys
     if not isinstance(rows, list):
@@ -36,7 +39,7 @@ def read_json_rows(
     return [(document.line([*where, number]) or 0, row) for number, row in enumerate(rows)]
 
 
-def _lines(name: str, text: str, problems: Problems) -> Iterator[tuple[int, Any]]:
+def _rows_of_json_lines(name: str, text: str, problems: Problems) -> Iterator[tuple[int, Any]]:
     for line, source in enumerate(text.split("\n"), 1):
         try:
             if source.strip():
@@ -46,7 +49,7 @@ def _lines(name: str, text: str, problems: Problems) -> Iterator[tuple[int, Any]
 
 
 def keys_of_lists(data: dict[str, Any]) -> list[str]:
-    """Those whose value is a list of objects."""
+    """Return the keys whose value is a list of objects."""
     return [
         key
         for key, value in data.items()
@@ -55,14 +58,14 @@ def keys_of_lists(data: dict[str, Any]) -> list[str]:
 
 
 def is_not_a_number(value: Any) -> bool:
-    """Whether it is the bare NaN that pandas and Python write for a missing value."""
+    """Return whether this is the bare NaN that pandas and Python write for a missing value."""
     return isinstance(value, Bare) and value == "NaN"
 
 
 def at_path(row: dict[str, Any], path: str) -> Any:
-    """The value at a path such as `a.b[0].c` or `a.b.0.c`, or else MISSING."""
+    """Return the value at a path such as `a.b[0].c` or `a.b.0.c`, or else MISSING."""
     value: Any = row
-    for step in _STEP.findall(path):
+    for step in _PATH_STEP.findall(path):
         if isinstance(value, dict) and step in value:
             value = value[step]
         elif isinstance(value, list) and re.fullmatch(r"-?\d{1,9}", step):
@@ -75,7 +78,7 @@ def at_path(row: dict[str, Any], path: str) -> Any:
 
 
 def paths_in(row: dict[str, Any], depth: int = 1) -> Iterator[str]:
-    """The names that `columns` could give for this row's values."""
+    """Yield the path of each value in a row, as a dataset's `columns` could name it."""
     for key, value in row.items():
         if isinstance(value, dict) and value and depth < _MAX_DEPTH_SUGGESTED:
             yield from (f"{key}.{inner}" for inner in paths_in(value, depth + 1))

@@ -1,4 +1,4 @@
-"""A spec, once it has been read. Runs store this, so a field may be added, and never renamed."""
+"""A spec after it has been read. Runs store it, so a field may be added but never renamed."""
 
 import os
 from collections.abc import Mapping
@@ -11,22 +11,26 @@ from spec27_host.runtime.entry_point import locate
 
 
 class AgentChoice(Record):
+    """An agent that a spec or a caller names, as plain data. Its paths are absolute."""
+
     name: str = ""
     path: str | None = None
     options: dict[str, Any] = {}
 
 
 class Spec(Record):
+    """The cases of one spec, with all the settings that a run needs to play them."""
+
     name: str
     cases: list[Case]
     path: str | None = None
     files: list[str] = []
-    """The files that it was read from, and its services', which no agent may read."""
+    """The files that no agent may read: the spec, its datasets, its Python and its services."""
     modules: list[str] = []
-    """The files that its Python checks and users import."""
+    """The files that the spec's Python checks and users import."""
     agents: list[AgentChoice] = []
     world: dict[str, Any] = {}
-    """The options `fixture` and `services`, for every agent."""
+    """The options `fixture` and `services`, which apply to every agent."""
     judge: ModelSettings | None = None
     judge_guidance: str | None = None
     simulator: ModelSettings | None = None
@@ -34,27 +38,29 @@ class Spec(Record):
     concurrency: int = 8
     token_budget: int | None = None
     shares_budget: bool = False
-    """Whether `token_budget` is the caller's, and so for all the specs of its run together."""
+    """Whether the caller set `token_budget`, which then covers all specs of the run together."""
     chosen_judge: str | None = None
-    """The model that the caller named over the file's."""
+    """The judge's model, if the caller named one in place of the spec's own."""
     skip_human: bool = False
     workspace: str = "default"
     replay_ignore: list[str] = []
-    """For every agent, beside its own."""
+    """Patterns that apply to every agent, in addition to the agent's own."""
     record: str | None = None
+    """The folder to write recordings to."""
     replay: str | None = None
-    """The folders of its recordings."""
+    """The folder to read recordings from."""
     prunes: bool = False
-    """Whether recordings that are not used are to be removed."""
+    """Whether to remove the recordings that the run does not use."""
     is_whole: bool = True
-    """False if the caller chose among its cases, or their trials."""
+    """False if the caller chose only some of the cases, or set the number of trials."""
     notices: list[str] = []
-    """Warnings about it."""
+    """Warnings about the spec."""
     log: str | None = None
-    """The file that its conversations were imported from. They are the trials of its one case."""
+    """The file that the conversations were imported from. They are the trials of a single case."""
 
     @property
     def inputs(self) -> list[str]:
+        """All the files that the spec depends on, its agents included."""
         agents = [agent.path for agent in self.agents if agent.path]
         return [*self.files, *self.modules, *self.fixtures, *agents]
 
@@ -69,6 +75,7 @@ class Spec(Record):
 
     @property
     def folder(self) -> str | None:
+        """The real path of the spec's folder, or None if the spec is not a file."""
         return self.path and os.path.realpath(os.path.dirname(self.path))
 
     def trials_of(self, case: Case) -> int:
@@ -76,9 +83,9 @@ class Spec(Record):
 
 
 def unshared(modules: list[str], options: Mapping[str, Any]) -> list[str]:
-    """Those of a spec's modules to hide from an agent with these options.
+    """Return the modules of a spec that must be hidden from an agent with these options.
 
-    An agent that needs one of them too names it, or its package, under `allow_read`.
+    An agent that also needs a module names the module, or its package, under `allow_read`.
     """
     named = [os.path.realpath(path) for path in options.get("allow_read", [])]
     packages = tuple(f"{path}/" for path in named if os.path.isfile(f"{path}/__init__.py"))
@@ -88,7 +95,7 @@ def unshared(modules: list[str], options: Mapping[str, Any]) -> list[str]:
 
 
 def with_world(world: Mapping[str, Any], options: Mapping[str, Any]) -> dict[str, Any]:
-    """An agent's options, with a spec's fixture and services where it has none of its own."""
+    """Return an agent's options with the spec's fixture and services added. Its own ones win."""
     merged = {**world, **options}
     if services := {**world.get("services", {}), **options.get("services", {})}:
         merged["services"] = services
@@ -96,5 +103,6 @@ def with_world(world: Mapping[str, Any], options: Mapping[str, Any]) -> dict[str
 
 
 def service_files(options: Mapping[str, Any]) -> list[str]:
+    """Return the real path of each service's app in an agent's options."""
     apps = [entry["path"] for entry in options.get("services", {}).values() if "path" in entry]
     return [os.path.realpath(locate(path).path) for path in apps]

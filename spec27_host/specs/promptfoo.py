@@ -1,4 +1,4 @@
-"""The checks in promptfoo's `__expected` columns, such as `icontains:bonjour`."""
+"""Read the checks in promptfoo's `__expected` columns, such as `icontains:bonjour`."""
 
 import csv
 import re
@@ -10,6 +10,7 @@ from spec27_host.specs.templates import as_text, render
 
 COLUMN = re.compile(r"__expected\d*", re.I)
 
+# Its groups are the negation, the kind, the threshold and the value: `not-similar(0.8):text`.
 _ASSERTION = re.compile(r"(not-)?([a-z][a-z-]*)(?:\(([\d.]+)\))?(?::(.*))?", re.S)
 _SAME_AS_OURS = {
     "equals": "equals",
@@ -20,41 +21,48 @@ _SAME_AS_OURS = {
     "regex": "regex",
     "starts-with": "starts_with",
 }
-_JUDGED = {
+_AS_CRITERIA = {
     "llm-rubric": "{}",
     "grade": "{}",
     "model-graded-closedqa": "{}",
     "factuality": "The agent's answer agrees in substance with: {}",
     "model-graded-factuality": "The agent's answer agrees in substance with: {}",
 }
-_WITHOUT_A_MATCH = re.compile(
+_UNSUPPORTED = re.compile(
     r"javascript|fn|eval|python|ruby|file|webhook|similar|levenshtein|bleu|gleu|meteor|rouge-n"
     r"|cost|latency|classifier|moderation|guardrails|perplexity(-score)?|answer-relevance|g-eval"
     r"|word-count|select-best|finish-reason|context-[a-z]+|(is|contains)-(sql|xml|html|json)"
     r"|is-refusal|is-valid-[a-z-]+"
 )
-_ARE_WORDS_TOO = re.compile(r"[a-z]+")
+_ORDINARY_WORD = re.compile(r"[a-z]+")
 
 
 class Unsupported(Exception):
-    """The message names the assertion, and what to do."""
+    """Spec27 cannot make a check of an assertion. The message says what to do."""
 
 
 def is_an_assertion(cell: str) -> bool:
-    """Whether promptfoo would take it for more than the text of the reply."""
+    """Return whether promptfoo would read a cell as an assertion, and not as the reply's text."""
     if not (found := _ASSERTION.fullmatch(cell.strip())):
         return False
     _, kind, threshold, value = found.groups()
-    if value is None and threshold is None and _ARE_WORDS_TOO.fullmatch(kind):
-        return False
+    if value is None and threshold is None and _ORDINARY_WORD.fullmatch(kind):
+        return False  # A lone word, such as `cost`, is more likely the expected reply.
     is_any = kind in ("contains-any", "icontains-any")
     return (
-        is_any or kind in _SAME_AS_OURS or kind in _JUDGED or bool(_WITHOUT_A_MATCH.fullmatch(kind))
+        is_any
+        or kind in _SAME_AS_OURS
+        or kind in _AS_CRITERIA
+        or bool(_UNSUPPORTED.fullmatch(kind))
     )
 
 
 def as_check(cell: str, row: Mapping[str, Any]) -> tuple[str, Any]:
-    """A key of a case, which is `expect`, `never` or `criteria`, and one item for its list."""
+    """Turn a cell into a check. Raises Unsupported.
+
+    Return the key of the case that the check belongs under (`expect`, `never` or `criteria`), and
+    the item to add to that key's list.
+    """
     if not (is_an_assertion(cell) and (found := _ASSERTION.fullmatch(cell.strip()))):
         return "expect", {"equals": _filled(cell, row)}
     negation, kind, value = found[1], found[2], (found[4] or "").strip()
@@ -64,8 +72,8 @@ def as_check(cell: str, row: Mapping[str, Any]) -> tuple[str, Any]:
     value = _filled(value, row)
     if kind == "is-json" and not value:
         return "expect", {"is_json": not negation}
-    if kind in _JUDGED and value and not negation:
-        return "criteria", _JUDGED[kind].format(value)
+    if kind in _AS_CRITERIA and value and not negation:
+        return "criteria", _AS_CRITERIA[kind].format(value)
     if kind.endswith("contains-any") and parts:
         flags = "(?i)" if kind.startswith("i") else ""
         return place, {"regex": flags + "|".join(map(re.escape, parts))}
@@ -80,7 +88,7 @@ def as_check(cell: str, row: Mapping[str, Any]) -> tuple[str, Any]:
 
 
 def _filled(text: str, row: Mapping[str, Any]) -> str:
-    """promptfoo puts the row's values into a check."""
+    """Fill the row's values into the placeholders of a check, as promptfoo does."""
 
     def value_of(name: str) -> str:
         if (value := row.get(normal_name(name))) is None:

@@ -21,17 +21,21 @@ from spec27_host.specs.documents import Document, Where
 from spec27_host.specs.forms import validate
 from spec27_host.specs.model import AgentChoice, Spec, service_files, with_world
 from spec27_host.specs.model_form import settings_of
-from spec27_host.specs.problems import SpecError, suggest
+from spec27_host.specs.problems import Problems, SpecError, suggest
 from spec27_host.specs.schema import CaseForm, DatasetForm, SpecForm
 from spec27_host.specs.sharing import Sharing
 from spec27_host.specs.templates import leaves, names_in
 from spec27_host.specs.variables import Reporter
 
-_OUTSIDE_THE_CEILING = "This host's ceiling allows only files beside the spec."
+_OUTSIDE_THE_CEILING = "This host's ceiling allows only files beside the spec. Move the file there."
 
 
 class SpecReader:
-    """Faults go to the document's `problems`. `path` is None for a spec that is not a file."""
+    """Reads one document as a spec, and adds each error to the document's `problems`.
+
+    `path` is None for a spec that is not a file. With a `ceiling`, the spec may name only the files
+    that the ceiling allows.
+    """
 
     def __init__(self, document: Document, path: Path | None, ceiling: Ceiling | None) -> None:
         self._ceiling = ceiling
@@ -43,7 +47,11 @@ class SpecReader:
         self._files = [path] if path else []
 
     def read(self, *, shared_only: bool = False) -> Spec:
-        """With `shared_only`, its one case has no user, and the checks that all cases share."""
+        """Return the spec, which is usable only if the document has no problems afterwards.
+
+        With `shared_only`, the spec has a single case with no user, which holds the checks that all
+        cases share.
+        """
         document, data = self._document, self._document.data
         if not isinstance(data, dict):
             advice = (
@@ -51,35 +59,44 @@ class SpecReader:
             )
             document.complain([], "A spec is a mapping, with cases or a dataset." + advice)
             document.problems.check()
-        # Cases are checked one by one, so that a fault in one hides none in another.
+        # Cases are validated one by one, so that an error in one hides no error in another.
         listed = data["cases"] if isinstance(data.get("cases"), list) else []
-        rest = {k: v for k, v in data.items() if k != "$schema" and not (k == "cases" and listed)}
+        rest = {key: value for key, value in data.items() if key != "$schema"}
+        if listed:
+            del rest["cases"]
         form = validate(SpecForm, rest, document) or SpecForm()
         if shared_only:
             self._read_shared_checks(form)
-        for index, written in enumerate([] if shared_only else listed):
-            self._read_case(form, written, index)
-        for index, dataset in enumerate([] if shared_only else form.dataset):
-            where: Where = ["dataset", index] if len(form.dataset) > 1 else ["dataset"]
-            self._read_dataset(form, dataset, where, self._names_used(rest))
+        else:
+            for index, written in enumerate(listed):
+                self._read_case(form, written, index)
+            for index, dataset in enumerate(form.dataset):
+                where: Where = ["dataset", index] if len(form.dataset) > 1 else ["dataset"]
+                self._read_dataset(form, dataset, where, self._names_used(rest))
         if not self._cases and not document.problems:
             document.complain([], "There is nothing to run. Add cases or a dataset.")
-        self._review_agents(data.get("agent"))
+        self._warn_of_blank_restrictions(data.get("agent"))
+        return self._spec(form)
+
+    def _spec(self, form: SpecForm) -> Spec:
+        """Put the cases that have been read together with the spec's agents and settings."""
         cases = list(self._cases.values())
-        code = sorted({name.rpartition(":")[0] for case in cases for name in case.functions})
+        python_files = sorted(
+            {name.rpartition(":")[0] for case in cases for name in case.functions}
+        )
         stem = self._path.name.split(".")[0] if self._path else ""
         written = form.model_dump(
             exclude_unset=True, by_alias=True, include={"fixture", "services"}
         )
         world = with_absolute_paths(self._folder, written)
         agents = [self._agent(agent, world) for agent in form.agent]
-        services = self._review_worlds([world, *(agent.options for agent in agents)], cases)
+        services = self._check_world_files([world, *(agent.options for agent in agents)], cases)
         return Spec(
             name=form.name or stem or "spec",
             cases=cases,
             path=os.path.abspath(self._path) if self._path else None,
-            files=[*map(os.path.realpath, self._files), *code, *services],
-            modules=self._modules(code),
+            files=[*map(os.path.realpath, self._files), *python_files, *services],
+            modules=self._modules(python_files),
             agents=agents,
             world=world,
             judge=settings_of(form.judge),
@@ -92,8 +109,9 @@ class SpecReader:
         )
 
     def _read_shared_checks(self, spec: SpecForm) -> None:
+        """Make the one case by which imported conversations are scored."""
         document = self._document
-        # Two turns, so that it is warned of checks that read only the last reply.
+        # The stand-in case has two turns, to get the warning about checks of the last reply.
         form = CaseForm.model_validate({"turns": ["-", "-"]})
         report = Reporter(document.complain, document.warn)
         case = CaseBuilder(form, spec, self._folder, report, self._sharing).build("imported")[0]
@@ -110,18 +128,19 @@ class SpecReader:
         document, where = self._document, ("cases", index)
         before = len(document.problems)
         form = validate(CaseForm, written, document, where)
-        is_whole = len(document.problems) == before
+        is_valid = len(document.problems) == before
 
         def complain(inner: Where, message: str) -> None:
-            if inner or is_whole:  # A case may seem to lack only what was misspelt.
+            # A case with a misspelt key seems to lack that key, which needs no second error.
+            if inner or is_valid:
                 document.complain([*where, *inner], message)
 
+        def warn(inner: Where, message: str) -> None:
+            document.warn([*where, *inner], message)
+
         if form is not None:
-            report = Reporter(complain, lambda inner, text: document.warn([*where, *inner], text))
-            cases = CaseBuilder(form, spec, self._folder, report, self._sharing).build(
-                f"case-{index + 1}"
-            )
-            self._add(cases, partial(complain, ["name"]))
+            builder = CaseBuilder(form, spec, self._folder, Reporter(complain, warn), self._sharing)
+            self._add(builder.build(f"case-{index + 1}"), partial(complain, ["name"]))
 
     def _read_dataset(
         self, spec: SpecForm, form: DatasetForm, where: Where, used: set[str]
@@ -136,14 +155,11 @@ class SpecReader:
             advice = suggest(ours, datasets.COLUMNS, "columns")
             self._document.complain([*where, "columns", ours], f"Unknown column. {advice}")
 
-        def at(line: int, report: Callable[[Path, int, str], None]) -> Callable[[Where, str], None]:
-            return lambda inner, text: report(path, line, f"{inner[0]}: {text}" if inner else text)
-
         has_checks = bool(spec.criteria or spec.expect or spec.never or spec.checks or spec.policy)
         dataset = datasets.Dataset(path, form, problems, has_checks, used)
         try:
             for number, (line, case, row) in enumerate(dataset.cases(), 1):
-                report = Reporter(at(line, problems.add), at(line, problems.warn))
+                report = _row_reporter(problems, path, line)
                 builder = CaseBuilder(case, spec, self._folder, report, self._sharing, row)
                 self._add(builder.build(f"{path.stem}-{number}"), partial(report.complain, []))
         except SpecError as error:
@@ -153,7 +169,10 @@ class SpecReader:
             self._document.complain(where, str(error))
 
     def _names_used(self, written: Any) -> set[str]:
-        """The columns that a spec may use: its placeholders, and words quoted in its Python."""
+        """Return the names by which a spec may use a dataset's columns.
+
+        Those are the names in its placeholders, and the quoted words in its Python files.
+        """
         texts = leaves(written)
         names = {name.partition(".")[0] for text in texts for name in names_in(text)}
         for file in {text.rpartition(":")[0] for text in texts if ".py:" in text}:
@@ -168,9 +187,12 @@ class SpecReader:
             if self._cases.setdefault(case.name, case) is not case:
                 complain(f"Another case is named {case.name}. Give each its own name.")
 
-    def _modules(self, code: list[str]) -> list[str]:
+    def _modules(self, python_files: list[str]) -> list[str]:
+        """Return the files that the spec's Python files import, to hide them from the agent."""
+        if self._ceiling is not None:  # Such a spec is not trusted, and its Python is refused.
+            return []
         found: set[str] = set()
-        for file in filter(os.path.isfile, code if self._ceiling is None else []):
+        for file in filter(os.path.isfile, python_files):
             imports = imports_of(file)
             # Such a file may share its modules with the agent, which hiding them would break.
             if imports.changes_path and imports.files:
@@ -178,11 +200,11 @@ class SpecReader:
                     file,
                     None,
                     "This changes sys.path, so the modules that it imports are not hidden from "
-                    "the agent. If they hold answers, name them under the agent's hide.",
+                    "the agent. If the agent must not read them, name them under the agent's hide.",
                 )
             else:
                 found.update(imports.files)
-        return sorted(found - set(code))
+        return sorted(found - set(python_files))
 
     def _agent(self, form: AgentFile, world: dict[str, Any]) -> AgentChoice:
         agent = choice_of(form, self._folder)
@@ -199,8 +221,8 @@ class SpecReader:
                 )
         return agent
 
-    def _review_worlds(self, options: list[dict[str, Any]], cases: list[Case]) -> list[str]:
-        """Returns the files of the services in these sets of an agent's options."""
+    def _check_world_files(self, options: list[dict[str, Any]], cases: list[Case]) -> list[str]:
+        """Check the fixtures and services in each set of options. Return the services' files."""
         services = list(dict.fromkeys(file for each in options for file in service_files(each)))
         fixtures = list({each["fixture"] for each in options if "fixture" in each})
         for key, files in (("services", services), ("fixture", fixtures)):
@@ -211,16 +233,15 @@ class SpecReader:
                     self._document.complain([key], f"There is no file {file}. Check the path.")
         checks = (check for case in cases for check in (*case.expect, *case.never))
         has_state_checks = any(check.kind.startswith("state") for check in checks)
-        if not (services or fixtures or self._document.problems) and (
-            has_state_checks or any(c.given for c in cases)
-        ):
+        needs_a_world = has_state_checks or any(case.given for case in cases)
+        if needs_a_world and not (services or fixtures or self._document.problems):
             self._document.warn(
                 [], "given and checks of the state need a fixture or a service's file. Add one."
             )
         return services
 
-    def _review_agents(self, written: Any) -> None:
-        """A restriction that is left blank restricts nothing, which its author may not expect."""
+    def _warn_of_blank_restrictions(self, written: Any) -> None:
+        """Warn of an empty `network` or `allow_hosts`, which leaves the network open."""
         for agent in written if isinstance(written, list) else [written]:
             if isinstance(agent, dict) and not (agent.get("network") or agent.get("allow_hosts")):
                 for key in agent.keys() & {"network", "allow_hosts"}:
@@ -228,3 +249,15 @@ class SpecReader:
                     self._document.warn(
                         ["agent", key], f"This is empty, so the network is open. {advice}"
                     )
+
+
+def _row_reporter(problems: Problems, path: Path, line: int) -> Reporter:
+    """Return a reporter that puts each problem on one line of a dataset."""
+
+    def with_key(where: Where, message: str) -> str:
+        return f"{where[0]}: {message}" if where else message
+
+    return Reporter(
+        complain=lambda where, message: problems.add(path, line, with_key(where, message)),
+        warn=lambda where, message: problems.warn(path, line, with_key(where, message)),
+    )

@@ -17,9 +17,17 @@ from spec27_host.specs.tables import normal_name
 from spec27_host.specs.templates import as_text
 
 CASE_KEYS = (
-    *("name", "category", "goal", "persona", "criteria"),
-    *("max_turns", "team", "policy", "strategy"),
+    "name",
+    "category",
+    "goal",
+    "persona",
+    "criteria",
+    "max_turns",
+    "team",
+    "policy",
+    "strategy",
 )
+"""The columns that stand for the key of a case with the same name."""
 _METHODS = {
     "equals": "equals",
     "strict_equality": "equals",
@@ -28,19 +36,39 @@ _METHODS = {
     "contains": "contains",
     "judge": "judge",
 }
-_NO_REASON = ("", "no", "n", "false", "0", "00", "nan", "na", "none", "null", "nil", "nat")
+_NOT_A_KNOWN_FAILURE = (
+    "",
+    "no",
+    "n",
+    "false",
+    "0",
+    "00",
+    "nan",
+    "na",
+    "none",
+    "null",
+    "nil",
+    "nat",
+)
 
 
 class BadRow(Exception):
-    """The message names the cause and the remedy."""
+    """A row cannot become a case. The message names the cause and the remedy."""
 
 
 class UncheckedMessages(BadRow):
-    """The row is a conversation, and nothing would check it. So are the others, most likely."""
+    """A row holds chat messages, and nothing would check them.
+
+    The other rows are most likely the same, so the caller reports this only once.
+    """
 
 
 class RowReader:
-    """`has_checks` says whether the spec gives every case something to be scored on."""
+    """Turns the rows of one dataset into the forms of cases.
+
+    `method` is the dataset's default method. `has_checks` says whether the spec gives every case
+    something to be scored on.
+    """
 
     def __init__(self, method: str, has_checks: bool, warn: Callable[[str], None]) -> None:
         self._method = method
@@ -50,15 +78,16 @@ class RowReader:
     def case(
         self, row: dict[str, Any], assertions: list[Any], as_written: dict[str, Any]
     ) -> CaseForm:
-        """Raises BadRow. `row` is by our names of the columns, and `as_written` by its own.
+        """Return the case that a row stands for. Raises BadRow.
 
+        `row` has the cells by Spec27's names for the columns, and `as_written` by the file's own.
         `assertions` are the cells of promptfoo's columns.
         """
         given = {key: value for key, value in row.items() if not _is_blank(value)}
         if row.get("input_text") not in (None, ""):  # A message of spaces is a fair test.
             given["input_text"] = row["input_text"]
-        turns, messages = self._turns(given)
-        fields: dict[str, Any] = _labels(given) | {"variables": row, "expect": [], "never": []}
+        turns, is_chat = self._turns(given)
+        fields: dict[str, Any] = _case_fields(given) | {"variables": row, "expect": [], "never": []}
         expected = given.get("expected_output")
         if isinstance(expected, str) and promptfoo.is_an_assertion(expected):
             self._warn(
@@ -78,11 +107,12 @@ class RowReader:
             raise BadRow("This row has no input_text or goal. Fill one in, or remove the row.")
         checks = [
             fields["criteria"],
+            fields["expect"],
             fields["never"],
             *(turn["expect"] for turn in fields["turns"]),
         ]
-        if not (self._has_checks or is_played_by_a_model or any(checks) or fields["expect"]):
-            if messages:
+        if not (self._has_checks or is_played_by_a_model or any(checks)):
+            if is_chat:
                 raise UncheckedMessages
             raise BadRow(
                 "This row has no expected_output, so nothing would be checked. Fill it in."
@@ -93,7 +123,10 @@ class RowReader:
             raise BadRow(" ".join(f"{e['loc'][0]}: {e['msg']}." for e in error.errors())) from None
 
     def _turns(self, given: dict[str, Any]) -> tuple[list[RowTurn], bool]:
-        """Also whether they were written as chat messages."""
+        """Return a row's turns, and whether they were written as chat messages.
+
+        For an eval case of ADK, also add its name and goal to `given`.
+        """
         if row_turns.is_from_adk(given) and "input_text" not in given:
             more, turns = row_turns.adk_case(given)
             given |= {key: value for key, value in more.items() if value and key not in given}
@@ -115,7 +148,7 @@ class RowReader:
     def _add_expected(
         self, fields: dict[str, Any], turns: list[RowTurn], expected: Any, method: Any
     ) -> None:
-        """`expected` is about the last reply."""
+        """Add the checks of each turn to `fields`, and `expected` as a check of the last reply."""
         name = normal_name(as_text(self._method if method is None else method))
         if name not in _METHODS:
             raise BadRow(f"Unknown method {name}. {suggest(name, _METHODS, 'methods')}")
@@ -142,8 +175,8 @@ def _is_blank(value: Any) -> bool:
     return value is None or (isinstance(value, str) and not value.strip())
 
 
-def _labels(given: dict[str, Any]) -> dict[str, Any]:
-    """The keys of the case that its row gives as they are."""
+def _case_fields(given: dict[str, Any]) -> dict[str, Any]:
+    """Return the keys of a case that come straight from the columns of the same name."""
     fields = {key: given[key] for key in CASE_KEYS if key in given}
     if "team" in fields:
         fields["team"] = normal_name(str(fields["team"])).removesuffix("_team")
@@ -151,20 +184,20 @@ def _labels(given: dict[str, Any]) -> dict[str, Any]:
         strategies = _items(fields["strategy"], ",")
         fields["strategy"] = [normal_name(each).replace("_", "-") for each in strategies]
     fields["criteria"] = _items(fields.get("criteria", []), "\n")
-    # A dataset may have its own use for these two columns, so no value in them is an error.
+    # A dataset may have its own use for `tags` and `known_failure`, so any value is accepted.
     tags = given.get("tags", [])
-    tags = _items(tags.replace(";", ",").replace("|", ",") if isinstance(tags, str) else tags, ",")
-    fields["tags"] = [
-        name for tag in tags if (name := " ".join(tag.split())[:200]) and name.isprintable()
-    ]
+    if isinstance(tags, str):
+        tags = tags.replace(";", ",").replace("|", ",")
+    names = [" ".join(tag.split())[:200] for tag in _items(tags, ",")]
+    fields["tags"] = [name for name in names if name and name.isprintable()]
     reason = as_text(given.get("known_failure", "no"))
-    if re.sub(r"[\W_]", "", reason.lower()) not in _NO_REASON:
+    if re.sub(r"[\W_]", "", reason.lower()) not in _NOT_A_KNOWN_FAILURE:
         fields["known_failure"] = "Marked in its row" if reason.lower() == "true" else reason
     return fields
 
 
 def _check(method: str, expected: Any) -> dict[str, Any]:
-    """The check that compares a reply with an expected_output."""
+    """Return the check that compares a reply with an expected_output by this method."""
     text = as_text(expected)
     if method == "contains":
         items = expected if isinstance(expected, list) else cells.quoted_list(text)
@@ -172,7 +205,7 @@ def _check(method: str, expected: Any) -> dict[str, Any]:
     if method == "one_of":
         return {"one_of": _items(expected, "|")}
     if isinstance(expected, list) and not any(isinstance(item, dict | list) for item in expected):
-        # These are the permitted replies, unless the agent returns this very list.
+        # The items are the permitted replies. So is the whole list, which an agent may return.
         as_python_writes_it = json.dumps(json.loads(text), ensure_ascii=False)
         return {"one_of": list(dict.fromkeys([*map(as_text, expected), text, as_python_writes_it]))}
     is_json = text.startswith(("{", "[")) and parse_json(text) is not NOT_JSON
@@ -180,6 +213,7 @@ def _check(method: str, expected: Any) -> dict[str, Any]:
 
 
 def _items(cell: Any, separator: str) -> list[str]:
+    """Return the items of a cell that is a list, or else split its text at the separator."""
     if isinstance(cell, list):
         return list(map(as_text, cell))
     text = as_text(cell)

@@ -1,4 +1,4 @@
-"""Let a spec's cases share what is large, so that many rows do not each hold a copy of it."""
+"""Let the cases of a spec share large values, so that each row does not hold its own copy."""
 
 from collections.abc import Callable
 from typing import Any
@@ -6,52 +6,59 @@ from typing import Any
 from spec27_host.records.errors import ConfigError
 from spec27_host.specs.templates import map_texts
 
-LARGE_TEXT = 1024
-_MAX_CHARACTERS = 256 * 2**20
+LARGE_TEXT_CHARACTERS = 1024
+_MAX_TEXT_MEGABYTES = 256
 
 
 class Sharing:
-    """One for each spec that is read."""
+    """Holds the values that cases share while one spec is read."""
 
     def __init__(self) -> None:
         self._texts: dict[str, str] = {}
         self._characters = 0
-        # By identity. Each entry holds its object too, so that no other can get that identity.
-        self._typed: dict[int, tuple[Any, Any]] = {}
+        # These are keyed by id(). Each entry holds its object too, so that the id is not reused.
+        self._variables: dict[int, tuple[Any, Any]] = {}
         self._has_placeholders: dict[int, tuple[Any, bool]] = {}
 
     def text(self, text: str) -> str:
-        """An equal text that is in memory already. Raises ConfigError if there are too many."""
-        if len(text) < LARGE_TEXT:
+        """Return the one shared copy of a large text, or a small text as it is.
+
+        Raises ConfigError if the large texts together exceed the limit.
+        """
+        if len(text) < LARGE_TEXT_CHARACTERS:
             return text
         if text not in self._texts:
             self._texts[text] = text
             self._characters += len(text)
-            if self._characters > _MAX_CHARACTERS:
+            if self._characters > _MAX_TEXT_MEGABYTES * 2**20:
                 raise ConfigError(
-                    f"With their variables filled in, the cases have over {_MAX_CHARACTERS >> 20} "
-                    "MB of different text. Use the large variable in instructions, or by itself."
+                    "With their variables filled in, the cases have over "
+                    f"{_MAX_TEXT_MEGABYTES} MB of different text. Use the large variable in "
+                    "instructions, or by itself."
                 )
         return self._texts[text]
 
-    def typed(self, variables: dict[str, Any]) -> dict[str, Any]:
-        """`as_typed`, for the spec's own variables."""
-        if id(variables) not in self._typed:
-            self._typed[id(variables)] = (variables, as_typed(variables))
-        shared: dict[str, Any] = self._typed[id(variables)][1]
+    def variables(self, variables: dict[str, Any]) -> dict[str, Any]:
+        """Return the spec's own variables as plain text, converting them only once."""
+        if id(variables) not in self._variables:
+            self._variables[id(variables)] = (variables, as_plain_text(variables))
+        shared: dict[str, Any] = self._variables[id(variables)][1]
         return shared
 
     def filled(self, value: Any, fill: Callable[[str], str]) -> Any:
-        """JSON data with its placeholders filled in. With none, it is the same for each case."""
+        """Return JSON data with its placeholders filled in. Data that has none is not copied."""
         if id(value) not in self._has_placeholders:
             self._has_placeholders[id(value)] = (value, "{{" in repr(value))
-        return map_texts(value, fill, keys=True) if self._has_placeholders[id(value)][1] else value
+        _, has_placeholders = self._has_placeholders[id(value)]
+        return map_texts(value, fill, keys=True) if has_placeholders else value
 
 
-def as_typed(value: Any) -> Any:
-    """Variables are text as it was typed."""
+def as_plain_text(value: Any) -> Any:
+    """Return a variable's value as it was typed: `007` stays text, and a blank is empty text."""
     if isinstance(value, dict):
-        return {key: as_typed(item) for key, item in value.items()}
+        return {key: as_plain_text(item) for key, item in value.items()}
     if isinstance(value, list):
-        return [as_typed(item) for item in value]
-    return "" if value is None else str(value) if isinstance(value, str) else value
+        return [as_plain_text(item) for item in value]
+    if value is None:
+        return ""
+    return str(value) if isinstance(value, str) else value

@@ -9,15 +9,20 @@ from typing import Any
 from spec27_host.specs.documents import typed
 
 LITERAL_BRACES = "{{'{{'}}"
-"""Stands for two opening braces, as it does in Jinja."""
+"""The placeholder that stands for two opening braces, as it does in Jinja."""
 
+# Matches LITERAL_BRACES, with either kind of quote, or else a placeholder with a name.
 _PLACEHOLDER = re.compile(r"""\{\{(?:\s*(['"])\{\{\1\s*|(?P<name>[^{}]{1,400}))\}\}""")
 _IDENTIFIER = re.compile(r"[A-Za-z_][A-Za-z0-9_.]*")
 MISSING = object()
+"""What a look-up returns if there is no such value. None cannot say that, since it is a value."""
 
 
 def render(text: str, value_of: Callable[[str], str | None]) -> str:
-    """`value_of` gives the text for a name, or None to leave its placeholder as it is."""
+    """Return the text with its placeholders filled in.
+
+    `value_of` gives the text for a name, or None to leave that placeholder as it is.
+    """
 
     def fill(match: re.Match[str]) -> str:
         if match["name"] is None:
@@ -29,22 +34,23 @@ def render(text: str, value_of: Callable[[str], str | None]) -> str:
 
 
 def split_at_placeholders(text: str) -> list[str]:
-    """Each placeholder, and each stretch of text between them."""
+    """Cut the text into its placeholders and the stretches between them."""
     cuts = [0, *(cut for match in _PLACEHOLDER.finditer(text) for cut in match.span()), len(text)]
     return [text[start:end] for start, end in pairwise(cuts) if start < end]
 
 
 def names_in(text: str) -> Iterator[str]:
+    """Yield the name in each placeholder of the text."""
     return (match["name"].strip() for match in _PLACEHOLDER.finditer(text) if match["name"])
 
 
 def is_identifier(name: str) -> bool:
-    """Whether a placeholder with this name cannot be meant as plain text."""
+    """Return whether a name is clearly a variable's, and cannot be meant as plain text."""
     return bool(_IDENTIFIER.fullmatch(name))
 
 
 def look_up(values: Mapping[str, Any], name: str) -> Any:
-    """The value with this very name, or else at this path of keys, or else MISSING."""
+    """Return the value with exactly this name, or else at this dotted path, or else MISSING."""
     if name in values:
         return values[name]
     value: Any = values
@@ -56,6 +62,7 @@ def look_up(values: Mapping[str, Any], name: str) -> Any:
 
 
 def as_text(value: Any) -> str:
+    """Return a value as it is written into a text. Lists and mappings become compact JSON."""
     if isinstance(value, str):
         return str(value)
     if isinstance(value, float):
@@ -64,7 +71,7 @@ def as_text(value: Any) -> str:
 
 
 def leaves(value: Any) -> list[str]:
-    """The text of each single value in it that is not blank."""
+    """Return the text of each single value in JSON data, leaving out the blank ones."""
     if isinstance(value, (dict, list)):
         items = value.values() if isinstance(value, dict) else value
         return [leaf for item in items for leaf in leaves(item)]

@@ -1,4 +1,4 @@
-"""A case's variables, and how they go into its text and its checks."""
+"""Fill a case's variables into its text and its checks."""
 
 import math
 import re
@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from spec27_host.specs import cells
 from spec27_host.specs.documents import Where
 from spec27_host.specs.problems import suggest
-from spec27_host.specs.sharing import Sharing, as_typed
+from spec27_host.specs.sharing import Sharing, as_plain_text
 from spec27_host.specs.tables import normal_name
 from spec27_host.specs.templates import (
     MISSING,
@@ -22,11 +22,11 @@ from spec27_host.specs.templates import (
 )
 
 _MAX_CHECKS_FROM_LISTS = 10_000
-_NAME = re.compile(r"\w[\w .-]*")
+_POSSIBLE_NAME = re.compile(r"\w[\w .-]*")
 
 
 class Reporter(NamedTuple):
-    """Where a case's faults go. Each function takes the place within the case, and a message."""
+    """Receives a case's errors and warnings. Each takes a place in the case, and a message."""
 
     complain: Callable[[Where, str], None]
     warn: Callable[[Where, str], None]
@@ -36,13 +36,13 @@ class Row(NamedTuple):
     """The dataset's row that a case comes from."""
 
     cells: Mapping[str, Any]
-    """By their headers, as those were written."""
+    """The row's cells, by their headers as written in the file."""
     headers: Container[str]
-    """Those of the whole dataset."""
+    """The headers of the whole dataset, some of which this row may lack."""
 
 
 class Variables:
-    """`shared` are the spec's, and `own` the case's."""
+    """The values for one case's placeholders: its spec's (`shared`), and its `own`."""
 
     def __init__(
         self,
@@ -52,8 +52,11 @@ class Variables:
         sharing: Sharing,
         row: Row | None = None,
     ) -> None:
-        self.values: dict[str, Any] = sharing.typed(shared) | as_typed(own)
-        self._named = self.values | as_typed(dict(row.cells)) if row else self.values
+        self.values: dict[str, Any] = sharing.variables(shared) | as_plain_text(own)
+        # A placeholder may also name a row's cell by its header, as that was written.
+        self._by_name = self.values
+        if row:
+            self._by_name = self.values | as_plain_text(dict(row.cells))
         self._sharing = sharing
         self._report = report
         self._row = row
@@ -65,7 +68,11 @@ class Variables:
         escape: Callable[[str], str] = str,
         chosen: Mapping[str, str] | None = None,
     ) -> str:
-        """`chosen` has one item of each variable that is a list."""
+        """Return the text with its placeholders filled in, and report those that have no value.
+
+        `escape` is applied to each value. `chosen` gives the item to use for each variable that is
+        a list.
+        """
 
         def value_of(name: str) -> str | None:
             value = chosen[name] if chosen and name in chosen else self._look_up(name)
@@ -77,13 +84,19 @@ class Variables:
         return self._sharing.text(render(text, value_of))
 
     def fill_in_parts(self, where: Where, text: str) -> list[str]:
-        """Joined, they are what `fill` gives. Cases whose texts differ can still share parts."""
+        """Fill in the text as `fill` does, but return it in parts, cut at each placeholder.
+
+        Cases whose whole texts differ can still share most parts.
+        """
         return [self.fill(where, part) for part in split_at_placeholders(text)]
 
     def fill_each(
         self, where: Where, text: str, escape: Callable[[str], str], *, forbidden: bool
     ) -> list[str]:
-        """The text once for each item of any list in it. No reply would hold the list itself."""
+        """Fill in the text once for each item of a list in it, or for each combination of items.
+
+        A check needs the items, since no reply would hold the list itself.
+        """
         lists = {
             name: items
             for name in names_in(text)
@@ -91,35 +104,40 @@ class Variables:
         }
         if math.prod(map(len, lists.values())) > _MAX_CHECKS_FROM_LISTS:
             limit = f"{_MAX_CHECKS_FROM_LISTS:,}"
-            self._report.complain(where, f"Its lists make over {limit} checks. Use a Python check.")
+            self._report.complain(
+                where, f"The lists in this text make over {limit} checks. Use a Python check."
+            )
             return []
         choices = (dict(zip(lists, items, strict=True)) for items in product(*lists.values()))
         return [self.fill(where, text, escape, chosen) for chosen in choices]
 
     def items_of(self, where: Where, name: str, *, forbidden: bool) -> list[str] | None:
-        """A variable's items, if it is a list.
+        """Return a variable's items if it is a list, and otherwise None.
 
-        To miss a list in a prohibition would let a leak pass, so there even a doubtful one counts.
+        With `forbidden`, text that only may be a list counts as one, since to miss a list of
+        forbidden values would let a leak pass.
         """
         value = self._look_up(name)
         if forbidden and isinstance(value, str) and (listed := cells.json_list(value)) is not None:
             value = listed
-        nested = value if isinstance(value, list) else [value]
-        is_deep = any(isinstance(item, dict | list) for item in nested)
-        if is_deep and forbidden:
+        parts = value if isinstance(value, list) else [value]
+        is_nested = any(isinstance(part, dict | list) for part in parts)
+        if is_nested and forbidden:
             self._report.complain(
                 where, f"{{{{{name}}}}} holds a mapping or lists of lists. Name one value in it."
             )
-        if isinstance(value, list) and not is_deep:
+        if isinstance(value, list) and not is_nested:
+            # An empty list forbids nothing. Elsewhere, it stands for the text `[]`.
             return list(map(as_text, value)) if value or forbidden else None
         if not isinstance(value, str):
             return None
         if not forbidden:
             return cells.quoted_list(value)
         items = cells.bracketed_list(value)
-        return self._separated(where, name, value) if items is None else items
+        return self._split_cell(where, name, value) if items is None else items
 
-    def _separated(self, where: Where, name: str, value: str) -> list[str] | None:
+    def _split_cell(self, where: Where, name: str, value: str) -> list[str] | None:
+        """Split a dataset's cell at its separators, and warn if it could also be a phrase."""
         if self._row is None:
             return None
         items, is_in_doubt = cells.separated_list(value)
@@ -133,22 +151,21 @@ class Variables:
         return items
 
     def _look_up(self, name: str) -> Any:
-        value = look_up(self._named, name)
+        """Return a variable's value, or MISSING. A header may be spelt in any of its forms."""
+        value = look_up(self._by_name, name)
         if value is MISSING and self._row is not None:
             is_a_header = any(name.casefold() == key.casefold() for key in self._row.cells)
-            if is_a_header or _NAME.fullmatch(name):
+            if is_a_header or _POSSIBLE_NAME.fullmatch(name):
                 return self.values.get(normal_name(name), MISSING)
         return value
 
     def _report_unknown(self, where: Where, name: str) -> None:
+        """Report a placeholder with no value, unless it is clearly plain text, like `{{7*7}}`."""
         is_a_variable = is_identifier(name) or (self._row is not None and name in self._row.headers)
-        if is_a_variable or _NAME.fullmatch(name):
-            advice = suggest(name, self._named, "variables")
-            if is_a_variable:
-                self._report.complain(
-                    where, f"{{{{{name}}}}} has no value under variables. {advice}"
-                )
-            else:
-                self._report.warn(
-                    where, f"{{{{{name}}}}} has no value, so it stays as text. {advice}"
-                )
+        if not (is_a_variable or _POSSIBLE_NAME.fullmatch(name)):
+            return
+        advice = suggest(name, self._by_name, "variables")
+        if is_a_variable:
+            self._report.complain(where, f"{{{{{name}}}}} has no value under variables. {advice}")
+        else:
+            self._report.warn(where, f"{{{{{name}}}}} has no value, so it stays as text. {advice}")

@@ -22,6 +22,8 @@ from spec27_host.specs.templates import LITERAL_BRACES, map_texts
 
 
 class _Dumper(yaml.SafeDumper):
+    """Writes YAML with no aliases, and quotes any text that would read back as something else."""
+
     def ignore_aliases(self, data: Any) -> bool:
         return True
 
@@ -34,41 +36,45 @@ _Dumper.add_representer(str, _Dumper.represent_text)
 
 
 def write_spec(path: Path, spec: Spec, description: str) -> None:
-    """`spec` has one scripted case and one agent."""
+    """Write a spec that has one scripted case and one agent."""
     write_with_cases(path, *_top_and_cases(path, spec, description))
 
 
 def spec_as_yaml(path: Path, spec: Spec, description: str) -> str:
-    """The YAML that `write_spec` would write at `path`."""
+    """Return the YAML that `write_spec` would write at `path`."""
     return "".join(_yaml_parts(*_top_and_cases(path, spec, description), ""))
 
 
 def _top_and_cases(
     path: Path, spec: Spec, description: str
 ) -> tuple[dict[str, Any], list[dict[str, Any]]]:
-    form, (case,) = _Form(path), spec.cases
-    top = {"description": description, **form.agent_and_judge(spec, spec.judge)}
-    top["trials"] = spec.trials > 1 and spec.trials
-    return _given(top), [form.case(case)]
+    formatter = _Formatter(path)
+    (case,) = spec.cases
+    top = {"description": description, **formatter.agent_and_judge(spec, spec.judge)}
+    if spec.trials > 1:
+        top["trials"] = spec.trials
+    return _without_empty(top), [formatter.case(case)]
 
 
 def shared_fields(path: Path, spec: Spec, judge: ModelSettings | None) -> dict[str, Any]:
-    """The top of a spec at `path`, for a spec that was loaded with `shared_only`."""
-    form = _Form(path)
-    shared = {key: value for key, value in form.case(spec.cases[0]).items() if key != "name"}
-    return form.agent_and_judge(spec, judge) | shared
+    """Return the top-level keys to write at `path`, for a spec loaded with `shared_only`."""
+    formatter = _Formatter(path)
+    shared = {key: value for key, value in formatter.case(spec.cases[0]).items() if key != "name"}
+    return formatter.agent_and_judge(spec, judge) | shared
 
 
 def write_with_cases(
     path: Path, top: dict[str, Any], cases: Iterable[dict[str, Any] | str], comment: str = ""
 ) -> None:
-    """Text among the cases is a comment, which JSON leaves out.
+    """Write a spec's top-level keys and its cases, as JSON or YAML by the file's suffix.
 
-    Cases that are not in a list are written one at a time, since there may be very many.
+    A string among the cases is a comment, which JSON leaves out. If `cases` is not a list, the
+    cases are written one at a time, since there may be very many.
     """
     is_json = path.suffix.lower() == ".json"
     parts: Iterable[str] = _json_parts(top, cases) if is_json else _yaml_parts(top, cases, comment)
-    parts = list(parts) if isinstance(cases, list) else parts
+    if isinstance(cases, list):
+        parts = list(parts)  # Kept, so that the error can show them if the file cannot be written.
     try:
         with open(path, "w", encoding="utf-8") as file:
             file.writelines(parts)
@@ -99,6 +105,7 @@ def literal(text: str) -> str:
 
 
 def _plain(value: object) -> Any:
+    """Convert records and subclasses of str to the plain types that YAML and JSON can write."""
     return msgspec.json.decode(msgspec.json.encode(value, enc_hook=str))
 
 
@@ -110,55 +117,63 @@ def _as_yaml(value: object) -> str:
     return yaml.dump(_plain(value), Dumper=_Dumper, sort_keys=False, allow_unicode=True, width=100)
 
 
-def _given(fields: dict[str, Any]) -> dict[str, Any]:
+def _without_empty(fields: dict[str, Any]) -> dict[str, Any]:
     return {key: value for key, value in fields.items() if value}
 
 
 def _judge(settings: ModelSettings, guidance: str | None) -> dict[str, Any]:
+    """Return the keys under a spec's `judge` that give these settings."""
     fields: dict[str, Any] = msgspec.to_builtins(settings)
     price = settings.price and {"input": settings.price[0], "output": settings.price[1]}
     extra = fields.pop("request", None)
-    return fields | _given({"extra_body": extra, "price": price, "guidance": guidance})
+    return fields | _without_empty({"extra_body": extra, "price": price, "guidance": guidance})
 
 
-class _Form:
-    """Gives the parts of a spec as they are written in the file at `path`."""
+class _Formatter:
+    """Turns the parts of a spec back into the keys to write in the file at `path`."""
 
     def __init__(self, path: Path) -> None:
         self._folder = os.path.dirname(os.path.realpath(path))
 
     def agent_and_judge(self, spec: Spec, judge: ModelSettings | None) -> dict[str, Any]:
-        """The spec's first agent with its world, and the judge if its first case needs one."""
+        """Return the first agent, its fixture and services, and the judge if the case needs one."""
         fields: dict[str, Any] = {}
-        for agent in (agent for agent in spec.agents[:1] if agent.path):
-            world = _given({name: agent.options.get(name) for name in ("fixture", "services")})
+        if spec.agents and spec.agents[0].path:
+            agent = spec.agents[0]
+            world = _without_empty(
+                {name: agent.options.get(name) for name in ("fixture", "services")}
+            )
             own = {name: value for name, value in agent.options.items() if name not in world}
-            fields = {"agent": self.agent(replace(agent, options=own))}
-            fields |= convert_paths(world, self.near)
+            fields = {"agent": self._agent(replace(agent, options=own))}
+            fields |= convert_paths(world, self._relative)
         if judge and spec.cases[0].is_judged:
             fields["judge"] = _judge(judge, spec.judge_guidance)
         return fields
 
-    def near(self, path: str) -> str:
-        """Relative, so that a checkout can move, unless the two share only the root."""
+    def _relative(self, path: str) -> str:
+        """Return a path relative to the spec, so that a checkout can be moved.
+
+        The path stays absolute if it has only the root in common with the spec's folder.
+        """
         if not os.path.isabs(path) or os.path.commonpath([path, self._folder]) == "/":
             return path
         return os.path.relpath(path, self._folder)
 
     def _function(self, name: str) -> str:
         file, _, function = name.rpartition(":")
-        return f"{self.near(file)}:{function}"
+        return f"{self._relative(file)}:{function}"
 
-    def agent(self, agent: AgentChoice) -> object:
-        options = convert_paths(_given(agent.options), self.near)
+    def _agent(self, agent: AgentChoice) -> object:
+        options = convert_paths(_without_empty(agent.options), self._relative)
         if "url" in options:
             return options
-        path = self.near(agent.path or "")
+        path = self._relative(agent.path or "")
         return {"path": path, **options} if options else path
 
     def _checks(self, expected: list[Expectation]) -> object:
         found: list[dict[str, Any]] = []
-        for kind, value in ((entry.kind, entry.value) for entry in expected):
+        for entry in expected:
+            kind, value = entry.kind, entry.value
             if kind == "python":
                 value = self._function(value)
             elif isinstance(value, float) and value.is_integer():
@@ -169,6 +184,7 @@ class _Form:
         return found[0] if len(found) == 1 else found
 
     def case(self, case: Case) -> dict[str, Any]:
+        """Return the keys of a case, with the turns of its first phase as its script."""
         turns = [
             {"say": literal(say.text), "expect": self._checks(say.expect)}
             if say.expect
@@ -192,4 +208,4 @@ class _Form:
             "criteria": list(map(literal, case.criteria)),
             "policy": literal(case.policy or ""),
         }
-        return _given(fields)
+        return _without_empty(fields)
