@@ -42,7 +42,8 @@ bench: $(VENV)/has-test $(VENV)/has-bench compile
 	$(BIN)/python benchmarks/bench_server.py
 	$(BIN)/python benchmarks/bench_operating.py
 
-bench-peers: $(VENV)/has-base compile build/peers/openevals build/peers/inspect
+bench-peers: $(VENV)/has-base $(addprefix build/peers/,openevals inspect release current)
+	build/peers/current/bin/pip install -q --disable-pip-version-check --no-deps --force-reinstall .
 	$(BIN)/python benchmarks/bench_peers.py build/peers
 
 bench-ray: $(VENV)/has-test $(VENV)/has-test-slow compile
@@ -50,6 +51,8 @@ bench-ray: $(VENV)/has-test $(VENV)/has-test-slow compile
 
 build/peers/openevals: PEER = openevals==0.2.2
 build/peers/inspect: PEER = inspect-ai==0.3.298
+build/peers/release: PEER = -c constraints.txt git+file://$(CURDIR)@8c3515a
+build/peers/current: PEER = -c constraints.txt .
 build/peers/%:
 	$(PYTHON) -m venv $@
 	$@/bin/pip install -q --disable-pip-version-check $(PEER) || { rm -rf $@; exit 1; }

@@ -23,6 +23,7 @@ from spec27_host.specs.forms import Form, validate
 from spec27_host.specs.model import Spec
 from spec27_host.specs.problems import suggest
 from spec27_host.specs.templates import MISSING, as_text, is_identifier, look_up, names_in, render
+from spec27_host.specs.variables import Reporter
 
 F = TypeVar("F", bound=Form)
 
@@ -140,6 +141,9 @@ class PackReader:
         def complain(inner: Where, message: str) -> None:
             self._document.complain([*where, *inner], message)
 
+        def warn(inner: Where, message: str) -> None:
+            self._document.warn([*where, *inner], message)
+
         def value_of(name: str) -> str | None:
             return None if (value := look_up(values, name)) is MISSING else as_text(value)
 
@@ -174,7 +178,7 @@ class PackReader:
                 steps=limits.max_iterations,
             ),
         )
-        manifest.apply(form.user_simulator, case, fill, complain, inputs)
+        manifest.apply(form.user_simulator, case, fill, Reporter(complain, warn), inputs)
         for index, phase in enumerate(case.phases[1:], 1):
             if phase.trigger == "always":
                 advice = "Name another, such as manual, which always runs."

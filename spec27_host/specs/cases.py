@@ -89,7 +89,7 @@ class CaseBuilder:
                 )
             case.max_turns = form.max_turns
             fill, values = self._variables.fill, self._variables.values
-            manifest.apply(form.user_simulator, case, fill, self._report.complain, values)
+            manifest.apply(form.user_simulator, case, fill, self._report, values)
         else:
             self._add_phases(case)
         self._add_backtracks(case)

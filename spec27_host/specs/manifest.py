@@ -11,6 +11,7 @@ from spec27_host.specs.documents import Where
 from spec27_host.specs.forms import Form, Name, Text, Texts, Words
 from spec27_host.specs.problems import suggest
 from spec27_host.specs.templates import as_text
+from spec27_host.specs.variables import Reporter
 
 Complain = Callable[[Where, str], None]
 
@@ -132,13 +133,14 @@ def apply(
     manifest: Manifest,
     case: Case,
     fill: Callable[[Where, str], str],
-    complain: Complain,
+    report: Reporter,
     inputs: dict[str, Any],
 ) -> None:
     """Add a manifest's phases and settings to a case.
 
     `fill` fills in the placeholders of a message. `inputs` are the values that `input:KEY` names.
     """
+    complain = report.complain
     case.steered = True
     case.max_turns = manifest.max_turns or case.max_turns or _DEFAULT_MAX_TURNS
     if manifest.post_run and manifest.post_run.arena and manifest.post_run.arena.enabled:
@@ -153,6 +155,9 @@ def apply(
         where: Where = ["user_simulator", "phases", index]
         for key, message in _errors_in(form, case):
             complain([*where, key], message)
+        if form.on_timeout not in ("", "stop", "fail"):  # AgentClash allows it, so it is no error.
+            message = f"{form.on_timeout!r} is taken to mean stop. Write stop or fail."
+            report.warn([*where, "on_timeout"], message)
         turns = [
             Say(
                 text=fill([*where, "turns", number, "message"], turn.message),

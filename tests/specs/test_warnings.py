@@ -28,6 +28,10 @@ def expecting(line):
             "[{message: a}, {message: b}]}]}}]",
             "the last will never be played",
         ),
+        (
+            "cases: [{user_simulator: {phases: [{id: a, actor: human, on_timeout: fial}]}}]",
+            "'fial' is taken to mean stop",
+        ),
         ("policy: #1 is safety" + CASE, "'#1 is safety' for a comment"),
         ("cases: [{team: red, goal: g, turns: [a, b, c, d, e, f]}]", "simulator will never play"),
         (
