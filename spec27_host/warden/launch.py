@@ -38,11 +38,15 @@ def launch(
     passed: list[int],
     steps: dict[str, Any],
 ) -> tuple[int, int | None]:
-    """Returns the process id and its filter's listener. Closes the agent's rules in `steps`.
+    """Start a confined interpreter, and return its process id and its seccomp listener, if any.
 
-    `arguments` are its role, its working directory's place in the scratch folder, and whether
-    modules are to name the `copy` or the `original` as their file.
-    Raises OSError if it cannot be confined. If the exec fails, the child says so on `output`.
+    `arguments` are the process's role, its working directory's place in the scratch folder, and
+    whether modules are to name the `copy` or the `original` as their file. `output` becomes its
+    standard output and error, and `passed` become its descriptors from 3 on. `steps` are the
+    arguments for `confine`, of which this function closes `agent_rules`.
+
+    Raises OSError if the process cannot be confined. If the exec fails, the child says so on
+    `output`.
     """
     numbers = [str(_FIRST_DESCRIPTOR + index) for index in range(len(passed))]
     boot = "_node/boot.cjs" if recipe.is_javascript else "_python/boot.py"
@@ -61,20 +65,21 @@ def launch(
     finally:
         close_all(ends)
     try:
-        ((number, text, supervised),) = link.receive()
-        if number:
-            raise OSError(number, f"confining it failed at {text}")
+        ((error_number, step, supervised),) = link.receive()
+        if error_number:
+            raise OSError(error_number, f"confining the process failed at {step}")
         listener = link.take_descriptors() if supervised else [None]
         if not listener:
             raise OSError(errno.EMFILE, os.strerror(errno.EMFILE))
         return pid, listener[0]
     except (EOFError, ValueError):
-        raise OSError(errno.ESRCH, "it was killed as it started") from None
+        raise OSError(errno.ESRCH, "the process was killed as it started") from None
     finally:
         link.close()
 
 
 def _confine_self(link: Link, role: str, steps: dict[str, Any]) -> None:
+    """Confine the forked child, and send the warden the outcome and any seccomp listener."""
     signal.set_wakeup_fd(-1)
     try:
         listener = confine(heads_family=role != "template", **steps)
@@ -99,7 +104,7 @@ def _exec(
 
 
 def _arrange(descriptors: list[int]) -> None:
-    """Renumber these as 0, 1, 2 and so on. All others close at the exec."""
+    """Renumber these descriptors as 0, 1, 2 and so on. All others close at the exec."""
     aside = [fcntl.fcntl(fd, fcntl.F_DUPFD_CLOEXEC, len(descriptors)) for fd in descriptors]
     for number, descriptor in enumerate(aside):
         os.dup2(descriptor, number)

@@ -22,10 +22,12 @@ if TYPE_CHECKING:
 
     T = TypeVar("T")
 
-_RETRY_SEND = 0.002
+_RETRY_SEND_SECONDS = 0.002
 
 
 class Loop:
+    """Runs callbacks for ready descriptors, timers, signals and finished threads, one at a time."""
+
     def __init__(self) -> None:
         self.running = True
         self._selector = selectors.DefaultSelector()
@@ -51,17 +53,20 @@ class Loop:
         signal.signal(number, lambda *_: self._ready.append(callback))
 
     def in_thread(self, work: Callable[[], T], then: Callable[[T], object]) -> None:
-        """Do slow work, which must not raise, aside. `then` runs in the loop."""
+        """Run `work` in a thread, then pass its result to `then` in the loop.
+
+        `work` must not raise.
+        """
 
         def run_with_no_signals() -> None:
-            # One that interrupted a `connect` made for an agent would reach the agent as an error.
+            # A signal that interrupted a `connect` made for an agent would make that call fail.
             signal.pthread_sigmask(signal.SIG_BLOCK, (signal.SIGCHLD, signal.SIGTERM))
             run()
 
         def run() -> None:
             result = work()
             self._ready.append(lambda: then(result))
-            with suppress(BlockingIOError):  # The loop has wake-ups enough.
+            with suppress(BlockingIOError):  # A full pipe will wake the loop anyway.
                 os.write(self._wake, b"\0")
 
         try:
@@ -84,7 +89,11 @@ class Loop:
 
 
 class Peer:
-    """A link served by the loop. Each message `[name, *arguments]` goes to `on_message`."""
+    """A connection to another process, served by the loop.
+
+    Each message `[name, *arguments]` goes to `on_message`. `on_end` is called if the other process
+    closes the connection or sends something malformed.
+    """
 
     def __init__(
         self,
@@ -99,10 +108,11 @@ class Peer:
         self._on_message = on_message
         self._on_end = on_end
         self.backed_up = False
+        """Whether messages are queued because the other process is not reading them."""
         loop.watch(link.fd, self.read)
 
     def read(self) -> bool:
-        """Handle what has arrived, and say whether there was anything."""
+        """Handle the messages that have arrived, and return whether there were any."""
         try:
             messages = self.link.receive() if self.is_open else []
         except (EOFError, ValueError):
@@ -120,7 +130,7 @@ class Peer:
     def _flush(self) -> None:
         self.backed_up = self.is_open and not self.link.flush()
         if self.backed_up:
-            self._loop.later(_RETRY_SEND, self._flush)
+            self._loop.later(_RETRY_SEND_SECONDS, self._flush)
 
     def close(self) -> None:
         if self.is_open:

@@ -1,18 +1,19 @@
-"""The life of every sandbox, from the host's request to the removal of its folder.
+"""The warden's main module: the life of a sandbox, from the host's request to its removal.
 
-The host says:
+The host sends these messages. REQUEST is the host's number for one sandbox.
 
-    open REQUEST RECIPE
-    prepare COUNT RECIPE      start up to this many ahead of need
-    kill REQUEST
-    audit REQUEST HAS_FAILED  measure it now, and answer `audited` if it is within its limits
+    open REQUEST RECIPE       start a sandbox
+    prepare COUNT RECIPE      start up to COUNT sandboxes ahead of need
+    kill REQUEST              end a sandbox
+    audit REQUEST HAS_FAILED  measure a sandbox now, and answer `audited` if it is within its limits
     learn REQUEST MODULES VARIABLES
-    trust 0 NAME ALL EXTRA    the certificates for the sandboxes whose recipes have this name
-    describe 0                answer `machine`, with what it has and the promises that it lacks
+                              have the next template import what this sandbox imported
+    trust 0 NAME ALL EXTRA    store the certificates for the sandboxes whose recipes have this name
+    describe 0                answer `machine`, with its mechanisms and the promises that it lacks
 
-It hears `started`, with its ends of the three pipes and of any channel: a `Diverter`'s, or a
-service's. It then hears any number of `denied` actions, and exactly one `ended` when nothing of
-the sandbox is left. It may hear a `notice` at any time.
+For each sandbox, the warden sends `started`, with the host's ends of the three pipes and of any
+channel (a `Diverter`'s, or a service's). It then sends a `denied` for each action that was denied,
+and exactly one `ended` when nothing of the sandbox is left. It may send a `notice` at any time.
 """
 
 from __future__ import annotations
@@ -29,14 +30,14 @@ from itertools import count
 from spec27._confine import family
 from spec27._link import NO_FOLDER, Link
 from spec27_host.warden import processes, scratch
-from spec27_host.warden.cell import Cell
+from spec27_host.warden.limits import LimitMonitor, LimitSampler
 from spec27_host.warden.loop import Loop, Peer
-from spec27_host.warden.meter import Gauge, Meter
-from spec27_host.warden.nursery import Nursery
 from spec27_host.warden.policy.machine import Machine
-from spec27_host.warden.policy.promises import unkept
+from spec27_host.warden.policy.promises import unenforced_promises
+from spec27_host.warden.pool import SandboxPool
 from spec27_host.warden.recipe import Recipe
-from spec27_host.warden.root import Root
+from spec27_host.warden.sandbox import Sandbox
+from spec27_host.warden.scratch_root import ScratchRoot
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -45,34 +46,43 @@ if TYPE_CHECKING:
     from spec27_host.warden.supervisor.denials import Denial
     from spec27_host.warden.template import Template
 
-_MAX_NURSERIES = 32
-_DESCRIPTORS_PER_NURSERY, _DESCRIPTORS_PER_CELL = 50, 10  # More than either ever holds.
+_MAX_POOLS = 32
+_DESCRIPTORS_PER_POOL, _DESCRIPTORS_PER_SANDBOX = 50, 10  # More than either ever holds.
 _MAX_EARLY_DENIALS = 20
 _SHORTAGES = (errno.EMFILE, errno.ENFILE, errno.EAGAIN, errno.ENOMEM, errno.ENOSPC)
-_RETRY_CLEAR = 0.005
-_IDLE_NURSERY = 300.0
-_HEAD_START = 0.01  # For a load, before the start of another interpreter competes with it.
+_RETRY_RELEASE_SECONDS = 0.005
+_IDLE_POOL_SECONDS = 300.0
+# An agent gets this long to load before the start of a spare interpreter competes with it.
+_SPARE_DELAY_SECONDS = 0.01
 _KILL_TIMEOUT_SECONDS = 2.0  # For a killed process to die, and for its template to say so.
 
 
 class Warden:
-    def __init__(self, descriptor: int, root: Root) -> None:
-        self.root = root.path
-        self._root = root
+    """The state of the warden's process: its pools, templates and sandboxes.
+
+    A sandbox is a tree of processes. Its *root process* is the one that was launched or forked for
+    it, and the ancestor of the others.
+    """
+
+    def __init__(self, descriptor: int, scratch_root: ScratchRoot) -> None:
+        self.scratch_root = scratch_root.path
+        self._scratch_root = scratch_root
         self.loop = Loop()
         link = Link(descriptor, blocking=False)
         self.host = Peer(self.loop, link, self._on_message, self.stop)
         self.children: dict[int, Callable[[int], None]] = {}
-        """The warden's helpers and templates, each with what to do about its exit status."""
-        self.heads: dict[int, Cell] = {}
-        """Live conversations, by the id of their first process."""
+        """The warden's helpers and templates, by process id, each with a handler for its exit."""
+        self.sandboxes_by_pid: dict[int, Sandbox] = {}
+        """The live sandboxes, by the id of their root process."""
         self.templates: dict[int, Template] = {}
-        self._cells: dict[int, Cell] = {}
-        self._nurseries: dict[bytes, Nursery] = {}
-        self._dying: dict[Cell, float] = {}
+        self._sandboxes_by_request: dict[int, Sandbox] = {}
+        self._pools: dict[bytes, SandboxPool] = {}
+        self._exited: dict[Sandbox, float] = {}
+        """Sandboxes whose root process has exited, each with a deadline for its other processes."""
         self.numbers = count()
-        self._meter = Meter(self.loop)
-        self._bin = scratch.Bin(self.loop)
+        """Gives unique numbers to sandboxes and folders."""
+        self._sampler = LimitSampler(self.loop)
+        self._remover = scratch.FolderRemover(self.loop)
         self._machine: Machine | None = None
         self.loop.on_signal(signal.SIGCHLD, self._reap)
         self.loop.on_signal(signal.SIGTERM, self.stop)
@@ -85,184 +95,229 @@ class Warden:
         if name == "open":
             self._open(number, *arguments)
         elif name == "prepare":
-            with suppress(OSError):  # The open will report it.
-                self._root.repair()
-                self._nursery(*arguments).prepare(number)
+            with suppress(OSError):  # A later `open` will report the error.
+                self._scratch_root.repair()
+                self._pool_for(*arguments).prepare(number)
         elif name == "trust":
-            self._root.add_certificates(arguments[0], arguments[1:])
+            self._scratch_root.add_certificates(arguments[0], arguments[1:])
         elif name == "describe":
             machine = self.machine(confined=True)
-            self.host.send(["machine", machine.describe(), unkept(machine, open_network=False)])
-        elif (cell := self._cells.get(number)) is None:
-            return  # Its `ended` and this message have crossed.
+            unenforced = unenforced_promises(machine, open_network=False)
+            self.host.send(["machine", machine.describe(), unenforced])
+        elif (sandbox := self._sandboxes_by_request.get(number)) is None:
+            return  # The sandbox ended while this message was on its way.
         elif name == "kill":
-            self.kill(cell)
+            self.kill(sandbox)
         elif name == "learn":
-            cell.nursery.learn(cell, *arguments)
+            sandbox.pool.learn(sandbox, *arguments)
         elif name == "audit":
             (has_failed,) = arguments
-            if has_failed and cell.has_lost_its_folder:
-                cell.cause = ["scratch_removed"]
-                self.kill(cell)
-            if cell.gauge is not None and cell.gauge.has_run():
-                cell.gauge.measure(self.loop)
-            if not cell.doomed:
+            if has_failed and sandbox.has_lost_its_folder:
+                sandbox.cause = ["scratch_removed"]
+                self.kill(sandbox)
+            if sandbox.monitor is not None and sandbox.monitor.has_run():
+                sandbox.monitor.measure(self.loop)
+            if not sandbox.is_killed:
                 self.host.send(["audited", number])
 
     def _open(self, request: int, recipe: bytes) -> None:
         try:
-            self._root.repair()
+            self._scratch_root.repair()
         except OSError as error:
             self.host.send(["ended", request, None, ["os_error", error.errno, str(error)], None])
             return
-        nursery = self._nursery(recipe)
-        if len(self._nurseries) > 1 and self._is_short_of_descriptors():
-            self.drop_idle_nurseries(but=nursery)
-        nursery.open(request)
+        pool = self._pool_for(recipe)
+        if len(self._pools) > 1 and self._is_short_of_descriptors():
+            self.drop_idle_pools(but=pool)
+        pool.open(request)
 
     def _is_short_of_descriptors(self) -> bool:
-        """Early, since a template takes a moment to give up its descriptors."""
+        """Return whether three quarters of the allowed file descriptors are in use.
+
+        The threshold leaves a margin, since a template takes a moment to give up its descriptors.
+        """
         threshold = resource.getrlimit(resource.RLIMIT_NOFILE)[0] * 3 // 4
-        at_most = _DESCRIPTORS_PER_NURSERY * len(self._nurseries)
-        if at_most + _DESCRIPTORS_PER_CELL * len(self._cells) < threshold:
+        at_most = _DESCRIPTORS_PER_POOL * len(self._pools)
+        if at_most + _DESCRIPTORS_PER_SANDBOX * len(self._sandboxes_by_request) < threshold:
             return False
         try:
             return len(os.listdir("/dev/fd")) > threshold
         except OSError:
             return True
 
-    def drop_idle_nurseries(self, but: Nursery) -> None:
-        """Free what is kept ready for other agents, when the machine is short of something."""
-        for recipe, nursery in list(self._nurseries.items()):
-            if nursery is not but and not nursery.waiting:
-                self._nurseries.pop(recipe).start_over()
+    def drop_idle_pools(self, but: SandboxPool) -> None:
+        """Free other agents' templates and spares, when the machine is short of a resource."""
+        for recipe, pool in list(self._pools.items()):
+            if pool is not but and not pool.waiting:
+                self._pools.pop(recipe).start_over()
 
-    def _nursery(self, recipe: bytes) -> Nursery:
-        if recipe not in self._nurseries:
-            self._drop_nurseries(keep=_MAX_NURSERIES - 1)
-            self._nurseries[recipe] = Nursery(self, Recipe(recipe))
-        return self._nurseries[recipe]
+    def _pool_for(self, recipe: bytes) -> SandboxPool:
+        """Return the pool for a packed recipe, creating it if there is none."""
+        if recipe not in self._pools:
+            self._drop_unused_pools(keep=_MAX_POOLS - 1)
+            self._pools[recipe] = SandboxPool(self, Recipe(recipe))
+        return self._pools[recipe]
 
     def machine(self, *, confined: bool) -> Machine:
+        """Return what this machine can enforce, probing it on first use.
+
+        Unless `confined`, return a machine that enforces nothing.
+        """
         if not confined:
             return Machine()
         if self._machine is None:
-            self._machine = Machine(f"{self.root}/probe")
+            self._machine = Machine(f"{self.scratch_root}/probe")
         if (mounter := self._machine.mounter) and not mounter.is_running:
             mounter.restart()
         return self._machine
 
-    def start_gauge(
+    def start_monitor(
         self, recipe: Recipe, pid: int, folder: str, on_excess: Callable[[str], None], **rest: Any
-    ) -> Gauge | None:
+    ) -> LimitMonitor | None:
+        """Start to enforce a recipe's limits on a process tree. Return None if none can apply."""
         if not (processes.HAS_PROC and (recipe.memory or recipe.disk or recipe.processes)):
             return None
-        self._meter.add(gauge := Gauge(recipe, pid, folder, on_excess, **rest))
-        return gauge
+        self._sampler.add(monitor := LimitMonitor(recipe, pid, folder, on_excess, **rest))
+        return monitor
 
-    def _drop_nurseries(self, keep: int) -> None:
-        for recipe, nursery in sorted(self._nurseries.items(), key=lambda item: item[1].last_used):
-            idle = time.monotonic() - nursery.last_used > _IDLE_NURSERY
-            if (idle or len(self._nurseries) > keep) and not nursery.waiting:
-                self._nurseries.pop(recipe).start_over()
+    def _drop_unused_pools(self, keep: int) -> None:
+        """Drop the pools that have long been idle, and the least recently used beyond `keep`."""
+        for recipe, pool in sorted(self._pools.items(), key=lambda item: item[1].last_used):
+            idle = time.monotonic() - pool.last_used > _IDLE_POOL_SECONDS
+            if (idle or len(self._pools) > keep) and not pool.waiting:
+                self._pools.pop(recipe).start_over()
 
     def housekeep(self) -> None:
-        self._drop_nurseries(keep=_MAX_NURSERIES)
-        self.loop.later(_IDLE_NURSERY / 5, self.housekeep)
+        """Drop unused pools, now and at intervals."""
+        self._drop_unused_pools(keep=_MAX_POOLS)
+        self.loop.later(_IDLE_POOL_SECONDS / 5, self.housekeep)
 
     def new_folder(self) -> str:
-        os.mkdir(path := f"{self.root}/t{next(self.numbers)}")
+        """Create a folder for a template and its sandboxes, and return its path."""
+        os.mkdir(path := f"{self.scratch_root}/t{next(self.numbers)}")
         return path
 
     def remove_folder(self, path: str, then: Callable[[], object] = lambda: None) -> None:
-        if self._bin.take(path):
+        """Remove a folder, in a thread if it is large, and call `then` once it is gone."""
+        if self._remover.try_remove(path):
             then()
         else:
             self.loop.in_thread(lambda: scratch.remove(path), lambda _: then())
 
-    def claim(self, cell: Cell, request: int) -> None:
-        cell.request = request
-        self._cells[request] = cell
-        if cell.pid:
-            self._hand_over(cell)
+    def claim(self, sandbox: Sandbox, request: int) -> None:
+        """Assign a sandbox to a request. The host gets the sandbox as soon as it has started."""
+        sandbox.request = request
+        self._sandboxes_by_request[request] = sandbox
+        if sandbox.pid:
+            self._hand_over(sandbox)
 
-    def on_start(self, cell: Cell, pid: int) -> None:
-        cell.pid = pid
-        self.heads[pid] = cell
-        if cell.kept:
+    def on_start(self, sandbox: Sandbox, pid: int) -> None:
+        """Record that a sandbox's root process exists."""
+        sandbox.pid = pid
+        self.sandboxes_by_pid[pid] = sandbox
+        if sandbox.enforced_promises:
             with suppress(OSError):
-                # Its rule for /proc/self names an inode, which lasts only while it is held.
-                cell.held.append(os.open(f"/proc/{pid}", os.O_RDONLY))
-        if cell.doomed:
-            self.kill(cell)
-        elif cell.request is not None:
-            self._hand_over(cell)
+                # The sandbox's rule for /proc/self names an inode, which lasts only while open.
+                sandbox.held.append(os.open(f"/proc/{pid}", os.O_RDONLY))
+        if sandbox.is_killed:
+            self.kill(sandbox)
+        elif sandbox.request is not None:
+            self._hand_over(sandbox)
         else:
-            self.loop.later(0, cell.nursery.prepare_spare)
+            self.loop.later(0, sandbox.pool.prepare_spare)
 
-    def _hand_over(self, cell: Cell) -> None:
+    def _hand_over(self, sandbox: Sandbox) -> None:
+        """Send the host a sandbox's pipes, start to enforce its limits, and plan the next spare."""
+
         def on_excess(limit: str) -> None:
-            cell.cause = ["limit", limit]
-            self.kill(cell)
+            sandbox.cause = ["limit", limit]
+            self.kill(sandbox)
 
-        nursery = cell.nursery
-        details = [cell.pid, os.fsencode(cell.scratch), nursery.wants_to_learn(cell), cell.kept]
-        self.host.send(["started", cell.request, *details], cell.take_host_ends())
-        for denial in cell.early_denials:
-            self.on_denial(cell.pid, denial)
-        assert cell.workdir is not None
-        cell.gauge = self.start_gauge(
-            nursery.recipe, cell.pid, cell.scratch, on_excess, uncharged=cell.workdir.uncharged
+        pool = sandbox.pool
+        details = [
+            sandbox.pid,
+            os.fsencode(sandbox.scratch),
+            pool.wants_to_learn(sandbox),
+            sandbox.enforced_promises,
+        ]
+        self.host.send(["started", sandbox.request, *details], sandbox.take_host_ends())
+        for denial in sandbox.early_denials:
+            self.on_denial(sandbox.pid, denial)
+        assert sandbox.workdir is not None
+        sandbox.monitor = self.start_monitor(
+            pool.recipe,
+            sandbox.pid,
+            sandbox.scratch,
+            on_excess,
+            uncharged_bytes=sandbox.workdir.uncharged_bytes,
         )
-        self.loop.later(0 if cell.template else _HEAD_START, nursery.prepare_spare)
+        self.loop.later(0 if sandbox.template else _SPARE_DELAY_SECONDS, pool.prepare_spare)
 
-    def on_denial(self, head: int, denial: Denial) -> None:
-        """`head` is the first process of the conversation or template that was refused."""
-        cell, template = self.heads.get(head), self.templates.get(head)
-        if cell is not None and cell.request is not None:
+    def on_denial(self, root_pid: int, denial: Denial) -> None:
+        """Report a denial to the host, or hold it until the host has the sandbox.
+
+        `root_pid` is the root process of the sandbox or template whose action was denied.
+        """
+        sandbox, template = self.sandboxes_by_pid.get(root_pid), self.templates.get(root_pid)
+        if sandbox is not None and sandbox.request is not None:
             if not self.host.backed_up:
                 action, target, cause = denial
-                self.host.send(["denied", cell.request, action, os.fsencode(target), cause])
+                self.host.send(["denied", sandbox.request, action, os.fsencode(target), cause])
             return
-        early = cell.early_denials if cell else template.denials if template else []
+        if sandbox is not None:
+            early = sandbox.early_denials
+        elif template is not None:
+            early = template.denials
+        else:
+            return
         if denial not in early and len(early) < _MAX_EARLY_DENIALS:
             early.append(denial)
 
-    def kill(self, cell: Cell) -> None:
-        if cell in cell.nursery.waiting:
-            self.abandon(cell, None)
+    def kill(self, sandbox: Sandbox) -> None:
+        if sandbox in sandbox.pool.waiting:
+            self.abandon(sandbox, None)
             return
-        cell.kill()
-        if cell.template is not None:
-            self.loop.later(_KILL_TIMEOUT_SECONDS, lambda: self._insist(cell))
+        sandbox.kill()
+        if sandbox.template is not None:
+            self.loop.later(_KILL_TIMEOUT_SECONDS, lambda: self._kill_stuck_template(sandbox))
 
-    def _insist(self, cell: Cell) -> None:
-        """A template that is stopped or stuck must not keep a conversation from ending."""
-        if cell.status is None and cell.template is not None and not cell.cleared:
-            cell.template.kill()
+    def _kill_stuck_template(self, sandbox: Sandbox) -> None:
+        """Kill a template that has not reported the exit of a killed sandbox.
 
-    def abandon(self, cell: Cell, cause: list[object] | None) -> None:
-        """End a cell that never started."""
-        if cell in cell.nursery.waiting:
-            cell.nursery.waiting.remove(cell)
-        cell.cause = cause
-        if cause and cause[0] == "os_error" and cause[1] in _SHORTAGES and cell.request is not None:
-            self.drop_idle_nurseries(but=cell.nursery)
-        if cell.template is not None:
-            cell.template.cells.pop(cell.number)
-        self._clear(cell)
+        A template that is stopped or stuck must not keep a conversation from ending.
+        """
+        if sandbox.status is None and sandbox.template is not None and not sandbox.is_released:
+            sandbox.template.kill()
 
-    def on_exit(self, cell: Cell, status: int) -> None:
-        never_began = status == NO_FOLDER and cell.workdir and cell.workdir.is_removed()
-        if never_began or (status and cell.has_lost_its_folder):
-            cell.cause = ["scratch_removed"]
-        cell.kill()  # In case the report is false.
-        cell.status = status
-        del self.heads[cell.pid]
-        self._dying[cell] = time.monotonic() + _KILL_TIMEOUT_SECONDS
-        self.loop.later(0, self._sweep)
+    def abandon(self, sandbox: Sandbox, cause: list[object] | None) -> None:
+        """End a sandbox that never started."""
+        if sandbox in sandbox.pool.waiting:
+            sandbox.pool.waiting.remove(sandbox)
+        sandbox.cause = cause
+        if (
+            cause
+            and cause[0] == "os_error"
+            and cause[1] in _SHORTAGES
+            and sandbox.request is not None
+        ):
+            self.drop_idle_pools(but=sandbox.pool)
+        if sandbox.template is not None:
+            sandbox.template.sandboxes.pop(sandbox.number)
+        self._release(sandbox)
+
+    def on_exit(self, sandbox: Sandbox, status: int) -> None:
+        """Record that a sandbox's root process has exited, and schedule the clean-up."""
+        found_no_folder = status == NO_FOLDER and sandbox.workdir and sandbox.workdir.is_removed()
+        if found_no_folder or (status and sandbox.has_lost_its_folder):
+            sandbox.cause = ["scratch_removed"]
+        sandbox.kill()  # A template reports its sandboxes' exits, and may lie.
+        sandbox.status = status
+        del self.sandboxes_by_pid[sandbox.pid]
+        self._exited[sandbox] = time.monotonic() + _KILL_TIMEOUT_SECONDS
+        self.loop.later(0, self._finish_exited)
 
     def _reap(self) -> None:
+        """Collect the exit status of each child that has ended, and act on it."""
         while True:
             try:
                 pid, wait_status = os.waitpid(-1, os.WNOHANG)
@@ -275,70 +330,83 @@ class Warden:
                 self.children.pop(pid)(status)
             elif pid == self._mounter_pid() and self._machine and self._machine.mounter:
                 self._machine.mounter.close()
-            elif pid in self.heads:
-                self.on_exit(self.heads[pid], status)
-        self._sweep()
+            elif pid in self.sandboxes_by_pid:
+                self.on_exit(self.sandboxes_by_pid[pid], status)
+        self._finish_exited()
 
     def _mounter_pid(self) -> int:
         return self._machine.mounter.pid if self._machine and self._machine.mounter else 0
 
-    def _strays(self) -> list[int]:
-        """A sandbox adopts its own orphans, so those that reach the warden have lost theirs."""
+    def _orphans(self) -> list[int]:
+        """Return the warden's children that belong to no live sandbox, template or helper.
+
+        A sandbox's root process adopts the orphans below it. So an orphan reaches the warden only
+        when that root process has died.
+        """
         children = set(processes.children_of(os.getpid())) - {self._mounter_pid()}
-        return [pid for pid in children if pid not in self.children and pid not in self.heads]
+        return [
+            pid for pid in children if pid not in self.children and pid not in self.sandboxes_by_pid
+        ]
 
-    def _sweep(self) -> None:
-        strays = self._strays()
-        for pid in strays:
-            processes.kill_family(pid, self.children)
+    def _finish_exited(self) -> None:
+        """Kill the orphans, and release exited sandboxes once no orphan is left or time is up."""
+        orphans = self._orphans()
+        for pid in orphans:
+            processes.kill_tree(pid, self.children)
         now = time.monotonic()
-        for cell, deadline in list(self._dying.items()):
-            if not strays or now >= deadline:
-                del self._dying[cell]
-                self._clear(cell)
-        if self._dying:
-            self.loop.later(_KILL_TIMEOUT_SECONDS, self._sweep)
+        for sandbox, deadline in list(self._exited.items()):
+            if not orphans or now >= deadline:
+                del self._exited[sandbox]
+                self._release(sandbox)
+        if self._exited:
+            self.loop.later(_KILL_TIMEOUT_SECONDS, self._finish_exited)
 
-    def _clear(self, cell: Cell) -> None:
-        if cell.workdir is not None and not cell.workdir.close():
-            self.loop.later(_RETRY_CLEAR, lambda: self._clear(cell))
+    def _release(self, sandbox: Sandbox) -> None:
+        """Free a sandbox's resources, remove or keep its scratch folder, and send `ended`."""
+        if sandbox.workdir is not None and not sandbox.workdir.close():
+            self.loop.later(_RETRY_RELEASE_SECONDS, lambda: self._release(sandbox))
             return
-        if cell.request is not None:
-            del self._cells[cell.request]
-        cell.release()
-        kept = self._keep(cell)
+        if sandbox.request is not None:
+            del self._sandboxes_by_request[sandbox.request]
+        sandbox.release()
+        kept_path = self._keep_scratch(sandbox)
 
         def report() -> None:
-            if cell.template is not None:
-                cell.template.forget(cell)
-            if cell.request is not None:
-                self.host.send(["ended", cell.request, cell.status, cell.cause, kept])
+            if sandbox.template is not None:
+                sandbox.template.forget(sandbox)
+            if sandbox.request is not None:
+                self.host.send(["ended", sandbox.request, sandbox.status, sandbox.cause, kept_path])
 
-        if cell.scratch and kept is None:
-            self.remove_folder(cell.scratch, report)
+        if sandbox.scratch and kept_path is None:
+            self.remove_folder(sandbox.scratch, report)
         else:
             report()
 
-    def _keep(self, cell: Cell) -> bytes | None:
-        if cell.request is None or not (cell.pid and cell.nursery.recipe.keep_scratch):
+    def _keep_scratch(self, sandbox: Sandbox) -> bytes | None:
+        """Move a scratch folder aside if the recipe asks to keep it, and return its new path."""
+        if sandbox.request is None or not (sandbox.pid and sandbox.pool.recipe.keep_scratch):
             return None
-        path = f"{self.root}-kept-{cell.number}"  # Its name keeps it from other agents too.
+        # The name starts like a scratch root's, which hides the folder from other agents too.
+        path = f"{self.scratch_root}-kept-{sandbox.number}"
         try:
-            os.chmod(cell.scratch, 0o700)
-            os.rename(cell.scratch, path)
+            os.chmod(sandbox.scratch, 0o700)
+            os.rename(sandbox.scratch, path)
         except OSError:
             return None
-        if cell.workdir is not None:
+        if sandbox.workdir is not None:
             with suppress(OSError, RecursionError):
-                cell.workdir.tidy(path)
+                sandbox.workdir.tidy(path)
         return os.fsencode(path)
 
     def clean_up(self) -> None:
         """Kill every descendant, a generation at a time, then remove every folder."""
         deadline = time.monotonic() + 5 * _KILL_TIMEOUT_SECONDS
-        doomed = [*self.children, *(pid for pid, c in self.heads.items() if c.template is None)]
+        launched = [
+            pid for pid, sandbox in self.sandboxes_by_pid.items() if sandbox.template is None
+        ]
+        to_kill = [*self.children, *launched]
         while time.monotonic() < deadline:
-            for pid in doomed:
+            for pid in to_kill:
                 processes.kill(pid)
             try:
                 while os.waitpid(-1, os.WNOHANG)[0]:
@@ -346,30 +414,37 @@ class Warden:
             except ChildProcessError:
                 break
             time.sleep(0.0005)
-            doomed = processes.children_of(os.getpid())
-        for cell in self._cells.values():
-            while cell.workdir and not cell.workdir.close() and time.monotonic() < deadline:
-                time.sleep(_RETRY_CLEAR)
-            self._keep(cell)
-        self._bin.close()
-        scratch.remove(self.root)
+            to_kill = processes.children_of(os.getpid())
+        for sandbox in self._sandboxes_by_request.values():
+            while sandbox.workdir and not sandbox.workdir.close() and time.monotonic() < deadline:
+                time.sleep(_RETRY_RELEASE_SECONDS)
+            self._keep_scratch(sandbox)
+        self._remover.close()
+        scratch.remove(self.scratch_root)
 
 
 def main(descriptor: str, host: str, root: str) -> None:
+    """Run the warden until the host goes away, then clean up and exit.
+
+    The arguments come from the command line: the descriptor of the socket to the host, the host's
+    process id, and the path for the scratch root.
+    """
     signal.pthread_sigmask(signal.SIG_SETMASK, [])
     family.adopt_orphans()
     hard = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
     with suppress(OSError, ValueError):  # macOS reports a limit that it does not grant.
         resource.setrlimit(resource.RLIMIT_NOFILE, (hard, hard))
-    os.dup(int(descriptor))  # The host takes the socket's closing to mean that all is cleaned up.
+    # This copy keeps the socket open until the exit, since the host takes its closing to mean that
+    # the clean-up is done.
+    os.dup(int(descriptor))
     try:
         os.stat(os.path.dirname(root))  # A TMPDIR that never existed is a mistake.
-        folder = Root(os.path.realpath(root))
+        scratch_root = ScratchRoot(os.path.realpath(root))
     except OSError as error:
-        message = f"Cannot make a scratch folder ({error}). Set TMPDIR."
+        message = f"Cannot make a scratch folder ({error}). Set TMPDIR to a writable folder."
         Link(int(descriptor), blocking=True).send(["unfit", message])
         return
-    warden = Warden(int(descriptor), folder)
+    warden = Warden(int(descriptor), scratch_root)
     with suppress(OSError):
         # A process that the host forked may hold the socket open after the host's death.
         warden.loop.watch(processes.open_pidfd(int(host)), warden.stop)

@@ -1,4 +1,8 @@
-"""The helper process that builds mount namespaces. `_confine/namespaces.py` says why."""
+"""The mounter: a helper process that builds a mount namespace for each sandbox.
+
+A template cannot do that, because a process under Landlock cannot mount.
+`spec27/_confine/namespaces.py` has the details.
+"""
 
 from __future__ import annotations
 
@@ -15,6 +19,8 @@ _ANSWER_TIMEOUT_MS = 5000
 
 
 class Mounter:
+    """The warden's handle on the mounter. Creating it starts the process."""
+
     def __init__(self) -> None:
         self.pid = 0
         self._start()
@@ -46,18 +52,23 @@ class Mounter:
         return bool(self._held)
 
     def restart(self) -> None:
-        """The new helper has a new /dev, which no earlier template's rules cover."""
+        """Start a new mounter. It has a new /dev, which no earlier template's rules cover."""
         self.close()
         self._start()
 
     def build(self, scratch: str, workdir: str, layers: list[str]) -> list[int]:
-        """A user and a mount namespace, for the caller to close. See `Builder.build`."""
-        # The helper's view of the mounts is as old as it is, so it checks what it has found.
+        """Return descriptors of a user and a mount namespace, for the caller to close.
+
+        `Builder.build` explains the arguments.
+        """
+        # The mounter sees the mounts as they were when it started. The inodes let it check that
+        # each path leads to the folder that the warden means.
         places = [(os.fsencode(path), os.stat(path).st_ino) for path in (scratch, workdir, *layers)]
         self._link.send(places)
         return self._answer()
 
     def _answer(self) -> list[int]:
+        """Wait for the mounter's answer, and return its descriptors or raise its error."""
         poll = select.poll()
         poll.register(self._link.fd, select.POLLIN)
         try:
@@ -66,7 +77,9 @@ class Mounter:
             ((number, text),) = self._link.receive()
         except (EOFError, ValueError):
             self.close()
-            raise OSError(errno.EPIPE, "the helper that mounts has died") from None
+            raise OSError(
+                errno.EPIPE, "the process that builds mount namespaces has died"
+            ) from None
         if number:
             raise OSError(number, text)
         if not (descriptors := self._link.take_descriptors()):
@@ -74,13 +87,14 @@ class Mounter:
         return descriptors
 
     def close(self) -> None:
-        """The helper exits at the end of its input, and is killed as a stray if it does not."""
+        """Disconnect from the mounter. It then exits, or else is killed as an orphan."""
         close_all(self._held)
         self._held, self.pid = [], 0
         self._link.close()
 
 
 def _serve(descriptor: int) -> None:
+    """Run the mounter, in a fork of the warden: build a namespace for each request."""
     signal.set_wakeup_fd(-1)
     signal.signal(signal.SIGTERM, signal.SIG_DFL)
     os.closerange(3, descriptor)

@@ -1,4 +1,4 @@
-"""Find and kill processes. Without /proc, as on macOS, only process groups are left."""
+"""Find and kill processes. Without /proc, as on macOS, only process groups can be used."""
 
 from __future__ import annotations
 
@@ -16,7 +16,11 @@ _PIDFD_SEND_SIGNAL, _PIDFD_OPEN = 424, 434
 
 
 def open_pidfd(pid: int) -> int:
-    """By its number: a Python built for old kernels, as conda's are, has no `os.pidfd_open`."""
+    """Return a descriptor that refers to a process, even after its id has been reused.
+
+    The call is made by number, since a Python built for old kernels, as conda's are, has no
+    `os.pidfd_open`.
+    """
     if not (HAS_PROC and 0 < pid < 2**31):
         raise OSError(errno.ENOSYS, "no pidfd")
     return call("syscall", _PIDFD_OPEN, pid, 0)
@@ -28,7 +32,10 @@ def kill_by_pidfd(pidfd: int) -> None:
 
 
 def read(path: str) -> bytes:
-    """A small file under /proc, or nothing if its process has gone."""
+    """Return the contents of a small file, or nothing if it cannot be read.
+
+    A file under /proc goes when its process does.
+    """
     try:
         descriptor = os.open(path, os.O_RDONLY)
     except OSError:
@@ -42,6 +49,7 @@ def read(path: str) -> bytes:
 
 
 def listing(path: str) -> list[str]:
+    """Return the names in a folder, or none if it cannot be listed."""
     try:
         return os.listdir(path)
     except OSError:
@@ -49,7 +57,10 @@ def listing(path: str) -> list[str]:
 
 
 def stat(pid: int | str) -> list[bytes]:
-    """The fields of /proc/PID/stat from the state on. The name before them may hold anything."""
+    """Return the fields of /proc/PID/stat from the state on, or none if the process has gone.
+
+    The program's name, which comes before them, may hold any character.
+    """
     return read(f"/proc/{pid}/stat").rpartition(b")")[2].split()
 
 
@@ -66,31 +77,38 @@ def children_of(pid: int) -> list[int]:
 
 
 def process_of(thread: int) -> int:
-    """0 if there is no such thread."""
+    """Return the id of the process that a thread belongs to, or 0 if there is no such thread."""
     _, found, rest = read(f"/proc/{thread}/status").partition(b"\nTgid:")
     return int(rest.split(None, 1)[0]) if found else 0
 
 
-def family_of(pid: int, apart: Callable[[int], bool] = lambda _: False) -> list[int]:
-    family, seen = [pid], {pid}
-    for member in family:
+def process_tree(pid: int, exclude: Callable[[int], bool] = lambda _: False) -> list[int]:
+    """Return a process and its descendants, except the subtrees whose roots `exclude` picks."""
+    tree, seen = [pid], {pid}
+    for member in tree:
         # A process that is adopted during the walk is met twice.
-        children = [c for c in children_of(member) if c not in seen and not apart(c)]
-        family += children
+        children = [c for c in children_of(member) if c not in seen and not exclude(c)]
+        tree += children
         seen.update(children)
-    return family
+    return tree
 
 
 def kill(pid: int) -> None:
-    """Kill a process, and the group that it leads or led. The caller vouches for the number."""
+    """Kill a process, and the group that it leads or led.
+
+    The caller must know that the id has not been reused.
+    """
     for send in (os.killpg, os.kill):
         with suppress(ProcessLookupError, PermissionError):
             send(pid, signal.SIGKILL)
 
 
-def kill_family(pid: int, spared_groups: Container[int]) -> None:
-    """Kill a process and its descendants. Whole groups die at once, and so cannot outfork this."""
-    for member in family_of(pid):
+def kill_tree(pid: int, spared_groups: Container[int]) -> None:
+    """Kill a process and its descendants.
+
+    Whole process groups are killed at once, so that they cannot escape by forking quickly.
+    """
+    for member in process_tree(pid):
         with suppress(ProcessLookupError, PermissionError):
             if (group := os.getpgid(member)) != os.getpgrp() and group not in spared_groups:
                 os.killpg(group, signal.SIGKILL)

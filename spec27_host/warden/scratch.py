@@ -12,40 +12,47 @@ if TYPE_CHECKING:
 
 _QUICK_ENTRIES = 256
 _QUICK_BYTES = 8 * 2**20
-_MAX_PATH = 1000
-_LINGER = 0.02
+_MAX_PATH_BYTES = 1000
+_RMDIR_DELAY_SECONDS = 0.02
 
 
 def remove(top: str, *, quick: bool = False) -> bool:
-    """Remove a tree that nothing is writing to. With `quick`, give up if that would be slow."""
+    """Remove a tree that nothing is writing to, and return whether it is gone.
+
+    With `quick`, give up if the removal would be slow.
+    """
     while os.path.lexists(top):
         try:
             for folder in reversed(_empty(top, quick)):
                 os.rmdir(folder)
         except FileNotFoundError:
-            continue  # The bin has just removed a folder within it.
+            continue  # A `FolderRemover` has just removed a folder within it.
         except OSError:
             return not os.path.lexists(top)
     return True
 
 
-class Bin:
-    """Deletes files at once, and the empty folders a moment later: rmdir can wait for the disk."""
+class FolderRemover:
+    """Removes small trees without blocking the event loop.
+
+    It deletes the files at once. The empty folders go a moment later, in a thread, because rmdir
+    can wait for the disk.
+    """
 
     def __init__(self, loop: Loop) -> None:
         self._loop = loop
         self._folders: list[str] = []
         self._emptying = allocate_lock()
 
-    def take(self, top: str) -> bool:
-        """False if the tree is too large to be dealt with at once."""
+    def try_remove(self, top: str) -> bool:
+        """Remove a tree and return True, or return False if that cannot be done quickly."""
         try:
             folders = _empty(top, quick=True)
             os.rename(top, top + "-gone")
         except OSError:
             return False
         if not self._folders:
-            self._loop.later(_LINGER, self._flush)
+            self._loop.later(_RMDIR_DELAY_SECONDS, self._flush)
         self._folders += [f"{top}-gone{folder[len(top) :]}" for folder in reversed(folders)]
         return True
 
@@ -66,10 +73,11 @@ class Bin:
 
 
 def _empty(top: str, quick: bool) -> list[str]:
-    """Delete all but the folders, and list those from the top down.
+    """Delete all but the folders in a tree, and return the folders from the top down.
 
-    `shutil.rmtree` fails on what an agent can leave: folders with no permissions, or nested
-    deeper than a path can name.
+    With `quick`, raise BlockingIOError if the tree is large. `shutil.rmtree` would not do, since it
+    fails on what an agent can leave: folders with no permissions, or nested deeper than a path can
+    name.
     """
     folders = [top]
     entries = 0
@@ -82,9 +90,10 @@ def _empty(top: str, quick: bool) -> list[str]:
                 raise BlockingIOError
             if not entry.is_dir(follow_symlinks=False):
                 os.unlink(entry.path)
-            elif len(os.fsencode(entry.path)) < _MAX_PATH:
+            elif len(os.fsencode(entry.path)) < _MAX_PATH_BYTES:
                 folders.append(entry.path)
             else:
+                # Move a deep folder to the top, so that paths stay short enough to use.
                 os.chmod(entry.path, 0o700)
                 folders.append(f"{top}/{os.urandom(8).hex()}")
                 os.rename(entry.path, folders[-1])

@@ -1,4 +1,4 @@
-"""Start a warden. This imports next to nothing, so that a command can call it first of all."""
+"""Start a warden. This module imports little, so that a command can use it before all else."""
 
 import os
 import socket
@@ -8,7 +8,7 @@ import sys
 import spec27
 import spec27_host
 
-# Appended, so that nothing in site-packages can stand in for a standard module.
+# The paths are appended, so that nothing in site-packages can stand in for a standard module.
 _BOOT = (
     "import sys; sys.path += sys.argv[1:3]\n"
     "from spec27_host.warden.main import main; main(*sys.argv[3:])"
@@ -17,7 +17,10 @@ _VARIABLES = ("LD_LIBRARY_PATH", "SPEC27_LANDLOCK_ABI", "SPEC27_NAMESPACES")
 
 
 class Started:
-    """The warden cleans up and exits when `socket` is closed."""
+    """A newly started warden, as the host holds it: its process, socket and scratch root.
+
+    The warden cleans up and exits when `socket` is closed.
+    """
 
     def __init__(self) -> None:
         chosen = getattr(sys.modules.get("tempfile"), "tempdir", None) or os.environ.get("TMPDIR")
@@ -34,7 +37,8 @@ class Started:
                 pass_fds=[theirs.fileno()],
                 cwd="/",
                 env={name: os.environ[name] for name in _VARIABLES if name in os.environ},
-                start_new_session=True,  # A signal to the host's group must leave it to clean up.
+                # The warden must survive a signal to the host's process group, to clean up.
+                start_new_session=True,
             )
         except OSError:
             self.socket.close()

@@ -1,11 +1,14 @@
 """The warden's side of a template.
 
-A template has run third-party code, so nothing that it says is taken on trust. It says:
+A *template* is an interpreter that imports an agent's packages once, and then forks a process for
+each sandbox. It has run third-party code, so nothing that it says is taken on trust. It sends:
 
-    importing PACKAGE         the package to blame if it now hangs, dies or is spoiled
-    spoiled WHY               it must not be forked
+    importing PACKAGE         the package to blame if it now hangs, dies or sends `spoiled`
+    spoiled WHY               an import has made it unsafe to fork
     ready PATHS LEARNS        what to watch for edits; whether to learn from a conversation
-    forked CELL PID | unforked CELL ERRNO | exited PID STATUS
+    forked SANDBOX PID        it has forked the sandbox with this number
+    unforked SANDBOX ERRNO    it could not fork that sandbox
+    exited PID STATUS         one of its sandboxes has exited
 """
 
 from __future__ import annotations
@@ -18,17 +21,17 @@ from contextlib import suppress
 
 from spec27._link import Link, close_all
 from spec27_host.warden import processes
-from spec27_host.warden.cell import Cell
 from spec27_host.warden.loop import Peer
 from spec27_host.warden.policy.paths import stamp
-from spec27_host.warden.usage import ENTRY
-from spec27_host.warden.workdir.mirror import Mirror
+from spec27_host.warden.sandbox import Sandbox
+from spec27_host.warden.usage import ENTRY_BYTES
+from spec27_host.warden.workdir.eager_copy import EagerCopy
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
 
-    from spec27_host.warden.nursery import Nursery
+    from spec27_host.warden.pool import SandboxPool
     from spec27_host.warden.supervisor.denials import Denial
 
 _MAX_WATCHED = 1000
@@ -36,19 +39,22 @@ _EXIT_TIMEOUT_SECONDS = 2.0
 
 
 class Template:
-    def __init__(self, nursery: Nursery, plan: dict[str, object]) -> None:
-        self.nursery = nursery
-        self.warden = nursery.warden
+    """Launches one template, sends it requests to fork, and checks what it answers."""
+
+    def __init__(self, pool: SandboxPool, plan: dict[str, object]) -> None:
+        self.pool = pool
+        self.warden = pool.warden
         self.folder = self.warden.new_folder()
-        self.cells: dict[int, Cell] = {}
+        self.sandboxes: dict[int, Sandbox] = {}
         self.ready = False
         self.learns = False
         self.importing = ""
+        """The package that the template last said it was importing."""
         self._has_packages = False
         self.retiring = False
         self.reaped = False
         self.denials: list[Denial] = []
-        """What its imports were refused, which each conversation would have been refused too."""
+        """The denials during its imports, which each conversation would have met too."""
         self._stamps: dict[bytes, object] = {}
 
         opened: list[int] = []
@@ -56,11 +62,11 @@ class Template:
             os.makedirs(home := self.folder + "/template/tmp")
             # A package that reads a file by a relative path must find what a conversation would.
             os.mkdir(files := self.folder + "/template/files")
-            self._mirror = Mirror(nursery.confinement.view, files, copies_code=False)
+            self._copy = EagerCopy(pool.confinement.view, files, copies_code=False)
             opened += [end.detach() for end in socketpair()]
             opened += os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
             _, theirs, printed, output = opened
-            self.pid = nursery.launch("template", self.folder, home, output, [theirs, printed])
+            self.pid = pool.launch("template", self.folder, home, output, [theirs, printed])
             link = Link(opened.pop(0), blocking=False)
         except OSError:
             self.warden.remove_folder(self.folder)
@@ -71,40 +77,48 @@ class Template:
         self.warden.templates[self.pid] = self
         self._peer = Peer(self.warden.loop, link, self._on_message, self.kill)
         self._peer.send(["plan", plan])
-        self._gauge = self.warden.start_gauge(
-            nursery.recipe,
+        self._monitor = self.warden.start_monitor(
+            pool.recipe,
             self.pid,
             os.path.dirname(home),
             lambda _: self.kill(),
-            uncharged=lambda: self._mirror.size + 4 * ENTRY,
-            apart=self._is_sandbox,
+            uncharged_bytes=lambda: self._copy.size + 4 * ENTRY_BYTES,
+            exclude=self._is_sandbox,
         )
 
     def _is_sandbox(self, pid: int) -> bool:
-        return pid in self.warden.heads or not all(cell.pid for cell in self.cells.values())
+        """Return whether a child of the template is a sandbox, or may be one not yet reported."""
+        return pid in self.warden.sandboxes_by_pid or not all(
+            sandbox.pid for sandbox in self.sandboxes.values()
+        )
 
     @property
     def is_usable(self) -> bool:
         return self._peer.is_open and not self.retiring
 
     def is_stale(self) -> bool:
+        """Return whether files that the template depends on have changed or gone."""
         changed = any(stamp(path) != seen for path, seen in self._stamps.items())
-        return changed or self.is_removed() or (self._has_packages and self._mirror.is_stale())
+        return changed or self.is_removed() or (self._has_packages and self._copy.is_stale())
 
     def is_removed(self) -> bool:
         """Whether one of its folders is gone, as after a cleaner of temporary files has run."""
         return not all(os.path.isdir(f"{self.folder}/template/{name}") for name in ("tmp", "files"))
 
-    def fork(self, cell: Cell, descriptors: list[int]) -> None:
-        cell.template = self
-        cell.early_denials += self.denials
-        self.cells[cell.number] = cell
-        self._peer.send(["fork", cell.number, os.fsencode(cell.scratch)], descriptors)
+    def fork(self, sandbox: Sandbox, descriptors: list[int]) -> None:
+        """Ask the template to fork a sandbox. The descriptors are closed once they are sent."""
+        sandbox.template = self
+        sandbox.early_denials += self.denials
+        self.sandboxes[sandbox.number] = sandbox
+        self._peer.send(["fork", sandbox.number, os.fsencode(sandbox.scratch)], descriptors)
 
     def retire(self) -> None:
-        """Stop once no fork is outstanding. Its sandboxes live on, as the warden's children."""
+        """Stop the template once no fork is outstanding.
+
+        Its sandboxes live on, as the warden's children.
+        """
         self.retiring = True
-        if not all(cell.pid for cell in self.cells.values()):
+        if not all(sandbox.pid for sandbox in self.sandboxes.values()):
             return
         if not (self.ready and self._peer.is_open):
             self.kill()
@@ -118,9 +132,10 @@ class Template:
         if not self.reaped:
             processes.kill(self.pid)
 
-    def forget(self, cell: Cell) -> None:
-        self.cells.pop(cell.number, None)
-        self._tidy()
+    def forget(self, sandbox: Sandbox) -> None:
+        """Drop the record of a sandbox that has ended."""
+        self.sandboxes.pop(sandbox.number, None)
+        self._remove_folder_if_unused()
 
     def _on_message(self, message: Any) -> None:
         match message:
@@ -128,60 +143,64 @@ class Template:
                 self.importing = package[:200]
                 self._has_packages |= package not in sys.stdlib_module_names
             case ["spoiled", str(why)] if not self.ready:
-                self.nursery.on_spoiled(self, why[:200])
+                self.pool.on_preload_failure(self, why[:200])
             case ["ready", list(paths), bool(learns)] if not self.ready:
                 watched = [path for path in paths[:_MAX_WATCHED] if isinstance(path, bytes)]
                 self._stamps = {path: stamp(path) for path in watched}
                 self.ready, self.learns = True, learns
-                self.nursery.start_waiting()
+                self.pool.start_waiting()
             case ["forked", int(number), int(pid)] if self._is_outstanding(number):
-                self._on_forked(self.cells[number], pid)
+                self._on_forked(self.sandboxes[number], pid)
             case ["unforked", int(number), int(error)] if self._is_outstanding(number):
-                self.warden.abandon(self.cells[number], ["os_error", error & 0xFF, ""])
+                self.warden.abandon(self.sandboxes[number], ["os_error", error & 0xFF, ""])
             case ["exited", int(pid), int(status)]:
-                cell = self.warden.heads.get(pid)
-                if cell is not None and cell.template is self:
-                    self.warden.on_exit(cell, status)
+                sandbox = self.warden.sandboxes_by_pid.get(pid)
+                if sandbox is not None and sandbox.template is self:
+                    self.warden.on_exit(sandbox, status)
             case _:
                 self.kill()
 
     def _is_outstanding(self, number: int) -> bool:
-        return number in self.cells and not self.cells[number].pid
+        """Return whether this sandbox was requested, and its fork has not been reported yet."""
+        return number in self.sandboxes and not self.sandboxes[number].pid
 
-    def _on_forked(self, cell: Cell, pid: int) -> None:
+    def _on_forked(self, sandbox: Sandbox, pid: int) -> None:
+        """Accept a process as a sandbox's root process, if it really is this template's fork."""
         cause: list[object] = ["lost"]
         try:
-            cell.pidfd = processes.open_pidfd(pid)
-            os.close(os.dup(cell.pidfd))  # Finding its parent takes a descriptor too.
+            sandbox.pidfd = processes.open_pidfd(pid)
+            os.close(os.dup(sandbox.pidfd))  # Finding its parent takes a descriptor too.
         except OSError as error:
-            cause = ["os_error", error.errno, ""] if error.errno == errno.EMFILE else cause
-        # The number is one that the warden will kill, so it must really be the template's child.
-        parent = processes.parent_of(pid) if cell.pidfd >= 0 else 0
+            if error.errno == errno.EMFILE:
+                cause = ["os_error", error.errno, ""]
+        # The warden will kill this process, so it must really be the template's child.
+        parent = processes.parent_of(pid) if sandbox.pidfd >= 0 else 0
         orphaned = parent == os.getpid() and pid not in self.warden.children
-        if (parent == self.pid or orphaned) and pid not in self.warden.heads:
-            self.warden.on_start(cell, pid)
+        if (parent == self.pid or orphaned) and pid not in self.warden.sandboxes_by_pid:
+            self.warden.on_start(sandbox, pid)
         else:
-            self.warden.abandon(cell, cause)
+            self.warden.abandon(sandbox, cause)
         if self.retiring:
             self.retire()
 
     def _on_exit(self, status: int) -> None:
         self.reaped = self.retiring = True
         del self.warden.templates[self.pid]
-        if self._gauge is not None:
-            self._gauge.active = False
+        if self._monitor is not None:
+            self._monitor.active = False
         while self._peer.read():
             pass
         self._peer.close()
-        for cell in list(self.cells.values()):
-            if not cell.pid:
-                self.warden.abandon(cell, ["lost"])
-            elif cell.status is None and processes.parent_of(cell.pid) != os.getpid():
-                self.warden.on_exit(cell, -9)  # Reaped, and never reported.
-        self.nursery.on_death(self, status)
-        self._tidy()
+        for sandbox in list(self.sandboxes.values()):
+            if not sandbox.pid:
+                self.warden.abandon(sandbox, ["lost"])
+            elif sandbox.status is None and processes.parent_of(sandbox.pid) != os.getpid():
+                self.warden.on_exit(sandbox, -9)  # The template reaped it and never said so.
+        self.pool.on_template_exit(self, status)
+        self._remove_folder_if_unused()
 
-    def _tidy(self) -> None:
-        if self.reaped and not self.cells and self.folder:
+    def _remove_folder_if_unused(self) -> None:
+        """Remove the template's folder once the template and all its sandboxes are gone."""
+        if self.reaped and not self.sandboxes and self.folder:
             self.warden.remove_folder(self.folder)
             self.folder = ""

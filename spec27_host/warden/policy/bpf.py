@@ -15,20 +15,26 @@ _NUMBER, _ARCHITECTURE, _ARGUMENTS = 0, 4, 16
 _ENOSYS = 38
 
 Test = tuple[int, int, int]
+"""An argument's position, a mask, and the value that the masked argument must have."""
 Rule = tuple[list[Test], int]
 """If every test holds, take this action. The first rule that matches wins; none means allow."""
 
 
 def fail(number: int) -> int:
+    """Return the action that fails a call with this error number."""
     return 0x00050000 | number
 
 
 def arg(index: int, value: int, mask: int = 0xFFFFFFFF) -> Test:
-    """Looks at the low 32 bits, which are all that the kernel reads of these arguments."""
+    """Return the test that an argument, under `mask`, equals `value`.
+
+    It looks at the low 32 bits, which are all that the kernel reads of these arguments.
+    """
     return index, mask, value
 
 
 def has(index: int, flag: int) -> Test:
+    """Return the test that an argument has this flag set."""
     return arg(index, flag, flag)
 
 
@@ -37,6 +43,7 @@ def _op(code: int, value: int, if_true: int = 0, if_false: int = 0) -> bytes:
 
 
 def assemble(table: dict[str, list[Rule]], machine: str = os.uname().machine) -> bytes:
+    """Return the program that applies each call's rules, and allows the calls that have none."""
     program = [
         # 32-bit calls have other numbers, and would slip past every rule.
         _op(_LOAD, _ARCHITECTURE),
@@ -56,6 +63,7 @@ def assemble(table: dict[str, list[Rule]], machine: str = os.uname().machine) ->
 
 
 def _rule(tests: list[Test], action: int) -> list[bytes]:
+    """Return the instructions that take `action` if all the tests hold, and else fall through."""
     block = [_op(_RETURN, action)]
     for index, mask, value in reversed(tests):
         load = [_op(_LOAD, _ARGUMENTS + 8 * index), _op(_AND, mask)]

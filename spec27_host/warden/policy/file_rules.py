@@ -1,7 +1,8 @@
-"""The two layers of Landlock rules. A process may do only what both allow.
+"""The two layers of Landlock rules. A process may do only what both layers allow.
 
-The agent's layer is exact, and holds before its interpreter starts. The conversation's layer
-only keeps a fork out of its siblings' scratch and out of /proc, so it can be coarse and cheap.
+The agent's layer is exact, and applies before its interpreter starts. The conversation's layer only
+keeps a sandbox out of other sandboxes' scratch folders and out of /proc, so it can be coarse and
+cheap.
 """
 
 from __future__ import annotations
@@ -22,10 +23,16 @@ _DEVICE = READ_FILE | landlock.WRITE_FILE | landlock.TRUNCATE
 
 
 class FileRules:
-    def __init__(self, view: View, root: str, version: int) -> None:
+    """The paths that one agent may read and write, from which its Landlock rulesets are built.
+
+    `version` is Landlock's.
+    """
+
+    def __init__(self, view: View, scratch_root: str, version: int) -> None:
         self._view = view
         self._version = version
         self._rules: dict[str, int] = {}
+        """The agent's layer: the rights that apply to each path and all beneath it."""
         self.linked_code: list[str] = []
         """The author's modules and packages that PYTHONPATH and editable installs make readable."""
         recipe = view.recipe
@@ -34,9 +41,10 @@ class FileRules:
 
         for path in (*runtime_paths.system(), KIT, *named):
             self._grant(os.path.realpath(path), READ)
-        for path in trust_files(root, recipe.trust) if recipe.trust else ():
-            self._inodes[path] = _inode(path)
-            self._add(path, READ_FILE)
+        if recipe.trust:
+            for path in trust_files(scratch_root, recipe.trust):
+                self._inodes[path] = _inode(path)
+                self._add(path, READ_FILE)
         self._grant_runtime()
         # Landlock cannot exclude a file, so the folder is granted entry by entry.
         self._add(view.folder, READ_DIR)
@@ -46,11 +54,13 @@ class FileRules:
         for path in recipe.allow_write:
             self._grant(path, WRITE)
 
+        # The conversation's layer allows each outermost folder that the agent's layer touches.
+        # Only in /proc and /dev, and above the scratch root, does it name single paths.
         coarse = {"/proc": READ_DIR, **{f"/dev/{name}": _DEVICE for name in DEVICES}}
         coarse |= {f"/proc/{name}": READ for name in runtime_paths.PUBLIC_PROC.split()}
         self._rules |= {"/proc": READ, **{f"/dev/{name}": _DEVICE for name in DEVICES}}
         for path, rights in self._rules.items():
-            top = _outermost(path, root)
+            top = _outermost(path, scratch_root)
             if top not in ("/proc", "/dev") or path in recipe.allow_read + recipe.allow_write:
                 place = path if top in (None, "/proc", "/dev") else top
                 coarse[place] = coarse.get(place, 0) | (WRITE if place == top else rights)
@@ -67,6 +77,7 @@ class FileRules:
             raise
 
     def _grant_runtime(self) -> None:
+        """Allow reading the interpreter, its installed packages, and the code that they link to."""
         recipe = self._view.recipe
         if recipe.is_javascript:
             for path in runtime_paths.node(recipe.interpreter, recipe.folder, recipe.follows_links):
@@ -87,17 +98,18 @@ class FileRules:
                 self.linked_code += found
                 if found != [place]:
                     self._add(place, READ_DIR)
-                    self._view.entries(place)
+                    self._view.entries(place)  # So that a new module here makes the view stale.
         for path in paths + user_sites:
             self._grant(path, READ)
 
     def _grant(self, path: str, rights: int) -> None:
+        """Allow `rights` on a path and all beneath it, except on answer files."""
         if self._view.is_answer(path):
             return
-        if not self._view.holds_answers(path):
+        if not self._view.holds_answer_files(path):
             self._add(path, rights)
             return
-        # No right to remove here: an answer could be renamed to a name that may be read.
+        # No right to remove here: an answer file could be renamed to a name that may be read.
         self._add(path, rights & (READ_DIR | CREATE))
         for name in self._view.entries(path):
             self._grant(os.path.join(path, name), rights)
@@ -106,7 +118,7 @@ class FileRules:
         self._rules[path] = self._rules.get(path, 0) | rights
 
     def rights(self, path: str) -> int:
-        """What the agent's layer allows at a real path outside the scratch folder."""
+        """Return what the agent's layer allows at a real path outside the scratch folder."""
         rights = self._rules.get("/", 0)
         while path:
             rights |= self._rules.get(path, 0)
@@ -114,18 +126,26 @@ class FileRules:
         return rights
 
     def is_stale(self) -> bool:
-        """A rule names an inode, and an editor's save or a new lease makes a new one."""
+        """Return whether a file that a rule names has been replaced.
+
+        A rule names an inode. An editor's save makes a new inode, and so does a new DHCP lease.
+        """
         return any(_inode(path) != inode for path, inode in self._inodes.items())
 
     def for_agent(self, writable: str, devices: int | None) -> int:
-        """`devices` is the stand-in for /dev that conversations have in their namespaces."""
+        """Return the agent's layer as a new ruleset, which also allows writing in `writable`.
+
+        `devices` is the stand-in for /dev that conversations have in their namespaces.
+        """
         ready = [] if devices is None else [landlock.rule(devices, WRITE, self._version)]
         return self._ruleset(ready, [*self._rules.items(), (writable, WRITE)])
 
     def for_conversation(self, writable: list[str]) -> int:
+        """Return a conversation's layer as a new ruleset, which allows writing in `writable`."""
         return self._ruleset(self._coarse, [(path, WRITE) for path in writable])
 
     def _ruleset(self, ready: list[bytes | None], paths: list[tuple[str, int]]) -> int:
+        """Return the descriptor of a new ruleset, made of `ready` rules and rules for `paths`."""
         ruleset = landlock.new_ruleset(self._version)
         try:
             landlock.allow(ruleset, ready)
@@ -145,12 +165,12 @@ class FileRules:
             held_paths.release(self._held.pop())
 
 
-def _outermost(path: str, root: str) -> str | None:
-    """The largest folder around a path that does not hold the scratch folders too."""
+def _outermost(path: str, scratch_root: str) -> str | None:
+    """Return the largest folder around a path that does not hold the scratch root too."""
     place = ""
     for part in path.split("/")[1:]:
         place += "/" + part
-        if not is_within(root, place):
+        if not is_within(scratch_root, place):
             return place
     return None
 

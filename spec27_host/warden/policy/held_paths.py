@@ -1,4 +1,4 @@
-"""Descriptors of paths, shared among all the agents whose rules name them."""
+"""Open descriptors of paths, shared among all the agents whose Landlock rules name them."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ _users: dict[int, int] = {}
 
 
 def share(descriptor: int) -> int:
-    """Takes over a descriptor, and returns one for the same file. Each needs a `release`."""
+    """Take over a descriptor, and return a shared one for the same file, to be `release`d."""
     status = os.fstat(descriptor)
     shared = _descriptors.setdefault(identity := (status.st_dev, status.st_ino), descriptor)
     _identities[shared] = identity
@@ -23,6 +23,7 @@ def share(descriptor: int) -> int:
 
 
 def release(descriptor: int) -> None:
+    """Give up one use of a shared descriptor, and close it after the last."""
     _users[descriptor] -= 1
     if not _users[descriptor]:
         del _users[descriptor], _descriptors[_identities.pop(descriptor)]

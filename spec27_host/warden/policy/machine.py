@@ -1,4 +1,4 @@
-"""Find out what this machine can enforce, by doing it to a child and seeing that it holds."""
+"""Find out what this machine can enforce, by confining a child and checking that it holds."""
 
 from __future__ import annotations
 
@@ -19,33 +19,42 @@ from spec27_host.warden.supervisor.caller import read_memory, take_descriptor
 
 
 class Machine:
-    """With no folder to try things in, a machine that enforces nothing."""
+    """The kernel features that work here: Landlock, seccomp and namespaces.
+
+    They are probed in `folder`. With no folder, this is a machine that enforces nothing.
+    """
 
     def __init__(self, folder: str | None = None) -> None:
         self.has_proc = sys.platform == "linux" and os.path.isdir("/proc/self/task")
         self.landlock = 0
         """The version of Landlock's interface, or 0."""
-        self.filters = False
-        self.supervises = False
+        self.has_seccomp = False
+        """Whether a seccomp filter can be installed."""
+        self.can_supervise = False
         """Whether the warden can be asked about a call, and read its arguments."""
-        self.connects = False
-        """Whether it can also take hold of the caller's socket."""
+        self.can_take_sockets = False
+        """Whether the warden can also take a copy of the caller's socket, to connect it."""
         self.mounter: Mounter | None = None
         self.why_no_namespaces = "they need Landlock"
         if folder is not None and self.has_proc:
             self._probe(folder)
 
     @property
-    def diverts(self) -> bool:
-        """Whether connections can be led to the gateway, if only on the warden's own sockets."""
-        return self.connects or (self.supervises and _kernel() >= (5, 9))
+    def can_divert(self) -> bool:
+        """Whether the warden can redirect an agent's connections to the gateway.
+
+        Where it cannot take the agent's sockets, it makes them for the agent, which needs Linux
+        5.9.
+        """
+        return self.can_take_sockets or (self.can_supervise and _kernel() >= (5, 9))
 
     def describe(self) -> dict[str, str]:
+        """Return each feature's state in words, for `spec27 doctor`."""
         system = os.uname()
         seccomp = {
-            "filters": self.filters,
-            "a supervisor": self.supervises,
-            "connections by host": self.connects,
+            "filters": self.has_seccomp,
+            "a supervisor": self.can_supervise,
+            "connections by host": self.can_take_sockets,
         }
         without = (
             f"no ({self.why_no_namespaces}). No promise needs them, but multiprocessing does, "
@@ -55,7 +64,7 @@ class Machine:
             "system": f"{system.sysname} {system.release} on {system.machine}",
             "landlock": f"version {self.landlock}" if self.landlock else "no",
             "seccomp": ", ".join(name for name, works in seccomp.items() if works) or "no",
-            "gateway": "sees every connection" if self.diverts else "sees only proxies' clients",
+            "gateway": "sees every connection" if self.can_divert else "sees only proxies' clients",
             "namespaces": "yes" if self.mounter else without,
         }
 
@@ -71,8 +80,9 @@ class Machine:
             scratch.remove(folder)
 
     def _probe_landlock(self, folder: str) -> None:
-        held_to = os.environ.get("SPEC27_LANDLOCK_ABI", "")
-        version = min(landlock.version(), int(held_to) if held_to.isdigit() else sys.maxsize)
+        """Set `landlock` if a child with no rules really cannot read a file."""
+        highest = os.environ.get("SPEC27_LANDLOCK_ABI", "")
+        version = min(landlock.version(), int(highest) if highest.isdigit() else sys.maxsize)
         if not version:
             return
 
@@ -95,7 +105,10 @@ class Machine:
             self.landlock = version
 
     def _probe_namespace(self, folder: str) -> list[int]:
-        """Some systems allow a user namespace and refuse only a later step, so try them all."""
+        """Start the mounter, and return the descriptors of a trial namespace, or none on failure.
+
+        Some systems allow a user namespace and refuse only a later step, so every step is tried.
+        """
         if os.environ.get("SPEC27_NAMESPACES") == "0":
             self.why_no_namespaces = "SPEC27_NAMESPACES is 0"
             return []
@@ -117,6 +130,7 @@ class Machine:
         self.mounter, self.why_no_namespaces = None, why
 
     def _probe_seccomp(self) -> None:
+        """Find whether a filter works, and how far the warden can inspect a filtered process."""
         program = bpf.assemble({"listen": [([], bpf.SUPERVISE)]})
         ours, theirs = (
             Link(e.detach(), blocking=True, takes_descriptors=True) for e in socketpair()
@@ -132,11 +146,11 @@ class Machine:
             theirs.close()
             try:
                 ours.receive()
-                self.filters = True
+                self.has_seccomp = True
                 # Letting a call go ahead, once it is approved, came with Linux 5.5.
-                self.supervises = _kernel() >= (5, 5) and bool(read_memory(pid, id(program), 1))
+                self.can_supervise = _kernel() >= (5, 5) and bool(read_memory(pid, id(program), 1))
                 os.close(take_descriptor(pid, theirs.fd))
-                self.connects = self.supervises
+                self.can_take_sockets = self.can_supervise
             except (EOFError, OSError):
                 pass
             os.kill(pid, signal.SIGKILL)
@@ -147,7 +161,7 @@ class Machine:
             ours.close()
             theirs.close()
         # A process can have only one supervisor, and the warden may have inherited one.
-        self.filters = self.filters or _in_child(
+        self.has_seccomp = self.has_seccomp or _in_child(
             lambda: confine(heads_family=True, syscalls=program) is None
         )
 
@@ -158,6 +172,10 @@ def _kernel() -> tuple[int, ...]:
 
 
 def _in_child(trial: Callable[[], bool], meanwhile: Callable[[int], None] | None = None) -> bool:
+    """Run `trial` in a fork, and return whether it returned True.
+
+    `meanwhile` runs in this process, and gets the fork's id.
+    """
     if (pid := os.fork()) == 0:
         try:
             os._exit(0 if trial() else 1)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+# The purposes for which a call can use a path. A rename MOVEs one path and REPLACEs another.
 OPEN = "open"
 LOOK = "look"
 CREATE = "create"
@@ -13,14 +14,16 @@ CHANGE = "change"
 RUN = "run"
 
 Argument = tuple[str, int | None, int]
-"""What is done, the position of the folder's descriptor if there is one, and that of the path."""
+"""One path of a call: its purpose, the position of its folder's descriptor if any, and its own."""
 
 
 def _plain(purpose: str, names: str) -> dict[str, list[Argument]]:
+    """Describe calls whose first argument is a path."""
     return {name: [(purpose, None, 0)] for name in names.split()}
 
 
 def _in_folder(purpose: str, names: str) -> dict[str, list[Argument]]:
+    """Describe calls whose first arguments are a folder's descriptor and a path relative to it."""
     return {name: [(purpose, 0, 1)] for name in names.split()}
 
 

@@ -1,4 +1,4 @@
-"""Compare paths, notice their changes, and know those that hold answers by name."""
+"""Compare paths, notice changes to files, and recognize specs, stores and scratch roots by name."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ import os
 
 SPEC_SUFFIXES = (".spec27.yaml", ".spec27.yml")
 STORE = ".spec27"
-# In a scratch folder, the private copy of the agent's folder is FLAT, or at its own path in TREE.
+# In a scratch folder, the private copy of /home/me/bot is either at FLAT or at TREE/home/me/bot.
 FLAT, TREE = "files", "tree"
 
 
@@ -15,7 +15,10 @@ def is_within(path: str, folder: str) -> bool:
 
 
 def outside_path(path: str, scratch: str, folder: str) -> str | None:
-    """The real path that a path in a scratch folder stands for. `folder` is the agent's."""
+    """Return the real path that a path in a scratch folder stands for, if any.
+
+    `folder` is the agent's folder.
+    """
     if is_within(path, f"{scratch}/{TREE}"):
         return path.removeprefix(f"{scratch}/{TREE}") or "/"
     if is_within(path, f"{scratch}/{FLAT}"):
@@ -23,13 +26,16 @@ def outside_path(path: str, scratch: str, folder: str) -> str | None:
     return None
 
 
-def trust_files(root: str, name: str) -> tuple[str, str]:
-    """All the certificates that an observed agent trusts, and those of them that are not usual."""
-    return f"{root}/{name}-all.pem", f"{root}/{name}-extra.pem"
+def trust_files(scratch_root: str, name: str) -> tuple[str, str]:
+    """Return the paths of the two certificate files of an observed agent.
+
+    The first has all that the agent trusts. The second has only those beyond the usual ones.
+    """
+    return f"{scratch_root}/{name}-all.pem", f"{scratch_root}/{name}-extra.pem"
 
 
 def stamp(path: str | bytes) -> object:
-    """Changes whenever the file, or a folder's list of entries, does."""
+    """Return a value that changes whenever a file, or a folder's list of entries, does."""
     try:
         status = os.stat(path)
     except (OSError, ValueError):
@@ -37,9 +43,10 @@ def stamp(path: str | bytes) -> object:
     return status.st_ino, status.st_size, status.st_ctime_ns
 
 
-def is_answer_name(name: str) -> bool:
+def is_answer_file_name(name: str) -> bool:
+    """Return whether this is the name of a spec or a store, which an agent must not read."""
     return name.endswith(SPEC_SUFFIXES) or name == STORE
 
 
-def scratch_name(name: str) -> bool:
+def is_scratch_root_name(name: str) -> bool:
     return name.startswith("spec27-scratch-")

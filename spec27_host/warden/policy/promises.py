@@ -1,4 +1,4 @@
-"""Which promises a machine can keep, and what would let it keep the others."""
+"""The sandbox's promises, and the kernel features that each needs."""
 
 from __future__ import annotations
 
@@ -26,29 +26,32 @@ _SUPERVISOR = (
     "a seccomp supervisor: Linux 5.5 or later, kernel.yama.ptrace_scope below 2, "
     "and no other supervisor around the host"
 )
-CONNECTS = "pidfd_getfd and a seccomp supervisor (in Docker, --cap-add SYS_PTRACE or --observe)"
+NEEDED_FOR_ALLOW_HOST = (
+    "pidfd_getfd and a seccomp supervisor (in Docker, --cap-add SYS_PTRACE or --observe)"
+)
 
 
 class Refused(Exception):
     """The agent asks for a restriction that cannot be enforced here."""
 
 
-def unkept(machine: Machine, *, open_network: bool) -> dict[str, str]:
-    """Each promise that cannot be kept, with what it needs."""
+def unenforced_promises(machine: Machine, *, open_network: bool) -> dict[str, str]:
+    """Return each promise that this machine cannot enforce, with a feature that it needs."""
     if not machine.has_proc:
         return dict.fromkeys(PROMISES, _LINUX)
+    # Each need is a pair: whether it is met, and its description.
     has_landlock = (bool(machine.landlock), _LANDLOCK)
-    filters = (machine.filters, _SECCOMP)
-    signals = machine.supervises or machine.landlock >= landlock.GUARDS_SIGNALS
+    has_seccomp = (machine.has_seccomp, _SECCOMP)
+    guards_signals = machine.can_supervise or machine.landlock >= landlock.GUARDS_SIGNALS
     needs = {
-        "files": [has_landlock, filters, (machine.supervises, _SUPERVISOR)],
+        "files": [has_landlock, has_seccomp, (machine.can_supervise, _SUPERVISOR)],
         "answers": [has_landlock],
         "secrets": [has_landlock],
         # Without Landlock, /proc/PID/mem and its like can be written.
-        "processes": [has_landlock, filters, (signals, _SUPERVISOR)],
-        "sockets": [filters],
-        "network": [] if open_network else [filters],
-        "lifetime": [filters],
+        "processes": [has_landlock, has_seccomp, (guards_signals, _SUPERVISOR)],
+        "sockets": [has_seccomp],
+        "network": [] if open_network else [has_seccomp],
+        "lifetime": [has_seccomp],
     }
     lacking = {name: [need for met, need in parts if not met] for name, parts in needs.items()}
     return {name: missing[0] for name, missing in lacking.items() if missing}

@@ -1,7 +1,7 @@
 """The files that an interpreter needs, found without running it.
 
-A virtual environment may be the agent's author's work, and its links and .pth files may point
-anywhere. So a place that it names is opened only as far as it looks like Python.
+The agent's author may have made its virtual environment, whose links and .pth files may point
+anywhere. So of a place that the environment names, only what looks like Python is made readable.
 """
 
 from __future__ import annotations
@@ -25,15 +25,19 @@ _ELSEWHERE = (
     "/var/lib/ca-certificates /var/cache/fontconfig /sys/devices/system/cpu "
     "/sys/devices/system/node /sys/fs/cgroup /sys/kernel/mm/transparent_hugepage"
 )
-# Rewritten when the machine changes network, which makes them new files to Landlock.
+# These are rewritten when the machine changes network, which makes them new files to Landlock.
 RESOLVER = ("/etc/resolv.conf", "/etc/hosts")
 PUBLIC_PROC = "cpuinfo meminfo stat loadavg uptime version filesystems sys/vm sys/kernel/osrelease"
-_MAX_TEXT = 2**20
+_MAX_TEXT_BYTES = 2**20
 _MAX_MODULES = 2000
 
 
 def system() -> list[str]:
-    """Not all of /etc, where root owns private keys, or of /usr, where Docker images put apps."""
+    """Return the system's paths that every agent may read.
+
+    They are not all of /etc, where root owns private keys, or of /usr, where Docker images put
+    applications.
+    """
     return [
         *(f"{prefix}/{name}" for prefix in ("/usr", "/usr/local") for name in _USR.split()),
         *(f"/etc/{name}" for name in _ETC.split()),
@@ -43,7 +47,7 @@ def system() -> list[str]:
 
 
 def interpreter(python: str) -> list[str]:
-    """The program, its installation and its virtual environment, as real paths."""
+    """Return the real paths of a Python program, its installation and its virtual environment."""
     real = os.path.realpath(python)
     environment = os.path.realpath(os.path.dirname(os.path.dirname(python)))
     prefixes = {os.path.dirname(os.path.dirname(real))}
@@ -57,21 +61,21 @@ def interpreter(python: str) -> list[str]:
     paths = [real] if os.path.isfile(real) else []
     for prefix in sorted(prefixes):
         parts = ["bin", "lib", "lib64", "ssl", "pyvenv.cfg", "share/zoneinfo", "share/terminfo"]
-        # In a prefix such as ~/.local, these hold more than Python.
-        if prefix == environment != "/usr" and _is_environment(prefix):
+        # Only for an environment: in a prefix such as ~/.local, these hold more than Python.
+        if prefix == environment and prefix != "/usr" and _is_environment(prefix):
             parts += ["share", "etc", "include", "libexec"]
         paths += [os.path.join(prefix, part) for part in parts]
     return paths
 
 
 def node(program: str, folder: str, follows_links: bool) -> list[str]:
-    """The program, its installation, and the places above the agent where it looks for packages."""
+    """Return the paths of Node, its installation, and the packages outside the agent's folder."""
     real = os.path.realpath(program)
     prefix = os.path.dirname(os.path.dirname(real))
     paths = [real] if os.path.isfile(real) else []
     if any(os.path.isdir(f"{prefix}/{mark}") for mark in ("include/node", "lib/node_modules")):
         paths += [os.path.join(prefix, part) for part in ("bin", "lib", "ssl", "share/icu")]
-    if follows_links:  # As `npm link` and workspaces make.
+    if follows_links:  # `npm link` and workspaces link to packages elsewhere.
         modules = f"{folder}/node_modules"
         linked = [os.path.realpath(f"{modules}/{name}") for name in ("", *listing(modules))]
         outside = [path for path in linked if not path.startswith(folder + "/")]
@@ -88,6 +92,7 @@ def _is_environment(prefix: str) -> bool:
 
 
 def _libraries(prefix: str) -> list[str]:
+    """Return the folders such as lib/python3.12 under an installation's prefix."""
     return [
         os.path.join(prefix, lib, name)
         for lib in ("lib", "lib64")
@@ -107,7 +112,7 @@ def site_folders(prefixes: set[str]) -> list[str]:
 
 
 def linked_from(site: str) -> list[str]:
-    """Where a site-packages folder's .pth files and editable installs point."""
+    """Return the places that a site-packages folder's .pth files and editable installs name."""
     places = []
     for name in listing(site):
         if name.endswith(".pth") or ("editable" in name and name.endswith(".py")):
@@ -121,7 +126,10 @@ def linked_from(site: str) -> list[str]:
 
 
 def importable(place: str) -> list[str]:
-    """The modules and packages at a place on the import path, or the package that it is."""
+    """Return the modules and packages at a place on the import path.
+
+    If the place is itself a module or a package, return only the place.
+    """
     if os.path.basename(place) == "__init__.py":
         place = os.path.dirname(place)
     if place.endswith(("/site-packages", "/dist-packages", ".egg")) or _is_code(place):
@@ -137,6 +145,7 @@ def importable(place: str) -> list[str]:
 
 
 def _code_in(folder: str, depth: int) -> list[str]:
+    """Return the modules, packages and package metadata up to `depth` levels beneath a folder."""
     found = []
     for entry in [f"{folder}/{name}" for name in listing(folder) if not name.startswith(".")]:
         if _is_code(entry) or entry.endswith((".egg-info", ".dist-info", "/__pycache__")):
@@ -151,9 +160,10 @@ def _is_code(path: str) -> bool:
 
 
 def _text(path: str) -> str:
+    """Return the start of a regular file's text, or "" for anything else, without blocking."""
     try:
         with open(os.open(path, os.O_RDONLY | os.O_NONBLOCK), "rb") as file:
             regular = stat.S_ISREG(os.fstat(file.fileno()).st_mode)
-            return os.fsdecode(file.read(_MAX_TEXT)).lstrip("\ufeff") if regular else ""
+            return os.fsdecode(file.read(_MAX_TEXT_BYTES)).lstrip("\ufeff") if regular else ""
     except OSError:
         return ""

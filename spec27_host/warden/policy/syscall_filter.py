@@ -66,20 +66,23 @@ def rules(
     watches_reads: bool,
     watches_imports: bool,
 ) -> Table:
-    """With `watches_reads`, the supervisor sees every call that names a path.
+    """Return the filter's rules for a confined agent.
 
-    Python's imports are spared that, unless `watches_imports` is set too.
+    With `diverts`, the agent's connections go to the gateway. With `watches_reads`, the supervisor
+    sees every call that names a path. Python's imports are exempt from that, unless
+    `watches_imports` is set too.
     """
     files = _files(machine, watches_reads)
-    if machine.supervises and watches_reads and not watches_imports:
+    if machine.can_supervise and watches_reads and not watches_imports:
         for name in ("newfstatat", "statx", "openat"):
-            # After any rule that refuses the call.
+            # Imports pass UNWATCHED as the folder's descriptor. Their exemption must come after
+            # any rule that refuses the call.
             position = files[name].index(([], SUPERVISE))
             files[name].insert(position, ([arg(0, UNWATCHED)], ALLOW))
     return {
         **_always(_FORBIDDEN, fail(EPERM)),
         **_always(_ABSENT, fail(ENOSYS)),
-        # A fork needs it to enter its namespace. It can get hold of no other.
+        # A fork needs setns to enter its own namespace, and can get hold of no other namespace.
         **_always("setns", ALLOW if machine.mounter else fail(EPERM)),
         "clone": [([has(0, flag)], fail(EPERM)) for flag in (_CLONE_PARENT, _CLONE_NEWUSER)],
         # The warden must stay able to find a process, and to look at it.
@@ -98,14 +101,15 @@ def rules(
 
 
 def _files(machine: Machine, watches_reads: bool) -> Table:
-    # As on a file system without them, which `shutil.copy2` and `cp` take in their stride.
+    """Return the rules for calls on files."""
+    # Extended attributes fail as on a file system without them, which `cp` and `copy2` tolerate.
     table = _always(_ATTRIBUTES, fail(ENOTSUP))
-    if machine.supervises:
+    if machine.can_supervise:
         table |= _watched_paths(watches_reads) | _always(METADATA, SUPERVISE)
-        # `supervisor/child_signals.py` says why. With no action, the call only asks.
+        # `supervisor/child_signals.py` says why. With no new action, the call changes nothing.
         table["rt_sigaction"] = [([arg(1, 0)], ALLOW), ([arg(0, _SIGCHLD)], SUPERVISE)]
     if machine.landlock < landlock.GUARDS_TRUNCATE:
-        table |= _always("truncate", SUPERVISE if machine.supervises else fail(EACCES))
+        table |= _always("truncate", SUPERVISE if machine.can_supervise else fail(EACCES))
         table |= _always("openat2", fail(ENOSYS))
         for name, flags in OPEN_FLAGS.items():
             refused: list[Rule] = [
@@ -117,7 +121,7 @@ def _files(machine: Machine, watches_reads: bool) -> Table:
 
 
 def _watched_paths(watches_reads: bool) -> Table:
-    """The calls that the supervisor looks at before Landlock decides them.
+    """Return the rules for the calls that the supervisor looks at before Landlock decides them.
 
     Reads are so many that looking at each slows an agent. Listings are few, and are always seen.
     """
@@ -134,15 +138,17 @@ def _watched_paths(watches_reads: bool) -> Table:
 
 
 def _processes(machine: Machine) -> Table:
-    another = SUPERVISE if machine.supervises else fail(EPERM)
-    table: Table = {name: [([arg(0, 0)], ALLOW), ([], another)] for name in TUNING.split()}
+    """Return the rules that keep an agent from signalling or tuning other processes."""
+    # A process id of 0 means the caller itself.
+    for_others = SUPERVISE if machine.can_supervise else fail(EPERM)
+    table: Table = {name: [([arg(0, 0)], ALLOW), ([], for_others)] for name in TUNING.split()}
     for name, one_process in (("setpriority", 0), ("ioprio_set", 1)):
         table[name] = [
             ([arg(0, one_process), arg(1, 0)], ALLOW),
-            ([arg(0, one_process)], another),
+            ([arg(0, one_process)], for_others),
             ([], fail(EPERM)),
         ]
-    if machine.landlock < landlock.GUARDS_SIGNALS and machine.supervises:
+    if machine.landlock < landlock.GUARDS_SIGNALS and machine.can_supervise:
         table |= _always(SIGNALS, SUPERVISE) | _always("pidfd_send_signal", fail(ENOSYS))
         # A file's owner is sent signals too.
         table["fcntl"] = [([arg(1, _F_SETOWN)], SUPERVISE), ([arg(1, _F_SETOWN_EX)], fail(EPERM))]
@@ -150,7 +156,7 @@ def _processes(machine: Machine) -> Table:
 
 
 def diverting_only(machine: Machine) -> Table:
-    """For an agent that is observed and not confined."""
+    """Return the filter's rules for an agent that is observed and not confined."""
     table = _sockets(machine, open_network=False, diverts=True)
     del table["setsockopt"]
     table.pop("socketpair", None)
@@ -159,30 +165,31 @@ def diverting_only(machine: Machine) -> Table:
 
 
 def _sockets(machine: Machine, open_network: bool, diverts: bool) -> Table:
+    """Return the rules for which sockets an agent may make, and how it may use them."""
     table: Table = {}
     unix: list[Rule] = [([arg(0, _UNIX)], ALLOW)]
     if machine.landlock < landlock.GUARDS_UNIX_SOCKETS:
         # A datagram can name its receiver without connecting, out of the supervisor's sight.
         unix = [([arg(0, _UNIX), arg(1, kind, _TYPE)], ALLOW) for kind in (_STREAM, _SEQPACKET)]
         table["socketpair"] = [*unix, ([], fail(EACCES))]
-        if machine.connects:
+        if machine.can_take_sockets:
             table |= _always("connect", SUPERVISE)
         else:
             unix = []
-    elif machine.supervises:
+    elif machine.can_supervise:
         table |= _always("connect", SUPERVISE)  # Only to learn what Landlock will refuse.
 
     internet: list[Rule] = [([arg(0, family)], ALLOW) for family in (_INET, _INET6)]
     if diverts or not open_network:
         # Only TCP, which can send nothing before `connect` or `listen`.
-        making = ALLOW if machine.connects else SUPERVISE
+        on_creation = ALLOW if machine.can_take_sockets else SUPERVISE
         internet = [
-            ([arg(0, family), arg(1, _STREAM, _TYPE), arg(2, protocol)], making)
+            ([arg(0, family), arg(1, _STREAM, _TYPE), arg(2, protocol)], on_creation)
             for family in (_INET, _INET6)
             for protocol in (0, _TCP)
-            if machine.connects or diverts
+            if machine.can_take_sockets or diverts
         ]
-        if machine.connects or diverts:
+        if machine.can_take_sockets or diverts:
             table |= _always("connect listen", SUPERVISE)
         for name, flags in (("sendto", 3), ("sendmsg", 2), ("sendmmsg", 3)):
             table[name] = [([has(flags, _MSG_FASTOPEN)], fail(ENOTSUP))]
@@ -193,7 +200,7 @@ def _sockets(machine: Machine, open_network: bool, diverts: bool) -> Table:
         *unix,
         *internet,
         *([] if diverts else _watched_refusals(machine)),
-        ([arg(0, _NETLINK), arg(2, 0)], ALLOW),  # Name look-ups list the interfaces with it.
+        ([arg(0, _NETLINK), arg(2, 0)], ALLOW),  # Name look-ups list interfaces by netlink.
         *(([arg(0, family)], fail(EACCES)) for family in (_UNIX, _INET, _INET6)),
         ([], fail(EAFNOSUPPORT)),
     ]
@@ -201,6 +208,10 @@ def _sockets(machine: Machine, open_network: bool, diverts: bool) -> Table:
 
 
 def _watched_refusals(machine: Machine) -> list[Rule]:
-    """Where no TCP socket may be made at all, the supervisor refuses it, so that this is known."""
-    families = (_INET, _INET6) if machine.supervises and not machine.connects else ()
+    """Return rules that pass the making of a TCP socket to the supervisor, for it to refuse.
+
+    They are for machines that can refuse the network only as a whole. The filter could refuse the
+    call itself, but then the denial would not be reported.
+    """
+    families = (_INET, _INET6) if machine.can_supervise and not machine.can_take_sockets else ()
     return [([arg(0, family), arg(1, _STREAM, _TYPE)], SUPERVISE) for family in families]

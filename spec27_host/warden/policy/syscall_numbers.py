@@ -57,6 +57,6 @@ _TABLE: dict[str, tuple[int, int | None]] = {
 
 
 def numbers(machine: str = os.uname().machine) -> dict[str, int | None]:
-    """None for a call that this architecture lacks."""
+    """Return each call's number on an architecture, or None for a call that it lacks."""
     column = list(ARCHITECTURES).index(machine)
     return {name: row[column] for name, row in _TABLE.items()}

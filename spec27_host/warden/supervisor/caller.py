@@ -1,4 +1,4 @@
-"""A thread that is stopped in a system call, waiting for the warden's word."""
+"""Read from and answer a thread that is stopped in a system call, waiting for the supervisor."""
 
 from __future__ import annotations
 
@@ -23,7 +23,7 @@ _PATH_MAX = 4096
 
 
 def read_memory(pid: int, address: int, size: int) -> bytes:
-    """As much of it as is mapped."""
+    """Return up to `size` bytes of a process's memory: as many as are mapped and readable."""
     try:
         memory = os.open(f"/proc/{pid}/mem", os.O_RDONLY)
     except OSError:
@@ -43,6 +43,7 @@ def switch_directly(listener: int) -> None:
 
 
 def take_descriptor(pid: int, number: int) -> int:
+    """Return a copy of another process's descriptor."""
     process = processes.open_pidfd(pid)
     try:
         return call("syscall", _PIDFD_GETFD, process, number, 0)
@@ -51,13 +52,15 @@ def take_descriptor(pid: int, number: int) -> int:
 
 
 def signed(argument: int) -> int:
+    """Return a call's argument as the signed C int that the kernel takes it for."""
     return ctypes.c_int(argument).value
 
 
 class Caller:
-    """Another of its threads can rewrite its memory and descriptors at any moment.
+    """The next stopped thread on a seccomp listener, with its call's number and arguments.
 
-    So the warden copies what a call names, judges the copy, and makes the call itself.
+    Another thread of its process can rewrite its memory and descriptors at any moment. So the
+    warden copies what a call names, checks the copy, and makes the call itself.
     """
 
     def __init__(self, listener: int) -> None:
@@ -69,7 +72,10 @@ class Caller:
 
     @property
     def pid(self) -> int:
-        """Found only when it is needed, since that takes longer than most calls' whole answer."""
+        """The id of the thread's process.
+
+        It is found only when it is needed, since that takes longer than most calls' whole answer.
+        """
         self._pid = self._pid or processes.process_of(self.thread)
         return self._pid
 
@@ -94,14 +100,14 @@ class Caller:
         return os.fsdecode(text)
 
     def folder_path(self, folder: int) -> str:
-        """The path of one of its descriptors, or of its working directory."""
+        """Return the path of one of the caller's descriptors, or of its working directory."""
         return os.readlink(self._link_to(folder))
 
     def _link_to(self, folder: int) -> str:
         return f"/proc/{self.thread}/" + ("cwd" if folder == AT_FDCWD else f"fd/{folder}")
 
     def locate(self, folder: int, path: str, *, follow: bool = True) -> int:
-        """Open what the caller means by this path. An empty one means `folder` itself."""
+        """Open the file that the caller means by this path. An empty path means `folder` itself."""
         own = f"/proc/{self.thread}"
         start = self._link_to(folder)
         if not path:
@@ -113,11 +119,15 @@ class Caller:
         return os.open(whole, os.O_PATH | (0 if follow else os.O_NOFOLLOW))
 
     def confirm(self) -> None:
-        """Raises if the caller has died, since its number may then be another process's."""
+        """Raise OSError if the caller has died, since its id may then be another process's."""
         fcntl.ioctl(self._listener, _IS_VALID, struct.pack("Q", self._id))
 
     def answer(self, error: int = 0, *, go_ahead: bool = False) -> None:
-        """`go_ahead` is safe only if Landlock decides, or the arguments are all plain numbers."""
+        """End the call with an error number or 0, or with `go_ahead` let the kernel make it.
+
+        `go_ahead` is safe only if Landlock decides the call, or its arguments are all plain
+        numbers.
+        """
         self._send(0, error, _GO_AHEAD if go_ahead else 0)
 
     def answer_with(self, descriptor: int, *, close_on_exec: bool) -> None:
@@ -128,5 +138,5 @@ class Caller:
 
     def _send(self, value: int, error: int, flags: int) -> None:
         verdict = struct.pack("QqiI", self._id, value, -error, flags)
-        with suppress(OSError):  # It has died, or a signal has interrupted it.
+        with suppress(OSError):  # The caller has died, or a signal has interrupted it.
             fcntl.ioctl(self._listener, _SEND, verdict)

@@ -18,7 +18,7 @@ _SIG_IGN = 1
 
 
 def restart_calls(caller: Caller) -> None:
-    """Add the flag to the action that a call of `rt_sigaction` is about to set."""
+    """Add SA_RESTART to the action that a call of `rt_sigaction` is about to set."""
     address = caller.arguments[1]
     handler, flags = _START_OF_ACTION.unpack(caller.memory(address, _START_OF_ACTION.size))
     if handler > _SIG_IGN and not flags & _SA_RESTART:

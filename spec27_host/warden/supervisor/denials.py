@@ -3,14 +3,14 @@
 A denial is an action, the real path, and a cause, from which the host writes the hint:
 
     rule      no rule allows it
-    answer    it holds answers, or others' work
+    answer    it is an answer file, such as a spec or another conversation's scratch folder
     hidden    it is a hidden entry at the top of the agent's folder, so the private copy lacks it
     home      it is in the real home folder, and the sandbox has another
     absent    there is no such program here; the host checks whether there is one outside
     rename    an overlay, or the first version of Landlock, cannot make this rename
     copied    the target of that rename has since been written, so the denial is withdrawn
     link      only the private copy's link to a writable file was replaced or deleted
-    crowded   as `rule`, and its folder holds answers, so that cannot be opened whole
+    crowded   as `rule`, but its folder holds answer files, so the folder cannot be allowed whole
     socket    it is one of the machine's Unix sockets
     host      `--allow-host` does not name it; the target is ADDRESS:PORT
     listen    a limited network has no listening, and there is no target
@@ -74,32 +74,45 @@ _ROUTINE_IN_HOME = [
 
 
 class Denials:
+    """Works out which of one agent's calls on paths are denied, and why.
+
+    `version` is Landlock's.
+    """
+
     def __init__(self, view: View, rules: FileRules, version: int) -> None:
-        """`version` is Landlock's."""
         self._view = view
         self._rules = rules
-        self._programs = view.recipe.env.get("PATH", "").split(":")
+        self._path_folders = view.recipe.env.get("PATH", "").split(":")
         self._allows_moves = version >= landlock.ALLOWS_MOVES
 
     def is_plain_read(self, use: PathUse) -> bool:
-        """A quick test, on the path as given, for a read that is allowed and is not of scratch."""
+        """Return whether a call is an allowed read outside the scratch folder.
+
+        This is a quick test, on the path as the caller wrote it.
+        """
         given = use.given
         if not use.only_reads or not given.startswith("/") or given.startswith("/proc"):
             return False
-        if use.purpose == LOOK and os.path.dirname(given) in self._programs:
+        if use.purpose == LOOK and os.path.dirname(given) in self._path_folders:
             return False
         rights = self._rules.rights(os.path.normpath(given) if "/.." in given else given)
         return bool(rights & landlock.READ_FILE) and not rights & landlock.WRITE_FILE
 
-    def find(self, uses: list[PathUse], own: str, workdir: Workdir | None) -> list[Denial]:
-        """`own` is the caller's scratch folder. A template has no `workdir`."""
-        found = [self._for_use(use, own, workdir) for use in uses if use.path]
+    def find(self, uses: list[PathUse], scratch: str, workdir: Workdir | None) -> list[Denial]:
+        """Return the denials that a call will meet, except the routine ones.
+
+        `scratch` is the caller's scratch folder. A template has no `workdir`.
+        """
+        found = [self._for_use(use, scratch, workdir) for use in uses if use.path]
         if workdir is not None and not any(found):
             found = [self._for_move(uses, workdir)]
         return [denial for denial in found if denial and not is_routine(denial[1])]
 
     def _for_move(self, uses: list[PathUse], workdir: Workdir) -> Denial | None:
-        """`shutil.move` and `mv` copy where they cannot rename, and then nothing has changed."""
+        """Return the denial for a rename that cannot be made, or the withdrawal of that denial.
+
+        `shutil.move` and `mv` copy where they cannot rename, and then the outcome is unchanged.
+        """
         target = uses[-1]
         if self._is_impossible_move(uses, workdir):
             workdir.refused_move, cause = target.path, "rename"
@@ -123,33 +136,34 @@ class Denials:
         is_inside = is_within(source, workdir.path)
         return is_inside and uses[0].is_folder and os.path.isdir(workdir.original_of(source) or "")
 
-    def _for_use(self, use: PathUse, own: str, workdir: Workdir | None) -> Denial | None:
+    def _for_use(self, use: PathUse, scratch: str, workdir: Workdir | None) -> Denial | None:
         # A shell, or `shutil.which`, only looks for the program.
-        is_a_search = use.purpose == LOOK and os.path.dirname(use.given) in self._programs
+        is_a_search = use.purpose == LOOK and os.path.dirname(use.given) in self._path_folders
         if (
             (use.purpose == RUN or is_a_search)
             and use.status is None
-            and not is_within(use.path, own)
+            and not is_within(use.path, scratch)
         ):
             return "run", use.path, "absent"
-        if not is_within(use.path, own):
+        if not is_within(use.path, scratch):
             action = self._refused_action(use)
             return self._by_rule(action, use.path) if action else None
         if workdir is None:
             return None
-        if is_within(use.path, own + "/tmp"):
-            return self._missing_from_home(use, own + "/tmp")
+        if is_within(use.path, scratch + "/tmp"):
+            return self._missing_from_home(use, scratch + "/tmp")
         original = workdir.original_of(use.path)
         return self._missing_from_copy(use, original) if original else None
 
     def _by_rule(self, action: str, path: str) -> Denial:
+        """Return the denial, with its cause, for an action that the rules do not allow."""
         if self._view.is_answer(path):
             return action, path, "answer"
-        is_crowded = action == "write" and self._view.holds_answers(os.path.dirname(path))
+        is_crowded = action == "write" and self._view.holds_answer_files(os.path.dirname(path))
         return action, path, "crowded" if is_crowded else "rule"
 
     def _refused_action(self, use: PathUse) -> str | None:
-        """The action, if the rules refuse a call that would work outside the sandbox."""
+        """Return the action, if the rules refuse a call that would work outside the sandbox."""
         path, exists = use.path, use.status is not None
         parent = os.path.dirname(path)
         if use.purpose == LOOK or not use.has_parent or use.flags & os.O_PATH:
@@ -174,9 +188,11 @@ class Denials:
         return None
 
     def _unless_allowed(self, action: str, path: str, right: int, access: int) -> str | None:
+        """Return `action` if the file's permissions allow it and the rules do not."""
         return action if not self._rules.rights(path) & right and os.access(path, access) else None
 
     def _missing_from_home(self, use: PathUse, home: str) -> Denial | None:
+        """Return a denial if the agent reads a file that only the real home folder has."""
         name = use.path.removeprefix(f"{home}/")
         real = f"{self._view.recipe.home}/{name}"
         is_missed = use.status is None and use.only_reads and name not in _ROUTINE_IN_HOME
@@ -185,7 +201,10 @@ class Denials:
         return None
 
     def _missing_from_copy(self, use: PathUse, original: str) -> Denial | None:
-        """The copy lacks what is hidden in the agent's folder, and most of what is around it."""
+        """Return a denial if the call fails or differs because it is made on the private copy.
+
+        The copy lacks what is hidden in the agent's folder, and most of what is around the folder.
+        """
         view = self._view
         is_link = use.status is not None and stat.S_ISLNK(use.status.st_mode)
         if is_link and use.purpose in (REMOVE, MOVE, REPLACE) and view.is_writable(original):
@@ -207,12 +226,13 @@ class Denials:
 
 
 def _is_searched_for(path: str) -> bool:
-    """Tools look in every folder above them for a file that marks a project."""
+    """Return whether a file marks a project. Tools look for those in every folder above them."""
     name = os.path.basename(path)
     return name in (".git", "pyproject.toml", "package.json", "node_modules", "pyvenv.cfg")
 
 
 def is_routine(path: str) -> bool:
+    """Return whether libraries try this path so routinely that a denial is not reported."""
     if path.startswith(_ROUTINE_PLACES):
         return not path.startswith("/dev/shm/")
     return path.endswith(_ROUTINE_ENDINGS) or any(part in path for part in _ROUTINE_PARTS)

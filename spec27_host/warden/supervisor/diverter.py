@@ -1,9 +1,12 @@
-"""Lead a conversation's TCP connections to the host's gateway, on a channel of its own.
+"""Redirect a conversation's TCP connections to the host's gateway.
 
-warden:  connect TICKET ADDRESS PORT IS_OWN    IS_OWN if the conversation listens there
-gateway: decided TICKET ERRNO           0 lets it connect
-warden:  connected TICKET SUCCEEDED     with the other end of the agent's socket
-gateway: kill                           end the conversation
+Each observed sandbox has a channel of its own to the gateway, which carries these messages. A
+TICKET numbers one call of `connect`.
+
+    warden:  connect TICKET ADDRESS PORT IS_OWN    IS_OWN if the conversation listens there
+    gateway: decided TICKET ERRNO                  0 lets the agent connect
+    warden:  connected TICKET SUCCEEDED            with the other end of the agent's socket
+    gateway: kill                                  end the conversation
 """
 
 from __future__ import annotations
@@ -32,8 +35,12 @@ Answer = Callable[[int], object]
 
 
 class Diverter:
+    """The warden's end of one sandbox's channel to the gateway.
+
+    Its creator must take `host_end`, and send it to the host or close it.
+    """
+
     def __init__(self, loop: Loop, kill: Callable[[], object]) -> None:
-        """The caller must take `host_end`, and send it to the host or close it."""
         ours, self.host_end = (end.detach() for end in _socket.socketpair())
         self._loop = loop
         self._kill = kill
@@ -43,15 +50,18 @@ class Diverter:
         """The addresses and ports on which the conversation has listened."""
         self._waiting: dict[int, tuple[SocketCall, Answer]] = {}
 
-    def divert(self, work: SocketCall, answer: Answer) -> None:
-        """`answer` gets the error number with which the agent's call returns, or 0."""
-        assert work.destination is not None
+    def divert(self, connect_call: SocketCall, answer: Answer) -> None:
+        """Ask the gateway about a call of `connect`, and connect the socket to it if it agrees.
+
+        `answer` gets the error number with which the agent's call returns, or 0.
+        """
+        assert connect_call.destination is not None
         if not self._peer.is_open or len(self._waiting) >= _MAX_WAITING:
-            work.close()
+            connect_call.close()
             answer(errno.ENETUNREACH)
             return
-        self._waiting[ticket := next(self._tickets)] = (work, answer)
-        address, port = work.destination
+        self._waiting[ticket := next(self._tickets)] = (connect_call, answer)
+        address, port = connect_call.destination
         is_local = address.startswith("127.") or address in ("::1", "::", "0.0.0.0")
         places = [address, "0.0.0.0", "::"] if is_local else [address]
         if address in ("::", "0.0.0.0"):
@@ -64,14 +74,14 @@ class Diverter:
             self._kill()
             return
         _, ticket, error = message
-        work, answer = self._waiting.pop(ticket)
+        connect_call, answer = self._waiting.pop(ticket)
         if error:
-            work.close()
+            connect_call.close()
             answer(error)
             return
 
         def finish(outcome: tuple[int, int | None]) -> None:
-            work.close()
+            connect_call.close()
             error, other_end = outcome
             ends = [] if other_end is None else [other_end]
             if self._peer.is_open:
@@ -80,31 +90,39 @@ class Diverter:
                 _socket.close(other_end)
             answer(error)
 
-        self._loop.in_thread(lambda: _connect_to_a_new_socket(work.socket), finish)
+        self._loop.in_thread(lambda: _connect_to_a_new_socket(connect_call.socket), finish)
 
     def close(self) -> None:
         self._peer.close()
         while self._waiting:
-            work, answer = self._waiting.popitem()[1]
-            work.close()
+            connect_call, answer = self._waiting.popitem()[1]
+            connect_call.close()
             answer(errno.ENETUNREACH)
 
 
 def _connect_to_a_new_socket(descriptor: int) -> tuple[int, int | None]:
-    """Connect the agent's socket over loopback. Returns its error number, and the other end."""
-    agents = _socket.socket(fileno=descriptor)
+    """Connect the agent's socket to a new one over loopback.
+
+    Return the error number for the agent's call, and the new socket unless that failed.
+    """
+    agent_socket = _socket.socket(fileno=descriptor)
     listener = None
     try:
-        is_v6 = agents.family == _socket.AF_INET6
-        is_only_v6 = is_v6 and agents.getsockopt(_socket.IPPROTO_IPV6, _socket.IPV6_V6ONLY)
+        is_v6 = agent_socket.family == _socket.AF_INET6
+        is_only_v6 = is_v6 and agent_socket.getsockopt(_socket.IPPROTO_IPV6, _socket.IPV6_V6ONLY)
         listener = _socket.socket(_socket.AF_INET6 if is_only_v6 else _socket.AF_INET)
         listener.settimeout(_ACCEPT_TIMEOUT_SECONDS)
         listener.bind(("::1" if is_only_v6 else "127.0.0.1", 0))
         listener.listen(8)
-        host = "::1" if is_only_v6 else "::ffff:127.0.0.1" if is_v6 else "127.0.0.1"
+        if is_only_v6:
+            host = "::1"
+        elif is_v6:
+            host = "::ffff:127.0.0.1"
+        else:
+            host = "127.0.0.1"
         error = 0
         try:
-            address = _address(agents.family, host, listener.getsockname()[1])
+            address = _address(agent_socket.family, host, listener.getsockname()[1])
             call("connect", descriptor, address, len(address))
         except BlockingIOError as waiting:
             if (error := waiting.errno or 0) != errno.EINPROGRESS:
@@ -112,23 +130,22 @@ def _connect_to_a_new_socket(descriptor: int) -> tuple[int, int | None]:
         while True:
             other_end, peer = listener._accept()  # type: ignore[attr-defined]  # noqa: SLF001
             # For this moment any program can connect, so the peer must be the agent's socket.
-            own = agents.getsockname()
+            own = agent_socket.getsockname()
             if (peer[0], peer[1]) == (own[0].removeprefix("::ffff:"), own[1]):
                 return error, other_end
             _socket.close(other_end)
     except OSError as failure:
         return failure.errno or errno.ETIMEDOUT, None
     finally:
-        agents.detach()
+        agent_socket.detach()
         if listener is not None:
             listener.close()
 
 
 def _address(family: int, host: str, port: int) -> bytes:
+    """Return the bytes of a `sockaddr_in` or `sockaddr_in6`."""
     start = family.to_bytes(2, "little") + port.to_bytes(2, "big")
     packed = _socket.inet_pton(family, host)
-    return (
-        start + packed + bytes(8)
-        if family == _socket.AF_INET
-        else start + bytes(4) + packed + bytes(4)
-    )
+    if family == _socket.AF_INET:
+        return start + packed + bytes(8)
+    return start + bytes(4) + packed + bytes(4)

@@ -1,4 +1,7 @@
-"""Serve one filter's questions. A process can have only one listener, so forks share it."""
+"""Receive the system calls that one seccomp filter passes to the supervisor, and answer them.
+
+A process can have only one listener, so a template and all its sandboxes share one.
+"""
 
 from __future__ import annotations
 
@@ -27,19 +30,20 @@ _MAX_ANCESTORS = 10_000
 
 
 class Listener:
-    """It closes itself when the last process under its filter has gone.
+    """Serves one seccomp listener, and closes it when the last process under its filter has gone.
 
-    `first` is the process that was launched, and `writable` the folder that it may write.
+    `launched_pid` is the process that installed the filter, and `writable` is the folder that this
+    process may write.
     """
 
     def __init__(
-        self, warden: Warden, fd: int, confinement: Confinement, first: int, writable: str
+        self, warden: Warden, fd: int, confinement: Confinement, launched_pid: int, writable: str
     ) -> None:
         self._warden = warden
         self._fd = fd
         self._view = confinement.view
         self._denials = confinement.denials
-        self._first = first
+        self._launched_pid = launched_pid
         self._writable = writable
         self._sockets = SocketCalls(warden, confinement, self._answer_late)
         self._names = {number: name for name, number in numbers().items()}
@@ -61,83 +65,91 @@ class Listener:
             self._sockets.close()
 
     def _serve(self, caller: Caller) -> None:
+        """Answer a call at once if possible, or else prepare its files and then decide it."""
         name = self._names[caller.number]
         if name == "rt_sigaction":
             with suppress(OSError):
                 child_signals.restart_calls(caller)
             caller.answer(go_ahead=True)
             return
-        uses, unreadable = [], 0
+        uses, read_error = [], 0
         try:
             uses = uses_in(caller, name)
         except OSError as error:
-            unreadable = error.errno or errno.EFAULT
+            read_error = error.errno or errno.EFAULT
         if name in PATH_CALLS and self._is_plain_read(uses):
             caller.answer(go_ahead=True)
             return
-        is_head = caller.thread in self._warden.heads or caller.thread == self._first
-        head = caller.thread if is_head else self._head_of(caller.pid)
-        if not head:
-            caller.answer(errno.EPERM)  # A stray, whose conversation is over.
+        is_root_process = (
+            caller.thread in self._warden.sandboxes_by_pid or caller.thread == self._launched_pid
+        )
+        root_pid = caller.thread if is_root_process else self._root_pid_of(caller.pid)
+        if not root_pid:
+            caller.answer(errno.EPERM)  # The caller is an orphan, whose conversation is over.
             return
-        cell = self._warden.heads.get(head)
-        if unreadable and cell and cell.workdir and cell.workdir.lazy:
-            caller.answer(unreadable)  # Going ahead could show it a placeholder.
+        sandbox = self._warden.sandboxes_by_pid.get(root_pid)
+        if read_error and sandbox and sandbox.workdir and sandbox.workdir.lazy:
+            caller.answer(read_error)  # Going ahead could show the caller a placeholder.
             return
-        call = PathCall(caller, uses, cell)
+        call = PathCall(caller, uses, sandbox)
         try:
             call.prepare(quick=True)
         except TooSlow:
             self._warden.loop.in_thread(
-                lambda: call.prepare(quick=False), lambda _: self._decide(caller, name, head, call)
+                lambda: call.prepare(quick=False),
+                lambda _: self._decide(caller, name, root_pid, call),
             )
         else:
-            self._decide(caller, name, head, call)
+            self._decide(caller, name, root_pid, call)
 
     def _is_plain_read(self, uses: list[PathUse]) -> bool:
         if self._denials is None or self._view.recipe.trace_reads or len(uses) != 1:
             return False
         return self._denials.is_plain_read(uses[0])
 
-    def _decide(self, caller: Caller, name: str, head: int, call: PathCall) -> None:
+    def _decide(self, caller: Caller, name: str, root_pid: int, call: PathCall) -> None:
+        """Report a prepared call's denials, and answer the call."""
         if call.is_answered or self._fd < 0:
             return
         # The host must hear of a denial before the agent can go on, and answer its turn.
-        self._report_denials(head, call.uses)
+        self._report_denials(root_pid, call.uses)
         try:
             if call.error:
                 caller.answer(call.error)
             elif name in metadata.LAYOUTS:
-                metadata.change(caller, name, lambda file: self._may_write(head, file))
+                metadata.change(caller, name, lambda file: self._may_write(root_pid, file))
                 caller.answer()
             elif name in PATH_CALLS:
                 caller.answer(go_ahead=True)
             elif name in ("socket", "connect", "listen"):
-                self._sockets.serve(caller, name, head, lambda file: self._owns(head, file))
+                self._sockets.serve(caller, name, root_pid, lambda file: self._owns(root_pid, file))
             else:
-                targets.check(caller, name, head, self._head_of)
+                targets.check(caller, name, root_pid, self._root_pid_of)
                 caller.answer(go_ahead=True)
         except OSError as error:
             caller.answer(error.errno or errno.EPERM)
 
-    def _report_denials(self, head: int, uses: list[PathUse]) -> None:
-        cell = self._warden.heads.get(head)
-        if cell is not None and cell.has_namespace:
+    def _report_denials(self, root_pid: int, uses: list[PathUse]) -> None:
+        sandbox = self._warden.sandboxes_by_pid.get(root_pid)
+        if sandbox is not None and sandbox.has_namespace:
             uses = [use for use in uses if not is_within(use.path, "/dev/shm")]
         if self._denials is not None and uses:
-            own, workdir = (cell.scratch, cell.workdir) if cell else (self._writable, None)
-            for denial in self._denials.find(uses, own, workdir):
-                self._warden.on_denial(head, denial)
+            scratch, workdir = (
+                (sandbox.scratch, sandbox.workdir) if sandbox else (self._writable, None)
+            )
+            for denial in self._denials.find(uses, scratch, workdir):
+                self._warden.on_denial(root_pid, denial)
 
     def _answer_late(self, caller: Caller, error: int) -> None:
+        """Answer a call that has had to wait, unless the listener has closed meanwhile."""
         if self._fd >= 0:
             caller.answer(error)
 
-    def _head_of(self, pid: int) -> int:
-        """The conversation's first process, or else the template's. 0 for any other process."""
+    def _root_pid_of(self, pid: int) -> int:
+        """Return the root process of the sandbox or template that a process is in, or else 0."""
         ancestor = pid
         for _ in range(_MAX_ANCESTORS):
-            if ancestor in self._warden.heads or ancestor == self._first:
+            if ancestor in self._warden.sandboxes_by_pid or ancestor == self._launched_pid:
                 return ancestor
             parent = processes.parent_of(ancestor)
             if ancestor <= 1 or (not parent and ancestor == pid):
@@ -146,17 +158,18 @@ class Listener:
             ancestor = parent or pid
         return 0
 
-    def _owns(self, head: int, file: int) -> bool:
-        cell = self._warden.heads.get(head)
+    def _owns(self, root_pid: int, file: int) -> bool:
+        """Return whether an open file is in the scratch folder of this sandbox or template."""
+        sandbox = self._warden.sandboxes_by_pid.get(root_pid)
         path = os.readlink(f"/proc/self/fd/{file}")
-        if cell is not None and cell.has_namespace and is_within(path, "/dev/shm"):
+        if sandbox is not None and sandbox.has_namespace and is_within(path, "/dev/shm"):
             # The machine's own /dev/shm goes by the same name.
             with suppress(OSError):
-                own = os.lstat(cell.scratch + path.removeprefix("/dev"))
-                return os.path.samestat(own, os.fstat(file))
-        return is_within(path, self._writable if cell is None else cell.scratch)
+                scratch = os.lstat(sandbox.scratch + path.removeprefix("/dev"))
+                return os.path.samestat(scratch, os.fstat(file))
+        return is_within(path, self._writable if sandbox is None else sandbox.scratch)
 
-    def _may_write(self, head: int, file: int) -> bool:
-        nameless = os.fstat(file).st_nlink == 0
+    def _may_write(self, root_pid: int, file: int) -> bool:
+        is_unlinked = os.fstat(file).st_nlink == 0
         path = os.readlink(f"/proc/self/fd/{file}")
-        return nameless or self._owns(head, file) or self._view.is_writable(path)
+        return is_unlinked or self._owns(root_pid, file) or self._view.is_writable(path)

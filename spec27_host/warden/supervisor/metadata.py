@@ -1,4 +1,4 @@
-"""chmod, chown, utimensat and truncate: only on files that the agent may write."""
+"""Allow chmod, chown, utimensat and truncate only on files that the agent may write."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from spec27_host.warden.supervisor.caller import AT_FDCWD, Caller, signed
 
 _NO_FOLLOW = 0x100
 
-# Each call's arguments: a descriptor, a path, flags, and the values to set.
+# Each call's arguments, in order: d is a descriptor, p a path, v a value to set, and f flags.
 LAYOUTS = {
     "chmod": "pv",
     "fchmod": "dv",
@@ -28,7 +28,10 @@ LAYOUTS = {
 
 
 def change(caller: Caller, name: str, may_write: Callable[[int], bool]) -> None:
-    """Raises OSError with what the caller is to be told."""
+    """Make the call on the caller's behalf, or raise the OSError that the caller is to get.
+
+    A change of owner succeeds only if it changes nothing.
+    """
     parts = list(zip(LAYOUTS[name], caller.arguments, strict=False))
     given = dict(parts)
     values = [value for kind, value in parts if kind == "v"]
@@ -39,7 +42,7 @@ def change(caller: Caller, name: str, may_write: Callable[[int], bool]) -> None:
     file = caller.locate(signed(given.get("d", AT_FDCWD)), path, follow=follow)
     try:
         status = os.fstat(file)
-        # The warden may be root, and must lend the agent none of that.
+        # The warden may be root, and must not use that power for the agent.
         if not may_write(file) or status.st_uid != os.geteuid():
             raise OSError(errno.EPERM, "")
         times = caller.memory(values[0], 32) if name == "utimensat" and values[0] else None
@@ -51,9 +54,9 @@ def change(caller: Caller, name: str, may_write: Callable[[int], bool]) -> None:
             call("utimensat", AT_FDCWD, os.fsencode(target), times, 0)
         elif name == "truncate":
             os.truncate(target, min(values[0], 2**63 - 1))
-        elif any(
-            signed(new) not in (-1, old) for new, old in zip(values, status[4:6], strict=True)
-        ):
-            raise OSError(errno.EPERM, "")
+        else:
+            for new, old in zip(values, (status.st_uid, status.st_gid), strict=True):
+                if signed(new) not in (-1, old):
+                    raise OSError(errno.EPERM, "")
     finally:
         os.close(file)

@@ -1,4 +1,4 @@
-"""Look at a call that names a path: prepare the private copy for it, and note any denial."""
+"""Prepare the private copy for a system call that names a path."""
 
 from __future__ import annotations
 
@@ -13,26 +13,33 @@ from spec27_host.warden.supervisor.paths import PathUse
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from spec27_host.warden.cell import Cell
+    from spec27_host.warden.sandbox import Sandbox
     from spec27_host.warden.workdir.lazy_copy import LazyCopy
 
-# The kernel finds these out for itself when the call goes ahead.
+# The kernel reports these errors itself when the call goes ahead.
 _BAD_PATH = (errno.ENOENT, errno.ENOTDIR, errno.EACCES, errno.ENAMETOOLONG, errno.EINVAL)
 
 
 class PathCall:
-    def __init__(self, caller: Caller, uses: list[PathUse], cell: Cell | None) -> None:
-        """`cell` is None for a template's call."""
+    """One stopped call, and the work that the private copy needs before the call goes ahead.
+
+    `sandbox` is None for a template's call.
+    """
+
+    def __init__(self, caller: Caller, uses: list[PathUse], sandbox: Sandbox | None) -> None:
         self.uses = uses
         self.error = 0
-        """What the call must fail with, because the copy that it needs could not be made."""
+        """The error number to fail the call with, if a file that it needs could not be made."""
         self.is_answered = False
         self._caller = caller
-        self._cell = cell
-        self._workdir = cell.workdir if cell else None
+        self._cell = sandbox
+        self._workdir = sandbox.workdir if sandbox else None
 
     def prepare(self, *, quick: bool) -> None:
-        """With `quick`, raises TooSlow if it must be called again in a thread."""
+        """Resolve the call's paths, and create or fill the files that it needs.
+
+        With `quick`, raises TooSlow if the work must be done again in a thread.
+        """
         lazy = self._workdir.lazy if self._workdir else None
         try:
             with lazy.working(quick=quick) if lazy else nullcontext():
@@ -68,26 +75,29 @@ class PathCall:
                 lazy.make_all_entries(use.path, status)
         elif use.purpose in (REMOVE, REPLACE) or use.flags & os.O_TRUNC:
             lazy.expect_discard(use.path, status)
-        elif use.purpose in (OPEN, CHANGE, RUN) and not self._lend_original(use, status, lazy):
+        elif use.purpose in (OPEN, CHANGE, RUN) and not self._answer_with_original(
+            use, status, lazy
+        ):
             lazy.fill(use.path, status)
 
     def _complete_what_leaves(self, lazy: LazyCopy) -> None:
-        """A rename or link into a folder that it may write takes files out of the copy."""
+        """Fill the files that a rename or a link takes out of the copy, to a writable folder."""
         assert self._workdir is not None
         inside = [use for use in self.uses if is_within(use.path, self._workdir.scratch)]
         if len(inside) == 1 and inside[0].status is not None:
             lazy.fill_tree(inside[0].path)
 
-    def _lend_original(self, use: PathUse, status: os.stat_result, lazy: LazyCopy) -> bool:
-        """Answer a read of a large file with its original, so that a model is not copied.
+    def _answer_with_original(self, use: PathUse, status: os.stat_result, lazy: LazyCopy) -> bool:
+        """Answer a read of a large file with its original, and return whether that was done.
 
-        Only for the agent's own process: `cp` and `tar` refuse a file that is not the one they saw.
+        This saves copying a file such as a model's weights. It is only for the agent's own process,
+        since `cp` and `tar` refuse a file that differs from the one that they looked up.
         """
         is_agent = self._cell is not None and self._caller.pid == self._cell.pid
         is_plain = use.only_reads and not use.flags & (os.O_DIRECTORY | os.O_PATH)
         original = lazy.open_large_original(status) if is_agent and is_plain else None
         if original is not None:
-            with suppress(OSError):  # Linux has had the means only since 5.9.
+            with suppress(OSError):  # This needs Linux 5.9.
                 self._caller.answer_with(original, close_on_exec=bool(use.flags & os.O_CLOEXEC))
                 self.is_answered = True
             os.close(original)

@@ -1,7 +1,7 @@
-"""Find out which files a system call names, as the caller's kernel will.
+"""Find out which files a system call names, in the way that the kernel will.
 
-Another thread can change a path after the warden has read it. So what is learned here only
-prepares files and explains refusals. Landlock decides.
+Another thread can change a path after the warden has read it. So what is learned here is used only
+to prepare files and to explain denials. Landlock decides the call.
 """
 
 from __future__ import annotations
@@ -26,14 +26,15 @@ class PathUse:
     def __init__(self, purpose: str, folder: int, given: str, flags: int = 0) -> None:
         self.purpose = purpose
         self.given = given
+        """The path as the caller wrote it."""
         self.flags = flags
         self._folder = folder
         self.path = ""
-        """Absolute, and with no links in the part that exists."""
+        """The absolute path, with no links in the part that exists."""
         self.status: os.stat_result | None = None
-        """None if nothing is there."""
+        """The status of the file at `path`, or None if nothing is there."""
         self.has_parent = False
-        """Whether the folder that holds it, or would hold it, exists."""
+        """Whether the folder that holds the file, or would hold it, exists."""
 
     @property
     def is_folder(self) -> bool:
@@ -54,7 +55,10 @@ class PathUse:
         return self.purpose in (LOOK, CHANGE, RUN)
 
     def resolve(self, caller: Caller, root: str, before_lookup: BeforeLookup | None) -> None:
-        """`root` is put before each path, to see it in the caller's mount namespace."""
+        """Follow the path a part at a time, and set `path`, `status` and `has_parent`.
+
+        `root` is put before each path, to see it in the caller's mount namespace.
+        """
         current = "" if self.given.startswith("/") else caller.folder_path(self._folder).rstrip("/")
         remaining = self.given.split("/")[::-1]
         status = os.lstat(root + (current or "/"))
@@ -90,7 +94,7 @@ class PathUse:
 
 
 def uses_in(caller: Caller, name: str) -> list[PathUse]:
-    """The paths that a call names. Raises OSError if they cannot be read."""
+    """Return the paths that a call names. Raises OSError if they cannot be read."""
     if name in ("fchmod", "fchown"):
         return [PathUse(CHANGE, signed(caller.arguments[0]), "")]
     uses = []

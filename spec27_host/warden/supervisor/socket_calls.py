@@ -20,14 +20,18 @@ if TYPE_CHECKING:
     from spec27_host.warden.main import Warden
     from spec27_host.warden.policy.confinement import Confinement
 
-_MAX_MADE = 512
+_MAX_UNUSED_SOCKETS = 512
 
 
 class SocketCalls:
+    """Decides the socket calls of all the processes under one filter.
+
+    `answer` ends a call that has had to wait.
+    """
+
     def __init__(
         self, warden: Warden, confinement: Confinement, answer: Callable[[Caller, int], object]
     ) -> None:
-        """`answer` ends a call that has had to wait."""
         self._warden = warden
         self._answer = answer
         recipe, machine = confinement.recipe, confinement.machine
@@ -38,67 +42,81 @@ class SocketCalls:
         is_left_to_landlock = (
             recipe.open_network and machine.landlock >= landlock.GUARDS_UNIX_SOCKETS
         )
-        self._makes_connections = self._diverts or (machine.connects and not is_left_to_landlock)
+        self._makes_connections = self._diverts or (
+            machine.can_take_sockets and not is_left_to_landlock
+        )
         self._made: dict[int, int] = {}
         """By inode, the sockets that the warden made for the agent and that are not yet in use."""
 
-    def serve(self, caller: Caller, name: str, head: int, owns: Callable[[int], bool]) -> None:
-        """`owns` says whether a file is the conversation's. Raises OSError to fail the call."""
+    def serve(self, caller: Caller, name: str, root_pid: int, owns: Callable[[int], bool]) -> None:
+        """Answer a call, now or later, or raise the OSError that the call is to fail with.
+
+        `owns` says whether an open file is the conversation's.
+        """
         if name == "socket":
-            self._serve_socket(caller, head)
+            self._serve_socket(caller, root_pid)
             return
         if name == "listen" and self._diverts and self._hosts is None:
-            self._listen(caller, head)
+            self._listen(caller, root_pid)
             return
         if not self._is_confined and not _is_internet(address_in(caller)):
             caller.answer(go_ahead=True)
             return
         if name == "connect":
             with suppress(OSError):  # The call fails by itself.
-                self._report_unix_socket(caller, head, owns)
+                self._report_unix_socket(caller, root_pid, owns)
         if not self._makes_connections:
             caller.answer(go_ahead=True)
             return
-        work = SocketCall(caller, name, self._take(caller), self._hosts, owns)
-        if self._diverts and work.destination is not None:
-            self._divert(caller, head, work)
+        socket_call = SocketCall(caller, name, self._take(caller), self._hosts, owns)
+        if self._diverts and socket_call.destination is not None:
+            self._divert(caller, root_pid, socket_call)
         else:
             # Even a non-blocking socket can be made blocking by the time that we use it.
-            self._warden.loop.in_thread(work.run, lambda end: self._finish(caller, head, end))
+            self._warden.loop.in_thread(
+                socket_call.run, lambda end: self._finish(caller, root_pid, end)
+            )
 
-    def _listen(self, caller: Caller, head: int) -> None:
-        """The gateway must know a server of the agent's own from a real service."""
+    def _listen(self, caller: Caller, root_pid: int) -> None:
+        """Listen on the agent's socket, and note its address.
+
+        The gateway must be able to tell a server of the agent's own from a real service.
+        """
         if not self._can_take and self._inode_in(caller) not in self._made:
-            caller.answer(go_ahead=True)  # The warden made every TCP socket, so this is none.
+            caller.answer(go_ahead=True)  # The warden made every TCP socket, so this is not TCP.
             return
         server = _socket.socket(fileno=self._take(caller))
         try:
             caller.confirm()
             server.listen(signed(caller.arguments[1]))
-            place, cell = server.getsockname(), self._warden.heads.get(head)
+            place, sandbox = server.getsockname(), self._warden.sandboxes_by_pid.get(root_pid)
         finally:
             server.close()
-        if isinstance(place, tuple) and cell is not None and cell.diverter is not None:
-            cell.diverter.listening.append((canonical(place[0]), place[1]))
+        if isinstance(place, tuple) and sandbox is not None and sandbox.diverter is not None:
+            sandbox.diverter.listening.append((canonical(place[0]), place[1]))
         caller.answer()
 
     def _inode_in(self, caller: Caller) -> int:
+        """Return the inode of the socket that is the call's first argument."""
         return os.stat(f"/proc/{caller.thread}/fd/{signed(caller.arguments[0])}").st_ino
 
-    def _serve_socket(self, caller: Caller, head: int) -> None:
-        """Only where the warden cannot take hold of a socket that the agent has made."""
+    def _serve_socket(self, caller: Caller, root_pid: int) -> None:
+        """Make a TCP socket for an observed agent, or refuse one to any other agent.
+
+        The filter passes on this call only where the warden cannot take the agent's own sockets.
+        """
         if not self._diverts:
-            self._finish(caller, head, (errno.EACCES, ("connect", "", "network")))
+            self._finish(caller, root_pid, (errno.EACCES, ("connect", "", "network")))
             return
         family, kind = map(signed, caller.arguments[:2])
         made = _socket.socket(family, _socket.SOCK_STREAM | kind & os.O_NONBLOCK).detach()
         self._made[os.fstat(made).st_ino] = made
-        if len(self._made) > _MAX_MADE:
+        if len(self._made) > _MAX_UNUSED_SOCKETS:
             os.close(self._made.pop(next(iter(self._made))))
         caller.answer_with(made, close_on_exec=bool(kind & os.O_CLOEXEC))
 
     def _take(self, caller: Caller) -> int:
-        """The socket that a call is about, for the warden to use and close."""
+        """Return the socket that a call is about, for the warden to use and close."""
         number = signed(caller.arguments[0])
         if self._can_take:
             return take_descriptor(caller.pid, number)
@@ -107,17 +125,24 @@ class SocketCalls:
             raise OSError(errno.EISCONN if is_repeated else errno.EACCES, "")
         return self._made.pop(inode)
 
-    def _divert(self, caller: Caller, head: int, work: SocketCall) -> None:
-        cell, template = self._warden.heads.get(head), self._warden.templates.get(head)
-        if cell is not None and cell.diverter is not None and not work.is_connected():
-            cell.diverter.divert(work, lambda error: self._answer(caller, error))
+    def _divert(self, caller: Caller, root_pid: int, socket_call: SocketCall) -> None:
+        """Pass a connection to the gateway. A template that connects is unfit to be forked."""
+        sandbox, template = (
+            self._warden.sandboxes_by_pid.get(root_pid),
+            self._warden.templates.get(root_pid),
+        )
+        if sandbox is not None and sandbox.diverter is not None and not socket_call.is_connected():
+            sandbox.diverter.divert(socket_call, lambda error: self._answer(caller, error))
             return
-        work.close()
+        socket_call.close()
         if template is not None:
-            template.nursery.on_spoiled(template, "uses the network, which must be observed")
-        raise OSError(errno.EISCONN if cell else errno.ENETUNREACH, "")
+            template.pool.on_preload_failure(template, "uses the network, which must be observed")
+        raise OSError(errno.EISCONN if sandbox else errno.ENETUNREACH, "")
 
-    def _report_unix_socket(self, caller: Caller, head: int, owns: Callable[[int], bool]) -> None:
+    def _report_unix_socket(
+        self, caller: Caller, root_pid: int, owns: Callable[[int], bool]
+    ) -> None:
+        """Report a denial if the call connects to a Unix socket that the agent may not use."""
         if (path := unix_path(address_in(caller))) is None:
             return
         file = caller.locate(AT_FDCWD, path)
@@ -125,14 +150,14 @@ class SocketCalls:
             real = os.readlink(f"/proc/self/fd/{file}")
             is_refused = not owns(file) or (self._diverts and not self._can_take)
             if is_refused and not is_routine(real):
-                self._warden.on_denial(head, ("connect", real, "socket"))
+                self._warden.on_denial(root_pid, ("connect", real, "socket"))
         finally:
             os.close(file)
 
-    def _finish(self, caller: Caller, head: int, outcome: Outcome) -> None:
+    def _finish(self, caller: Caller, root_pid: int, outcome: Outcome) -> None:
         error, denial = outcome
         if denial is not None:
-            self._warden.on_denial(head, denial)
+            self._warden.on_denial(root_pid, denial)
         self._answer(caller, error)
 
     def close(self) -> None:

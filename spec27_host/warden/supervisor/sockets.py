@@ -1,4 +1,7 @@
-"""connect and listen. Judging the call itself holds for every client, with no proxy to ignore."""
+"""Check a call of `connect` or `listen`, and make it on the agent's behalf.
+
+Checking the system call itself covers every client, including those that would ignore a proxy.
+"""
 
 from __future__ import annotations
 
@@ -15,29 +18,33 @@ from spec27_host.warden.supervisor.caller import AT_FDCWD, Caller, signed
 from spec27_host.warden.supervisor.denials import Denial
 
 _ADDRESS_BYTES = {_socket.AF_INET: slice(4, 8), _socket.AF_INET6: slice(8, 24)}
-_MAX_ADDRESS = 128
+_MAX_ADDRESS_BYTES = 128
 
 Outcome = tuple[int, Denial | None]
 """An error number or 0, and what was denied if the error is the sandbox's doing."""
 
 
 def unix_path(address: bytes) -> str | None:
-    """The path in a Unix socket's address, or None if the address holds none."""
+    """Return the path in a Unix socket's address, or None if the address holds none."""
     if len(address) < 3 or struct.unpack_from("H", address)[0] != _socket.AF_UNIX:
         return None
     return os.fsdecode(address[2:].partition(b"\0")[0]) or None
 
 
 def address_in(caller: Caller) -> bytes:
-    """The address that a call of `connect` names."""
+    """Return the address that a call of `connect` names."""
     size = signed(caller.arguments[2])
-    if not 2 <= size <= _MAX_ADDRESS:
+    if not 2 <= size <= _MAX_ADDRESS_BYTES:
         raise OSError(errno.EINVAL, "")
     return caller.memory(caller.arguments[1], size)
 
 
 class SocketCall:
-    """Owns the warden's copy of the caller's `socket`, until `run` or `close` has been called."""
+    """One call of `connect` or `listen`, with its arguments copied from the caller.
+
+    It owns the warden's copy of the caller's `socket`, until `run` or `close` has been called.
+    `is_own` says whether an open file is the conversation's.
+    """
 
     def __init__(
         self,
@@ -49,6 +56,7 @@ class SocketCall:
     ) -> None:
         self._hosts = hosts
         self._backlog = signed(caller.arguments[1]) if name == "listen" else None
+        """None for a call of `connect`."""
         self._address = b""
         self.destination: tuple[str, int] | None = None
         self.socket = socket
@@ -80,7 +88,10 @@ class SocketCall:
             raise OSError(errno.EAFNOSUPPORT, "")
 
     def run(self) -> Outcome:
-        """May block, on a look-up or on the connection itself."""
+        """Make the call if it is allowed, and return its outcome.
+
+        This may block, on a name look-up or on the connection itself.
+        """
         try:
             if self._backlog is not None:
                 if self._domain != _socket.AF_UNIX:

@@ -1,4 +1,4 @@
-"""Calls that name another process: only one of the same conversation."""
+"""Decide the calls that name another process, which must be in the caller's own sandbox."""
 
 from __future__ import annotations
 
@@ -9,21 +9,26 @@ from collections.abc import Callable
 from spec27_host.warden import processes
 from spec27_host.warden.supervisor.caller import Caller, signed
 
+# Which argument is the target, in the calls where it is not the first.
 _POSITION = {"setpriority": 1, "ioprio_set": 1, "fcntl": 2}
 
 
-def check(caller: Caller, name: str, head: int, head_of: Callable[[int], int]) -> None:
-    """Raises OSError unless the call may go ahead."""
+def check(caller: Caller, name: str, root_pid: int, root_pid_of: Callable[[int], int]) -> None:
+    """Raise OSError unless the call's target is in the process tree of `root_pid`.
+
+    A positive target is a process or thread, -1 is every process, and any other negative target is
+    a process group.
+    """
     target = signed(caller.arguments[_POSITION.get(name, 0)])
     if target == 0:
-        return  # Its own group, which no process outside its session can join.
+        return  # The caller's own group, which no process outside its session can join.
     if target > 0:
         if not (pid := processes.process_of(target)):
             raise OSError(errno.ESRCH, "")
-        if head_of(pid) == head:
+        if root_pid_of(pid) == root_pid:
             return
     elif target != -1:
-        groups = [processes.stat(member)[2:3] for member in processes.family_of(head)]
+        groups = [processes.stat(member)[2:3] for member in processes.process_tree(root_pid)]
         if [b"%d" % -target] in groups:
             return
         os.killpg(-target, 0)  # Sends nothing, and raises if there is no such group.

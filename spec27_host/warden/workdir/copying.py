@@ -1,4 +1,7 @@
-"""Copy one of the agent's files. The warden may be root, and must lend the agent none of that."""
+"""Copy one of the agent's files.
+
+The warden may be root, and must not copy a file that the agent could not read itself.
+"""
 
 from __future__ import annotations
 
@@ -9,7 +12,7 @@ from collections.abc import Callable, Iterator
 
 from spec27_host.warden.processes import open_exactly
 
-_CHUNK = 8 * 2**20
+_CHUNK_BYTES = 8 * 2**20
 
 
 def open_original(path: str) -> int:
@@ -23,7 +26,7 @@ def open_original(path: str) -> int:
 
 
 def may_read(status: os.stat_result) -> bool:
-    """Whether a process of this user with no capabilities may read a file, or use a folder."""
+    """Return whether this user, with no capabilities, may read a file or use a folder."""
     if os.geteuid() != 0:
         return True  # The kernel has held the warden to the same rules.
     if status.st_uid == 0:
@@ -37,7 +40,10 @@ def may_read(status: os.stat_result) -> bool:
 
 
 def mode_for_copy(status: os.stat_result) -> int:
-    """The original's permissions. The agent owns the copy, and may read what it could before."""
+    """Return the permissions for a copy: the original's, and readable if the original was.
+
+    The agent owns the copy, even where it could read the original only as group or other.
+    """
     readable = 0 if status.st_uid == os.geteuid() else stat.S_IRUSR
     return status.st_mode & 0o777 | readable
 
@@ -47,18 +53,18 @@ def keep_times(descriptor: int, original: os.stat_result) -> None:
 
 
 def copy_contents(source: int, target: int, size: int, go_on: Callable[[], bool]) -> None:
-    """Copy `size` bytes into a file that is all holes, for as long as `go_on` says so."""
+    """Copy `size` bytes into a file that is all holes. Raise OSError once `go_on` returns False."""
     for start, end in _data_ranges(source, size):
         while start < end:
             if not go_on():
                 raise OSError(errno.ECANCELED, "the conversation has ended")
-            if not (copied := _copy_range(source, target, start, min(_CHUNK, end - start))):
+            if not (copied := _copy_range(source, target, start, min(_CHUNK_BYTES, end - start))):
                 return  # The original has just been shortened.
             start += copied
 
 
 def _data_ranges(source: int, size: int) -> Iterator[tuple[int, int]]:
-    """A sparse file's holes stay holes."""
+    """Yield the start and end of each range that holds data, so that holes stay holes."""
     end = 0
     while end < size:
         try:

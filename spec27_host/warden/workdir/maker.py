@@ -1,14 +1,14 @@
 """Choose how an agent's private copies are made, and make one for each conversation.
 
-| Kind      | When                                                       | Large files     |
-|-----------|------------------------------------------------------------|-----------------|
-| mirror    | The folder is tiny, so that all of it can be copied        | There are none  |
-| overlay   | Otherwise, with namespaces                                 | Copied on write |
-| lazy copy | Otherwise, with a supervisor                               | Copied on open  |
-| mirror    | Otherwise: no confinement, or the whole folder is writable | Links           |
+| Kind       | When                                                       | Large files     |
+|------------|------------------------------------------------------------|-----------------|
+| eager copy | The folder is tiny, so that all of it can be copied        | There are none  |
+| overlay    | Otherwise, with namespaces                                 | Copied on write |
+| lazy copy  | Otherwise, with a supervisor                               | Copied on open  |
+| eager copy | Otherwise: no confinement, or the whole folder is writable | Links           |
 
-If the agent may read a folder around its own, that folder is copied, lazily. Links to its entries
-would not do, since `os.walk` and `rglob` do not follow links.
+If the agent may read a folder that encloses its own, the enclosing folder is copied, lazily. Links
+to its entries would not do, since `os.walk` and `rglob` do not follow links.
 """
 
 from __future__ import annotations
@@ -20,65 +20,76 @@ from spec27._link import close_all
 from spec27_host.warden import scratch
 from spec27_host.warden.policy.paths import FLAT, TREE, is_within, stamp
 from spec27_host.warden.policy.view import View
+from spec27_host.warden.workdir.eager_copy import EagerCopy, is_tiny
+from spec27_host.warden.workdir.folder_scan import FolderScan
 from spec27_host.warden.workdir.lazy_copy import LazyCopy
-from spec27_host.warden.workdir.mirror import Mirror, is_tiny
-from spec27_host.warden.workdir.surroundings import Surroundings
-from spec27_host.warden.workdir.survey import Survey
+from spec27_host.warden.workdir.parent_folders import ParentFolders
 from spec27_host.warden.workdir.workdir import Workdir
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from spec27_host.warden.mounter import Mounter
 
-_MAX_LINKS_AROUND = 500  # Every conversation pays for each.
+_MAX_PARENT_LINKS = 500  # Each link is made again for every conversation.
 
 
 class WorkdirMaker:
+    """Makes the private copies of one agent's folder, all of one kind."""
+
     def __init__(
         self, view: View, code: list[str], mask: str, mounter: Mounter | None, *, supervised: bool
     ) -> None:
-        """`code` is what it may import from elsewhere. `mask` is a free path for a layer."""
+        """Choose the kind of copy, and where in a scratch folder it goes.
+
+        `code` is what the agent may import from outside its folder. `mask` is a free path for the
+        overlay layer that hides files.
+        """
         self._view = view
         self._mask = mask
         self._mask_stamps: dict[str, object] = {}
         self._mounter = mounter
         self._agent_file = stamp(view.recipe.path)
-        survey = self.survey = Survey(view)
-        # An agent that has no reason to climb out of its folder need not pay for the means.
-        climbs = survey.asks_where_it_is or ".." in survey.names or bool(view.granted)
-        granted = [*view.granted, *code] if climbs else []
-        around = [p for p in granted if p != view.folder and is_within(view.folder, p)]
+        scan = self.scan = FolderScan(view)
+        # An agent that has no reason to climb out of its folder needs no parent folders.
+        uses_parents = scan.uses_own_location or ".." in scan.names or bool(view.granted)
+        granted = [*view.granted, *code] if uses_parents else []
+        enclosing = [p for p in granted if p != view.folder and is_within(view.folder, p)]
 
-        # Writes that were allowed must reach the real files, as they do through a mirror's links.
+        # Writes that were allowed must reach the real files, as they do through links.
         is_private = view.recipe.isolation != "process" and not view.is_writable(view.folder)
         self._top = view.folder
-        if around and is_private and supervised and not is_within(mask, min(around)):
-            self._top, survey.largest_file = min(around), None
+        """The folder that is copied: the agent's own, or one that encloses it."""
+        if enclosing and is_private and supervised and not is_within(mask, min(enclosing)):
+            self._top = min(enclosing)  # The outermost of them.
+            scan.largest_file = None  # The scan covered only the agent's own folder.
         is_wider = self._top != view.folder
         self._is_tiny = is_private and not is_wider and is_tiny(view)
         is_large = is_private and not self._is_tiny
         self._overlays = is_large and not is_wider and self._can_overlay()
         self.is_lazy = is_large and not self._overlays and supervised
 
-        self._surroundings = None
-        if climbs and view.folder != "/":
-            surroundings = Surroundings(view, self._top, survey.names, granted)
-            if is_wider or len(surroundings.links) <= _MAX_LINKS_AROUND:
-                self._surroundings = surroundings
-        self.place = TREE + view.folder if self._surroundings else FLAT
+        self._parent_folders = None
+        if uses_parents and view.folder != "/":
+            parent_folders = ParentFolders(view, self._top, scan.names, granted)
+            if is_wider or len(parent_folders.links) <= _MAX_PARENT_LINKS:
+                self._parent_folders = parent_folders
+        self.place = TREE + view.folder if self._parent_folders else FLAT
         """Where the agent's folder is in a scratch folder."""
 
         is_complete = self._is_tiny or self._overlays or self.is_lazy
-        climbs_well = not climbs or (self._surroundings is not None and (is_wider or not around))
+        parents_are_usable = not uses_parents or (
+            self._parent_folders is not None and (is_wider or not enclosing)
+        )
         # Node must load the modules from the copy, which is slower, so it does so only if needed.
-        is_wanted = survey.asks_where_it_is or not view.recipe.is_javascript
-        self.is_named_by_modules = is_complete and climbs_well and is_wanted
+        is_wanted = scan.uses_own_location or not view.recipe.is_javascript
+        self.modules_name_the_copy = is_complete and parents_are_usable and is_wanted
         """Whether `__file__` and `import.meta` are to name the copy."""
 
     def _can_overlay(self) -> bool:
+        """Return whether an overlay works for this folder, by building the mask and trying one."""
         folder = self._view.folder
         # An overlay shows entries as they appear, and other hosts' scratch folders appear here.
-        if self._mounter is None or is_within(self._mask, folder) or self.survey.has_other_owners:
+        if self._mounter is None or is_within(self._mask, folder) or self.scan.has_other_owners:
             return False
         # No file could be renamed from an overlay to a writable folder within it.
         if any(is_within(path, folder) for path in self._view.recipe.allow_write):
@@ -86,13 +97,13 @@ class WorkdirMaker:
         # The system call filter depends on the answer, so it must be known before any launch.
         trial = f"{self._mask}-trial"
         try:
-            self._view.make_mask(self._mask, self.survey.links)
+            self._view.make_mask(self._mask, self.scan.links)
             self._mask_stamps = {folder: stamp(folder) for folder, _, _ in os.walk(self._mask)}
             for path in (trial, f"{trial}/shm", f"{trial}/overlay", f"{trial}/{FLAT}"):
                 os.mkdir(path)
             close_all(self._mounter.build(trial, f"{trial}/{FLAT}", [self._mask, folder]))
         except OSError:
-            return False  # The folder has mounts in it, or its file system objects.
+            return False  # The folder has mounts in it, or its file system refuses overlays.
         finally:
             scratch.remove(trial)
         return True
@@ -100,17 +111,20 @@ class WorkdirMaker:
     def is_stale(self) -> bool:
         if stamp(self._view.recipe.path) != self._agent_file:
             return True
-        # A mask that a cleaner of temporary files has changed would no longer hide the answers.
+        # A mask that a cleaner of temporary files has changed may not hide the answer files.
         if any(stamp(folder) != seen for folder, seen in self._mask_stamps.items()):
             return True
         return self._is_tiny and not is_tiny(self._view)
 
     def make(self, folder: str) -> tuple[Workdir, list[int]]:
-        """Fill the scratch `folder`. Also returns its namespaces, if any, as descriptors."""
+        """Make a private copy in the scratch `folder`.
+
+        Return the copy, and the descriptors of its namespaces if it has any.
+        """
         workdir = Workdir(folder, self.place, self._view.folder)
-        if self._surroundings is not None:
-            self._surroundings.make(f"{folder}/{TREE}")
-            workdir.entries += len(self._surroundings.folders) + len(self._surroundings.links)
+        if self._parent_folders is not None:
+            self._parent_folders.make(f"{folder}/{TREE}")
+            workdir.entries += len(self._parent_folders.folders) + len(self._parent_folders.links)
         inner = self._view.folder.removeprefix(self._top)
         top = workdir.path.removesuffix(inner)
         os.mkdir(top)
@@ -120,7 +134,7 @@ class WorkdirMaker:
         namespace = self._make_namespace(workdir)
         try:
             if not (self.is_lazy or workdir.is_overlay):
-                workdir.mirror = Mirror(self._view, workdir.path, copies_code=self._is_tiny)
+                workdir.eager = EagerCopy(self._view, workdir.path, copies_code=self._is_tiny)
         except OSError:
             close_all(namespace)
             raise
@@ -142,5 +156,5 @@ class WorkdirMaker:
         return []
 
     def close(self) -> None:
-        """Call it once no overlay is left that has the mask as a layer."""
+        """Remove the mask. No overlay may still have it as a layer."""
         scratch.remove(self._mask)

@@ -1,4 +1,4 @@
-"""The folder that holds all of a warden's files. A cleaner of temporary files may remove it."""
+"""The scratch root: the temporary folder that holds all of one warden's files."""
 
 from __future__ import annotations
 
@@ -11,8 +11,11 @@ from contextlib import suppress
 from spec27_host.warden.policy.paths import trust_files
 
 
-class Root:
-    """Raises OSError if the folder cannot be made."""
+class ScratchRoot:
+    """Creates the scratch root, and restores it if a cleaner of temporary files removes it.
+
+    Raises OSError if the folder cannot be made.
+    """
 
     def __init__(self, path: str) -> None:
         self.path = path
@@ -21,7 +24,7 @@ class Root:
         self._make()
 
     def _make(self) -> None:
-        os.makedirs(self.path, 0o700)  # It fails if another user has taken the name.
+        os.makedirs(self.path, 0o700)  # This fails if another user has taken the name.
         if self._lock >= 0:
             os.close(self._lock)
             self._lock = -1
@@ -30,11 +33,11 @@ class Root:
             fcntl.flock(self._lock, fcntl.LOCK_SH | fcntl.LOCK_NB)
 
     def add_certificates(self, name: str, texts: list[bytes]) -> None:
-        """They are written by `repair`."""
+        """Remember the certificates for observed agents. The next `repair` writes their files."""
         self._files.update(zip(trust_files(self.path, name), texts, strict=True))
 
     def repair(self) -> None:
-        """Make again whatever is missing. Raises OSError if that cannot be done."""
+        """Create the folder and the certificate files if they are missing, or raise OSError."""
         try:
             found = os.lstat(self.path)
         except FileNotFoundError:
@@ -44,7 +47,7 @@ class Root:
                 raise OSError(errno.EEXIST, f"something else has taken the place of {self.path}")
         for path, text in self._files.items():
             if not os.path.exists(path):
-                # In two steps, so that a full disk leaves no half of it.
+                # Written and then renamed, so that a full disk leaves no partial file.
                 with open(f"{path}.new", "wb") as file:
                     file.write(text)
                 os.rename(f"{path}.new", path)

@@ -1,4 +1,4 @@
-"""A private copy that is made ahead: copies of the small files, and links to the rest."""
+"""An eager copy: a private copy that is made ahead, of small files and links to the rest."""
 
 from __future__ import annotations
 
@@ -7,34 +7,42 @@ import stat
 from collections import deque
 
 from spec27_host.warden.policy.paths import stamp
-from spec27_host.warden.policy.view import View, holds_no_data
-from spec27_host.warden.usage import ENTRY
+from spec27_host.warden.policy.view import View, is_package_folder
+from spec27_host.warden.usage import ENTRY_BYTES
 from spec27_host.warden.workdir import copying
 
-# Every conversation pays for the mirror, so it is kept small. Past these, entries are links.
+# Every conversation pays for its copy, so the copy is small. Beyond these, entries are links.
 _MAX_ENTRIES = 128
-_MAX_COPY = 256 * 1024
-_MAX_COPIED = 2 * 2**20
-_TINY = 4
+_MAX_FILE_BYTES = 256 * 1024
+_MAX_TOTAL_BYTES = 2 * 2**20
+_MAX_TINY_FILES = 4
 
 
 def is_tiny(view: View) -> bool:
-    """Whether a mirror can be all copies: as exact as an overlay, and cheaper to make."""
+    """Return whether the agent's folder is so small that an eager copy needs no links.
+
+    Such a copy is as exact as an overlay, and cheaper to make.
+    """
     paths = [f"{view.folder}/{name}" for name in view.entries(view.folder) if name != "__pycache__"]
     try:
         found = [os.lstat(path) for path in paths if view.is_visible(path)]
     except OSError:
         return False
-    small = all(stat.S_ISREG(file.st_mode) and file.st_size < _MAX_COPY // 4 for file in found)
-    return small and len(found) <= _TINY
+    small = all(
+        stat.S_ISREG(file.st_mode) and file.st_size < _MAX_FILE_BYTES // 4 for file in found
+    )
+    return small and len(found) <= _MAX_TINY_FILES
 
 
-class Mirror:
-    """Fills the empty folder `copy`. Writes to the small files in it stay there."""
+class EagerCopy:
+    """Fills the empty folder `copy` from the agent's folder.
+
+    Writes to the small files stay in the copy. Without `copies_code`, Python files are links.
+    """
 
     def __init__(self, view: View, copy: str, *, copies_code: bool) -> None:
         self.size = 0
-        """What it adds to the scratch folder, which is not the agent's doing."""
+        """The bytes that the copy adds to the scratch folder, which the agent is not charged."""
         self._view = view
         self._copies_code = copies_code
         self._entries = 0
@@ -51,7 +59,7 @@ class Mirror:
         return any(stamp(path) != seen for path, seen in self._stamps.items())
 
     def _fill(self, source: str, target: str) -> list[tuple[str, str]]:
-        """Returns the folders in it that are still to be filled."""
+        """Fill one folder, and return the source and target of each subfolder still to fill."""
         seen = stamp(source)
         try:
             found = list(os.scandir(source))
@@ -70,7 +78,7 @@ class Mirror:
             if entry.name == "__pycache__" or not is_shown:
                 continue
             self._entries += 1
-            self.size += ENTRY
+            self.size += ENTRY_BYTES
             path = f"{target}/{entry.name}"
             is_folder = entry.is_dir(follow_symlinks=False)
             if is_folder and not is_linked and _is_worth_entering(entry):
@@ -80,6 +88,7 @@ class Mirror:
         return folders
 
     def _copy(self, entry: os.DirEntry[str], path: str) -> bool:
+        """Copy a small regular file, and return whether it was copied."""
         wanted = not entry.name.endswith(".py") or self._copies_code
         if not (wanted and entry.is_file(follow_symlinks=False)) or self._entries > _MAX_ENTRIES:
             return False
@@ -90,10 +99,10 @@ class Mirror:
             return False
         try:
             status = os.fstat(source)
-            room = min(_MAX_COPIED - self._copied, _MAX_COPY)
+            room = min(_MAX_TOTAL_BYTES - self._copied, _MAX_FILE_BYTES)
             if status.st_size > room:
                 return False
-            data = os.read(source, _MAX_COPY)
+            data = os.read(source, _MAX_FILE_BYTES)
         finally:
             os.close(source)
         flags, mode = os.O_WRONLY | os.O_CREAT | os.O_EXCL, copying.mode_for_copy(status)
@@ -109,6 +118,6 @@ class Mirror:
 
 def _is_worth_entering(folder: os.DirEntry[str]) -> bool:
     try:
-        return copying.may_read(folder.stat()) and not holds_no_data(folder.path)
+        return copying.may_read(folder.stat()) and not is_package_folder(folder.path)
     except OSError:
         return False

@@ -2,24 +2,29 @@
 
 The copy of /home/me/bot is placed at SCRATCH/tree/home/me/bot, and the folders above it hold
 links to their real entries. A link grants nothing, since Landlock judges the file that it leads
-to. Its name could tell the agent something, so only entries that it knows of are linked: those
-that its source names, and those that it was allowed.
+to. A link's name could tell the agent something, so only the entries that the agent knows of are
+linked: those that its source names, and those that it was allowed.
 """
 
 from __future__ import annotations
 
 import os
 
-from spec27_host.warden.policy.paths import is_within, scratch_name, stamp
+from spec27_host.warden.policy.paths import is_scratch_root_name, is_within, stamp
 from spec27_host.warden.policy.view import View
 from spec27_host.warden.processes import listing
 
 _NODE_LOOKS_FOR = {"node_modules", "package.json"}
 
 
-class Surroundings:
+class ParentFolders:
+    """The folders above a private copy, and the links to put in them."""
+
     def __init__(self, view: View, top: str, names: set[str], granted: list[str]) -> None:
-        """`top` is the folder that is copied, and `names` are those that the source mentions."""
+        """Choose the links around `top`, the folder that is copied.
+
+        `names` are the file names in the agent's source, and `granted` the paths that it may use.
+        """
         self._top = top
         self._granted = granted
         self._names = names | _NODE_LOOKS_FOR if view.recipe.is_javascript else names
@@ -38,7 +43,7 @@ class Surroundings:
             for name in {*listing(folder), *on_the_way} - {""}:
                 path = os.path.join(folder, name)
                 is_known = is_granted or name in self._names or name in on_the_way
-                if is_known and not is_within(self._top, path) and not scratch_name(name):
+                if is_known and not is_within(self._top, path) and not is_scratch_root_name(name):
                     self.links.append(path)
 
     def is_stale(self) -> bool:
@@ -55,7 +60,7 @@ class Surroundings:
 
 
 def _folders_above(folder: str) -> list[str]:
-    """From / down to the folder's parent."""
+    """Return the folders from / down to this folder's parent."""
     folders = []
     while folder != "/":
         folders.append(folder := os.path.dirname(folder))
@@ -63,7 +68,7 @@ def _folders_above(folder: str) -> list[str]:
 
 
 def _first_step(folder: str, place: str) -> str:
-    """The entry of a folder that leads to a place, or "" if none does."""
+    """Return the name of the entry in `folder` that leads to `place`, or "" if none does."""
     if not is_within(place, folder):
         return ""
     return place[len(folder) :].lstrip("/").partition("/")[0]

@@ -1,0 +1,302 @@
+"""Start one agent's sandboxes: by forking a template where that is safe, or else from nothing."""
+
+from __future__ import annotations
+
+import os
+import time
+from collections import deque
+
+from spec27._link import close_all
+from spec27_host.warden import processes
+from spec27_host.warden.launch import launch
+from spec27_host.warden.policy.confinement import Confinement
+from spec27_host.warden.policy.paths import trust_files
+from spec27_host.warden.policy.promises import Refused
+from spec27_host.warden.recipe import Recipe
+from spec27_host.warden.sandbox import Sandbox
+from spec27_host.warden.supervisor.diverter import Diverter
+from spec27_host.warden.supervisor.listener import Listener
+from spec27_host.warden.template import Template
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from spec27_host.warden.main import Warden
+
+_MIN_LEARNED_MODULES = 5  # Fewer modules do not repay the building of another template.
+_BEFORE_REBUILDING_SECONDS = 0.05
+_MAX_AVOIDED = 8
+_MAX_DISTURBED_STARTS = 4
+# These variables name a file of all trusted certificates. The next ones name a file of extra ones.
+_BUNDLE_VARIABLES = (
+    *("SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "GIT_SSL_CAINFO", "AWS_CA_BUNDLE"),
+    "GRPC_DEFAULT_SSL_ROOTS_FILE_PATH",
+)
+_EXTRA_CERTIFICATE_VARIABLES = ("NODE_EXTRA_CA_CERTS", "SPEC27_GATEWAY_CA")
+
+
+def _can_fork() -> bool:
+    """Return whether sandboxes may be forked from templates on this machine.
+
+    They never are on macOS, whose system libraries crash in a fork. A pidfd is needed too, since a
+    forked sandbox is not the warden's child and could not otherwise be killed safely.
+    """
+    try:
+        os.close(processes.open_pidfd(os.getpid()))
+    except OSError:
+        return False
+    return os.path.isdir("/proc/self/task")
+
+
+_CAN_FORK = _can_fork()
+
+
+class SandboxPool:
+    """Starts the sandboxes of one recipe, and holds its template, its confinement and its spares.
+
+    A *spare* is a sandbox that is started ahead of need. It waits, confined, before any agent code.
+    """
+
+    def __init__(self, warden: Warden, recipe: Recipe) -> None:
+        self.warden = warden
+        self.recipe = recipe
+        if recipe.trust:
+            bundle, extra = trust_files(warden.scratch_root, recipe.trust)
+            recipe.env |= dict.fromkeys(_BUNDLE_VARIABLES, bundle) | dict.fromkeys(
+                _EXTRA_CERTIFICATE_VARIABLES, extra
+            )
+        self.last_used = time.monotonic()
+        self.waiting: deque[Sandbox] = deque()
+        """The sandboxes that have not been started yet, usually for want of a ready template."""
+        self._template: Template | None = None
+        self._confinement: Confinement | None = None
+        self._spares: deque[Sandbox] = deque()
+        self._spares_wanted = 1
+        self.start_over()
+
+    def start_over(self) -> None:
+        """Discard the template, the spares and the confinement. Running conversations carry on."""
+        self._retire()
+        if self._confinement is not None:
+            self._confinement.release()
+            self._confinement = None
+        self._forks = _CAN_FORK and self.recipe.preload and not self.recipe.is_javascript
+        self._disturbed_starts = 0
+        """How many templates in a row were killed, or lost their folder, while importing."""
+        self._avoid: list[str] = []
+        """The packages that a template must not import."""
+        self._learned: list[str] | None = None
+        """The modules that a first conversation imported. None until the host reports them."""
+        self._changed: list[str] = []
+
+    def _retire(self) -> None:
+        """Discard the template and the spares."""
+        self._drop_spares()
+        if self._template is not None:
+            self._template.retire()
+            self._template = None
+
+    def _drop_spares(self) -> None:
+        while self._spares:
+            if not (spare := self._spares.pop()).is_released:
+                self.warden.kill(spare)
+
+    def open(self, request: int) -> None:
+        """Assign a sandbox to a request: a spare that is still valid, or else a new sandbox."""
+        self.last_used = time.monotonic()
+        self._spares_wanted = 1  # From now on, more spares would only compete with conversations.
+        if any(part and part.is_stale() for part in (self._confinement, self._template)):
+            self.start_over()
+        spare = self._spares[0] if self._spares else None
+        if spare and (
+            spare.is_killed or spare.is_released or (spare.workdir and spare.workdir.is_stale())
+        ):
+            self._drop_spares()
+        self.warden.claim(self._spares.popleft() if self._spares else self._new_sandbox(), request)
+        self.start_waiting()
+
+    def prepare(self, count: int) -> None:
+        """Begin to start up to `count` spares. Without a template there is only one."""
+        self._spares_wanted = count if self._forks else 1
+        if not self._spares:
+            self._spares.append(self._new_sandbox())
+            self.start_waiting()
+
+    def prepare_spare(self) -> None:
+        """Start another spare, if there are too few and no sandbox is waiting to start."""
+        if (
+            len(self._spares) < self._spares_wanted
+            and self._confinement is not None
+            and not self.waiting
+        ):
+            self._spares.append(self._new_sandbox())
+            self.start_waiting()
+
+    def _new_sandbox(self) -> Sandbox:
+        self.waiting.append(sandbox := Sandbox(next(self.warden.numbers), self))
+        return sandbox
+
+    def start_waiting(self) -> None:
+        """Start the sandboxes in `waiting`, unless their template is still importing."""
+        while self.waiting:
+            sandbox = self.waiting[0]
+            try:
+                template = self._usable_template() if self._forks else None
+                if template is not None and not template.ready:
+                    return
+                self.waiting.popleft()
+                self._start(sandbox, template)
+            except Refused as refusal:
+                self.warden.abandon(sandbox, ["refused", str(refusal)])
+            except OSError as error:
+                self.warden.abandon(sandbox, ["os_error", error.errno or 0, str(error)])
+
+    @property
+    def confinement(self) -> Confinement:
+        if self._confinement is None:
+            machine = self.warden.machine(
+                confined=self.recipe.isolation != "process" or bool(self.recipe.trust)
+            )
+            mask = f"{self.warden.scratch_root}/mask{next(self.warden.numbers)}"
+            self._confinement = Confinement(self.recipe, machine, self.warden.scratch_root, mask)
+            if warning := self._confinement.warning:
+                self.warden.host.send(["notice", warning])
+        return self._confinement
+
+    def launch(
+        self,
+        role: str,
+        writable: str,
+        home: str,
+        output: int,
+        passed: list[int],
+        *sandbox_descriptors: int,
+    ) -> int:
+        """Start a new interpreter as a template or a sandbox, and return its process id.
+
+        `sandbox_descriptors` are a sandbox's Landlock rules and namespaces. A template has none.
+        """
+        steps = self.confinement.for_launch(writable)
+        if sandbox_descriptors:
+            rules, namespace = sandbox_descriptors[0], sandbox_descriptors[1:]
+            steps |= {"conversation_rules": rules, "namespace": namespace}
+        workdirs = self.confinement.workdirs
+        arguments = [role, workdirs.place, "copy" if workdirs.modules_name_the_copy else "original"]
+        pid, listener = launch(self.recipe, arguments, home, output, passed, steps)
+        if listener is not None:
+            Listener(self.warden, listener, self.confinement, pid, writable)
+        return pid
+
+    def _usable_template(self) -> Template:
+        """Return the template, starting a new one if needed. It may not be ready yet."""
+        template = self._template
+        # A template that dies while importing is replaced only once the cause is known.
+        if template is None or (template.ready and not template.is_usable):
+            plan: dict[str, object] = {
+                "avoid": self._avoid,
+                "learned": self._learned or [],
+                "changed": self._changed,
+                "private": self.recipe.private,
+                "fixture": self.recipe.fixture,
+                "serves": self.recipe.serves,
+            }
+            template = self._template = Template(self, plan)
+            # The timer refers to the folder, so that it does not keep a dead template in memory.
+            folder = template.folder
+            self.warden.loop.later(self.recipe.load_timeout, lambda: self._on_deadline(folder))
+        return template
+
+    def _start(self, sandbox: Sandbox, template: Template | None) -> None:
+        parent = self.warden.scratch_root if template is None else template.folder
+        sandbox.scratch = f"{parent}/c{sandbox.number}"
+        sandbox.confinement = self.confinement.hold()
+        descriptors = self.confinement.prepare_scratch(sandbox)
+        try:
+            descriptors[:0] = sandbox.make_pipes()
+            if self.recipe.serves:
+                descriptors.insert(3, sandbox.make_channel())
+            elif self.confinement.diverts:
+                sandbox.add_diverter(Diverter(self.warden.loop, lambda: self.warden.kill(sandbox)))
+            if template is not None:
+                template.fork(sandbox, descriptors)
+                descriptors = []
+                return
+            inbox, outbox, logs, *rest = descriptors
+            passed = [inbox, outbox]
+            if self.recipe.serves:
+                passed.append(rest.pop(0))
+            home = sandbox.scratch + "/tmp"
+            pid = self.launch("conversation", sandbox.scratch, home, logs, passed, *rest)
+        finally:
+            close_all(descriptors)
+        self.warden.on_start(sandbox, pid)
+
+    def wants_to_learn(self, sandbox: Sandbox) -> bool:
+        """Return whether the host should report the modules that this sandbox goes on to import."""
+        return self._learned is None and sandbox.template is not None and sandbox.template.learns
+
+    def learn(self, sandbox: Sandbox, modules: list[str], changed: list[str]) -> None:
+        """Have the next template import the modules that a conversation went on to import.
+
+        `changed` names the environment variables that the conversation changed.
+        """
+        if self._learned is None and sandbox.template is self._template:
+            self._learned = [name for name in modules if name.partition(".")[0] not in self._avoid]
+            self._changed = changed
+            if len(self._learned) >= _MIN_LEARNED_MODULES:
+                self._retire()
+                # Not at once, since a host that had only this conversation is about to close.
+                self.warden.loop.later(_BEFORE_REBUILDING_SECONDS, self.prepare_spare)
+
+    def on_template_exit(self, template: Template, status: int) -> None:
+        """Handle the exit of a template."""
+        if template.ready:
+            self._disturbed_starts = 0
+        self.on_preload_failure(template, "ends the process", was_killed=status == -9)
+
+    def on_preload_failure(self, template: Template, why: str, *, was_killed: bool = False) -> None:
+        """Replace a template that failed while importing, or give up forking.
+
+        The next template leaves out the package that is to blame. If no package is, it leaves out
+        the learned modules. If there are none, each sandbox gets a new interpreter. `why` completes
+        the sentence "importing the package ...".
+        """
+        if template is not self._template or template.ready:
+            return
+        # A kill or a removed folder is most likely no package's doing, so try the same imports
+        # again. Leaving a package out would slow every later conversation.
+        if (was_killed or template.is_removed()) and self._disturbed_starts < _MAX_DISTURBED_STARTS:
+            self._disturbed_starts += 1
+            self._template = None
+            template.kill()
+            self.start_waiting()
+            return
+        self._retire()
+        package = template.importing
+        if package and package not in self._avoid and len(self._avoid) < _MAX_AVOIDED:
+            self._avoid.append(package)
+            self._send_notice(
+                f"each conversation imports {package} afresh, because importing it {why}"
+            )
+        elif self._learned:
+            self._learned = []
+        else:
+            self._forks = False
+            # If the template died, a new interpreter will die too, and its error says more.
+            if why != "ends the process":
+                self._send_notice(
+                    f"each conversation starts a new interpreter, because start-up {why}"
+                )
+        self.start_waiting()
+
+    def _on_deadline(self, folder: str) -> None:
+        """Give up on the template in `folder` if it is still importing after the load timeout."""
+        template = self._template
+        if template is not None and template.folder == folder and not template.ready:
+            # With learned modules, the hang may be in a module that the agent would not import.
+            if not self._learned:
+                while self.waiting:
+                    self.warden.abandon(self.waiting[0], ["preload_timeout", template.importing])
+            self.on_preload_failure(template, "takes too long")
+
+    def _send_notice(self, text: str) -> None:
+        self.warden.host.send(["notice", f"{os.path.basename(self.recipe.path)}: {text}."])
