@@ -1,9 +1,10 @@
 """Run chat agents through whole conversations, each in its own confined process.
 
-Only the names in `__all__`, and `spec27_host.server`'s, are public. All else may change.
+Start with `Agent`, which describes an agent, and `Host`, which opens conversations with it. Only
+the names in `__all__`, here and in `spec27_host.server`, are public. The rest may change.
 """
 
-TYPE_CHECKING = False
+TYPE_CHECKING = False  # Type checkers take this name as true, and `typing` is slow to import.
 if TYPE_CHECKING:
     from spec27_host.records.errors import (
         AgentCrashed,
@@ -99,10 +100,11 @@ if not TYPE_CHECKING:
     def __getattr__(name):
         from importlib import import_module
 
-        for module in _MODULES if name in __all__ else ():
-            if found := getattr(import_module(f"{__name__}.{module}"), name, None):
-                globals()[name] = found
-                return found
+        if name in __all__:
+            for module in _MODULES:
+                if found := getattr(import_module(f"{__name__}.{module}"), name, None):
+                    globals()[name] = found
+                    return found
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
 
     def __dir__():

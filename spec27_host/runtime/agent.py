@@ -55,12 +55,19 @@ class _TakesOptions:
 
 
 class Agent(_TakesOptions):
-    """Describes an agent and starts nothing. Its attributes are its options, for reading.
+    """A chat agent to run: its file or URL, and the options that it runs under.
 
-    `docs/reference/options.md` explains each option. The flags and a spec's keys are made from
-    this list.
+        agent = Agent("agent.py", timeout=30, secrets=["OPENAI_API_KEY"])
 
-    None stands for an option's default, or for a host's ceiling where that is lower.
+    `path` is a Python, JavaScript or TypeScript file that defines `process(input)`. It may also be
+    `file.py:function`, `package.module:function`, or the URL of a deployed agent. Making an Agent
+    starts no conversation: pass it to `Host.open` for that.
+
+    Each option is a keyword, and afterwards an attribute that you can read. The same options are
+    the command's flags and the keys under a spec's `agent`. `docs/reference/options.md` explains
+    them. An option that is left out or None gets its default, or the value in the host's `Ceiling`
+    if that is lower.
+
     Raises ConfigError if the file or an option cannot be used.
     """
 
@@ -135,6 +142,7 @@ class Agent(_TakesOptions):
         return f"Agent({self.url or str(self.path)!r})"
 
     def _note_links(self, path: str, options: dict[str, Any]) -> None:
+        """Remember the symbolic links in the agent's paths, for `latest_release`."""
         paths: list[str] = []
 
         def note(name: str) -> str:
@@ -151,14 +159,16 @@ class Agent(_TakesOptions):
         self._links = Links(paths, make_again)
 
     def _take_options(self, options: dict[str, Any]) -> None:
+        """Check the options, alone and against each other, and set them as attributes."""
         if unknown := options.keys() - OPTIONS.keys():
             raise TypeError(f"Agent() got an unexpected keyword argument {min(unknown)!r}")
         given = {name: value for name, value in options.items() if value is not None}
         for name, option in OPTIONS.items():
             setattr(self, name, option.check(given.get(name, option.default)))
         self._named = set(given)
+        """The names of the options that were given, rather than left to their defaults."""
         self._trusted = True
-        """Whether the options come from someone who may open files to the agent."""
+        """Whether the options may open further files to the agent. False under a ceiling."""
         has_bound_secret = any("@" in entry for entry in self.secrets)
         if self.token_limit or self.replay_ignore or self.services or has_bound_secret:
             self.observe = True
@@ -167,7 +177,10 @@ class Agent(_TakesOptions):
                 raise ConfigError("--allow-host limits the network, so leave out --network open.")
             self.network = "none"
         if self.url and (self.root or self.function or not endpoint.is_built_in(self.path)):
-            raise ConfigError("An agent with a url has no file, function or root. Give one kind.")
+            raise ConfigError(
+                "An agent that is given by its URL has no file, function or root. "
+                "Give either the URL or those options."
+            )
         stray = [name for name in endpoint.OPTIONS if getattr(self, name) not in (None, {}, "auto")]
         if stray and not self.url:
             flag = OPTIONS[stray[0]].flag
@@ -177,9 +190,13 @@ class Agent(_TakesOptions):
                 f"{self.path} is not under --root {self.root}. Name a folder above it."
             )
         if any(self.path.is_relative_to(path) for path in self.hide):
-            raise ConfigError(f"--hide would hide the agent itself, {self.path}. Name less.")
+            raise ConfigError(
+                f"--hide would hide the agent itself, {self.path}. "
+                "Name only files and folders that do not hold the agent."
+            )
 
     def _find_environment(self) -> None:
+        """Choose the agent's interpreter, and collect its environment variables."""
         if self.url:  # The built-in agent needs no packages.
             self.python, self.node = find_python(self.path, self.python or sys.executable), None
         elif self.path.suffix == ".py":
@@ -188,6 +205,7 @@ class Agent(_TakesOptions):
             self.python, self.node = None, find_node(self.node)
         from_file = environment.read_env_file(self.env_file) if self.env_file else {}
         self._given = from_file | self.env
+        """The variables from the `env` and `env_file` options."""
         self._env = environment.base_environment(interpreter_of(self)) | self._given
         if self.url:
             settings = {name: getattr(self, name) for name in endpoint.OPTIONS}
@@ -204,7 +222,7 @@ class Agent(_TakesOptions):
     def _plan_world(self) -> None:
         self._world: WorldPlan | None = None
         self._spec_folder: Path | None = None
-        """A further folder in which a ceiling lets its fixture and services be."""
+        """The folder of the agent's spec. A ceiling allows a fixture and services there too."""
         if self.fixture or self.services:
             from spec27_host.runtime import world_plan
 
@@ -222,7 +240,10 @@ vars(Agent)["__init__"].__signature__ = inspect.Signature(
 
 
 def latest_release(agent: Agent) -> Agent:
-    """The agent that its paths lead to now. Raises ConfigError if that cannot be used."""
+    """Return the agent that this agent's paths lead to, after any symbolic link has changed.
+
+    Raises ConfigError if the agent that the links lead to cannot be used.
+    """
     if (latest := agent._links.latest()) is None:
         return agent
     return named_by_a_spec(latest, agent._spec_folder)
@@ -239,17 +260,18 @@ def name_of(agent: Agent) -> str:
 
 
 def folder_of(agent: Agent) -> Path:
-    """The folder that an agent may read, and starts in."""
+    """Return the folder that an agent may read, and starts in."""
     return agent.root or agent.path.parent
 
 
 def options_of(agent: Agent) -> dict[str, Any]:
-    """The plain keywords that make this agent again."""
+    """Return the keywords, as plain data, that would make this agent again."""
     values = {name: getattr(agent, name) for name in OPTIONS if name in agent._named}
     return {name: OPTIONS[name].to_plain(value) for name, value in values.items() if value}
 
 
 def world_of(agent: Agent) -> "WorldPlan | None":
+    """Return the plan of the agent's fixture and services, or None if it has neither."""
     return agent._world
 
 
@@ -259,9 +281,9 @@ def named_by_a_spec(agent: Agent, folder: str | os.PathLike[str] | None) -> Agen
     return agent
 
 
-def with_answers_hidden(options: Mapping[str, Any], answers: Iterable[str]) -> dict[str, Any]:
-    """An agent's plain options, with these paths hidden from it and from its services."""
-    paths = list(answers)
+def with_answers_hidden(options: Mapping[str, Any], files: Iterable[str]) -> dict[str, Any]:
+    """Return an agent's plain options, with answer files hidden from it and from its services."""
+    paths = list(files)
 
     def hiding(own: Mapping[str, Any]) -> dict[str, Any]:
         return {**own, "hide": [*many(own.get("hide") or []), *paths]}
@@ -277,7 +299,10 @@ def convert_paths(options: Mapping[str, Any], convert: Callable[[str], str]) -> 
 
 
 def named_secrets(agent: Agent, without: Mapping[str, str] | None = None) -> dict[str, str]:
-    """The values of an agent's `secrets`. Raises ConfigError if one is not set."""
+    """Return the values of an agent's `secrets`, other than those named in `without`.
+
+    Raises ConfigError if a secret is not set.
+    """
     names = [name for name in map(name_in, agent.secrets) if name not in (without or {})]
     values = {name: agent._given.get(name) or os.environ.get(name, "") for name in names}
     if missing := [name for name, value in values.items() if not value]:
@@ -289,16 +314,18 @@ def named_secrets(agent: Agent, without: Mapping[str, str] | None = None) -> dic
 
 
 def unset_secrets(agent: Agent) -> list[str]:
+    """Return the names of the agent's `secrets` that have no value."""
     names = map(name_in, agent.secrets)
     return [name for name in names if not (agent._given.get(name) or os.environ.get(name))]
 
 
 def keys_in_files(agent: Agent) -> list[str]:
-    """The values that look like keys in the dotenv files that an agent can read."""
+    """Return the values that look like keys in the dotenv files that an agent can read."""
     return agent._given_keys + [key for file in agent._env_files for key in file.secrets()]
 
 
 def _agent_file(name: str, *, has_root: bool) -> Path:
+    """Return the real path of an agent's file. Raises ConfigError if it cannot be used."""
     try:
         path = Path(os.path.realpath(os.path.expanduser(name)))
         if path.is_dir():
@@ -307,7 +334,7 @@ def _agent_file(name: str, *, has_root: bool) -> Path:
             advice = " A module's name starts at --root." if has_root else ""
             if re.match(r"(localhost|[\w.-]+:\d+)(/|$)", name):
                 advice = f" If it is a URL, write: http://{name}"
-            raise ConfigError(f"There is no agent file {name}. {_nearby(path)}{advice}")
+            raise ConfigError(f"There is no agent file {name}. {_advice_for_missing(path)}{advice}")
     except (OSError, ValueError) as error:
         raise ConfigError(f"Cannot read the agent file {name!r}: {error}.") from None
     if not os.access(path, os.R_OK):
@@ -319,7 +346,8 @@ def _agent_file(name: str, *, has_root: bool) -> Path:
     return path
 
 
-def _nearby(path: Path) -> str:
+def _advice_for_missing(path: Path) -> str:
+    """Return advice for a missing file, which names a similar file if there is one."""
     from difflib import get_close_matches
 
     similar = get_close_matches(

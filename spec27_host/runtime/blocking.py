@@ -14,7 +14,14 @@ from spec27_host.runtime.loop_thread import LoopThread
 
 
 class BlockingHost:
-    """Like `Host`, from any thread. `on_event` is called in the host's thread."""
+    """A `Host` for code without `await`. Any thread may call it.
+
+        with BlockingHost() as host, host.conversation(Agent("agent.py")) as chat:
+            print(chat.send("Hello").reply)
+
+    Use it in a `with` block, or call `close`. It takes the same arguments as `Host`. It runs an
+    event loop in a thread of its own, and calls each `on_event` in that thread.
+    """
 
     def __init__(
         self,
@@ -34,10 +41,12 @@ class BlockingHost:
 
     @property
     def live_conversations(self) -> int:
+        """The number of conversations that are open."""
         return self._host.live_conversations
 
     @property
     def waiting_conversations(self) -> int:
+        """The number of calls to `open` that wait because `max_conversations` are open."""
         return self._host.waiting_conversations
 
     def open(
@@ -49,6 +58,10 @@ class BlockingHost:
         on_event: Listener | None = None,
         given: Mapping[str, Any] | None = None,
     ) -> "BlockingConversation":
+        """Start a sandbox, load the agent in it, and return the conversation.
+
+        The caller must close the conversation. See `Host.open` for the keywords and the errors.
+        """
         host = local_host_of(self._host)
         session = self._call(
             lambda: open_loaded(host, agent, context, secrets, on_event, given=given)
@@ -65,17 +78,26 @@ class BlockingHost:
         on_event: Listener | None = None,
         given: Mapping[str, Any] | None = None,
     ) -> Iterator["BlockingConversation"]:
+        """Open a conversation for a `with` block, and close it at the end of the block.
+
+        If the block raises, the conversation ends as `cancelled`. The keywords are those of `open`.
+        """
         with self.open(
             agent, context=context, secrets=secrets, on_event=on_event, given=given
         ) as chat:
             yield chat
 
     def close(self) -> None:
+        """End every open conversation as `cancelled`, and stop the host's thread."""
         self._thread.close()
 
 
 class BlockingConversation:
-    """Made by `BlockingHost.open`. Like `Conversation`, with `close` for `aclose`."""
+    """A `Conversation` for code without `await`. `BlockingHost.open` returns one.
+
+    Use it in a `with` block, or call `close`. `id` identifies the conversation, and `transcript`
+    holds its turns so far.
+    """
 
     def __init__(self, thread: LoopThread, session: LocalSession) -> None:
         self.id = session.transcript.id
@@ -90,23 +112,33 @@ class BlockingConversation:
         self._close(Ending.CANCELLED if error else Ending.FINISHED)
 
     def send(self, text: str) -> Turn:
+        """Send the agent a message, and return the turn with its reply. See `Conversation.send`."""
         __tracebackhide__ = True  # For pytest.
         if self._thread.is_closed:
             self._session.require_live()
         return self._thread.call(lambda: self._session.send(text))
 
     def state(self) -> dict[str, Any] | None:
+        """Return the state of the agent's fixture and services. See `Conversation.state`."""
         __tracebackhide__ = True
         if self._thread.is_closed:
             return self.transcript.state
         return self._thread.call(self._session.state)
 
     def branch(self, turns: int | None = None, *, live: bool = False) -> "BlockingConversation":
+        """Return a new conversation that continues from this one's first `turns` turns.
+
+        The caller must close the branch. See `Conversation.branch`.
+        """
         __tracebackhide__ = True
         session = self._thread.call(lambda: open_branch(self._session, turns, live=live))
         return BlockingConversation(self._thread, session)
 
     def close(self) -> None:
+        """End the conversation, and wait until its processes and files are gone.
+
+        It is safe to call this more than once.
+        """
         self._close(Ending.FINISHED)
 
     def _close(self, ending: Ending) -> None:

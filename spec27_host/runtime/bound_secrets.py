@@ -11,12 +11,15 @@ _HOST = re.compile(
 
 
 def name_in(entry: str) -> str:
-    """The variable that an entry of `secrets` names."""
+    """Return the name of the variable in an entry of `secrets`, which is NAME or NAME@HOST."""
     return entry.partition("@")[0]
 
 
 def host_in(entry: str) -> tuple[str, int | None] | None:
-    """None for a secret that the agent holds itself. Raises ConfigError if the host is not one."""
+    """Return the host and port that a secret is bound to, or None if the entry has no @HOST.
+
+    Raises ConfigError if the text after the @ is not a host.
+    """
     name, is_bound, host = entry.partition("@")
     if not is_bound:
         return None
@@ -31,12 +34,15 @@ def host_in(entry: str) -> tuple[str, int | None] | None:
 
 
 def keys_in(entries: list[str], values: dict[str, str]) -> list[Key]:
-    """`values` has each variable's real value."""
+    """Return the gateway's keys for the bound secrets. `values` has each variable's real value."""
     keys = []
     for entry in entries:
         if (host := host_in(entry)) is not None:
             name = name_in(entry)
             if not (values[name].isascii() and values[name].strip().isprintable()):
-                raise ConfigError(f"{name} holds a character that no header can. Copy it again.")
+                raise ConfigError(
+                    f"The secret {name} has a character that an HTTP header cannot carry. "
+                    "Check that its value was copied correctly."
+                )
             keys.append(Key(placeholder_for(name), values[name].strip(), *host))
     return keys

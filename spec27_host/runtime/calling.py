@@ -9,7 +9,7 @@ from spec27_host.records.past import PastTurn
 from spec27_host.records.state import WorldRecord
 from spec27_host.records.traffic import REPLAY_MISS
 from spec27_host.records.transcript import Attempt, Ending, Replay, Transcript
-from spec27_host.runtime.diagnosis import Break
+from spec27_host.runtime.diagnosis import Breakdown
 from spec27_host.runtime.exchange import Exchange
 from spec27_host.runtime.guest import STARTS, Guest
 from spec27_host.runtime.pace import Pace
@@ -27,7 +27,10 @@ _FIRST_PAUSE_SECONDS, _LONGEST_PAUSE_SECONDS = 0.25, 8.0
 
 @dataclass
 class AgentCaller:
-    """A method that can fail returns a Break that says how, or else None."""
+    """Loads one session's agent and calls it, retrying or restarting it after a failure.
+
+    A method that can fail returns a Breakdown, or None if it succeeded.
+    """
 
     request: Request
     transcript: Transcript
@@ -37,60 +40,63 @@ class AgentCaller:
     pace: Pace | None
     observation: "Observation | None"
     listening: Stopwatch
-    """Times the host's listeners."""
-    attend: Callable[[], Awaitable[None]]
-    """Called during every wait. It delivers an event, and raises if the session has ended."""
+    """Measures the time spent in `on_event` listeners, which is not charged to the agent."""
+    checkpoint: Callable[[], Awaitable[None]]
+    """Awaited during every wait. It delivers one event, and raises if the session has ended."""
     require_live: Callable[[], None]
 
     def __post_init__(self) -> None:
         self.world: World | None = None
         self.guest = self._new_guest()
-        self.said: list[PastTurn] = []
+        self.answered_turns: list[PastTurn] = []
         """The answered turns, for a restart or a branch to replay."""
         self.states: dict[int, WorldRecord] = {}
-        """Those that were read between turns, by the number of turns before each."""
+        """The world's states that were read between turns, by the number of turns before each."""
         self.attempts: list[Attempt] = []
-        """The failed ones of the current turn."""
+        """The failed attempts at the current turn."""
         self._called_at = self._clock()
 
     def _clock(self) -> tuple[float, float]:
+        """Return the time, and the seconds that listeners have taken so far."""
         return time.monotonic(), self.listening.seconds
 
     def _new_guest(self) -> Guest:
-        """Each start of the agent has a new world."""
-        parts = (self.request, self.exchange, self.wakeup, self.attend)
+        """Make the guest for a new start of the agent, with a new world if the agent has one."""
+        parts = (self.request, self.exchange, self.wakeup, self.checkpoint)
         if self.request.agent.fixture or self.request.services:
             from spec27_host.runtime import world
 
             self.world = world.World(*parts)
         return Guest(*parts, self.observation, self.world)
 
-    async def gone(self) -> None:
-        """End its sandboxes, and wait until nothing of them is left."""
-        await self.guest.gone()
+    async def kill_and_wait(self) -> None:
+        """Kill the sandboxes of the agent and its services, and wait until they are gone."""
+        await self.guest.kill_and_wait()
         if self.world is not None:
-            await self.world.gone()
+            await self.world.kill_and_wait()
 
-    async def load(self) -> Break | None:
+    async def load(self) -> Breakdown | None:
+        """Start new sandboxes, in place of any earlier ones, and load the agent and its world."""
         for _ in range(STARTS):
-            await self.gone()
+            await self.kill_and_wait()
             self.require_live()
             guest = self.guest = self._new_guest()
             if self.world is None:
-                broke = await guest.start(self.warden) or await guest.load()
+                breakdown = await guest.start(self.warden) or await guest.load()
             else:
-                broke = await self.world.load(guest, self.warden)
+                breakdown = await self.world.load(guest, self.warden)
             self.transcript.isolation = guest.sandbox.promises if guest.sandbox else []
-            if not (broke and guest.lost_a_race_with_an_edit()):
+            if not (breakdown and guest.was_edited_while_loading()):
                 break
-        return broke and broke.while_loading()
+        return breakdown and breakdown.while_loading()
 
-    async def read_world(self) -> "Reading | Break | None":
+    async def read_world(self) -> "Reading | Breakdown | None":
+        """Read and remember the state of the fixture and services. None if there is no state."""
         if self.world is None:
             return None
-        found = self.guest.trouble() or await self.world.read()
-        if not isinstance(found, Break | None):
-            self.states[len(self.said)] = found.unmasked
+        found = self.guest.find_breakdown() or await self.world.read()
+        if not isinstance(found, Breakdown | None):
+            self.states[len(self.answered_turns)] = found.unmasked
         return found
 
     def begin_turn(self, index: int) -> None:
@@ -100,83 +106,98 @@ class AgentCaller:
         self.guest.seconds_at_least = 0
 
     def seconds(self) -> float:
-        """How long the latest call has taken, without the time that only listeners took."""
-        passed, listened = (
-            now - then for now, then in zip(self._clock(), self._called_at, strict=True)
-        )
-        return round(min(passed, max(0, passed - listened, self.guest.seconds_at_least)), 6)
+        """Return how long the latest call has taken, less the time that only listeners took."""
+        now, listened_now = self._clock()
+        started, listened_before = self._called_at
+        elapsed = now - started
+        without_listeners = elapsed - (listened_now - listened_before)
+        # The agent may have been working while a listener ran, so its own time is a lower bound.
+        return round(min(elapsed, max(0, without_listeners, self.guest.seconds_at_least)), 6)
 
-    async def call_with_restarts(self, text: str) -> Break | None:
-        broke = await self.call_with_retries(text, len(self.said))
+    async def call_with_restarts(self, text: str) -> Breakdown | None:
+        """Run a turn. After a timeout or a crash, restart the agent as `restarts` allows."""
+        breakdown = await self.call_with_retries(text, len(self.answered_turns))
         for _ in range(self.request.agent.restarts):
-            if broke is None or broke.ending not in (Ending.TIMEOUT, Ending.CRASHED):
+            if breakdown is None or breakdown.ending not in (Ending.TIMEOUT, Ending.CRASHED):
                 break
-            if self.world is not None and (fault := await self.world.fault_behind(broke.ending)):
-                return fault
-            await self.gone()
-            attempt = self._note_attempt(broke, "restart")
-            again = await self._replay_offline(attempt.replay, broke)
-            if again is not None and self.observation and self.observation.stopped():
-                return again
-            broke = again or await self.call_with_retries(text, len(self.said))
-        return broke
+            if self.world is not None and (
+                cause := await self.world.settle_services(breakdown.ending)
+            ):
+                return cause
+            await self.kill_and_wait()
+            attempt = self._note_attempt(breakdown, "restart")
+            in_replay = await self._replay_offline(attempt.replay, breakdown)
+            if in_replay is not None and self.observation and self.observation.stopped():
+                return in_replay
+            breakdown = in_replay or await self.call_with_retries(text, len(self.answered_turns))
+        return breakdown
 
-    async def _replay_offline(self, replays: list[Replay], cause: Break) -> Break | None:
-        """Under the gateway, the earlier turns get their recorded answers, and reach no service."""
+    async def _replay_offline(self, replays: list[Replay], cause: Breakdown) -> Breakdown | None:
+        """Restart the agent and replay the answered turns, after the breakdown `cause`.
+
+        Under the gateway, the agent's requests get their recorded answers and reach no real server.
+        """
         if self.observation is None:
             return await self._replay(replays)
         self.observation.traffic.rewind()
         try:
-            broke = await self._replay(replays)
+            breakdown = await self._replay(replays)
         finally:
             self.observation.traffic.resume()
-        if broke is not None and broke.reason == REPLAY_MISS:
-            # The agent did break the turn, and that stands if it cannot be tried again.
-            return cause.with_hint(f"It could not be restarted. {broke.failure.message}")
-        return broke
+        if breakdown is not None and breakdown.reason == REPLAY_MISS:
+            # The agent did break the turn, and that counts if the turn cannot be tried again.
+            return cause.with_hint(f"The agent could not be restarted. {breakdown.failure.message}")
+        return breakdown
 
-    async def _replay(self, replays: list[Replay]) -> Break | None:
-        if broke := await self.load():
-            return broke
+    async def _replay(self, replays: list[Replay]) -> Breakdown | None:
+        """Load the agent again and send it the earlier messages, noting each in `replays`."""
+        if breakdown := await self.load():
+            return breakdown
         self.exchange.is_replaying = True
         try:
-            for index, turn in enumerate(self.said):
-                if broke := await self.call_with_retries(turn.message, index):
-                    return broke
+            for index, turn in enumerate(self.answered_turns):
+                if breakdown := await self.call_with_retries(turn.message, index):
+                    return breakdown
                 again, logs = self.exchange.reply, self.guest.take_logs()
                 replays.append(Replay(index, self.request.mask(again), again != turn.reply, logs))
         finally:
             self.exchange.is_replaying = False
         return None
 
-    async def call_with_retries(self, text: str, index: int) -> Break | None:
-        broke = self.guest.trouble() or await self._call(text, index)
+    async def call_with_retries(self, text: str, index: int) -> Breakdown | None:
+        """Send the agent a message. If the agent raises, send it again as `retries` allows."""
+        breakdown = self.guest.find_breakdown() or await self._call(text, index)
         for number in range(self.request.agent.retries):
-            if broke is None or broke[:2] != (Ending.AGENT_ERROR, None):
+            if (
+                breakdown is None
+                or breakdown.ending is not Ending.AGENT_ERROR
+                or breakdown.reason is not None
+            ):
                 break
-            self._note_attempt(broke, "retry")
+            self._note_attempt(breakdown, "retry")
             pause = min(_FIRST_PAUSE_SECONDS * 2**number, _LONGEST_PAUSE_SECONDS)
             await self._wait_until(time.monotonic() + pause)
-            broke = await self._call(text, index)
-        return broke
+            breakdown = await self._call(text, index)
+        return breakdown
 
-    async def _call(self, text: str, index: int) -> Break | None:
+    async def _call(self, text: str, index: int) -> Breakdown | None:
         if self.pace is not None:
             await self._wait_until(await self.pace())
         moment = self.request.moment_of(index)
-        if moment and self.world is not None and (broke := await self.world.begin_turn(moment)):
-            return broke
+        if moment and self.world is not None and (breakdown := await self.world.begin_turn(moment)):
+            return breakdown
         self._called_at = self._clock()
         return await self.guest.ask(text, moment)
 
     async def _wait_until(self, moment: float) -> None:
         while time.monotonic() < moment:
-            await self.attend()
+            await self.checkpoint()
             await self.wakeup.wait(0 if self.exchange.events else moment)
         self.require_live()
 
-    def _note_attempt(self, broke: Break, then: str) -> Attempt:
-        attempt = Attempt(*broke, self.guest.take_logs(), self.seconds(), then)
+    def _note_attempt(self, breakdown: Breakdown, then: str) -> Attempt:
+        """Record a failed attempt. `then` is what follows it: "retry" or "restart"."""
+        attempt = Attempt(*breakdown, self.guest.take_logs(), self.seconds(), then)
         self.attempts.append(attempt)
-        self.exchange.emit(then, text=f"{broke.failure.type}: {broke.failure.message}")
+        self.exchange.emit(then, text=f"{breakdown.failure.type}: {breakdown.failure.message}")
         return attempt

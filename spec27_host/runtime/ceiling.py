@@ -31,11 +31,17 @@ _LIMITED_BY_ALLOW_READ = {"env_file", "python", "node", "root", "fixture", "serv
 
 
 class Ceiling:
-    """An agent that asks for more is refused. One that asks for nothing gets no more than this.
+    """The most that a `Host` grants to any agent, for running agents that others configure.
+
+        Host(ceiling=Ceiling(timeout=30, memory=512, allow_hosts=["api.openai.com:443"]))
+
+    The keywords have the names and units of `Agent`'s options. A host refuses an agent that asks
+    for more, with a ConfigError. An agent that does not set a limit gets the lower of the default
+    and the ceiling's value.
 
     A number that is left out is not capped. Paths, secrets, `keep_scratch` and
     `isolation="process"` are granted only if they are named here. The network is open unless
-    `network` or `allow_hosts` is given.
+    `network="none"` or `allow_hosts` is given.
     """
 
     def __init__(
@@ -83,8 +89,9 @@ class Ceiling:
         self._counts = {"retries": retries, "restarts": restarts}
 
     def _excess(self, agent: Agent) -> Iterator[str]:
+        """Yield a description of each thing that the agent asks for beyond this ceiling."""
         known = _KEYWORDS | _HARMLESS | _LIMITED_BY_ALLOW_READ | set(endpoint.OPTIONS)
-        # It would let a spec with no code of its own send requests wherever the host can.
+        # A URL would let a spec with no code of its own send requests wherever the host can.
         if agent.url and self._open_network:
             yield "a url (the ceiling must limit the network, with allow_hosts)"
         yield from map(options.flag_of, sorted(agent._named - known))
@@ -131,18 +138,18 @@ _KEYWORDS = set(inspect.signature(Ceiling).parameters)
 
 
 def ceiling_from(keywords: Mapping[str, Any]) -> Ceiling:
-    """Raises ConfigError for keywords that a Ceiling does not take."""
+    """Make a Ceiling from a mapping. Raises ConfigError for a wrong key or value."""
     if unknown := sorted(map(str, keywords.keys() - _KEYWORDS)):
         known = ", ".join(sorted(_KEYWORDS))
         raise ConfigError(f"A ceiling has no key {unknown[0]}. Its keys are {known}.")
     try:
         return Ceiling(**keywords)
     except TypeError as error:
-        raise ConfigError(f"A value of the ceiling is of the wrong kind: {error}.") from None
+        raise ConfigError(f"A value of the ceiling has the wrong type: {error}.") from None
 
 
 def apply_ceiling(ceiling: Ceiling, agent: Agent) -> Agent:
-    """The agent as it runs under a ceiling. Raises ConfigError if it asks for more."""
+    """Return the agent as it runs under a ceiling. Raises ConfigError if it asks for more."""
     if excess := list(ceiling._excess(agent)):
         raise ConfigError(
             f"{name_of(agent)} asks for more than this host's ceiling allows: "
@@ -152,6 +159,7 @@ def apply_ceiling(ceiling: Ceiling, agent: Agent) -> Agent:
 
 
 def _capped(ceiling: Ceiling, agent: Agent) -> Agent:
+    """Return a copy of the agent, with its limits and those of its services lowered."""
     capped = copy.copy(agent)
     if agent._world is not None:
         capped._world = copy.copy(agent._world)
@@ -170,7 +178,10 @@ def _capped(ceiling: Ceiling, agent: Agent) -> Agent:
 def check_recordings(
     ceiling: Ceiling, record: str | None, replay: str | None, *, prunes: bool
 ) -> None:
-    """Raises ConfigError if a folder of recordings is outside those that the ceiling permits."""
+    """Raise ConfigError if a folder of recordings is outside those that the ceiling permits.
+
+    With `prunes`, recordings are deleted from the `replay` folder, so it must be writable.
+    """
     readable = ceiling._write if prunes else ceiling._read
     for folder, permitted in ((record, ceiling._write), (replay, readable)):
         if folder is not None and not _within(folder, permitted):

@@ -6,8 +6,11 @@ from dataclasses import dataclass
 
 @dataclass
 class Debugger:
+    """Connects an agent that is paused in pdb to the person who types its commands."""
+
     next_command: Callable[[], Awaitable[str | None]]
-    """Gives None if nobody is there to type one, and the agent then goes on."""
+    """Returns the next command, or None if nobody is there to type one. The agent then continues.
+    """
     stops_at_exceptions: bool = False
     stops_in_the_next_turn: bool = False
 

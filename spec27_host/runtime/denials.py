@@ -40,7 +40,10 @@ _DNS_PORT = "53"
 def step_for(
     agent: Agent, action: Action, target: str, cause: str, lookup: Lookup | None
 ) -> DeniedStep | None:
-    """None if the action would have failed outside the sandbox too."""
+    """Return the transcript's step for a denied action, with a hint on how to allow it.
+
+    Returns None if the action would have failed outside the sandbox too.
+    """
     hint: str | None
     if cause in _FIXED_HINTS:
         target, hint = target or "the network", _FIXED_HINTS[cause]
@@ -58,7 +61,7 @@ def step_for(
     elif cause == "crowded":
         hint = _for_crowded_folder(agent, target)
     elif cause == "answer":
-        hint = for_answer(agent, target)
+        hint = for_answer_file(agent, target)
     else:
         hint = for_write(agent, target) if action == "write" else for_read(agent, target)
     if hint is None:
@@ -69,7 +72,10 @@ def step_for(
 
 
 def _refused_host(destination: str, lookup: Lookup | None) -> tuple[str, str]:
-    """The host and port, by name if the agent has just looked one up, and the hint."""
+    """Return the target and the hint for a refused connection.
+
+    The target has the host's name in place of its address if the agent has just looked it up.
+    """
     address, _, port = destination.rpartition(":")
     target = f"[{address}]:{port}" if ":" in address else destination
     if lookup is not None and lookup.host != address:
@@ -83,7 +89,7 @@ def _refused_host(destination: str, lookup: Lookup | None) -> tuple[str, str]:
 
 
 def for_absent_program(agent: Agent, name: str) -> str | None:
-    """For a program that is on the host's PATH and not on the sandbox's."""
+    """Return the hint for a program that is on the host's PATH and not on the sandbox's."""
     usual = agent.env.get("PATH") or base_environment(interpreter_of(agent))["PATH"]
     program = shutil.which(name)
     if program is None or shutil.which(name, path=usual):
@@ -96,7 +102,7 @@ def for_absent_program(agent: Agent, name: str) -> str | None:
 
 
 def for_home(agent: Agent, path: str) -> str:
-    """For a file of the real home folder, which the agent looked for in its own."""
+    """Return the hint for a file in the real home folder, which the agent sought in its own."""
     real = os.path.realpath(path)
     is_allowed = any(is_within(real, str(place)) for place in agent.allow_read)
     read = "" if is_allowed else f" --allow-read {shlex.quote(real)}"
@@ -107,30 +113,37 @@ def for_home(agent: Agent, path: str) -> str:
 
 
 def for_hidden(path: str) -> str:
+    """Return the hint for a dotfile or dot-folder at the top of the agent's folder."""
     return (
         f"The sandbox leaves {path} out, like every hidden entry at the top of the agent's folder. "
         f"To show it, add: --allow-read {shlex.quote(path)}"
     )
 
 
-def is_a_services(agent: Agent, path: str) -> bool:
+def belongs_to_a_service(agent: Agent, path: str) -> bool:
+    """Whether a file is withheld from the agent because one of its services uses it."""
     return (world := world_of(agent)) is not None and Path(path) in world.withheld
 
 
-def for_answer(agent: Agent, path: str) -> str:
+def for_answer_file(agent: Agent, path: str) -> str:
+    """Return the hint for a file that the agent must not read, such as a spec or a service."""
     if (world := world_of(agent)) and any(str(app.path) == path for app in world.apps.values()):
         return f"The sandbox keeps {path} from the agent: it is a service. Call it over HTTP."
-    if is_a_services(agent, path):
+    if belongs_to_a_service(agent, path):
         return (
-            f"The sandbox keeps {path} from the agent, because a service uses it. If it holds no "
-            f"answers, share it with: --allow-read {shlex.quote(path)}"
+            f"The sandbox keeps {path} from the agent, because a service uses it. If it gives "
+            f"nothing away, share it with: --allow-read {shlex.quote(path)}"
         )
     if path.endswith(".py"):
         return hidden_module(path)
-    return f"The sandbox keeps {path} from the agent: it holds answers or others' work."
+    return (
+        f"The sandbox keeps {path} from the agent: it may give away what a test expects, "
+        "or belong to another conversation."
+    )
 
 
 def for_read(agent: Agent, path: str) -> str:
+    """Return the hint for a denied read."""
     if cache := uv_cache_of(path):
         return (
             "This environment's packages are links into uv's cache. To let the agent read them, "
@@ -142,7 +155,7 @@ def for_read(agent: Agent, path: str) -> str:
             "and with it every process's command line."
         )
     if any(is_within(path, str(place)) for place in agent.allow_write):
-        return _shares_a_folder_with_answers(path)
+        return _for_folder_with_answer_files(path)
     is_code = path.endswith(SUFFIXES) or os.path.isfile(f"{path}/__init__.py")
     if is_code and (root := _project_with(agent, path)):
         return (
@@ -155,10 +168,11 @@ def for_read(agent: Agent, path: str) -> str:
 
 
 def for_write(agent: Agent, path: str) -> str:
+    """Return the hint for a denied write."""
     if is_within(path, "/dev/shm"):
         return NO_SHARED_MEMORY
     if any(is_within(path, str(place)) for place in agent.allow_write):
-        return _shares_a_folder_with_answers(path)
+        return _for_folder_with_answer_files(path)
     folder = os.path.dirname(path)
     if is_within(str(folder_of(agent)), folder) and folder != str(folder_of(agent)):
         return _for_one_file(path, "holds the agent, whose own files would then be shared")
@@ -177,7 +191,7 @@ def for_write(agent: Agent, path: str) -> str:
 
 
 def _project_with(agent: Agent, path: str) -> str | None:
-    """The folder to give as the root, if a path belongs to the same project as the agent."""
+    """Return the folder to suggest for --root, if a path is in the same project as the agent."""
     for folder in project_folders(folder_of(agent)):
         is_marked = any((folder / name).exists() for name in PROJECT_MARKERS)
         is_its_package = str(folder) == os.path.dirname(path) and agent.path.is_relative_to(path)
@@ -195,12 +209,14 @@ def _for_link(path: str) -> str:
 
 
 def _for_crowded_folder(agent: Agent, path: str) -> str:
+    """Return the hint for a denied write in a folder that also holds answer files."""
     if any(is_within(path, str(place)) for place in agent.allow_write):
-        return _shares_a_folder_with_answers(path)
+        return _for_folder_with_answer_files(path)
     return _for_one_file(path, "also holds specs, results or scratch folders")
 
 
 def _for_one_file(path: str, why_not_its_folder: str) -> str:
+    """Return a hint to allow writes to one file, when its whole folder should not be allowed."""
     create = "" if os.path.exists(path) else "create it, and "
     return (
         f"The sandbox refused to change {path}. Its folder {why_not_its_folder}. A database needs "
@@ -209,7 +225,7 @@ def _for_one_file(path: str, why_not_its_folder: str) -> str:
     )
 
 
-def _shares_a_folder_with_answers(path: str) -> str:
+def _for_folder_with_answer_files(path: str) -> str:
     return (
         f"The sandbox cannot open all of {os.path.dirname(path)}, because it also holds specs, "
         "results or scratch folders. Have --allow-write name a folder that holds none of those."

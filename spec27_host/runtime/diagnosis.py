@@ -45,16 +45,24 @@ _SIGNALS = {
 }
 
 
-class Break(NamedTuple):
+class Breakdown(NamedTuple):
+    """What broke a conversation: the ending that it causes, its reason, and the error to show.
+
+    The runtime returns a Breakdown instead of raising, because a retry or a restart may still
+    recover from it. `as_error` makes the exception for one that does end the conversation.
+    """
+
     ending: Ending
     reason: str | None
     failure: Failure
 
-    def while_loading(self) -> "Break":
-        stands = self.ending in (Ending.HOST_ERROR, Ending.LIMIT_EXCEEDED)
-        return self if stands else self._replace(ending=Ending.LOAD_ERROR)
+    def while_loading(self) -> "Breakdown":
+        """Return this as a load error, unless it is the host's error or an exceeded limit."""
+        if self.ending in (Ending.HOST_ERROR, Ending.LIMIT_EXCEEDED):
+            return self
+        return self._replace(ending=Ending.LOAD_ERROR)
 
-    def with_hint(self, hint: str) -> "Break":
+    def with_hint(self, hint: str) -> "Breakdown":
         return self._replace(failure=replace(self.failure, hint=hint))
 
     def as_error(self, transcript: Transcript) -> errors.Spec27Error:
@@ -65,11 +73,13 @@ class Break(NamedTuple):
         return error
 
 
-def _own(ending: Ending, reason: str | None, message: str) -> Break:
-    return Break(ending, reason, Failure(_ERRORS[ending].__name__, message))
+def _with_message(ending: Ending, reason: str | None, message: str) -> Breakdown:
+    """Make a Breakdown with a message of the host's own, rather than an agent's exception."""
+    return Breakdown(ending, reason, Failure(_ERRORS[ending].__name__, message))
 
 
-def raised(request: Request, error: Raised, sandbox: Sandbox, exchange: Exchange) -> Break:
+def raised(request: Request, error: Raised, sandbox: Sandbox, exchange: Exchange) -> Breakdown:
+    """Describe an exception that the agent raised, masked and with a hint if there is one."""
     agent, mask = request.agent, request.mask
     if sandbox.promises and any(number == errno.EFBIG for number, _ in error.os_errors):
         return over_limit(agent, "disk")
@@ -89,84 +99,87 @@ def raised(request: Request, error: Raised, sandbox: Sandbox, exchange: Exchange
         hint and mask(hint),
     )
     if error.exit_status is not None:
-        return Break(Ending.CRASHED, f"exit {error.exit_status}", failure)
-    return Break(Ending.AGENT_ERROR, "unhandled" if error.is_stray else None, failure)
+        return Breakdown(Ending.CRASHED, f"exit {error.exit_status}", failure)
+    return Breakdown(Ending.AGENT_ERROR, "unhandled" if error.is_stray else None, failure)
 
 
-def turn_timeout(agent: Agent) -> Break:
+def turn_timeout(agent: Agent) -> Breakdown:
     message = (
         f"The agent did not answer within {agent.timeout:g} s, and was killed. "
         "If it needs longer, raise --timeout."
     )
-    return _own(Ending.TIMEOUT, None, message)
+    return _with_message(Ending.TIMEOUT, None, message)
 
 
-def out_of_time(_: Agent) -> Break:
+def out_of_time(_: Agent) -> Breakdown:
     message = "The conversation ran past the pack's max_duration_ms or case_timeout_seconds."
-    return _own(Ending.LIMIT_EXCEEDED, "max_duration_ms", message)
+    return _with_message(Ending.LIMIT_EXCEEDED, "max_duration_ms", message)
 
 
-def load_timeout(agent: Agent, package: str = "") -> Break:
+def load_timeout(agent: Agent, package: str = "") -> Breakdown:
     doing = f"importing {package}" if package else "loading"
     where = "into process" if agent.node else 'under `if __name__ == "__main__":`'
     message = (
         f"{agent.path.name} was still {doing} after {agent.load_timeout:g} s, and was killed. "
         f"Move any loop or long wait {where}, or raise --load-timeout."
     )
-    return _own(Ending.LOAD_ERROR, "timeout", message)
+    return _with_message(Ending.LOAD_ERROR, "timeout", message)
 
 
-def hang(seconds: float) -> Break:
-    """For a fixture or a service that could not even say where it was stuck."""
-    return _own(Ending.TIMEOUT, None, f"It did not answer within {seconds:g} s.")
+def hang(seconds: float) -> Breakdown:
+    """Describe a fixture or a service that hung, and could not even say where it was stuck."""
+    return _with_message(Ending.TIMEOUT, None, f"It did not answer within {seconds:g} s.")
 
 
-def too_large(agent: Agent, what: str) -> Break:
+def too_large(agent: Agent, what: str) -> Breakdown:
     message = f"{what} is over {agent.max_message:g} MiB. Shorten it, or raise --max-message."
-    return _own(Ending.LIMIT_EXCEEDED, "max_message", message)
+    return _with_message(Ending.LIMIT_EXCEEDED, "max_message", message)
 
 
-def transcript_too_large(agent: Agent) -> Break:
+def transcript_too_large(agent: Agent) -> Breakdown:
     message = (
         f"The conversation's transcript would be over {agent.max_transcript:g} MiB. "
         "If it needs more, raise --max-transcript."
     )
-    return _own(Ending.LIMIT_EXCEEDED, "max_transcript", message)
+    return _with_message(Ending.LIMIT_EXCEEDED, "max_transcript", message)
 
 
-def over_limit(agent: Agent, limit: str) -> Break:
+def over_limit(agent: Agent, limit: str) -> Breakdown:
     what = {
         "memory": f"used more than {agent.memory:g} MB of memory",
         "disk": f"wrote more than {agent.disk:g} MB to its scratch disk",
         "processes": f"ran more than {agent.processes:g} processes, or too many threads",
     }[limit]
     message = f"The agent {what}, and was stopped. If it needs more, raise --{limit}."
-    return _own(Ending.LIMIT_EXCEEDED, limit, message)
+    return _with_message(Ending.LIMIT_EXCEEDED, limit, message)
 
 
-def scratch_removed() -> Break:
+def scratch_removed() -> Breakdown:
     message = (
         "Something removed the conversation's scratch folder while it ran. Exclude the folders "
         "named spec27-scratch-* from cleaning, or set TMPDIR."
     )
-    return _own(Ending.HOST_ERROR, "scratch_removed", message)
+    return _with_message(Ending.HOST_ERROR, "scratch_removed", message)
 
 
-def os_error(number: int, detail: str) -> Break:
+def os_error(number: int, detail: str) -> Breakdown:
+    """Describe a failure of the host that has this errno, such as a lack of descriptors."""
     general = f"The host could not start the sandbox: {detail or os.strerror(number)}."
-    return _own(Ending.HOST_ERROR, errno.errorcode.get(number), _SHORTAGES.get(number, general))
+    return _with_message(
+        Ending.HOST_ERROR, errno.errorcode.get(number), _SHORTAGES.get(number, general)
+    )
 
 
-def death(agent: Agent, sandbox: Sandbox) -> Break:
-    """For a sandbox that has ended, or has sent something that it may not."""
-    if isinstance(sandbox.fault, FrameTooLarge):
+def death(agent: Agent, sandbox: Sandbox) -> Breakdown:
+    """Describe a sandbox that has ended, or has sent something that the protocol forbids."""
+    if isinstance(sandbox.protocol_error, FrameTooLarge):
         return too_large(agent, "The agent's reply")
-    if sandbox.fault is not None:
+    if sandbox.protocol_error is not None:
         message = (
             "The agent wrote garbage to the pipe that carries its replies. "
             "It should write only to descriptors that it opened, and to 1 and 2."
         )
-        return _own(Ending.CRASHED, "protocol", message)
+        return _with_message(Ending.CRASHED, "protocol", message)
     match sandbox.cause:
         case ["os_error", number, detail]:
             return os_error(number, detail)
@@ -175,19 +188,19 @@ def death(agent: Agent, sandbox: Sandbox) -> Break:
         case ["limit", limit]:
             return over_limit(agent, limit)
         case ["unfit" | "refused" as kind, message]:
-            return _own(Ending.HOST_ERROR, kind, message)
+            return _with_message(Ending.HOST_ERROR, kind, message)
         case ["scratch_removed"]:
             return scratch_removed()
         case [kind]:
             message = "A process that the host relies on died. Try again, or run spec27 doctor."
-            return _own(Ending.HOST_ERROR, kind, message)
+            return _with_message(Ending.HOST_ERROR, kind, message)
     status = sandbox.status or 0
     if status >= 0:
         message = f"The agent's process, {interpreter_of(agent)}, exited with status {status}."
-        return _own(Ending.CRASHED, f"exit {status}", message)
+        return _with_message(Ending.CRASHED, f"exit {status}", message)
     try:
         name = signal.Signals(-status).name
     except ValueError:
         name = f"signal {-status}"
     message = f"The agent's process was killed by {name}.{_SIGNALS.get(name, '')}"
-    return _own(Ending.CRASHED, name, message)
+    return _with_message(Ending.CRASHED, name, message)

@@ -11,12 +11,13 @@ from spec27._endpoint import PLACEHOLDER
 from spec27_host.records.errors import ConfigError
 from spec27_host.runtime import environment
 
-_PLACE_IN_THE_KIT = "/_endpoint/url_agent.py"
-AGENT_FILE = os.path.dirname(os.path.realpath(spec27.__file__)) + _PLACE_IN_THE_KIT
+_PATH_IN_THE_KIT = "/_endpoint/url_agent.py"
+AGENT_FILE = os.path.dirname(os.path.realpath(spec27.__file__)) + _PATH_IN_THE_KIT
 PROTOCOLS = ("auto", "json", "openai", "a2a")
 OPTIONS = ("url", "protocol", "model", "headers", "request", "reply", "session")
 
 _MESSAGES = {"input", "messages"}
+# For each protocol, the options that it does not take.
 _UNUSED = {
     "json": ("model",),
     "openai": ("reply", "session"),
@@ -29,19 +30,23 @@ def is_url(name: str) -> bool:
 
 
 def is_built_in(path: str | os.PathLike[str]) -> bool:
-    """Also true of another installation's, whose path a stored run may hold."""
-    return os.fspath(path).endswith(_PLACE_IN_THE_KIT)
+    """Whether a path names the built-in agent that calls a URL.
+
+    Another installation's copy counts too, because a stored run may hold its path.
+    """
+    return os.fspath(path).endswith(_PATH_IN_THE_KIT)
 
 
 def variable_for(settings: dict[str, Any], variables: Collection[str]) -> dict[str, str]:
-    """The variable that the built-in agent reads. Raises ConfigError if a setting is wrong.
+    """Return the environment variable that carries these settings to the built-in agent.
 
-    `variables` are the names that the agent is given, which placeholders may use.
+    `variables` are the names of the agent's variables, which placeholders may use. Raises
+    ConfigError if a setting is wrong.
     """
     _check_url(settings["url"])
     protocol = settings["protocol"] = _protocol_of(settings)
     if unused := [name for name in _UNUSED[protocol] if settings[name]]:
-        raise ConfigError(f"The {protocol} protocol has no use for {unused[0]}. Leave it out.")
+        raise ConfigError(f"The {protocol} protocol does not take {unused[0]}. Leave it out.")
     if protocol == "openai" and not isinstance(settings["request"], dict | None):
         raise ConfigError("With the openai protocol, request must be a mapping of further fields.")
     _check_placeholders(settings, variables)
@@ -62,6 +67,7 @@ def _check_url(url: str) -> None:
 
 
 def _protocol_of(settings: dict[str, Any]) -> str:
+    """Return the protocol that was chosen, or else the one that the other settings suggest."""
     if settings["protocol"] != "auto":
         return str(settings["protocol"])
     path = urlsplit(settings["url"]).path.rstrip("/")
@@ -89,13 +95,16 @@ def _check_placeholders(settings: dict[str, Any], variables: Collection[str]) ->
         raise ConfigError('The request leaves out the user\'s message. Add "{{input}}" to it.')
     if ("session" in everywhere) != bool(settings["session"]):
         raise ConfigError(
-            "session says where the service puts its id, and {{session}} sends that back. Give "
-            "both, or use {{conversation_id}} for an id that Spec27 makes."
+            "The session option says where the server puts its session id, and {{session}} sends "
+            "that id back. Give both, or use {{conversation_id}} for an id that Spec27 makes."
         )
 
 
 def _refuse_written_keys(settings: dict[str, Any]) -> None:
-    """A run stores its agents' options, and masks only the secrets that it has been told of."""
+    """Raise ConfigError if a header, the query or the request has a key written into it.
+
+    A run stores its agents' options, and masks only the secrets that it has been told of.
+    """
     query = dict(parse_qsl(urlsplit(settings["url"]).query))
     for name, value in _texts_in([settings["headers"], query, settings["request"]]):
         is_named_so = environment.names_a_secret(name) and len(value) >= 6
@@ -110,7 +119,7 @@ def _refuse_written_keys(settings: dict[str, Any]) -> None:
 
 
 def _texts_in(data: Any, name: str = "") -> Iterator[tuple[str, str]]:
-    """Each string in JSON data, with the nearest key above it."""
+    """Yield each string in JSON data, with the nearest key above it."""
     if isinstance(data, str):
         yield name, data
     elif isinstance(data, dict):

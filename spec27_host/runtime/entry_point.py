@@ -10,10 +10,12 @@ SUFFIXES = (".py", ".js", ".mjs", ".cjs", ".ts", ".mts", ".cts")
 
 
 class EntryPoint(NamedTuple):
+    """What an agent's name resolves to."""
+
     path: str
     """The file, which may not exist."""
     options: dict[str, str]
-    """The options that the name stands for."""
+    """The options that the name implies, such as `function` for `file.py:function`."""
 
 
 def locate(name: PathLike, folder: PathLike = "", root: PathLike | None = None) -> EntryPoint:

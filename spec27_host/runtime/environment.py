@@ -28,10 +28,10 @@ _FIXED = {
     "OPENBLAS_NUM_THREADS": "1",
     "OMP_NUM_THREADS": "1",
 }
-_MAX_VALUE = 120_000  # Linux refuses to start a program with a variable of 128 KiB.
+_MAX_VALUE_BYTES = 120_000  # Linux refuses to start a program with a variable of 128 KiB.
 
 _SECRET_WORD = re.compile(r"KEY|TOKEN|SECRET|PASS|PWD|CREDENTIAL|AUTH|COOKIE|PRIVATE")
-# Words that only happen to hold one of those. Any other is masked, which is the safer mistake.
+# These only happen to contain a secret word. Any other match is masked, the safer mistake.
 _ORDINARY_WORD = re.compile(
     r"((CO)?AUTHOR(ED|ING|SHIP|ITY|ITIES)?|KEY(BOARD|WORD|NOTE|SPACE|MAP|FRAME|STROKE)"
     r"|(MON|DON|TUR|HOC|JOC|WHIS|HOT)KEY|(COM|BY|SUR|OVER)PASS|PASS(ENGER|AGE|IVE|THROUGH)"
@@ -45,6 +45,7 @@ _URL_PASSWORD = re.compile(r"://[^/\s:@]*:([^/\s]+)@")
 
 
 def base_environment(interpreter: Path) -> dict[str, str]:
+    """Return the variables that every agent gets, before its own options add to them."""
     env = {name: os.environ[name] for name in INHERITED if name in os.environ}
     env["PATH"] = f"{interpreter.parent}:/usr/local/bin:/usr/bin:/bin"
     if site.ENABLE_USER_SITE and site.USER_BASE and os.path.isdir(site.USER_SITE or ""):
@@ -53,7 +54,10 @@ def base_environment(interpreter: Path) -> dict[str, str]:
 
 
 def checked(variables: Mapping[str, object], source: str) -> dict[str, str]:
-    """Errors name the variable and never show its value."""
+    """Return variables with their values as strings. Raises ConfigError if one cannot be set.
+
+    The error starts with `source`, names the variable, and never shows its value.
+    """
     if not isinstance(variables, Mapping):
         raise ConfigError(f"{source} must be a mapping of names to values.")
     for name, value in variables.items():
@@ -62,10 +66,10 @@ def checked(variables: Mapping[str, object], source: str) -> dict[str, str]:
             raise ConfigError(f"{source}: {shown!r} must be only the name of a variable.")
         if not isinstance(value, (str, int, float, os.PathLike)):
             raise ConfigError(f"{source}: the value of {name} must be a string.")
-        if "\0" in str(value) or len(str(value).encode(errors="replace")) > _MAX_VALUE:
+        if "\0" in str(value) or len(str(value).encode(errors="replace")) > _MAX_VALUE_BYTES:
             raise ConfigError(
                 f"{source}: a variable cannot hold the value of {name}, which has a NUL or is "
-                f"over {_MAX_VALUE:,} bytes. Put it in a file beside the agent."
+                f"over {_MAX_VALUE_BYTES:,} bytes. Put it in a file beside the agent."
             )
     return {name: str(value) for name, value in variables.items()}
 
@@ -75,7 +79,10 @@ def read_env_file(path: Path) -> dict[str, str]:
 
 
 def salvage_env_file(path: Path) -> dict[str, str]:
-    """All that can be made of a file. A fault in it must not leave its keys unmasked."""
+    """Return whatever can be read of a dotenv file, and skip its errors.
+
+    An error in the file must not leave the file's keys unmasked.
+    """
     if not os.path.isfile(path):
         return {}
     try:
@@ -112,7 +119,7 @@ def _parse_env(text: str, path: Path, *, lenient: bool) -> dict[str, str]:
 
 
 class EnvFile:
-    """A file that an agent may read at any time, and that may come, go or change."""
+    """A dotenv file that an agent may read at any time, and that may appear, change or vanish."""
 
     def __init__(self, path: Path) -> None:
         self.path = path
@@ -120,6 +127,7 @@ class EnvFile:
         self._secrets: list[str] = []
 
     def secrets(self) -> list[str]:
+        """Return the keys of every version of the file that has been seen."""
         if (now := stamp(str(self.path))) != self._stamp:
             self._stamp = now
             self._secrets += keys_among(salvage_env_file(self.path))
@@ -127,6 +135,7 @@ class EnvFile:
 
 
 def env_files(readable: Iterable[str | Path | None]) -> list[EnvFile]:
+    """Return the dotenv files among these files, and the `.env` of each of these folders."""
     files = [
         place / ".env" if place.is_dir() else place for place in map(Path, filter(None, readable))
     ]
@@ -134,15 +143,15 @@ def env_files(readable: Iterable[str | Path | None]) -> list[EnvFile]:
 
 
 def keys_among(variables: Mapping[str, str]) -> list[str]:
-    """The values that look like keys, by their name or their shape."""
+    """Return the values that look like keys, by their variable's name or by their shape."""
     keys = []
     for name, value in variables.items():
-        plain = len(value) < 6 or (value.isdigit() and "TOKENS" in name.upper())
+        is_harmless = len(value) < 6 or (value.isdigit() and "TOKENS" in name.upper())
         if passwords := _URL_PASSWORD.findall(value):
             keys += passwords
         elif value.startswith(("http://", "https://", "/")):
             keys += _RANDOM_RUN.findall(value)
-        elif not plain and (
+        elif not is_harmless and (
             names_a_secret(name) or _SECRET_PREFIX.match(value) or _RANDOM_RUN.search(value)
         ):
             keys.append(value)
@@ -154,6 +163,7 @@ def starts_like_a_key(value: str) -> bool:
 
 
 def names_a_secret(name: str) -> bool:
+    """Whether the name of a variable or a header suggests that its value is a secret."""
     words = re.findall(r"[A-Z]+", re.sub(r"(?<=[a-z])(?=[A-Z])", "_", name).upper())
     if words and words[-1] in _DESCRIPTIONS:
         return False

@@ -21,13 +21,16 @@ from spec27_host.records.transcript import (
 from spec27_host.runtime.masking import Masker, mask_data
 from spec27_host.runtime.protocol import Outcome, Progress, Tool, Used
 
-_ENTRY = 256  # What a report counts for at least, so that a flood of empty ones is stopped too.
+_REPORT_OVERHEAD_BYTES = 256  # Added to each report's size, so that a flood of empty ones stops.
 MAX_DENIALS = 50  # In one turn.
-_MAX_PARSED = 2**20  # As objects, JSON can take thirty times its size.
+_MAX_PARSED_CHARACTERS = 2**20  # As objects, JSON can take thirty times its size.
 
 
 class Extras:
-    """Collects the reports for one turn. Those that come between turns go with the next."""
+    """Collects a turn's progress notes, outcome, tool calls, usage and denials.
+
+    Reports that arrive between turns go with the next turn. `limit` caps their size, in bytes.
+    """
 
     def __init__(self, mask: Masker, limit: int) -> None:
         self._mask = mask
@@ -43,7 +46,7 @@ class Extras:
         self._denials: dict[tuple[str, str], DeniedStep] = {}
 
     def add(self, frame: Outcome | Progress | Tool | Used) -> None:
-        self._size += _ENTRY + len(msgspec.msgpack.encode(frame))
+        self._size += _REPORT_OVERHEAD_BYTES + len(msgspec.msgpack.encode(frame))
         if self._size > self._limit:
             raise FrameTooLarge(self._size)
         if isinstance(frame, Outcome):
@@ -64,7 +67,7 @@ class Extras:
         self._denials.pop((action, target), None)
 
     def take_denials(self) -> list[DeniedStep]:
-        """Those that no turn will hold, masked."""
+        """Return and clear the denials, masked. This is for those that come after the last turn."""
         denials = self._masked_denials(self._mask)
         self._denials.clear()
         return denials
@@ -76,7 +79,7 @@ class Extras:
         ]
 
     def take(self) -> tuple[dict[str, Any], dict[str, Any]]:
-        """The reports as fields of a Turn: masked, and then unmasked."""
+        """Return and clear the reports, as two sets of fields of a Turn: masked, and unmasked."""
         if not (self._size or self._denials):
             return {}, {}
         masked = self._as_fields(self._mask)
@@ -93,12 +96,12 @@ class Extras:
         tools = [
             ToolStep(
                 source="reported",
-                started=heard_at,
+                started=received_at,
                 name=mask(tool.name),
                 arguments=_data(mask, tool.arguments),
                 result=_data(mask, tool.result),
             )
-            for heard_at, tool in self._tools
+            for received_at, tool in self._tools
         ]
         calls = [ToolCall(step.name, step.arguments, step.result) for step in tools]
         steps: list[AnyStep] = [*tools, *self._masked_denials(mask)]
@@ -119,9 +122,9 @@ def _artifact(mask: Callable[[str], str], name: str, media_type: str, content: o
 
 
 def _data(mask: Callable[[str], str], text: str) -> Any:
-    """The value of JSON text, or else the text."""
+    """Return the masked value of JSON text, or the masked text if it cannot be parsed."""
     try:
-        if len(text) <= _MAX_PARSED:
+        if len(text) <= _MAX_PARSED_CHARACTERS:
             return mask_data(mask, msgspec.json.decode(text))
     except (msgspec.DecodeError, RecursionError):
         pass

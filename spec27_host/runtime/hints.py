@@ -23,11 +23,13 @@ _WRITES = re.compile(r"""write|mkdir|makedirs|chmod|utime|unlink|remove|, ?["'][
 _PRINTED_DENIAL = re.compile(r"Permission denied: '(/[^']+)'|(/[^\s':]+)'?: Permission denied")
 _PRINTED_SCRIPT_DENIAL = re.compile(r"can't open file '(/[^']+)': \[Errno 13\]")
 _PRINTED_ABSENCE = re.compile(r"can't open file '([^']+)': \[Errno 2\]")
-_RECENT = 600
+_RECENT_SECONDS = 600
+_LOOKUP_ERRORS = (-2, -3)  # EAI_NONAME and EAI_AGAIN on Linux.
 _DATABASE_ERROR = re.compile("unable to open database file|readonly database|disk I/O error")
 
 
 def for_error(agent: Agent, error: Raised, given: set[str]) -> str | None:
+    """Return a hint for an agent's error, if there is one. `given` names its variables."""
     found = [
         _hidden_global(agent, error) if agent.node else _no_input(error),
         for_import(agent, error),
@@ -37,6 +39,7 @@ def for_error(agent: Agent, error: Raised, given: set[str]) -> str | None:
 
 
 def _hidden_global(agent: Agent, error: Raised) -> str | None:
+    """Return a hint if a JavaScript agent's `process` function shadows Node's `process`."""
     source = source_of(agent)
     hides = re.search(r"\b(function\*?|const|let|var)\s+\*?process\b", source)
     used = re.search(r"(?<![.\w])process\.(env|exit|cwd|argv|stdout|stderr|on|pid)\b", source)
@@ -46,6 +49,7 @@ def _hidden_global(agent: Agent, error: Raised) -> str | None:
 
 
 def _missing_variables(error: Raised, given: set[str]) -> str | None:
+    """Return a hint if the agent looked for a variable that the host has and did not pass on."""
     if error.type in ("SyntaxError", "ModuleNotFoundError"):
         return None
     named = set(re.findall(r"\b[A-Z][A-Z0-9_]{2,}\b", error.message))
@@ -58,11 +62,12 @@ def _missing_variables(error: Raised, given: set[str]) -> str | None:
     flags = " ".join(f"--secret {name}" for name in withheld)
     return (
         f"The agent looked for {', '.join(withheld)}, which is set here but was not passed to it. "
-        f"Add {flags} (or --env NAME=value for what is no secret)."
+        f"Add {flags} (or --env NAME=value if the value is not secret)."
     )
 
 
 def _no_input(error: Raised) -> str | None:
+    """Return a hint if the agent tried to read its standard input, which is empty."""
     if error.type == "BdbQuit":
         return "To debug, call breakpoint() in an interactive `spec27 try --isolation process`."
     if error.type == "EOFError" and "input(" in error.traceback:
@@ -93,13 +98,14 @@ def for_denial(
 
 
 def _real_path(agent: Agent, path: str, scratch: str) -> str:
-    """Where a path that the agent used would lead outside the sandbox."""
+    """Return where a path that the agent used would lead outside the sandbox."""
     folder = str(folder_of(agent))
     whole = os.path.join(folder, path.replace("\0", ""))
     return os.path.realpath(outside_path(whole, scratch, folder) or whole)
 
 
 def _guess(agent: Agent, error: Raised, scratch: str, logs: str) -> str | None:
+    """Infer a denial that the warden did not see, from the error and from what was printed."""
     if any(number == errno.EXDEV for number, _ in error.os_errors):
         return denials.NO_RENAME
     absent = [path for number, path in error.os_errors if number == errno.ENOENT]
@@ -128,7 +134,7 @@ def _guess(agent: Agent, error: Raised, scratch: str, logs: str) -> str | None:
         return _denied_path(agent, os.path.dirname(script[1]), scratch, "")
     if printed := _PRINTED_DENIAL.search(logs):
         return _denied_path(agent, printed[1] or printed[2], scratch, "")
-    unresolved = any(number in (-2, -3) for number, _ in error.os_errors)
+    unresolved = any(number in _LOOKUP_ERRORS for number, _ in error.os_errors)
     if unresolved and agent.network != "open":
         return "The sandbox limits the network. Name the host with --allow-host HOST:PORT."
     return None
@@ -148,45 +154,51 @@ def _absent_path(agent: Agent, error: Raised, path: str, scratch: str) -> str | 
     if not is_within(real, folder):
         return _denied_path(agent, real, scratch, "")
     top = os.path.relpath(real, folder).partition("/")[0]
-    if _is_answer(agent, real):
-        return denials.for_answer(agent, real)
+    if _is_answer_file(agent, real):
+        return denials.for_answer_file(agent, real)
     return denials.for_hidden(f"{folder}/{top}") if top.startswith(".") and top != "." else None
 
 
 def _last_line(traceback: str) -> str:
-    """The innermost frame of the first error in the chain, with its source."""
+    """Return the innermost frame of the first error in the chain, with its line of source."""
     first = re.split(r"\n\n(?:The above|During handling)", traceback)[0]
     frame = first.rpartition('  File "')[2].splitlines()
     return " ".join(frame[:2]).partition('"')[2]
 
 
-def _is_answer(agent: Agent, path: str) -> bool:
+def _is_answer_file(agent: Agent, path: str) -> bool:
     is_named_so = path.endswith(SPEC_SUFFIXES) or "/.spec27" in path or "/spec27-scratch-" in path
     is_hidden = any(is_within(path, str(hidden)) for hidden in agent.hide)
-    return is_named_so or is_hidden or denials.is_a_services(agent, path)
+    return is_named_so or is_hidden or denials.belongs_to_a_service(agent, path)
 
 
 def _denied_path(agent: Agent, path: str, scratch: str, line: str) -> str | None:
-    """`line` is the source that failed, which may show whether it was a write."""
+    """Return the hint for a path that the agent was denied.
+
+    `line` is the source that failed, which may show whether the access was a write.
+    """
     folder, real = str(folder_of(agent)), _real_path(agent, path, scratch)
     if is_within(real, scratch):
         return None
-    if _is_answer(agent, real):
-        return denials.for_answer(agent, real)
+    if _is_answer_file(agent, real):
+        return denials.for_answer_file(agent, real)
     if _WRITES.search(line):
         return denials.for_write(agent, real)
     if is_within(real, folder) and not real.startswith(folder + "/."):
-        if saved_since(real, time.time() - _RECENT):
+        if saved_since(real, time.time() - _RECENT_SECONDS):
             return (
                 f"The sandbox refused access to {real}. If that was saved after the conversation "
                 "began, start a new one."
             )
-        return denials.for_write(agent, real)  # It may read all that is there.
+        return denials.for_write(agent, real)  # The agent may read its whole folder.
     return denials.for_read(agent, real)
 
 
 def saved_since(path: str, moment: float) -> bool:
-    """The sandbox's rules name a file's inode, and an editor's save makes a new one."""
+    """Whether a file has changed since a Unix time.
+
+    The sandbox's rules name a file's inode, and an editor's save makes a new inode.
+    """
     try:
         return os.stat(path).st_ctime > moment - 0.02  # File times lag by a clock tick.
     except (OSError, ValueError):

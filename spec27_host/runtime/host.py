@@ -1,4 +1,4 @@
-"""`Host` and `Conversation`: the public face of a local host and its sessions."""
+"""The public `Host` and `Conversation`, which wrap a LocalHost and its sessions."""
 
 from collections.abc import AsyncIterator, Mapping
 from contextlib import asynccontextmanager
@@ -16,35 +16,45 @@ from spec27_host.runtime.local_session import LocalSession
 
 
 class Conversation:
-    """Made by `Host.open`. Any task may send to it or close it; turns run one at a time."""
+    """One conversation with an agent, which runs in a sandbox of its own.
+
+    `Host.open` returns a Conversation. Use it with `async with`, or call `aclose`. Any task may
+    send to it or close it, and its turns run one at a time.
+    """
 
     def __init__(self, session: LocalSession) -> None:
         self.id = session.transcript.id
         self.transcript = session.transcript
-        """Whole at every moment, however the conversation ends."""
+        """The turns so far, with secrets masked. It is valid however the conversation ends."""
         self._session = session
 
     async def send(self, text: str) -> Turn:
-        """Run one turn.
+        """Send the agent a message, and return the turn with its reply.
 
-        Raises a subclass of AgentError if the agent breaks the conversation, HostError if the
-        host does, and ConversationEnded if it is over. Cancelling this ends the conversation.
+        Raises a subclass of AgentError if the agent raises, crashes, times out or exceeds a limit,
+        and HostError if the host fails. Either error ends the conversation, and so does cancelling
+        this call. Raises ConversationEnded if the conversation has already ended.
         """
         return await self._session.send(text)
 
     async def state(self) -> dict[str, Any] | None:
-        """What its fixture and services hold now, or held at its end. None without a `state()`.
+        """Return the state of the agent's fixture and services, as their `state()` gives it.
 
-        Raises HostError, and ends the conversation, if one of them fails.
+        Once the conversation has ended, this is its last state. Returns None if nothing defines
+        `state()`. If the fixture or a service fails, this raises HostError and ends the
+        conversation.
         """
         return await self._session.state()
 
     async def branch(self, turns: int | None = None, *, live: bool = False) -> "Conversation":
-        """A new conversation that stands where this one stood after its first `turns`, or all.
+        """Return a new conversation that continues from this one's first `turns` turns.
 
-        It is rebuilt in a fresh sandbox from the traffic that was recorded. With `live`, those
-        turns are played again for real. The caller must `aclose` the result.
-        Raises Diverged if it comes out differently, and ConfigError if it is not safe to try.
+        Without `turns`, the branch keeps every answered turn. The kept turns are replayed in a
+        fresh sandbox, and the agent's requests get the answers that were recorded. With `live`, the
+        requests are sent again, with their real side effects. The caller must close the branch.
+
+        Raises Diverged if the replay comes out differently, and ConfigError if a replay would not
+        be safe.
         """
         return Conversation(await open_branch(self._session, turns, live=live))
 
@@ -55,16 +65,25 @@ class Conversation:
         await self._session.close(Ending.CANCELLED if error else Ending.FINISHED)
 
     async def aclose(self) -> None:
-        """End the conversation, and wait until nothing of it is left. Safe to repeat."""
+        """End the conversation, and wait until its processes and files are gone.
+
+        It is safe to call this more than once.
+        """
         await self._session.close(Ending.FINISHED)
 
 
 class Host:
-    """Opens conversations, and sees that none outlives it.
+    """Opens conversations with agents, each in its own sandbox, and ends them when it closes.
 
-    Use it with `async with`, or call `aclose`. It belongs to one event loop.
-    With `max_conversations`, further opens wait, in order, until a conversation ends.
-    `ceiling` is a Ceiling, or its keywords as a mapping.
+        async with Host() as host, host.conversation(Agent("agent.py")) as chat:
+            print((await chat.send("Hello")).reply)
+
+    Use it with `async with`, or call `aclose`. It runs on asyncio or trio, and belongs to one event
+    loop. For code without `await`, use `BlockingHost`.
+
+    `max_conversations` limits how many conversations are open at once. Further calls to `open`
+    wait, in order, until a conversation ends. `ceiling` limits what any agent may ask for. It is a
+    `Ceiling`, or a mapping of that class's keywords.
     """
 
     def __init__(
@@ -91,11 +110,12 @@ class Host:
 
     @property
     def live_conversations(self) -> int:
+        """The number of conversations that are open."""
         return len(self._local.live)
 
     @property
     def waiting_conversations(self) -> int:
-        """The opens that are waiting for one of `max_conversations`."""
+        """The number of calls to `open` that wait because `max_conversations` are open."""
         return self._local.waiting
 
     async def open(
@@ -107,11 +127,17 @@ class Host:
         on_event: Listener | None = None,
         given: Mapping[str, Any] | None = None,
     ) -> Conversation:
-        """Start a sandbox and load the agent in it. The caller must `aclose` the result.
+        """Start a sandbox, load the agent in it, and return the conversation.
 
-        `context` fills in `spec27.context`, and `secrets` are variables for this conversation
-        alone. `given` goes to the `setup` of the agent's fixture and services.
-        Raises ConfigError, HostError, or AgentLoadError with the transcript.
+        The caller must close the conversation. `Host.conversation` does that for you.
+
+        `context` fills in the agent's `spec27.context`. `secrets` maps names to values, which
+        become environment variables of this conversation alone and are masked in its transcript.
+        `on_event` is a plain or async function that is called with each `Event`. `given` is passed
+        to the `setup` functions of the agent's fixture and services.
+
+        Raises AgentLoadError, which has the transcript, if the agent does not load. Raises
+        ConfigError if an argument or an option cannot be used, and HostError if the host fails.
         """
         return Conversation(
             await open_loaded(self._local, agent, context, secrets, on_event, given=given)
@@ -127,7 +153,10 @@ class Host:
         on_event: Listener | None = None,
         given: Mapping[str, Any] | None = None,
     ) -> AsyncIterator[Conversation]:
-        """`open`, then close at the end of the block: as `cancelled` if the block raises."""
+        """Open a conversation for an `async with` block, and close it at the end of the block.
+
+        If the block raises, the conversation ends as `cancelled`. The keywords are those of `open`.
+        """
         chat = await self.open(
             agent, context=context, secrets=secrets, on_event=on_event, given=given
         )
@@ -144,7 +173,7 @@ class Host:
 
 
 def local_host_of(host: Host) -> LocalHost:
-    """For the rest of Spec27, which needs more of a user's host than is public."""
+    """Return the LocalHost behind a Host, for the parts of Spec27 that need more than is public."""
     return host._local
 
 
@@ -177,7 +206,7 @@ async def open_loaded(
 async def open_branch(
     parent: LocalSession, turns: int | None, *, live: bool, **changes: Any
 ) -> LocalSession:
-    """`changes` replace the arguments that the parent was opened with.
+    """Open a branch of a session. `changes` replace arguments that the parent was opened with.
 
     Raises Diverged, or the error that kept the branch from opening.
     """
@@ -185,12 +214,13 @@ async def open_branch(
 
     if not live:
         await parent.wait_for_its_requests()
-    await parent.state()  # So that the branch's can be compared with it.
+    await parent.state()  # This records the state, to be compared with the branch's.
     past = prepared(parent.past, turns, live=live, how_to_ask="pass live=True")
     return _if_loaded(await parent.reopen(past=past, **changes))
 
 
 def _if_loaded(session: LocalSession) -> LocalSession:
+    """Return the session, or raise the error that ended it while it was opening."""
     if session.transcript.reason == DIVERGED and (failure := session.transcript.error):
         error = Diverged(f"{failure.message}\n{failure.hint}")
         error.transcript = session.transcript

@@ -16,10 +16,11 @@ _PIP_NAMES = {"dotenv": "python-dotenv", "yaml": "pyyaml"}
 # Node names a package by its path if it finds the folder, and cannot read what is in it.
 _NO_PACKAGE = re.compile(r"Cannot find (?:package|module) '(?:/.*/node_modules/)?(@?\w[\w./-]*)'")
 _UV_CACHE = re.compile(r".*/archive-v\d+(?=/)")
-_MAX_SOURCE = 2**20
+_MAX_SOURCE_CHARACTERS = 2**20
 
 
 def for_import(agent: Agent, error: Raised) -> str | None:
+    """Return a hint if the error is a failed import."""
     if agent.node:
         package = _NO_PACKAGE.match(error.message)
         return _missing_package(agent, package[1]) if package else None
@@ -33,17 +34,18 @@ def for_import(agent: Agent, error: Raised) -> str | None:
 
 
 def hidden_module(path: str) -> str:
+    """Return the hint for a Python module that the sandbox keeps from the agent."""
     is_in_a_package = os.path.exists(f"{os.path.dirname(path)}/__init__.py")
     shared = os.path.dirname(path) if is_in_a_package else path
     return (
         f"The sandbox keeps {path} from the agent. If that is because a check or a service imports "
-        "it, and it holds no answers, share it, with allow_read in that spec or with: "
+        "it, and it gives nothing away, share it, with allow_read in that spec or with: "
         f"--allow-read {shlex.quote(shared)}"
     )
 
 
 def uv_cache_of(path: str) -> str | None:
-    """The part of uv's cache that holds unpacked packages, if a real path is in it."""
+    """Return the folder of uv's cache that holds unpacked packages, if a real path is in it."""
     cache = _UV_CACHE.match(path)
     return cache[0] if cache else None
 
@@ -51,16 +53,16 @@ def uv_cache_of(path: str) -> str | None:
 def source_of(agent: Agent) -> str:
     try:
         with open(agent.path, errors="replace") as file:
-            return file.read(_MAX_SOURCE)
+            return file.read(_MAX_SOURCE_CHARACTERS)
     except OSError:
         return ""
 
 
 def _missing_module(agent: Agent, name: str) -> str:
+    world = world_of(agent)
+    hidden = [*agent.hide, *(world.withheld if world else [])]
     for module in {str(folder / name) for folder in (agent.path.parent, folder_of(agent))}:
-        for path in map(
-            str, [*agent.hide, *(world.withheld if (world := world_of(agent)) else [])]
-        ):
+        for path in map(str, hidden):
             if path == f"{module}.py" or is_within(path, module):
                 return hidden_module(path)
     for project, place in _places_to_import_from(agent):
@@ -78,13 +80,14 @@ def _missing_module(agent: Agent, name: str) -> str:
 
 
 def _places_to_import_from(agent: Agent) -> Iterator[tuple[Path, Path]]:
-    """Each folder around the agent, with the places in it that may be on the author's path."""
+    """Yield each folder around the agent, with each place in it that may be on `sys.path`."""
     source = source_of(agent)
     lines = [line for line in source.splitlines() if "sys.path" in line]
     named = [word for line in lines for word in re.findall(r"""["'/](\w[\w-]*)/?["']""", line)]
     for project in project_folders(agent.path.parent):
-        for inner in dict.fromkeys(["", "src", *named]) if project.name else ():
-            yield project, project / inner
+        if project.name:  # The file system's root is no project.
+            for inner in dict.fromkeys(["", "src", *named]):
+                yield project, project / inner
 
 
 def _relative_import(agent: Agent) -> str | None:

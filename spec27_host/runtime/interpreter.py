@@ -10,14 +10,17 @@ from pathlib import Path
 from spec27_host.records.errors import ConfigError
 
 PROJECT_MARKERS = ("pyproject.toml", "setup.py", "requirements.txt", "package.json", ".git")
-_WHERE_ARE_YOU = {
+_PRINT_OWN_PATH = {
     "python": ["-I", "-c", "import sys; print(sys.executable)"],
     "node": ["-p", "process.execPath"],
 }
 
 
 def find_python(agent: Path, chosen: str | os.PathLike[str] | None) -> Path:
-    """The result is never resolved: a virtual environment is known by the link's own path."""
+    """Return the chosen Python, or else the project's, the active environment's, or this one.
+
+    Links in the result are not resolved: a virtual environment is known by the link's own path.
+    """
     if chosen is not None:
         return _named("python", os.path.expanduser(chosen))
     if environment := _project_environment(agent.parent):
@@ -35,7 +38,7 @@ def find_python(agent: Path, chosen: str | os.PathLike[str] | None) -> Path:
 
 
 def project_folders(folder: Path) -> Iterator[Path]:
-    """The agent's own folder, and those above it that may be its project's."""
+    """Yield the agent's own folder, and the folders above it that may be part of its project."""
     for place in (folder, *folder.parents):
         # Above the agent's own folder, a home or a shared folder such as /tmp is no project.
         if place != folder and (str(place) == os.path.expanduser("~") or _is_shared(place)):
@@ -51,6 +54,7 @@ def _project_environment(folder: Path) -> Path | None:
 
 
 def _is_shared(folder: Path) -> bool:
+    """Whether a folder is sticky and writable by everyone, as /tmp is."""
     return folder.stat().st_mode & 0o1002 == 0o1002
 
 
@@ -64,12 +68,13 @@ def find_node(chosen: str | os.PathLike[str] | None) -> Path:
 
 
 def _named(kind: str, name: str) -> Path:
+    """Return the interpreter for a name, which is a program or an environment's folder."""
     found = shutil.which(os.path.join(name, "bin", kind)) or shutil.which(name)
     if found is None:
         raise ConfigError(f"--{kind} {name} is not a program. Give the path of an interpreter.")
     try:
         if _is_shim(found, kind):
-            question = [found, *_WHERE_ARE_YOU[kind]]
+            question = [found, *_PRINT_OWN_PATH[kind]]
             answer = subprocess.run(
                 question, stdin=subprocess.DEVNULL, capture_output=True, check=True, timeout=20
             )
@@ -82,9 +87,10 @@ def _named(kind: str, name: str) -> Path:
 
 
 def _is_shim(program: str, kind: str) -> bool:
-    """A version manager's shim needs the shell's environment, which agents lack.
+    """Whether a program is a version manager's shim, which must be run to find the interpreter.
 
-    Only one on the PATH is run to find what it stands for: another may be the agent's author's.
+    A shim needs the shell's environment, which agents lack. Only a program on the PATH counts,
+    because any other may come from the agent's author and must not run outside a sandbox.
     """
     if os.path.dirname(program) not in os.get_exec_path():
         return False

@@ -39,9 +39,10 @@ class LocalHost:
         early: Started | None = None,
         debugger: Debugger | None = None,
     ) -> None:
-        """`early` is a warden that a command started while it was still importing.
+        """Make a host that has no processes until they are needed.
 
-        With a `debugger`, `breakpoint()` may talk to a person.
+        `early` is a warden that a command started while it was still importing. With a `debugger`,
+        an agent's `breakpoint()` may talk to a person.
         """
         self.ceiling = ceiling
         self.live: set[LocalSession] = set()
@@ -80,7 +81,10 @@ class LocalHost:
         may_branch: bool = False,
         past: Past | None = None,
     ) -> LocalSession:
-        """`pace` takes the place of this host's own keeping of the agent's rate limit."""
+        """Open a session, as `SessionHost.open` does.
+
+        A node of a cluster passes `pace`, so that the run enforces the rate limit.
+        """
         if past is None:  # A branch stays with its parent's release.
             agent = latest_release(agent)
         reopen = partial(
@@ -122,9 +126,11 @@ class LocalHost:
         await session.start(past)
         if past is None or past.is_live or past.is_loose or session.transcript.ending is not None:
             return session
-        if (turns := len(past.turns)) in past.states or turns not in session.states:
+        turns = len(past.turns)
+        if turns in past.states or turns not in session.states:
             return session
-        # The state was not read at that turn, so a second copy must agree with this first one.
+        # The parent's state was not read at that turn, so the branch's cannot be compared with it.
+        # Rebuild the branch again, and require the two copies to agree.
         await session.close(Ending.CANCELLED)
         return await reopen(past=replace(past, states=past.states | session.states))
 
@@ -142,7 +148,7 @@ class LocalHost:
                 await anyio.to_thread.run_sync(gateway.close)
 
     def warden(self) -> Warden:
-        """The running warden, which is started if need be."""
+        """Return the warden, and start a new one if none is running."""
         if self._closed:
             raise HostError("This host is closed. Open conversations inside its `with` block.")
         if self._warden is None or not self._warden.alive:
@@ -151,6 +157,7 @@ class LocalHost:
         return self._warden
 
     def _warden_for(self, request: Request) -> Warden:
+        """Return the warden, once it has the certificates that this request's sandbox needs."""
         warden = self.warden()
         if request.observes and request.trust not in warden.trusts:
             files = self._started_gateway().certificates_for_a_sandbox(request.authority_files)

@@ -19,7 +19,7 @@ from spec27_host.records.traffic import Recorded
 from spec27_host.records.transcript import Ending, Failure, Transcript, Turn
 from spec27_host.runtime import diagnosis
 from spec27_host.runtime.calling import AgentCaller
-from spec27_host.runtime.diagnosis import Break
+from spec27_host.runtime.diagnosis import Breakdown
 from spec27_host.runtime.exchange import Exchange, size_of
 from spec27_host.runtime.logs import clip
 from spec27_host.runtime.pace import Pace
@@ -34,7 +34,10 @@ if TYPE_CHECKING:
 
 
 class LocalSession:
-    """Any task may send to it or close it, and turns run one at a time. See `Session`."""
+    """The `Session` for a conversation whose sandbox is on this machine.
+
+    Any task may send to it or close it, and its turns run one at a time.
+    """
 
     node: str | None = None
 
@@ -49,9 +52,10 @@ class LocalSession:
         reopen: Callable[..., Awaitable["LocalSession"]],
         listening: Stopwatch,
     ) -> None:
-        """`reopen` is the host's `open`, with this session's arguments filled in.
+        """Make a session, which has no sandbox until `start` is called.
 
-        `listening` times the listeners of all the host's sessions, since any may block its loop.
+        `reopen` is the host's `open`, with this session's arguments filled in. `listening` times
+        the listeners of all the host's sessions, since any of them may block the host's event loop.
         """
         self.id = request.id
         self.transcript = Transcript(id=self.id, reports_tools=False, clock=request.clock)
@@ -67,7 +71,9 @@ class LocalSession:
         self._agent = request.agent
         self._on_event = on_event
         self._on_end = on_end
-        self._exchange = Exchange(self.id, request.mask, request.limit, heard=on_event is not None)
+        self._exchange = Exchange(
+            self.id, request.mask, request.limit, has_listener=on_event is not None
+        )
         self._wakeup = Wakeup()
         self._lock = anyio.Lock(fast_acquire=True)
         self._caller = AgentCaller(
@@ -79,12 +85,12 @@ class LocalSession:
             pace=pace,
             observation=observation,
             listening=listening,
-            attend=self._attend,
+            checkpoint=self._checkpoint,
             require_live=self.require_live,
         )
         self.states = self._caller.states
-        self._size, self._most_bytes = 0, request.agent.max_transcript * 2**20
-        """Of the turns so far, and the limit on that."""
+        self._transcript_bytes = 0
+        self._max_transcript_bytes = request.agent.max_transcript * 2**20
         self._is_busy = True
         self._is_reading_last_state = False
         self._trace = ConversationTrace(request)
@@ -107,32 +113,35 @@ class LocalSession:
                 span.end(self.transcript.error and self.transcript.ending)
 
     async def start(self, past: Past | None = None) -> None:
-        """Load the agent, and replay any past. If that fails, it ends and `load_error` says why."""
+        """Load the agent, and replay the `past` of a branch.
+
+        If that fails, the session ends and `load_error` says why.
+        """
         try:
-            broke = await (self._caller.load() if past is None else self._rebuild(past))
+            breakdown = await (self._caller.load() if past is None else self._rebuild(past))
         except BaseException:
             await self._end(Ending.CANCELLED)
             raise
         self.read_context = self._exchange.read_context
         self.transcript.reports_tools = self._exchange.reports_tools
-        if broke:
-            broke = await self._break_off(broke)
-            if broke.reason == "refused":
-                raise ConfigError(broke.failure.message)
-            self.load_error = broke.as_error(self.transcript)
+        if breakdown:
+            breakdown = await self._end_with_breakdown(breakdown)
+            if breakdown.reason == "refused":
+                raise ConfigError(breakdown.failure.message)
+            self.load_error = breakdown.as_error(self.transcript)
         self._is_busy = False
 
-    async def _rebuild(self, past: Past) -> Break | None:
+    async def _rebuild(self, past: Past) -> Breakdown | None:
         from spec27_host.runtime.rebuilding import Rebuilder
 
-        transcript, said = self.transcript, self._caller.said
+        transcript, answered_turns = self.transcript, self._caller.answered_turns
         transcript.branched_from = past.id
-        if broke := await Rebuilder(past, self._caller).run():
-            return broke
-        transcript.turns += [turn.shown for turn in said]
-        self._size = sum(map(_size_of_turn, transcript.turns))
-        self.unmasked_turns += [turn.unmasked for turn in said]
-        self._exchange.index = transcript.shared_turns = len(said)
+        if breakdown := await Rebuilder(past, self._caller).run():
+            return breakdown
+        transcript.turns += [turn.shown for turn in answered_turns]
+        self._transcript_bytes = sum(map(_size_of_turn, transcript.turns))
+        self.unmasked_turns += [turn.unmasked for turn in answered_turns]
+        self._exchange.index = transcript.shared_turns = len(answered_turns)
         if self._observation is not None:
             self._observation.describe_view(transcript)
         return None
@@ -143,18 +152,21 @@ class LocalSession:
 
         traffic = None if self._observation is None else self._observation.traffic
         kept = None if traffic is None else traffic.for_a_branch()
-        said, service_requests = self._caller.said, traffic.service_requests if traffic else []
+        answered_turns, service_requests = (
+            self._caller.answered_turns,
+            traffic.service_requests if traffic else [],
+        )
         states = self.states.copy()
         if (last := self.unmasked_world) is not None and not last.is_partial:
             # The last state may include what a broken turn or the agent's exit did.
             is_changed = self.transcript.broken or any(
-                r.turn >= len(said) for r in service_requests
+                r.turn >= len(answered_turns) for r in service_requests
             )
-            states[len(said) + 1 if is_changed else len(said)] = last
+            states[len(answered_turns) + 1 if is_changed else len(answered_turns)] = last
         return Past(
             id=self.id,
             conversation_id=self._request.conversation_id,
-            turns=said.copy(),
+            turns=answered_turns.copy(),
             traffic=kept,
             service_requests=service_requests.copy(),
             clock=self.transcript.clock.copy(),
@@ -181,11 +193,14 @@ class LocalSession:
         )
 
     async def wait_for_its_requests(self) -> None:
-        """Raises ConfigError if one that it made in the background stays unanswered."""
+        """Wait briefly for the agent's background requests, so that a branch has their answers.
+
+        Raises CannotBranch if a request stays unanswered.
+        """
         if self._observation is not None and (url := await self._observation.unanswered()):
             raise CannotBranch(
-                f"The agent's request to {url} has no answer yet, so a branch could not be given "
-                "one. Try again when it has."
+                f"The agent's request to {url} has no answer yet, so a branch cannot replay it. "
+                "Try again once the request has been answered."
             )
 
     @property
@@ -205,26 +220,30 @@ class LocalSession:
 
     async def _turn(self, text: str) -> Turn:
         exchange, shown = self._exchange, self._request.mask(text)
-        broke = None
+        breakdown = None
         if size_of(text) > self._request.limit:
-            broke, shown = diagnosis.too_large(self._agent, "The message"), clip(shown, 500)
+            breakdown, shown = diagnosis.too_large(self._agent, "The message"), clip(shown, 500)
         exchange.index = len(self.transcript.turns)
         self._caller.begin_turn(exchange.index)
         exchange.emit("turn_started", text=shown)
         self._is_busy = True
         try:
-            broke = broke or await self._caller.call_with_restarts(text)
+            breakdown = breakdown or await self._caller.call_with_restarts(text)
         except BaseException:
             self._record(shown, None)
             await self._end(Ending.CANCELLED)
             raise
-        if not broke and self._size + len(text) + size_of(exchange.reply) > self._most_bytes:
-            broke = diagnosis.transcript_too_large(self._agent)
-        if broke:
+        if not breakdown:
+            size = self._transcript_bytes + len(text) + size_of(exchange.reply)
+            if size > self._max_transcript_bytes:
+                breakdown = diagnosis.transcript_too_large(self._agent)
+        if breakdown:
             self._record(shown, None)
-            raise (await self._break_off(broke)).as_error(self.transcript)
+            raise (await self._end_with_breakdown(breakdown)).as_error(self.transcript)
         turn = self._record(shown, exchange.reply)
-        self._caller.said.append(PastTurn(text, exchange.reply, turn, self.unmasked_turns[-1]))
+        self._caller.answered_turns.append(
+            PastTurn(text, exchange.reply, turn, self.unmasked_turns[-1])
+        )
         self._is_busy = False
         while exchange.events:
             await self._deliver()
@@ -251,7 +270,7 @@ class LocalSession:
             **reports,
         )
         self.transcript.turns.append(turn)
-        self._size += _size_of_turn(turn)
+        self._transcript_bytes += _size_of_turn(turn)
         self.transcript.reports_tools = exchange.reports_tools
         has_secret = reply != turn.reply or unmasked_reports != reports
         self.unmasked_turns.append(
@@ -262,12 +281,12 @@ class LocalSession:
         return turn
 
     async def state(self) -> dict[str, Any] | None:
-        """What its fixture and services hold now, or held at its end. See `Conversation.state`."""
+        """Return the state of the fixture and services. See `Conversation.state`."""
         world = await self.read_world()
         return None if world is None else world.state
 
     async def read_world(self) -> WorldRecord | None:
-        """The same state, with how it has changed since the conversation began."""
+        """Return the state that `state` gives, with its changes since the conversation began."""
         async with self._lock:
             if self.transcript.ending is not None or self._caller.world is None:
                 return self.transcript.world
@@ -277,8 +296,8 @@ class LocalSession:
             except BaseException:
                 await self._end(Ending.CANCELLED)
                 raise
-            if isinstance(found, Break):
-                raise (await self._break_off(found)).as_error(self.transcript)
+            if isinstance(found, Breakdown):
+                raise (await self._end_with_breakdown(found)).as_error(self.transcript)
             self._is_busy = False
             return found and found.masked
 
@@ -288,27 +307,26 @@ class LocalSession:
         if self.transcript.ending is None and self._is_busy:
             ending, reason = Ending.CANCELLED, None  # Another task is waiting for a turn.
         elif self.transcript.ending is None:
-            if broke := self._caller.guest.trouble():
-                ending, reason, failure = broke
+            if breakdown := self._caller.guest.find_breakdown():
+                ending, reason, failure = breakdown
             elif ending is not Ending.CANCELLED:
                 await self._end(ending, reason, failure, gently=True)
                 return
         await self._end(ending, reason, failure)
 
     def _conclude(self, ending: Ending, reason: str | None, failure: Failure | None) -> None:
+        """Set the transcript's ending, unless it has one already."""
         transcript = self.transcript
         if transcript.ending is None:
             transcript.ending, transcript.reason, transcript.error = ending, reason, failure
 
-    async def _break_off(self, broke: Break) -> Break:
-        """End it, and return the true cause, which may turn out to be a service."""
-        await self._end(*broke)
-        ending, reason, error = (
-            self.transcript.ending,
-            self.transcript.reason,
-            self.transcript.error,
-        )
-        return Break(ending, reason, error) if ending and error else broke
+    async def _end_with_breakdown(self, breakdown: Breakdown) -> Breakdown:
+        """End the session after a breakdown. Returns the true cause, which may be a service."""
+        await self._end(*breakdown)
+        transcript = self.transcript
+        if transcript.ending and transcript.error:
+            return Breakdown(transcript.ending, transcript.reason, transcript.error)
+        return breakdown
 
     async def _end(
         self,
@@ -318,12 +336,12 @@ class LocalSession:
         *,
         gently: bool = False,
     ) -> None:
-        """`gently` gives the agent's exit handlers their chance."""
+        """End the session and clean up. With `gently`, the agent's exit handlers get to run."""
         is_first = self.transcript.ending is None
         self._conclude(ending, reason, failure)
         self._is_reading_last_state = False
         self._wakeup.notify()
-        if gently:  # What it requests as it exits belongs to no turn.
+        if gently:  # What the agent requests as it exits belongs to no turn.
             self._caller.begin_turn(len(self.transcript.turns))
         try:
             if is_first and self._caller.world is not None and self.transcript.played_out:
@@ -331,29 +349,32 @@ class LocalSession:
             elif gently:
                 await self._caller.guest.finish()
         finally:
-            await self._clear_up()
+            await self._clean_up()
 
     async def _read_last_state(self, world: "World", ending: Ending, gently: bool) -> None:
-        """Only now is it known that no fixture or service has failed, so the ending may change."""
+        """Record the world's last state.
+
+        A fixture or a service may turn out to have failed, and the ending then changes.
+        """
         transcript, self._is_reading_last_state = self.transcript, True
         outcome: tuple[Ending, str | None, Failure | None] | None = (Ending.CANCELLED, None, None)
         try:
-            with suppress(ConversationEnded):  # Another task has closed it meanwhile.
+            with suppress(ConversationEnded):  # Another task has closed the session meanwhile.
                 found = await world.end(self._caller.guest, ending, gently=gently)
-                outcome = found if isinstance(found, Break) else None
-                if not isinstance(found, Break | None):
+                outcome = found if isinstance(found, Breakdown) else None
+                if not isinstance(found, Breakdown | None):
                     transcript.world, self.unmasked_world = found
         finally:
             self._is_reading_last_state = False
             if outcome is not None:
                 transcript.ending, transcript.reason, transcript.error = outcome
 
-    async def _clear_up(self) -> None:
+    async def _clean_up(self) -> None:
+        """Kill the sandboxes, and add what came after the last turn to the transcript."""
         try:
-            await self._caller.gone()
-            self.transcript.scratch = (
-                self._caller.guest.sandbox.kept_scratch if self._caller.guest.sandbox else None
-            )
+            await self._caller.kill_and_wait()
+            sandbox = self._caller.guest.sandbox
+            self.transcript.scratch = sandbox.kept_scratch if sandbox else None
             self._end_observation()
         finally:
             self._on_end(self)
@@ -369,7 +390,10 @@ class LocalSession:
             await self._deliver()
 
     def _end_observation(self) -> None:
-        """A miss at the agent's exit, or a fault that never fired, undoes an ordinary ending."""
+        """Collect the recording, and change an ordinary ending if the gateway has a reason to.
+
+        The reason may be a replay miss as the agent exits, or an injected fault that never fired.
+        """
         observation, transcript = self._observation, self.transcript
         if observation is None:
             return
@@ -378,10 +402,11 @@ class LocalSession:
         # A fault may have been meant for a turn that a branch, or its parent, goes on to.
         is_whole = transcript.reason != BACKTRACKED and not observation.traffic.inherited
         unfired = observation.unfired_fault() if is_whole else None
-        if is_ordinary and (broke := observation.stopped() or unfired):
-            transcript.ending, transcript.reason, transcript.error = broke
+        if is_ordinary and (breakdown := observation.stopped() or unfired):
+            transcript.ending, transcript.reason, transcript.error = breakdown
 
     def require_live(self) -> None:
+        """Raise ConversationEnded if the conversation has ended."""
         if self.transcript.ending is not None:
             error = ConversationEnded(
                 f"This conversation is over ({self.transcript.ending}). Open another."
@@ -389,7 +414,8 @@ class LocalSession:
             error.transcript = self.transcript
             raise error
 
-    async def _attend(self) -> None:
+    async def _checkpoint(self) -> None:
+        """Deliver one waiting event, and raise if the conversation has ended."""
         if self._exchange.events:
             await self._deliver()  # Just one, so that a slow listener cannot put off a deadline.
         if not self._is_reading_last_state:

@@ -4,10 +4,11 @@ import codecs
 
 from spec27_host.runtime.masking import MaskedStream, Masker
 
-_KEPT = 32_000  # Characters at each end: the start shows what began, the end what broke.
+_KEPT_CHARACTERS = 32_000  # Characters at each end: the start shows what began, the end what broke.
 
 
-def clip(text: str, kept: int = _KEPT) -> str:
+def clip(text: str, kept: int = _KEPT_CHARACTERS) -> str:
+    """Shorten long text to `kept` characters at each end, with a note of what was left out."""
     if len(text) <= 2 * kept:
         return text
     return text[:kept] + _gap(len(text) - 2 * kept) + text[-kept:]
@@ -18,6 +19,8 @@ def _gap(size: int) -> str:
 
 
 class Logs:
+    """Collects what is printed during a turn, and keeps the start and the end of it."""
+
     def __init__(self, mask: Masker) -> None:
         self._decoder = codecs.getincrementaldecoder("utf-8")("replace")
         self._stream = MaskedStream(mask)
@@ -27,14 +30,14 @@ class Logs:
         self._fed = False
 
     def add(self, data: bytes, *, last: bool = False) -> str:
-        """Returns the part that can be shown at once."""
+        """Add printed bytes, and return the part of the text that can be shown at once."""
         self._fed = True
         text = self._stream.feed(self._decoder.decode(data, last), last=last)
-        shown = text[: _KEPT - len(self._head)]
+        shown = text[: _KEPT_CHARACTERS - len(self._head)]
         self._head += shown
         tail = self._tail + text[len(shown) :]
-        self._dropped += max(0, len(tail) - _KEPT)
-        self._tail = tail[-_KEPT:]
+        self._dropped += max(0, len(tail) - _KEPT_CHARACTERS)
+        self._tail = tail[-_KEPT_CHARACTERS:]
         return shown
 
     @property
@@ -42,7 +45,7 @@ class Logs:
         return self._head + self._tail
 
     def take(self) -> tuple[str, str]:
-        """All of this turn's logs, and the end of them that `add` has not returned."""
+        """Clear the logs. Returns all of them, and the end of them that `add` has not returned."""
         if not self._fed:
             return "", ""
         rest = self.add(b"", last=True)

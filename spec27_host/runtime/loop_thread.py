@@ -11,7 +11,7 @@ T = TypeVar("T")
 
 
 class LoopThread:
-    """Runs a host's coroutines for any thread. `close_host` is the last of them."""
+    """Runs a host's coroutines for any thread. On `close`, it runs `close_host` last."""
 
     def __init__(self, close_host: Callable[[], Coroutine[Any, Any, None]]) -> None:
         self.is_closed = False
@@ -23,6 +23,7 @@ class LoopThread:
         self._thread.start()
 
     def call(self, start: Callable[[], Coroutine[Any, Any, T]]) -> T:
+        """Run the coroutine that `start` makes in the loop's thread, and wait for its result."""
         self._refuse_own_thread()
         with self._guard:
             if self.is_closed:

@@ -7,17 +7,23 @@ from typing import Any
 from urllib.parse import quote, quote_plus
 
 MASK = "***"
-_SHORT = 4  # A value shorter than this is masked only where it stands as a word of its own.
-_LONG_LINE = 16
+_SHORT_CHARACTERS = (
+    4  # A value shorter than this is masked only where it stands as a word of its own.
+)
+_LONG_LINE_CHARACTERS = 16
 _MAX_DEPTH = 50
 
 
 class Masker:
+    """A function that replaces each secret in a text with ***. It is falsy if it has no secrets."""
+
     def __init__(self, secrets: Iterable[str]) -> None:
         forms = {form for secret in secrets for form in _forms(secret) if form.strip()}
         self._forms = sorted(forms, key=len, reverse=True)
         patterns = [
-            re.escape(form) if len(form) >= _SHORT else rf"(?<!\w){re.escape(form)}(?!\w)"
+            re.escape(form)
+            if len(form) >= _SHORT_CHARACTERS
+            else rf"(?<!\w){re.escape(form)}(?!\w)"
             for form in self._forms
         ]
         self._pattern = re.compile("|".join(patterns)) if patterns else None
@@ -29,14 +35,14 @@ class Masker:
         return self._pattern.sub(MASK, text) if self._pattern else text
 
     def may_be_in_json(self, text: bytes) -> bool:
-        """False if no key or value of this JSON text holds a secret. It is quick on a large one."""
+        """Whether a secret may be in this JSON text. It is quick, since it parses nothing."""
         forms = (json.dumps(form, ensure_ascii=False)[1:-1] for form in self._forms)
         # A sandbox may have written any letter as an escape.
         is_escaped = bool(self._forms) and (b"\\u" in text or b"\\/" in text)
         return is_escaped or any(form.encode(errors="replace") in text for form in forms)
 
     def settled(self, text: str) -> int:
-        """How much of this text can be masked now, whatever text follows it."""
+        """Return how many characters of this text can be masked now, whatever text follows it."""
         if self._pattern is None:
             return len(text)
         end = len(text)
@@ -64,10 +70,10 @@ def mask_data(mask: Callable[[str], str], value: Any, depth: int = 0) -> Any:
 
 
 def _forms(secret: str) -> set[str]:
-    """A secret as code is likely to print it: plain, escaped, or by the line."""
+    """Return the forms in which code is likely to print a secret: plain, escaped, or by line."""
     raw = secret.encode(errors="surrogateescape")
     secret = raw.decode(errors="replace")
-    lines = [line.strip() for line in secret.splitlines() if len(line) >= _LONG_LINE]
+    lines = [line.strip() for line in secret.splitlines() if len(line) >= _LONG_LINE_CHARACTERS]
     escaped = (repr(secret)[1:-1], json.dumps(secret)[1:-1], re.escape(secret))
     # As Python's `quote` and `urlencode` write it, and JavaScript's `encodeURIComponent`.
     in_urls = (quote(raw, safe=""), quote(raw), quote_plus(raw), quote(raw, safe="!*'()"))

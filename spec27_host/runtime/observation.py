@@ -28,7 +28,7 @@ from spec27_host.records.transcript import (
     Transcript,
 )
 from spec27_host.runtime.agent import world_of
-from spec27_host.runtime.diagnosis import Break
+from spec27_host.runtime.diagnosis import Breakdown
 from spec27_host.runtime.masking import MASK, mask_data
 from spec27_host.runtime.request import Request
 
@@ -43,6 +43,8 @@ _TOO_DEEP = "(left out: it is nested too deep)"
 
 
 class Observation:
+    """Connects one session to the gateway, and turns the traffic that it sees into steps."""
+
     def __init__(self, request: Request, plan: TrafficPlan, gateway: Gateway) -> None:
         agent = request.agent
         rules = Rules(
@@ -66,16 +68,21 @@ class Observation:
         self._detach: Callable[[], object] = lambda: None
         self._is_replayed = False
         self.differing_requests = 0
-        """How many of an edited agent's requests got the answer to another, as it was rebuilt."""
+        """How many requests of an edited agent differed from the recorded ones in its replay."""
 
-    def attach(self, channel: int | None, of_services: dict[Origin, int]) -> dict[str, str] | Break:
-        """Serve a new sandbox. Returns the variables that it needs, or else a refusal."""
+    def attach(
+        self, channel: int | None, of_services: dict[Origin, int]
+    ) -> dict[str, str] | Breakdown:
+        """Have the gateway serve a new sandbox, and return the variables that the sandbox needs.
+
+        Returns a Breakdown if the options need a supervisor and this machine has none.
+        """
         traffic, services = self.traffic, Services(of_services, self._replies)
         entrance: WardenEntrance | ProxyEntrance
         if channel is not None:
             entrance = WardenEntrance(channel)
         else:
-            strict = {
+            needs_a_supervisor = {
                 "--replay": traffic.plan.replay is not None,
                 "A fault": traffic.plan.faults,
                 "A service": of_services or self._replies,
@@ -83,21 +90,22 @@ class Observation:
                 "--restarts under the gateway": traffic.rules.may_restart,
                 "Going back to an earlier turn": traffic.is_offline,
             }
-            if what := next((name for name, is_used in strict.items() if is_used), None):
+            if used := [name for name, is_used in needs_a_supervisor.items() if is_used]:
                 services.close()
-                failure = Failure("HostError", _NEEDS_A_SUPERVISOR.format(what))
-                return Break(Ending.HOST_ERROR, "refused", failure)
+                failure = Failure("HostError", _NEEDS_A_SUPERVISOR.format(used[0]))
+                return Breakdown(Ending.HOST_ERROR, "refused", failure)
             entrance = ProxyEntrance()
             traffic.add_gap(_BY_PROXY)
         self._detach = self._gateway.serve(traffic, entrance, services)
         return entrance.variables
 
     def detach(self) -> None:
-        """Call it once the sandbox has gone."""
+        """Stop serving the sandbox. Call this once the sandbox is gone."""
         self._detach()
         self.traffic.abandon_open()
 
     def begin_rebuilding(self, past: Past) -> None:
+        """Have the gateway answer a branch's requests as its past says."""
         self.traffic.begin_rebuilding(past)
         self.traffic.gaps += past.gaps
         shown = Transcript(id=past.id, turns=[turn.shown for turn in past.turns])
@@ -105,7 +113,10 @@ class Observation:
             self._shortener.shorten(request)
 
     async def end_rebuilding(self, past: Past) -> str | None:
-        """Go live. Returns how the replay's requests differ from the past's, if they do."""
+        """Finish a branch's replay, and let its further requests go out.
+
+        If the replay's requests differ from the past's, this returns the difference instead.
+        """
         traffic = self.traffic
         # A request that the agent makes in the background must not go out live a second time.
         with anyio.move_on_after(_LATE_REQUEST_SECONDS):
@@ -115,7 +126,8 @@ class Observation:
             return traffic.stop.message
         if missing := traffic.not_asked_again():
             return traffic.not_made_again(missing[0])
-        if not (past.is_loose or past.is_live) and (
+        must_match = not (past.is_loose or past.is_live)
+        if must_match and (
             difference := traffic.first_difference_for_services(past.service_requests)
         ):
             return difference
@@ -138,34 +150,38 @@ class Observation:
         return next((self._mask(url.partition("?")[0])[:200] for url in waiting()), None)
 
     def stored_answers(self) -> list[Recorded]:
-        """Those of the whole conversation, in the form that an edited agent is answered from."""
+        """Return the whole conversation's traffic, in the form that answers an edited agent."""
         traffic = self.traffic
         return traffic.inherited + loose_tape.as_stored(traffic.tape, traffic.for_a_branch())
 
-    def stopped(self) -> Break | None:
-        """Why the gateway has ended the conversation, if it has."""
+    def stopped(self) -> Breakdown | None:
+        """Return why the gateway has ended the conversation, if it has."""
         self.traffic.settle()
         if (stop := self.traffic.stop) is None:
             return None
         if stop.reason == REPLAY_MISS:
-            return Break(
+            return Breakdown(
                 Ending.HOST_ERROR, stop.reason, Failure("ReplayMiss", stop.message, hint=stop.hint)
             )
-        return Break(Ending.LIMIT_EXCEEDED, stop.reason, Failure("LimitExceeded", stop.message))
+        return Breakdown(Ending.LIMIT_EXCEEDED, stop.reason, Failure("LimitExceeded", stop.message))
 
-    def unfired_fault(self) -> Break | None:
+    def unfired_fault(self) -> Breakdown | None:
+        """Return a Breakdown if one of the case's `faults` matched no request."""
         if not (unfired := self.traffic.faults.unfired()):
             return None
         message = f"The fault for {unfired[0].url} never fired, so the case tested nothing of it."
         hint = "The agent made no such request. Compare the fault's url with those of its steps."
-        return Break(
+        return Breakdown(
             Ending.HOST_ERROR,
             FAULT_NOT_FIRED,
             Failure("FaultNotFired", self._mask(message), hint=hint),
         )
 
     def add_to_turn(self, reported: dict[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
-        """Join what was seen to the unmasked fields of a Turn. Returns them masked and unmasked."""
+        """Merge the observed steps into the unmasked fields of a Turn that the agent reported.
+
+        Returns the merged fields twice: masked, and unmasked.
+        """
         seen, tools = self._take()
         earlier: list[AnyStep] = reported.get("steps", [])
         tools = steps.merge_tools(tools, [s for s in earlier if isinstance(s, ToolStep)])
@@ -183,14 +199,14 @@ class Observation:
         return fields(list(map(self._masked, tools))), fields(tools)
 
     def take_rest(self) -> list[AnyStep]:
-        """The steps that no turn will hold."""
+        """Return the steps that came after the last turn."""
         seen, tools = self._take()
         if tools:
             self.traffic.add_gap("A model called a tool after the last turn.")
         return [*seen, *map(self._masked, tools)]
 
     def _take(self) -> tuple[list[AnyStep], list[ToolStep]]:
-        """The requests and denials, masked, and the tool calls, which are not."""
+        """Take the new requests and denials, masked, and the new tool calls, unmasked."""
         readings, denials = self.traffic.take()
         seen: list[AnyStep] = []
         for reading in readings:
@@ -216,25 +232,25 @@ class Observation:
         )
         url, error = without_credentials(mask(step.url)), step.error and mask(step.error)
         step = replace(step, url=url, request=request, response=response, error=error)
-        return (
-            step
-            if isinstance(step, HttpStep)
-            else replace(step, model=step.model and mask(step.model))
-        )
+        if isinstance(step, HttpStep):
+            return step
+        return replace(step, model=step.model and mask(step.model))
 
     def describe_view(self, transcript: Transcript) -> None:
+        """Note in the transcript how much of the agent's traffic the gateway could see."""
         transcript.gaps = self.traffic.gaps.copy()
         transcript.view = "partial" if transcript.gaps else "whole"
         transcript.replayed = self._is_replayed
 
     def recording(self) -> tuple[list[Recorded], list[Recorded]]:
-        """The exchanges to store, and the recorded ones that were not asked for."""
+        """Return the exchanges to store, and the recorded ones that the agent did not ask for."""
         traffic, tape = self.traffic, self.traffic.tape
         kept = traffic.kept[traffic.first_own :] if traffic.plan.records else []
         return [tape.normalise(each) for each in kept if not each.is_fault], tape.unused()
 
 
 def _or_too_deep(clean: Callable[..., Any], mask: Callable[[str], str], value: Any) -> Any:
+    """Return `clean(mask, value)`, or a note if the value is nested too deep."""
     try:
         return clean(mask, value)
     except RecursionError:
@@ -242,7 +258,10 @@ def _or_too_deep(clean: Callable[..., Any], mask: Callable[[str], str], value: A
 
 
 def _without_keys(mask: Callable[[str], str], value: Any, depth: int = 0) -> Any:
-    """Also masks the tokens that a service hands out, which the host was never told of."""
+    """Mask the secrets in JSON data, and also anything that looks like a credential.
+
+    A server may hand out tokens that the host was never told of.
+    """
     if depth > _MAX_DEPTH:
         raise RecursionError
     if isinstance(value, str):

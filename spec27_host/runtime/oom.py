@@ -12,7 +12,10 @@ class OutOfMemoryKills:
         self._explained = _count()
 
     def explain_one(self) -> bool:
-        """For a sandbox that a SIGKILL has ended, which Spec27 did not send."""
+        """Whether the kernel has made a kill that no earlier call has accounted for.
+
+        Call this for a sandbox that was ended by a SIGKILL that Spec27 did not send.
+        """
         if _count() <= self._explained:
             return False
         self._explained += 1
@@ -20,6 +23,7 @@ class OutOfMemoryKills:
 
 
 def _count() -> int:
+    """Return how many processes the kernel has killed for lack of memory."""
     files = []
     with suppress(OSError):
         for line in Path("/proc/self/cgroup").read_text().splitlines():

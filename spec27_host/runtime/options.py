@@ -30,7 +30,7 @@ class Option(Generic[Given, Value]):
     """One option: a keyword and attribute of `Agent`, a flag, and a key under a spec's `agent`."""
 
     flag_type: ClassVar[Any] = str
-    """What its flag takes, or None if it has no flag."""
+    """The type of the value that the option's flag takes, or None if it has no flag."""
     default: Any = None
 
     def __init__(self, metavar: str | None, help: str, *, flag: str = "") -> None:
@@ -46,7 +46,7 @@ class Option(Generic[Given, Value]):
         def __set__(self, agent: object, value: Given | None) -> None: ...
 
     def check(self, value: Any) -> Any:
-        """The value as an agent holds it. Raises ConfigError if it cannot be used."""
+        """Return the value as an agent holds it. Raises ConfigError if it cannot be used."""
         return value
 
     def to_plain(self, value: Any) -> Any:
@@ -80,6 +80,8 @@ class WholeNumber(Number):
 
 
 class Rate(Option[float, float | None]):
+    """A number above zero, or None for no limit."""
+
     flag_type = float
 
     def check(self, value: Any) -> float | None:
@@ -96,6 +98,8 @@ class Allowance(Option[int, int | None]):
 
 
 class Count(Option[int, int]):
+    """A whole number from 0 to MAX_COUNT."""
+
     flag_type, default = int, 0
 
     def check(self, value: Any) -> int:
@@ -110,8 +114,9 @@ class Switch(Option[bool, bool]):
 
 
 class Choice(Option[str, str]):
+    """One of a fixed set of words. The first is the default."""
+
     def __init__(self, help: str, choices: tuple[str, ...]) -> None:
-        """The first choice is the default."""
         super().__init__("|".join(choices), f"{help} [default: {choices[0]}]")
         self.default, self.choices = choices[0], choices
 
@@ -139,6 +144,8 @@ class Folder(File):
 
 
 class Words(Option[str, str | None]):
+    """Any text."""
+
     def check(self, value: Any) -> str | None:
         if not isinstance(value, str | None):
             raise ConfigError(f"{self.flag} must be text, not {value!r}.")
@@ -146,6 +153,8 @@ class Words(Option[str, str | None]):
 
 
 class Address(Words):
+    """A URL."""
+
     flag_type = None  # At the command line, it takes the place of the agent's file.
 
 
@@ -182,6 +191,8 @@ class Program(File):
 
 
 class Variables(Option[Mapping[str, str], dict[str, str]]):
+    """A mapping of names to values, to which each use of the flag adds."""
+
     flag_type = list[str]
 
     def check(self, value: Any) -> dict[str, str]:
@@ -269,6 +280,7 @@ def flag_of(option: str) -> str:
 
 
 def positive(option: str, value: float, most: float = math.inf) -> float:
+    """Return the value if it is above 0 and at most `most`. Otherwise raise ConfigError."""
     if isinstance(value, bool) or not isinstance(value, (int, float)) or not 0 < value <= most:
         bound = "" if most == math.inf else f" and at most {most:,}"
         raise ConfigError(f"{flag_of(option)} must be a number above 0{bound}, not {value!r}.")
@@ -276,6 +288,7 @@ def positive(option: str, value: float, most: float = math.inf) -> float:
 
 
 def count(option: str, value: int) -> int:
+    """Return the value if it is a whole number from 0 to MAX_COUNT. Otherwise raise ConfigError."""
     if isinstance(value, bool) or not isinstance(value, int) or not 0 <= value <= MAX_COUNT:
         raise ConfigError(
             f"{flag_of(option)} must be a whole number from 0 to {MAX_COUNT}, not {value!r}."
@@ -290,7 +303,7 @@ def one_of(option: str, value: str, choices: tuple[str, ...]) -> str:
 
 
 def many(values: Paths) -> list[str]:
-    """A lone string is one value, not a list of letters."""
+    """Return one value or several as a list of strings. A lone string is one value."""
     if isinstance(values, (str, os.PathLike)):
         return [os.fspath(values)]
     return [str(value) for value in values]
@@ -311,6 +324,7 @@ def real_paths(option: str, values: Paths, *, must_exist: bool = True) -> tuple[
 
 
 def hosts(values: Paths) -> tuple[tuple[str, int], ...]:
+    """Parse each HOST:PORT into a pair. Raises ConfigError if one is malformed."""
     return tuple(map(_host, many(values)))
 
 

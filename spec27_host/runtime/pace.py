@@ -1,4 +1,4 @@
-"""Keep an agent's rate limit, which all its conversations on a host share."""
+"""Enforce an agent's rate limit, which all its conversations on a host share."""
 
 import time
 from collections.abc import Awaitable, Callable
@@ -10,12 +10,16 @@ Pace = Callable[[], Awaitable[float]]
 
 
 class RateLimits:
-    """Turns are spaced evenly, with no bursts, so that no window of time has too many."""
+    """Schedules the turns of each agent that has a `rate_limit`.
+
+    Turns are spaced evenly, with no bursts, so that no window of time has too many.
+    """
 
     def __init__(self) -> None:
         self._next_turn: dict[object, float] = {}
 
     def pace_of(self, agent: Agent) -> Pace | None:
+        """Return the function that books this agent's turns, or None if it has no rate limit."""
         if (per_minute := agent.rate_limit) is None:
             return None
         key = (agent.url or agent.path, per_minute)

@@ -19,41 +19,51 @@ class _Frame(msgspec.Struct, array_like=True, tag=str.lower, forbid_unknown_fiel
 
 
 class Loaded(_Frame):
+    """The agent, the fixture or the service has loaded."""
+
     functions: Annotated[list[Literal["setup", "state"]], msgspec.Meta(max_length=2)] = []
-    """Those that a fixture or a service defines."""
+    """The functions that a fixture or a service defines."""
 
 
 class Returned(_Frame):
-    """The answer to a `call`. That of `state` is JSON text."""
+    """The answer to a `call`. For `state`, the value is JSON text."""
 
     turn: int
     value: bytes
 
 
 class Piece(_Frame):
+    """A part of a reply that is being streamed."""
+
     turn: int
     text: str
 
 
 class Reply(_Frame):
+    """The end of a turn. Its text follows any pieces that were streamed."""
+
     turn: int
     text: str
     seconds: float = 0
-    """By the guest's own clock. It counts only where the host was too busy to see for itself."""
+    """The turn's time by the guest's clock. It counts only if the host was too busy to time it."""
 
 
 class Raised(msgspec.Struct):
+    """An exception in the sandbox, with the clues that the host makes hints from."""
+
     type: str
     message: str
     traceback: str
     exit_status: int | None = None
     is_stray: bool = False
-    """It came from outside the call, which may still be running."""
+    """Whether the exception came from outside the call, which may still be running."""
     missed_variables: list[str] = []
     os_errors: list[tuple[int, str]] = []
 
 
 class Failed(_Frame):
+    """The answer to a load, a turn or a `call` that raised."""
+
     turn: int
     error: Raised
 
@@ -89,6 +99,8 @@ class Progress(_Frame):
 
 
 class Outcome(_Frame):
+    """The state in which the agent leaves its task, and the artifacts that it made."""
+
     state: Literal["input-required", "completed", "failed", "rejected"]
     slot: str | None
     artifacts: list[tuple[str, str, Any]]
@@ -100,12 +112,16 @@ class Outcome(_Frame):
 
 
 class Tool(_Frame):
+    """A tool call that the agent reports."""
+
     name: str
     arguments: str
     result: str
 
 
 class Used(_Frame):
+    """The tokens and the cost that the agent reports for one call to a model."""
+
     input_tokens: _Count
     output_tokens: _Count
     cost: Annotated[float, msgspec.Meta(ge=0, le=1e12)] | None
@@ -119,7 +135,7 @@ _decoder = msgspec.msgpack.Decoder(Frame)
 
 
 def decode(body: bytes) -> Frame:
-    """Raises ValueError, and nothing else, on what is not a frame."""
+    """Decode the body of a frame. Raises ValueError, and nothing else, if it is not a frame."""
     try:
         frame: Frame = _decoder.decode(body)
     except (msgspec.DecodeError, RecursionError) as error:

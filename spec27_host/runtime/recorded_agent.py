@@ -9,7 +9,7 @@ from spec27_host.warden.policy.paths import is_within
 
 
 def agent_for(path: str, options: dict[str, Any], record: str | None, replay: str | None) -> Agent:
-    """An agent that cannot read its recordings, and that needs no key to replay them."""
+    """Make an Agent that cannot read its recordings, and that needs no key to replay them."""
     if not (record or replay):
         return Agent(path, **options)
     folders = [folder for folder in (record, replay) if folder]

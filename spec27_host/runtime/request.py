@@ -1,4 +1,4 @@
-"""Check what one conversation asks for, and put it as the warden and the guest need it."""
+"""Check what one conversation asks for, and prepare it for the warden and the guest."""
 
 import math
 import os
@@ -29,8 +29,9 @@ from spec27_host.runtime.debugger import Debugger
 from spec27_host.runtime.masking import Masker
 from spec27_host.runtime.options import PathLike, PathList
 
+# Each limit that the warden enforces, with the size of its option's unit.
 _LIMITS = {"memory": 2**20, "disk": 2**20, "processes": 1}
-# Each name goes over TCP, as it was written. gRPC's own resolver would not follow these.
+# Look up each name over TCP, as it was written. gRPC's own resolver would not follow these.
 _LOOKUPS_BY_THE_GATEWAY = {
     "RES_OPTIONS": "use-vc ndots:0",
     "LOCALDOMAIN": ".",
@@ -47,6 +48,11 @@ class _Context(msgspec.Struct):
 
 
 class Request:
+    """All that one conversation is opened with: its agent, context, secrets and services.
+
+    The warden builds the sandbox from `recipe`, and the guest loads the agent with `settings`.
+    """
+
     def __init__(
         self,
         agent: Agent,
@@ -60,10 +66,11 @@ class Request:
         may_branch: bool = False,
         past: Past | None = None,
     ) -> None:
-        """`observe` puts it under the gateway whatever the agent's own options say.
+        """Check the arguments. Raises ConfigError if one cannot be used.
 
-        With `serves`, `agent` describes a service's sandbox.
-        With `may_branch`, its traffic is kept.
+        `observe` puts the conversation under the gateway whatever the agent's own options say. With
+        `serves`, `agent` describes a service's sandbox. With `may_branch`, the conversation's
+        traffic is kept for its branches.
         """
         self.agent = agent
         self.serves = serves
@@ -72,6 +79,7 @@ class Request:
         self.ends_at = math.inf
         """The `time.monotonic` moment by which the whole conversation must be over."""
         self.limit = int(agent.max_message * 2**20)
+        """The size of the largest message or reply, in bytes."""
         self.context = _context(context or {})
         self.id: str = self.context["conversation_id"]
         if past is not None and not past.is_live:
@@ -82,6 +90,7 @@ class Request:
         """For a repeatable agent, the moments of its load and of its turns so far."""
         own = environment.checked(secrets or {}, "secrets=")
         self._private = {name_in(entry): value for entry, value in own.items()}
+        """The secrets of this conversation alone, which must stay out of the shared template."""
         shared = named_secrets(agent, without=self._private)
         apps = agent._world.apps if agent._world else {}
         in_files = [key for each in (agent, *apps.values()) for key in keys_in_files(each)]
@@ -101,20 +110,22 @@ class Request:
             _refuse_a_readable_copy(agent, name, holder[name])
             holder[name] = placeholder_for(name)
         self.trust = ""
-        """Names the certificates that its sandbox trusts, if it is observed."""
+        """A name for the certificates that the sandbox trusts, or "" if it is not observed."""
         if self.observes:
             self.trust = _name_for(self.authority_files)
-        self.is_watched = agent.isolation != "process" or bool(agent._named & _LIMITS.keys())
+        self.has_limits = agent.isolation != "process" or bool(agent._named & _LIMITS.keys())
+        """Whether the warden enforces limits on the sandbox's memory, disk or processes."""
         env = {k: v for k, v in (agent._env | shared).items() if k not in self._private}
         self.variables = {*env, *self._private}
-        # Conversations with equal recipes share a template, so it holds nothing of just one.
-        inputs = (shared, sorted(self._private), self.trust)
+        # Conversations with equal recipes share a template, so a recipe has no private values.
+        private_names = sorted(self._private)
+        inputs = (shared, private_names, self.trust)
         if agent._last_recipe is None or agent._last_recipe[0] != inputs:
-            agent._last_recipe = (inputs, _recipe(agent, env, inputs[1], self.trust, serves))
+            agent._last_recipe = (inputs, _recipe(agent, env, private_names, self.trust, serves))
         self.recipe = agent._last_recipe[1]
 
     def moment_of(self, turn: int) -> float | None:
-        """The time that a repeatable agent is given for a turn, or for its load, which is -1."""
+        """Return the Unix time that a repeatable agent sees in a turn. Turn -1 is its load."""
         if not self.agent.repeatable:
             return None
         while len(self.clock) <= turn + 1:
@@ -122,7 +133,7 @@ class Request:
         return self.clock[turn + 1]
 
     def settings(self, variables: Mapping[str, str]) -> dict[str, object]:
-        """`variables` are further ones for this sandbox alone."""
+        """Return the settings of the `load` message. `variables` are for this sandbox alone."""
         return {
             "context": self.context,
             "env": _as_bytes({**self._private, **variables}),
@@ -137,7 +148,7 @@ class Request:
 
 
 def _authority_files(agent: Agent) -> tuple[str, ...]:
-    """The certificates that the agent would trust beyond the usual, as its variables name them."""
+    """Return the files of further certificates that the agent's variables tell it to trust."""
     names = [
         n for n in environment.CERTIFICATE_VARIABLES if agent._trusted or n not in agent._given
     ]
@@ -152,6 +163,7 @@ def _name_for(files: tuple[str, ...]) -> str:
 
 
 def _refuse_a_readable_copy(agent: Agent, name: str, value: str) -> None:
+    """Raise ConfigError if the agent can read a bound secret's value in a dotenv file."""
     for file in agent._env_files:
         is_withheld = agent.isolation == "strict" and file.path != agent.env_file
         is_hidden = is_withheld or any(file.path.is_relative_to(path) for path in agent.hide)
@@ -165,7 +177,7 @@ def _refuse_a_readable_copy(agent: Agent, name: str, value: str) -> None:
 def _recipe(
     agent: Agent, env: dict[str, str], private: list[str], trust: str, serves: bool
 ) -> bytes:
-    """`warden/recipe.py` reads this."""
+    """Encode all that the warden needs to build a sandbox. `warden/recipe.py` decodes it."""
     if trust:
         env |= _LOOKUPS_BY_THE_GATEWAY
     elif agent.network != "open":
@@ -239,14 +251,14 @@ def _as_json(given: Mapping[str, Any] | None) -> bytes:
     try:
         if isinstance(given, Mapping | None):
             return msgspec.json.encode(dict(given or {}))
-        fault = f"it is {type(given).__name__}"
+        problem = f"it is {type(given).__name__}"
     except (TypeError, ValueError, OverflowError, RecursionError) as error:
-        fault = str(error)
-    raise ConfigError(f"given must be a mapping of JSON data: {fault}.")
+        problem = str(error)
+    raise ConfigError(f"given must be a mapping of JSON data: {problem}.")
 
 
 def _context(given: Mapping[str, Any]) -> dict[str, Any]:
-    """Keys other than the context's own fields go into its `data`."""
+    """Check a context, and return its fields. Keys that are not fields go into its `data`."""
     try:
         plain = msgspec.to_builtins(dict(given), builtin_types=[bytes])
         extra = {

@@ -16,18 +16,21 @@ SERVICE_OPTIONS = (
     *("function", "root", "python", "env", "timeout", "load_timeout", "memory", "disk"),
     *("processes", "network", "allow_hosts", "allow_read", "hide", "no_preload", "trace_reads"),
 )
-"""Those of an agent's options that a service has too."""
+"""The agent options that a service has too."""
 
 Entries = dict[str, dict[str, Any]]
 
 
 class Services(Option[Mapping[str, PathLike | Mapping[str, Any]], Entries]):
-    """Its checked value has a mapping for each origin: of `path` and options, or of `replies`."""
+    """The kind of the `services` option.
+
+    Its checked value maps each origin to an entry, which has `path` and options, or `replies`.
+    """
 
     flag_type = list[str]
 
     def __init__(self, help: str, options: Callable[[], Mapping[str, Option[Any, Any]]]) -> None:
-        """`options` gives an agent's, once they have all been declared."""
+        """Declare the option. `options` returns Agent's options, once all have been declared."""
         super().__init__("ORIGIN=FILE", help, flag="--service")
         self._options = options
 
@@ -54,7 +57,7 @@ class Services(Option[Mapping[str, PathLike | Mapping[str, Any]], Entries]):
         return entry
 
     def merge(self, base: Any, override: Any) -> Entries:
-        """An origin's new entry takes the place of its old one."""
+        """Combine a spec's services with the caller's, whose entry for an origin wins."""
         by_origin = {str(origin_of(name)): entry for name, entry in override.items()}
         return {**(base or {}), **by_origin}
 
@@ -72,21 +75,16 @@ class Services(Option[Mapping[str, PathLike | Mapping[str, Any]], Entries]):
 
 
 def origin_of(text: object) -> Origin:
-    """Raises ConfigError unless it is a scheme and a host, with a port or without."""
+    """Parse a scheme, a host and an optional port. Raises ConfigError for anything else."""
     try:
         parts = urlsplit(str(text).strip())
         host = (parts.hostname or "").rstrip(".").encode("idna").decode()
         is_bare = parts.path in ("", "/") and not (parts.query or parts.fragment or parts.username)
         is_a_name = host and all(letter.isalnum() or letter in "._-:" for letter in host)
-        if (
-            parts.scheme in ("http", "https")
-            and is_a_name
-            and is_bare
-            and parts.port not in (0, 53)
-        ):
-            return Origin(
-                parts.scheme, host, parts.port or (443 if parts.scheme == "https" else 80)
-            )
+        is_http = parts.scheme in ("http", "https")
+        if is_http and is_a_name and is_bare and parts.port not in (0, 53):
+            default_port = 443 if parts.scheme == "https" else 80
+            return Origin(parts.scheme, host, parts.port or default_port)
     except ValueError:
         pass
     raise ConfigError(
@@ -96,6 +94,7 @@ def origin_of(text: object) -> Origin:
 
 
 def replies_of(origin: object, written: Any) -> list[CannedReply]:
+    """Parse a service's canned replies. Raises ConfigError if they cannot be used."""
     try:
         replies = msgspec.json.decode(msgspec.json.encode(written), type=list[CannedReply])
     except (msgspec.MsgspecError, TypeError, ValueError, RecursionError) as error:

@@ -16,28 +16,31 @@ class Session(Protocol):
     """An open conversation with an agent."""
 
     transcript: Transcript
-    """Whole at every moment, with secrets masked."""
+    """The turns so far, with secrets masked. It is valid however the conversation ends."""
     unmasked_turns: list[Turn]
     """The same turns with the secrets that the agent gave away, for checks. Never store these."""
     unmasked_world: WorldRecord | None
-    """Likewise the state that it ended in."""
+    """The world's last state, also unmasked. Never store it."""
     node: str | None
-    """Where its sandbox is, in a cluster."""
+    """The node of the cluster that the sandbox is on, or None on a local host."""
     read_context: bool
     """Whether the agent read its context while loading, so that loading may depend on the case."""
 
     recorded: list[Recorded]
-    """Once it has ended, its exchanges as they are to be stored, if its plan asked for them."""
+    """The HTTP exchanges to store, if the plan asked for them. Set when the session ends."""
     unused: list[Recorded]
-    """Once it has ended, the exchanges of its plan that the agent did not make."""
+    """The plan's recorded exchanges that the agent did not make. Set when the session ends."""
 
     @property
     def past(self) -> Past | None:
-        """Once it has ended, what a branch needs, if it may branch. None if its node was lost."""
+        """What a branch needs of this session, once it has ended and if it may branch.
+
+        This is None if the session's node was lost.
+        """
 
     @property
     def packed_traffic(self) -> bytes | None:
-        """Once it has ended, the answers that it got, to be stored with its result."""
+        """The answers to the agent's requests, to store with the result once the session ends."""
 
     def mask(self, text: str) -> str:
         """Mask this conversation's secrets."""
@@ -51,11 +54,11 @@ class Session(Protocol):
     async def close(
         self, ending: Ending, reason: str | None = None, failure: Failure | None = None
     ) -> None:
-        """End it, unless it has an ending already, and wait until nothing of it is left."""
+        """End the session, unless it has ended already, and wait until its sandbox is gone."""
 
 
 class SessionHost(Protocol):
-    """Opens sessions, and sees that none outlives it."""
+    """Opens sessions, and makes sure that no session outlives it."""
 
     def prepare(self, agent: Agent, count: int) -> None:
         """Get ready for this many sessions. Raises ConfigError if the agent is not allowed."""

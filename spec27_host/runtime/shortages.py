@@ -1,4 +1,4 @@
-"""Tell when the machine has failed an agent, which must never count against the agent."""
+"""Detect that the machine ran out of disk or descriptors, which is never the agent's failure."""
 
 import errno
 import os
@@ -6,7 +6,7 @@ import re
 from contextlib import suppress
 
 from spec27_host.records.transcript import Ending, Failure
-from spec27_host.runtime.diagnosis import Break
+from spec27_host.runtime.diagnosis import Breakdown
 from spec27_host.runtime.exchange import Exchange
 from spec27_host.runtime.protocol import Failed, Reply
 
@@ -18,10 +18,14 @@ _NO_ROOM = re.compile(r"No space left on device|disk is full|ENOSPC|quota exceed
 _MAX_SEARCHED_CHARACTERS = 100_000
 
 
-def disk_fault(folder: str, allowance: float, exchange: Exchange, since: float) -> Break | None:
-    """For a call that began at the Unix time `since`. `allowance` is the agent's, in bytes.
+def disk_shortage(
+    folder: str, allowance: float, exchange: Exchange, since: float
+) -> Breakdown | None:
+    """Return a host error if the disk ran out of room during a call.
 
-    An agent may swallow the error, so a write to a disk that is nearly full is evidence enough.
+    `since` is the Unix time at which the call began, and `allowance` is the agent's disk limit in
+    bytes. An agent may swallow the error, so a write to a disk that is nearly full is evidence
+    enough.
     """
     try:
         disk = os.statvfs(folder)
@@ -39,14 +43,15 @@ def disk_fault(folder: str, allowance: float, exchange: Exchange, since: float) 
     return None
 
 
-def descriptor_fault(exchange: Exchange) -> Break | None:
+def descriptor_shortage(exchange: Exchange) -> Breakdown | None:
+    """Return a host error if the agent failed because the machine ran out of descriptors."""
     if not _has_raised(exchange, errno.ENFILE):
         return None
     return _host_error("ENFILE", "The machine is out of file descriptors. Raise fs.file-max.")
 
 
-def _host_error(reason: str, message: str) -> Break:
-    return Break(Ending.HOST_ERROR, reason, Failure("HostError", message))
+def _host_error(reason: str, message: str) -> Breakdown:
+    return Breakdown(Ending.HOST_ERROR, reason, Failure("HostError", message))
 
 
 def _has_raised(exchange: Exchange, number: int) -> bool:
@@ -55,19 +60,19 @@ def _has_raised(exchange: Exchange, number: int) -> bool:
 
 
 def _ran_out_of_room(folder: str, free: int, exchange: Exchange, since: float) -> bool:
-    answer, said = exchange.answer, exchange.printed
+    answer, output = exchange.answer, exchange.printed
     if isinstance(answer, Failed) and (
         _has_raised(exchange, errno.ENOSPC) or _NO_ROOM.search(answer.error.traceback)
     ):
         return True
     if isinstance(answer, Reply):
-        said += answer.text[:_MAX_SEARCHED_CHARACTERS]
+        output += answer.text[:_MAX_SEARCHED_CHARACTERS]
     # Words alone prove nothing, since a full disk may be what the conversation is about.
-    return (free < _NEARLY_FULL_BYTES or bool(_NO_ROOM.search(said))) and _wrote(folder, since)
+    return (free < _NEARLY_FULL_BYTES or bool(_NO_ROOM.search(output))) and _wrote(folder, since)
 
 
 def _wrote(folder: str, since: float) -> bool:
-    """Whether anything in a scratch folder has changed since then."""
+    """Whether anything in a scratch folder has changed since a Unix time."""
     paths, searched = [folder], 0
     while paths and searched < _MAX_ENTRIES_SEARCHED:
         with suppress(OSError), os.scandir(paths.pop()) as entries:

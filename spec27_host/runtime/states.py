@@ -12,34 +12,41 @@ _entries_of = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
 _NOT_DATA = (msgspec.DecodeError, ValueError, RecursionError)
 
 
-class Unusable(Exception):
-    """The message names the cause and the remedy."""
+class UnusableState(Exception):
+    """A state cannot be used. The message names the cause and the remedy."""
 
 
 class Reading(NamedTuple):
+    """The world's state at one moment, with and without its secrets masked."""
+
     masked: WorldRecord
     unmasked: WorldRecord
 
 
 def merge(states: list[tuple[str, bytes]]) -> bytes:
-    """Each state comes with the words that name its source, at the start of a sentence."""
+    """Merge JSON objects into one. Raises UnusableState if they share a key or are too large.
+
+    Each object comes with a label for its source, written to start a sentence.
+    """
     merged: dict[str, msgspec.Raw] = {}
     sources: dict[str, str] = {}
     for source, text in states:
         try:
             entries = _entries_of(text)
         except _NOT_DATA as error:
-            raise Unusable(f"{source} gave a state that is no JSON object: {error}.") from None
+            raise UnusableState(
+                f"{source} gave a state that is not a JSON object: {error}."
+            ) from None
         if shared := entries.keys() & merged.keys():
             key, second = min(shared), source[0].lower() + source[1:]
-            raise Unusable(
+            raise UnusableState(
                 f"{sources[key]} and {second} both have the key {json.dumps(key[:200])} in their "
                 "state. Rename it in one of them."
             )
         merged |= entries
         sources |= dict.fromkeys(entries, source)
     if sum(len(text) for _, text in states) > MAX_STATE_BYTES:
-        raise Unusable(
+        raise UnusableState(
             f"The state is over {MAX_STATE_BYTES // 2**20} MB of JSON, the limit. "
             "Have state() leave out what cannot change."
         )
@@ -47,18 +54,24 @@ def merge(states: list[tuple[str, bytes]]) -> bytes:
 
 
 def compare(initial: bytes, final: bytes, mask: Masker, is_partial: bool) -> Reading:
+    """Work out the changes from an initial state to a final state, masked and unmasked."""
     try:
         unmasked = WorldRecord.between(initial, final, is_partial=is_partial)
         masked = [_masked(text, mask) for text in (initial, final)]
     except _NOT_DATA as error:
-        raise Unusable(f"The state cannot be used: {error}. Change what state() returns.") from None
+        raise UnusableState(
+            f"The state cannot be used: {error}. Change what state() returns."
+        ) from None
     if masked == [initial, final]:
         return Reading(unmasked, unmasked)
     return Reading(WorldRecord.between(*masked, is_partial=is_partial), unmasked)
 
 
 def _masked(text: bytes, mask: Masker) -> bytes:
-    """Most states hold no secret, and a search of the text is far quicker than a walk."""
+    """Mask the secrets in JSON text.
+
+    Most states hold no secret, and a search of the text is far quicker than parsing it.
+    """
     if not mask.may_be_in_json(text):
         return text
     state = msgspec.json.decode(text)

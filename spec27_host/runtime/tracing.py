@@ -11,7 +11,10 @@ from spec27_host.runtime.request import Request
 
 
 class Span:
-    """A child of the current span, unless it is made by `child`."""
+    """An OpenTelemetry span, or nothing if the process has not imported OpenTelemetry.
+
+    Its parent is the current span, unless it is made by `child`.
+    """
 
     def __init__(self, name: str, parent: Any = None, **attributes: object) -> None:
         self._span: Any = None
@@ -27,7 +30,7 @@ class Span:
         return Span(name, self._span, **attributes)
 
     def end(self, error: object = None, **attributes: object) -> None:
-        """Safe to repeat."""
+        """End the span, as failed if there is an `error`. Further calls do nothing."""
         span, self._span = self._span, None
         if span is not None:
             span.set_attributes(_named(attributes))
@@ -38,6 +41,7 @@ class Span:
 
     @contextmanager
     def current(self) -> Iterator[None]:
+        """Make this the current span for a `with` block."""
         if self._span is None:
             yield
             return
@@ -59,14 +63,15 @@ class ConversationTrace:
         return self._span.child("turn", index=index)
 
     def end(self, transcript: Transcript) -> None:
-        """Safe to repeat."""
+        """End the conversation's span and log its ending. Further calls do nothing."""
         if not self._has_ended:
             self._has_ended = True
             ending, turns = transcript.ending, len(transcript.turns)
             error = transcript.error and ending
             self._span.end(error, ending=ending, reason=transcript.reason, turns=turns)
+            noun = "turn" if turns == 1 else "turns"
             logger.debug(
-                "Conversation %s ended as %s, after %d turns", transcript.id, ending, turns
+                "Conversation %s ended as %s, after %d %s", transcript.id, ending, turns, noun
             )
 
 

@@ -17,7 +17,7 @@ from spec27._link import Link
 from spec27_host.log import logger
 from spec27_host.records.errors import HostError
 from spec27_host.runtime.oom import OutOfMemoryKills
-from spec27_host.runtime.watch import Wakeup, Watch
+from spec27_host.runtime.watch import DescriptorWatcher, Wakeup
 from spec27_host.warden import processes, scratch
 from spec27_host.warden.start import Started
 
@@ -26,20 +26,24 @@ _MAX_READS_AT_ONCE = 64  # Another conversation may be keeping the warden talkin
 
 
 class Client(Protocol):
+    """What the warden's messages about one sandbox are passed to. `Sandbox` implements it."""
+
     pid: int
 
-    def hear(self, name: str, *details: Any) -> None: ...
+    def on_warden_message(self, name: str, *details: Any) -> None: ...
 
 
 class Warden:
+    """The connection to a warden process, which routes each message to its sandbox."""
+
     def __init__(self, started: Started) -> None:
         self.alive = True
         self._clients: dict[int, Client] = {}
         self._numbers = count()
         self._wakeup = Wakeup()
         self.trusts: set[str] = set()
-        """The names of the certificates that it has been sent."""
-        self._said: set[str] = set()
+        """The names of the sets of certificates that the warden has been sent."""
+        self._warned: set[str] = set()
         self._unfit = ""
         self._machine: list[dict[str, str]] = []
         self.root = started.root
@@ -47,19 +51,20 @@ class Warden:
         self._process = started.process
         self._link = Link(started.socket.detach(), blocking=False, takes_descriptors=True)
         self._link.encode, self._link.decode = msgpack.encode, msgpack.decode
-        self._reading = Watch(self._link.fd, self._read)
+        self._reading = DescriptorWatcher(self._link.fd, self._read)
         self._unread = select.poll()
         self._unread.register(self._link.fd, select.POLLIN)
-        self._writing: Watch | None = None
+        self._writing: DescriptorWatcher | None = None
 
     def open(self, client: Client, recipe: bytes) -> int:
+        """Ask for a sandbox, and return the number by which messages refer to it."""
         number = next(self._numbers)
         self._clients[number] = client
         self.send(["open", number, recipe])
         return number
 
     async def describe_machine(self) -> list[dict[str, str]]:
-        """Its mechanisms, and the promises that it cannot keep with what each needs."""
+        """Return the machine's mechanisms, and the promises it cannot keep with what each needs."""
         self.send(["describe", 0])
         while not self._machine:
             if not self.alive:
@@ -69,7 +74,7 @@ class Warden:
 
     def send(self, message: Sequence[object]) -> None:
         if self.alive and not self._link.send(message) and self._writing is None:
-            self._writing = Watch(self._link.fd, self._flush, writable=True)
+            self._writing = DescriptorWatcher(self._link.fd, self._flush, writable=True)
 
     def _flush(self) -> None:
         if self._link.flush() and self._writing is not None:
@@ -98,15 +103,17 @@ class Warden:
             elif name == "notice":
                 self._warn(subject)
             elif name == "ended":
-                self._clients.pop(subject).hear(name, *details)
+                self._clients.pop(subject).on_warden_message(name, *details)
             elif name == "started":
-                self._clients[subject].hear(name, self._link.take_descriptors(), *details)
+                self._clients[subject].on_warden_message(
+                    name, self._link.take_descriptors(), *details
+                )
             else:
-                self._clients[subject].hear(name, *details)
+                self._clients[subject].on_warden_message(name, *details)
 
     def _warn(self, text: str) -> None:
-        if text not in self._said:
-            self._said.add(text)
+        if text not in self._warned:
+            self._warned.add(text)
             logger.warning("%s", text)
 
     def _on_exit(self) -> None:
@@ -117,13 +124,14 @@ class Warden:
         self._link.close()
         self._process.kill()  # The socket closes as it exits, so this wait is over at once.
         if self._process.wait() != 0 and os.path.exists(self.root):
-            self._clean_up_for_it()
+            self._clean_up_after_death()
         cause = ["unfit", self._unfit] if self._unfit else ["warden_died"]
         while self._clients:
-            self._clients.popitem()[1].hear("ended", None, cause, None)
+            self._clients.popitem()[1].on_warden_message("ended", None, cause, None)
         self._wakeup.notify()
 
-    def _clean_up_for_it(self) -> None:
+    def _clean_up_after_death(self) -> None:
+        """Kill the sandboxes and remove the scratch folders that a dead warden has left."""
         import psutil
 
         pids = [client.pid for client in self._clients.values() if client.pid]

@@ -12,8 +12,11 @@ from collections.abc import Callable
 import anyio
 
 
-class Watch:
-    """Call `stop` before closing the descriptor."""
+class DescriptorWatcher:
+    """Calls `callback` whenever a descriptor is readable, or writable if `writable` is true.
+
+    Call `stop` before closing the descriptor.
+    """
 
     def __init__(self, fd: int, callback: Callable[[], object], *, writable: bool = False) -> None:
         self._stop: Callable[[], object] | None
@@ -59,7 +62,7 @@ class Wakeup:
             wake()
 
     async def wait(self, deadline: float) -> bool:
-        """False if the deadline came first."""
+        """Wait for `notify`. Returns False if the deadline came first."""
         delay = deadline - time.monotonic()
         try:
             loop = asyncio.get_running_loop()
@@ -68,9 +71,9 @@ class Wakeup:
         # A bare future costs a third of an anyio event in a cancel scope, at every turn.
         future: asyncio.Future[bool] = loop.create_future()
 
-        def settle(rung: bool = True) -> None:
+        def settle(notified: bool = True) -> None:
             if not future.done():
-                future.set_result(rung)
+                future.set_result(notified)
 
         timer = loop.call_later(delay, settle, False) if delay < math.inf else None
         self._waiters.append(settle)

@@ -14,12 +14,12 @@ _MAX_DEPTH = 4
 
 
 class ServiceFiles(NamedTuple):
-    """Real paths."""
+    """The real paths of the files that belong to a service."""
 
     code: list[Path]
-    """Its own file, and the author's modules that it imports."""
+    """The service's own file, and the author's modules that it imports."""
     data: list[Path]
-    """Their bytecode, and the files around it whose names are in that code."""
+    """The bytecode of that code, and the files near it whose names appear in it."""
 
 
 def files_of_service(path: Path, root: Path | None) -> ServiceFiles:
@@ -27,9 +27,8 @@ def files_of_service(path: Path, root: Path | None) -> ServiceFiles:
     trees = follow_imports(path, lambda name: _folder_with(name, folders))
     nodes = [node for tree in trees.values() for node in ast.walk(tree)]
     # A route such as @app.get("/policy.md") names no file.
-    routes = {
-        id(n) for node in nodes for d in getattr(node, "decorator_list", ()) for n in ast.walk(d)
-    }
+    decorators = [each for node in nodes for each in getattr(node, "decorator_list", ())]
+    routes = {id(node) for decorator in decorators for node in ast.walk(decorator)}
     constants = [n.value for n in nodes if isinstance(n, ast.Constant) and id(n) not in routes]
     texts = [value for value in constants if isinstance(value, str)]
     names = {piece for text in texts for piece in text.split("/")}
@@ -42,7 +41,10 @@ def files_of_service(path: Path, root: Path | None) -> ServiceFiles:
 
 
 def files_of_fixture(path: Path, agents_folder: Path) -> list[Path]:
-    """Those that the agent's sandbox must be given, since they are outside its folder."""
+    """Return the fixture's file, and the modules that it imports from outside the agent's folder.
+
+    The agent's sandbox must be allowed to read these files.
+    """
     if path.is_relative_to(agents_folder):
         return [path]
 
@@ -54,7 +56,10 @@ def files_of_fixture(path: Path, agents_folder: Path) -> list[Path]:
 
 
 def _folder_with(module: str, folders: list[Path]) -> Path | None:
-    """A file in a package may also import that package by its name."""
+    """Return the folder from which a module would be imported, if it is the author's.
+
+    A file in a package may also import that package by its name.
+    """
     packages = [f.parent for f in folders if f.name == module and (f / "__init__.py").exists()]
     for folder in (*folders, *packages):
         if os.path.isfile(folder / f"{module}.py") or os.path.isdir(folder / module):
@@ -63,6 +68,7 @@ def _folder_with(module: str, folders: list[Path]) -> Path | None:
 
 
 def _named_files(folder: Path, names: set[str], depth: int) -> Iterator[Path]:
+    """Yield the data files under a folder whose paths are made only of `names`."""
     with suppress(OSError):
         for name in names.intersection(os.listdir(folder)):
             path = folder / name

@@ -14,13 +14,17 @@ from spec27_host.runtime.world_files import ServiceFiles, files_of_fixture, file
 
 
 class WorldPlan:
-    """Starts nothing. Raises ConfigError if the fixture or a service cannot be used."""
+    """An agent's checked fixture and services, and the files that each sandbox may read.
+
+    Making a plan starts nothing. Raises ConfigError if the fixture or a service cannot be used.
+    """
 
     def __init__(self, agent: Agent) -> None:
         self.apps: dict[Origin, Agent] = {}
-        """A service's sandbox is started and confined as an agent's is."""
+        """Each service with code, as an Agent, since its sandbox is started in the same way."""
         self.replies: dict[Origin, list[CannedReply]] = {}
         self.readable = _fixture_files(agent.fixture, agent) if agent.fixture else []
+        """The fixture's files, which the agent's sandbox must be able to read."""
         self.withheld: list[Path] = []
         """The services' files, which the agent may not read."""
         for name, entry in agent.services.items():
@@ -36,6 +40,7 @@ class WorldPlan:
 
 
 def _fixture_files(fixture: Path, agent: Agent) -> list[Path]:
+    """Check a fixture, and return the files that it needs."""
     if not os.path.isfile(fixture) or not os.access(fixture, os.R_OK):
         raise ConfigError(f"There is no fixture {fixture} that can be read. Check the path.")
     language = "JavaScript" if agent.node else "Python"
@@ -58,6 +63,7 @@ def _fixture_files(fixture: Path, agent: Agent) -> list[Path]:
 
 
 def _service(entry: dict[str, Any], agent: Agent) -> tuple[Agent, ServiceFiles]:
+    """Check a service's entry. Returns the Agent that describes its sandbox, and its files."""
     own = {name: value for name, value in entry.items() if name != "path"}
     name, implied = locate(entry["path"], root=own.get("root"))
     path = Path(os.path.realpath(name))
@@ -69,7 +75,7 @@ def _service(entry: dict[str, Any], agent: Agent) -> tuple[Agent, ServiceFiles]:
     options = {name: value for name, value in options_of(agent).items() if name in shared}
     options |= {"function": "app"} | implied | own
     if agent.isolation != "process" and not own.get("allow_hosts"):
-        options.setdefault("network", "none")  # It stands in for a real one, and must not call it.
+        options.setdefault("network", "none")  # A service must not call the server it imitates.
     root = options.get("root")
     files = files_of_service(path, Path(os.path.realpath(root)) if root else None)
     hidden = real_paths("hide", options.get("hide", []), must_exist=False)
@@ -78,7 +84,7 @@ def _service(entry: dict[str, Any], agent: Agent) -> tuple[Agent, ServiceFiles]:
 
 
 def _withheld(service: Agent, files: ServiceFiles, agent: Agent) -> list[Path]:
-    """All of a service's files, other than those that `allow_read` shares with the agent."""
+    """Return a service's files, other than those that `allow_read` shares with the agent."""
     needed = [agent.path, *filter(None, [agent.fixture]), *agent.allow_read]
     # A module cannot be imported without the __init__.py of each package around it.
     needed += [folder / "__init__.py" for path in needed for folder in path.parents]

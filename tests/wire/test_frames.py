@@ -68,7 +68,10 @@ def test_mutated_streams_raise_only_value_error():
     answered = refused = 0
     for _ in range(20_000):
         bodies = [_mutated(rng, msgspec.msgpack.encode(s)) for s in rng.choices(SAMPLES, k=2)]
-        reader, exchange = FrameReader(4096), Exchange("id", Masker(["ext"]), 1000, heard=True)
+        reader, exchange = (
+            FrameReader(4096),
+            Exchange("id", Masker(["ext"]), 1000, has_listener=True),
+        )
         exchange.begin_call()
         reader.feed(_mutated(rng, b"".join(map(frame, bodies))))
         try:
