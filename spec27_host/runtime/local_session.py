@@ -148,49 +148,15 @@ class LocalSession:
 
     @property
     def past(self) -> Past:
-        from spec27_host.runtime.rewinding import obstacle_for, obstacle_in
+        from spec27_host.runtime import branch_past
 
-        traffic = None if self._observation is None else self._observation.traffic
-        kept = None if traffic is None else traffic.for_a_branch()
-        answered_turns, service_requests = (
-            self._caller.answered_turns,
-            traffic.service_requests if traffic else [],
-        )
-        states = self.states.copy()
-        if (last := self.unmasked_world) is not None and not last.is_partial:
-            # The last state may include what a broken turn or the agent's exit did.
-            is_changed = self.transcript.broken or any(
-                r.turn >= len(answered_turns) for r in service_requests
-            )
-            states[len(answered_turns) + 1 if is_changed else len(answered_turns)] = last
-        return Past(
-            id=self.id,
-            conversation_id=self._request.conversation_id,
-            turns=answered_turns.copy(),
-            traffic=kept,
-            service_requests=service_requests.copy(),
-            clock=self.transcript.clock.copy(),
-            states=states,
-            first_state=next(iter(states.values()), None),
-            gaps=self.transcript.gaps,
-            obstacle=obstacle_for(self._agent, is_observed=kept is not None)
-            or obstacle_in(kept or []),
-        )
+        return branch_past.past_of(self._caller, self.unmasked_world)
 
     def past_for_an_edited_agent(self) -> Past:
-        """An agent that was not observed is replayed with no network, and so must need none."""
-        from spec27_host.runtime.rewinding import obstacle_for, obstacle_in
+        """Return the past for a branch whose agent may have been edited since this session."""
+        from spec27_host.runtime import branch_past
 
-        past, mask = self.past, self._request.mask
-        return replace(
-            past,
-            turns=[replace(turn, reply=mask(turn.reply)) for turn in past.turns],
-            traffic=self._observation.stored_answers() if self._observation else [],
-            states={},
-            first_state=None,
-            obstacle=obstacle_for(self._agent, is_observed=True) or obstacle_in(past.traffic or []),
-            is_loose=True,
-        )
+        return branch_past.for_an_edited_agent(self.past, self._caller)
 
     async def wait_for_its_requests(self) -> None:
         """Wait briefly for the agent's background requests, so that a branch has their answers.
@@ -207,12 +173,9 @@ class LocalSession:
     def packed_traffic(self) -> bytes | None:
         if self._observation is None or self.transcript.ending is None:
             return None
-        from spec27_host.gateway.loose_tape import StoredTraffic, pack
-        from spec27_host.runtime.rewinding import obstacle_in
+        from spec27_host.runtime import branch_past
 
-        if not (answers := self._observation.stored_answers()):
-            return None
-        return pack(StoredTraffic(answers, obstacle_in(self._observation.traffic.kept)))
+        return branch_past.packed_traffic(self._observation)
 
     @property
     def differing_requests(self) -> int:
