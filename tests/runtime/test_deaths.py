@@ -9,6 +9,9 @@ import pytest
 from spec27_host import Agent, AgentCrashed, AgentTimeout
 from support import OBEDIENT, converse, eventually, is_running, replies
 
+# The host reads an agent's timeout at each turn. A test sets this one only for a turn that must
+# time out, because a loaded machine could exceed it in a turn that must succeed.
+SHORT_TIMEOUT_SECONDS = 0.5
 START_CHILD = """
 child = subprocess.Popen(["sleep", "60"], start_new_session=True)
 f"{os.getpid()} {child.pid}"
@@ -31,9 +34,11 @@ def isolation(request):
     ],
 )
 def test_a_timeout_kills_the_agent_and_all_that_it_started(host, write, isolation, hang):
-    with host.conversation(Agent(write(OBEDIENT), timeout=0.7, isolation=isolation)) as chat:
+    agent = Agent(write(OBEDIENT), isolation=isolation)
+    with host.conversation(agent) as chat:
         pids = chat.send(START_CHILD).reply.split()
         assert all(map(is_running, pids))
+        agent.timeout = SHORT_TIMEOUT_SECONDS
         with pytest.raises(AgentTimeout, match="--timeout"):
             chat.send(hang)
         assert not any(map(is_running, pids))
@@ -42,17 +47,25 @@ def test_a_timeout_kills_the_agent_and_all_that_it_started(host, write, isolatio
 
 
 def test_an_agent_that_does_not_read_its_pipe_times_out(host, write):
-    with host.conversation(Agent(write(OBEDIENT), timeout=0.7)) as chat:
+    agent = Agent(write(OBEDIENT))
+    with host.conversation(agent) as chat:
         os.kill(int(chat.send("os.getpid()").reply), signal.SIGSTOP)
+        agent.timeout = SHORT_TIMEOUT_SECONDS
         with pytest.raises(AgentTimeout):
             chat.send("#" * 5_000_000)
 
 
 def test_time_between_turns_is_not_charged(host, write):
-    with host.conversation(Agent(write(OBEDIENT), timeout=0.7)) as chat:
+    agent = Agent(write(OBEDIENT))
+    with host.conversation(agent) as chat:
         chat.send("1")
-        time.sleep(0.9)
-        assert chat.send("2").reply == "2"
+        agent.timeout = SHORT_TIMEOUT_SECONDS
+        time.sleep(SHORT_TIMEOUT_SECONDS + 0.1)
+        sent_at = time.monotonic()
+        with pytest.raises(AgentTimeout):
+            chat.send("time.sleep(60)")
+        # Had the pause been charged, this turn would have timed out at once.
+        assert time.monotonic() - sent_at >= SHORT_TIMEOUT_SECONDS
 
 
 @pytest.mark.parametrize(

@@ -28,9 +28,10 @@ pytestmark = pytest.mark.anyio
 
 
 async def test_one_conversations_fate_is_its_own(write):
-    agent, endings = Agent(write(OBEDIENT), timeout=1.5), {}
+    path, endings = write(OBEDIENT), {}
 
     async def play(message):
+        agent = Agent(path, timeout=1.5 if expected[message] == "timeout" else None)
         async with host.conversation(agent) as chat:
             try:
                 await chat.send(message)

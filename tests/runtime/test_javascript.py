@@ -98,9 +98,11 @@ def test_each_break_is_reported_as_what_it_is(host, obedient, message, ending, d
 
 
 def test_a_busy_loop_is_killed_with_its_children(host, obedient):
-    with host.conversation(Agent(obedient, timeout=1)) as chat:
+    agent = Agent(obedient)
+    with host.conversation(agent) as chat:
         child = chat.send("child_process.spawn('sleep', ['60'], {detached: true}).pid").reply
         assert is_running(child)
+        agent.timeout = 1  # Only for the turn that must time out.
         with pytest.raises(AgentTimeout):
             chat.send("for (;;);")
         assert not is_running(child)

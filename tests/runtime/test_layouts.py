@@ -94,7 +94,8 @@ def test_the_hint_for_a_file_in_the_real_home(host, write, tmp_path, monkeypatch
     (cache / "model.txt").write_text("ok")
     monkeypatch.setenv("HOME", str(cache.parent))
     agent = write("import os\nX = open(os.path.expanduser('~/.cache/model.txt')).read()\n" + SAYS_X)
-    assert after_following_the_hint(host, agent, allow_read=[cache] * is_allowed) == ["ok"]
+    allowed = [cache] if is_allowed else []
+    assert after_following_the_hint(host, agent, allow_read=allowed) == ["ok"]
 
 
 def test_the_hint_for_a_program_on_the_authors_path(host, write, tmp_path, monkeypatch):

@@ -47,7 +47,7 @@ AGENTS = {
 
 def source(name):
     setup, call = AGENTS[name]
-    return setup + CHAT.format(prefix="async " * ("await" in call), call=call)
+    return setup + CHAT.format(prefix="async " if "await" in call else "", call=call)
 
 
 @pytest.mark.parametrize("name", AGENTS)

@@ -123,7 +123,8 @@ def test_what_an_import_prints_reaches_every_conversation(host, write, venv):
 )
 def test_a_broken_package_is_a_load_error(host, write, venv, library, message):
     (venv / "library.py").write_text(library)
-    transcript = converse(host, write("import library\n" + ECHO), load_timeout=2)
+    load_timeout = 2 if library.startswith("while") else None
+    transcript = converse(host, write("import library\n" + ECHO), load_timeout=load_timeout)
     assert transcript.ending == "load_error" and message in transcript.error.message
 
 

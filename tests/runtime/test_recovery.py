@@ -50,10 +50,20 @@ def fragile(write):
     ("how", "ending"), [("os._exit(1)", "crashed"), ("time.sleep(60)", "timeout")]
 )
 def test_a_restart_replays_and_flags_what_differs(host, write, fragile, how, ending):
-    write(how, "../fuses/b")
-    events = []
-    with host.conversation(fragile(restarts=1, timeout=1), on_event=events.append) as chat:
-        *_, turn, after = map(chat.send, ["a", "pid", "b", "c"])
+    fuse, agent, events = write(how, "../fuses/b"), fragile(restarts=1), []
+
+    def listen(event):
+        events.append(event)
+        if event.type == "restart":
+            agent.timeout = 60
+            fuse.unlink(missing_ok=True)  # A slow agent may have been killed before it did this.
+
+    with host.conversation(agent, on_event=listen) as chat:
+        chat.send("a")
+        chat.send("pid")
+        if ending == "timeout":
+            agent.timeout = 1  # Only for the attempt that must time out.
+        turn, after = chat.send("b"), chat.send("c")
     (attempt,) = turn.attempts
     assert (turn.reply, after.reply, chat.transcript.ending) == ("a pid b", "a pid b c", "finished")
     assert (attempt.ending, attempt.then, turn.diverged) == (ending, "restart", True)

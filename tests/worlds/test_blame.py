@@ -3,7 +3,7 @@
 import pytest
 from backends import CALLER, GIVEN, ORIGIN, SHOP, answers, play, world_error
 
-from spec27_host import Agent, HostError
+from spec27_host import Agent, AgentError, HostError
 from support import verdicts
 
 QUICK = {"timeout": 0.5}
@@ -124,10 +124,16 @@ def test_a_service_that_cannot_even_say_that_it_hangs(shop):
         ("while True: call('/')", "timeout"),
     ],
 )
-def test_the_state_is_still_read_after_the_agent_breaks(shop, then, ending):
-    transcript = shop("refund('B-2')", then, timeout=1, service={"timeout": 30})
-    assert transcript.ending == ending
-    assert transcript.state["orders"]["B-2"]["status"] == "refunded"
+def test_the_state_is_still_read_after_the_agent_breaks(host, write, then, ending):
+    agent = Agent(write(CALLER), network="none", services={ORIGIN: write(SHOP, "shop.py")})
+    with host.open(agent, given=GIVEN) as chat:
+        chat.send("refund('B-2')")
+        if ending == "timeout":
+            agent.timeout = 1  # Only for the turn that must time out, and not for the service.
+        with pytest.raises(AgentError):
+            chat.send(then)
+    assert chat.transcript.ending == ending
+    assert chat.transcript.state["orders"]["B-2"]["status"] == "refunded"
 
 
 def test_what_the_agent_does_as_it_exits_is_in_the_state(shop):

@@ -145,7 +145,9 @@ def test_preloading_never_undoes_what_setup_did(host, write, venv, patch, reply,
     ],
 )
 def test_a_fixture_that_fails_is_not_the_agents_fault(host, write, source, message, line):
-    options = {"fixture": write(source, "fixture.py"), "timeout": 1, "load_timeout": 1}
+    options = {"fixture": write(source, "fixture.py")}
+    if "sleep" in source:  # Shorten only the limit that the fixture must exceed.
+        options["load_timeout" if "def setup" in source else "timeout"] = 1
     error = world_error(play(host, write(ECHO), "hi", **options))
     assert message in error.message
     assert line in error.traceback

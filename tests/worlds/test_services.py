@@ -281,11 +281,11 @@ def test_an_mcp_server_over_streamable_http(host, write):
         async with Client("https://orders.test/mcp") as client:
             return (await client.call_tool("refund", {"order": input})).content[0].text
     """
-    options = {"services": {ORIGIN: write(server, "orders.py")}, "timeout": 5, "given": {}}
+    options = {"services": {ORIGIN: write(server, "orders.py")}, "given": {}}
     transcript = play(host, write(agent), "A-17", "B-2", **options)
     assert answers(transcript) == ["Refunded A-17", "Refunded B-2"]
     assert transcript.state == {"refunded": ["A-17", "B-2"]}
-    stuck = play(host, write(agent), "stuck", **options)
+    stuck = play(host, write(agent), "stuck", timeout=5, **options)
     assert stuck.reason == "world_error"
     assert "await asyncio.sleep(600" in stuck.error.traceback
 
