@@ -20,7 +20,8 @@ if TYPE_CHECKING:
     from spec27_host.runtime.observation import Observation
     from spec27_host.runtime.world import World
 
-STARTS = 5  # A start is lost only if a helper dies at that moment, before the agent has run.
+# A start is tried again if a helper process dies, or a file is saved, just as the sandbox starts.
+STARTS = 5
 _EXIT_GRACE_SECONDS = 1.0
 # The guest enforces the deadline of a call itself, and needs time to say where the call is stuck.
 _CALL_GRACE_SECONDS = 2.0
