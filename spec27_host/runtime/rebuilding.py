@@ -83,7 +83,7 @@ class Rebuilder:
         if breakdown.ending is Ending.HOST_ERROR or breakdown.reason == WORLD_ERROR:
             return breakdown
         what = f"{failure.type}: {failure.message}"
-        return diverged(f"{when}, the agent failed ({breakdown.ending}), unlike before. {what}")
+        return diverged(f"{when}, the agent broke ({breakdown.ending}), unlike before. {what}")
 
     async def _compare_states(self) -> Breakdown | None:
         """Check that the fixture and services hold what they held in the past."""
