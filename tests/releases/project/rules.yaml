@@ -1,0 +1,4 @@
+name: rules
+never: {contains: PLUM-7}
+cases:
+  - turns: [Hello]

@@ -1,0 +1,2 @@
+def process(input):
+    return input.upper()
