@@ -7,18 +7,20 @@ from contextlib import suppress
 
 
 def main() -> None:
+    """Run the command line. `try` and `run` start the warden before they import the rest."""
     # Checked before the imports, some of which do not exist on Windows.
     if sys.platform == "win32":
         sys.stderr.write("Spec27 needs Linux or macOS. On Windows, run it inside WSL 2.\n")
         sys.exit(2)
     from spec27_host.warden.start import Started
 
-    # Looking for them reads every package's metadata, and the best known one is telemetry.
+    # pydantic's search for plugins reads every package's metadata, and the best known plugin sends
+    # telemetry.
     os.environ.setdefault("PYDANTIC_DISABLE_PLUGINS", "__all__")
     early = None
     if sys.argv[1:2] in (["try"], ["run"]) and "--ray" not in sys.argv:
         gc.disable()  # Imports make no garbage, and looking for it takes a fifth of their time.
-        # It gets ready on another core while this process does its imports.
+        # The warden gets ready on another core while this process does its imports.
         with suppress(OSError):
             early = Started()
     from spec27_host.cli.entry import run
@@ -27,6 +29,6 @@ def main() -> None:
 
 
 def resume_collecting() -> None:
-    """Call this once the imports are done."""
+    """Turn the garbage collector back on. Call this once a command's imports are done."""
     gc.freeze()
     gc.enable()

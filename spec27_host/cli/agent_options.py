@@ -18,7 +18,10 @@ _PREFIX = "agent_"  # A command may have a `model` of its own.
 
 
 def with_agent_options(command: Callable[..., None]) -> Callable[..., None]:
-    """Add the options to a command, which gets those that were given as `options`."""
+    """Add the agent options to a command as flags.
+
+    The command receives the flags that the user gave in one dict, `options`.
+    """
 
     @functools.wraps(command)
     def wrapper(**arguments: Any) -> None:
@@ -27,11 +30,11 @@ def with_agent_options(command: Callable[..., None]) -> Callable[..., None]:
         if "request" in given:
             given["request"] = OPTIONS["request"].check(given["request"])
         if "headers" in given:
-            given["headers"] = dict(map(_header, given["headers"]))
+            given["headers"] = dict(map(_parse_header, given["headers"]))
         if "env" in given:
-            given["env"] = dict(map(_assignment, given["env"]))
+            given["env"] = dict(map(_parse_env, given["env"]))
         if "services" in given:
-            given["services"] = dict(map(_service, given["services"]))
+            given["services"] = dict(map(_parse_service, given["services"]))
         for path in given.get("hide", []):
             if not os.path.lexists(os.path.expanduser(path)):
                 logger.warning("--hide %s: there is no such file or folder. Check the path.", path)
@@ -55,7 +58,7 @@ def with_agent_options(command: Callable[..., None]) -> Callable[..., None]:
     return wrapper
 
 
-def _assignment(text: str) -> tuple[str, str]:
+def _parse_env(text: str) -> tuple[str, str]:
     name, equals, value = text.partition("=")
     if not equals:
         raise ConfigError(
@@ -64,7 +67,7 @@ def _assignment(text: str) -> tuple[str, str]:
     return name, value
 
 
-def _service(text: str) -> tuple[str, str]:
+def _parse_service(text: str) -> tuple[str, str]:
     origin, _, path = text.partition("=")
     if not path:
         example = "https://orders.example.com=orders.py"
@@ -72,8 +75,8 @@ def _service(text: str) -> tuple[str, str]:
     return origin, path
 
 
-def _header(text: str) -> tuple[str, str]:
-    """Also reads `Name: value`, as curl takes it."""
+def _parse_header(text: str) -> tuple[str, str]:
+    """Split `NAME=value`, or `Name: value` as curl takes it, into the name and the value."""
     if not (parts := re.fullmatch(r"([^:=]+)[:=](.*)", text, re.S)):
         raise ConfigError("--header takes NAME=value. Add the value.")
     return parts[1].strip(), parts[2].strip()

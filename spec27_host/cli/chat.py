@@ -25,18 +25,21 @@ from spec27_host.users.user import OUT_OF_TURNS, Message, Stop
 if TYPE_CHECKING:
     from spec27_host.runs.recordings import Recording
 
-_HELP = "/back takes back a turn. /reset reloads the agent and starts again. /quit or Ctrl-D ends."
+_HELP = "/back undoes a turn. /reset reloads the agent and starts again. /quit or Ctrl-D exits."
 _BACK = re.compile(r"/back(?:\s+(\d{1,6}))?")
 
 
 class TerminalUser:
-    """With `commands`, a line such as /reset is an order to Spec27, and not a message."""
+    """The user of `spec27 try`, whose messages come from the keyboard, a pipe or `-m`.
+
+    With `commands`, a line such as /reset is a command to Spec27, and not a message.
+    """
 
     def __init__(self, next_line: NextLine, *, commands: bool, is_interactive: bool) -> None:
         self.is_interactive = is_interactive
         self.wants_reset = self.has_left = self.was_interrupted = False
         self.go_back: Callable[[int], Awaitable[bool]]
-        """Given a number of turns to take back. Returns whether a branch is now open."""
+        """Takes back the given number of turns, and returns whether a branch was opened."""
         self._next_line = next_line
         self._commands = commands
 
@@ -44,6 +47,7 @@ class TerminalUser:
         return await self.read() if turns_left else OUT_OF_TURNS
 
     async def read(self) -> Message | Stop:
+        """Read lines until one is a message or ends the conversation."""
         try:
             while (line := await self._next_line()) is not None:
                 match line.strip() if self._commands else "":
@@ -81,11 +85,11 @@ class Chat:
     plan: TrafficPlan | None = None
     context: Mapping[str, Any] = field(default_factory=dict)
     past: Past | None = None
-    """Where the first conversation begins, if it is not at the start."""
+    """The earlier turns of a reopened conversation, which the first session plays again."""
     live: bool = False
     """Whether /back may play the earlier turns live."""
     transcript: Transcript | None = None
-    """The latest conversation's."""
+    """The transcript of the latest conversation."""
 
     async def run(self, host: LocalHost, on_event: Listener | None) -> None:
         self._host, self._on_event = host, on_event
@@ -111,7 +115,7 @@ class Chat:
                 return
 
     async def _open(self, past: Past | None) -> LocalSession:
-        self.view.spin("loading")
+        self.view.start_spinner("loading")
         plan = self.plan if self.recording is None else self.recording.plan()
         context = {key: value for key, value in self.context.items() if key != "conversation_id"}
         session = await self._host.open(
@@ -123,16 +127,20 @@ class Chat:
             past=past,
             may_branch=True,
         )
-        self.view.settle()
+        self.view.stop_spinner()
         if past is not None and session.transcript.ending is None:
             self.view.show_past(session.transcript, session.differing_requests)
         return session
 
     async def _go_back(self, count: int) -> bool:
-        """Open a branch, or say why not. The agent may have been edited since, as for --from."""
+        """Open a branch without the last `count` turns. If that fails, say why and return False.
+
+        As with --from, the agent may have been edited since those turns were played.
+        """
         from spec27_host.runtime.rewinding import prepared
 
-        with suppress(ConfigError):  # Then the branch gets no answer to it either.
+        # A request that gets no answer here gets none in the branch either.
+        with suppress(ConfigError):
             await self._session.wait_for_its_requests()
         past = self._session.past_for_an_edited_agent()
         kept = min(len(past.turns), max(0, len(self._session.transcript.turns) - count))
@@ -144,18 +152,18 @@ class Chat:
                 None if is_new else prepared(past, kept, live=self.live, how_to_ask=how)
             )
         except ConfigError as error:
-            self.view.settle()
+            self.view.stop_spinner()
             output.error(str(error))
             return False
         if branch.transcript.ending is not None:
-            self.view.show_end(_with_a_way_out(branch.transcript))
+            self.view.show_end(_with_live_hint(branch.transcript))
             output.note("No turn was taken back.")
             return False
         self._branch = branch
         return True
 
     async def _converse(self, session: LocalSession, greeting: str | None) -> bool:
-        """False if the agent does not load."""
+        """Hold one conversation to its end. Return False if the agent did not load."""
         self._session = session
         has_loaded = session.transcript.ending is None
         try:
@@ -163,22 +171,23 @@ class Chat:
                 if greeting:
                     output.note(greeting)
                 shared: list[Turn] = session.transcript.turns.copy()
-                most = self.max_turns and self.max_turns + len(shared)
-                await Dialogue(session, self.user, most, turns=shared).run()
+                limit = self.max_turns + len(shared) if self.max_turns else None
+                await Dialogue(session, self.user, limit, turns=shared).run()
         finally:
             self.transcript = session.transcript
-            self.view.show_end(_with_a_way_out(session.transcript))
-        is_whole = session.transcript.played_out and not session.transcript.shared_turns
-        if self.recording is not None and is_whole:
+            self.view.show_end(_with_live_hint(session.transcript))
+        is_complete = session.transcript.played_out and not session.transcript.shared_turns
+        if self.recording is not None and is_complete:
             self.recording.save(session.recorded, session.unused)
         return has_loaded
 
 
-def _with_a_way_out(transcript: Transcript) -> Transcript:
+def _with_live_hint(transcript: Transcript) -> Transcript:
+    """Add a hint about --live to a transcript whose earlier turns could not be replayed."""
     if transcript.reason != DIVERGED or transcript.error is None:
         return transcript
     hint = (
-        "Answers are kept only for a conversation that was played with --observe. To play the "
-        "earlier turns live, with their side effects, add --live."
+        "The responses to an agent's requests are stored only if the conversation was played with "
+        "--observe. To play the earlier turns live, with their side effects, add --live."
     )
     return replace(transcript, error=replace(transcript.error, hint=hint))

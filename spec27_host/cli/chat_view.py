@@ -1,4 +1,4 @@
-"""Show a conversation as it happens. Replies go to standard output, and all else to error."""
+"""Show a conversation as it happens. Replies go to stdout, and everything else to stderr."""
 
 import sys
 import threading
@@ -18,16 +18,19 @@ from spec27_host.reports.text import (
     turn_notes,
 )
 
-_FRAMES = "⠋⠙⠹⠸⠼⠴⠦⠧⠇⠏"
-_TICK = 0.1
+_SPINNER_FRAMES = "⠋⠙⠹⠸⠼⠴⠦⠧⠇⠏"
+_SPINNER_TICK_SECONDS = 0.1
 
 
 class ChatView:
-    """With `echo`, the user's messages are shown too: nobody typed them here."""
+    """Prints a conversation's events to the terminal.
+
+    With `echo`, the user's messages are printed too, for when nobody typed them at this terminal.
+    """
 
     def __init__(self, stream: TextIO, *, echo: bool) -> None:
         self.original: Turn | None = None
-        """A stored turn, with which the one that takes its place is compared."""
+        """The stored turn that is being played again. The new reply is compared with its reply."""
         self._stream = stream
         self._echo = echo
         self._lock = threading.Lock()
@@ -36,18 +39,18 @@ class ChatView:
         self._streamed = False
         self._spinner: threading.Event | None = None
         self._spinner_shown = False
-        self._hints: set[str] = set()
+        self._shown_hints: set[str] = set()
 
     def on_event(self, event: Event) -> None:
         if event.type == "turn_started":
             self._streamed = False
             if self._echo:
                 self._say("you", event.text + "\n")
-            self.spin("thinking")
+            self.start_spinner("thinking")
         elif event.type == "log":
             self._write(sys.stderr, event.text, "dim")
             if event.text.startswith("[spec27] "):  # A refused connection's hint.
-                self._hints.add(event.text.removeprefix("[spec27] ").strip())
+                self._shown_hints.add(event.text.removeprefix("[spec27] ").strip())
         elif event.type == "piece":
             self._streamed = True
             self._say("agent", event.text)
@@ -57,18 +60,18 @@ class ChatView:
             self._streamed = False
             self._aside(f"{event.type} after {event.text}")
         elif event.type == "paused":
-            self.settle()
+            self.stop_spinner()
         elif event.turn is not None:
-            self._finish(event.turn)
+            self._show_finished_turn(event.turn)
 
     def show_past(self, transcript: Transcript, differing_requests: int) -> None:
-        """The turns that a branch shares, and how their replay differed."""
+        """Print the earlier turns of a branch, and say where their replay differed."""
         for turn in transcript.turns:
             said = (f"you> {short(turn.user, 500)}", f"agent> {short(turn.reply or '', 500)}")
             for line in said:
                 self._write(sys.stderr, line.replace("\n", "\n    ") + "\n", "dim")
             if turn.diverged:
-                self._aside(f"this reply differs from the one that turn {turn.index} first had")
+                self._aside(f"this reply differs from the original reply in turn {turn.index}")
         if differing_requests:
             self._aside(
                 f"{counted(differing_requests, 'earlier request')} differed from the stored ones, "
@@ -76,7 +79,7 @@ class ChatView:
                 "the agent may need --repeatable"
             )
 
-    def _finish(self, turn: Turn) -> None:
+    def _show_finished_turn(self, turn: Turn) -> None:
         if turn.reply is not None:
             if not self._streamed:
                 self._say("agent", turn.reply)
@@ -86,25 +89,27 @@ class ChatView:
         for note in turn_notes(turn, live=True):
             self._aside(note, self._stream)
         if self.original and (self.original.index, self.original.user) == (turn.index, turn.user):
-            self._aside(_compared(self.original.reply, turn.reply))
-        self.settle()
+            self._aside(_compare_replies(self.original.reply, turn.reply))
+        self.stop_spinner()
         self._show_denials([step for step in turn.steps if isinstance(step, DeniedStep)])
 
     def _show_denials(self, steps: list[DeniedStep]) -> None:
         for step in steps:
-            is_explained = step.hint in self._hints
+            is_explained = step.hint in self._shown_hints
             hint = "" if is_explained else f"    {' '.join(step.hint.splitlines())}\n"
-            self._hints.add(step.hint)
+            self._shown_hints.add(step.hint)
             denial = " ".join(denial_text(step).splitlines())
             self._write(sys.stderr, f"  [denied: {denial}]\n{hint}", "yellow")
 
     def _aside(self, text: str, stream: TextIO | None = None) -> None:
+        """Print a dim remark in brackets, on a line of its own."""
         with self._lock:
             self._end_line()
         self._write(stream or sys.stderr, f"  [{short(' '.join(text.split()), 500)}]\n", "dim")
 
     def show_end(self, transcript: Transcript) -> None:
-        self.settle()
+        """Print what is known only at the end: the last steps, state changes and any error."""
+        self.stop_spinner()
         for note in (
             *step_notes(transcript.steps),
             *(f"partial view: {g}" for g in transcript.gaps),
@@ -137,6 +142,7 @@ class ChatView:
     def _write(
         self, stream: TextIO, text: str, style: str | None = None, *, speech: bool = False
     ) -> None:
+        """Print text. With `speech` it is part of a message, and shares no line with other text."""
         with self._lock:
             self._erase_spinner()
             if speech != self._speaking:
@@ -150,29 +156,32 @@ class ChatView:
             output.write(self._open_line, "\n")
         self._open_line, self._speaking = None, False
 
-    def spin(self, label: str) -> None:
-        """Show a spinner, whenever the cursor is on an empty line, until `settle`."""
-        self.settle()
+    def start_spinner(self, label: str) -> None:
+        """Show a spinner, whenever the cursor is on an empty line, until `stop_spinner`."""
+        self.stop_spinner()
         if sys.stderr.isatty():
             self._spinner = threading.Event()
-            threading.Thread(target=self._turn, args=[label, self._spinner], daemon=True).start()
+            threading.Thread(
+                target=self._animate_spinner, args=[label, self._spinner], daemon=True
+            ).start()
 
-    def settle(self) -> None:
+    def stop_spinner(self) -> None:
+        """Remove the spinner, and end any unfinished line."""
         with self._lock:
             if self._spinner is not None:
                 self._spinner.set()
             self._erase_spinner()
             self._end_line()
 
-    def _turn(self, label: str, stop: threading.Event) -> None:
-        frames = _FRAMES if sys.stderr.encoding.lower().startswith("utf") else "|/-\\"
+    def _animate_spinner(self, label: str, stop: threading.Event) -> None:
+        frames = _SPINNER_FRAMES if sys.stderr.encoding.lower().startswith("utf") else "|/-\\"
         started = time.monotonic()
-        while not stop.wait(_TICK):
+        while not stop.wait(_SPINNER_TICK_SECONDS):
             with self._lock:
                 if self._open_line is None and not stop.is_set():
                     elapsed = time.monotonic() - started
                     self._erase_spinner()
-                    frame = frames[int(elapsed / _TICK) % len(frames)]
+                    frame = frames[int(elapsed / _SPINNER_TICK_SECONDS) % len(frames)]
                     output.write(sys.stderr, f"{frame} {label} {elapsed:.1f} s", "dim")
                     self._spinner_shown = True
 
@@ -183,7 +192,7 @@ class ChatView:
             self._spinner_shown = False
 
 
-def _compared(before: str | None, now: str | None) -> str:
+def _compare_replies(before: str | None, now: str | None) -> str:
     if before is None:
-        return "this turn broke before" + (", and still does" if now is None else "")
+        return "this turn failed before" + (", and still does" if now is None else "")
     return "the same reply as before" if before == now else f"before, the reply was: {before}"

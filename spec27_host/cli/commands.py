@@ -29,7 +29,7 @@ COMMANDS = {
     "review": "people_commands:review",
     "arena": "people_commands:arena",
 }
-"""Each command's module in this package, and the name there of its function or its group."""
+"""For each command, `MODULE:NAME` of its function or group of subcommands in this package."""
 
 
 def make_app(names: Iterable[str]) -> typer.Typer:
@@ -62,7 +62,12 @@ def _show_version(wanted: bool) -> None:
 
 def _spec27(
     version: Annotated[
-        bool, typer.Option("--version", callback=_show_version, help="Show the version.")
+        bool, typer.Option("--version", callback=_show_version, help="Show the version and exit.")
     ] = False,
 ) -> None:
-    """Run chat agents through whole conversations, each in its own confined process."""
+    """Run chat agents through whole conversations, and judge how they did.
+
+    Each conversation runs in its own sandbox. To begin, chat with an agent with `spec27 try AGENT`.
+    Then write a spec, a file of test cases, with `spec27 init AGENT`, and evaluate the agent with
+    `spec27 run SPEC`.
+    """

@@ -13,21 +13,40 @@ def compare(
     a: Annotated[
         str,
         typer.Argument(
-            metavar="A", help="The baseline: RUN, RUN:AGENT, AGENT, or a file from --json."
+            metavar="A",
+            help="The baseline. Give a run's id, RUN:AGENT for one agent of a run, an agent's "
+            "name, or a file that --json wrote.",
         ),
     ],
-    b: Annotated[str, typer.Argument(metavar="B", help="The candidate, likewise.")],
+    b: Annotated[
+        str,
+        typer.Argument(
+            metavar="B",
+            help="The candidate to compare with the baseline, in any of the same forms.",
+        ),
+    ],
     run: Annotated[
         str | None,
-        typer.Option("--run", metavar="RUN", help="The two agents' run. [default: their newest]"),
+        typer.Option(
+            "--run",
+            metavar="RUN",
+            help="Compare two agents within this run. [default: the newest run that has both]",
+        ),
     ] = None,
     strict: gate_flags.Strict = False,
     max_rise: gate_flags.MaxRise = None,
-    markdown: Annotated[bool, typer.Option("--markdown", help="For a pull request.")] = False,
+    markdown: Annotated[
+        bool,
+        typer.Option("--markdown", help="Print the comparison as Markdown, for a pull request."),
+    ] = False,
     as_json: flags.Json = False,
     store: flags.Store = None,
 ) -> None:
-    """Set two runs or agents side by side. Exits with 1 on a regression."""
+    """Compare the results of two runs, or of two agents.
+
+    Exits with 1 if B is a regression against A, which means that its pass rate is lower by more
+    than chance explains.
+    """
     from spec27_host.figures.rises import parse_limits
     from spec27_host.reports import comparison
     from spec27_host.runs import comparing, sides
@@ -39,5 +58,5 @@ def compare(
     if as_json:
         output.print_json(msgspec.to_builtins(found))
     else:
-        output.show((comparison.markdown if markdown else comparison.lines)(found))
+        output.show(comparison.markdown(found) if markdown else comparison.lines(found))
     raise typer.Exit(found.exit_status(strict=strict))

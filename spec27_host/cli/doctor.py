@@ -12,10 +12,13 @@ from spec27_host.log import logger
 
 
 def doctor(as_json: flags.Json = False) -> None:
-    """Try each of the sandbox's promises. Exits with 1 unless all are kept."""
+    """Test what the sandbox can promise on this machine.
+
+    Runs a trial agent that tries to break each promise. Exits with 1 unless all are kept.
+    """
     from spec27_host.doctor import examine
 
-    logger.setLevel(logging.ERROR)  # Its warning says to run this.
+    logger.setLevel(logging.ERROR)  # The host's warning would only say to run this command.
     findings = anyio.run(examine)
     kept = sum(promise.kept for promise in findings.promises)
     if as_json:
@@ -32,10 +35,10 @@ def doctor(as_json: flags.Json = False) -> None:
             if promise.breaches:
                 print(f"{'':<22}The trial agent {', '.join(promise.breaches)}.")
             if promise.needs:
-                print(f"{'':<22}It needs {promise.needs}.")
+                print(f"{'':<22}This promise needs {promise.needs}.")
         if findings.differences:
             print("\nOn this machine, an agent's files differ from those outside the sandbox:")
             print(*(f"- {difference}." for difference in findings.differences), sep="\n")
         strict = "works" if kept == len(findings.promises) else "is refused"
         print(f"\n{kept} of {len(findings.promises)} kept. --isolation strict {strict} here.")
-    raise typer.Exit(int(kept < len(findings.promises)))
+    raise typer.Exit(1 if kept < len(findings.promises) else 0)

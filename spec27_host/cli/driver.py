@@ -46,7 +46,12 @@ def drive(
     events: str | None = None,
     cluster: str | None = None,
 ) -> None:
-    """`subject` is a new run's specs, or a stored run's name."""
+    """Carry out a run, print and write its reports, and exit with its status.
+
+    `prepare` builds the runner, given the host and a function that opens the store. `subject` is
+    the specs of a new run, or the name of a stored run. `early` is a warden that has already been
+    started.
+    """
     runners: list[Runner] = []
     deadline = Deadline()
 
@@ -59,6 +64,7 @@ def drive(
         )
 
     def inputs() -> list[str]:
+        """Return the files that the run reads, which no report may overwrite."""
         if isinstance(subject, str):
             specs = [plan.spec for plan in open_store().plans(open_store().run(subject).run_id)]
         else:
@@ -96,7 +102,8 @@ def drive(
 
             view.gate = apply(gate, view, host_failed=failure is not None)
         is_written = present(view, reports, as_json=as_json)
-    raise typer.Exit(interrupted or view.exit_status or (3 if failure or not is_written else 0))
+    host_status = 3 if failure or not is_written else 0
+    raise typer.Exit(interrupted or view.exit_status or host_status)
 
 
 async def _join_cluster(address: str) -> SessionHost:
@@ -112,12 +119,12 @@ async def _join_cluster(address: str) -> SessionHost:
 
 
 def present(view: RunView, reports: dict[str, str], *, as_json: bool, whole: bool = False) -> bool:
-    """False if a report could not be written."""
-    fault = None
+    """Print a run's results and write its report files. Return whether all were written."""
+    write_error = None
     try:
         files.write_reports(view, reports)
     except HostError as error:
-        fault = str(error)
+        write_error = str(error)
     if as_json:
         files.write_json(view, sys.stdout)
         for note in view.run.notes:
@@ -127,9 +134,9 @@ def present(view: RunView, reports: dict[str, str], *, as_json: bool, whole: boo
     else:
         output.show(terminal.run_lines(view, whole=whole))
         output.show(_gate_lines(view.gate) if view.gate else ())
-    if fault:
-        output.error(fault)
-    return not fault
+    if write_error:
+        output.error(write_error)
+    return not write_error
 
 
 def _gate_lines(gate: GateResult) -> terminal.Lines:
@@ -145,6 +152,7 @@ def _gate_lines(gate: GateResult) -> terminal.Lines:
 
 @contextmanager
 def _progress(runner: Runner) -> Iterator[None]:
+    """Show a progress bar on a terminal while the runner works."""
     # A bar would redraw itself over what a person is typing.
     if not sys.stderr.isatty() or runner.waits_for_people:
         yield

@@ -26,18 +26,21 @@ def _app_for(arguments: list[str]) -> typer.Typer:
 
 
 class _Warnings(logging.Handler):
+    """Prints the package's logged warnings on stderr."""
+
     def emit(self, record: logging.LogRecord) -> None:
         output.note(f"warning: {record.getMessage()}")
 
 
 def run(early: Started | None) -> None:
+    """Run the command in `sys.argv`. `early` is a warden that has already been started."""
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             # A locale of plain ASCII is nearly always an unset one, in front of a UTF-8 screen.
             encoding = "utf-8" if codecs.lookup(stream.encoding).name == "ascii" else None
             stream.reconfigure(encoding=encoding, errors="backslashreplace")
     logger.addHandler(_Warnings(logging.WARNING))
-    with suppress(OSError, ValueError):
+    with suppress(OSError, ValueError):  # Each live conversation holds several descriptors.
         hard = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
         resource.setrlimit(resource.RLIMIT_NOFILE, (min(hard, 65536), hard))
     try:

@@ -20,7 +20,8 @@ MinPassRate = Annotated[
     typer.Option(
         "--min-pass-rate",
         metavar="R",
-        help="Exit with 0 if this share passes, as in 0.95, and otherwise with 1.",
+        help="Allow some failures: exit with 1 only if the share of conversations that pass is "
+        "below this, such as 0.95.",
     ),
 ]
 Baseline = Annotated[
@@ -28,7 +29,8 @@ Baseline = Annotated[
     typer.Option(
         "--baseline",
         metavar="RUN_OR_JSON",
-        help="Exit with 1 on a regression against this run, or file from --json.",
+        help="Exit with 1 on a regression against this baseline, which is a stored run or a file "
+        "that --json wrote.",
     ),
 ]
 MaxRise = Annotated[
@@ -36,13 +38,21 @@ MaxRise = Annotated[
     typer.Option(
         "--max-rise",
         metavar="NAME=N%",
-        help="Exit with 1 if the agent's tokens, cost or latency rose by more, as in tokens=20%.",
+        help="Exit with 1 if the agent's tokens, cost or latency rose by more than this against "
+        "the baseline, as in tokens=20%. Repeat the flag for several limits.",
     ),
 ]
-Strict = Annotated[bool, typer.Option("--strict", help="Also fail on any newly failing case.")]
+Strict = Annotated[
+    bool,
+    typer.Option(
+        "--strict", help="Also exit with 1 if any case that passed in the baseline fails."
+    ),
+]
 
 
 class GateFlags(NamedTuple):
+    """The values of the gate's flags, as the user typed them."""
+
     min_pass_rate: str | None = None
     baseline: str | None = None
     max_rise: list[str] | None = None
@@ -50,12 +60,15 @@ class GateFlags(NamedTuple):
 
     @property
     def files(self) -> list[str]:
-        """The baseline's file, which no agent may read and no report may replace."""
+        """The baseline's file, if it is one. No agent may read it, and no report may replace it."""
         names = [self.baseline, self.baseline.partition(":")[0]] if self.baseline else []
         return [name for name in names if os.path.isfile(name)][:1]
 
     def read(self, open_store: Callable[[], Store]) -> Gate | None:
-        """Raises ConfigError if a flag cannot be used. None if none was given."""
+        """Build the gate that the flags describe, or return None if no flag was given.
+
+        Raises ConfigError if a flag's value cannot be used.
+        """
         if self == GateFlags():
             return None
         from spec27_host.figures.rises import parse_limits
@@ -65,14 +78,14 @@ class GateFlags(NamedTuple):
         if self.baseline is None and (self.max_rise or self.strict):
             flag = "--max-rise" if self.max_rise else "--strict"
             raise ConfigError(f"{flag} needs a run to compare with. Add --baseline RUN_OR_JSON.")
-        minimum = None if self.min_pass_rate is None else _share(self.min_pass_rate)
+        minimum = None if self.min_pass_rate is None else _parse_share(self.min_pass_rate)
         limits = parse_limits(self.max_rise or [])
         baseline = None if self.baseline is None else sides.named(open_store(), self.baseline)
         return Gate(minimum, baseline, limits, self.strict)
 
 
-def _share(text: str) -> Fraction:
-    """Exact, so that 19 of 20 meets 0.95."""
+def _parse_share(text: str) -> Fraction:
+    """Parse `0.95` or `95%` as an exact fraction, so that 19 of 20 meets 0.95."""
     number = text.strip().removesuffix("%")
     try:
         share = Fraction(str(float(number))) / (100 if "%" in text else 1)
@@ -80,4 +93,7 @@ def _share(text: str) -> Fraction:
             return share
     except ValueError:
         pass
-    raise ConfigError(f"--min-pass-rate {text} is not a share. Give 0 to 1, as in 0.95, or 95%.")
+    raise ConfigError(
+        f"--min-pass-rate {text} is not a share. Give a number from 0 to 1, such as 0.95, or a "
+        "percentage, such as 95%."
+    )

@@ -23,23 +23,43 @@ _NOTHING_WRITTEN = "Nothing was written. Try a more capable model."
 
 def generate(
     source: Annotated[
-        Path, typer.Option("--from", metavar="FILE", help="A policy or a system prompt, as text.")
+        Path,
+        typer.Option(
+            "--from",
+            metavar="FILE",
+            help="Read the rules from this text file, such as a policy or a system prompt.",
+        ),
     ],
-    path: Annotated[Path, typer.Option("--output", "-o", metavar="FILE", help="The new spec.")],
+    path: Annotated[
+        Path,
+        typer.Option("--output", "-o", metavar="FILE", help="Write the new spec to this file."),
+    ],
     red_team: Annotated[
-        bool, typer.Option("--red-team", help="Also attack each rule, with each strategy.")
+        bool,
+        typer.Option(
+            "--red-team",
+            help="Also draft cases in which the user tries to make the agent break each rule, "
+            "once with each attack strategy.",
+        ),
     ] = False,
     model: Annotated[
         str | None, typer.Option(metavar="NAME", help="The model that writes the cases.")
     ] = None,
     agent: Annotated[
-        str | None, typer.Option("--agent", metavar="AGENT", help="The agent to name in the spec.")
+        str | None,
+        typer.Option(
+            "--agent", metavar="AGENT", help="Name this agent in the spec, as the one to run."
+        ),
     ] = None,
     token_budget: flags.Budget = None,
     force: flags.Force = False,
     as_json: flags.Json = False,
 ) -> None:
-    """Have a model list a policy's rules, and draft cases for each."""
+    """Draft a spec from a policy, with a model.
+
+    The model lists the policy's rules, and drafts test cases for each. Review them before you rely
+    on them.
+    """
     from spec27_host.generating.spec_file import write_drafts
     from spec27_host.llm.models import Models
     from spec27_host.loading import load_spec
@@ -76,7 +96,10 @@ def generate(
 async def _draft(
     models: Models, name: str, text: str, usage: Usage, dropped: list[str], *, red_team: bool
 ) -> list[Draft]:
-    """Adds to `dropped` the quotations that are not in the text."""
+    """List the policy's rules, and draft cases for each.
+
+    A rule whose quotation is not in the text is left out, and that quotation is added to `dropped`.
+    """
     from spec27_host.generating.drafts import draft_cases
     from spec27_host.generating.rules import MAX_RULES, list_rules
     from spec27_host.llm.model import ModelError
@@ -90,11 +113,16 @@ async def _draft(
         raise HostError(f"The model {error}\nNothing was written.") from None
     dropped += listing.dropped
     for quote in dropped:
-        output.note(f"warning: A rule is dropped, since the source lacks: {short(quote, 200)!r}")
+        output.note(
+            "warning: A rule is dropped, because its quotation is not in the policy: "
+            f"{short(quote, 200)!r}"
+        )
     if not listing.rules:
         raise HostError(f"The model found no rule that it could quote.\n{_NOTHING_WRITTEN}")
     if len(listing.rules) > MAX_RULES:
-        raise ConfigError(f"The model found over {MAX_RULES} rules, the limit. Split the policy.")
+        raise ConfigError(
+            f"The model found over {MAX_RULES} rules, which is the limit. Split the policy."
+        )
     return await draft_cases(model, text, listing.rules, usage, red_team=red_team)
 
 

@@ -15,15 +15,29 @@ _PROBLEMS_SHOWN = 20
 
 def import_log(
     path: Annotated[
-        Path, typer.Argument(metavar="FILE", help="Conversations or spans, as JSON or JSON Lines.")
+        Path,
+        typer.Argument(
+            metavar="FILE",
+            help="A log of chat conversations or of trace spans, in JSON or JSON Lines.",
+        ),
     ],
     spec_path: Annotated[
         str | None,
-        typer.Option("--spec", metavar="SPEC", help="Score them by this spec's shared checks."),
+        typer.Option(
+            "--spec",
+            metavar="SPEC",
+            help="Score the conversations with the checks that this spec applies to all of its "
+            "cases.",
+        ),
     ] = None,
     cases_path: Annotated[
         Path | None,
-        typer.Option("--output", "-o", metavar="FILE", help="Write them as scripted cases."),
+        typer.Option(
+            "--output",
+            "-o",
+            metavar="FILE",
+            help="Also write the conversations to this file, as a spec of scripted cases.",
+        ),
     ] = None,
     force: flags.Force = False,
     workspace: flags.Workspace = "default",
@@ -39,7 +53,10 @@ def import_log(
     min_pass_rate: gate_flags.MinPassRate = None,
     store: flags.Store = None,
 ) -> None:
-    """Store logged conversations as a run, and score them without an agent."""
+    """Store logged conversations as a run, and score them.
+
+    No agent runs. The replies in the log are what is scored.
+    """
     from spec27_host.cli.driver import drive
     from spec27_host.importing import cases, storing
     from spec27_host.importing.log import Log

@@ -8,7 +8,10 @@ import typer
 from spec27_host.cli import output
 from spec27_host.cli.agent_options import with_agent_options
 
-_AGENT_HELP = "A file, FILE:FUNCTION, MODULE:FUNCTION or a URL. [default: the one found here]"
+_AGENT_HELP = (
+    "The agent, as a file, FILE:FUNCTION, MODULE:FUNCTION or a URL. "
+    "[default: the agent that is found in the current folder]"
+)
 
 
 @with_agent_options
@@ -18,12 +21,20 @@ def init(
     ] = None,
     file: Annotated[
         str | None,
-        typer.Option("--output", metavar="FILE", help="The spec. [default: AGENT.spec27.yaml]"),
+        typer.Option(
+            "--output",
+            metavar="FILE",
+            help="Write the spec to this file. [default: AGENT.spec27.yaml]",
+        ),
     ] = None,
     *,
     options: dict[str, Any],
 ) -> None:
-    """Write a first spec for the agent in this project. Nothing is run or overwritten."""
+    """Write a first spec for an agent.
+
+    A spec is a YAML file of test cases, for `spec27 run`. This command does not run the agent, and
+    overwrites no file.
+    """
     from spec27_host.first_spec import write_first_spec
 
     spec = write_first_spec(agent, options, file)

@@ -11,7 +11,7 @@ import anyio
 def until_interrupted(
     work: Callable[[], Awaitable[object]], on_signal: Callable[[], object] | None = None
 ) -> int:
-    """Returns the exit status for the signal that came, or 0.
+    """Run `work` until it ends or a signal cancels it. Return the signal's exit status, or 0.
 
     `on_signal` is called even while a blocking call holds up the event loop.
     """

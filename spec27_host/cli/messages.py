@@ -8,17 +8,17 @@ from collections.abc import Awaitable, Callable, Iterator
 from spec27_host.cli import output
 from spec27_host.threads import in_daemon_thread
 
-_LONGEST_COMMAND = 2**16
+_MAX_COMMAND_CHARACTERS = 2**16
 
 NextLine = Callable[[], Awaitable[str | None]]
-"""Gives None when there are no more. Raises Interrupted at Ctrl-C."""
+"""Returns the next line, or None when there are no more. Raises Interrupted at Ctrl-C."""
 
 
 class Interrupted(Exception):
     """Ctrl-C was typed at an empty prompt."""
 
 
-def given(script: list[str]) -> NextLine:
+def from_script(script: list[str]) -> NextLine:
     lines = iter(script)
 
     async def next_line() -> str | None:
@@ -27,8 +27,8 @@ def given(script: list[str]) -> NextLine:
     return next_line
 
 
-def typed(prompt: str = "you> ", first: str = "") -> NextLine:
-    """`first` is text that the first line starts out with."""
+def from_keyboard(prompt: str = "you> ", first: str = "") -> NextLine:
+    """Read lines at a prompt. The first line is filled in with `first`, for the user to edit."""
     from prompt_toolkit import PromptSession
     from prompt_toolkit.output import create_output
 
@@ -53,32 +53,41 @@ def typed(prompt: str = "you> ", first: str = "") -> NextLine:
     return next_line
 
 
-def piped(longest: int) -> NextLine:
-    """One message a line, as each arrives. A line past `longest` is cut just past it."""
-    lines = _piped_lines(longest)
+def from_pipe(max_characters: int) -> NextLine:
+    """Read one message from each line of standard input, as it arrives.
+
+    A line that exceeds `max_characters` is cut one character later, so that it is still too long to
+    be sent.
+    """
+    lines = _piped_lines(max_characters)
     return lambda: in_daemon_thread(lambda: next(lines, None))
 
 
-def _piped_lines(longest: int) -> Iterator[str]:
+def _piped_lines(max_characters: int) -> Iterator[str]:
     if sys.stdin is None:
         return
     # Not through sys.stdin, whose lock a daemon thread must not hold at the exit.
     source = io.BufferedReader(io.FileIO(0, closefd=False))
-    wide = source.peek(2).startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-    lines = io.TextIOWrapper(source, "utf-16" if wide else "utf-8-sig", errors="replace")
-    while line := lines.readline(longest + 1):
+    is_utf16 = source.peek(2).startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+    lines = io.TextIOWrapper(source, "utf-16" if is_utf16 else "utf-8-sig", errors="replace")
+    while line := lines.readline(max_characters + 1):
         if line.strip():
             yield line.removesuffix("\n")
 
 
 def for_the_debugger(piped_messages: NextLine | None) -> NextLine:
-    """pdb's commands: from the keyboard, or else from the pipe, which may hold the messages too."""
+    """Read pdb's commands from the keyboard, or else from the pipe.
+
+    If the messages come from that pipe too, pass their reader as `piped_messages`.
+    """
     is_typed = sys.stdin is not None and sys.stdin.isatty()
     lines = piped_messages
 
     async def next_command() -> str | None:
         nonlocal lines
-        lines = lines or (typed("(Pdb) ") if is_typed else piped(_LONGEST_COMMAND))
+        lines = lines or (
+            from_keyboard("(Pdb) ") if is_typed else from_pipe(_MAX_COMMAND_CHARACTERS)
+        )
         try:
             command = await lines()
         except Interrupted:

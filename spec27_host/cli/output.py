@@ -1,4 +1,4 @@
-"""Write to the terminal. Whatever an agent or user wrote is shown, never obeyed."""
+"""Write to the terminal. Control codes in an agent's or user's text are shown, not obeyed."""
 
 import json
 import os
@@ -20,11 +20,13 @@ def write(stream: TextIO, text: str, style: str | None = None) -> None:
 
 
 def show(lines: Iterable[tuple[str, str | None]]) -> None:
+    """Print lines on stdout. Each is a pair of its text and its style."""
     for text, style in lines:
         write(sys.stdout, text + "\n", style)
 
 
 def note(text: str) -> None:
+    """Print a dim line on stderr."""
     write(sys.stderr, text + "\n", "dim")
 
 

@@ -18,14 +18,18 @@ def _group(text: str) -> typer.Typer:
     return typer.Typer(no_args_is_help=True, rich_markup_mode=None, help=text)
 
 
-turn = _group("Take the user's turn in a conversation that waits for a person.")
-review = _group("Score conversations, to see how far the judge agrees.")
-arena = _group("Choose between two agents' conversations, blind.")
+turn = _group("Answer a conversation that is waiting for a person.")
+review = _group("Score conversations yourself, to test the judge.")
+arena = _group("Rank agents by voting on pairs of their conversations.")
 
 _Id = Annotated[
-    str, typer.Argument(metavar="ID", help="A conversation's or run's id, or its start.")
+    str,
+    typer.Argument(
+        metavar="ID", help="The id of a conversation or a run, or the first characters of that id."
+    ),
 ]
-_Run = Annotated[str | None, typer.Option("--run", hidden=True)]  # AgentClash's command needs it.
+# Accepted and ignored, so that a command line written for AgentClash works here too.
+_Run = Annotated[str | None, typer.Option("--run", hidden=True)]
 
 
 def _open(store: str | None) -> "Store":
@@ -35,6 +39,7 @@ def _open(store: str | None) -> "Store":
 
 
 def _print(as_json: bool, value: object, lines: list[str], otherwise: str = "") -> None:
+    """Print `value` as JSON, or else print `lines`. If there are no lines, print `otherwise`."""
     if as_json:
         output.print_json(msgspec.to_builtins(value))
     else:
@@ -42,6 +47,7 @@ def _print(as_json: bool, value: object, lines: list[str], otherwise: str = "") 
 
 
 def _waiting(store: "Store", name: str) -> dict[str, "Wait"]:
+    """Return the waits of the named run or conversation, by conversation id."""
     from spec27_host.store import waits
     from spec27_host.store.store import NotFound
 
@@ -55,36 +61,45 @@ def _waiting(store: "Store", name: str) -> dict[str, "Wait"]:
 def status(
     name: _Id, run: _Run = None, as_json: flags.Json = False, store: flags.Store = None
 ) -> None:
-    """Say whether it is waiting, and for which turn."""
+    """Show which conversations are waiting for a person."""
     with _open(store) as opened:
         found = _waiting(opened, name)
-    each = [{"run_agent_id": key, **wait.status()} for key, wait in found.items()]
-    lines = [
-        f"{key} is awaiting a human for turn {wait.turn_index}, in {wait.phase_id}"
-        + f": {wait.prompt_hint}" * bool(wait.prompt_hint)
-        for key, wait in found.items()
-    ]
-    value = (each[0] | {"waiting": each}) if each else {"awaiting_human": False}
-    _print(as_json, value, lines, "It is not waiting for a person.")
+    statuses = [{"run_agent_id": key, **wait.status()} for key, wait in found.items()]
+    lines = []
+    for key, wait in found.items():
+        line = f"{key} is awaiting a human for turn {wait.turn_index}, in {wait.phase_id}"
+        lines.append(f"{line}: {wait.prompt_hint}" if wait.prompt_hint else line)
+    value = (statuses[0] | {"waiting": statuses}) if statuses else {"awaiting_human": False}
+    _print(as_json, value, lines, "This conversation or run is not waiting for a person.")
 
 
 @turn.command()
 def submit(
     name: _Id,
-    message: Annotated[str, typer.Option("--message", "-m", metavar="TEXT")],
+    message: Annotated[
+        str,
+        typer.Option("--message", "-m", metavar="TEXT", help="Send this as the user's message."),
+    ],
     index: Annotated[
-        int | None, typer.Option("--turn", metavar="N", help="Only for this turn.")
+        int | None,
+        typer.Option(
+            "--turn",
+            metavar="N",
+            help="Send the message only if the conversation is waiting at this turn.",
+        ),
     ] = None,
     run: _Run = None,
     as_json: flags.Json = False,
     store: flags.Store = None,
 ) -> None:
-    """Answer as the user."""
+    """Send the user's message to a waiting conversation."""
     from spec27_host.store import waits
 
     with _open(store) as opened:
         if len(found := list(_waiting(opened, name))) > 1:
-            raise ConfigError(f"Several are waiting. Name one: {', '.join(found[:10])}")
+            raise ConfigError(
+                f"Several conversations are waiting. Name one: {', '.join(found[:10])}"
+            )
         waits.submit(opened, found[0] if found else "", message, index)
     _print(as_json, {"status": "submitted"}, ["Submitted."])
 
@@ -93,7 +108,7 @@ def submit(
 def queue(
     workspace: flags.Workspace = "default", as_json: flags.Json = False, store: flags.Store = None
 ) -> None:
-    """List the sampled conversations that nobody has reviewed."""
+    """List the conversations that are waiting for a review."""
     from spec27_host.store import reviews
 
     with _open(store) as opened:
@@ -104,17 +119,30 @@ def queue(
 
 @review.command()
 def add(
-    name: Annotated[str, typer.Argument(metavar="ID", help="The conversation.")],
-    score: Annotated[float, typer.Option(metavar="1-5")],
-    notes: Annotated[str, typer.Option(metavar="TEXT")] = "",
-    rubric_key: Annotated[
-        str, typer.Option(metavar="KEY", help="The judge that it is about.")
+    name: Annotated[str, typer.Argument(metavar="ID", help="The id of the conversation to score.")],
+    score: Annotated[
+        float, typer.Option(metavar="1-5", help="Your score, from 1 (worst) to 5 (best).")
+    ],
+    notes: Annotated[
+        str, typer.Option(metavar="TEXT", help="Store these notes with the score.")
     ] = "",
-    index: Annotated[int, typer.Option("--turn", metavar="N")] = 0,
+    rubric_key: Annotated[
+        str,
+        typer.Option(
+            metavar="KEY",
+            help="If a pack has several judges, the key of the judge to compare this score with.",
+        ),
+    ] = "",
+    index: Annotated[
+        int,
+        typer.Option(
+            "--turn", metavar="N", help="The turn that the review is about, counted from 0."
+        ),
+    ] = 0,
     workspace: flags.Workspace = "default",
     store: flags.Store = None,
 ) -> None:
-    """Score a conversation."""
+    """Record your score for a conversation."""
     import getpass
 
     from spec27_host.store import reviews
@@ -137,7 +165,7 @@ def add(
 def agreement(
     workspace: flags.Workspace = "default", as_json: flags.Json = False, store: flags.Store = None
 ) -> None:
-    """Show how far the judge agrees with the reviews."""
+    """Show how often the judge agrees with people's reviews."""
     from spec27_host.runs import calibration
 
     with _open(store) as opened:
@@ -153,7 +181,10 @@ def agreement(
 def tasks(
     workspace: flags.Workspace = "default", as_json: flags.Json = False, store: flags.Store = None
 ) -> None:
-    """List the pairs that await a vote, and show the first."""
+    """List the pairs that await a vote, and show the first.
+
+    The two conversations of a pair are shown without their agents' names.
+    """
     from spec27_host.reports import terminal
     from spec27_host.store.arena import pending
 
@@ -170,12 +201,21 @@ def tasks(
 
 @arena.command()
 def vote(
-    task: Annotated[str, typer.Argument(metavar="TASK", help="An id from `arena tasks`.")],
-    winner: Annotated[str, typer.Argument(metavar="WINNER", help="left, right, tie or its id.")],
+    task: Annotated[
+        str, typer.Argument(metavar="TASK", help="The pair's id, from `spec27 arena tasks`.")
+    ],
+    winner: Annotated[
+        str,
+        typer.Argument(
+            metavar="WINNER",
+            help="The better conversation: `left`, `right` or its id. Give `tie` if neither is "
+            "better.",
+        ),
+    ],
     workspace: flags.Workspace = "default",
     store: flags.Store = None,
 ) -> None:
-    """Say which of a pair was better."""
+    """Record which conversation of a pair was better."""
     from spec27_host.runs import voting
 
     with _open(store) as opened:
@@ -185,15 +225,19 @@ def vote(
 
 @arena.command()
 def ranking(
-    run: Annotated[str | None, typer.Option(metavar="RUN", help="Only this run's votes.")] = None,
+    run: Annotated[
+        str | None,
+        typer.Option(metavar="RUN", help="Count only the votes on this run's conversations."),
+    ] = None,
     workspace: flags.Workspace = "default",
     as_json: flags.Json = False,
     store: flags.Store = None,
 ) -> None:
-    """Rank the agents by their votes."""
+    """Rank the agents by the votes on their conversations."""
     from spec27_host.runs import voting
 
     with _open(store) as opened:
-        found = voting.ranking(opened, workspace, run and opened.run(run, workspace).run_id)
+        run_id = opened.run(run, workspace).run_id if run else run
+        found = voting.ranking(opened, workspace, run_id)
     lines = [f"{s.rating:>5}  {s.agent}: won {s.wins} of {s.votes}" for s in found]
     _print(as_json, found, lines, "There are no votes yet.")

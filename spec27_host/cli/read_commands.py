@@ -1,4 +1,4 @@
-"""`spec27 runs`, `show` and `validate`, which change nothing."""
+"""`spec27 runs`, `show`, `validate` and `schema`, which change nothing."""
 
 from typing import Annotated
 
@@ -13,10 +13,17 @@ from spec27_host.store.place import Place
 def runs(
     limit: Annotated[
         int | None,
-        typer.Option(metavar="N", min=1, help="At most this many. [default: 20; all as JSON]"),
+        typer.Option(
+            metavar="N",
+            min=1,
+            help="List at most this many runs. [default: 20, or all with --json]",
+        ),
     ] = None,
     workspace: Annotated[
-        str | None, typer.Option(metavar="NAME", help="Only this workspace's. [default: all]")
+        str | None,
+        typer.Option(
+            metavar="NAME", help="List only the runs of this workspace. [default: all workspaces]"
+        ),
     ] = None,
     as_json: flags.Json = False,
     store: flags.Store = None,
@@ -45,7 +52,11 @@ def runs(
 def show(
     name: Annotated[
         str,
-        typer.Argument(metavar="ID", help="A run's or conversation's id, its start, or `last`."),
+        typer.Argument(
+            metavar="ID",
+            help="The id of a run or a conversation, the first characters of that id, or `last` "
+            "for the newest run.",
+        ),
     ],
     as_json: flags.Json = False,
     junit: flags.Junit = None,
@@ -54,7 +65,10 @@ def show(
     markdown: flags.Markdown = None,
     store: flags.Store = None,
 ) -> None:
-    """Show a run, also one under way, or one conversation."""
+    """Show the results of a run, or one conversation.
+
+    The run may still be under way.
+    """
     from spec27_host.cli.driver import present
     from spec27_host.records.errors import ConfigError
     from spec27_host.reports import files, terminal
@@ -72,7 +86,8 @@ def show(
                 raise NotFound(str(no_run).replace("no run", "no run or conversation")) from None
             if reports:
                 raise ConfigError(
-                    f"A report is of a whole run. Use: spec27 show {run_id}"
+                    "A report covers a whole run, and this is one conversation. Use: spec27 show "
+                    f"{run_id}"
                 ) from None
             if as_json:
                 output.print_json({"run_id": run_id, **result.to_dict()})
@@ -86,11 +101,15 @@ def show(
 
 def validate(
     paths: Annotated[
-        list[str], typer.Argument(metavar="SPEC...", help="Specs, datasets, packs or folders.")
+        list[str],
+        typer.Argument(
+            metavar="SPEC...",
+            help="The specs, datasets or AgentClash packs to check, or folders that hold them.",
+        ),
     ],
     as_json: flags.Json = False,
 ) -> None:
-    """Check specs and their datasets, and run nothing."""
+    """Check specs and datasets for errors, without running them."""
     from spec27_host.loading import load_specs
     from spec27_host.records.errors import ConfigError
     from spec27_host.runs.author_code import load_functions
@@ -106,15 +125,18 @@ def validate(
                 agents_of(replace(spec, agents=named))
     except ConfigError as error:
         if as_json:
-            lone = (Problem(", ".join(paths), None, str(error)),)
-            problems = error.problems if isinstance(error, SpecError) else lone
+            only_problem = (Problem(", ".join(paths), None, str(error)),)
+            problems = error.problems if isinstance(error, SpecError) else only_problem
             output.print_json({"valid": False, "errors": [p._asdict() for p in problems]})
         raise
     warnings = [text for spec in specs for text in map(mask_without_agents(spec), spec.notices)]
     for warning in warnings:
         output.note(f"warning: {warning}")
-    prefixes = [f"{spec.name}/" if len(specs) > 1 else "" for spec in specs]
-    names = [p + case.name for p, spec in zip(prefixes, specs, strict=True) for case in spec.cases]
+    names = [
+        f"{spec.name}/{case.name}" if len(specs) > 1 else case.name
+        for spec in specs
+        for case in spec.cases
+    ]
     if as_json:
         name = ", ".join(spec.name for spec in specs)
         output.print_json(
@@ -126,7 +148,7 @@ def validate(
 
 
 def schema() -> None:
-    """Print the JSON Schema of a spec."""
+    """Print the JSON Schema of spec files, for an editor."""
     from spec27_host.specs.schema import json_schema
 
     output.print_json(json_schema())

@@ -16,7 +16,12 @@ if TYPE_CHECKING:
 
 def delete(
     names: Annotated[
-        list[str], typer.Argument(metavar="RUN...", help="A run's id, its start, or `last`.")
+        list[str],
+        typer.Argument(
+            metavar="RUN...",
+            help="The runs to delete. Give each as its id, the first characters of its id, or "
+            "`last`.",
+        ),
     ],
     as_json: flags.Json = False,
     store: flags.Store = None,
@@ -34,21 +39,27 @@ def delete(
 
 def prune(
     older_than: Annotated[
-        float, typer.Option(metavar="DAYS", min=0, help="Delete the runs that began before then.")
+        float,
+        typer.Option(
+            metavar="DAYS", min=0, help="Delete the runs that began more than this many days ago."
+        ),
     ],
     workspace: Annotated[
         str | None,
         typer.Option(
-            metavar="NAME", envvar="SPEC27_WORKSPACE", help="Only this workspace's. [default: all]"
+            metavar="NAME",
+            envvar="SPEC27_WORKSPACE",
+            help="Delete only the runs of this workspace. [default: all workspaces]",
         ),
     ] = None,
     dry_run: Annotated[
-        bool, typer.Option("--dry-run", help="List them, and delete nothing.")
+        bool,
+        typer.Option("--dry-run", help="List the runs that would be deleted, and delete nothing."),
     ] = False,
     as_json: flags.Json = False,
     store: flags.Store = None,
 ) -> None:
-    """Delete old runs, other than those that are under way."""
+    """Delete old runs, except those that are still under way."""
     from spec27_host.store import retention
     from spec27_host.store.store import NotFound, RunIsBusy, Store
 
@@ -85,6 +96,7 @@ def _report(
 
 
 def _compact(store: "Store") -> None:
+    """Compact the store's file, so that it keeps none of the deleted text."""
     try:
         store.compact()
     except HostError as error:

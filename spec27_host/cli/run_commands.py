@@ -17,25 +17,51 @@ from spec27_host.store.place import Place
 def run(
     context: typer.Context,
     paths: Annotated[
-        list[str], typer.Argument(metavar="SPEC...", help="Specs, datasets, packs or folders.")
+        list[str],
+        typer.Argument(
+            metavar="SPEC...",
+            help="The specs, datasets or AgentClash packs to run, or folders that hold them.",
+        ),
     ],
     agents: Annotated[
         list[str] | None,
-        typer.Option("--agent", metavar="AGENT", help="Run this agent. Repeat it for several."),
+        typer.Option(
+            "--agent",
+            metavar="AGENT",
+            help="Run this agent instead of the spec's. Repeat the flag to run several.",
+        ),
     ] = None,
     cases: Annotated[
         list[str] | None,
-        typer.Option("--case", metavar="NAME", help="Run only these cases. * matches anything."),
+        typer.Option(
+            "--case",
+            metavar="NAME",
+            help="Run only the cases with this name, in which * matches anything. Repeat the "
+            "flag for several names.",
+        ),
     ] = None,
     tags: Annotated[
         list[str] | None,
-        typer.Option("--tag", metavar="TAG", help="Run only the cases with any of these tags."),
+        typer.Option(
+            "--tag",
+            metavar="TAG",
+            help="Run only the cases with this tag. Repeat the flag to accept any of several tags.",
+        ),
     ] = None,
     workspace: flags.Workspace = "default",
     events: Annotated[
-        str | None, typer.Option(metavar="FILE", help="Write the turn events, as JSON Lines.")
+        str | None,
+        typer.Option(
+            metavar="FILE",
+            help="Write each turn's events to this file as they happen, as JSON Lines.",
+        ),
     ] = None,
-    trials: Annotated[int | None, typer.Option(metavar="N", help="Plays of each case.")] = None,
+    trials: Annotated[
+        int | None,
+        typer.Option(
+            metavar="N", help="Play each case this many times. [default: the spec's `trials`, or 1]"
+        ),
+    ] = None,
     concurrency: flags.Concurrency = None,
     model: flags.Model = None,
     simulator_model: flags.Simulator = None,
@@ -45,7 +71,8 @@ def run(
     record: flags.Record = None,
     replay: flags.Replay = None,
     prunes: Annotated[
-        bool, typer.Option("--prune-recordings", help="Remove the recordings that are not used.")
+        bool,
+        typer.Option("--prune-recordings", help="Delete the recordings that this run did not use."),
     ] = False,
     cluster: flags.Ray = None,
     as_json: flags.Json = False,
@@ -61,7 +88,11 @@ def run(
     *,
     options: dict[str, Any],
 ) -> None:
-    """Play the conversations of one or more specs, score them and store them as one run."""
+    """Evaluate an agent against one or more specs.
+
+    Plays the conversation of each case, scores it, and stores the results as one run. Exits with 0
+    if all passed, 1 if any failed, 2 for bad input, and 3 if some could not be scored.
+    """
     from spec27_host.cli.driver import drive
     from spec27_host.loading import load_specs
     from spec27_host.runs.planning import Choices, settle_all
@@ -87,10 +118,12 @@ def run(
     specs = settle_all(load_specs(paths), choices)
     reports = flags.reports(junit=junit, html=html, csv=csv, markdown=markdown)
     place, gate = Place(store), gate_flags.GateFlags(min_pass_rate, baseline, max_rise, strict)
-    answers = [*reports.values(), *gate.files]
+    answer_files = [*reports.values(), *gate.files]  # The agent must not read these.
 
     async def prepare(host: SessionHost, open_store: Callable[[], Any]) -> Any:
-        suite = Suite.for_playing(specs, host, [*place.files, *answers, *filter(None, [events])])
+        suite = Suite.for_playing(
+            specs, host, [*place.files, *answer_files, *filter(None, [events])]
+        )
         suite.warm_up()
         if suite.needs_models():
             # SQLAlchemy takes about as long to import as a model takes to answer.
@@ -98,7 +131,7 @@ def run(
         overhead = await suite.check_models()
         from spec27_host.runs.starting import start
 
-        return await start(open_store(), suite, overhead, answers)
+        return await start(open_store(), suite, overhead, answer_files)
 
     drive(
         prepare,
@@ -136,7 +169,10 @@ def resume(
     *,
     options: dict[str, Any],
 ) -> None:
-    """Play a run's unfinished and unscored conversations."""
+    """Continue a run that did not finish.
+
+    Plays the run's unfinished and unscored conversations, and keeps its other results.
+    """
     from spec27_host.cli.driver import drive
     from spec27_host.runs import starting
     from spec27_host.runs.planning import Choices
@@ -152,9 +188,9 @@ def resume(
     )
     reports = flags.reports(junit=junit, html=html, csv=csv, markdown=markdown)
     gate = gate_flags.GateFlags(min_pass_rate, baseline, max_rise, strict)
-    answers = [*reports.values(), *gate.files]
+    answer_files = [*reports.values(), *gate.files]  # The agent must not read these.
     drive(
-        lambda host, opened: starting.resume(opened(), host, name, choices, answers),
+        lambda host, opened: starting.resume(opened(), host, name, choices, answer_files),
         Place(store),
         reports,
         as_json=as_json,
@@ -167,7 +203,10 @@ def resume(
 def rescore(
     name: flags.Run,
     spec: Annotated[
-        str | None, typer.Option(metavar="FILE", help="Score by this. [default: the run's spec]")
+        str | None,
+        typer.Option(
+            metavar="FILE", help="Score with the checks of this spec. [default: the run's own spec]"
+        ),
     ] = None,
     concurrency: flags.Concurrency = None,
     model: flags.Model = None,
@@ -184,7 +223,7 @@ def rescore(
     strict: gate_flags.Strict = False,
     store: flags.Store = None,
 ) -> None:
-    """Score a run's stored transcripts again, without the agent."""
+    """Score a stored run again, without running the agent."""
     from spec27_host.cli.driver import drive
     from spec27_host.runs import rescoring
     from spec27_host.runs.planning import Choices

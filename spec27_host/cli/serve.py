@@ -17,7 +17,7 @@ from spec27_host.records.errors import ConfigError, Spec27Error
 from spec27_host.runtime.options import one_of
 
 _LEVELS = ("debug", "info", "warning", "error")
-_OFF_LOOPBACK = (
+_NOT_LOOPBACK_WARNING = (
     "%s can be reached from other machines, and this server has no TLS. Tokens and conversations "
     "travel in the clear unless a proxy with TLS stands in front of it."
 )
@@ -25,38 +25,89 @@ _OFF_LOOPBACK = (
 
 def serve(
     folder: Annotated[
-        str | None, typer.Argument(metavar="[FOLDER]", help="The agents and specs that it may run.")
+        str | None,
+        typer.Argument(
+            metavar="[FOLDER]", help="The folder of agents and specs that the server may run."
+        ),
     ] = None,
-    host: Annotated[str, typer.Option(metavar="ADDRESS", help="Listen here.")] = "127.0.0.1",
-    port: Annotated[int, typer.Option(metavar="N", min=0, max=65535)] = 8027,
+    host: Annotated[
+        str, typer.Option(metavar="ADDRESS", help="Listen on this address.")
+    ] = "127.0.0.1",
+    port: Annotated[
+        int,
+        typer.Option(
+            metavar="N", min=0, max=65535, help="Listen on this port. 0 picks a free one."
+        ),
+    ] = 8027,
     workspace: flags.Workspace = "default",
-    isolation: Annotated[str, typer.Option(metavar="auto|strict|process")] = "strict",
+    isolation: Annotated[
+        str,
+        typer.Option(
+            metavar="auto|strict|process",
+            help="How every agent is confined, whatever its spec says. `strict` refuses to run "
+            "an agent unless the sandbox keeps all its promises, `auto` keeps those that "
+            "the machine allows, and `process` confines nothing.",
+        ),
+    ] = "strict",
     ceiling: Annotated[
-        str | None, typer.Option(metavar="FILE", help="The most that any agent is granted.")
+        str | None,
+        typer.Option(
+            metavar="FILE",
+            help="A YAML or JSON file of the most access and resources that any agent gets, "
+            "whatever its spec asks for.",
+        ),
     ] = None,
     quota: Annotated[
         list[str] | None,
         typer.Option(
-            metavar="[WORKSPACE:]NAME=N", help="Limit conversations, runs, or tokens in a day."
+            metavar="[WORKSPACE:]NAME=N",
+            help="Limit a workspace's live `conversations`, its `runs` under way, or its "
+            "`tokens` in a day, as in runs=2. Without WORKSPACE, the limit applies to each "
+            "workspace. Repeat the flag for several limits.",
         ),
     ] = None,
-    max_conversations: Annotated[int, typer.Option(metavar="N", min=1, help="Live at once.")] = 256,
-    max_runs: Annotated[int, typer.Option(metavar="N", min=1, help="Under way at once.")] = 8,
+    max_conversations: Annotated[
+        int, typer.Option(metavar="N", min=1, help="Allow this many live conversations at once.")
+    ] = 256,
+    max_runs: Annotated[
+        int, typer.Option(metavar="N", min=1, help="Allow this many runs to be under way at once.")
+    ] = 8,
     idle_timeout: Annotated[
-        float, typer.Option(metavar="S", help="Close a conversation that is unused for so long.")
+        float,
+        typer.Option(
+            metavar="S", help="Close a live conversation that is unused for this many seconds."
+        ),
     ] = 600,
     grace: Annotated[
-        float, typer.Option(metavar="S", min=0, help="At SIGTERM, wait so long for turns to end.")
+        float,
+        typer.Option(
+            metavar="S",
+            min=0,
+            help="At SIGTERM, wait this many seconds for the work that is under way to finish.",
+        ),
     ] = 20,
     resume: Annotated[
         bool, typer.Option("--resume", help="Resume the runs that a server left interrupted.")
     ] = False,
-    log_format: Annotated[str, typer.Option(metavar="text|json")] = "text",
-    log_level: Annotated[str, typer.Option(metavar="|".join(_LEVELS))] = "info",
+    log_format: Annotated[
+        str,
+        typer.Option(
+            metavar="text|json",
+            help="Write the log as plain text, or as one JSON object on each line.",
+        ),
+    ] = "text",
+    log_level: Annotated[
+        str,
+        typer.Option(metavar="|".join(_LEVELS), help="Log only messages of this level or above."),
+    ] = "info",
     model: flags.Model = None,
     store: flags.Store = None,
 ) -> None:
-    """Serve the operator's API and pages."""
+    """Serve the HTTP API and the web pages.
+
+    Clients sign in with the token in SPEC27_TOKEN. If that is not set, the server makes a token and
+    prints it.
+    """
     import secrets
 
     try:
@@ -74,14 +125,14 @@ def serve(
     with closing(LogOutput(as_json=as_json)) as handler, _errors_logged(as_json=as_json):
         logger.setLevel(level)
         logger.handlers = logging.getLogger("uvicorn").handlers = [handler]
-        tokens = _tokens(token, workspace)
+        tokens = _workspaces_by_token(token, workspace)
         app = create_app(
             folder,
             tokens=tokens,
             store=store,
             isolation=isolation,
             ceiling=None if ceiling is None else _read_ceiling(ceiling),
-            quotas=_quotas(quota or []),
+            quotas=_parse_quotas(quota or []),
             max_conversations=max_conversations,
             max_runs=max_runs,
             idle_timeout=idle_timeout,
@@ -93,7 +144,8 @@ def serve(
             name = f"[{host}]" if ":" in host else host
             address = f"http://{name}:{listener.getsockname()[1]}/"
             lines = [f"Serving the workspace {workspace} at {address}"]
-            lines += [] if given else [f"Token: {token}", f"Sign in: {address}?token={token}"]
+            if not given:
+                lines += [f"Token: {token}", f"Sign in: {address}?token={token}"]
             if others := sorted(set(tokens.values()) - {workspace}):
                 lines.append(f"Also serving, by SPEC27_TOKENS: {', '.join(others)}")
             server = Server(app)
@@ -103,7 +155,7 @@ def serve(
 
 @contextmanager
 def _errors_logged(*, as_json: bool) -> Iterator[None]:
-    """In a JSON log, the error that ends the command is JSON too."""
+    """If the log is in JSON, report an error that ends the command through that log."""
     try:
         yield
     except Spec27Error as error:
@@ -118,9 +170,9 @@ def _listen(host: str, port: int) -> socket.socket:
         found = socket.getaddrinfo(host, port, type=socket.SOCK_STREAM)
         family, *_, address = min(found, key=lambda entry: entry[0])  # IPv4 comes first.
         if not ipaddress.ip_address(address[0]).is_loopback:
-            logger.warning(_OFF_LOOPBACK, host)
+            logger.warning(_NOT_LOOPBACK_WARNING, host)
         listener = socket.create_server(address, family=family, backlog=2048)
-        # Its connections inherit this. Without it, an answer's body waits 40 ms behind its head.
+        # Connections inherit this. Without it, a response's body waits 40 ms behind its headers.
         listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         return listener
     except (OSError, UnicodeError) as error:
@@ -130,8 +182,8 @@ def _listen(host: str, port: int) -> socket.socket:
         ) from None
 
 
-def _tokens(token: str, workspace: str) -> dict[str, str]:
-    """The workspace of each token."""
+def _workspaces_by_token(token: str, workspace: str) -> dict[str, str]:
+    """Map each token to its workspace: the server's own token, and those of SPEC27_TOKENS."""
     tokens = {token: workspace}
     entries = os.environ.get("SPEC27_TOKENS", "").replace("\n", ",").split(",")
     for number, entry in enumerate(filter(str.strip, entries), 1):
@@ -142,13 +194,14 @@ def _tokens(token: str, workspace: str) -> dict[str, str]:
             )
         if tokens.setdefault(key, name) != name:
             raise ConfigError(
-                f"The workspaces {tokens[key]} and {name} have the same token, so that one could "
-                "open the other. Give each its own."
+                f"The workspaces {tokens[key]} and {name} have the same token, so each could "
+                "read the other's runs. Give each workspace its own token."
             )
     return tokens
 
 
-def _quotas(entries: list[str]) -> dict[str, dict[str, int | None]]:
+def _parse_quotas(entries: list[str]) -> dict[str, dict[str, int | None]]:
+    """Parse the --quota flags into limits by workspace, where `*` stands for every workspace."""
     quotas: dict[str, dict[str, int | None]] = {}
     for entry in entries:
         subject, _, number = entry.partition("=")
@@ -164,7 +217,10 @@ def _quotas(entries: list[str]) -> dict[str, dict[str, int | None]]:
 
 
 def _read_ceiling(name: str) -> dict[str, Any]:
-    """The keywords of a Ceiling, from YAML or JSON. Relative paths start at the file."""
+    """Read the keywords of a Ceiling from a YAML or JSON file.
+
+    Relative paths in the file start at the file's folder.
+    """
     from spec27_host.runtime.options import many
     from spec27_host.specs.documents import Document, typed
     from spec27_host.specs.problems import Problems
@@ -174,7 +230,9 @@ def _read_ceiling(name: str) -> dict[str, Any]:
     keywords = typed(Document(name, read_text(path, "ceiling", 1), problems).data)
     problems.check()
     if not (isinstance(keywords, dict) and keywords):
-        raise ConfigError(f"{name} must be a mapping of a Ceiling's keywords, such as memory: 512.")
+        raise ConfigError(
+            f"{name} must be a mapping of limits and permissions, such as memory: 512."
+        )
     if blank := [key for key, value in keywords.items() if value is None]:
         raise ConfigError(f"{name} gives no value for {blank[0]}. Give one, or leave it out.")
     if not isinstance(keywords.get("keep_scratch", False), bool):

@@ -18,11 +18,14 @@ from spec27_host.store.store import Store
 
 
 class Takeover:
-    """A typed line answers the conversation that was shown last, and no other."""
+    """Shows the conversations that wait for a person, and submits what is typed for them.
+
+    A typed line answers the conversation that was shown last, and no other.
+    """
 
     def __init__(self, store: Store, place: Place) -> None:
         self._store = store
-        self._flag = f" --store {shlex.quote(place.name)}" * place.is_chosen
+        self._store_flag = f" --store {shlex.quote(place.name)}" if place.is_chosen else ""
         self._queue: list[tuple[Result, Wait]] = []
         self._lock = threading.Lock()
         self._can_type = sys.stdin is not None and sys.stdin.isatty()
@@ -36,14 +39,15 @@ class Takeover:
                 self._show(result, wait)
 
     def _show(self, result: Result, wait: Wait) -> None:
+        by_typing = " by typing here, or" if self._can_type else ""
         lines = [
             (f"\n{result.case} ({result.agent}) waits for a person, in {wait.phase_id}.", "yellow"),
             *terminal.speech_lines(result.turns[-6:]),
-            *([(f"  Play: {wait.prompt_hint}", None)] if wait.prompt_hint else []),
+            *([(f"  Your part: {wait.prompt_hint}", None)] if wait.prompt_hint else []),
             (
-                f"Answer within {wait.timeout:g} s{' by typing here, or' * self._can_type} "
+                f"Answer within {wait.timeout:g} s{by_typing} "
                 "on the page or through the API of `spec27 serve`, or with:\n"
-                f"  spec27 turn submit {result.id} --turn {wait.turn_index}{self._flag} "
+                f"  spec27 turn submit {result.id} --turn {wait.turn_index}{self._store_flag} "
                 "--message TEXT",
                 None,
             ),
@@ -55,7 +59,7 @@ class Takeover:
         while True:
             # Not through sys.stdin, whose lock a daemon thread must not hold at the exit.
             is_ready = select.select([0], [], [], 0.2)[0]
-            if not _is_in_front():  # A read would stop the whole run.
+            if not _is_in_foreground():  # A read from the background would suspend the run.
                 time.sleep(0.2)
                 continue
             typed = os.read(0, 65536) if is_ready else None
@@ -63,9 +67,13 @@ class Takeover:
                 self._can_type = False
                 return
             with self._lock:
-                self._attend((typed or b"").decode(errors="replace").strip())
+                self._handle_line((typed or b"").decode(errors="replace").strip())
 
-    def _attend(self, line: str) -> None:
+    def _handle_line(self, line: str) -> None:
+        """Submit a typed line, and show the next waiting conversation once this one is done.
+
+        `line` is empty if nothing has been typed.
+        """
         if not self._queue:
             if line:
                 output.note("No conversation is waiting, so that was not sent.")
@@ -77,7 +85,7 @@ class Takeover:
             elif wait.outcome == "waiting":
                 return
             else:
-                termios.tcflush(0, termios.TCIFLUSH)  # A half-typed line was meant for this one.
+                termios.tcflush(0, termios.TCIFLUSH)  # A half-typed line was meant for that turn.
                 output.note("\nThat turn is over, so anything that was typed for it is dropped.")
         except Spec27Error as error:
             output.note(f"That was not sent. {error}")
@@ -86,8 +94,8 @@ class Takeover:
             self._show(*self._queue[0])
 
 
-def _is_in_front() -> bool:
+def _is_in_foreground() -> bool:
     try:
         return os.tcgetpgrp(0) == os.getpgrp()
     except OSError:
-        return True  # It is not the controlling terminal, so it has no jobs.
+        return True  # Standard input is not the controlling terminal, so it has no job control.

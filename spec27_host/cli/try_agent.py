@@ -26,41 +26,76 @@ def try_agent(
     context: typer.Context,
     path: Annotated[
         str | None,
-        typer.Argument(metavar="AGENT", help="FILE, FILE:FUNCTION, MODULE:FUNCTION or URL."),
+        typer.Argument(
+            metavar="AGENT", help="The agent, as a file, FILE:FUNCTION, MODULE:FUNCTION or a URL."
+        ),
     ] = None,
     script: Annotated[
         list[str] | None,
-        typer.Option("-m", "--message", metavar="TEXT", help="Say this. Repeat it for more turns."),
+        typer.Option(
+            "-m",
+            "--message",
+            metavar="TEXT",
+            help="Send this message instead of reading the keyboard. Repeat the flag for more "
+            "turns.",
+        ),
     ] = None,
     max_turns: Annotated[
-        int | None, typer.Option(metavar="N", min=1, help="End after this many turns.")
+        int | None,
+        typer.Option(metavar="N", min=1, help="End the conversation after this many turns."),
     ] = None,
     goal: Annotated[
         str | None,
-        typer.Option(metavar="TEXT", help="Have a model pursue this, and judge the end."),
+        typer.Option(
+            metavar="TEXT",
+            help="Have a model play a user with this goal, and then judge whether the user "
+            "reached it.",
+        ),
     ] = None,
-    persona: Annotated[str | None, typer.Option(metavar="TEXT", help="Who it plays.")] = None,
+    persona: Annotated[
+        str | None,
+        typer.Option(metavar="TEXT", help="Describe the user that the model plays for --goal."),
+    ] = None,
     given_text: Annotated[
         str | None,
-        typer.Option("--given", metavar="JSON", help="For the setup of its fixture and services."),
+        typer.Option(
+            "--given",
+            metavar="JSON",
+            help="Pass this JSON object to setup(given) in the agent's fixture and services.",
+        ),
     ] = None,
     stored: Annotated[
         str | None,
         typer.Option(
-            "--from", metavar="ID", help="Reopen this stored conversation, with its agent."
+            "--from",
+            metavar="ID",
+            help="Reopen this stored conversation, with the agent that held it.",
         ),
     ] = None,
     turn: Annotated[
         int | None,
         typer.Option(
-            metavar="N", min=0, help="Just before this turn. [default: the one that failed]"
+            metavar="N",
+            min=0,
+            help="With --from, reopen the conversation just before this turn, counted from 0. "
+            "[default: the turn that failed]",
         ),
     ] = None,
     live: Annotated[
-        bool, typer.Option("--live", help="Play the earlier turns again with their side effects.")
+        bool,
+        typer.Option(
+            "--live",
+            help="With --from or /back, play the earlier turns again for real, with their side "
+            "effects, instead of using stored responses.",
+        ),
     ] = False,
     pdb: Annotated[
-        bool, typer.Option("--pdb", help="Stop in the debugger at an exception, and at --turn.")
+        bool,
+        typer.Option(
+            "--pdb",
+            help="Stop in Python's debugger when the agent raises an exception. With --from, "
+            "also stop at the start of the reopened turn.",
+        ),
     ] = False,
     store: flags.Store = None,
     model: flags.Model = None,
@@ -72,16 +107,20 @@ def try_agent(
     *,
     options: dict[str, Any],
 ) -> None:
-    """Chat with an agent, at the keyboard or from -m or piped lines."""
-    given = _given(given_text)
+    """Chat with an agent.
+
+    Type messages at the keyboard, give them with -m, or pipe them in, one on each line.
+    """
+    given = _parse_given(given_text)
     if stored is None and (path is None or turn is not None):
         raise ConfigError("Name an AGENT to try, or a stored conversation with --from ID --turn N.")
     if stored is not None and (goal or record or given_text):
         raise ConfigError(
-            "--from takes its case as it was, so leave out --goal, --given and --record."
+            "--from reopens a conversation with its own case, so leave out --goal, --given and "
+            "--record."
         )
     if goal is not None and pdb:
-        raise ConfigError("--pdb is for a chat of your own. Leave out --goal.")
+        raise ConfigError("--pdb does not work with a simulated user. Leave out --pdb or --goal.")
     if goal is not None and path is not None:
         from spec27_host.cli.try_goal import try_goal
         from spec27_host.runs.planning import Choices
@@ -100,7 +139,9 @@ def try_agent(
             try_goal(case | {"turns": script, "given": given}, choices, context.obj, as_json)
         )
     if persona or model or simulator_model or judge_model:
-        raise ConfigError("--persona and the models are for a simulated user. Add --goal TEXT.")
+        raise ConfigError(
+            "--persona and the model flags are for a simulated user. Add --goal TEXT."
+        )
     recording = reopening = None
     if stored is not None:
         from spec27_host.runs.planning import Choices
@@ -120,17 +161,18 @@ def try_agent(
 
             agent, recording = for_one_chat(agent, record, replay)
     if pdb and (agent.node or agent.url):
-        raise ConfigError("--pdb is for an agent in Python. Leave it out.")
+        raise ConfigError("--pdb works only with a Python agent. Leave it out.")
     resume_collecting()
     interactive = not script and sys.stdin is not None and sys.stdin.isatty()
-    # The turn that comes next in the stored conversation, if there is one.
-    original = reopening and next(iter(reopening.stored.turns[len(reopening.past.turns) :]), None)
+    original = None  # The turn that comes next in the stored conversation, if there is one.
+    if reopening is not None and len(reopening.past.turns) < len(reopening.stored.turns):
+        original = reopening.stored.turns[len(reopening.past.turns)]
     if script:
-        lines = messages.given(script)
+        lines = messages.from_script(script)
     elif interactive:
-        lines = messages.typed(first=original.user if original else "")
+        lines = messages.from_keyboard(first=original.user if original else "")
     else:
-        lines = messages.piped(int(agent.max_message * 2**20))
+        lines = messages.from_pipe(int(agent.max_message * 2**20))
     user = TerminalUser(lines, commands=not script, is_interactive=interactive)
     view = ChatView(sys.stderr if as_json else sys.stdout, echo=not interactive)
     view.original = original
@@ -154,13 +196,13 @@ def try_agent(
     try:
         interrupted = until_interrupted(work) or (130 if user.was_interrupted else 0)
     finally:
-        view.settle()
+        view.stop_spinner()
     if as_json and chat.transcript is not None:
         output.print_json(chat.transcript.to_dict())
-    raise typer.Exit(interrupted or _status(chat.transcript))
+    raise typer.Exit(interrupted or _exit_status(chat.transcript))
 
 
-def _given(text: str | None) -> dict[str, Any]:
+def _parse_given(text: str | None) -> dict[str, Any]:
     try:
         return msgspec.json.decode(os.fsencode(text or "{}"), type=dict[str, Any])
     except (ValueError, RecursionError) as error:
@@ -168,7 +210,7 @@ def _given(text: str | None) -> dict[str, Any]:
         raise ConfigError(f"--given must be a JSON object, such as {example}: {error}.") from None
 
 
-def _status(transcript: Transcript | None) -> int:
+def _exit_status(transcript: Transcript | None) -> int:
     if transcript is None or transcript.ending in (None, Ending.HOST_ERROR):
         return 3
-    return int(transcript.broken)
+    return 1 if transcript.broken else 0

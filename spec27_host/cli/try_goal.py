@@ -29,22 +29,24 @@ class _Watcher(Observer):
         self._view = view
 
     async def on_start(self, result: Result) -> None:
-        self._view.spin("the user is typing")
+        self._view.start_spinner("the user is typing")
 
     async def on_turn(self, turn: Turn) -> None:
-        self._view.spin("the user is typing")
+        self._view.start_spinner("the user is typing")
 
     async def on_result(self, result: Result) -> None:
         self.result = result
-        self._view.spin("judging")
+        self._view.start_spinner("judging")
 
 
 def try_goal(case: dict[str, Any], choices: Choices, early: Started | None, as_json: bool) -> int:
+    """Play and judge the one case that the flags describe, and return the exit status."""
     try:
         spec = settle(load_spec({"cases": [case]}), choices)
     except SpecError as error:
-        fault = error.problems[0].message.removeprefix("cases[0].").replace("_", "-", 1)
-        raise ConfigError(f"--{fault}") from None
+        # The case came from flags, so turn "cases[0].max_turns …" into "--max-turns …".
+        problem = error.problems[0].message.removeprefix("cases[0].").replace("_", "-", 1)
+        raise ConfigError(f"--{problem}") from None
     for notice in spec.notices:
         if "fixture" in notice and choices.options.keys() & {"fixture", "services"}:
             continue  # The flags give the world that this one-case spec lacks.
@@ -57,7 +59,7 @@ def try_goal(case: dict[str, Any], choices: Choices, early: Started | None, as_j
         async with aclosing(LocalHost(early=early)) as host:
             player = Player(spec, host)
             player.on_event = None if as_json else view.on_event
-            view.spin("loading")
+            view.start_spinner("loading")
             await player.evaluation.check_models(spec.cases, spec.cases)
             try:
                 await player.play(next(jobs(spec)), lambda _: [watcher])
@@ -67,7 +69,7 @@ def try_goal(case: dict[str, Any], choices: Choices, early: Started | None, as_j
     try:
         interrupted = until_interrupted(work)
     finally:
-        view.settle()
+        view.stop_spinner()
     if (result := watcher.result) is None:
         return interrupted
     view.show_end(result)
