@@ -1,4 +1,10 @@
-"""The kit that an agent may import. It is present in every sandbox, with nothing to install."""
+"""The kit: helpers that an agent may import. It is in every sandbox, with nothing to install.
+
+`context` describes the current conversation. `report_tool_call` and `report_usage` tell Spec27 what
+a turn did. `Skill` is a base class for an agent that asks the user for what a task lacks.
+`gather_messages` and `drop_greeting` help to wrap a service that does not send exactly one reply to
+each message.
+"""
 
 from spec27._context import context
 
@@ -26,11 +32,12 @@ __all__ = [
 ]
 
 if not TYPE_CHECKING:
-    # Every sandbox imports this package, and most use none of these.
+    # Every sandbox imports this package and most use only `context`, so the rest loads on demand.
     def __getattr__(name):
         from importlib import import_module
 
-        for module in ("_reporting", "_tasks", "_skills", "_pooling") if name in __all__ else ():
-            if found := getattr(import_module(f"spec27.{module}"), name, None):
-                return found
+        if name in __all__:
+            for module in ("_reporting", "_tasks", "_skills", "_pooling"):
+                if found := getattr(import_module(f"spec27.{module}"), name, None):
+                    return found
         raise AttributeError(f"module 'spec27' has no attribute {name!r}")

@@ -10,5 +10,6 @@ wire: Wire | None = None
 
 
 def tell(*message: object) -> None:
+    """Send a message to the host. Outside a sandbox, or in a fork of the agent, do nothing."""
     if wire is not None and wire.is_owner:
         wire.send(*message)

@@ -8,24 +8,33 @@ if TYPE_CHECKING:
     from typing import Any
 
 on_read: Callable[[], None] | None = None
-"""Hears that the agent has read something that differs from case to case."""
-_OF_THE_CASE = ("case", "trial", "instructions", "data", "__dict__")
+"""Called when the agent reads an attribute of the context that differs from case to case."""
+_CASE_ATTRIBUTES = ("case", "trial", "instructions", "data", "__dict__")
 
 
 class Context:
-    """Filled in before the agent loads. Outside a sandbox it holds these defaults."""
+    """Describes the conversation that the agent is in. An agent reads it as `spec27.context`.
+
+    Spec27 fills it in before the agent loads. Outside a sandbox, as in a unit test, it holds empty
+    defaults.
+    """
 
     def __init__(self) -> None:
         self.conversation_id: str = ""
+        """The conversation's id, which can serve as a session id for a backend."""
         self.case: str | None = None
+        """The name of the case that is being played, or None outside a run."""
         self.trial: int = 0
+        """Which play of the case this is, counted from 0."""
         self.instructions: str | None = None
+        """The instructions that the case or the caller gives the agent, or None."""
         self.data: dict[str, Any] = {}
+        """The case's `context`, or other data from whoever opened the conversation."""
 
     if not TYPE_CHECKING:  # A type checker would take this to allow any attribute.
 
         def __getattribute__(self, name):
-            if on_read is not None and name in _OF_THE_CASE:
+            if on_read is not None and name in _CASE_ATTRIBUTES:
                 on_read()
             return object.__getattribute__(self, name)
 

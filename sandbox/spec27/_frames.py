@@ -13,8 +13,10 @@ class BadFrame(ValueError):
 
 
 class FrameTooLarge(BadFrame):
+    """A frame declares a size that exceeds the reader's limit."""
+
     def __init__(self, size: int) -> None:
-        super().__init__(f"a frame of {size} bytes is past the limit")
+        super().__init__(f"a frame of {size} bytes exceeds the limit")
         self.size = size
 
 
@@ -23,6 +25,8 @@ def frame(body: bytes) -> bytes:
 
 
 class FrameReader:
+    """Splits a stream of bytes into frames. `limit` is the most bytes that a body may have."""
+
     def __init__(self, limit: int = 2**32) -> None:
         self._limit = limit
         self._buffer = bytearray()
@@ -31,7 +35,7 @@ class FrameReader:
         self._buffer += data
 
     def next(self) -> bytes | None:
-        """The body of the next frame, or None if more bytes are needed."""
+        """Return the body of the next frame, or None if more bytes are needed."""
         buffer = self._buffer
         if not MARKER.startswith(buffer[: len(MARKER)]):
             raise BadFrame("bytes that are not a frame")

@@ -22,8 +22,8 @@ NO_FOLDER = 71
 """The exit status of a sandbox that found its scratch folder gone, before any agent code."""
 
 _CLOSE_ON_EXEC = getattr(_socket, "MSG_CMSG_CLOEXEC", 0)
-_MAX_MESSAGE = 16 * 2**20
-_ROOM_FOR_DESCRIPTORS = CMSG_SPACE(8 * 4)
+_MAX_MESSAGE_BYTES = 16 * 2**20
+_DESCRIPTOR_BUFFER_BYTES = CMSG_SPACE(8 * 4)
 
 
 def close_all(descriptors: Iterable[int]) -> None:
@@ -32,9 +32,13 @@ def close_all(descriptors: Iterable[int]) -> None:
 
 
 class Link:
-    """Owns the socket, and every descriptor given to `send` or not yet taken."""
+    """One end of a Unix socket that carries messages, each with optional file descriptors.
 
-    # The host has a faster codec to put in their place.
+    A link owns its socket, each descriptor that is given to `send`, and each received descriptor
+    until it is taken.
+    """
+
+    # The host replaces these two with a faster codec.
     encode: Callable[[Any], bytes] = staticmethod(pack)
     decode: Callable[[bytes], Any] = staticmethod(unpack)
 
@@ -43,17 +47,21 @@ class Link:
         self._socket = socket(fileno=descriptor)
         self._socket.setblocking(blocking)
         os.set_inheritable(descriptor, False)
-        self._room = _ROOM_FOR_DESCRIPTORS if takes_descriptors else 0
-        self._reader = FrameReader(_MAX_MESSAGE)
+        self._descriptor_buffer_bytes = _DESCRIPTOR_BUFFER_BYTES if takes_descriptors else 0
+        self._reader = FrameReader(_MAX_MESSAGE_BYTES)
         self._unsent: deque[tuple[bytes, Sequence[int]]] = deque()
         self._batches: deque[list[int]] = deque()
 
     def send(self, message: Sequence[object], descriptors: Sequence[int] = ()) -> bool:
-        """Queue a message and send what fits. False means: `flush` once writable."""
+        """Queue a message, and send as much as fits. Return whether everything has been sent.
+
+        After False, call `flush` when the socket is writable.
+        """
         self._unsent.append((frame(self.encode(message)), descriptors))
         return self.flush()
 
     def flush(self) -> bool:
+        """Send as much of the queue as fits. Return whether the queue is now empty."""
         while self._unsent:
             data, descriptors = self._unsent[0]
             rights = struct.pack(f"{len(descriptors)}i", *descriptors)
@@ -64,7 +72,7 @@ class Link:
             except ConnectionError:
                 sent = len(data)  # The peer is gone, which the reading side reports.
             except OSError:
-                return False  # Full, of bytes or of descriptors in flight.
+                return False  # The socket is full, or too many descriptors are in flight.
             close_all(descriptors)
             if sent < len(data):
                 self._unsent[0] = (data[sent:], ())
@@ -73,16 +81,21 @@ class Link:
         return True
 
     def receive(self) -> list[Any]:
-        """Read once. Raises EOFError when the peer is gone, and ValueError on garbage."""
+        """Read from the socket once, and return the messages that are now complete.
+
+        Raises EOFError when the peer is gone, and ValueError for bytes that are not a message.
+        """
         try:
-            data, ancillary, flags, _ = self._socket.recvmsg(65536, self._room, _CLOSE_ON_EXEC)
+            data, ancillary, flags, _ = self._socket.recvmsg(
+                65536, self._descriptor_buffer_bytes, _CLOSE_ON_EXEC
+            )
         except BlockingIOError:
             return []
         except ConnectionError:
             raise EOFError from None
         if not data:
             raise EOFError
-        if self._room and (ancillary or flags & MSG_CTRUNC):
+        if self._descriptor_buffer_bytes and (ancillary or flags & MSG_CTRUNC):
             batch = [fd for _, _, rights in ancillary for (fd,) in struct.iter_unpack("i", rights)]
             for descriptor in batch:
                 os.set_inheritable(descriptor, False)
@@ -94,7 +107,10 @@ class Link:
         return [self.decode(body) for body in iter(self._reader.next, None)]
 
     def take_descriptors(self) -> list[int]:
-        """Those of the next message that carried any; none if this process had no room."""
+        """Return the descriptors of the next message that carried any.
+
+        The list is empty if this process could not receive them all.
+        """
         return self._batches.popleft()
 
     def finish(self) -> None:

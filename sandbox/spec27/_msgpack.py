@@ -75,6 +75,7 @@ def unpack(data: bytes) -> Any:
 
 
 def _read(data: bytes, at: int, depth: int) -> tuple[Any, int]:
+    """Decode the value at offset `at`. Return the value and the offset that follows it."""
     tag = data[at]
     at += 1
     kind: type
@@ -107,4 +108,6 @@ def _read(data: bytes, at: int, depth: int) -> tuple[Any, int]:
     for _ in range(size if kind is list else size * 2):
         item, at = _read(data, at, depth + 1)
         items.append(item)
-    return (items if kind is list else dict(zip(items[::2], items[1::2], strict=True))), at
+    if kind is list:
+        return items, at
+    return dict(zip(items[::2], items[1::2], strict=True)), at

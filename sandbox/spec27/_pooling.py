@@ -1,4 +1,4 @@
-"""For services that greet first, or answer one message with several."""
+"""Helpers for wrapping a service that greets first, or answers one message with several."""
 
 from __future__ import annotations
 
@@ -16,11 +16,15 @@ _Steps = Generator[float, Any, list[Any]]
 
 
 def gather_messages(receive: Callable[..., Any], *, quiet: float = 0.5, timeout: float = 30) -> Any:
-    """Wait for a message, then for more until none has come for `quiet` seconds. Returns a list.
+    """Collect the messages that a service sends in answer to one turn, and return them as a list.
 
-    `receive` is an async function, and then the result must be awaited. Or it is a plain one
-    that takes `timeout=`, and raises TimeoutError or queue.Empty or returns None when that passes.
-    Raises TimeoutError if the service has not spoken and fallen quiet within `timeout` seconds.
+    This waits for a first message, and then for more until none has come for `quiet` seconds. It
+    raises TimeoutError if the service has not spoken and fallen quiet within `timeout` seconds.
+
+    `receive` gets the service's next message, and is one of two kinds of function. If it is async,
+    such as a WebSocket's `recv`, await the result of `gather_messages`. Otherwise it must take
+    `timeout=`, as `queue.Queue.get` does. When that time runs out, it must raise TimeoutError or
+    queue.Empty, or return None.
     """
     return _drive(receive, _steps(timeout, quiet, timeout, required=True))
 
@@ -28,14 +32,23 @@ def gather_messages(receive: Callable[..., Any], *, quiet: float = 0.5, timeout:
 def drop_greeting(
     receive: Callable[..., Any], *, wait: float = 2, quiet: float = 0.5, timeout: float = 30
 ) -> Any:
-    """Like `gather_messages`, but a service that says nothing in `wait` seconds is no error."""
+    """Consume the messages that a service sends before it is asked, and return them as a list.
+
+    Call this after connecting, so that a greeting is not taken for the first reply. If the service
+    says nothing within `wait` seconds, the list is empty. The other arguments are those of
+    `gather_messages`.
+    """
     return _drive(receive, _steps(wait, quiet, timeout, required=False))
 
 
 def _steps(first: float, quiet: float, timeout: float, *, required: bool) -> _Steps:
+    """Decide how long to wait for each message, with no I/O, for both sync and async callers."""
     deadline = time.monotonic() + timeout
     messages: list[Any] = []
-    while (message := (yield quiet if messages else first)) is not _NOTHING:
+    while True:
+        message = yield quiet if messages else first
+        if message is _NOTHING:
+            break
         messages.append(message)
         if time.monotonic() > deadline:
             raise TimeoutError(f"The service did not fall quiet in {timeout:g} s.")

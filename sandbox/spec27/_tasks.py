@@ -10,7 +10,7 @@ from spec27._reporting import to_json
 
 
 class Artifact:
-    """A named output of a task."""
+    """A named output of a task, such as a document or some data. Pass it to `Completed`."""
 
     def __init__(self, name: str, content: str | bytes, media_type: str) -> None:
         if not isinstance(content, (str, bytes)):
@@ -21,14 +21,20 @@ class Artifact:
 
     @classmethod
     def from_text(cls, name: str, text: str) -> Artifact:
+        """Make an artifact of plain text."""
         return cls(name, text, "text/plain")
 
     @classmethod
     def from_json(cls, name: str, value: object) -> Artifact:
+        """Make an artifact that holds `value` as JSON."""
         return cls(name, to_json(value), "application/json")
 
     @classmethod
     def from_file(cls, path: str | os.PathLike[str], media_type: str | None = None) -> Artifact:
+        """Make an artifact with a file's name and bytes.
+
+        The media type is guessed from the name unless it is given.
+        """
         from mimetypes import guess_type
 
         with open(path, "rb") as file:
@@ -37,6 +43,8 @@ class Artifact:
 
 
 class Outcome:
+    """The base of what a handler returns. `message` is the agent's reply for the turn."""
+
     state = ""
     artifacts: tuple[Artifact, ...] = ()
 
@@ -47,7 +55,10 @@ class Outcome:
 
 
 class InputRequired(Outcome):
-    """Ask the user something. `slot` does what `state.set_slot` does."""
+    """Returned by a handler to ask the user a question. `on_input_received` gets the answer.
+
+    `slot` names what is being asked for, as `state.set_slot` does.
+    """
 
     state = "input-required"
 
@@ -57,6 +68,8 @@ class InputRequired(Outcome):
 
 
 class Completed(Outcome):
+    """Returned by a handler to end its task with success, with any reply and artifacts."""
+
     state = "completed"
 
     def __init__(self, message: str | None = None, artifacts: Iterable[Artifact] = ()) -> None:
@@ -67,12 +80,12 @@ class Completed(Outcome):
 
 
 class Failed(Outcome):
-    """The task could not be done. The conversation goes on."""
+    """Returned by a handler whose task could not be done. The next message starts a new task."""
 
     state = "failed"
 
 
 class Rejected(Outcome):
-    """The skill declines the task. The conversation goes on."""
+    """Returned by a handler that declines its task. The next message starts a new task."""
 
     state = "rejected"

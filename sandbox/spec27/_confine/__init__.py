@@ -19,13 +19,15 @@ def confine(
     syscalls: bytes | None = None,
     supervised: bool = False,
 ) -> int | None:
-    """Confine this process for good. Any step that fails raises, and the caller must exit.
+    """Confine this process permanently. If a step fails, this raises and the caller must exit.
 
-    A template gets the agent's rules and the filter before its interpreter starts, and each
-    fork adds the conversation's rules. A fresh process gets everything at once.
-    Returns the descriptor on which a supervisor hears the filter.
+    A template gets the agent's rules and the filter before its interpreter starts, and each fork
+    adds the conversation's rules. A fresh process gets everything at once.
+
+    With `supervised`, return the descriptor on which the supervisor receives the calls that the
+    filter stops. Otherwise return None.
     """
-    family.found(heads_family)
+    family.start_session(heads_family)
     # Entering a user namespace grants capabilities in it, so this precedes their drop.
     if namespace:
         namespaces.enter(*namespace)

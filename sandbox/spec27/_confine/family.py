@@ -11,15 +11,19 @@ PR_SET_CHILD_SUBREAPER = 36
 
 
 def adopt_orphans() -> None:
-    """A process group does not hold a child that calls `setsid`. A subreaper does."""
+    """Become the parent of any descendant whose own parent exits, by becoming a subreaper.
+
+    A process group is not enough, because a child can leave it by calling `setsid`.
+    """
     if sys.platform == "linux":
         prctl(PR_SET_CHILD_SUBREAPER, 1)
 
 
-def found(adopt: bool) -> None:
-    """Leave the terminal and the parent's process group.
+def start_session(adopt: bool) -> None:
+    """Start a new session, which leaves the terminal and the parent's process group.
 
-    A template does not adopt: what its dead sandboxes leave must fall to the warden.
+    With `adopt`, also adopt orphans. A template does not, because the processes that its dead
+    sandboxes leave behind must become the warden's children.
     """
     os.setsid()
     if adopt:

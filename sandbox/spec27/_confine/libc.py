@@ -17,6 +17,7 @@ def call(name: str, *arguments: object) -> int:
 
 
 def checked(name: str, result: int) -> int:
+    """Return the result of the C function `name`, or raise OSError if the result is -1."""
     if result == -1:
         number = ctypes.get_errno()
         raise OSError(number, f"{name}: {os.strerror(number)}")

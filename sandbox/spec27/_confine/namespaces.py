@@ -18,6 +18,7 @@ _READ_ONLY, _NO_SUID, _NO_DEVICES, _REMOUNT, _BIND = 1, 2, 4, 32, 4096
 
 
 def enter(user: int, mounts: int) -> None:
+    """Join a user namespace and a mount namespace, given their descriptors."""
     call("setns", user, CLONE_NEWUSER)
     call("setns", mounts, CLONE_NEWNS)
 
@@ -27,7 +28,10 @@ def _mount(source: str, target: str, kind: str = "", flags: int = 0, options: st
 
 
 class Builder:
-    """Moves this process into a user namespace, in which it may mount."""
+    """Builds mount namespaces for conversations.
+
+    Creating a Builder moves this process into a new user namespace, in which it may mount.
+    """
 
     def __init__(self) -> None:
         uid, gid = os.geteuid(), os.getegid()
@@ -42,7 +46,10 @@ class Builder:
         self._base = os.open("/proc/self/ns/mnt", os.O_RDONLY)
 
     def _replace_devices(self) -> None:
-        """A template's rules must cover /dev/shm through its parent, so /dev must be harmless."""
+        """Replace /dev with a read-only folder that has only harmless devices.
+
+        A template's rules can cover each conversation's /dev/shm only by covering all of /dev.
+        """
         real = os.open("/dev", os.O_PATH)
         _mount("tmpfs", "/dev", "tmpfs", _NO_SUID, "mode=755")
         for name in DEVICES:
@@ -56,7 +63,11 @@ class Builder:
         _mount("", "/dev", flags=_REMOUNT | _BIND | _READ_ONLY | _NO_SUID)
 
     def build(self, scratch: str, workdir: str, layers: list[str]) -> int:
-        """`layers`, topmost first, show through `workdir`, which takes all writes."""
+        """Build one conversation's mount namespace, and return its descriptor.
+
+        The folders in `layers`, topmost first, are overlaid at `workdir`, which receives all
+        writes.
+        """
         call("unshare", CLONE_NEWNS)
         try:
             _mount(f"{scratch}/shm", "/dev/shm", flags=_BIND)

@@ -15,8 +15,8 @@ _CAPABILITY_VERSION_3 = 0x20080522
 def drop() -> None:
     # With this set, not even root gets its capabilities back at an exec.
     prctl(_PR_SET_NO_NEW_PRIVS, 1)
-    # So the bounding set is a second line, which only the privileged can empty.
-    # It is called directly, since every conversation makes some forty of these calls.
+    # Emptying the bounding set is a second line of defence. Only a privileged process may do it.
+    # libc is called directly, since every conversation makes some forty of these calls.
     for capability in range(64):
         if libc.prctl(_PR_CAPBSET_DROP, c_long(capability)) == -1:
             break

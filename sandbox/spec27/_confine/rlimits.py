@@ -1,7 +1,7 @@
 """The limits that the kernel can keep exactly. The warden samples the others.
 
-A cap on address space would break numpy and Node, and the cap on processes counts all of a
-user's and ignores root.
+A limit on address space would break numpy and Node. The kernel's limit on processes counts all of
+a user's processes, and does not apply to root.
 """
 
 from __future__ import annotations
@@ -10,7 +10,7 @@ import resource
 
 
 def apply(file_size: int) -> None:
-    """A `file_size` of 0 leaves that limit as it is."""
+    """Forbid core dumps, and limit each file to `file_size` bytes. 0 leaves that limit alone."""
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
     hard = resource.getrlimit(resource.RLIMIT_FSIZE)[1]
     if file_size and (hard == resource.RLIM_INFINITY or file_size < hard):

@@ -16,7 +16,7 @@ _WAIT_KILLABLE = 1 << 5  # Keeps a signal from undoing a call that the superviso
 
 
 def install(program: bytes, supervised: bool) -> int | None:
-    """Returns the supervisor's descriptor, if there is to be one."""
+    """Install a BPF program as the filter. With `supervised`, return the listener's descriptor."""
     instructions = ctypes.create_string_buffer(program)
     header = struct.pack("HP", len(program) // 8, ctypes.addressof(instructions))
 

@@ -3,4 +3,4 @@
 import re
 
 PLACEHOLDER = re.compile(r"\{\{\s*(\w+)\s*\}\}")
-"""What the host checks in the settings, and the agent fills in."""
+"""Matches `{{name}}`. The host checks each placeholder, and the agent fills it in."""

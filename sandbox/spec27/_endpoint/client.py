@@ -17,9 +17,9 @@ from spec27 import context
 from spec27._endpoint import PLACEHOLDER
 
 DONE = "[DONE]"
-_JSON_LINES = ("application/x-ndjson", "application/jsonl", "application/x-jsonlines")
-_MAX_SHOWN = 2000
-_URL_MARKS = "%/:?&=@+,;$!*'()[]~"
+_JSON_LINES_TYPES = ("application/x-ndjson", "application/jsonl", "application/x-jsonlines")
+_MAX_SHOWN_CHARACTERS = 2000
+_URL_SAFE_CHARACTERS = "%/:?&=@+,;$!*'()[]~"
 
 
 class ServiceError(Exception):
@@ -29,23 +29,26 @@ class ServiceError(Exception):
 
 
 class _NoRedirects(HTTPRedirectHandler):
-    """urllib would turn the POST into a GET, and send its keys wherever it was told to."""
+    """Refuses redirects. urllib would turn the POST into a GET, and send its keys to any host."""
 
     def redirect_request(self, *_: Any, **__: Any) -> None:
         return None
 
 
 class Client:
+    """One conversation's HTTP client, with its cookies and the values of its placeholders."""
+
     def __init__(self, headers: dict[str, str]) -> None:
         self.values: dict[str, Any] = {"conversation_id": context.conversation_id, "session": None}
-        """What the placeholders stand for. Any other name is a variable's."""
+        """What the placeholders stand for. Any other name is an environment variable."""
         self._headers = headers
         self._opener = build_opener(HTTPCookieProcessor(), _NoRedirects())
 
     def fill(self, template: Any) -> Any:
-        """Fill in JSON data, in one pass, so that what is filled in is never read again.
+        """Fill in the placeholders in JSON data. A value that is filled in is never scanned again.
 
-        A text that is one placeholder keeps its value's type, and is left out until it has one.
+        A string that is only one placeholder keeps the type of its value. In an object, its key is
+        left out while that value is None.
         """
         if isinstance(template, dict):
             filled = {key: self.fill(item) for key, item in template.items()}
@@ -61,7 +64,10 @@ class Client:
     def fill_url(self, url: str) -> str:
         filled = PLACEHOLDER.sub(lambda found: quote(self._text(found[1]), safe=""), url)
         parts = urlsplit(filled)
-        path, query = quote(parts.path, _URL_MARKS), quote(parts.query, _URL_MARKS)
+        path, query = (
+            quote(parts.path, _URL_SAFE_CHARACTERS),
+            quote(parts.query, _URL_SAFE_CHARACTERS),
+        )
         return parts._replace(path=path, query=query).geturl()
 
     def _value(self, name: str) -> Any:
@@ -69,7 +75,9 @@ class Client:
 
     def _text(self, name: str) -> str:
         value = self._value(name)
-        return value if isinstance(value, str) else "" if value is None else json.dumps(value)
+        if value is None:
+            return ""
+        return value if isinstance(value, str) else json.dumps(value)
 
     def open(self, url: str, body: Any = None, **headers: str) -> HTTPResponse:
         """POST `body`, or GET without one. Raises ServiceError unless the status is a success."""
@@ -89,7 +97,7 @@ class Client:
                     f"HTTP {error.code} to {place} from {url}. Redirects are not followed, so "
                     "give that address as the url."
                 ) from None
-            said = shown(error.read(4 * _MAX_SHOWN).decode(errors="replace"))
+            said = shown(error.read(4 * _MAX_SHOWN_CHARACTERS).decode(errors="replace"))
             raise ServiceError(f"HTTP {error.code} from {url}: {said}") from None
         except URLError as error:
             raise ServiceError(f"Cannot reach {url}: {error.reason}") from error
@@ -97,16 +105,21 @@ class Client:
 
 
 def shown(data: Any) -> str:
+    """Return an answer as text that is short enough for an error message."""
     text = data if isinstance(data, str) else json.dumps(data, ensure_ascii=False)
-    return text[:_MAX_SHOWN] + "…" if len(text) > _MAX_SHOWN else text or "(nothing)"
+    return (
+        text[:_MAX_SHOWN_CHARACTERS] + "…"
+        if len(text) > _MAX_SHOWN_CHARACTERS
+        else text or "(nothing)"
+    )
 
 
 def is_stream(response: HTTPResponse) -> bool:
-    return response.headers.get_content_type() in ("text/event-stream", *_JSON_LINES)
+    return response.headers.get_content_type() in ("text/event-stream", *_JSON_LINES_TYPES)
 
 
 def body_of(response: HTTPResponse) -> Any:
-    """Its JSON data, or else its text."""
+    """Read a whole response, and return its JSON data, or else its text."""
     with response:
         charset = response.headers.get_content_charset("utf-8")
         text = response.read().decode(charset, errors="replace").removeprefix("\ufeff")
@@ -125,10 +138,14 @@ def is_failure(data: Any) -> bool:
 
 
 def events_of(response: HTTPResponse) -> Iterator[tuple[str, Any]]:
-    """The name and data of each event or JSON line. Raises ServiceError at one that is an error."""
-    is_json_lines = response.headers.get_content_type() in _JSON_LINES
+    """Yield the name and data of each server-sent event or JSON line of a response.
+
+    Raises ServiceError at an event that reports an error.
+    """
+    is_json_lines = response.headers.get_content_type() in _JSON_LINES_TYPES
     lines = _lines(response)
-    for name, text in (("", line) for line in lines if line) if is_json_lines else _events(lines):
+    events = (("", line) for line in lines if line) if is_json_lines else _events(lines)
+    for name, text in events:
         event = _data(text)
         if name == "error" or is_failure(event):
             raise ServiceError(f"The stream from {response.url} failed: {shown(event)}")
@@ -140,6 +157,7 @@ def events_of(response: HTTPResponse) -> Iterator[tuple[str, Any]]:
 
 
 def _events(lines: Iterator[str]) -> Iterator[tuple[str, str]]:
+    """Parse lines as server-sent events, and yield the name and text of each."""
     name, data = "", list[str]()
     for line in lines:
         field, _, value = line.partition(":")
@@ -154,7 +172,10 @@ def _events(lines: Iterator[str]) -> Iterator[tuple[str, str]]:
 
 
 def _lines(response: HTTPResponse) -> Iterator[str]:
-    """Unlike `readline`, `read1` raises if a chunked stream is cut off."""
+    """Yield a response's lines as they arrive, and then an empty line to end any last event.
+
+    This uses `read1`, which unlike `readline` raises if a chunked stream is cut off.
+    """
     decoder, rest = codecs.getincrementaldecoder("utf-8-sig")("replace"), ""
     with response:
         while chunk := response.read1():
@@ -166,7 +187,10 @@ def _lines(response: HTTPResponse) -> Iterator[str]:
 
 
 def _data(text: str) -> Any:
-    """A bare number or `true` is text: in a stream of words, `10.50` must stay as it is."""
+    """Parse text that is a JSON object, array or string, and return other text unchanged.
+
+    A bare number or `true` stays text, because in a stream of words `10.50` must keep its form.
+    """
     try:
         return json.loads(text) if text.lstrip().startswith(("{", "[", '"')) else text
     except ValueError:
@@ -174,7 +198,7 @@ def _data(text: str) -> Any:
 
 
 def at_path(data: Any, path: str) -> Any:
-    """The value at a path such as `choices[0].text` or `messages.-1.content`, or None."""
+    """Return the value at a path such as `choices[0].text` or `messages.-1.content`, or None."""
     for key in re.findall(r"[^.\[\]]+", path.removeprefix("$.")):
         if isinstance(data, list) and re.fullmatch(r"-?\d+", key):
             data = data[int(key)] if -len(data) <= int(key) < len(data) else None

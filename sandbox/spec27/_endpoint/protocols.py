@@ -1,6 +1,6 @@
 """Turn a user's message into a request, and the answer into a reply, for each kind of service.
 
-Each changes its state only after a good turn, so that a turn can be tried again.
+Each class changes its state only after a successful turn, so that a turn can be tried again.
 """
 
 from __future__ import annotations
@@ -29,22 +29,26 @@ from spec27._endpoint.client import (
 )
 from spec27._reporting import report_usage
 
-_USUAL_REQUEST = {"message": "{{input}}", "session_id": "{{conversation_id}}"}
+_DEFAULT_REQUEST = {"message": "{{input}}", "session_id": "{{conversation_id}}"}
 _USUAL_REPLY_KEYS = ("reply", "response", "answer", "output", "text", "content", "message")
 _EVENTS_BESIDE_THE_REPLY = re.compile(r"status|progress|ping|heartbeat|thinking|reasoning|tool.*")
 _LAST_EVENTS = re.compile(r"done|end|final|completed?")
-_CARD = "/.well-known/agent-card.json"
-_WAITING = ("TASK_STATE_INPUT_REQUIRED", "TASK_STATE_AUTH_REQUIRED")
-_ANSWERED = (*_WAITING, "TASK_STATE_COMPLETED", "TASK_STATE_REJECTED")  # To reject is to refuse.
+_AGENT_CARD_PATH = "/.well-known/agent-card.json"
+_WAITING_STATES = ("TASK_STATE_INPUT_REQUIRED", "TASK_STATE_AUTH_REQUIRED")
+# A rejected task is the agent's refusal, which is a reply and not a failure.
+_ANSWERED_STATES = (*_WAITING_STATES, "TASK_STATE_COMPLETED", "TASK_STATE_REJECTED")
 
 
 class Service(ABC):
+    """A deployed service that one conversation talks to. Each subclass speaks one protocol."""
+
     def __init__(self, settings: dict[str, Any]) -> None:
         self.settings = settings
         self.client = Client(settings["headers"])
         self._history: list[dict[str, str]] = []
 
     def send(self, input: str) -> Iterator[str]:
+        """Play one turn, and yield the pieces of the reply. This is the agent's `process`."""
         messages = [*self._history, {"role": "user", "content": input}]
         self.client.values |= {"input": input, "messages": messages}
         pieces = []
@@ -58,7 +62,7 @@ class Service(ABC):
         """Send one message in the service's protocol, and yield the pieces of its reply."""
 
     def url(self, ending: str = "") -> str:
-        """The service's URL, with its path completed by `ending` unless it has that already."""
+        """Return the service's URL, with `ending` added to its path unless it is already there."""
         parts = urlsplit(self.client.fill_url(self.settings["url"]))
         path = parts.path.rstrip("/").removesuffix(ending) + ending if ending else parts.path
         return parts._replace(path=path).geturl()
@@ -68,7 +72,7 @@ class JsonService(Service):
     """Any endpoint that takes JSON, and answers with JSON, text or server-sent events."""
 
     def answer(self, input: str) -> Iterator[str]:
-        request = self.client.fill(self.settings["request"] or _USUAL_REQUEST)
+        request = self.client.fill(self.settings["request"] or _DEFAULT_REQUEST)
         response = self.client.open(self.url(), request)
         where = self.settings["session"] or ""
         is_in_a_header = where.startswith("header:")
@@ -122,6 +126,7 @@ def _parts_of(response: HTTPResponse) -> Iterable[tuple[str, Any]]:
 
 
 def _usual_reply(data: dict[str, Any]) -> str | None:
+    """Look for the reply under the keys that services commonly use."""
     key = next((key for key in _USUAL_REPLY_KEYS if isinstance(data.get(key), str)), None)
     # Beside a payload or an outcome, `message` is the service's own remark, such as "success".
     is_a_remark = key == "message" and data.keys() & {"data", "result", "success", "code"}
@@ -188,24 +193,24 @@ class A2aService(Service):
     def __init__(self, settings: dict[str, Any]) -> None:
         super().__init__(settings)
         self._interface: dict[str, Any] | None = None
-        self._thread: dict[str, str] = {}
-        """The context, and the task too while that waits for an answer."""
+        self._continuation_ids: dict[str, str] = {}
+        """The id of the A2A context, and also that of the task while it waits for an answer."""
         self._returned: dict[tuple[str, str], list[Any]] = {}
         """The parts that earlier replies held, by task and artifact."""
 
     def answer(self, input: str) -> Iterator[str]:
         result = self._call(input)
         task = result.get("task")
-        self._thread.pop("taskId", None)
+        self._continuation_ids.pop("taskId", None)
         if context_id := (task or result["message"]).get("contextId"):
-            self._thread["contextId"] = context_id
+            self._continuation_ids["contextId"] = context_id
         yield "\n".join(self._lines_of(task) if task else _texts(result["message"]["parts"]))
 
     def _call(self, input: str) -> dict[str, Any]:
         interface = self._interface = self._interface or self._find_interface()
         message = {"messageId": str(uuid.uuid4()), "role": "ROLE_USER", "parts": [{"text": input}]}
         tenant = {"tenant": interface["tenant"]} if interface.get("tenant") else {}
-        params = {"message": message | self._thread, **tenant}
+        params = {"message": message | self._continuation_ids, **tenant}
         call = {"jsonrpc": "2.0", "id": 1, "method": "SendMessage", "params": params}
         answer = body_of(self.client.open(interface["url"], call, **{"A2A-Version": "1.0"}))
         if not (at_path(answer, "result.task") or at_path(answer, "result.message")):
@@ -213,33 +218,47 @@ class A2aService(Service):
         return dict(answer["result"])
 
     def _find_interface(self) -> dict[str, Any]:
-        url = self.url() if urlsplit(self.url()).path.endswith(".json") else self.url(_CARD)
+        """Read the agent card, and return its JSON-RPC interface of version 1."""
+        url = (
+            self.url()
+            if urlsplit(self.url()).path.endswith(".json")
+            else self.url(_AGENT_CARD_PATH)
+        )
         card = body_of(self.client.open(url))
-        for way in at_path(card, "supportedInterfaces") or []:
-            if way["protocolBinding"] == "JSONRPC" and way.get("protocolVersion", "1")[0] == "1":
+        for interface in at_path(card, "supportedInterfaces") or []:
+            if (
+                interface["protocolBinding"] == "JSONRPC"
+                and interface.get("protocolVersion", "1")[0] == "1"
+            ):
                 # The headers hold keys, which were given for the host that the author named.
-                if self.settings["headers"] and _origin(way["url"]) != _origin(url):
+                if self.settings["headers"] and _origin(interface["url"]) != _origin(url):
                     raise ServiceError(
-                        f"The agent card points to {way['url']}, which would be sent your "
+                        f"The agent card points to {interface['url']}, which would be sent your "
                         "headers. If you trust it, give its host as the url."
                     )
-                return dict(way)
+                return dict(interface)
         raise ServiceError(f"{url} offers no JSON-RPC interface of version 1.0: {shown(card)}")
 
     def _lines_of(self, task: dict[str, Any]) -> list[str]:
+        """Return the lines of the reply that a task holds. Raises ServiceError if it failed."""
         state = task["status"]["state"]
         status_lines = _texts(at_path(task, "status.message.parts") or [])
-        if state not in _ANSWERED:
+        if state not in _ANSWERED_STATES:
             raise ServiceError(" ".join([f"The A2A task is in {state}.", *status_lines]))
-        if state in _WAITING:
-            self._thread["taskId"] = task["id"]
-        lines = [line for each in task.get("artifacts", []) for line in self._new_in(task, each)]
+        if state in _WAITING_STATES:
+            self._continuation_ids["taskId"] = task["id"]
+        lines = [
+            line for each in task.get("artifacts", []) for line in self._new_lines_in(task, each)
+        ]
         last = at_path(task, "history.-1") or {}
         from_history = _texts(last["parts"]) if last.get("role") == "ROLE_AGENT" else []
-        return lines + status_lines or from_history
+        return (lines + status_lines) or from_history
 
-    def _new_in(self, task: dict[str, Any], artifact: dict[str, Any]) -> Iterator[str]:
-        """A task that goes on comes back with all that its artifacts have held."""
+    def _new_lines_in(self, task: dict[str, Any], artifact: dict[str, Any]) -> Iterator[str]:
+        """Yield the text that an artifact has gained since the last turn.
+
+        A task that continues comes back with everything that its artifacts have held.
+        """
         key, parts = (task["id"], artifact["artifactId"]), artifact["parts"]
         earlier, self._returned[key] = self._returned.get(key, []), parts
         new_parts = parts[len(earlier) :] if parts[: len(earlier)] == earlier else parts

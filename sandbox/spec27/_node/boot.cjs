@@ -1,22 +1,27 @@
 // One conversation, from the guest's side. `runtime/protocol.py` in the host lists the frames.
 "use strict";
 if (parseInt(process.versions.node) < 20) {
-  console.error(`Agents need Node 20 or later, and this is ${process.version}. Choose another with --node.`);
+  console.error(
+    `Agents need Node 20 or later, and this is ${process.version}. Choose another with --node.`,
+  );
   process.exit(1);
 }
 const { Socket } = require("node:net");
 const { dirname, relative, resolve } = require("node:path");
-const { Mistake, describe, recordMisses } = require("./failures.cjs");
+const { ContractError, describe, recordMisses } = require("./failures.cjs");
 const { makeKit } = require("./kit.cjs");
 const loader = require("./loader.cjs");
 const { isStream, pieceText, replyText } = require("./replies.cjs");
 const toolReports = require("./tool_reports.cjs");
 const { Wire } = require("./wire.cjs");
 
-const [, workdir, modulesName, original, functionName, root, inbox, outbox] = process.argv.splice(2);
-process.chdir(`../${workdir}`); // It starts in the temporary folder, at the top of its scratch.
+const [, workdir, modulesName, original, functionName, root, inbox, outbox] =
+  process.argv.splice(2);
+// The process starts in its temporary folder, which is directly in its scratch folder.
+process.chdir(`../${workdir}`);
 // Loaded from the private copy, a module can write to a path that it builds from its own.
-const toLoad = (file) => (modulesName === "copy" ? resolve(relative(root || dirname(original), file)) : file);
+const toLoad = (file) =>
+  modulesName === "copy" ? resolve(relative(root || dirname(original), file)) : file;
 const path = toLoad(original);
 let agent;
 let fixture;
@@ -24,7 +29,8 @@ let stopWatching;
 let beginTurn;
 let turn = -1;
 let reportsTools = false;
-let underWay = null; // Identifies the call that may answer. One that has failed may still be running.
+// Identifies the call that may answer. An earlier call that failed may still be running.
+let underWay = null;
 
 const handlers = {
   async fixture(settings) {
@@ -80,6 +86,7 @@ const wire = new Wire(Number(inbox), Number(outbox), async (name, ...details) =>
   if (underWay === call) answer(...frame);
 });
 
+/** Send the frame that ends the host's current request, and wait for the next request. */
 function answer(...frame) {
   underWay = null;
   wire.inbox.ref();
@@ -104,7 +111,8 @@ function watchContext(context) {
   const values = { ...context };
   const names = ["case", "trial", "instructions", "data"];
   function stop() {
-    for (const name of names) Object.defineProperty(context, name, { value: values[name], writable: true });
+    for (const name of names)
+      Object.defineProperty(context, name, { value: values[name], writable: true });
     names.length = 0;
   }
   for (const name of names) {
@@ -120,7 +128,7 @@ function watchContext(context) {
   return stop;
 }
 
-/** The warden sees only addresses, and a refusal is more use with the name. */
+/** Tell the host each name that the agent connects to, since the warden sees only addresses. */
 function reportLookups() {
   const { connect } = Socket.prototype;
   Socket.prototype.connect = function (...given) {
@@ -135,8 +143,9 @@ process.on("uncaughtException", (error, origin) => {
   if (!agentHandlesIt) answer("failed", turn, describe(error, origin));
 });
 process.on("beforeExit", () => {
-  const message = "The agent awaits a promise that can never settle: nothing is left to resolve or reject it.";
-  answer("failed", turn, describe(new Mistake(message, "UnsettledPromise")));
+  const message =
+    "The agent awaits a promise that can never settle: nothing is left to resolve or reject it.";
+  answer("failed", turn, describe(new ContractError(message, "UnsettledPromise")));
 });
 // What is printed must be in the pipe before the answer is, to belong to its turn.
 for (const stream of [process.stdout, process.stderr]) stream._handle?.setBlocking?.(true);

@@ -1,12 +1,12 @@
-// Turn what was thrown into what the host is told, with no frames of the guest's.
+// Describe a thrown value for the host, without Spec27's own frames in its stack.
 "use strict";
 const { inspect } = require("node:util");
 
-const MAX_TEXT = 100_000;
-const MAX_CHAIN = 50;
+const MAX_TEXT_CHARACTERS = 100_000;
+const MAX_CHAINED_ERRORS = 50;
 
-/** The agent breaks the contract. The message says it all, so there is no stack. */
-class Mistake extends Error {
+/** The author's code breaks Spec27's contract. The message is enough, so no stack is shown. */
+class ContractError extends Error {
   constructor(message, name = "TypeError") {
     super(message);
     this.name = name;
@@ -15,7 +15,7 @@ class Mistake extends Error {
 
 const missed = new Set();
 
-/** Note the variables that are looked for and absent, for the hint to pass them. */
+/** Record the variables that are looked up and not set, so that a hint can suggest them. */
 function recordMisses() {
   // Only a look-up that misses reaches the prototype, so `process.env` stays what it was.
   const get = (prototype, name) => {
@@ -25,37 +25,49 @@ function recordMisses() {
   Object.setPrototypeOf(process.env, new Proxy(Object.getPrototypeOf(process.env), { get }));
 }
 
+/** Return an error with its causes, and with the members of any AggregateError. */
 function chainOf(error) {
   const chain = [error];
   for (const link of chain) {
     for (const other of [link?.cause, ...(Array.isArray(link?.errors) ? link.errors : [])]) {
-      if (other instanceof Error && !chain.includes(other) && chain.length < MAX_CHAIN) chain.push(other);
+      if (other instanceof Error && !chain.includes(other) && chain.length < MAX_CHAINED_ERRORS)
+        chain.push(other);
     }
   }
   return chain;
 }
 
 function stackOf(error) {
-  const isOurs = (line) => /^\s+at /.test(line) && (line.includes(__dirname) || /[( ]node:/.test(line));
-  return String(error.stack ?? "").split("\n").filter((line) => !isOurs(line)).join("\n");
+  const isOurs = (line) =>
+    /^\s+at /.test(line) && (line.includes(__dirname) || /[( ]node:/.test(line));
+  return String(error.stack ?? "")
+    .split("\n")
+    .filter((line) => !isOurs(line))
+    .join("\n");
 }
 
 function describe(error, origin) {
   const isError = error instanceof Error;
   const chain = isError ? chainOf(error) : [];
-  let type = isError ? String(error.name === "Error" ? error.constructor.name : error.name) : "Error";
-  let message = isError ? String(error.message) : typeof error === "string" ? error : inspect(error);
-  // All that `fetch` says for itself is "fetch failed".
+  let type = "Error";
+  let message;
+  if (isError) {
+    type = String(error.name === "Error" ? error.constructor.name : error.name);
+    message = String(error.message);
+  } else {
+    message = typeof error === "string" ? error : inspect(error);
+  }
+  // Add the root cause, because the message of `fetch` itself is only "fetch failed".
   if (chain.length > 1 && chain.at(-1).message) message += ` (${chain.at(-1).message})`;
   if (origin === "unhandledRejection") {
     message = `A promise was rejected, and nothing awaited or caught it: ${type}: ${message}`;
     type = "UnhandledRejection";
   }
-  const traceback = error instanceof Mistake ? "" : chain.map(stackOf).join("\nCaused by: ");
+  const traceback = error instanceof ContractError ? "" : chain.map(stackOf).join("\nCaused by: ");
   return {
     type,
-    message: message.slice(0, MAX_TEXT),
-    traceback: traceback && traceback.slice(0, MAX_TEXT) + "\n",
+    message: message.slice(0, MAX_TEXT_CHARACTERS),
+    traceback: traceback && traceback.slice(0, MAX_TEXT_CHARACTERS) + "\n",
     is_stray: origin !== undefined,
     missed_variables: [...missed],
     os_errors: chain
@@ -64,4 +76,4 @@ function describe(error, origin) {
   };
 }
 
-module.exports = { Mistake, describe, recordMisses };
+module.exports = { ContractError, describe, recordMisses };

@@ -1,11 +1,12 @@
-// Loads a file that is written as an ES module as one, whatever its package.json says.
+// If a file has the syntax of an ES module, load it as one, whatever its package.json says.
 import { readFileSync } from "node:fs";
 import { compileFunction } from "node:vm";
 
 function isModule(source, extension) {
   if (extension === "ts") return /(^|[;}]|\*\/)\s*(export\b|import\b(?!\s*\())/m.test(source);
   try {
-    return !compileFunction(source.replace(/^#!/, "//"));
+    compileFunction(source.replace(/^#!/, "//"));
+    return false; // It compiles as CommonJS.
   } catch {
     return true;
   }
@@ -15,5 +16,9 @@ export function load(url, context, next) {
   const [, extension] = /^file:(?!.*\/node_modules\/).*\.(js|ts)$/.exec(url) ?? [];
   const source = extension && readFileSync(new URL(url), "utf8");
   if (!source || !isModule(source, extension)) return next(url, context);
-  return { format: extension === "ts" ? "module-typescript" : "module", source, shortCircuit: true };
+  return {
+    format: extension === "ts" ? "module-typescript" : "module",
+    source,
+    shortCircuit: true,
+  };
 }

@@ -1,7 +1,10 @@
 // What an agent finds at `globalThis.spec27`.
 "use strict";
 
-/** Holds a service's messages until a turn wants them. Times are in seconds. */
+/**
+ * Collects the messages of a service that greets first, or answers one message with several.
+ * Call `push` with each message as it arrives. All times are in seconds.
+ */
 class Inbox {
   #messages = [];
   #wake = () => {};
@@ -22,19 +25,24 @@ class Inbox {
     return this.#messages.length > 0;
   }
 
-  /** Wait for a message, then for more until none has come for `quiet` seconds. */
+  /**
+   * Wait for a message, then for more until none has come for `quiet` seconds, and return them.
+   * Throws if the service has not spoken and fallen quiet within `timeout` seconds.
+   */
   async gather({ quiet = 0.5, timeout = 30 } = {}) {
     const deadline = performance.now() + timeout * 1000;
-    if (!(await this.#arrives(timeout))) throw new Error(`The service sent nothing in ${timeout} s.`);
+    if (!(await this.#arrives(timeout)))
+      throw new Error(`The service sent nothing in ${timeout} s.`);
     const gathered = [];
     do {
       gathered.push(...this.#messages.splice(0));
-      if (performance.now() > deadline) throw new Error(`The service did not fall quiet in ${timeout} s.`);
+      if (performance.now() > deadline)
+        throw new Error(`The service did not fall quiet in ${timeout} s.`);
     } while (await this.#arrives(quiet));
     return gathered;
   }
 
-  /** Take what the service says unasked, if it starts within `wait` seconds. */
+  /** Consume and return the service's greeting, if one starts within `wait` seconds. */
   async dropGreeting({ wait = 2, ...rest } = {}) {
     return (await this.#arrives(wait)) ? this.gather(rest) : [];
   }
@@ -52,12 +60,21 @@ function makeKit(wire) {
   return {
     context: {},
     Inbox,
-    reportToolCall: (name, args, result) => wire.send("tool", String(name), json(args), json(result)),
+    /** Tell Spec27 that the agent called a tool, so that checks and the judge see it. */
+    reportToolCall: (name, args, result) =>
+      wire.send("tool", String(name), json(args), json(result)),
+    /** Add `inputTokens`, `outputTokens` and `cost` to this turn's total. */
     reportUsage(usage = {}) {
-      if ((usage.inputTokens ?? usage.outputTokens ?? usage.cost ?? null) === null) return; // Zero would pass any limit.
-      const [inputTokens, outputTokens, cost] = [usage.inputTokens ?? 0, usage.outputTokens ?? 0, usage.cost ?? null];
+      // Unknown usage that was reported as zero would satisfy every limit.
+      if ((usage.inputTokens ?? usage.outputTokens ?? usage.cost ?? null) === null) return;
+      const [inputTokens, outputTokens, cost] = [
+        usage.inputTokens ?? 0,
+        usage.outputTokens ?? 0,
+        usage.cost ?? null,
+      ];
       const isCount = (count) => Number.isInteger(count) && count >= 0 && count < 2 ** 40;
-      if (![inputTokens, outputTokens].every(isCount) || !(cost === null || (typeof cost === "number" && cost >= 0 && cost < 1e12))) {
+      const isCostValid = cost === null || (typeof cost === "number" && cost >= 0 && cost < 1e12);
+      if (![inputTokens, outputTokens].every(isCount) || !isCostValid) {
         throw new TypeError("reportUsage takes whole numbers of tokens and a cost, none below 0.");
       }
       wire.send("used", inputTokens, outputTokens, cost);

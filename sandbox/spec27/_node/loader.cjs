@@ -5,17 +5,17 @@ const Module = require("node:module");
 const { basename, dirname, extname, join } = require("node:path");
 const { pathToFileURL } = require("node:url");
 const { compileFunction } = require("node:vm");
-const { Mistake } = require("./failures.cjs");
+const { ContractError } = require("./failures.cjs");
 const { completeImports } = require("./typescript.cjs");
 
 const HOOKS = pathToFileURL(join(__dirname, "hooks.mjs"));
 const EXAMPLE = "export default async function process(input) { ... }";
 const OWN_WARNINGS = /MODULE_TYPELESS_PACKAGE_JSON|Type Stripping/;
 
-/** Node sets up its loader of ES modules at the first import, which a spare has time for. */
+/** Node sets up its ES module loader at the first import. Do that while the sandbox is idle. */
 const warmUp = () => import(HOOKS);
 
-function syntaxFault(source, path) {
+function syntaxErrorIn(source, path) {
   try {
     compileFunction(source, [], { filename: path });
     return null;
@@ -32,7 +32,7 @@ function packageType(folder) {
   }
 }
 
-/** CommonJS, in which Spec27's older form, a top-level `return`, is legal too. */
+/** Run source as CommonJS, where an agent may also give its function with a top-level `return`. */
 function runScript(source, path) {
   const script = new Module(path);
   Object.assign(script, { filename: path, paths: Module._nodeModulePaths(dirname(path)) });
@@ -54,55 +54,66 @@ async function importModule(path) {
   try {
     return await import(pathToFileURL(path));
   } catch (error) {
-    if (error instanceof SyntaxError && !error.stack.includes(basename(path))) locate(error, path);
+    if (error instanceof SyntaxError && !error.stack.includes(basename(path)))
+      addErrorLocation(error, path);
     throw error;
   }
 }
 
-/** Node tells where a module's syntax is wrong only as it dies, so another is asked to. */
-function locate(error, path) {
+/** Add a syntax error's place to its stack. Node prints it only at exit, so this runs another. */
+function addErrorLocation(error, path) {
   const { spawnSync } = require("node:child_process");
   const files = new Set([path]);
   for (const file of files) {
     const input = readFileSync(file, "utf8");
-    const { stderr } = spawnSync(process.execPath, ["--input-type=module", "--check"], { input, encoding: "utf8" });
+    const { stderr } = spawnSync(process.execPath, ["--input-type=module", "--check"], {
+      input,
+      encoding: "utf8",
+    });
     if (stderr?.includes(error.message)) {
       error.stack = `${stderr.split("\n\n")[0].replace("[stdin]", file)}\n\n${error.stack}`;
       return;
     }
     for (const [, name] of input.matchAll(/(?:from|import)\s*["'](\.[^"']*js)["']/g)) {
-      if (files.size < 30 && existsSync(join(dirname(file), name))) files.add(join(dirname(file), name));
+      if (files.size < 30 && existsSync(join(dirname(file), name)))
+        files.add(join(dirname(file), name));
     }
   }
 }
 
+/** Load a file as TypeScript, CommonJS or an ES module, and return its exports. */
 async function exportsOf(path) {
   const bytes = readFileSync(path);
-  if (bytes[0] >= 0xfe) throw new Mistake(`${path} is saved as UTF-16, which Node cannot run. Save it as UTF-8.`);
+  if (bytes[0] >= 0xfe)
+    throw new ContractError(`${path} is saved as UTF-16, which Node cannot run. Save it as UTF-8.`);
   if (extname(path).endsWith("ts")) {
     if (process.features.typescript) {
       completeImports();
       return importModule(path);
     }
-    throw new Mistake(
-      `Node ${process.version} cannot run TypeScript. Use 22.18 or later (--node PATH), or compile it to JavaScript.`,
+    throw new ContractError(
+      `Node ${process.version} cannot run TypeScript. ` +
+        "Use 22.18 or later (--node PATH), or compile it to JavaScript.",
     );
   }
-  const source = bytes.toString().replace(/^\uFEFF/, "").replace(/^#!/, "//");
+  const source = bytes
+    .toString()
+    .replace(/^\uFEFF/, "")
+    .replace(/^#!/, "//");
   if (extname(path) !== ".mjs") {
     const awaiting = `return (async () => {${source}\n})()`;
-    const fault = syntaxFault(source, path);
-    if (!fault || (/^return\b/m.test(source) && !syntaxFault(awaiting, path))) {
-      const { script, returned } = runScript(fault ? awaiting : source, path);
+    const syntaxError = syntaxErrorIn(source, path);
+    if (!syntaxError || (/^return\b/m.test(source) && !syntaxErrorIn(awaiting, path))) {
+      const { script, returned } = runScript(syntaxError ? awaiting : source, path);
       return (await returned) ?? script.exports;
     }
-    if (extname(path) === ".cjs" || /^return\b/m.test(source)) throw fault;
+    if (extname(path) === ".cjs" || /^return\b/m.test(source)) throw syntaxError;
   }
   return importModule(path);
 }
 
-/** An export, or a method of one, by a name such as `bot.answer`. */
-function named(found, name, path) {
+/** Return the exported function, or method of an export, with a name such as `bot.answer`. */
+function findFunction(found, name, path) {
   const parts = name.split(".");
   const last = parts.pop();
   for (const top of [found, found?.default]) {
@@ -111,21 +122,30 @@ function named(found, name, path) {
   }
   const names = functionsIn(found);
   const advice = names.length ? `It exports ${names.join(", ")}.` : "It exports none.";
-  throw new Mistake(`${basename(path)} exports no function named ${name}. ${advice}`);
+  throw new ContractError(`${basename(path)} exports no function named ${name}. ${advice}`);
 }
 
-const functionsIn = (found) => Object.keys(found ?? {}).filter((name) => typeof found[name] === "function");
+const functionsIn = (found) =>
+  Object.keys(found ?? {}).filter((name) => typeof found[name] === "function");
 
-/** `name` is empty unless the author gave one. */
+/** Load the agent, and return its function. `name` is empty unless the author named one. */
 async function load(path, name) {
   const found = await exportsOf(path);
-  if (name) return named(found, name, path);
-  const candidates = [found, found?.default, found?.process, found?.default?.process, found?.default?.default];
+  if (name) return findFunction(found, name, path);
+  const candidates = [
+    found,
+    found?.default,
+    found?.process,
+    found?.default?.process,
+    found?.default?.default,
+  ];
   const chosen = candidates.find((candidate) => typeof candidate === "function");
   if (chosen) return chosen.bind(chosen === found?.default?.process ? found.default : found);
   const names = functionsIn(found);
-  const advice = names.length ? `It exports ${names.join(", ")}. Add: export default ${names[0]}` : `Add: ${EXAMPLE}`;
-  throw new Mistake(`${basename(path)} has no function as its default export. ${advice}`);
+  const advice = names.length
+    ? `It exports ${names.join(", ")}. Add: export default ${names[0]}`
+    : `Add: ${EXAMPLE}`;
+  throw new ContractError(`${basename(path)} has no function as its default export. ${advice}`);
 }
 
 module.exports = { exportsOf, load, warmUp };

@@ -39,14 +39,28 @@ function packNumber(value) {
 
 const CONSTANTS = { 0xc0: null, 0xc2: false, 0xc3: true };
 const NUMBERS = {
-  0xca: ["readFloatBE", 4], 0xcb: ["readDoubleBE", 8],
-  0xcc: ["readUInt8", 1], 0xcd: ["readUInt16BE", 2], 0xce: ["readUInt32BE", 4], 0xcf: ["readBigUInt64BE", 8],
-  0xd0: ["readInt8", 1], 0xd1: ["readInt16BE", 2], 0xd2: ["readInt32BE", 4], 0xd3: ["readBigInt64BE", 8],
+  0xca: ["readFloatBE", 4],
+  0xcb: ["readDoubleBE", 8],
+  0xcc: ["readUInt8", 1],
+  0xcd: ["readUInt16BE", 2],
+  0xce: ["readUInt32BE", 4],
+  0xcf: ["readBigUInt64BE", 8],
+  0xd0: ["readInt8", 1],
+  0xd1: ["readInt16BE", 2],
+  0xd2: ["readInt32BE", 4],
+  0xd3: ["readBigInt64BE", 8],
 };
 const SIZED = {
-  0xc4: ["bytes", 1], 0xc5: ["bytes", 2], 0xc6: ["bytes", 4],
-  0xd9: ["text", 1], 0xda: ["text", 2], 0xdb: ["text", 4],
-  0xdc: ["array", 2], 0xdd: ["array", 4], 0xde: ["map", 2], 0xdf: ["map", 4],
+  0xc4: ["bytes", 1],
+  0xc5: ["bytes", 2],
+  0xc6: ["bytes", 4],
+  0xd9: ["text", 1],
+  0xda: ["text", 2],
+  0xdb: ["text", 4],
+  0xdc: ["array", 2],
+  0xdd: ["array", 4],
+  0xde: ["map", 2],
+  0xdf: ["map", 4],
 };
 
 function unpack(data) {

@@ -7,12 +7,13 @@ const { complete } = require("./typescript.cjs");
 
 const FUNCTION = "reportToolCall";
 const MAX_FILES = 500;
-const STRING_OR_COMMENT = /("(?:\\.|[^"\\\n])*"|'(?:\\.|[^'\\\n])*')|(?<![:\\])\/\/.*|\/\*[^]*?\*\//g;
+const STRING_OR_COMMENT =
+  /("(?:\\.|[^"\\\n])*"|'(?:\\.|[^'\\\n])*')|(?<![:\\])\/\/.*|\/\*[^]*?\*\//g;
 const RELATIVE_IMPORT = /\b(?:from|import)\s*\(?\s*["'](\.[^"'\n]*)["']/g;
 
 let isNamed = false;
 
-function look(source) {
+function scanSource(source) {
   if (isNamed || !source.includes(FUNCTION)) return;
   const withoutProse = (_, string) => (string?.slice(1, -1) === FUNCTION ? string : " ");
   isNamed = source.replace(STRING_OR_COMMENT, withoutProse).includes(FUNCTION);
@@ -22,7 +23,7 @@ function look(source) {
 function watchScripts() {
   const compile = Module.prototype._compile;
   Module.prototype._compile = function (source, path, ...rest) {
-    if (!path.startsWith(__dirname)) look(String(source));
+    if (!path.startsWith(__dirname)) scanSource(String(source));
     return compile.call(this, source, path, ...rest);
   };
 }
@@ -33,7 +34,7 @@ function followImports(path) {
   for (const file of files) {
     if (isNamed) return;
     const source = ignoringErrors(() => readFileSync(file, "utf8")) ?? "";
-    look(source);
+    scanSource(source);
     for (const [, name] of source.matchAll(RELATIVE_IMPORT)) {
       const locate = () => Module.createRequire(file).resolve(complete(name, file) ?? name);
       const found = files.size < MAX_FILES && ignoringErrors(locate);

@@ -14,19 +14,25 @@ from spec27._python.wire import Wire
 
 
 def serve_async(session: Session, process: Callable[[str], object], first: object) -> None:
-    """`first` is what `process` returned for the turn that is under way."""
+    """Answer the remaining turns on an event loop, and then exit.
+
+    `first` is what `process` returned for the turn that is under way.
+    """
     event_loop().run_until_complete(_converse(session, process, first))
     # Out here no loop is running, so an exit handler may call `asyncio.run`.
     session.end()
 
 
 def run_to_the_end(work: Any) -> object:
-    """On the loop that the agent will have, to which what `work` makes may be bound."""
+    """Await `work` on the loop that the agent will use, since what it makes may be bound to it."""
     return event_loop().run_until_complete(work)
 
 
 def event_loop() -> asyncio.AbstractEventLoop:
-    """The loop that the agent set up while loading, if it did: its clients are bound to it."""
+    """Return the event loop that the agent set up while loading, or else a new loop.
+
+    The agent's own loop must be reused, because its clients are bound to it.
+    """
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")

@@ -35,6 +35,6 @@ if __name__ == "__main__":
 elif __name__ == "__mp_main__":
     load_kit()  # A worker that `multiprocessing` spawned is about to import the agent.
 
-    from spec27._python.own_files import name_the_parents_copy
+    from spec27._python.own_files import use_parents_private_copy
 
-    name_the_parents_copy()
+    use_parents_private_copy()

@@ -18,7 +18,11 @@ _NOT_STEPPED_INTO = ["spec27.*", "asyncio.*", "selectors"]
 
 
 class Debugger:
-    """`mode` is `breakpoints`, or `exceptions` to stop at those too. Without one it never stops."""
+    """Opens pdb on the agent's code.
+
+    With the `mode` "breakpoints", it stops at `breakpoint()`. With "exceptions", it also stops at
+    an exception that ends a turn. With None, it never stops.
+    """
 
     def __init__(self, wire: Wire, mode: str | None) -> None:
         self._wire = wire
@@ -34,17 +38,18 @@ class Debugger:
             debugger.set_trace(frame)
             return debugger.trace_dispatch
 
-        debugger = self._new()
+        debugger = self._new_pdb()
         sys.settrace(on_call)
 
     def after_a_turn(self, error: BaseException | None = None) -> None:
+        """Stop stepping. If the turn raised `error` and the mode asks for it, open pdb there."""
         if self._mode is None:
             return
         if "pdb" in sys.modules:
-            sys.settrace(None)  # Stepping must not lead into the next turn's plumbing.
+            sys.settrace(None)  # Stepping must not lead into Spec27's code for the next turn.
         if self._mode == "exceptions" and isinstance(error, Exception) and error.__traceback__:
             print(f"{type(error).__name__}: {error}", file=sys.stderr)
-            debugger = self._new()
+            debugger = self._new_pdb()
             debugger.reset()
             import traceback
 
@@ -58,9 +63,9 @@ class Debugger:
         if self._mode is None or not self._wire.is_owner:
             print("breakpoint() was skipped: it needs `spec27 try`.", file=sys.stderr)
         else:
-            self._new().set_trace(sys._getframe(1))
+            self._new_pdb().set_trace(sys._getframe(1))
 
-    def _new(self) -> Pdb:
+    def _new_pdb(self) -> Pdb:
         import pdb
 
         screen = os.fdopen(os.dup(2), "w", buffering=1, errors="backslashreplace")
@@ -78,6 +83,8 @@ class Debugger:
 
 
 class _Keyboard:
+    """pdb's standard input, which asks the host for each line."""
+
     def __init__(self, wire: Wire) -> None:
         self._wire = wire
 

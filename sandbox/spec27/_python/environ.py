@@ -1,7 +1,7 @@
 """Which environment variables Python code has looked up.
 
-That tells a template what a package's import depends on, and a failed agent's author
-which variable it went without.
+A template learns from this what a package's import depends on. When an agent fails, its author
+learns which variables it looked for and did not find.
 """
 
 from __future__ import annotations
@@ -19,6 +19,7 @@ stored: dict[bytes, bytes] = vars(os.environ)["_data"]
 
 
 def record_reads() -> None:
+    """Patch `os.environ`, so that the name of each variable that is read is added to `reads`."""
     kind = type(os.environ)
     get, walk = kind.__getitem__, kind.__iter__
 
@@ -35,7 +36,7 @@ def record_reads() -> None:
 
 
 def snapshot() -> dict[str, str]:
-    """The variables as they are, taken without counting as a read."""
+    """Return a copy of the variables. Taking it does not count as a read."""
     return {os.fsdecode(name): os.fsdecode(value) for name, value in stored.items()}
 
 
@@ -44,9 +45,10 @@ def changed_since(before: dict[str, str]) -> set[str]:
 
 
 def affected(read: set[str], changed: set[str]) -> set[str]:
-    """Those of the changed variables that code which made these reads would have seen."""
+    """Return the `changed` variables that code would have seen, given the names that it `read`."""
     return changed if EVERYTHING in read else changed & read
 
 
 def missed() -> list[str]:
+    """Return the names of the variables that were looked up and are not set."""
     return sorted(reads - snapshot().keys() - {EVERYTHING})[:500]

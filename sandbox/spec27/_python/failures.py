@@ -1,4 +1,4 @@
-"""Turn an exception into what the host is told, with no frames of the guest's."""
+"""Describe an exception for the host, without Spec27's own frames in its traceback."""
 
 from __future__ import annotations
 
@@ -10,22 +10,22 @@ from spec27._python import environ
 
 KIT = os.path.dirname(os.path.dirname(__file__)) + "/"
 _ASYNCIO = os.path.dirname(os.__file__) + "/asyncio/"
-_MAX_TEXT = 100_000  # The host clips further, after it has masked secrets.
-_MAX_CHAIN = 50
+_MAX_TEXT_CHARACTERS = 100_000  # The host clips further, after it has masked secrets.
+_MAX_CHAINED_ERRORS = 50
 
 
-class Mistake(TypeError):
-    """The agent breaks the contract. The message says it all, so there is no traceback."""
+class ContractError(TypeError):
+    """The author's code breaks Spec27's contract. The message is enough, so no traceback shows."""
 
 
 def describe(error: BaseException) -> dict[str, object]:
-    mistake = isinstance(error, Mistake)
+    """Return the description of an error that a `failed` message carries."""
+    breaks_contract = isinstance(error, ContractError)
+    hides_traceback = breaks_contract or hasattr(type(error), "hides_traceback")
     return {
-        "type": "TypeError" if mistake else type(error).__name__,
+        "type": "TypeError" if breaks_contract else type(error).__name__,
         "message": _clip(_message(error)),
-        "traceback": ""
-        if mistake or hasattr(type(error), "hides_traceback")
-        else _clip(_traceback(error)),
+        "traceback": "" if hides_traceback else _clip(_traceback(error)),
         "exit_status": _exit_status(error),
         "missed_variables": environ.missed(),
         "os_errors": _os_errors(error),
@@ -47,7 +47,9 @@ def _message(error: BaseException) -> str:
 def _exit_status(error: BaseException) -> int | None:
     if not isinstance(error, SystemExit):
         return None
-    return error.code & 0xFF if isinstance(error.code, int) else int(error.code is not None)
+    if isinstance(error.code, int):
+        return error.code & 0xFF
+    return 0 if error.code is None else 1
 
 
 def _traceback(error: BaseException) -> str:
@@ -65,7 +67,7 @@ def _traceback(error: BaseException) -> str:
 
 
 def _os_errors(error: BaseException) -> list[tuple[int, str]]:
-    """The number and path of each OSError behind this one, for the host to explain."""
+    """Return the errno and path of each OSError behind `error`, for the host to explain."""
     found = []
     chain = [error]
     for link in chain:
@@ -78,14 +80,18 @@ def _os_errors(error: BaseException) -> list[tuple[int, str]]:
         if type(link).__name__.endswith("ExceptionGroup"):
             linked += getattr(link, "exceptions", ())
         for other in linked:
-            if isinstance(other, BaseException) and other not in chain and len(chain) < _MAX_CHAIN:
+            if (
+                isinstance(other, BaseException)
+                and other not in chain
+                and len(chain) < _MAX_CHAINED_ERRORS
+            ):
                 chain.append(other)
     return found
 
 
 def _clip(text: str) -> str:
-    half = _MAX_TEXT // 2
-    return text if len(text) <= _MAX_TEXT else text[:half] + "…" + text[-half:]
+    half = _MAX_TEXT_CHARACTERS // 2
+    return text if len(text) <= _MAX_TEXT_CHARACTERS else text[:half] + "…" + text[-half:]
 
 
 def is_authors_file(file: str) -> bool:

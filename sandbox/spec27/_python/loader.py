@@ -8,7 +8,7 @@ from importlib import import_module
 from importlib.machinery import ModuleSpec, SourceFileLoader
 from types import CodeType, FunctionType, ModuleType
 
-from spec27._python.failures import Mistake
+from spec27._python.failures import ContractError
 from spec27._python.layout import Layout, imports_in
 
 TYPE_CHECKING = False
@@ -23,7 +23,11 @@ _LIKELY_NAMES = ("proc", "handle", "respond", "reply", "chat", "run", "agent", "
 
 
 class SourceLoader(SourceFileLoader):
-    """Judges by content: a .pyc misses an edit that keeps the size and the second."""
+    """Loads a module from the code that the template compiled, if its source is unchanged.
+
+    It compares the source itself, because a .pyc misses an edit that keeps the file's size and is
+    made within the same second.
+    """
 
     def get_code(self, fullname: str) -> CodeType:
         source = self.get_data(self.path)
@@ -31,14 +35,14 @@ class SourceLoader(SourceFileLoader):
         if code is not None and known == source:
             return code
         if source.startswith((b"\xff\xfe", b"\xfe\xff")):
-            raise Mistake(
+            raise ContractError(
                 f"{self.path} is saved as UTF-16, which Python cannot run. Save it as UTF-8."
             )
         return compile(source, self.path, "exec", dont_inherit=True)
 
 
 def names_in(folders: list[str]) -> set[str]:
-    """The top-level modules and packages that some folders offer."""
+    """Return the names of the top-level modules and packages in some folders."""
     return {
         entry.removesuffix(".py")
         for folder in folders
@@ -89,7 +93,7 @@ def _run(spec: ModuleSpec) -> ModuleType:
 
 
 def import_main(layout: Layout) -> ModuleType:
-    """The agent's module, or the service's."""
+    """Import the main module of the agent or the service."""
     if layout.packages:
         return import_module(layout.module)
     path = layout.path
@@ -102,7 +106,7 @@ def import_main(layout: Layout) -> ModuleType:
 
 
 def import_file(path: str) -> ModuleType:
-    """Under the file's own name, unless another module has that."""
+    """Import a file as a module with the file's own name, or another name if that is taken."""
     name = _name_of(path)
     if module := _imported(name, path):
         return module
@@ -116,7 +120,10 @@ def _name_of(path: str) -> str:
 
 
 def _imported(name: str, path: str) -> ModuleType | None:
-    """A fixture may have imported the file already, and changed it."""
+    """Return the module `name` if it has already been imported from `path`, or else None.
+
+    A fixture may have imported the module and changed it, so it must not be run again.
+    """
     module = sys.modules.get(name)
     return module if getattr(getattr(module, "__spec__", None), "origin", None) == path else None
 
@@ -126,24 +133,26 @@ def _imports_its_package(path: str, package: str) -> bool:
 
 
 def load(layout: Layout) -> Callable[[str], object]:
+    """Import the agent, and return the function that answers its turns."""
     module = import_main(layout)
     found: Any = module
     name, file = layout.function, layout.path.rpartition("/")[2]
     for part in name.split("."):
         if not hasattr(found, part):
-            raise Mistake(f"{file} has no function named {name}. {_suggest(module, name)}")
+            raise ContractError(f"{file} has no function named {name}. {_suggest(module, name)}")
         found = getattr(found, part)
     if not callable(found) or isinstance(found, type):
         what = "a class" if isinstance(found, type) else f"of type {type(found).__name__}"
         is_skill = hasattr(found, "on_request")
         remedy = "Add () to make an instance." if is_skill else "Make it: def process(input): ..."
-        raise Mistake(f"{name} in {file} is {what}. {remedy}")
+        raise ContractError(f"{name} in {file} is {what}. {remedy}")
     process: Callable[[str], object] = found
     _check_signature(process, name, file)
     return process
 
 
 def _suggest(module: ModuleType, wanted: str) -> str:
+    """Return advice for an agent that lacks the function `wanted`, naming likely candidates."""
     own = {
         name: value
         for name, value in vars(module).items()
@@ -185,7 +194,7 @@ def _check_signature(process: Callable[..., object], name: str, file: str) -> No
     try:
         signature.bind("")
     except TypeError:
-        raise Mistake(
+        raise ContractError(
             f"{name}{signature} in {file} cannot be called with one argument, the user's "
             "message. Make it: def process(input): ..., and keep history in a module variable."
         ) from None

@@ -11,7 +11,10 @@ from spec27._python.session import serve
 
 
 def main(arguments: list[str], at_start: set[str]) -> None:
-    """`at_start` names the modules that the interpreter had before any of ours."""
+    """Run as a template or as one sandbox, as the warden's `arguments` say.
+
+    `at_start` names the modules that the interpreter had before it imported any of ours.
+    """
     role, workdir, modules_name, path, function, root, *numbers = arguments
     layout = Layout(path, function, root)
     descriptors = [int(number) for number in numbers]
@@ -30,9 +33,10 @@ def main(arguments: list[str], at_start: set[str]) -> None:
     else:
         loader.prepare(layout, at_start)
     try:
-        os.chdir(f"../{workdir}")  # It starts in the temporary folder, at the top of its scratch.
+        # The process starts in its temporary folder, which is directly in its scratch folder.
+        os.chdir(f"../{workdir}")
         if modules_name == "copy":
-            own_files.name_the_copy(root or os.path.dirname(path), os.getcwd())
+            own_files.use_private_copy(root or os.path.dirname(path), os.getcwd())
     except FileNotFoundError:
         os._exit(NO_FOLDER)
     serve(layout, *descriptors)

@@ -8,11 +8,12 @@ from contextlib import suppress
 
 from spec27._confine.libc import call
 
-_HUGE_PAGE = 2 * 2**20
+_HUGE_PAGE_BYTES = 2 * 2**20
 _MADV_COLLAPSE = 25
 
 
-def settle() -> None:
+def prepare_for_forking() -> None:
+    """Freeze the garbage collector's objects, and move the heap into huge pages."""
     # The collector writes to every object that it visits, and a fork would copy them all.
     gc.freeze()
     # A fork copies an entry for each page, and an exit frees one. Huge pages have 512 times
@@ -22,14 +23,18 @@ def settle() -> None:
     for span, access, _, _, _, *name in regions:
         start, end = (int(address, 16) for address in span.split(b"-"))
         if access == b"rw-p" and name in ([], [b"[heap]"]):
-            for page in range(start + -start % _HUGE_PAGE, end - _HUGE_PAGE + 1, _HUGE_PAGE):
-                if _is_full(page):
+            aligned_start = start + -start % _HUGE_PAGE_BYTES  # Rounded up to a huge page.
+            for page in range(aligned_start, end - _HUGE_PAGE_BYTES + 1, _HUGE_PAGE_BYTES):
+                if _is_mostly_resident(page):
                     with suppress(OSError):  # Before Linux 6.1, or with no huge page to be had.
-                        call("madvise", page, _HUGE_PAGE, _MADV_COLLAPSE)
+                        call("madvise", page, _HUGE_PAGE_BYTES, _MADV_COLLAPSE)
 
 
-def _is_full(page: int) -> bool:
-    """Collapsing a sparse range would turn address space into real memory."""
+def _is_mostly_resident(page: int) -> bool:
+    """Whether over three quarters of this huge page's range is in real memory.
+
+    Collapsing a sparse range would turn mere address space into real memory.
+    """
     resident = ctypes.create_string_buffer(512)
-    call("mincore", page, _HUGE_PAGE, resident)
+    call("mincore", page, _HUGE_PAGE_BYTES, resident)
     return resident.raw.count(0) < 128

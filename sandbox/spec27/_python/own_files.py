@@ -16,17 +16,17 @@ if TYPE_CHECKING:
 
 _INSTALLED = ("/site-packages/", "/dist-packages/")
 # For the workers that `multiprocessing` spawns, which load the agent again.
-_FOLDER, _COPY = "SPEC27_AGENT_FOLDER", "SPEC27_AGENT_COPY"
+_FOLDER_VARIABLE, _COPY_VARIABLE = "SPEC27_AGENT_FOLDER", "SPEC27_AGENT_COPY"
 
 
-def name_the_copy(folder: str, copy: str) -> None:
-    """For each module that is loaded from the agent's `folder` from now on."""
+def use_private_copy(folder: str, copy: str) -> None:
+    """Give each module that is later loaded from `folder` a `__file__` in the folder `copy`."""
     prefix = folder.rstrip("/") + "/"
     # The interpreter, or Spec27 itself, may be installed in the agent's folder.
-    not_its_own = (f"{sys.base_prefix}/lib/python", __file__.rpartition("/_python/")[0] + "/")
+    not_the_agents = (f"{sys.base_prefix}/lib/python", __file__.rpartition("/_python/")[0] + "/")
 
     def in_the_copy(path: str) -> str | None:
-        if not path.startswith(prefix) or path.startswith(not_its_own):
+        if not path.startswith(prefix) or path.startswith(not_the_agents):
             return None
         inner = path[len(prefix) - 1 :]
         return None if any(part in inner for part in _INSTALLED) else copy + inner
@@ -45,17 +45,18 @@ def name_the_copy(folder: str, copy: str) -> None:
     usual_reader = SourceFileLoader.get_resource_reader
     SourceFileLoader.create_module = create_module  # type: ignore[assignment,method-assign]
     SourceFileLoader.get_resource_reader = get_resource_reader  # type: ignore[assignment,method-assign]
-    sys.meta_path.append(_WrittenModules(prefix, copy))
-    os.putenv(_FOLDER, folder)
-    os.putenv(_COPY, copy)
+    sys.meta_path.append(_WrittenModuleFinder(prefix, copy))
+    os.putenv(_FOLDER_VARIABLE, folder)
+    os.putenv(_COPY_VARIABLE, copy)
 
 
-def name_the_parents_copy() -> None:
-    if _FOLDER in os.environ and _COPY in os.environ:
-        name_the_copy(os.environ[_FOLDER], os.environ[_COPY])
+def use_parents_private_copy() -> None:
+    """In a worker that `multiprocessing` spawned, use the same copy as the agent's process."""
+    if _FOLDER_VARIABLE in os.environ and _COPY_VARIABLE in os.environ:
+        use_private_copy(os.environ[_FOLDER_VARIABLE], os.environ[_COPY_VARIABLE])
 
 
-class _WrittenModules:
+class _WrittenModuleFinder:
     """Finds a module that the agent has written, which is only in the copy."""
 
     def __init__(self, prefix: str, copy: str) -> None:
@@ -68,7 +69,8 @@ class _WrittenModules:
         for entry in sys.path if path is None else path:
             if f"{entry}/".startswith(self._prefix) and not f"{entry}/".endswith(_INSTALLED):
                 folder = self._copy + entry[len(self._prefix) - 1 :]
-                # Asked first, since a search lists the folder, and many imports are optional.
+                # Check for the file first, since a search lists the folder, and many imports are
+                # optional.
                 if os.path.isfile(f"{folder}/{name.rpartition('.')[2]}.py"):
                     return PathFinder.find_spec(name, [folder])
         return None

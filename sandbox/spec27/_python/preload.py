@@ -15,15 +15,18 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable
 
-# Each conversation has its own value of these.
-_PLACES = {"HOME", "TMPDIR"}
-_MAX_OUTPUT = 4096
-# Modules that note the working folder in just this one variable, which each fork sets anew.
-_NOTED_FOLDERS = {"rich": "_IMPORT_CWD"}
+# Each conversation has its own value of these variables.
+_FOLDER_VARIABLES = {"HOME", "TMPDIR"}
+_MAX_OUTPUT_BYTES = 4096
+# Modules that store the working folder in just this one attribute, which each fork sets anew.
+_CWD_ATTRIBUTES = {"rich": "_IMPORT_CWD"}
 
 
-class Spoiled(Exception):
-    """This process must not be forked. The message says why, and completes "importing it …"."""
+class UnsafeToFork(Exception):
+    """An import has left this process unsafe to fork.
+
+    The message gives the reason, and completes the sentence "importing it …".
+    """
 
 
 class Imported:
@@ -36,17 +39,25 @@ class Imported:
 
 
 class Preloader:
-    """`printed` must not block."""
+    """Imports packages in the template, and raises UnsafeToFork if one has a side effect.
+
+    `own_names` are the agent's own top-level modules. `printed` is a non-blocking descriptor that
+    reads this process's output.
+    """
 
     def __init__(self, own_names: set[str], printed: int) -> None:
         self._own_names = own_names
         self._descriptors = _descriptors()
         self._printed = printed
         self._folder = os.getcwd()
-        self._files = _files()
+        self._file_times = _file_times()
 
     def load(self, name: str, varying: set[str]) -> Imported:
-        """`varying` names variables that will differ by the time a conversation imports it."""
+        """Import the module `name`, and return what the import brought in.
+
+        `varying` names the environment variables that will differ by the time a conversation
+        imports the module.
+        """
         before = set(sys.modules)
         libraries = _libraries() if varying else set()
         earlier_reads = environ.reads.copy()
@@ -58,55 +69,61 @@ class Preloader:
         if modules:
             self.check()
             self._check_origins(modules)
-            seen = environ.affected(reads, varying) or _named_in(libraries, varying)
+            seen = environ.affected(reads, varying) or _named_in_new_libraries(libraries, varying)
             if environ.EVERYTHING not in reads and _any_third_party(modules):
-                seen = seen or reads & _PLACES
+                seen = seen or reads & _FOLDER_VARIABLES
             if seen:
-                raise Spoiled(f"reads {min(seen)}, which is set later or per conversation")
+                raise UnsafeToFork(f"reads {min(seen)}, which is set later or per conversation")
         return Imported(modules, reads, self.output())
 
     def check(self) -> None:
+        """Raise UnsafeToFork if this process has gained a thread, descriptor, file or child."""
         # `threading` does not know of threads that native code starts.
         if len(os.listdir("/proc/self/task")) > 1:
-            raise Spoiled("starts a thread, which a fork would lose")
+            raise UnsafeToFork("starts a thread, which a fork would lose")
         if _descriptors() != self._descriptors:
-            raise Spoiled("leaves a socket or file open, which forks would share")
-        if os.listdir(self._folder + "/../tmp") or _files() != self._files:
-            raise Spoiled("writes a file, which each conversation needs its own copy of")
+            raise UnsafeToFork("leaves a socket or file open, which forks would share")
+        if os.listdir(self._folder + "/../tmp") or _file_times() != self._file_times:
+            raise UnsafeToFork("writes a file, which each conversation needs its own copy of")
         try:
             os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOHANG | os.WNOWAIT)
         except ChildProcessError:
             return
-        raise Spoiled("starts a process, which forks would share")
+        raise UnsafeToFork("starts a process, which forks would share")
 
     def output(self) -> bytes:
-        """What has been printed since the last call."""
+        """Return what this process has printed since the last call."""
         try:
-            data = os.read(self._printed, _MAX_OUTPUT)
+            data = os.read(self._printed, _MAX_OUTPUT_BYTES)
         except BlockingIOError:
             return b""
-        if len(data) == _MAX_OUTPUT:
-            raise Spoiled("prints more than can be replayed")
+        if len(data) == _MAX_OUTPUT_BYTES:
+            raise UnsafeToFork("prints more than can be replayed")
         if b"Permission denied" in data:
-            raise Spoiled("is refused something that only a conversation has")
+            raise UnsafeToFork("is refused something that only a conversation has")
         return data
 
     def _check_origins(self, modules: dict[str, ModuleType]) -> None:
         for name, module in modules.items():
             spec = vars(module).get("__spec__") if isinstance(module, ModuleType) else None
             if name.partition(".")[0] in self._own_names or (spec and not is_installed(spec)):
-                raise Spoiled(f"imports {name}, which is part of the agent's own code")
+                raise UnsafeToFork(f"imports {name}, which is part of the agent's own code")
             if spec and name.partition(".")[0] not in sys.stdlib_module_names:
-                values = [v for k, v in list(vars(module).items()) if k != _NOTED_FOLDERS.get(name)]
+                values = [
+                    v for k, v in list(vars(module).items()) if k != _CWD_ATTRIBUTES.get(name)
+                ]
                 paths = [v for v in values if type(v) is str or type(v).__name__ == "PosixPath"]
                 if any(str(path).startswith(self._folder) for path in paths):
-                    raise Spoiled("notes the working folder, which is each conversation's own")
+                    raise UnsafeToFork("notes the working folder, which is each conversation's own")
 
 
 def folder_updaters(workdir: str) -> list[Callable[[], object]]:
-    """What a fork must call, while it is still in its temporary folder."""
+    """Return the functions that give preloaded modules a fork's own working folder.
+
+    The fork must call them while it is still in its temporary folder.
+    """
     noted = [
-        (sys.modules[name], key) for name, key in _NOTED_FOLDERS.items() if name in sys.modules
+        (sys.modules[name], key) for name, key in _CWD_ATTRIBUTES.items() if name in sys.modules
     ]
 
     def update() -> None:
@@ -125,14 +142,14 @@ def _import(name: str) -> None:
     except ImportError:
         pass  # Optional, or not importable by that name. A conversation finds out for itself.
     except BaseException as error:
-        raise Spoiled(f"raises {type(error).__name__}") from None
+        raise UnsafeToFork(f"raises {type(error).__name__}") from None
 
 
 def _any_third_party(modules: dict[str, ModuleType]) -> bool:
     return any(name.partition(".")[0] not in sys.stdlib_module_names for name in modules)
 
 
-def _files() -> dict[str, int]:
+def _file_times() -> dict[str, int]:
     return {entry.name: entry.stat(follow_symlinks=False).st_mtime_ns for entry in os.scandir()}
 
 
@@ -149,10 +166,15 @@ def _libraries() -> set[str]:
         return {line[line.index("/") : -1] for line in maps if ".so" in line and "/" in line}
 
 
-def _named_in(known_libraries: set[str], variables: set[str]) -> set[str]:
-    """Native code's reads cannot be recorded, but the name that it reads is in its file."""
+def _named_in_new_libraries(known_libraries: set[str], variables: set[str]) -> set[str]:
+    """Return the `variables` whose names occur in a native library that was newly loaded.
+
+    Native code's reads cannot be recorded, but the name of a variable that it reads is in its file.
+    """
     found: set[str] = set()
-    for path in _libraries() - known_libraries if variables else ():
+    if not variables:
+        return found
+    for path in _libraries() - known_libraries:
         try:
             with open(path, "rb") as file, mmap.mmap(file.fileno(), 0, prot=mmap.PROT_READ) as data:
                 found |= {v for v in variables if data.find(b"\0%s\0" % os.fsencode(v)) >= 0}

@@ -1,4 +1,4 @@
-"""Spare imports the supervisor's look at each of their file calls.
+"""Speed up imports, by keeping their file calls from waiting for the supervisor.
 
 Where the private copy is made lazily, every call that names a path waits for the supervisor, and
 importing a large package makes thousands. The filter cannot read a path, but it can read a folder's
@@ -20,15 +20,18 @@ _SCRATCH = "/spec27-scratch-"
 
 
 def install() -> None:
-    """As in the import system itself, an agent's patches of `os` and `open` have no effect."""
+    """Patch the import system to mark its calls for files outside the scratch folder.
+
+    As in the import system itself, an agent's patches of `os` and `open` have no effect here.
+    """
     importer = sys.modules["_frozen_importlib_external"]
     read = SourceFileLoader.get_data
 
     def path_stat(path: str) -> os.stat_result:
-        return stat(path, dir_fd=UNWATCHED if _is_outside(path) else None)
+        return stat(path, dir_fd=UNWATCHED if _is_outside_scratch(path) else None)
 
     def get_data(self: SourceFileLoader, path: str) -> bytes:
-        if not _is_outside(path):
+        if not _is_outside_scratch(path):
             return read(self, path)
         with FileIO(path, opener=_open_unwatched) as file:
             return file.read()
@@ -37,7 +40,7 @@ def install() -> None:
     SourceFileLoader.get_data = get_data  # type: ignore[assignment,method-assign]
 
 
-def _is_outside(path: object) -> bool:
+def _is_outside_scratch(path: object) -> bool:
     return isinstance(path, str) and path.startswith("/") and _SCRATCH not in path
 
 

@@ -1,6 +1,7 @@
 """`--repeatable`: a turn that is played again gets the same random numbers, ids and time.
 
-The host gives each turn a moment. It seeds the generators, and the clock starts from it.
+The host gives each turn a timestamp, its `moment`. The moment seeds the random generators, and the
+turn's clock starts from it.
 """
 
 from __future__ import annotations
@@ -28,7 +29,10 @@ _TICK_SECONDS = 0.001
 
 
 class Repeatable:
-    """Only the author's own code sees this clock. Libraries need the real one for deadlines."""
+    """Replaces the clock, `random` and `uuid4` with versions that depend only on the moment.
+
+    Only the author's own code sees this clock. Libraries need the real clock for their deadlines.
+    """
 
     def __init__(self, name: str, moment: float) -> None:
         self._name = name
@@ -39,6 +43,7 @@ class Repeatable:
         os.register_at_fork(before=self._count_a_fork, after_in_child=self._seed)
 
     def begin(self, moment: float) -> None:
+        """Start a turn: set the clock to `moment`, and seed the generators from it."""
         self._moment = self._now = moment
         self._forks = 0
         self._seed()
@@ -54,7 +59,7 @@ class Repeatable:
             numpy.seed(self._ids.getrandbits(32))
 
     def _read(self) -> float:
-        """It moves at each reading, so that a loop which waits for a time still ends."""
+        """Return the time. Each reading advances it, so that a loop which waits for a time ends."""
         self._now += _TICK_SECONDS
         return self._now
 
@@ -100,7 +105,10 @@ class Repeatable:
 
 
 class _OnlyForTheAuthor:
-    """An object and not a function, so that like the built-in it is never bound as a method."""
+    """Calls `own` when the author's code calls it, and `real` for any other caller.
+
+    It is an object and not a function, so that like a built-in it is never bound as a method.
+    """
 
     def __init__(self, own: Callable[..., Any], real: Callable[..., Any]) -> None:
         self._own, self._real = own, real
@@ -118,7 +126,11 @@ class _OnlyForTheAuthor:
 
 
 def _replace_method(kind: type, name: str, own: Callable[..., Any]) -> None:
-    """Python forbids setting it, and a subclass would fail every library's check of the type."""
+    """Replace a class method of a built-in type, by writing to the type's own dict.
+
+    Python forbids setting the attribute, and a subclass would fail every library's check of the
+    type.
+    """
     members = gc.get_referents(vars(kind))[0]
     members[name] = classmethod(_OnlyForTheAuthor(own, members[name]))
     ctypes.pythonapi.PyType_Modified(ctypes.py_object(kind))

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from spec27._python.failures import Mistake
+from spec27._python.failures import ContractError
 
 _ALLOWED = "a string, a list of strings, a generator of strings, JSON data or None"
 
@@ -16,13 +16,13 @@ def reply_text(value: object) -> str:
         return "\n".join(value)
     kind = type(value).__name__
     if not isinstance(value, (dict, list, int, float)):
-        raise Mistake(f"process returned a value of type {kind}. Return {_ALLOWED}.")
+        raise ContractError(f"process returned a value of type {kind}. Return {_ALLOWED}.")
     import json
 
     try:
         return json.dumps(value, ensure_ascii=False)
     except (TypeError, ValueError, RecursionError) as error:
-        raise Mistake(
+        raise ContractError(
             f"process returned a {kind} that has no JSON form ({error}). Return {_ALLOWED}."
         ) from None
 
@@ -32,4 +32,4 @@ def piece_text(value: object) -> str:
         return value
     if value is None:
         return ""  # Streaming clients yield None for a chunk that holds no text.
-    raise Mistake(f"process yielded a value of type {type(value).__name__}. Yield strings.")
+    raise ContractError(f"process yielded a value of type {type(value).__name__}. Yield strings.")

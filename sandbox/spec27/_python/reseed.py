@@ -1,4 +1,4 @@
-"""Give each fork its own random numbers. The `random` module's functions see to themselves."""
+"""Give each fork its own random numbers. Python itself reseeds `random`'s global generator."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ if TYPE_CHECKING:
 
 
 def reseeders() -> list[Callable[[], object]]:
-    """What a fork must call, given the packages that are loaded now."""
+    """Return the `seed` functions that a fork must call, for the packages that are loaded."""
     found: list[Callable[[], object]] = []
     if legacy := sys.modules.get("numpy.random"):
         found.append(legacy.seed)
@@ -31,8 +31,11 @@ def _is_unseeded(generator: object) -> bool:
 _seeded: set[int] = set()
 
 
-def notice_seeds() -> Callable[[], None]:
-    """Note generators that are given a fixed seed, which forks must keep. Returns the undo."""
+def track_seeds() -> Callable[[], None]:
+    """Start to track the generators that are given a fixed seed, which forks must keep.
+
+    Returns a function that stops the tracking.
+    """
     import random
 
     seed = random.Random.seed

@@ -19,12 +19,15 @@ _INSTALLED = tuple(
     if folder
 )
 # Code that mentions one of these may change what a later import does.
-_MEDDLING_ATTRIBUTES = {"modules", "meta_path", "path_hooks", "use", "reload"}
-_MEDDLING_WORDS = ("patch", "setattr", "inject", "instrument", "install")
+_PATCHING_ATTRIBUTES = {"modules", "meta_path", "path_hooks", "use", "reload"}
+_PATCHING_PREFIXES = ("patch", "setattr", "inject", "instrument", "install")
 
 
 def is_installed(spec: ModuleSpec) -> bool:
-    """False for the author's own code, which includes packages installed in editable mode."""
+    """Whether a module is part of Python or of an installed package.
+
+    A package that is installed in editable mode counts as the author's own code.
+    """
     if spec.has_location and spec.origin:
         return spec.origin.startswith(_INSTALLED)
     return all(place.startswith(_INSTALLED) for place in spec.submodule_search_locations or ())
@@ -41,25 +44,29 @@ def find(name: str, path: list[str] | None = None) -> ModuleSpec | None:
 
 
 class Scan:
+    """What the source of an agent and its own modules shows about their imports.
+
+    `fixture` is the path of a file that runs before the agent, or is empty.
+    """
+
     def __init__(self, layout: Layout, fixture: str) -> None:
-        """`fixture` is the path of a file that runs before the agent, or is empty."""
         self.leading: list[str] = []
         """Installed modules that are imported before the agent's code can have done anything."""
         self.files: list[str] = []
-        self.meddles = False
-        """Whether the agent may patch modules, so that an import's place in time matters."""
+        self.may_patch = False
+        """Whether the agent may patch modules, so that it matters when an import happens."""
         self.is_async = False
         self.uses_kit = False
         self._search = [*layout.import_path, *sys.path]
-        self._acted = False
+        self._after_side_effects = False
         self._fixture = fixture
         if fixture:
             self._search.append(os.path.dirname(fixture))
-            self._file(fixture)
+            self._scan_file(fixture)
         for path in layout.files():
-            self._file(path)
+            self._scan_file(path)
 
-    def _file(self, path: str) -> None:
+    def _scan_file(self, path: str) -> None:
         if path in self.files:
             return
         self.files.append(path)
@@ -73,38 +80,47 @@ class Scan:
                 tree = ast.parse(source, path)
                 code = compile(tree, path, "exec", dont_inherit=True)
         except (OSError, SyntaxError, ValueError, RecursionError, MemoryError):
-            self._acted = self.meddles = True  # The conversation reports what is wrong.
+            self._after_side_effects = self.may_patch = (
+                True  # The conversation reports what is wrong.
+            )
             return
         if not raised:  # Otherwise each conversation compiles it, and shows the warnings.
             loader.compiled[path] = (source, code)
-        self._statements(tree.body, path)
-        self._acted |= path == self._fixture and b"setup" in source
-        self._inspect(tree, path)
+        self._scan_statements(tree.body, path)
+        self._after_side_effects |= path == self._fixture and b"setup" in source
+        self._scan_whole_tree(tree, path)
 
-    def _statements(self, body: list[ast.stmt], path: str) -> None:
+    def _scan_statements(self, body: list[ast.stmt], path: str) -> None:
+        """Follow a module's top-level statements in order, to find the leading imports."""
         for node in body:
             if isinstance(node, (ast.Import, ast.ImportFrom)):
-                self._import(node, path, leading=True)
+                self._scan_import(node, path, leading=True)
             elif isinstance(node, ast.Try) and all(
                 isinstance(child, (ast.Import, ast.ImportFrom)) for child in node.body
             ):
-                self._statements(node.body, path)
-                self._acted |= any(map(_acts, [*node.handlers, *node.orelse, *node.finalbody]))
+                self._scan_statements(node.body, path)
+                self._after_side_effects |= any(
+                    map(_has_side_effects, [*node.handlers, *node.orelse, *node.finalbody])
+                )
             else:
-                self._acted |= _acts(node)
+                self._after_side_effects |= _has_side_effects(node)
 
-    def _inspect(self, tree: ast.Module, path: str) -> None:
+    def _scan_whole_tree(self, tree: ast.Module, path: str) -> None:
+        """Look through all of a module's code for later imports, async functions and patches."""
         nodes = list(ast.walk(tree))
         imported = {(n.asname or n.name).split(".")[0] for n in nodes if isinstance(n, ast.alias)}
         harmless = self._patches_of_own_code(nodes) if path == self._fixture else set()
         for node in nodes:
             if isinstance(node, (ast.Import, ast.ImportFrom)):
-                self._import(node, path, leading=False)
+                self._scan_import(node, path, leading=False)
             self.is_async |= isinstance(node, ast.AsyncFunctionDef)
-            self.meddles |= node not in harmless and _meddles(node, imported)
+            self.may_patch |= node not in harmless and _may_patch(node, imported)
 
     def _patches_of_own_code(self, nodes: list[ast.AST]) -> set[ast.AST]:
-        """A fixture that replaces one of the agent's functions changes no installed package."""
+        """Return the nodes of a fixture that patch only the author's own modules.
+
+        A fixture that replaces one of the agent's functions changes no installed package.
+        """
         own = set()
         for node in nodes:
             if isinstance(node, ast.Import):
@@ -131,7 +147,7 @@ class Scan:
         spec = find(top, self._search) if top.isidentifier() and top != "spec27" else None
         return spec is not None and not is_installed(spec)
 
-    def _import(self, node: ast.Import | ast.ImportFrom, path: str, *, leading: bool) -> None:
+    def _scan_import(self, node: ast.Import | ast.ImportFrom, path: str, *, leading: bool) -> None:
         search = self._search
         names = [alias.name for alias in node.names]
         if isinstance(node, ast.ImportFrom):
@@ -144,50 +160,54 @@ class Scan:
             self.uses_kit |= top == "spec27" and name not in ("spec27", "spec27.context")
             spec = None if top == "spec27" else find(top, search)
             if spec is not None and not is_installed(spec):
-                acted = self._acted
-                self._acted |= not leading
-                self._own(spec, name.split(".")[1:])
-                self._acted = self._acted if leading else acted
-            elif spec is not None and leading and not self._acted:
+                # A module that is imported later has no leading imports, and its side effects do
+                # not come before the leading imports of other modules.
+                before = self._after_side_effects
+                self._after_side_effects |= not leading
+                self._scan_own_module(spec, name.split(".")[1:])
+                if not leading:
+                    self._after_side_effects = before
+            elif spec is not None and leading and not self._after_side_effects:
                 self.leading.append(name)
 
-    def _own(self, spec: ModuleSpec | None, rest: list[str]) -> None:
+    def _scan_own_module(self, spec: ModuleSpec | None, rest: list[str]) -> None:
+        """Scan one of the author's modules, and then each submodule that `rest` names."""
         while spec is not None:
             if spec.origin:
-                self._file(spec.origin)
+                self._scan_file(spec.origin)
             places = spec.submodule_search_locations
             spec = PathFinder.find_spec(rest.pop(0), list(places)) if rest and places else None
 
 
-def _acts(node: ast.AST) -> bool:
+def _has_side_effects(node: ast.AST) -> bool:
     """Whether running this could change anything beyond the module's own names."""
     if isinstance(node, (ast.FunctionDef, ast.AsyncFunctionDef)):
-        return bool(node.decorator_list) or _acts(node.args)
+        return bool(node.decorator_list) or _has_side_effects(node.args)
     if isinstance(node, (ast.Call, ast.Raise, ast.While, ast.With, ast.AugAssign)):
         return True
     if isinstance(node, (ast.Attribute, ast.Subscript)) and not isinstance(node.ctx, ast.Load):
         return True
     if isinstance(node, ast.If) and "TYPE_CHECKING" in ast.dump(node.test):
-        return any(map(_acts, node.orelse))
+        return any(map(_has_side_effects, node.orelse))
     if isinstance(node, (ast.Import, ast.ImportFrom)) or getattr(node, "decorator_list", None):
         return True
-    return any(map(_acts, ast.iter_child_nodes(node)))
+    return any(map(_has_side_effects, ast.iter_child_nodes(node)))
 
 
-def _meddles(node: ast.AST, imported: set[str]) -> bool:
+def _may_patch(node: ast.AST, imported: set[str]) -> bool:
     if isinstance(node, ast.Name):
         return node.id in ("setattr", "patch")
     if not isinstance(node, ast.Attribute):
         return False
     return _root_name(node) in imported and (
         not isinstance(node.ctx, ast.Load)
-        or node.attr in _MEDDLING_ATTRIBUTES
-        or node.attr.startswith(_MEDDLING_WORDS)
+        or node.attr in _PATCHING_ATTRIBUTES
+        or node.attr.startswith(_PATCHING_PREFIXES)
     )
 
 
 def _root_name(node: ast.expr) -> str | None:
-    """The `a` of `a.b.c`."""
+    """Return the `a` of `a.b.c`."""
     while isinstance(node, ast.Attribute):
         node = node.value
     return node.id if isinstance(node, ast.Name) else None

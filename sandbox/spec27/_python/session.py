@@ -29,6 +29,8 @@ _FILES = (io.TextIOWrapper, io.BufferedWriter, io.BufferedRandom)
 
 
 class Session:
+    """The state of one conversation in its sandbox, and the messages that it sends the host."""
+
     def __init__(self, wire: Wire) -> None:
         self.wire = wire
         self.turn = -1
@@ -37,7 +39,8 @@ class Session:
         self._debugger: Debugger | None = None
         self._turn_began = 0.0
         self._reports_tools = False
-        self._unlearned: tuple[set[str], dict[str, str]] | None = None
+        self._before_imports: tuple[set[str], dict[str, str]] | None = None
+        """The modules and variables from before the agent loaded, if they are to be reported."""
 
     def take_settings(self, settings: dict[str, Any]) -> None:
         vars(context).update(settings["context"])
@@ -52,10 +55,11 @@ class Session:
         if settings["report_lookups"]:
             sys.addaudithook(self._report_lookup)
         if settings["learn"]:
-            self._unlearned = (set(sys.modules), environ.snapshot())
+            self._before_imports = (set(sys.modules), environ.snapshot())
         _context.on_read = self._report_context_read
 
     def load(self, layout: Layout) -> Callable[[str], object]:
+        """Receive the host's settings, load any fixture and the agent, and return `process`."""
         name, settings = self.wire.receive()
         self.take_settings(settings)
         if name == "fixture":
@@ -63,7 +67,7 @@ class Session:
 
             self.fixture = Fixture(self, layout, settings)
             self.fixture.load()
-            self.next_order()  # To load the agent.
+            self.next_agent_message()  # Wait for the message that says to load the agent.
             if self.fixture.agents_error is not None:
                 raise self.fixture.agents_error
         process = loader.load(layout)
@@ -72,18 +76,24 @@ class Session:
         return process
 
     def _report_context_read(self) -> None:
-        """Sent at once, since a load that goes on to crash or hang can send nothing later."""
+        """Tell the host that the agent read its context while it was loading.
+
+        This is sent at once, since a load that goes on to crash or hang can send nothing later.
+        """
         _context.on_read = None
         _channel.tell("readcontext")
 
     def _report_lookup(self, event: str, arguments: tuple[Any, ...]) -> None:
-        """The warden sees only addresses, and a refusal is more use with the name."""
+        """Tell the host of each name lookup.
+
+        The warden sees only addresses, and a refusal is more useful if it names the host.
+        """
         if event == "socket.getaddrinfo" and self.wire.is_owner:
             host, port = (a.decode("latin-1") if isinstance(a, bytes) else a for a in arguments[:2])
             self.wire.send("lookup", str(host)[:255], str(port)[:20])
 
-    def next_order(self) -> list[Any]:
-        """The host's next message for the agent. Those for the fixture are answered here."""
+    def next_agent_message(self) -> list[Any]:
+        """Return the host's next message for the agent, and answer any for the fixture first."""
         while (message := self.wire.receive())[0] == "call":
             assert self.fixture is not None
             self.fixture.call(*message[1:])
@@ -118,9 +128,12 @@ class Session:
         self.answer("reply", self.turn, text, monotonic() - self._turn_began)
 
     def report_imports(self) -> None:
-        """Once, and only if the next template is to learn from this conversation."""
-        if self._unlearned is not None:
-            (modules, variables), self._unlearned = self._unlearned, None
+        """Tell the host what the agent has imported, so that the next template can preload it.
+
+        This is sent once, and only if the host asked for it.
+        """
+        if self._before_imports is not None:
+            (modules, variables), self._before_imports = self._before_imports, None
             imported = [name for name in list(sys.modules) if name not in modules]
             self.wire.send("learned", imported[:20_000], sorted(environ.changed_since(variables)))
 
@@ -133,6 +146,7 @@ class Session:
         self.answer("failed", self.turn, description)
 
     def answer(self, *message: object) -> None:
+        """Send the message that ends the host's current request, after any pending output."""
         # The agent may have put buffered streams in place of ours, and what it has printed
         # belongs to this turn.
         _flush(sys.stdout)
@@ -143,7 +157,10 @@ class Session:
         self.wire.send(*message)
 
     def end(self) -> None:
-        """The visible parts of a normal exit. A full one would touch, and so copy, every page."""
+        """Run exit handlers, flush open files, and exit.
+
+        Python's full shutdown would touch, and so copy, every page that the template shares.
+        """
         try:
             atexit._run_exitfuncs()
             # A template's objects are frozen, so these are only the conversation's own.
@@ -158,7 +175,10 @@ def is_async(value: object) -> bool:
 
 
 def serve(layout: Layout, inbox: int, outbox: int, channel: int | None = None) -> None:
-    """Only a service has a `channel`, on which the gateway brings it requests."""
+    """Load the agent or the service, and answer the host until the conversation ends.
+
+    Only a service has a `channel`, on which the gateway brings it requests.
+    """
     session = Session(Wire(inbox, outbox))
     try:
         if channel is not None:
@@ -172,7 +192,7 @@ def serve(layout: Layout, inbox: int, outbox: int, channel: int | None = None) -
         session.wire.receive()
         session.end()
     while True:  # After a failure, the host may try the turn again.
-        text = session.begin(session.next_order())
+        text = session.begin(session.next_agent_message())
         try:
             if is_async(value := process(text)):
                 from spec27._python.async_session import serve_async

@@ -19,8 +19,8 @@ from spec27._confine import confine
 from spec27._confine.libc import call
 from spec27._link import NO_FOLDER, Link, close_all
 from spec27._python import environ, loader, memory, reseed, scan, tls
-from spec27._python.preload import Imported, Preloader, Spoiled, folder_updaters
-from spec27._python.shelf import Shelf
+from spec27._python.preload import Imported, Preloader, UnsafeToFork, folder_updaters
+from spec27._python.speculative_imports import SpeculativeImports
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -43,31 +43,38 @@ class Template:
         self._link = Link(link, blocking=True, takes_descriptors=True)
         self._printed = printed
         self._output = b""
-        self._serves = False
-        self._places = [n for n in (b"HOME", b"TMPDIR") if os.environb.get(n) == os.getcwdb()]
-        self._renewals: list[Callable[[], object]] = []
+        self._is_service = False
+        self._folder_variables = [
+            n for n in (b"HOME", b"TMPDIR") if os.environb.get(n) == os.getcwdb()
+        ]
+        self._after_fork: list[Callable[[], object]] = []
 
     def run(self, at_start: set[str]) -> list[int]:
-        """Returns only in a fork, with its conversation's two pipes and any service's channel."""
+        """Preload, and then fork whenever the warden asks.
+
+        This returns only in a fork, with the descriptors of its conversation's two pipes and of any
+        service's channel.
+        """
         try:
             while not (messages := self._link.receive()):
                 pass
             plan = messages[0][1]
-            self._serves = plan["serves"]
+            self._is_service = plan["serves"]
             found = scan.Scan(self._layout, os.fsdecode(plan["fixture"]))
             self._preload(found, plan)
             loader.prepare(self._layout, at_start)
-            memory.settle()
+            memory.prepare_for_forking()
             watched = [*found.files, *filter(os.path.isdir, sys.path[1:])]
-            self._link.send(["ready", [os.fsencode(path) for path in watched], not found.meddles])
+            self._link.send(["ready", [os.fsencode(path) for path in watched], not found.may_patch])
             return self._serve()
-        except Spoiled as why:
+        except UnsafeToFork as why:
             self._link.send(["spoiled", str(why)])
         except EOFError:
             pass
         os._exit(0)
 
     def _preload(self, found: scan.Scan, plan: dict[str, Any]) -> None:
+        """Import the agent's leading imports, and then those that an earlier conversation made."""
         os.chdir("../files")
         own = loader.names_in(self._layout.import_path)
         preloader = Preloader(own, self._printed)
@@ -88,33 +95,34 @@ class Template:
             return [imported for imported in imports if imported.modules]
 
         leading = [*(["asyncio"] if found.is_async else []), *found.leading]
-        learned = [] if found.meddles else plan["learned"]
+        learned = [] if found.may_patch else plan["learned"]
         third_party = any(
             n.partition(".")[0] not in sys.stdlib_module_names for n in leading + learned
         )
         if third_party:
             import sysconfig
 
-            sysconfig.get_config_vars()  # It reads HOME once, which is no package's doing.
-            stop_noticing = reseed.notice_seeds()
+            sysconfig.get_config_vars()  # Its one read of HOME must not count against a package.
+            stop_tracking_seeds = reseed.track_seeds()
         self._output += b"".join(imported.output for imported in load(leading, private))
         if found.is_async and "asyncio" in sys.modules:
             import spec27._python.async_session
         if found.uses_kit and not own & sys.stdlib_module_names:
             import spec27._skills  # noqa: F401
-        _import_for_a_world(has_fixture=bool(plan["fixture"]), serves=self._serves)
-        guessed = load(learned, private | set(plan["changed"]))
+        _import_world_modules(has_fixture=bool(plan["fixture"]), serves=self._is_service)
+        speculative = load(learned, private | set(plan["changed"]))
         os.close(self._printed)
         if third_party:
-            stop_noticing()
-            self._renewals = reseed.reseeders() + folder_updaters(self._workdir)
+            stop_tracking_seeds()
+            self._after_fork = reseed.reseeders() + folder_updaters(self._workdir)
         if tempfile := sys.modules.get("tempfile"):
             tempfile.tempdir = None  # type: ignore[attr-defined]
-        if guessed:
-            tls.stock_up()
-            sys.meta_path.insert(0, Shelf(guessed))
+        if speculative:
+            tls.prebuild_contexts()
+            sys.meta_path.insert(0, SpeculativeImports(speculative))
 
     def _serve(self) -> list[int]:
+        """Fork on request, and report each fork's exit. This returns only in a fork."""
         # With a handler, each fork would have to remove it, which waits for the supervisor.
         former_handler = signal.signal(signal.SIGCHLD, signal.SIG_DFL)
         former_mask = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGCHLD])
@@ -125,7 +133,9 @@ class Template:
             if exits in ready:
                 os.read(exits, 4096)
                 self._reap()
-            for _, cell, scratch in self._link.receive() if self._link.fd in ready else ():
+            if self._link.fd not in ready:
+                continue
+            for _, cell, scratch in self._link.receive():
                 if descriptors := self._fork(cell):
                     os.close(exits)
                     signal.pthread_sigmask(signal.SIG_SETMASK, former_mask)
@@ -134,6 +144,7 @@ class Template:
                     return self._become_sandbox(descriptors, scratch)
 
     def _fork(self, cell: int) -> list[int] | None:
+        """Fork. Return the new sandbox's descriptors in the child, and None in the template."""
         descriptors = self._link.take_descriptors()
         try:
             pid = os.fork()
@@ -141,14 +152,17 @@ class Template:
             self._link.send(["unforked", cell, error.errno])
         else:
             if pid == 0:
-                return descriptors or os._exit(1)
+                if not descriptors:
+                    os._exit(1)
+                return descriptors
             self._link.send(["forked", cell, pid])
         close_all(descriptors)
         return None
 
     def _become_sandbox(self, descriptors: list[int], scratch: bytes) -> list[int]:
+        """In a fork, take on the conversation's output, confinement and folders."""
         inbox, outbox, logs, *own = descriptors
-        channel = [own.pop(0)] if self._serves else []
+        channel = [own.pop(0)] if self._is_service else []
         self._link.close()
         os.dup2(logs, 1)
         os.dup2(logs, 2)
@@ -156,15 +170,15 @@ class Template:
         confine(heads_family=True, conversation_rules=own[0] if own else None, namespace=own[1:])
         close_all(own)
         home = scratch + b"/tmp"
-        for name in self._places:
+        for name in self._folder_variables:
             environ.stored[name] = home
             os.putenv(name, home)
         try:
             os.chdir(home)
         except FileNotFoundError:
             os._exit(NO_FOLDER)
-        for renew in self._renewals:
-            renew()
+        for update in self._after_fork:
+            update()
         if self._output:
             os.write(2, self._output)
         return [inbox, outbox, *channel]
@@ -173,14 +187,15 @@ class Template:
         try:
             # Reported before it is reaped, so that killing this process cannot lose its status.
             while child := os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOHANG | os.WNOWAIT):
-                sign = 1 if child.si_code == os.CLD_EXITED else -1
-                self._link.send(["exited", child.si_pid, sign * child.si_status])
+                # As in `subprocess`, a negative status is the signal that killed the child.
+                status = child.si_status if child.si_code == os.CLD_EXITED else -child.si_status
+                self._link.send(["exited", child.si_pid, status])
                 os.waitpid(child.si_pid, 0)
         except ChildProcessError:
             pass
 
 
-def _import_for_a_world(*, has_fixture: bool, serves: bool) -> None:
+def _import_world_modules(*, has_fixture: bool, serves: bool) -> None:
     if has_fixture:
         import_module("spec27._world.fixture")
     if serves:

@@ -1,6 +1,6 @@
 """TLS contexts that a template builds ahead, since reading the certificates takes some 25 ms.
 
-A fork hands each out once, to a call that would have built the very same thing.
+A fork uses each context once, for a call that would have built an identical context.
 """
 
 from __future__ import annotations
@@ -16,12 +16,13 @@ if TYPE_CHECKING:
     from collections.abc import Callable
     from typing import Any
 
-_STOCK = 2  # A library may build both a blocking and an async client.
-_PLACES = ("cafile", "capath", "cadata")  # Each is None unless it is given.
+_CONTEXTS_PER_FUNCTION = 2  # A library may build both a blocking and an async client.
+_LOCATION_KEYWORDS = ("cafile", "capath", "cadata")  # Each is None unless it is given.
 _VARIABLES = (b"SSL_CERT_FILE", b"SSL_CERT_DIR", b"SSLKEYLOGFILE")
 
 
-def stock_up() -> None:
+def prebuild_contexts() -> None:
+    """Build the contexts that HTTP clients usually ask for, if `ssl` has been imported."""
     ssl: Any = sys.modules.get("ssl")
     named, folder, key_log = (os.fsdecode(environ.stored.get(name, b"")) for name in _VARIABLES)
     if ssl is None or key_log or not all(map(os.path.isabs, filter(None, (named, folder)))):
@@ -31,34 +32,38 @@ def stock_up() -> None:
     files = [bundle, ssl.get_default_verify_paths().openssl_cafile]
 
     def conditions() -> object:
+        """Return what a context depends on. A prebuilt one is used only if this is unchanged."""
         found = [os.stat(path) for path in files if path and os.path.exists(path)]
         stamps = [(status.st_ino, status.st_ctime_ns) for status in found]
         variables = [environ.stored.get(name) for name in _VARIABLES]
         return stamps, variables, ssl.SSLContext, dict(vars(ssl.SSLContext))
 
     if bundle:
-        _stock(ssl, "create_default_context", {"cafile": bundle}, conditions)
+        _prebuild(ssl, "create_default_context", {"cafile": bundle}, conditions)
     if not named and (httpcore2 := sys.modules.get("httpcore2")):  # It then builds its own.
-        _stock(httpcore2, "default_ssl_context", {"_trust_env": True}, conditions)
+        _prebuild(httpcore2, "default_ssl_context", {"_trust_env": True}, conditions)
 
 
-def _stock(
+def _prebuild(
     module: object, name: str, usual: dict[str, object], conditions: Callable[[], object]
 ) -> None:
+    """Build contexts with `module.name(**usual)`, and patch that function to return them."""
     from functools import wraps
 
     try:
         build, built_under = getattr(module, name), conditions()
-        stock = [build(**usual) for _ in range(_STOCK)]
+        prebuilt = [build(**usual) for _ in range(_CONTEXTS_PER_FUNCTION)]
     except (AttributeError, TypeError, OSError):
         return  # Another version, or a file that a conversation should fail on for itself.
 
     @wraps(build)
-    def hand_out(*arguments: object, **keywords: object) -> object:
-        given = {key: value for key, value in keywords.items() if value or key not in _PLACES}
+    def use_prebuilt(*arguments: object, **keywords: object) -> object:
+        given = {
+            key: value for key, value in keywords.items() if value or key not in _LOCATION_KEYWORDS
+        }
         if not arguments and given == usual and conditions() == built_under:
             with suppress(IndexError):
-                return stock.pop()
+                return prebuilt.pop()
         return build(*arguments, **keywords)
 
-    setattr(module, name, hand_out)
+    setattr(module, name, use_prebuilt)

@@ -30,7 +30,7 @@ def watch_imports() -> None:
         data = read(self, path)
         if path == self.path or str(path).endswith(".pyc"):
             is_ours = self.name.partition(".")[0] in ("spec27", "spec27_host")
-            if needle in data and not is_ours and _file_names_it(data, str(path)):
+            if needle in data and not is_ours and _file_names_function(data, str(path)):
                 _modules[self.name] = os.getpid()
             else:
                 _modules.pop(self.name, None)  # An outdated .pyc is read before its source.
@@ -40,12 +40,13 @@ def watch_imports() -> None:
 
 
 def are_made() -> bool:
-    # A template also imports modules on a guess, which count only once the agent asks for them.
+    """Whether any module that the agent has loaded names `report_tool_call`."""
+    # A template also imports modules speculatively, which count only once the agent asks for them.
     return any(name in sys.modules or pid == os.getpid() for name, pid in list(_modules.items()))
 
 
-def _file_names_it(data: bytes, path: str) -> bool:
-    """Go by the compiled code, so that a comment or a docstring does not count."""
+def _file_names_function(data: bytes, path: str) -> bool:
+    """Whether a file's compiled code names the function. Comments and docstrings do not count."""
     source, code = loader.compiled.get(path, (None, None))
     try:
         if path.endswith(".pyc"):
@@ -54,10 +55,10 @@ def _file_names_it(data: bytes, path: str) -> bool:
             code = compile(data, path, "exec", dont_inherit=True)
     except Exception:
         return False  # The import itself will report what is wrong.
-    return isinstance(code, CodeType) and _code_names_it(code)
+    return isinstance(code, CodeType) and _code_names_function(code)
 
 
-def _code_names_it(code: CodeType) -> bool:
+def _code_names_function(code: CodeType) -> bool:
     texts = [value for value in code.co_consts if isinstance(value, str)]
     inner = (value for value in code.co_consts if isinstance(value, CodeType))
-    return _FUNCTION in code.co_names or _FUNCTION in texts or any(map(_code_names_it, inner))
+    return _FUNCTION in code.co_names or _FUNCTION in texts or any(map(_code_names_function, inner))

@@ -16,6 +16,8 @@ _PIPE_CLOSED = 74  # EX_IOERR
 
 
 class Wire:
+    """Sends frames to the host and receives them. The process exits if a pipe closes."""
+
     def __init__(self, inbox: int, outbox: int) -> None:
         self.inbox = inbox
         self._outbox = outbox
@@ -27,6 +29,7 @@ class Wire:
 
     @property
     def is_owner(self) -> bool:
+        """Whether this is the sandbox's own process, and not a fork that the agent made."""
         return os.getpid() == self._owner
 
     def send(self, *message: object) -> None:
@@ -41,11 +44,12 @@ class Wire:
                 os._exit(_PIPE_CLOSED)
 
     def buffered(self) -> list[Any] | None:
-        """The next message, if it has already been read."""
+        """Return the next message if it has already been read, or else None."""
         body = self._reader.next()
         return None if body is None else unpack(body)
 
     def read(self) -> None:
+        """Read once from the host's pipe into the buffer. This blocks until there is data."""
         try:
             data = os.read(self.inbox, 65536)
         except OSError:

@@ -19,16 +19,16 @@ if TYPE_CHECKING:
     from typing import Any
 
     from spec27._world.http import Request
-    from spec27._world.service import Call, Visit
+    from spec27._world.service import Call, Exchange
 
     Message = dict[str, Any]
 
-_REASONS = {status.value: status.phrase for status in HTTPStatus}
+_REASON_PHRASES = {status.value: status.phrase for status in HTTPStatus}
 _VERSIONS = {"version": "3.0", "spec_version": "2.3"}
 
 
 class AsgiServer:
-    """The app, `setup` and `state` all run on one event loop, in the main thread."""
+    """Runs an ASGI app. The app, `setup` and `state` share one event loop, in the main thread."""
 
     def __init__(self, app: Any, on_crash: Callable[[BaseException], object]) -> None:
         self._app = app
@@ -42,14 +42,14 @@ class AsgiServer:
         """The tasks that began before the first request, and those that outlasted a wait."""
 
     def start(self) -> None:
-        """Raises what the app's start-up raised."""
+        """Run the app's start-up, and raise any error that it raised."""
         started: asyncio.Future[BaseException | None] = self._loop.create_future()
-        self._lifespan = self._loop.create_task(self._live(started))
+        self._lifespan = self._loop.create_task(self._run_lifespan(started))
         if error := self._loop.run_until_complete(started):
             raise error
 
     def stop(self) -> None:
-        """From another thread. It returns once the app has shut down."""
+        """Shut the app down, and return once it has. Call this from another thread."""
 
         async def shut_down() -> None:
             self._is_stopping = True
@@ -59,7 +59,10 @@ class AsgiServer:
         asyncio.run_coroutine_threadsafe(shut_down(), self._loop).result()
 
     def wait_for_background_work(self, seconds: float) -> None:
-        """From another thread: wait for the author's tasks that requests have started."""
+        """Wait up to `seconds` for the author's tasks that requests have started.
+
+        Call this from another thread.
+        """
         deadline = time.monotonic() + seconds
         while self._not_waited_for is not None:
             tasks = asyncio.all_tasks(self._loop) - self._not_waited_for
@@ -74,8 +77,8 @@ class AsgiServer:
     def run_forever(self) -> None:
         self._loop.run_forever()
 
-    def serve(self, visit: Visit) -> None:
-        self._submit(self._serve(visit))
+    def serve(self, exchange: Exchange) -> None:
+        self._submit(self._serve(exchange))
 
     def call(self, call: Call) -> None:
         self._submit(self._call(call))
@@ -87,18 +90,18 @@ class AsgiServer:
 
         self._loop.call_soon_threadsafe(begin)
 
-    async def _live(self, started: asyncio.Future[BaseException | None]) -> None:
-        refusals: list[BaseException] = []
+    async def _run_lifespan(self, started: asyncio.Future[BaseException | None]) -> None:
+        startup_errors: list[BaseException] = []
 
         def end_start_up() -> None:
             if not started.done():
-                started.set_result(refusals[0] if refusals else None)
+                started.set_result(startup_errors[0] if startup_errors else None)
 
         async def send(message: Message) -> None:
             if message["type"] == "lifespan.startup.complete":
                 end_start_up()
             elif message["type"] == "lifespan.startup.failed":
-                refusals.append(RuntimeError(message.get("message") or "Its start-up failed."))
+                startup_errors.append(RuntimeError(message.get("message") or "Start-up failed."))
                 # An app that goes on to raise has the better traceback, and gets there first.
                 self._loop.call_soon(end_start_up)
             elif not message["type"].startswith("lifespan."):
@@ -114,7 +117,8 @@ class AsgiServer:
             elif started.done():
                 self._on_crash(error)
             else:
-                refusals = [error] if refusals else []  # Raising is how an app says it has none.
+                # An app that raises without reporting a failure is saying that it has no lifespan.
+                startup_errors = [error] if startup_errors else []
         end_start_up()
 
     async def _call(self, call: Call) -> None:
@@ -122,28 +126,28 @@ class AsgiServer:
             value: Any = call.function()
             call.finish(await value if hasattr(value, "__await__") else value)
 
-    async def _serve(self, visit: Visit) -> None:
+    async def _serve(self, exchange: Exchange) -> None:
         if self._not_waited_for is None:
             self._not_waited_for = asyncio.all_tasks(self._loop)
-        visit.connection.setblocking(False)
-        with visit:
-            while not visit.request.is_complete:
-                visit.feed(await self._receive(visit))
-            await self._respond(visit)
+        exchange.connection.setblocking(False)
+        with exchange:
+            while not exchange.request.is_complete:
+                exchange.feed(await self._receive(exchange))
+            await self._respond(exchange)
 
-    async def _receive(self, visit: Visit) -> bytes:
+    async def _receive(self, exchange: Exchange) -> bytes:
         with suppress(OSError):
-            return await self._loop.sock_recv(visit.connection, 65536)
+            return await self._loop.sock_recv(exchange.connection, 65536)
         return b""
 
-    async def _respond(self, visit: Visit) -> None:
-        request, response = visit.request, visit.response
+    async def _respond(self, exchange: Exchange) -> None:
+        request, response = exchange.request, exchange.response
         unread = [{"type": "http.request", "body": bytes(request.body), "more_body": False}]
         is_over = asyncio.Event()
 
         def on_hang_up() -> None:
-            self._loop.remove_reader(visit.connection)
-            visit.is_abandoned = not response.is_complete
+            self._loop.remove_reader(exchange.connection)
+            exchange.is_abandoned = not response.is_complete
             is_over.set()
 
         async def receive() -> Message:
@@ -155,27 +159,29 @@ class AsgiServer:
         async def send(message: Message) -> None:
             if message["type"] == "http.response.start":
                 status = int(message["status"])
-                data = visit.start(status, _REASONS.get(status, ""), message.get("headers", ()))
+                data = exchange.start(
+                    status, _REASON_PHRASES.get(status, ""), message.get("headers", ())
+                )
             else:
                 is_last = not message.get("more_body")
                 data = response.piece(message.get("body", b""), is_last=is_last)
-            visit.sending_since = time.monotonic()
+            exchange.sending_since = time.monotonic()
             try:
-                await self._loop.sock_sendall(visit.connection, data)
+                await self._loop.sock_sendall(exchange.connection, data)
             except OSError:
                 on_hang_up()
                 if message.get("more_body"):  # An endless stream must stop.
                     raise
             finally:
-                visit.sending_since = None
+                exchange.sending_since = None
             if response.is_complete:
                 is_over.set()
 
-        self._loop.add_reader(visit.connection, on_hang_up)
+        self._loop.add_reader(exchange.connection, on_hang_up)
         try:
             await self._app(self._scope(request), receive, send)
         finally:
-            self._loop.remove_reader(visit.connection)
+            self._loop.remove_reader(exchange.connection)
 
     def _scope(self, request: Request) -> dict[str, Any]:
         return {
@@ -196,6 +202,9 @@ class AsgiServer:
 
 
 def _is_the_authors(task: asyncio.Task[Any]) -> bool:
-    """A library's own tasks, such as an MCP session, may last as long as the app does."""
+    """Whether a task runs the author's code.
+
+    A library's own tasks, such as an MCP session, may last as long as the app does.
+    """
     code = getattr(task.get_coro(), "cr_code", None)
     return code is not None and is_authors_file(code.co_filename)

@@ -20,7 +20,10 @@ _MAX_STACKS = 5
 
 
 class Deadline:
-    """Starts at once. `what` is the subject of "… did not finish"."""
+    """A timer that calls `report` with a timeout failure, unless it is cancelled in time.
+
+    The timer starts at once. `what` is the subject of the sentence "… did not finish".
+    """
 
     def __init__(self, what: str, seconds: float, report: Report) -> None:
         self.what = what
@@ -40,7 +43,7 @@ class Deadline:
         self._timer.cancel()
 
     def wait(self) -> None:
-        """Until it has been cancelled, or has expired."""
+        """Block until the deadline has been cancelled or has expired."""
         self._timer.finished.wait()
 
     def expire(self) -> None:
@@ -49,7 +52,10 @@ class Deadline:
 
 
 def _stacks() -> str:
-    """Those of the threads and tasks that are in the author's code, from where that starts."""
+    """Format the stacks of the threads and tasks that are in the author's code.
+
+    Each stack is shown from its first frame in that code.
+    """
     tops = sys._current_frames().values()  # noqa: SLF001
     threads = [list(traceback.walk_stack(top))[::-1] for top in tops]
     texts = []
@@ -74,6 +80,7 @@ def _tasks() -> list[Any]:
 
 
 def _awaited(coroutine: Any) -> Iterator[tuple[FrameType, int]]:
+    """Yield the frame and line of a coroutine, and of each coroutine that it is awaiting."""
     while frame := getattr(coroutine, "cr_frame", None):
         yield frame, frame.f_lineno
         coroutine = coroutine.cr_await

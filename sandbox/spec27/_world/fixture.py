@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     from spec27._python.layout import Layout
     from spec27._python.session import Session
 
-_BROKEN_CODE = (SyntaxError, ImportError)  # No data that `setup` seeds could mend these.
+_BROKEN_CODE = (SyntaxError, ImportError)  # No data that `setup` seeds could fix these.
 _TOO_EARLY = (
     "The fixture imports the agent at its top, before setup() has run. If the agent needs what "
     "setup() makes, move that import into setup() and state()."
@@ -28,20 +28,22 @@ _TOO_EARLY = (
 
 
 class Fixture:
+    """Loads a fixture, and calls its `setup` and `state` for the host."""
+
     _module: ModuleType
 
     def __init__(self, session: Session, layout: Layout, settings: dict[str, Any]) -> None:
         self.agents_error: BaseException | None = None
-        """What the agent's module raised when the fixture imported it: the agent's own fault."""
+        """What the agent's module raised when the fixture imported it. The agent is to blame."""
         self._session = session
         self._layout = layout
         self._path = os.fsdecode(settings["fixture"])
         self._seconds = {"setup": settings["load_timeout"], "state": settings["timeout"]}
 
     def load(self) -> None:
-        sys.meta_path.append(_Neighbours(os.path.dirname(self._path), self._layout))
+        sys.meta_path.append(_NeighbourFinder(os.path.dirname(self._path), self._layout))
         try:
-            with Deadline("Importing it", self._seconds["setup"], self._session.report_failure):
+            with Deadline("The import", self._seconds["setup"], self._session.report_failure):
                 self._module = loader.import_file(self._path)
             self._session.answer("loaded", functions.defined_in(self._module, is_optional=False))
         except BaseException as error:
@@ -63,7 +65,7 @@ class Fixture:
                 self._session.fail(error)
 
     async def call_in_the_loop(self, number: int, name: str, given: bytes) -> None:
-        """`call`, for an agent whose event loop is running."""
+        """Do the same as `call`, for an agent whose event loop is running."""
         try:
             with self._deadline(name):
                 value: Any = functions.call(self._module, name, given)
@@ -76,6 +78,11 @@ class Fixture:
         return Deadline(f"{name}()", self._seconds[name], self._session.report_failure)
 
     def _fail(self, error: BaseException, *usual_answer: object) -> None:
+        """Report the fixture's error, unless the agent's own code caused it.
+
+        In that case, send `usual_answer`. The error is raised later, as the agent's failure to
+        load.
+        """
         self.agents_error = self._agents_own_error(
             error, is_before_setup=usual_answer[0] == "loaded"
         )
@@ -87,7 +94,7 @@ class Fixture:
     def _agents_own_error(
         self, error: BaseException, *, is_before_setup: bool
     ) -> BaseException | None:
-        """The error with which the agent fails to load, if that is why the fixture failed."""
+        """Return the error with which the agent fails to load, if that made the fixture fail."""
         codes = [frame.f_code for frame, _ in walk_tb(error.__traceback__)]
         files = [code.co_filename for code in codes if code.co_name == "<module>"]
         if isinstance(error, SyntaxError):
@@ -110,7 +117,7 @@ class Fixture:
             return b"def setup" in file.read()
 
 
-class _Neighbours:
+class _NeighbourFinder:
     """Finds the modules beside the fixture, in a folder that the agent may be unable to list.
 
     It also finds the agent's own package, which is not on the import path.

@@ -4,54 +4,57 @@ from __future__ import annotations
 
 import json
 
-from spec27._python.failures import Mistake
+from spec27._python.failures import ContractError
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from types import ModuleType
 
 MAX_STATE_BYTES = 16 * 2**20  # `records/state.py` in the host has the same limit.
-# A cycle then ends as a RecursionError. Looking for one takes a fifth of the time.
+# Checking for cycles would take a fifth of the time. A cycle ends as a RecursionError instead.
 _encode = json.JSONEncoder(
     ensure_ascii=False, allow_nan=False, check_circular=False, separators=(",", ":")
 ).encode
 
 
 def defined_in(module: ModuleType, *, is_optional: bool) -> list[str]:
-    """Which of the two it has. Raises Mistake if they cannot be used."""
+    """Return which of `setup` and `state` a module defines.
+
+    Raises ContractError if one is not a function, or if both are missing and that is not allowed.
+    """
     names = [name for name in ("setup", "state") if hasattr(module, name)]
     for name in names:
         if not callable(value := getattr(module, name)):
-            raise Mistake(
+            raise ContractError(
                 f"{name} must be a function, and is of type {type(value).__name__}. Give that "
                 f"another name, and add: def {name}({'given' if name == 'setup' else ''}): ..."
             )
     if not (names or is_optional):
-        raise Mistake("It defines neither setup(given) nor state(). Add one of them.")
+        raise ContractError("It defines neither setup(given) nor state(). Add one of them.")
     return names
 
 
 def call(module: ModuleType, name: str, given: bytes) -> object:
-    """The function's value, which may need awaiting."""
+    """Call `setup` or `state`, and return its value, which may need awaiting."""
     return module.setup(json.loads(given)) if name == "setup" else module.state()
 
 
 def answer_of(name: str, value: object) -> bytes:
-    """What the host is sent: the state as JSON, and nothing for `setup`."""
+    """Encode a function's value for the host: the state as JSON, and nothing for `setup`."""
     if name != "state":
         return b""
     if not isinstance(value, dict):
-        raise Mistake(f"state() returned {type(value).__name__}. Return a dict of JSON data.")
+        raise ContractError(f"state() returned {type(value).__name__}. Return a dict of JSON data.")
     try:
         text = _encode(value)
     except (TypeError, ValueError, RecursionError) as error:
-        raise Mistake(
-            f"state() returned what is not JSON data ({error}). "
+        raise ContractError(
+            f"state() returned a value that is not JSON data ({error}). "
             "Use only dicts, lists, text, numbers, booleans and None."
         ) from None
     data = text.encode(errors="replace")
     if len(data) > MAX_STATE_BYTES:
-        raise Mistake(
+        raise ContractError(
             f"state() returned {len(data) / 2**20:.1f} MB of JSON, and the limit is "
             f"{MAX_STATE_BYTES // 2**20} MB. Leave out what cannot change."
         )

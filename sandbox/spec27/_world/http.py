@@ -12,11 +12,11 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Iterable
 
-_OF_THE_CONNECTION = (b"connection", b"keep-alive", b"transfer-encoding", b"upgrade")
+_HOP_BY_HOP_HEADERS = (b"connection", b"keep-alive", b"transfer-encoding", b"upgrade")
 
 
 class Request:
-    """Feed it bytes until it is complete."""
+    """Parses one request. Call `feed` with the connection's bytes until `is_complete`."""
 
     def __init__(self, scheme: str) -> None:
         self.scheme = scheme
@@ -41,7 +41,7 @@ class Request:
         return parts.hostname or "", parts.port or (443 if self.scheme == "https" else 80)
 
     def feed(self, data: bytes) -> None:
-        """Raises ConnectionError for the empty bytes that end a connection."""
+        """Parse more bytes. Empty bytes mean a closed connection, and raise ConnectionError."""
         if not data:
             raise ConnectionError
         self._unread += data
@@ -76,7 +76,10 @@ class Request:
 
 
 class Response:
-    """Each method returns the bytes to send. It raises ValueError for an app's mistake."""
+    """Encodes one response.
+
+    Each method returns the bytes to send, and raises ValueError if the app breaks the protocol.
+    """
 
     def __init__(self, request: Request) -> None:
         self.request = request
@@ -91,7 +94,7 @@ class Response:
     def start(self, status: int, reason: str, headers: Iterable[tuple[bytes, bytes]]) -> bytes:
         if self.has_started or not 200 <= status <= 999:
             raise ValueError(f"The app cannot start a response with the status {status} here.")
-        kept = [(bytes(k), bytes(v)) for k, v in headers if k.lower() not in _OF_THE_CONNECTION]
+        kept = [(bytes(k), bytes(v)) for k, v in headers if k.lower() not in _HOP_BY_HOP_HEADERS]
         named = {name.lower(): value for name, value in kept}
         self._has_body = self.request.method != "HEAD" and status not in (204, 304)
         if b"content-length" in named:

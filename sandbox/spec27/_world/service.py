@@ -1,7 +1,7 @@
 """A service: the author's ASGI or WSGI app, which answers one conversation's requests.
 
-The app has the main thread. Another listens to the host on the two pipes, and to the gateway on a
-channel that brings a new connection for each request.
+The app has the main thread. A second thread listens to the host on the two pipes, and to the
+gateway on a channel that brings a new connection for each request.
 """
 
 from __future__ import annotations
@@ -15,7 +15,7 @@ import traceback
 from functools import partial
 
 from spec27._python import loader
-from spec27._python.failures import Mistake
+from spec27._python.failures import ContractError
 from spec27._world import functions
 from spec27._world.deadline import Deadline
 from spec27._world.http import Request, Response
@@ -31,24 +31,26 @@ if TYPE_CHECKING:
     from spec27._python.session import Session
     from spec27._world.asgi import AsgiServer
 
-_BACKGROUND_SECONDS = 5
+_BACKGROUND_WAIT_SECONDS = 5
 
 
 class Service:
+    """Loads a service's app, and passes it the gateway's requests and the host's calls."""
+
     _module: ModuleType
     _server: WsgiServer | AsgiServer
 
     def __init__(self, session: Session, channel: int, settings: dict[str, Any]) -> None:
         self.session = session
         self.timeout: float = settings["timeout"]
-        self.visits: set[Visit] = set()
+        self.exchanges: set[Exchange] = set()
         self._load_timeout: float = settings["load_timeout"]
         self._channel = socket.socket(fileno=channel)
         self._channel.set_inheritable(False)
 
     def run(self, layout: Layout) -> None:
-        """Returns only by raising, if the app does not load or its event loop stops."""
-        with Deadline("Loading it", self._load_timeout, self.session.report_failure):
+        """Load the app and serve it. This raises if the app does not load or its loop stops."""
+        with Deadline("Loading the app", self._load_timeout, self.session.report_failure):
             self._module = loader.import_main(layout)
             self._server = self._server_for(_app_in(self._module, layout.function))
             names = functions.defined_in(self._module, is_optional=True)
@@ -56,7 +58,9 @@ class Service:
         threading.Thread(target=self._listen, daemon=True).start()
         self.session.answer("loaded", names)
         self._server.run_forever()
-        raise Mistake("It stopped its event loop. A service must leave that running.")
+        raise ContractError(
+            "The app stopped its event loop. A service must leave the loop running."
+        )
 
     def _server_for(self, app: Any) -> WsgiServer | AsgiServer:
         if not _is_asgi(app):
@@ -73,21 +77,21 @@ class Service:
             if self._channel.fileno() in ready:
                 if not self._accept():
                     watched.remove(self._channel.fileno())
-                continue  # A request that came before an order must count as under way.
+                continue  # A request that came before the host's message counts as under way.
             wire.read()
             while (message := wire.buffered()) is not None:
-                self._obey(message)
+                self._handle_message(message)
 
     def _accept(self) -> bool:
-        """False once the gateway has closed the channel."""
+        """Serve the gateway's next connection. Return False if the gateway closed the channel."""
         mark, descriptors, _, _ = socket.recv_fds(self._channel, 1, 1)
         for descriptor in descriptors:
             connection = socket.socket(fileno=descriptor)
             connection.set_inheritable(False)
-            self._server.serve(Visit(self, connection, "https" if mark == b"s" else "http"))
+            self._server.serve(Exchange(self, connection, "https" if mark == b"s" else "http"))
         return bool(mark)
 
-    def _obey(self, message: list[Any]) -> None:
+    def _handle_message(self, message: list[Any]) -> None:
         if message[0] == "end":
             self._server.stop()
             self.session.end()
@@ -97,25 +101,25 @@ class Service:
             self.session.repeatable.begin(float(argument))
             self.session.answer("returned", number, b"")
         elif name == "settle":
-            work = partial(self._settle, number, agent_timed_out=bool(argument))
+            work = partial(self._wait_for_requests, number, agent_timed_out=bool(argument))
             threading.Thread(target=work, daemon=True).start()
         else:
             seconds = self._load_timeout if name == "setup" else self.timeout
             function = partial(functions.call, self._module, name, argument)
             self._server.call(Call(self.session, number, name, function, seconds))
 
-    def _settle(self, number: int, *, agent_timed_out: bool) -> None:
-        """Answer once each request that is under way has finished, or has missed its deadline."""
-        for visit in list(self.visits):
-            visit.deadline.wait()
-            if agent_timed_out and visit.is_stalled:
-                visit.deadline.expire()
-        self._server.wait_for_background_work(min(self.timeout, _BACKGROUND_SECONDS))
+    def _wait_for_requests(self, number: int, *, agent_timed_out: bool) -> None:
+        """Answer the host once each request under way has finished or missed its deadline."""
+        for exchange in list(self.exchanges):
+            exchange.deadline.wait()
+            if agent_timed_out and exchange.is_stalled:
+                exchange.deadline.expire()
+        self._server.wait_for_background_work(min(self.timeout, _BACKGROUND_WAIT_SECONDS))
         self.session.report_imports()
         self.session.answer("returned", number, b"")
 
 
-class Visit:
+class Exchange:
     """One request and its response. Its `with` block is the app's work on it."""
 
     def __init__(self, service: Service, connection: socket.socket, scheme: str) -> None:
@@ -123,15 +127,15 @@ class Visit:
         self.request = Request(scheme)
         self.response = Response(self.request)
         self.is_abandoned = False
-        """Whether the agent hung up before the end, which is no fault of the app's."""
+        """Whether the agent hung up before the end, which is not the app's failure."""
         self.sending_since: float | None = None
         """Set while a write to the agent is under way."""
         self._service = service
         self.deadline = Deadline("A request", service.timeout, self._report_hang)
-        service.visits.add(self)
+        service.exchanges.add(self)
 
     def _report_hang(self, failure: dict[str, object]) -> None:
-        """An app that has long been waiting for the agent to read its reply is not stuck."""
+        """Report a missed deadline, unless the app has long been waiting for the agent to read."""
         since = self.sending_since
         if since is None or time.monotonic() - since < self._service.timeout / 2:
             self._service.session.report_failure(failure)
@@ -152,7 +156,7 @@ class Visit:
         """Whether an agent may be waiting for an event. MCP's own stream is idle by design."""
         is_mcp = any(name.startswith(b"mcp-") for name, _ in self.request.headers)
         silence = time.monotonic() - self.response.written_at
-        is_open = self in self._service.visits and self.response.is_subscription
+        is_open = self in self._service.exchanges and self.response.is_subscription
         return is_open and not is_mcp and silence > self._service.timeout / 2
 
     def __enter__(self) -> None:
@@ -161,12 +165,12 @@ class Visit:
     def __exit__(self, kind: object, error: BaseException | None, trace: object) -> bool:
         is_answered = self.response.is_complete or self.is_abandoned
         if error is None and not is_answered:
-            error = Mistake(f"The app returned before it had answered {self.request}.")
+            error = ContractError(f"The app returned before it had answered {self.request}.")
         if error is not None and not (is_answered and isinstance(error, Exception)):
             self._service.session.fail(error)
         elif error is not None and not self.is_abandoned:
-            traceback.print_exception(error)  # As FastAPI's does after its own 500.
-        self._service.visits.discard(self)
+            traceback.print_exception(error)  # FastAPI, for one, raises after it has sent a 500.
+        self._service.exchanges.discard(self)
         self.deadline.cancel()
         self.connection.close()
         return True
@@ -204,7 +208,7 @@ def _app_in(module: ModuleType, name: str) -> Any:
     if not callable(app) or isinstance(app, type):
         is_mcp = any(hasattr(type(value), "streamable_http_app") for value in vars(module).values())
         example = "server.streamable_http_app()" if is_mcp else "FastAPI()"
-        raise Mistake(f"It has no ASGI or WSGI app named {name}. Add one: {name} = {example}")
+        raise ContractError(f"It has no ASGI or WSGI app named {name}. Add one: {name} = {example}")
     return app
 
 
@@ -215,6 +219,6 @@ def _is_asgi(app: Any) -> bool:
         inspect.signature(app).bind("environ", "start_response")
     except TypeError:
         return True
-    except ValueError:  # It cannot say what it takes.
+    except ValueError:  # The app has no signature to inspect.
         pass
     return False

@@ -17,15 +17,16 @@ if TYPE_CHECKING:
     from typing import Any
 
     from spec27._world.http import Request
-    from spec27._world.service import Call, Visit
+    from spec27._world.service import Call, Exchange
 
 _WAIT_FOR_THE_MAIN_THREAD_SECONDS = 0.25
 
 
 class WsgiServer:
-    """Work runs in the main thread, where a module's SQLite connection can be used.
+    """Runs a WSGI app, with the same methods as AsgiServer.
 
-    Only work that would have to wait long for that thread gets another.
+    Work runs in the main thread, where a module's SQLite connection can be used. Only work that
+    would have to wait long for the main thread gets a thread of its own.
     """
 
     def __init__(self, app: Any) -> None:
@@ -37,18 +38,18 @@ class WsgiServer:
         """WSGI has no start-up."""
 
     def stop(self) -> None:
-        """Nor a shutdown."""
+        """WSGI has no shutdown."""
 
     def wait_for_background_work(self, seconds: float) -> None:
-        """Nor any tasks."""
+        """WSGI has no background tasks."""
 
     def run_forever(self) -> None:
         while True:
             self._jobs.get()()
             self._main_thread_is_taken.release()
 
-    def serve(self, visit: Visit) -> None:
-        self._submit(partial(self._serve, visit))
+    def serve(self, exchange: Exchange) -> None:
+        self._submit(partial(self._serve, exchange))
 
     def call(self, call: Call) -> None:
         self._submit(partial(self._call, call))
@@ -74,14 +75,14 @@ class WsgiServer:
                 value = asyncio.run(value)
             call.finish(value)
 
-    def _serve(self, visit: Visit) -> None:
-        with visit:
-            while not visit.request.is_complete:
-                visit.feed(_receive(visit.connection))
-            self._respond(visit)
+    def _serve(self, exchange: Exchange) -> None:
+        with exchange:
+            while not exchange.request.is_complete:
+                exchange.feed(_receive(exchange.connection))
+            self._respond(exchange)
 
-    def _respond(self, visit: Visit) -> None:
-        response = visit.response
+    def _respond(self, exchange: Exchange) -> None:
+        response = exchange.response
         head: list[Any] = []
 
         def start_response(status: str, headers: Any, error: Any = None) -> Callable[[bytes], None]:
@@ -93,18 +94,18 @@ class WsgiServer:
             return write
 
         def write(data: bytes, is_last: bool = False) -> None:
-            start = visit.start(*head) if head and not response.has_started else b""
+            start = exchange.start(*head) if head and not response.has_started else b""
             data = start + response.piece(data, is_last=is_last)
-            visit.sending_since = time.monotonic()
+            exchange.sending_since = time.monotonic()
             try:
-                visit.connection.sendall(data)
+                exchange.connection.sendall(data)
             except OSError:
-                visit.is_abandoned = True
+                exchange.is_abandoned = True
                 raise
             finally:
-                visit.sending_since = None
+                exchange.sending_since = None
 
-        body = self._app(_environ(visit.request), start_response)
+        body = self._app(_environ(exchange.request), start_response)
         try:
             for piece in body:
                 write(piece)

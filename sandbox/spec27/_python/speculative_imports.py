@@ -1,7 +1,7 @@
-"""Modules that a template imported on a guess, kept out of sight until they are asked for.
+"""Keep the modules that a template imported speculatively out of `sys.modules` until needed.
 
-By then the agent has run, so this is the moment to check that importing them afresh would
-give the same result.
+When the agent imports one, some of the agent's code has already run. That is the time to check
+that importing the module afresh would give the same result.
 """
 
 from __future__ import annotations
@@ -20,8 +20,11 @@ if TYPE_CHECKING:
     from typing import Any
 
 
-class Shelf:
-    """An import finder. A module depends on earlier ones, so they are handed out in order."""
+class SpeculativeImports:
+    """An import finder that supplies the modules which a template imported speculatively.
+
+    A module may depend on those that were imported before it, so they are released in order.
+    """
 
     def __init__(self, imports: list[Imported]) -> None:
         self._imports = deque(imports)
@@ -47,9 +50,10 @@ class Shelf:
             sys.modules.update(imported.modules)
             if imported is source:
                 break
-        return _spec(name, sys.modules.pop(name))
+        return _spec_for_loaded(name, sys.modules.pop(name))
 
     def _discard(self, first: Imported) -> None:
+        """Give up `first` and all later imports, so that the agent imports them afresh."""
         for imported in (first, *self._imports):
             for name in imported.modules:
                 parent, _, leaf = name.rpartition(".")
@@ -58,16 +62,16 @@ class Shelf:
         self._imports.clear()
 
 
-def _spec(name: str, module: ModuleType) -> ModuleSpec:
+def _spec_for_loaded(name: str, module: ModuleType) -> ModuleSpec:
     real = getattr(module, "__spec__", None)
     spec = ModuleSpec(name, None)
     if real is not None:
         vars(spec).update(vars(real), name=name)
-    spec.loader = _Ready(module, spec.loader)  # type: ignore[assignment]
+    spec.loader = _AlreadyLoaded(module, spec.loader)  # type: ignore[assignment]
     return spec
 
 
-class _Ready:
+class _AlreadyLoaded:
     """A loader for a module that has already run."""
 
     def __init__(self, module: ModuleType, loader: object) -> None:
