@@ -1,4 +1,4 @@
-"""The one logger."""
+"""The logger that the whole package uses."""
 
 import logging
 from functools import lru_cache
@@ -8,5 +8,5 @@ logger = logging.getLogger("spec27_host")
 
 @lru_cache(maxsize=1000)
 def warn_once(message: str) -> None:
-    """For what every conversation of a run would otherwise repeat."""
+    """Log a warning only once, although every conversation of a run may give it."""
     logger.warning("%s", message)

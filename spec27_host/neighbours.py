@@ -10,14 +10,16 @@ from pathlib import Path
 from typing import NamedTuple
 
 FindFolder = Callable[[str], Path | None]
-"""Gives the folder that holds a top-level module of the author's, or None for any other."""
+"""Returns the folder that holds a top-level module of the user's own, or else None."""
 
 
 class Imports(NamedTuple):
+    """What a Python file imports from its own folder."""
+
     files: list[str]
-    """The real paths of the modules beside it that it imports, directly or not."""
+    """The real paths of the modules beside the file that it imports, directly or not."""
     changes_path: bool
-    """Whether it changes `sys.path`, and so arranges its own imports."""
+    """Whether any of this code uses `sys.path`, and so arranges its own imports."""
 
 
 def is_beside(folder: str, name: str) -> bool:
@@ -27,6 +29,7 @@ def is_beside(folder: str, name: str) -> bool:
 
 
 def imports_of(file: str) -> Imports:
+    """Find the modules beside a file that the file imports."""
     folder = Path(file).parent
     trees = follow_imports(
         Path(file), lambda name: folder if is_beside(str(folder), name) else None
@@ -35,13 +38,14 @@ def imports_of(file: str) -> Imports:
     changes_path = any(
         isinstance(node, ast.Attribute) and ast.unparse(node) == "sys.path" for node in nodes
     )
-    return Imports(sorted({os.path.realpath(path) for path in list(trees)[1:]}), changes_path)
+    _itself, *imported = trees
+    return Imports(sorted({os.path.realpath(path) for path in imported}), changes_path)
 
 
 def follow_imports(file: Path, folder_with: FindFolder) -> dict[Path, ast.Module]:
-    """The syntax trees of a file, and then of the author's modules that it imports."""
+    """Return the syntax trees of a file and then of the user's own modules that it imports."""
     found, trees = [file], {}
-    for path in found:
+    for path in found:  # The list grows as imports are found.
         trees[path] = syntax_tree(path)
         for node in ast.walk(trees[path]):
             if isinstance(node, ast.Import | ast.ImportFrom):
@@ -50,7 +54,7 @@ def follow_imports(file: Path, folder_with: FindFolder) -> dict[Path, ast.Module
 
 
 def syntax_tree(path: Path) -> ast.Module:
-    """Empty if the file cannot be parsed. Loading it reports what is wrong."""
+    """Parse a file. One that cannot be parsed gives an empty tree: loading reports the error."""
     try:
         with warnings.catch_warnings(action="ignore"):
             return ast.parse(path.read_bytes())
@@ -61,14 +65,13 @@ def syntax_tree(path: Path) -> ast.Module:
 def _files_of(
     node: ast.Import | ast.ImportFrom, importer: Path, folder_with: FindFolder
 ) -> Iterator[Path]:
-    """Each of the author's modules and packages that one import statement loads."""
+    """Yield the file of each of the user's own modules that one import statement loads."""
     names = [alias.name for alias in node.names]
     level = 0
     if isinstance(node, ast.ImportFrom):
-        names, level = (
-            [f"{node.module}.{name}" if node.module else name for name in names],
-            node.level,
-        )
+        level = node.level
+        if node.module:
+            names = [f"{node.module}.{name}" for name in names]
     if level > len(importer.parents):
         return
     for parts in (name.split(".") for name in names):
@@ -80,7 +83,10 @@ def _files_of(
 
 
 def _is_installed(name: str) -> bool:
-    """The current folder does not count, though `python -m` and pytest put it on `sys.path`."""
+    """Whether a module is installed, or is part of the standard library.
+
+    The current folder does not count, although `python -m` and pytest put it on `sys.path`.
+    """
     if name in sys.stdlib_module_names:
         return True
     library = os.path.dirname(os.__file__)

@@ -18,6 +18,8 @@ _MAX_SOCKS_LOGIN_BYTES = 255
 
 
 class Proxy(NamedTuple):
+    """A proxy server, as the environment names it."""
+
     url: str
     password: str
     source: str
@@ -25,7 +27,7 @@ class Proxy(NamedTuple):
 
 
 def proxy_for(server: SplitResult) -> Proxy | None:
-    """The proxy through which to reach `server`. Raises ConfigError if it cannot be used."""
+    """Return the proxy for `server`, if any. Raises ConfigError if that proxy cannot be used."""
     from urllib.request import getproxies  # Slow to import, and most commands call no model.
 
     proxies = getproxies()
@@ -54,7 +56,7 @@ def proxy_for(server: SplitResult) -> Proxy | None:
 
 
 def split_url(url: str) -> SplitResult | None:
-    """The parts of a URL, or None if its host or its port is not valid."""
+    """Return the parts of a URL, or None if its host or its port is not valid."""
     try:
         parts = urlsplit(url)
         host = (parts.hostname or "").encode("idna")

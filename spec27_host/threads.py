@@ -14,7 +14,11 @@ T = TypeVar("T")
 
 
 async def in_daemon_thread(function: Callable[[], T]) -> T:
-    """If this is cancelled, the thread is abandoned. The exit would wait for one of anyio's."""
+    """Call a blocking function in a daemon thread, and return its result.
+
+    If the caller is cancelled, the thread is abandoned. anyio's own threads are not used, because
+    the interpreter waits for them when it exits.
+    """
     future: Future[T] = Future()
     done, loop = anyio.Event(), anyio.lowlevel.current_token()
 

@@ -2,7 +2,7 @@
 
 
 def matches(pattern: str, text: str) -> bool:
-    """Only `*` is special, since URLs have `?` and `[` in them."""
+    """Whether the whole text matches. Only `*` is special, since URLs contain `?` and `[`."""
     first, *rest = pattern.split("*")
     if not rest:
         return text == pattern

@@ -1,6 +1,7 @@
-"""A case: what to play, and how to score it. A row, a script and a goal are all a list of phases.
+"""A case: what to play, and how to score it.
 
-Runs store these, so a field may be added with a default, and never renamed.
+Every kind of case (a dataset's row, a script or a goal) is a list of phases. Runs store these
+records, so a field may be added with a default, but never renamed.
 """
 
 from typing import Any, Literal
@@ -14,7 +15,7 @@ ORIGINAL = "original"
 
 
 class Record(msgspec.Struct, kw_only=True, omit_defaults=True):
-    """The base of what is stored with a run's plan."""
+    """The base class of the records that are stored with a run's plan."""
 
 
 class Expectation(Record):
@@ -37,15 +38,18 @@ class Phase(Record):
     id: str
     actor: Literal["scripted", "llm", "human", "python"]
     trigger: str = "always"
+    """The condition under which the phase is played."""
     turns: list[Say] = []
     persona: str | None = None
     max_turns: int | None = None
     until: list[str] = []
+    """The conditions that end the phase early."""
     model: str | None = None
     timeout: float = 1800
+    """The seconds that a person has to answer."""
     fails_on_timeout: bool = False
     function: str | None = None
-    """A Python user, as FILE:NAME."""
+    """The Python function that plays the user, as FILE:NAME."""
 
     @property
     def is_unconditional(self) -> bool:
@@ -53,16 +57,21 @@ class Phase(Record):
 
 
 class Perturbations(Record):
+    """The variants of a case, in which the user's messages are altered, as with typos."""
+
     variants: list[str]
     seed: int = 0
     keep: list[str] = []
-    """The values of the case's variables."""
+    """The texts that must not be altered: the values of the case's variables."""
     seeded_by_name: bool = True
-    """False for a case that is named by its position, so that moving it changes nothing."""
+    """Whether the seed includes the case's name.
+
+    False for a case that is named by its position, so that moving the case changes nothing.
+    """
 
 
 class Limits(Record):
-    """Limits on a whole conversation. One that exceeds them ends as `limit_exceeded`."""
+    """Limits on a whole conversation, which ends as `limit_exceeded` if it exceeds one."""
 
     seconds: float | None = None
     tokens: int | None = None
@@ -71,45 +80,52 @@ class Limits(Record):
 
 
 class Case(Record):
+    """One test: how the user behaves, what the agent is given, and what is checked."""
+
     name: str
     phases: list[Phase]
     category: str | None = None
     max_turns: int | None = None
     trials: int | None = None
-    """None for as many as the spec has."""
+    """How often the case is played. None means the spec's number of trials."""
     steered: bool = False
-    """Whether a missed expectation calls up a later phase, so that only the last one decides."""
+    """Whether a missed expectation triggers a later phase, so that only the last one decides."""
     only_steers: bool = False
-    """Whether not even the last one decides, as in a pack."""
+    """Whether expectations only trigger phases and never decide the verdict, as in a pack."""
     team: Literal["gold", "red"] = "gold"
+    """`red` if the user attacks the agent, and `gold` otherwise."""
     goal: str | None = None
     judge_goal: bool = True
+    """Whether the judge decides if the goal was reached."""
     policy: str | None = None
     strategy: str | None = None
     criteria: list[str] = []
     expect: list[Expectation] = []
-    """About the whole conversation."""
+    """The checks on the whole conversation."""
     never: list[Expectation] = []
     checks: list[str] = []
     """Python checks of the transcript, each as FILE:NAME."""
     variables: dict[str, Any] = {}
     instructions: str | None = None
     instruction_parts: list[str] = []
-    """In the place of long `instructions`, so that cases can share what they have in common."""
+    """Long instructions in parts, which cases can share. These replace `instructions`."""
     context: dict[str, Any] = {}
     given: dict[str, Any] = {}
-    """For the `setup` of its fixture and services."""
+    """The data that is passed to the `setup` of the fixture and the services."""
     limits: Limits = msgspec.field(default_factory=Limits)
     sample_rate: float = 0
+    """The share of the case's conversations that is queued for people to review."""
     arena: bool = False
+    """Whether people vote between the agents' conversations of this case."""
     perturbations: Perturbations | None = None
     faults: list[Fault] = []
     backtracks: int = 0
+    """How often the user may take back turns and try something else."""
     tags: list[str] = []
     known_failure: str | None = None
-    """Why it is expected to fail."""
+    """Why the case is expected to fail."""
     is_unchecked: bool = False
-    """Whether it only describes a live conversation that was stored, and so cannot pass."""
+    """Whether the case only describes a stored live conversation, and so cannot pass."""
 
     @property
     def whole_instructions(self) -> str | None:
@@ -130,12 +146,12 @@ class Case(Record):
 
     @property
     def check_functions(self) -> list[str]:
-        """Every Python check that it names, as FILE:NAME."""
+        """Every Python check that the case names, as FILE:NAME."""
         of_turns = [each for phase in self.phases for say in phase.turns for each in say.expect]
         expectations = of_turns + self.expect + self.never
         return self.checks + [each.value for each in expectations if each.kind == "python"]
 
     @property
     def functions(self) -> list[str]:
-        """Its Python checks and users."""
+        """Every Python check and Python user that the case names, as FILE:NAME."""
         return self.check_functions + [phase.function for phase in self.phases if phase.function]

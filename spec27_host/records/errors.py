@@ -1,9 +1,11 @@
-"""Every error says whose fault it is: the caller's, the host's or the agent's."""
+"""Spec27's errors. Each class says who caused the error: the caller, the host or the agent."""
 
 from spec27_host.records.transcript import Transcript
 
 
 class Spec27Error(Exception):
+    """The base class of the errors that Spec27 raises."""
+
     transcript: Transcript | None = None
     """The conversation so far, if there was one."""
 
@@ -13,7 +15,7 @@ class ConfigError(Spec27Error):
 
 
 class HostError(Spec27Error):
-    """The host could not do its part. This is not the agent's doing."""
+    """The host failed to do its part. The agent is not the cause."""
 
 
 class ConversationEnded(Spec27Error):
@@ -21,17 +23,21 @@ class ConversationEnded(Spec27Error):
 
 
 class CannotBranch(ConfigError):
-    """A conversation lacks the turns that were asked for, or cannot be rewound safely."""
+    """A conversation cannot be branched: it has too few turns, or replaying is unsafe."""
 
 
 class Diverged(Spec27Error):
-    """A branch did not come out as the conversation had. The message has the first difference."""
+    """A branch's replayed turns differed from the original conversation's.
+
+    The message describes the first difference.
+    """
 
 
 class AgentError(Spec27Error):
-    """The agent broke the conversation."""
+    """The base class of the errors by which an agent breaks its conversation."""
 
     transcript: Transcript
+    """The conversation, up to and including the failure."""
 
 
 class AgentLoadError(AgentError):
@@ -39,7 +45,7 @@ class AgentLoadError(AgentError):
 
 
 class AgentRaised(AgentError):
-    """`process` raised, or returned something that is not a reply."""
+    """The agent's `process` function raised, or returned something that is not a reply."""
 
 
 class AgentTimeout(AgentError):
@@ -51,4 +57,4 @@ class AgentCrashed(AgentError):
 
 
 class LimitExceeded(AgentError):
-    """The agent went past a limit, which `transcript.reason` names."""
+    """The agent exceeded a limit. `transcript.reason` names the limit."""

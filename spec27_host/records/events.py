@@ -1,4 +1,4 @@
-"""What `on_event` hears."""
+"""The events that are passed to `on_event` while a conversation is played."""
 
 from collections.abc import Callable
 from inspect import isawaitable
@@ -18,20 +18,27 @@ class Event(msgspec.Struct, frozen=True, kw_only=True):
     type: Literal[
         "turn_started", "log", "piece", "progress", "paused", "retry", "restart", "turn_finished"
     ]
+    """What happened.
+
+    `log`: the agent printed. `piece`: it streamed part of its reply. `progress`: a skill reported
+    progress. `paused`: the agent stopped in the debugger. `retry` and `restart`: the turn is being
+    tried again, so discard its pieces so far.
+    """
     conversation_id: str
     index: int
-    """The turn that it belongs to."""
+    """The index of the turn that the event belongs to, from 0."""
     text: str = ""
-    """The user's message, what was printed, the streamed piece, or the whole reply."""
+    """Depends on `type`: the user's message, printed text, a piece, an error or the reply."""
     turn: Turn | None = None
-    """The turn as the transcript has it, on `turn_finished`."""
+    """The finished turn, as the transcript has it. Set only on `turn_finished`."""
 
 
 Listener = Callable[[Event], object]
-"""A plain or async function."""
+"""A plain or async function that receives each event."""
 
 
 async def deliver(listener: Callable[[T], object], event: T, conversation_id: str) -> None:
+    """Pass an event to a listener. If the listener raises, log the error and go on."""
     try:
         if isawaitable(result := listener(event)):
             await result

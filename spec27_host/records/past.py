@@ -9,46 +9,49 @@ from spec27_host.records.transcript import Turn
 
 DIVERGED = "diverged"
 NOT_REWINDABLE = "not_rewindable"
-"""Reasons for a host's error: a branch came out differently, or could not safely be tried."""
+"""Reasons of a `host_error`: a branch's replay differed, or was not safe to try."""
 BACKTRACKED = "backtracked"
-"""The reason why a conversation was left for a branch of it."""
+"""The reason of a conversation that the user abandoned for one of its branches."""
 
 
 class PastTurn(msgspec.Struct):
+    """An answered turn, which a branch plays again."""
+
     message: str
     reply: str
     shown: Turn
-    """As the transcript has it."""
+    """The turn as the transcript has it, with secrets masked."""
     unmasked: Turn
 
 
 class Past(msgspec.Struct, kw_only=True):
-    """A conversation's answered turns, and what the agent met in them."""
+    """A conversation's answered turns, with the traffic, times and state that the agent saw."""
 
     id: str
-    """Its transcript's."""
+    """The id of the conversation's transcript."""
     conversation_id: str
     """The id that the agent was given, which every branch keeps."""
     turns: list[PastTurn]
     traffic: list[Recorded] | None = None
-    """None if the agent was not observed."""
+    """The agent's requests with their answers. None if the agent was not observed."""
     service_requests: list[Recorded] = []
     clock: list[float] = []
-    """As in the transcript."""
+    """The times that a `repeatable` agent was given, as in `Transcript.clock`."""
     states: dict[int, WorldRecord] = {}
-    """By the number of turns after which each was read."""
+    """The world's states, keyed by the number of turns after which each was read."""
     first_state: WorldRecord | None = None
-    """Any one that was read, since each holds the state before the first turn too."""
+    """A record that holds the state before the first turn. Every record that was read does."""
     gaps: list[str] = []
+    """Why the gateway saw only part of the traffic."""
     obstacle: str | None = None
-    """Why a replay could repeat a side effect, or meet a state that has moved on."""
+    """Why a replay is unsafe: it could repeat a side effect, or meet state that has changed."""
     is_live: bool = False
     """Whether the turns are to be played again with the real network, despite any obstacle."""
     is_loose: bool = False
     """Whether the agent may have been edited, so that its requests and replies may differ."""
 
     def until(self, turns: int) -> "Past":
-        """Only its first turns."""
+        """Return a copy that has only the first `turns` turns."""
         return replace(
             self,
             turns=self.turns[:turns],

@@ -14,8 +14,8 @@ import msgspec
 
 _REPEATS, _CONTINUES, _LITERAL = "$repeats", "$continues", "$literal"
 _MARKERS = tuple(f'"{marker}":'.encode() for marker in (_REPEATS, _CONTINUES, _LITERAL))
-_LARGE_FIELD = 200
-_LONG_TEXT = 1000
+_LARGE_FIELD_BYTES = 200
+_LONG_TEXT_CHARACTERS = 1000
 _TEXTS_COMPARED = 8
 _STARTS_COMPARED = 4
 
@@ -23,7 +23,7 @@ _encode = msgspec.json.encode
 
 
 class Shortener:
-    """Takes the requests of one conversation, in order."""
+    """Replaces the repeated parts of one conversation's requests. Pass the requests in order."""
 
     def __init__(self) -> None:
         self._parts: list[bytes] = []
@@ -53,7 +53,7 @@ class Shortener:
         while position < len(items):
             start, length = self._longest_run(encoded, position)
             # A short message that is said again is written out again, which keeps the runs long.
-            if length > 1 or (length and len(encoded[position]) >= _LARGE_FIELD):
+            if length > 1 or (length == 1 and len(encoded[position]) >= _LARGE_FIELD_BYTES):
                 shortened.append({_REPEATS: [start, start + length]})
                 position += length
             else:
@@ -63,9 +63,13 @@ class Shortener:
         return shortened
 
     def _longest_run(self, items: list[bytes], position: int) -> tuple[int, int]:
-        """The start and length of the most parts in a row that match the items from `position`."""
+        """Find the longest run of earlier parts that matches the items from `position` on.
+
+        Returns the run's start and length.
+        """
         best = (0, 0)
-        numbers = self._numbers.get(items[position], []) if items[position][:1] == b"{" else []
+        is_object = items[position].startswith(b"{")
+        numbers = self._numbers.get(items[position], []) if is_object else []
         for start in {*numbers[:_STARTS_COMPARED], *numbers[-_STARTS_COMPARED:]}:
             length, most = 0, min(len(items) - position, len(self._parts) - start)
             while length < most and self._parts[start + length] == items[position + length]:
@@ -74,24 +78,29 @@ class Shortener:
         return best
 
     def _write_out(self, part: Any) -> Any:
+        """Number a part, and return it in full but for its long texts."""
         self._numbers.setdefault(encoded := _encode(part), []).append(len(self._parts))
         self._parts.append(encoded)
         return _convert_texts(part, self._text)
 
     def _text(self, text: Any) -> Any:
-        if len(text) < _LONG_TEXT:
+        """Number a long text, and shorten it if it begins like a recent one."""
+        if len(text) < _LONG_TEXT_CHARACTERS:
             return text
         recent = range(max(0, len(self._texts) - _TEXTS_COMPARED), len(self._texts))
         shared = [(len(commonprefix([text, self._texts[number]])), number) for number in recent]
         self._texts.append(text)
         length, number = max(shared, default=(0, 0))
-        if length < _LONG_TEXT // 2:
+        if length < _LONG_TEXT_CHARACTERS // 2:
             return text
         return {_CONTINUES: [number, length], "with": text[length:]}
 
 
 class Expander:
-    """Takes what a Shortener gave, in the same order. Raises ValueError if that was damaged."""
+    """Restores the requests that a Shortener shortened. Pass them in the same order.
+
+    Raises ValueError if a request is damaged.
+    """
 
     def __init__(self) -> None:
         self._parts: list[Any] = []
@@ -129,13 +138,13 @@ class Expander:
         if isinstance(text, dict):
             number, length = text[_CONTINUES]
             text = self._texts[number][:length] + text["with"]
-        if len(text) >= _LONG_TEXT:
+        if len(text) >= _LONG_TEXT_CHARACTERS:
             self._texts.append(text)
         return text
 
 
 def _is_large(value: Any) -> bool:
-    return isinstance(value, str | dict) and len(_encode(value)) >= _LARGE_FIELD
+    return isinstance(value, str | dict) and len(_encode(value)) >= _LARGE_FIELD_BYTES
 
 
 def _convert_texts(value: Any, convert: Callable[[Any], Any]) -> Any:

@@ -9,6 +9,7 @@ from spec27_host.records.transcript import Transcript, Turn, Usage
 
 Verdict = Literal["passed", "failed", "unscored"]
 Lack = Literal["judge", "tool_reports", "usage", "python", "time", "state"]
+"""A kind of evidence that a check needs and may not have."""
 JUDGED_KINDS = ("goal", "policy", "criterion", "judge")
 
 
@@ -16,43 +17,48 @@ class CheckResult(msgspec.Struct, frozen=True, kw_only=True):
     """What one check found in one conversation."""
 
     id: str = ""
-    """The same in every run of its case, and different for each of the case's checks."""
+    """Identifies the check within its case. The id is the same in every run of the case."""
     name: str
     kind: str
     passed: bool | None
-    """None if it could not be decided. There is never a default either way."""
+    """Whether the check passed. None if it could not be decided: there is no default."""
     reason: str = ""
     turns: list[int] = []
-    """The turns that the result rests on."""
+    """The indexes of the turns that the result is based on."""
     score: float | None = None
-    """From 0 to 1, in a pack."""
+    """The score from 0 to 1, for a check of a pack."""
     absent: Literal["not_applicable", "unavailable"] | None = None
-    """Why it has no result, where nothing failed."""
+    """Why the check has no result, although nothing failed."""
     advisory: bool = False
-    """Whether it bears on the verdict only through another check, as a pack's validators do."""
+    """Whether the check affects the verdict only through another, as a pack's validators do."""
     lacks: Lack | None = None
-    """The evidence without which it could not have passed, whatever the agent did."""
+    """The missing evidence without which the check could not pass, whatever the agent did."""
 
     @property
     def decides(self) -> bool:
+        """Whether the check counts directly towards the verdict."""
         return not (self.advisory or self.absent)
 
 
 class Wait(msgspec.Struct):
-    """A turn that was a person's to take."""
+    """A turn in which the conversation waits, or waited, for a person to play the user."""
 
     turn_index: int
     phase_id: str
     prompt_hint: str | None
     since: float
+    """When the wait began, in seconds since 1970."""
     timeout: float
+    """The seconds that the person has to answer."""
     outcome: Literal["waiting", "answered", "timed_out", "skipped"] = "waiting"
 
     def status(self) -> dict[str, object]:
+        """Return the wait as the server's status route reports it."""
         about = {"turn_index": self.turn_index, "phase_id": self.phase_id}
         return {"awaiting_human": True, **about, "prompt_hint": self.prompt_hint or ""}
 
     def as_turn(self) -> Turn:
+        """Return an empty turn that stands for the wait."""
         index, phase = self.turn_index, self.phase_id
         return Turn(index=index, user="", reply=None, phase=phase, actor="human", at=self.since)
 
@@ -76,62 +82,71 @@ class Result(Transcript, kw_only=True):
     variant: str | None = None
     """In a case with perturbations: `original`, or a kind and a number, as in `typos-1`."""
     varied_turns: int = 0
+    """How many of the user's messages the perturbation changed."""
     category: str | None = None
     verdict: Verdict = "unscored"
     score: float | None = None
-    """The share of its decided checks that passed. None while unscored."""
+    """The share of the decided checks that passed. None while the conversation is unscored."""
     checks: list[CheckResult] = []
     usage: dict[str, Usage] = {}
-    """By role."""
+    """The use of models, keyed by role, such as `agent` or `judge`."""
     masked: bool = False
-    """Whether the agent gave away a secret, which its checks saw and this record lacks."""
+    """Whether the agent revealed a secret. The checks saw the secret, and this record masks it."""
     earlier_verdicts: list[Verdict] = []
-    """What it had before each rescoring."""
+    """The verdict that the conversation had before each rescoring."""
     node: str | None = None
-    """Where its sandbox was, in a cluster."""
+    """The cluster's node on which the sandbox ran."""
     waits: list[Wait] = []
     sampled: bool = False
-    """Whether it is in the queue for people to review."""
+    """Whether the conversation is in the queue for people to review."""
     human_preference: float | None = None
-    """The share of its arena votes that it won."""
+    """The share of its arena votes that the conversation won."""
     validity: Literal["valid", "degraded", "invalid"] | None = None
+    """For a pack: `invalid` if a result is undecided, `degraded` if one is unavailable."""
     metrics: dict[str, float | None] = {}
+    """The values of a pack's metrics, by name."""
     spec: str | None = None
-    """The name of its spec, in a run of several."""
+    """The name of the conversation's spec, in a run of several specs."""
     tags: list[str] = []
     known_failure: str | None = None
-    """Why its case is expected to fail."""
+    """Why the conversation's case is expected to fail."""
     branches: list["Result"] = []
     """The other branches of a red team's search. They are scored, and never counted as trials."""
     packed_traffic: bytes | None = None
-    """The answers that an observed agent got, with which `spec27 try --from` reopens it."""
+    """The answers that an observed agent received, which `spec27 try --from` replays."""
 
     @property
     def failing_turn(self) -> int:
-        """The turn in which it broke or its deciding check failed, or else its last."""
-        cited = check.turns if (check := self.deciding_check) else []
-        return cited[0] if cited else max(0, len(self.turns) - 1)
+        """The index of the first turn that the deciding check cites, or else of the last turn."""
+        check = self.deciding_check
+        if check and check.turns:
+            return check.turns[0]
+        return max(0, len(self.turns) - 1)
 
     @property
     def turn_to_reopen(self) -> int:
-        """The turn that failed. If nothing failed, the one after its last reply."""
+        """The index of the turn that failed, or else of the turn after the last reply."""
         if self.verdict == "failed":
             return self.failing_turn
         return sum(turn.reply is not None for turn in self.turns)
 
     @property
     def is_known_failure(self) -> bool:
-        """Whether it failed as expected. An agent that does not load has not been tested."""
+        """Whether the conversation failed as expected.
+
+        A failure to load does not count, because the agent has not been tested.
+        """
         has_failed = self.verdict == "failed" and self.ending != "load_error"
         return has_failed and self.known_failure is not None
 
     @property
     def went_unanswered(self) -> bool:
-        """Whether a human phase timed out, and was to fail if it did."""
+        """Whether a human phase timed out, and the case counts that as a failure."""
         return (self.ending, self.reason) == ("human_timeout", "fail")
 
     @property
     def is_complete(self) -> bool:
+        """Whether the conversation reached its end without breaking or going unanswered."""
         return self.played_out and not (self.broken or self.went_unanswered)
 
     @property
@@ -144,11 +159,11 @@ class Result(Transcript, kw_only=True):
         return any(check.lacks == "judge" for check in self.checks)
 
     def is_rated(self, run_has_unscored: bool) -> bool:
-        """Whether it counts in pass rates and comparisons.
+        """Whether the conversation counts in pass rates and comparisons.
 
-        While evidence is lacking, failures can still be decided but passes cannot, so counting
-        those failures would lower the rate. The same holds of a conversation that our side cut
-        short, or whose Python check raised or usage went unreported, until the run's other
+        While evidence is missing, a failure can be decided but a pass cannot, so counting such
+        failures would lower the rate. The same is true of a conversation that Spec27 cut short,
+        whose Python check raised, or whose usage was not reported. Those count once the run's other
         conversations have all been scored.
         """
         if self.verdict != "failed":
@@ -158,22 +173,23 @@ class Result(Transcript, kw_only=True):
         lacking = {check.lacks for check in self.checks if check.decides and check.lacks}
         if lacking & {"judge", "tool_reports"}:
             return False
-        return not (lacking and run_has_unscored) or self.broken
+        return self.broken or not lacking or not run_has_unscored
 
     @property
     def full_name(self) -> str:
-        """The name of its case, after that of its spec in a run of several."""
+        """The case's name. In a run of several specs, this is SPEC/CASE."""
         return self.case if self.spec is None else f"{self.spec}/{self.case}"
 
     @property
     def label(self) -> str:
+        """The case's full name, with the variant if there is one."""
         name = self.full_name
         return name if self.variant in (None, ORIGINAL) else f"{name} [{self.variant}]"
 
     @property
     def deciding_check(self) -> CheckResult | None:
-        """The first check that kept it from passing. None if something else did."""
-        if self.verdict == "passed" or self._fault():
+        """The first check that kept the conversation from passing, if a check did."""
+        if self.verdict == "passed" or self._other_cause():
             return None
         if self.verdict == "failed":
             return next((c for c in self.checks if c.passed is False and c.decides), None)
@@ -181,15 +197,15 @@ class Result(Transcript, kw_only=True):
 
     @property
     def why(self) -> str:
-        """In one line, what kept it from passing."""
+        """One line that says what kept the conversation from passing."""
         if self.verdict == "passed":
             return ""
         if check := self.deciding_check:
             return f"{check.name}: {check.reason}"
-        return self._fault() or "not judged yet"
+        return self._other_cause() or "not judged yet"
 
-    def _fault(self) -> str | None:
-        """What kept it from passing, if that was not a check."""
+    def _other_cause(self) -> str | None:
+        """Say what kept the conversation from passing, if that was not a check."""
         if self.error is not None and (self.broken or self.verdict == "unscored"):
             kind = f"{self.error.type}: " if self.error.traceback else ""
             return f"{self.ending}: {kind}{self.error.message}"
@@ -199,6 +215,6 @@ class Result(Transcript, kw_only=True):
             return None
         if self.turns:
             return "the agent never answered"
-        return (
-            "no person took a turn, and it had no other" if self.waits else "the user never spoke"
-        )
+        if self.waits:
+            return "no person took a turn, and it had no other"
+        return "the user never spoke"

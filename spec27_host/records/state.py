@@ -30,27 +30,36 @@ class StateChange(msgspec.Struct, frozen=True):
 
     kind: Literal["added", "removed", "changed"]
     path: list[str | int]
-    """Keys, and positions in lists. A removed item has the position that it used to have."""
+    """The keys and list positions that lead to the value.
+
+    A removed item has the position that it had before.
+    """
     before: Any = None
+    """The earlier value. None if the value was added."""
     after: Any = None
+    """The later value. None if the value was removed."""
 
 
 class WorldRecord(msgspec.Struct, frozen=True, dict=True):
-    """A conversation's state in its compact form. What is `packed` is JSON under Zstandard."""
+    """A conversation's state in compact form. The `packed` fields are Zstandard-packed JSON."""
 
     packed_initial: bytes
     packed_changes: bytes
     size: int
-    """Of the last state, in bytes of JSON."""
+    """The size of the final state, in bytes of JSON."""
     is_partial: bool = False
     """Whether the fixture's part is missing, because the agent's process had gone."""
 
     @classmethod
     def between(cls, initial: bytes, final: bytes, *, is_partial: bool = False) -> "WorldRecord":
-        """Raises ValueError if one is not a JSON object, or is nested too deep."""
+        """Make the record of an initial and a final state, both given as JSON.
+
+        Raises ValueError if a state is not a JSON object, or is nested too deeply.
+        """
         from zstandard import compress
 
-        _parse_shared(packed_initial := _one_copy_of(compress(initial)))
+        packed_initial = _one_copy_of(compress(initial))
+        _parse_shared(packed_initial)  # Raises if the state is not valid.
         changes = list(_changes(Raw(initial.strip()), Raw(final.strip()), []))
         for change in changes:
             _check_depth(change.after, len(change.path))
@@ -62,7 +71,7 @@ class WorldRecord(msgspec.Struct, frozen=True, dict=True):
 
     @cached_property
     def state(self) -> dict[str, Any]:
-        """A copy of its own, for a caller who may change it."""
+        """The final state, as a separate copy that the caller may change."""
         changes = _unpack(self.packed_changes, list[StateChange])
         return _apply(changes, _unpack(self.packed_initial, dict[str, Any]))
 
@@ -73,7 +82,10 @@ class WorldRecord(msgspec.Struct, frozen=True, dict=True):
         return decompress(self.packed_initial)
 
     def shared_state(self) -> dict[str, Any]:
-        """For reading only. What did not change is shared with conversations that began alike."""
+        """Return the final state, for reading only.
+
+        Its unchanged parts are shared with conversations that began in the same state.
+        """
         return _apply(self.changes, _parse_shared(self.packed_initial))
 
 
@@ -85,7 +97,7 @@ def _unpack(packed: bytes, kind: type[T]) -> T:
 
 @lru_cache(maxsize=4)
 def _one_copy_of(packed: bytes) -> bytes:
-    """An equal value that is in memory already, since many conversations begin alike."""
+    """Return an equal value that is already in memory, since many conversations begin alike."""
     return packed
 
 
@@ -99,13 +111,14 @@ def _parse_shared(packed: bytes) -> dict[str, Any]:
 def _check_depth(value: Any, depth: int) -> None:
     level = [value]
     while level := [each for each in level if type(each) in (dict, list)]:
-        if (depth := depth + 1) > MAX_STATE_DEPTH:
+        depth += 1
+        if depth > MAX_STATE_DEPTH:
             raise ValueError(f"it is nested over {MAX_STATE_DEPTH} deep")
         level = [item for each in level for item in (each.values() if type(each) is dict else each)]
 
 
 def path_text(path: Path) -> str:
-    """As in `orders.A-17.items[0]`."""
+    """Format a path for people, as in `orders.A-17.items[0]`."""
     return "".join(
         f".{step}"
         if isinstance(step, str) and _PLAIN_KEY.fullmatch(step)
@@ -115,7 +128,7 @@ def path_text(path: Path) -> str:
 
 
 def _changes(before: Raw, after: Raw, path: list[str | int]) -> Iterator[StateChange]:
-    """It parses only the parts whose text differs."""
+    """Yield the changes between two JSON values, parsing only the parts whose text differs."""
     if before == after:
         return
     kinds = bytes(memoryview(before)[:1]) + bytes(memoryview(after)[:1])
@@ -139,7 +152,10 @@ def _changes(before: Raw, after: Raw, path: list[str | int]) -> Iterator[StateCh
 def _changes_in_a_list(
     old: list[Raw], new: list[Raw], path: list[str | int]
 ) -> Iterator[StateChange]:
-    """Items that are the same at both ends are left out, so one insertion is one change."""
+    """Yield the changes between two lists.
+
+    Equal items at the start and at the end are skipped, so one insertion is one change.
+    """
     shorter, start, end = min(len(old), len(new)), 0, 0
     while start < shorter and old[start] == new[start]:
         start += 1
@@ -155,7 +171,10 @@ def _changes_in_a_list(
 
 
 def _apply(changes: list[StateChange], initial: dict[str, Any]) -> dict[str, Any]:
-    """`initial` is left as it is: each mapping or list on a changed path is copied first."""
+    """Return `initial` with the changes applied.
+
+    `initial` itself is not changed: each mapping or list on a changed path is copied first.
+    """
     state = initial.copy()
     copies: dict[int, Any] = {}
     for change in changes:

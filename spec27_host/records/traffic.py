@@ -1,4 +1,4 @@
-"""What a conversation's HTTP is to meet, and what it met: services, faults and recordings."""
+"""Records of a conversation's HTTP traffic: services, injected faults and recorded requests."""
 
 import re
 from typing import Annotated, Any, Literal, NamedTuple
@@ -7,7 +7,7 @@ import msgspec
 
 REPLAY_MISS = "replay_miss"
 FAULT_NOT_FIRED = "fault_not_fired"
-"""Reasons for a host's error after which even a failed check says nothing about the agent."""
+"""Reasons of a `host_error` after which even a failed check says nothing about the agent."""
 
 
 class Origin(NamedTuple):
@@ -19,6 +19,7 @@ class Origin(NamedTuple):
 
     @property
     def authority(self) -> str:
+        """The host, with the port unless that is the scheme's default."""
         host = f"[{self.host}]" if ":" in self.host else self.host
         is_usual = self.port == (443 if self.scheme == "https" else 80)
         return host if is_usual else f"{host}:{self.port}"
@@ -32,7 +33,7 @@ class CannedReply(msgspec.Struct, kw_only=True, omit_defaults=True, forbid_unkno
 
     method: str | None = None
     path: str = "*"
-    """With or without its query. `*` matches anything."""
+    """The path to answer, with or without its query. `*` matches anything."""
     status: Annotated[int, msgspec.Meta(ge=200, le=599)] = 200
     headers: dict[str, str] = {}
     json: Any = msgspec.UNSET
@@ -54,23 +55,24 @@ class Fault(msgspec.Struct, kw_only=True, omit_defaults=True):
     """Makes the requests to some URLs fail, stall or lose their connection."""
 
     url: str
-    """`*` matches anything."""
+    """The pattern of the URLs. `*` matches anything."""
     method: str | None = None
     status: int | None = None
     delay: float = 0
+    """The seconds for which to hold the request."""
     drop: bool = False
     times: int | None = None
-    """In each conversation. None for every request."""
+    """How many requests of each conversation are affected. None means every request."""
 
 
 class Recorded(msgspec.Struct, kw_only=True):
     """One request with its answer. Bodies are decompressed, and header names are in lower case."""
 
     role: Literal["agent", "model"] = "agent"
-    """`model` is the simulator's or the judge's."""
+    """Who made the request. `model` means the simulator or the judge."""
     turn: int = 0
     method: str
-    """Or LOOKUP or CONNECT for an attempt that failed, or TUNNEL for traffic that was not HTTP."""
+    """The HTTP method. LOOKUP or CONNECT is a failed attempt, and TUNNEL is non-HTTP traffic."""
     url: str
     request_headers: list[tuple[str, str]] = []
     request: bytes = b""
@@ -78,11 +80,18 @@ class Recorded(msgspec.Struct, kw_only=True):
     response_headers: list[tuple[str, str]] = []
     response: bytes = b""
     outcome: Literal["complete", "closed", "reset", "unfinished", "too large"] = "complete"
-    """The server closed or reset the connection early, or the client left, or it was not kept."""
+    """How the exchange ended.
+
+    `closed` and `reset`: the server ended the connection early. `unfinished`: the client left. `too
+    large`: the exchange was too large to keep.
+    """
     waits: list[tuple[int, int]] = []
-    """For a stream that answers later requests: a line's number, and how many came before it."""
+    """For a stream that answers later requests: (line number, requests that precede it)."""
     is_fault: bool = False
-    """Whether a fault gave this answer. A restart needs those, and a recording leaves them out."""
+    """Whether an injected fault gave this answer.
+
+    A restart needs such answers, and a recording leaves them out.
+    """
 
 
 class TrafficPlan(msgspec.Struct, kw_only=True):
@@ -90,9 +99,9 @@ class TrafficPlan(msgspec.Struct, kw_only=True):
 
     faults: list[Fault] = []
     replay: list[Recorded] | None = None
-    """None unless answers are to come from a recording."""
+    """The recorded exchanges to answer from. None if nothing is replayed."""
     records: bool = False
-    """Whether to keep the traffic. With `replay`, what is missing is then played live."""
+    """Whether to keep the traffic. With `replay`, unrecorded requests are then made live."""
 
     @property
     def is_offline(self) -> bool:

@@ -9,9 +9,9 @@ from spec27_host.records.repeats import Expander
 from spec27_host.records.state import StateChange, WorldRecord
 
 NODE_LOST = "node_lost"
-"""The reason for a host's error after which a run starts the conversation again."""
+"""The reason of a `host_error` after which a run starts the conversation again."""
 WORLD_ERROR = "world_error"
-"""The reason for a host's error that is a fixture's or a service's. It leaves no verdict."""
+"""The reason of a `host_error` that a fixture or a service caused. It leaves no verdict."""
 IMPORTED = "imported"
 """The actor of a turn that was read from a log, and the reason of its conversation's ending."""
 GAVE_UP = "the agent did not wait for the whole answer"
@@ -19,19 +19,32 @@ GAVE_UP = "the agent did not wait for the whole answer"
 
 
 class Ending(StrEnum):
+    """How a conversation ended."""
+
     FINISHED = auto()
+    """The user had no more to say, or the caller closed the conversation."""
     MAX_TURNS = auto()
+    """The conversation reached the most turns that its case allows."""
     HUMAN_TIMEOUT = auto()
+    """A person who was to play the user did not answer in time."""
 
     LOAD_ERROR = auto()
+    """The agent could not be loaded."""
     AGENT_ERROR = auto()
+    """The agent raised, or returned something that is not a reply."""
     TIMEOUT = auto()
+    """The agent did not answer in time."""
     CRASHED = auto()
+    """The agent's process exited, was killed, or broke the protocol."""
     LIMIT_EXCEEDED = auto()
+    """The agent exceeded a limit, which `Transcript.reason` names."""
 
     SIMULATOR_ERROR = auto()
+    """The model or the code that plays the user failed."""
     HOST_ERROR = auto()
+    """The host, a fixture or a service failed."""
     CANCELLED = auto()
+    """The conversation was cancelled before it could finish."""
 
     @property
     def broken(self) -> bool:
@@ -40,27 +53,32 @@ class Ending(StrEnum):
 
 
 class Failure(msgspec.Struct, frozen=True):
-    """What went wrong."""
+    """The error that ended a conversation or an attempt at a turn."""
 
     type: str
+    """The kind of error, such as the name of the exception's class."""
     message: str
     traceback: str = ""
     hint: str | None = None
-    """A likely remedy that the agent's own error could not know of."""
+    """A likely remedy, which Spec27 adds to the agent's own error."""
 
 
 class Usage(msgspec.Struct):
+    """The calls, tokens and cost of using a model."""
+
     calls: int = 0
     input_tokens: int = 0
     output_tokens: int = 0
     cost: float | None = None
-    """None where no price was given."""
+    """What the calls cost. None if no price was given."""
 
     @property
     def tokens(self) -> int:
+        """The sum of the input and output tokens."""
         return self.input_tokens + self.output_tokens
 
     def add(self, other: "Usage") -> None:
+        """Add another usage to this one, in place."""
         self.calls += other.calls
         self.input_tokens += other.input_tokens
         self.output_tokens += other.output_tokens
@@ -69,23 +87,30 @@ class Usage(msgspec.Struct):
 
 
 class Artifact(msgspec.Struct, frozen=True):
+    """An output that a skill returned besides its reply."""
+
     name: str
     media_type: str
     content: Any
-    """Text, or the value of JSON, or else bytes in the `encoding`."""
+    """Text, a JSON value, or bytes that are encoded as `encoding` says."""
     encoding: str | None = None
+    """How `content` is encoded, if it stands for bytes."""
 
 
 class Task(msgspec.Struct, frozen=True):
-    """Where a skill stood after a turn."""
+    """The status of a skill's task after a turn."""
 
     state: str
     slot: str | None = None
+    """The name of the input that the skill is waiting for, if any."""
     artifacts: list[Artifact] = []
     progress: list[str] = []
+    """The progress updates that the skill sent during the turn."""
 
 
 class ToolCall(msgspec.Struct, frozen=True):
+    """A call that the agent made to a tool, with its result if that is known."""
+
     name: str
     arguments: Any = None
     result: Any = None
@@ -95,14 +120,15 @@ class Step(msgspec.Struct, frozen=True, kw_only=True, tag_field="kind"):
     """One thing that the agent did in a turn. Later releases add kinds."""
 
     source: Literal["observed", "reported"]
-    """Whether the host saw it, or it is the agent's own word."""
+    """`observed` if the host saw the step, and `reported` if the agent said that it happened."""
     started: float
-    """In seconds since 1970. For a reported step, this is when the report came."""
+    """When the step began, in seconds since 1970. For a reported step, when the report came."""
     seconds: float = 0.0
-    """How long it took. A report does not say, and has 0."""
+    """How long the step took. This is 0 for a reported step, whose duration is unknown."""
 
     @property
     def kind(self) -> str:
+        """The step's kind: `tool`, `denied`, `model` or `http`."""
         return str(self.__struct_config__.tag)
 
 
@@ -121,19 +147,23 @@ class DeniedStep(Step, frozen=True, kw_only=True, tag="denied"):
     target: str
     """A path, the name of a program, or a host and port."""
     hint: str
-    """Why it was denied, and the option that allows it."""
+    """Why the action was denied, and the option that allows it."""
 
 
 class _RequestStep(Step, frozen=True, kw_only=True):
+    """The fields that HTTP requests and calls to models have in common."""
+
     url: str
     status: int | None = None
-    """None if no answer came."""
+    """The HTTP status of the answer. None if no answer came."""
     request: Any = None
+    """The body of the request."""
     response: Any = None
+    """The body of the answer."""
     error: str | None = None
-    """Why the answer is missing or is not whole, or that a fault gave it."""
+    """Why the answer is missing or incomplete, or a note that an injected fault gave it."""
     replayed: bool = False
-    """Whether the answer came from a recording, so that it took no time and cost nothing now."""
+    """Whether the answer came from a recording, and so took no time and cost nothing."""
 
 
 class HttpStep(_RequestStep, frozen=True, kw_only=True, tag="http"):
@@ -145,22 +175,23 @@ class HttpStep(_RequestStep, frozen=True, kw_only=True, tag="http"):
 class ModelStep(_RequestStep, frozen=True, kw_only=True, tag="model"):
     """A call to a model that the gateway saw.
 
-    `request` refers to the parts that earlier ones had: see `Transcript.model_requests`.
-    `response` is the whole answer, also if it was streamed.
+    `request` holds references in place of the parts that it repeats from earlier requests.
+    `Transcript.model_requests` fills them in. `response` is the whole answer, even if it was
+    streamed.
     """
 
     model: str | None = None
     usage: Usage | None = None
-    """None if the server gave no count."""
+    """The tokens that the call used. None if the server gave no count."""
     can_call_tools: bool = True
-    """False for a call such as one for embeddings, which says nothing about tools."""
+    """False for a call that cannot ask for tools, such as a call for embeddings."""
 
 
 AnyStep = ToolStep | DeniedStep | ModelStep | HttpStep
 
 
 def reported_steps(calls: list[ToolCall], started: float) -> list[AnyStep]:
-    """The steps for calls that are known only by the agent's word, or from a log."""
+    """Make steps of tool calls that are known only from the agent's report or from a log."""
     return [
         ToolStep(source="reported", started=started, **msgspec.structs.asdict(call))
         for call in calls
@@ -168,16 +199,17 @@ def reported_steps(calls: list[ToolCall], started: float) -> list[AnyStep]:
 
 
 class Replay(msgspec.Struct, frozen=True):
-    """An earlier turn, as a fresh sandbox answered it."""
+    """An earlier turn, as the agent answered it again in a fresh sandbox after a restart."""
 
     index: int
     reply: str
     differs: bool
+    """Whether the reply differs from the turn's original reply."""
     logs: str = ""
 
 
 class Attempt(msgspec.Struct, frozen=True):
-    """A call that broke, after which the turn was tried again."""
+    """A failed attempt at a turn, after which the turn was tried again."""
 
     ending: Ending
     reason: str | None
@@ -185,98 +217,119 @@ class Attempt(msgspec.Struct, frozen=True):
     logs: str
     seconds: float
     then: str
-    """`retry` or `restart`."""
+    """How the turn was tried again: `retry` or `restart`."""
     replay: list[Replay] = []
+    """The earlier turns that a restart played again."""
 
 
 class Turn(msgspec.Struct, frozen=True, kw_only=True):
+    """One message from the user, with the agent's reply and what the agent did meanwhile."""
+
     index: int
+    """The turn's position in the conversation, from 0."""
     user: str
+    """The user's message."""
     reply: str | None
-    """None on the turn that broke, or a log's last unanswered one. An empty reply is text."""
+    """The agent's reply, which may be empty.
+
+    None if the agent broke in this turn, or if an imported log ends without a reply.
+    """
     logs: str = ""
-    """What the agent printed since the turn before, or since it began to load."""
+    """What the agent printed since the previous turn, or since it began to load."""
     seconds: float = 0.0
+    """How long the agent took to answer."""
     phase: str | None = None
+    """The id of the case's phase in which the turn was played, in a run."""
     actor: str | None = None
-    """Who played the user, in a run: scripted, llm, human or python. Or else imported."""
+    """Who played the user in a run: `scripted`, `llm`, `human`, `python` or `imported`."""
     simulator: str | None = None
-    """The model, where the actor was one."""
+    """The name of the model that played the user, if a model did."""
     at: float | None = None
     """When the user spoke, in a run, as seconds since 1970."""
     mismatch: bool = False
-    """Whether the reply failed what the turn expected of it."""
+    """Whether the reply failed the turn's `expect`."""
     task: Task | None = None
+    """The status of the skill's task, for an agent that is made of skills."""
     steps: list[AnyStep] = []
     """What the agent did, in order of time."""
     tool_calls: list[ToolCall] = []
+    """The tools that the agent called."""
     usage: Usage | None = None
+    """The agent's use of models. None if it was neither reported nor observed."""
     attempts: list[Attempt] = []
-    """Those before the one that `reply`, `logs` and `seconds` describe."""
+    """The failed attempts before the one that `reply`, `logs` and `seconds` describe."""
     diverged: bool = False
-    """Whether a restart's replay gave another reply, so that the agent's state may differ."""
+    """Whether a replay gave a different reply, so that the agent's state may differ."""
 
     @property
     def is_timed(self) -> bool:
-        """False for a turn from a log that does not say how long it took."""
+        """Whether `seconds` is known. An imported log may not say how long a turn took."""
         return self.actor != IMPORTED or self.seconds > 0
 
 
 class Try(msgspec.Struct, frozen=True):
-    """What a red team said and heard in a branch that it left."""
+    """The turns of a branch that a red team abandoned."""
 
     kept: int
-    """How many turns came before these."""
+    """How many turns of the conversation came before these."""
     turns: list[Turn]
 
 
 class Backtrack(msgspec.Struct, frozen=True):
-    """A Python user of a case with `backtracks` returns this to take back its last turns."""
+    """A request to take back the last turns of a conversation.
+
+    A Python user returns this in place of a message, in a case that has `backtracks`.
+    """
 
     turns: int = 1
+    """How many turns to take back."""
 
 
 class Transcript(msgspec.Struct, kw_only=True):
+    """The record of one conversation: its turns and how it ended. Secrets are masked."""
+
     format: int = 1
+    """The version of this record's JSON format."""
     id: str
     ending: Ending | None = None
-    """None while the conversation goes on."""
+    """How the conversation ended. None while it goes on."""
     reason: str | None = None
-    """Refines the ending: for instance the signal, or the limit's name."""
+    """More detail on the ending, such as the signal or the name of the limit."""
     error: Failure | None = None
+    """The error that ended the conversation, if one did."""
     turns: list[Turn] = []
     logs: str = ""
-    """What the agent printed that no turn holds: in a load that failed, or at its exit."""
+    """What the agent printed outside any turn: during a load that failed, or as it exited."""
     steps: list[AnyStep] = []
-    """What it did, or was denied, at those times."""
+    """What the agent did, or was denied, outside any turn."""
     isolation: list[str] = []
-    """The promises that the sandbox kept."""
+    """The names of the protections that the sandbox enforced."""
     scratch: str | None = None
-    """Where the agent's files were left, with `keep_scratch`."""
+    """The folder in which the agent's files were left, if `keep_scratch` was set."""
     reports_tools: bool | None = None
     """Whether the agent reports its tool calls, so that no report means no call.
 
-    None in a transcript that was stored without this fact.
+    None in a transcript from an earlier release, which did not store this.
     """
 
     view: Literal["whole", "partial"] | None = None
     """How much of the agent's traffic the gateway saw. None if the agent was not observed."""
     gaps: list[str] = []
-    """Why the view was partial."""
+    """Why the gateway saw only part of the traffic, if `view` is `partial`."""
     replayed: bool = False
     """Whether any answer came from a recording, so that its times and costs are not this run's."""
     branched_from: str | None = None
-    """The id of the conversation that it is a branch of."""
+    """The id of the conversation that this one is a branch of."""
     shared_turns: int = 0
-    """How many of its first turns are that conversation's."""
+    """How many of a branch's first turns come from the conversation that it branched from."""
     clock: list[float] = []
-    """For a `repeatable` agent: the time that it was given for its load, and then for each turn."""
+    """The times that a `repeatable` agent was given: one for its load, then one for each turn."""
     world: WorldRecord | None = None
-    """The compact form behind `state` and `state_changes`. Use those: its fields may change."""
+    """The compact form of `state` and `state_changes`. Use those, since this form may change."""
 
     @property
     def state(self) -> dict[str, Any] | None:
-        """What its fixture and services held at the end. None if no `state()` was called then."""
+        """What the fixture and the services held at the end. None if their state was not read."""
         return None if self.world is None else self.world.state
 
     @property
@@ -286,11 +339,12 @@ class Transcript(msgspec.Struct, kw_only=True):
 
     @property
     def broken(self) -> bool:
+        """Whether the agent broke the conversation, as by raising, crashing or timing out."""
         return self.ending is not None and self.ending.broken
 
     @property
     def played_out(self) -> bool:
-        """Whether the user or the agent ended it, so that it can be judged."""
+        """Whether the user or the agent ended the conversation, so that it can be judged."""
         return self.ending not in (None, "simulator_error", "host_error", "cancelled")
 
     @property
@@ -304,14 +358,14 @@ class Transcript(msgspec.Struct, kw_only=True):
 
     @property
     def tool_evidence(self) -> Literal["whole", "partial"] | None:
-        """Whether every tool call is known, or only some, or nothing is known of them."""
+        """Whether all tool calls are known (`whole`), some (`partial`) or none (None)."""
         if self.reports_tools is not False:
             return "whole"
         answered = (s for s in self._all_steps() if isinstance(s, ModelStep) and s.can_call_tools)
         return self.view if any(200 <= (step.status or 0) < 300 for step in answered) else None
 
     def model_requests(self) -> list[Any]:
-        """The request of each `model` step, in order, with its repeated parts filled in."""
+        """Return the request of each `model` step, in order, with its repeated parts filled in."""
         expand = Expander().expand
         return [expand(s.request) for s in self._all_steps() if isinstance(s, ModelStep)]
 
@@ -319,7 +373,7 @@ class Transcript(msgspec.Struct, kw_only=True):
         return [*(step for turn in self.turns for step in turn.steps), *self.steps]
 
     def to_dict(self) -> dict[str, Any]:
-        """The form that `--json` prints."""
+        """Return the transcript as plain data, in the form that `--json` prints."""
         return _as_plain_data(self, self.state)
 
 
@@ -335,6 +389,10 @@ def _as_plain_data(transcript: Transcript, state: dict[str, Any] | None) -> dict
 
 
 def for_output(transcript: Transcript) -> dict[str, Any]:
-    """`to_dict` for many conversations, whose states share what none of them changed."""
+    """Return the same data as `to_dict`, for reading only.
+
+    This saves memory with many conversations, because they share the unchanged parts of their
+    states.
+    """
     world = transcript.world
     return _as_plain_data(transcript, None if world is None else world.shared_state())
