@@ -1,1 +1,1 @@
-"""Plan, converse, score, store."""
+"""Plan a run, play and score its conversations, and resume, rescore, compare or gate it."""

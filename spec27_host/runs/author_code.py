@@ -1,4 +1,4 @@
-"""Load a spec's Python checks and users, and keep them and its agents apart."""
+"""Load a spec's Python checks and users, without ever loading one of its agents in the host."""
 
 import os
 
@@ -9,11 +9,18 @@ from spec27_host.user_code.functions import Functions
 
 
 def load_functions(spec: Spec, *, with_users: bool = True) -> Functions:
-    """Raises ConfigError if one does not load, or if loading it would run an agent in the host."""
+    """Load the Python checks and users that a spec names.
+
+    Raises ConfigError if one does not load, or if loading it would run an agent in the host.
+    """
     modules = modules_of(spec)
     for agent in spec.agents:
-        if (path := agent.path and os.path.realpath(agent.path)) in spec.files:
-            raise ConfigError(f"{agent.name} holds checks too. Give them a file of their own.")
+        path = agent.path and os.path.realpath(agent.path)
+        if path in spec.files:
+            raise ConfigError(
+                f"{agent.name} holds both the agent and Python checks, which the agent must not "
+                "read. Give the checks a file of their own."
+            )
         if path in modules:
             raise ConfigError(
                 f"A Python check or user imports {agent.name}, which would run the agent outside "
@@ -24,7 +31,10 @@ def load_functions(spec: Spec, *, with_users: bool = True) -> Functions:
 
 
 def modules_of(spec: Spec) -> list[str]:
-    """The modules that its Python imports now, which a stored spec's own list may lack."""
+    """Return the local modules that a spec's Python checks and users import.
+
+    Their source is read again, because a stored spec's own list may be out of date.
+    """
     files = {name.rpartition(":")[0] for case in spec.cases for name in case.functions}
     found = [imports for imports in map(imports_of, files) if not imports.changes_path]
     return sorted({*spec.modules, *(file for imports in found for file in imports.files)} - files)

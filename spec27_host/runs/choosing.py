@@ -14,9 +14,9 @@ _MAX_SUGGESTED = 50
 
 
 def choose_cases(specs: Sequence[Spec], patterns: Sequence[str], tags: Sequence[str]) -> list[Spec]:
-    """The specs with only their cases that match any of the patterns and have any of the tags.
+    """Return the specs with only the cases that match any pattern and have any of the tags.
 
-    A pattern or a tag that matches nothing raises ConfigError, so that a slip cannot skip a test.
+    A pattern or a tag that matches nothing raises ConfigError, so that a typo cannot skip a test.
     """
     if not (patterns or tags):
         return list(specs)
@@ -42,6 +42,6 @@ def choose_cases(specs: Sequence[Spec], patterns: Sequence[str], tags: Sequence[
 
 
 def _matches(pattern: str, spec: Spec, case: Case) -> bool:
-    """A pattern with a slash may also be SPEC/CASE, as reports name a case."""
+    """Whether a pattern matches a case's name or, if the pattern has a slash, SPEC/CASE."""
     names = [case.name, f"{spec.name}/{case.name}"] if "/" in pattern else [case.name]
     return any(name == pattern or fnmatchcase(name, pattern) for name in names)

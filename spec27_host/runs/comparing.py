@@ -1,4 +1,4 @@
-"""Two runs, or two agents of one run, side by side by case."""
+"""Compare two runs, or two agents of one run, case by case."""
 
 from array import array
 from collections import defaultdict
@@ -20,30 +20,35 @@ from spec27_host.runs.sides import Choice
 
 
 class Outcome(msgspec.Struct):
-    """Of one case on one side."""
+    """The results of one case on one side of a comparison."""
 
     passed: int = 0
     scored: int = 0
     unscored: int = 0
-    """Also the failures that are left out of rates."""
+    """The unscored conversations, and the failures that are left out of rates."""
     seconds: float = 0
-    """Like `tokens`, the agent's mean for a scored conversation."""
+    """The agent's mean time in a scored conversation."""
     tokens: float = 0
+    """The agent's mean number of tokens in a scored conversation."""
     failure: str | None = None
     """The id of a conversation that failed."""
     why: str = ""
+    """Why that conversation failed."""
     known_failure: bool = False
     example: str | None = None
-    """The id of its first conversation that began."""
+    """The id of the first conversation that began."""
 
     def count(self, result: Result, run_has_unscored: bool) -> None:
+        """Add one conversation to these figures."""
         self.known_failure |= result.known_failure is not None
-        self.example = self.example or (None if result.reason == "not_run" else result.id)
+        if not self.example and result.reason != "not_run":
+            self.example = result.id
         if not result.is_rated(run_has_unscored):
             self.unscored += 1
             return
         self.scored += 1
-        self.passed += result.verdict == "passed"
+        if result.verdict == "passed":
+            self.passed += 1
         self.seconds += (sum(turn.seconds for turn in result.turns) - self.seconds) / self.scored
         self.tokens += (result.usage.get("agent", Usage()).tokens - self.tokens) / self.scored
         if result.verdict == "failed" and self.failure is None:
@@ -51,6 +56,8 @@ class Outcome(msgspec.Struct):
 
 
 class Row(msgspec.Struct):
+    """One case's outcome on both sides, and how it changed from `a` to `b`."""
+
     case: str
     change: str
     a: Outcome
@@ -58,7 +65,7 @@ class Row(msgspec.Struct):
 
 
 class Side(msgspec.Struct):
-    """Its figures are over the cases that both sides scored."""
+    """One side of a comparison. Its figures cover the cases that both sides scored."""
 
     run_id: str
     agents: list[str]
@@ -66,15 +73,19 @@ class Side(msgspec.Struct):
     latency: Latency | None
     usage: dict[str, Usage]
     stored: bool
-    """False if it was read from a file."""
+    """Whether the run is in the store. False if it was read from a file."""
 
 
 class Comparison(msgspec.Struct, kw_only=True):
+    """How side `b` differs from side `a`, which is the baseline."""
+
     format: int = 1
     verdict: Literal["regression", "improvement", "no_clear_change", "unscored"] = "unscored"
     difference: float | None = None
+    """The change in pass rate from `a` to `b`."""
     interval: tuple[float, float] | None = None
     compared: int
+    """How many cases the verdict is based on."""
     unscored: int
     newly_failing: list[str]
     newly_passing: list[str]
@@ -84,9 +95,9 @@ class Comparison(msgspec.Struct, kw_only=True):
     b: Side
     cases: list[Row]
     rises: list[Rise] = []
-    """One for each limit that was stated."""
+    """The change in each measure that has a `--max-rise` limit."""
     trials_to_tell: int | None = None
-    """If a drop may be chance: the trials of each case with which the same rates would be clear."""
+    """For a drop that may be chance: how many trials per case would make it significant."""
 
     def exit_status(self, *, strict: bool) -> int:
         outcomes = [rise.passed for rise in self.rises]
@@ -96,17 +107,17 @@ class Comparison(msgspec.Struct, kw_only=True):
 
 
 class _SideReader:
-    """One side's results, each under the name by which it is paired with the other side's."""
+    """Reads one side's results, each under the name that pairs it with the other side's."""
 
-    def __init__(self, choice: Choice, *, names_specs: bool) -> None:
+    def __init__(self, choice: Choice, *, uses_spec_names: bool) -> None:
         self.aliases: dict[tuple[str | None, str], str] = {}
-        """By spec and case, the names to use in place of its cases' own."""
+        """The names to use in place of the cases' own, keyed by spec and case."""
         self.outcomes: dict[str, Outcome] = defaultdict(Outcome)
         self.spending: dict[str, Spending] = defaultdict(Spending)
         self._seconds: dict[str, array[float]] = defaultdict(lambda: array("d"))
         self._usage: dict[str, dict[str, Usage]] = defaultdict(dict)
         self._run, self._agents, self._pairs_by_agent = choice
-        self._own_spec = self._run.name if names_specs else None
+        self._own_spec = self._run.name if uses_spec_names else None
 
     def digests(self) -> dict[str | None, list[CaseDigest]]:
         by_spec = defaultdict(list)
@@ -127,8 +138,8 @@ class _SideReader:
         latency = latency_of(seconds for case in cases for seconds in self._seconds[case])
         usage = total_usage(*(used for case, used in self._usage.items() if case in cases))
         rates = [self.outcomes[case].passed / self.outcomes[case].scored for case in cases]
-        rate, run = round(fmean(rates), 6) if rates else None, self._run
-        return Side(run.run_id, self._agents, rate, latency, usage, run.is_stored)
+        rate = round(fmean(rates), 6) if rates else None
+        return Side(self._run.run_id, self._agents, rate, latency, usage, self._run.is_stored)
 
     def _results(self) -> Iterator[tuple[str, Result]]:
         for own in self._run.results():
@@ -140,12 +151,15 @@ class _SideReader:
 
 
 def compare(a: Choice, b: Choice, max_rise: Mapping[str, float]) -> Comparison:
-    """Raises ConfigError if the two have no case in common."""
-    names_specs = any(digest.spec for choice in (a, b) for digest in choice.run.case_digests[:1])
-    first, second = (_SideReader(choice, names_specs=names_specs) for choice in (a, b))
+    """Compare two sides. Raises ConfigError if they have no case in common."""
+    uses_spec_names = any(
+        digest.spec for choice in (a, b) for digest in choice.run.case_digests[:1]
+    )
+    first, second = (_SideReader(choice, uses_spec_names=uses_spec_names) for choice in (a, b))
     later = second.digests()
     for spec, earlier in first.digests().items():
-        second.aliases |= {(spec, k): v for k, v in _aliases(earlier, later.get(spec, [])).items()}
+        for name, alias in _aliases(earlier, later.get(spec, [])).items():
+            second.aliases[spec, name] = alias
     first.read()
     second.read()
     before, after = first.outcomes, second.outcomes
@@ -184,25 +198,35 @@ def _add_verdict(found: Comparison, paired: Sequence[Row]) -> None:
     ]
     found.difference, low, high = paired_difference(tallies)
     found.interval = (low, high)
-    found.verdict = "regression" if high < 0 else "improvement" if low > 0 else "no_clear_change"
+    if high < 0:
+        found.verdict = "regression"
+    elif low > 0:
+        found.verdict = "improvement"
+    else:
+        found.verdict = "no_clear_change"
     if found.a.pass_rate and all(row.b.why.startswith("load_error") for row in paired):
-        found.verdict = "regression"  # Its run stopped there, which is not chance.
+        found.verdict = "regression"  # The agent does not load, which is not chance.
     if found.verdict == "no_clear_change" and found.difference < 0:
         found.trials_to_tell = trials_to_tell(tallies)
 
 
 def _aliases(before: list[CaseDigest], after: list[CaseDigest]) -> dict[str, str]:
-    """A row is named by its place, which an insertion shifts, so what a case says comes first."""
+    """Map the name of each later case to the name of the earlier case with the same content.
+
+    A dataset's row is named by its position, which an insertion shifts, so content counts for more
+    than the name. A later case whose name is then taken is marked as new.
+    """
     same = {later: earlier for earlier, later in pair_names(before, after).items()}
-    displaced = {digest.case for digest in after} & set(same.values()) - same.keys()
+    displaced = {digest.case for digest in after} & (set(same.values()) - same.keys())
     return same | {name: f"{name} (new)" for name in displaced}
 
 
 def _change(a: Outcome, b: Outcome) -> str:
+    """Classify how a case's pass rate changed."""
     if not (a.scored and b.scored):
         return "unscored"
     before, after = a.passed / a.scored, b.passed / b.scored
-    # Left out whichever way it went, so that its luck can neither make nor hide a regression.
+    # A known failure is always left out, so that its luck can neither make nor hide a regression.
     if b.known_failure:
         return "known_failure"
     if before == after:

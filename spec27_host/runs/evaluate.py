@@ -44,10 +44,15 @@ async def evaluate(
 ) -> dict[str, Any]:
     """Run a spec, given as a path or a mapping, and return what `spec27 run --json` prints.
 
-    A folder or a list of specs makes one run. `tags` chooses the cases that have any of them.
-    `on_event`, plain or async, hears the `turn.*` events.
-    `store=":memory:"` keeps nothing. `host` is one of your own, which stays open.
-    `record` and `replay` are the folders of `--record` and `--replay`.
+    A folder or a list of specs makes one run. Most arguments match the flags of `spec27 run`.
+
+    - `agent` replaces the spec's agents.
+    - `tags` chooses the cases that have any of these tags.
+    - `on_event` is a plain or async function, which receives the `turn.*` events.
+    - `store` is where the run is saved. With `":memory:"`, nothing is kept.
+    - `host` is a `Host` of your own, which is left open.
+    - `record` and `replay` are the folders of `--record` and `--replay`.
+
     Raises ConfigError if nothing could be run. A failed conversation is a result, not an error.
     """
     choices = Choices(
@@ -72,7 +77,8 @@ async def evaluate(
     if ceiling is not None:
         check_recordings(ceiling, specs[0].record, specs[0].replay, prunes=specs[0].prunes)
     async with AsyncExitStack() as stack:
-        host, place = host or await stack.enter_async_context(Host()), Place(store)
+        host = host or await stack.enter_async_context(Host())
+        place = Place(store)
         suite = await to_thread.run_sync(Suite.for_playing, specs, local_host_of(host), place.files)
         suite.warm_up()
         opened = stack.enter_context(await to_thread.run_sync(Store, place))

@@ -26,12 +26,15 @@ _NO_SERVER = "http://localhost/v1"
 
 
 class Evaluation:
-    """Raises ConfigError if one of the spec's Python files does not load."""
+    """The models, Python functions and recordings with which a spec is played and scored.
+
+    Raises ConfigError if one of the spec's Python files does not load.
+    """
 
     def __init__(
         self, spec: Spec, mask: Masker, models: Models | None = None, *, plays: bool = True
     ) -> None:
-        """Without `plays`, only stored conversations are scored, and no user is loaded."""
+        """Without `plays`, only stored conversations are scored, so no Python user is loaded."""
         self.spec = spec
         self.mask = mask
         self.models = models or Models(spec.token_budget)
@@ -62,7 +65,10 @@ class Evaluation:
     def roles(
         self, played: Iterable[Case], judged: Iterable[Case]
     ) -> list[tuple[str, ModelSettings]]:
-        """The models that these cases need. Raises ConfigError if one is not named."""
+        """Return the role and the settings of each model that these cases need.
+
+        Raises ConfigError if no model is named for a role.
+        """
         needed: set[tuple[str, str | None]] = set()
         for case in played:
             needed.update(("simulator", p.model) for p in case.phases if p.actor == "llm")
@@ -76,7 +82,7 @@ class Evaluation:
         return [(role, self._settings(role, name)) for role, name in simulator_first]
 
     async def check_models(self, played: list[Case], judged: list[Case]) -> dict[str, Usage]:
-        """Try each model that these cases need, and return what that used."""
+        """Make a trial call to each model that these cases need, and return the usage."""
         try:
             roles = self.roles(played, judged)
             return {} if self.spec.replay else await self.models.check(roles)
@@ -92,13 +98,14 @@ class Evaluation:
         return Judge(transcript, model, self.spec.judge_guidance, self.mask)
 
     def _settings(self, role: str, name: str | None) -> ModelSettings:
+        """Return the settings of a role's model. `name` overrides the spec's model."""
         settings: ModelSettings = getattr(self.spec, role) or ModelSettings()
         if not (name or settings.model):
             raise ConfigError(
-                f"This needs a model as its {role}, and none is built in. Name one with "
+                f"This run needs a model as its {role}, and none is built in. Name one with "
                 f"--model NAME, or in the spec with `{role}: {{model: NAME}}`."
             )
-        if self.spec.is_offline:  # Its server and its key may both be unknown here.
+        if self.spec.is_offline:  # A replay needs neither the model's server nor its key.
             settings = replace(
                 settings, base_url=_NO_SERVER, api_key_env=None, headers={}, query={}
             )

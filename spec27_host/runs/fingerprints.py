@@ -16,9 +16,11 @@ _MAX_FILES = 500
 
 
 def fingerprint(agent: str, root: str | None) -> str:
-    """A hash of an agent's file, and of the code and packages beside it and in its root."""
+    """Hash an agent's file, and the code and packages beside it and in its root."""
     digest, files = hashlib.sha256(), [agent]
-    tops = [os.path.dirname(agent), *([root, f"{root}/src"] if root else [])]
+    tops = [os.path.dirname(agent)]
+    if root:
+        tops += [root, f"{root}/src"]
     for folder, folders, names in islice(chain.from_iterable(map(os.walk, tops)), _MAX_FILES):
         folders[:] = sorted(f for f in folders if os.path.exists(f"{folder}/{f}/__init__.py"))
         files += [f"{folder}/{name}" for name in sorted(names) if name.endswith(SUFFIXES)]
@@ -30,7 +32,7 @@ def fingerprint(agent: str, root: str | None) -> str:
 
 
 def digests(spec: Spec, mask: Masker) -> dict[str, str]:
-    """A hash of each of a spec's files. A short secret could be found from one, so it is masked."""
+    """Hash each of a spec's files. Secrets are masked first, as a hash could reveal a short one."""
     found = {}
     for file in filter(os.path.isfile, [*spec.files, *spec.modules, *spec.fixtures]):
         with suppress(OSError):
@@ -40,7 +42,10 @@ def digests(spec: Spec, mask: Masker) -> dict[str, str]:
 
 
 def edited_files(plan: Plan, began: datetime, mask: Masker) -> list[str]:
-    """The names of the spec's files that have been edited. An old plan has only times to go by."""
+    """Return the names of the spec's files that have been edited since the run began.
+
+    A plan from an earlier release has no hashes, so the files' modification times are used.
+    """
     now = digests(plan.spec, mask)
     if plan.digests:
         edited = [file for file, digest in now.items() if plan.digests.get(file, digest) != digest]

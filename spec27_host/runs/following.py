@@ -15,7 +15,7 @@ from spec27_host.records.transcript import NODE_LOST
 from spec27_host.store import browsing, waits
 from spec27_host.store.store import NotFound, Store
 
-_PAGE = 200
+_PAGE_SIZE = 200
 _MAX_UNFINISHED_IN_AN_ID = 100
 _ID_CHARACTERS = 4  # Enough to tell a conversation from one that has replaced it.
 _FURTHEST = re.compile(r"persisted:([0-9a-f-]{36}):(\d{1,9})")
@@ -24,12 +24,17 @@ _START_AGAIN = re.compile(r";from=(\d{1,9})")
 
 
 class _Sent(NamedTuple):
+    """How many of a conversation's events have been sent."""
+
     conversation_id: str = ""
     events: int = 0
 
 
 class Follower:
-    """With a `last_event_id` that it knows, it goes on from there, and otherwise from the start."""
+    """Reads a run's events for one client.
+
+    It continues after `last_event_id` if it recognizes that id, and otherwise from the start.
+    """
 
     def __init__(self, store: Store, run_id: str, last_event_id: str = "") -> None:
         self.is_over = False
@@ -40,11 +45,11 @@ class Follower:
         self._unfinished: dict[int, _Sent] = {}
         """The positions up to the furthest that may have more to send."""
         with suppress(NotFound):
-            self._go_to(last_event_id)
+            self._resume_from(last_event_id)
 
     def news(self) -> list[tuple[str, TurnEvent]]:
-        """The events that have not been sent yet, each with its stream id."""
-        # Asked first: if it had ended by now, all of it is there to be read.
+        """Return the events that have not been sent yet, each with its stream id."""
+        # The status is read first: if the run has ended, the reads below see all of it.
         has_ended = self._store.run(self._run_id).status != "running"
         waiting = waits.waiting(self._store, self._run_id)
         events: list[tuple[str, TurnEvent]] = []
@@ -56,10 +61,10 @@ class Follower:
                 if result.ending is None and (wait := waiting.get(result.id)):
                     result.waits = [wait]
                 events += self._unsent(position, result, has_ended)
-            if len(events) >= _PAGE:
+            if len(events) >= _PAGE_SIZE:
                 break
             page = browsing.page(
-                self._store, self._run_id, browsing.Filters(), _PAGE, after=self._position
+                self._store, self._run_id, browsing.Filters(), _PAGE_SIZE, after=self._position
             )
             if not page:
                 break
@@ -69,6 +74,7 @@ class Follower:
     def _unsent(
         self, position: int, result: Result, has_ended: bool
     ) -> list[tuple[str, TurnEvent]]:
+        """Return one conversation's unsent events, and mark them as sent."""
         if position > self._position:
             # Conversations are not stored in order, so one may yet appear in a gap.
             first = position if has_ended else self._position + 1
@@ -76,17 +82,17 @@ class Follower:
             self._position = position
         sent = self._unfinished[position]
         count = sent.events if result.id.startswith(sent.conversation_id) else 0
-        self._note(position, _Sent(result.id, count))
-        story = list(EventMaker(self._run_id, result.id).retell(result))
+        self._mark_sent(position, _Sent(result.id, count))
+        all_events = list(EventMaker(self._run_id, result.id).retell(result))
         found = []
-        for number, event in enumerate(story[count:], count + 1):
-            self._note(position, _Sent(result.id, number))
+        for number, event in enumerate(all_events[count:], count + 1):
+            self._mark_sent(position, _Sent(result.id, number))
             found.append((self._stream_id(), event))
         if has_ended or (result.ending is not None and result.reason != NODE_LOST):
             del self._unfinished[position]
         return found
 
-    def _note(self, position: int, sent: _Sent) -> None:
+    def _mark_sent(self, position: int, sent: _Sent) -> None:
         self._unfinished[position] = sent
         if position == self._position:
             self._furthest = sent
@@ -102,7 +108,7 @@ class Follower:
             if position != self._position
         )
 
-    def _go_to(self, stream_id: str) -> None:
+    def _resume_from(self, stream_id: str) -> None:
         if not (furthest := _FURTHEST.match(stream_id)):
             return
         position = browsing.position_of(self._store, self._run_id, furthest[1])
@@ -114,4 +120,4 @@ class Follower:
             if at < position:
                 self._unfinished[at] = _Sent(name, count)
         self._position = position
-        self._note(position, _Sent(furthest[1], int(furthest[2])))
+        self._mark_sent(position, _Sent(furthest[1], int(furthest[2])))

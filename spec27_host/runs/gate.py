@@ -15,6 +15,8 @@ from spec27_host.runs.view import RunView
 
 
 class Gate(NamedTuple):
+    """The conditions that a run must meet."""
+
     min_pass_rate: Fraction | None
     baseline: Choice | None
     max_rise: Mapping[str, float]
@@ -22,23 +24,27 @@ class Gate(NamedTuple):
 
 
 class GateResult(msgspec.Struct, kw_only=True):
+    """What the gate found."""
+
     exit_status: int = 0
     reasons: list[str] = []
     """Why the status is not 0."""
     min_pass_rate: float | None = None
     passed: int
+    """How many conversations passed, not counting the cases that are known failures."""
     total: int
-    """Like `passed`, without the known failures, whether they failed or passed."""
+    """How many conversations there are, not counting the cases that are known failures."""
     pass_rate: float | None
     comparison: Comparison | None = None
 
     def refuse(self, status: int, reason: str) -> None:
-        """A failure (1) outweighs a lack of evidence (3)."""
+        """Record an unmet condition. A failure (status 1) outweighs a lack of evidence (3)."""
         self.exit_status = min(self.exit_status or status, status)
         self.reasons.append(reason)
 
 
 def apply(gate: Gate, view: RunView, *, host_failed: bool) -> GateResult:
+    """Check a run against the gate's conditions."""
     result = _by_pass_rate(view.summary, view.run.skipped, gate.min_pass_rate)
     if view.run.is_cut_short:
         result.refuse(3, "The rest of the log could not be read.")
@@ -51,29 +57,27 @@ def apply(gate: Gate, view: RunView, *, host_failed: bool) -> GateResult:
         result.comparison = found = compare(*sides, gate.max_rise)
     except ConfigError as error:
         view.run.notes.append(str(error))
-        result.refuse(3, "It could not be compared with the baseline.")
+        result.refuse(3, "The run could not be compared with the baseline.")
         return result
     if found.verdict == "regression":
-        result.refuse(1, "It is a regression against the baseline.")
+        result.refuse(1, "The run is a regression against the baseline.")
     elif gate.strict and found.newly_failing:
         result.refuse(1, "A case newly fails, and --strict is given.")
     elif not found.compared:
-        result.refuse(3, "No case was scored both in it and in the baseline.")
+        result.refuse(3, "No case was scored both in this run and in the baseline.")
     for rise in found.rises:
         if rise.passed is False:
-            result.refuse(1, f"Its {rise.measure} rose by more than {rise.limit * 100:g}%.")
+            result.refuse(1, f"The agent's {rise.measure} rose by more than {rise.limit * 100:g}%.")
         elif rise.passed is None:
-            result.refuse(3, f"The rise in its {rise.measure} could not be measured.")
+            result.refuse(3, f"The rise in the agent's {rise.measure} could not be measured.")
     return result
 
 
 def _by_pass_rate(summary: Summary, skipped: int, minimum: Fraction | None) -> GateResult:
-    """`skipped` counts a log's unreadable records, each of which is taken as unscored."""
+    """Check the pass rate. `skipped` counts a log's unreadable records, which are unscored."""
     known = summary.known_failures
-    passed, total = (
-        summary.passed - known.passed,
-        summary.total + skipped - known.passed - known.failed,
-    )
+    passed = summary.passed - known.passed
+    total = summary.total + skipped - known.passed - known.failed
     result = GateResult(
         passed=passed,
         total=total,
@@ -88,5 +92,5 @@ def _by_pass_rate(summary: Summary, skipped: int, minimum: Fraction | None) -> G
     elif not total:
         result.refuse(3, "Every case is a known failure, so there is no pass rate.")
     elif Fraction(passed, total) < minimum:
-        result.refuse(1, "Its pass rate is below the minimum.")
+        result.refuse(1, "The pass rate is below the minimum.")
     return result

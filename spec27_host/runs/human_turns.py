@@ -20,18 +20,20 @@ _POLL_SECONDS = 0.1
 
 
 class HumanTurnQueue:
+    """Posts a run's human turns in the store, and polls the store for their answers."""
+
     def __init__(self, store: Store, run_id: str, recorder: Recorder) -> None:
         self.on_wait: Callable[[Result, Wait], object] = lambda *_: None
         self.waiting = 0
-        """How many conversations wait now."""
+        """How many conversations are waiting for a person."""
         self._store = store
         self._run_id = run_id
         self._recorder = recorder
         self._answered: set[str] = set()
-        self._next_look = 0.0
+        self._next_poll = 0.0
 
     async def ask(self, result: Result, wait: Wait, observers: Sequence[Observer]) -> str | None:
-        """Wait for a person to take the turn. None at the timeout."""
+        """Wait for a person to take the turn. Returns their message, or None at the timeout."""
         from spec27_host.store.sealing import Receiver
 
         store, receiver = self._store, Receiver()
@@ -46,7 +48,7 @@ class HumanTurnQueue:
             with anyio.move_on_after(wait.timeout):
                 while result.id not in self._answered:
                     await anyio.sleep(_POLL_SECONDS)
-                    await self._look()
+                    await self._poll()
         except BaseException:
             with anyio.CancelScope(shield=True), suppress(HostError):
                 await to_thread.run_sync(waits.end, store, result.id, receiver.unseal)
@@ -56,14 +58,14 @@ class HumanTurnQueue:
             self._answered.discard(result.id)
         return await despite_an_outage(store, partial(waits.end, store, result.id, receiver.unseal))
 
-    async def _look(self) -> None:
-        """One query serves every conversation that is waiting."""
+    async def _poll(self) -> None:
+        """Read which conversations have an answer. One query serves all that are waiting."""
         if self._recorder.error is not None:
             raise HostError(str(self._recorder.error))
-        if time.monotonic() >= self._next_look:
-            self._next_look = float("inf")
+        if time.monotonic() >= self._next_poll:
+            self._next_poll = float("inf")
             try:
                 ask = partial(waits.answered, self._store, self._run_id)
                 self._answered = await despite_an_outage(self._store, ask)
             finally:
-                self._next_look = time.monotonic() + _POLL_SECONDS / 2
+                self._next_poll = time.monotonic() + _POLL_SECONDS / 2

@@ -1,4 +1,4 @@
-"""Put a spec in the form that is stored, with no secret in it, and get it back."""
+"""Remove the secrets from a spec before it is stored, and restore them when it is used again."""
 
 import os
 from contextlib import suppress
@@ -22,24 +22,27 @@ from spec27_host.specs.model import Spec
 from spec27_host.store.records import Plan
 
 # These name things, and must stay as they are even if a secret happens to be spelt the same.
-_NOT_TEXT = {
+_IDENTIFIER_FIELDS = {
     *("name", "id", "kind", "actor", "trigger", "team", "strategy", "category", "variants"),
     *("checks", "function", "key", "type", "target", "mode", "models", "source", "parts"),
     *("aggregation", "metrics", "tags"),
 }
-_DATA = ("variables", "context", "config")
-_LONGEST_SECRET = 1024
+_DATA_FIELDS = ("variables", "context", "config")
+_MAX_SECRET_CHARACTERS = 1024
 _CHANGED = (
     "This run's {} hold a secret, so they were not stored whole, and the spec or the secret has "
-    "changed since. Put it back, or start a new run."
+    "changed since. Undo the change, or start a new run."
 )
 
 
 def make_plan(spec: Spec, mask: Masker, reports: list[str]) -> Plan:
+    """Make the plan that is stored for a spec. The plan holds no secret."""
     agents, withheld, stored = [], {}, without_secrets(spec, mask)
     for agent in stored.agents:
         env = agent.options.get("env", {})
-        names = [n for n, v in env.items() if mask(v) != v or keys_among({n: v})]
+        names = [
+            name for name, value in env.items() if mask(value) != value or keys_among({name: value})
+        ]
         if names:
             withheld[agent.name] = names
             plain = {name: value for name, value in env.items() if name not in names}
@@ -56,7 +59,7 @@ def make_plan(spec: Spec, mask: Masker, reports: list[str]) -> Plan:
 
 
 def without_secrets(spec: Spec, mask: Masker) -> Spec:
-    """Mask the spec's text and its models' keys. Of its agents' options, only services."""
+    """Mask the spec's text and its models' keys. Of the agents' options, mask only services."""
     return replace(
         spec,
         agents=[replace(a, options=_services_masked(a.options, mask)) for a in spec.agents],
@@ -80,12 +83,14 @@ def _services_masked(options: dict[str, Any], mask: Masker) -> dict[str, Any]:
 
 
 def masked_cases(cases: list[Case], mask: Masker) -> list[Case]:
+    """Mask the secrets in the cases' text and data. Fields that name things are not masked."""
+
     def walk(value: Any, is_data: bool) -> Any:
         if isinstance(value, list):
             return [walk(item, is_data) for item in value]
         if not isinstance(value, dict):
             return mask_text(value) if isinstance(value, str) else value
-        if not is_data and "phases" in value and "given" in value:
+        if not is_data and "phases" in value and "given" in value:  # This is the case itself.
             given = mask_data(mask, value.pop("given"))
             return walk(value, False) | {"given": given}
         if (
@@ -95,7 +100,9 @@ def masked_cases(cases: list[Case], mask: Masker) -> list[Case]:
         ):
             return value | {"value": mask_data(mask, value["value"])}
         return {
-            key: item if key in _NOT_TEXT and not is_data else walk(item, is_data or key in _DATA)
+            key: item
+            if key in _IDENTIFIER_FIELDS and not is_data
+            else walk(item, is_data or key in _DATA_FIELDS)
             for key, item in value.items()
         }
 
@@ -103,7 +110,7 @@ def masked_cases(cases: list[Case], mask: Masker) -> list[Case]:
         if _has_a_secret_across_parts(case.instruction_parts, mask):
             case = replace(case, instructions=case.whole_instructions, instruction_parts=[])
         changed = msgspec.convert(walk(msgspec.to_builtins(case), False), Case)
-        # What has no secret stays the very object that it was, which other cases may share.
+        # A field with no secret keeps its original object, which other cases may share.
         pairs = zip(astuple(case), astuple(changed), Case.__struct_fields__, strict=True)
         return replace(case, **{name: new for old, new, name in pairs if old != new})
 
@@ -112,32 +119,38 @@ def masked_cases(cases: list[Case], mask: Masker) -> list[Case]:
 
 
 def _has_a_secret_across_parts(parts: list[str], mask: Masker) -> bool:
+    """Whether a secret spans two parts, so that masking each part alone would miss it."""
     ends = [
-        p if len(p) < 2 * _LONGEST_SECRET else f"{p[:_LONGEST_SECRET]}\n{p[-_LONGEST_SECRET:]}"
+        p
+        if len(p) < 2 * _MAX_SECRET_CHARACTERS
+        else f"{p[:_MAX_SECRET_CHARACTERS]}\n{p[-_MAX_SECRET_CHARACTERS:]}"
         for p in parts
     ]
     return mask("".join(ends)) != "".join(map(mask, ends))
 
 
-def true_cases(plan: Plan, mask: Masker) -> list[Case]:
-    """Only the spec's file has the secrets that were masked in the plan."""
+def unmasked_cases(plan: Plan, mask: Masker) -> list[Case]:
+    """Return the plan's cases, with their masked secrets restored from the spec's file.
+
+    Raises ConfigError if such a case has changed in the file.
+    """
     if not plan.masked:
         return plan.spec.cases
-    written = {case.name: case for case in _as_written(plan.spec).cases}
+    written = {case.name: case for case in _load_from_file(plan.spec).cases}
     cases = []
     for stored in plan.spec.cases:
         if MASK not in str(stored):
             cases.append(stored)
             continue
-        case = written.get(stored.name) and _as_chosen(written[stored.name], stored)
+        case = written.get(stored.name) and _with_run_choices(written[stored.name], stored)
         if case is None or masked_cases([case], mask) != masked_cases([stored], mask):
             raise ConfigError(_CHANGED.format("cases"))
         cases.append(case)
     return cases
 
 
-def _as_chosen(case: Case, stored: Case) -> Case:
-    """A case from the spec's file, with what the run's flags and its start had settled."""
+def _with_run_choices(case: Case, stored: Case) -> Case:
+    """Give a case from the spec's file the models, seeding and trials of its stored copy."""
     if len(models := judge_models(stored)) == 1:
         case = with_judge_model(case, models.pop())
     if not any(phase.model for phase in stored.phases):
@@ -154,7 +167,7 @@ def with_services(spec: Spec, mask: Masker) -> Spec:
     def restored(options: dict[str, Any]) -> dict[str, Any]:
         if MASK not in str(options.get("services")):
             return options
-        written = _as_written(spec)
+        written = _load_from_file(spec)
         for own in (written.world, *(agent.options for agent in written.agents)):
             if _services_masked(own, mask).get("services") == options["services"]:
                 return options | {"services": own["services"]}
@@ -171,7 +184,7 @@ def with_model_keys(spec: Spec) -> Spec:
         if stored is None or MASK not in str(stored.server()):
             return stored
         with suppress(ConfigError):  # The model then says what it lacks, if it is needed.
-            written = _as_written(spec)
+            written = _load_from_file(spec)
             for own in filter(None, [written.judge, written.simulator]):
                 if own.server().without_keys() == stored.server():
                     return replace(
@@ -182,7 +195,7 @@ def with_model_keys(spec: Spec) -> Spec:
     return replace(spec, judge=restored(spec.judge), simulator=restored(spec.simulator))
 
 
-def _as_written(spec: Spec) -> Spec:
+def _load_from_file(spec: Spec) -> Spec:
     from spec27_host.loading import load_spec
 
     if not spec.path:
@@ -191,7 +204,7 @@ def _as_written(spec: Spec) -> Spec:
 
 
 def mask_without_agents(spec: Spec) -> Masker:
-    """For when an agent's file, or one of its secrets, may be gone."""
+    """Make a spec's masker without its agents, whose files or secrets may be gone."""
     secrets = []
     for agent in spec.agents:
         options = agent.options
@@ -205,6 +218,7 @@ def mask_without_agents(spec: Spec) -> Masker:
 
 
 def require_withheld(plan: Plan, spec: Spec) -> None:
+    """Raise ConfigError unless every variable that was not stored has been given again."""
     for agent in spec.agents:
         given = [*agent.options.get("env", {}), *map(name_in, agent.options.get("secrets", []))]
         if lacking := [name for name in plan.withheld.get(agent.name, []) if name not in given]:

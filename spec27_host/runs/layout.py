@@ -29,7 +29,7 @@ class Row(NamedTuple):
     agents: list[str]
     trials: int
     stride: int
-    """From one trial's position to the next one's."""
+    """The distance between the positions of two successive trials."""
 
     def positions(self, agent: str) -> range:
         start = self.first.position + self.agents.index(agent)
@@ -37,7 +37,7 @@ class Row(NamedTuple):
 
 
 class Layout:
-    """It follows the order of `planning.jobs`."""
+    """Maps a run's positions to its cases, in the order of `planning.jobs`."""
 
     def __init__(self, store: Store, run_id: str) -> None:
         specs = [plan.spec for plan in store.plans(run_id)]
@@ -68,9 +68,12 @@ class Layout:
         return row.first._replace(position=position, trial=trial, agent=row.agents[agent])
 
     def matching(self, filters: Filters) -> list[Row]:
-        text, category = searchable(filters.case), filters.category
-        rows = [row for row in self.rows if text in row.search] if text else self.rows
-        return [row for row in rows if row.first.case.category == category] if category else rows
+        rows = self.rows
+        if text := searchable(filters.case):
+            rows = [row for row in rows if text in row.search]
+        if filters.category:
+            rows = [row for row in rows if row.first.case.category == filters.category]
+        return rows
 
 
 def layout_of(store: Store, run: Run) -> Layout:
@@ -79,23 +82,27 @@ def layout_of(store: Store, run: Run) -> Layout:
 
 @lru_cache(maxsize=8)
 def _cached(store: Store, run_id: str, _planned: object) -> Layout:
-    """`_planned` changes when a rescoring moves cases to other categories."""
+    """Cache a layout. `_planned` is in the key because a rescoring can change categories."""
     return Layout(store, run_id)
 
 
 class Listing:
-    """A run's conversations that match some filters, with those that never began."""
+    """A run's conversations that match some filters, including those that never began."""
 
     def __init__(self, store: Store, run: Run, filters: Filters, not_begun: int) -> None:
         self._store, self._run, self._filters = store, run, filters
-        self._empty: list[range] = []
+        self._not_begun: list[range] = []
         may_match = filters.verdict in ("", "unscored") and filters.ending in ("", NOT_RUN)
         if not_begun and may_match and not filters.cause:
-            self._empty = self._empty_ranges(
+            self._not_begun = self._not_begun_ranges(
                 *browsing.gaps(store, run.run_id, run.total - not_begun)
             )
 
-    def _empty_ranges(self, gaps: list[int], end: int) -> list[range]:
+    def _not_begun_ranges(self, gaps: list[int], end: int) -> list[range]:
+        """Return the matching positions that have no stored conversation.
+
+        `gaps` and `end` are what `browsing.gaps` returns.
+        """
         filters = self._filters
         if not (filters.agent or filters.category or filters.case.strip()):
             return [*(range(gap, gap + 1) for gap in gaps), range(end, self._run.total)]
@@ -110,17 +117,19 @@ class Listing:
 
     def count(self) -> int:
         stored = browsing.count(self._store, self._run.run_id, self._filters)
-        return stored + sum(map(len, self._empty))
+        return stored + sum(map(len, self._not_begun))
 
     def positions(self, limit: int, *, after: int = -1, before: int = -1) -> list[int]:
-        """The nearest first."""
+        """Return the matching positions after or before a position, nearest first."""
         store, run_id = self._store, self._run.run_id
         stored = browsing.positions(store, run_id, self._filters, limit, after=after, before=before)
         near: Iterator[range]
         if before < 0:
-            near = (each[bisect_right(each, after) :][:limit] for each in self._empty)
+            near = (each[bisect_right(each, after) :][:limit] for each in self._not_begun)
         else:
-            near = (each[: bisect_right(each, before - 1)][::-1][:limit] for each in self._empty)
+            near = (
+                each[: bisect_right(each, before - 1)][::-1][:limit] for each in self._not_begun
+            )
         empty = sorted(chain.from_iterable(near), reverse=before >= 0)
         return list(islice(merge(stored, empty, reverse=before >= 0), limit))
 

@@ -1,4 +1,7 @@
-"""Find the same case in two versions of a spec. A row's name is its position, which may shift."""
+"""Find the same case in two versions of a spec.
+
+Names are not enough, because a dataset's row is named by its position, which may shift.
+"""
 
 import hashlib
 from collections import defaultdict, deque
@@ -10,7 +13,7 @@ from spec27_host.records.cases import Case
 
 
 class CaseDigest(msgspec.Struct, frozen=True):
-    """Hashes of what a case says, by which it is known in another run."""
+    """Hashes of a case's inputs and checks, which identify the case in another run."""
 
     spec: str | None
     case: str
@@ -19,21 +22,21 @@ class CaseDigest(msgspec.Struct, frozen=True):
 
 
 def digest_of(case: Case, spec: str | None = None) -> CaseDigest:
-    return CaseDigest(spec, case.name, _inputs(case), _checks(case))
+    return CaseDigest(spec, case.name, _hash_inputs(case), _hash_checks(case))
 
 
 def pair_cases(before: list[Case], after: list[Case]) -> dict[str, Case]:
-    """For the name of each earlier case, the later one with the same inputs, if there is one."""
+    """Map the name of each earlier case to the later case with the same inputs, if any."""
     later = {case.name: case for case in after}
     names = pair_names(list(map(digest_of, before)), list(map(digest_of, after)))
     return {name: later[partner] for name, partner in names.items()}
 
 
 def pair_names(before: list[CaseDigest], after: list[CaseDigest]) -> dict[str, str]:
-    """The same, for the digests of one spec's cases.
+    """Map the name of each earlier case to the name of the later case with the same inputs.
 
-    Among several with the same inputs, the one with the same checks is chosen, and then the one
-    with the same name.
+    Among several cases with the same inputs, the one with the same checks is preferred, and then
+    the one with the same name.
     """
     paired: dict[str, str] = {}
     tiebreaks: list[Callable[[CaseDigest], object]] = [
@@ -54,8 +57,8 @@ def pair_names(before: list[CaseDigest], after: list[CaseDigest]) -> dict[str, s
     return paired
 
 
-def _inputs(case: Case) -> str:
-    """What shapes the conversation: the user's script or brief, and what the agent is given."""
+def _hash_inputs(case: Case) -> str:
+    """Hash what shapes the conversation: the user's script or brief, and the agent's inputs."""
     phases = [
         (
             p.id,
@@ -73,13 +76,16 @@ def _inputs(case: Case) -> str:
     brief: list[object] = [case.max_turns] if case.steered else []
     if actors & {"llm", "python"}:
         brief += [case.max_turns, case.goal, case.team, case.strategy]
-        brief += [case.backtracks] if case.backtracks else []
-        brief += [case.policy] if case.team == "red" else []
-        brief += [case.variables] if case.steered or "python" in actors else []
+        if case.backtracks:
+            brief.append(case.backtracks)
+        if case.team == "red":
+            brief.append(case.policy)
+        if case.steered or "python" in actors:
+            brief.append(case.variables)
     return _hash(phases, brief, case.context, case.given, case.whole_instructions, case.limits)
 
 
-def _checks(case: Case) -> str:
+def _hash_checks(case: Case) -> str:
     of_turns = [say.expect for phase in case.phases for say in phase.turns]
     return _hash(of_turns, case.expect, case.never, case.checks, case.criteria, case.policy)
 

@@ -1,4 +1,4 @@
-"""Settle what a run will do: its spec, with the caller's choices on top."""
+"""Decide what a run will do, from its specs and the caller's choices."""
 
 import os
 import re
@@ -28,6 +28,8 @@ MAX_CONVERSATIONS = 5_000_000
 
 
 class Choices(msgspec.Struct, kw_only=True):
+    """The caller's flags or arguments, which override the spec."""
+
     agents: Sequence[Agent | PathLike] = ()
     options: Mapping[str, Any] = {}
     cases: Sequence[str] = ()
@@ -46,22 +48,28 @@ class Choices(msgspec.Struct, kw_only=True):
 
 
 class Job(NamedTuple):
+    """One conversation that a run has planned."""
+
     position: int
+    """The conversation's place in the run, from 0."""
     case: Case
     trial: int
     agent: str
     variant: str | None = None
     spec: str | None = None
-    """The name of its spec, in a run of several."""
+    """The name of the job's spec, in a run of several specs."""
 
 
 def by_key(specs: Sequence[Spec]) -> dict[str | None, Spec]:
-    """A run's specs, each under what its jobs and its results have as their `spec`."""
+    """Key a run's specs as `Job.spec` does: by name, or by None in a run of a single spec."""
     return {spec.name if len(specs) > 1 else None: spec for spec in specs}
 
 
 def jobs(*specs: Spec) -> Iterator[Job]:
-    """Agents take turns, so that a run which stops early has tried them all alike."""
+    """Yield a run's jobs in order.
+
+    Agents alternate, so a run that stops early treats them alike.
+    """
     positions = count()
     for key, spec in by_key(specs).items():
         for case in spec.cases:
@@ -71,6 +79,7 @@ def jobs(*specs: Spec) -> Iterator[Job]:
 
 
 def blank_result(job: Job, conversation_id: str) -> Result:
+    """Make the result of a job's conversation before anything has happened in it."""
     case = job.case
     return Result(
         id=conversation_id,
@@ -87,30 +96,34 @@ def blank_result(job: Job, conversation_id: str) -> Result:
 
 
 def relabelled(result: Result, case: Case) -> Result:
-    """A stored result, with the labels that its case has now."""
+    """Return a stored result with the current category, tags and known failure of its case."""
     return replace(result, category=case.category, tags=case.tags, known_failure=case.known_failure)
 
 
 def not_run(job: Job, run_id: str) -> Result:
+    """Make the result that stands for a conversation that never began."""
     result = blank_result(job, str(uuid.uuid5(uuid.UUID(run_id), str(job.position))))
     return replace(result, ending=Ending.CANCELLED, reason="not_run")
 
 
 def size(spec: Spec) -> int:
+    """Count the conversations of a spec."""
     return sum(len(case.variants) * spec.trials_of(case) for case in spec.cases) * len(spec.agents)
 
 
 def settle(spec: Spec, choices: Choices) -> Spec:
-    """The spec as it will be run. Raises ConfigError if a choice cannot be used."""
+    """Apply the caller's choices to a spec. Raises ConfigError if a choice cannot be used."""
     return settle_all([spec], choices)[0]
 
 
 def settle_all(specs: Sequence[Spec], choices: Choices) -> list[Spec]:
-    """The same for the specs of one run. One that has none of the chosen cases is left out."""
+    """Apply the caller's choices to a run's specs. A spec with no chosen case is left out."""
     chosen = choose_cases(specs, choices.cases, choices.tags)
     settled = [_settle(spec, choices) for spec in chosen]
     if sum(map(size, settled)) > MAX_CONVERSATIONS:
-        raise ConfigError(f"A run may have {MAX_CONVERSATIONS:,} conversations. Lower --trials.")
+        raise ConfigError(
+            f"A run may have at most {MAX_CONVERSATIONS:,} conversations. Lower --trials."
+        )
     return settled
 
 
@@ -121,26 +134,31 @@ def _settle(spec: Spec, choices: Choices) -> Spec:
             if not isinstance(value, int) or value < 1:
                 raise ConfigError(f"--{name.replace('_', '-')} must be 1 or more, not {value!r}.")
             numbers[name] = value
-    judge = _model(spec.judge, spec.simulator, choices.judge_model or choices.model)
-    simulator = _model(spec.simulator, spec.judge, choices.simulator_model or choices.model)
+    judge = _model_settings(spec.judge, spec.simulator, choices.judge_model or choices.model)
+    simulator = _model_settings(
+        spec.simulator, spec.judge, choices.simulator_model or choices.model
+    )
+    if not (judge and judge.model):
+        judge = _model_settings(spec.judge, simulator, None)
+    if not (simulator and simulator.model):
+        simulator = _model_settings(spec.simulator, judge, None)
     spec = replace(
         spec,
-        cases=[_recast(case, choices) for case in spec.cases],
+        cases=[_apply_to_case(case, choices) for case in spec.cases],
         shares_budget=spec.shares_budget or choices.token_budget is not None,
         chosen_judge=choices.judge_model or choices.model or spec.chosen_judge,
         skip_human=spec.skip_human or choices.skip_human,
         workspace=workspace_name(choices.workspace or spec.workspace),
         agents=_agents(spec, choices),
-        judge=judge if judge and judge.model else _model(spec.judge, simulator, None),
-        simulator=simulator
-        if simulator and simulator.model
-        else _model(spec.simulator, judge, None),
+        judge=judge,
+        simulator=simulator,
         **numbers,
     )
     return _with_recordings(spec, choices)
 
 
 def _with_recordings(spec: Spec, choices: Choices) -> Spec:
+    """Apply the choices about recordings, and observe the agents if the spec needs that."""
     folders = {
         name: os.path.realpath(os.path.expanduser(folder))
         for name in ("record", "replay")
@@ -149,31 +167,33 @@ def _with_recordings(spec: Spec, choices: Choices) -> Spec:
     spec = replace(spec, **folders)
     if choices.prunes and not (spec.record or spec.replay):
         raise ConfigError(
-            "--prune-recordings needs their folder. Add --replay DIR or --record DIR."
+            "--prune-recordings needs a folder of recordings. Add --replay DIR or --record DIR."
         )
     implied: dict[str, Any] = {"replay_ignore": spec.replay_ignore} if spec.replay_ignore else {}
     if spec.record or spec.replay or any(case.faults or case.backtracks for case in spec.cases):
         implied["observe"] = True
+    agents = spec.agents
+    if implied:
+        agents = [replace(agent, options=_merge(agent.options, implied)) for agent in agents]
     return replace(
         spec,
-        agents=[replace(agent, options=_merge(agent.options, implied)) for agent in spec.agents]
-        if implied
-        else spec.agents,
+        agents=agents,
         prunes=spec.prunes or choices.prunes,
         is_whole=spec.is_whole and not (choices.cases or choices.tags or choices.trials),
     )
 
 
 def workspace_name(name: str) -> str:
+    """Return the name, or raise ConfigError if it is not valid for a workspace."""
     if not re.fullmatch(r"[A-Za-z0-9][\w.-]{0,99}", name, re.ASCII):
         raise ConfigError(
-            f"A workspace's name has only letters, digits, '.', '_' and '-': {name!r}."
+            f"A workspace's name may have only letters, digits, '.', '_' and '-': {name!r}."
         )
     return name
 
 
-def _recast(case: Case, choices: Choices) -> Case:
-    """The caller's trials and models also override those of a case, its phases and its judges."""
+def _apply_to_case(case: Case, choices: Choices) -> Case:
+    """Let the caller's trials and models override those of a case, its phases and judges."""
     if case.trials and choices.trials:
         case = replace(case, trials=None)
     if case.steered and (choices.simulator_model or choices.model):
@@ -183,22 +203,26 @@ def _recast(case: Case, choices: Choices) -> Case:
     return case
 
 
-def _model(
+def _model_settings(
     own: ModelSettings | None, other: ModelSettings | None, name: str | None
 ) -> ModelSettings | None:
-    """A role with no settings of its own borrows the other's model and server."""
+    """Return the settings for the judge or the simulator. `name` overrides the model.
+
+    A role with no settings of its own uses the other role's model and server.
+    """
     if own is None and other is not None:
         price = other.price if name in (None, other.model) else None
         own = replace(other.server(), price=price)
     if name and not name.isprintable():
         raise ConfigError(f"{name!r} is not a model's name. Type it again.")
     if own is not None and own.model and name not in (None, own.model):
-        own = replace(own, price=None)  # It was another model's.
+        own = replace(own, price=None)  # The price was for another model.
     name = name or next((role.model for role in (own, other) if role and role.model), None)
     return replace(own or ModelSettings(), model=name) if name else own
 
 
 def _agents(spec: Spec, choices: Choices) -> list[AgentChoice]:
+    """Return the agents to run, each with a unique name and its final options."""
     agents = [
         agent_named(spec, agent, choices.options.get("root")) for agent in choices.agents
     ] or spec.agents
@@ -214,7 +238,7 @@ def _agents(spec: Spec, choices: Choices) -> list[AgentChoice]:
 
 
 def agent_named(spec: Spec, agent: Agent | PathLike, root: PathLike | None) -> AgentChoice:
-    """An agent that the caller names, with the options that it takes over from the spec."""
+    """Resolve an agent that the caller names, with the options that it inherits from the spec."""
     if isinstance(agent, Agent):
         hidden = {"hide": spec.agents[0].options.get("hide", [])} if spec.agents else {}
         options = _merge(hidden, options_of(agent))
@@ -224,15 +248,17 @@ def agent_named(spec: Spec, agent: Agent | PathLike, root: PathLike | None) -> A
     path = os.path.abspath(path)
     # It runs as the spec's own entry for that file would, or else as the spec's first agent.
     real = os.path.realpath(path)
-    like = [entry for entry in spec.agents if entry.path and os.path.realpath(entry.path) == real]
-    like.sort(key=lambda entry: entry.options.get("url") != implied.get("url"))
-    options = like[0].options if like else _for_another_file(spec, real)
+    same_file = [
+        entry for entry in spec.agents if entry.path and os.path.realpath(entry.path) == real
+    ]
+    same_file.sort(key=lambda entry: entry.options.get("url") != implied.get("url"))
+    options = same_file[0].options if same_file else _for_another_file(spec, real)
     name = os.fsencode(agent).decode(errors="replace")
     return AgentChoice(name=name, path=path, options=options | implied)
 
 
 def _for_another_file(spec: Spec, path: str) -> dict[str, Any]:
-    """The first agent's options, without those that only make sense for its own file."""
+    """Return the first agent's options, without those that apply only to that agent's file."""
     options = dict(spec.agents[0].options) if spec.agents else {}
     if spec.agents and spec.agents[0].path:
         for name in ("function", *endpoint.OPTIONS):
@@ -243,7 +269,7 @@ def _for_another_file(spec: Spec, path: str) -> dict[str, Any]:
 
 
 def _merge(options: Mapping[str, Any], given: Mapping[str, Any]) -> dict[str, Any]:
-    """Paths become absolute, so that a run can be resumed from another folder."""
+    """Merge `given` into `options`. Paths become absolute, so a run can resume from any folder."""
     merged = dict(options)
     if given.get("network"):
         merged.pop("allow_hosts", None)

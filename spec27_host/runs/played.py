@@ -18,6 +18,8 @@ _REMEDY = "Write it with: spec27 run SPEC --json > FILE"
 
 
 class PlayedRun(NamedTuple):
+    """What a comparison needs of a run."""
+
     run_id: str
     name: str
     agents: list[str]
@@ -45,7 +47,7 @@ def from_view(view: RunView) -> PlayedRun:
 
 
 def from_file(path: str) -> PlayedRun:
-    """Raises ConfigError unless it is what `run --json` or `show --json` prints."""
+    """Read a run from a file. Raises ConfigError unless `run` or `show` wrote it with `--json`."""
     text = read_text(Path(path), "run", _MAX_MEGABYTES)
     if not text.strip():
         raise ConfigError(f"{path} is empty. {_REMEDY}, to another file than the baseline.")
@@ -53,7 +55,7 @@ def from_file(path: str) -> PlayedRun:
         file = msgspec.json.decode(text, type=_RunFile)
         if file.format != 1:
             raise ConfigError(f"{path} has format {file.format}. Upgrade Spec27 to read it.")
-        results = [_brief(upgrading.decode_result(each)) for each in file.conversations]
+        results = [_without_steps(upgrading.decode_result(each)) for each in file.conversations]
     except (msgspec.DecodeError, RecursionError) as error:
         raise ConfigError(f"{path} is not the JSON of a run ({error}). {_REMEDY}") from None
     has_unscored = any(result.verdict == "unscored" for result in results)
@@ -62,7 +64,7 @@ def from_file(path: str) -> PlayedRun:
     )
 
 
-def _brief(result: Result) -> Result:
-    """Without the bodies of its requests, which a comparison does not read."""
+def _without_steps(result: Result) -> Result:
+    """Drop a result's steps and its turns' logs, which a comparison does not read."""
     turns = [msgspec.structs.replace(turn, steps=[], logs="") for turn in result.turns]
     return msgspec.structs.replace(result, turns=turns, steps=[])

@@ -37,25 +37,28 @@ from spec27_host.specs.model import Spec, unshared
 from spec27_host.users.context import UserContext
 from spec27_host.users.phases import CaseUser
 
-_MAX_STARTS = 5  # Of a conversation whose nodes die.
+_MAX_STARTS = 5  # How often a conversation is started if its nodes keep dying.
 
 AskPerson = Callable[[Result, Wait, Sequence[Observer]], Awaitable[str | None]]
-"""Tells the observers once a person can answer. Gives None at the timeout."""
+"""Waits for a person's message, and returns None at the timeout.
+
+It tells the observers as soon as a person can answer.
+"""
 
 
 @dataclass
 class AgentState:
-    """Until an agent is known to be able to load, one conversation at a time tries it."""
+    """Whether an agent can load. Until that is known, one conversation at a time tries it."""
 
     agent: Agent
     can_load: bool = False
     failure: Transcript | None = None
-    """A load that failed as any other would, after which the agent is not tried again."""
+    """A load failure that every conversation would meet, so the agent is not tried again."""
     lock: anyio.Lock = field(default_factory=anyio.Lock)
 
 
 def agents_of(spec: Spec, hide: Iterable[str] = ()) -> dict[str, Agent]:
-    """The spec's agents by name, each kept from the spec's files and from those in `hide`."""
+    """Return the spec's agents by name. None may read the spec's files or those in `hide`."""
     if not (spec.agents and all(agent.path for agent in spec.agents)):
         where = os.path.relpath(spec.path) if spec.path else "the spec"
         raise ConfigError(f"There is no agent to run. Add --agent FILE, or `agent:` to {where}.")
@@ -63,15 +66,15 @@ def agents_of(spec: Spec, hide: Iterable[str] = ()) -> dict[str, Agent]:
     for choice in spec.agents:
         path = os.path.realpath(choice.path or "")
         # `load_functions` refuses an agent that is among these, and explains it better.
-        answers = [f for f in (*spec.files, *unshared(modules, choice.options)) if f != path]
-        options = with_answers_hidden(choice.options, [*answers, *hide])
+        answer_files = [f for f in (*spec.files, *unshared(modules, choice.options)) if f != path]
+        options = with_answers_hidden(choice.options, [*answer_files, *hide])
         agent = agent_for(path, options, spec.record, spec.replay)
         agents[choice.name] = named_by_a_spec(agent, spec.folder)
     return agents
 
 
 def context_of(job: Job, conversation_id: str) -> dict[str, Any]:
-    """What the agent is told of its case."""
+    """Return the context that the agent is given about its case."""
     return {
         "conversation_id": conversation_id,
         "case": job.case.name,
@@ -82,14 +85,15 @@ def context_of(job: Job, conversation_id: str) -> dict[str, Any]:
 
 
 def mask_for(agents: Iterable[Agent]) -> Masker:
-    """Raises ConfigError if a secret that one of them names is not set."""
+    """Make a masker for the agents' secrets. Raises ConfigError if a named secret is not set."""
     return Masker(s for a in agents for s in (*named_secrets(a).values(), *keys_in_files(a)))
 
 
 class Player:
     """Plays a spec's conversations, and knows nothing of where they are stored.
 
-    Raises ConfigError if an agent cannot be run. `hide` adds to the spec's own files.
+    Raises ConfigError if an agent cannot be run. `hide` lists files that agents must not read,
+    besides the spec's own.
     """
 
     def __init__(
@@ -115,21 +119,22 @@ class Player:
         observers_of: Callable[[str], Sequence[Observer]] = lambda _: (),
         ask_person: AskPerson | None = None,
     ) -> Result | None:
-        """None if its agent has turned out not to load. Raises ConfigError if it is refused.
+        """Play and score one conversation. Returns None if its agent is known not to load.
 
-        `observers_of` is given the conversation's id. Without `ask_person`, human phases are
-        skipped.
+        `observers_of` is called with the conversation's id. Without `ask_person`, human phases are
+        skipped. Raises ConfigError if the host refuses the agent.
         """
-        ask_once = ask_person and _remembering(ask_person)
-        lost: dict[str, Usage] = {}  # Apart, so that it counts against no limit or score.
+        ask_once = ask_person and _remembering_answers(ask_person)
+        # The usage of lost attempts gets its own role, so it counts against no limit or score.
+        lost_usage: dict[str, Usage] = {}
         for _ in range(_MAX_STARTS):
             name = str(uuid.uuid4())
             sampled = is_sampled(name, job.case.sample_rate)
-            blank = replace(blank_result(job, name), usage=lost, sampled=sampled)
+            blank = replace(blank_result(job, name), usage=lost_usage, sampled=sampled)
             result = await self._play_once(job, blank, observers_of, ask_once)
             if result is None or result.reason != NODE_LOST:
                 break
-            lost = total_usage(*({"lost": usage} for usage in result.usage.values()))
+            lost_usage = total_usage(*({"lost": usage} for usage in result.usage.values()))
         return result
 
     async def _play_once(
@@ -160,7 +165,8 @@ class Player:
             return await play_it(ask_person)
         with recordings.for_models(recording, job, blank.id):
             result = await play_it(ask_person)
-        # One that was cut short must not replace a good recording, nor have its rest called unused.
+        # A conversation that was cut short must not replace a good recording. Nor may the requests
+        # that it never reached be reported as unused.
         if result.played_out and not (result.awaits_judge and self.evaluation.spec.replay):
             recorded = [exchange for each in sessions for exchange in each.recorded]
             unused = sessions[-1].unused
@@ -216,6 +222,7 @@ class Player:
     async def _open(
         self, job: Job, conversation_id: str, plan: TrafficPlan | None
     ) -> Session | None:
+        """Open a session, or return None if the agent is known not to load."""
         state = self.agents[job.agent]
         open_session = self._opener(job, conversation_id, plan)
         if not state.can_load:
@@ -224,17 +231,20 @@ class Player:
                     return None
                 if not state.can_load:
                     first = await open_session()
-                    # A load that met its context or its world may fail for this case alone.
-                    state.can_load = first.transcript.ending is None or first.read_context
-                    state.can_load |= first.transcript.reason in (REPLAY_MISS, WORLD_ERROR)
-                    state.can_load |= bool(job.case.given)
+                    # A load that depended on its context or its world may fail for one case alone.
+                    state.can_load = (
+                        first.transcript.ending is None
+                        or first.read_context
+                        or first.transcript.reason in (REPLAY_MISS, WORLD_ERROR)
+                        or bool(job.case.given)
+                    )
                     state.failure = None if state.can_load else first.transcript
                     return first
         return await open_session()
 
 
-def _remembering(ask_person: AskPerson) -> AskPerson:
-    """In a conversation that starts again, nobody is asked the same thing twice."""
+def _remembering_answers(ask_person: AskPerson) -> AskPerson:
+    """Wrap `ask_person` so that a restarted conversation asks nobody the same thing twice."""
     answers: dict[object, str | None] = {}
 
     async def ask(result: Result, wait: Wait, observers: Sequence[Observer]) -> str | None:

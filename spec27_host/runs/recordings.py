@@ -19,12 +19,12 @@ from spec27_host.runtime.agent import Agent, options_of
 from spec27_host.runtime.recorded_agent import agent_for
 from spec27_host.specs.model import Spec
 
-_MAX_NAME = 80
+_MAX_NAME_CHARACTERS = 80
 _MAX_LISTED = 3
 
 
 class Recording:
-    """That of one conversation. Raises ConfigError if its file is damaged."""
+    """The recording of one conversation. Raises ConfigError if its file is damaged."""
 
     def __init__(self, name: Path, record: str | None, replay: str | None) -> None:
         self.source = None if replay is None else Path(replay, name)
@@ -41,7 +41,7 @@ class Recording:
     def for_models(
         self, conversation_id: str, ignore: tuple[str, ...], mask: Callable[[str], str]
     ) -> Iterator[None]:
-        """Within this, the task's calls to the simulator and the judge are recorded or replayed."""
+        """Record or replay the current task's calls to the simulator and the judge."""
         earlier = [each for each in self._earlier if each.role == "model"]
         tape = Tape(earlier, conversation_id, ignore, mask)
         self._models = ModelTape(tape, is_offline=self._target is None)
@@ -52,7 +52,11 @@ class Recording:
             current_tape.reset(token)
 
     def save(self, agents: list[Recorded], unused: list[Recorded], *, prune: bool = False) -> None:
-        """`agents` are the agent's exchanges, and `unused` its recorded ones that were not made."""
+        """Write the recording, or prune it if it was only replayed.
+
+        `agents` are the exchanges that the agent made. `unused` are its recorded exchanges that it
+        did not make. With `prune`, unused exchanges are dropped.
+        """
         self.unused = unused + (self._models.tape.unused() if self._models else [])
         if self._target is not None:
             is_same_file = self._target == self.source
@@ -79,7 +83,7 @@ def _write(path: Path, exchanges: list[Recorded]) -> None:
 
 
 class Recordings:
-    """Raises ConfigError if a folder cannot be used."""
+    """The recordings of a spec's conversations. Raises ConfigError if a folder is unusable."""
 
     def __init__(self, spec: Spec, mask: Callable[[str], str]) -> None:
         check_folders(spec.record, spec.replay)
@@ -87,7 +91,7 @@ class Recordings:
         self._mask = mask
         self._has_lost_a_body = False
         self._unused: dict[Path, int] = {}
-        # By its file's name alone, so that it does not matter how the path was typed.
+        # An agent's folder is named for its file alone, however the path was typed.
         stems = [_agent_stem(agent.path, agent.options) for agent in spec.agents]
         self._agent_folders = {
             agent.name: stem if stems.count(stem) == 1 else f"{stem}-{number}"
@@ -115,7 +119,10 @@ class Recordings:
     async def save(
         self, recording: Recording, agents: list[Recorded], unused: list[Recorded], *, prunes: bool
     ) -> None:
-        """Without `prunes`, what was not used is kept and not reported: the agent broke."""
+        """Save one conversation's recording.
+
+        `prunes` is False if the agent broke. Unused exchanges are then kept, and are not reported.
+        """
         prune = prunes and self._spec.prunes
         await to_thread.run_sync(lambda: recording.save(agents, unused, prune=prune))
         if any(each.outcome == "too large" for each in agents):
@@ -124,26 +131,33 @@ class Recordings:
             self._unused[recording.source] = len(recording.unused)
 
     def finish(self) -> list[str]:
-        """Notes on what was not used. Other cases' files are known only if the whole spec ran."""
+        """Return notes on the unused recordings, and delete stray files if the run prunes.
+
+        A file is known to be stray only if the whole spec was run.
+        """
         spec, notes = self._spec, []
-        strays = self._strays() if spec.is_whole else []
+        strays = self._stray_files() if spec.is_whole else []
         if self._unused:
             count = sum(self._unused.values())
-            notes.append(
-                f"{count:,} recorded requests were not made, in {_some(list(self._unused))}."
-            )
+            requests = "request was" if count == 1 else "requests were"
+            files = _list_paths(list(self._unused))
+            notes.append(f"{count:,} recorded {requests} not made, in {files}.")
         if strays:
-            notes.append(f"No conversation of this run has the recordings {_some(strays)}.")
+            notes.append(f"No conversation of this run has the recordings {_list_paths(strays)}.")
         if notes and spec.prunes:
             for path in strays:
                 path.unlink(missing_ok=True)
         remedy = "They were removed." if spec.prunes else "To remove them, add --prune-recordings."
-        lost = ["A request or an answer was too large to record, so its replay will be a miss."]
-        return ([" ".join([*notes, remedy])] if notes else []) + (
-            lost if self._has_lost_a_body else []
-        )
+        if notes:
+            notes = [" ".join([*notes, remedy])]
+        if self._has_lost_a_body:
+            notes.append(
+                "A request or an answer was too large to record, so its replay will be a miss."
+            )
+        return notes
 
-    def _strays(self) -> list[Path]:
+    def _stray_files(self) -> list[Path]:
+        """Find the recordings in the spec's folder that belong to none of its conversations."""
         folder = self._spec.record or self._spec.replay or ""
         own = {Path(folder, self._name_of(job)) for job in jobs(self._spec)}
         found = sorted(Path(folder, file_name(self._spec.name)).rglob("*.json"))
@@ -151,7 +165,7 @@ class Recordings:
 
 
 def for_one_chat(agent: Agent, record: str | None, replay: str | None) -> tuple[Agent, Recording]:
-    """For `spec27 try`, whose one recording is named for the agent."""
+    """Return the agent and the recording for `spec27 try`. The file is named for the agent."""
     record, replay = (
         name and os.path.realpath(os.path.expanduser(name)) for name in (record, replay)
     )
@@ -162,6 +176,7 @@ def for_one_chat(agent: Agent, record: str | None, replay: str | None) -> tuple[
 
 
 def check_folders(record: str | None, replay: str | None) -> None:
+    """Create the folder to record in. Raises ConfigError if either folder cannot be used."""
     if record is not None:
         try:
             os.makedirs(record, exist_ok=True)
@@ -173,13 +188,13 @@ def check_folders(record: str | None, replay: str | None) -> None:
             raise ConfigError(f"--record {record} cannot be written. Name another folder.")
     if replay is not None and not os.path.isdir(replay):
         raise ConfigError(
-            f"--replay {replay} is not a folder. Make it first, with --record {replay}."
+            f"--replay {replay} is not a folder. Record it first, with --record {replay}."
         )
 
 
 def file_name(text: str) -> str:
-    """A name that any file system takes, and that no other text has, even where case is ignored."""
-    plain = re.sub(r"[^a-z0-9_-]+", "-", text.lower()).strip("-")[:_MAX_NAME]
+    """Turn text into a file name that is valid everywhere, and unique even if case is ignored."""
+    plain = re.sub(r"[^a-z0-9_-]+", "-", text.lower()).strip("-")[:_MAX_NAME_CHARACTERS]
     if plain == text:
         return plain
     return f"{plain}-{hashlib.sha256(text.encode(errors='replace')).hexdigest()[:8]}".lstrip("-")
@@ -197,6 +212,6 @@ def _is_a_recording(path: Path) -> bool:
         return False
 
 
-def _some(paths: list[Path]) -> str:
+def _list_paths(paths: list[Path]) -> str:
     names = ", ".join(os.path.relpath(path) for path in sorted(paths)[:_MAX_LISTED])
     return names + (f" and {len(paths) - _MAX_LISTED:,} more" if len(paths) > _MAX_LISTED else "")

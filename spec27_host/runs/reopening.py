@@ -17,6 +17,8 @@ from spec27_host.runtime.agent import Agent
 
 
 class Reopening(NamedTuple):
+    """The arguments with which a stored conversation is opened again, and its stored result."""
+
     agent: Agent
     context: dict[str, Any]
     given: dict[str, Any]
@@ -26,7 +28,10 @@ class Reopening(NamedTuple):
 
 
 def reopen(found: StoredCase, turn: int | None, *, live: bool, how_to_ask: str) -> Reopening:
-    """By default just before the turn that failed, or else at its end. Raises ConfigError."""
+    """Prepare to open a stored conversation just before `turn`. Raises ConfigError if it cannot.
+
+    The default is the turn that failed or, if none failed, the end of the conversation.
+    """
     found.require_withheld()
     result, case, spec = found.result, found.case, found.spec
     (agent,) = agents_of(spec, found.hidden).values()

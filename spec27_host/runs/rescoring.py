@@ -24,7 +24,11 @@ _KEPT_FROM_THE_RUN = ("token_budget", "shares_budget", "record", "replay", "prun
 
 
 async def rescore(store: Store, name: str, choices: Choices, path: str | None = None) -> Runner:
-    """By the spec's file as it is now, or by `path`, or else by the spec as it was stored."""
+    """Return a runner that scores a stored run again.
+
+    The checks come from `path` if it is given, or else from the spec's file as it is now. If that
+    file is gone, they come from the stored spec.
+    """
     async with claimed(store, name) as run:
         plans = store.plans(run.run_id)
         masks = [keeping.mask_without_agents(plan.spec) for plan in plans]
@@ -32,12 +36,14 @@ async def rescore(store: Store, name: str, choices: Choices, path: str | None = 
         for plan, mask, own_path in zip(plans, masks, _paths(plans, path), strict=True):
             own = replace(choices, judge_model=choices.judge_model or plan.spec.chosen_judge)
             # New checks put new questions to the judge, which no recording has.
-            live = replace(_current(plan, own_path, mask), record=None, replay=None, prunes=False)
+            live = replace(
+                _with_current_checks(plan, own_path, mask), record=None, replay=None, prunes=False
+            )
             specs.append(settle(keeping.with_model_keys(live), own))
         suite = Suite.for_scoring(specs, masks)
         run.overhead = total_usage(run.overhead, await suite.check_models())
         count = sum(result.ending is not None for _, result in store.results(run.run_id))
-        plans = list(map(_updated, plans, specs, masks))
+        plans = list(map(_updated_plan, plans, specs, masks))
         run.planned = planned_counts(specs)
         store.begin_rescoring(run, plans)
 
@@ -52,7 +58,7 @@ async def rescore(store: Store, name: str, choices: Choices, path: str | None = 
 
 
 def _paths(plans: list[Plan], path: str | None) -> list[str | None]:
-    """In a run of several specs, `path` takes the place of the one with the same name."""
+    """Return the file to use for each plan. Among several, `path` replaces the spec of its name."""
     if path is None or len(plans) == 1:
         return [path] * len(plans)
     from spec27_host.loading import load_spec
@@ -68,16 +74,16 @@ def _paths(plans: list[Plan], path: str | None) -> list[str | None]:
     return [path if own == name else None for own in names]
 
 
-def _updated(plan: Plan, spec: Spec, mask: Masker) -> Plan:
-    """The plan with the checks of this spec."""
+def _updated_plan(plan: Plan, spec: Spec, mask: Masker) -> Plan:
+    """Return the plan with the checks of this spec."""
     as_run = {name: getattr(plan.spec, name) for name in _KEPT_FROM_THE_RUN}
     kept = replace(keeping.without_secrets(spec, mask), **as_run)
     is_masked = plan.masked or kept.cases != spec.cases
     return replace(plan, spec=kept, masked=is_masked, digests=fingerprints.digests(spec, mask))
 
 
-def _current(plan: Plan, path: str | None, mask: Masker) -> Spec:
-    """The stored spec, in which each case has the checks of the one that now has its inputs."""
+def _with_current_checks(plan: Plan, path: str | None, mask: Masker) -> Spec:
+    """Return the stored spec, giving each case the checks of the current case with its inputs."""
     from spec27_host.loading import load_spec
 
     stored = plan.spec
@@ -86,20 +92,20 @@ def _current(plan: Plan, path: str | None, mask: Masker) -> Spec:
     new = load_spec(path or stored.path or "", shared_only=stored.log is not None)
     for notice in new.notices:
         logger.warning("%s", mask(notice))
-    if stored.log is not None:  # Its one case holds the shared checks, whatever they have become.
+    if stored.log is not None:  # An import has one case, which holds the spec's shared checks.
         stored = replace(stored, cases=new.cases, path=new.path)
         return _with_judge_and_files(stored, new)
     unmasked = {case.name: case for case in new.cases}
     paired = pair_cases(stored.cases, keeping.masked_cases(new.cases, mask))
     cases, kept = [], []
     for old in stored.cases:
-        shown = paired.get(old.name)
-        if shown is None or (plan.masked and str(old).count(MASK) > str(shown).count(MASK)):
+        masked = paired.get(old.name)
+        if masked is None or (plan.masked and str(old).count(MASK) > str(masked).count(MASK)):
             kept.append(old.name)
             cases.append(old)
         else:
             as_played = {"name": old.name, "trials": old.trials, "perturbations": old.perturbations}
-            cases.append(replace(unmasked[shown.name], **as_played))
+            cases.append(replace(unmasked[masked.name], **as_played))
     names = [name_in(s) for agent in stored.agents for s in agent.options.get("secrets", [])]
     if (unset := [name for name in names if not os.environ.get(name)]) and cases != stored.cases:
         logger.warning("%s is not set, so any copy of it in the spec is stored unmasked.", unset[0])

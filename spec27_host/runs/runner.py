@@ -1,4 +1,4 @@
-"""Work through a run's conversations, and leave the store true however that ends."""
+"""Play or score a run's conversations, and leave the store consistent however the run ends."""
 
 from collections.abc import Awaitable, Callable, Iterator
 from functools import partial
@@ -23,17 +23,19 @@ from spec27_host.runs.view import RunView
 from spec27_host.runtime.tracing import Span
 from spec27_host.store import arena
 from spec27_host.store.outages import despite_an_outage
-from spec27_host.store.recorder import Recorder, Recording
+from spec27_host.store.recorder import Recorder, SavingObserver
 from spec27_host.store.records import Plan, Run
 from spec27_host.store.store import Store, TakenOver, Unavailable
 
-_NOT_SAVED = "Not saved:"
+_NOT_SAVED = "Not saved:"  # Stored notes are recognized by this text, so it must not change.
 
 
 class Work(NamedTuple):
+    """One conversation to play or to score."""
+
     job: Job
     stored: Result | str | None = None
-    """The conversation to score, or its id, if it is not to be played."""
+    """The stored conversation to score, or its id. None if the job is to be played."""
 
 
 class Runner:
@@ -56,11 +58,11 @@ class Runner:
         self.on_result: Callable[[Result], object] = lambda _: None
         self.view: RunView
         self.failure: Spec27Error | None = None
-        """What stopped the run, if that was no conversation's doing."""
+        """The error that stopped the run, if no conversation was its cause."""
         self.store = store
         self._run = run
         self.backup: Backup | None = None
-        """Set this to have the results at hand even if the store fails."""
+        """Set this to keep a copy of the results, in case the store fails."""
         self._plans = plans
         self._suite = suite
         self._work = work
@@ -81,11 +83,11 @@ class Runner:
         self.before_each: Callable[[], Awaitable[None]] | None = None
         """Awaited before each conversation. It stops the run by raising Spec27Error."""
         self.observers: list[Observer] = []
-        """Further ones, each of which hears every conversation."""
+        """Further observers, each of which is told about every conversation."""
         self.models = {evaluation.models for evaluation in suite.evaluations.values()}
         self.notes = run.notes
         self.is_saved = False
-        """Whether the store has its last status. If not, `save_the_rest` can be tried later."""
+        """Whether the store has the run's final status. If not, try `save_the_rest` later."""
         self._is_winding_down = False
         self._under_way = 0
 
@@ -102,15 +104,15 @@ class Runner:
         self._is_winding_down = True
 
     def keep_from_resuming(self) -> None:
-        """No server is to resume it unasked."""
+        """Keep servers from resuming the run automatically."""
         self._run.may_be_resumed_unasked = False
 
     async def run(self) -> RunView:
         span = Span("run", id=self.run_id, spec=self._run.name, total=self._run.total)
-        logger.info("Run %s has %d conversations to do", self.run_id, self.count)
+        logger.info("Run %s has started. Conversations to do: %d", self.run_id, self.count)
         try:
             with span.current():
-                await self._work_through()
+                await self._do_all_work()
         finally:
             run = self._run
             counts = {v: getattr(run.summary, v, None) for v in ("passed", "failed", "unscored")}
@@ -126,7 +128,7 @@ class Runner:
             )
         return self.view
 
-    async def _work_through(self) -> None:
+    async def _do_all_work(self) -> None:
         is_over = False
 
         async def notice_a_cancellation() -> None:
@@ -162,7 +164,7 @@ class Runner:
                         await self.before_each()
                     self._under_way += 1
                     try:
-                        result = await self._do(*work)
+                        result = await self._play_or_score(*work)
                     finally:
                         self._under_way -= 1
             except Spec27Error as error:
@@ -174,14 +176,16 @@ class Runner:
             elif all(each.models.stopped for each in self._suite.evaluations.values()):
                 return
 
-    async def _do(self, job: Job, stored: Result | str | None) -> Result | None:
-        """None if it was not begun, because the run or its spec's models have stopped."""
+    async def _play_or_score(self, job: Job, stored: Result | str | None) -> Result | None:
+        """Do one job. Returns None if it did not begin, as when the run or its models stopped."""
 
         def observers_of(conversation_id: str) -> list[Observer]:
             # The store comes before the listener, so that a cancellation there cannot cut it off.
-            observers: list[Observer] = [Recording(self._recorder, job.position, conversation_id)]
+            observers: list[Observer] = [
+                SavingObserver(self._recorder, job.position, conversation_id)
+            ]
             if self.backup is not None:
-                observers.insert(0, _Copying(self.backup, job.position))
+                observers.insert(0, _BackupObserver(self.backup, job.position))
             if self.listener is not None:
                 observers.append(EventSender(self.run_id, conversation_id, self.listener))
             return observers + self.observers
@@ -207,39 +211,44 @@ class Runner:
         return await self._suite.players[job.spec].play(job, observers_of, ask_person)
 
     async def _finish(self, *, interrupted: bool) -> None:
+        """Make the run's view, and save its summary and final status if the store allows."""
         run, recorder = self._run, self._recorder
         self.failure = self.failure or recorder.error
         # A store that has failed already is not waited for a second time.
         call = to_thread.run_sync if recorder.error else partial(despite_an_outage, self.store)
         specs = [plan.spec for plan in self._plans]
-        run.status, run.summary = "interrupted" if interrupted else "finished", None
+        run.status = "interrupted" if interrupted else "finished"
+        run.summary = None
         self.view = RunView(self.store, run, specs, recorder.unsaved, self.backup)
         try:
-            self._sum_up(await call(lambda: self.view.summary))
+            self._set_final_status(await call(lambda: self.view.summary))
             if not isinstance(recorder.error, Unavailable | TakenOver):
-                await call(self._save_the_end)
+                await call(self._save_final_status)
         except HostError as error:
             self.failure = self.failure or error
-            run.notes += [] if str(self.failure) in run.notes else [str(self.failure)]
+            if str(self.failure) not in run.notes:
+                run.notes.append(str(self.failure))
         if not self.is_saved:
             run.status = "interrupted" if interrupted else "stopped"
         if recorder.unsaved or not self.is_saved:
             run.notes.append(self._what_was_not_saved())
 
-    def _sum_up(self, summary: Summary) -> None:
+    def _set_final_status(self, summary: Summary) -> None:
         run, suite = self._run, self._suite
         self.failure = self.failure or self.view.store_error
         reasons = self._reasons_for_stopping(has_unscored=summary.unscored > 0)
         if run.status == "finished" and (reasons or summary.not_run):
             run.status = "stopped"
-        for player in suite.players.values() if run.status == "finished" else ():
-            reasons += player.evaluation.recordings.finish() if player.evaluation.recordings else []
+        if run.status == "finished":
+            for player in suite.players.values():
+                if player.evaluation.recordings:
+                    reasons += player.evaluation.recordings.finish()
         run.notes += map(suite.mask, dict.fromkeys(reasons))
         run.summary = None if self._recorder.unsaved or self.view.store_error else summary
         if run.status != "interrupted" and not isinstance(self.failure, Unavailable):
             self.keep_from_resuming()
 
-    def _save_the_end(self) -> None:
+    def _save_final_status(self) -> None:
         self._pair_up_for_the_arena()
         self.store.update(self._run)
         self.is_saved = True
@@ -247,14 +256,15 @@ class Runner:
     def _what_was_not_saved(self) -> str:
         lost = sum(result.played_out for result in self._recorder.unsaved.values())
         parts = [f"the results of {lost:,} of its conversations"] if lost else []
-        parts += [] if self.is_saved else ["the run's last status"]
+        if not self.is_saved:
+            parts.append("the run's last status")
         return (
             f"{_NOT_SAVED} {' and '.join(parts) or 'the conversations that were under way'}. "
             f"When the store works again, go on with: spec27 resume {self.run_id[:8]}"
         )
 
     def save_the_rest(self) -> None:
-        """It blocks. For a run that ended during an outage. Raises HostError."""
+        """Save what an outage kept from being saved. This blocks, and may raise HostError."""
         run, unsaved = self._run, self._recorder.unsaved
         self.store.save(self.run_id, unsaved, [])
         unsaved.clear()
@@ -267,10 +277,10 @@ class Runner:
         for player in self._suite.players.values():
             for name, state in player.agents.items():
                 if state.failure is not None and self._done < self.count:
-                    is_broken = state.failure.broken
-                    cause = (
-                        f"{name} does not load" if is_broken else f"The host cannot start {name}"
-                    )
+                    if state.failure.broken:
+                        cause = f"{name} does not load"
+                    else:
+                        cause = f"The host cannot start {name}"
                     reasons.append(f"{cause}, so its other conversations were not run.")
         stops = [evaluation.models.stopped for evaluation in self._suite.evaluations.values()]
         return reasons + [stop.message for stop in stops if stop and has_unscored]
@@ -284,7 +294,7 @@ class Runner:
             arena.pair_up(self.store, self._run.workspace, self.run_id, brief)
 
 
-class _Copying(Observer):
+class _BackupObserver(Observer):
     """Puts a conversation's result in the backup."""
 
     def __init__(self, backup: Backup, position: int) -> None:

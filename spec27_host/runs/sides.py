@@ -16,7 +16,7 @@ _RUNS_SEARCHED = 50
 
 
 class Choice(NamedTuple):
-    """A run, and those of its agents that are compared."""
+    """One side of a comparison: a run, and the agents of the run that are compared."""
 
     run: PlayedRun
     agents: list[str]
@@ -25,11 +25,16 @@ class Choice(NamedTuple):
 
 
 def choose(store: Store, a: str, b: str, within: str | None) -> tuple[Choice, Choice]:
-    """Two agents of the run `within` or of a recent run, or else two runs."""
+    """Resolve the names `a` and `b` to the two sides of a comparison.
+
+    They name two agents of the run `within`, or two agents of a recent run, or else two runs.
+    """
     if within is not None:
         run = named(store, within).run
         return agent_of(run, a), agent_of(run, b)
-    for stored in [] if _is_a_file(a) and _is_a_file(b) else store.runs(_RUNS_SEARCHED):
+    are_both_files = _is_a_file(a) and _is_a_file(b)
+    recent_runs = [] if are_both_files else store.runs(_RUNS_SEARCHED)
+    for stored in recent_runs:
         if all({name, os.path.normpath(name)} & {*stored.agents} for name in (a, b)):
             run = played.from_view(RunView(store, stored))
             return agent_of(run, a), agent_of(run, b)
@@ -37,8 +42,11 @@ def choose(store: Store, a: str, b: str, within: str | None) -> tuple[Choice, Ch
 
 
 def named(store: Store, name: str) -> Choice:
-    """RUN or FILE, either of which may be followed by :AGENT."""
-    start, agent = (name, "") if os.path.exists(name) else name.partition(":")[::2]
+    """Resolve a side that is named as RUN, FILE, RUN:AGENT or FILE:AGENT."""
+    if os.path.exists(name):
+        start, agent = name, ""
+    else:
+        start, _, agent = name.partition(":")
     if _is_a_file(start):
         run = played.from_file(start)
     else:
@@ -54,16 +62,24 @@ def named(store: Store, name: str) -> Choice:
 def with_shared_agents(
     first: Choice, second: Choice, how_to_choose: str = "as RUN:AGENT"
 ) -> tuple[Choice, Choice]:
-    """Where each spec has one agent on both sides, those are compared whatever their names."""
+    """Narrow both sides to the agents that they have in common.
+
+    If each spec has one agent on both sides, those agents are compared whatever their names.
+    """
     if _has_one_agent_for_each_spec(first) and _has_one_agent_for_each_spec(second):
         return first, second
     shared = [agent for agent in first.agents if agent in second.agents]
     if not shared:
         agents = ", ".join(first.agents + second.agents)
-        raise ConfigError(f"Say which agents to compare, {how_to_choose}. These have: {agents}.")
+        raise ConfigError(
+            f"Say which agents to compare, {how_to_choose}. The agents are: {agents}."
+        )
     if left := sorted({*first.agents, *second.agents} - {*shared}):
-        logger.warning("Not in both runs, and so not compared: %s.", ", ".join(left))
-    return Choice(first.run, shared, len(shared) > 1), Choice(second.run, shared, len(shared) > 1)
+        logger.warning(
+            "These agents are not in both runs, and so not compared: %s.", ", ".join(left)
+        )
+    pairs_by_agent = len(shared) > 1
+    return Choice(first.run, shared, pairs_by_agent), Choice(second.run, shared, pairs_by_agent)
 
 
 def _has_one_agent_for_each_spec(choice: Choice) -> bool:

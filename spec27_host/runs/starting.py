@@ -1,4 +1,4 @@
-"""Start a run, or go on with one. All that can be checked beforehand is checked here."""
+"""Start or resume a run. All that can be checked beforehand is checked here."""
 
 import os
 import uuid
@@ -27,6 +27,7 @@ from spec27_host.store.outages import despite_an_outage
 from spec27_host.store.records import Plan, Run, planned_counts
 from spec27_host.store.store import Store
 
+# Stored notes are recognized by the next two texts, so those must not change.
 _MIXES_VERSIONS = "has changed since the run began, so it mixes versions."
 UNREAD = "could not be read, and so went unchecked."
 _EDITED = (
@@ -44,7 +45,11 @@ async def start(
     *,
     for_a_server: bool = False,
 ) -> Runner:
-    """`overhead` is what checking its models used. `reports` are further files to keep hidden."""
+    """Store a new run, and return its runner.
+
+    `overhead` is what the trial calls to its models used. `reports` are the paths of its reports,
+    which agents must not read.
+    """
     run, plans = await to_thread.run_sync(create_run, store, suite, overhead, reports, for_a_server)
     return Runner(store, run, plans, suite, map(Work, jobs(*suite.specs)), run.total)
 
@@ -56,6 +61,7 @@ def create_run(
     reports: Sequence[str],
     for_a_server: bool = False,
 ) -> tuple[Run, list[Plan]]:
+    """Store a new run and its plans, and return both. This blocks."""
     specs = suite.specs
     for notice in (notice for spec in specs for notice in spec.notices):
         logger.warning("%s", suite.mask(notice))
@@ -102,16 +108,22 @@ async def resume(
     *,
     for_a_server: bool = False,
 ) -> Runner:
-    """Play what was not played out, and judge what was and has no verdict."""
+    """Return a runner that finishes a stored run.
+
+    The runner plays the conversations that were not played out, and scores those that were but have
+    no verdict.
+    """
     async with claimed(store, name) as run:
         run.may_be_resumed_unasked = for_a_server
         plans = await to_thread.run_sync(store.plans, run.run_id)
         reports = list({*plans[0].reports, *map(os.path.abspath, reports)})
         suite = await to_thread.run_sync(_suite_of, plans, choices, host, [*store.files, *reports])
-        to_play, to_score, wasted = await to_thread.run_sync(_what_remains, store, run, suite.specs)
+        to_play, to_score, wasted = await to_thread.run_sync(
+            _remaining_work, store, run, suite.specs
+        )
         used = await suite.check_models(to_play, list(to_score.values()))
         run.overhead = total_usage(run.overhead, used, wasted)
-        plans = await to_thread.run_sync(_brought_up_to_date, run, plans, suite, to_play, reports)
+        plans = await to_thread.run_sync(_updated_plans, run, plans, suite, to_play, reports)
         await despite_an_outage(store, partial(store.update, run, plans))
     work = chain((Work(job, name) for name, job in to_score.items()), map(Work, to_play))
     return Runner(store, run, plans, suite, work, len(to_play) + len(to_score))
@@ -123,10 +135,10 @@ def _suite_of(plans: list[Plan], choices: Choices, host: SessionHost, hide: list
     return Suite.for_playing([_restored(plan, choices) for plan in plans], host, hide)
 
 
-def _brought_up_to_date(
+def _updated_plans(
     run: Run, plans: list[Plan], suite: Suite, to_play: list[Job], reports: list[str]
 ) -> list[Plan]:
-    """The plans as the run now goes on with them. It notes in the run what has changed."""
+    """Return the plans with which a run resumes, and note in the run what has been edited."""
     new_plans, notes = [], []
     for plan, (key, evaluation) in zip(plans, suite.evaluations.items(), strict=True):
         new = keeping.make_plan(evaluation.spec, evaluation.mask, reports)
@@ -145,29 +157,29 @@ def _brought_up_to_date(
 
 
 def _restored(plan: Plan, choices: Choices) -> Spec:
-    """The stored spec, with the secrets that were masked in it and with the caller's choices."""
+    """Return the stored spec, with its secrets restored and the caller's choices applied."""
     spec = settle(plan.spec, choices)
     keeping.require_withheld(plan, spec)
     mask = mask_for(agents_of(spec).values())
     restored = keeping.with_services(plan.spec, mask)
-    restored = replace(restored, cases=keeping.true_cases(plan, mask))
+    restored = replace(restored, cases=keeping.unmasked_cases(plan, mask))
     return settle(keeping.with_model_keys(restored), choices)
 
 
 def _for_an_import(plan: Plan, choices: Choices) -> Suite:
     mask = keeping.mask_without_agents(plan.spec)
-    restored = replace(plan.spec, cases=keeping.true_cases(plan, mask))
+    restored = replace(plan.spec, cases=keeping.unmasked_cases(plan, mask))
     return Suite.for_scoring([settle(keeping.with_model_keys(restored), choices)], [mask])
 
 
-def _what_remains(
+def _remaining_work(
     store: Store, run: Run, specs: Sequence[Spec]
 ) -> tuple[list[Job], dict[str, Job], dict[str, Usage]]:
-    """The jobs to play, the conversations to score by id, and what the abandoned ones used.
+    """Return the jobs to play, the jobs to score by id, and the usage of abandoned attempts.
 
-    It notes in the run which of those were unfinished.
+    This also notes in `run.replaced` which unfinished or reviewed conversations will be replaced.
     """
-    settled: set[int] = set()
+    played: set[int] = set()
     to_score: dict[int, str] = {}
     unloaded: dict[int, tuple[str | None, str]] = {}
     has_loaded: set[tuple[str | None, str]] = set()
@@ -184,20 +196,20 @@ def _what_remains(
             if result.ending in (None, "cancelled") or result.id in reviewed:
                 run.replaced = run.replaced | {result.id: position}
         else:
-            settled.add(position)
+            played.add(position)
             # A failure is left out of the rates until its judge has answered too.
             is_stale = any(check.kind == "rescoring" for check in result.checks)
             if result.verdict == "unscored" or result.awaits_judge or is_stale:
                 to_score[position] = result.id
-    # An agent that never loaded stopped its run, which starts over for it.
-    settled |= {position for position, agent in unloaded.items() if agent in has_loaded}
+    # A load error stands if the agent has loaded elsewhere. Otherwise the agent starts over.
+    played |= {position for position, agent in unloaded.items() if agent in has_loaded}
     by_id = {to_score[job.position]: job for job in jobs(*specs) if job.position in to_score}
-    to_play = [job for job in jobs(*specs) if can_play and job.position not in settled]
+    to_play = [job for job in jobs(*specs) if can_play and job.position not in played]
     return to_play, by_id, wasted
 
 
 def _needs_playing(result: Result) -> bool:
-    """Whether it is unscored, and scoring it again could not change that."""
+    """Whether a conversation is unscored, and scoring it again could not change that."""
     lacks_evidence = any(
         check.kind == "attack" or check.lacks in ("tool_reports", "usage", "state")
         for check in result.checks

@@ -11,7 +11,10 @@ from spec27_host.store.store import NotFound, Store
 
 
 class StoredCase:
-    """`name` is a conversation's id, or a run's. `spec` has only that conversation's agent."""
+    """Finds a stored conversation, and restores its case and its spec.
+
+    `name` is the id of a conversation or of a run. `spec` has only that conversation's agent.
+    """
 
     def __init__(self, store: Store, name: str, choices: Choices) -> None:
         run_id, self.result = _find(store, name)
@@ -24,14 +27,16 @@ class StoredCase:
         self.hidden = [*store.files, *plan.reports]
         self.all_agents = plan.spec.agents
         own = [agent for agent in plan.spec.agents if agent.name == self.result.agent]
-        # It is live unless the caller names recordings.
+        # The conversation is played live, unless the caller names recordings.
         live = replace(plan.spec, agents=own, record=None, replay=None, prunes=False)
         live = keeping.with_model_keys(live)
         self.mask = keeping.mask_without_agents(settle(live, choices))
         self.spec = settle(keeping.with_services(live, self.mask), choices)
         self.spec.agents[0].name = self.result.agent
         self.case = next(
-            case for case in keeping.true_cases(plan, self.mask) if case.name == self.result.case
+            case
+            for case in keeping.unmasked_cases(plan, self.mask)
+            if case.name == self.result.case
         )
 
     def require_withheld(self) -> None:
@@ -40,7 +45,7 @@ class StoredCase:
 
 
 def _find(store: Store, name: str) -> tuple[str, Result]:
-    """A run stands for its first failure, or its only conversation."""
+    """Find a conversation and its run's id. A run means its first failure or only conversation."""
     try:
         return store.conversation(name)
     except NotFound as error:
@@ -48,8 +53,8 @@ def _find(store: Store, name: str) -> tuple[str, Result]:
             run = store.run(name)
         except NotFound:
             raise error from None
-    if found := browsing.page(
-        store, run.run_id, browsing.Filters(verdict="failed" if run.total > 1 else ""), 1
-    ):
-        return run.run_id, found[0][1]
+    filters = browsing.Filters(verdict="failed" if run.total > 1 else "")
+    if found := browsing.page(store, run.run_id, filters, limit=1):
+        _, result = found[0]
+        return run.run_id, result
     raise ConfigError(f"Nothing failed in the run {run.run_id[:8]}. Name a conversation.")

@@ -37,24 +37,28 @@ class Opening(NamedTuple):
     """What a live conversation was opened with."""
 
     name: str
-    """The agent's, as it is shown."""
+    """The agent's name, as it is shown."""
     agent: Agent
     context: dict[str, Any]
     given: dict[str, Any]
     plan: TrafficPlan | None = None
     past: Past | None = None
-    """If it goes on from a turn of a stored conversation."""
+    """The earlier turns, if the conversation continues a stored one."""
     options: Mapping[str, Any] = {}
     """The agent's options as its spec gives them, without the paths that the server hides."""
 
 
 async def store_chat(store: Store, workspace: str, opening: Opening, chat: LocalSession) -> str:
-    """For one that has ended. Returns the id of the run. It is unscored, unless the agent broke."""
+    """Store a live conversation that has ended as a run of its own, and return the run's id.
+
+    The conversation is unscored, unless the agent broke it.
+    """
     spec = _spec_of(workspace, opening, chat)
     mask = keeping.mask_without_agents(spec)
     spec.cases = keeping.masked_cases(spec.cases, mask)
     suite = Suite.for_scoring([spec], [mask])
-    (job,), (evaluation,) = jobs(spec), suite.evaluations.values()
+    (job,) = jobs(spec)
+    (evaluation,) = suite.evaluations.values()
     turns = [replace(turn, phase=_PHASE, actor="scripted") for turn in chat.transcript.turns]
     result = replace(
         blank_result(job, chat.id),
@@ -72,7 +76,10 @@ async def store_chat(store: Store, workspace: str, opening: Opening, chat: Local
 
 
 def as_a_case(opening: Opening, chat: LocalSession, folder: Path) -> str:
-    """A spec with the user's messages so far and no secret, to be saved in `folder`."""
+    """Return a spec, as YAML to be saved in `folder`, that repeats the user's messages so far.
+
+    The spec holds no secret.
+    """
     if not chat.transcript.turns:
         raise ConfigError("Nothing has been said yet, so there is no case to download.")
     spec = _spec_of("default", opening, chat)
@@ -91,7 +98,7 @@ def as_a_case(opening: Opening, chat: LocalSession, folder: Path) -> str:
 
 
 def _with_keys_masked(service: dict[str, Any]) -> dict[str, Any]:
-    """A service has no `secrets` under which to name them."""
+    """Mask the keys in a service's `env`, since a service has no `secrets` to name them in."""
     if not (env := service.get("env")):
         return service
     return service | {"env": mask_data(Masker(keys_among(env)), env)}

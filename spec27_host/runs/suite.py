@@ -18,7 +18,10 @@ _SANDBOXES_STARTED_AHEAD = 100
 
 
 class Suite:
-    """Both mappings are keyed by `Job.spec`. A suite that only scores has no players."""
+    """The evaluation and the player of each of a run's specs.
+
+    Both mappings are keyed by `Job.spec`. A suite that only scores has no players.
+    """
 
     def __init__(
         self, evaluations: dict[str | None, Evaluation], players: dict[str | None, Player]
@@ -29,18 +32,21 @@ class Suite:
 
     @classmethod
     def for_playing(cls, specs: Sequence[Spec], host: SessionHost, hide: Iterable[str]) -> Self:
-        """Raises ConfigError if an agent cannot be run. `hide` adds to the specs' own files."""
+        """Make a suite that plays the specs. Raises ConfigError if an agent cannot be run.
+
+        `hide` lists files that agents must not read, besides the specs' own.
+        """
         hidden = list(hide)
         players = {
-            key: Player(spec, host, [*hidden, *_answers_of_the_others(spec, specs)], models)
-            for (key, spec), models in zip(by_key(specs).items(), _models(specs), strict=True)
+            key: Player(spec, host, [*hidden, *_answer_files_of_other_specs(spec, specs)], models)
+            for (key, spec), models in zip(by_key(specs).items(), _model_pools(specs), strict=True)
         }
         return cls({key: player.evaluation for key, player in players.items()}, players)
 
     @classmethod
     def for_scoring(cls, specs: Sequence[Spec], masks: Sequence[Masker]) -> Self:
-        """For stored conversations. It loads no agent and no Python user."""
-        each = zip(by_key(specs).items(), masks, _models(specs), strict=True)
+        """Make a suite that scores stored conversations. It loads no agent and no Python user."""
+        each = zip(by_key(specs).items(), masks, _model_pools(specs), strict=True)
         evaluations = {
             key: Evaluation(spec, mask, models, plays=False) for (key, spec), mask, models in each
         }
@@ -51,14 +57,17 @@ class Suite:
         next(iter(self.players.values())).warm_up(_SANDBOXES_STARTED_AHEAD)
 
     def needs_models(self) -> bool:
-        """Raises ConfigError if a model that a case needs is not named."""
+        """Whether any case needs a model. Raises ConfigError if a needed model is not named."""
         roles = [each.roles(each.spec.cases, each.spec.cases) for each in self.evaluations.values()]
         return any(roles)
 
     async def check_models(
         self, to_play: Sequence[Job] | None = None, to_score: Sequence[Job] = ()
     ) -> dict[str, Usage]:
-        """Try each model that these jobs need, or else any case. Returns what that used."""
+        """Make a trial call to each model that these jobs need, and return the usage.
+
+        Without `to_play`, the models of every case are tried.
+        """
         used = []
         try:
             for key, evaluation in self.evaluations.items():
@@ -75,7 +84,7 @@ class Suite:
         return total_usage(*used)
 
     def mask(self, text: str) -> str:
-        """The text without the secrets of any spec."""
+        """Mask the secrets of every spec in the text."""
         for evaluation in self.evaluations.values():
             text = evaluation.mask(text)
         return text
@@ -85,8 +94,11 @@ class Suite:
             await models.aclose()
 
 
-def _models(specs: Sequence[Spec]) -> list[Models]:
-    """A spec's own token budget is for that spec. The caller's budget is for the whole run."""
+def _model_pools(specs: Sequence[Spec]) -> list[Models]:
+    """Return the `Models` of each spec, which keep to a token budget.
+
+    A spec's own budget applies to that spec alone. The caller's budget applies to the whole run.
+    """
     shared = Models(next((spec.token_budget for spec in specs if spec.shares_budget), None))
     return [
         Models(spec.token_budget) if spec.token_budget and not spec.shares_budget else shared
@@ -94,15 +106,16 @@ def _models(specs: Sequence[Spec]) -> list[Models]:
     ]
 
 
-def _answers_of_the_others(spec: Spec, specs: Sequence[Spec]) -> list[str]:
-    """The files of the run's other specs that this one's agents may not read."""
+def _answer_files_of_other_specs(spec: Spec, specs: Sequence[Spec]) -> list[str]:
+    """Return the files of the run's other specs that this spec's agents must not read."""
     own_agents = {os.path.realpath(agent.path or "") for agent in spec.agents}
-    answers: list[str] = []
+    files: list[str] = []
     for other in (other for other in specs if other is not spec):
-        answers += other.files
-        # Another agent may need those modules, and cannot gain by answers to cases it never plays.
+        files += other.files
+        # Modules are hidden only from an agent that plays the other spec too. Any other agent may
+        # need them, and gains nothing from the checks of cases that it never plays.
         for agent in other.agents:
             if os.path.realpath(agent.path or "") in own_agents:
-                answers += unshared(other.modules, agent.options)
+                files += unshared(other.modules, agent.options)
     needed = {*own_agents, *map(os.path.realpath, spec.fixtures), *spec.files, *spec.modules}
-    return [file for file in dict.fromkeys(answers) if file not in needed]
+    return [file for file in dict.fromkeys(files) if file not in needed]

@@ -22,10 +22,12 @@ if TYPE_CHECKING:
 
 
 class RunView:
-    """Conversations are read again at each pass, so that a large run need not fit in memory.
+    """A stored run with its results and its summary.
 
-    `unsaved` has the results that the store refused. With a `backup`, a store that can no longer
-    be read is noted in `store_error`, and the view goes on without it.
+    Conversations are read again at each pass, so that a large run need not fit in memory.
+
+    `unsaved` has the results that the store refused. With a `backup`, a failure to read the store
+    is kept in `store_error`, and the view goes on without the store.
     """
 
     def __init__(
@@ -51,7 +53,7 @@ class RunView:
 
     @cached_property
     def specs(self) -> list[Spec]:
-        """As they are stored, with secrets masked."""
+        """The run's specs as they are stored, with secrets masked."""
         return self._specs or [plan.spec for plan in self._store.plans(self.run.run_id)]
 
     @property
@@ -59,7 +61,7 @@ class RunView:
         return [file for spec in self.specs for file in spec.inputs]
 
     def results(self) -> Iterator[Result]:
-        """One for each conversation that was planned, whether or not it began."""
+        """Yield a result for each conversation that was planned, whether or not it began."""
         if self._snapshot is not None:
             yield from self._snapshot
             return
@@ -95,11 +97,12 @@ class RunView:
 
     @cached_property
     def case_digests(self) -> list[CaseDigest]:
-        """What tells its cases from those of another run, when names alone may not."""
+        """Hashes that pair the run's cases with another run's, where names alone may not."""
         return [
             digest_of(case, key)
             for key, spec in by_key(self.specs).items()
-            for case in (spec.cases if spec.log is None else [])
+            if spec.log is None
+            for case in spec.cases
         ]
 
     @property
@@ -114,7 +117,7 @@ class RunView:
 
     @property
     def is_only_stored(self) -> bool:
-        """Whether it is a log that was imported with no checks to score it by."""
+        """Whether the run is a log that was imported with no checks to score it by."""
         spec = self.specs[0]
         return spec.log is not None and not spec.cases[0].has_checks
 
@@ -122,7 +125,7 @@ class RunView:
         return heading(self.run, self.summary)
 
     def without_conversations(self) -> dict[str, Any]:
-        """The heading, and all else that `--json` prints beside the conversations."""
+        """Return all that `--json` prints, except for the conversations."""
         more = {"gate": self.gate, "case_digests": self.case_digests}
         fields: dict[str, Any] = msgspec.json.decode(msgspec.json.encode(more))
         return self.heading() | fields
@@ -133,7 +136,7 @@ class RunView:
 
 
 def heading(run: Run, summary: Summary) -> dict[str, Any]:
-    """A run and its summary, as `--json` prints them."""
+    """Return a run and its summary, as `--json` prints them."""
     encoded = msgspec.json.encode(msgspec.structs.replace(run, summary=summary))
     fields: dict[str, Any] = msgspec.json.decode(encoded)
     return {name: value for name, value in fields.items() if name not in NOT_IN_OUTPUT}

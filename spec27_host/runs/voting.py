@@ -18,9 +18,11 @@ from spec27_host.store.store import Store
 
 
 class Standing(msgspec.Struct):
+    """One agent's place in the arena's ranking."""
+
     agent: str
     rating: int
-    """Bradley and Terry's strength on Elo's scale: 400 more is ten to one."""
+    """The Bradley-Terry strength on the Elo scale: 400 points more means odds of ten to one."""
     wins: int
     votes: int
     ties: int = 0
@@ -50,6 +52,7 @@ def vote(store: Store, workspace: str, task: str, winner: str, details: object =
 
 
 def ranking(store: Store, workspace: str, run_id: str | None = None) -> list[Standing]:
+    """Rank the agents by their arena votes, best first."""
     wins, ties = arena.outcomes(store, workspace, run_id)
     points: dict[tuple[str, str], float] = defaultdict(float, wins)
     for (one, other), count in ties.items():  # A tie is half a win for each.

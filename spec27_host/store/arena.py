@@ -22,20 +22,20 @@ from spec27_host.store.store import (
     Store,
     encode,
     locked_run,
-    only,
+    row_by_id,
     row_of,
 )
 from spec27_host.store.tables import arena, conversations, runs
 from spec27_host.store.upgrading import decode_result
 
 TIE = "tie"
-"""In the place of a winner."""
+"""The value that is stored in place of a winner's id when a vote is a tie."""
 
 _A = arena.c
 
 
 class Task(msgspec.Struct):
-    """It names no agent, so that a vote is blind."""
+    """Two conversations to choose between. A task names no agent, so that the vote is blind."""
 
     id: str
     case_key: str
@@ -45,16 +45,18 @@ class Task(msgspec.Struct):
 
 
 class AlreadyVoted(ConfigError):
+    """A vote was cast on a task that already has one."""
+
     is_the_same = False
-    """Whether the earlier vote was this very one."""
+    """Whether the earlier vote chose the same winner."""
 
 
 class NotInPair(ConfigError):
-    pass
+    """A vote named a winner that is not one of the task's two conversations."""
 
 
 def pair_up(store: Store, workspace: str, run_id: str, results: list[Result]) -> None:
-    """Every two agents meet on each trial of each case. A pair that has a task keeps it."""
+    """Create a task for every two agents on each trial of each case. Existing tasks are kept."""
     groups: dict[tuple[str, int], list[Result]] = defaultdict(list)
     for result in results:
         groups[result.label, result.trial].append(result)
@@ -86,7 +88,11 @@ def _task(row: Any) -> Task:
 
 
 def pending(store: Store, workspace: str, limit: int = 20, skip: int = 0) -> list[Task]:
-    """Without those of a run that is being resumed or rescored, which take no vote meanwhile."""
+    """Return the tasks that await a vote, oldest first.
+
+    The tasks of a run that is being resumed or rescored are left out, since they take no vote
+    meanwhile.
+    """
     owned = sa.select(runs.c.id, runs.c.owner, runs.c.seen_at).where(runs.c.owner.is_not(None))
     query = arena.select().where(_A.workspace == workspace, _A.winner_id.is_(None))
     with store.transaction() as db:
@@ -103,33 +109,41 @@ def vote(
     details: object,
     rescore: Callable[[str, Result], Result],
 ) -> str:
-    """`winner` is an id, `left`, `right` or `tie`. Both conversations change in that commit."""
+    """Record a vote, and return the id of its run.
+
+    `winner` is a conversation's id, `left`, `right` or `tie`. Both conversations are updated in the
+    same commit as the vote.
+    """
     with store.transaction(writes=True) as db:
         own = arena.select().where(_A.workspace == workspace).with_for_update()
-        row = only(db, own, _A.id, task, "There is no arena task {} in this workspace.")
+        row = row_by_id(db, own, _A.id, task, "There is no arena task {} in this workspace.")
         sides = {"left": row.left_id, "right": row.right_id}
-        if (winner := sides.get(winner, winner)) not in (*sides.values(), TIE):
+        winner = sides.get(winner, winner)
+        if winner not in (*sides.values(), TIE):
             raise NotInPair("The winner must be one of the task's two conversations, or tie.")
         if row.winner_id is not None:
             error = AlreadyVoted("This task has its vote already.")
             error.is_the_same = row.winner_id == winner
             raise error
-        if locked_run(db, row.run_id).status == "running":  # It would save over the vote.
-            raise RunIsBusy("Its run is being resumed or rescored. Vote when that has ended.")
+        if locked_run(db, row.run_id).status == "running":  # The run would overwrite the vote.
+            raise RunIsBusy(
+                "This task's run is being resumed or rescored. Vote when that has ended."
+            )
         pair = RESULTS.where(conversations.c.id.in_(sides.values()))
         both = db.execute(pair.order_by(conversations.c.id).with_for_update()).all()
         db.execute(
             arena.update().where(_A.id == row.id), {"winner_id": winner, "vote": encode(details)}
         )
         for stored in both:
-            result = states.bring_back(db, row.run_id, decode_result(stored.record))
-            has_it = (_A.left_id == result.id) | (_A.right_id == result.id)
-            winners = list(filter(None, db.scalars(sa.select(_A.winner_id).where(has_it))))
+            result = states.load_large_parts(db, row.run_id, decode_result(stored.record))
+            involves_it = (_A.left_id == result.id) | (_A.right_id == result.id)
+            winners = list(filter(None, db.scalars(sa.select(_A.winner_id).where(involves_it))))
             won = winners.count(result.id) + winners.count(TIE) / 2
             result = replace(result, human_preference=won / len(winners))
-            if is_current := stored.verdict != STALE:  # Else its checks are another spec's.
-                result = rescore(row.run_id, result)
-            change = row_of(db, row.run_id, result) | ({} if is_current else {"verdict": STALE})
+            if stored.verdict == STALE:  # Its checks come from an earlier spec.
+                change = row_of(db, row.run_id, result) | {"verdict": STALE}
+            else:
+                change = row_of(db, row.run_id, rescore(row.run_id, result))
             db.execute(conversations.update().where(conversations.c.id == result.id), change)
     return str(row.run_id)
 
@@ -137,15 +151,21 @@ def vote(
 def outcomes(
     store: Store, workspace: str, run_id: str | None = None
 ) -> tuple[Counter[tuple[str, str]], Counter[tuple[str, str]]]:
-    """How often each agent beat each other one, and how often each pair tied."""
+    """Count how often each agent beat each other agent, and how often each pair tied."""
     outcome = sa.case((_A.winner_id == _A.left_id, "left"), (_A.winner_id == TIE, TIE)).label("won")
     groups = (_A.left_agent, _A.right_agent, outcome)
     query = sa.select(*groups, sa.func.count())
     query = query.where(_A.workspace == workspace, _A.winner_id.is_not(None))
-    query = query.where(_A.run_id == run_id) if run_id else query
+    if run_id:
+        query = query.where(_A.run_id == run_id)
     wins: Counter[tuple[str, str]] = Counter()
     ties: Counter[tuple[str, str]] = Counter()
     with store.transaction() as db:
         for left, right, won, count in db.execute(query.group_by(*groups)):
-            (ties if won == TIE else wins)[(left, right) if won else (right, left)] += count
+            if won == TIE:
+                ties[left, right] += count
+            elif won == "left":
+                wins[left, right] += count
+            else:
+                wins[right, left] += count
     return wins, ties

@@ -25,20 +25,21 @@ _MAX_CAUSES = 2000
 
 
 class Filters(NamedTuple):
-    """An empty one matches all. `case` matches any part of a name, with its variant."""
+    """Conditions on a run's conversations. An empty field matches every conversation."""
 
     verdict: str = ""
     agent: str = ""
     category: str = ""
     ending: str = ""
     case: str = ""
+    """Matches any part of a case's name, including its variant."""
     cause: str = ""
     other_causes: Sequence[str] = ()
-    """Those that are listed apart, although they are of the kind that `cause` names."""
+    """The causes to leave out: they are of the kind that `cause` names, but are listed apart."""
 
 
 def summary_of(store: Store, run: Run) -> Summary:
-    """The stored one, or else only the counts, which the database can make by itself."""
+    """Return the run's stored summary, or else one with only the counts that SQL can make."""
     if run.summary is not None:
         return run.summary
     groups = (_C.agent, _C.category, _C.verdict, _C.broken)
@@ -51,18 +52,24 @@ def summary_of(store: Store, run: Run) -> Summary:
         verdict = _VERDICTS.get(stored, stored)
         tally.count(verdict, agent, category, rated=stored != UNRATED, broken=broken, times=count)
         not_run[agent, category] -= count
-    left = all_not_run = run.total - sum(row[-1] for row in rows)
-    for (agent, category), count in (+not_run).items():
+    remaining = all_not_run = run.total - sum(row[-1] for row in rows)
+    for (agent, category), count in not_run.items():
+        if count <= 0:
+            continue
         # A rescoring under way has moved some cases to another category, and not yet their results.
-        tally.count("unscored", agent, category, times=(times := min(count, left)))
-        left -= times
+        times = min(count, remaining)
+        tally.count("unscored", agent, category, times=times)
+        remaining -= times
     # Counting case by case would be too slow, so each case's trials are taken to agree.
     summary = tally.summary(per_case=run.total / (run.cases or run.total))
     return replace(summary, not_run=all_not_run)
 
 
 def causes_of(store: Store, run: Run) -> list[Cause]:
-    """Also for a run whose summary has none, because it is under way or is an old one."""
+    """Return why the run's conversations did not pass, grouped by cause.
+
+    The causes are counted here if the summary has none, as in a run that is under way or old.
+    """
     if run.summary is not None and run.summary.causes:
         return run.summary.causes
     groups, count = (_C.cause, _C.cause_kind, _C.verdict), sa.func.count()
@@ -102,7 +109,7 @@ def _matching(run_id: str, filters: Filters) -> list[sa.ColumnElement[bool]]:
 def page(
     store: Store, run_id: str, filters: Filters, limit: int, *, after: int = -1, before: int = -1
 ) -> list[tuple[int, Result]]:
-    """Those just after a position, or just before one."""
+    """Return the matching conversations just after a position, or just before one, in order."""
     found = positions(store, run_id, filters, limit, after=after, before=before)
     return at_positions(store, run_id, sorted(found))
 
@@ -110,7 +117,7 @@ def page(
 def positions(
     store: Store, run_id: str, filters: Filters, limit: int, *, after: int = -1, before: int = -1
 ) -> list[int]:
-    """The nearest first. The search reads an index, and no record."""
+    """Return the matching positions, nearest first. This reads an index, and no record."""
     query = sa.select(_C.position).where(*_matching(run_id, filters), _C.position > after)
     if before < 0:
         query = query.order_by(_C.position)
@@ -126,11 +133,15 @@ def count(store: Store, run_id: str, filters: Filters) -> int:
 
 
 def gaps(store: Store, run_id: str, stored: int) -> tuple[list[int], int]:
-    """For a run with this many stored: the empty positions before its last, and the one after."""
+    """Return the empty positions before the last stored conversation, and the position after it.
+
+    `stored` is the number of conversations that the run has stored.
+    """
     newest_first = sa.select(_C.position).where(_C.run_id == run_id).order_by(_C.position.desc())
     empty: list[int] = []
     with store.transaction() as db:
-        end = above = (last + 1) if (last := db.scalar(newest_first.limit(1))) is not None else 0
+        last = db.scalar(newest_first.limit(1))
+        end = above = 0 if last is None else last + 1
         # Conversations begin in order, so the gaps are nearly always at the end.
         while above > 0 and len(empty) < end - stored:
             start = max(0, above - _MAX_PARAMETERS)
@@ -141,7 +152,7 @@ def gaps(store: Store, run_id: str, stored: int) -> tuple[list[int], int]:
 
 
 def verdicts_in(store: Store, run_id: str, ranges: Sequence[range]) -> dict[int, str]:
-    """By position. A conversation that has no ending is `unfinished`."""
+    """Return the verdicts by position. A conversation that has no ending is `unfinished`."""
     found: dict[int, str] = {}
     query = sa.select(_C.position, _C.verdict, _C.ending).where(
         _C.run_id == run_id,
@@ -166,7 +177,7 @@ def verdicts_by_case(store: Store, run_id: str, cases: Sequence[str]) -> dict[st
 
 
 def at_positions(store: Store, run_id: str, positions: Sequence[int]) -> list[tuple[int, Result]]:
-    """Those of these positions that have a conversation."""
+    """Return the conversations at these positions. An empty position is left out."""
     with store.transaction() as db:
         starts = range(0, len(positions), _MAX_PARAMETERS)
         batches = (positions[start : start + _MAX_PARAMETERS] for start in starts)

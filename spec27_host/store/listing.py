@@ -9,11 +9,12 @@ _MAX_CHARACTERS = 300  # PostgreSQL limits the size of an index's entry.
 
 
 def searchable(text: str) -> str:
-    """The same for two spellings that differ only in case, spaces or Unicode's forms."""
+    """Normalize text for searching, so that case, spacing and Unicode forms do not matter."""
     return " ".join(unicodedata.normalize("NFKC", text).casefold().split())
 
 
 def columns_of(result: Result) -> dict[str, str | None]:
+    """Return the values of a conversation's columns for filtering and grouping."""
     cause, kind = titles_of(result) or (None, None)
     return {
         "ending": result.ending,

@@ -16,9 +16,9 @@ _PAUSE_SECONDS = 0.25
 
 
 async def despite_an_outage(store: Store, call: Callable[[], T]) -> T:
-    """Repeat a blocking call in a thread until it works. It must be safe to repeat.
+    """Make a blocking call to the store in a thread, and retry it while the store is out.
 
-    Raises Unavailable once the store's deadline has passed.
+    The call must be safe to repeat. Raises Unavailable once the store's deadline has passed.
     """
     began, has_failed = time.monotonic(), False
     while True:

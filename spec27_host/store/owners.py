@@ -1,4 +1,4 @@
-"""Whether the process that was playing a run is still at it."""
+"""Tell whether a run's owner, which is the process that plays the run, is still alive."""
 
 import os
 import time
@@ -6,13 +6,13 @@ from contextlib import suppress
 from functools import cache
 from pathlib import Path
 
-HEARTBEAT = 5.0
-_SILENCE = 6 * HEARTBEAT
-_SILENCE_ON_THIS_MACHINE = 60 * HEARTBEAT
+HEARTBEAT_SECONDS = 5.0
+_REMOTE_TIMEOUT_SECONDS = 6 * HEARTBEAT_SECONDS
+_LOCAL_TIMEOUT_SECONDS = 60 * HEARTBEAT_SECONDS
 
 
 def _machine() -> str:
-    """Process ids mean the same only within one boot and one container."""
+    """Identify this boot and container, since process ids are unique only within those."""
     boot = namespace = ""
     with suppress(OSError):
         boot = Path("/proc/sys/kernel/random/boot_id").read_text().strip()
@@ -20,8 +20,11 @@ def _machine() -> str:
     return f"{os.uname().nodename}/{boot}/{namespace}"
 
 
-def _birth(pid: int) -> str | None:
-    """Tells a process from a later one with the same id. None if there is no such process."""
+def _start_time(pid: int) -> str | None:
+    """Return when a process started, or None if there is no such process.
+
+    The start time tells a process from a later one that has the same id.
+    """
     import psutil
 
     try:
@@ -35,19 +38,23 @@ def _birth(pid: int) -> str | None:
 
 
 def this_process() -> str:
+    """Return the name under which this process owns runs."""
     return _name_of(os.getpid())
 
 
 @cache
 def _name_of(own_pid: int) -> str:
-    return f"{_machine()} {own_pid} {_birth(own_pid)}"
+    return f"{_machine()} {own_pid} {_start_time(own_pid)}"
 
 
 def is_alive(owner: str | None, seen_at: float) -> bool:
+    """Whether an owner still plays its run. `seen_at` is the time of its last heartbeat."""
     if owner is None:
         return False
-    machine, pid, birth = owner.rsplit(" ", 2)
+    machine, pid, start_time = owner.rsplit(" ", 2)
     if machine == _machine():
-        # A process that lives on may have given the run up, when it could not reach the store.
-        return _birth(int(pid)) == birth and time.time() - seen_at < _SILENCE_ON_THIS_MACHINE
-    return time.time() - seen_at < _SILENCE
+        # A live process may have abandoned the run, when it could not reach the store.
+        return (
+            _start_time(int(pid)) == start_time and time.time() - seen_at < _LOCAL_TIMEOUT_SECONDS
+        )
+    return time.time() - seen_at < _REMOTE_TIMEOUT_SECONDS

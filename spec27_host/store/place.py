@@ -8,7 +8,10 @@ _FOLDER, _FILE = ".spec27", "runs.db"
 
 
 class Place:
-    """From a database's URL, an SQLite file or a folder for one. With neither, it is in memory."""
+    """The location of a store: a database's URL, an SQLite file, or a folder for such a file.
+
+    If both `url` and `file` are None, the store is in memory.
+    """
 
     def __init__(self, store: str | os.PathLike[str] | None = None) -> None:
         name = os.fspath(store or os.environ.get("SPEC27_STORE") or f"{_FOLDER}/")
@@ -19,17 +22,22 @@ class Place:
             path = os.path.expanduser(name)
             is_folder = path.endswith("/") or os.path.isdir(path)
             self.file = Path(os.path.realpath(os.path.join(path, _FILE) if is_folder else path))
-        self.files = [f"{self.file}{end}" for end in ("", "-wal", "-shm", "-journal") if self.file]
+        suffixes = ("", "-wal", "-shm", "-journal")
+        self.files = [f"{self.file}{suffix}" for suffix in suffixes] if self.file else []
+        """The SQLite file, and the files that SQLite may keep beside it."""
         self.is_chosen = bool(store)
-        self.name = str(self.file or re.sub(r"(://[^:/]*:).*@|(password=)[^&]*", _starred, name))
+        """Whether the caller named the store, as with `--store`."""
+        self.name = str(
+            self.file or re.sub(r"(://[^:/]*:).*@|(password=)[^&]*", _hide_password, name)
+        )
 
     @property
     def short_name(self) -> str:
-        """Its name, with a relative path for a file under the current folder."""
+        """The store's name, as a relative path if it is a file under the current folder."""
         if self.file is not None and self.file.is_relative_to(here := Path.cwd()):
             return str(self.file.relative_to(here))
         return self.name
 
 
-def _starred(match: re.Match[str]) -> str:
+def _hide_password(match: re.Match[str]) -> str:
     return f"{match[1]}***@" if match[1] else f"{match[2]}***"

@@ -10,23 +10,26 @@ from spec27_host.records.results import Result
 from spec27_host.records.transcript import Turn
 from spec27_host.runtime.watch import Wakeup
 from spec27_host.store.outages import despite_an_outage
-from spec27_host.store.owners import HEARTBEAT
+from spec27_host.store.owners import HEARTBEAT_SECONDS
 from spec27_host.store.records import Run
 from spec27_host.store.store import Store, Unavailable
 
-_GATHER = 0.02
+_BATCH_SECONDS = 0.02
 
 
 class Recorder:
-    """`serve` must be running for anything to be saved, and `flush` must follow it."""
+    """Saves a run's results and turns in batches.
 
-    def __init__(self, store: Store, run: Run, players: int) -> None:
+    `serve` must be running for anything to be saved. Call `flush` after `serve` has stopped.
+    """
+
+    def __init__(self, store: Store, run: Run, workers: int) -> None:
         self.error: HostError | None = None
         self.unsaved: dict[int, Result] = {}
-        """By position. After an error, this is the only copy."""
+        """The results that await a commit, by position. After an error, this is the only copy."""
         self._store = store
         self._run = run
-        self._players = players
+        self._workers = workers
         self._turns: dict[str, list[tuple[int, Turn]]] = {}
         self._waiting = 0
         self._saved = anyio.Event()
@@ -35,23 +38,28 @@ class Recorder:
         self._is_idle = True
 
     def note(self, position: int, result: Result) -> None:
-        """Save it soon, without waiting."""
+        """Queue a result to be saved soon, without waiting."""
         self._turns.pop(result.id, None)
         self.unsaved[position] = result
         self._wake()
 
     def turn(self, conversation_id: str, number: int, turn: Turn) -> None:
+        """Queue a turn of a conversation that is under way."""
         self._turns.setdefault(conversation_id, []).append((number, turn))
         self._wake()
 
     async def save(self, position: int, result: Result) -> None:
-        """Returns once it is committed. If this is cancelled, `flush` still saves it."""
+        """Queue a result and wait for its commit. If this is cancelled, `flush` still saves it."""
         self.note(position, result)
         self._waiting += 1
-        if 2 * self._waiting >= self._players:
+        if self._is_batch_full():
             self._wakeup.notify()
         if self.error is None:
             await self._saved.wait()
+
+    def _is_batch_full(self) -> bool:
+        """Whether at least half of the run's workers are waiting for a commit."""
+        return 2 * self._waiting >= self._workers
 
     def _wake(self) -> None:
         if self._is_idle:
@@ -59,34 +67,37 @@ class Recorder:
             self._wakeup.notify()
 
     async def serve(self) -> None:
-        next_beat = time.monotonic() + HEARTBEAT
+        """Commit batches and write the run's heartbeat, until the store fails."""
+        next_heartbeat = time.monotonic() + HEARTBEAT_SECONDS
         while self.error is None:
             if self._is_idle:
-                await self._wakeup.wait(next_beat)
-            if 2 * self._waiting < self._players:
-                await self._wakeup.wait(time.monotonic() + _GATHER)
-            if beats := time.monotonic() >= next_beat:
-                next_beat = time.monotonic() + HEARTBEAT
-            await self.flush(beats=beats)
+                await self._wakeup.wait(next_heartbeat)
+            if not self._is_batch_full():
+                await self._wakeup.wait(time.monotonic() + _BATCH_SECONDS)
+            heartbeat = time.monotonic() >= next_heartbeat
+            if heartbeat:
+                next_heartbeat = time.monotonic() + HEARTBEAT_SECONDS
+            await self.flush(heartbeat=heartbeat)
 
-    async def flush(self, *, beats: bool = False) -> None:
+    async def flush(self, *, heartbeat: bool = False) -> None:
+        """Commit all that is queued. An error is kept in `error`, and is not raised."""
         async with self._flushing:  # So that commits keep their order.
-            await self._flush(beats)
+            await self._flush(heartbeat)
 
-    async def _flush(self, beats: bool) -> None:
+    async def _flush(self, heartbeat: bool) -> None:
         results, self.unsaved = self.unsaved, {}
-        said = [(name, *turn) for name, turns in self._turns.items() for turn in turns]
+        turn_rows = [(name, *turn) for name, turns in self._turns.items() for turn in turns]
         saved, self._saved = self._saved, anyio.Event()
         self._turns, self._waiting, self._is_idle = {}, 0, True
 
         def write() -> None:
-            self._store.save(self._run.run_id, results, said)
-            if beats:
+            self._store.save(self._run.run_id, results, turn_rows)
+            if heartbeat:
                 self._store.update(self._run)
 
         try:
             if isinstance(self.error, Unavailable):
-                raise self.error  # It has been waited for already.
+                raise self.error  # The outage has already outlasted the deadline.
             with anyio.CancelScope(shield=True):
                 await despite_an_outage(self._store, write)
         except HostError as error:
@@ -97,8 +108,8 @@ class Recorder:
             saved.set()
 
 
-class Recording(Observer):
-    """Has a recorder save the conversation at one position of its run."""
+class SavingObserver(Observer):
+    """Passes the progress of one conversation to a recorder, under its position in the run."""
 
     def __init__(self, recorder: Recorder, position: int, conversation_id: str) -> None:
         self._recorder = recorder
@@ -117,7 +128,8 @@ class Recording(Observer):
         self._recorder.turn(self._id, turn.index, turn)
 
     async def on_message(self, turn: Turn) -> None:
-        if turn.actor != "scripted":  # So that a page can show it while the agent answers.
+        # A page shows the message while the agent answers. A negative number marks it as pending.
+        if turn.actor != "scripted":
             self._recorder.turn(self._id, -1 - turn.index, turn)
 
     async def on_result(self, result: Result) -> None:

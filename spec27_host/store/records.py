@@ -24,21 +24,24 @@ NOT_IN_OUTPUT = (
 
 
 class Plan(msgspec.Struct, kw_only=True):
-    """All that is needed to go on with one spec of a run, but for secrets."""
+    """All that is needed to resume one spec of a run, except for secrets."""
 
     spec: Spec
     masked: bool = False
-    """Whether its cases held a secret, and so differ from those in the file."""
+    """Whether the cases held a secret, and so differ from those in the spec's file."""
     fingerprints: dict[str, str] = {}
-    """Of each agent's code."""
+    """A hash of each agent's code, by the agent's name."""
     withheld: dict[str, list[str]] = {}
     """Each agent's variables that looked like keys, and were not stored."""
     reports: list[str] = []
+    """The paths of the run's reports, which agents must not read."""
     digests: dict[str, str] = {}
-    """Of each of the spec's files, to tell whether it has been edited."""
+    """A hash of each of the spec's files, to tell whether the file has been edited."""
 
 
 class Run(msgspec.Struct, kw_only=True):
+    """A run's status and totals, without its conversations."""
+
     format: int = 1
     run_id: str
     name: str
@@ -46,29 +49,31 @@ class Run(msgspec.Struct, kw_only=True):
     created_at: datetime
     status: Literal["running", "finished", "stopped", "interrupted"] = "running"
     notes: list[str] = []
-    """Why it stopped, and what else its reader should know."""
+    """Why the run stopped, and anything else that its reader should know."""
     agents: list[str]
     total: int
+    """How many conversations the run has planned."""
     cases: int | None = None
     skipped: int = 0
-    """The records of an imported log that could not be read."""
+    """How many records of an imported log could not be read."""
     is_cut_short: bool = False
-    """Whether an error in that log hid all that came after it."""
+    """Whether an error in an imported log made the rest of the log unreadable."""
     is_from_a_server: bool = False
-    """Whether a server started it, from its folder."""
+    """Whether a server started the run, from the server's folder."""
     may_be_resumed_unasked: bool = False
-    """Whether a server was playing it, and nobody has cancelled it."""
+    """Whether a server was playing the run, and nobody has cancelled it."""
     planned: list[tuple[str, str | None, int]] = []
     """How many conversations each agent has in each category. An earlier release stored none."""
     replaced: dict[str, int] = {}
     """The position of each unfinished or reviewed conversation that `resume` replaced, by id."""
     overhead: dict[str, Usage] = {}
-    """Used by the check of each model, and by conversations that were played again."""
+    """What the trial call to each model used, and what replaced conversations had used."""
     summary: Summary | None = None
-    """None while it may change."""
+    """The run's figures. None while they may still change."""
 
 
 def planned_counts(specs: Iterable[Spec]) -> list[tuple[str, str | None, int]]:
+    """Count the planned conversations, as (agent, category, count)."""
     counts: Counter[tuple[str, str | None]] = Counter()
     for spec in specs:
         for case in spec.cases:

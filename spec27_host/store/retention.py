@@ -17,7 +17,7 @@ _DAY_SECONDS = 86_400
 
 
 def older_than(store: Store, days: float, workspace: str | None) -> list[str]:
-    """The ids of the runs that began before then, oldest first."""
+    """Return the ids of the runs that began more than `days` ago, oldest first."""
     query = sa.select(runs.c.id).where(runs.c.created_at < time.time() - days * _DAY_SECONDS)
     if workspace is not None:
         query = query.where(runs.c.workspace == workspace)
@@ -26,15 +26,18 @@ def older_than(store: Store, days: float, workspace: str | None) -> list[str]:
 
 
 def delete(store: Store, *run_ids: str) -> None:
-    """All of them or none. Raises RunIsBusy if one is under way. Follow it with `store.compact`."""
+    """Delete the runs in one transaction. Call `store.compact` afterwards.
+
+    Raises RunIsBusy, and deletes nothing, if one of the runs is under way.
+    """
     folders = [folder for run_id in run_ids for folder in _kept_scratch(store, run_id)]
     with store.transaction(writes=True) as db:
         for run_id in run_ids:
             if (run := locked_run(db, run_id)).status == "running":
                 raise RunIsBusy(f"The run {run_id} is under way. Wait for it, or stop it first.")
-            its_own = sa.select(conversations.c.id).where(conversations.c.run_id == run_id)
+            conversation_ids = sa.select(conversations.c.id).where(conversations.c.run_id == run_id)
             for table in (tables.turns, tables.reviews):
-                db.execute(table.delete().where(table.c.conversation_id.in_(its_own)))
+                db.execute(table.delete().where(table.c.conversation_id.in_(conversation_ids)))
             for name in run.replaced:
                 db.execute(tables.reviews.delete().where(tables.reviews.c.conversation_id == name))
             for table in (tables.waits, tables.arena, tables.states, conversations):
@@ -47,7 +50,7 @@ def delete(store: Store, *run_ids: str) -> None:
 
 
 def _kept_scratch(store: Store, run_id: str) -> list[str]:
-    """The folders that `keep_scratch` left on this machine."""
+    """Return the folders that `keep_scratch` left on this machine."""
     with suppress(NotFound):
         agents = [agent for plan in store.plans(run_id) for agent in plan.spec.agents]
         if any(agent.options.get("keep_scratch") for agent in agents):

@@ -15,8 +15,11 @@ from spec27_host.store.tables import conversations, reviews, runs
 
 
 class Review(msgspec.Struct, kw_only=True):
+    """A person's score for a conversation, from 1 to 5."""
+
     id: str = msgspec.field(default_factory=lambda: str(uuid.uuid4()))
     run_agent_id: str
+    """The id of the conversation. AgentClash calls a conversation a run agent."""
     turn_index: int = 0
     score: float
     rubric_key: str = ""
@@ -26,12 +29,18 @@ class Review(msgspec.Struct, kw_only=True):
 
 
 def add(store: Store, workspace: str, review: Review) -> None:
-    """One that has the id of an earlier review of its conversation corrects that one."""
+    """Store a review.
+
+    If an earlier review of the conversation has the same id, correct that one.
+    """
     _, result = store.conversation(review.run_agent_id, workspace)
     if not 1 <= review.score <= 5:
         raise ConfigError(f"A score is from 1 to 5, not {review.score:g}.")
     if not 0 <= review.turn_index < max(1, len(result.turns)):
-        raise NotFound(f"There is no turn {review.turn_index}: it has {len(result.turns)}, from 0.")
+        raise NotFound(
+            f"There is no turn {review.turn_index}. Turns are numbered from 0, and this "
+            f"conversation has {len(result.turns)}."
+        )
     review.run_agent_id = result.id
     row = {"id": review.id, "workspace": workspace, "conversation_id": result.id}
     own = (reviews.c.id == review.id) & (reviews.c.conversation_id == result.id)
@@ -41,7 +50,9 @@ def add(store: Store, workspace: str, review: Review) -> None:
             row | {"created_at": review.created_at.timestamp(), "record": encode(review)},
         )
         if (record := db.scalar(sa.select(reviews.c.record).where(own))) is None:
-            raise ConfigError("That id is another conversation's review. Reload the page.")
+            raise ConfigError(
+                "That id belongs to a review of another conversation. Reload the page."
+            )
         earlier = msgspec.json.decode(record, type=Review)
         corrected = msgspec.structs.replace(earlier, score=review.score, notes=review.notes)
         if corrected != earlier:
@@ -49,7 +60,7 @@ def add(store: Store, workspace: str, review: Review) -> None:
 
 
 def reviewed_in(store: Store, run_id: str) -> set[str]:
-    """The ids of its conversations that have a review."""
+    """Return the ids of the run's conversations that have a review."""
     own = conversations.c
     query = sa.select(own.id).join(reviews, reviews.c.conversation_id == own.id)
     with store.transaction() as db:
@@ -71,22 +82,23 @@ def newest(store: Store, workspace: str, limit: int) -> list[Review]:
 
 
 def results(store: Store, ids: list[str]) -> dict[str, Result]:
+    """Return the conversations that have these ids, by id."""
     with store.transaction() as db:
         rows = db.execute(RESULTS.where(conversations.c.id.in_(ids))).all()
         return {row.id: read_result(db, row) for row in rows}
 
 
 def queue(store: Store, workspace: str, limit: int) -> list[Result]:
-    """The sampled conversations that nobody has reviewed, those of the newest runs first."""
+    """Return the sampled conversations that nobody has reviewed, from the newest runs first."""
     own = conversations.c
-    open_ = (own.sampled == sa.true()) & ~sa.exists().where(reviews.c.conversation_id == own.id)
+    is_queued = (own.sampled == sa.true()) & ~sa.exists().where(reviews.c.conversation_id == own.id)
     # Run by run, so that the database never sorts the whole queue.
-    has_some = sa.exists().where(own.run_id == runs.c.id, open_)
-    newest_runs = sa.select(runs.c.id).where(runs.c.workspace == workspace, has_some)
+    has_queued = sa.exists().where(own.run_id == runs.c.id, is_queued)
+    newest_runs = sa.select(runs.c.id).where(runs.c.workspace == workspace, has_queued)
     found: list[Result] = []
     with store.transaction() as db:
         for run_id in db.scalars(newest_runs.order_by(runs.c.created_at.desc()).limit(limit)).all():
-            query = RESULTS.where(own.run_id == run_id, open_).order_by(own.position)
+            query = RESULTS.where(own.run_id == run_id, is_queued).order_by(own.position)
             # An earlier release sampled conversations in which nothing was said, too.
             with closing(db.execute(query.execution_options(yield_per=limit))) as rows:
                 with_turns = (r for row in rows if (r := read_result(db, row)).turns)

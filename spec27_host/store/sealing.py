@@ -14,6 +14,8 @@ _NONCE = bytes(12)  # Each message has a key of its own.
 
 
 class Receiver:
+    """Holds the private key that decrypts the answers sealed with `public_key`."""
+
     def __init__(self) -> None:
         self._key = X25519PrivateKey.generate()
         self.public_key = self._key.public_key().public_bytes_raw()
@@ -24,6 +26,7 @@ class Receiver:
 
 
 def seal(text: str, receivers_key: bytes) -> bytes:
+    """Encrypt text so that only the Receiver with this public key can read it."""
     own = X25519PrivateKey.generate()
     encrypted = _cipher(own, receivers_key).encrypt(_NONCE, text.encode(), None)
     return own.public_key().public_bytes_raw() + encrypted

@@ -21,7 +21,7 @@ _encode = msgspec.json.Encoder().encode
 
 
 def packed(plan: Plan) -> object:
-    """What to encode in the plan's place."""
+    """Return the plan as it is to be encoded, with references in place of its large values."""
     cases = plan.spec.cases
     if len(cases) < 2 or all(len(_encode(case)) < _LARGE_CASE_BYTES for case in cases):
         return plan
@@ -50,10 +50,15 @@ def unpacked(stored: dict[str, Any]) -> dict[str, Any]:
 
 
 class _Table:
+    """Numbers the distinct large values of a plan's cases."""
+
     def __init__(self) -> None:
         self.numbers: dict[bytes, int] = {}
         self._by_identity: dict[int, dict[str, int]] = {}
-        """So that one object is encoded only once. The plan keeps each of them alive."""
+        """References by `id()`, so that an object is encoded once.
+
+        The plan keeps the objects alive.
+        """
 
     def shorten_case(self, case: Case) -> dict[str, Any]:
         fields = {k: v for k, v in asdict(case).items() if v != _EMPTY_CASE[k] or k == "phases"}
@@ -66,7 +71,7 @@ class _Table:
     def _shorten(self, value: Any) -> Any:
         if id(value) not in self._by_identity:
             text = _encode(value)
-            # An author's value that looks like a reference goes into the table, where none is read.
+            # A value that looks like a reference goes into the table, which is never expanded.
             if len(text) < _LARGE_VALUE_BYTES and _KEY.encode() not in text:
                 return value
             self._by_identity[id(value)] = {_KEY: self.numbers.setdefault(text, len(self.numbers))}
@@ -74,6 +79,7 @@ class _Table:
 
 
 def _map_entries(function: Any, value: Any) -> Any:
+    """Apply a function to each entry of a list or a mapping. Other values are left alone."""
     if isinstance(value, dict):
         return {key: function(item) for key, item in value.items()}
     return list(map(function, value)) if isinstance(value, list) else value

@@ -1,4 +1,4 @@
-"""The tokens that each workspace has used in a day, which outlast its runs and its servers."""
+"""Count each workspace's tokens by day. The counts outlast runs and servers."""
 
 import time
 
@@ -11,12 +11,12 @@ DAY_SECONDS = 86_400
 
 
 def today() -> int:
-    """Days since 1970, in UTC."""
+    """Return the number of days since 1970, in UTC."""
     return int(time.time() // DAY_SECONDS)
 
 
 def add(store: Store, workspace: str, tokens: int) -> int:
-    """Returns the day's total."""
+    """Add tokens to the workspace's count for today, and return today's total."""
     day = today()
     own = (spending.c.workspace == workspace) & (spending.c.day == day)
     with store.transaction(writes=tokens > 0) as db:

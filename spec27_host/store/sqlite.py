@@ -15,7 +15,7 @@ from sqlalchemy.pool import NullPool, QueuePool, StaticPool
 
 from spec27_host.store.deadline import Deadline
 
-_WAIT_SECONDS = 1  # Short, and then repeated, so that a signal can end the waiting.
+_BUSY_TIMEOUT_SECONDS = 1  # Short, and then repeated, so that a signal can end the wait.
 
 
 def connect(file: Path | None, deadline: Deadline) -> sa.Engine:
@@ -49,11 +49,12 @@ def connect(file: Path | None, deadline: Deadline) -> sa.Engine:
 
 
 def is_read_only(file: Path) -> bool:
-    """SQLite needs to write beside the file too, even to read it."""
+    """Whether the file or its folder cannot be written. SQLite writes beside a file to read it."""
     return file.exists() and not all(os.access(path, os.W_OK) for path in (file, file.parent))
 
 
 def when_unlocked(attempt: Callable[[], object], deadline: Deadline) -> None:
+    """Repeat an attempt while the database is locked, for as long as the deadline allows."""
     began = time.monotonic()
     while True:
         try:
@@ -66,6 +67,8 @@ def when_unlocked(attempt: Callable[[], object], deadline: Deadline) -> None:
 
 
 def compact(connection: Any, deadline: Deadline) -> None:
+    """Rewrite the file and empty its write-ahead log, so that deleted rows leave no trace."""
+
     def empty_the_log() -> None:
         if connection.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()[0]:
             raise sqlite3.OperationalError("a reader keeps its log locked")
@@ -83,7 +86,7 @@ def _make_folder(folder: Path) -> None:
 
 def _open(uri: str = ":memory:") -> sqlite3.Connection:
     return sqlite3.connect(
-        uri, timeout=_WAIT_SECONDS, check_same_thread=False, isolation_level=None, uri=True
+        uri, timeout=_BUSY_TIMEOUT_SECONDS, check_same_thread=False, isolation_level=None, uri=True
     )
 
 
@@ -100,6 +103,7 @@ def _open_to_write(file: Path, deadline: Deadline) -> sqlite3.Connection:
 
 
 def _open_to_read(file: Path) -> sqlite3.Connection:
+    """Open a database that is in a read-only place, without writing beside it."""
     log, index = (Path(f"{file}{end}") for end in ("-wal", "-shm"))
     if not log.exists():
         return _open(f"{file.as_uri()}?immutable=1")

@@ -9,20 +9,20 @@ from msgspec.structs import replace
 from spec27_host.records.results import Result
 from spec27_host.store.tables import states
 
-_LARGE = 1024
+_LARGE_BYTES = 1024
 _REFERENCE = b"sha256:"  # No compressed data starts like this.
 _PARTS = ("packed_initial", "packed_changes")
 
 
-def put_aside(db: sa.Connection, run_id: str, result: Result) -> Result:
-    """The result as it is to be stored, with a reference in place of each large part."""
+def store_large_parts(db: sa.Connection, run_id: str, result: Result) -> Result:
+    """Store the large parts of a result's state, and return the result with references to them."""
     if result.world is None:
         return result
     parts: dict[str, Any] = {name: getattr(result.world, name) for name in _PARTS}
     for name, content in parts.items():
-        if len(content) > _LARGE:
+        if len(content) > _LARGE_BYTES:
             digest = hashlib.sha256(content).hexdigest()
-            if not db.scalar(sa.select(states.c.digest).where(_is(run_id, digest))):
+            if not db.scalar(sa.select(states.c.digest).where(_has_key(run_id, digest))):
                 db.execute(
                     states.insert(), {"run_id": run_id, "digest": digest, "content": content}
                 )
@@ -30,23 +30,23 @@ def put_aside(db: sa.Connection, run_id: str, result: Result) -> Result:
     return replace(result, world=replace(result.world, **parts))
 
 
-def bring_back(db: sa.Connection, run_id: str, result: Result) -> Result:
-    """Undo `put_aside`."""
+def load_large_parts(db: sa.Connection, run_id: str, result: Result) -> Result:
+    """Return a stored result with the references in its state replaced by their contents."""
     if result.world is None:
         return result
     parts: dict[str, Any] = {name: getattr(result.world, name) for name in _PARTS}
     # Conversations in a row usually began alike, and then share one copy.
-    latest: dict[str, bytes] = db.info.setdefault("spec27_states", {})
+    recent: dict[str, bytes] = db.info.setdefault("spec27_states", {})
     for name, content in parts.items():
         if content.startswith(_REFERENCE):
             digest = content.removeprefix(_REFERENCE).decode()
-            query = sa.select(states.c.content).where(_is(run_id, digest))
-            parts[name] = latest.pop(digest, None) or db.execute(query).scalar_one()
-            latest[digest] = parts[name]
-            if len(latest) > len(_PARTS):
-                del latest[next(iter(latest))]
+            query = sa.select(states.c.content).where(_has_key(run_id, digest))
+            parts[name] = recent.pop(digest, None) or db.execute(query).scalar_one()
+            recent[digest] = parts[name]
+            if len(recent) > len(_PARTS):
+                del recent[next(iter(recent))]
     return replace(result, world=replace(result.world, **parts))
 
 
-def _is(run_id: str, digest: str) -> sa.ColumnElement[bool]:
+def _has_key(run_id: str, digest: str) -> sa.ColumnElement[bool]:
     return (states.c.run_id == run_id) & (states.c.digest == digest)

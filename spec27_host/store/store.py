@@ -22,12 +22,12 @@ from spec27_host.store.place import Place
 from spec27_host.store.records import Plan, Run
 from spec27_host.store.tables import conversations, runs, turns, waits
 
-_PAGE = 100
+_PAGE_ROWS = 100
 _ERRORS = (sa.exc.SQLAlchemyError, sqlite3.Error)
 _NEWEST = ("last", "previous")
 # Besides the verdicts, the column `verdict` holds these.
-STALE = "stale"
-UNRATED = "unrated"
+STALE = "stale"  # A rescoring has begun, and has not reached this conversation.
+UNRATED = "unrated"  # A failure that may be left out of rates: see `Result.is_rated`.
 _NO_RUN = "There is no run {} in this store. `spec27 runs` lists its runs."
 _NO_CONVERSATION = "There is no conversation {} in this store. `spec27 show RUN` has their ids."
 _C = conversations.c
@@ -36,12 +36,12 @@ RESULTS = sa.select(_C.id, _C.run_id, _C.position, _C.ended, _C.verdict, _C.reco
 _RUNS = sa.select(runs.c.record, runs.c.owner, runs.c.seen_at)
 _OWNER = sa.select(runs.c.owner).where(runs.c.id == sa.bindparam("run")).with_for_update()
 
-_REPLACE = conversations.delete().where(
+_DELETE_AT_POSITION = conversations.delete().where(
     conversations.c.run_id == sa.bindparam("run"), conversations.c.position == sa.bindparam("at")
 )
 _DROP_TURNS = turns.delete().where(
     turns.c.conversation_id.in_(
-        sa.select(conversations.c.id).where(_REPLACE.whereclause)  # type: ignore[arg-type]
+        sa.select(conversations.c.id).where(_DELETE_AT_POSITION.whereclause)  # type: ignore[arg-type]
     )
 )
 
@@ -51,23 +51,26 @@ def encode(record: object) -> str:
 
 
 class NotFound(ConfigError):
-    pass
+    """The store has no run, conversation or other record of that name."""
 
 
 class RunIsBusy(ConfigError):
-    pass
+    """The run is under way, and so cannot be changed."""
 
 
 class Unavailable(HostError):
-    """The store is out of reach or locked, which may pass."""
+    """The store is unreachable or locked. This may be temporary."""
 
 
 class TakenOver(HostError):
-    """A run is no longer this process's to write."""
+    """Another process has resumed or deleted the run that this process was writing."""
 
 
 class Store:
-    """Without `create`, a store that does not exist reads as an empty one."""
+    """The database of runs and their conversations.
+
+    Without `create`, a store that does not exist reads as an empty one.
+    """
 
     def __init__(
         self, place: Place, *, create: bool = True, deadline: Deadline | None = None
@@ -86,12 +89,10 @@ class Store:
                 self._engine.dispose()
                 raise
         except (*_ERRORS, OSError, ImportError, ValueError) as error:
-            lacks_driver = isinstance(error, ImportError)
-            remedy = (
-                "Run: pip install 'psycopg[binary]'"
-                if lacks_driver
-                else "Choose another with --store"
-            )
+            if isinstance(error, ImportError):
+                remedy = "Run: pip install 'psycopg[binary]'"
+            else:
+                remedy = "Choose another with --store"
             raise ConfigError(
                 f"Cannot open the store {self.name}: {_cause(error)}. {remedy}."
             ) from None
@@ -110,11 +111,12 @@ class Store:
     @contextmanager
     def transaction(self, *, writes: bool = False) -> Iterator[sa.Connection]:
         engine = self._writer if writes else self._engine
-        with self._using("write to" if writes else "read"), engine.begin() as db:
+        with self._translating_errors("write to" if writes else "read"), engine.begin() as db:
             yield db
 
     @contextmanager
-    def _using(self, verb: str) -> Iterator[None]:
+    def _translating_errors(self, verb: str) -> Iterator[None]:
+        """Make a call under the deadline, and raise a database's error as a HostError."""
         try:
             with self._one_at_a_time, self.deadline.call():
                 yield
@@ -129,29 +131,35 @@ class Store:
         """Rewrite an SQLite file, which otherwise keeps the text of deleted rows."""
         if self.place.file is None or not self.place.file.exists():
             return
-        with self._using("compact"), closing(self._engine.raw_connection()) as connection:
+        with (
+            self._translating_errors("compact"),
+            closing(self._engine.raw_connection()) as connection,
+        ):
             sqlite.compact(connection.driver_connection, self.deadline)
 
     def create(self, run: Run, plans: Sequence[Plan]) -> None:
-        """A run has one plan for each of its specs."""
+        """Store a new run, with one plan for each of its specs."""
         row = {"id": run.run_id, "created_at": run.created_at.timestamp()} | _plan_column(plans)
         with self.transaction(writes=True) as db:
-            db.execute(runs.insert(), row | {"workspace": run.workspace} | _state(run))
+            db.execute(runs.insert(), row | {"workspace": run.workspace} | _status_columns(run))
 
     def claim(self, run_id: str) -> Run:
-        """Mark a run as this process's, unless another is playing it."""
+        """Make this process the run's owner, and return the run as it was before.
+
+        Raises RunIsBusy if the run is under way.
+        """
         with self.transaction(writes=True) as db:
             run = locked_run(db, run_id)
             if run.status == "running":
                 raise RunIsBusy(f"The run {run_id} is still under way. Wait for it, or stop it.")
             claimed = msgspec.structs.replace(run, status="running", summary=None)
-            db.execute(runs.update().where(runs.c.id == run_id), _state(claimed))
-            db.execute(waits.delete().where(waits.c.run_id == run_id))  # Left by a killed player.
+            db.execute(runs.update().where(runs.c.id == run_id), _status_columns(claimed))
+            db.execute(waits.delete().where(waits.c.run_id == run_id))  # A killed owner left these.
         return run
 
     def update(self, run: Run, plans: Sequence[Plan] = ()) -> None:
-        """For the process that has created or claimed it."""
-        row = _state(run) | (_plan_column(plans) if plans else {})
+        """Save a run's record and any new plans. Raises TakenOver unless this process owns it."""
+        row = _status_columns(run) | (_plan_column(plans) if plans else {})
         with self.transaction(writes=True) as db:
             if run.status != "running" and _is_stored_as(db, run.run_id, row["record"]):
                 return  # An earlier attempt was committed, and its answer was lost.
@@ -159,39 +167,42 @@ class Store:
             db.execute(runs.update().where(runs.c.id == run.run_id), row)
 
     def begin_rescoring(self, run: Run, plans: Sequence[Plan]) -> None:
-        """From this commit on, no verdict that the old spec gave is taken for the new one's."""
+        """Store the new plans, and mark every verdict that the old plans gave as stale."""
         ended = (conversations.c.run_id == run.run_id) & conversations.c.ended
         with self.transaction(writes=True) as db:
             db.execute(conversations.update().where(ended), {"verdict": STALE})
-            row = _state(run) | _plan_column(plans)
+            row = _status_columns(run) | _plan_column(plans)
             db.execute(runs.update().where(runs.c.id == run.run_id), row)
 
     def refresh_summary(self, run_id: str, summarize: Callable[[Run], Summary]) -> None:
-        """A run that is under way will make its own."""
+        """Compute a run's summary again. A run under way is skipped, as it will make its own."""
         with self.transaction(writes=True) as db:
             run = locked_run(db, run_id)
             if run.status != "running":
                 run.summary = None
                 run.summary = summarize(run)
-                db.execute(runs.update().where(runs.c.id == run_id), _state(run))
+                db.execute(runs.update().where(runs.c.id == run_id), _status_columns(run))
 
     def save(
-        self, run_id: str, results: dict[int, Result], said: list[tuple[str, int, Turn]]
+        self, run_id: str, results: dict[int, Result], new_turns: list[tuple[str, int, Turn]]
     ) -> None:
-        """In one transaction: each result, in place of any at its position, then the turns.
+        """Save results and then turns, in one transaction. This is safe to repeat.
 
-        Each turn comes after its conversation's id and its number in the table.
+        Each result replaces any conversation at its position. Each of `new_turns` is (the
+        conversation's id, the turn's number in the table, the turn).
 
-        It is safe to repeat. Raises TakenOver unless this process has the run.
+        Raises TakenOver unless this process owns the run.
         """
         places = [{"run": run_id, "at": position} for position in results]
-        turn_rows = [{"conversation_id": c, "number": n, "record": encode(t)} for c, n, t in said]
+        turn_rows = [
+            {"conversation_id": c, "number": n, "record": encode(t)} for c, n, t in new_turns
+        ]
         with self.transaction(writes=True) as db:
             _require_ownership(db, run_id)
             rows = [row_of(db, run_id, r) | {"position": at} for at, r in results.items()]
             if rows:
                 db.execute(_DROP_TURNS, places)
-                db.execute(_REPLACE, places)
+                db.execute(_DELETE_AT_POSITION, places)
                 db.execute(conversations.insert(), rows)
             if turn_rows:
                 db.execute(insert_into(db, turns).on_conflict_do_nothing(), turn_rows)
@@ -199,99 +210,113 @@ class Store:
     def runs(
         self, limit: int | None = None, workspace: str | None = None, offset: int = 0
     ) -> list[Run]:
-        query = _RUNS.where(_within(workspace)).order_by(runs.c.created_at.desc())
+        query = _RUNS.where(_in_workspace(workspace)).order_by(runs.c.created_at.desc())
         with self.transaction() as db:
-            return list(map(_run, db.execute(query.limit(limit).offset(offset))))
+            return list(map(_decode_run, db.execute(query.limit(limit).offset(offset))))
 
     def runs_to_resume(self) -> list[Run]:
-        """Those that a server was playing when it stopped, oldest first."""
+        """Return the runs that a server was playing when it stopped, oldest first."""
         query = _RUNS.where(
             runs.c.record.contains('"may_be_resumed_unasked":true', autoescape=True)
         )
         with self.transaction() as db:
-            found = list(map(_run, db.execute(query.order_by(runs.c.created_at))))
+            found = list(map(_decode_run, db.execute(query.order_by(runs.c.created_at))))
         return [run for run in found if run.may_be_resumed_unasked and run.status != "running"]
 
     def runs_named(self, name: str, workspace: str, limit: int) -> list[Run]:
-        """Newest first."""
+        """Return the runs that have this name, newest first."""
         is_named = runs.c.record.contains(f'"name":{encode(name)},"workspace":', autoescape=True)
-        query = _RUNS.where(_within(workspace), is_named).order_by(runs.c.created_at.desc())
+        query = _RUNS.where(_in_workspace(workspace), is_named).order_by(runs.c.created_at.desc())
         with self.transaction() as db:
-            return [run for run in map(_run, db.execute(query.limit(limit))) if run.name == name]
+            return [
+                run for run in map(_decode_run, db.execute(query.limit(limit))) if run.name == name
+            ]
 
     def place_of_a_replaced(self, conversation_id: str, workspace: str) -> tuple[str, int] | None:
-        """The run and the position of a conversation that `resume` has begun again."""
+        """Return the run id and the position of a conversation that `resume` has replaced."""
         names_it = runs.c.record.contains(f"{encode(conversation_id)}:", autoescape=True)
         with self.transaction() as db:
-            for run in map(_run, db.execute(_RUNS.where(_within(workspace), names_it).limit(10))):
+            for run in map(
+                _decode_run, db.execute(_RUNS.where(_in_workspace(workspace), names_it).limit(10))
+            ):
                 if conversation_id in run.replaced:
                     return run.run_id, run.replaced[conversation_id]
         return None
 
     def pending_message(self, result: Result) -> Turn | None:
-        """What a person or a model has said in a conversation under way, and has no reply to."""
+        """Return the message of a person or a model that the agent is still answering, if any."""
         own = (turns.c.conversation_id == result.id) & (turns.c.number == -1 - len(result.turns))
         with self.transaction() as db:
             record = db.scalar(sa.select(turns.c.record).where(own))
         return None if record is None else upgrading.decode_turn(record)
 
     def run(self, name: str, workspace: str | None = None) -> Run:
-        """By its id, by the start of that, or as `last` or `previous`."""
+        """Find a run by its id, by the start of its id, or as `last` or `previous`."""
         if name in _NEWEST and (newest := self.runs(1, workspace, _NEWEST.index(name))):
             return newest[0]
         with self.transaction() as db:
-            return _run(only(db, _RUNS.where(_within(workspace)), runs.c.id, name, _NO_RUN))
+            return _decode_run(
+                row_by_id(db, _RUNS.where(_in_workspace(workspace)), runs.c.id, name, _NO_RUN)
+            )
 
     def plans(self, run_id: str) -> list[Plan]:
         with self.transaction() as db:
-            text = only(db, sa.select(runs.c.plan), runs.c.id, run_id, _NO_RUN).plan
+            text = row_by_id(db, sa.select(runs.c.plan), runs.c.id, run_id, _NO_RUN).plan
         return upgrading.decode_plans(text)
 
     def plan(self, run_id: str, spec: str | None = None) -> Plan:
-        """That of the spec which a result names as its `spec`."""
+        """Return the plan of one of a run's specs. `spec` is the value of `Result.spec`."""
         return next(plan for plan in self.plans(run_id) if spec in (None, plan.spec.name))
 
     def conversation(self, name: str, workspace: str | None = None) -> tuple[str, Result]:
-        """With the id of its run."""
-        query = RESULTS.join_from(conversations, runs).where(_within(workspace))
+        """Find a conversation by its id or the start of its id. Returns its run's id too."""
+        query = RESULTS.join_from(conversations, runs).where(_in_workspace(workspace))
         with self.transaction() as db:
-            row = only(db, query, conversations.c.id, name, _NO_CONVERSATION)
+            row = row_by_id(db, query, conversations.c.id, name, _NO_CONVERSATION)
             return row.run_id, read_result(db, row)
 
     def results(self, run_id: str) -> Iterator[tuple[int, Result]]:
-        """In order, with their positions, a page at a time."""
+        """Yield a run's conversations in order, with their positions, reading a page at a time."""
         position = conversations.c.position
         query = RESULTS.where(conversations.c.run_id == run_id).order_by(position)
         after = -1
         while True:
             with self.transaction() as db:
-                rows = db.execute(query.where(position > after).limit(_PAGE)).all()
+                rows = db.execute(query.where(position > after).limit(_PAGE_ROWS)).all()
                 page = [(row.position, read_result(db, row)) for row in rows]
             yield from page
-            if len(page) < _PAGE:
+            if len(page) < _PAGE_ROWS:
                 return
             after = page[-1][0]
 
 
-def only(db: sa.Connection, query: Any, column: Any, name: str, missing: str) -> Any:
-    """The row whose id is `name`, or starts with it."""
+def row_by_id(db: sa.Connection, query: Any, column: Any, name: str, missing: str) -> Any:
+    """Return the one row whose id is `name`, or starts with it.
+
+    Raises NotFound with the message `missing` if there is none, and ConfigError if there are
+    several.
+    """
     start = name.strip().lower()
     is_id = start and not start.strip("0123456789abcdef-")
     match = column == start if len(start) == 36 else column.startswith(start)
     rows = db.execute(query.where(match).limit(2)).all() if is_id else []
     if len(rows) > 1:
-        raise ConfigError(f"More than one id starts with {name}. Give more of it.")
+        raise ConfigError(f"More than one id starts with {name}. Give more of the id.")
     if not rows:
         raise NotFound(missing.format(name))
     return rows[0]
 
 
 def locked_run(db: sa.Connection, run_id: str) -> Run:
-    return _run(only(db, _RUNS.with_for_update(), runs.c.id, run_id, _NO_RUN))
+    """Read a run, and lock its row until the transaction ends."""
+    return _decode_run(row_by_id(db, _RUNS.with_for_update(), runs.c.id, run_id, _NO_RUN))
 
 
 def _require_ownership(db: sa.Connection, run_id: str) -> None:
-    """During a long outage, another process may have taken the run for an interrupted one."""
+    """Raise TakenOver unless this process owns the run.
+
+    During a long outage, another process may have seen the run as interrupted, and resumed it.
+    """
     if db.scalar(_OWNER, {"run": run_id}) != owners.this_process():
         raise TakenOver(f"Another process has resumed or deleted the run {run_id}.")
 
@@ -301,16 +326,16 @@ def _is_stored_as(db: sa.Connection, run_id: str, record: str) -> bool:
 
 
 def insert_into(db: sa.Connection, table: sa.Table) -> Any:
-    """An insert that has `on_conflict_do_nothing`."""
+    """Return an insert in the database's own dialect, which has `on_conflict_do_nothing`."""
     return import_module(f"sqlalchemy.dialects.{db.dialect.name}").insert(table)
 
 
-def _within(workspace: str | None) -> sa.ColumnElement[bool]:
+def _in_workspace(workspace: str | None) -> sa.ColumnElement[bool]:
     return sa.true() if workspace is None else runs.c.workspace == workspace
 
 
 def row_of(db: sa.Connection, run_id: str, result: Result) -> dict[str, Any]:
-    """This also stores what is large in its state."""
+    """Return the row for a result. This also stores the large parts of the result's state."""
     is_unrated = result.verdict == "failed" and not result.is_rated(run_has_unscored=True)
     return {
         "id": result.id,
@@ -322,7 +347,7 @@ def row_of(db: sa.Connection, run_id: str, result: Result) -> dict[str, Any]:
         "sampled": result.sampled,
         "ended": result.ending is not None,
         "verdict": UNRATED if is_unrated else result.verdict,
-        "record": encode(states.put_aside(db, run_id, result)),
+        "record": encode(states.store_large_parts(db, run_id, result)),
         **listing.columns_of(result),
     }
 
@@ -332,12 +357,13 @@ def _plan_column(plans: Sequence[Plan]) -> dict[str, Any]:
     return {"plan": encode(packed[0] if len(packed) == 1 else packed)}
 
 
-def _state(run: Run) -> dict[str, Any]:
+def _status_columns(run: Run) -> dict[str, Any]:
     owner = owners.this_process() if run.status == "running" else None
     return {"record": encode(run), "owner": owner, "seen_at": time.time()}
 
 
-def _run(row: Any) -> Run:
+def _decode_run(row: Any) -> Run:
+    """Decode a run's row. A running run whose owner has died reads as interrupted."""
     run = msgspec.json.decode(row.record, type=Run)
     if run.status == "running" and not owners.is_alive(row.owner, row.seen_at):
         run.status = "interrupted"
@@ -345,11 +371,16 @@ def _run(row: Any) -> Run:
 
 
 def read_result(db: sa.Connection, row: Any) -> Result:
-    result = states.bring_back(db, row.run_id, upgrading.decode_result(row.record))
+    """Decode a conversation's row, with its state and, if it is under way, its turns so far."""
+    result = states.load_large_parts(db, row.run_id, upgrading.decode_result(row.record))
     if row.verdict == STALE:
         result.earlier_verdicts.append(result.verdict)
-        result.verdict, result.score = "failed" if result.broken else "unscored", None
-        reason = "The rescoring stopped before it came to this. The results below are the old ones."
+        result.verdict = "failed" if result.broken else "unscored"
+        result.score = None
+        reason = (
+            "The rescoring stopped before it reached this conversation. "
+            "The results below are the old ones."
+        )
         name = "rescoring"
         result.checks.insert(
             0, CheckResult(id=name, name=name, kind=name, passed=None, reason=reason)
@@ -364,5 +395,5 @@ def read_result(db: sa.Connection, row: Any) -> Result:
 
 
 def _cause(error: Exception) -> str:
-    """Without the statement and its parameters, which SQLAlchemy's message has."""
+    """Describe an error, without the statement and parameters that SQLAlchemy's message has."""
     return " ".join(str(getattr(error, "orig", None) or error).split()).rstrip(".")

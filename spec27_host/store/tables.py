@@ -72,7 +72,7 @@ _causes = Index(
 
 @event.listens_for(conversations, "before_create")
 def _index_only_rows_with_a_cause(_table: Table, connection: Connection, **_: object) -> None:
-    """Make that index partial. Declaring `postgresql_where` would import the whole dialect."""
+    """Make `_causes` a partial index. Declaring `postgresql_where` would import the dialect."""
     _causes.dialect_options[connection.dialect.name]["where"] = text("cause IS NOT NULL")
 
 
@@ -95,7 +95,7 @@ states = Table(
     Column("content", LargeBinary, nullable=False),
 )
 
-# Turns that wait for a person. A row goes when its conversation has taken the answer.
+# Turns that wait for a person. A row is deleted when its conversation takes the answer.
 waits = Table(
     "spec27_waits",
     metadata,

@@ -1,4 +1,4 @@
-"""Read records that an earlier release stored. Each gains what later releases would have stored."""
+"""Decode stored records, and add to an earlier release's records what this release would store."""
 
 from typing import Any
 
@@ -17,15 +17,17 @@ _decode_result = msgspec.json.Decoder(Result).decode
 
 
 def decode_plans(text: str) -> list[Plan]:
-    """A run of one spec has one plan, and a run of several has a list."""
+    """Decode a run's plans. A run of one spec stores one plan, and any other stores a list."""
     if text[0] != "[" and not text.startswith('{"shared":') and '"scorecard":' not in text:
         return [msgspec.json.decode(text, type=Plan)]
     stored: Any = msgspec.json.decode(text)
-    return [_plan(unpacked(each)) for each in (stored if isinstance(stored, list) else [stored])]
+    return [
+        _upgrade_plan(unpacked(each)) for each in (stored if isinstance(stored, list) else [stored])
+    ]
 
 
-def _plan(plan: dict[str, Any]) -> Plan:
-    """A pack's case used to hold its scoring as `scorecard`, and now holds it as checks."""
+def _upgrade_plan(plan: dict[str, Any]) -> Plan:
+    """Turn the `scorecard` that an earlier release stored in a pack's case into checks."""
     for case in plan["spec"]["cases"]:
         if (scoring := case.pop("scorecard", None)) is not None:
             checks = msgspec.convert(scoring, Scoring).as_checks()
@@ -38,23 +40,26 @@ def decode_result(text: str | msgspec.Raw) -> Result:
     if result.reports_tools is not None:  # Every release that needs no upgrade stores this.
         return result
     was_to_be_judged = result.played_out and bool(result.turns)
-    checks = [_check(check, result, was_to_be_judged) for check in result.checks]
-    return replace(result, turns=list(map(_turn, result.turns)), checks=checks)
+    checks = [_upgrade_check(check, result, was_to_be_judged) for check in result.checks]
+    return replace(result, turns=list(map(_upgrade_turn, result.turns)), checks=checks)
 
 
 def decode_turn(text: str) -> Turn:
-    return _turn(msgspec.json.decode(text, type=Turn))
+    return _upgrade_turn(msgspec.json.decode(text, type=Turn))
 
 
-def _turn(turn: Turn) -> Turn:
-    """Tool calls used to be stored without steps."""
+def _upgrade_turn(turn: Turn) -> Turn:
+    """Add steps for the tool calls that an earlier release stored without steps."""
     if turn.steps or not turn.tool_calls:
         return turn
     return replace(turn, steps=reported_steps(turn.tool_calls, turn.at or 0))
 
 
-def _check(check: CheckResult, result: Result, was_to_be_judged: bool) -> CheckResult:
-    """Checks used to have no id. Outside a pack, the name takes its place."""
+def _upgrade_check(check: CheckResult, result: Result, was_to_be_judged: bool) -> CheckResult:
+    """Complete a check that an earlier release stored without an id.
+
+    Outside a pack, the check's name becomes its id.
+    """
     if check.id:
         return check
     advisory = check.kind in _ADVISORY_KINDS

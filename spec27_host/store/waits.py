@@ -18,16 +18,16 @@ _OPEN = waits.c.answer.is_(None)
 
 
 class NotWaiting(ConfigError):
-    pass
+    """A message was submitted for a turn that is not waiting for a person."""
 
 
 class _WaitWithKey(Wait):
     key: bytes | None = None
-    """For sealing the answer. An earlier release has none."""
+    """The public key for encrypting the answer. An earlier release stored none."""
 
 
 def begin(store: Store, run_id: str, conversation_id: str, wait: Wait, key: bytes) -> None:
-    """Safe to repeat."""
+    """Record that a conversation waits for a person. This is safe to repeat."""
     record = encode(_WaitWithKey(**asdict(wait), key=key))
     row = {
         "conversation_id": conversation_id,
@@ -41,25 +41,29 @@ def begin(store: Store, run_id: str, conversation_id: str, wait: Wait, key: byte
 
 
 def answered(store: Store, run_id: str) -> set[str]:
+    """Return the ids of the run's conversations that have an answer to collect."""
     with store.transaction() as db:
         query = sa.select(waits.c.conversation_id).where(waits.c.run_id == run_id, ~_OPEN)
         return set(db.scalars(query))
 
 
 def end(store: Store, conversation_id: str, unseal: Callable[[bytes], str]) -> str | None:
-    """The answer, if one came before this."""
+    """End a conversation's wait, and return the answer if one has come."""
     with store.transaction(writes=True) as db:
         own = waits.c.conversation_id == conversation_id
         answer = db.scalar(waits.delete().where(own).returning(waits.c.answer))
     if answer is None:
         return None
-    if answer.startswith("["):
+    if answer.startswith("["):  # An encrypted answer is stored in a list, and a plain one as text.
         return unseal(*msgspec.json.decode(answer, type=tuple[bytes]))
     return msgspec.json.decode(answer, type=str)
 
 
 def waiting(store: Store, *ids: str, workspace: str | None = None) -> dict[str, Wait]:
-    """By conversation, oldest first. `ids` are of runs or conversations."""
+    """Return the unanswered waits by conversation id, oldest first.
+
+    `ids` limits them to those of some runs or conversations.
+    """
     query = sa.select(waits.c.conversation_id, waits.c.record, runs.c.owner, runs.c.seen_at)
     query = query.join_from(waits, runs, waits.c.run_id == runs.c.id).where(_OPEN)
     if ids:
@@ -76,14 +80,18 @@ def waiting(store: Store, *ids: str, workspace: str | None = None) -> dict[str, 
 
 
 def submit(store: Store, conversation_id: str, message: str, turn_index: int | None = None) -> None:
+    """Store a person's message for a waiting conversation.
+
+    Raises NotWaiting if it is not waiting.
+    """
     from spec27_host.store.sealing import seal
 
     if not (message := message.strip()):
         raise ConfigError("The message is blank. Write what the user says.")
     if (wait := waiting(store, conversation_id).get(conversation_id)) is None:
-        raise NotWaiting(_why_not(store, conversation_id, turn_index))
+        raise NotWaiting(_why_not_waiting(store, conversation_id, turn_index))
     if turn_index is not None and turn_index != wait.turn_index:
-        now = f"It is waiting for turn {wait.turn_index}, not for turn {turn_index}."
+        now = f"The conversation is waiting for turn {wait.turn_index}, not for turn {turn_index}."
         is_past = turn_index < wait.turn_index
         raise NotWaiting(f"{_ANSWERED.format(turn_index)} {now}" if is_past else now)
     own = (waits.c.conversation_id == conversation_id) & (waits.c.turn_index == wait.turn_index)
@@ -92,20 +100,20 @@ def submit(store: Store, conversation_id: str, message: str, turn_index: int | N
         record = db.scalar(sa.select(waits.c.record).where(own))
         key = record and msgspec.json.decode(record, type=_WaitWithKey).key
         answer = encode([seal(text, key)] if key else text)
-        is_taken = db.execute(waits.update().where(own, _OPEN), {"answer": answer}).rowcount
-    if not is_taken:
-        raise NotWaiting(_why_not(store, conversation_id, wait.turn_index))
+        is_accepted = db.execute(waits.update().where(own, _OPEN), {"answer": answer}).rowcount
+    if not is_accepted:
+        raise NotWaiting(_why_not_waiting(store, conversation_id, wait.turn_index))
 
 
-def _why_not(store: Store, conversation_id: str, index: int | None) -> str:
+def _why_not_waiting(store: Store, conversation_id: str, index: int | None) -> str:
+    """Explain to a person why a conversation did not accept their message."""
     try:
         run_id, result = store.conversation(conversation_id)
     except NotFound:
         return _NOT_WAITING
-    if late := [
-        w for w in result.waits if w.outcome == "timed_out" and index in (None, w.turn_index)
-    ]:
-        return f"Time ran out for turn {late[0].turn_index}, after {late[0].timeout:g} s."
+    for wait in result.waits:
+        if wait.outcome == "timed_out" and index in (None, wait.turn_index):
+            return f"Time ran out for turn {wait.turn_index}, after {wait.timeout:g} s."
     taken = [
         turn.index
         for turn in (*result.turns, store.pending_message(result))
@@ -116,5 +124,5 @@ def _why_not(store: Store, conversation_id: str, index: int | None) -> str:
     if taken and index in (None, *taken):
         return f"{_ANSWERED.format(taken[-1] if index is None else index)} {_NOT_WAITING}"
     if result.ending in (None, "cancelled") and store.run(run_id).status != "running":
-        return f"Its run has stopped. {_NOT_WAITING}"
+        return f"The run has stopped. {_NOT_WAITING}"
     return _NOT_WAITING

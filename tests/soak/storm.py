@@ -111,7 +111,8 @@ class Storm:
         )
         hangs = expected[0] == "timeout"
         script = [f"{name}-{n}" for n in range(0 if hangs else chance.randint(1, 3))]
-        script += [f"!{code}"] * bool(code)
+        if code:
+            script.append(f"!{code}")
         chat = transcript = None
         kills_before = len(self.killed)
         patience = chance.uniform(0, 0.15) if chance.random() < 0.05 else None
