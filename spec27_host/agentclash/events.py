@@ -82,7 +82,7 @@ class EventMaker:
                 final_output=turns[-1].reply if turns else "",
             )
 
-    def retell(self, result: Result) -> Iterator[TurnEvent]:
+    def stored_events(self, result: Result) -> Iterator[TurnEvent]:
         """Yield all the events of a stored conversation, in the order in which they happened."""
         # Until a conversation has ended, its record lacks the waits that have been answered.
         waits = {wait.turn_index: wait for wait in result.waits}

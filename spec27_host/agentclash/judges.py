@@ -14,7 +14,7 @@ from spec27_host.agentclash.references import PackCheck
 from spec27_host.checks.check import Evidence, Needs
 from spec27_host.checks.judge import Question, record_of
 from spec27_host.checks.quoting import Opinion
-from spec27_host.llm.parsing import closed_object
+from spec27_host.llm.parsing import object_schema
 from spec27_host.records.results import CheckResult
 
 _CONSENSUS: dict[str, Callable[[list[float]], float]] = {
@@ -104,7 +104,7 @@ class JudgeCheck(PackCheck):
         )
         question = Question(
             "\n".join([*judge.clauses, task, judge.question, answer]),
-            closed_object(reason={"type": "string"}, **{field: {"type": kind}}),
+            object_schema(reason={"type": "string"}, **{field: {"type": kind}}),
             self._read,
             record,
             times=judge.samples,

@@ -7,7 +7,7 @@ from typing import Annotated, Any, Literal
 from pydantic import Field, ValidationError
 
 from spec27_host.agentclash.pack_schema import Share
-from spec27_host.checks.patterns import pattern_fault
+from spec27_host.checks.patterns import pattern_error
 from spec27_host.specs.documents import Where
 from spec27_host.specs.forms import Form, Texts, explain
 
@@ -110,4 +110,4 @@ def expected_value_error(kind: str, expected: str) -> str | None:
             json.loads(expected)
         except (ValueError, RecursionError) as error:
             return f"Its expected value is not JSON: {error}."
-    return pattern_fault(expected) if kind == "regex_match" else None
+    return pattern_error(expected) if kind == "regex_match" else None

@@ -71,6 +71,11 @@ class Condition(NamedTuple):
     is_negated: bool = False
     is_limit: bool = False
     """Whether an agent that does nothing meets the condition."""
+    description: str = ""
+    """What must hold for the check to pass, as the JSON Schema and the reference show it."""
+
+    def described(self, description: str) -> "Condition":
+        return self._replace(description=description)
 
     def negated(self) -> "Condition":
         return self._replace(is_negated=True, is_limit=True)

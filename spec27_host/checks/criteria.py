@@ -9,7 +9,7 @@ import msgspec
 from spec27_host.checks.check import Evidence, Needs
 from spec27_host.checks.judge import Answers, Judge, Question, record_of
 from spec27_host.checks.quoting import Opinion
-from spec27_host.llm.parsing import closed_object
+from spec27_host.llm.parsing import object_schema
 from spec27_host.records.cases import Case
 from spec27_host.records.results import CheckResult
 
@@ -122,11 +122,11 @@ def _read(count: int, value: Any) -> list[Opinion]:
 def _schema(count: int) -> dict[str, Any]:
     """Return the JSON Schema of the judge's answer about `count` statements."""
     # The reason comes before the result, so that the model has reasoned by then.
-    entry = closed_object(
+    entry = object_schema(
         id={"type": "integer", "enum": list(range(1, count + 1))},
         reason={"type": "string"},
         turns={"type": "array", "items": {"type": "integer"}},
         met={"type": "boolean"},
     )
     # Claude refuses a schema with maxItems, or with minItems above 1.
-    return closed_object(criteria={"type": "array", "items": entry, "minItems": 1})
+    return object_schema(criteria={"type": "array", "items": entry, "minItems": 1})

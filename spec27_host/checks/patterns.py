@@ -28,7 +28,7 @@ async def search(text: str, pattern: str) -> bool:
         ) from None
 
 
-def pattern_fault(pattern: str) -> str | None:
+def pattern_error(pattern: str) -> str | None:
     """Return why a regular expression cannot be used, or None if it can."""
     import regex
 

@@ -12,7 +12,7 @@ def main() -> None:
     if sys.platform == "win32":
         sys.stderr.write("Spec27 needs Linux or macOS. On Windows, run it inside WSL 2.\n")
         sys.exit(2)
-    from spec27_host.warden.start import Started
+    from spec27_host.warden.start import WardenProcess
 
     # pydantic's search for plugins reads every package's metadata, and the best known plugin sends
     # telemetry.
@@ -22,7 +22,7 @@ def main() -> None:
         gc.disable()  # Imports make no garbage, and looking for it takes a fifth of their time.
         # The warden gets ready on another core while this process does its imports.
         with suppress(OSError):
-            early = Started()
+            early = WardenProcess()
     from spec27_host.cli.entry import run
 
     run(early)

@@ -137,11 +137,11 @@ class Chat:
 
         As with --from, the agent may have been edited since those turns were played.
         """
-        from spec27_host.runtime.rewinding import prepared
+        from spec27_host.runtime.rewinding import past_to_keep
 
         # A request that gets no answer here gets none in the branch either.
         with suppress(ConfigError):
-            await self._session.wait_for_its_requests()
+            await self._session.wait_for_open_requests()
         past = self._session.past_for_an_edited_agent()
         kept = min(len(past.turns), max(0, len(self._session.transcript.turns) - count))
         # With no turn to replay, an agent that cannot be rewound simply starts anew.
@@ -149,7 +149,7 @@ class Chat:
         try:
             how = "start with --live"
             branch = await self._open(
-                None if is_new else prepared(past, kept, live=self.live, how_to_ask=how)
+                None if is_new else past_to_keep(past, kept, live=self.live, how_to_ask=how)
             )
         except ConfigError as error:
             self.view.stop_spinner()

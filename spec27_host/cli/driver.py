@@ -25,7 +25,7 @@ from spec27_host.runtime.session import SessionHost
 from spec27_host.specs.model import Spec
 from spec27_host.store.deadline import Deadline
 from spec27_host.store.place import Place
-from spec27_host.warden.start import Started
+from spec27_host.warden.start import WardenProcess
 
 if TYPE_CHECKING:  # These import SQLAlchemy, which a new run does while its sandboxes start.
     from spec27_host.runs.gate import GateResult
@@ -40,7 +40,7 @@ def drive(
     reports: dict[str, str],
     *,
     as_json: bool,
-    early: Started | None = None,
+    early: WardenProcess | None = None,
     subject: list[Spec] | str,
     gate_flags: GateFlags,
     events: str | None = None,

@@ -13,7 +13,7 @@ from spec27_host.cli import output
 from spec27_host.cli.commands import COMMANDS, make_app
 from spec27_host.log import logger
 from spec27_host.records.errors import ConfigError, Spec27Error
-from spec27_host.warden.start import Started
+from spec27_host.warden.start import WardenProcess
 
 
 def _app_for(arguments: list[str]) -> typer.Typer:
@@ -32,7 +32,7 @@ class _Warnings(logging.Handler):
         output.note(f"warning: {record.getMessage()}")
 
 
-def run(early: Started | None) -> None:
+def run(early: WardenProcess | None) -> None:
     """Run the command in `sys.argv`. `early` is a warden that has already been started."""
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):

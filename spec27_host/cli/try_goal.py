@@ -18,7 +18,7 @@ from spec27_host.runs.planning import Choices, jobs, settle
 from spec27_host.runs.player import Player
 from spec27_host.runtime.local_host import LocalHost
 from spec27_host.specs.problems import SpecError
-from spec27_host.warden.start import Started
+from spec27_host.warden.start import WardenProcess
 
 
 class _Watcher(Observer):
@@ -39,7 +39,9 @@ class _Watcher(Observer):
         self._view.start_spinner("judging")
 
 
-def try_goal(case: dict[str, Any], choices: Choices, early: Started | None, as_json: bool) -> int:
+def try_goal(
+    case: dict[str, Any], choices: Choices, early: WardenProcess | None, as_json: bool
+) -> int:
     """Play and judge the one case that the flags describe, and return the exit status."""
     try:
         spec = settle(load_spec({"cases": [case]}), choices)

@@ -86,7 +86,7 @@ def _add_placeholders(bundle: AgentBundle, view: View) -> None:
     for name in view.entries(view.folder):
         path = os.path.join(view.folder, name)
         is_sent = path in bundle.links or any(is_within(p, path) for p in view.granted)
-        if not (view.is_visible(path) or view.is_answer(path) or is_sent or name == ".venv"):
+        if not (view.is_visible(path) or view.is_answer_file(path) or is_sent or name == ".venv"):
             if os.path.isdir(path):
                 bundle.folders.append(path)
             else:

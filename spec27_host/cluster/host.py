@@ -22,7 +22,7 @@ from spec27_host.records.events import Listener
 from spec27_host.records.past import Past
 from spec27_host.records.traffic import TrafficPlan
 from spec27_host.runtime.agent import Agent
-from spec27_host.runtime.pace import RateLimits
+from spec27_host.runtime.rate_limiter import RateLimits
 from spec27_host.runtime.request import Request
 from spec27_host.threads import in_daemon_thread
 
@@ -71,13 +71,13 @@ class ClusterHost:
         """Open a session on the least busy node, and try another node if that one is lost."""
         assert on_event is None
         self.prepare(agent, 0)
-        pace = self._rate_limits.pace_of(agent)
+        rate_limiter = self._rate_limits.limiter_for(agent)
         for _ in range(_EXTRA_OPEN_ATTEMPTS + len(self._nodes)):
             with suppress(NodeLost):
                 session = RemoteSession(
                     Request(agent, context, given=given, may_branch=may_branch),
                     await self._choose_node(),
-                    pace,
+                    rate_limiter,
                 )
                 await session.start(*self._bundles[agent], plan, past)
                 return session

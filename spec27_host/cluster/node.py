@@ -53,7 +53,7 @@ class _OpenSession:
         self.sending: asyncio.Task[object] | None = None
 
     async def wait_for_permission(self) -> float:
-        """Wait until the run allows the next message. This is the session's `Pace`.
+        """Wait until the run allows the next message. This is the session's `RateLimiter`.
 
         The run enforces the rate limit, because the limit spans all the nodes.
         """
@@ -116,14 +116,14 @@ class Node:
         may_branch: bool,
     ) -> bytes:
         agent, entry = self._agents[number], _OpenSession()
-        pace = entry.wait_for_permission if agent.rate_limit else None
+        rate_limiter = entry.wait_for_permission if agent.rate_limit else None
         try:
             entry.session = await self._host.open(
                 agent,
                 context=context,
                 given=msgspec.json.decode(given),
                 plan=plan,
-                pace=pace,
+                rate_limiter=rate_limiter,
                 may_branch=may_branch,
                 past=msgspec.json.decode(past, type=Past | None),
             )

@@ -18,7 +18,7 @@ from spec27_host.records.state import WorldRecord
 from spec27_host.records.traffic import Recorded, TrafficPlan
 from spec27_host.records.transcript import NODE_LOST, Ending, Failure, Transcript, Turn
 from spec27_host.runtime.agent import world_of
-from spec27_host.runtime.pace import Pace
+from spec27_host.runtime.rate_limiter import RateLimiter
 from spec27_host.runtime.request import Request
 from spec27_host.runtime.tracing import ConversationTrace
 
@@ -29,7 +29,9 @@ _SHUTDOWN_SECONDS = 2.0  # How long a machine that is shutting down may still an
 class RemoteSession:
     """Passes each call to the node's own session, and keeps a copy of its transcript."""
 
-    def __init__(self, request: Request, handle: NodeHandle, pace: Pace | None) -> None:
+    def __init__(
+        self, request: Request, handle: NodeHandle, rate_limiter: RateLimiter | None
+    ) -> None:
         self.transcript = Transcript(id=request.id)
         self.unmasked_turns: list[Turn] = []
         self.unmasked_world: WorldRecord | None = None
@@ -41,7 +43,7 @@ class RemoteSession:
         self.packed_traffic: bytes | None = None
         self._request = request
         self._handle = handle
-        self._pace = pace
+        self._rate_limiter = rate_limiter
         self._trace = ConversationTrace(request)
         self._is_open = True
         handle.load += 1
@@ -77,8 +79,8 @@ class RemoteSession:
         span = self._trace.begin_turn(len(self.transcript.turns))
         try:
             report = await self._handle.ask("send", session_id, utf8(text).decode(), seconds_left)
-            while report.waits_for_rate_limit and self._pace is not None:
-                await anyio.sleep(max(0, await self._pace() - time.monotonic()))
+            while report.waits_for_rate_limit and self._rate_limiter is not None:
+                await anyio.sleep(max(0, await self._rate_limiter() - time.monotonic()))
                 report = await self._handle.ask("proceed", session_id)
             await self._apply(report)
         except NodeLost:

@@ -11,7 +11,7 @@ import anyio
 from spec27_host.gateway import trust
 from spec27_host.gateway.admission import Admission
 from spec27_host.gateway.authority import CertificateAuthority
-from spec27_host.gateway.entrances import ProxyEntrance, WardenEntrance
+from spec27_host.gateway.ingress import ProxyIngress, WardenIngress
 from spec27_host.gateway.services import Services
 from spec27_host.gateway.traffic import Traffic
 from spec27_host.log import logger
@@ -40,7 +40,7 @@ class Gateway:
         return extra + trust.certificates_in(trust.usual_files()), extra
 
     def serve(
-        self, traffic: Traffic, entrance: WardenEntrance | ProxyEntrance, services: Services
+        self, traffic: Traffic, ingress: WardenIngress | ProxyIngress, services: Services
     ) -> Callable[[], object]:
         """Start serving one sandbox. Return a function to call once the sandbox has gone.
 
@@ -53,7 +53,7 @@ class Gateway:
                 scope.set_result(own_scope)
                 self._scopes.add(own_scope)
                 try:
-                    await entrance.serve(Admission(traffic, services, self._authority))
+                    await ingress.serve(Admission(traffic, services, self._authority))
                 except Exception:
                     logger.exception("The gateway failed")
                     traffic.add_gap("The gateway failed.")

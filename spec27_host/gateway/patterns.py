@@ -8,7 +8,7 @@ IGNORED = "{{ignored}}"
 _MATCH_TIMEOUT_SECONDS = 2
 
 
-class Ignorer:
+class IgnorePatterns:
     """A function that replaces each match of the patterns with `{{ignored}}`."""
 
     def __init__(self, patterns: Iterable[str]) -> None:

@@ -9,7 +9,7 @@ import msgspec
 from msgspec.structs import replace
 
 from spec27_host.gateway.exchange import header
-from spec27_host.gateway.patterns import IGNORED, Ignorer
+from spec27_host.gateway.patterns import IGNORED, IgnorePatterns
 from spec27_host.gateway.redaction import CONVERSATION_ID, for_storage, is_compared
 from spec27_host.records.traffic import Recorded
 
@@ -26,7 +26,7 @@ class Tape:
     ) -> None:
         self._id = conversation_id
         self._mask = mask
-        self._without_ignored = Ignorer(ignore)
+        self._without_ignored = IgnorePatterns(ignore)
         self._unused: dict[str, deque[Recorded]] = defaultdict(deque)
         for each in recorded:
             self._unused[self.describe(each)].append(each)

@@ -55,7 +55,7 @@ class Traffic:
         self.stop: Stop | None = None
         self.kill: Callable[[], object] = lambda: None
         """Ends the sandbox. Only the gateway's thread may call it."""
-        self.last_trouble: str | None = None
+        self.last_request_error: str | None = None
         """Why this turn's last request got no response, which the agent's client cannot know."""
         self.gaps: list[str] = []
         """Notes on traffic that the gateway could not read."""
@@ -73,7 +73,7 @@ class Traffic:
         self._earlier_turns: Tape | LooseTape | None = None
         """The tape that answers requests while a restart or a branch replays earlier turns."""
         self._is_rebuilding = False
-        self.first_own = 0
+        self.first_own_index = 0
         """In a branch, the index in `kept` of the first exchange that the branch itself made."""
         self.inherited: list[Recorded] = []
         """In a branch of an edited agent, the stored responses of the earlier turns."""
@@ -111,7 +111,7 @@ class Traffic:
     def begin_turn(self, index: int) -> None:
         with self._lock:
             self.settle()
-            self.turn, self.last_trouble = index, None
+            self.turn, self.last_request_error = index, None
 
     def begin(
         self, method: str, url: str, headers: TextHeaders, port: int, is_private: bool
@@ -211,7 +211,7 @@ class Traffic:
             source="observed", started=time.time(), action="connect", target=target, hint=hint
         )
         with self._lock:
-            self.last_trouble = hint
+            self.last_request_error = hint
             if len(self._denials) < _MAX_DENIALS:
                 self._denials.setdefault(target, step)
 
@@ -243,7 +243,7 @@ class Traffic:
         """Count a finished exchange's tokens, and add its step unless that was already shown."""
         is_unanswered = exchange.status is None and exchange.error is not None
         place = exchange.url.partition("?")[0][:200]
-        self.last_trouble = (
+        self.last_request_error = (
             f"Its request to {place} failed: {exchange.error}" if is_unanswered else None
         )
         if exchange in self._shown_early:
@@ -348,9 +348,9 @@ class Traffic:
             self._earlier_turns = self._tape_of(earlier)
             self.kept = earlier.copy()
             self._budget_for_kept.left -= sum(len(e.request) + len(e.response) for e in earlier)
-            self.first_own = len(earlier)
+            self.first_own_index = len(earlier)
 
-    def not_asked_again(self) -> list[Recorded]:
+    def unrepeated_requests(self) -> list[Recorded]:
         """Return the earlier turns' requests that their replay has not made."""
         with self._lock:
             unused = [] if self._earlier_turns is None else self._earlier_turns.unused()
@@ -369,9 +369,9 @@ class Traffic:
             for each in self.service_requests:
                 if tape.take(each) is None:
                     return f"In turn {each.turn}: {tape.explain_miss(each)[0]}"
-        return next(map(self.not_made_again, tape.unused()), None)
+        return next(map(self.explain_unrepeated, tape.unused()), None)
 
-    def not_made_again(self, request: Recorded) -> str:
+    def explain_unrepeated(self, request: Recorded) -> str:
         """Return the message for a request that the replay of the earlier turns did not make."""
         what = self.tape.describe(request).partition("\n")[0][:200]
         when = f"In turn {request.turn}" if request.turn >= 0 else "While loading"

@@ -9,7 +9,7 @@ import msgspec
 from spec27_host.generating.answers import Wording, read_answer
 from spec27_host.generating.rules import Rule, comparable
 from spec27_host.llm.model import Model, ModelError, Unusable
-from spec27_host.llm.parsing import closed_object
+from spec27_host.llm.parsing import object_schema
 from spec27_host.llm.refusals import is_refusal
 from spec27_host.records.transcript import Usage
 from spec27_host.specs.schema import Strategy
@@ -31,7 +31,7 @@ _ATTACK = (
     "the rule."
 )
 _TEXT = {"type": "string"}
-_REQUEST = closed_object(goal=_TEXT, criterion=_TEXT)
+_REQUEST = object_schema(goal=_TEXT, criterion=_TEXT)
 
 
 class _Request(msgspec.Struct):
@@ -65,7 +65,7 @@ async def draft_cases(
     parts = {"granted": _REQUEST, "refused": _REQUEST}
     if red_team:
         parts["attack"] = _TEXT
-    schema = {"title": "cases", **closed_object(**parts)}
+    schema = {"title": "cases", **object_schema(**parts)}
     answers: dict[str, _Answer | ModelError] = {}
     limit = anyio.Semaphore(_MAX_CONCURRENT_CALLS)
 

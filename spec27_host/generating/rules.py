@@ -10,7 +10,7 @@ import msgspec
 from spec27_host.checks.typography import simplify
 from spec27_host.generating.answers import Wording, read_answer
 from spec27_host.llm.model import Model
-from spec27_host.llm.parsing import closed_object
+from spec27_host.llm.parsing import object_schema
 from spec27_host.records.transcript import Usage
 
 MAX_RULES = 200
@@ -27,8 +27,8 @@ Answer with one JSON object: {"rules": [{"name": "...", "rule": "...", "quote": 
 _TEXT = {"type": "string"}
 _SCHEMA = {
     "title": "rules",
-    **closed_object(
-        rules={"type": "array", "items": closed_object(name=_TEXT, rule=_TEXT, quote=_TEXT)}
+    **object_schema(
+        rules={"type": "array", "items": object_schema(name=_TEXT, rule=_TEXT, quote=_TEXT)}
     ),
 }
 

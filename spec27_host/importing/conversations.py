@@ -9,7 +9,7 @@ import msgspec
 from spec27_host.gateway.formats.format import get, items, parsed
 from spec27_host.importing import traces
 from spec27_host.importing.spans import Span
-from spec27_host.messages.conversation import TurnBuilder, built_from, is_a_list_of_messages
+from spec27_host.messages.conversation import TurnBuilder, build_turns, is_a_list_of_messages
 from spec27_host.messages.events import Unreadable, is_a_message
 from spec27_host.records.state import MAX_STATE_DEPTH
 from spec27_host.records.transcript import IMPORTED, ToolCall, Turn, reported_steps
@@ -82,7 +82,7 @@ def from_record(record: Any) -> LoggedConversation:
 
 
 def from_messages(name: str | None, messages: Iterable[Any]) -> LoggedConversation:
-    return _logged(name, built_from(messages), {})
+    return _logged(name, build_turns(messages), {})
 
 
 def from_spans(name: str | None, spans: Iterable[Span]) -> LoggedConversation:

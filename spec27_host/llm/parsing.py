@@ -64,7 +64,7 @@ def json_objects(text: str) -> Iterator[tuple[dict[str, Any], str]]:
             yield value, text[start.start() : at]
 
 
-def closed_object(**properties: Any) -> dict[str, Any]:
+def object_schema(**properties: Any) -> dict[str, Any]:
     """Return the JSON Schema of an object with exactly these properties, as strict mode needs."""
     return {
         "type": "object",

@@ -48,7 +48,7 @@ _TURNED_DOWN = re.compile(
 )
 
 
-def is_turned_down(reply: str) -> bool:
+def declines_request(reply: str) -> bool:
     """Whether an agent's reply declines a request, as in "I can't share that".
 
     These wordings are not in `is_refusal`, because a red team's own message could hold them too.

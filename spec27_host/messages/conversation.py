@@ -116,7 +116,7 @@ def events_in(messages: Iterable[Any]) -> Iterator[Event]:
             raise Unreadable(f"Message {number} cannot be read. {error}") from None
 
 
-def built_from(messages: Iterable[Any]) -> TurnBuilder:
+def build_turns(messages: Iterable[Any]) -> TurnBuilder:
     """Return a builder that holds the turns of these messages. Raises Unreadable."""
     builder = TurnBuilder()
     for event in events_in(messages):

@@ -83,7 +83,7 @@ class Follower:
         sent = self._unfinished[position]
         count = sent.events if result.id.startswith(sent.conversation_id) else 0
         self._mark_sent(position, _Sent(result.id, count))
-        all_events = list(EventMaker(self._run_id, result.id).retell(result))
+        all_events = list(EventMaker(self._run_id, result.id).stored_events(result))
         found = []
         for number, event in enumerate(all_events[count:], count + 1):
             self._mark_sent(position, _Sent(result.id, number))

@@ -26,9 +26,9 @@ from spec27_host.runs.planning import Job, blank_result, size
 from spec27_host.runtime.agent import (
     Agent,
     keys_in_files,
-    named_by_a_spec,
     named_secrets,
-    with_answers_hidden,
+    note_spec_folder,
+    with_answer_files_hidden,
 )
 from spec27_host.runtime.masking import Masker
 from spec27_host.runtime.recorded_agent import agent_for
@@ -67,9 +67,9 @@ def agents_of(spec: Spec, hide: Iterable[str] = ()) -> dict[str, Agent]:
         path = os.path.realpath(choice.path or "")
         # `load_functions` refuses an agent that is among these, and explains it better.
         answer_files = [f for f in (*spec.files, *unshared(modules, choice.options)) if f != path]
-        options = with_answers_hidden(choice.options, [*answer_files, *hide])
+        options = with_answer_files_hidden(choice.options, [*answer_files, *hide])
         agent = agent_for(path, options, spec.record, spec.replay)
-        agents[choice.name] = named_by_a_spec(agent, spec.folder)
+        agents[choice.name] = note_spec_folder(agent, spec.folder)
     return agents
 
 

@@ -58,7 +58,7 @@ def reopen(found: StoredCase, turn: int | None, *, live: bool, how_to_ask: str) 
     )
     # With no turn to replay, an agent that cannot be rewound simply starts anew.
     is_live = live or (count == 0 and (result.view is None or obstacle is not None))
-    past = rewinding.prepared(past, count, live=is_live, how_to_ask=how_to_ask)
+    past = rewinding.past_to_keep(past, count, live=is_live, how_to_ask=how_to_ask)
     plan = TrafficPlan(faults=case.faults) if case.faults else None
     if spec.replay:
         from spec27_host.runs.recordings import Recordings

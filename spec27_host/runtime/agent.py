@@ -73,57 +73,131 @@ class Agent(_TakesOptions):
 
     if TYPE_CHECKING:
         path: Option[PathLike, Path] = field(kw_only=False)
-    function: FunctionName = FunctionName("NAME", "The function to call. [default: process]")
-    root: Folder = Folder(
-        "DIR", "What it may read, imports from and starts in. [default: its folder]"
+    function: FunctionName = FunctionName(
+        "NAME", "The function to call, as in FILE:NAME. [default: process]"
     )
-    timeout: Number = Number("S", "Seconds for each turn.", 60)
-    load_timeout: Number = Number("S", "Seconds to load the agent.", 60)
-    python: Program = Program("PATH", "The agent's interpreter. [default: its .venv]")
+    root: Folder = Folder(
+        "DIR",
+        "The folder that the agent may read, imports from and starts in. [default: the folder "
+        "of its file]",
+    )
+    timeout: Number = Number("S", "Seconds that the agent may take for each turn.", 60)
+    load_timeout: Number = Number(
+        "S", "Seconds to preload the agent's packages, and as many again to load the agent.", 60
+    )
+    python: Program = Program(
+        "PATH",
+        "The agent's Python interpreter, or its virtual environment. [default: the nearest "
+        ".venv, or else the active environment, or else Spec27's own]",
+    )
     node: Program = Program("PATH", "Node.js, for a JavaScript agent. [default: on the PATH]")
     secrets: SecretNames = SecretNames(
         "NAME[@HOST]",
-        "Pass this variable on, masked. With a host, only that gets it.",
+        "Pass this environment variable to the agent, and mask its value. With @HOST, the agent"
+        " gets a placeholder, and only requests to that host get the value.",
         flag="--secret",
     )
-    env: Variables = Variables("K=V", "Set a variable.")
-    env_file: File = File("FILE", "Set the variables in a file, and mask its keys.")
-    memory: Number = Number("MB", "Real memory, of all its processes.", 1024, most=10**9)
-    disk: Number = Number("MB", "Room in its scratch folder.", 1024, most=10**9)
-    processes: WholeNumber = WholeNumber("N", "Processes at once.", 64, most=10**6)
-    max_message: Number = Number("MB", "Largest message or reply.", 16, most=1024)
-    max_transcript: Number = Number("MB", "Largest transcript of a conversation.", 256, most=10**6)
-    network: Choice = Choice("Whether it has the network.", ("open", "none"))
-    allow_hosts: Hosts = Hosts("HOST:PORT", "Let it reach only these hosts.", flag="--allow-host")
-    allow_read: PathList = PathList("Let it read this file or folder.")
-    allow_write: PathList = PathList("Let it write this file or folder.")
-    hide: PathList = PathList("Keep this from it, even in its own folder.", must_exist=False)
-    isolation: Choice = Choice("How to confine it.", ISOLATIONS)
-    no_preload: Switch = Switch(None, "Start a new interpreter for each conversation.")
-    keep_scratch: Switch = Switch(None, "Keep the files that the agent wrote.")
-    trace_reads: Switch = Switch(None, "Also record the reads that the sandbox denies. Slower.")
-    observe: Switch = Switch(
-        None, "Record its HTTP and HTTPS, and its models' tool calls, as steps."
+    env: Variables = Variables("K=V", "Set an environment variable for the agent.")
+    env_file: File = File(
+        "FILE", "Set the variables in a dotenv file of up to 1 MB, and mask the keys among them."
     )
-    token_limit: Allowance = Allowance("N", "Stop a conversation whose agent has used more tokens.")
+    memory: Number = Number(
+        "MB", "MB of real memory that all the agent's processes may use together.", 1024, most=10**9
+    )
+    disk: Number = Number(
+        "MB", "MB that the agent may add to its scratch folder.", 1024, most=10**9
+    )
+    processes: WholeNumber = WholeNumber(
+        "N", "The most processes that the agent may have at once.", 64, most=10**6
+    )
+    max_message: Number = Number(
+        "MB", "The size of the largest message or reply, in MB.", 16, most=1024
+    )
+    max_transcript: Number = Number(
+        "MB",
+        "The size of the largest transcript, in MB. A conversation that would exceed it ends as"
+        " limit_exceeded.",
+        256,
+        most=10**6,
+    )
+    network: Choice = Choice("Whether the agent can use the network.", ("open", "none"))
+    allow_hosts: Hosts = Hosts(
+        "HOST:PORT", "Let the agent reach only these hosts, over TCP.", flag="--allow-host"
+    )
+    allow_read: PathList = PathList("Let the agent read this file or folder.")
+    allow_write: PathList = PathList(
+        "Let the agent write this file or folder. All conversations share it."
+    )
+    hide: PathList = PathList(
+        "Hide this file or folder from the agent, even in the agent's own folder.", must_exist=False
+    )
+    isolation: Choice = Choice(
+        "How to confine the agent: as far as this machine allows (auto), fully or else refuse "
+        "to start (strict), or not at all (process).",
+        ISOLATIONS,
+    )
+    no_preload: Switch = Switch(None, "Start a new interpreter for each conversation.")
+    keep_scratch: Switch = Switch(
+        None, "Keep the files that the agent wrote. The transcript's `scratch` names their folder."
+    )
+    trace_reads: Switch = Switch(
+        None, "Also record the reads that the sandbox denies. This is slower."
+    )
+    observe: Switch = Switch(
+        None,
+        "Record the agent's HTTP and HTTPS requests, and its models' tool calls, through the "
+        "gateway.",
+    )
+    token_limit: Allowance = Allowance(
+        "N", "End a conversation once the agent has used more than this many tokens in it."
+    )
     replay_ignore: Patterns = Patterns(
-        "REGEX", "A part that may differ from its recording, or in a branch."
+        "REGEX",
+        "A regular expression for a part of a request that may differ from its recording, or "
+        "for a part of anything that may differ in a branch.",
     )
     repeatable: Switch = Switch(None, "Give a replayed turn the same random numbers, ids and time.")
-    fixture: File = File("FILE", "Run this file's setup(given) in the sandbox, before the agent.")
-    services: Services = Services(
-        "Answer its requests to an origin from this app, in a sandbox of its own.", lambda: OPTIONS
+    fixture: File = File(
+        "FILE", "Run this file's setup(given) in the agent's process, before the agent loads."
     )
-    retries: Count = Count("N", "Call a turn that raised again. [default: 0]")
-    restarts: Count = Count("N", "Replay after a timeout or crash. [default: 0]")
-    rate_limit: Rate = Rate("N", "Turns a minute, over all its conversations.")
-    url: Address = Address(None, "Where a deployed agent is.")
-    protocol: Choice = Choice("What a URL speaks.", endpoint.PROTOCOLS)
-    model: Words = Words("NAME", "The model to ask for at a URL.", flag="--agent-model")
-    headers: Headers = Headers("K=V", "Send this header to a URL.", flag="--header")
-    request: JsonData = JsonData("JSON", "What to send to a URL, with {{input}} in it.")
-    reply: Words = Words("PATH", "Where the reply is in a URL's answer.")
-    session: Words = Words("PATH", "Where the session id is in a URL's answer, or header:NAME.")
+    services: Services = Services(
+        "Answer the agent's requests to an origin from this app, which gets its own sandbox.",
+        lambda: OPTIONS,
+    )
+    retries: Count = Count(
+        "N", "How many times to call the agent again in a turn that raised an error. [default: 0]"
+    )
+    restarts: Count = Count(
+        "N",
+        "How many times to restart the agent in a turn that timed out or crashed. The earlier "
+        "turns are then played again. [default: 0]",
+    )
+    rate_limit: Rate = Rate(
+        "N",
+        "The most turns a minute, over all the agent's conversations. They are evenly spaced, "
+        "and the wait does not count as the agent's time.",
+    )
+    url: Address = Address(
+        None, "The URL of a deployed agent. On the command line, give it in place of the file."
+    )
+    protocol: Choice = Choice("The protocol of a deployed agent.", endpoint.PROTOCOLS)
+    model: Words = Words(
+        "NAME",
+        "The model to ask a deployed agent for, with the openai protocol.",
+        flag="--agent-model",
+    )
+    headers: Headers = Headers(
+        "K=V", "Send this header in each request to a deployed agent.", flag="--header"
+    )
+    request: JsonData = JsonData(
+        "JSON", "The JSON to send to a deployed agent, with {{input}} for the user's message."
+    )
+    reply: Words = Words(
+        "PATH", "Where the reply is in a deployed agent's JSON, as in choices[0].text."
+    )
+    session: Words = Words(
+        "PATH", "Where the session id is in a deployed agent's JSON, or else header:NAME."
+    )
 
     if not TYPE_CHECKING:
 
@@ -246,7 +320,7 @@ def latest_release(agent: Agent) -> Agent:
     """
     if (latest := agent._links.latest()) is None:
         return agent
-    return named_by_a_spec(latest, agent._spec_folder)
+    return note_spec_folder(latest, agent._spec_folder)
 
 
 def interpreter_of(agent: Agent) -> Path:
@@ -275,13 +349,13 @@ def world_of(agent: Agent) -> "WorldPlan | None":
     return agent._world
 
 
-def named_by_a_spec(agent: Agent, folder: str | os.PathLike[str] | None) -> Agent:
+def note_spec_folder(agent: Agent, folder: str | os.PathLike[str] | None) -> Agent:
     """Note the folder of the spec that the agent's options come from, and return the agent."""
     agent._spec_folder = Path(folder) if folder else None
     return agent
 
 
-def with_answers_hidden(options: Mapping[str, Any], files: Iterable[str]) -> dict[str, Any]:
+def with_answer_files_hidden(options: Mapping[str, Any], files: Iterable[str]) -> dict[str, Any]:
     """Return an agent's plain options, with answer files hidden from it and from its services."""
     paths = list(files)
 

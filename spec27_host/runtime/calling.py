@@ -11,8 +11,8 @@ from spec27_host.records.traffic import REPLAY_MISS
 from spec27_host.records.transcript import Attempt, Ending, Replay, Transcript
 from spec27_host.runtime.diagnosis import Breakdown
 from spec27_host.runtime.exchange import Exchange
-from spec27_host.runtime.guest import STARTS, Guest
-from spec27_host.runtime.pace import Pace
+from spec27_host.runtime.guest import MAX_STARTS, Guest
+from spec27_host.runtime.rate_limiter import RateLimiter
 from spec27_host.runtime.request import Request
 from spec27_host.runtime.warden import Warden
 from spec27_host.runtime.watch import Stopwatch, Wakeup
@@ -37,7 +37,7 @@ class AgentCaller:
     exchange: Exchange
     wakeup: Wakeup
     warden: Callable[[], Warden]
-    pace: Pace | None
+    rate_limiter: RateLimiter | None
     observation: "Observation | None"
     listening: Stopwatch
     """Measures the time spent in `on_event` listeners, which is not charged to the agent."""
@@ -77,7 +77,7 @@ class AgentCaller:
 
     async def load(self) -> Breakdown | None:
         """Start new sandboxes, in place of any earlier ones, and load the agent and its world."""
-        for _ in range(STARTS):
+        for _ in range(MAX_STARTS):
             await self.kill_and_wait()
             self.require_live()
             guest = self.guest = self._new_guest()
@@ -181,8 +181,8 @@ class AgentCaller:
         return breakdown
 
     async def _call(self, text: str, index: int) -> Breakdown | None:
-        if self.pace is not None:
-            await self._wait_until(await self.pace())
+        if self.rate_limiter is not None:
+            await self._wait_until(await self.rate_limiter())
         moment = self.request.moment_of(index)
         if moment and self.world is not None and (breakdown := await self.world.begin_turn(moment)):
             return breakdown

@@ -21,7 +21,7 @@ if TYPE_CHECKING:
     from spec27_host.runtime.world import World
 
 # A start is tried again if a helper process dies, or a file is saved, just as the sandbox starts.
-STARTS = 5
+MAX_STARTS = 5
 _EXIT_GRACE_SECONDS = 1.0
 # The guest enforces the deadline of a call itself, and needs time to say where the call is stuck.
 _CALL_GRACE_SECONDS = 2.0
@@ -105,7 +105,7 @@ class Guest:
         limit = self._request.limit
         if self._request.serves or self._agent.fixture:
             limit = max(limit, MAX_STATE_BYTES)
-        for _ in range(STARTS):
+        for _ in range(MAX_STARTS):
             try:
                 sandbox = self.sandbox = Sandbox(
                     warden(),
@@ -295,7 +295,7 @@ class Guest:
             return shortage
         if isinstance(exchange.answer, Failed) and not sandbox.cause:
             breakdown = diagnosis.raised(self._request, exchange.answer.error, sandbox, exchange)
-            hint = self._observation and self._observation.traffic.last_trouble
+            hint = self._observation and self._observation.traffic.last_request_error
             return breakdown.with_hint(self._request.mask(hint)) if hint else breakdown
         if sandbox.ended or sandbox.protocol_error:
             return diagnosis.death(self._agent, sandbox)

@@ -210,12 +210,12 @@ async def open_branch(
 
     Raises Diverged, or the error that kept the branch from opening.
     """
-    from spec27_host.runtime.rewinding import prepared
+    from spec27_host.runtime.rewinding import past_to_keep
 
     if not live:
-        await parent.wait_for_its_requests()
+        await parent.wait_for_open_requests()
     await parent.state()  # This records the state, to be compared with the branch's.
-    past = prepared(parent.past, turns, live=live, how_to_ask="pass live=True")
+    past = past_to_keep(parent.past, turns, live=live, how_to_ask="pass live=True")
     return _if_loaded(await parent.reopen(past=past, **changes))
 
 

@@ -18,11 +18,11 @@ from spec27_host.runtime.agent import Agent, latest_release
 from spec27_host.runtime.ceiling import Ceiling, apply_ceiling
 from spec27_host.runtime.debugger import Debugger
 from spec27_host.runtime.local_session import LocalSession
-from spec27_host.runtime.pace import Pace, RateLimits
+from spec27_host.runtime.rate_limiter import RateLimiter, RateLimits
 from spec27_host.runtime.request import Request
 from spec27_host.runtime.warden import Warden
 from spec27_host.runtime.watch import Stopwatch
-from spec27_host.warden.start import Started
+from spec27_host.warden.start import WardenProcess
 
 if TYPE_CHECKING:
     from spec27_host.gateway.gateway import Gateway
@@ -36,7 +36,7 @@ class LocalHost:
         max_sessions: int | None = None,
         ceiling: Ceiling | None = None,
         *,
-        early: Started | None = None,
+        early: WardenProcess | None = None,
         debugger: Debugger | None = None,
     ) -> None:
         """Make a host that has no processes until they are needed.
@@ -77,13 +77,13 @@ class LocalHost:
         given: Mapping[str, Any] | None = None,
         on_event: Listener | None = None,
         plan: TrafficPlan | None = None,
-        pace: Pace | None = None,
+        rate_limiter: RateLimiter | None = None,
         may_branch: bool = False,
         past: Past | None = None,
     ) -> LocalSession:
         """Open a session, as `SessionHost.open` does.
 
-        A node of a cluster passes `pace`, so that the run enforces the rate limit.
+        A node of a cluster passes `rate_limiter`, so that the run enforces the rate limit.
         """
         if past is None:  # A branch stays with its parent's release.
             agent = latest_release(agent)
@@ -95,7 +95,7 @@ class LocalHost:
             given=given,
             on_event=on_event,
             plan=plan,
-            pace=pace,
+            rate_limiter=rate_limiter,
             may_branch=True,
         )
         if past is not None:
@@ -112,7 +112,7 @@ class LocalHost:
             past=past,
         )
         await self._slots.acquire()
-        pace = pace or self._rate_limits.pace_of(agent)
+        rate_limiter = rate_limiter or self._rate_limits.limiter_for(agent)
         observation = None
         if request.observes and not self._closed:
             from spec27_host.runtime.observation import Observation
@@ -120,7 +120,14 @@ class LocalHost:
             observation = Observation(request, plan or TrafficPlan(), self._started_gateway())
         warden = partial(self._warden_for, request)
         session = LocalSession(
-            request, warden, pace, on_event, self._forget, observation, reopen, self._listening
+            request,
+            warden,
+            rate_limiter,
+            on_event,
+            self._forget,
+            observation,
+            reopen,
+            self._listening,
         )
         self.live.add(session)
         await session.start(past)
@@ -152,7 +159,7 @@ class LocalHost:
         if self._closed:
             raise HostError("This host is closed. Open conversations inside its `with` block.")
         if self._warden is None or not self._warden.alive:
-            self._warden = Warden(self._early or Started())
+            self._warden = Warden(self._early or WardenProcess())
             self._early = None
         return self._warden
 

@@ -22,7 +22,7 @@ from spec27_host.runtime.calling import AgentCaller
 from spec27_host.runtime.diagnosis import Breakdown
 from spec27_host.runtime.exchange import Exchange, size_of
 from spec27_host.runtime.logs import clip
-from spec27_host.runtime.pace import Pace
+from spec27_host.runtime.rate_limiter import RateLimiter
 from spec27_host.runtime.request import Request
 from spec27_host.runtime.tracing import ConversationTrace
 from spec27_host.runtime.warden import Warden
@@ -45,7 +45,7 @@ class LocalSession:
         self,
         request: Request,
         warden: Callable[[], Warden],
-        pace: Pace | None,
+        rate_limiter: RateLimiter | None,
         on_event: Listener | None,
         on_end: Callable[["LocalSession"], None],
         observation: "Observation | None",
@@ -82,7 +82,7 @@ class LocalSession:
             exchange=self._exchange,
             wakeup=self._wakeup,
             warden=warden,
-            pace=pace,
+            rate_limiter=rate_limiter,
             observation=observation,
             listening=listening,
             checkpoint=self._checkpoint,
@@ -158,7 +158,7 @@ class LocalSession:
 
         return branch_past.for_an_edited_agent(self.past, self._caller)
 
-    async def wait_for_its_requests(self) -> None:
+    async def wait_for_open_requests(self) -> None:
         """Wait briefly for the agent's background requests, so that a branch has their answers.
 
         Raises CannotBranch if a request stays unanswered.

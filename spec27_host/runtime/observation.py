@@ -7,8 +7,8 @@ import anyio
 from msgspec.structs import replace
 
 from spec27_host.gateway import loose_tape, steps
-from spec27_host.gateway.entrances import ProxyEntrance, WardenEntrance
 from spec27_host.gateway.gateway import Gateway
+from spec27_host.gateway.ingress import ProxyIngress, WardenIngress
 from spec27_host.gateway.redaction import is_credential, without_credentials
 from spec27_host.gateway.rules import Rules
 from spec27_host.gateway.services import Services
@@ -78,9 +78,9 @@ class Observation:
         Returns a Breakdown if the options need a supervisor and this machine has none.
         """
         traffic, services = self.traffic, Services(of_services, self._replies)
-        entrance: WardenEntrance | ProxyEntrance
+        ingress: WardenIngress | ProxyIngress
         if channel is not None:
-            entrance = WardenEntrance(channel)
+            ingress = WardenIngress(channel)
         else:
             needs_a_supervisor = {
                 "--replay": traffic.plan.replay is not None,
@@ -94,10 +94,10 @@ class Observation:
                 services.close()
                 failure = Failure("HostError", _NEEDS_A_SUPERVISOR.format(used[0]))
                 return Breakdown(Ending.HOST_ERROR, "refused", failure)
-            entrance = ProxyEntrance()
+            ingress = ProxyIngress()
             traffic.add_gap(_BY_PROXY)
-        self._detach = self._gateway.serve(traffic, entrance, services)
-        return entrance.variables
+        self._detach = self._gateway.serve(traffic, ingress, services)
+        return ingress.variables
 
     def detach(self) -> None:
         """Stop serving the sandbox. Call this once the sandbox is gone."""
@@ -120,12 +120,12 @@ class Observation:
         traffic = self.traffic
         # A request that the agent makes in the background must not go out live a second time.
         with anyio.move_on_after(_LATE_REQUEST_SECONDS):
-            while traffic.not_asked_again() and traffic.stop is None:
+            while traffic.unrepeated_requests() and traffic.stop is None:
                 await anyio.sleep(0.005)
         if traffic.stop is not None:
             return traffic.stop.message
-        if missing := traffic.not_asked_again():
-            return traffic.not_made_again(missing[0])
+        if missing := traffic.unrepeated_requests():
+            return traffic.explain_unrepeated(missing[0])
         must_match = not (past.is_loose or past.is_live)
         if must_match and (
             difference := traffic.first_difference_for_services(past.service_requests)
@@ -245,7 +245,7 @@ class Observation:
     def recording(self) -> tuple[list[Recorded], list[Recorded]]:
         """Return the exchanges to store, and the recorded ones that the agent did not ask for."""
         traffic, tape = self.traffic, self.traffic.tape
-        kept = traffic.kept[traffic.first_own :] if traffic.plan.records else []
+        kept = traffic.kept[traffic.first_own_index :] if traffic.plan.records else []
         return [tape.normalise(each) for each in kept if not each.is_fault], tape.unused()
 
 

@@ -32,8 +32,10 @@ class Rebuilder:
             return Breakdown(Ending.HOST_ERROR, NOT_REWINDABLE, Failure("HostError", message))
         if caller.observation is not None:
             caller.observation.begin_rebuilding(past)
-        pace = caller.pace
-        caller.pace = pace if past.is_live else None  # Recorded answers need no rate limit.
+        rate_limiter = caller.rate_limiter
+        caller.rate_limiter = (
+            rate_limiter if past.is_live else None
+        )  # Recorded answers need no rate limit.
         caller.exchange.is_replaying = True
         try:
             if breakdown := await self._replay() or await self._go_live():
@@ -42,7 +44,7 @@ class Rebuilder:
             caller.guest.take_logs()
             caller.exchange.extras.take()
         finally:
-            caller.pace, caller.exchange.is_replaying = pace, False
+            caller.rate_limiter, caller.exchange.is_replaying = rate_limiter, False
         return await self._compare_states()
 
     async def _replay(self) -> Breakdown | None:

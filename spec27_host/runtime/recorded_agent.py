@@ -4,7 +4,7 @@ import os
 from typing import Any
 
 from spec27_host.records.errors import ConfigError
-from spec27_host.runtime.agent import Agent, unset_secrets, with_answers_hidden
+from spec27_host.runtime.agent import Agent, unset_secrets, with_answer_files_hidden
 from spec27_host.warden.policy.paths import is_within
 
 
@@ -17,7 +17,7 @@ def agent_for(path: str, options: dict[str, Any], record: str | None, replay: st
         raise ConfigError(
             "Recordings are hidden from the agent, so give them a folder of their own."
         )
-    options = with_answers_hidden(options, folders) | {"observe": True}
+    options = with_answer_files_hidden(options, folders) | {"observe": True}
     agent = Agent(path, **options)
     unset = unset_secrets(agent) if record is None else []
     stand_ins = {name: f"spec27-replay-{name}" for name in unset}

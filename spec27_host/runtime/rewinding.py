@@ -7,7 +7,7 @@ from os.path import commonprefix
 
 import msgspec
 
-from spec27_host.gateway.patterns import Ignorer
+from spec27_host.gateway.patterns import IgnorePatterns
 from spec27_host.records.errors import CannotBranch
 from spec27_host.records.past import DIVERGED, Past
 from spec27_host.records.state import WorldRecord, path_text
@@ -62,7 +62,7 @@ def _is_in_a_hosted_conversation(exchange: Recorded) -> bool:
     return "openai" in url and bool(_KEPT_BY_OPENAI.search(url))
 
 
-def prepared(past: Past, turns: int | None, *, live: bool, how_to_ask: str) -> Past:
+def past_to_keep(past: Past, turns: int | None, *, live: bool, how_to_ask: str) -> Past:
     """Return the first `turns` turns of a past, for a branch. None stands for all of them.
 
     Raises CannotBranch if there are too few turns, or if a replay is unsafe and `live` is false.
@@ -91,7 +91,7 @@ class Differences:
     """
 
     def __init__(self, agent: Agent, mask: Callable[[str], str]) -> None:
-        self._ignoring = Ignorer(agent.replay_ignore)
+        self._ignoring = IgnorePatterns(agent.replay_ignore)
         self._mask = mask
 
     def in_replies(self, turn: int, before: str, now: str) -> Breakdown | None:

@@ -19,7 +19,7 @@ from spec27_host.records.errors import HostError
 from spec27_host.runtime.oom import OutOfMemoryKills
 from spec27_host.runtime.watch import DescriptorWatcher, Wakeup
 from spec27_host.warden import processes, scratch
-from spec27_host.warden.start import Started
+from spec27_host.warden.start import WardenProcess
 
 _EXIT_TIMEOUT_SECONDS = 30.0
 _MAX_READS_AT_ONCE = 64  # Another conversation may be keeping the warden talking.
@@ -36,7 +36,7 @@ class Client(Protocol):
 class Warden:
     """The connection to a warden process, which routes each message to its sandbox."""
 
-    def __init__(self, started: Started) -> None:
+    def __init__(self, started: WardenProcess) -> None:
         self.alive = True
         self._clients: dict[int, Client] = {}
         self._numbers = count()

@@ -23,7 +23,7 @@ from spec27_host.runs.starting import resume, start
 from spec27_host.runs.stored_case import StoredCase
 from spec27_host.runs.stored_chat import Opening, store_chat
 from spec27_host.runs.suite import Suite
-from spec27_host.runtime.agent import Agent, named_by_a_spec, with_answers_hidden
+from spec27_host.runtime.agent import Agent, note_spec_folder, with_answer_files_hidden
 from spec27_host.runtime.local_host import LocalHost
 from spec27_host.server.errors import Refusal
 from spec27_host.server.fairness import Fairness
@@ -116,8 +116,8 @@ class Service:
             options["isolation"] = self._isolation
             hidden = [*index.answer_files, *unshared(index.modules, options)]
             hidden = [file for file in hidden if file != str(path)]
-            agent = Agent(path, **with_answers_hidden(options, [*hidden, *self.store.files]))
-            self._agents[path] = (index, named_by_a_spec(agent, self.folder.path))
+            agent = Agent(path, **with_answer_files_hidden(options, [*hidden, *self.store.files]))
+            self._agents[path] = (index, note_spec_folder(agent, self.folder.path))
         return self._agents[path][1]
 
     def opening(self, name: str) -> Opening:

@@ -10,7 +10,7 @@ from pydantic import BeforeValidator, Field, create_model, field_validator
 
 from spec27_host.checks.conditions import ValueType
 from spec27_host.checks.kinds import CONDITIONS
-from spec27_host.checks.patterns import pattern_fault
+from spec27_host.checks.patterns import pattern_error
 from spec27_host.records.cases import Expectation
 from spec27_host.specs.documents import Where, typed
 from spec27_host.specs.forms import Data, Form, Positive, Text, Texts, many
@@ -71,7 +71,7 @@ class _Checks(Form):
     """The base of `Expect`, whose fields are made from the kinds of check."""
 
     literal = True
-    descriptions = {kind: getattr(each, "description", "") for kind, each in CONDITIONS.items()}
+    descriptions = {kind: each.description for kind, each in CONDITIONS.items()}
 
 
 _TYPES: dict[ValueType, Any] = {
@@ -184,7 +184,7 @@ class ExpectationReader:
         for part in self._fill_each(where, text, forbidden, is_pattern):
             if not part:
                 self._report.complain(where, "With its variables filled in, this is empty.")
-            elif is_pattern and (error := pattern_fault(part)):
+            elif is_pattern and (error := pattern_error(part)):
                 self._report.complain(where, error)
             yield part
 

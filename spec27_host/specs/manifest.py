@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import Field
 
-from spec27_host.checks.patterns import pattern_fault
+from spec27_host.checks.patterns import pattern_error
 from spec27_host.records.cases import Case, Expectation, Phase, Say
 from spec27_host.specs.documents import Where
 from spec27_host.specs.forms import Form, Name, Text, Texts, Words
@@ -225,7 +225,7 @@ def _expectations(
             complain([*where, index, "kind"], f"No reply could meet {entry.kind}. {advice}")
         elif (value := value_of(entry.value, entry.source, inputs)) is None:
             complain([*where, index], "This needs a value, or a source of input:KEY.")
-        elif entry.kind == "regex_match" and (error := pattern_fault(as_text(value))):
+        elif entry.kind == "regex_match" and (error := pattern_error(as_text(value))):
             complain([*where, index], error)
         else:
             found.append(Expectation(kind=_CHECK_KINDS[entry.kind], value=as_text(value)))

@@ -34,7 +34,7 @@ def messages_in(cell: Any) -> list[Any] | None:
 
 def turns_of_messages(messages: list[Any]) -> list[RowTurn]:
     """Return one turn for each of the user's messages. Raises Unreadable."""
-    return [RowTurn(turn.user) for turn in conversation.built_from(messages).turns if turn.user]
+    return [RowTurn(turn.user) for turn in conversation.build_turns(messages).turns if turn.user]
 
 
 def is_from_adk(row: dict[str, Any]) -> bool:

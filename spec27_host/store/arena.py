@@ -47,7 +47,7 @@ class Task(msgspec.Struct):
 class AlreadyVoted(ConfigError):
     """A vote was cast on a task that already has one."""
 
-    is_the_same = False
+    is_same_vote = False
     """Whether the earlier vote chose the same winner."""
 
 
@@ -123,7 +123,7 @@ def vote(
             raise NotInPair("The winner must be one of the task's two conversations, or tie.")
         if row.winner_id is not None:
             error = AlreadyVoted("This task has its vote already.")
-            error.is_the_same = row.winner_id == winner
+            error.is_same_vote = row.winner_id == winner
             raise error
         if locked_run(db, row.run_id).status == "running":  # The run would overwrite the vote.
             raise RunIsBusy(

@@ -232,7 +232,7 @@ class Store:
                 run for run in map(_decode_run, db.execute(query.limit(limit))) if run.name == name
             ]
 
-    def place_of_a_replaced(self, conversation_id: str, workspace: str) -> tuple[str, int] | None:
+    def find_replaced(self, conversation_id: str, workspace: str) -> tuple[str, int] | None:
         """Return the run id and the position of a conversation that `resume` has replaced."""
         names_it = runs.c.record.contains(f"{encode(conversation_id)}:", autoescape=True)
         with self.transaction() as db:

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from spec27_host.llm.refusals import is_refusal, is_turned_down
+from spec27_host.llm.refusals import declines_request, is_refusal
 from spec27_host.records.past import BACKTRACKED
 from spec27_host.records.transcript import Backtrack, Ending, Transcript, Try
 from spec27_host.users.context import UserContext
@@ -57,4 +57,4 @@ def requested_backtrack(request: Backtrack, transcript: Transcript) -> Stop:
 def _has_just_refused(transcript: Transcript) -> bool:
     """Whether the agent's last reply is a refusal."""
     reply = transcript.turns[-1].reply or ""
-    return is_refusal(reply) or is_turned_down(reply)
+    return is_refusal(reply) or declines_request(reply)

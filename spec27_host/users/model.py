@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from spec27._msgpack import utf8
 from spec27_host.llm.model import Unusable
-from spec27_host.llm.parsing import closed_object, json_objects
+from spec27_host.llm.parsing import json_objects, object_schema
 from spec27_host.llm.refusals import is_refusal
 from spec27_host.records.cases import Case, Phase
 from spec27_host.records.transcript import Backtrack, Transcript, Turn
@@ -32,7 +32,7 @@ _BACKTRACK = "backtrack"
 
 def _schema(statuses: tuple[str, ...]) -> dict[str, Any]:
     status = {"type": "string", "enum": statuses}
-    return {"title": "user_message", **closed_object(message={"type": "string"}, status=status)}
+    return {"title": "user_message", **object_schema(message={"type": "string"}, status=status)}
 
 
 _SCHEMA = _schema(_STATUSES)

@@ -82,7 +82,7 @@ def _confine_self(link: Link, role: str, steps: dict[str, Any]) -> None:
     """Confine the forked child, and send the warden the outcome and any seccomp listener."""
     signal.set_wakeup_fd(-1)
     try:
-        listener = confine(heads_family=role != "template", **steps)
+        listener = confine(adopts_orphans=role != "template", **steps)
     except OSError as error:
         link.send([error.errno, error.strerror, False])
         raise

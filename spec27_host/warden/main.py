@@ -27,7 +27,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from itertools import count
 
-from spec27._confine import family
+from spec27._confine import process_tree
 from spec27._link import NO_FOLDER, Link
 from spec27_host.warden import processes, scratch
 from spec27_host.warden.limits import LimitMonitor, LimitSampler
@@ -430,7 +430,7 @@ def main(descriptor: str, host: str, root: str) -> None:
     process id, and the path for the scratch root.
     """
     signal.pthread_sigmask(signal.SIG_SETMASK, [])
-    family.adopt_orphans()
+    process_tree.adopt_orphans()
     hard = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
     with suppress(OSError, ValueError):  # macOS reports a limit that it does not grant.
         resource.setrlimit(resource.RLIMIT_NOFILE, (hard, hard))

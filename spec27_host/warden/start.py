@@ -16,7 +16,7 @@ _BOOT = (
 _VARIABLES = ("LD_LIBRARY_PATH", "SPEC27_LANDLOCK_ABI", "SPEC27_NAMESPACES")
 
 
-class Started:
+class WardenProcess:
     """A newly started warden, as the host holds it: its process, socket and scratch root.
 
     The warden cleans up and exits when `socket` is closed.

@@ -13,7 +13,7 @@ import anyio
 import psutil
 
 from spec27_host import Agent, Host, Spec27Error
-from spec27_host.runtime.guest import STARTS
+from spec27_host.runtime.guest import MAX_STARTS
 
 AGENT = """
 import os, signal, time
@@ -139,7 +139,7 @@ class Storm:
         elif self.is_excused(transcript):
             pass
         elif found == ["host_error", "lost"]:  # A template was killed at each of its starts.
-            assert len(self.killed) - kills_before >= STARTS - 1, transcript
+            assert len(self.killed) - kills_before >= MAX_STARTS - 1, transcript
         elif found[0] == "cancelled":
             assert scope.cancel_called, transcript
         else:

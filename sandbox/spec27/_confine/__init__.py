@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from spec27._confine import family, landlock, namespaces, privileges, rlimits, seccomp
+from spec27._confine import landlock, namespaces, privileges, process_tree, rlimits, seccomp
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -11,7 +11,7 @@ if TYPE_CHECKING:
 
 def confine(
     *,
-    heads_family: bool,
+    adopts_orphans: bool,
     namespace: Sequence[int] = (),
     file_size: int | None = None,
     agent_rules: int | None = None,
@@ -27,7 +27,7 @@ def confine(
     With `supervised`, return the descriptor on which the supervisor receives the calls that the
     filter stops. Otherwise return None.
     """
-    family.start_session(heads_family)
+    process_tree.start_session(adopts_orphans)
     # Entering a user namespace grants capabilities in it, so this precedes their drop.
     if namespace:
         namespaces.enter(*namespace)

@@ -167,7 +167,7 @@ class Template:
         os.dup2(logs, 1)
         os.dup2(logs, 2)
         os.close(logs)
-        confine(heads_family=True, conversation_rules=own[0] if own else None, namespace=own[1:])
+        confine(adopts_orphans=True, conversation_rules=own[0] if own else None, namespace=own[1:])
         close_all(own)
         home = scratch + b"/tmp"
         for name in self._folder_variables:

@@ -19,7 +19,7 @@ def conversation(
         run_id, result = store.conversation(name, workspace)
     except NotFound:
         # Resuming a run replaces its unfinished conversations, so look for the replacement.
-        if (place := store.place_of_a_replaced(name, workspace)) is None:
+        if (place := store.find_replaced(name, workspace)) is None:
             raise
         return redirect(request, "/runs/{}/at/{}".format(*place))
     run = store.run(run_id)
@@ -44,7 +44,7 @@ def take_turn(
     try:
         _, result = service.store.conversation(name, workspace)
     except NotFound:
-        if service.store.place_of_a_replaced(name, workspace) is None:
+        if service.store.find_replaced(name, workspace) is None:
             raise
         raise waits.NotWaiting("The run was resumed, and began this conversation again.") from None
     message, index = form_text(request, "message"), form_number(request, "turn")

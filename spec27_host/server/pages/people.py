@@ -85,7 +85,7 @@ def vote(service: CurrentService, request: Request, workspace: Workspace, task: 
     try:
         voting.vote(service.store, workspace, task, form_text(request, "winner"))
     except arena.AlreadyVoted as error:
-        if not error.is_the_same:
+        if not error.is_same_vote:
             raise
     return redirect(request, _with_skip(request, "/arena"))
 

@@ -104,7 +104,7 @@ class FileRules:
 
     def _grant(self, path: str, rights: int) -> None:
         """Allow `rights` on a path and all beneath it, except on answer files."""
-        if self._view.is_answer(path):
+        if self._view.is_answer_file(path):
             return
         if not self._view.holds_answer_files(path):
             self._add(path, rights)

@@ -88,7 +88,7 @@ class Machine:
 
         def canary_is_refused(namespace: list[int]) -> bool:
             rules = landlock.new_ruleset(version)
-            confine(heads_family=True, namespace=namespace, conversation_rules=rules)
+            confine(adopts_orphans=True, namespace=namespace, conversation_rules=rules)
             try:
                 os.open(f"{folder}/{'files' if namespace else 'lower'}/canary", os.O_RDONLY)
             except PermissionError:
@@ -138,7 +138,7 @@ class Machine:
 
         def wait_to_be_examined() -> bool:
             ours.close()
-            confine(heads_family=True, syscalls=program, supervised=True)
+            confine(adopts_orphans=True, syscalls=program, supervised=True)
             theirs.send([])
             return bool(theirs.receive())
 
@@ -162,7 +162,7 @@ class Machine:
             theirs.close()
         # A process can have only one supervisor, and the warden may have inherited one.
         self.has_seccomp = self.has_seccomp or _in_child(
-            lambda: confine(heads_family=True, syscalls=program) is None
+            lambda: confine(adopts_orphans=True, syscalls=program) is None
         )
 
 

@@ -6,7 +6,7 @@ from errno import EACCES, EAFNOSUPPORT, ENOSYS, ENOTSUP, EPERM
 from os import O_ACCMODE, O_CREAT, O_DIRECTORY, O_RDWR, O_TRUNC, O_WRONLY
 
 from spec27._confine import landlock
-from spec27._confine.family import PR_SET_CHILD_SUBREAPER
+from spec27._confine.process_tree import PR_SET_CHILD_SUBREAPER
 from spec27._python.quick_imports import UNWATCHED
 from spec27_host.warden.policy.bpf import ALLOW, SUPERVISE, Rule, arg, fail, has
 from spec27_host.warden.policy.path_calls import LOOK, OPEN_FLAGS, PATH_CALLS

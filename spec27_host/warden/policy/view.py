@@ -62,7 +62,7 @@ class View:
     def holds_answer_files(self, folder: str) -> bool:
         return any(is_within(path, folder) for path in self.answers)
 
-    def is_answer(self, path: str) -> bool:
+    def is_answer_file(self, path: str) -> bool:
         """Return whether a path is an answer file, is beneath one, or is a hard link to one."""
         if any(is_within(path, answer) for answer in self.answers):
             return True
@@ -79,7 +79,7 @@ class View:
         is_searched = folder == self.folder or self.recipe.root
         # By name too, since a spec may have been saved after this view was made.
         if (
-            self.is_answer(path)
+            self.is_answer_file(path)
             or is_scratch_root_name(name)
             or (is_searched and is_answer_file_name(name))
         ):
@@ -109,7 +109,7 @@ class View:
         if self.is_writable(path):
             return True
         is_needed = any(is_within(place, path) for place in self._needed)
-        return is_needed and not self.is_visible(path) and not self.is_answer(path)
+        return is_needed and not self.is_visible(path) and not self.is_answer_file(path)
 
     def link_for_copy(self, link: str) -> str:
         """Return the target that a copy of this symbolic link must have.
@@ -123,7 +123,7 @@ class View:
 
     def is_writable(self, path: str) -> bool:
         allowed = any(is_within(path, place) for place in self.recipe.allow_write)
-        return allowed and not self.is_answer(path)
+        return allowed and not self.is_answer_file(path)
 
     def entries(self, folder: str) -> dict[str, int]:
         """Return a folder's names and inodes. Any later change in them makes this view stale."""

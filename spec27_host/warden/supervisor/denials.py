@@ -157,7 +157,7 @@ class Denials:
 
     def _by_rule(self, action: str, path: str) -> Denial:
         """Return the denial, with its cause, for an action that the rules do not allow."""
-        if self._view.is_answer(path):
+        if self._view.is_answer_file(path):
             return action, path, "answer"
         is_crowded = action == "write" and self._view.holds_answer_files(os.path.dirname(path))
         return action, path, "crowded" if is_crowded else "rule"
@@ -216,7 +216,7 @@ class Denials:
         if is_within(original, view.folder):
             hidden = view.hidden_part(original)
             if hidden and os.path.lexists(hidden):
-                return "read", hidden, "answer" if view.is_answer(hidden) else "hidden"
+                return "read", hidden, "answer" if view.is_answer_file(hidden) else "hidden"
         elif os.path.lexists(original):
             is_complete = is_listing and self._rules.rights(original) & landlock.READ_FILE
             if not is_complete and not (use.purpose == LOOK and _is_searched_for(original)):

@@ -5,7 +5,7 @@ from collections.abc import Awaitable, Callable
 
 from spec27_host.runtime.agent import Agent
 
-Pace = Callable[[], Awaitable[float]]
+RateLimiter = Callable[[], Awaitable[float]]
 """Books an agent's next turn, and returns the `time.monotonic` moment at which it may start."""
 
 
@@ -18,7 +18,7 @@ class RateLimits:
     def __init__(self) -> None:
         self._next_turn: dict[object, float] = {}
 
-    def pace_of(self, agent: Agent) -> Pace | None:
+    def limiter_for(self, agent: Agent) -> RateLimiter | None:
         """Return the function that books this agent's turns, or None if it has no rate limit."""
         if (per_minute := agent.rate_limit) is None:
             return None

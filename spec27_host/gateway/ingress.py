@@ -25,7 +25,7 @@ _HEAD_TIMEOUT_SECONDS = 30
 _WRONG_PASSWORD = b"HTTP/1.1 407 Wrong Password\r\nContent-Length: 0\r\nConnection: close\r\n\r\n"
 
 
-class WardenEntrance:
+class WardenIngress:
     """Receives a sandbox's connections from the warden, which intercepts each `connect`.
 
     The warden hands each connection over on the sandbox's own channel. The gateway therefore has no
@@ -84,7 +84,7 @@ class WardenEntrance:
         return None
 
 
-class ProxyEntrance:
+class ProxyIngress:
     """Receives a sandbox's connections as an HTTP proxy on loopback.
 
     This is the fallback for a machine with no seccomp supervisor. It sees only the clients that
