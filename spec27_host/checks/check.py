@@ -3,17 +3,19 @@
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Literal, Protocol
+from typing import TYPE_CHECKING, Literal, Protocol
 
 from msgspec.structs import replace
 
-from spec27_host.checks.judge import Judge
 from spec27_host.records.cases import Case
 from spec27_host.records.results import CheckResult, Lack
 from spec27_host.records.state import WorldRecord
 from spec27_host.records.transcript import IMPORTED, Transcript, Turn
 from spec27_host.runtime.masking import MASK
-from spec27_host.user_code.functions import Functions
+
+if TYPE_CHECKING:  # Reading a spec imports this module, and needs neither models nor an event loop.
+    from spec27_host.checks.judge import Judge
+    from spec27_host.user_code.functions import Functions
 
 Needs = Literal["turns", "judge", "checks"]
 """What a check depends on: only the turns, also the judge, or the results of earlier checks."""
@@ -42,10 +44,10 @@ class Evidence:
     has_lost_secrets: bool
     """Whether the agent gave away a secret, and only the masked text is left."""
     mask: Callable[[str], str]
-    functions: Functions
+    functions: "Functions"
     world: WorldRecord | None = None
     """The conversation's final state. It includes any secrets unless `has_lost_secrets`."""
-    judge: Judge | None = None
+    judge: "Judge | None" = None
     """None in the first round of grading, which asks no model."""
     results: list[CheckResult] = field(default_factory=list)
     """The results of the checks that have already run."""

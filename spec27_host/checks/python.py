@@ -4,7 +4,7 @@ from msgspec.structs import replace
 
 from spec27_host.checks.check import Undecided
 from spec27_host.checks.conditions import Condition, Finding, Subject
-from spec27_host.user_code.functions import FunctionError
+from spec27_host.user_code.errors import FunctionError
 
 
 async def _on_reply(function: str, subject: Subject) -> Finding:

@@ -3,7 +3,9 @@
 import gc
 import os
 import sys
-from contextlib import suppress
+from contextlib import nullcontext, suppress
+
+from spec27_host.cli.quick_exit import quick_exit
 
 
 def main() -> None:
@@ -23,9 +25,10 @@ def main() -> None:
         # The warden gets ready on another core while this process does its imports.
         with suppress(OSError):
             early = WardenProcess()
-    from spec27_host.cli.entry import run
+    with quick_exit() if sys.argv[1:2] == ["run"] else nullcontext():
+        from spec27_host.cli.entry import run
 
-    run(early)
+        run(early)
 
 
 def resume_collecting() -> None:

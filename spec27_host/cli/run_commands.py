@@ -9,6 +9,7 @@ import typer
 
 from spec27_host.cli import flags, gate_flags
 from spec27_host.cli.agent_options import with_agent_options
+from spec27_host.cli.parallel_read import ParallelRead
 from spec27_host.runtime.session import SessionHost
 from spec27_host.store.place import Place
 
@@ -93,10 +94,14 @@ def run(
     Plays the conversation of each case, scores it, and stores the results as one run. Exits with 0
     if all passed, 1 if any failed, 2 for bad input, and 3 if some could not be scored.
     """
-    from spec27_host.cli.driver import drive
-    from spec27_host.loading import load_specs
-    from spec27_host.runs.planning import Choices, settle_all
-    from spec27_host.runs.suite import Suite
+    with ParallelRead(paths) as reading:
+        from spec27_host.cli.driver import drive
+        from spec27_host.runs.planning import Choices, settle_all
+        from spec27_host.runs.suite import Suite
+
+        # In a thread, so that sandboxes can be started as soon as the specs have been read.
+        threading.Thread(target=import_module, args=["sqlalchemy"]).start()
+        written_specs = reading.specs()
 
     choices = Choices(
         agents=agents or (),
@@ -115,7 +120,7 @@ def run(
         simulator_model=simulator_model,
         judge_model=judge_model,
     )
-    specs = settle_all(load_specs(paths), choices)
+    specs = settle_all(written_specs, choices)
     reports = flags.reports(junit=junit, html=html, csv=csv, markdown=markdown)
     place, gate = Place(store), gate_flags.GateFlags(min_pass_rate, baseline, max_rise, strict)
     answer_files = [*reports.values(), *gate.files]  # The agent must not read these.
@@ -125,9 +130,6 @@ def run(
             specs, host, [*place.files, *answer_files, *filter(None, [events])]
         )
         suite.warm_up()
-        if suite.needs_models():
-            # SQLAlchemy takes about as long to import as a model takes to answer.
-            threading.Thread(target=import_module, args=["sqlalchemy"]).start()
         overhead = await suite.check_models()
         from spec27_host.runs.starting import start
 

@@ -6,7 +6,6 @@ import re
 import time
 from collections.abc import Mapping
 from contextlib import suppress
-from email.utils import parsedate_to_datetime
 from typing import Any
 
 _TEMPORARY_STATUSES = (408, 409, 425, 429)
@@ -175,6 +174,8 @@ def _provider_message(error: object) -> str:
 
 def _retry_after(headers: Mapping[str, str], error: object) -> float | None:
     """Return the seconds to wait before a retry, from the headers or from the error's body."""
+    from email.utils import parsedate_to_datetime
+
     if (milliseconds := _amount(headers.get("retry-after-ms"))) is not None:
         return milliseconds / 1000
     header = headers.get("retry-after", "").strip()

@@ -25,7 +25,7 @@ _WINDOW_OFFSETS_TOKENS = range(-1, 5)
 # Ordinary text has fewer characters in a token than these.
 _MAX_CHARACTERS_PER_TOKEN = 6
 _MAX_CJK_CHARACTERS_PER_TOKEN = 2
-_CJK = re.compile("[\u2e80-\ud7ff\uf900-\ufaff]+")
+_CJK = "[\u2e80-\ud7ff\uf900-\ufaff]+"  # Slow to compile, so left until it is used.
 _PADDING_WORDS = 64
 _SAME_COUNT_TOLERANCE_TOKENS = 4
 
@@ -59,7 +59,7 @@ def _is_suspicious(text: str, response: Response) -> bool:
     steps = (_USUAL_WINDOW_STEP_TOKENS, _ROUND_WINDOW_STEP_TOKENS)
     if any(_is_window_size(counted, step) for step in steps):
         return True
-    cjk = sum(map(len, _CJK.findall(text)))
+    cjk = sum(map(len, re.findall(_CJK, text)))
     fewest = (len(text) - cjk) / _MAX_CHARACTERS_PER_TOKEN + cjk / _MAX_CJK_CHARACTERS_PER_TOKEN
     # Some servers leave cached tokens out of the count.
     return counted + response.cached_tokens < fewest

@@ -56,11 +56,6 @@ class Suite:
         """Have sandboxes started while the run does the rest of its preparing."""
         next(iter(self.players.values())).warm_up(_SANDBOXES_STARTED_AHEAD)
 
-    def needs_models(self) -> bool:
-        """Whether any case needs a model. Raises ConfigError if a needed model is not named."""
-        roles = [each.roles(each.spec.cases, each.spec.cases) for each in self.evaluations.values()]
-        return any(roles)
-
     async def check_models(
         self, to_play: Sequence[Job] | None = None, to_score: Sequence[Job] = ()
     ) -> dict[str, Usage]:

@@ -33,9 +33,8 @@ class Rebuilder:
         if caller.observation is not None:
             caller.observation.begin_rebuilding(past)
         rate_limiter = caller.rate_limiter
-        caller.rate_limiter = (
-            rate_limiter if past.is_live else None
-        )  # Recorded answers need no rate limit.
+        if not past.is_live:
+            caller.rate_limiter = None  # Recorded answers need no rate limit.
         caller.exchange.is_replaying = True
         try:
             if breakdown := await self._replay() or await self._go_live():

@@ -15,7 +15,7 @@ from spec27_host.records.cases import Case
 from spec27_host.records.errors import ConfigError
 from spec27_host.runtime.ceiling import Ceiling, may_read
 from spec27_host.specs import datasets
-from spec27_host.specs.agent_form import AgentFile, choice_of, with_absolute_paths
+from spec27_host.specs.agent_form import AgentFile, AgentForm, choice_of, with_absolute_paths
 from spec27_host.specs.cases import CaseBuilder
 from spec27_host.specs.documents import Document, Where
 from spec27_host.specs.forms import validate
@@ -64,6 +64,8 @@ class SpecReader:
         rest = {key: value for key, value in data.items() if key != "$schema"}
         if listed:
             del rest["cases"]
+        for inner_form in (AgentForm, CaseForm):
+            inner_form.model_rebuild()  # Built first, they are reused by SpecForm and built once.
         form = validate(SpecForm, rest, document) or SpecForm()
         if shared_only:
             self._read_shared_checks(form)

@@ -4,6 +4,7 @@ Such a plan is `{"shared": [VALUE, …], "plan": PLAN}`. In a case, `{"$shared":
 field, or for one entry of a field that is a list or a mapping.
 """
 
+from collections.abc import Sequence
 from typing import Any
 
 import msgspec
@@ -18,6 +19,12 @@ _LARGE_CASE_BYTES = 2048
 _EMPTY_CASE = asdict(Case(name="", phases=[]))
 
 _encode = msgspec.json.Encoder().encode
+
+
+def encode_plans(plans: Sequence[Plan]) -> str:
+    """Encode a run's plans as JSON. `upgrading.decode_plans` reads this."""
+    each = list(map(packed, plans))
+    return _encode(each[0] if len(each) == 1 else each).decode()
 
 
 def packed(plan: Plan) -> object:

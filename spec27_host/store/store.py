@@ -353,8 +353,7 @@ def row_of(db: sa.Connection, run_id: str, result: Result) -> dict[str, Any]:
 
 
 def _plan_column(plans: Sequence[Plan]) -> dict[str, Any]:
-    packed = list(map(shared_values.packed, plans))
-    return {"plan": encode(packed[0] if len(packed) == 1 else packed)}
+    return {"plan": shared_values.encode_plans(plans)}
 
 
 def _status_columns(run: Run) -> dict[str, Any]:

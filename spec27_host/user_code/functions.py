@@ -17,17 +17,10 @@ from spec27_host.records.results import Result
 from spec27_host.records.state import StateChange
 from spec27_host.records.transcript import Try, Turn
 from spec27_host.threads import in_daemon_thread
+from spec27_host.user_code.errors import FunctionError
 from spec27_host.user_code.importing import Folder
 
 TIMEOUT_SECONDS = 60
-
-
-class FunctionError(Exception):
-    """A spec's function raised, or took too long. The message completes "The check …"."""
-
-    def __init__(self, message: str, raised: BaseException | None = None) -> None:
-        super().__init__(message)
-        self.raised = raised
 
 
 class CaseInfo(msgspec.Struct, frozen=True):

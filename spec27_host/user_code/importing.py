@@ -101,6 +101,11 @@ class _Finder:
 _FINDER = _Finder()
 
 
+def has_loaded_any() -> bool:
+    """Whether this process has loaded the Python files of any spec."""
+    return _FINDER in sys.meta_path
+
+
 def _forget(package: str) -> None:
     for name in list(sys.modules):
         if name.partition(".")[0] == package:

@@ -2,7 +2,7 @@
 
 from spec27_host.records.cases import Phase
 from spec27_host.records.transcript import Backtrack, Ending, Failure, Transcript
-from spec27_host.user_code.functions import FunctionError
+from spec27_host.user_code.errors import FunctionError
 from spec27_host.users.backtracking import requested_backtrack
 from spec27_host.users.context import UserContext
 from spec27_host.users.user import OUT_OF_TURNS, Message, Stop

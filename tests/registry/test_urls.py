@@ -164,7 +164,7 @@ def test_the_sandboxs_options_and_a_ceiling_apply(host, model):
         ("http://a", {"request": {"q": "hello"}}, "leaves out the user's message"),
         ("http://a", {"request": "{q: 1}"}, "must be a JSON object"),
         ("http://a", {"session": "id"}, "Give both"),
-        ("http://a", {"protocol": "a2a", "reply": "x"}, "no use for reply"),
+        ("http://a", {"protocol": "a2a", "reply": "x"}, "does not take reply"),
         ("http://a", {"root": "."}, "no file, function or root"),
         (__file__, {"reply": "x"}, "--reply is for an agent that is given by its URL"),
     ],
