@@ -6,9 +6,12 @@ from contextlib import suppress
 from functools import cache
 from pathlib import Path
 
+from spec27_host.warden import processes
+
 HEARTBEAT_SECONDS = 5.0
 _REMOTE_TIMEOUT_SECONDS = 6 * HEARTBEAT_SECONDS
 _LOCAL_TIMEOUT_SECONDS = 60 * HEARTBEAT_SECONDS
+_START_TIME_FIELD = 19  # Of /proc/PID/stat, counted from the state.
 
 
 def _machine() -> str:
@@ -25,6 +28,9 @@ def _start_time(pid: int) -> str | None:
 
     The start time tells a process from a later one that has the same id.
     """
+    if processes.HAS_PROC:  # This spares every run the import of psutil.
+        fields = processes.stat(pid)
+        return fields[_START_TIME_FIELD].decode() if fields and fields[0] != b"Z" else None
     import psutil
 
     try:
