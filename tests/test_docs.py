@@ -25,7 +25,8 @@ README = ROOT / "README.md"
 SHOP_README = ROOT / "examples/shop/README.md"
 DOCS = sorted(ROOT.glob("docs/**/*.md"))
 PAGES = [README, SHOP_README, *DOCS]
-TESTED_ELSEWHERE = {README, SHOP_README, ROOT / "docs/tutorial.md"}
+ARCHITECTURE = ROOT / "docs/architecture.md"
+TESTED_ELSEWHERE = {README, SHOP_README, ARCHITECTURE, ROOT / "docs/tutorial.md"}
 COPIED_FOLDERS = ("agents_registry", "examples")
 
 FENCED_BLOCK = re.compile(r"^```(\w+)\n(.*?)^```", re.M | re.S)
@@ -280,3 +281,11 @@ def test_every_link_leads_somewhere(page):
 def test_the_readme_links_to_every_page():
     linked = {target for target, _ in links(README)}
     assert [page_id(page) for page in DOCS if page.resolve() not in linked] == []
+
+
+def test_the_files_that_the_architecture_page_names_exist():
+    prose = FENCED_BLOCK.sub("", ARCHITECTURE.read_text())
+    paths = re.findall(r"`(\w[\w/]*\.py|\w+/[\w/]+)`", prose)
+    places = (ROOT, ROOT / "spec27_host")
+    assert "engine/dialogue.py" in paths
+    assert [path for path in paths if not any((place / path).exists() for place in places)] == []

@@ -1,4 +1,4 @@
-"""Follow the README, the tutorial and the shop's README in a real shell, as a reader would.
+"""Follow the READMEs, the tutorial and the architecture page in a real shell, as a reader would.
 
 Each page's fenced blocks are taken in order:
 
@@ -136,3 +136,11 @@ def test_the_tutorial_leads_to_a_gate_that_catches_the_bug(reader):
     reader.type("sed -i 's/{current_order}/{order}/' agent.py")
     assert reader.type(gate)[0] == 0
     assert "The gate passed." in (reader.folder / "job.md").read_text()
+
+
+def test_the_architecture_page_adds_a_check_a_user_and_an_option_that_work(reader):
+    shutil.copytree(ROOT / "spec27_host", reader.folder / "spec27_host")
+    follow(reader, "docs/architecture.md")
+
+    reader.type("sed -i 's/min_length: 10/min_length: 100/' zone.spec27.yaml")
+    assert reader.type("python -m spec27_host run zone.spec27.yaml")[0] == 1
