@@ -5,7 +5,7 @@ import os
 import sys
 from contextlib import nullcontext, suppress
 
-from spec27_host.cli.quick_exit import quick_exit
+from spec27_host.cli.quick_exit import has_run_a_specs_python, quick_exit
 
 
 def main() -> None:
@@ -33,5 +33,7 @@ def main() -> None:
 
 def resume_collecting() -> None:
     """Turn the garbage collector back on. Call this once a command's imports are done."""
-    gc.freeze()
+    # Frozen objects are not finalized at exit, so a file that a check left open would lose its end.
+    if not has_run_a_specs_python():
+        gc.freeze()
     gc.enable()

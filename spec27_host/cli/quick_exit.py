@@ -16,7 +16,7 @@ def quick_exit() -> Iterator[None]:
     status: object = None
 
     def exit_now() -> None:
-        if isinstance(status, int) and not _may_have_open_files():
+        if isinstance(status, int) and not has_run_a_specs_python():
             with suppress(OSError, ValueError):  # The ordinary exit then reports the error.
                 for stream in filter(None, (sys.stdout, sys.stderr)):
                     stream.flush()
@@ -30,7 +30,7 @@ def quick_exit() -> Iterator[None]:
         raise
 
 
-def _may_have_open_files() -> bool:
+def has_run_a_specs_python() -> bool:
     """Whether a spec's own Python has run here. It may count on Python to close its files."""
     from spec27_host.user_code.importing import has_loaded_any
 

@@ -6,6 +6,7 @@ import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, contextmanager, nullcontext
+from functools import cache
 from importlib import import_module
 from typing import Any, Self
 
@@ -36,14 +37,10 @@ RESULTS = sa.select(_C.id, _C.run_id, _C.position, _C.ended, _C.verdict, _C.reco
 _RUNS = sa.select(runs.c.record, runs.c.owner, runs.c.seen_at)
 _OWNER = sa.select(runs.c.owner).where(runs.c.id == sa.bindparam("run")).with_for_update()
 
-_DELETE_AT_POSITION = conversations.delete().where(
-    conversations.c.run_id == sa.bindparam("run"), conversations.c.position == sa.bindparam("at")
+_ID_AT_POSITION = sa.select(_C.id).where(
+    _C.run_id == sa.bindparam("run"), _C.position == sa.bindparam("at")
 )
-_DROP_TURNS = turns.delete().where(
-    turns.c.conversation_id.in_(
-        sa.select(conversations.c.id).where(_DELETE_AT_POSITION.whereclause)  # type: ignore[arg-type]
-    )
-)
+_DROP_TURNS = turns.delete().where(turns.c.conversation_id == _ID_AT_POSITION.scalar_subquery())
 
 
 def encode(record: object) -> str:
@@ -202,8 +199,7 @@ class Store:
             rows = [row_of(db, run_id, r) | {"position": at} for at, r in results.items()]
             if rows:
                 db.execute(_DROP_TURNS, places)
-                db.execute(_DELETE_AT_POSITION, places)
-                db.execute(conversations.insert(), rows)
+                db.execute(_insert_or_update_conversation(db.dialect.name), rows)
             if turn_rows:
                 db.execute(insert_into(db, turns).on_conflict_do_nothing(), turn_rows)
 
@@ -327,7 +323,21 @@ def _is_stored_as(db: sa.Connection, run_id: str, record: str) -> bool:
 
 def insert_into(db: sa.Connection, table: sa.Table) -> Any:
     """Return an insert in the database's own dialect, which has `on_conflict_do_nothing`."""
-    return import_module(f"sqlalchemy.dialects.{db.dialect.name}").insert(table)
+    return _insert(db.dialect.name, table)
+
+
+@cache
+def _insert(dialect: str, table: sa.Table) -> Any:
+    return import_module(f"sqlalchemy.dialects.{dialect}").insert(table)
+
+
+@cache
+def _insert_or_update_conversation(dialect: str) -> Any:
+    """Return an insert that instead updates the row at the same position, if the run has one."""
+    insert = _insert(dialect, conversations)
+    place = ("run_id", "position")
+    new_values = {name: value for name, value in insert.excluded.items() if name not in place}
+    return insert.on_conflict_do_update(index_elements=place, set_=new_values)
 
 
 def _in_workspace(workspace: str | None) -> sa.ColumnElement[bool]:
