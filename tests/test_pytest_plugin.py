@@ -103,7 +103,7 @@ def test_cases_get_fixtures_markers_and_ids_that_can_be_selected(write):
           - {name: a, tags: [skip, fast], turns: [{say: x, expect: {ends_with: "-1"}}]}
           - {name: "b::c [d]", category: billing, turns: [{say: x, expect: {ends_with: "-7"}}]}
           - {name: bug, known_failure: Wrong, turns: [{say: x, expect: {equals: y}}]}
-          - {name: mended, known_failure: Old, turns: [x]}
+          - {name: fixed, known_failure: Old, turns: [x]}
           - {name: unscored, known_failure: Old, turns: [x], expect: {tool_called: t}}
         """,
         "a.spec27.yaml",

@@ -75,6 +75,7 @@ class ScriptedModel(BaseHTTPRequestHandler):
         request = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
         choice = {"index": 0, **answer(request)}
         body = {"object": "chat.completion", "model": "scripted", "choices": [choice]}
+        body |= {"id": "scripted", "created": 0}  # Some clients require these.
         self.send_response_only(200)
         self.send_header("Content-Type", "application/json")
         self.end_headers()
@@ -84,7 +85,7 @@ class ScriptedModel(BaseHTTPRequestHandler):
 def main() -> None:
     port = int(sys.argv[1]) if len(sys.argv) > 1 else 8028
     with ThreadingHTTPServer(("127.0.0.1", port), ScriptedModel) as server:
-        print(f"The scripted model is at http://127.0.0.1:{port}/v1. Ctrl-C stops it.", flush=True)
+        print(f"The scripted model is at http://127.0.0.1:{port}/v1", flush=True)
         with suppress(KeyboardInterrupt):
             server.serve_forever()
 

@@ -109,6 +109,12 @@ class Evidence:
                 "may have left them out. Export the log with its tool calls.",
                 "tool_reports",
             )
+        if transcript.tool_evidence is None and transcript.view and transcript.broken:
+            raise Undecided(
+                "The agent broke before the gateway saw a response from a model, so there is no "
+                "evidence about its tool calls.",
+                "tool_reports",
+            )
         if transcript.tool_evidence is None:
             if transcript.view:
                 cause = "The gateway saw no response from a model, and the agent"

@@ -43,7 +43,11 @@ def with_agent_options(command: Callable[..., None]) -> Callable[..., None]:
     parameters = [p for p in inspect.signature(command).parameters.values() if p.name != "options"]
     for name, option in _FLAGS.items():
         flag = typer.Option(
-            option.flag, metavar=option.metavar, help=option.help, show_default=False
+            option.flag,
+            metavar=option.metavar,
+            help=option.help,
+            show_default=False,
+            rich_help_panel="Agent options",
         )
         parameters.append(
             inspect.Parameter(

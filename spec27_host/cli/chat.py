@@ -178,8 +178,17 @@ class Chat:
             self.view.show_end(_with_live_hint(session.transcript))
         is_complete = session.transcript.played_out and not session.transcript.shared_turns
         if self.recording is not None and is_complete:
-            self.recording.save(session.recorded, session.unused)
+            self._save_recording(self.recording, session)
         return has_loaded
+
+    def _save_recording(self, recording: "Recording", session: LocalSession) -> None:
+        from spec27_host.runs.recordings import outage_note
+
+        if session.transcript.broken and recording.would_be_spoiled_by(session.recorded):
+            assert recording.target is not None
+            output.note(outage_note([recording.target]))
+        else:
+            recording.save(session.recorded, session.unused)
 
 
 def _with_live_hint(transcript: Transcript) -> Transcript:

@@ -2,9 +2,10 @@
 
 from collections.abc import Iterable
 from importlib import import_module
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
+from typer.core import TyperCommand
 
 COMMANDS = {
     "init": "init:init",
@@ -32,6 +33,22 @@ COMMANDS = {
 """For each command, `MODULE:NAME` of its function or group of subcommands in this package."""
 
 
+class _CommandWithSections(TyperCommand):
+    """A command whose help has a section for each `rich_help_panel`, though it is plain text."""
+
+    def format_options(self, ctx: Any, formatter: Any) -> None:
+        sections: dict[str, list[Any]] = {"Arguments": [], "Options": []}
+        for parameter in self.get_params(ctx):
+            usual = "Arguments" if parameter.param_type_name == "argument" else "Options"
+            if row := parameter.get_help_record(ctx):
+                title = getattr(parameter, "rich_help_panel", None) or usual
+                sections.setdefault(title, []).append(row)
+        for title, rows in sections.items():
+            if rows:
+                with formatter.section(title):
+                    formatter.write_dl(rows)
+
+
 def make_app(names: Iterable[str]) -> typer.Typer:
     """Return the `spec27` application with only these commands."""
     app = typer.Typer(
@@ -48,7 +65,7 @@ def make_app(names: Iterable[str]) -> typer.Typer:
         if isinstance(command, typer.Typer):
             app.add_typer(command, name=name)
         else:
-            app.command(name)(command)
+            app.command(name, cls=_CommandWithSections)(command)
     return app
 
 

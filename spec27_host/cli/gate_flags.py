@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Callable
 from fractions import Fraction
+from functools import partial
 from typing import TYPE_CHECKING, Annotated, NamedTuple
 
 import typer
@@ -15,9 +16,11 @@ if TYPE_CHECKING:
     from spec27_host.runs.gate import Gate
     from spec27_host.store.store import Store
 
+_option = partial(typer.Option, rich_help_panel="Gate options")
+
 MinPassRate = Annotated[
     str | None,
-    typer.Option(
+    _option(
         "--min-pass-rate",
         metavar="R",
         help="Allow some failures: exit with 1 only if the share of conversations that pass is "
@@ -26,7 +29,7 @@ MinPassRate = Annotated[
 ]
 Baseline = Annotated[
     str | None,
-    typer.Option(
+    _option(
         "--baseline",
         metavar="RUN_OR_JSON",
         help="Exit with 1 on a regression against this baseline, which is a stored run or a file "
@@ -35,7 +38,7 @@ Baseline = Annotated[
 ]
 MaxRise = Annotated[
     list[str] | None,
-    typer.Option(
+    _option(
         "--max-rise",
         metavar="NAME=N%",
         help="Exit with 1 if the agent's tokens, cost or latency rose by more than this against "
@@ -44,9 +47,7 @@ MaxRise = Annotated[
 ]
 Strict = Annotated[
     bool,
-    typer.Option(
-        "--strict", help="Also exit with 1 if any case that passed in the baseline fails."
-    ),
+    _option("--strict", help="Also exit with 1 if any case that passed in the baseline fails."),
 ]
 
 

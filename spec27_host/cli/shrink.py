@@ -73,6 +73,8 @@ def shrink(
     )
     with Store(Place(store), create=False) as opened:
         subject = Subject(opened, name, choices)
+    if advice := subject.replay_advice:
+        output.note(f"warning: {advice}")
     files.check_new_spec(path, subject.spec.inputs, force=force)
 
     script, status, facts = subject.script, 0, {}

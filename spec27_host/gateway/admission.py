@@ -24,6 +24,11 @@ _WRONG_PORT_FOR_SERVICE = (
     "The sandbox refused a connection to {0}. The service {1} has that host and another port, so "
     "correct its scheme or port if it was meant. To reach a real server, add --allow-host {0}."
 )
+_NOT_LISTENING = "The agent could not connect to {0}. Start the server that should listen there."
+_REFUSED_WHEN_RECORDED = (
+    "When this was recorded, the agent could not connect to {0}, and the replay repeats that. "
+    "Start the server that should listen there, and record again."
+)
 
 Accept = Callable[[int], Awaitable[ByteStream | None]]
 """Completes the agent's `connect` with an error number, or 0, and returns the stream if any."""
@@ -94,6 +99,7 @@ class Admission:
         if traffic.has_recording and not destination.is_own:
             if traffic.recorded_answer(refusal):
                 traffic.keep(refusal)
+                traffic.note_failed_connection(_REFUSED_WHEN_RECORDED.format(destination))
                 return errno.ECONNREFUSED, None
             if traffic.is_offline and traffic.recorded_answer(Recorded(method="TUNNEL", url=url)):
                 traffic.cannot_replay(str(destination))
@@ -109,6 +115,7 @@ class Admission:
                 if traffic.faults.names_port(destination.port):
                     return 0, None
                 traffic.keep(refusal)
+                traffic.note_failed_connection(_NOT_LISTENING.format(destination))
                 return error.errno or errno.ECONNREFUSED, None
         return 0, None
 

@@ -215,6 +215,12 @@ class Traffic:
             if len(self._denials) < _MAX_DENIALS:
                 self._denials.setdefault(target, step)
 
+    def note_failed_connection(self, hint: str) -> None:
+        """Keep a hint for the error that the agent may raise because a server is not running."""
+        with self._lock:
+            self.settle()  # An earlier request that is settled later would clear the hint.
+            self.last_request_error = hint
+
     def settle(self) -> None:
         """Turn finished exchanges into steps, free their bodies, and enforce the token limit."""
         with self._lock:

@@ -69,15 +69,15 @@ def headline(found: Comparison) -> str:
 def _why_not_a_regression(found: Comparison) -> str:
     """Explain why newly failing cases are not called a regression, and what would settle it."""
     trials = min(min(r.a.scored, r.b.scored) for r in found.cases if r.change == "newly_failing")
-    trials_text = "One trial" if trials == 1 else f"{trials} trials"
+    trials_text = "one trial" if trials == 1 else f"{trials} trials"
     remedy = (
         f"The same rates with --trials {found.trials_to_tell} on both sides would be a regression"
         if found.trials_to_tell
         else "More --trials on both sides would show whether they fail every time"
     )
     return (
-        f"{trials_text} of each cannot tell this from noise. {remedy}, "
-        "and --strict fails on any newly failing case."
+        f"With {trials_text} on each side, that could be chance. {remedy}. "
+        "--strict fails on any newly failing case."
     )
 
 

@@ -1,5 +1,6 @@
 """Format a run or a conversation for a terminal, as lines of text that each have a style."""
 
+import os
 import shlex
 from collections.abc import Container, Iterator
 from typing import TYPE_CHECKING
@@ -38,7 +39,7 @@ _MAX_DENIALS = 5
 _MAX_NOTES = 20
 _MAX_CHANGES = 10
 _MAX_BRIEF_CHARACTERS = 400
-_READS_ADVICE = "To see whether the sandbox kept a file from the agent, add --trace-reads."
+_READS_ADVICE = "If you suspect that the agent could not read a file, add --trace-reads."
 
 
 def run_lines(view: "RunView", *, whole: bool = False) -> Lines:
@@ -56,8 +57,12 @@ def run_lines(view: "RunView", *, whole: bool = False) -> Lines:
     status = "" if run.status == "finished" else f" ({run.status})"
     yield f"Run {run.run_id} of {run.name}{status}", "dim"
     can_resume = view.specs[0].log is None or view.specs[0].cases[0].is_judged
-    if (summary.unscored or summary.unrated) and run.status != "running" and can_resume:
-        yield f"To go on with the unscored: spec27 resume {run.run_id[:8]}", "dim"
+    if run.status != "running" and can_resume:
+        command = f"spec27 resume {run.run_id[:8]}"
+        if summary.unscored:
+            yield f"To try the unscored conversations again: {command}", "dim"
+        elif summary.unrated:
+            yield f"If the judge did not answer, ask it again: {command}", "dim"
 
 
 def _stored_log_lines(view: "RunView", *, whole: bool) -> Lines:
@@ -89,8 +94,11 @@ def _example_lines(view: "RunView", *, whole: bool) -> Lines:
             one_liners[result.id] = _one_liner(result)
     shown = [result for examples in candidates.values() for result in examples]
     several = len(view.run.agents) > 1
+    replay = None if view.specs[0].record else view.specs[0].replay
     for result in shown:
-        yield from conversation_lines(result, brief=True, several=several, store=view.place)
+        yield from conversation_lines(
+            result, brief=True, several=several, store=view.place, replay=replay
+        )
         yield "", None
         one_liners.pop(result.id, None)
     yield from ((line, None) for line in one_liners.values())
@@ -193,8 +201,8 @@ def figures(summary: Summary) -> Iterator[tuple[str, str]]:
     if summary.scored:
         yield "Pass rate", rate_text(summary)
     if summary.unrated:
-        why = "they were cut short or lacked evidence, such as a judge's, so they could not pass"
-        yield "Left out of the rates", f"{summary.unrated:,} of the failures: {why}"
+        why = "which could not have passed, because of an interruption or missing evidence"
+        yield "Left out of the rates", f"{counted(summary.unrated, 'failure')}, {why}"
     if passing := summary.known_failures.now_passing:
         yield (
             "Known failures that now pass",
@@ -224,7 +232,7 @@ def figures(summary: Summary) -> Iterator[tuple[str, str]]:
     if summary.skipped_human_turns:
         yield "Human turns skipped", f"{summary.skipped_human_turns:,}"
     if summary.replayed:
-        meaning = "Recorded answers came without their waits, and tokens and cost are as recorded"
+        meaning = "Recorded responses came at once. Tokens and cost are those of the recording"
         yield "Replayed", f"{summary.replayed:,} of {summary.total:,}. {meaning}"
     mark = " (replayed)" if summary.replayed else ""
     if latency := summary.latency:
@@ -270,12 +278,18 @@ def usage_text(usage: Usage) -> str:
 
 
 def conversation_lines(
-    result: Result, *, brief: bool = False, several: bool = True, store: Place | None = None
+    result: Result,
+    *,
+    brief: bool = False,
+    several: bool = True,
+    store: Place | None = None,
+    replay: str | None = None,
 ) -> Lines:
     """Yield a conversation's verdict, transcript and checks.
 
     `several` says that the run has several agents, so the title names this conversation's agent. If
-    `store` is given, a failure ends with the command that reopens it from that store.
+    `store` is given, a failure ends with the command that reopens it from that store, and with the
+    recordings in the folder `replay`.
     """
     details = [result.agent] if several else []
     if result.trial:
@@ -290,9 +304,11 @@ def conversation_lines(
     if result.branches:
         yield f"  The red team went back {counted(len(result.branches), 'time')}.", "dim"
     if store is not None and (command := reopening_command(result, store)):
+        if replay is not None:
+            command += f" --replay {shlex.quote(os.path.relpath(replay))}"
         yield f"  To reopen it: {command}", "dim"
         if result.view is None and result.failing_turn > 0:
-            yield "  It was not observed, so add --live if its earlier turns made requests.", "dim"
+            yield "  If the agent used the network in the earlier turns, add --live.", "dim"
 
 
 def reopening_command(

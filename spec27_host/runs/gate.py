@@ -86,7 +86,9 @@ def _by_pass_rate(summary: Summary, skipped: int, minimum: Fraction | None) -> G
     )
     if minimum is None:
         if summary.unexpected_failures:
-            result.refuse(1, "A conversation failed. To allow some, add --min-pass-rate.")
+            result.refuse(
+                1, "A conversation failed, and all must pass unless --min-pass-rate is given."
+            )
         elif summary.unscored or skipped:
             result.refuse(3, "A conversation is unscored.")
     elif not total:

@@ -170,7 +170,7 @@ class Player:
         if result.played_out and not (result.awaits_judge and self.evaluation.spec.replay):
             recorded = [exchange for each in sessions for exchange in each.recorded]
             unused = sessions[-1].unused
-            await recordings.save(recording, recorded, unused, prunes=not result.broken)
+            await recordings.save(recording, recorded, unused, result)
         return result
 
     async def _play(

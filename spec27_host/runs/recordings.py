@@ -13,6 +13,7 @@ from spec27_host.gateway import tape_file
 from spec27_host.gateway.tape import Tape
 from spec27_host.llm.recording import ModelTape, current_tape
 from spec27_host.records.errors import ConfigError, HostError
+from spec27_host.records.results import Result
 from spec27_host.records.traffic import Recorded, TrafficPlan
 from spec27_host.runs.planning import Job, jobs
 from spec27_host.runtime.agent import Agent, options_of
@@ -21,6 +22,11 @@ from spec27_host.specs.model import Spec
 
 _MAX_NAME_CHARACTERS = 80
 _MAX_LISTED = 3
+_REFUSAL_STATUSES = (401, 403, 429)  # A wrong key, or a rate limit.
+_OUTAGE_NOTE = (
+    "Not recorded again: {}. The agent's last request got no answer, or was refused, so the "
+    "earlier recording was kept. If you want to record that failure, delete the file first."
+)
 
 
 class Recording:
@@ -29,13 +35,13 @@ class Recording:
     def __init__(self, name: Path, record: str | None, replay: str | None) -> None:
         self.source = None if replay is None else Path(replay, name)
         self.unused: list[Recorded] = []
-        self._target = None if record is None else Path(record, name)
+        self.target = None if record is None else Path(record, name)
         self._earlier = tape_file.read(self.source) if self.source and self.source.exists() else []
         self._models: ModelTape | None = None
 
     def plan(self) -> TrafficPlan:
         own = [each for each in self._earlier if each.role == "agent"]
-        return TrafficPlan(replay=own if self.source else None, records=self._target is not None)
+        return TrafficPlan(replay=own if self.source else None, records=self.target is not None)
 
     @contextmanager
     def for_models(
@@ -44,12 +50,21 @@ class Recording:
         """Record or replay the current task's calls to the simulator and the judge."""
         earlier = [each for each in self._earlier if each.role == "model"]
         tape = Tape(earlier, conversation_id, ignore, mask)
-        self._models = ModelTape(tape, is_offline=self._target is None)
+        self._models = ModelTape(tape, is_offline=self.target is None)
         token = current_tape.set(self._models)
         try:
             yield
         finally:
             current_tape.reset(token)
+
+    def would_be_spoiled_by(self, agents: list[Recorded]) -> bool:
+        """Whether saving these exchanges would replace a recording with a server's outage."""
+        if not (agents and self.target is not None and self.target.exists()):
+            return False
+        last = agents[-1]
+        if last.status is None:
+            return last.outcome in ("closed", "reset")
+        return last.status >= 500 or last.status in _REFUSAL_STATUSES
 
     def save(self, agents: list[Recorded], unused: list[Recorded], *, prune: bool = False) -> None:
         """Write the recording, or prune it if it was only replayed.
@@ -58,10 +73,10 @@ class Recording:
         did not make. With `prune`, unused exchanges are dropped.
         """
         self.unused = unused + (self._models.tape.unused() if self._models else [])
-        if self._target is not None:
-            is_same_file = self._target == self.source
+        if self.target is not None:
+            is_same_file = self.target == self.source
             kept = self.unused if is_same_file and not prune else []
-            _write(self._target, [*agents, *(self._models.kept if self._models else []), *kept])
+            _write(self.target, [*agents, *(self._models.kept if self._models else []), *kept])
         elif self.source is not None and prune and self.unused:
             used = self._earlier[::-1]  # Of identical exchanges, the last ones went unused.
             for each in self.unused:
@@ -70,9 +85,9 @@ class Recording:
 
     def save_judging(self) -> None:
         """Add the judge's new calls, for a conversation that was only scored again."""
-        if self._target is not None and self._models is not None:
-            earlier = tape_file.read(self._target) if self._target.exists() else self._earlier
-            _write(self._target, earlier + [e for e in self._models.kept if e not in earlier])
+        if self.target is not None and self._models is not None:
+            earlier = tape_file.read(self.target) if self.target.exists() else self._earlier
+            _write(self.target, earlier + [e for e in self._models.kept if e not in earlier])
 
 
 def _write(path: Path, exchanges: list[Recorded]) -> None:
@@ -91,6 +106,7 @@ class Recordings:
         self._mask = mask
         self._has_lost_a_body = False
         self._unused: dict[Path, int] = {}
+        self._kept_after_an_outage: list[Path] = []
         # An agent's folder is named for its file alone, however the path was typed.
         stems = [_agent_stem(agent.path, agent.options) for agent in spec.agents]
         self._agent_folders = {
@@ -117,17 +133,21 @@ class Recordings:
         return recording.for_models(conversation_id, ignore, self._mask)
 
     async def save(
-        self, recording: Recording, agents: list[Recorded], unused: list[Recorded], *, prunes: bool
+        self, recording: Recording, agents: list[Recorded], unused: list[Recorded], result: Result
     ) -> None:
         """Save one conversation's recording.
 
-        `prunes` is False if the agent broke. Unused exchanges are then kept, and are not reported.
+        If the agent broke, its unused exchanges are kept, and are not reported.
         """
-        prune = prunes and self._spec.prunes
+        if result.verdict != "passed" and recording.would_be_spoiled_by(agents):
+            assert recording.target is not None
+            self._kept_after_an_outage.append(recording.target)
+            return
+        prune = self._spec.prunes and not result.broken
         await to_thread.run_sync(lambda: recording.save(agents, unused, prune=prune))
         if any(each.outcome == "too large" for each in agents):
             self._has_lost_a_body = True
-        if prunes and recording.unused and recording.source is not None:
+        if not result.broken and recording.unused and recording.source is not None:
             self._unused[recording.source] = len(recording.unused)
 
     def finish(self) -> list[str]:
@@ -150,6 +170,8 @@ class Recordings:
         remedy = "They were removed." if spec.prunes else "To remove them, add --prune-recordings."
         if notes:
             notes = [" ".join([*notes, remedy])]
+        if self._kept_after_an_outage:
+            notes.append(outage_note(self._kept_after_an_outage))
         if self._has_lost_a_body:
             notes.append(
                 "A request or an answer was too large to record, so its replay will be a miss."
@@ -162,6 +184,11 @@ class Recordings:
         own = {Path(folder, self._name_of(job)) for job in jobs(self._spec)}
         found = sorted(Path(folder, file_name(self._spec.name)).rglob("*.json"))
         return [path for path in found if path not in own and _is_a_recording(path)]
+
+
+def outage_note(paths: list[Path]) -> str:
+    """Say that these recordings were not replaced, because a server failed."""
+    return _OUTAGE_NOTE.format(_list_paths(paths))
 
 
 def for_one_chat(agent: Agent, record: str | None, replay: str | None) -> tuple[Agent, Recording]:

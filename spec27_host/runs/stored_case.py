@@ -1,5 +1,8 @@
 """A stored conversation, with its case and its agent as they are needed to play it again."""
 
+import os
+import shlex
+
 from msgspec.structs import replace
 
 from spec27_host.records.errors import ConfigError
@@ -37,6 +40,17 @@ class StoredCase:
             case
             for case in keeping.unmasked_cases(plan, self.mask)
             if case.name == self.result.case
+        )
+
+    @property
+    def replay_advice(self) -> str | None:
+        """A warning, if the conversation was replayed and will now call the real servers."""
+        folder = self.plan.spec.replay
+        if folder is None or self.plan.spec.record or self.spec.replay:
+            return None
+        return (
+            "this conversation was replayed, but the agent will now call the real servers. To use "
+            f"the recordings again, add --replay {shlex.quote(os.path.relpath(folder))}"
         )
 
     def require_withheld(self) -> None:

@@ -153,8 +153,8 @@ class Agent(_TakesOptions):
     )
     replay_ignore: Patterns = Patterns(
         "REGEX",
-        "A regular expression for a part of a request that may differ from its recording, or "
-        "for a part of anything that may differ in a branch.",
+        "Ignore text that matches this regular expression when a request is compared with its "
+        "recording, and when replayed turns are compared with the original ones.",
     )
     repeatable: Switch = Switch(None, "Give a replayed turn the same random numbers, ids and time.")
     fixture: File = File(

@@ -88,6 +88,8 @@ def raised(request: Request, error: Raised, sandbox: Sandbox, exchange: Exchange
     message, traceback = (text.replace(tree, "/") for text in (error.message, error.traceback))
     error = replace(error, message=message, traceback=traceback)
     hint = hints.for_error(agent, error, request.variables)
+    if not (request.observes or agent.url):  # These two name the server themselves.
+        hint = hint or hints.for_refused_connection(error)
     if sandbox.promises:
         sandbox.drain_logs()
         denial = hints.for_denial(agent, error, sandbox.folder, exchange.printed, exchange.denials)

@@ -38,6 +38,16 @@ def for_error(agent: Agent, error: Raised, given: set[str]) -> str | None:
     return " ".join(filter(None, found)) or None
 
 
+def for_refused_connection(error: Raised) -> str | None:
+    """Return a hint if a connection was refused, which client libraries often do not say."""
+    if any(number == errno.ECONNREFUSED for number, _ in error.os_errors):
+        return (
+            "A connection was refused, so a server that the agent calls is probably not running. "
+            "To see its address, add --observe."
+        )
+    return None
+
+
 def _hidden_global(agent: Agent, error: Raised) -> str | None:
     """Return a hint if a JavaScript agent's `process` function shadows Node's `process`."""
     source = source_of(agent)

@@ -165,8 +165,9 @@ class Document:
             context = f" ({error.context}, line {error.context_mark.line + 1})"
         return self._error(
             line,
-            f"This is not YAML: {error.problem}{context}. Indent with spaces, and put quotes "
-            "around text that holds ': ' or starts with a symbol.",
+            f"This is not YAML: {error.problem}{context}. Indent with spaces, and line up "
+            "the keys that belong together. Put quotes around text that holds ': ' or starts with "
+            "a symbol.",
         )
 
     def _build(self, event: Any, events: Iterator[Any], problems: Problems, depth: int) -> Any:

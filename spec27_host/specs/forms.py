@@ -136,6 +136,8 @@ def explain(form: type[Form], error: Any) -> str:
         for step in parents:
             if isinstance(step, str) and step in form.model_fields:
                 form = _form_in(form.model_fields[step].annotation) or form
+        if parent := _key_that_takes(form, key):
+            return f"Unknown key here. It belongs under {parent}, so indent it beneath that key."
         may_be_text = " " in key or "say" in form.model_fields
         quotes = " If the line is text, put quotes around it." if may_be_text else ""
         keys = [field.alias or name for name, field in form.model_fields.items()]
@@ -148,6 +150,15 @@ def explain(form: type[Form], error: Any) -> str:
         return str(error["ctx"]["error"])
     message = _PLAIN_MESSAGES.get(kind) or error["msg"].replace("Input should", "It should") + "."
     return f"{message} Found {given[:40]!r}." if isinstance(given, str) and given else message
+
+
+def _key_that_takes(form: type[Form], key: str) -> str | None:
+    """Return the key of this form, such as `expect`, under which the given key would be right."""
+    for name in ("expect", "agent"):
+        inner = name in form.model_fields and _form_in(form.model_fields[name].annotation)
+        if inner and key in inner.model_fields:
+            return name
+    return None
 
 
 def _form_in(annotation: Any) -> type[Form] | None:

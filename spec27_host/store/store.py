@@ -31,6 +31,10 @@ STALE = "stale"  # A rescoring has begun, and has not reached this conversation.
 UNRATED = "unrated"  # A failure that may be left out of rates: see `Result.is_rated`.
 _NO_RUN = "There is no run {} in this store. `spec27 runs` lists its runs."
 _NO_CONVERSATION = "There is no conversation {} in this store. `spec27 show RUN` has their ids."
+_NO_STORE = (
+    "Nothing has been stored here yet. Each folder has its own store, in .spec27, so go to the "
+    "folder in which the run was made, or name its store with --store."
+)
 _C = conversations.c
 # Only columns that every format has, so that a store which cannot be migrated can be read.
 RESULTS = sa.select(_C.id, _C.run_id, _C.position, _C.ended, _C.verdict, _C.record)
@@ -74,7 +78,8 @@ class Store:
     ) -> None:
         self.deadline = deadline or Deadline()
         self.place, self.name, self.files = place, place.name, place.files
-        if place.file and not create and not os.path.exists(place.file):
+        self._is_absent = bool(place.file and not create and not os.path.exists(place.file))
+        if self._is_absent:
             place = Place(":memory:")
         self._one_at_a_time = nullcontext() if place.url or place.file else threading.RLock()
         try:
@@ -250,10 +255,9 @@ class Store:
         """Find a run by its id, by the start of its id, or as `last` or `previous`."""
         if name in _NEWEST and (newest := self.runs(1, workspace, _NEWEST.index(name))):
             return newest[0]
+        query = _RUNS.where(_in_workspace(workspace))
         with self.transaction() as db:
-            return _decode_run(
-                row_by_id(db, _RUNS.where(_in_workspace(workspace)), runs.c.id, name, _NO_RUN)
-            )
+            return _decode_run(row_by_id(db, query, runs.c.id, name, self._not_found(_NO_RUN)))
 
     def plans(self, run_id: str) -> list[Plan]:
         with self.transaction() as db:
@@ -268,8 +272,12 @@ class Store:
         """Find a conversation by its id or the start of its id. Returns its run's id too."""
         query = RESULTS.join_from(conversations, runs).where(_in_workspace(workspace))
         with self.transaction() as db:
-            row = row_by_id(db, query, conversations.c.id, name, _NO_CONVERSATION)
+            row = row_by_id(db, query, conversations.c.id, name, self._not_found(_NO_CONVERSATION))
             return row.run_id, read_result(db, row)
+
+    def _not_found(self, message: str) -> str:
+        """Return the message for a record that is missing, with advice if the whole store is."""
+        return f"{message.partition('.')[0]}. {_NO_STORE}" if self._is_absent else message
 
     def results(self, run_id: str) -> Iterator[tuple[int, Result]]:
         """Yield a run's conversations in order, with their positions, reading a page at a time."""

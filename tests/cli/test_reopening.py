@@ -81,6 +81,20 @@ def test_a_recording_answers_the_reopened_turn(failed, model):
     assert transcript["turns"][-1]["reply"] == "Acme: answer 4" and len(model.requests) == 4
 
 
+def test_the_command_printed_by_a_replay_uses_the_same_recordings(failed, model):
+    failed("--record", "my tapes")
+    command = failed("--replay", "my tapes")
+    assert as_json(*command, "-m", "c")["turns"][-1]["reply"] == "Acme: answer 3"
+    assert len(model.requests) == 4
+    assert "add --replay 'my tapes'" in spec27(*command[:-2], "-m", "c").stderr
+
+
+def test_reopening_from_another_folder_says_where_the_store_is(failed, tmp_path):
+    (elsewhere := tmp_path / "elsewhere").mkdir()
+    done = spec27(*failed(), cwd=elsewhere)
+    assert done.returncode == 2 and "the folder in which the run was made" in done.stderr
+
+
 def test_a_fault_that_was_used_up_does_not_fire_again(failed, write, model):
     careful = """
 def process(input, ask=process):

@@ -1,5 +1,6 @@
 import csv
 import json
+import re
 from xml.etree import ElementTree
 
 import pytest
@@ -101,3 +102,10 @@ def test_every_report_shows_what_a_failed_conversation_was_denied(write):
     assert "--trace-reads" in done.stdout and "--trace-reads" in html
     assert "--trace-reads" not in spec27("run", "spec.json", "--trace-reads").stdout
     assert spec27("run", "spec.json", *flag.split()).returncode == 0
+
+
+def test_the_help_lists_each_flag_under_a_heading():
+    sections = re.split(r"^(\w[\w ]*):$", spec27("run", "--help").stdout, flags=re.M)[1:]
+    text_under = dict(zip(sections[::2], sections[1::2], strict=True))
+    assert "--trials" in text_under["Options"] and "--baseline" in text_under["Gate options"]
+    assert "--timeout" in text_under["Agent options"] and "--timeout" not in text_under["Options"]

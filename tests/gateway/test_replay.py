@@ -14,7 +14,7 @@ from web import FETCH, OWN_SERVER, not_http, said
 
 from model_server import roles, says, verdict
 from spec27_host import Agent, BlockingHost, Ceiling, ConfigError, evaluate
-from support import OBEDIENT, as_json, reasons, spec27, verdicts
+from support import OBEDIENT, as_json, reasons, reserved_port, spec27, verdicts
 
 KEY = "sk-made-up-key-for-the-tape"
 
@@ -472,3 +472,36 @@ def test_under_pytest(write, web, tapes):
 
     assert [status("record", "a"), status("replay", "a"), status("replay", "b")] == [0, 0, 1]
     assert len(web.heard) == 2 and len(files(tapes)) == 2
+
+
+@pytest.mark.parametrize("outage", [lambda r: r.drop(), lambda r: r.answer(status=401)])
+def test_an_outage_does_not_replace_a_recording(play, web, tapes, outage):
+    spec = script({"say": f"fetch('{web.url}')", "expect": {"equals": "answer 1"}})
+    assert verdicts(play(spec, record=tapes)) == ["passed"]
+    good, web.script = files(tapes), outage
+    run = play(spec, record=tapes)
+    assert verdicts(run) == ["failed"] and files(tapes) == good
+    assert "one.json" in run["notes"][0] and "earlier recording was kept" in run["notes"][0]
+
+    shutil.rmtree(tapes)
+    assert play(spec, record=tapes)["notes"] == [] and files(tapes).keys() == good.keys()
+
+
+def test_an_outage_does_not_replace_the_recording_of_a_chat(write, web, tapes):
+    agent = write(f"import urllib.request as u\ndef process(_): return u.urlopen('{web.url}').msg")
+    assert spec27("try", agent, "-m", "hi", "--record", tapes).returncode == 0
+    good, web.script = files(tapes), lambda request: request.answer(status=503)
+    done = spec27("try", agent, "-m", "hi", "--record", tapes)
+    assert "earlier recording was kept" in done.stderr and files(tapes) == good
+
+
+def test_a_server_that_is_not_running_gets_a_hint_in_every_mode(play, tapes):
+    with reserved_port() as port:
+        spec = script(f"socket.create_connection(('127.0.0.1', {port}))")
+        modes = [{}, {"record": tapes}, {"replay": tapes}]
+        unobserved, live, replayed = (
+            play(spec, **mode)["conversations"][0]["error"]["hint"] for mode in modes
+        )
+    assert "not running" in unobserved and "--observe" in unobserved
+    assert f"127.0.0.1:{port}. Start the server" in live
+    assert f"127.0.0.1:{port}" in replayed and "record again" in replayed

@@ -52,7 +52,7 @@ def test_a_regression_fails_whatever_the_minimum(home, write):
     assert gate(home, *flags, bad="1 2 3 4 5").returncode == 1
     done = gate(home, *flags, bad="1 2 3")
     assert done.returncode == 0 and "No clear change" not in done.stdout
-    assert "3 cases newly fail. One trial of each cannot tell this from noise." in done.stdout
+    assert "3 cases newly fail. With one trial on each side, that could be chance." in done.stdout
     assert "--trials 2 on both sides" in done.stdout
     assert gate(home, *flags, "--strict", bad="1").returncode == 1
     assert gate(home, "--baseline", "main.json", bad="1").returncode == 1

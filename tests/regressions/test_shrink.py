@@ -91,7 +91,7 @@ def test_the_same_error_at_another_place_is_another_failure(run, shrunk, write, 
     ("turns", "expected"), [(["My order is A-17"], "A-17"), (["add 2", "add 3"], "5")]
 )
 @pytest.mark.slow
-def test_what_a_mended_agent_must_be_told_stays(run, shrunk, turns, expected):
+def test_what_a_fixed_agent_must_be_told_stays(run, shrunk, turns, expected):
     question = {"say": "So what was it?", "expect": {"contains": expected}}
     run({"cases": [{"turns": ["hello", *turns, "nice day", question]}]}, "process = lambda _: '?'")
     found, _ = shrunk()

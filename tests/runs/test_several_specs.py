@@ -137,12 +137,12 @@ def test_resume_rescore_shrink_and_junit_know_each_spec(evals, write):
 
 @pytest.mark.slow
 def test_a_known_failure_does_not_fail_the_run_and_is_reported_when_it_passes(evals, write):
-    cases = [case("bug", wanted="b", known_failure="Says a"), case("mended", known_failure="Old")]
+    cases = [case("bug", wanted="b", known_failure="Says a"), case("fixed", known_failure="Old")]
     home = evals(one=cases).parent
     done = spec27("run", "evals", "--junit", "j.xml", cwd=home)
     assert done.returncode == 0
     assert "1 passed, 1 failed (1 known)" in done.stdout
-    assert "Known failures that now pass: mended." in done.stdout
+    assert "Known failures that now pass: fixed." in done.stdout
     suite = ElementTree.parse(home / "j.xml").find("testsuite")
     assert (suite.get("failures"), suite.get("skipped")) == ("0", "1")
     assert suite.find("testcase/skipped").get("message") == "Known failure: Says a"

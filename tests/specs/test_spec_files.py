@@ -85,6 +85,8 @@ def test_all_errors_come_together_with_lines_and_suggestions(load, write):
         ("cases: [{name: a}]", "needs turns, a goal"),
         ("cases: [{name: a, turns: [x]}, {name: a, turns: [y]}]", "Another case is named a"),
         ("cases:\n\t- x", "Indent with spaces"),
+        ("cases: [{turns: [a], state: {paid: true}}]", "It belongs under expect"),
+        ("{timeout: 5, cases: [{turns: [a]}]}", "It belongs under agent"),
         ("cases: [{turns: [{say: a, expect: {}}]}]", "checks nothing"),
         ("cases: [{turns: [{say: a, expect: }]}]", "Expected a mapping"),
         ("cases: [{turns: [{say: a, expect: {contains: ''}}]}]", "cannot be empty"),

@@ -9,7 +9,7 @@ from support import ROOT, as_json
 pytestmark = pytest.mark.slow
 
 
-def test_one_case_catches_the_planted_bug_and_passes_once_it_is_mended(tmp_path):
+def test_one_case_catches_the_planted_bug_and_passes_once_it_is_fixed(tmp_path):
     shop = shutil.copytree(ROOT / "examples/shop", tmp_path / "shop")
     command = ("run", "shop.spec27.yaml", "--replay=recordings")
     run = as_json(*command, status=1, cwd=shop, env={"SPEC27_NAMESPACES": "0"})
