@@ -24,7 +24,7 @@ def main() -> None:
         gc.disable()  # Imports make no garbage, and looking for it takes a fifth of their time.
         # The warden gets ready on another core while this process does its imports.
         with suppress(OSError):
-            early = WardenProcess()
+            early = WardenProcess(probes_at_once=sys.argv[1] == "run")
     with quick_exit() if sys.argv[1:2] == ["run"] else nullcontext():
         from spec27_host.cli.entry import run
 

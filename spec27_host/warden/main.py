@@ -423,11 +423,11 @@ class Warden:
         scratch.remove(self.scratch_root)
 
 
-def main(descriptor: str, host: str, root: str) -> None:
+def main(descriptor: str, host: str, root: str, when_to_probe: str) -> None:
     """Run the warden until the host goes away, then clean up and exit.
 
     The arguments come from the command line: the descriptor of the socket to the host, the host's
-    process id, and the path for the scratch root.
+    process id, the path for the scratch root, and whether to probe the machine `now` or `later`.
     """
     signal.pthread_sigmask(signal.SIG_SETMASK, [])
     process_tree.adopt_orphans()
@@ -449,6 +449,9 @@ def main(descriptor: str, host: str, root: str) -> None:
         # A process that the host forked may hold the socket open after the host's death.
         warden.loop.watch(processes.open_pidfd(int(host)), warden.stop)
     try:
+        if when_to_probe == "now":
+            with suppress(OSError):  # The first sandbox probes again, and reports the error.
+                warden.machine(confined=True)
         warden.housekeep()
         warden.loop.run()
     finally:

@@ -19,16 +19,18 @@ _VARIABLES = ("LD_LIBRARY_PATH", "SPEC27_LANDLOCK_ABI", "SPEC27_NAMESPACES")
 class WardenProcess:
     """A newly started warden, as the host holds it: its process, socket and scratch root.
 
-    The warden cleans up and exits when `socket` is closed.
+    The warden cleans up and exits when `socket` is closed. With `probes_at_once`, it finds out what
+    the machine can enforce as it starts, and not when it is first asked for a sandbox.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, *, probes_at_once: bool = False) -> None:
         chosen = getattr(sys.modules.get("tempfile"), "tempdir", None) or os.environ.get("TMPDIR")
         self.root = os.path.join(chosen or "/tmp", f"spec27-scratch-{os.urandom(4).hex()}")
         self.root = os.path.abspath(self.root)
         packages = [os.path.dirname(package.__path__[0]) for package in (spec27, spec27_host)]
         self.socket, theirs = socket.socketpair()
         details = [*packages, str(theirs.fileno()), str(os.getpid()), self.root]
+        details.append("now" if probes_at_once else "later")
         try:
             self.process = subprocess.Popen(
                 [sys.executable, "-I", "-S", "-Xutf8", "-Wignore", "-c", _BOOT, *details],

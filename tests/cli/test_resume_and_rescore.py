@@ -234,6 +234,7 @@ def test_no_command_lets_a_check_run_the_agent_in_the_host(write, run):
     assert marker.read_text() == ""
 
 
+@pytest.mark.slow
 def test_resume_hides_a_module_that_a_check_has_begun_to_import(write, run):
     write("def ok(reply): return True", "c.py")
     write("CODE = 'PLUM'", "answers.py")

@@ -14,10 +14,13 @@ import pytest
 
 from support import COMMAND, ECHO, eventually, is_running, spec27
 
-pytestmark = pytest.mark.skipif(
-    sys.platform != "linux" or len(os.sched_getaffinity(0)) < 2,
-    reason="Specs are read in a child process only on Linux, with several cores",
-)
+pytestmark = [
+    pytest.mark.slow,
+    pytest.mark.skipif(
+        sys.platform != "linux" or len(os.sched_getaffinity(0)) < 2,
+        reason="Specs are read in a child process only on Linux, with several cores",
+    ),
+]
 
 SPEC = "{agent: agent.py, cases: [{turns: [{say: hi, expect: {equals: hi}}]}]}"
 # Makes the reading of specs wait, wherever it happens, for as long as the file `hold` exists.

@@ -487,6 +487,7 @@ def test_an_outage_does_not_replace_a_recording(play, web, tapes, outage):
     assert play(spec, record=tapes)["notes"] == [] and files(tapes).keys() == good.keys()
 
 
+@pytest.mark.slow
 def test_an_outage_does_not_replace_the_recording_of_a_chat(write, web, tapes):
     agent = write(f"import urllib.request as u\ndef process(_): return u.urlopen('{web.url}').msg")
     assert spec27("try", agent, "-m", "hi", "--record", tapes).returncode == 0

@@ -59,6 +59,7 @@ def test_a_real_library_holds_several_turns(host, write, model, name):
 
 
 @pytest.mark.parametrize("name", ["httpx", "requests"])
+@pytest.mark.slow
 def test_https_by_host_name(host, write, name):
     authority, tls = trustme.CA(), ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
     authority.issue_cert("localhost").configure_cert(tls)

@@ -1,4 +1,4 @@
-"""`spec27 run`, `resume` and `rescore`. Each imports its heavy parts only when it is called."""
+"""`spec27 run`. It imports its heavy parts only when it is called, while its specs are read."""
 
 import threading
 from collections.abc import Callable
@@ -95,11 +95,15 @@ def run(
     if all passed, 1 if any failed, 2 for bad input, and 3 if some could not be scored.
     """
     with ParallelRead(paths) as reading:
+        import anyio
+
         from spec27_host.cli.driver import drive
         from spec27_host.runs.planning import Choices, settle_all
         from spec27_host.runs.suite import Suite
 
-        # In a thread, so that sandboxes can be started as soon as the specs have been read.
+        # Sandboxes should start as soon as the specs have been read. So anyio is made to import its
+        # backend now, and the slowest import, which they do not need, is left to a thread.
+        anyio.run(anyio.sleep, 0)
         threading.Thread(target=import_module, args=["sqlalchemy"]).start()
         written_specs = reading.specs()
 
@@ -145,100 +149,4 @@ def run(
         gate_flags=gate,
         events=events,
         cluster=cluster,
-    )
-
-
-@with_agent_options
-def resume(
-    name: flags.Run,
-    concurrency: flags.Concurrency = None,
-    model: flags.Model = None,
-    simulator_model: flags.Simulator = None,
-    judge_model: flags.Judge = None,
-    token_budget: flags.Budget = None,
-    skip_human: flags.SkipHuman = False,
-    cluster: flags.Ray = None,
-    as_json: flags.Json = False,
-    junit: flags.Junit = None,
-    html: flags.Html = None,
-    csv: flags.Csv = None,
-    markdown: flags.Markdown = None,
-    min_pass_rate: gate_flags.MinPassRate = None,
-    baseline: gate_flags.Baseline = None,
-    max_rise: gate_flags.MaxRise = None,
-    strict: gate_flags.Strict = False,
-    store: flags.Store = None,
-    *,
-    options: dict[str, Any],
-) -> None:
-    """Continue a run that did not finish.
-
-    Plays the run's unfinished and unscored conversations, and keeps its other results.
-    """
-    from spec27_host.cli.driver import drive
-    from spec27_host.runs import starting
-    from spec27_host.runs.planning import Choices
-
-    choices = Choices(
-        options=options,
-        skip_human=skip_human,
-        concurrency=concurrency,
-        token_budget=token_budget,
-        model=model,
-        simulator_model=simulator_model,
-        judge_model=judge_model,
-    )
-    reports = flags.reports(junit=junit, html=html, csv=csv, markdown=markdown)
-    gate = gate_flags.GateFlags(min_pass_rate, baseline, max_rise, strict)
-    answer_files = [*reports.values(), *gate.files]  # The agent must not read these.
-    drive(
-        lambda host, opened: starting.resume(opened(), host, name, choices, answer_files),
-        Place(store),
-        reports,
-        as_json=as_json,
-        subject=name,
-        gate_flags=gate,
-        cluster=cluster,
-    )
-
-
-def rescore(
-    name: flags.Run,
-    spec: Annotated[
-        str | None,
-        typer.Option(
-            metavar="FILE", help="Score with the checks of this spec. [default: the run's own spec]"
-        ),
-    ] = None,
-    concurrency: flags.Concurrency = None,
-    model: flags.Model = None,
-    judge_model: flags.Judge = None,
-    token_budget: flags.Budget = None,
-    as_json: flags.Json = False,
-    junit: flags.Junit = None,
-    html: flags.Html = None,
-    csv: flags.Csv = None,
-    markdown: flags.Markdown = None,
-    min_pass_rate: gate_flags.MinPassRate = None,
-    baseline: gate_flags.Baseline = None,
-    max_rise: gate_flags.MaxRise = None,
-    strict: gate_flags.Strict = False,
-    store: flags.Store = None,
-) -> None:
-    """Score a stored run again, without running the agent."""
-    from spec27_host.cli.driver import drive
-    from spec27_host.runs import rescoring
-    from spec27_host.runs.planning import Choices
-
-    choices = Choices(
-        concurrency=concurrency, token_budget=token_budget, judge_model=judge_model or model
-    )
-    reports = flags.reports(junit=junit, html=html, csv=csv, markdown=markdown)
-    drive(
-        lambda _, opened: rescoring.rescore(opened(), name, choices, spec),
-        Place(store),
-        reports,
-        as_json=as_json,
-        subject=name,
-        gate_flags=gate_flags.GateFlags(min_pass_rate, baseline, max_rise, strict),
     )
