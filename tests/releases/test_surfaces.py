@@ -14,10 +14,11 @@ import pytest
 import typer.main
 from pinned_project import HERE
 
-from spec27_host import pytest_plugin
+from spec27_host import Agent, pytest_plugin
 from spec27_host.cli.app import app
+from spec27_host.runtime.agent import OPTIONS
 from spec27_host.server import create_app
-from support import ROOT, needs_node, replies
+from support import ECHO, ROOT, needs_node, replies
 from support import spec27 as run_command
 
 
@@ -190,3 +191,24 @@ def test_the_environment_variables_that_the_docs_name_are_read():
     code = "".join(path.read_text() for path in (ROOT / "spec27_host").rglob("*.py"))
     read = re.findall(r'(?:environ\.get\(|environ\[|envvar=)"(SPEC27_\w+)"', code)
     check("variables", set(re.findall(r"SPEC27_\w+", docs)) & set(read))
+
+
+def test_the_defaults_of_agent_options(write):
+    agent = Agent(write(ECHO))
+    values = {name: getattr(agent, name) for name in OPTIONS}
+    # The interpreter, for one, is found on the machine, and so has no fixed default.
+    fixed = {name: v for name, v in values.items() if isinstance(v, bool | int | float | str)}
+    check("defaults", (f"{name} = {json.dumps(value)}" for name, value in fixed.items()))
+
+
+def test_the_documented_error_codes_of_the_api_are_in_use():
+    page = (ROOT / "docs/reference/server.md").read_text()
+    code = "".join(path.read_text() for path in (ROOT / "spec27_host").rglob("*.py"))
+    rows = re.findall(r"^\| (\d{3}) \| (.*?) \|", page, re.M)
+    documented = [(status, name) for status, cell in rows for name in re.findall(r"`(\w+)`", cell)]
+    check("errors", (f"{status} {name}" for status, name in documented if f'"{name}"' in code))
+
+
+def test_the_types_of_turn_events():
+    source = (ROOT / "spec27_host/agentclash/events.py").read_text()
+    check("events", re.findall(r'"((?:turn|conversation)\.[\w.]+)"', source))
