@@ -184,11 +184,9 @@ class Chat:
     def _save_recording(self, recording: "Recording", session: LocalSession) -> None:
         from spec27_host.runs.recordings import outage_note
 
-        if session.transcript.broken and recording.would_be_spoiled_by(session.recorded):
-            assert recording.target is not None
-            output.note(outage_note([recording.target]))
-        else:
-            recording.save(session.recorded, session.unused)
+        has_failed = session.transcript.broken
+        if kept := recording.save(session.recorded, session.unused, has_failed=has_failed):
+            output.note(outage_note([kept]))
 
 
 def _with_live_hint(transcript: Transcript) -> Transcript:

@@ -1,6 +1,5 @@
 """Format a run or a conversation for a terminal, as lines of text that each have a style."""
 
-import os
 import shlex
 from collections.abc import Container, Iterator
 from typing import TYPE_CHECKING
@@ -22,6 +21,7 @@ from spec27_host.reports.text import (
     step_notes,
     turn_notes,
 )
+from spec27_host.runs.planning import replay_flag
 from spec27_host.store.place import Place
 
 if TYPE_CHECKING:
@@ -94,10 +94,10 @@ def _example_lines(view: "RunView", *, whole: bool) -> Lines:
             one_liners[result.id] = _one_liner(result)
     shown = [result for examples in candidates.values() for result in examples]
     several = len(view.run.agents) > 1
-    replay = None if view.specs[0].record else view.specs[0].replay
+    flag = replay_flag(view.specs[0])
     for result in shown:
         yield from conversation_lines(
-            result, brief=True, several=several, store=view.place, replay=replay
+            result, brief=True, several=several, store=view.place, reopening_flag=flag
         )
         yield "", None
         one_liners.pop(result.id, None)
@@ -283,13 +283,13 @@ def conversation_lines(
     brief: bool = False,
     several: bool = True,
     store: Place | None = None,
-    replay: str | None = None,
+    reopening_flag: str | None = None,
 ) -> Lines:
     """Yield a conversation's verdict, transcript and checks.
 
     `several` says that the run has several agents, so the title names this conversation's agent. If
-    `store` is given, a failure ends with the command that reopens it from that store, and with the
-    recordings in the folder `replay`.
+    `store` is given, a failure ends with the command that reopens it from that store. Any
+    `reopening_flag` is added to that command.
     """
     details = [result.agent] if several else []
     if result.trial:
@@ -304,8 +304,8 @@ def conversation_lines(
     if result.branches:
         yield f"  The red team went back {counted(len(result.branches), 'time')}.", "dim"
     if store is not None and (command := reopening_command(result, store)):
-        if replay is not None:
-            command += f" --replay {shlex.quote(os.path.relpath(replay))}"
+        if reopening_flag is not None:
+            command += f" {reopening_flag}"
         yield f"  To reopen it: {command}", "dim"
         if result.view is None and result.failing_turn > 0:
             yield "  If the agent used the network in the earlier turns, add --live.", "dim"

@@ -2,6 +2,7 @@
 
 import os
 import re
+import shlex
 import uuid
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import count, product
@@ -181,6 +182,13 @@ def _with_recordings(spec: Spec, choices: Choices) -> Spec:
         prunes=spec.prunes or choices.prunes,
         is_whole=spec.is_whole and not (choices.cases or choices.tags or choices.trials),
     )
+
+
+def replay_flag(spec: Spec) -> str | None:
+    """Return the flag that uses a run's recordings again, if that run was only a replay."""
+    if spec.replay is None or spec.record:
+        return None
+    return f"--replay {shlex.quote(os.path.relpath(spec.replay))}"
 
 
 def workspace_name(name: str) -> str:

@@ -35,13 +35,13 @@ class Recording:
     def __init__(self, name: Path, record: str | None, replay: str | None) -> None:
         self.source = None if replay is None else Path(replay, name)
         self.unused: list[Recorded] = []
-        self.target = None if record is None else Path(record, name)
+        self._target = None if record is None else Path(record, name)
         self._earlier = tape_file.read(self.source) if self.source and self.source.exists() else []
         self._models: ModelTape | None = None
 
     def plan(self) -> TrafficPlan:
         own = [each for each in self._earlier if each.role == "agent"]
-        return TrafficPlan(replay=own if self.source else None, records=self.target is not None)
+        return TrafficPlan(replay=own if self.source else None, records=self._target is not None)
 
     @contextmanager
     def for_models(
@@ -50,44 +50,58 @@ class Recording:
         """Record or replay the current task's calls to the simulator and the judge."""
         earlier = [each for each in self._earlier if each.role == "model"]
         tape = Tape(earlier, conversation_id, ignore, mask)
-        self._models = ModelTape(tape, is_offline=self.target is None)
+        self._models = ModelTape(tape, is_offline=self._target is None)
         token = current_tape.set(self._models)
         try:
             yield
         finally:
             current_tape.reset(token)
 
-    def would_be_spoiled_by(self, agents: list[Recorded]) -> bool:
-        """Whether saving these exchanges would replace a recording with a server's outage."""
-        if not (agents and self.target is not None and self.target.exists()):
-            return False
-        last = agents[-1]
-        if last.status is None:
-            return last.outcome in ("closed", "reset")
-        return last.status >= 500 or last.status in _REFUSAL_STATUSES
-
-    def save(self, agents: list[Recorded], unused: list[Recorded], *, prune: bool = False) -> None:
+    def save(
+        self,
+        agents: list[Recorded],
+        unused: list[Recorded],
+        *,
+        has_failed: bool = False,
+        prune: bool = False,
+    ) -> Path | None:
         """Write the recording, or prune it if it was only replayed.
 
         `agents` are the exchanges that the agent made. `unused` are its recorded exchanges that it
         did not make. With `prune`, unused exchanges are dropped.
+
+        A conversation that `has_failed` in a server's outage does not replace an earlier recording.
+        This then returns the path of the file that it kept.
         """
+        if has_failed and _ends_in_an_outage(agents) and self._target and self._target.exists():
+            return self._target
         self.unused = unused + (self._models.tape.unused() if self._models else [])
-        if self.target is not None:
-            is_same_file = self.target == self.source
+        if self._target is not None:
+            is_same_file = self._target == self.source
             kept = self.unused if is_same_file and not prune else []
-            _write(self.target, [*agents, *(self._models.kept if self._models else []), *kept])
+            _write(self._target, [*agents, *(self._models.kept if self._models else []), *kept])
         elif self.source is not None and prune and self.unused:
             used = self._earlier[::-1]  # Of identical exchanges, the last ones went unused.
             for each in self.unused:
                 used.remove(each)
             _write(self.source, used[::-1])
+        return None
 
     def save_judging(self) -> None:
         """Add the judge's new calls, for a conversation that was only scored again."""
-        if self.target is not None and self._models is not None:
-            earlier = tape_file.read(self.target) if self.target.exists() else self._earlier
-            _write(self.target, earlier + [e for e in self._models.kept if e not in earlier])
+        if self._target is not None and self._models is not None:
+            earlier = tape_file.read(self._target) if self._target.exists() else self._earlier
+            _write(self._target, earlier + [e for e in self._models.kept if e not in earlier])
+
+
+def _ends_in_an_outage(exchanges: list[Recorded]) -> bool:
+    """Whether the last request got no answer, or was refused by a server that is not usable."""
+    if not exchanges:
+        return False
+    last = exchanges[-1]
+    if last.status is None:
+        return last.outcome in ("closed", "reset")
+    return last.status >= 500 or last.status in _REFUSAL_STATUSES
 
 
 def _write(path: Path, exchanges: list[Recorded]) -> None:
@@ -139,12 +153,14 @@ class Recordings:
 
         If the agent broke, its unused exchanges are kept, and are not reported.
         """
-        if result.verdict != "passed" and recording.would_be_spoiled_by(agents):
-            assert recording.target is not None
-            self._kept_after_an_outage.append(recording.target)
-            return
+        has_failed = result.verdict != "passed"
         prune = self._spec.prunes and not result.broken
-        await to_thread.run_sync(lambda: recording.save(agents, unused, prune=prune))
+        kept = await to_thread.run_sync(
+            lambda: recording.save(agents, unused, has_failed=has_failed, prune=prune)
+        )
+        if kept is not None:
+            self._kept_after_an_outage.append(kept)
+            return
         if any(each.outcome == "too large" for each in agents):
             self._has_lost_a_body = True
         if not result.broken and recording.unused and recording.source is not None:

@@ -1,14 +1,11 @@
 """A stored conversation, with its case and its agent as they are needed to play it again."""
 
-import os
-import shlex
-
 from msgspec.structs import replace
 
 from spec27_host.records.errors import ConfigError
 from spec27_host.records.results import Result
 from spec27_host.runs import keeping
-from spec27_host.runs.planning import Choices, settle
+from spec27_host.runs.planning import Choices, replay_flag, settle
 from spec27_host.store import browsing
 from spec27_host.store.store import NotFound, Store
 
@@ -45,12 +42,12 @@ class StoredCase:
     @property
     def replay_advice(self) -> str | None:
         """A warning, if the conversation was replayed and will now call the real servers."""
-        folder = self.plan.spec.replay
-        if folder is None or self.plan.spec.record or self.spec.replay:
+        flag = replay_flag(self.plan.spec)
+        if flag is None or self.spec.replay:
             return None
         return (
             "this conversation was replayed, but the agent will now call the real servers. To use "
-            f"the recordings again, add --replay {shlex.quote(os.path.relpath(folder))}"
+            f"the recordings again, add {flag}"
         )
 
     def require_withheld(self) -> None:
