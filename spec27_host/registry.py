@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from spec27._python.layout import imports_in
+from spec27_host.atomic_file import write_atomically
 from spec27_host.records.errors import ConfigError
 
 _SPEC_SUFFIX = ".spec27.yaml"
@@ -92,14 +93,14 @@ def copy(name: str, destination: str | None = None) -> tuple[Path, Path]:
     try:
         agent.parent.mkdir(parents=True, exist_ok=True)
         for path, text in texts.items():
-            with open(path, "x", encoding="utf-8") as output:
-                written.append(path)
+            with write_atomically(path, replace=False) as output:
                 output.write(text)
+            written.append(path)
     except OSError as error:
         for path in written:
             path.unlink()
         raise ConfigError(
-            f"Cannot write {error.filename or agent}: {error.strerror}. "
+            f"Cannot write {spec if written else agent}: {error.strerror}. "
             f"Choose another name: spec27 registry copy {name} FILE"
         ) from None
     return agent, spec

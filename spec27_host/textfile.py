@@ -6,6 +6,8 @@ import io
 import zlib
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
+from functools import partial
+from itertools import islice
 from pathlib import Path
 from typing import Any, TextIO
 
@@ -30,7 +32,8 @@ def read_text(path: Path, what: str, megabytes: int) -> str:
     """
     try:
         with open(path, "rb") as file:
-            data = file.read(megabytes * 2**20 + 1)
+            # A megabyte at a time, because one large read would reserve memory for the whole limit.
+            data = b"".join(islice(iter(partial(file.read, 2**20), b""), megabytes + 1))
     except (OSError, ValueError) as error:
         reason = getattr(error, "strerror", None) or error
         raise ConfigError(f"Cannot read the {what} {path}: {reason}. Check the path.") from None

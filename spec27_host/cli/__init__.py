@@ -14,6 +14,19 @@ def main() -> None:
     if sys.platform == "win32":
         sys.stderr.write("Spec27 needs Linux or macOS. On Windows, run it inside WSL 2.\n")
         sys.exit(2)
+    try:
+        _main()
+    except Exception as error:
+        # Python's own status for an exception is 1, which here means that the agent failed.
+        try:
+            from spec27_host.cli.last_resort import report
+
+            report(error)
+        finally:
+            sys.exit(3)
+
+
+def _main() -> None:
     from spec27_host.warden.start import WardenProcess
 
     # pydantic's search for plugins reads every package's metadata, and the best known plugin sends

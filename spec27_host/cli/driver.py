@@ -6,7 +6,7 @@ import json
 import sys
 from collections import Counter
 from collections.abc import Awaitable, Callable, Iterator
-from contextlib import ExitStack, aclosing, closing, contextmanager
+from contextlib import ExitStack, aclosing, closing, contextmanager, suppress
 from functools import cache
 from typing import TYPE_CHECKING
 
@@ -78,8 +78,7 @@ def drive(
             resume_collecting()
             runners[0].backup = stack.enter_context(closing(Backup()))
             if events:
-                file = stack.enter_context(open(events, "w", buffering=1))  # noqa: SIM115
-                runners[0].listener = lambda event: print(json.dumps(event), file=file)
+                runners[0].listener = stack.enter_context(_writing_events(events))
             if runners[0].waits_for_people:
                 from spec27_host.cli.takeover import Takeover
 
@@ -106,6 +105,31 @@ def drive(
     raise typer.Exit(interrupted or view.exit_status or host_status)
 
 
+@contextmanager
+def _writing_events(path: str) -> Iterator[Callable[[object], None]]:
+    """Yield a listener that adds each event to a file. If that fails, raise HostError at the end.
+
+    The run goes on meanwhile, since its results are worth more than its events.
+    """
+    errors: list[OSError] = []
+
+    def write(event: object) -> None:
+        try:
+            if not errors:
+                print(json.dumps(event), file=file, flush=True)
+        except OSError as error:
+            errors.append(error)
+
+    file = open(path, "w")  # noqa: SIM115
+    try:
+        yield write
+    finally:
+        with suppress(OSError):  # It could only fail to write the same event again.
+            file.close()
+    if errors:
+        raise HostError(f"Cannot write the events to {path}: {errors[0].strerror}.")
+
+
 async def _join_cluster(address: str) -> SessionHost:
     try:
         from spec27_host.cluster.host import ClusterHost
@@ -126,7 +150,8 @@ def present(view: RunView, reports: dict[str, str], *, as_json: bool, whole: boo
     except HostError as error:
         write_error = str(error)
     if as_json:
-        files.write_json(view, sys.stdout)
+        with output.writing_to(sys.stdout):
+            files.write_json(view, sys.stdout)
         for note in view.run.notes:
             output.note(note)
         if view.gate is not None:

@@ -12,7 +12,7 @@ import typer
 from spec27_host.cli import output
 from spec27_host.cli.commands import COMMANDS, make_app
 from spec27_host.log import logger
-from spec27_host.records.errors import ConfigError, Spec27Error
+from spec27_host.records.errors import ConfigError, HostError, Spec27Error
 from spec27_host.warden.start import WardenProcess
 
 
@@ -29,11 +29,14 @@ class _Warnings(logging.Handler):
     """Prints the package's logged warnings on stderr."""
 
     def emit(self, record: logging.LogRecord) -> None:
-        output.note(f"warning: {record.getMessage()}")
+        with suppress(HostError):  # A warning must not stop the work that it is about.
+            output.note(f"warning: {record.getMessage()}")
 
 
 def run(early: WardenProcess | None) -> None:
     """Run the command in `sys.argv`. `early` is a warden that has already been started."""
+    # A stream that the caller closed is None.
+    sys.stdout, sys.stderr = (each or io.StringIO() for each in (sys.stdout, sys.stderr))
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             # A locale of plain ASCII is nearly always an unset one, in front of a UTF-8 screen.
@@ -46,7 +49,8 @@ def run(early: WardenProcess | None) -> None:
     try:
         _app_for(sys.argv[1:])(prog_name="spec27", obj=early)
     except Spec27Error as error:
-        output.error(str(error))
+        with suppress(HostError):  # Standard error may be what failed.
+            output.error(str(error))
         sys.exit(2 if isinstance(error, ConfigError) else 3)
     finally:
         if early is not None:

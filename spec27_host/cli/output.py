@@ -3,9 +3,11 @@
 import json
 import os
 import sys
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from typing import TextIO
 
+from spec27_host.records.errors import HostError
 from spec27_host.reports.text import plain
 
 _STYLES = {"dim": "2", "bold": "1", "red": "1;31", "green": "1;32", "yellow": "33", "cyan": "1;36"}
@@ -15,8 +17,21 @@ def write(stream: TextIO, text: str, style: str | None = None) -> None:
     text = plain(text)
     if style and stream.isatty() and not os.environ.get("NO_COLOR"):
         text = f"\x1b[{_STYLES[style]}m{text}\x1b[0m"
-    stream.write(text)
-    stream.flush()
+    with writing_to(stream):
+        stream.write(text)
+
+
+@contextmanager
+def writing_to(stream: TextIO) -> Iterator[None]:
+    """Flush a standard stream after the block. Raises HostError if the stream cannot be written."""
+    try:
+        yield
+        stream.flush()
+    except OSError as error:
+        # Python would otherwise try the rest again as it exits, and change the exit status.
+        with open(os.devnull, "w") as nowhere:
+            os.dup2(nowhere.fileno(), stream.fileno())
+        raise HostError(f"Cannot write the command's output: {error.strerror}.") from None
 
 
 def show(lines: Iterable[tuple[str, str | None]]) -> None:
@@ -37,4 +52,5 @@ def error(text: str, label: str = "error") -> None:
 
 def print_json(value: object) -> None:
     # In ASCII, so that no locale can garble it and no terminal can act on it.
-    print(json.dumps(value, indent=2), flush=True)
+    with writing_to(sys.stdout):
+        print(json.dumps(value, indent=2))

@@ -158,7 +158,7 @@ def add(
     )
     with _open(store) as opened:
         reviews.add(opened, workspace, written)
-    print("Recorded.")
+    output.show([("Recorded.", None)])
 
 
 @review.command()
@@ -220,7 +220,7 @@ def vote(
 
     with _open(store) as opened:
         voting.vote(opened, workspace, task, winner)
-    print("Recorded.")
+    output.show([("Recorded.", None)])
 
 
 @arena.command()

@@ -2,6 +2,7 @@
 
 import threading
 from collections.abc import Callable
+from contextlib import suppress
 from importlib import import_module
 from typing import Annotated, Any
 
@@ -104,7 +105,7 @@ def run(
         # Sandboxes should start as soon as the specs have been read. So anyio is made to import its
         # backend now, and the slowest import, which they do not need, is left to a thread.
         anyio.run(anyio.sleep, 0)
-        threading.Thread(target=import_module, args=["sqlalchemy"]).start()
+        threading.Thread(target=_import_ahead, args=["sqlalchemy"]).start()
         written_specs = reading.specs()
 
     choices = Choices(
@@ -150,3 +151,8 @@ def run(
         events=events,
         cluster=cluster,
     )
+
+
+def _import_ahead(module: str) -> None:
+    with suppress(Exception):  # The main thread imports it too, and reports the error.
+        import_module(module)

@@ -4,6 +4,7 @@ import os
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from spec27_host.atomic_file import write_atomically
 from spec27_host.first_spec import project
 from spec27_host.first_spec.settings import settings_for
 from spec27_host.first_spec.text import spec_text
@@ -31,7 +32,7 @@ def write_first_spec(name: str | None, options: dict[str, Any], output: str | No
     settings = settings_for(agent, options, Path(os.path.realpath(path.parent)))
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
-        with open(path, "x", encoding="utf-8") as file:
+        with write_atomically(path, replace=False) as file:
             file.write(spec_text(settings, path.name))
     except OSError as error:
         raise ConfigError(

@@ -2,13 +2,13 @@
 
 import base64
 import json
-import os
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, Literal
 
 import msgspec
 
+from spec27_host.atomic_file import write_atomically
 from spec27_host.records.errors import ConfigError
 from spec27_host.records.repeats import Expander, Shortener
 from spec27_host.records.traffic import Recorded
@@ -64,14 +64,10 @@ def write(path: Path, exchanges: list[Recorded]) -> None:
     # The order of arrival varies among concurrent calls, so sorting keeps the file stable.
     ordered = sorted(exchanges, key=_sort_key)
     entries = [_entry(exchange, shortener) for exchange in ordered]
-    text = msgspec.json.format(msgspec.json.encode(_File(1, entries)), indent=1) + b"\n"
+    text = msgspec.json.format(msgspec.json.encode(_File(1, entries)), indent=1).decode()
     path.parent.mkdir(parents=True, exist_ok=True)
-    unfinished = path.with_name(f".{path.name}.{os.getpid()}")
-    try:
-        unfinished.write_bytes(text)
-        unfinished.replace(path)
-    finally:
-        unfinished.unlink(missing_ok=True)
+    with write_atomically(path) as file:
+        file.write(text + "\n")
 
 
 def _sort_key(each: Recorded) -> tuple[Any, ...]:

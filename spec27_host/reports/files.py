@@ -15,6 +15,7 @@ from itertools import groupby
 from pathlib import Path
 from typing import TYPE_CHECKING, TextIO
 
+from spec27_host.atomic_file import is_a_stream, write_atomically
 from spec27_host.figures.causes import cause_of
 from spec27_host.records.errors import ConfigError, HostError
 from spec27_host.records.results import Result
@@ -190,8 +191,12 @@ def check_destinations(reports: dict[str, str], inputs: list[str]) -> None:
             os.makedirs(os.path.dirname(real), exist_ok=True)
         except OSError as error:
             raise ConfigError(f"--{kind} {path}: {error.strerror}. Name another file.") from None
-        target = real if os.path.exists(real) else os.path.dirname(real)
-        if os.path.isdir(real) or not os.access(target, os.W_OK):
+        # A file that is written in one step begins as a draft in the same folder.
+        is_in_place = kind == "events" or _is_appended_to(kind, path) or is_a_stream(path)
+        needed = [path] if os.path.exists(path) else []
+        if not (needed and is_in_place):
+            needed.append(os.path.dirname(real))
+        if os.path.isdir(real) or not all(os.access(each, os.W_OK) for each in needed):
             raise ConfigError(f"--{kind} {path} cannot be written. Name another file.")
 
 
@@ -204,14 +209,18 @@ def check_new_spec(path: Path, inputs: list[str], *, force: bool) -> None:
         raise ConfigError(f"{path} exists. Name another file, or replace it with --force.")
 
 
+def _is_appended_to(kind: str, path: str) -> bool:
+    """Whether a report goes to GitHub's summary, to which the step may have written already."""
+    return kind == "markdown" and path == os.environ.get("GITHUB_STEP_SUMMARY")
+
+
 def write_reports(view: RunView, reports: dict[str, str]) -> None:
     """Write each report that can be written, and then raise HostError if any could not be."""
     errors = []
     for kind, path in reports.items():
-        # GitHub's summary belongs to the whole step, which may have written to it already.
-        appends = kind == "markdown" and path == os.environ.get("GITHUB_STEP_SUMMARY")
+        appends = _is_appended_to(kind, path)
         try:
-            with open(path, "a" if appends else "w", encoding="utf-8", newline="") as file:
+            with open(path, "a", encoding="utf-8") if appends else write_atomically(path) as file:
                 WRITERS[kind](view, file)
         except OSError as error:
             again = f"spec27 show {view.run.run_id[:8]} --{kind} FILE"

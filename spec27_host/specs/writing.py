@@ -12,6 +12,7 @@ import msgspec
 import yaml
 from msgspec.structs import replace
 
+from spec27_host.atomic_file import write_atomically
 from spec27_host.llm.settings import ModelSettings
 from spec27_host.records.cases import Case, Expectation
 from spec27_host.records.errors import HostError
@@ -76,7 +77,7 @@ def write_with_cases(
     if isinstance(cases, list):
         parts = list(parts)  # Kept, so that the error can show them if the file cannot be written.
     try:
-        with open(path, "w", encoding="utf-8") as file:
+        with write_atomically(path) as file:
             file.writelines(parts)
     except OSError as error:
         rest = (

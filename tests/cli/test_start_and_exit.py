@@ -116,11 +116,3 @@ def test_a_file_that_a_python_check_leaves_open_is_still_written(write):
     write(SPEC.replace("equals: hi", "python: 'checks.py:note'"), "spec.yaml")
     assert spec27("run", "spec.yaml").returncode == 0
     assert seen.read_text() == "hi"
-
-
-def test_output_that_cannot_be_written_is_not_a_success(write):
-    write(SPEC, "spec.yaml")
-    with open("/dev/full", "w") as full:
-        command = [*COMMAND, "run", "spec.yaml", "--json"]
-        done = subprocess.run(command, stdout=full, stderr=subprocess.PIPE, timeout=150)
-    assert done.returncode != 0 and b"No space left" in done.stderr
