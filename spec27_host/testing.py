@@ -326,7 +326,8 @@ class CaseItem(pytest.Function):
         # A conversation that is empty because its human phase was skipped is not a failure.
         bad = [r for r in results if r.verdict != "passed" and not (r.waits and r.is_empty)]
         reason = self._case.known_failure
-        if reason and len(results) == planned and all(result.is_known_failure for result in bad):
+        is_as_known = all(r.is_known_failure and not r.is_replay_miss for r in bad)
+        if reason and len(results) == planned and is_as_known:
             if bad:
                 pytest.xfail(reason)
             self.add_marker(pytest.mark.xfail(reason=reason))  # So that it is reported as XPASS.

@@ -11,6 +11,7 @@ from spec27_host.checks.compiling import REPEAT_MARK
 from spec27_host.checks.expectations import TurnCheck
 from spec27_host.checks.judge import Judge
 from spec27_host.checks.verdict import with_verdict
+from spec27_host.llm.recording import current_tape
 from spec27_host.records.cases import Case
 from spec27_host.records.results import CheckResult, Result, total_usage
 from spec27_host.records.state import WorldRecord
@@ -74,6 +75,8 @@ class Grader:
                 evidence.results.append(found)
         if judge is not None:
             result = replace(result, usage=total_usage(result.usage, {"judge": judge.usage}))
+        if (tape := current_tape.get()) is not None:
+            result = replace(result, model_call_missed=tape.has_missed)
         result = with_verdict(result, evidence.results)
         return self.add_figures(self.case, result) if self.add_figures else result
 

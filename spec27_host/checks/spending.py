@@ -40,9 +40,10 @@ async def _max_tokens(limit: int, subject: Subject) -> Finding:
 async def _max_cost(limit: float, subject: Subject) -> Finding:
     if subject.evidence.transcript.reason == IMPORTED:
         raise Undecided("The cost of an imported conversation is not known.", "usage")
-    costs = [turn.usage.cost for turn in subject.turns if turn.usage]
-    known = round(sum(cost or 0 for cost in costs), 10)
-    if known <= limit and (None in costs or not (costs or _made_no_call(subject))):
+    reports = [turn.usage for turn in subject.turns if turn.usage]
+    known = round(sum(usage.cost or 0 for usage in reports), 10)
+    is_whole = all(usage.has_whole_cost for usage in reports)
+    if known <= limit and not (is_whole and (reports or _made_no_call(subject))):
         unpriced = [
             step.model
             for step in _answered_calls(subject.turns)
@@ -62,7 +63,7 @@ async def _max_cost(limit: float, subject: Subject) -> Finding:
 def _answered_calls(turns: list[Turn]) -> list[ModelStep]:
     """Return the calls to a model that got a successful response."""
     steps = [step for turn in turns for step in turn.steps if isinstance(step, ModelStep)]
-    return [step for step in steps if 200 <= (step.status or 0) < 300]
+    return [step for step in steps if step.is_answered]
 
 
 def _made_no_call(subject: Subject) -> bool:

@@ -45,18 +45,25 @@ def compare(
     """Compare the results of two runs, or of two agents.
 
     Exits with 1 if B is a regression against A, which means that its pass rate is lower by more
-    than chance explains.
+    than chance explains. If B is a replay, any newly failing check is a regression.
     """
+    from spec27_host.figures.gate import Gate, decide
     from spec27_host.figures.rises import parse_limits
-    from spec27_host.reports import comparison
+    from spec27_host.reports import comparison, gate
     from spec27_host.runs import comparing, sides
     from spec27_host.store.store import Store
 
     limits = parse_limits(max_rise or [])
     with Store(Place(store), create=False) as opened:
-        found = comparing.compare(*sides.choose(opened, a, b, run), limits)
+        baseline, candidate = sides.choose(opened, a, b, run)
+        found = comparing.compare(baseline, candidate, limits)
+        result = decide(Gate(strict=strict, only_compares=True), candidate.summary(), found)
     if as_json:
         output.print_json(msgspec.to_builtins(found))
     else:
         output.show(comparison.markdown(found) if markdown else comparison.lines(found))
-    raise typer.Exit(found.exit_status(strict=strict))
+    if result.exit_status and as_json:
+        output.note(" ".join(gate.sentences(result)))
+    elif result.exit_status:
+        output.show(gate.lines(result))
+    raise typer.Exit(result.exit_status)

@@ -15,6 +15,7 @@ import typer
 from spec27_host.cli import output, resume_collecting
 from spec27_host.cli.gate_flags import GateFlags
 from spec27_host.cli.interrupts import until_interrupted
+from spec27_host.figures.gate import GateResult
 from spec27_host.records.errors import ConfigError, HostError
 from spec27_host.records.results import Result
 from spec27_host.reports import files, terminal
@@ -28,7 +29,6 @@ from spec27_host.store.place import Place
 from spec27_host.warden.start import WardenProcess
 
 if TYPE_CHECKING:  # These import SQLAlchemy, which a new run does while its sandboxes start.
-    from spec27_host.runs.gate import GateResult
     from spec27_host.runs.runner import Runner
     from spec27_host.runs.view import RunView
     from spec27_host.store.store import Store
@@ -89,20 +89,18 @@ def drive(
     with ExitStack() as stack:
         if reports or events:
             files.check_destinations(reports | ({"events": events} if events else {}), inputs())
-        gate = gate_flags.read(open_store)
+        apply_gate = gate_flags.read(open_store)
         interrupted = until_interrupted(work, deadline.shorten)
         if not runners:
             raise typer.Exit(interrupted)
         view, failure = runners[0].view, runners[0].failure
         if isinstance(failure, ConfigError) and view.summary.not_run == view.summary.total:
             raise failure
-        if gate is not None:
-            from spec27_host.runs.gate import apply
-
-            view.gate = apply(gate, view, host_failed=failure is not None)
+        view.has_host_failed = failure is not None
+        if apply_gate is not None:
+            view.gate = apply_gate(view)
         is_written = present(view, reports, as_json=as_json)
-    host_status = 3 if failure or not is_written else 0
-    raise typer.Exit(interrupted or view.exit_status or host_status)
+    raise typer.Exit(interrupted or view.exit_status or (0 if is_written else 3))
 
 
 @contextmanager
@@ -170,9 +168,7 @@ def _gate_lines(gate: GateResult) -> terminal.Lines:
 
         yield "\nThis run (B) against the baseline (A):", "bold"
         yield from comparison.lines(gate.comparison)
-    style = {0: "green", 1: "red"}.get(gate.exit_status, "yellow")
-    yield "", None
-    yield from ((sentence, style) for sentence in gate_report.sentences(gate))
+    yield from gate_report.lines(gate)
 
 
 @contextmanager

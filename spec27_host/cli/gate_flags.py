@@ -13,7 +13,8 @@ import typer
 from spec27_host.records.errors import ConfigError
 
 if TYPE_CHECKING:
-    from spec27_host.runs.gate import Gate
+    from spec27_host.figures.gate import GateResult
+    from spec27_host.runs.view import RunView
     from spec27_host.store.store import Store
 
 _option = partial(typer.Option, rich_help_panel="Gate options")
@@ -23,8 +24,8 @@ MinPassRate = Annotated[
     _option(
         "--min-pass-rate",
         metavar="R",
-        help="Allow some failures: exit with 1 only if the share of conversations that pass is "
-        "below this, such as 0.95.",
+        help="Allow some failures, as long as this share of all conversations passes, such as "
+        "0.95.",
     ),
 ]
 Baseline = Annotated[
@@ -47,7 +48,11 @@ MaxRise = Annotated[
 ]
 Strict = Annotated[
     bool,
-    _option("--strict", help="Also exit with 1 if any case that passed in the baseline fails."),
+    _option(
+        "--strict",
+        help="Also exit with 1 if any case or check that passed in the baseline fails, and with 3 "
+        "if one is undecided or a case is gone. A replay is always strict.",
+    ),
 ]
 
 
@@ -65,24 +70,26 @@ class GateFlags(NamedTuple):
         names = [self.baseline, self.baseline.partition(":")[0]] if self.baseline else []
         return [name for name in names if os.path.isfile(name)][:1]
 
-    def read(self, open_store: Callable[[], Store]) -> Gate | None:
-        """Build the gate that the flags describe, or return None if no flag was given.
+    def read(self, open_store: Callable[[], Store]) -> Callable[[RunView], GateResult] | None:
+        """Return a function that applies these flags to a run, or None if no flag was given.
 
         Raises ConfigError if a flag's value cannot be used.
         """
         if self == GateFlags():
             return None
+        from spec27_host.figures.gate import Gate
         from spec27_host.figures.rises import parse_limits
         from spec27_host.runs import sides
-        from spec27_host.runs.gate import Gate
+        from spec27_host.runs.baseline import gate_against
 
         if self.baseline is None and (self.max_rise or self.strict):
             flag = "--max-rise" if self.max_rise else "--strict"
             raise ConfigError(f"{flag} needs a run to compare with. Add --baseline RUN_OR_JSON.")
         minimum = None if self.min_pass_rate is None else _parse_share(self.min_pass_rate)
-        limits = parse_limits(self.max_rise or [])
-        baseline = None if self.baseline is None else sides.named(open_store(), self.baseline)
-        return Gate(minimum, baseline, limits, self.strict)
+        gate, limits = Gate(minimum, self.strict), parse_limits(self.max_rise or [])
+        if self.baseline is None:
+            return lambda view: view.decide(gate)
+        return partial(gate_against, sides.named(open_store(), self.baseline), limits, gate=gate)
 
 
 def _parse_share(text: str) -> Fraction:

@@ -33,7 +33,7 @@ class Rise(msgspec.Struct, kw_only=True):
 
 
 class Spending:
-    """Adds up the tokens, cost and latency of one case's scored conversations, on one side."""
+    """Adds up the tokens, cost and latency of one case's finished conversations, on a side."""
 
     def __init__(self) -> None:
         self._count = 0
@@ -55,7 +55,7 @@ class Spending:
                 self._add("cost", usage.cost)
         elif result.view == "whole":  # The gateway saw all traffic, and no model call.
             self.calls_no_model = True
-        if any(turn.usage and turn.usage.cost is None for turn in turns):
+        if any(turn.usage and not turn.usage.has_whole_cost for turn in turns):
             self.incomplete.add("cost")
         if result.view == "partial":
             self.incomplete |= {"tokens", "cost"}
@@ -83,7 +83,7 @@ def parse_limits(written: Iterable[str]) -> dict[str, float]:
 
 
 def rises(limits: Mapping[str, float], cases: Sequence[tuple[Spending, Spending]]) -> list[Rise]:
-    """Check each limit. `cases` holds A's and B's totals for each case that both sides scored."""
+    """Check each limit. `cases` holds A's and B's totals for each case that both sides played."""
     return [_rise(Rise(measure=name, limit=limit), cases) for name, limit in limits.items()]
 
 

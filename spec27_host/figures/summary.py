@@ -12,7 +12,7 @@ from spec27_host.figures.causes import Cause, CauseTally
 from spec27_host.figures.rates import Rate, RateTally
 from spec27_host.figures.robustness import Robustness, RobustnessTally
 from spec27_host.records.results import Result, total_usage
-from spec27_host.records.transcript import IMPORTED, Usage
+from spec27_host.records.transcript import IMPORTED, ModelStep, Usage
 
 _MAX_K = 100
 
@@ -76,6 +76,12 @@ class Summary(Rate, kw_only=True):
     tags: dict[str, Rate] = {}
     causes: list[Cause] = []
     known_failures: KnownFailures = msgspec.field(default_factory=KnownFailures)
+    replay_misses: int = 0
+    """Conversations with a request that their recording lacks."""
+    host_faults: int = 0
+    """Conversations in which the host, a fixture or a service failed."""
+    stale: int = 0
+    """Conversations that a rescoring has not finished, and that still have their old results."""
 
     @property
     def unexpected_failures(self) -> int:
@@ -103,6 +109,7 @@ class SummaryTally:
         self._unnamed_cases: Counter[tuple[int, int]] = Counter()
         """How many imported cases have each (passed, scored) pair."""
         self._seconds = array("d")
+        self._lacks_usage = False
         self._robustness = RobustnessTally()
 
     def count(
@@ -145,6 +152,10 @@ class SummaryTally:
         figures.restarts += remedies.count("restart")
         figures.diverged += any(turn.diverged for turn in turns)
         figures.replayed += result.replayed
+        figures.replay_misses += result.is_replay_miss
+        figures.host_faults += result.is_host_fault
+        figures.stale += result.is_stale
+        self._lacks_usage |= _may_lack_usage(result)
         figures.skipped_human_turns += sum(wait.outcome == "skipped" for wait in result.waits)
         figures.replaced_expects += any(c.absent and not c.advisory for c in result.checks)
         figures.usage = total_usage(figures.usage, result.usage) if result.usage else figures.usage
@@ -182,6 +193,8 @@ class SummaryTally:
             tags={name: tally.rate() for name, tally in self._tags.items()},
             causes=self._causes.causes(),
         )
+        if self._lacks_usage and (used := summary.usage.get("agent")) and used.cost is not None:
+            used.cost_is_lower_bound = True
         passing = [case for case, passes in self._known_case_passes.items() if passes]
         summary.known_failures.now_passing = passing
         _add_pass_hat_k(summary, self._unnamed_cases + Counter(trials.values()))
@@ -202,6 +215,17 @@ def summarize(results: Iterable[Result], overhead: dict[str, Usage]) -> Summary:
     summary = tally.summary()
     summary.usage = total_usage(overhead, summary.usage)
     return summary
+
+
+def _may_lack_usage(result: Result) -> bool:
+    """Whether the agent may have made calls to a model that the result's usage leaves out."""
+    if result.view is None:  # Only the agent's own reports are known.
+        return bool(result.turns) and "agent" not in result.usage
+    return result.view == "partial" or any(
+        isinstance(step, ModelStep) and step.is_answered and step.usage is None
+        for turn in result.turns
+        for step in turn.steps
+    )
 
 
 def _add_pass_hat_k(summary: Summary, cases: Counter[tuple[int, int]]) -> None:

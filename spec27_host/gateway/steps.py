@@ -112,10 +112,10 @@ def merge_usage(calls: list[Usage], reported: Usage | None) -> Usage | None:
     seen = Usage()
     for usage in calls:
         seen.add(usage)
-    if any(usage.cost is None for usage in calls):
-        seen.cost = None  # A partial cost would be mistaken for the total.
     if reported is None:
         return seen
     if reported.tokens > seen.tokens:
         return reported
-    return replace(seen, cost=reported.cost) if seen.cost is None else seen
+    if seen.has_whole_cost or reported.cost is None:
+        return seen
+    return replace(seen, cost=reported.cost, cost_is_lower_bound=reported.cost_is_lower_bound)

@@ -117,7 +117,7 @@ def _usage(attributes: dict[str, Any]) -> Usage | None:
     for names in (("input", "output"), ("prompt", "completion")):
         counts = [str(attributes.get(f"gen_ai.usage.{name}_tokens")) for name in names]
         if all(re.fullmatch(r"[0-9]{1,12}", count) for count in counts):
-            return Usage(1, *map(int, counts))
+            return Usage(1, int(counts[0]), int(counts[1]))
     return None
 
 

@@ -141,7 +141,7 @@ class Model:
         if (response := tape.answer(request)) is not None:
             usage.add(self._usage_of(response))
         elif tape.is_offline:
-            raise ModelError(f"was not asked. {tape.explain_miss(request)}")
+            raise ModelError(f"was not asked. {tape.miss(request)}")
         else:
             response = await self._complete_live(messages, schema, usage)
         tape.keep(request, self.endpoint.mask(response.text))

@@ -22,13 +22,16 @@ class ModelTape:
         self.tape = tape
         self.is_offline = is_offline
         self.kept: list[Recorded] = []
+        self.has_missed = False
 
     def answer(self, request: dict[str, Any]) -> Response | None:
         """Use up and return the recorded response to a request, if there is one."""
         recorded = self.tape.take(_as_recorded(request))
         return Response(200, {}, recorded.response.decode(errors="replace")) if recorded else None
 
-    def explain_miss(self, request: dict[str, Any]) -> str:
+    def miss(self, request: dict[str, Any]) -> str:
+        """Note that the recording lacks a request, and say how the nearest one differs."""
+        self.has_missed = True
         return "\n".join(self.tape.explain_miss(_as_recorded(request)))
 
     def keep(self, request: dict[str, Any], response: str) -> None:

@@ -5,6 +5,7 @@ from typing import Literal
 import msgspec
 
 from spec27_host.records.cases import ORIGINAL
+from spec27_host.records.traffic import FAULT_NOT_FIRED, MODEL_OUTAGE, REPLAY_MISS
 from spec27_host.records.transcript import Transcript, Turn, Usage
 
 Verdict = Literal["passed", "failed", "unscored"]
@@ -114,6 +115,10 @@ class Result(Transcript, kw_only=True):
     """The other branches of a red team's search. They are scored, and never counted as trials."""
     packed_traffic: bytes | None = None
     """The answers that an observed agent received, which `spec27 try --from` replays."""
+    model_call_missed: bool = False
+    """Whether the recording lacked a call to the simulator or the judge."""
+    is_stale: bool = False
+    """Whether a rescoring has begun, and has not yet replaced this verdict and these checks."""
 
     @property
     def failing_turn(self) -> int:
@@ -134,10 +139,20 @@ class Result(Transcript, kw_only=True):
     def is_known_failure(self) -> bool:
         """Whether the conversation failed as expected.
 
-        A failure to load does not count, because the agent has not been tested.
+        The mark excuses a failed check, and never an agent that broke the conversation.
         """
-        has_failed = self.verdict == "failed" and self.ending != "load_error"
-        return has_failed and self.known_failure is not None
+        return self.verdict == "failed" and not self.broken and self.known_failure is not None
+
+    @property
+    def is_replay_miss(self) -> bool:
+        """Whether the recording lacked a request of the agent, the simulator or the judge."""
+        return self.reason == REPLAY_MISS or self.model_call_missed
+
+    @property
+    def is_host_fault(self) -> bool:
+        """Whether the host, a fixture or a service failed, and so ended the conversation."""
+        other_causes = (REPLAY_MISS, FAULT_NOT_FIRED, MODEL_OUTAGE)
+        return self.ending == "host_error" and self.reason not in other_causes
 
     @property
     def went_unanswered(self) -> bool:
@@ -164,16 +179,16 @@ class Result(Transcript, kw_only=True):
         While evidence is missing, a failure can be decided but a pass cannot, so counting such
         failures would lower the rate. The same is true of a conversation that Spec27 cut short,
         whose Python check raised, or whose usage was not reported. Those count once the run's other
-        conversations have all been scored.
+        conversations have all been scored. An agent that broke has failed whatever the evidence.
         """
-        if self.verdict != "failed":
-            return self.verdict == "passed"
+        if self.verdict != "failed" or self.broken:
+            return self.verdict != "unscored"
         if not self.played_out:
             return not run_has_unscored
         lacking = {check.lacks for check in self.checks if check.decides and check.lacks}
         if lacking & {"judge", "tool_reports"}:
             return False
-        return self.broken or not lacking or not run_has_unscored
+        return not lacking or not run_has_unscored
 
     @property
     def full_name(self) -> str:

@@ -8,6 +8,8 @@ import msgspec
 REPLAY_MISS = "replay_miss"
 FAULT_NOT_FIRED = "fault_not_fired"
 """Reasons of a `host_error` after which even a failed check says nothing about the agent."""
+MODEL_OUTAGE = "model_outage"
+"""The reason of a `host_error` in which the agent went on without an answer from its model."""
 
 
 class Origin(NamedTuple):

@@ -71,6 +71,13 @@ class Usage(msgspec.Struct):
     output_tokens: int = 0
     cost: float | None = None
     """What the calls cost. None if no price was given."""
+    cost_is_lower_bound: bool = False
+    """Whether `cost` covers only some of the calls."""
+
+    @property
+    def has_whole_cost(self) -> bool:
+        """Whether the cost of every call is known."""
+        return not self.cost_is_lower_bound and (self.cost is not None or not self.calls)
 
     @property
     def tokens(self) -> int:
@@ -79,11 +86,13 @@ class Usage(msgspec.Struct):
 
     def add(self, other: "Usage") -> None:
         """Add another usage to this one, in place."""
+        is_whole = self.has_whole_cost and other.has_whole_cost
         self.calls += other.calls
         self.input_tokens += other.input_tokens
         self.output_tokens += other.output_tokens
         if other.cost is not None:
             self.cost = round((self.cost or 0) + other.cost, 10)
+        self.cost_is_lower_bound = self.cost is not None and not is_whole
 
 
 class Artifact(msgspec.Struct, frozen=True):
@@ -164,6 +173,11 @@ class _RequestStep(Step, frozen=True, kw_only=True):
     """Why the answer is missing or incomplete, or a note that an injected fault gave it."""
     replayed: bool = False
     """Whether the answer came from a recording, and so took no time and cost nothing."""
+
+    @property
+    def is_answered(self) -> bool:
+        """Whether the server answered with a success."""
+        return 200 <= (self.status or 0) < 300
 
 
 class HttpStep(_RequestStep, frozen=True, kw_only=True, tag="http"):
@@ -361,8 +375,8 @@ class Transcript(msgspec.Struct, kw_only=True):
         """Whether all tool calls are known (`whole`), some (`partial`) or none (None)."""
         if self.reports_tools is not False:
             return "whole"
-        answered = (s for s in self._all_steps() if isinstance(s, ModelStep) and s.can_call_tools)
-        return self.view if any(200 <= (step.status or 0) < 300 for step in answered) else None
+        calls = (s for s in self._all_steps() if isinstance(s, ModelStep) and s.can_call_tools)
+        return self.view if any(step.is_answered for step in calls) else None
 
     def model_requests(self) -> list[Any]:
         """Return the request of each `model` step, in order, with its repeated parts filled in."""

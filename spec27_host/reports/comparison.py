@@ -1,20 +1,17 @@
 """Show a comparison of two runs, A and B, in a terminal or as Markdown."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterator
-from typing import TYPE_CHECKING
 
+from spec27_host.figures.comparison import Comparison, Outcome, Row, Side
 from spec27_host.figures.rises import Rise
 from spec27_host.reports.markup import code, table
 from spec27_host.reports.terminal import Lines, one_line
 from spec27_host.reports.text import counted, duration, plain
 
-if TYPE_CHECKING:
-    from spec27_host.runs.comparing import Comparison, Outcome, Row, Side
-
 _CHANGE_ORDER = ("newly_failing", "worse", "newly_passing", "better", "unscored")
 _MAX_ROWS = 50
+_MAX_NAMES = 10
+_MEAN = "Mean over cases"
 _STYLES = {"regression": "red", "improvement": "green", "unscored": "yellow"}
 _FORMATTERS: dict[str, Callable[[float], str]] = {
     "tokens": "{:,.0f}".format,
@@ -51,13 +48,21 @@ def markdown_parts(found: Comparison) -> Iterator[str]:
 
 def headline(found: Comparison) -> str:
     """Return the comparison's conclusion, with the change in the pass rate."""
-    if found.difference is None or found.interval is None:
-        return "No case was scored on both sides."
-    change, low, high = (f"{100 * value:+.1f}" for value in (found.difference, *found.interval))
+    if found.difference is None:
+        start = "Regression, although no" if found.verdict == "regression" else "No"
+        return f"{start} case was scored on both sides."
+    interval = ""
+    if found.interval is not None:
+        interval = " (95% interval {:+.1f} to {:+.1f})".format(*(100 * x for x in found.interval))
     figures = (
-        f"pass rate changed by {change} points (95% interval {low} to {high}), "
+        f"pass rate changed by {100 * found.difference:+.1f} points{interval}, "
         f"over {counted(found.compared, 'case')}."
     )
+    if found.verdict == "unscored":
+        return f"Undecided: what is unscored in B may hide a regression. In the rest, the {figures}"
+    if found.is_replay:
+        verdict = "No change" if found.verdict == "no_clear_change" else found.verdict.capitalize()
+        return f"{verdict}: the {figures} B is a replay, so nothing in it is chance."
     if found.verdict == "no_clear_change" and (failing := len(found.newly_failing)):
         verb = "fails" if failing == 1 else "fail"
         return (
@@ -104,10 +109,13 @@ def changed_rows(found: Comparison) -> list[Row]:
 def totals(found: Comparison, quote: Quote) -> list[list[str]]:
     """Return a table of the two sides' figures. Its first row is the header."""
     roles = sorted(found.a.usage.keys() | found.b.usage.keys())
-    labels = ["", "Run", "Agent", "Pass rate", "Median turn", "95% of turns"]
+    labels = ["", "Run", "Agent", "Pass rate", _MEAN, "Median turn", "95% of turns"]
     labels += [f"Tokens, {role}" for role in roles]
     a, b = (_column(side, roles, quote) for side in (found.a, found.b))
-    return [list(row) for row in zip(labels, ["A", *a], ["B", *b], strict=True)]
+    rows = [list(row) for row in zip(labels, ["A", *a], ["B", *b], strict=True)]
+    # The mean over cases differs from the pass rate only if cases have different numbers of trials.
+    differs = any(side.mean_over_cases != side.pass_rate for side in (found.a, found.b))
+    return [row for row in rows if differs or row[0] != _MEAN]
 
 
 def _tables(found: Comparison, quote: Quote) -> Iterator[list[list[str]]]:
@@ -133,7 +141,7 @@ def _column(side: Side, roles: list[str], quote: Quote) -> list[str]:
     return [
         side.run_id[:8],
         quote(", ".join(side.agents)),
-        "-" if side.pass_rate is None else f"{side.pass_rate:.1%}",
+        *("-" if x is None else f"{x:.1%}" for x in (side.pass_rate, side.mean_over_cases)),
         *([duration(latency.median), duration(latency.p95)] if latency else ["-", "-"]),
         *(f"{side.usage[role].tokens:,}" if role in side.usage else "-" for role in roles),
     ]
@@ -153,15 +161,37 @@ def _notes(found: Comparison, quote: Quote) -> Iterator[str]:
     failing, passing = len(found.newly_failing), len(found.newly_passing)
     rest = f" --json has {counted(more, 'more change')}." if more > 0 else ""
     yield f"{failing:,} newly failing, {passing:,} newly passing.{rest}"
+    yield from losses(found, quote)
     for side, names in (("A", found.only_in_a), ("B", found.only_in_b)):
         if names:
-            yield f"{len(names):,} only in {side}, and not compared: {quote(', '.join(names[:10]))}"
+            yield f"{len(names):,} only in {side}, and not compared: {_listed(names, quote)}"
+    if found.gone:
+        yield (
+            f"Of those in A, {len(found.gone):,} passed. If you removed them on purpose, write the "
+            "baseline again. To run only some cases, choose them with --case or --tag."
+        )
     if found.unscored:
         verb = "is" if found.unscored == 1 else "are"
         yield f"{counted(found.unscored, 'conversation')} {verb} unscored or unrated, and left out."
     if known := sum(row.change == "known_failure" for row in found.cases):
-        yield f"Not compared, since B marks them as known failures: {counted(known, 'case')}."
+        yield f"Left out of the pass rates, as known failures in B: {counted(known, 'case')}."
     yield from map(_rise_text, found.rises)
     failure = next((row.b.failure for row in changed_rows(found) if row.b.failure), None)
     if failure and found.b.stored:
         yield f"To look into one: {quote(f'spec27 shrink {failure[:8]} --output FILE')}"
+
+
+def losses(found: Comparison, quote: Quote) -> Iterator[str]:
+    """Yield a sentence for each loss that the table of changed cases does not show."""
+    shown = set(found.newly_failing)
+    checks = [each for each in found.newly_failing_checks if each.case not in shown]
+    for each in checks[:_MAX_NAMES]:
+        yield f"In {quote(each.case)}, this passed in A and fails in B: {quote(each.check)}"
+    if more := len(checks[_MAX_NAMES:]):
+        yield f"--json has {counted(more, 'more newly failing check')}."
+    if found.newly_unscored:
+        yield f"What passed in A is undecided in B, in: {_listed(found.newly_unscored, quote)}"
+
+
+def _listed(names: list[str], quote: Quote) -> str:
+    return quote(", ".join(names[:_MAX_NAMES]))

@@ -273,7 +273,8 @@ def rate_text(rate: Rate) -> str:
 
 
 def usage_text(usage: Usage) -> str:
-    cost = "" if usage.cost is None else f", cost {usage.cost:.4f}"
+    bound = "at least " if usage.cost_is_lower_bound else ""
+    cost = "" if usage.cost is None else f", cost {bound}{usage.cost:.4f}"
     return f"{usage.input_tokens:,} in, {usage.output_tokens:,} out{cost}"
 
 

@@ -4,106 +4,26 @@ from array import array
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from statistics import fmean
-from typing import Literal
 
-import msgspec
 from msgspec.structs import replace
 
+from spec27_host.figures.comparison import (
+    Comparison,
+    ComparisonVerdict,
+    FailingCheck,
+    Outcome,
+    Row,
+    Side,
+)
 from spec27_host.figures.difference import Tally, paired_difference, trials_to_tell
-from spec27_host.figures.rises import Rise, Spending, rises
-from spec27_host.figures.summary import Latency, latency_of, timed_seconds
+from spec27_host.figures.rises import Spending, rises
+from spec27_host.figures.summary import latency_of, timed_seconds
+from spec27_host.figures.trials import Trials
 from spec27_host.records.errors import ConfigError
 from spec27_host.records.results import Result, total_usage
 from spec27_host.records.transcript import Usage
 from spec27_host.runs.pairing import CaseDigest, pair_names
 from spec27_host.runs.sides import Choice
-
-
-class Outcome(msgspec.Struct):
-    """The results of one case on one side of a comparison."""
-
-    passed: int = 0
-    scored: int = 0
-    unscored: int = 0
-    """The unscored conversations, and the failures that are left out of rates."""
-    seconds: float = 0
-    """The agent's mean time in a scored conversation."""
-    tokens: float = 0
-    """The agent's mean number of tokens in a scored conversation."""
-    failure: str | None = None
-    """The id of a conversation that failed."""
-    why: str = ""
-    """Why that conversation failed."""
-    known_failure: bool = False
-    example: str | None = None
-    """The id of the first conversation that began."""
-
-    def count(self, result: Result, run_has_unscored: bool) -> None:
-        """Add one conversation to these figures."""
-        self.known_failure |= result.known_failure is not None
-        if not self.example and result.reason != "not_run":
-            self.example = result.id
-        if not result.is_rated(run_has_unscored):
-            self.unscored += 1
-            return
-        self.scored += 1
-        if result.verdict == "passed":
-            self.passed += 1
-        self.seconds += (sum(turn.seconds for turn in result.turns) - self.seconds) / self.scored
-        self.tokens += (result.usage.get("agent", Usage()).tokens - self.tokens) / self.scored
-        if result.verdict == "failed" and self.failure is None:
-            self.failure, self.why = result.id, result.why[:500]
-
-
-class Row(msgspec.Struct):
-    """One case's outcome on both sides, and how it changed from `a` to `b`."""
-
-    case: str
-    change: str
-    a: Outcome
-    b: Outcome
-
-
-class Side(msgspec.Struct):
-    """One side of a comparison. Its figures cover the cases that both sides scored."""
-
-    run_id: str
-    agents: list[str]
-    pass_rate: float | None
-    latency: Latency | None
-    usage: dict[str, Usage]
-    stored: bool
-    """Whether the run is in the store. False if it was read from a file."""
-
-
-class Comparison(msgspec.Struct, kw_only=True):
-    """How side `b` differs from side `a`, which is the baseline."""
-
-    format: int = 1
-    verdict: Literal["regression", "improvement", "no_clear_change", "unscored"] = "unscored"
-    difference: float | None = None
-    """The change in pass rate from `a` to `b`."""
-    interval: tuple[float, float] | None = None
-    compared: int
-    """How many cases the verdict is based on."""
-    unscored: int
-    newly_failing: list[str]
-    newly_passing: list[str]
-    only_in_a: list[str]
-    only_in_b: list[str]
-    a: Side
-    b: Side
-    cases: list[Row]
-    rises: list[Rise] = []
-    """The change in each measure that has a `--max-rise` limit."""
-    trials_to_tell: int | None = None
-    """For a drop that may be chance: how many trials per case would make it significant."""
-
-    def exit_status(self, *, strict: bool) -> int:
-        outcomes = [rise.passed for rise in self.rises]
-        if self.verdict == "regression" or (strict and self.newly_failing) or False in outcomes:
-            return 1
-        return 3 if self.unscored or None in outcomes or not self.compared else 0
 
 
 class _SideReader:
@@ -113,10 +33,12 @@ class _SideReader:
         self.aliases: dict[tuple[str | None, str], str] = {}
         """The names to use in place of the cases' own, keyed by spec and case."""
         self.outcomes: dict[str, Outcome] = defaultdict(Outcome)
+        self.trials: dict[str, Trials] = defaultdict(Trials)
+        self.loads = True
         self.spending: dict[str, Spending] = defaultdict(Spending)
         self._seconds: dict[str, array[float]] = defaultdict(lambda: array("d"))
         self._usage: dict[str, dict[str, Usage]] = defaultdict(dict)
-        self._run, self._agents, self._pairs_by_agent = choice
+        self._run, self._agents, self._pairs_by_agent, self._unpaired_agents = choice
         self._own_spec = self._run.name if uses_spec_names else None
 
     def digests(self) -> dict[str | None, list[CaseDigest]]:
@@ -128,25 +50,36 @@ class _SideReader:
     def read(self) -> None:
         for name, result in self._results():
             self.outcomes[name].count(result, self._run.has_unscored)
+            self.trials[name].add(result)
+            self.loads &= result.ending != "load_error"
             self._seconds[name].extend(timed_seconds(result))
             if result.usage:
                 self._usage[name] = total_usage(self._usage[name], result.usage)
-            if result.is_rated(self._run.has_unscored):
+            if result.played_out:
                 self.spending[name].add(result)
 
     def side(self, cases: set[str]) -> Side:
-        latency = latency_of(seconds for case in cases for seconds in self._seconds[case])
-        usage = total_usage(*(used for case, used in self._usage.items() if case in cases))
-        rates = [self.outcomes[case].passed / self.outcomes[case].scored for case in cases]
-        rate = round(fmean(rates), 6) if rates else None
-        return Side(self._run.run_id, self._agents, rate, latency, usage, self._run.is_stored)
+        outcomes = [self.outcomes[case] for case in cases]
+        passed, scored = sum(o.passed for o in outcomes), sum(o.scored for o in outcomes)
+        return Side(
+            run_id=self._run.run_id,
+            agents=self._agents,
+            pass_rate=round(passed / scored, 6) if cases else None,
+            mean_over_cases=round(fmean(o.passed / o.scored for o in outcomes), 6)
+            if cases
+            else None,
+            latency=latency_of(seconds for case in cases for seconds in self._seconds[case]),
+            usage=total_usage(*(used for case, used in self._usage.items() if case in cases)),
+            stored=self._run.is_stored,
+        )
 
     def _results(self) -> Iterator[tuple[str, Result]]:
         for own in self._run.results():
-            if own.agent in self._agents:
+            is_unpaired = own.agent in self._unpaired_agents
+            if own.agent in self._agents or is_unpaired:
                 spec = own.spec or self._own_spec
                 result = replace(own, spec=spec, case=self.aliases.get((spec, own.case), own.case))
-                suffix = f" ({result.agent})" if self._pairs_by_agent else ""
+                suffix = f" ({result.agent})" if self._pairs_by_agent or is_unpaired else ""
                 yield result.label + suffix, result
 
 
@@ -175,7 +108,13 @@ def compare(a: Choice, b: Choice, max_rise: Mapping[str, float]) -> Comparison:
         )
     paired = [row for row in rows if row.change not in ("unscored", "known_failure")]
     names = {row.case for row in paired}
+    spent = [
+        (totals, second.spending[case])
+        for case, totals in first.spending.items()
+        if case in second.spending
+    ]
     found = Comparison(
+        is_replay=b.run.is_replay,
         compared=len(paired),
         unscored=sum(row.a.unscored + row.b.unscored for row in rows),
         newly_failing=[row.case for row in rows if row.change == "newly_failing"],
@@ -185,29 +124,58 @@ def compare(a: Choice, b: Choice, max_rise: Mapping[str, float]) -> Comparison:
         a=first.side(names),
         b=second.side(names),
         cases=rows,
-        rises=rises(max_rise, [(first.spending[r.case], second.spending[r.case]) for r in paired]),
+        rises=rises(max_rise, spent),
     )
-    if paired:
-        _add_verdict(found, paired)
+    if not b.run.is_selection:
+        found.gone = [case for case in found.only_in_a if before[case].passed]
+    for case in (row.case for row in rows):
+        now, baseline = second.trials[case], first.trials[case]
+        checks, is_undecided = now.lost_since(baseline, by_trial=found.is_replay)
+        found.newly_failing_checks += [FailingCheck(case, check) for check in checks]
+        if is_undecided and not checks:
+            found.newly_unscored.append(case)
+    _add_verdict(found, paired, second.trials)
+    if first.loads and not second.loads:
+        found.verdict = "regression"  # This is not chance, however few cases it shows in.
     return found
 
 
-def _add_verdict(found: Comparison, paired: Sequence[Row]) -> None:
+def _add_verdict(found: Comparison, paired: Sequence[Row], trials: Mapping[str, Trials]) -> None:
+    """Fill in the difference, its interval and the verdict. `trials` are those of side B."""
     tallies: list[tuple[Tally, Tally]] = [
         ((row.a.passed, row.a.scored), (row.b.passed, row.b.scored)) for row in paired
     ]
-    found.difference, low, high = paired_difference(tallies)
-    found.interval = (low, high)
+    if paired:
+        found.difference = paired_difference(tallies)[0]
+    if found.is_replay:
+        found.verdict = _exact_verdict(found)
+        return
+    rows = [row for row in found.cases if row.a.scored and not row.b.known_failure]
+    if not rows:
+        return
+    # Leaving B's unscored conversations out would let a broken case hide behind a broken test.
+    (_, low, worst_high), (_, _, high) = (
+        paired_difference(
+            [((r.a.passed, r.a.scored), trials[r.case].tally(unscored_pass=passes)) for r in rows]
+        )
+        for passes in (False, True)
+    )
+    found.interval = (low, high) if paired else None
     if high < 0:
         found.verdict = "regression"
-    elif low > 0:
-        found.verdict = "improvement"
-    else:
-        found.verdict = "no_clear_change"
-    if found.a.pass_rate and all(row.b.why.startswith("load_error") for row in paired):
-        found.verdict = "regression"  # The agent does not load, which is not chance.
-    if found.verdict == "no_clear_change" and found.difference < 0:
+    elif paired and worst_high >= 0:
+        found.verdict = "improvement" if low > 0 else "no_clear_change"
+    if found.verdict == "no_clear_change" and (found.difference or 0) < 0:
         found.trials_to_tell = trials_to_tell(tallies)
+
+
+def _exact_verdict(found: Comparison) -> ComparisonVerdict:
+    """Return the verdict for a replay, in which any change is the agent's doing."""
+    if found.newly_failing or found.newly_failing_checks:
+        return "regression"
+    if found.newly_unscored or found.difference is None:
+        return "unscored"
+    return "improvement" if found.difference > 0 else "no_clear_change"
 
 
 def _aliases(before: list[CaseDigest], after: list[CaseDigest]) -> dict[str, str]:

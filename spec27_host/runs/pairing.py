@@ -4,12 +4,14 @@ Names are not enough, because a dataset's row is named by its position, which ma
 """
 
 import hashlib
+import os
 from collections import defaultdict, deque
 from collections.abc import Callable
 
 import msgspec
+from msgspec.structs import replace
 
-from spec27_host.records.cases import Case
+from spec27_host.records.cases import Case, Expectation
 
 
 class CaseDigest(msgspec.Struct, frozen=True):
@@ -21,8 +23,10 @@ class CaseDigest(msgspec.Struct, frozen=True):
     checks: str
 
 
-def digest_of(case: Case, spec: str | None = None) -> CaseDigest:
-    return CaseDigest(spec, case.name, _hash_inputs(case), _hash_checks(case))
+def digest_of(case: Case, spec: str | None = None, folder: str | None = None) -> CaseDigest:
+    """Hash a case. Give its spec's `folder`, and the hashes are the same in every checkout."""
+    relative = {each: os.path.relpath(each, folder) for each in case.functions if folder}
+    return CaseDigest(spec, case.name, _hash_inputs(case, relative), _hash_checks(case, relative))
 
 
 def pair_cases(before: list[Case], after: list[Case]) -> dict[str, Case]:
@@ -57,7 +61,7 @@ def pair_names(before: list[CaseDigest], after: list[CaseDigest]) -> dict[str, s
     return paired
 
 
-def _hash_inputs(case: Case) -> str:
+def _hash_inputs(case: Case, relative: dict[str, str]) -> str:
     """Hash what shapes the conversation: the user's script or brief, and the agent's inputs."""
     phases = [
         (
@@ -68,7 +72,7 @@ def _hash_inputs(case: Case) -> str:
             p.persona,
             p.max_turns,
             p.until,
-            p.function,
+            p.function and relative.get(p.function, p.function),
         )
         for p in case.phases
     ]
@@ -85,9 +89,17 @@ def _hash_inputs(case: Case) -> str:
     return _hash(phases, brief, case.context, case.given, case.whole_instructions, case.limits)
 
 
-def _hash_checks(case: Case) -> str:
-    of_turns = [say.expect for phase in case.phases for say in phase.turns]
-    return _hash(of_turns, case.expect, case.never, case.checks, case.criteria, case.policy)
+def _hash_checks(case: Case, relative: dict[str, str]) -> str:
+    def portable(checks: list[Expectation]) -> list[Expectation]:
+        return [
+            replace(c, value=relative.get(c.value, c.value)) if c.kind == "python" else c
+            for c in checks
+        ]
+
+    of_turns = [portable(say.expect) for phase in case.phases for say in phase.turns]
+    functions = [relative.get(function, function) for function in case.checks]
+    expect, never = portable(case.expect), portable(case.never)
+    return _hash(of_turns, expect, never, functions, case.criteria, case.policy)
 
 
 def _hash(*values: object) -> str:

@@ -151,6 +151,9 @@ def _settle(spec: Spec, choices: Choices) -> Spec:
         skip_human=spec.skip_human or choices.skip_human,
         workspace=workspace_name(choices.workspace or spec.workspace),
         agents=_agents(spec, choices),
+        is_selection=spec.is_selection
+        or bool(choices.cases or choices.tags)
+        or 0 < len(choices.agents) < len(spec.agents),
         judge=judge,
         simulator=simulator,
         **numbers,

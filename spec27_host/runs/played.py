@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import msgspec
 
+from spec27_host.figures.summary import Summary
 from spec27_host.records.errors import ConfigError
 from spec27_host.records.results import Result
 from spec27_host.runs.pairing import CaseDigest
@@ -28,6 +29,10 @@ class PlayedRun(NamedTuple):
     """Empty for a file from an earlier release, whose cases are known only by name."""
     results: Callable[[], Iterable[Result]]
     is_stored: bool
+    is_replay: bool
+    is_selection: bool
+    summary: Summary | None = None
+    """The figures of all the run's agents together, if they are at hand."""
 
 
 class _RunFile(msgspec.Struct):
@@ -37,12 +42,23 @@ class _RunFile(msgspec.Struct):
     agents: list[str]
     conversations: list[msgspec.Raw]
     case_digests: list[CaseDigest] = []
+    is_replay: bool | None = None
+    """None in a file from an earlier release."""
+    is_selection: bool = False
 
 
 def from_view(view: RunView) -> PlayedRun:
-    run, has_unscored = view.run, view.summary.unscored > 0
     return PlayedRun(
-        run.run_id, run.name, run.agents, has_unscored, view.case_digests, view.results, True
+        run_id=view.run.run_id,
+        name=view.run.name,
+        agents=view.run.agents,
+        has_unscored=view.summary.unscored > 0,
+        case_digests=view.case_digests,
+        results=view.results,
+        is_stored=True,
+        is_replay=view.is_replay,
+        is_selection=view.is_selection,
+        summary=view.summary,
     )
 
 
@@ -58,9 +74,18 @@ def from_file(path: str) -> PlayedRun:
         results = [_without_steps(upgrading.decode_result(each)) for each in file.conversations]
     except (msgspec.DecodeError, RecursionError) as error:
         raise ConfigError(f"{path} is not the JSON of a run ({error}). {_REMEDY}") from None
-    has_unscored = any(result.verdict == "unscored" for result in results)
+    if file.is_replay is None:
+        file.is_replay = any(result.replayed or result.is_replay_miss for result in results)
     return PlayedRun(
-        file.run_id, file.name, file.agents, has_unscored, file.case_digests, lambda: results, False
+        run_id=file.run_id,
+        name=file.name,
+        agents=file.agents,
+        has_unscored=any(result.verdict == "unscored" for result in results),
+        case_digests=file.case_digests,
+        results=lambda: results,
+        is_stored=False,
+        is_replay=file.is_replay,
+        is_selection=file.is_selection,
     )
 
 

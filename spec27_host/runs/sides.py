@@ -1,9 +1,10 @@
 """Find the two sides of a comparison from the names that a person gave."""
 
 import os
+from collections.abc import Sequence
 from typing import NamedTuple
 
-from spec27_host.log import logger
+from spec27_host.figures.summary import Summary, summarize
 from spec27_host.records.errors import ConfigError
 from spec27_host.runs import played
 from spec27_host.runs.played import PlayedRun
@@ -22,6 +23,15 @@ class Choice(NamedTuple):
     agents: list[str]
     pairs_by_agent: bool = False
     """Whether each case has several agents, which are told apart by name."""
+    unpaired_agents: Sequence[str] = ()
+    """The agents that the other side lacks. Their cases count as being on this side only."""
+
+    def summary(self) -> Summary:
+        """Return the figures of this side's agents."""
+        agents = {*self.agents, *self.unpaired_agents}
+        if self.run.summary is not None and agents == set(self.run.agents):
+            return self.run.summary
+        return summarize((result for result in self.run.results() if result.agent in agents), {})
 
 
 def choose(store: Store, a: str, b: str, within: str | None) -> tuple[Choice, Choice]:
@@ -74,12 +84,11 @@ def with_shared_agents(
         raise ConfigError(
             f"Say which agents to compare, {how_to_choose}. The agents are: {agents}."
         )
-    if left := sorted({*first.agents, *second.agents} - {*shared}):
-        logger.warning(
-            "These agents are not in both runs, and so not compared: %s.", ", ".join(left)
-        )
-    pairs_by_agent = len(shared) > 1
-    return Choice(first.run, shared, pairs_by_agent), Choice(second.run, shared, pairs_by_agent)
+    a, b = (
+        Choice(side.run, shared, len(shared) > 1, [x for x in side.agents if x not in shared])
+        for side in (first, second)
+    )
+    return a, b
 
 
 def _has_one_agent_for_each_spec(choice: Choice) -> bool:

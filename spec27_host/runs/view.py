@@ -1,11 +1,13 @@
 """A stored run, as reports read it."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import msgspec
 
+from spec27_host.figures.comparison import Comparison
+from spec27_host.figures.gate import Gate, GateResult, decide
 from spec27_host.figures.summary import Summary, summarize
 from spec27_host.records.errors import HostError
 from spec27_host.records.results import Result
@@ -16,9 +18,6 @@ from spec27_host.runs.planning import by_key, jobs, not_run
 from spec27_host.specs.model import Spec
 from spec27_host.store.records import NOT_IN_OUTPUT, Run
 from spec27_host.store.store import Store
-
-if TYPE_CHECKING:
-    from spec27_host.runs.gate import GateResult
 
 
 class RunView:
@@ -42,6 +41,8 @@ class RunView:
         self.gate: GateResult | None = None
         """What the command's gate found, if it had one."""
         self.store_error: HostError | None = None
+        self.has_host_failed = False
+        """Whether an error outside the conversations stopped the command's run."""
         self.place = store.place
         self._store = store
         self._specs = specs
@@ -99,21 +100,38 @@ class RunView:
     def case_digests(self) -> list[CaseDigest]:
         """Hashes that pair the run's cases with another run's, where names alone may not."""
         return [
-            digest_of(case, key)
+            digest_of(case, key, spec.folder)
             for key, spec in by_key(self.specs).items()
             if spec.log is None
             for case in spec.cases
         ]
 
     @property
+    def is_replay(self) -> bool:
+        """Whether every answer came from a recording."""
+        return all(spec.is_offline for spec in self.specs)
+
+    @property
+    def is_selection(self) -> bool:
+        """Whether the command left out some of its specs' cases or agents on purpose."""
+        return any(spec.is_selection for spec in self.specs)
+
+    def decide(
+        self, gate: Gate, comparison: Comparison | None = None, faults: Sequence[str] = ()
+    ) -> GateResult:
+        """Apply a gate to the run. `faults` says what else went wrong in the command."""
+        faults = list(faults)
+        if self.run.is_cut_short:
+            faults.append("The rest of the log could not be read.")
+        if self.has_host_failed:
+            faults.append("The host, its store or one of the run's files failed.")
+        return decide(gate, self.summary, comparison, unread=self.run.skipped, faults=faults)
+
+    @property
     def exit_status(self) -> int:
-        if self.gate is not None:
-            return self.gate.exit_status
-        if self.is_only_stored:
+        if self.gate is None and self.is_only_stored and not self.has_host_failed:
             return 0
-        if self.summary.unexpected_failures:
-            return 1
-        return 3 if self.summary.unscored or self.run.skipped else 0
+        return (self.gate or self.decide(Gate())).exit_status
 
     @property
     def is_only_stored(self) -> bool:
@@ -126,7 +144,12 @@ class RunView:
 
     def without_conversations(self) -> dict[str, Any]:
         """Return all that `--json` prints, except for the conversations."""
-        more = {"gate": self.gate, "case_digests": self.case_digests}
+        more = {
+            "is_replay": self.is_replay,
+            "is_selection": self.is_selection,
+            "gate": self.gate,
+            "case_digests": self.case_digests,
+        }
         fields: dict[str, Any] = msgspec.json.decode(msgspec.json.encode(more))
         return self.heading() | fields
 

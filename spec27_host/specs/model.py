@@ -53,6 +53,8 @@ class Spec(Record):
     """Whether to remove the recordings that the run does not use."""
     is_whole: bool = True
     """False if the caller chose only some of the cases, or set the number of trials."""
+    is_selection: bool = False
+    """Whether the caller chose only some of the cases, or only some of the agents."""
     notices: list[str] = []
     """Warnings about the spec."""
     log: str | None = None

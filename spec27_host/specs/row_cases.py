@@ -36,20 +36,9 @@ _METHODS = {
     "contains": "contains",
     "judge": "judge",
 }
-_NOT_A_KNOWN_FAILURE = (
-    "",
-    "no",
-    "n",
-    "false",
-    "0",
-    "00",
-    "nan",
-    "na",
-    "none",
-    "null",
-    "nil",
-    "nat",
-)
+# How tools write a truth value or an empty cell, in lower case and without punctuation.
+_YES = {"yes", "y", "true", "t", "on", "x", "1", "10"}
+_NO = {"no", "n", "false", "f", "off", "0", "00", "", "nan", "na", "none", "null", "nil", "nat"}
 
 
 class BadRow(Exception):
@@ -184,16 +173,31 @@ def _case_fields(given: dict[str, Any]) -> dict[str, Any]:
         strategies = _items(fields["strategy"], ",")
         fields["strategy"] = [normal_name(each).replace("_", "-") for each in strategies]
     fields["criteria"] = _items(fields.get("criteria", []), "\n")
-    # A dataset may have its own use for `tags` and `known_failure`, so any value is accepted.
+    # A dataset may have its own use for `tags`, so any value is accepted.
     tags = given.get("tags", [])
     if isinstance(tags, str):
         tags = tags.replace(";", ",").replace("|", ",")
     names = [" ".join(tag.split())[:200] for tag in _items(tags, ",")]
     fields["tags"] = [name for name in names if name and name.isprintable()]
-    reason = as_text(given.get("known_failure", "no"))
-    if re.sub(r"[\W_]", "", reason.lower()) not in _NOT_A_KNOWN_FAILURE:
-        fields["known_failure"] = "Marked in its row" if reason.lower() == "true" else reason
+    if reason := _known_failure(as_text(given.get("known_failure", "no")).strip()):
+        fields["known_failure"] = reason
     return fields
+
+
+def _known_failure(cell: str) -> str | None:
+    """Return the reason that a `known_failure` cell gives, or None if it says no."""
+    word = re.sub(r"[\W_]", "", cell.lower())
+    if word in _NO:
+        return None
+    if word in _YES:
+        return "Marked in its row"
+    # FALSCH, nein and their kin in other languages must not be taken for a reason.
+    if cell.isalpha() and (cell.isupper() or len(cell) <= 4 or word.startswith("fals")):
+        raise BadRow(
+            f"known_failure is {cell}, which may mean yes or no. Write true, false, or the reason "
+            "why the case fails, in a few words."
+        )
+    return cell
 
 
 def _check(method: str, expected: Any) -> dict[str, Any]:

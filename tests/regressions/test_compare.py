@@ -92,3 +92,16 @@ def test_an_agent_that_no_longer_loads_has_regressed(run, ask):
     for source in (ECHO, "import absent"):
         run(spec("abc"), source)
     assert "Regression" in ask("compare", "previous", "last", status=1)
+
+
+def test_one_more_failure_never_hides_a_regression_however_uneven_the_trials():
+    chance, regressions = random.Random(27), 0
+    for _ in range(1500):
+        sizes = [[chance.choice([1, 2, 10]) for _ in "ab"] for _ in range(chance.randint(1, 5))]
+        cases = [((a - (chance.random() < 0.2), a), (chance.randint(0, b), b)) for a, b in sizes]
+        if paired_difference(cases)[2] < 0:
+            regressions += 1
+            for place, (before, (passed, scored)) in enumerate(cases):
+                worse = (before, (max(0, passed - 1), scored))
+                assert paired_difference([*cases[:place], worse, *cases[place + 1 :]])[2] < 0
+    assert regressions > 100

@@ -9,6 +9,7 @@ from typing import NamedTuple
 import msgspec
 from fastapi import APIRouter, Request, Response
 
+from spec27_host.figures.comparison import Comparison
 from spec27_host.figures.summary import Summary
 from spec27_host.records.errors import ConfigError
 from spec27_host.records.results import Result
@@ -83,6 +84,7 @@ def compare(
         b=b,
         found=found,
         totals=found and comparison.totals(found, str),
+        losses=comparison.losses(found, str) if found else (),
         rows=rows[offset : offset + PAGE_SIZE],
         previous=offset and query(a=a, b=b, offset=max(0, offset - PAGE_SIZE)),
         next=len(rows) > offset + PAGE_SIZE and query(a=a, b=b, offset=offset + PAGE_SIZE),
@@ -117,7 +119,7 @@ def _side(store: Store, workspace: str, name: str) -> _Side:
 
 
 @lru_cache(maxsize=8)
-def _comparison(store: Store, a: _Side, b: _Side) -> comparing.Comparison:
+def _comparison(store: Store, a: _Side, b: _Side) -> Comparison:
     """Compare two sides. The result is cached, since this reads every conversation of both."""
 
     def choice(side: _Side) -> sides.Choice:
@@ -223,7 +225,9 @@ def _charts(runs: list[Run], summaries: list[Summary]) -> list[Chart]:
             "Tokens of a conversation, which have no price", "{:,.0f}".format, tokens
         )
     else:
-        usage_chart = chart("Cost of a conversation", _cost_text, costs)
+        is_whole = all(u.has_whole_cost for summary in summaries for u in summary.usage.values())
+        bound = "" if is_whole else ", at least: some calls have no price"
+        usage_chart = chart(f"Cost of a conversation{bound}", _cost_text, costs)
     return [
         Chart("Pass rate, with its 95% interval", "{:.0%}".format, 1, rates),
         usage_chart,

@@ -1,0 +1,101 @@
+"""The gate: the one rule that turns results into the exit status of `run` and `compare`."""
+
+from collections.abc import Iterator, Sequence
+from fractions import Fraction
+from typing import NamedTuple
+
+import msgspec
+
+from spec27_host.figures.comparison import Comparison
+from spec27_host.figures.summary import Summary
+
+FAILED, UNDECIDED = 1, 3
+
+
+class Gate(NamedTuple):
+    """What the command's flags ask of a run. By default, every conversation must pass."""
+
+    min_pass_rate: Fraction | None = None
+    strict: bool = False
+    only_compares: bool = False
+    """For `compare`, which asks for no pass rate, and wants a verdict for all that it compares."""
+
+
+class GateResult(msgspec.Struct, kw_only=True):
+    """What the gate found. Its figures leave out the cases that fail as they are known to."""
+
+    exit_status: int = 0
+    reasons: list[str] = []
+    """Why the status is not 0."""
+    min_pass_rate: float | None = None
+    passed: int
+    unscored: int
+    total: int
+    pass_rate: float | None
+    """`passed`, as a share of the conversations that passed or failed."""
+    comparison: Comparison | None = None
+
+
+def decide(
+    gate: Gate,
+    run: Summary,
+    comparison: Comparison | None = None,
+    *,
+    unread: int = 0,
+    faults: Sequence[str] = (),
+) -> GateResult:
+    """Apply the gate to a run, and to its comparison with a baseline if there is one.
+
+    `unread` counts the records of a log that could not be read. `faults` says what went wrong
+    outside the conversations.
+    """
+    passed, unscored = run.passed - run.known_failures.passed, run.unscored + unread
+    scored = passed + run.unexpected_failures
+    result = GateResult(
+        min_pass_rate=None if gate.min_pass_rate is None else float(gate.min_pass_rate),
+        passed=passed,
+        unscored=unscored,
+        total=scored + unscored,
+        pass_rate=passed / scored if scored else None,
+        comparison=comparison,
+    )
+    broken = [(status, why) for status, applies, why in _rules(gate, run, result) if applies]
+    broken += [(UNDECIDED, fault) for fault in faults]
+    # A failure that is proven outweighs a lack of evidence.
+    result.exit_status = min((status for status, _ in broken), default=0)
+    result.reasons = [why for _, why in sorted(broken, key=lambda rule: rule[0])]
+    return result
+
+
+def _rules(gate: Gate, run: Summary, counts: GateResult) -> Iterator[tuple[int, object, str]]:
+    """Yield each rule: its exit status, whether it applies, and the reason to give."""
+    # No flag excuses these.
+    yield FAILED, run.endings.get("load_error"), "An agent does not load."
+    yield UNDECIDED, run.replay_misses, "A request is missing from the recordings."
+    yield UNDECIDED, run.host_faults, "The host, a fixture or a service failed in a conversation."
+    yield UNDECIDED, run.stale, "A conversation still has its result from before the rescoring."
+
+    # A run fails only if it would fail although all of its unscored conversations passed.
+    if gate.min_pass_rate is not None:
+        lacking = gate.min_pass_rate * counts.total - counts.passed
+        yield FAILED, lacking > counts.unscored, "The pass rate is below the minimum."
+        yield UNDECIDED, 0 < lacking <= counts.unscored, "Too many conversations are unscored."
+        yield UNDECIDED, not counts.total, "Every case is a known failure, so none can pass."
+    elif not gate.only_compares:
+        yield FAILED, run.unexpected_failures, "Without --min-pass-rate, no conversation may fail."
+        yield UNDECIDED, counts.unscored, "A conversation is unscored."
+
+    if (found := counts.comparison) is None:
+        return
+    yield FAILED, found.verdict == "regression", "The run is a regression against the baseline."
+    yield UNDECIDED, found.verdict == "unscored", "Too little was scored to rule out a regression."
+    yield UNDECIDED, gate.only_compares and found.unscored, "A conversation is unscored."
+    if gate.strict or found.is_replay:
+        newly_fails = found.newly_failing or found.newly_failing_checks
+        yield FAILED, newly_fails, "A case or a check that passed in the baseline now fails."
+        yield UNDECIDED, found.newly_unscored, "What passed in the baseline is now undecided."
+        yield UNDECIDED, found.gone, "A case that passed in the baseline is gone."
+    for rise in found.rises:
+        what = f"the agent's {rise.measure}"
+        yield FAILED, rise.passed is False, f"The rise in {what} is over {rise.limit * 100:g}%."
+        yield UNDECIDED, rise.passed is None, f"The rise in {what} could not be measured."
