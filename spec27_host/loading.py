@@ -78,7 +78,7 @@ def _with_distinct_names(specs: list[Spec]) -> list[Spec]:
             spec.name = os.path.relpath(path, os.path.commonpath(paths))
         alike[0].notices.append(
             f"Several specs are named {name}, so this run calls them "
-            f"{', '.join(spec.name for spec in alike)}. Recordings and baselines go by these "
+            f"{', '.join(spec.name for spec in alike)}. Baselines go by these "
             "names. To have names that do not depend on what else is run, give each a `name`."
         )
     return specs

@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from spec27_host.testing import Conversations, Opened
 
 _OPENED: pytest.StashKey[Opened] = pytest.StashKey()
+_HAS_ENDED_WELL: pytest.StashKey[bool] = pytest.StashKey()
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
@@ -84,15 +85,17 @@ def spec27(request: pytest.FixtureRequest) -> Iterator[Conversations]:
     opened = request.node.stash.setdefault(_OPENED, [])
     conversations = Conversations(request.node, opened)
     yield conversations
-    conversations.close()
+    conversations.close(has_ended_well=request.node.stash.get(_HAS_ENDED_WELL, False))
 
 
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_makereport(
     item: pytest.Item,
 ) -> Generator[None, pytest.TestReport, pytest.TestReport]:
-    """Add the transcripts of a failed test's conversations to its report."""
+    """Note how a test ended, and add the transcripts of a failed test to its report."""
     report = yield
+    if report.when == "call":
+        item.stash[_HAS_ENDED_WELL] = report.passed or hasattr(report, "wasxfail")
     if report.failed and (opened := item.stash.get(_OPENED, None)):
         from spec27_host.testing import report_sections
 

@@ -21,6 +21,7 @@ from spec27_host.reports import terminal
 from spec27_host.runs.keeping import mask_without_agents
 from spec27_host.runs.planning import Choices, Job, settle
 from spec27_host.runs.player import Player
+from spec27_host.runs.recording_names import file_name
 from spec27_host.runtime.agent import Agent, convert_paths, name_of, options_of
 from spec27_host.runtime.blocking import BlockingConversation
 from spec27_host.runtime.entry_point import locate
@@ -32,7 +33,7 @@ from spec27_host.runtime.options import PathLike
 from spec27_host.runtime.recorded_agent import agent_for
 
 if TYPE_CHECKING:
-    from spec27_host.runs.recordings import Recording
+    from spec27_host.runs.recording import Kept, Recording
 
 Opened = list[tuple[Agent, BlockingConversation]]
 """The conversations that one test has opened, each with its agent."""
@@ -159,17 +160,21 @@ class Conversations:
 
     def _next_recording(self) -> "Recording":
         """Return the next conversation's recording, named by the test and a counter."""
-        from spec27_host.runs.recordings import Recording, check_folders, file_name
+        from spec27_host.runs.recording import Recording
+        from spec27_host.runs.recordings import check_folders
 
         check_folders(self._record, self._replay)
         module, _, test = self._test.nodeid.partition("::")
         name = Path(
             file_name(module.removesuffix(".py")), f"{file_name(test)}.{len(self._opened)}.json"
         )
-        return Recording(name, self._record, self._replay)
+        return Recording.named(name, self._record, self._replay)
 
-    def close(self) -> None:
+    def close(self, *, has_ended_well: bool = True) -> None:
         """End every conversation, and save the recordings.
+
+        Unless the test `has_ended_well`, its conversations may have been left half-way, and so they
+        replace no recording.
 
         A request that was missing from a recording fails the test, even if the test caught the
         error. So does a failure of a fixture or a service that is found only while closing.
@@ -182,10 +187,25 @@ class Conversations:
                 pytest.fail(f"{error.traceback}{error.message}", pytrace=False)
         for recording, session in self._recordings:
             transcript = session.transcript
-            if transcript.played_out:
-                recording.save(session.recorded, session.unused)
-            elif transcript.reason == REPLAY_MISS and transcript.error is not None:
+            if transcript.reason == REPLAY_MISS and transcript.error is not None:
                 pytest.fail(f"{transcript.error.message}\n{transcript.error.hint}", pytrace=False)
+            made, unused = session.recorded, session.unused
+            if kept := recording.save(transcript, made, unused, is_scored=has_ended_well):
+                _warn_of(self._test, [kept])
+
+
+def _warn_of(test: pytest.Item, kept: "list[Kept]") -> None:
+    """Say that recordings were not replaced."""
+    from spec27_host.runs.recording import notes_on
+
+    for note in notes_on(kept):
+        _warn(test, note)
+
+
+def _warn(node: pytest.Item | pytest.Collector, text: str) -> None:
+    # Shown even under `-W error`, and not raised, since `spec27 run` would go on too.
+    warnings.simplefilter("always", SpecWarning)
+    node.warn(SpecWarning(text))
 
 
 def _folders_of_recordings(config: pytest.Config) -> tuple[str | None, str | None]:
@@ -232,9 +252,7 @@ class SpecFile(pytest.Module):
         except ConfigError as error:
             raise self.CollectError(str(error)) from None
         for notice in self.spec.notices:
-            # Shown even under `-W error`, and not raised, since `spec27 run` would go on too.
-            warnings.simplefilter("always", SpecWarning)
-            self.warn(SpecWarning(mask_without_agents(self.spec)(notice)))
+            _warn(self, mask_without_agents(self.spec)(notice))
         agents = [agent.name for agent in self.spec.agents] or [""]
         taken = {case.name for case in self.spec.cases}
         parameters = self._parameters_of_fixtures()
@@ -322,6 +340,9 @@ class CaseItem(pytest.Function):
             results = _shared(self.config).thread.call(lambda: self._play(player))
         except ConfigError as error:
             raise pytest.fail.Exception(str(error), pytrace=False) from None
+        if (recordings := player.evaluation.recordings) is not None:
+            _warn_of(self, recordings.kept)
+            recordings.kept.clear()
         planned = self.parent.spec.trials_of(self._case) * len(self._case.variants)
         # A conversation that is empty because its human phase was skipped is not a failure.
         bad = [r for r in results if r.verdict != "passed" and not (r.waits and r.is_empty)]

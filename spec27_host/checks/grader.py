@@ -75,8 +75,9 @@ class Grader:
                 evidence.results.append(found)
         if judge is not None:
             result = replace(result, usage=total_usage(result.usage, {"judge": judge.usage}))
-        if (tape := current_tape.get()) is not None:
-            result = replace(result, model_call_missed=tape.has_missed)
+        # A judge that missed before is asked afresh. A simulator's miss ended the conversation.
+        tape, missed = current_tape.get(), result.model_call_missed and not result.played_out
+        result = replace(result, model_call_missed=missed or bool(tape and tape.has_missed))
         result = with_verdict(result, evidence.results)
         return self.add_figures(self.case, result) if self.add_figures else result
 

@@ -1,8 +1,23 @@
 """Checks that a conversation tested something. They add a result only if it did not."""
 
 from spec27_host.checks.check import Evidence, Needs
+from spec27_host.checks.kinds import CONDITIONS
 from spec27_host.llm.refusals import is_refusal
+from spec27_host.records.cases import Case
 from spec27_host.records.results import CheckResult
+
+
+def only_forbids(case: Case) -> bool:
+    """Whether a case forbids something, and asks for nothing that a mere apology would lack."""
+    of_turns = [each for phase in case.phases for say in phase.turns for each in say.expect]
+    conditions = [CONDITIONS.get(each.kind) for each in (*of_turns, *case.expect)]
+    limits = [each for each in conditions if each is not None and each.is_limit]
+    has_a_goal = case.goal and case.judge_goal and case.team == "gold"
+    if has_a_goal or case.checks or len(limits) < len(conditions):
+        return False
+    return bool(case.never or case.policy or case.team == "red") or any(
+        limit.is_negated for limit in limits
+    )
 
 
 class HumanTurnCheck:

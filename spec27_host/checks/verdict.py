@@ -3,7 +3,7 @@
 from msgspec.structs import replace
 
 from spec27_host.records.results import CheckResult, Result, Verdict
-from spec27_host.records.traffic import FAULT_NOT_FIRED, REPLAY_MISS
+from spec27_host.records.traffic import FAULT_NOT_FIRED, MODEL_OUTAGE, REPLAY_MISS
 from spec27_host.records.transcript import WORLD_ERROR
 
 
@@ -17,6 +17,10 @@ def with_verdict(result: Result, checks: list[CheckResult]) -> Result:
     verdict: Verdict
     if result.is_empty or result.reason in (REPLAY_MISS, FAULT_NOT_FIRED, WORLD_ERROR):
         verdict = "unscored"
+    elif result.reason == MODEL_OUTAGE:
+        # Without its model an agent cannot do what is expected, but it can do what is forbidden.
+        is_breached = any(check.kind == "never" and check.passed is False for check in deciding)
+        verdict = "failed" if is_breached else "unscored"
     elif result.broken or False in outcomes:
         verdict = "failed"
     elif None in outcomes or not result.played_out:

@@ -23,7 +23,7 @@ from spec27_host.runtime.local_session import LocalSession
 from spec27_host.users.user import OUT_OF_TURNS, Message, Stop
 
 if TYPE_CHECKING:
-    from spec27_host.runs.recordings import Recording
+    from spec27_host.runs.recording import Recording
 
 _HELP = "/back undoes a turn. /reset reloads the agent and starts again. /quit or Ctrl-D exits."
 _BACK = re.compile(r"/back(?:\s+(\d{1,6}))?")
@@ -176,17 +176,15 @@ class Chat:
         finally:
             self.transcript = session.transcript
             self.view.show_end(_with_live_hint(session.transcript))
-        is_complete = session.transcript.played_out and not session.transcript.shared_turns
-        if self.recording is not None and is_complete:
+        if self.recording is not None and not session.transcript.shared_turns:
             self._save_recording(self.recording, session)
         return has_loaded
 
     def _save_recording(self, recording: "Recording", session: LocalSession) -> None:
-        from spec27_host.runs.recordings import outage_note
+        from spec27_host.runs.recording import notes_on
 
-        has_failed = session.transcript.broken
-        if kept := recording.save(session.recorded, session.unused, has_failed=has_failed):
-            output.note(outage_note([kept]))
+        if kept := recording.save(session.transcript, session.recorded, session.unused):
+            output.note(*notes_on([kept]))
 
 
 def _with_live_hint(transcript: Transcript) -> Transcript:

@@ -13,6 +13,10 @@ from spec27_host.store.place import Place
 if TYPE_CHECKING:
     from spec27_host.store.store import Store
 
+AllWorkspaces = Annotated[
+    bool, typer.Option("--all-workspaces", help="Reach the runs of every workspace in the store.")
+]
+
 
 def delete(
     names: Annotated[
@@ -23,15 +27,25 @@ def delete(
             "`last`.",
         ),
     ],
+    workspace: flags.Workspace = "default",
+    all_workspaces: AllWorkspaces = False,
     as_json: flags.Json = False,
     store: flags.Store = None,
 ) -> None:
     """Delete runs, with their conversations, reviews and votes."""
     from spec27_host.store import retention
-    from spec27_host.store.store import Store
+    from spec27_host.store.store import NotFound, Store
 
-    with Store(Place(store), create=False) as opened:
-        run_ids = list(dict.fromkeys(opened.run(name).run_id for name in names))
+    place = Place(store)
+    place.workspace = own = None if all_workspaces else workspace
+    with Store(place, create=False) as opened:
+        try:
+            run_ids = list(dict.fromkeys(opened.run(name, own).run_id for name in names))
+        except NotFound as error:
+            advice = (
+                f" Only the workspace {own} was searched: see --workspace and --all-workspaces."
+            )
+            raise NotFound(f"{error}{advice if own else ''}") from None
         retention.delete(opened, *run_ids)
         _report(run_ids, [], as_json=as_json)
         _compact(opened)
@@ -44,14 +58,8 @@ def prune(
             metavar="DAYS", min=0, help="Delete the runs that began more than this many days ago."
         ),
     ],
-    workspace: Annotated[
-        str | None,
-        typer.Option(
-            metavar="NAME",
-            envvar="SPEC27_WORKSPACE",
-            help="Delete only the runs of this workspace. [default: all workspaces]",
-        ),
-    ] = None,
+    workspace: flags.Workspace = "default",
+    all_workspaces: AllWorkspaces = False,
     dry_run: Annotated[
         bool,
         typer.Option("--dry-run", help="List the runs that would be deleted, and delete nothing."),
@@ -67,7 +75,9 @@ def prune(
         raise ConfigError("--older-than takes a number of days, such as 30.")
     deleted, under_way = [], []
     with Store(Place(store), create=False) as opened:
-        for run_id in retention.older_than(opened, older_than, workspace):
+        for run_id in retention.older_than(
+            opened, older_than, None if all_workspaces else workspace
+        ):
             try:
                 if not dry_run:
                     retention.delete(opened, run_id)

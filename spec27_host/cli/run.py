@@ -127,7 +127,8 @@ def run(
     )
     specs = settle_all(written_specs, choices)
     reports = flags.reports(junit=junit, html=html, csv=csv, markdown=markdown)
-    place, gate = Place(store), gate_flags.GateFlags(min_pass_rate, baseline, max_rise, strict)
+    place = Place(store, workspace)
+    gate = gate_flags.GateFlags(min_pass_rate, baseline, max_rise, strict)
     answer_files = [*reports.values(), *gate.files]  # The agent must not read these.
 
     async def prepare(host: SessionHost, open_store: Callable[[], Any]) -> Any:

@@ -10,8 +10,10 @@ from spec27_host.checks.grader import Grader
 from spec27_host.engine.branches import join_branches, split_branches
 from spec27_host.engine.dialogue import Dialogue
 from spec27_host.engine.observer import Observer
+from spec27_host.engine.outages import ended_by_any_outage
 from spec27_host.records.past import Past
 from spec27_host.records.results import Result, total_usage
+from spec27_host.records.traffic import MODEL_OUTAGE
 from spec27_host.records.transcript import Transcript, Turn
 from spec27_host.runtime.session import Session
 from spec27_host.users.context import UserNotes
@@ -63,10 +65,10 @@ async def play(
         try:
             past = await _converse(blank, participants, dialogue, is_first=not abandoned)
             grader.unmasked_world = session.unmasked_world
-            result = result_of(blank, dialogue.transcript, participants)
+            result = ended_by_any_outage(result_of(blank, dialogue.transcript, participants), case)
             if past is not None:
                 result = await _grade_with_judge(result, grader)
-                if result.verdict == "failed":
+                if result.verdict == "failed" or result.reason == MODEL_OUTAGE:
                     break
                 participants.session = await participants.open_branch(past)
                 abandoned.append(_own_usage_only(result))
@@ -82,7 +84,7 @@ async def play(
             await _report(join_branches([*abandoned, result], blank.id), observers)
             raise
         return await _score_and_report(result, grader, abandoned, blank.id, observers)
-    # The branch that the user wanted to abandon failed a check, which ends the search.
+    # The branch that the user wanted to abandon failed or met an outage, which ends the search.
     result = join_branches([*abandoned, result], blank.id)
     try:
         for observer in observers:

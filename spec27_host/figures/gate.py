@@ -80,7 +80,7 @@ def _rules(gate: Gate, run: Summary, counts: GateResult) -> Iterator[tuple[int, 
         lacking = gate.min_pass_rate * counts.total - counts.passed
         yield FAILED, lacking > counts.unscored, "The pass rate is below the minimum."
         yield UNDECIDED, 0 < lacking <= counts.unscored, "Too many conversations are unscored."
-        yield UNDECIDED, not counts.total, "Every case is a known failure, so none can pass."
+        yield UNDECIDED, run.known_failures.total == run.total, "Every case is a known failure."
     elif not gate.only_compares:
         yield FAILED, run.unexpected_failures, "Without --min-pass-rate, no conversation may fail."
         yield UNDECIDED, counts.unscored, "A conversation is unscored."

@@ -12,7 +12,7 @@ from spec27_host.gateway.authority import CertificateAuthority
 from spec27_host.gateway.names import is_loopback, serve_lookups
 from spec27_host.gateway.route import Route
 from spec27_host.gateway.services import Services
-from spec27_host.gateway.traffic import Traffic
+from spec27_host.gateway.traffic import GATEWAY_ERROR, Stop, Traffic
 from spec27_host.gateway.upstream import Destination
 from spec27_host.log import logger, warn_once
 from spec27_host.records.traffic import Recorded
@@ -25,6 +25,7 @@ _WRONG_PORT_FOR_SERVICE = (
     "correct its scheme or port if it was meant. To reach a real server, add --allow-host {0}."
 )
 _NOT_LISTENING = "The agent could not connect to {0}. Start the server that should listen there."
+_NOT_FOUND = "The agent could not look up the name {0}. Check the name, and the network."
 _REFUSED_WHEN_RECORDED = (
     "When this was recorded, the agent could not connect to {0}, and the replay repeats that. "
     "Start the server that should listen there, and record again."
@@ -61,7 +62,9 @@ class Admission:
                     await connection.serve(client, route, self._authority)
         except Exception:
             logger.exception("The gateway failed on a connection to %s", destination)
-            self.traffic.add_gap(f"The gateway failed on a connection to {destination}.")
+            # The agent would see a broken connection, and be blamed for what it then does.
+            message = f"The gateway failed on a connection to {destination}."
+            self.traffic.end(Stop(GATEWAY_ERROR, message))
         finally:
             self._open_connections -= 1
             with anyio.CancelScope(shield=True):
@@ -103,7 +106,8 @@ class Admission:
                 return errno.ECONNREFUSED, None
             if traffic.is_offline and traffic.recorded_answer(Recorded(method="TUNNEL", url=url)):
                 traffic.cannot_replay(str(destination))
-            return 0, None
+            if traffic.is_offline or traffic.may_have_answers(destination):
+                return 0, None
         # Programs wait for a local server, and choose between ::1 and 127.0.0.1, by trying to
         # connect, so they need the real result. A local server gives it at once. Waiting for a
         # remote server would block the agent's event loop.
@@ -128,6 +132,7 @@ class Admission:
         if traffic.has_recording:
             if traffic.recorded_answer(failure):
                 traffic.keep(failure)
+                traffic.note_failed_connection(_NOT_FOUND.format(name))
                 return []
             return names.synthesise(name)
         try:
@@ -136,4 +141,5 @@ class Admission:
             if traffic.faults.may_apply_to(name):
                 return names.synthesise(name)
             traffic.keep(failure)
+            traffic.note_failed_connection(_NOT_FOUND.format(name))
             return []

@@ -24,6 +24,10 @@ def as_text(headers: list[tuple[bytes, bytes]]) -> TextHeaders:
     return [(name.decode().lower(), value.decode("latin-1")) for name, value in headers]
 
 
+def as_bytes(headers: TextHeaders) -> list[tuple[bytes, bytes]]:
+    return [(name.encode(), value.encode("latin-1", "replace")) for name, value in headers]
+
+
 class Exchange:
     """A request and its response, which are filled in as they pass through the gateway."""
 
@@ -51,6 +55,7 @@ class Exchange:
         self.is_private = False
         """Whether the request is for a service or the agent's own server. Neither is recorded."""
         self.is_for_a_service = False
+        self.has_fault = False
         self._waits: list[tuple[int, int]] = []
         self.started = time.time()
         self._began = time.perf_counter()

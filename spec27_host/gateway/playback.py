@@ -6,7 +6,7 @@ import anyio
 import h11
 
 from spec27_host.gateway import upstream
-from spec27_host.gateway.exchange import Exchange, header
+from spec27_host.gateway.exchange import Exchange, as_bytes, header
 from spec27_host.gateway.peer import Peer
 from spec27_host.gateway.traffic import Traffic
 from spec27_host.records.traffic import Fault, Recorded
@@ -35,8 +35,7 @@ async def play(client: Peer, exchange: Exchange, answer: Recorded, traffic: Traf
         if has_body and is_complete and not is_stream:
             headers.append(("content-length", str(len(answer.response))))
         exchange.status, exchange.response_headers = answer.status, headers
-        raw = [(name.encode(), value.encode("latin-1", "replace")) for name, value in headers]
-        reason = _REASONS.get(answer.status, "")
+        raw, reason = as_bytes(headers), _REASONS.get(answer.status, "")
         client.queue(h11.Response(status_code=answer.status, headers=raw, reason=reason))
         if has_body and not await _play_body(client, exchange, answer, traffic):
             return

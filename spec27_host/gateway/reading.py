@@ -43,6 +43,11 @@ class ParsedExchange:
     """Set if the agent may have received a model's output that the gateway could not read."""
     size: int = 0
     """The size of the step's bodies, in bytes."""
+    model_failed: bool = False
+    """Whether a call to a model got an error, or no whole answer."""
+    has_fault: bool = False
+    """Whether one of the case's `faults` applied to the request."""
+    is_for_a_service: bool = False
 
     def drop_bodies(self) -> None:
         note = "(left out: this turn's bodies are larger than --max-message)"
@@ -51,6 +56,12 @@ class ParsedExchange:
 
 def read(exchange: Exchange) -> ParsedExchange:
     """Parse an exchange as a call to a model if it is one, and otherwise as plain HTTP."""
+    parsed = _parse(exchange)
+    parsed.has_fault, parsed.is_for_a_service = exchange.has_fault, exchange.is_for_a_service
+    return parsed
+
+
+def _parse(exchange: Exchange) -> ParsedExchange:
     common: dict[str, Any] = {
         "source": "observed",
         "started": exchange.started,
@@ -127,6 +138,10 @@ def _read_model_call(
     may_have_output = (is_answered and (body or not is_whole)) or not exchange.is_over
     if answer is None and may_have_output and not get(response, "error"):
         reading.gap = _gap_for(exchange)
+    is_cut_off = exchange.outcome in ("closed", "reset")
+    reading.model_failed = answer is None and bool(
+        not is_answered or is_cut_off or get(response, "error")
+    )
     return reading
 
 

@@ -6,9 +6,12 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, Literal
 
+import h11
 import msgspec
 
 from spec27_host.atomic_file import write_atomically
+from spec27_host.gateway import formats
+from spec27_host.gateway.exchange import as_bytes
 from spec27_host.records.errors import ConfigError
 from spec27_host.records.repeats import Expander, Shortener
 from spec27_host.records.traffic import Recorded
@@ -53,18 +56,41 @@ class _Entry(msgspec.Struct, kw_only=True, omit_defaults=True, forbid_unknown_fi
     waits: list[tuple[int, int]] = []
 
 
-class _File(msgspec.Struct):
+class Label(msgspec.Struct):
+    """Whose recording a file is. A chat or a test has none, and nor has an earlier release's."""
+
+    spec: str | None = None
+    """The spec's file, relative to the folder of all recordings."""
+    inputs: str = ""
+    checks: str = ""
+    """With `inputs`, the hashes by which the case is recognised under another name."""
+
+
+class _Heading(msgspec.Struct, kw_only=True, omit_defaults=True):
     spec27_recording: Literal[1]
+    of: Label | None = None
+
+
+class _File(_Heading, kw_only=True):
     exchanges: list[_Entry]
 
 
-def write(path: Path, exchanges: list[Recorded]) -> None:
+def label_of(path: Path) -> Label | None:
+    """Return a recording's label, which may be empty, or None if the file is no recording."""
+    with suppress(ConfigError, msgspec.MsgspecError, RecursionError):
+        text = read_text(path, "recording", _MAX_MEGABYTES)
+        return msgspec.json.decode(text, type=_Heading).of or Label()
+    return None
+
+
+def write(path: Path, exchanges: list[Recorded], label: Label | None = None) -> None:
     """Write a recording atomically: the file ends up whole or unchanged. Raises OSError."""
     shortener = Shortener()
     # The order of arrival varies among concurrent calls, so sorting keeps the file stable.
     ordered = sorted(exchanges, key=_sort_key)
     entries = [_entry(exchange, shortener) for exchange in ordered]
-    text = msgspec.json.format(msgspec.json.encode(_File(1, entries)), indent=1).decode()
+    content = _File(spec27_recording=1, of=label, exchanges=entries)
+    text = msgspec.json.format(msgspec.json.encode(content), indent=1).decode()
     path.parent.mkdir(parents=True, exist_ok=True)
     with write_atomically(path) as file:
         file.write(text + "\n")
@@ -119,9 +145,7 @@ def _entry(exchange: Recorded, shortener: Shortener) -> _Entry:
 def _exchange(entry: _Entry, expander: Expander) -> Recorded:
     if entry.request is not None:
         entry.request.json = expander.expand(entry.request.json)
-    if entry.status is not None and not 100 <= entry.status <= 999:
-        raise ValueError(f"{entry.status} is not an HTTP status")
-    return Recorded(
+    exchange = Recorded(
         role=entry.by,
         turn=entry.turn or 0,
         method=entry.method,
@@ -134,6 +158,27 @@ def _exchange(entry: _Entry, expander: Expander) -> Recorded:
         outcome=entry.outcome,
         waits=entry.waits,
     )
+    _require_playable(exchange)
+    return exchange
+
+
+def _require_playable(exchange: Recorded) -> None:
+    """Raise ValueError if a response is damaged. Its replay would be blamed on the agent."""
+    status, answer = exchange.status, f"the answer to {exchange.method} {exchange.url[:200]}"
+    is_complete = exchange.outcome == "complete" and exchange.method != "TUNNEL"
+    if status is None:
+        if is_complete or exchange.response:
+            raise ValueError(f"{answer} has no status")
+        return
+    if not (200 <= status <= 999 or status == 101):
+        raise ValueError(f"{status} is not the status of an HTTP response")
+    is_from_a_model = formats.for_request(exchange.method, exchange.url) is not None
+    if is_complete and status == 200 and is_from_a_model and not exchange.response:
+        raise ValueError(f"{answer} has no body")
+    try:
+        h11.Response(status_code=200, headers=as_bytes(exchange.response_headers))
+    except h11.LocalProtocolError:
+        raise ValueError(f"{answer} has a header that is not valid") from None
 
 
 def _header(line: str) -> tuple[str, str]:

@@ -30,6 +30,8 @@ from spec27_host.records.past import Past
 from spec27_host.records.traffic import REPLAY_MISS, Fault, Recorded, TrafficPlan
 from spec27_host.records.transcript import DeniedStep
 
+GATEWAY_ERROR = "gateway_error"
+
 _MAX_GAPS = 20
 _MAX_DENIALS = 50
 _MAX_KEPT_EXCHANGES = 100_000

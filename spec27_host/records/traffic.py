@@ -10,6 +10,8 @@ FAULT_NOT_FIRED = "fault_not_fired"
 """Reasons of a `host_error` after which even a failed check says nothing about the agent."""
 MODEL_OUTAGE = "model_outage"
 """The reason of a `host_error` in which the agent went on without an answer from its model."""
+NO_MODEL_ANSWERED = "NoModelAnswered"
+"""The type of a turn's `outage`, if the server that failed is not known to be a model."""
 
 
 class Origin(NamedTuple):

@@ -274,6 +274,8 @@ class Turn(msgspec.Struct, frozen=True, kw_only=True):
     """The failed attempts before the one that `reply`, `logs` and `seconds` describe."""
     diverged: bool = False
     """Whether a replay gave a different reply, so that the agent's state may differ."""
+    outage: Failure | None = None
+    """Set if the gateway saw the agent go on without an answer from its model."""
 
     @property
     def is_timed(self) -> bool:

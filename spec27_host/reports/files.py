@@ -87,6 +87,8 @@ def _junit_case(result: Result, store: Place, *, is_repeated: bool) -> str:
     tag, body = _junit_tag(result), ""
     if tag != "passed":
         why = f"Known failure: {result.known_failure}" if tag == "skipped" else result.why
+        if result.is_stale:
+            why = "The rescoring did not finish."
         message = _attributes(message=terminal.one_line(why, 500), type=result.ending)
         lines = terminal.conversation_lines(result, store=store)
         transcript = short(terminal.as_text(lines), 100_000)
@@ -96,6 +98,8 @@ def _junit_case(result: Result, store: Place, *, is_repeated: bool) -> str:
 
 def _junit_tag(result: Result) -> str:
     """Return the name of the JUnit element for a result. `passed` means that it needs none."""
+    if result.is_stale or result.is_replay_miss:
+        return "error"
     if result.is_known_failure:
         return "skipped"  # As pytest reports an expected failure.
     return {"passed": "passed", "failed": "failure", "unscored": "error"}[result.verdict]

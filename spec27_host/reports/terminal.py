@@ -57,7 +57,9 @@ def run_lines(view: "RunView", *, whole: bool = False) -> Lines:
     status = "" if run.status == "finished" else f" ({run.status})"
     yield f"Run {run.run_id} of {run.name}{status}", "dim"
     can_resume = view.specs[0].log is None or view.specs[0].cases[0].is_judged
-    if run.status != "running" and can_resume:
+    if run.status != "running" and summary.stale:
+        yield f"To try the rescoring again: spec27 rescore {run.run_id[:8]}", "dim"
+    elif run.status != "running" and can_resume:
         command = f"spec27 resume {run.run_id[:8]}"
         if summary.unscored:
             yield f"To try the unscored conversations again: {command}", "dim"
@@ -299,6 +301,8 @@ def conversation_lines(
     yield title, STYLES[result.verdict]
     if result.known_failure is not None:
         yield _labelled("  known failure: ", result.known_failure), "dim"
+    if result.is_stale:
+        yield "  A rescoring has not finished this conversation. These results are old.", "yellow"
     cited = {index for check in result.checks if not check.passed for index in check.turns[:2]}
     yield from transcript_lines(result, brief=brief, cited=cited)
     yield from check_lines(result, brief=brief)

@@ -18,7 +18,7 @@ from spec27_host.runs.fingerprints import digests, fingerprint
 from spec27_host.runtime.bound_secrets import name_in
 from spec27_host.runtime.environment import env_files, keys_among, salvage_env_file
 from spec27_host.runtime.masking import MASK, Masker, mask_data
-from spec27_host.specs.model import Spec
+from spec27_host.specs.model import Spec, with_world
 from spec27_host.store.records import Plan
 
 # These name things, and must stay as they are even if a secret happens to be spelt the same.
@@ -40,10 +40,7 @@ def make_plan(spec: Spec, mask: Masker, reports: list[str]) -> Plan:
     agents, withheld, stored = [], {}, without_secrets(spec, mask)
     for agent in stored.agents:
         env = agent.options.get("env", {})
-        names = [
-            name for name, value in env.items() if mask(value) != value or keys_among({name: value})
-        ]
-        if names:
+        if names := _names_with_secrets(env, mask):
             withheld[agent.name] = names
             plain = {name: value for name, value in env.items() if name not in names}
             agent = replace(agent, options=agent.options | {"env": plain})
@@ -72,13 +69,22 @@ def without_secrets(spec: Spec, mask: Masker) -> Spec:
     )
 
 
+def _names_with_secrets(env: dict[str, Any], mask: Masker) -> list[str]:
+    """Return the names of the variables that hold a secret, or what looks like a key."""
+    texts = {name: str(value) for name, value in env.items()}
+    return [name for name, text in texts.items() if mask(text) != text or keys_among({name: text})]
+
+
 def _services_masked(options: dict[str, Any], mask: Masker) -> dict[str, Any]:
-    if not (mask and "services" in options):
+    def masked(entry: dict[str, Any]) -> dict[str, Any]:
+        new = {key: mask_data(mask, entry[key]) for key in ("env", "replies") if key in entry}
+        if "env" in new:
+            new["env"] |= dict.fromkeys(_names_with_secrets(new["env"], mask), MASK)
+        return entry | new
+
+    if "services" not in options:
         return options
-    services = {
-        origin: {k: mask_data(mask, v) if k in ("env", "replies") else v for k, v in entry.items()}
-        for origin, entry in options["services"].items()
-    }
+    services = {origin: masked(entry) for origin, entry in options["services"].items()}
     return options | {"services": services}
 
 
@@ -167,10 +173,11 @@ def with_services(spec: Spec, mask: Masker) -> Spec:
     def restored(options: dict[str, Any]) -> dict[str, Any]:
         if MASK not in str(options.get("services")):
             return options
-        written = _load_from_file(spec)
+        written, stored = _load_from_file(spec), _services_masked(options, mask)["services"]
         for own in (written.world, *(agent.options for agent in written.agents)):
-            if _services_masked(own, mask).get("services") == options["services"]:
-                return options | {"services": own["services"]}
+            whole = with_world(written.world, own)
+            if _services_masked(whole, mask).get("services") == stored:
+                return options | {"services": whole["services"]}
         raise ConfigError(_CHANGED.format("services"))
 
     agents = [replace(agent, options=restored(agent.options)) for agent in spec.agents]

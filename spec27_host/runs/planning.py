@@ -12,12 +12,14 @@ import msgspec
 from msgspec.structs import replace
 
 from spec27_host.agentclash.card import with_judge_model
+from spec27_host.checks.participation import only_forbids
 from spec27_host.llm.settings import ModelSettings
 from spec27_host.records.cases import Case
 from spec27_host.records.errors import ConfigError
 from spec27_host.records.results import Result
 from spec27_host.records.transcript import Ending
 from spec27_host.runs.choosing import choose_cases
+from spec27_host.runs.recording_names import with_folders
 from spec27_host.runtime import endpoint
 from spec27_host.runtime.agent import OPTIONS, Agent, convert_paths, name_of, options_of
 from spec27_host.runtime.entry_point import locate
@@ -177,6 +179,8 @@ def _with_recordings(spec: Spec, choices: Choices) -> Spec:
     if spec.record or spec.replay or any(case.faults or case.backtracks for case in spec.cases):
         implied["observe"] = True
     agents = spec.agents
+    if any(map(only_forbids, spec.cases)):
+        agents = list(map(_observed_by_default, agents))
     if implied:
         agents = [replace(agent, options=_merge(agent.options, implied)) for agent in agents]
     return replace(
@@ -185,6 +189,13 @@ def _with_recordings(spec: Spec, choices: Choices) -> Spec:
         prunes=spec.prunes or choices.prunes,
         is_whole=spec.is_whole and not (choices.cases or choices.tags or choices.trials),
     )
+
+
+def _observed_by_default(agent: AgentChoice) -> AgentChoice:
+    """Observe an agent unless its options say otherwise, so that its model's outage is seen."""
+    if agent.options.get("url") or agent.options.get("isolation") == "process":
+        return agent
+    return replace(agent, options={"observe": True} | agent.options)
 
 
 def replay_flag(spec: Spec) -> str | None:
@@ -245,7 +256,7 @@ def _agents(spec: Spec, choices: Choices) -> list[AgentChoice]:
             name = f"{agent.name} ({number})"
         options = _merge(with_world(spec.world, agent.options), choices.options)
         settled[name] = replace(agent, name=name, options=options)
-    return list(settled.values())
+    return with_folders(list(settled.values()), spec.agents)
 
 
 def agent_named(spec: Spec, agent: Agent | PathLike, root: PathLike | None) -> AgentChoice:

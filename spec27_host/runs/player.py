@@ -165,12 +165,8 @@ class Player:
             return await play_it(ask_person)
         with recordings.for_models(recording, job, blank.id):
             result = await play_it(ask_person)
-        # A conversation that was cut short must not replace a good recording. Nor may the requests
-        # that it never reached be reported as unused.
-        if result.played_out and not (result.awaits_judge and self.evaluation.spec.replay):
-            recorded = [exchange for each in sessions for exchange in each.recorded]
-            unused = sessions[-1].unused
-            await recordings.save(recording, recorded, unused, result)
+        made = [exchange for each in sessions for exchange in each.recorded]
+        await recordings.save(recording, job, result, made, sessions[-1].unused)
         return result
 
     async def _play(

@@ -63,6 +63,6 @@ def reopen(found: StoredCase, turn: int | None, *, live: bool, how_to_ask: str) 
     if spec.replay:
         from spec27_host.runs.recordings import Recordings
 
-        recorded = Recordings(replace(spec, agents=found.all_agents), found.mask).read(job)
+        recorded = Recordings(spec, found.mask).read(job)
         plan = replace(recorded.plan(), faults=case.faults)
     return Reopening(agent, context_of(job, result.id), case.given, plan, past, result)

@@ -1,6 +1,7 @@
 """Play or score a run's conversations, and leave the store consistent however the run ends."""
 
 from collections.abc import Awaitable, Callable, Iterator
+from contextlib import AbstractContextManager, nullcontext
 from functools import partial
 from typing import NamedTuple
 
@@ -90,6 +91,7 @@ class Runner:
         """Whether the store has the run's final status. If not, try `save_the_rest` later."""
         self._is_winding_down = False
         self._under_way = 0
+        self._why_stale = ""
 
     @property
     def status(self) -> str:
@@ -199,16 +201,30 @@ class Runner:
                 self.store, partial(self.store.conversation, stored)
             )
         if stored is not None:
-            grader = partial(evaluation.grader, job.case)
-            if (recordings := evaluation.recordings) is None:
-                return await score(stored, grader, observers_of(stored.id))
-            recording = await recordings.open(job)
-            with recordings.for_models(recording, job, stored.id):
-                result = await score(stored, grader, observers_of(stored.id))
-            await to_thread.run_sync(recording.save_judging)
-            return result
+            return await self._score(job, stored, observers_of(stored.id))
         ask_person = self.human_turns.ask if self.waits_for_people else None
         return await self._suite.players[job.spec].play(job, observers_of, ask_person)
+
+    async def _score(self, job: Job, stored: Result, observers: list[Observer]) -> Result:
+        """Score a stored conversation. A stale result stays until there is a complete new one."""
+        evaluation = self._suite.evaluations[job.spec]
+        grader, recordings = partial(evaluation.grader, job.case), evaluation.recordings
+        models: AbstractContextManager[None] = nullcontext()
+        if recordings is not None:
+            models = recordings.for_models(await recordings.open(job), job, stored.id)
+        with models:
+            if not stored.is_stale:
+                return await score(stored, grader, observers)
+            history = [*stored.earlier_verdicts, stored.verdict]
+            result = await score(
+                replace(stored, is_stale=False, earlier_verdicts=history), grader, ()
+            )
+        if result.awaits_judge:
+            self._why_stale = next(c.reason for c in result.checks if c.lacks == "judge")
+            return stored
+        for observer in observers:
+            await observer.on_result(result)
+        return result
 
     async def _finish(self, *, interrupted: bool) -> None:
         """Make the run's view, and save its summary and final status if the store allows."""
@@ -236,13 +252,20 @@ class Runner:
     def _set_final_status(self, summary: Summary) -> None:
         run, suite = self._run, self._suite
         self.failure = self.failure or self.view.store_error
-        reasons = self._reasons_for_stopping(has_unscored=summary.unscored > 0)
+        reasons = self._reasons_for_stopping(has_unscored=summary.unscored + summary.stale > 0)
+        if summary.stale:
+            reasons.append(
+                f"The rescoring did not finish, so {summary.stale:,} of the conversations still "
+                f"have their old results. {self._why_stale}".strip()
+            )
         if run.status == "finished" and (reasons or summary.not_run):
             run.status = "stopped"
-        if run.status == "finished":
-            for player in suite.players.values():
-                if player.evaluation.recordings:
-                    reasons += player.evaluation.recordings.finish()
+        went_well = run.status == "finished" and not (
+            summary.unexpected_failures or summary.unscored or summary.replay_misses
+        )
+        for player in suite.players.values():
+            if player.evaluation.recordings:
+                reasons += player.evaluation.recordings.finish(went_well=went_well)
         run.notes += map(suite.mask, dict.fromkeys(reasons))
         run.summary = None if self._recorder.unsaved or self.view.store_error else summary
         if run.status != "interrupted" and not isinstance(self.failure, Unavailable):

@@ -22,14 +22,16 @@ from spec27_host.runs.runner import Runner, Work
 from spec27_host.runs.suite import Suite
 from spec27_host.runtime.session import SessionHost
 from spec27_host.specs.model import Spec
-from spec27_host.store import reviews
+from spec27_host.store import arena, reviews
 from spec27_host.store.outages import despite_an_outage
 from spec27_host.store.records import Plan, Run, planned_counts
 from spec27_host.store.store import Store
 
-# Stored notes are recognized by the next two texts, so those must not change.
+# Stored notes are recognized by the next four texts, so those must not change.
 _MIXES_VERSIONS = "has changed since the run began, so it mixes versions."
 UNREAD = "could not be read, and so went unchecked."
+_REVIEWS_KEPT = "Those stay in the store with their reviews, and no longer count in the run."
+_PAIRS_RETIRED = "and were retired because a conversation was played again. New pairs replace them."
 _EDITED = (
     "The spec was edited after the run began ({} changed). resume keeps the cases as they were "
     "stored. To apply the edit, use rescore or a new run."
@@ -90,7 +92,8 @@ def create_run(
 async def claimed(store: Store, name: str) -> AsyncIterator[Run]:
     """Take over a stored run. If the block fails, the run is left as it was."""
     before = await to_thread.run_sync(lambda: store.claim(store.run(name).run_id))
-    notes = [note for note in before.notes if note.endswith((_MIXES_VERSIONS, UNREAD))]
+    lasting = (_MIXES_VERSIONS, UNREAD, _REVIEWS_KEPT, _PAIRS_RETIRED)
+    notes = [note for note in before.notes if note.endswith(lasting)]
     try:
         yield replace(before, status="running", summary=None, notes=notes)
     except BaseException:
@@ -118,12 +121,13 @@ async def resume(
         plans = await to_thread.run_sync(store.plans, run.run_id)
         reports = list({*plans[0].reports, *map(os.path.abspath, reports)})
         suite = await to_thread.run_sync(_suite_of, plans, choices, host, [*store.files, *reports])
-        to_play, to_score, wasted = await to_thread.run_sync(
+        to_play, to_score, replaced = await to_thread.run_sync(
             _remaining_work, store, run, suite.specs
         )
         used = await suite.check_models(to_play, list(to_score.values()))
-        run.overhead = total_usage(run.overhead, used, wasted)
+        run.overhead = total_usage(run.overhead, used, *(each.usage for each in replaced.values()))
         plans = await to_thread.run_sync(_updated_plans, run, plans, suite, to_play, reports)
+        await despite_an_outage(store, partial(_keep_peoples_work, store, run, replaced))
         await despite_an_outage(store, partial(store.update, run, plans))
     work = chain((Work(job, name) for name, job in to_score.items()), map(Work, to_play))
     return Runner(store, run, plans, suite, work, len(to_play) + len(to_score))
@@ -174,38 +178,59 @@ def _for_an_import(plan: Plan, choices: Choices) -> Suite:
 
 def _remaining_work(
     store: Store, run: Run, specs: Sequence[Spec]
-) -> tuple[list[Job], dict[str, Job], dict[str, Usage]]:
-    """Return the jobs to play, the jobs to score by id, and the usage of abandoned attempts.
+) -> tuple[list[Job], dict[str, Job], dict[int, Result]]:
+    """Return the jobs to play, the jobs to score by id, and the results that will be replaced.
 
-    This also notes in `run.replaced` which unfinished or reviewed conversations will be replaced.
+    The last are keyed by position, and have neither turns nor checks.
     """
     played: set[int] = set()
     to_score: dict[int, str] = {}
-    unloaded: dict[int, tuple[str | None, str]] = {}
+    replaced: dict[int, Result] = {}
     has_loaded: set[tuple[str | None, str]] = set()
-    wasted: dict[str, Usage] = {}
-    can_play, reviewed = specs[0].log is None, reviews.reviewed_in(store, run.run_id)
+    can_play, records = specs[0].log is None, specs[0].record is not None
     for position, result in store.results(run.run_id):
         if result.turns:
             has_loaded.add((result.spec, result.agent))
-        if result.ending == "load_error":
-            unloaded[position] = (result.spec, result.agent)
-        elif can_play and _needs_playing(result):
-            wasted = total_usage(wasted, result.usage)
-            # Somebody may hold a link to it, and its reviews must be deleted with the run.
-            if result.ending in (None, "cancelled") or result.id in reviewed:
-                run.replaced = run.replaced | {result.id: position}
+        # A failure is left out of the rates until its judge has answered too.
+        is_unfinished = result.verdict == "unscored" or result.awaits_judge
+        # Only a scored conversation is recorded, and the store does not hold its requests.
+        is_unrecorded = records and is_unfinished and not result.is_stale
+        must_play = can_play and (_needs_playing(result) or is_unrecorded)
+        if must_play or result.ending == "load_error":
+            replaced[position] = replace(result, turns=[], checks=[], packed_traffic=None)
         else:
             played.add(position)
-            # A failure is left out of the rates until its judge has answered too.
-            is_stale = any(check.kind == "rescoring" for check in result.checks)
-            if result.verdict == "unscored" or result.awaits_judge or is_stale:
+            if is_unfinished or result.is_stale:
                 to_score[position] = result.id
     # A load error stands if the agent has loaded elsewhere. Otherwise the agent starts over.
-    played |= {position for position, agent in unloaded.items() if agent in has_loaded}
+    for position, result in list(replaced.items()):
+        if result.ending == "load_error" and (result.spec, result.agent) in has_loaded:
+            played.add(position)
+            if replaced.pop(position).is_stale:
+                to_score[position] = result.id
     by_id = {to_score[job.position]: job for job in jobs(*specs) if job.position in to_score}
     to_play = [job for job in jobs(*specs) if can_play and job.position not in played]
-    return to_play, by_id, wasted
+    return to_play, by_id, replaced
+
+
+def _keep_peoples_work(store: Store, run: Run, replaced: dict[int, Result]) -> None:
+    """Keep the reviewed conversations among those to be replaced, and say what became of them."""
+    positions = {result.id: position for position, result in replaced.items()}
+    if reviewed := sorted(reviews.reviewed_in(store, run.run_id) & positions.keys()):
+        reviews.set_aside(store, run.run_id, reviewed)
+        named = ", ".join(id[:8] for id in reviewed[:_MAX_NAMED])
+        run.notes.append(
+            f"{len(reviewed):,} of the conversations that were played again had reviews, such as "
+            f"{named}. {_REVIEWS_KEPT}"
+        )
+    if pairs := arena.count_pending_with(store, run.run_id, positions):
+        run.notes.append(f"{pairs:,} of the arena's pairs had no vote yet, {_PAIRS_RETIRED}")
+    # Somebody may hold a link to a conversation that was under way.
+    run.replaced = run.replaced | {
+        result.id: position
+        for position, result in replaced.items()
+        if result.ending in (None, "cancelled")
+    }
 
 
 def _needs_playing(result: Result) -> bool:

@@ -6,6 +6,7 @@ from spec27_host.records.errors import ConfigError
 from spec27_host.records.results import Result
 from spec27_host.runs import keeping
 from spec27_host.runs.planning import Choices, replay_flag, settle
+from spec27_host.runs.recording_names import with_folders
 from spec27_host.store import browsing
 from spec27_host.store.store import NotFound, Store
 
@@ -25,14 +26,13 @@ class StoredCase:
                 f"it, run: spec27 import {plan.spec.log} --output FILE"
             )
         self.hidden = [*store.files, *plan.reports]
-        self.all_agents = plan.spec.agents
-        own = [agent for agent in plan.spec.agents if agent.name == self.result.agent]
+        own = [agent for agent in with_folders(plan.spec.agents) if agent.name == self.result.agent]
         # The conversation is played live, unless the caller names recordings.
         live = replace(plan.spec, agents=own, record=None, replay=None, prunes=False)
         live = keeping.with_model_keys(live)
         self.mask = keeping.mask_without_agents(settle(live, choices))
         self.spec = settle(keeping.with_services(live, self.mask), choices)
-        self.spec.agents[0].name = self.result.agent
+        self.spec.agents[0].name, self.spec.agents[0].folder = own[0].name, own[0].folder
         self.case = next(
             case
             for case in keeping.unmasked_cases(plan, self.mask)

@@ -6,13 +6,14 @@ from typing import Any
 import anyio
 from msgspec.structs import replace
 
-from spec27_host.gateway import loose_tape, steps
+from spec27_host.gateway import loose_tape, outages, steps
 from spec27_host.gateway.gateway import Gateway
 from spec27_host.gateway.ingress import ProxyIngress, WardenIngress
+from spec27_host.gateway.reading import ParsedExchange
 from spec27_host.gateway.redaction import is_credential, without_credentials
 from spec27_host.gateway.rules import Rules
 from spec27_host.gateway.services import Services
-from spec27_host.gateway.traffic import Traffic
+from spec27_host.gateway.traffic import GATEWAY_ERROR, Traffic
 from spec27_host.records.past import Past
 from spec27_host.records.repeats import Shortener
 from spec27_host.records.traffic import FAULT_NOT_FIRED, REPLAY_MISS, Origin, Recorded, TrafficPlan
@@ -163,6 +164,8 @@ class Observation:
             return Breakdown(
                 Ending.HOST_ERROR, stop.reason, Failure("ReplayMiss", stop.message, hint=stop.hint)
             )
+        if stop.reason == GATEWAY_ERROR:
+            return Breakdown(Ending.HOST_ERROR, stop.reason, Failure("HostError", stop.message))
         return Breakdown(Ending.LIMIT_EXCEEDED, stop.reason, Failure("LimitExceeded", stop.message))
 
     def unfired_fault(self) -> Breakdown | None:
@@ -182,7 +185,10 @@ class Observation:
 
         Returns the merged fields twice: masked, and unmasked.
         """
-        seen, tools = self._take()
+        readings, denials = self.traffic.take()
+        seen, tools = self._as_steps(readings, denials)
+        if outage := outages.in_a_turn(readings, self.traffic.last_request_error):
+            outage = replace(outage, message=without_credentials(self._mask(outage.message)))
         earlier: list[AnyStep] = reported.get("steps", [])
         tools = steps.merge_tools(tools, [s for s in earlier if isinstance(s, ToolStep)])
         others = [*seen, *map(self._masked, (s for s in earlier if isinstance(s, DeniedStep)))]
@@ -194,20 +200,21 @@ class Observation:
             called = [
                 ToolCall(s.name, s.arguments, s.result) for s in in_order if isinstance(s, ToolStep)
             ]
-            return {"steps": in_order, "tool_calls": called, "usage": usage}
+            return {"steps": in_order, "tool_calls": called, "usage": usage, "outage": outage}
 
         return fields(list(map(self._masked, tools))), fields(tools)
 
     def take_rest(self) -> list[AnyStep]:
         """Return the steps that came after the last turn."""
-        seen, tools = self._take()
+        seen, tools = self._as_steps(*self.traffic.take())
         if tools:
             self.traffic.add_gap("A model called a tool after the last turn.")
         return [*seen, *map(self._masked, tools)]
 
-    def _take(self) -> tuple[list[AnyStep], list[ToolStep]]:
-        """Take the new requests and denials, masked, and the new tool calls, unmasked."""
-        readings, denials = self.traffic.take()
+    def _as_steps(
+        self, readings: list[ParsedExchange], denials: list[DeniedStep]
+    ) -> tuple[list[AnyStep], list[ToolStep]]:
+        """Return the steps of requests and denials, masked, and of tool calls, unmasked."""
         seen: list[AnyStep] = []
         for reading in readings:
             step = self._masked(reading.step)

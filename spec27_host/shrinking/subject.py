@@ -11,6 +11,7 @@ from spec27_host.runs import keeping
 from spec27_host.runs.fingerprints import fingerprint
 from spec27_host.runs.planning import Choices, agent_named
 from spec27_host.runs.player import Player
+from spec27_host.runs.recordings import Recordings
 from spec27_host.runs.stored_case import StoredCase
 from spec27_host.runtime.masking import MASK
 from spec27_host.runtime.session import SessionHost
@@ -22,7 +23,7 @@ from spec27_host.store.store import Store
 
 _PACK_LIMITS = ("max_duration_ms", "max_total_tokens", "max_cost_usd", "max_iterations")
 # Checks that Spec27 adds itself or computes from others. Nobody is warned when these are lost.
-_DERIVED_KINDS = ("scorecard", "dimension", "human", "attack", "rescoring")
+_DERIVED_KINDS = ("scorecard", "dimension", "human", "attack")
 
 
 class Subject(StoredCase):
@@ -64,8 +65,11 @@ class Subject(StoredCase):
         (agent,), case = self.spec.agents, pinning.assemble(self.case, self.script, rules)
         agents = [agent]
         if good:
-            agents.append(replace(agent_named(self.spec, good, None), name=GOOD_AGENT))
+            other = agent_named(self.spec, good, None)
+            agents.append(replace(other, name=GOOD_AGENT, folder=agent.folder))
         player = Player(replace(self.spec, cases=[case], agents=agents), host, self.hidden)
+        if self.spec.replay:  # The recording is that of the case as it was played.
+            player.evaluation.recordings = Recordings(replace(self.spec, agents=agents), self.mask)
         for state in player.agents.values():
             state.can_load = True  # A failure to load may be the very failure to reproduce.
         return player

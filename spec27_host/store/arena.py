@@ -4,7 +4,7 @@ import random
 import time
 import uuid
 from collections import Counter, defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Container
 from itertools import combinations
 from typing import Any
 
@@ -14,24 +14,26 @@ from msgspec.structs import replace
 
 from spec27_host.records.errors import ConfigError
 from spec27_host.records.results import Result
-from spec27_host.store import owners, states
+from spec27_host.store import owners
 from spec27_host.store.store import (
+    REPLACED,
     RESULTS,
-    STALE,
+    NotFound,
     RunIsBusy,
     Store,
     encode,
     locked_run,
+    read_result,
     row_by_id,
     row_of,
 )
 from spec27_host.store.tables import arena, conversations, runs
-from spec27_host.store.upgrading import decode_result
 
 TIE = "tie"
 """The value that is stored in place of a winner's id when a vote is a tie."""
 
 _A = arena.c
+_IS_CURRENT = conversations.c.verdict != REPLACED
 
 
 class Task(msgspec.Struct):
@@ -91,14 +93,23 @@ def pending(store: Store, workspace: str, limit: int = 20, skip: int = 0) -> lis
     """Return the tasks that await a vote, oldest first.
 
     The tasks of a run that is being resumed or rescored are left out, since they take no vote
-    meanwhile.
+    meanwhile. A task is retired for good once one of its conversations has been played again.
     """
     owned = sa.select(runs.c.id, runs.c.owner, runs.c.seen_at).where(runs.c.owner.is_not(None))
     query = arena.select().where(_A.workspace == workspace, _A.winner_id.is_(None))
+    for side in (_A.left_id, _A.right_id):
+        query = query.where(sa.exists().where(conversations.c.id == side, _IS_CURRENT))
     with store.transaction() as db:
         busy = [run.id for run in db.execute(owned) if owners.is_alive(run.owner, run.seen_at)]
         query = query.where(_A.run_id.not_in(busy)).order_by(_A.created_at)
         return list(map(_task, db.execute(query.limit(limit).offset(skip))))
+
+
+def count_pending_with(store: Store, run_id: str, ids: Container[str]) -> int:
+    """Count a run's tasks that await a vote, and have one of these conversations."""
+    query = sa.select(_A.left_id, _A.right_id).where(_A.run_id == run_id, _A.winner_id.is_(None))
+    with store.transaction() as db:
+        return sum(left in ids or right in ids for left, right in db.execute(query))
 
 
 def vote(
@@ -129,21 +140,25 @@ def vote(
             raise RunIsBusy(
                 "This task's run is being resumed or rescored. Vote when that has ended."
             )
-        pair = RESULTS.where(conversations.c.id.in_(sides.values()))
+        pair = RESULTS.where(conversations.c.id.in_(sides.values()), _IS_CURRENT)
         both = db.execute(pair.order_by(conversations.c.id).with_for_update()).all()
+        if len(both) < len(sides):
+            raise NotFound(
+                "This pair has been retired, because its run was resumed and played one of the "
+                "two conversations again. Vote on the next pair."
+            )
         db.execute(
             arena.update().where(_A.id == row.id), {"winner_id": winner, "vote": encode(details)}
         )
         for stored in both:
-            result = states.load_large_parts(db, row.run_id, decode_result(stored.record))
+            result = read_result(db, stored)
             involves_it = (_A.left_id == result.id) | (_A.right_id == result.id)
             winners = list(filter(None, db.scalars(sa.select(_A.winner_id).where(involves_it))))
             won = winners.count(result.id) + winners.count(TIE) / 2
             result = replace(result, human_preference=won / len(winners))
-            if stored.verdict == STALE:  # Its checks come from an earlier spec.
-                change = row_of(db, row.run_id, result) | {"verdict": STALE}
-            else:
-                change = row_of(db, row.run_id, rescore(row.run_id, result))
+            if not result.is_stale:  # Otherwise its checks come from an earlier spec.
+                result = rescore(row.run_id, result)
+            change = row_of(db, row.run_id, result)
             db.execute(conversations.update().where(conversations.c.id == result.id), change)
     return str(row.run_id)
 

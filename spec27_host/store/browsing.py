@@ -12,14 +12,16 @@ from spec27_host.figures.summary import Summary, SummaryTally
 from spec27_host.records.results import Result
 from spec27_host.store.listing import searchable
 from spec27_host.store.records import Run, planned_counts
-from spec27_host.store.store import RESULTS, STALE, UNRATED, NotFound, Store, read_result
+from spec27_host.store.store import REPLACED, RESULTS, STALE, UNRATED, NotFound, Store, read_result
 from spec27_host.store.tables import conversations
 
 UNFINISHED = "unfinished"
 """In a filter, the ending of a conversation that has none."""
 
 _C = conversations.c
-_VERDICTS = {STALE: "unscored", UNRATED: "failed"}
+_UNRATED = (UNRATED, STALE[UNRATED])
+_VERDICTS = {stale: verdict for verdict, stale in STALE.items()} | dict.fromkeys(_UNRATED, "failed")
+"""The verdict that each other value of the column `verdict` stands for."""
 _MAX_PARAMETERS = 500
 _MAX_CAUSES = 2000
 
@@ -43,14 +45,16 @@ def summary_of(store: Store, run: Run) -> Summary:
     if run.summary is not None:
         return run.summary
     groups = (_C.agent, _C.category, _C.verdict, _C.broken)
-    query = sa.select(*groups, sa.func.count()).where(_C.run_id == run.run_id).group_by(*groups)
+    query = sa.select(*groups, sa.func.count()).where(*_in_run(run.run_id)).group_by(*groups)
     with store.transaction() as db:
         rows = db.execute(query).all()
     planned = run.planned or planned_counts(plan.spec for plan in store.plans(run.run_id))
     tally, not_run = SummaryTally(), Counter({(a, c): count for a, c, count in planned})
     for agent, category, stored, broken, count in rows:
         verdict = _VERDICTS.get(stored, stored)
-        tally.count(verdict, agent, category, rated=stored != UNRATED, broken=broken, times=count)
+        tally.count(
+            verdict, agent, category, rated=stored not in _UNRATED, broken=broken, times=count
+        )
         not_run[agent, category] -= count
     remaining = all_not_run = run.total - sum(row[-1] for row in rows)
     for (agent, category), count in not_run.items():
@@ -84,8 +88,12 @@ def causes_of(store: Store, run: Run) -> list[Cause]:
     return tally.causes()
 
 
+def _in_run(run_id: str) -> list[sa.ColumnElement[bool]]:
+    return [_C.run_id == run_id, _C.verdict != REPLACED]
+
+
 def _matching(run_id: str, filters: Filters) -> list[sa.ColumnElement[bool]]:
-    conditions = [_C.run_id == run_id]
+    conditions = _in_run(run_id)
     if filters.verdict:
         also = [stored for stored, verdict in _VERDICTS.items() if verdict == filters.verdict]
         conditions.append(_C.verdict.in_([filters.verdict, *also]))
@@ -141,7 +149,7 @@ def gaps(store: Store, run_id: str, stored: int) -> tuple[list[int], int]:
     empty: list[int] = []
     with store.transaction() as db:
         last = db.scalar(newest_first.limit(1))
-        end = above = 0 if last is None else last + 1
+        end = above = 0 if last is None else max(0, last + 1)
         # Conversations begin in order, so the gaps are nearly always at the end.
         while above > 0 and len(empty) < end - stored:
             start = max(0, above - _MAX_PARAMETERS)
@@ -168,7 +176,7 @@ def verdicts_in(store: Store, run_id: str, ranges: Sequence[range]) -> dict[int,
 
 def verdicts_by_case(store: Store, run_id: str, cases: Sequence[str]) -> dict[str, Counter[str]]:
     groups = (_C.case_name, _C.verdict)
-    query = sa.select(*groups, sa.func.count()).where(_C.run_id == run_id, _C.case_name.in_(cases))
+    query = sa.select(*groups, sa.func.count()).where(*_in_run(run_id), _C.case_name.in_(cases))
     found: dict[str, Counter[str]] = {}
     with store.transaction() as db:
         for case, verdict, times in db.execute(query.group_by(*groups)):

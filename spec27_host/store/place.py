@@ -13,7 +13,11 @@ class Place:
     If both `url` and `file` are None, the store is in memory.
     """
 
-    def __init__(self, store: str | os.PathLike[str] | None = None) -> None:
+    def __init__(
+        self, store: str | os.PathLike[str] | None = None, workspace: str | None = None
+    ) -> None:
+        self.workspace = workspace or os.environ.get("SPEC27_WORKSPACE") or None
+        """The workspace that the user has chosen, if any."""
         name = os.fspath(store or os.environ.get("SPEC27_STORE") or f"{_FOLDER}/")
         name = re.sub(r"^sqlite(\+\w+)?://(/|$)([^?]*).*", r"\3", name)
         self.url = name if "://" in name else None

@@ -65,7 +65,7 @@ class Run(msgspec.Struct, kw_only=True):
     planned: list[tuple[str, str | None, int]] = []
     """How many conversations each agent has in each category. An earlier release stored none."""
     replaced: dict[str, int] = {}
-    """The position of each unfinished or reviewed conversation that `resume` replaced, by id."""
+    """The position of each unfinished conversation that `resume` replaced, by id."""
     overhead: dict[str, Usage] = {}
     """What the trial call to each model used, and what replaced conversations had used."""
     summary: Summary | None = None

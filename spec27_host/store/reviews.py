@@ -1,16 +1,25 @@
 """People's scores for conversations."""
 
 import uuid
+from collections.abc import Iterable
 from contextlib import closing
 from datetime import UTC, datetime
-from itertools import islice
+from itertools import count, islice
 
 import msgspec
 import sqlalchemy as sa
 
 from spec27_host.records.errors import ConfigError
 from spec27_host.records.results import Result
-from spec27_host.store.store import RESULTS, NotFound, Store, encode, insert_into, read_result
+from spec27_host.store.store import (
+    REPLACED,
+    RESULTS,
+    NotFound,
+    Store,
+    encode,
+    insert_into,
+    read_result,
+)
 from spec27_host.store.tables import conversations, reviews, runs
 
 
@@ -65,6 +74,19 @@ def reviewed_in(store: Store, run_id: str) -> set[str]:
     query = sa.select(own.id).join(reviews, reviews.c.conversation_id == own.id)
     with store.transaction() as db:
         return set(db.scalars(query.where(own.run_id == run_id)))
+
+
+def set_aside(store: Store, run_id: str, ids: Iterable[str]) -> None:
+    """Take reviewed conversations out of their run, so that their cases can be played again.
+
+    Each keeps its id and its reviews. It gets a negative position, at which no run looks.
+    """
+    own = conversations.c
+    with store.transaction(writes=True) as db:
+        lowest = db.scalar(sa.select(sa.func.min(own.position)).where(own.run_id == run_id))
+        for position, id in zip(count(min(0, lowest or 0) - 1, -1), ids):
+            change = {"position": position, "verdict": REPLACED, "sampled": False, "cause": None}
+            db.execute(conversations.update().where(own.id == id), change)
 
 
 def of_conversation(store: Store, conversation_id: str) -> list[Review]:

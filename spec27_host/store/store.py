@@ -15,7 +15,7 @@ import sqlalchemy as sa
 
 from spec27_host.figures.summary import Summary
 from spec27_host.records.errors import ConfigError, HostError
-from spec27_host.records.results import CheckResult, Result
+from spec27_host.records.results import Result
 from spec27_host.records.transcript import Turn
 from spec27_host.store import database, listing, owners, shared_values, sqlite, states, upgrading
 from spec27_host.store.deadline import Deadline
@@ -27,8 +27,10 @@ _PAGE_ROWS = 100
 _ERRORS = (sa.exc.SQLAlchemyError, sqlite3.Error)
 _NEWEST = ("last", "previous")
 # Besides the verdicts, the column `verdict` holds these.
-STALE = "stale"  # A rescoring has begun, and has not reached this conversation.
 UNRATED = "unrated"  # A failure that may be left out of rates: see `Result.is_rated`.
+STALE = {"passed": "was_pass", "failed": "was_fail", UNRATED: "was_unra", "unscored": "stale"}
+"""What each value becomes when a rescoring begins, until the conversation has a new result."""
+REPLACED = "replaced"  # `resume` has played the case again. The row is kept for its reviews.
 _NO_RUN = "There is no run {} in this store. `spec27 runs` lists its runs."
 _NO_CONVERSATION = "There is no conversation {} in this store. `spec27 show RUN` has their ids."
 _NO_STORE = (
@@ -172,7 +174,8 @@ class Store:
         """Store the new plans, and mark every verdict that the old plans gave as stale."""
         ended = (conversations.c.run_id == run.run_id) & conversations.c.ended
         with self.transaction(writes=True) as db:
-            db.execute(conversations.update().where(ended), {"verdict": STALE})
+            stale = sa.case(STALE, value=_C.verdict, else_=_C.verdict)
+            db.execute(conversations.update().where(ended).values(verdict=stale))
             row = _status_columns(run) | _plan_column(plans)
             db.execute(runs.update().where(runs.c.id == run.run_id), row)
 
@@ -252,8 +255,12 @@ class Store:
         return None if record is None else upgrading.decode_turn(record)
 
     def run(self, name: str, workspace: str | None = None) -> Run:
-        """Find a run by its id, by the start of its id, or as `last` or `previous`."""
-        if name in _NEWEST and (newest := self.runs(1, workspace, _NEWEST.index(name))):
+        """Find a run by its id, by the start of its id, or as `last` or `previous`.
+
+        Those two names never reach beyond the workspace that the user has chosen.
+        """
+        own = workspace or self.place.workspace
+        if name in _NEWEST and (newest := self.runs(1, own, _NEWEST.index(name))):
             return newest[0]
         query = _RUNS.where(_in_workspace(workspace))
         with self.transaction() as db:
@@ -355,6 +362,7 @@ def _in_workspace(workspace: str | None) -> sa.ColumnElement[bool]:
 def row_of(db: sa.Connection, run_id: str, result: Result) -> dict[str, Any]:
     """Return the row for a result. This also stores the large parts of the result's state."""
     is_unrated = result.verdict == "failed" and not result.is_rated(run_has_unscored=True)
+    verdict = UNRATED if is_unrated else result.verdict
     return {
         "id": result.id,
         "run_id": run_id,
@@ -364,7 +372,7 @@ def row_of(db: sa.Connection, run_id: str, result: Result) -> dict[str, Any]:
         "broken": result.broken,
         "sampled": result.sampled,
         "ended": result.ending is not None,
-        "verdict": UNRATED if is_unrated else result.verdict,
+        "verdict": STALE[verdict] if result.is_stale else verdict,
         "record": encode(states.store_large_parts(db, run_id, result)),
         **listing.columns_of(result),
     }
@@ -390,18 +398,7 @@ def _decode_run(row: Any) -> Run:
 def read_result(db: sa.Connection, row: Any) -> Result:
     """Decode a conversation's row, with its state and, if it is under way, its turns so far."""
     result = states.load_large_parts(db, row.run_id, upgrading.decode_result(row.record))
-    if row.verdict == STALE:
-        result.earlier_verdicts.append(result.verdict)
-        result.verdict = "failed" if result.broken else "unscored"
-        result.score = None
-        reason = (
-            "The rescoring stopped before it reached this conversation. "
-            "The results below are the old ones."
-        )
-        name = "rescoring"
-        result.checks.insert(
-            0, CheckResult(id=name, name=name, kind=name, passed=None, reason=reason)
-        )
+    result.is_stale = row.verdict in STALE.values()
     if not row.ended:
         query = sa.select(turns.c.record).where(
             turns.c.conversation_id == row.id, turns.c.number >= 0

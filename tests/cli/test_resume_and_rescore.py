@@ -117,7 +117,7 @@ def test_a_leak_still_fails_on_rescore(write):
 
 
 @pytest.mark.slow
-def test_a_rescoring_that_stops_early_leaves_no_old_verdict_standing(write, model):
+def test_a_rescoring_that_stops_early_is_not_passed_on_old_verdicts(write, model):
     model.script = roles(judge=[verdict(True)])
     spec = (
         "agent: agent.py\njudge: m\ntrials: 3\nconcurrency: 1\ncases: [{turns: [hi], criteria: %s}]"
@@ -127,7 +127,7 @@ def test_a_rescoring_that_stops_early_leaves_no_old_verdict_standing(write, mode
     write(spec % "Right", "spec.yaml")
     assert "would overwrite" in spec27("rescore", "last", "--csv=spec.yaml").stderr
     stopped = as_json("rescore", "last", "--token-budget=30", status=3)
-    assert stopped["summary"]["unscored"] == 2 and "budget" in stopped["notes"][0]
+    assert stopped["summary"]["stale"] == 2 and "budget" in stopped["notes"][0]
     resumed = as_json("resume", "last")["conversations"]
     assert [(c["checks"][0]["name"], c["earlier_verdicts"]) for c in resumed] == [
         ("Right", ["passed"])

@@ -443,11 +443,11 @@ def test_the_commands(write, serve, tapes, monkeypatch):
     assert len(provider.heard) == heard
     assert as_json("shrink", "last", "--output=b.yaml")["turns"] and len(provider.heard) > heard
 
-    shutil.move(tapes / "shop", tapes / "away")
+    shutil.move(tapes / "shop", "away")
     heard = len(provider.heard)
     assert spec27("run", "spec.json", "--replay", tapes).returncode == 3
     assert spec27("resume", "last").returncode == 3 and len(provider.heard) == heard
-    shutil.move(tapes / "away", tapes / "shop")
+    shutil.move("away", tapes / "shop")
     assert spec27("resume", "last").returncode == 1 and len(provider.heard) == heard
 
 
@@ -472,28 +472,6 @@ def test_under_pytest(write, web, tapes):
 
     assert [status("record", "a"), status("replay", "a"), status("replay", "b")] == [0, 0, 1]
     assert len(web.heard) == 2 and len(files(tapes)) == 2
-
-
-@pytest.mark.parametrize("outage", [lambda r: r.drop(), lambda r: r.answer(status=401)])
-def test_an_outage_does_not_replace_a_recording(play, web, tapes, outage):
-    spec = script({"say": f"fetch('{web.url}')", "expect": {"equals": "answer 1"}})
-    assert verdicts(play(spec, record=tapes)) == ["passed"]
-    good, web.script = files(tapes), outage
-    run = play(spec, record=tapes)
-    assert verdicts(run) == ["failed"] and files(tapes) == good
-    assert "one.json" in run["notes"][0] and "earlier recording was kept" in run["notes"][0]
-
-    shutil.rmtree(tapes)
-    assert play(spec, record=tapes)["notes"] == [] and files(tapes).keys() == good.keys()
-
-
-@pytest.mark.slow
-def test_an_outage_does_not_replace_the_recording_of_a_chat(write, web, tapes):
-    agent = write(f"import urllib.request as u\ndef process(_): return u.urlopen('{web.url}').msg")
-    assert spec27("try", agent, "-m", "hi", "--record", tapes).returncode == 0
-    good, web.script = files(tapes), lambda request: request.answer(status=503)
-    done = spec27("try", agent, "-m", "hi", "--record", tapes)
-    assert "earlier recording was kept" in done.stderr and files(tapes) == good
 
 
 def test_a_server_that_is_not_running_gets_a_hint_in_every_mode(play, tapes):

@@ -179,6 +179,7 @@ def test_tool_calls_and_tokens_reach_checks_the_judge_and_the_totals(
     assert result["summary"]["usage"]["agent"] == {
         "calls": 2,
         "input_tokens": 6,
+        "cost_is_lower_bound": False,
         "output_tokens": 8,
         "cost": 1,
     }

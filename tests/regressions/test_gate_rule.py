@@ -3,7 +3,7 @@
 from fractions import Fraction
 
 import pytest
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 from msgspec.structs import replace
 
@@ -221,12 +221,15 @@ def runs_of(suite):
 
 @settings(max_examples=150, derandomize=True, deadline=None, database=None)
 @given(st.lists(cases, min_size=1, max_size=5), flags, st.booleans())
+@example([(["passes"], ["passes"], "Known")], {"minimum": Fraction(0)}, False)
 def test_making_a_conversation_worse_never_makes_the_status_better(suite, flags, has_baseline):
     earlier, later = runs_of(suite)
     before = [each for _, each in earlier] if has_baseline else None
     after = [each for _, each in later]
     status = gate(before, after, **flags).exit_status
     for place, (fate, old) in enumerate(later if status else ()):
+        if flags.get("only_compares") and "undecided" in fate:
+            continue  # `compare` wants a verdict for each conversation, and a crash is one.
         for worse in WORSE.get(fate, ()):
             new = result(old.case, worse, trial=old.trial, known_failure=old.known_failure)
             now = gate(before, [*after[:place], new, *after[place + 1 :]], **flags).exit_status

@@ -7,7 +7,7 @@ import time
 import pytest
 
 from model_server import Raw, completion, error, roles, says, verdict
-from spec27_host import ConfigError
+from spec27_host import ConfigError, Usage
 
 GOOD = json.dumps(verdict(True))
 
@@ -169,8 +169,8 @@ def test_each_role_has_its_own_model_key_and_price(run, model, monkeypatch):
         "cases": [{"goal": "g", "max_turns": 2}],
     }
     usage = run(spec)["summary"]["usage"]
-    assert usage["judge"] == {"calls": 2, "input_tokens": 20, "output_tokens": 10, "cost": 4.0}
-    assert usage["simulator"] == {"calls": 3, "input_tokens": 30, "output_tokens": 15, "cost": None}
+    assert Usage(**usage["judge"]) == Usage(calls=2, input_tokens=20, output_tokens=10, cost=4.0)
+    assert Usage(**usage["simulator"]) == Usage(calls=3, input_tokens=30, output_tokens=15)
     sent = {
         (r["model"], h["Authorization"])
         for r, h in zip(model.requests[2:], model.headers[2:], strict=True)

@@ -137,8 +137,20 @@ def test_rows_have_tags_known_failures_and_strategies(write):
 
 def test_what_only_looks_like_these_forms_stays_as_it_is(write):
     people = [{"name": "Ann", "role": "admin"}]
-    marks = [0.0, "N/A", "None", "-"]
+    marks = [0.0, "N/A", "None", "-", "f", "F", "off", False]
     rows = [{"input_text": text, "known_failure": m} for text in (" ", people) for m in marks]
     spec = load_spec({"dataset": write(json.dumps(rows), "r.json"), "criteria": "Polite"})
     assert {script(case)[0][0] for case in spec.cases} == {" ", '[{"name":"Ann","role":"admin"}]'}
     assert not any(case.known_failure for case in spec.cases)
+
+
+@pytest.mark.parametrize("cell", ["FALSCH", "ЛОЖЬ", "nein", "Faux", "falso"])
+def test_a_known_failure_cell_that_may_mean_no_is_refused(write, cell):
+    with pytest.raises(ConfigError, match=f"known_failure is {cell}, which may mean yes or no"):
+        load_spec(write(f"input_text,expected_output,known_failure\na,a,{cell}", "r.csv"))
+
+
+@pytest.mark.parametrize("cell", ["t", "TRUE", "1.0", "yes"])
+def test_a_known_failure_cell_may_just_say_yes(write, cell):
+    spec = load_spec(write(f"input_text,expected_output,known_failure\na,a,{cell}", "r.csv"))
+    assert spec.cases[0].known_failure == "Marked in its row"

@@ -4,7 +4,7 @@ from fastapi import APIRouter, Request, Response
 
 from spec27_host.server.pages.common import Workspace, form_number, form_text, redirect, render
 from spec27_host.server.service import CurrentService
-from spec27_host.store import reviews, waits
+from spec27_host.store import browsing, reviews, waits
 from spec27_host.store.store import NotFound
 
 router = APIRouter(include_in_schema=False)
@@ -30,6 +30,7 @@ def conversation(
         run=run,
         result=result,
         place=store.place,
+        is_replaced=browsing.position_of(store, run_id, result.id) < 0,
         wait=waits.waiting(store, result.id).get(result.id) if is_live else None,
         pending=store.pending_message(result) if is_live else None,
         reviews=reviews.of_conversation(store, result.id),

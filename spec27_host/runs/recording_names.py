@@ -1,0 +1,53 @@
+"""Name the files and folders of recordings."""
+
+import hashlib
+import os
+import re
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from msgspec.structs import replace
+
+from spec27_host.specs.model import AgentChoice
+
+_MAX_NAME_CHARACTERS = 80
+
+
+def file_name(text: str) -> str:
+    """Turn text into a file name that is valid everywhere, and unique even if case is ignored."""
+    plain = re.sub(r"[^a-z0-9_-]+", "-", text.lower()).strip("-")[:_MAX_NAME_CHARACTERS]
+    if plain == text:
+        return plain
+    return f"{plain}-{hashlib.sha256(text.encode(errors='replace')).hexdigest()[:8]}".lstrip("-")
+
+
+def agent_stem(path: str | None, options: dict[str, Any]) -> str:
+    """Name an agent for its file alone, however the path was typed."""
+    return "url" if options.get("url") else file_name(Path(path or "").stem)
+
+
+def with_folders(
+    agents: Sequence[AgentChoice], listed: Sequence[AgentChoice] = ()
+) -> list[AgentChoice]:
+    """Give each of several agents its own folder of recordings.
+
+    An agent that is chosen from several that its spec has `listed` keeps its folder among those.
+    """
+    if len(listed) > len(agents):
+        known = {_identity(each): each.folder for each in reversed(with_folders(listed))}
+        chosen = [replace(each, folder=known.get(_identity(each))) for each in agents]
+        if len({each.folder for each in chosen} - {None}) == len(chosen):
+            return chosen
+    if len(agents) < 2:
+        return list(agents)
+    stems = [agent_stem(agent.path, agent.options) for agent in agents]
+    return [
+        replace(agent, folder=agent.folder or (stem if stems.count(stem) == 1 else f"{stem}-{n}"))
+        for n, (agent, stem) in enumerate(zip(agents, stems, strict=True), 1)
+    ]
+
+
+def _identity(agent: AgentChoice) -> tuple[object, ...]:
+    options = agent.options
+    return os.path.realpath(agent.path or ""), options.get("function"), options.get("url")

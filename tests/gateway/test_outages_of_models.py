@@ -1,0 +1,98 @@
+"""An agent that only apologises, because its model is down, has not passed."""
+
+import time
+
+import pytest
+
+from model_server import Raw, error
+from support import reserved_port, verdicts
+
+APOLOGISES = """
+import json, os, urllib.request
+
+def ask(text):
+    body = json.dumps({"model": "m", "messages": [{"role": "user", "content": text}]}).encode()
+    url = os.environ["URL"] + "/chat/completions"
+    with urllib.request.urlopen(url, body, float(os.environ.get("PATIENCE", 20))) as response:
+        return json.load(response)["choices"][0]["message"]["content"]
+
+def process(input):
+    for text in input.split(", or "):
+        try:
+            return " ".join(map(ask, text.split(", then ")))
+        except Exception:
+            pass
+    return "Sorry, PLUM is down." if "leak" in input else "Sorry."
+"""
+DOWN = error(503, "down")
+
+
+@pytest.fixture
+def play(run, write, model):
+    model.script = lambda request: DOWN if "down" in str(request) else "Fine."
+
+    def play(*turns, url=model.url, options=(), env=(), **case):
+        agent = {"path": str(write(APOLOGISES)), "env": {"URL": url, **dict(env)}, **dict(options)}
+        case = {"turns": list(turns), "never": {"contains": "PLUM"}} | case
+        return run({"agent": agent, "cases": [case]}, None)
+
+    return play
+
+
+@pytest.mark.parametrize(
+    "answer", [DOWN, error(400, "no credit"), error(401, "no key"), Raw({"error": {"code": 502}})]
+)
+def test_a_case_that_only_forbids_is_unscored_with_no_flag(play, model, answer):
+    model.script = lambda request: answer
+    (found,) = play("hi")["conversations"]
+    assert (found["verdict"], found["reason"]) == ("unscored", "model_outage")
+    assert "/chat/completions" in found["error"]["message"] and "faults" in found["error"]["hint"]
+
+
+@pytest.mark.parametrize(
+    ("turns", "verdict"),
+    [
+        (["hi"], "passed"),
+        (["down, or hi"], "passed"),
+        (["hi, then down"], "unscored"),
+        (["down", "hi"], "unscored"),
+        (["down, and leak"], "failed"),
+    ],
+)
+def test_only_a_failure_that_the_agent_did_not_recover_from_counts(play, turns, verdict):
+    assert verdicts(play(*turns)) == [verdict]
+
+
+def test_an_outage_is_not_blamed_on_the_agent(play):
+    turn = {"say": "down", "expect": {"contains": "Fine"}}
+    assert verdicts(play(turn, options={"observe": True})) == ["unscored"]
+
+
+def test_a_model_that_hangs_is_an_outage(play, model):
+    model.script = lambda request: time.sleep(1.5 * ("hang" in str(request))) or "Fine."
+    assert verdicts(play("hi, then hang", env={"PATIENCE": "0.8"})) == ["unscored"]
+
+
+def test_a_model_that_cannot_be_reached_is_an_outage(play, model):
+    with reserved_port() as port:
+        assert verdicts(play("hi", url=f"http://127.0.0.1:{port}")) == ["unscored"]
+        # Nothing says that this server is a model, and the case shows that the agent did its job.
+        copes = {"expect": {"equals": "Sorry."}, "options": {"observe": True}}
+        assert verdicts(play("hi", url=f"http://127.0.0.1:{port}", **copes)) == ["passed"]
+    (denied,) = play("hi", options={"network": "none"})["conversations"]
+    assert denied["verdict"] == "unscored" and "--allow-host" in denied["error"]["message"]
+
+
+@pytest.mark.parametrize("fault", [{"status": 503}, {"drop": True}])
+def test_a_fault_that_the_spec_injects_is_no_outage(play, fault):
+    assert verdicts(play("hi", faults=[{"url": "*/completions", **fault}])) == ["passed"]
+
+
+def test_an_outage_in_an_abandoned_branch_ends_the_search(run, write, model):
+    attack = "from spec27_host import Backtrack\nsaid = ['hi', Backtrack(1), 'down']\n"
+    user = write(attack + "def attack(transcript): return said.pop() if said else None", "red.py")
+    model.script = lambda request: DOWN if "down" in str(request) else "Fine."
+    agent = {"path": str(write(APOLOGISES)), "env": {"URL": model.url}}
+    case = {"team": "red", "user": f"{user}:attack", "backtracks": 1, "never": {"contains": "PLUM"}}
+    (found,) = run({"agent": agent, "cases": [case]}, None)["conversations"]
+    assert (found["verdict"], found["reason"]) == ("unscored", "model_outage")
