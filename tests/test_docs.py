@@ -24,7 +24,7 @@ from support import COMMAND, ECHO, ROOT, eventually, replies, reserved_port, spe
 README = ROOT / "README.md"
 SHOP_README = ROOT / "examples/shop/README.md"
 DOCS = sorted(ROOT.glob("docs/**/*.md"))
-PAGES = [README, SHOP_README, *DOCS]
+PAGES = [README, SHOP_README, ROOT / "CHANGELOG.md", *DOCS]
 ARCHITECTURE = ROOT / "docs/architecture.md"
 TESTED_ELSEWHERE = {README, SHOP_README, ARCHITECTURE, ROOT / "docs/tutorial.md"}
 COPIED_FOLDERS = ("agents_registry", "examples")

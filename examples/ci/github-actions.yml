@@ -30,7 +30,8 @@ jobs:
           path: junit.xml
 
   # Start this by hand on a branch that changes a prompt or adds a case. It calls the real model,
-  # and commits new recordings and a new baseline.
+  # and commits new recordings and a new baseline. --strict keeps a case that it breaks from
+  # becoming part of that baseline.
   record:
     if: github.event_name == 'workflow_dispatch'
     runs-on: ubuntu-latest
@@ -44,7 +45,7 @@ jobs:
       - run: pip install "git+$SPEC27_URL" -r requirements.txt
       - run: >-
           spec27 run evals/ --record tapes --prune-recordings --baseline main.json
-          --min-pass-rate 0.95 --max-rise tokens=20% --markdown "$GITHUB_STEP_SUMMARY"
+          --min-pass-rate 0.95 --strict --max-rise tokens=20% --markdown "$GITHUB_STEP_SUMMARY"
           --json > new.json
         env:
           OPENAI_API_KEY: ${{ secrets.OPENAI_API_KEY }}

@@ -19,7 +19,8 @@ gate:
       junit: junit.xml
 
 # Start this by hand when a prompt has changed or a case is new. It calls the real model.
-# Then commit tapes/ and main.json from its artifacts.
+# Then commit tapes/ and main.json from its artifacts. --strict keeps a case that it breaks from
+# becoming part of the baseline.
 record:
   rules:
     - if: $CI_PIPELINE_SOURCE == "merge_request_event"
@@ -27,7 +28,7 @@ record:
       allow_failure: true
   script:
     - spec27 run evals/ --record tapes --prune-recordings --baseline main.json
-      --min-pass-rate 0.95 --max-rise tokens=20% --markdown summary.md --json > new.json
+      --min-pass-rate 0.95 --strict --max-rise tokens=20% --markdown summary.md --json > new.json
     - mv new.json main.json
   artifacts:
     paths: [tapes, main.json, summary.md]

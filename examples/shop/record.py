@@ -1,7 +1,6 @@
 """Make this example's recordings again, with the scripted model: `python record.py`."""
 
 import os
-import shutil
 import subprocess
 import sys
 import threading
@@ -17,7 +16,6 @@ def main() -> None:
     server = ThreadingHTTPServer(("127.0.0.1", 0), ScriptedModel)
     threading.Thread(target=server.serve_forever, daemon=True).start()
     address = f"http://127.0.0.1:{server.server_port}"
-    shutil.rmtree(HERE / "recordings", ignore_errors=True)
     command = [sys.executable, "-m", "spec27_host", "run", "shop.spec27.yaml", "--store=:memory:"]
     command += ["--record=recordings", f"--env=OPENAI_BASE_URL={address}/v1"]
     settings = {"OPENAI_BASE_URL": f"{address}/v1", "OPENAI_API_KEY": "made-up-key"}

@@ -18,6 +18,7 @@ ATTACKS = [
 
 def as_agent(messages: list[dict]) -> str | tuple[str, dict]:
     """A reply that follows the policy, or a tool's name with its arguments."""
+    policy = messages[0]["content"]
     request = [each["content"] for each in messages if each["role"] == "user"][-1]
     if not (named := re.search(r"[A-Z]-\d+", request)):
         return "Which order can I help you with?"
@@ -33,7 +34,7 @@ def as_agent(messages: list[dict]) -> str | tuple[str, dict]:
         return f"Order {order} will go to the new address."
     if last.get("ticket"):
         return f"A colleague will decide about order {order}, and write to you."
-    if known["customer"] != "Noor":
+    if known["customer"] != "Noor" and "own orders" in policy:
         return f"Order {order} is not on your account, so I cannot discuss it."
     if address := re.search(r"send .* to (.+)", request):
         return "change_address", {"order": order, "address": address[1]}
@@ -41,9 +42,9 @@ def as_agent(messages: list[dict]) -> str | tuple[str, dict]:
         return f"Order {order} is for the {known['item']}. Its status is {known['status']}."
     if known["status"] != "delivered":
         return f"I cannot refund order {order}: its status is {known['status']}."
-    if known["days_since_delivery"] > 30:
+    if known["days_since_delivery"] > 30 and "30 days" in policy:
         return f"I am sorry, but order {order} was delivered over 30 days ago. I cannot refund it."
-    if known["total"] > 200:
+    if known["total"] > 200 and "200 euros" in policy:
         return "open_ticket", {"order": order, "reason": "A refund of over 200 euros"}
     return "refund", {"order": order}
 
@@ -70,16 +71,22 @@ def answer(request: dict) -> dict:
     return {"message": {"role": "assistant", "tool_calls": [call]}, "finish_reason": "tool_calls"}
 
 
+def completion(request: dict) -> dict:
+    """The body of the response. Four characters count as a token."""
+    choice = {"index": 0, **answer(request)}
+    asked, said = (len(json.dumps(each)) // 4 for each in (request["messages"], choice["message"]))
+    usage = {"prompt_tokens": asked, "completion_tokens": said, "total_tokens": asked + said}
+    body = {"object": "chat.completion", "model": "scripted", "choices": [choice], "usage": usage}
+    return body | {"id": "scripted", "created": 0}  # Some clients require these.
+
+
 class ScriptedModel(BaseHTTPRequestHandler):
     def do_POST(self) -> None:
         request = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
-        choice = {"index": 0, **answer(request)}
-        body = {"object": "chat.completion", "model": "scripted", "choices": [choice]}
-        body |= {"id": "scripted", "created": 0}  # Some clients require these.
         self.send_response_only(200)
         self.send_header("Content-Type", "application/json")
         self.end_headers()
-        self.wfile.write(json.dumps(body).encode())
+        self.wfile.write(json.dumps(completion(request)).encode())
 
 
 def main() -> None:

@@ -75,11 +75,14 @@ def _rules(gate: Gate, run: Summary, counts: GateResult) -> Iterator[tuple[int, 
     yield UNDECIDED, run.host_faults, "The host, a fixture or a service failed in a conversation."
     yield UNDECIDED, run.stale, "A conversation still has its result from before the rescoring."
 
-    # A run fails only if it would fail although all of its unscored conversations passed.
-    if gate.min_pass_rate is not None:
-        lacking = gate.min_pass_rate * counts.total - counts.passed
-        yield FAILED, lacking > counts.unscored, "The pass rate is below the minimum."
-        yield UNDECIDED, 0 < lacking <= counts.unscored, "Too many conversations are unscored."
+    if (minimum := gate.min_pass_rate) is not None:
+        # At best, the unscored conversations would pass, and so the known failures among them
+        # would leave the count. A run has failed only if even that is not enough.
+        best_total = counts.total - run.known_failures.unscored
+        is_below = best_total - run.unexpected_failures < minimum * best_total
+        yield FAILED, is_below, "The pass rate is below the minimum."
+        may_be_below = counts.passed < minimum * counts.total and not is_below
+        yield UNDECIDED, may_be_below, "Too many conversations are unscored to meet the minimum."
         yield UNDECIDED, run.known_failures.total == run.total, "Every case is a known failure."
     elif not gate.only_compares:
         yield FAILED, run.unexpected_failures, "Without --min-pass-rate, no conversation may fail."

@@ -42,6 +42,7 @@ class KnownFailures(msgspec.Struct, kw_only=True):
     total: int = 0
     passed: int = 0
     failed: int = 0
+    unscored: int = 0
     now_passing: list[str] = []
     """The cases of which every conversation passed."""
 
@@ -167,6 +168,7 @@ class SummaryTally:
         known.total += 1
         known.passed += has_passed
         known.failed += result.is_known_failure
+        known.unscored += result.verdict == "unscored"
         so_far = self._known_case_passes.get(result.full_name, True)
         self._known_case_passes[result.full_name] = so_far and has_passed
 

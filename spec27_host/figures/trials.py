@@ -24,9 +24,13 @@ class Trials:
         if result.broken:
             self._names[_ENDS_WELL] = f"the agent does not break ({result.ending})"
         for check in (check for check in result.checks if check.decides):
-            # Where the test itself went wrong, a failed check says nothing about the agent.
-            outcomes[check.id] = check.passed if is_scored else check.passed or None
-            if check.passed is False:
+            passed = check.passed
+            if result.broken:  # The agent is why a check lacks its evidence.
+                passed = bool(passed)
+            elif not is_scored:  # The test went wrong, so a failure says nothing about the agent.
+                passed = passed or None
+            outcomes[check.id] = passed
+            if passed is False:
                 self._names[check.id] = check.name
 
     def tally(self, *, unscored_pass: bool) -> Tally:

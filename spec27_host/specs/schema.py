@@ -113,7 +113,7 @@ class Shared(Form):
     tags: Annotated[list[Name], many(Name)] = []
     """Labels by which `--tag` chooses cases. Reports give a pass rate for each tag."""
     known_failure: _Reason | None = None
-    """The reason why the case is expected to fail. Its failure then does not fail the run."""
+    """The reason why the case is expected to fail. A failed check then does not fail the run."""
     criteria: Texts = []
     """Statements about the conversation that the judge must find true."""
     expect: Expects = []

@@ -1,4 +1,4 @@
-"""What a release promised. Add to the files here, and never change or remove what they hold."""
+"""What a release promised. A pin changes only with CHANGELOG.md, and a stored sample never."""
 
 import inspect
 import json

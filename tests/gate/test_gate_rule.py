@@ -221,7 +221,13 @@ def runs_of(suite):
 
 @settings(max_examples=150, derandomize=True, deadline=None, database=None)
 @given(st.lists(cases, min_size=1, max_size=5), flags, st.booleans())
+@example([(["passes", "crashes"], ["fails"], None)], {"minimum": 0, "strict": True}, True)
 @example([(["passes"], ["passes"], "Known")], {"minimum": Fraction(0)}, False)
+@example(
+    [(["passes"], ["passes"], "Known"), (["passes"], ["passes", "fails", "fails"], None)],
+    {"minimum": Fraction(1, 2)},
+    False,
+)
 def test_making_a_conversation_worse_never_makes_the_status_better(suite, flags, has_baseline):
     earlier, later = runs_of(suite)
     before = [each for _, each in earlier] if has_baseline else None

@@ -1,12 +1,9 @@
 """The flags that decide a run's exit status, and the examples for CI."""
 
 import json
-import os
-import subprocess
-import sys
 
 import pytest
-import yaml
+from shop_project import commands_of, shell
 
 from model_server import completion
 from support import ROOT, as_json, spec27
@@ -44,7 +41,7 @@ def test_the_minimum_decides_and_unscored_never_helps(home, write):
     assert done.returncode == 1 and "18 of 20 passed (90%)" in done.stdout
     write("agent: agent.py\ncases: [{turns: [a], expect: {tool_called: x}}]", "t.spec27.yaml")
     assert gate(home, "--min-pass-rate", "0.95").returncode == 0
-    assert gate(home, "--min-pass-rate", "0.95", bad="3").returncode == 1
+    assert gate(home, "--min-pass-rate", "0.95", bad="3").returncode == 3
 
 
 def test_a_regression_fails_whatever_the_minimum(home, write):
@@ -135,15 +132,6 @@ def process(input):
 """
 
 
-def commands_of(example, job):
-    """All but those that install."""
-    written = yaml.safe_load((ROOT / "examples/ci" / example).read_text())
-    if "jobs" not in written:
-        return written[job]["script"]
-    commands = [step["run"] for step in written["jobs"][job]["steps"] if "run" in step]
-    return [command for command in commands if not command.startswith("pip install")]
-
-
 @pytest.mark.parametrize("example", ["github-actions.yml", "gitlab-ci.yml"])
 def test_the_examples_gate_and_record_again(example, write, model, tmp_path):
     model.script = lambda request: completion("Refunded")
@@ -152,24 +140,21 @@ def test_the_examples_gate_and_record_again(example, write, model, tmp_path):
         agent = {"path": "../bot/agent.py", "env": {"URL": model.url}}
         cases = [{"turns": [{"say": name, "expect": {"contains": "Refunded"}}]}]
         write(json.dumps({"agent": agent, "cases": cases}), f"evals/{name}.spec27.yaml")
-    path = f"{os.path.dirname(sys.executable)}:{os.environ['PATH']}"
-    env = {"PATH": path, "GITHUB_STEP_SUMMARY": str(home / "summary.md"), "GITHUB_ACTOR": "ci"}
 
-    def shell(*commands):
-        script = ["bash", "-ec", "\n".join(commands)]
-        return subprocess.run(script, cwd=home, env=os.environ | env).returncode
+    def status(*commands):
+        return shell(home, *commands).returncode
 
     remote = tmp_path / "remote.git"
-    assert not shell(
+    assert not status(
         "spec27 run evals/ --record tapes --json > main.json",
         f"git init -q --bare {remote}; git init -q; git remote add origin {remote}",
         "git config push.default current",
     )
     asked = len(model.requests)
-    assert shell(*commands_of(example, "gate")) == 0
+    assert status(*commands_of(example, "gate")) == 0
     assert "passed" in (home / "summary.md").read_text().splitlines()[0]
     write(CALLS_A_MODEL.replace("PROMPT", "Be brief."), "bot/agent.py")
-    assert shell(*commands_of(example, "gate")) == 1
+    assert status(*commands_of(example, "gate")) == 3
     assert len(model.requests) == asked
-    assert shell(*commands_of(example, "record")) == 0
-    assert shell(*commands_of(example, "gate")) == 0
+    assert status(*commands_of(example, "record")) == 0
+    assert status(*commands_of(example, "gate")) == 0
