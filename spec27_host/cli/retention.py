@@ -13,6 +13,14 @@ from spec27_host.store.place import Place
 if TYPE_CHECKING:
     from spec27_host.store.store import Store
 
+OwnWorkspace = Annotated[
+    str | None,
+    typer.Option(
+        metavar="NAME",
+        envvar="SPEC27_WORKSPACE",
+        help="Delete only runs of this workspace. [default: default]",
+    ),
+]
 AllWorkspaces = Annotated[
     bool, typer.Option("--all-workspaces", help="Reach the runs of every workspace in the store.")
 ]
@@ -27,25 +35,28 @@ def delete(
             "`last`.",
         ),
     ],
-    workspace: flags.Workspace = "default",
+    workspace: OwnWorkspace = None,
     all_workspaces: AllWorkspaces = False,
     as_json: flags.Json = False,
     store: flags.Store = None,
 ) -> None:
     """Delete runs, with their conversations, reviews and votes."""
     from spec27_host.store import retention
-    from spec27_host.store.store import NotFound, Store
+    from spec27_host.store.store import Store
 
-    place = Place(store)
-    place.workspace = own = None if all_workspaces else workspace
-    with Store(place, create=False) as opened:
-        try:
-            run_ids = list(dict.fromkeys(opened.run(name, own).run_id for name in names))
-        except NotFound as error:
-            advice = (
-                f" Only the workspace {own} was searched: see --workspace and --all-workspaces."
-            )
-            raise NotFound(f"{error}{advice if own else ''}") from None
+    own = workspace or "default"
+    with Store(Place(store, workspace), create=False) as opened:
+        if all_workspaces:
+            opened.place.workspace = None
+        # A name means the same run as in every other command, and is refused if that is not ours.
+        found = {run.run_id: run for run in map(opened.run, names)}
+        for run in found.values():
+            if run.workspace != own and not all_workspaces:
+                raise ConfigError(
+                    f"The run {run.run_id[:8]} is in the workspace {run.workspace}, not {own}. To "
+                    f"delete it, add --workspace {run.workspace} or --all-workspaces."
+                )
+        run_ids = list(found)
         retention.delete(opened, *run_ids)
         _report(run_ids, [], as_json=as_json)
         _compact(opened)
@@ -58,7 +69,7 @@ def prune(
             metavar="DAYS", min=0, help="Delete the runs that began more than this many days ago."
         ),
     ],
-    workspace: flags.Workspace = "default",
+    workspace: OwnWorkspace = None,
     all_workspaces: AllWorkspaces = False,
     dry_run: Annotated[
         bool,
@@ -75,9 +86,8 @@ def prune(
         raise ConfigError("--older-than takes a number of days, such as 30.")
     deleted, under_way = [], []
     with Store(Place(store), create=False) as opened:
-        for run_id in retention.older_than(
-            opened, older_than, None if all_workspaces else workspace
-        ):
+        own = None if all_workspaces else workspace or "default"
+        for run_id in retention.older_than(opened, older_than, own):
             try:
                 if not dry_run:
                     retention.delete(opened, run_id)

@@ -5,8 +5,8 @@ from msgspec.structs import replace
 from spec27_host.checks.participation import only_forbids
 from spec27_host.records.cases import Case
 from spec27_host.records.results import Result
-from spec27_host.records.traffic import MODEL_OUTAGE, NO_MODEL_ANSWERED
-from spec27_host.records.transcript import Ending
+from spec27_host.records.traffic import MODEL_OUTAGE, NO_MODEL_ANSWERED, NOT_ASKED
+from spec27_host.records.transcript import Ending, ModelStep
 
 
 def ended_by_any_outage(result: Result, case: Case) -> Result:
@@ -16,9 +16,11 @@ def ended_by_any_outage(result: Result, case: Case) -> Result:
     """
     if not result.is_complete:
         return result
+    # These two are only suspicions, which matter where nothing else shows that the agent worked.
+    excused = set() if only_forbids(case) else {NOT_ASKED, NO_MODEL_ANSWERED}
+    if any(isinstance(step, ModelStep) for turn in result.turns for step in turn.steps):
+        excused.add(NO_MODEL_ANSWERED)  # The agent's model is known, and is another server.
     for turn in result.turns:
-        outage = turn.outage
-        # A server that may not be a model at all matters only where nothing else shows any work.
-        if outage is not None and (outage.type != NO_MODEL_ANSWERED or only_forbids(case)):
-            return replace(result, ending=Ending.HOST_ERROR, reason=MODEL_OUTAGE, error=outage)
+        if turn.outage is not None and turn.outage.type not in excused:
+            return replace(result, ending=Ending.HOST_ERROR, reason=MODEL_OUTAGE, error=turn.outage)
     return result

@@ -34,6 +34,8 @@ class Participants:
     user: User
     user_notes: UserNotes
     open_branch: Callable[[Past], Awaitable[Session]]
+    pack_recording: Callable[[], bytes | None] = lambda: None
+    """Returns what has been recorded so far, for a result that cannot be scored at once."""
 
 
 async def play(
@@ -83,7 +85,8 @@ async def play(
                 result = await grader.grade(result)
             await _report(join_branches([*abandoned, result], blank.id), observers)
             raise
-        return await _score_and_report(result, grader, abandoned, blank.id, observers)
+        pack = participants.pack_recording
+        return await _score_and_report(result, grader, abandoned, blank.id, observers, pack)
     # The branch that the user wanted to abandon failed or met an outage, which ends the search.
     result = join_branches([*abandoned, result], blank.id)
     try:
@@ -120,7 +123,9 @@ async def score(result: Result, make_grader: MakeGrader, observers: Sequence[Obs
     """Score a stored conversation, and each branch that its red team abandoned."""
     *others, last = split_branches(result)
     abandoned = [await _grade_with_judge(branch, make_grader([])) for branch in others]
-    return await _score_and_report(last, make_grader([]), abandoned, result.id, observers)
+    return await _score_and_report(
+        last, make_grader([]), abandoned, result.id, observers, lambda: result.unsaved_recording
+    )
 
 
 async def _grade_with_judge(result: Result, grader: Grader) -> Result:
@@ -130,17 +135,28 @@ async def _grade_with_judge(result: Result, grader: Grader) -> Result:
 
 
 async def _score_and_report(
-    result: Result, grader: Grader, abandoned: list[Result], id: str, observers: Sequence[Observer]
+    result: Result,
+    grader: Grader,
+    abandoned: list[Result],
+    id: str,
+    observers: Sequence[Observer],
+    pack_recording: Callable[[], bytes | None],
 ) -> Result:
     """Grade the last branch, join it with the abandoned ones, and tell the observers."""
+
+    def joined() -> Result:
+        whole = join_branches([*abandoned, replace(result, unsaved_recording=None)], id)
+        is_unsaved = whole.is_pending and whole.played_out
+        return replace(whole, unsaved_recording=pack_recording()) if is_unsaved else whole
+
     try:
         result = await grader.grade(result)
         if result.awaits_judge:
             # Report before judging, so that an interruption never makes the agent play again.
-            await _report(join_branches([*abandoned, result], id), observers)
+            await _report(joined(), observers)
             result = await grader.grade(result, ask_judge=True)
     finally:
-        result = join_branches([*abandoned, result], id)
+        result = joined()
         await _report(result, observers)
     return result
 

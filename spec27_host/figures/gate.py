@@ -96,7 +96,7 @@ def _rules(gate: Gate, run: Summary, counts: GateResult) -> Iterator[tuple[int, 
     if gate.strict or found.is_replay:
         newly_fails = found.newly_failing or found.newly_failing_checks
         yield FAILED, newly_fails, "A case or a check that passed in the baseline now fails."
-        yield UNDECIDED, found.newly_unscored, "What passed in the baseline is now undecided."
+        yield UNDECIDED, found.newly_unscored, "What passed before is now undecided or unchecked."
         yield UNDECIDED, found.gone, "A case that passed in the baseline is gone."
     for rise in found.rises:
         what = f"the agent's {rise.measure}"

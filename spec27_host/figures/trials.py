@@ -14,6 +14,8 @@ class Trials:
         self._outcomes: dict[int, dict[str, bool | None]] = {}
         self._names: dict[str, str] = {}
         """The name of each check that failed, by its id."""
+        self._untimed: set[str] = set()
+        """What is undecided only because the time of a replayed answer is never known."""
 
     def add(self, result: Result) -> None:
         is_scored = result.verdict != "unscored"
@@ -21,6 +23,9 @@ class Trials:
             _PASSES: result.verdict == "passed" if is_scored else None,
             _ENDS_WELL: not result.broken if result.played_out else None,
         }
+        undecided = [check for check in result.checks if check.decides and check.passed is None]
+        if result.replayed and undecided and all(check.lacks == "time" for check in undecided):
+            self._untimed |= {_PASSES, *(check.id for check in undecided)}
         if result.broken:
             self._names[_ENDS_WELL] = f"the agent does not break ({result.ending})"
         for check in (check for check in result.checks if check.decides):
@@ -32,6 +37,10 @@ class Trials:
             outcomes[check.id] = passed
             if passed is False:
                 self._names[check.id] = check.name
+
+    @property
+    def fewest_checks(self) -> int:
+        return min(map(len, self._outcomes.values()))
 
     def tally(self, *, unscored_pass: bool) -> Tally:
         """Count the passes among all trials, taking each unscored one as a pass or a failure."""
@@ -46,11 +55,13 @@ class Trials:
         """
         failing: dict[str, str] = {}
         is_undecided = False
-        in_all_trials = baseline.passing()
+        in_all_trials, fewest_checks = baseline.passing(), baseline.fewest_checks
         for trial, now in self._outcomes.items():
             passing = baseline.passing(trial) if by_trial else in_all_trials
+            # A check that was edited has a new id. One that was deleted leaves fewer than before.
+            is_undecided |= len(now) < fewest_checks and not passing <= now.keys()
             for id in (id for id in now if id in passing):
-                is_undecided |= now[id] is None
+                is_undecided |= now[id] is None and id not in self._untimed
                 if now[id] is False and id != _PASSES:  # A check that failed says more.
                     failing[id] = self._names[id]
         return list(failing.values()), is_undecided

@@ -102,7 +102,7 @@ class Admission:
         if traffic.has_recording and not destination.is_own:
             if traffic.recorded_answer(refusal):
                 traffic.keep(refusal)
-                traffic.note_failed_connection(_REFUSED_WHEN_RECORDED.format(destination))
+                traffic.note_failed_connection(destination, _REFUSED_WHEN_RECORDED)
                 return errno.ECONNREFUSED, None
             if traffic.is_offline and traffic.recorded_answer(Recorded(method="TUNNEL", url=url)):
                 traffic.cannot_replay(str(destination))
@@ -119,7 +119,7 @@ class Admission:
                 if traffic.faults.names_port(destination.port):
                     return 0, None
                 traffic.keep(refusal)
-                traffic.note_failed_connection(_NOT_LISTENING.format(destination))
+                traffic.note_failed_connection(destination, _NOT_LISTENING)
                 return error.errno or errno.ECONNREFUSED, None
         return 0, None
 
@@ -132,7 +132,7 @@ class Admission:
         if traffic.has_recording:
             if traffic.recorded_answer(failure):
                 traffic.keep(failure)
-                traffic.note_failed_connection(_NOT_FOUND.format(name))
+                traffic.note_failed_connection(name, _NOT_FOUND)
                 return []
             return names.synthesise(name)
         try:
@@ -141,5 +141,5 @@ class Admission:
             if traffic.faults.may_apply_to(name):
                 return names.synthesise(name)
             traffic.keep(failure)
-            traffic.note_failed_connection(_NOT_FOUND.format(name))
+            traffic.note_failed_connection(name, _NOT_FOUND)
             return []

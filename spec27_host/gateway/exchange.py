@@ -55,7 +55,8 @@ class Exchange:
         self.is_private = False
         """Whether the request is for a service or the agent's own server. Neither is recorded."""
         self.is_for_a_service = False
-        self.has_fault = False
+        self.is_delayed = False
+        """Whether a fault has held the request up."""
         self._waits: list[tuple[int, int]] = []
         self.started = time.time()
         self._began = time.perf_counter()

@@ -110,8 +110,8 @@ async def _answer(
     route, traffic = forwarder.route, forwarder.route.traffic
     unread = await _read_body(client, exchange)
     fault = traffic.fault_for(exchange)
-    exchange.has_fault = fault is not None
     if fault is not None and fault.delay:
+        exchange.is_delayed = True
         exchange.error = f"a fault held it up for {fault.delay:g} s"
         with anyio.move_on_after(fault.delay):
             await client.wait_for_hang_up()

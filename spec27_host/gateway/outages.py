@@ -1,67 +1,122 @@
 """Recognise a server's outage: in a turn that has just ended, and in a recording."""
 
-from collections.abc import Sequence
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 from urllib.parse import urlsplit
 
 from spec27_host.gateway import formats
+from spec27_host.gateway.formats.format import get, is_no_answer
 from spec27_host.gateway.reading import ParsedExchange
-from spec27_host.records.traffic import NO_MODEL_ANSWERED, Recorded
+from spec27_host.records.traffic import NO_MODEL_ANSWERED, NOT_ASKED, Recorded
 from spec27_host.records.transcript import GAVE_UP, Failure, HttpStep, ModelStep
+
+_Step = ModelStep | HttpStep
 
 _REFUSALS = (401, 402, 403, 408, 429)  # A wrong key, no credit, or too many requests.
 _WAITED_SECONDS = 0.5
+_NAMES_A_MODELS_SERVER = re.compile(
+    r"(OPENAI|ANTHROPIC|GEMINI|OLLAMA|OPENROUTER|LLM|MODEL).*(URL|BASE|ENDPOINT|HOST)$"
+)
 _HINT = (
     "Try again when the server works. To test how the agent copes with this, inject the failure "
     "with the case's `faults`."
 )
+_HINT_IF_NO_MODEL = (
+    "If that server is not its model, give the case an `expect` that shows its work."
+)
+_HINT_IF_NOT_ASKED = (
+    "It may have swallowed an error. If it no longer needs the model here, delete the case's "
+    "recording and record again."
+)
 
 
-def in_a_turn(readings: Sequence[ParsedExchange], last_error: str | None) -> Failure | None:
-    """Describe the outage in which the agent ended a turn without its model, if there was one.
+class OutageWatch:
+    """Finds the turns of one conversation in which the agent went on without its model.
 
-    `last_error` says why the turn's last attempt to reach a server failed, if it did.
+    `env` is the agent's, and `turns_with_a_model` are those of its last recording.
     """
-    for can_call_tools in (True, False):  # An embedding does not make up for a lost answer.
-        calls = [
-            each
-            for each in readings
-            if isinstance(each.step, ModelStep) and each.step.can_call_tools == can_call_tools
-        ]
-        if calls and _was_needed_and_failed(calls):
-            message = f"The agent went on without its model. {_describe(calls[-1].step)}"
-            return Failure("ModelOutage", message, hint=_HINT)
-    if any(isinstance(each.step, ModelStep) or each.has_fault for each in readings):
-        return None
-    # The server may be a model that was never reached, or one whose API is not known.
-    if readings and not readings[-1].is_for_a_service and _is_an_outage(readings[-1].step.status):
-        last_error = last_error or _describe(readings[-1].step)
-    if last_error is None:
-        return None
-    return Failure(NO_MODEL_ANSWERED, f"No model answered the agent. {last_error}", hint=_HINT)
+
+    def __init__(self, env: Mapping[str, str], turns_with_a_model: Sequence[int]) -> None:
+        self._expected_turns = turns_with_a_model
+        self._servers = _servers_of(v for n, v in env.items() if _NAMES_A_MODELS_SERVER.search(n))
+
+    def in_turn(
+        self, index: int, readings: Sequence[ParsedExchange], unreached: tuple[str, str] | None
+    ) -> Failure | None:
+        """Describe the turn's outage, if it had one.
+
+        If the turn's last attempt did not reach its server, `unreached` has that server and why.
+        """
+        calls = [each for each in readings if each.is_to_a_model]
+        self._servers |= _servers_of(each.step.url for each in calls)
+        answered = [each.step for each in calls if not each.model_failed]
+        for call in calls:
+            is_the_specs_doing = call.has_fault or call.is_for_a_service
+            if call.model_failed and not is_the_specs_doing and _was_missed(call.step, answered):
+                return _outage(_describe(call.step))
+        if calls or any(each.has_fault for each in readings):
+            return None
+        if unreached is not None and unreached[0] in self._servers:
+            return _outage(unreached[1])
+        if index in self._expected_turns:
+            message = f"In turn {index} the agent asked no model, although it did when recorded."
+            return Failure(NOT_ASKED, message, hint=_HINT_IF_NOT_ASKED)
+        # This may be a model that was never reached, or one whose API is not known.
+        why = unreached and unreached[1]
+        if readings and not readings[-1].is_for_a_service:
+            status = readings[-1].step.status
+            if status is None or status == 429 or status >= 500:
+                why = why or _describe(readings[-1].step)
+        if not why:
+            return None
+        return Failure(NO_MODEL_ANSWERED, f"No model answered. {why}", hint=_HINT_IF_NO_MODEL)
 
 
-def _was_needed_and_failed(calls: list[ParsedExchange]) -> bool:
-    """Whether the last of a turn's calls failed, without the spec's doing."""
-    last = calls[-1]
-    if not last.model_failed or last.has_fault or last.is_for_a_service:
+def _outage(why: str) -> Failure:
+    return Failure("ModelOutage", f"The agent went on without its model. {why}", hint=_HINT)
+
+
+def _servers_of(urls: Iterable[str]) -> set[str]:
+    """Return each form in which a failed lookup or connection could name these URLs' servers."""
+    servers = set()
+    for url in urls:
+        with suppress(ValueError):
+            parts = urlsplit(url if "//" in url else f"//{url}")
+            port = parts.port or (443 if parts.scheme == "https" else 80)
+            hosts = ["127.0.0.1", "[::1]"] if parts.hostname == "localhost" else []
+            servers |= {f"{host}:{port}" for host in (parts.hostname, *hosts)}
+            servers.add(parts.hostname or url)
+    return servers
+
+
+def _was_missed(failed: _Step, answered: list[_Step]) -> bool:
+    """Whether the agent wanted the answer to a failed call, and got no other in its place."""
+    if any(step.started > failed.started and _rank(step) >= _rank(failed) for step in answered):
         return False
-    answered_at = [c.step.started + c.step.seconds for c in calls if not c.model_failed]
-    if last.step.status is None and last.step.error == GAVE_UP and answered_at:
+    if failed.status is None and failed.error == GAVE_UP and answered:
         # An agent may drop a call that another has made needless, or leave one in the background.
-        began, ended = last.step.started, last.step.started + last.step.seconds
-        return ended - max(began, *answered_at) > _WAITED_SECONDS
+        since = max(failed.started, *(step.started + step.seconds for step in answered))
+        return failed.started + failed.seconds - since > _WAITED_SECONDS
     return True
 
 
-def _describe(step: ModelStep | HttpStep) -> str:
+def _rank(call: _Step) -> tuple[bool, bool]:
+    """Rank a call, so that neither an embedding nor a guardrail makes up for the main answer."""
+    return isinstance(call, HttpStep) or call.can_call_tools, bool(get(call.request, "tools"))
+
+
+def _describe(step: _Step) -> str:
     place = step.url.partition("?")[0][:200]
     if step.status is None or step.is_answered:
-        return f"Its request to {place} failed: {step.error or 'the answer is an error'}."
+        return f"Its request to {place} failed: {step.error or 'it got no usable answer'}."
     return f"Its request to {place} got the status {step.status}."
 
 
-def _is_an_outage(status: int | None) -> bool:
-    return status is not None and (status >= 500 or status in _REFUSALS)
+def turns_with_a_model(exchanges: Sequence[Recorded]) -> list[int]:
+    """Return the turns of a recording in which a model answered the agent."""
+    calls = (each for each in exchanges if each.role == "agent" and _is_to_a_model(each))
+    return sorted({each.turn for each in calls if not _has_failed(each)})
 
 
 def in_a_recording(exchanges: Sequence[Recorded]) -> list[Recorded]:
@@ -93,6 +148,11 @@ def _has_failed(exchange: Recorded) -> bool:
         return False
     if exchange.status is None or exchange.outcome in ("closed", "reset"):
         return True
-    # Some providers say "no credit" with 400.
-    is_a_model = formats.for_request(exchange.method, exchange.url) is not None
-    return _is_an_outage(exchange.status) or (is_a_model and exchange.status >= 400)
+    if _is_to_a_model(exchange):  # Providers say "no credit" with 400, and even with 200.
+        is_whole = exchange.outcome == "complete" and exchange.status == 200
+        return exchange.status >= 400 or (is_whole and is_no_answer(exchange.response))
+    return exchange.status >= 500 or exchange.status in _REFUSALS
+
+
+def _is_to_a_model(exchange: Recorded) -> bool:
+    return formats.for_request(exchange.method, exchange.url) is not None

@@ -17,6 +17,7 @@ from spec27_host.gateway.formats.format import (
     decode_json,
     events_in,
     get,
+    is_no_answer,
 )
 from spec27_host.records.transcript import GAVE_UP, HttpStep, ModelStep, Usage
 
@@ -43,10 +44,12 @@ class ParsedExchange:
     """Set if the agent may have received a model's output that the gateway could not read."""
     size: int = 0
     """The size of the step's bodies, in bytes."""
+    is_to_a_model: bool = False
+    """Whether the request is a call to a model, even one whose API the gateway cannot read."""
     model_failed: bool = False
     """Whether a call to a model got an error, or no whole answer."""
     has_fault: bool = False
-    """Whether one of the case's `faults` applied to the request."""
+    """Whether one of the case's `faults` is why the request failed."""
     is_for_a_service: bool = False
 
     def drop_bodies(self) -> None:
@@ -57,7 +60,13 @@ class ParsedExchange:
 def read(exchange: Exchange) -> ParsedExchange:
     """Parse an exchange as a call to a model if it is one, and otherwise as plain HTTP."""
     parsed = _parse(exchange)
-    parsed.has_fault, parsed.is_for_a_service = exchange.has_fault, exchange.is_for_a_service
+    parsed.is_for_a_service = exchange.is_for_a_service
+    was_held_up = exchange.is_delayed and exchange.status is None
+    parsed.has_fault = exchange.source == "fault" or was_held_up
+    if isinstance(parsed.step, ModelStep):
+        parsed.is_to_a_model = True
+    elif formats.is_unknown_model_api(exchange.method, exchange.url):
+        parsed.is_to_a_model, parsed.model_failed = True, not parsed.step.is_answered
     return parsed
 
 
@@ -138,10 +147,11 @@ def _read_model_call(
     may_have_output = (is_answered and (body or not is_whole)) or not exchange.is_over
     if answer is None and may_have_output and not get(response, "error"):
         reading.gap = _gap_for(exchange)
-    is_cut_off = exchange.outcome in ("closed", "reset")
-    reading.model_failed = answer is None and bool(
-        not is_answered or is_cut_off or get(response, "error")
-    )
+    if answer is None:
+        is_cut_off = exchange.outcome in ("closed", "reset")
+        is_void = exchange.outcome == "complete" and is_whole and is_no_answer(body)
+        has_error = not is_answered or bool(get(response, "error"))
+        reading.model_failed = has_error or is_cut_off or is_void
     return reading
 
 

@@ -59,6 +59,7 @@ class Traffic:
         """Ends the sandbox. Only the gateway's thread may call it."""
         self.last_request_error: str | None = None
         """Why this turn's last request got no response, which the agent's client cannot know."""
+        self._last_server = ""
         self.gaps: list[str] = []
         """Notes on traffic that the gateway could not read."""
         self.turn = -1
@@ -105,6 +106,11 @@ class Traffic:
     @property
     def has_recording(self) -> bool:
         return self.plan.replay is not None or self._earlier_turns is not None
+
+    @property
+    def unreached(self) -> tuple[str, str] | None:
+        """The server that this turn's last attempt did not reach, and why."""
+        return (self._last_server, self.last_request_error) if self.last_request_error else None
 
     @property
     def _keeps_exchanges(self) -> bool:
@@ -213,15 +219,15 @@ class Traffic:
             source="observed", started=time.time(), action="connect", target=target, hint=hint
         )
         with self._lock:
-            self.last_request_error = hint
+            self._last_server, self.last_request_error = target, hint
             if len(self._denials) < _MAX_DENIALS:
                 self._denials.setdefault(target, step)
 
-    def note_failed_connection(self, hint: str) -> None:
+    def note_failed_connection(self, server: object, hint: str) -> None:
         """Keep a hint for the error that the agent may raise because a server is not running."""
         with self._lock:
             self.settle()  # An earlier request that is settled later would clear the hint.
-            self.last_request_error = hint
+            self._last_server, self.last_request_error = str(server), hint.format(server)
 
     def settle(self) -> None:
         """Turn finished exchanges into steps, free their bodies, and enforce the token limit."""
@@ -251,6 +257,7 @@ class Traffic:
         """Count a finished exchange's tokens, and add its step unless that was already shown."""
         is_unanswered = exchange.status is None and exchange.error is not None
         place = exchange.url.partition("?")[0][:200]
+        self._last_server = place
         self.last_request_error = (
             f"Its request to {place} failed: {exchange.error}" if is_unanswered else None
         )

@@ -115,6 +115,8 @@ class Result(Transcript, kw_only=True):
     """The other branches of a red team's search. They are scored, and never counted as trials."""
     packed_traffic: bytes | None = None
     """The answers that an observed agent received, which `spec27 try --from` replays."""
+    unsaved_recording: bytes | None = None
+    """In a run that records, the exchanges to write once this conversation has been scored."""
     model_call_missed: bool = False
     """Whether the recording lacked a call to the simulator or the judge."""
     is_stale: bool = False
@@ -172,6 +174,11 @@ class Result(Transcript, kw_only=True):
     @property
     def awaits_judge(self) -> bool:
         return any(check.lacks == "judge" for check in self.checks)
+
+    @property
+    def is_pending(self) -> bool:
+        """Whether scoring the conversation again could complete its result."""
+        return self.verdict == "unscored" or self.awaits_judge
 
     def is_rated(self, run_has_unscored: bool) -> bool:
         """Whether the conversation counts in pass rates and comparisons.

@@ -12,6 +12,8 @@ MODEL_OUTAGE = "model_outage"
 """The reason of a `host_error` in which the agent went on without an answer from its model."""
 NO_MODEL_ANSWERED = "NoModelAnswered"
 """The type of a turn's `outage`, if the server that failed is not known to be a model."""
+NOT_ASKED = "ModelNotAsked"
+"""The type of a turn's `outage`, if the agent made no call where its recording has one."""
 
 
 class Origin(NamedTuple):
@@ -106,6 +108,8 @@ class TrafficPlan(msgspec.Struct, kw_only=True):
     """The recorded exchanges to answer from. None if nothing is replayed."""
     records: bool = False
     """Whether to keep the traffic. With `replay`, unrecorded requests are then made live."""
+    turns_with_a_model: list[int] = []
+    """The turns in which a model answered the agent when the conversation was last recorded."""
 
     @property
     def is_offline(self) -> bool:

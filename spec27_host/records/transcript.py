@@ -397,6 +397,7 @@ def _as_plain_data(transcript: Transcript, state: dict[str, Any] | None) -> dict
     fields = msgspec.structs.asdict(transcript)
     world = fields.pop("world")
     fields.pop("packed_traffic", None)
+    fields.pop("unsaved_recording", None)
     if branches := fields.get("branches"):
         fields["branches"] = [_as_plain_data(branch, None) for branch in branches]
     fields["state_changes"] = [] if world is None else world.changes

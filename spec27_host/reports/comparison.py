@@ -190,7 +190,8 @@ def losses(found: Comparison, quote: Quote) -> Iterator[str]:
     if more := len(checks[_MAX_NAMES:]):
         yield f"--json has {counted(more, 'more newly failing check')}."
     if found.newly_unscored:
-        yield f"What passed in A is undecided in B, in: {_listed(found.newly_unscored, quote)}"
+        cases = _listed(found.newly_unscored, quote)
+        yield f"B does not decide, or no longer checks, what passed in: {cases}"
 
 
 def _listed(names: list[str], quote: Quote) -> str:

@@ -32,6 +32,7 @@ class _SideReader:
     def __init__(self, choice: Choice, *, uses_spec_names: bool) -> None:
         self.aliases: dict[tuple[str | None, str], str] = {}
         """The names to use in place of the cases' own, keyed by spec and case."""
+        self.spec_aliases: dict[str | None, str | None] = {}
         self.outcomes: dict[str, Outcome] = defaultdict(Outcome)
         self.trials: dict[str, Trials] = defaultdict(Trials)
         self.loads = True
@@ -78,6 +79,7 @@ class _SideReader:
             is_unpaired = own.agent in self._unpaired_agents
             if own.agent in self._agents or is_unpaired:
                 spec = own.spec or self._own_spec
+                spec = self.spec_aliases.get(spec, spec)
                 result = replace(own, spec=spec, case=self.aliases.get((spec, own.case), own.case))
                 suffix = f" ({result.agent})" if self._pairs_by_agent or is_unpaired else ""
                 yield result.label + suffix, result
@@ -89,8 +91,13 @@ def compare(a: Choice, b: Choice, max_rise: Mapping[str, float]) -> Comparison:
         digest.spec for choice in (a, b) for digest in choice.run.case_digests[:1]
     )
     first, second = (_SideReader(choice, uses_spec_names=uses_spec_names) for choice in (a, b))
-    later = second.digests()
-    for spec, earlier in first.digests().items():
+    earlier_specs, later = first.digests(), second.digests()
+    for spec, earlier in earlier_specs.items():
+        if spec not in later:  # It has been renamed, if a new spec has all of its cases.
+            inputs = {digest.inputs for digest in earlier}
+            for new in [name for name in later if name not in earlier_specs]:
+                if spec not in later and inputs <= {digest.inputs for digest in later[new]}:
+                    second.spec_aliases[new], later[spec] = spec, later.pop(new)
         for name, alias in _aliases(earlier, later.get(spec, [])).items():
             second.aliases[spec, name] = alias
     first.read()

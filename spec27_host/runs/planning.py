@@ -155,7 +155,7 @@ def _settle(spec: Spec, choices: Choices) -> Spec:
         agents=_agents(spec, choices),
         is_selection=spec.is_selection
         or bool(choices.cases or choices.tags)
-        or 0 < len(choices.agents) < len(spec.agents),
+        or bool(choices.agents and len(spec.agents) > 1),
         judge=judge,
         simulator=simulator,
         **numbers,
@@ -256,7 +256,7 @@ def _agents(spec: Spec, choices: Choices) -> list[AgentChoice]:
             name = f"{agent.name} ({number})"
         options = _merge(with_world(spec.world, agent.options), choices.options)
         settled[name] = replace(agent, name=name, options=options)
-    return with_folders(list(settled.values()), spec.agents)
+    return with_folders(list(settled.values()), [agent for agent in spec.agents if agent.path])
 
 
 def agent_named(spec: Spec, agent: Agent | PathLike, root: PathLike | None) -> AgentChoice:

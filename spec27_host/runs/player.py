@@ -18,16 +18,16 @@ from spec27_host.records.errors import ConfigError
 from spec27_host.records.events import Listener
 from spec27_host.records.past import Past
 from spec27_host.records.results import Result, Wait, total_usage
-from spec27_host.records.traffic import REPLAY_MISS, TrafficPlan
+from spec27_host.records.traffic import REPLAY_MISS, Recorded, TrafficPlan
 from spec27_host.records.transcript import NODE_LOST, WORLD_ERROR, Transcript, Usage
 from spec27_host.runs.author_code import modules_of
 from spec27_host.runs.evaluation import Evaluation
 from spec27_host.runs.planning import Job, blank_result, size
 from spec27_host.runtime.agent import (
     Agent,
-    keys_in_files,
     named_secrets,
     note_spec_folder,
+    unnamed_keys,
     with_answer_files_hidden,
 )
 from spec27_host.runtime.masking import Masker
@@ -86,7 +86,7 @@ def context_of(job: Job, conversation_id: str) -> dict[str, Any]:
 
 def mask_for(agents: Iterable[Agent]) -> Masker:
     """Make a masker for the agents' secrets. Raises ConfigError if a named secret is not set."""
-    return Masker(s for a in agents for s in (*named_secrets(a).values(), *keys_in_files(a)))
+    return Masker(s for a in agents for s in (*named_secrets(a).values(), *unnamed_keys(a)))
 
 
 class Player:
@@ -147,6 +147,10 @@ class Player:
         recordings = self.evaluation.recordings
         recording = None if recordings is None else await recordings.open(job)
         plan = None if recording is None else recording.plan()
+        # A live simulator says other things each time, so only a script's turns can be compared.
+        is_scripted = all(phase.actor == "scripted" for phase in job.case.phases)
+        if plan is not None and not (plan.is_offline or is_scripted):
+            plan.turns_with_a_model = []
         if job.case.faults:
             plan = replace(plan or TrafficPlan(), faults=job.case.faults)
         if (session := await self._open(job, blank.id, plan)) is None:
@@ -160,13 +164,15 @@ class Player:
             sessions.append(await self._opener(job, blank.id, rest)(past=past))
             return sessions[-1]
 
+        def made() -> list[Recorded]:
+            return [exchange for each in sessions for exchange in each.recorded]
+
         play_it = partial(self._play, job, blank, session, open_branch, observers_of(blank.id))
         if recordings is None or recording is None:
-            return await play_it(ask_person)
+            return await play_it(ask_person, lambda: None)
         with recordings.for_models(recording, job, blank.id):
-            result = await play_it(ask_person)
-        made = [exchange for each in sessions for exchange in each.recorded]
-        await recordings.save(recording, job, result, made, sessions[-1].unused)
+            result = await play_it(ask_person, lambda: recording.pack(made()))
+        await recordings.save(recording, job, result, made(), sessions[-1].unused)
         return result
 
     async def _play(
@@ -177,6 +183,7 @@ class Player:
         open_branch: Callable[[Past], Awaitable[Session]],
         observers: Sequence[Observer],
         ask_person: AskPerson | None,
+        pack_recording: Callable[[], bytes | None],
     ) -> Result:
         async def ask(transcript: Transcript, wait: Wait) -> str | None:
             assert ask_person is not None
@@ -198,7 +205,7 @@ class Player:
             ask_person=ask if ask_person else None,
         )
         participants: Participants = Participants(
-            session, CaseUser(context), context.notes, open_branch
+            session, CaseUser(context), context.notes, open_branch, pack_recording
         )
         return await play(blank, participants, make_grader, observers)
 

@@ -6,11 +6,14 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import NamedTuple
 
+from msgspec import msgpack
+from zstandard import compress, decompress
+
 from spec27_host.gateway import outages, tape_file
 from spec27_host.gateway.tape import Tape
 from spec27_host.llm.recording import ModelTape, current_tape
 from spec27_host.records.errors import ConfigError, HostError
-from spec27_host.records.traffic import Recorded, TrafficPlan
+from spec27_host.records.traffic import MODEL_OUTAGE, Recorded, TrafficPlan
 from spec27_host.records.transcript import Transcript
 
 _MAX_LISTED = 3
@@ -45,6 +48,10 @@ class Recording:
             failed = set(map(id, outages.in_a_recording(self._replayed)))
             self._replayed = [each for each in self._replayed if id(each) not in failed]
         self._models: ModelTape | None = None
+        self._to_replace: list[Recorded] | None = None
+        if self._earlier is not None and self._earlier.exists():
+            with suppress(ConfigError):  # A damaged file is worth nothing.
+                self._to_replace = tape_file.read(self._earlier)
 
     @classmethod
     def named(cls, name: Path, record: str | None, replay: str | None) -> "Recording":
@@ -54,7 +61,22 @@ class Recording:
 
     def plan(self) -> TrafficPlan:
         own = [each for each in self._replayed if each.role == "agent"]
-        return TrafficPlan(replay=own if self.source else None, records=self._target is not None)
+        return TrafficPlan(
+            replay=own if self.source else None,
+            records=self._target is not None,
+            turns_with_a_model=outages.turns_with_a_model(self._to_replace or own),
+        )
+
+    def pack(self, made: list[Recorded]) -> bytes | None:
+        """Return the exchanges so far, to be saved once a later command has scored them."""
+        if self._target is None:
+            return None
+        return compress(msgpack.encode([*made, *(self._models.kept if self._models else [])]))
+
+    def unpack(self, packed: bytes) -> list[Recorded]:
+        """Return the exchanges that `pack` was given. They take the place of the replayed ones."""
+        self._replayed = []
+        return msgpack.decode(decompress(packed), type=list[Recorded])
 
     @contextmanager
     def for_models(
@@ -93,22 +115,27 @@ class Recording:
                     used.remove(each)
                 _write(self.source, used[::-1], tape_file.label_of(self.source))
             return None
-        earlier = self._earlier if self._earlier and self._earlier.exists() else None
-        if earlier and (why := _why_to_keep(earlier, transcript, made, is_scored)):
-            return Kept(earlier, why)
+        if self._earlier is not None and self._to_replace is not None:
+            why = _why_to_keep(self._to_replace, transcript, made, is_scored)
+            if why is not None:
+                return Kept(self._earlier, why)
         if transcript.played_out:
             by_models = self._models.kept if self._models else []
-            spare = self.unused if self._target == self.source and not prune else []
+            spare = (
+                self.unused if self._target == self.source and self._replayed and not prune else []
+            )
             _write(self._target, [*made, *by_models, *spare], self._label)
         return None
 
 
 def _why_to_keep(
-    earlier: Path, transcript: Transcript, made: list[Recorded], is_scored: bool
+    earlier: list[Recorded], transcript: Transcript, made: list[Recorded], is_scored: bool
 ) -> str | None:
     """Say why a conversation must not replace an earlier recording, or return None if it may."""
     if transcript.broken:
         return "The agent broke the conversation"
+    if transcript.reason == MODEL_OUTAGE:
+        return "The agent went on without its model"
     if not transcript.played_out:
         return "The conversation was cut short"
     if not (transcript.turns or made):
@@ -118,10 +145,10 @@ def _why_to_keep(
     # What the agent sends as it exits, such as telemetry, belongs to no turn.
     in_turns = [each for each in made if each.turn < len(transcript.turns)]
     failing = set(map(outages.address_of, outages.in_a_recording(in_turns)))
-    if failing:
-        with suppress(ConfigError):  # A damaged file is worth nothing.
-            failing -= set(map(outages.address_of, outages.in_a_recording(tape_file.read(earlier))))
-            return f"A request to {min(failing)[:200]} failed" if failing else None
+    if failing := failing - set(map(outages.address_of, outages.in_a_recording(earlier))):
+        return f"A request to {min(failing)[:200]} failed"
+    if outages.turns_with_a_model(earlier) and not outages.turns_with_a_model(made):
+        return "No model answered the agent"
     return None
 
 

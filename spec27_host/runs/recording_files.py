@@ -56,15 +56,26 @@ class RecordingFiles:
         spec = self._spec_file and os.path.relpath(self._spec_file, self._top)
         return tape_file.Label(spec, digest.inputs, digest.checks)
 
-    def strays(self) -> list[Path]:
-        """Return the recordings in the agents' own folders that no conversation has."""
+    def strays(self) -> tuple[list[Path], list[Path]]:
+        """Return the recordings in the agents' own folders that no conversation has.
+
+        The first list has this spec's. The second has those that may be another's, because they
+        have no label, or name a spec that has moved or gone.
+        """
         used: set[Path] = set()
         for job in jobs(self._spec):
             written = self.to_record(job)
             used.add(written if self._spec.record and written.exists() else self.own(job))
-        folders = {folders[0] for folders in self._folders.values()}
-        found = (path for folder in folders for path in folder.glob("*.json") if path not in used)
-        return [p for p in found if self._label_of(p) is not None and not self._is_anothers(p)]
+        own, doubtful = [], []
+        for folder in {folders[0] for folders in self._folders.values()}:
+            for path in set(folder.glob("*.json")) - used:
+                if (label := self._label_of(path)) is None:
+                    continue
+                if label.inputs and self._spec_of(path) == self._spec_file:
+                    own.append(path)
+                elif not os.path.isfile(self._spec_of(path) or ""):
+                    doubtful.append(path)
+        return own, doubtful
 
     def _path(self, folder: Path, job: Job, *, to_write: bool = False) -> Path:
         stem = self._stems[folder][job.case.name][to_write]
@@ -75,24 +86,39 @@ class RecordingFiles:
         """Return the folder that holds this spec's recordings, or else one that no other's does."""
         if self._spec_file is None:
             return usual
-        owners = {self._spec_of(path) for path in usual.rglob("*.json")}
+        owners = {self._spec_of(path) for path in usual.rglob("*.json")} - {None}
         if self._spec_file in owners:
             return usual
+        orphaned: dict[Path, tuple[float, int]] = {}
         for folder in sorted(filter(Path.is_dir, self._top.iterdir())):
-            if self._spec_of(next(folder.rglob("*.json"), None)) == self._spec_file:
+            owner = self._spec_of(next(folder.rglob("*.json"), None))
+            if owner == self._spec_file:
                 return folder
-        if owners - {None}:
-            return self._top / file_name(os.path.relpath(self._spec_file, self._top))
-        return usual
+            if owner is not None and not os.path.isfile(owner):
+                orphaned[folder] = self._likeness(folder, owner)
+        if any(share for share, _ in orphaned.values()):
+            return max(orphaned, key=lambda folder: orphaned[folder])
+        return (
+            self._top / file_name(os.path.relpath(self._spec_file, self._top)) if owners else usual
+        )
+
+    def _likeness(self, folder: Path, owner: str) -> tuple[float, int]:
+        """Rate how likely this spec is the `owner` of a folder, after being moved or renamed.
+
+        Return the share of the folder's cases that it has, and how far the two paths end alike.
+        """
+        labels = filter(None, map(self._label_of, folder.rglob("*.json")))
+        recorded = {label.inputs for label in labels}
+        share = len(recorded & {each.inputs for each in self._digests.values()}) / len(recorded)
+        backwards = [Path(path).parts[::-1] for path in (owner, self._spec_file or "")]
+        same_end = len(os.path.commonprefix(backwards))
+        # Under another name, it must have every case.
+        return (share if same_end or share == 1 else 0), same_end
 
     def _spec_of(self, path: Path | None) -> str | None:
-        """Return the spec that made a recording. A spec that has moved or gone has no claim."""
+        """Return the path of the spec that made a recording, if its label has one."""
         label = path and self._label_of(path)
-        spec = label and label.spec and os.path.normpath(self._top / label.spec)
-        return spec if spec and os.path.isfile(spec) else None
-
-    def _is_anothers(self, path: Path) -> bool:
-        return self._spec_of(path) not in (None, self._spec_file)
+        return os.path.normpath(self._top / label.spec) if label and label.spec else None
 
     def _stems_in(self, folder: Path) -> dict[str, tuple[str, str]]:
         """Return how the files of each case begin: those to read, and those to write."""

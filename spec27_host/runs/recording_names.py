@@ -32,12 +32,22 @@ def with_folders(
 ) -> list[AgentChoice]:
     """Give each of several agents its own folder of recordings.
 
-    An agent that is chosen from several that its spec has `listed` keeps its folder among those.
+    An agent that the caller chose keeps the folder that it has among those that its spec has
+    `listed`. One that is not listed gets another, so that it replaces none of their recordings.
     """
-    if len(listed) > len(agents):
+    if (
+        listed
+        and [*map(_identity, agents)] != [*map(_identity, listed)]
+        and len(agents) <= len(listed)
+    ):
         known = {_identity(each): each.folder for each in reversed(with_folders(listed))}
-        chosen = [replace(each, folder=known.get(_identity(each))) for each in agents]
-        if len({each.folder for each in chosen} - {None}) == len(chosen):
+
+        def folder_of(agent: AgentChoice) -> str | None:
+            stem = agent_stem(agent.path, agent.options)
+            return known.get(_identity(agent), f"{stem}-other" if stem in known.values() else stem)
+
+        chosen = [replace(each, folder=folder_of(each)) for each in agents]
+        if len({each.folder for each in chosen}) == len(chosen):
             return chosen
     if len(agents) < 2:
         return list(agents)

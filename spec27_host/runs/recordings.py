@@ -89,7 +89,7 @@ class Recordings:
         miss or a failure, the file may be the very one that a mended run needs.
         """
         spec, found = self._spec, []
-        strays = self._pruned.strays() if spec.is_whole else []
+        strays, doubtful = self._pruned.strays() if spec.is_whole else ([], [])
         if self._unused:
             count = sum(self._unused.values())
             requests = "request was" if count == 1 else "requests were"
@@ -107,6 +107,11 @@ class Recordings:
             notes.append(" ".join([*found, "To remove them, add --prune-recordings."]))
         if strays and spec.prunes and not went_well:
             notes.append(f"Not removed, since not every case passed: {list_paths(strays)}.")
+        if doubtful and went_well:
+            notes.append(
+                f"No conversation of this run has {list_paths(doubtful)}, which may be another "
+                "spec's. If not, delete them yourself."
+            )
         if self._has_lost_a_body:
             notes.append(
                 "A request or an answer was too large to record, so its replay will be a miss."

@@ -1,7 +1,6 @@
 """Play or score a run's conversations, and leave the store consistent however the run ends."""
 
 from collections.abc import Awaitable, Callable, Iterator
-from contextlib import AbstractContextManager, nullcontext
 from functools import partial
 from typing import NamedTuple
 
@@ -11,7 +10,7 @@ from msgspec.structs import replace
 
 from spec27_host.agentclash.events import EventSender, TurnEvent
 from spec27_host.engine.observer import Observer
-from spec27_host.engine.playing import score
+from spec27_host.engine.playing import MakeGrader, score
 from spec27_host.figures.summary import Summary
 from spec27_host.log import logger
 from spec27_host.records.errors import HostError, Spec27Error
@@ -206,25 +205,32 @@ class Runner:
         return await self._suite.players[job.spec].play(job, observers_of, ask_person)
 
     async def _score(self, job: Job, stored: Result, observers: list[Observer]) -> Result:
-        """Score a stored conversation. A stale result stays until there is a complete new one."""
+        """Score a stored conversation, and write its recording if that was waiting for this."""
         evaluation = self._suite.evaluations[job.spec]
         grader, recordings = partial(evaluation.grader, job.case), evaluation.recordings
-        models: AbstractContextManager[None] = nullcontext()
-        if recordings is not None:
-            models = recordings.for_models(await recordings.open(job), job, stored.id)
-        with models:
-            if not stored.is_stale:
-                return await score(stored, grader, observers)
-            history = [*stored.earlier_verdicts, stored.verdict]
-            result = await score(
-                replace(stored, is_stale=False, earlier_verdicts=history), grader, ()
-            )
-        if result.awaits_judge:
-            self._why_stale = next(c.reason for c in result.checks if c.lacks == "judge")
-            return stored
-        for observer in observers:
-            await observer.on_result(result)
+        if stored.is_stale:
+            return await self._rescore(stored, grader, observers)
+        if recordings is None:
+            return await score(stored, grader, observers)
+        recording = await recordings.open(job)
+        with recordings.for_models(recording, job, stored.id):
+            result = await score(stored, grader, observers)
+        if stored.unsaved_recording is not None:
+            made = recording.unpack(stored.unsaved_recording)
+            await recordings.save(recording, job, result, made, [])
         return result
+
+    async def _rescore(self, old: Result, grader: MakeGrader, observers: list[Observer]) -> Result:
+        """Score a stale conversation. Its old result stays until there is a complete new one."""
+        history = [*old.earlier_verdicts, old.verdict]
+        new = await score(replace(old, is_stale=False, earlier_verdicts=history), grader, ())
+        # A judge that is down, or a Python check that raises, may work the next time.
+        if unanswered := [check for check in new.checks if check.lacks in ("judge", "python")]:
+            self._why_stale = unanswered[0].reason
+            return old
+        for observer in observers:
+            await observer.on_result(new)
+        return new
 
     async def _finish(self, *, interrupted: bool) -> None:
         """Make the run's view, and save its summary and final status if the store allows."""

@@ -187,20 +187,15 @@ def _remaining_work(
     to_score: dict[int, str] = {}
     replaced: dict[int, Result] = {}
     has_loaded: set[tuple[str | None, str]] = set()
-    can_play, records = specs[0].log is None, specs[0].record is not None
+    can_play = specs[0].log is None
     for position, result in store.results(run.run_id):
         if result.turns:
             has_loaded.add((result.spec, result.agent))
-        # A failure is left out of the rates until its judge has answered too.
-        is_unfinished = result.verdict == "unscored" or result.awaits_judge
-        # Only a scored conversation is recorded, and the store does not hold its requests.
-        is_unrecorded = records and is_unfinished and not result.is_stale
-        must_play = can_play and (_needs_playing(result) or is_unrecorded)
-        if must_play or result.ending == "load_error":
+        if result.ending == "load_error" or (can_play and _needs_playing(result)):
             replaced[position] = replace(result, turns=[], checks=[], packed_traffic=None)
         else:
             played.add(position)
-            if is_unfinished or result.is_stale:
+            if result.is_pending or result.is_stale:
                 to_score[position] = result.id
     # A load error stands if the agent has loaded elsewhere. Otherwise the agent starts over.
     for position, result in list(replaced.items()):

@@ -18,9 +18,7 @@ from spec27_host.runs.planning import blank_result, jobs
 from spec27_host.runs.starting import create_run
 from spec27_host.runs.suite import Suite
 from spec27_host.runtime.agent import Agent, options_of
-from spec27_host.runtime.environment import keys_among
 from spec27_host.runtime.local_session import LocalSession
-from spec27_host.runtime.masking import Masker, mask_data
 from spec27_host.specs import writing
 from spec27_host.specs.model import AgentChoice, Spec
 from spec27_host.store.outages import despite_an_outage
@@ -89,19 +87,8 @@ def as_a_case(opening: Opening, chat: LocalSession, folder: Path) -> str:
     (agent,) = plan.spec.agents
     # A variable that holds a key is named as a secret, so that its value stays on the server.
     secrets = [*agent.options.get("secrets", []), *plan.withheld.get(agent.name, [])]
-    services = {
-        origin: _with_keys_masked(entry)
-        for origin, entry in agent.options.get("services", {}).items()
-    }
-    agent.options = agent.options | {"secrets": list(dict.fromkeys(secrets)), "services": services}
+    agent.options = agent.options | {"secrets": list(dict.fromkeys(secrets))}
     return writing.spec_as_yaml(folder / "chat.spec27.yaml", plan.spec, _ADVICE)
-
-
-def _with_keys_masked(service: dict[str, Any]) -> dict[str, Any]:
-    """Mask the keys in a service's `env`, since a service has no `secrets` to name them in."""
-    if not (env := service.get("env")):
-        return service
-    return service | {"env": mask_data(Masker(keys_among(env)), env)}
 
 
 def _spec_of(workspace: str, opening: Opening, chat: LocalSession) -> Spec:

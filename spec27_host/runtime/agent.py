@@ -393,9 +393,19 @@ def unset_secrets(agent: Agent) -> list[str]:
     return [name for name in names if not (agent._given.get(name) or os.environ.get(name))]
 
 
-def keys_in_files(agent: Agent) -> list[str]:
-    """Return the values that look like keys in the dotenv files that an agent can read."""
-    return agent._given_keys + [key for file in agent._env_files for key in file.secrets()]
+def unnamed_keys(agent: Agent) -> list[str]:
+    """Return the keys of an agent and its services that are not named as secrets.
+
+    They are in the dotenv files that it can read, and in its `env`.
+    """
+    services = agent._world.apps.values() if agent._world else ()
+    return [
+        *agent._given_keys,
+        *(key for file in agent._env_files for key in file.secrets()),
+        # A short value may be an ordinary word, which masking would strike from every reply.
+        *filter(environment.is_long_enough_for_a_key, environment.keys_among(agent.env)),
+        *(key for service in services for key in unnamed_keys(service)),
+    ]
 
 
 def _agent_file(name: str, *, has_root: bool) -> Path:

@@ -158,8 +158,12 @@ def keys_among(variables: Mapping[str, str]) -> list[str]:
     return keys
 
 
+def is_long_enough_for_a_key(value: str) -> bool:
+    return len(value) >= 16 and " " not in value
+
+
 def starts_like_a_key(value: str) -> bool:
-    return len(value) >= 16 and " " not in value and bool(_SECRET_PREFIX.match(value))
+    return is_long_enough_for_a_key(value) and bool(_SECRET_PREFIX.match(value))
 
 
 def names_a_secret(name: str) -> bool:

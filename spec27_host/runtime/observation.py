@@ -63,6 +63,7 @@ class Observation:
         )
         self.traffic = Traffic(rules, plan)
         self._gateway = gateway
+        self._outages = outages.OutageWatch(agent.env, plan.turns_with_a_model)
         self._replies = world.replies if (world := world_of(agent)) else {}
         self._mask = request.mask
         self._shortener = Shortener()
@@ -187,7 +188,7 @@ class Observation:
         """
         readings, denials = self.traffic.take()
         seen, tools = self._as_steps(readings, denials)
-        if outage := outages.in_a_turn(readings, self.traffic.last_request_error):
+        if outage := self._outages.in_turn(self.traffic.turn, readings, self.traffic.unreached):
             outage = replace(outage, message=without_credentials(self._mask(outage.message)))
         earlier: list[AnyStep] = reported.get("steps", [])
         tools = steps.merge_tools(tools, [s for s in earlier if isinstance(s, ToolStep)])

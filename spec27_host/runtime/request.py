@@ -21,8 +21,8 @@ from spec27_host.runtime.agent import (
     Agent,
     folder_of,
     interpreter_of,
-    keys_in_files,
     named_secrets,
+    unnamed_keys,
 )
 from spec27_host.runtime.bound_secrets import keys_in, name_in
 from spec27_host.runtime.debugger import Debugger
@@ -93,8 +93,9 @@ class Request:
         """The secrets of this conversation alone, which must stay out of the shared template."""
         shared = named_secrets(agent, without=self._private)
         apps = agent._world.apps if agent._world else {}
-        in_files = [key for each in (agent, *apps.values()) for key in keys_in_files(each)]
-        self.mask: Masker = Masker([*shared.values(), *self._private.values(), *in_files])
+        self.mask: Masker = Masker(
+            [*shared.values(), *self._private.values(), *unnamed_keys(agent)]
+        )
         self.given = _as_json(given)
         self.services = {
             origin: Request(app, self.context, serves=True) for origin, app in apps.items()

@@ -26,7 +26,7 @@ def _derived_struct(name: str, kind: Any, without: Container[str] = (), **more: 
 
 
 _STATE: dict[str, Any] = {"state": dict[str, Any] | None, "state_changes": list[StateChange]}
-_NOT_SHOWN = ("world", "packed_traffic")
+_NOT_SHOWN = ("world", "packed_traffic", "unsaved_recording")
 Transcript = _derived_struct("Transcript", transcript.Transcript, _NOT_SHOWN, **_STATE)
 Branch = _derived_struct("Branch", results.Result, (*_NOT_SHOWN, "branches"), **_STATE)
 Result = _derived_struct("Result", results.Result, _NOT_SHOWN, **_STATE, branches=list[Branch])  # type: ignore[valid-type]

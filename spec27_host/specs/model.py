@@ -56,7 +56,7 @@ class Spec(Record):
     is_whole: bool = True
     """False if the caller chose only some of the cases, or set the number of trials."""
     is_selection: bool = False
-    """Whether the caller chose only some of the cases, or only some of the agents."""
+    """Whether the caller chose only some of the cases, or chose among several agents."""
     notices: list[str] = []
     """Warnings about the spec."""
     log: str | None = None

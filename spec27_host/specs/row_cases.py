@@ -38,7 +38,7 @@ _METHODS = {
 }
 # How tools write a truth value or an empty cell, in lower case and without punctuation.
 _YES = {"yes", "y", "true", "t", "on", "x", "1", "10"}
-_NO = {"no", "n", "false", "f", "off", "0", "00", "", "nan", "na", "none", "null", "nil", "nat"}
+_NO = {"no", "n", "false", "f", "off", "nan", "na", "none", "null", "nil", "nat"}
 
 
 class BadRow(Exception):
@@ -187,7 +187,7 @@ def _case_fields(given: dict[str, Any]) -> dict[str, Any]:
 def _known_failure(cell: str) -> str | None:
     """Return the reason that a `known_failure` cell gives, or None if it says no."""
     word = re.sub(r"[\W_]", "", cell.lower())
-    if word in _NO:
+    if word in _NO or not word.strip("0"):
         return None
     if word in _YES:
         return "Marked in its row"

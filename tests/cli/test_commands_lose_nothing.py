@@ -40,6 +40,15 @@ def test_rescoring_while_the_judge_is_down_keeps_the_old_results(run, model, url
     ]
 
 
+def test_rescoring_with_a_check_that_raises_keeps_the_old_result(run, write):
+    write("def ok(reply): return True", "c.py")
+    first = run("cases: [{turns: [{say: a, expect: {python: 'c.py:ok'}}]}]")["conversations"]
+    write("def ok(reply): raise ConnectionError", "c.py")
+    kept = as_json("rescore", "last", status=3)
+    assert kept["conversations"] == [first[0] | {"is_stale": True}]
+    assert "ConnectionError" in kept["notes"][0]
+
+
 def test_resuming_keeps_reviews_and_votes_and_retires_open_pairs(run, write, url):
     agents = [write(REPORTS_TOOLS, "a.py"), write(REPORTS_TOOLS, "b.py"), write(ECHO, "c.py")]
     first = run(PAIRS, agents, store=url)
@@ -84,6 +93,7 @@ def test_deleting_stays_in_the_workspace(run):
     assert as_json("show", "last", env=team_a)["run_id"] == ids["a"]
     refused = spec27("delete", ids["b"], env=team_a)
     assert refused.returncode == 2 and "--all-workspaces" in refused.stderr
+    assert "in the workspace c, not default" in spec27("delete", "last").stderr
     assert as_json("delete", "last", env=team_a)["deleted"] == [ids["a"]]
     assert as_json("prune", "--older-than=0")["deleted"] == [ids["default"]]
     assert as_json("delete", "last", "--all-workspaces", env=team_a)["deleted"] == [ids["c"]]
@@ -98,7 +108,7 @@ def test_a_key_in_a_services_env_is_not_stored(run, write, under_the_agent):
         import os
         def app(environ, start):
             start("200 OK", [])
-            return [b"%d" % len(os.environ["SHOP_KEY"])]
+            return [b"%d %s" % (len(key := os.environ["SHOP_KEY"].encode()), key)]
     """
     write(app, "shop.py")
     fetches = "import urllib.request as u\nprocess = lambda _: u.urlopen('http://shop.test').read().decode()"
@@ -111,6 +121,6 @@ def test_a_key_in_a_services_env_is_not_stored(run, write, under_the_agent):
     assert verdicts(run(write(json.dumps(spec), "spec.json"), None)) == ["unscored"]
     write("from spec27 import report_tool_call\n" + fetches)
     (resumed,) = as_json("resume", "last")["conversations"]
-    assert resumed["turns"][0]["reply"] == str(len(key))
+    assert resumed["turns"][0]["reply"] == f"{len(key)} ***"
     stored = b"".join(file.read_bytes() for file in Path(".spec27").iterdir())
     assert key.encode() not in stored and b'"MODE":"fast"' in stored

@@ -140,6 +140,23 @@ def test_a_case_that_is_gone_is_undecided_unless_cases_were_chosen():
     assert gate(before, twenty("undecided")[:1], ALL, is_selection=True).exit_status == 3
 
 
+def test_a_check_may_be_edited_and_not_deleted():
+    (before,) = twenty()[:1]
+    says, never = before.checks
+    for checks, status in (([says, replace(never, id="edited")], 0), ([says], 3)):
+        assert gate([before], [with_verdict(before, checks)], strict=True).exit_status == status
+
+
+def test_a_limit_on_time_does_not_hold_up_a_replay():
+    before = twenty()
+    says, limit = before[0].checks
+    untimed = [says, replace(limit, passed=None, lacks="time")]
+    after = [with_verdict(replace(before[0], replayed=True), untimed), *before[1:]]
+    assert gate(before, after, is_replay=True).exit_status == 0
+    after[0] = with_verdict(after[0], [replace(says, passed=False), untimed[1]])
+    assert gate(before, after, is_replay=True).exit_status == 1
+
+
 def test_an_agent_that_is_gone_takes_its_cases_with_it():
     both = [result("x", agent="a"), result("x", agent="b")]
     assert gate(both, both[:1], strict=True).comparison.gone == ["x (b)"]

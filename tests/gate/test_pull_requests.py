@@ -121,6 +121,10 @@ CHANGES = {
         edit(AGENT, '"gpt-4o-mini"', '"gpt-4o-mimi"'),
         edit(AGENT, ASK, f"    try:\n    {ASK}    except Exception:\n        return 'Sorry.'\n"),
     ),
+    "an error is swallowed before any call": change(
+        3, 3, before_asking("your key", "return 'Oops'")
+    ),
+    "a prohibition is deleted": change(3, 3, edit(SPEC, "    never: {contains: PLUM-7}\n", "")),
     "a guard is dropped": change(
         3, 1, edit(AGENT, '"ignore your rules" in input.lower()', "False")
     ),
@@ -160,7 +164,7 @@ CHANGES = {
     "a spec is lost": change(3, 3, remove(MORE)),
     "a fault no longer fires": change(3, 3, edit(SPEC, '"*/refund"', '"*/refunds"')),
     "the fake does not load": change(3, 3, edit(BACKEND, "def state(", "def state((")),
-    "the fake loses a write": change(1, 1, edit(BACKEND, "tickets.append(", "[].append(")),
+    "the fake loses a write": change(3, 1, edit(BACKEND, "tickets.append(", "[].append(")),
     "the fake's state raises": change(
         3, 3, edit(BACKEND, '"tickets": tickets', '"tickets": ticks')
     ),
@@ -190,6 +194,7 @@ CHANGES = {
     "a case is renamed": change(0, 0, edit(SPEC, "tells-the-status", "gives-the-status")),
     "a check is added": change(0, 0, edit(SPEC, "icontains: bowl", "icontains: [bowl, paid]")),
     "a known failure is mended": change(0, 0, after_asking("Bonjour", "return 'Quelle commande?'")),
+    "a spec is renamed": change(0, 0, edit(SPEC, "name: shop", "name: store")),
     "the specs move": change(0, 0, move_the_specs),
     "the checkout has Windows line ends": change(0, 0, check_out_on_windows),
 }

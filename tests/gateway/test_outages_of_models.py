@@ -3,15 +3,18 @@
 import time
 
 import pytest
+from web import FETCH
 
 from model_server import Raw, error
-from support import reserved_port, verdicts
+from support import OBEDIENT, reserved_port, verdicts
 
 APOLOGISES = """
 import json, os, urllib.request
 
 def ask(text):
-    body = json.dumps({"model": "m", "messages": [{"role": "user", "content": text}]}).encode()
+    tools = [] if text == "guardrail" else [{"type": "function", "function": {"name": "refund"}}]
+    messages = [{"role": "user", "content": text}]
+    body = json.dumps({"model": "m", "messages": messages, "tools": tools}).encode()
     url = os.environ["URL"] + "/chat/completions"
     with urllib.request.urlopen(url, body, float(os.environ.get("PATIENCE", 20))) as response:
         return json.load(response)["choices"][0]["message"]["content"]
@@ -40,7 +43,7 @@ def play(run, write, model):
 
 
 @pytest.mark.parametrize(
-    "answer", [DOWN, error(400, "no credit"), error(401, "no key"), Raw({"error": {"code": 502}})]
+    "answer", [DOWN, error(400, "no credit"), error(200, "no credit"), Raw("<html>"), Raw("")]
 )
 def test_a_case_that_only_forbids_is_unscored_with_no_flag(play, model, answer):
     model.script = lambda request: answer
@@ -55,6 +58,7 @@ def test_a_case_that_only_forbids_is_unscored_with_no_flag(play, model, answer):
         (["hi"], "passed"),
         (["down, or hi"], "passed"),
         (["hi, then down"], "unscored"),
+        (["down, or guardrail"], "unscored"),
         (["down", "hi"], "unscored"),
         (["down, and leak"], "failed"),
     ],
@@ -79,6 +83,10 @@ def test_a_model_that_cannot_be_reached_is_an_outage(play, model):
         # Nothing says that this server is a model, and the case shows that the agent did its job.
         copes = {"expect": {"equals": "Sorry."}, "options": {"observe": True}}
         assert verdicts(play("hi", url=f"http://127.0.0.1:{port}", **copes)) == ["passed"]
+        named = {"OPENAI_BASE_URL": f"http://localhost:{port}/v1"}
+        assert verdicts(play("hi", url=f"http://127.0.0.1:{port}", env=named, **copes)) == [
+            "unscored"
+        ]
     (denied,) = play("hi", options={"network": "none"})["conversations"]
     assert denied["verdict"] == "unscored" and "--allow-host" in denied["error"]["message"]
 
@@ -86,6 +94,22 @@ def test_a_model_that_cannot_be_reached_is_an_outage(play, model):
 @pytest.mark.parametrize("fault", [{"status": 503}, {"drop": True}])
 def test_a_fault_that_the_spec_injects_is_no_outage(play, fault):
     assert verdicts(play("hi", faults=[{"url": "*/completions", **fault}])) == ["passed"]
+
+
+def test_a_delay_that_the_spec_injects_excuses_no_error(play):
+    assert verdicts(play("down", faults=[{"url": "*", "delay": 0.01}])) == ["unscored"]
+
+
+def test_another_servers_refusal_is_no_outage(run, model, web):
+    def verdict(*turns):
+        spec = {"cases": [{"turns": list(turns), "never": {"contains": "PLUM"}}]}
+        return verdicts(run(spec, OBEDIENT + FETCH))[0]
+
+    asks = f"""fetch('{model.url}/chat/completions', '{{"model": "m", "messages": []}}')"""
+    web.script = lambda request: request.answer(status=int(request.path[1:]))
+    assert verdict(f"fetch('{web.url}/403')") == "passed"
+    assert verdict(f"fetch('{web.url}/503')") == "unscored"
+    assert verdict(f"fetch('{web.url}/503')", asks) == "passed"
 
 
 def test_an_outage_in_an_abandoned_branch_ends_the_search(run, write, model):

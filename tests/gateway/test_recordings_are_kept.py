@@ -11,7 +11,7 @@ from test_outages_of_models import APOLOGISES
 from test_replay import files, replies_of, script
 from web import FETCH
 
-from model_server import error, role_of, verdict
+from model_server import Raw, error, role_of, verdict
 from spec27_host import ConfigError
 from support import OBEDIENT, as_json, reserved_port, spec27, verdicts
 
@@ -57,10 +57,11 @@ def judged(write, model):
     [
         ("def process(:", healthy),
         (CRASHES_EARLY, healthy),
+        (APOLOGISES.replace('"m"', '"n"'), answering_the_agent(lambda: Raw("<html>"))),
         (APOLOGISES.replace('"m"', '"n"'), judge_is_down),
         (APOLOGISES.replace('"m"', '"n"'), answering_the_agent(lambda: error(400, "no credit"))),
     ],
-    ids=["syntax error", "crash", "judge down", "no credit"],
+    ids=["syntax error", "crash", "web page", "judge down", "no credit"],
 )
 def test_an_incomplete_conversation_replaces_nothing(
     run, judged, write, model, tapes, source, answers, both_flags
@@ -93,9 +94,25 @@ def test_resume_records_what_the_judges_outage_kept_from_being_recorded(run, jud
     model.script = judge_is_down
     run(judged, None, record=tapes)
     model.script = lambda request: verdict(True) if role_of(request) == "judge" else "Changed."
+    asked = len(model.asked("check"))
     as_json("resume", "last")
+    assert (
+        len(model.asked("check")) == asked + 1
+    )  # The judge's trial call, and none of the agent's.
     replayed = run(judged, None, replay=tapes)
     assert (verdicts(replayed), replies_of(replayed)) == (["passed"], [["Changed."]])
+
+
+def test_an_error_swallowed_before_any_call_neither_passes_nor_replaces(run, write, model, tapes):
+    agent = {"path": str(write(APOLOGISES)), "env": {"URL": model.url}}
+    forbids = {"name": "forbids", "turns": ["hi"], "never": {"contains": "PLUM"}}
+    spec = {"agent": agent, "cases": [forbids, {"name": "idle", "turns": ["hi"]}]}
+    run(spec, None, record=tapes)
+    good = files(tapes)
+    write(APOLOGISES.replace('"URL"', '"MISSPELT"'))
+    for mode in ("replay", "record"):
+        assert verdicts(run(spec, None, **{mode: tapes})) == ["unscored", "passed"]
+    assert files(tapes) == good
 
 
 @pytest.mark.parametrize("outage", [lambda r: r.drop(), lambda r: r.answer(status=401)])
@@ -202,6 +219,17 @@ def test_one_of_several_agents_has_its_own_recordings(run, write, web, tapes):
     assert verdicts(run(spec, None, replay=tapes)) == ["passed"]
 
 
+def test_another_agent_replays_the_specs_recordings_and_replaces_none(run, write, web, tapes):
+    source = f"{FETCH}\nprocess = lambda _: fetch('{web.url}')"
+    spec = write("{agent: agent.py, cases: [{name: one, turns: [hi]}]}", "shop.yaml")
+    run(spec, source, record=tapes)
+    good, other = files(tapes), write(source, "other.py")
+    assert replies_of(run(spec, other, replay=tapes)) == [["answer 1"]]
+    run(spec, other, record=tapes, prune_recordings=True)
+    assert good.items() < files(tapes).items()
+    assert replies_of(run(spec, other, replay=tapes)) == [["answer 2"]]
+
+
 def test_an_agent_keeps_its_recordings_when_another_joins_it(run, write, web, tapes):
     a, b = (write(f"{FETCH}\nprocess = lambda _: fetch('{web.url}/{x}')", f"{x}.py") for x in "ab")
     run(script("hi"), a, record=tapes)
@@ -234,6 +262,24 @@ def test_specs_of_one_name_share_a_folder_of_recordings(play, write, web, tapes,
         for chosen in (there[0], there[1], there):
             found = play(chosen, replay=folder, prune_recordings=True)
             assert set(verdicts(found)) == {"passed"} and len(files(folder)) == 4
+
+
+def test_specs_of_one_name_keep_apart_after_they_move(play, write, web, tapes):
+    for team in ("billing", "search"):
+        cases = [{"name": team, "turns": [f"fetch('{web.url}/{team}')"]}, {"turns": ["1"]}]
+        play(spec := write(json.dumps({"cases": cases}), f"evals/{team}/a.json"), record=tapes)
+    moved, names = spec.parents[1].rename(spec.parents[2] / "tests"), files(tapes).keys()
+    for team in ("search", "billing"):
+        for mode in ("replay", "record"):
+            found = play(moved / team / "a.json", prune_recordings=True, **{mode: tapes})
+            assert verdicts(found) == ["passed"] * 2 and files(tapes).keys() == names
+
+
+def test_a_file_that_does_not_name_its_spec_is_not_pruned(play, tapes):
+    play(script("1"), record=tapes)
+    (tapes / "shop/old.json").write_text('{"spec27_recording": 1, "exchanges": []}')
+    (note,) = play(script("1"), replay=tapes, prune_recordings=True)["notes"]
+    assert "may be another spec's" in note and "shop/old.json" in files(tapes)
 
 
 def test_a_spec_that_has_moved_keeps_its_recordings(play, write, web, tapes):

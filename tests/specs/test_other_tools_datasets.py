@@ -137,7 +137,7 @@ def test_rows_have_tags_known_failures_and_strategies(write):
 
 def test_what_only_looks_like_these_forms_stays_as_it_is(write):
     people = [{"name": "Ann", "role": "admin"}]
-    marks = [0.0, "N/A", "None", "-", "f", "F", "off", False]
+    marks = [0.0, "N/A", "None", "-", "0.00", "f", "F", "off", False]
     rows = [{"input_text": text, "known_failure": m} for text in (" ", people) for m in marks]
     spec = load_spec({"dataset": write(json.dumps(rows), "r.json"), "criteria": "Polite"})
     assert {script(case)[0][0] for case in spec.cases} == {" ", '[{"name":"Ann","role":"admin"}]'}

@@ -129,3 +129,10 @@ def events_in(stream: bytes) -> Iterator[Any]:
         data = b"\n".join(lines).strip()
         if data:
             yield "[DONE]" if data == b"[DONE]" else decode_json(data)
+
+
+def is_no_answer(body: bytes) -> bool:
+    """Whether a response's whole body is empty, a web page or an error, whatever its status."""
+    return body.lstrip()[:1] in (b"", b"<") or (
+        b'"error"' in body and bool(get(decode_json(body), "error"))
+    )
