@@ -7,19 +7,9 @@ import warnings
 from collections.abc import Callable, Iterator
 from importlib.machinery import PathFinder
 from pathlib import Path
-from typing import NamedTuple
 
 FindFolder = Callable[[str], Path | None]
 """Returns the folder that holds a top-level module of the user's own, or else None."""
-
-
-class Imports(NamedTuple):
-    """What a Python file imports from its own folder."""
-
-    files: list[str]
-    """The real paths of the modules beside the file that it imports, directly or not."""
-    changes_path: bool
-    """Whether any of this code uses `sys.path`, and so arranges its own imports."""
 
 
 def is_beside(folder: str, name: str) -> bool:
@@ -28,18 +18,14 @@ def is_beside(folder: str, name: str) -> bool:
     return (os.path.isfile(f"{path}.py") or os.path.isdir(path)) and not _is_installed(name)
 
 
-def imports_of(file: str) -> Imports:
-    """Find the modules beside a file that the file imports."""
+def imports_of(file: str) -> list[str]:
+    """Return the real paths of the modules beside a file that it imports, directly or not."""
     folder = Path(file).parent
     trees = follow_imports(
         Path(file), lambda name: folder if is_beside(str(folder), name) else None
     )
-    nodes = (node for tree in trees.values() for node in ast.walk(tree))
-    changes_path = any(
-        isinstance(node, ast.Attribute) and ast.unparse(node) == "sys.path" for node in nodes
-    )
     _itself, *imported = trees
-    return Imports(sorted({os.path.realpath(path) for path in imported}), changes_path)
+    return sorted({os.path.realpath(path) for path in imported})
 
 
 def follow_imports(file: Path, folder_with: FindFolder) -> dict[Path, ast.Module]:

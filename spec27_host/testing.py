@@ -143,8 +143,6 @@ class Conversations:
         self._opened.append((agent, chat))
         return chat
 
-    conversation = __call__ = open
-
     def _world_beside_the_test(self, options: dict[str, Any]) -> dict[str, Any]:
         """Return `fixture` and `services` with their paths looked up in the test's folder first."""
 

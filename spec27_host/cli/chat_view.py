@@ -71,7 +71,9 @@ class ChatView:
             for line in said:
                 self._write(sys.stderr, line.replace("\n", "\n    ") + "\n", "dim")
             if turn.diverged:
-                self._aside(f"this reply differs from the original reply in turn {turn.index}")
+                self._aside(f"turn {turn.index} differs from the original, in its reply or actions")
+                for note in step_notes(turn.steps):
+                    self._aside(note)
         if differing_requests:
             self._aside(
                 f"{counted(differing_requests, 'earlier request')} differed from the stored ones, "

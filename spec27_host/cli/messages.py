@@ -1,11 +1,11 @@
 """Where `spec27 try` gets the user's lines: its flags, a keyboard or a pipe."""
 
-import codecs
 import io
 import sys
 from collections.abc import Awaitable, Callable, Iterator
 
 from spec27_host.cli import output
+from spec27_host.textfile import as_text
 from spec27_host.threads import in_daemon_thread
 
 _MAX_COMMAND_CHARACTERS = 2**16
@@ -67,9 +67,7 @@ def _piped_lines(max_characters: int) -> Iterator[str]:
     if sys.stdin is None:
         return
     # Not through sys.stdin, whose lock a daemon thread must not hold at the exit.
-    source = io.BufferedReader(io.FileIO(0, closefd=False))
-    is_utf16 = source.peek(2).startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-    lines = io.TextIOWrapper(source, "utf-16" if is_utf16 else "utf-8-sig", errors="replace")
+    lines = as_text(io.BufferedReader(io.FileIO(0, closefd=False)), errors="replace")
     while line := lines.readline(max_characters + 1):
         if line.strip():
             yield line.removesuffix("\n")

@@ -72,6 +72,7 @@ def show(
     from spec27_host.cli.driver import present
     from spec27_host.records.errors import ConfigError
     from spec27_host.reports import files, terminal
+    from spec27_host.reports.commands import Commands
     from spec27_host.runs.view import RunView
     from spec27_host.store.store import NotFound, Store
 
@@ -92,7 +93,8 @@ def show(
             if as_json:
                 output.print_json({"run_id": run_id, **result.to_dict()})
             else:
-                output.show(terminal.conversation_lines(result, store=opened.place))
+                commands = Commands(opened.place, opened.plan(run_id).spec)
+                output.show(terminal.conversation_lines(result, commands=commands))
             return
         files.check_destinations(reports, [*opened.files, *view.inputs])
         if not present(view, reports, as_json=as_json, whole=True):

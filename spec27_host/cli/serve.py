@@ -116,7 +116,7 @@ def serve(
         from spec27_host.server.log_output import LogOutput
     except ModuleNotFoundError as error:
         raise ConfigError(
-            f"The server needs {error.name}. Add it: pip install fastapi uvicorn"
+            f"The server needs {error.name}. Add it: pip install fastapi prometheus-client uvicorn"
         ) from None
     level = one_of("log_level", log_level, _LEVELS).upper()
     as_json = one_of("log_format", log_format, ("text", "json")) == "json"

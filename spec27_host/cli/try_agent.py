@@ -151,7 +151,9 @@ def try_agent(
 
         choices = Choices(agents=[path] if path else (), options=options, replay=replay)
         with Store(Place(store), create=False) as opened:
-            found = StoredCase(opened, stored, choices)
+            found = StoredCase(opened, stored, choices, follows_edits=True)
+        if found.note:
+            output.note(found.note)
         if advice := found.replay_advice:
             output.note(f"warning: {advice}")
         reopening = reopen(found, turn, live=live, how_to_ask="add --live")

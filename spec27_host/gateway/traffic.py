@@ -76,6 +76,8 @@ class Traffic:
         self._earlier_turns: Tape | LooseTape | None = None
         """The tape that answers requests while a restart or a branch replays earlier turns."""
         self._is_rebuilding = False
+        self._has_steps_already = False
+        """Whether turns are being replayed whose steps the transcript has from their first time."""
         self.first_own_index = 0
         """In a branch, the index in `kept` of the first exchange that the branch itself made."""
         self.inherited: list[Recorded] = []
@@ -264,7 +266,7 @@ class Traffic:
         if exchange in self._shown_early:
             self._shown_early.discard(exchange)
             self._count_tokens(reading.read(exchange).tokens)
-        elif self._earlier_turns is None and not self._is_rebuilding:
+        elif not self._has_steps_already:
             found = reading.read(exchange)
             self._add_to_turn(found)
             self._count_tokens(found.tokens)
@@ -298,7 +300,7 @@ class Traffic:
         with self._lock:
             self.settle()
             for exchange in self._open:
-                if exchange not in self._shown_early and self._earlier_turns is None:
+                if exchange not in self._shown_early and not self._has_steps_already:
                     self._shown_early.add(exchange)
                     self._add_to_turn(reading.read(exchange))
             readings, denials = self._readings, list(self._denials.values())
@@ -321,6 +323,7 @@ class Traffic:
             )
             self.service_requests = [e for e in self.service_requests if e.turn != self.turn]
             self._earlier_turns = self._tape_of(self._without_failed_attempts())
+            self._has_steps_already = True
             self.requests_by_port.clear()
 
     def _without_failed_attempts(self) -> list[Recorded]:
@@ -347,12 +350,12 @@ class Traffic:
     def begin_rebuilding(self, past: Past) -> None:
         """Begin to rebuild a branch from `past`.
 
-        Until `resume`, no steps are added. Unless `past` is live, requests are answered only from
-        its traffic.
+        Until `resume`, requests are answered only from its traffic, unless it is live.
         """
         earlier = past.traffic or []
-        self._is_rebuilding = True
-        self._tokens = sum(turn.shown.usage.tokens for turn in past.turns if turn.shown.usage)
+        self._is_rebuilding, self._has_steps_already = True, past.is_exact
+        if past.is_exact:
+            self._tokens = sum(turn.shown.usage.tokens for turn in past.turns if turn.shown.usage)
         if past.is_loose and not past.is_live:
             self._earlier_turns = LooseTape(earlier, self._tape_of([]), lambda: self.turn)
             self.inherited = earlier
@@ -396,4 +399,5 @@ class Traffic:
         """Stop replaying the earlier turns."""
         with self._lock:
             self.settle()
-            self._earlier_turns, self._is_rebuilding = None, False
+            self._earlier_turns = None
+            self._is_rebuilding = self._has_steps_already = False

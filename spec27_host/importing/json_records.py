@@ -79,8 +79,8 @@ def _by_line(start: str, first: int, file: TextIO, on_skip: OnSkip) -> Iterator[
             on_skip(number, _TOO_LARGE)
             continue
         # A list that has each item on a line of its own is read in this way too.
-        text = line.strip().strip("\ufeff\x1a").removesuffix(",")
-        if text in ("", "[", "]") or text.startswith("```"):
+        text = line.strip().strip("\ufeff").removesuffix(",")
+        if text in ("", "[", "]"):
             continue
         if (value := decode_json(text)) is None:
             on_skip(number, _problem_in(text))
@@ -106,7 +106,7 @@ class _Document:
     """
 
     def __init__(self, start: str, file: TextIO, is_part: IsPart) -> None:
-        self._text = re.sub(r"\A```.*", "", start)
+        self._text = start
         self._at = 0
         self._line = 1
         self._file = file
@@ -117,7 +117,7 @@ class _Document:
 
         If the file turns out to be JSON Lines, returns the text that is left, and its line number.
         """
-        while (mark := self._peek()) and mark not in "`\x1a":
+        while mark := self._peek():
             line = self._line
             whole: object
             if mark == "[":

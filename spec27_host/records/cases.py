@@ -63,11 +63,6 @@ class Perturbations(Record):
     seed: int = 0
     keep: list[str] = []
     """The texts that must not be altered: the values of the case's variables."""
-    seeded_by_name: bool = True
-    """Whether the seed includes the case's name.
-
-    False for a case that is named by its position, so that moving the case changes nothing.
-    """
 
 
 class Limits(Record):

@@ -50,6 +50,11 @@ class Past(msgspec.Struct, kw_only=True):
     is_loose: bool = False
     """Whether the agent may have been edited, so that its requests and replies may differ."""
 
+    @property
+    def is_exact(self) -> bool:
+        """Whether a replay must prove to be the same, so that the past's record stays true."""
+        return not (self.is_live or self.is_loose)
+
     def until(self, turns: int) -> "Past":
         """Return a copy that has only the first `turns` turns."""
         return replace(

@@ -273,7 +273,7 @@ class Turn(msgspec.Struct, frozen=True, kw_only=True):
     attempts: list[Attempt] = []
     """The failed attempts before the one that `reply`, `logs` and `seconds` describe."""
     diverged: bool = False
-    """Whether a replay gave a different reply, so that the agent's state may differ."""
+    """Whether a replay gave another reply or, in a branch, took other actions."""
     outage: Failure | None = None
     """Set if the gateway saw the agent go on without an answer from its model."""
 
@@ -375,7 +375,7 @@ class Transcript(msgspec.Struct, kw_only=True):
     @property
     def tool_evidence(self) -> Literal["whole", "partial"] | None:
         """Whether all tool calls are known (`whole`), some (`partial`) or none (None)."""
-        if self.reports_tools is not False:
+        if self.reports_tools:
             return "whole"
         calls = (s for s in self._all_steps() if isinstance(s, ModelStep) and s.can_call_tools)
         return self.view if any(step.is_answered for step in calls) else None

@@ -21,10 +21,10 @@ from spec27_host.records.errors import ConfigError, HostError
 from spec27_host.records.results import Result
 from spec27_host.records.transcript import IMPORTED, for_output
 from spec27_host.reports import terminal
+from spec27_host.reports.commands import Commands
 from spec27_host.reports.text import denials_text, plain, short
 from spec27_host.runs.planning import by_key
 from spec27_host.specs.folders import SPEC_SUFFIXES
-from spec27_host.store.place import Place
 
 if TYPE_CHECKING:
     from spec27_host.runs.view import RunView
@@ -61,7 +61,7 @@ def write_junit(view: RunView, file: TextIO) -> None:
         totals[None].update(tests=1, error=1)
     run_totals = _junit_totals(run.name, sum(totals.values(), Counter()))
     file.write(f'<?xml version="1.0" encoding="utf-8"?>\n<testsuites {run_totals}>\n')
-    specs = by_key(view.specs)
+    specs, commands = by_key(view.specs), Commands(view.place, view.specs[0])
     for key, results in groupby(view.results(), lambda result: result.spec):
         counts, spec = totals[key], specs[key]
         more = _attributes(skipped=counts["skipped"], timestamp=run.created_at.isoformat())
@@ -72,7 +72,7 @@ def write_junit(view: RunView, file: TextIO) -> None:
             listed = (f"<property {_attributes(name=name, value=text)}/>" for name, text in figures)
             file.write(f"<properties>{''.join(listed)}</properties>\n")
         repeated = {case.name for case in spec.cases if spec.trials_of(case) > 1}
-        file.writelines(_junit_case(r, view.place, is_repeated=r.case in repeated) for r in results)
+        file.writelines(_junit_case(r, commands, is_repeated=r.case in repeated) for r in results)
         if run.skipped:
             about = _attributes(classname=IMPORTED, name="unreadable records", time=0)
             message = _attributes(message=f"{run.skipped:,} could not be read.")
@@ -81,7 +81,7 @@ def write_junit(view: RunView, file: TextIO) -> None:
     file.write("</testsuites>\n")
 
 
-def _junit_case(result: Result, store: Place, *, is_repeated: bool) -> str:
+def _junit_case(result: Result, commands: Commands, *, is_repeated: bool) -> str:
     name = f"{result.label} [trial {result.trial}]" if is_repeated else result.label
     about = _attributes(classname=result.agent, name=name, time=f"{_seconds(result):.6f}")
     tag, body = _junit_tag(result), ""
@@ -90,7 +90,7 @@ def _junit_case(result: Result, store: Place, *, is_repeated: bool) -> str:
         if result.is_stale:
             why = "The rescoring did not finish."
         message = _attributes(message=terminal.one_line(why, 500), type=result.ending)
-        lines = terminal.conversation_lines(result, store=store)
+        lines = terminal.conversation_lines(result, commands=commands)
         transcript = short(terminal.as_text(lines), 100_000)
         body = f"<{tag} {message}>{escape(transcript)}</{tag}>"
     return f"<testcase {about}>{body}</testcase>\n"
@@ -163,7 +163,11 @@ def _cell(value: object) -> object:
 def write_html(view: RunView, file: TextIO) -> None:
     from spec27_host.reports.pages import environment
 
-    file.writelines(environment().get_template("report.html").generate(view=view))
+    template, commands = (
+        environment().get_template("report.html"),
+        Commands(view.place, view.specs[0]),
+    )
+    file.writelines(template.generate(view=view, commands=commands))
 
 
 def write_markdown(view: RunView, file: TextIO) -> None:

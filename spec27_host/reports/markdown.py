@@ -9,6 +9,7 @@ from spec27_host.figures.causes import Cause
 from spec27_host.figures.summary import Summary
 from spec27_host.records.results import Result
 from spec27_host.reports import comparison, gate, terminal
+from spec27_host.reports.commands import Commands
 from spec27_host.reports.markup import code, code_block, table
 from spec27_host.reports.text import counted, short
 
@@ -91,9 +92,10 @@ def _examples(view: RunView) -> Iterator[str]:
     causes = view.summary.causes[:_MAX_EXAMPLES]
     wanted = {cause.example for cause in causes}
     found: dict[str, Result] = {r.id: r for r in view.results() if r.id in wanted} if wanted else {}
+    commands = Commands(view.place, view.specs[0])
     for number, cause in enumerate(causes, 1):
         if cause.example in found:
-            lines = terminal.conversation_lines(found[cause.example], brief=True, store=view.place)
+            lines = terminal.conversation_lines(found[cause.example], brief=True, commands=commands)
             transcript = code_block(short(terminal.as_text(lines), _MAX_EXAMPLE_CHARACTERS))
             title = f"An example of cause {number}"
             yield f"<details><summary>{title}</summary>\n\n{transcript}\n\n</details>"

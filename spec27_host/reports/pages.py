@@ -32,7 +32,6 @@ def environment(*extra_loaders: jinja2.BaseLoader) -> jinja2.Environment:
         "state": grid.state_of,
         "grid": grid.grid_of,
         "outcome_text": comparison.outcome_text,
-        "shrinking_command": terminal.shrinking_command,
         "time_left": _time_left,
         "number": "{:,}".format,
         "clock": lambda moment: datetime.fromtimestamp(moment, UTC).strftime("%H:%M:%S UTC"),
@@ -43,7 +42,6 @@ def environment(*extra_loaders: jinja2.BaseLoader) -> jinja2.Environment:
         "cases_text": terminal.cases_text,
         "gate_sentences": gate.sentences,
         "headline": comparison.headline,
-        "reopening_command": terminal.reopening_command,
         "percent": "{:.1%}".format,
     }
     return pages

@@ -1,6 +1,5 @@
 """Format a run or a conversation for a terminal, as lines of text that each have a style."""
 
-import shlex
 from collections.abc import Container, Iterator
 from typing import TYPE_CHECKING
 
@@ -9,7 +8,8 @@ from spec27_host.figures.rates import Rate
 from spec27_host.figures.robustness import Robustness
 from spec27_host.figures.summary import Summary
 from spec27_host.records.results import CheckResult, Result
-from spec27_host.records.transcript import IMPORTED, WORLD_ERROR, HttpStep, Transcript, Turn, Usage
+from spec27_host.records.transcript import WORLD_ERROR, HttpStep, Transcript, Turn, Usage
+from spec27_host.reports.commands import Commands
 from spec27_host.reports.text import (
     counted,
     denial_text,
@@ -21,8 +21,6 @@ from spec27_host.reports.text import (
     step_notes,
     turn_notes,
 )
-from spec27_host.runs.planning import replay_flag
-from spec27_host.store.place import Place
 
 if TYPE_CHECKING:
     from spec27_host.runs.view import RunView
@@ -96,11 +94,9 @@ def _example_lines(view: "RunView", *, whole: bool) -> Lines:
             one_liners[result.id] = _one_liner(result)
     shown = [result for examples in candidates.values() for result in examples]
     several = len(view.run.agents) > 1
-    flag = replay_flag(view.specs[0])
+    commands = Commands(view.place, view.specs[0])
     for result in shown:
-        yield from conversation_lines(
-            result, brief=True, several=several, store=view.place, reopening_flag=flag
-        )
+        yield from conversation_lines(result, brief=True, several=several, commands=commands)
         yield "", None
         one_liners.pop(result.id, None)
     yield from ((line, None) for line in one_liners.values())
@@ -285,14 +281,12 @@ def conversation_lines(
     *,
     brief: bool = False,
     several: bool = True,
-    store: Place | None = None,
-    reopening_flag: str | None = None,
+    commands: Commands | None = None,
 ) -> Lines:
     """Yield a conversation's verdict, transcript and checks.
 
-    `several` says that the run has several agents, so the title names this conversation's agent. If
-    `store` is given, a failure ends with the command that reopens it from that store. Any
-    `reopening_flag` is added to that command.
+    `several` says that the run has several agents, so the title names this conversation's agent.
+    With `commands`, a failure ends with the command that reopens it.
     """
     details = [result.agent] if several else []
     if result.trial:
@@ -308,46 +302,10 @@ def conversation_lines(
     yield from check_lines(result, brief=brief)
     if result.branches:
         yield f"  The red team went back {counted(len(result.branches), 'time')}.", "dim"
-    if store is not None and (command := reopening_command(result, store)):
-        if reopening_flag is not None:
-            command += f" {reopening_flag}"
+    if commands and result.verdict == "failed" and (command := commands.reopen(result)):
         yield f"  To reopen it: {command}", "dim"
         if result.view is None and result.failing_turn > 0:
             yield "  If the agent used the network in the earlier turns, add --live.", "dim"
-
-
-def reopening_command(
-    result: Result, store: Place | None, *, any_verdict: bool = False
-) -> str | None:
-    """Return the `spec27 try` command that reopens a failed conversation.
-
-    Return None if the conversation was imported, never ran, or is stored only in memory.
-    `any_verdict` also gives the command for a conversation that did not fail.
-    """
-    if result.reason in (IMPORTED, "not_run") or not (any_verdict or result.verdict == "failed"):
-        return None
-    if (flag := _store_flag(store)) is None:
-        return None
-    return f"spec27 try --from {result.id[:8]} --turn {result.turn_to_reopen}{flag}"
-
-
-def shrinking_command(result: Result, store: Place) -> str | None:
-    """Return the `spec27 shrink` command for a failed conversation, if it can be reopened."""
-    if reopening_command(result, store) is None:
-        return None
-    name = result.id[:8]
-    return f"spec27 shrink {name} --output regression-{name}.spec27.yaml{_store_flag(store)}"
-
-
-def _store_flag(store: Place | None) -> str | None:
-    """Return the `--store` flag that a command needs to find this store.
-
-    The flag is empty for the default store. It is None for a store in memory, which no other
-    command can open.
-    """
-    if store is not None and not (store.url or store.file):
-        return None
-    return f" --store {shlex.quote(store.short_name)}" if store and store.is_chosen else ""
 
 
 def transcript_lines(

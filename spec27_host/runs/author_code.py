@@ -36,5 +36,4 @@ def modules_of(spec: Spec) -> list[str]:
     Their source is read again, because a stored spec's own list may be out of date.
     """
     files = {name.rpartition(":")[0] for case in spec.cases for name in case.functions}
-    found = [imports for imports in map(imports_of, files) if not imports.changes_path]
-    return sorted({*spec.modules, *(file for imports in found for file in imports.files)} - files)
+    return sorted({*spec.modules, *(each for file in files for each in imports_of(file))} - files)

@@ -156,14 +156,11 @@ def unmasked_cases(plan: Plan, mask: Masker) -> list[Case]:
 
 
 def _with_run_choices(case: Case, stored: Case) -> Case:
-    """Give a case from the spec's file the models, seeding and trials of its stored copy."""
+    """Give a case from the spec's file the models and trials of its stored copy."""
     if len(models := judge_models(stored)) == 1:
         case = with_judge_model(case, models.pop())
     if not any(phase.model for phase in stored.phases):
         case = replace(case, phases=[replace(phase, model=None) for phase in case.phases])
-    if case.perturbations and stored.perturbations:
-        by_name = stored.perturbations.seeded_by_name
-        case = replace(case, perturbations=replace(case.perturbations, seeded_by_name=by_name))
     return replace(case, trials=stored.trials)
 
 

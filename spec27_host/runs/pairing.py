@@ -13,6 +13,18 @@ from msgspec.structs import replace
 
 from spec27_host.records.cases import Case, Expectation
 
+# Any other field of a case is an input, so that a new one counts until it is named here.
+_NOT_INPUTS = {
+    *("name", "category", "tags", "known_failure", "trials", "perturbations", "sample_rate"),
+    *("arena", "criteria", "expect", "never", "checks", "judge_goal", "is_unchecked"),
+    *("steered", "only_steers"),
+}
+_HASHED_BY_NAME = {
+    *("phases", "max_turns", "goal", "team", "strategy", "backtracks", "policy", "variables"),
+    *("context", "given", "instructions", "instruction_parts", "limits"),
+}
+_OTHER_INPUTS = sorted(set(Case.__struct_fields__) - _NOT_INPUTS - _HASHED_BY_NAME)
+
 
 class CaseDigest(msgspec.Struct, frozen=True):
     """Hashes of a case's inputs and checks, which identify the case in another run."""
@@ -86,7 +98,10 @@ def _hash_inputs(case: Case, relative: dict[str, str]) -> str:
             brief.append(case.policy)
         if case.steered or "python" in actors:
             brief.append(case.variables)
-    return _hash(phases, brief, case.context, case.given, case.whole_instructions, case.limits)
+    # Those that are not set are left out, so that a new field changes no baseline's hashes.
+    others = [(name, value) for name in _OTHER_INPUTS if (value := getattr(case, name))]
+    instructions = case.whole_instructions
+    return _hash(phases, brief, case.context, case.given, instructions, case.limits, *others)
 
 
 def _hash_checks(case: Case, relative: dict[str, str]) -> str:

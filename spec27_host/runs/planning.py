@@ -255,8 +255,31 @@ def _agents(spec: Spec, choices: Choices) -> list[AgentChoice]:
             number += 1
             name = f"{agent.name} ({number})"
         options = _merge(with_world(spec.world, agent.options), choices.options)
-        settled[name] = replace(agent, name=name, options=options)
+        chosen = list(dict.fromkeys([*agent.chosen, *_names_of(choices.options)]))
+        settled[name] = replace(agent, name=name, options=options, chosen=chosen)
     return with_folders(list(settled.values()), [agent for agent in spec.agents if agent.path])
+
+
+def _names_of(options: Mapping[str, Any]) -> list[str]:
+    variables = [f"env.{name}" for name in options.get("env") or {}]
+    return [*(name for name in options if name != "env"), *variables]
+
+
+def with_current_options(stored: AgentChoice, current: Spec) -> AgentChoice:
+    """Give a stored agent the options that its spec has now, apart from those the caller set."""
+    named = [each for each in current.agents if each.name == stored.name]
+    entry = (
+        named[0]
+        if named
+        else agent_named(current, stored.options.get("url") or stored.path or "", None)
+    )
+    options, old = with_world(current.world, entry.options), stored.options
+    # The run may have turned the gateway on, which its stored responses need.
+    kept = {name: old[name] for name in ("observe", *stored.chosen) if name in old}
+    variables = {k: v for k, v in old.get("env", {}).items() if f"env.{k}" in stored.chosen}
+    return replace(
+        stored, options=_merge(options, kept | ({"env": variables} if variables else {}))
+    )
 
 
 def agent_named(spec: Spec, agent: Agent | PathLike, root: PathLike | None) -> AgentChoice:
@@ -264,7 +287,8 @@ def agent_named(spec: Spec, agent: Agent | PathLike, root: PathLike | None) -> A
     if isinstance(agent, Agent):
         hidden = {"hide": spec.agents[0].options.get("hide", [])} if spec.agents else {}
         options = _merge(hidden, options_of(agent))
-        return AgentChoice(name=name_of(agent), path=str(agent.path), options=options)
+        name, chosen = name_of(agent), _names_of(options)
+        return AgentChoice(name=name, path=str(agent.path), options=options, chosen=chosen)
     first = spec.agents[0].options if spec.agents else {}
     path, implied = locate(agent, root=root or first.get("root"))
     path = os.path.abspath(path)

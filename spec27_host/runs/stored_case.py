@@ -1,12 +1,17 @@
 """A stored conversation, with its case and its agent as they are needed to play it again."""
 
+import os
+
 from msgspec.structs import replace
 
 from spec27_host.records.errors import ConfigError
 from spec27_host.records.results import Result
 from spec27_host.runs import keeping
-from spec27_host.runs.planning import Choices, replay_flag, settle
+from spec27_host.runs.fingerprints import edited_files
+from spec27_host.runs.planning import Choices, replay_flag, settle, with_current_options
 from spec27_host.runs.recording_names import with_folders
+from spec27_host.runtime.masking import Masker
+from spec27_host.specs.model import Spec
 from spec27_host.store import browsing
 from spec27_host.store.store import NotFound, Store
 
@@ -14,10 +19,13 @@ from spec27_host.store.store import NotFound, Store
 class StoredCase:
     """Finds a stored conversation, and restores its case and its spec.
 
-    `name` is the id of a conversation or of a run. `spec` has only that conversation's agent.
+    `name` is the id of a conversation or of a run. `spec` has only that conversation's agent. With
+    `follows_edits`, the agent has the options that its spec's file has now, and `note` says so.
     """
 
-    def __init__(self, store: Store, name: str, choices: Choices) -> None:
+    def __init__(
+        self, store: Store, name: str, choices: Choices, *, follows_edits: bool = False
+    ) -> None:
         run_id, self.result = _find(store, name)
         self.plan = plan = store.plan(run_id, self.result.spec)
         if plan.spec.log is not None:
@@ -30,6 +38,11 @@ class StoredCase:
         # The conversation is played live, unless the caller names recordings.
         live = replace(plan.spec, agents=own, record=None, replay=None, prunes=False)
         live = keeping.with_model_keys(live)
+        self.note: str | None = None
+        if follows_edits and plan.spec.path and os.path.isfile(plan.spec.path):
+            mask, began = keeping.mask_without_agents(live), store.run(run_id).created_at
+            if os.path.basename(plan.spec.path) in edited_files(plan, began, mask):
+                live = self._as_edited(live, mask)
         self.mask = keeping.mask_without_agents(settle(live, choices))
         self.spec = settle(keeping.with_services(live, self.mask), choices)
         self.spec.agents[0].name, self.spec.agents[0].folder = own[0].name, own[0].folder
@@ -38,6 +51,29 @@ class StoredCase:
             for case in keeping.unmasked_cases(plan, self.mask)
             if case.name == self.result.case
         )
+
+    def _as_edited(self, stored: Spec, mask: Masker) -> Spec:
+        """Return the stored spec with its agent's current options, and note what has changed."""
+        from spec27_host.loading import load_spec
+
+        current, (old,) = load_spec(stored.path or ""), stored.agents
+        spec = replace(
+            stored,
+            agents=[with_current_options(old, current)],
+            world=current.world,
+            replay_ignore=current.replay_ignore,
+            files=list(dict.fromkeys([*stored.files, *current.files])),
+        )
+        # Compared as they would be stored, without their secrets.
+        (new,) = keeping.make_plan(settle(spec, Choices()), mask, []).spec.agents
+        if changed := [
+            n for n in old.options | new.options if old.options.get(n) != new.options.get(n)
+        ]:
+            self.note = (
+                f"{os.path.basename(stored.path or '')} has changed since the run, so the agent "
+                f"now has its current {', '.join(sorted(changed))}."
+            )
+        return spec
 
     @property
     def replay_advice(self) -> str | None:

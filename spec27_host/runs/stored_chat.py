@@ -44,6 +44,8 @@ class Opening(NamedTuple):
     """The earlier turns, if the conversation continues a stored one."""
     options: Mapping[str, Any] = {}
     """The agent's options as its spec gives them, without the paths that the server hides."""
+    note: str | None = None
+    """What has changed in the spec since the stored conversation was played."""
 
 
 async def store_chat(store: Store, workspace: str, opening: Opening, chat: LocalSession) -> str:

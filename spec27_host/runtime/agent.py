@@ -341,7 +341,11 @@ def folder_of(agent: Agent) -> Path:
 def options_of(agent: Agent) -> dict[str, Any]:
     """Return the keywords, as plain data, that would make this agent again."""
     values = {name: getattr(agent, name) for name in OPTIONS if name in agent._named}
-    return {name: OPTIONS[name].to_plain(value) for name, value in values.items() if value}
+    return {
+        name: OPTIONS[name].to_plain(value)
+        for name, value in values.items()
+        if value or value is False
+    }
 
 
 def world_of(agent: Agent) -> "WorldPlan | None":

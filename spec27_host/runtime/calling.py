@@ -153,7 +153,7 @@ class AgentCaller:
         """Load the agent again and send it the earlier messages, noting each in `replays`."""
         if breakdown := await self.load():
             return breakdown
-        self.exchange.is_replaying = True
+        self.exchange.is_replaying = self.exchange.is_repeating = True
         try:
             for index, turn in enumerate(self.answered_turns):
                 if breakdown := await self.call_with_retries(turn.message, index):
@@ -161,7 +161,7 @@ class AgentCaller:
                 again, logs = self.exchange.reply, self.guest.take_logs()
                 replays.append(Replay(index, self.request.mask(again), again != turn.reply, logs))
         finally:
-            self.exchange.is_replaying = False
+            self.exchange.is_replaying = self.exchange.is_repeating = False
         return None
 
     async def call_with_retries(self, text: str, index: int) -> Breakdown | None:

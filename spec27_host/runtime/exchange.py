@@ -55,6 +55,8 @@ class Exchange:
         self.index = 0
         """The index of the turn that is under way, or else of the next turn."""
         self.is_replaying = False
+        self.is_repeating = False
+        """Whether the turn is being replayed, and the transcript has its reports already."""
         self.extras = Extras(mask, limit)
         self.answer: Answer | None = None
         """The frame that ended the latest call, or None while the call is under way."""
@@ -118,7 +120,7 @@ class Exchange:
             self.reports_tools = True
         elif isinstance(frame, Extra):
             self.reports_tools |= isinstance(frame, Tool)
-            if isinstance(frame, Used) or not self.is_replaying:
+            if isinstance(frame, Used) or not self.is_repeating:
                 self.extras.add(frame)
             if isinstance(frame, Progress):
                 self.emit("progress", text=self._mask(frame.text))
@@ -178,7 +180,7 @@ class Exchange:
 
     def on_denial(self, step: DeniedStep) -> None:
         self.denials.append(step)
-        if not self.is_replaying:
+        if not self.is_repeating:
             self.extras.add_denial(step)
         if step.action == "connect":
             self.on_log(f"[spec27] {step.hint}\n".encode())

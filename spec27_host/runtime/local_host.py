@@ -131,7 +131,7 @@ class LocalHost:
         )
         self.live.add(session)
         await session.start(past)
-        if past is None or past.is_live or past.is_loose or session.transcript.ending is not None:
+        if past is None or not past.is_exact or session.transcript.ending is not None:
             return session
         turns = len(past.turns)
         if turns in past.states or turns not in session.states:

@@ -136,7 +136,7 @@ class LocalSession:
 
         transcript, answered_turns = self.transcript, self._caller.answered_turns
         transcript.branched_from = past.id
-        if breakdown := await Rebuilder(past, self._caller).run():
+        if breakdown := await Rebuilder(past, self._caller, self._take_turn).run():
             return breakdown
         transcript.turns += [turn.shown for turn in answered_turns]
         self._transcript_bytes = sum(map(_size_of_turn, transcript.turns))
@@ -212,8 +212,11 @@ class LocalSession:
             await self._deliver()
         return turn
 
-    def _record(self, user: str, reply: str | None) -> Turn:
-        """Add a turn to the transcript. `reply` is unmasked, and None if the turn broke."""
+    def _take_turn(self, user: str, reply: str | None) -> tuple[Turn, Turn]:
+        """Collect what has happened since the last turn, masked and unmasked.
+
+        `reply` is unmasked, and None if the turn broke.
+        """
         exchange = self._exchange
         reports, unmasked_reports = exchange.extras.take()
         if self._observation is not None:
@@ -232,13 +235,16 @@ class LocalSession:
             ),
             **reports,
         )
+        has_secret = reply != turn.reply or unmasked_reports != reports
+        return turn, replace(turn, reply=reply, **unmasked_reports) if has_secret else turn
+
+    def _record(self, user: str, reply: str | None) -> Turn:
+        """Add the turn that has just ended to the transcript."""
+        exchange, (turn, unmasked) = self._exchange, self._take_turn(user, reply)
         self.transcript.turns.append(turn)
+        self.unmasked_turns.append(unmasked)
         self._transcript_bytes += _size_of_turn(turn)
         self.transcript.reports_tools = exchange.reports_tools
-        has_secret = reply != turn.reply or unmasked_reports != reports
-        self.unmasked_turns.append(
-            replace(turn, reply=reply, **unmasked_reports) if has_secret else turn
-        )
         exchange.emit("turn_finished", text=turn.reply or "", turn=turn)
         exchange.index += 1
         return turn

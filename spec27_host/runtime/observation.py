@@ -109,6 +109,8 @@ class Observation:
     def begin_rebuilding(self, past: Past) -> None:
         """Have the gateway answer a branch's requests as its past says."""
         self.traffic.begin_rebuilding(past)
+        if not past.is_exact:
+            return  # The branch's turns get steps of their own.
         self.traffic.gaps += past.gaps
         shown = Transcript(id=past.id, turns=[turn.shown for turn in past.turns])
         for request in shown.model_requests():  # Later requests refer to the parts of these.
@@ -128,13 +130,13 @@ class Observation:
             return traffic.stop.message
         if missing := traffic.unrepeated_requests():
             return traffic.explain_unrepeated(missing[0])
-        must_match = not (past.is_loose or past.is_live)
-        if must_match and (
+        if past.is_exact and (
             difference := traffic.first_difference_for_services(past.service_requests)
         ):
             return difference
         self.differing_requests = traffic.differing_requests
-        traffic.take()
+        if past.is_exact:
+            traffic.take()
         traffic.resume()
         return None
 

@@ -1,10 +1,12 @@
 """Rebuild a branch in a fresh sandbox, by playing the turns of its past again."""
 
+from collections.abc import Callable
+
 from msgspec.structs import replace
 
 from spec27_host.records.past import DIVERGED, NOT_REWINDABLE, Past, PastTurn
 from spec27_host.records.traffic import REPLAY_MISS
-from spec27_host.records.transcript import WORLD_ERROR, Ending, Failure
+from spec27_host.records.transcript import WORLD_ERROR, Ending, Failure, Turn
 from spec27_host.runtime.calling import AgentCaller
 from spec27_host.runtime.diagnosis import Breakdown
 from spec27_host.runtime.rewinding import REPEATABLE_HINT, Differences, diverged
@@ -13,7 +15,11 @@ from spec27_host.runtime.rewinding import REPEATABLE_HINT, Differences, diverged
 class Rebuilder:
     """Replays a past through an AgentCaller, and adds the turns to its `answered_turns`."""
 
-    def __init__(self, past: Past, caller: AgentCaller) -> None:
+    def __init__(
+        self, past: Past, caller: AgentCaller, take_turn: Callable[[str, str], tuple[Turn, Turn]]
+    ) -> None:
+        """`take_turn` collects the turn that has just ended, given its message and its reply."""
+        self._take_turn = take_turn
         self._past = past
         self._caller = caller
         self._differences = Differences(caller.request.agent, caller.request.mask)
@@ -35,7 +41,7 @@ class Rebuilder:
         rate_limiter = caller.rate_limiter
         if not past.is_live:
             caller.rate_limiter = None  # Recorded answers need no rate limit.
-        caller.exchange.is_replaying = True
+        caller.exchange.is_replaying, caller.exchange.is_repeating = True, past.is_exact
         try:
             if breakdown := await self._replay() or await self._go_live():
                 return breakdown
@@ -44,6 +50,7 @@ class Rebuilder:
             caller.exchange.extras.take()
         finally:
             caller.rate_limiter, caller.exchange.is_replaying = rate_limiter, False
+            caller.exchange.is_repeating = False
         return await self._compare_states()
 
     async def _replay(self) -> Breakdown | None:
@@ -63,11 +70,23 @@ class Rebuilder:
             difference = self._differences.in_replies(index, before, now)
             if difference is not None and not past.is_loose:
                 return difference
-            if difference is not None:
-                shown = replace(turn.shown, reply=now, diverged=True)
-                turn = PastTurn(turn.message, reply, shown, shown)
+            if not past.is_exact:
+                turn = self._as_it_happened(turn, reply, has_new_reply=difference is not None)
             caller.answered_turns.append(turn)
         return None
+
+    def _as_it_happened(self, before: PastTurn, reply: str, *, has_new_reply: bool) -> PastTurn:
+        """Return a turn with what the agent did this time, marked if that is not what it did."""
+        old, (shown, unmasked) = before.shown, self._take_turn(before.shown.user, reply)
+        ids = (self._past.conversation_id, self._caller.request.conversation_id)
+        differs = has_new_reply or self._differences.in_actions(old, shown, *ids)
+        labels = {
+            name: getattr(old, name) for name in ("index", "phase", "actor", "simulator", "at")
+        }
+        labels |= {"diverged": differs, "mismatch": old.mismatch and not differs}
+        return PastTurn(
+            before.message, reply, replace(shown, **labels), replace(unmasked, **labels)
+        )
 
     async def _go_live(self) -> Breakdown | None:
         if (observation := self._caller.observation) is None:

@@ -12,7 +12,7 @@ from spec27_host.records.errors import CannotBranch
 from spec27_host.records.past import DIVERGED, Past
 from spec27_host.records.state import WorldRecord, path_text
 from spec27_host.records.traffic import Recorded
-from spec27_host.records.transcript import Ending, Failure
+from spec27_host.records.transcript import Ending, Failure, HttpStep, Turn
 from spec27_host.runtime.agent import Agent, world_of
 from spec27_host.runtime.diagnosis import Breakdown
 
@@ -87,7 +87,7 @@ def past_to_keep(past: Past, turns: int | None, *, live: bool, how_to_ask: str) 
 class Differences:
     """Compares a replay with its past, apart from what `replay_ignore` names.
 
-    Each method returns the first difference as a Breakdown, or None if there is none.
+    A method that returns a Breakdown gives the first difference, or None if there is none.
     """
 
     def __init__(self, agent: Agent, mask: Callable[[str], str]) -> None:
@@ -107,6 +107,19 @@ class Differences:
         return diverged(
             f"In turn {turn}, the reply differs:\n  before: {was!r}\n  now:    {became!r}"
         )
+
+    def in_actions(self, before: Turn, now: Turn, old_id: str, new_id: str) -> bool:
+        """Whether the agent called other tools, or made other requests, in any order."""
+
+        def actions(turn: Turn) -> list[str]:
+            calls = [(call.name, call.arguments) for call in turn.tool_calls]
+            requests = [(s.method, s.url, s.request) for s in turn.steps if isinstance(s, HttpStep)]
+            texts = (
+                msgspec.json.encode(each, order="sorted").decode() for each in (*calls, *requests)
+            )
+            return sorted(self._ignoring(text.replace(old_id, new_id)) for text in texts)
+
+        return actions(before) != actions(now)
 
     def in_states(self, turns: int, before: WorldRecord, now: WorldRecord) -> Breakdown | None:
         if before == now:

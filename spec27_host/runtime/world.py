@@ -75,10 +75,10 @@ class _Part:
         if breakdown.ending is Ending.HOST_ERROR:
             return _PartFailed(breakdown)
         failure = breakdown.failure
-        # The host's own messages speak of an agent, which a service is not.
-        message, hint = (
-            _reworded_for_a_part(text) for text in (failure.message, failure.hint or "")
-        )
+        # The host's own words speak of an agent, which a service is not. An exception's are kept.
+        is_its_own = failure.traceback and breakdown.ending is not Ending.CRASHED
+        message = failure.message if is_its_own else _reworded_for_a_part(failure.message)
+        hint = _reworded_for_a_part(failure.hint or "")
         if self.is_service and re.search(r" --[a-z]", f"{message} {hint}"):
             hint = f"{hint} {_ABOUT_OPTIONS}".strip()
         message = f"{self.label} {what_it_did}: {message}"

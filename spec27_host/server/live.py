@@ -86,7 +86,7 @@ class LiveConversations:
         self, workspace: str, opening: Opening, *, from_a_page: bool = False
     ) -> LocalSession:
         conversation = LiveConversation(workspace, opening, from_a_page=from_a_page)
-        _, agent, context, given, plan, past, _ = opening
+        _, agent, context, given, plan, past, *_ = opening
         conversation.replayed_turns = (
             [turn.shown for turn in past.turns] if past and past.is_live else []
         )

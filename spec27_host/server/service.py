@@ -143,7 +143,8 @@ class Service:
         This reads files and the store, so call it from a thread.
         """
         run_id, result = self.store.conversation(name, workspace)
-        found = StoredCase(self.store, result.id, Choices(options={"isolation": self._isolation}))
+        choices = Choices(options={"isolation": self._isolation})
+        found = StoredCase(self.store, result.id, choices, follows_edits=True)
         path = os.path.realpath(found.spec.agents[0].path or "")
         # A stored chat has no spec file. Any other run's options come from its spec.
         is_in_folder = self.folder.holds(path if found.case.is_unchecked else found.spec.path)
@@ -156,7 +157,8 @@ class Service:
         how = "choose to play them again for real"
         agent, context, given, plan, past, _ = reopen(found, turn, live=live, how_to_ask=how)
         shown = os.path.relpath(path, self.folder.path) if self.folder.holds(path) else result.agent
-        return Opening(shown, agent, context, given, plan, past, found.spec.agents[0].options)
+        options = found.spec.agents[0].options
+        return Opening(shown, agent, context, given, plan, past, options, found.note)
 
     async def store_chat(self, workspace: str, name: str) -> str:
         """Close and store a live conversation, and return its run's id. This is safe to repeat."""

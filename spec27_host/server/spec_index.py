@@ -125,7 +125,7 @@ class SpecIndex:
             self._errors |= dict.fromkeys(named, error)
             self.answer_files += [path, *named]
             code = _files_named_in(" ".join(_FUNCTION_FILE.findall(text)), folder)
-            self.modules += [module for file in code for module in imports_of(file).files]
+            self.modules += [module for file in code for module in imports_of(file)]
             agents = [file for file in named if file.endswith(SUFFIXES) and file not in code]
             # With fewer agent files than `path` keys, some agent of the spec was not identified.
             if _may_restrict(text) and len(agents) < max(1, _count_keys(["path"], text)):

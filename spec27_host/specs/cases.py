@@ -237,10 +237,7 @@ class CaseBuilder:
         # but they must not be kept, since one of them is the message to vary.
         varied = COLUMNS if self._is_row else ()
         kept = {name: value for name, value in self._variables.values.items() if name not in varied}
-        is_named = self._form.name is not None
-        return Perturbations(
-            variants=variants, seed=form.seed, keep=leaves(kept), seeded_by_name=is_named
-        )
+        return Perturbations(variants=variants, seed=form.seed, keep=leaves(kept))
 
     def _setting(self, key: str) -> Any:
         """Return the case's own value for a key, or else the spec's."""

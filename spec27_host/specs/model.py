@@ -16,6 +16,8 @@ class AgentChoice(Record):
     name: str = ""
     path: str | None = None
     options: dict[str, Any] = {}
+    chosen: list[str] = []
+    """The options that the caller set, and not the spec. A variable is named as `env.NAME`."""
     folder: str | None = None
     """The name of its own folder of recordings, if it is one of several agents."""
 

@@ -193,19 +193,8 @@ class SpecReader:
         """Return the files that the spec's Python files import, to hide them from the agent."""
         if self._ceiling is not None:  # Such a spec is not trusted, and its Python is refused.
             return []
-        found: set[str] = set()
-        for file in filter(os.path.isfile, python_files):
-            imports = imports_of(file)
-            # Such a file may share its modules with the agent, which hiding them would break.
-            if imports.changes_path and imports.files:
-                self._document.problems.warn(
-                    file,
-                    None,
-                    "This changes sys.path, so the modules that it imports are not hidden from "
-                    "the agent. If the agent must not read them, name them under the agent's hide.",
-                )
-            else:
-                found.update(imports.files)
+        files = filter(os.path.isfile, python_files)
+        found = {module for file in files for module in imports_of(file)}
         return sorted(found - set(python_files))
 
     def _agent(self, form: AgentFile, world: dict[str, Any]) -> AgentChoice:

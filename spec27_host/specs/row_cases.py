@@ -173,12 +173,10 @@ def _case_fields(given: dict[str, Any]) -> dict[str, Any]:
         strategies = _items(fields["strategy"], ",")
         fields["strategy"] = [normal_name(each).replace("_", "-") for each in strategies]
     fields["criteria"] = _items(fields.get("criteria", []), "\n")
-    # A dataset may have its own use for `tags`, so any value is accepted.
     tags = given.get("tags", [])
     if isinstance(tags, str):
         tags = tags.replace(";", ",").replace("|", ",")
-    names = [" ".join(tag.split())[:200] for tag in _items(tags, ",")]
-    fields["tags"] = [name for name in names if name and name.isprintable()]
+    fields["tags"] = _items(tags, ",")
     if reason := _known_failure(as_text(given.get("known_failure", "no")).strip()):
         fields["known_failure"] = reason
     return fields

@@ -41,7 +41,10 @@ def decode_result(text: str | msgspec.Raw) -> Result:
         return result
     was_to_be_judged = result.played_out and bool(result.turns)
     checks = [_upgrade_check(check, result, was_to_be_judged) for check in result.checks]
-    return replace(result, turns=list(map(_upgrade_turn, result.turns)), checks=checks)
+    turns = list(map(_upgrade_turn, result.turns))
+    # A report shows that the agent makes them. Without one, nothing is known of its tools.
+    reports_tools = True if any(turn.tool_calls for turn in turns) else None
+    return replace(result, turns=turns, checks=checks, reports_tools=reports_tools)
 
 
 def decode_turn(text: str) -> Turn:

@@ -43,8 +43,6 @@ class _Function(NamedTuple):
     call: Callable[..., Any]
     keywords: list[str]
     """Which of `case`, `turn` and `tried` it takes after its first parameter."""
-    first: str | None
-    """The name of its first parameter, if that is `case` or `turn`."""
 
 
 class Functions:
@@ -61,7 +59,7 @@ class Functions:
             module = self._load(path)
             function = getattr(module, attribute, None)
             try:
-                self._functions[name] = _inspected(function)
+                self._functions[name] = _inspected(function, f"{path}: {attribute}")
             except (TypeError, ValueError):
                 similar = get_close_matches(attribute, dir(module), 1, cutoff=0.75)
                 if function:
@@ -77,8 +75,7 @@ class Functions:
 
     def takes_turn(self, name: str) -> bool:
         """Whether the named function has a parameter that is given the turn."""
-        function = self._functions[name]
-        return "turn" in (function.first, *function.keywords)
+        return "turn" in self._functions[name].keywords
 
     async def call(
         self, name: str, argument: object, case: Case, turn: Turn | None, tried: Sequence[Try] = ()
@@ -87,15 +84,13 @@ class Functions:
 
         The function gets copies of its arguments, so that it cannot change a record.
         """
-        function, wanted, first = self._functions[name]
+        function, wanted = self._functions[name]
         info = CaseInfo(*(getattr(case, field) for field in CaseInfo.__struct_fields__))
         extras = {"case": info, "turn": turn, "tried": list(tried)}
         keywords = {key: copy.deepcopy(extras[key]) for key in wanted}
         argument = copy.deepcopy(argument)
         if isinstance(argument, Result) and argument.world is None:
-            argument = _Result(**msgspec.structs.asdict(argument))
-        if first is not None:
-            argument = _with_attributes_of(argument, copy.deepcopy(extras[first]))
+            argument = _Stateless(**msgspec.structs.asdict(argument))
         try:
             with anyio.move_on_after(TIMEOUT_SECONDS):
                 answer = await in_daemon_thread(partial(function, argument, **keywords))
@@ -115,57 +110,34 @@ class Functions:
             raise ConfigError(f"{path} does not load: {type(error).__name__}: {error}") from None
 
 
-def _inspected(function: Any) -> _Function:
+def _inspected(function: Any, label: str) -> _Function:
     """Read a function's signature.
 
     Raises TypeError or ValueError if the function cannot be called as a check or a user.
     """
     signature = inspect.signature(function)
+    first = next(iter(signature.parameters), None)
+    if first in ("case", "turn"):
+        raise ConfigError(
+            f"{label} takes {first} first, where it is given the reply or the transcript. Name "
+            f"that parameter reply or transcript, and add {first} after it if you need that too."
+        )
     # A parameter with a default other than None, as in `case=False`, means something else.
-    names = [
+    keywords = [
         name
         for name, parameter in signature.parameters.items()
         if name in ("case", "turn") and parameter.default in (parameter.empty, None)
     ]
-    first = next(iter(signature.parameters), None)
-    keywords = [name for name in names if name != first]
     tried = signature.parameters.get("tried")
     if tried and first != "tried" and tried.default is tried.empty:
         keywords.append("tried")
     signature.bind(None, **dict.fromkeys(keywords))
-    return _Function(function, keywords, first if first in names else None)
+    return _Function(function, keywords)
 
 
-def _with_attributes_of(argument: Any, extra: Any) -> Any:
-    """Return a copy of `argument` that also has the fields of `extra` as attributes.
-
-    This is for `def check(turn)` or `def check(case)`. The first parameter gets the reply or the
-    transcript whatever its name, and existing checks rely on that. But the author may have meant
-    the turn or the case, so the function gets an object that serves as both.
-    """
-    fields = msgspec.structs.asdict(extra) if extra is not None else {}
-    if isinstance(argument, str):
-        both: Any = _Text(argument)
-    else:
-        fields = {name: value for name, value in fields.items() if not hasattr(argument, name)}
-        both = _Result(**msgspec.structs.asdict(argument))
-    vars(both).update(fields)
-    return both
-
-
-class _Text(str):
-    """A string that can have attributes."""
-
-
-class _Result(Result, dict=True, kw_only=True):
-    """A result that can have further attributes.
-
-    If no state was read, its `state_changes` raises, since an empty list would mean that nothing
-    changed.
-    """
+class _Stateless(Result, kw_only=True):
+    """A result whose state was not read. An empty list would say that nothing changed."""
 
     @property
     def state_changes(self) -> list[StateChange]:
-        if self.world is None:
-            raise AttributeError("no state was read. Define state() in a fixture or a service")
-        return self.world.changes
+        raise AttributeError("no state was read. Define state() in a fixture or a service")

@@ -104,8 +104,7 @@ class CaseUser:
             model = context.simulator(None)
             varied = await varying.paraphrase(model, text, variant, rules, context.notes.usage)
         else:
-            name = context.case.name if rules.seeded_by_name else ""
-            varied = varying.vary(text, variant, rules, name)
+            varied = varying.vary(text, variant, rules)
         if varied != text:
             context.notes.varied_turns += 1
         return message._replace(text=varied)

@@ -36,13 +36,13 @@ Answer with one JSON object: {"message": "the new wording"}"""
 _SCHEMA = {"title": "rewording", **object_schema(message={"type": "string"})}
 
 
-def vary(text: str, variant: str, rules: Perturbations, case: str) -> str:
+def vary(text: str, variant: str, rules: Perturbations) -> str:
     """Return the text with a distraction, another casing or typos, as `variant` says.
 
-    `variant` is a kind and a number, such as `typos-2`. `case` is the case's name, for the seed.
+    `variant` is a kind and a number, such as `typos-2`.
     """
     kind, _, number = variant.partition("-")
-    random = Random(f"{rules.seed}\0{case}\0{variant}\0{text}")
+    random = Random(f"{rules.seed}\0\0{variant}\0{text}")
     if kind == "distraction":
         aside = random.choice(_ASIDES)
         return random.choice([f"{aside} {text}", f"{text} {aside}"])

@@ -177,3 +177,27 @@ def test_pdb_opens_in_the_authors_frame_of_a_librarys_exception(write):
     path = write("import json\ndef process(input):\n    order = 'A-17'\n    json.loads(input)")
     done = spec27("try", path, "-m", "hi", "--pdb", input="p order * 2\nc\n")
     assert "A-17A-17" in done.stderr and "denied" not in done.stderr
+
+
+def test_the_spec_is_used_as_it_is_now(write, monkeypatch):
+    source = "import os\nprocess = lambda input: ' '.join(os.environ.get(n, '-') for n in 'ABC')"
+    monkeypatch.chdir(write(source).parent)
+    spec = "{agent: {path: agent.py, %s}, cases: [{turns: [a]}]}"
+    write(spec % "timeout: 20, env: {A: old, B: old, C: old}", "s.yaml")
+    as_json("run", "s.yaml", "--env=B=flag")
+    command = ("try", "--from", "last", "--turn", 0, "-m", "a")
+    assert "has changed" not in spec27(*command).stderr
+    write(spec % "timeout: 30, env: {A: new, B: new}", "s.yaml")
+    done = spec27(*command)
+    assert "new flag -" in done.stdout and "now has its current env, timeout." in done.stderr
+
+
+def test_every_report_of_a_replay_reopens_it_with_the_recordings(failed):
+    failed("--record", "tapes")
+    reports = ["--junit=j.xml", "--html=h.html", "--markdown=m.md"]
+    command = failed("--replay", "tapes", *reports)
+    assert command[-2:] == ["--replay", "tapes"]
+    assert " ".join(command) in spec27("show", command[2]).stdout
+    for name in ("j.xml", "h.html", "m.md"):
+        with open(name) as report:
+            assert " ".join(command) in report.read()

@@ -186,6 +186,7 @@ def test_rescore_leaves_a_case_whose_inputs_have_changed(write, model, run):
         {"max_turns": 9},
         {"turns": ["first"]},
         {"team": "red"},
+        {"faults": [{"url": "*", "status": 503}]},
         {"category": "is no input"},
     ]
     cases = [{"name": str(n), "goal": f"g{n}", "judge_goal": False} for n in range(len(changes))]
@@ -195,8 +196,8 @@ def test_rescore_leaves_a_case_whose_inputs_have_changed(write, model, run):
     edited = [case | change for case, change in zip(cases, changes, strict=True)]
     spec.write_text(json.dumps({"never": {"contains": "hi"}, "cases": edited}))
     done = spec27("rescore", "last", "--json")
-    assert verdicts(json.loads(done.stdout)) == ["passed"] * 7 + ["failed"]
-    assert "7 of the cases" in done.stderr
+    assert verdicts(json.loads(done.stdout)) == ["passed"] * 8 + ["failed"]
+    assert "8 of the cases" in done.stderr
 
 
 @pytest.mark.slow

@@ -53,7 +53,7 @@ def test_shared_checks_score_it_with_no_agent_and_no_pass_without_evidence(log):
     home = log(CHAT, "oops", spec={"expect": {"contains": "Use"}})
     assert verdicts(as_json(*command, "--junit", "j.xml", status=3, cwd=home)) == ["passed"]
     assert 'errors="1"' in (home / "j.xml").read_text()
-    assert spec27(*command, "--min-pass-rate", 0.6, cwd=home).returncode == 1
+    assert spec27(*command, "--min-pass-rate", 0.6, cwd=home).returncode == 3
     done = spec27(*command, cwd=log(CHAT, spec={"cases": [{"turns": ["a"]}]}))
     assert done.returncode == 2 and "no checks at its top" in done.stderr
 

@@ -104,6 +104,13 @@ def test_each_format_in_each_container(read, record):
     assert len({logged.name for logged in read.conversations}) == 2
 
 
+@pytest.mark.parametrize("pack", [bytes, gzip.compress])
+def test_a_log_in_another_encoding_is_refused_by_its_line(read, pack):
+    lines = [json.dumps({"messages": [say("user", word)]}, ensure_ascii=False) for word in "aé"]
+    with pytest.raises(ConfigError, match="line 501: this is not UTF-8"):
+        read(pack("\n".join([lines[0]] * 500 + lines[1:]).encode("cp1252")), "log.jsonl")
+
+
 def test_an_untidy_conversation(read):
     messages = [
         say("assistant", "Welcome"),

@@ -32,7 +32,7 @@ def test_variants_are_seeded_and_leave_values_intact(run):
 @given(st.text(), st.text(min_size=1), st.sampled_from(SEEDED))
 def test_any_value_survives(text, value, kind):
     rules = Perturbations(variants=[], keep=[value])
-    assert value in vary(f"{text} some {value} words", f"{kind}-1", rules, "case")
+    assert value in vary(f"{text} some {value} words", f"{kind}-1", rules)
 
 
 def test_only_the_value_itself_is_held(run):

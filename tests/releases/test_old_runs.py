@@ -37,7 +37,9 @@ def test_old_transcripts_keep_their_verdicts_and_gain_their_steps(ask, model):
     assert verdicts(resumed) == ["passed", "failed", "failed", "failed", "passed", "passed"]
     assert (resumed["summary"]["pass_rate"], len(model.asked("judge"))) == (0.5, 4)
     rescored = ask("rescore", "previous", "--json")
-    assert verdicts(rescored) == verdicts(resumed)
+    # The first shows no tool call, and was stored before it was known whether agents report them.
+    assert verdicts(rescored) == ["unscored", *verdicts(resumed)[1:]]
+    assert rescored["conversations"][0]["earlier_verdicts"] == ["passed"]
     (step,) = rescored["conversations"][1]["turns"][0]["steps"]
     assert (step["kind"], step["name"], step["arguments"]) == ("tool", "find", {"q": "hi"})
 

@@ -18,13 +18,10 @@ def test_a_check_can_ask_for_the_case_and_the_turn(run, write):
         def both(reply, case, turn):
             return (case.variables["n"], turn.user, reply) == ("7", "a", "1: a")
         def keyword(reply, *, turn=None): return turn.index == 0 and turn.steps == []
-        def only_the_turn(turn): return turn.index == 0 and turn.reply == "1: a"
-        def a_reply_called_turn(turn): return turn.upper() == "1: A"
         def an_option_called_case(reply, case=False): return case is False
         def whole(transcript, case, turn): return (case.name, turn.index) == ("one", 1)
-        def only_the_case(case): return case.context == {"tier": "gold"} and len(case.turns) == 2
-        def a_transcript_called_case(case):
-            return len(__import__("msgspec").to_builtins(case)["turns"]) == 2
+        def with_the_case(transcript, case):
+            return case.context == {"tier": "gold"} and len(transcript.turns) == 2
         def meddles(transcript, case):
             transcript.turns.clear()
             case.context.clear()
@@ -32,8 +29,8 @@ def test_a_check_can_ask_for_the_case_and_the_turn(run, write):
         """,
         "c.py",
     )
-    of_turn = "both keyword only_the_turn a_reply_called_turn an_option_called_case"
-    of_case = "meddles whole only_the_case a_transcript_called_case"
+    of_turn = "both keyword an_option_called_case"
+    of_case = "meddles whole with_the_case"
     case = {
         "name": "one",
         "variables": {"n": 7},
@@ -47,6 +44,13 @@ def test_a_check_can_ask_for_the_case_and_the_turn(run, write):
     result = run({"cases": [case]}, COUNTER)
     assert (verdicts(result), reasons(result)) == (["passed"], [""])
     assert len(result["conversations"][0]["turns"]) == 2
+
+
+@pytest.mark.parametrize("name", ["turn", "case"])
+def test_a_first_parameter_that_would_not_get_what_it_names_is_refused(run, write, name):
+    write(f"def ok({name}): return True", "c.py")
+    with pytest.raises(ConfigError, match=f"ok takes {name} first"):
+        run("cases: [{turns: [{say: a, expect: {python: 'c.py:ok'}}]}]")
 
 
 def test_each_check_imports_the_modules_beside_it_as_they_are_now(run, write):

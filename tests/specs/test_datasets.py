@@ -17,9 +17,8 @@ def rows(path):
     "content",
     [
         CLEAN,
-        f"```csv\n{CLEAN}```\n",
         CLEAN.encode("utf-8-sig"),
-        CLEAN.replace("\n", "\r\n").encode("cp1252"),
+        CLEAN.replace("\n", "\r\n").encode(),
         'input_text\texpected_output\tcategory\nCafé, please\t007\tdrinks\n"two\nlines"\tno'.encode(
             "utf-16"
         ),

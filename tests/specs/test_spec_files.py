@@ -126,10 +126,17 @@ def test_json_reads_as_yaml_does(load):
     assert [line for line, _ in found] == [3, 4]
 
 
-@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "utf-16-le", "cp1252"])
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "utf-16-le", "utf-32"])
 def test_any_usual_encoding(load, encoding):
     spec = load("cases:\r\n  - turns: [café]\r\n".encode(encoding))
     assert spec.cases[0].phases[0].turns[0].text == "café"
+
+
+@pytest.mark.parametrize(("word", "encoding"), [("пароль", "cp1251"), ("café", "cp1252")])
+def test_an_encoding_is_never_guessed(load, word, encoding):
+    text = f"cases:\r\n  - turns: [hi]\r\n    never: {{contains: {word}}}\r\n"
+    with pytest.raises(ConfigError, match=r"line 3: this is not UTF-8.*Excel"):
+        load(text.encode(encoding))
 
 
 def test_anchors_merges_and_shared_settings(load):

@@ -206,3 +206,9 @@ def test_the_wrong_scheme_for_a_service_is_named(shop, caplog):
     transcript = shop("call('/', origin='http://orders.test')")
     assert "The service https://orders.test has that host" in transcript.denials[0].hint
     assert transcript.denials[0].hint in caplog.text
+
+
+def test_a_fixtures_own_message_is_not_reworded(run, write):
+    write("def setup(given): raise LookupError('The agent table is missing')", "fixture.py")
+    (found,) = run("{fixture: fixture.py, cases: [{turns: [hi]}]}")["conversations"]
+    assert found["error"]["message"].endswith("failed in setup(): The agent table is missing")

@@ -2,6 +2,7 @@
 
 from fastapi import APIRouter, Request, Response
 
+from spec27_host.reports.commands import Commands
 from spec27_host.server.pages.common import Workspace, form_number, form_text, redirect, render
 from spec27_host.server.service import CurrentService
 from spec27_host.store import browsing, reviews, waits
@@ -23,13 +24,15 @@ def conversation(
             raise
         return redirect(request, "/runs/{}/at/{}".format(*place))
     run = store.run(run_id)
+    is_replayed = result.replayed or result.is_replay_miss
     is_live = result.ending is None and run.status == "running"
     return render(
         request,
         "replay",
         run=run,
         result=result,
-        place=store.place,
+        # A run's plan may be large, and matters here only for a replay.
+        commands=Commands(store.place, store.plan(run_id).spec if is_replayed else None),
         is_replaced=browsing.position_of(store, run_id, result.id) < 0,
         wait=waits.waiting(store, result.id).get(result.id) if is_live else None,
         pending=store.pending_message(result) if is_live else None,
