@@ -51,7 +51,7 @@ bench-ray: $(VENV)/has-test $(VENV)/has-test-slow compile
 
 build/peers/openevals: PEER = openevals==0.2.2
 build/peers/inspect: PEER = inspect-ai==0.3.298
-build/peers/release: PEER = -c constraints.txt git+file://$(CURDIR)@8c3515a
+build/peers/release: PEER = -c constraints.txt git+file://$(CURDIR)@a1dda19
 build/peers/current: PEER = -c constraints.txt .
 build/peers/%:
 	$(PYTHON) -m venv $@

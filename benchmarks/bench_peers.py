@@ -1,4 +1,4 @@
-"""`spec27 run` as a whole command, against other tools and the first release: `make bench-peers`.
+"""`spec27 run` as a whole command, against other tools and the last release: `make bench-peers`.
 
 Every side is installed in an environment of its own, and plays checked six-turn conversations.
 """
@@ -23,8 +23,6 @@ from measure import (
 )
 
 TIMES_FASTER_THAN = {"openevals": 1.3, "inspect": 5}
-SHARE_OF_THE_RELEASES_TIME = {1: 0.8, 1000: 0.7}
-"""By the number of conversations."""
 NO_TELEMETRY = {"LANGSMITH_TRACING": "false", "LANGCHAIN_TRACING_V2": "false", "DO_NOT_TRACK": "1"}
 
 
@@ -43,10 +41,10 @@ async def main(environments: Path, folder: Path) -> None:
         theirs = command(environments / peer / "bin/python", script, says="200 passed", env=env)
         times = await compare(spec27("current", 200), theirs, (1, 1), blocks=9)
         faster(f"200 conversations / {peer}", times, target)
-    for count, target in SHARE_OF_THE_RELEASES_TIME.items():
+    for count in (1, 1000):
         sides = spec27("current", count), spec27("release", count)
         times = await compare(*sides, (1, 1), blocks=21 if count == 1 else 7)
-        at_most(f"a run of {count:,} / the first release", times, target)
+        at_most(f"a run of {count:,} / the last release", times, 1)
 
 
 if __name__ == "__main__":

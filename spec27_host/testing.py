@@ -18,22 +18,22 @@ from spec27_host.records.results import Result
 from spec27_host.records.traffic import REPLAY_MISS
 from spec27_host.records.transcript import WORLD_ERROR
 from spec27_host.reports import terminal
-from spec27_host.runs.keeping import mask_without_agents
 from spec27_host.runs.planning import Choices, Job, settle
 from spec27_host.runs.player import Player
-from spec27_host.runs.recording_names import file_name
+from spec27_host.runs.recordings.names import file_name
+from spec27_host.runs.stored_secrets import mask_without_agents
 from spec27_host.runtime.agent import Agent, convert_paths, name_of, options_of
 from spec27_host.runtime.blocking import BlockingConversation
 from spec27_host.runtime.entry_point import locate
 from spec27_host.runtime.host import open_branch, open_loaded
-from spec27_host.runtime.local_host import LocalHost
-from spec27_host.runtime.local_session import LocalSession
 from spec27_host.runtime.loop_thread import LoopThread
 from spec27_host.runtime.options import PathLike
 from spec27_host.runtime.recorded_agent import agent_for
+from spec27_host.runtime.sessions.local_host import LocalHost
+from spec27_host.runtime.sessions.local_session import LocalSession
 
 if TYPE_CHECKING:
-    from spec27_host.runs.recording import Kept, Recording
+    from spec27_host.runs.recordings.recording import Kept, Recording
 
 Opened = list[tuple[Agent, BlockingConversation]]
 """The conversations that one test has opened, each with its agent."""
@@ -158,8 +158,8 @@ class Conversations:
 
     def _next_recording(self) -> "Recording":
         """Return the next conversation's recording, named by the test and a counter."""
-        from spec27_host.runs.recording import Recording
-        from spec27_host.runs.recordings import check_folders
+        from spec27_host.runs.recordings.recording import Recording
+        from spec27_host.runs.recordings.spec_recordings import check_folders
 
         check_folders(self._record, self._replay)
         module, _, test = self._test.nodeid.partition("::")
@@ -194,7 +194,7 @@ class Conversations:
 
 def _warn_of(test: pytest.Item, kept: "list[Kept]") -> None:
     """Say that recordings were not replaced."""
-    from spec27_host.runs.recording import notes_on
+    from spec27_host.runs.recordings.recording import notes_on
 
     for note in notes_on(kept):
         _warn(test, note)

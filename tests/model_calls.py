@@ -3,8 +3,8 @@
 import anyio
 
 from model_server import Raw, completion
-from spec27_host.llm.models import Models
-from spec27_host.llm.settings import ModelSettings
+from spec27_host.engine.llm.models import Models
+from spec27_host.engine.llm.settings import ModelSettings
 from spec27_host.records.transcript import Usage
 
 JUDGED = {"criteria": "Is kind", "cases": [{"turns": ["hi"]}]}

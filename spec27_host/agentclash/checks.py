@@ -8,7 +8,7 @@ from spec27_host.agentclash.card import PackJudge, Scorecard, Validator
 from spec27_host.agentclash.judges import JudgeCheck
 from spec27_host.agentclash.scorecard import DimensionCheck, ScorecardCheck
 from spec27_host.agentclash.validators import ValidatorCheck
-from spec27_host.checks.check import Check
+from spec27_host.engine.checks.check import Check
 from spec27_host.records.cases import Case
 
 

@@ -11,10 +11,10 @@ from msgspec.structs import replace
 from spec27_host.agentclash import references
 from spec27_host.agentclash.card import PackJudge
 from spec27_host.agentclash.references import PackCheck
-from spec27_host.checks.check import Evidence, Needs
-from spec27_host.checks.judge import Question, record_of
-from spec27_host.checks.quoting import Opinion
-from spec27_host.llm.parsing import object_schema
+from spec27_host.engine.checks.check import Evidence, Needs
+from spec27_host.engine.checks.judge import Question, record_of
+from spec27_host.engine.checks.quoting import Opinion
+from spec27_host.engine.llm.parsing import object_schema
 from spec27_host.records.results import CheckResult
 
 _CONSENSUS: dict[str, Callable[[list[float]], float]] = {

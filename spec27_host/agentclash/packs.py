@@ -15,7 +15,7 @@ from spec27_host.agentclash.card import Scoring
 from spec27_host.agentclash.pack_schema import Challenge, PackCase, RuntimeLimits
 from spec27_host.agentclash.pack_scoring import CASE_REFERENCE, CardBuilder, references
 from spec27_host.agentclash.validator_types import expected_value_error
-from spec27_host.llm.settings import ModelSettings
+from spec27_host.engine.llm.settings import ModelSettings
 from spec27_host.records.cases import Case, Limits
 from spec27_host.specs import manifest
 from spec27_host.specs.documents import Document, Where, typed

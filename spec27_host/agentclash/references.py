@@ -6,7 +6,7 @@ import msgspec
 from msgspec.structs import replace
 
 from spec27_host.agentclash.card import PackJudge, Validator
-from spec27_host.checks.check import Evidence, Undecided
+from spec27_host.engine.checks.check import Evidence, Undecided
 from spec27_host.records.results import CheckResult
 from spec27_host.records.transcript import Turn
 

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from spec27_host.agentclash.card import Scorecard, Weighted
 from spec27_host.agentclash.measures import Measures, Value, holds, meets, weighted_mean
 from spec27_host.agentclash.references import PackCheck
-from spec27_host.checks.check import Evidence, Needs
+from spec27_host.engine.checks.check import Evidence, Needs
 from spec27_host.records.cases import Case
 from spec27_host.records.results import CheckResult, Lack, Result
 

@@ -7,7 +7,7 @@ from typing import Annotated, Any, Literal
 from pydantic import Field, ValidationError
 
 from spec27_host.agentclash.pack_schema import Share
-from spec27_host.checks.patterns import pattern_error
+from spec27_host.engine.checks.patterns import pattern_error
 from spec27_host.specs.documents import Where
 from spec27_host.specs.forms import Form, Texts, explain
 

@@ -9,7 +9,7 @@ from typer.core import TyperCommand
 
 COMMANDS = {
     "init": "init:init",
-    "try": "try_agent:try_agent",
+    "try": "chat.try_agent:try_agent",
     "run": "run:run",
     "runs": "read_commands:runs",
     "show": "read_commands:show",

@@ -47,10 +47,10 @@ def compare(
     Exits with 1 if B is a regression against A, which means that its pass rate is lower by more
     than chance explains. If B is a replay, any newly failing check is a regression.
     """
-    from spec27_host.figures.gate import Gate, decide
-    from spec27_host.figures.rises import parse_limits
+    from spec27_host.records.figures.gate import Gate, decide
+    from spec27_host.records.figures.rises import parse_limits
     from spec27_host.reports import comparison, gate
-    from spec27_host.runs import comparing, sides
+    from spec27_host.runs.comparisons import comparing, sides
     from spec27_host.store.store import Store
 
     limits = parse_limits(max_rise or [])

@@ -15,14 +15,14 @@ import typer
 from spec27_host.cli import output, resume_collecting
 from spec27_host.cli.gate_flags import GateFlags
 from spec27_host.cli.interrupts import until_interrupted
-from spec27_host.figures.gate import GateResult
 from spec27_host.records.errors import ConfigError, HostError
+from spec27_host.records.figures.gate import GateResult
 from spec27_host.records.results import Result
 from spec27_host.reports import files, terminal
 from spec27_host.reports import gate as gate_report
 from spec27_host.runs.backup import Backup
-from spec27_host.runtime.local_host import LocalHost
-from spec27_host.runtime.session import SessionHost
+from spec27_host.runtime.sessions.local_host import LocalHost
+from spec27_host.runtime.sessions.session import SessionHost
 from spec27_host.specs.model import Spec
 from spec27_host.store.deadline import Deadline
 from spec27_host.store.place import Place
@@ -130,7 +130,7 @@ def _writing_events(path: str) -> Iterator[Callable[[object], None]]:
 
 async def _join_cluster(address: str) -> SessionHost:
     try:
-        from spec27_host.cluster.host import ClusterHost
+        from spec27_host.runtime.cluster.host import ClusterHost
     except ModuleNotFoundError as error:
         raise ConfigError(
             f"--ray needs {error.name}. Install it beside Spec27: pip install ray"

@@ -13,7 +13,7 @@ import typer
 from spec27_host.records.errors import ConfigError
 
 if TYPE_CHECKING:
-    from spec27_host.figures.gate import GateResult
+    from spec27_host.records.figures.gate import GateResult
     from spec27_host.runs.view import RunView
     from spec27_host.store.store import Store
 
@@ -77,10 +77,10 @@ class GateFlags(NamedTuple):
         """
         if self == GateFlags():
             return None
-        from spec27_host.figures.gate import Gate
-        from spec27_host.figures.rises import parse_limits
-        from spec27_host.runs import sides
-        from spec27_host.runs.baseline import gate_against
+        from spec27_host.records.figures.gate import Gate
+        from spec27_host.records.figures.rises import parse_limits
+        from spec27_host.runs.comparisons import sides
+        from spec27_host.runs.comparisons.baseline import gate_against
 
         if self.baseline is None and (self.max_rise or self.strict):
             flag = "--max-rise" if self.max_rise else "--strict"

@@ -14,8 +14,8 @@ from spec27_host.records.transcript import Usage
 from spec27_host.reports.text import counted, short
 
 if TYPE_CHECKING:
-    from spec27_host.generating.drafts import Draft
-    from spec27_host.llm.models import Models
+    from spec27_host.authoring.generating.drafts import Draft
+    from spec27_host.engine.llm.models import Models
 
 _MAX_MEGABYTES = 1
 _NOTHING_WRITTEN = "Nothing was written. Try a more capable model."
@@ -60,8 +60,8 @@ def generate(
     The model lists the policy's rules, and drafts test cases for each. Review them before you rely
     on them.
     """
-    from spec27_host.generating.spec_file import write_drafts
-    from spec27_host.llm.models import Models
+    from spec27_host.authoring.generating.spec_file import write_drafts
+    from spec27_host.engine.llm.models import Models
     from spec27_host.loading import load_spec
     from spec27_host.reports import files
     from spec27_host.textfile import read_text
@@ -100,10 +100,10 @@ async def _draft(
 
     A rule whose quotation is not in the text is left out, and that quotation is added to `dropped`.
     """
-    from spec27_host.generating.drafts import draft_cases
-    from spec27_host.generating.rules import MAX_RULES, list_rules
-    from spec27_host.llm.model import ModelError
-    from spec27_host.llm.settings import ModelSettings
+    from spec27_host.authoring.generating.drafts import draft_cases
+    from spec27_host.authoring.generating.rules import MAX_RULES, list_rules
+    from spec27_host.engine.llm.model import ModelError
+    from spec27_host.engine.llm.settings import ModelSettings
 
     model = models.get(ModelSettings(model=name))
     await model.check(usage)

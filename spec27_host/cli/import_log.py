@@ -57,9 +57,9 @@ def import_log(
 
     No agent runs. The replies in the log are what is scored.
     """
+    from spec27_host.authoring.importing import cases, storing
+    from spec27_host.authoring.importing.log import Log
     from spec27_host.cli.driver import drive
-    from spec27_host.importing import cases, storing
-    from spec27_host.importing.log import Log
     from spec27_host.loading import load_spec
     from spec27_host.reports import files
     from spec27_host.runs.planning import Choices

@@ -35,7 +35,7 @@ def init(
     A spec is a YAML file of test cases, for `spec27 run`. This command does not run the agent, and
     overwrites no file.
     """
-    from spec27_host.first_spec import write_first_spec
+    from spec27_host.authoring.first_spec import write_first_spec
 
     spec = write_first_spec(agent, options, file)
     output.show([(f"Wrote {spec.path}.", None), *((note, "yellow") for note in spec.notes)])

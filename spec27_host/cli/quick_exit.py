@@ -32,6 +32,6 @@ def quick_exit() -> Iterator[None]:
 
 def has_run_a_specs_python() -> bool:
     """Whether a spec's own Python has run here. It may count on Python to close its files."""
-    from spec27_host.user_code.importing import has_loaded_any
+    from spec27_host.engine.user_code.importing import has_loaded_any
 
     return has_loaded_any()

@@ -115,8 +115,8 @@ def validate(
     from spec27_host.loading import load_specs
     from spec27_host.records.errors import ConfigError
     from spec27_host.runs.author_code import load_functions
-    from spec27_host.runs.keeping import mask_without_agents
     from spec27_host.runs.player import agents_of
+    from spec27_host.runs.stored_secrets import mask_without_agents
     from spec27_host.specs.problems import Problem, SpecError
 
     try:

@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from spec27_host import registry
+from spec27_host.authoring import registry
 from spec27_host.cli import flags, output
 
 app = typer.Typer(

@@ -11,7 +11,7 @@ import typer
 from spec27_host.cli import flags, gate_flags
 from spec27_host.cli.agent_options import with_agent_options
 from spec27_host.cli.parallel_read import ParallelRead
-from spec27_host.runtime.session import SessionHost
+from spec27_host.runtime.sessions.session import SessionHost
 from spec27_host.store.place import Place
 
 

@@ -11,13 +11,13 @@ import typer
 from spec27_host.cli import flags, output
 from spec27_host.cli.agent_options import with_agent_options
 from spec27_host.records.errors import ConfigError
-from spec27_host.runtime.local_host import LocalHost
+from spec27_host.runtime.sessions.local_host import LocalHost
 from spec27_host.store.place import Place
 
 if TYPE_CHECKING:
-    from spec27_host.shrinking.pinning import Script
-    from spec27_host.shrinking.shrinker import Shrinker
-    from spec27_host.shrinking.subject import Subject
+    from spec27_host.authoring.shrinking.pinning import Script
+    from spec27_host.authoring.shrinking.shrinker import Shrinker
+    from spec27_host.authoring.shrinking.subject import Subject
 
 
 @with_agent_options
@@ -63,9 +63,9 @@ def shrink(
     options: dict[str, Any],
 ) -> None:
     """Reduce a failed conversation to a small scripted spec."""
+    from spec27_host.authoring.shrinking.subject import Subject
     from spec27_host.reports import files, terminal
     from spec27_host.runs.planning import Choices
-    from spec27_host.shrinking.subject import Subject
     from spec27_host.store.store import Store
 
     choices = Choices(
@@ -108,9 +108,9 @@ def _search(
     subject: "Subject", keep: list[str], good: str | None, budget: int
 ) -> tuple["Shrinker", int]:
     """Run the shrinker and show its progress. The exit status is 0 unless it was interrupted."""
+    from spec27_host.authoring.shrinking.shrinker import Shrinker
     from spec27_host.cli.interrupts import until_interrupted
     from spec27_host.reports.terminal import one_line
-    from spec27_host.shrinking.shrinker import Shrinker
 
     target = subject.target_failure()
     shrinker: Shrinker | None = None

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from msgspec.structs import replace
 
-from spec27_host.checks.verdict import with_verdict
+from spec27_host.engine.checks.verdict import with_verdict
 from spec27_host.records.past import BACKTRACKED
 from spec27_host.records.results import CheckResult, Result, total_usage
 

@@ -10,11 +10,11 @@ from msgspec.structs import replace
 from spec27._msgpack import utf8
 from spec27_host.engine import limits
 from spec27_host.engine.observer import Observer
+from spec27_host.engine.users.user import OUT_OF_TURNS, Message, Stop, User
 from spec27_host.records.cases import Limits
 from spec27_host.records.errors import AgentError, HostError
 from spec27_host.records.transcript import Ending, Failure, Transcript, Turn, Usage
-from spec27_host.runtime.session import Session
-from spec27_host.users.user import OUT_OF_TURNS, Message, Stop, User
+from spec27_host.runtime.sessions.session import Session
 
 
 @dataclass

@@ -1,8 +1,8 @@
 """Enforce a case's limits on tokens, cost and steps. The session enforces the limit on time."""
 
+from spec27_host.engine.users.user import Stop
 from spec27_host.records.cases import Limits
 from spec27_host.records.transcript import Ending, Failure, Turn, Usage
-from spec27_host.users.user import Stop
 
 
 def exceeded(limits: Limits, turns: list[Turn], simulator: Usage, extra_turns: int) -> Stop | None:

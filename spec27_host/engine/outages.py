@@ -2,7 +2,7 @@
 
 from msgspec.structs import replace
 
-from spec27_host.checks.participation import only_forbids
+from spec27_host.engine.checks.participation import only_forbids
 from spec27_host.records.cases import Case
 from spec27_host.records.results import Result
 from spec27_host.records.traffic import MODEL_OUTAGE, NO_MODEL_ANSWERED, NOT_ASKED

@@ -6,18 +6,18 @@ from dataclasses import dataclass
 import anyio
 from msgspec.structs import asdict, replace
 
-from spec27_host.checks.grader import Grader
 from spec27_host.engine.branches import join_branches, split_branches
+from spec27_host.engine.checks.grader import Grader
 from spec27_host.engine.dialogue import Dialogue
 from spec27_host.engine.observer import Observer
 from spec27_host.engine.outages import ended_by_any_outage
+from spec27_host.engine.users.context import UserNotes
+from spec27_host.engine.users.user import User
 from spec27_host.records.past import Past
 from spec27_host.records.results import Result, total_usage
 from spec27_host.records.traffic import MODEL_OUTAGE
 from spec27_host.records.transcript import Transcript, Turn
-from spec27_host.runtime.session import Session
-from spec27_host.users.context import UserNotes
-from spec27_host.users.user import User
+from spec27_host.runtime.sessions.session import Session
 
 _CANCELLED_CHECK_SECONDS = 2
 

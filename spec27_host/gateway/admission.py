@@ -10,8 +10,8 @@ from anyio.abc import ByteStream
 from spec27_host.gateway import connection, upstream
 from spec27_host.gateway.authority import CertificateAuthority
 from spec27_host.gateway.names import is_loopback, serve_lookups
+from spec27_host.gateway.responders.services import Services
 from spec27_host.gateway.route import Route
-from spec27_host.gateway.services import Services
 from spec27_host.gateway.traffic import GATEWAY_ERROR, Stop, Traffic
 from spec27_host.gateway.upstream import Destination
 from spec27_host.log import logger, warn_once

@@ -3,7 +3,7 @@
 import time
 from typing import Literal
 
-from spec27_host.gateway import formats
+from spec27_host import formats
 from spec27_host.gateway.bodies import MAX_BODY_BYTES, MAX_SHOWN_BYTES, Body, Budget, decompress
 from spec27_host.records.traffic import Recorded
 

@@ -12,7 +12,7 @@ from spec27_host.gateway import trust
 from spec27_host.gateway.admission import Admission
 from spec27_host.gateway.authority import CertificateAuthority
 from spec27_host.gateway.ingress import ProxyIngress, WardenIngress
-from spec27_host.gateway.services import Services
+from spec27_host.gateway.responders.services import Services
 from spec27_host.gateway.traffic import Traffic
 from spec27_host.log import logger
 

@@ -8,10 +8,11 @@ import anyio
 import h11
 from anyio.abc import ByteStream
 
-from spec27_host.gateway import playback, upstream
+from spec27_host.gateway import upstream
 from spec27_host.gateway.exchange import Exchange, as_text
-from spec27_host.gateway.forwarding import Forwarder
 from spec27_host.gateway.peer import MAX_HEADER_BYTES, Peer
+from spec27_host.gateway.responders import playback
+from spec27_host.gateway.responders.forwarding import Forwarder
 from spec27_host.gateway.route import Route
 from spec27_host.records.traffic import Recorded
 

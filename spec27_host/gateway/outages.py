@@ -5,8 +5,8 @@ from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from urllib.parse import urlsplit
 
-from spec27_host.gateway import formats
-from spec27_host.gateway.formats.format import get, is_no_answer
+from spec27_host import formats
+from spec27_host.formats.format import get, is_no_answer
 from spec27_host.gateway.reading import ParsedExchange
 from spec27_host.records.traffic import NO_MODEL_ANSWERED, NOT_ASKED, Recorded
 from spec27_host.records.transcript import GAVE_UP, Failure, HttpStep, ModelStep

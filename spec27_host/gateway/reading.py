@@ -7,10 +7,8 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from spec27_host.gateway import formats, prices
-from spec27_host.gateway.bodies import MAX_SHOWN_BYTES
-from spec27_host.gateway.exchange import Exchange, header
-from spec27_host.gateway.formats.format import (
+from spec27_host import formats
+from spec27_host.formats.format import (
     Call,
     Format,
     ModelResponse,
@@ -19,6 +17,9 @@ from spec27_host.gateway.formats.format import (
     get,
     is_no_answer,
 )
+from spec27_host.gateway import prices
+from spec27_host.gateway.bodies import MAX_SHOWN_BYTES
+from spec27_host.gateway.exchange import Exchange, header
 from spec27_host.records.transcript import GAVE_UP, HttpStep, ModelStep, Usage
 
 MAX_STEPS = 10_000

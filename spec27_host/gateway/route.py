@@ -4,7 +4,7 @@ import anyio
 from anyio.abc import ByteStream
 
 from spec27_host.gateway import upstream
-from spec27_host.gateway.services import Services
+from spec27_host.gateway.responders.services import Services
 from spec27_host.gateway.traffic import Traffic
 from spec27_host.gateway.upstream import Destination, Upstream
 from spec27_host.records.traffic import Origin

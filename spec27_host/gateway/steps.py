@@ -5,7 +5,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from spec27_host.gateway.formats.format import Call
+from spec27_host.formats.format import Call
 from spec27_host.gateway.reading import ParsedExchange
 from spec27_host.records.transcript import ToolStep, Usage
 

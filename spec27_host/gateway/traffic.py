@@ -20,11 +20,11 @@ from spec27_host.gateway.bodies import (
     Budget,
 )
 from spec27_host.gateway.exchange import Exchange, TextHeaders
-from spec27_host.gateway.faults import Faults
-from spec27_host.gateway.loose_tape import LooseTape
 from spec27_host.gateway.reading import ParsedExchange
+from spec27_host.gateway.recordings.loose_tape import LooseTape
+from spec27_host.gateway.recordings.tape import Tape
+from spec27_host.gateway.responders.faults import Faults
 from spec27_host.gateway.rules import Rules
-from spec27_host.gateway.tape import Tape
 from spec27_host.gateway.upstream import Destination
 from spec27_host.records.past import Past
 from spec27_host.records.traffic import REPLAY_MISS, Fault, Recorded, TrafficPlan

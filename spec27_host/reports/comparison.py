@@ -2,8 +2,8 @@
 
 from collections.abc import Callable, Iterator
 
-from spec27_host.figures.comparison import Comparison, Outcome, Row, Side
-from spec27_host.figures.rises import Rise
+from spec27_host.records.figures.comparison import Comparison, Outcome, Row, Side
+from spec27_host.records.figures.rises import Rise
 from spec27_host.reports.markup import code, table
 from spec27_host.reports.terminal import Lines, one_line
 from spec27_host.reports.text import counted, duration, plain

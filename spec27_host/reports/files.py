@@ -16,8 +16,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING, TextIO
 
 from spec27_host.atomic_file import is_a_stream, write_atomically
-from spec27_host.figures.causes import cause_of
 from spec27_host.records.errors import ConfigError, HostError
+from spec27_host.records.figures.causes import cause_of
 from spec27_host.records.results import Result
 from spec27_host.records.transcript import IMPORTED, for_output
 from spec27_host.reports import terminal

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from spec27_host.figures.gate import GateResult
+from spec27_host.records.figures.gate import GateResult
 
 # Keyed by exit status.
 HEADLINES = {0: "The gate passed.", 1: "The gate failed.", 3: "The gate is undecided."}

@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, TextIO
 
-from spec27_host.figures.causes import Cause
-from spec27_host.figures.summary import Summary
+from spec27_host.records.figures.causes import Cause
+from spec27_host.records.figures.summary import Summary
 from spec27_host.records.results import Result
 from spec27_host.reports import comparison, gate, terminal
 from spec27_host.reports.commands import Commands

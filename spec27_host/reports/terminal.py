@@ -3,10 +3,10 @@
 from collections.abc import Container, Iterator
 from typing import TYPE_CHECKING
 
-from spec27_host.figures.causes import Cause, needs_attention
-from spec27_host.figures.rates import Rate
-from spec27_host.figures.robustness import Robustness
-from spec27_host.figures.summary import Summary
+from spec27_host.records.figures.causes import Cause, needs_attention
+from spec27_host.records.figures.rates import Rate
+from spec27_host.records.figures.robustness import Robustness
+from spec27_host.records.figures.summary import Summary
 from spec27_host.records.results import CheckResult, Result
 from spec27_host.records.transcript import WORLD_ERROR, HttpStep, Transcript, Turn, Usage
 from spec27_host.reports.commands import Commands

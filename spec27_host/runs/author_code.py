@@ -2,10 +2,10 @@
 
 import os
 
+from spec27_host.engine.user_code.functions import Functions
 from spec27_host.neighbours import imports_of
 from spec27_host.records.errors import ConfigError
 from spec27_host.specs.model import Spec
-from spec27_host.user_code.functions import Functions
 
 
 def load_functions(spec: Spec, *, with_users: bool = True) -> Functions:

@@ -5,7 +5,7 @@ from statistics import fmean
 
 import msgspec
 
-from spec27_host.figures.rates import wilson
+from spec27_host.records.figures.rates import wilson
 from spec27_host.records.results import JUDGED_KINDS, Result
 from spec27_host.store import reviews
 from spec27_host.store.store import Store

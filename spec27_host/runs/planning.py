@@ -12,14 +12,14 @@ import msgspec
 from msgspec.structs import replace
 
 from spec27_host.agentclash.card import with_judge_model
-from spec27_host.checks.participation import only_forbids
-from spec27_host.llm.settings import ModelSettings
+from spec27_host.engine.checks.participation import only_forbids
+from spec27_host.engine.llm.settings import ModelSettings
 from spec27_host.records.cases import Case
 from spec27_host.records.errors import ConfigError
 from spec27_host.records.results import Result
 from spec27_host.records.transcript import Ending
-from spec27_host.runs.choosing import choose_cases
-from spec27_host.runs.recording_names import with_folders
+from spec27_host.runs.case_selection import choose_cases
+from spec27_host.runs.recordings.names import with_folders
 from spec27_host.runtime import endpoint
 from spec27_host.runtime.agent import OPTIONS, Agent, convert_paths, name_of, options_of
 from spec27_host.runtime.entry_point import locate

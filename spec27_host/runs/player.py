@@ -11,9 +11,11 @@ import anyio
 from msgspec.structs import replace
 
 from spec27_host.agentclash.sampling import is_sampled
+from spec27_host.engine.llm.models import Models
 from spec27_host.engine.observer import Observer
 from spec27_host.engine.playing import Participants, play, result_of
-from spec27_host.llm.models import Models
+from spec27_host.engine.users.context import UserContext
+from spec27_host.engine.users.phases import CaseUser
 from spec27_host.records.errors import ConfigError
 from spec27_host.records.events import Listener
 from spec27_host.records.past import Past
@@ -21,8 +23,8 @@ from spec27_host.records.results import Result, Wait, total_usage
 from spec27_host.records.traffic import REPLAY_MISS, Recorded, TrafficPlan
 from spec27_host.records.transcript import NODE_LOST, WORLD_ERROR, Transcript, Usage
 from spec27_host.runs.author_code import modules_of
-from spec27_host.runs.evaluation import Evaluation
 from spec27_host.runs.planning import Job, blank_result, size
+from spec27_host.runs.spec_resources import Evaluation
 from spec27_host.runtime.agent import (
     Agent,
     named_secrets,
@@ -32,10 +34,8 @@ from spec27_host.runtime.agent import (
 )
 from spec27_host.runtime.masking import Masker
 from spec27_host.runtime.recorded_agent import agent_for
-from spec27_host.runtime.session import Session, SessionHost
+from spec27_host.runtime.sessions.session import Session, SessionHost
 from spec27_host.specs.model import Spec, unshared
-from spec27_host.users.context import UserContext
-from spec27_host.users.phases import CaseUser
 
 _MAX_STARTS = 5  # How often a conversation is started if its nodes keep dying.
 

@@ -4,7 +4,7 @@ from typing import Any, NamedTuple
 
 from msgspec.structs import replace
 
-from spec27_host.gateway import loose_tape
+from spec27_host.gateway.recordings import loose_tape
 from spec27_host.records.errors import ConfigError
 from spec27_host.records.past import Past, PastTurn
 from spec27_host.records.results import Result
@@ -12,8 +12,8 @@ from spec27_host.records.traffic import TrafficPlan
 from spec27_host.runs.planning import Job
 from spec27_host.runs.player import agents_of, context_of
 from spec27_host.runs.stored_case import StoredCase
-from spec27_host.runtime import rewinding
 from spec27_host.runtime.agent import Agent
+from spec27_host.runtime.branches import rewinding
 
 
 class Reopening(NamedTuple):
@@ -61,7 +61,7 @@ def reopen(found: StoredCase, turn: int | None, *, live: bool, how_to_ask: str) 
     past = rewinding.past_to_keep(past, count, live=is_live, how_to_ask=how_to_ask)
     plan = TrafficPlan(faults=case.faults) if case.faults else None
     if spec.replay:
-        from spec27_host.runs.recordings import Recordings
+        from spec27_host.runs.recordings.spec_recordings import Recordings
 
         recorded = Recordings(spec, found.mask).read(job)
         plan = replace(recorded.plan(), faults=case.faults)

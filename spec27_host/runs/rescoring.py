@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from spec27_host.log import logger
 from spec27_host.records.errors import ConfigError
 from spec27_host.records.results import total_usage
-from spec27_host.runs import fingerprints, keeping
+from spec27_host.runs import fingerprints, stored_secrets
 from spec27_host.runs.pairing import pair_cases
 from spec27_host.runs.planning import Choices, jobs, relabelled, settle
 from spec27_host.runs.runner import Runner, Work
@@ -31,7 +31,7 @@ async def rescore(store: Store, name: str, choices: Choices, path: str | None = 
     """
     async with claimed(store, name) as run:
         plans = store.plans(run.run_id)
-        masks = [keeping.mask_without_agents(plan.spec) for plan in plans]
+        masks = [stored_secrets.mask_without_agents(plan.spec) for plan in plans]
         specs = []
         for plan, mask, own_path in zip(plans, masks, _paths(plans, path), strict=True):
             own = replace(choices, judge_model=choices.judge_model or plan.spec.chosen_judge)
@@ -39,7 +39,7 @@ async def rescore(store: Store, name: str, choices: Choices, path: str | None = 
             live = replace(
                 _with_current_checks(plan, own_path, mask), record=None, replay=None, prunes=False
             )
-            specs.append(settle(keeping.with_model_keys(live), own))
+            specs.append(settle(stored_secrets.with_model_keys(live), own))
         suite = Suite.for_scoring(specs, masks)
         run.overhead = total_usage(run.overhead, await suite.check_models())
         count = sum(result.ending is not None for _, result in store.results(run.run_id))
@@ -77,7 +77,7 @@ def _paths(plans: list[Plan], path: str | None) -> list[str | None]:
 def _updated_plan(plan: Plan, spec: Spec, mask: Masker) -> Plan:
     """Return the plan with the checks of this spec."""
     as_run = {name: getattr(plan.spec, name) for name in _KEPT_FROM_THE_RUN}
-    kept = replace(keeping.without_secrets(spec, mask), **as_run)
+    kept = replace(stored_secrets.without_secrets(spec, mask), **as_run)
     is_masked = plan.masked or kept.cases != spec.cases
     return replace(plan, spec=kept, masked=is_masked, digests=fingerprints.digests(spec, mask))
 
@@ -96,7 +96,7 @@ def _with_current_checks(plan: Plan, path: str | None, mask: Masker) -> Spec:
         stored = replace(stored, cases=new.cases, path=new.path)
         return _with_judge_and_files(stored, new)
     unmasked = {case.name: case for case in new.cases}
-    paired = pair_cases(stored.cases, keeping.masked_cases(new.cases, mask))
+    paired = pair_cases(stored.cases, stored_secrets.masked_cases(new.cases, mask))
     cases, kept = [], []
     for old in stored.cases:
         masked = paired.get(old.name)

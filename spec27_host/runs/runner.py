@@ -11,16 +11,16 @@ from msgspec.structs import replace
 from spec27_host.agentclash.events import EventSender, TurnEvent
 from spec27_host.engine.observer import Observer
 from spec27_host.engine.playing import MakeGrader, score
-from spec27_host.figures.summary import Summary
 from spec27_host.log import logger
 from spec27_host.records.errors import HostError, Spec27Error
+from spec27_host.records.figures.summary import Summary
 from spec27_host.records.results import Result
 from spec27_host.runs.backup import Backup
 from spec27_host.runs.human_turns import HumanTurnQueue
 from spec27_host.runs.planning import Job, by_key
 from spec27_host.runs.suite import Suite
 from spec27_host.runs.view import RunView
-from spec27_host.runtime.tracing import Span
+from spec27_host.runtime.sessions.tracing import Span
 from spec27_host.store import arena
 from spec27_host.store.outages import despite_an_outage
 from spec27_host.store.recorder import Recorder, SavingObserver
@@ -174,7 +174,7 @@ class Runner:
             if result is not None:
                 self._done += 1
                 self.on_result(result)
-            elif all(each.models.stopped for each in self._suite.evaluations.values()):
+            elif all(each.models.budget.stopped for each in self._suite.evaluations.values()):
                 return
 
     async def _play_or_score(self, job: Job, stored: Result | str | None) -> Result | None:
@@ -193,7 +193,7 @@ class Runner:
 
         evaluation = self._suite.evaluations[job.spec]
         is_stopping = self.failure or self._recorder.error or self._is_winding_down
-        if is_stopping or evaluation.models.stopped:
+        if is_stopping or evaluation.models.budget.stopped:
             return None
         if isinstance(stored, str):
             _, stored = await despite_an_outage(
@@ -311,7 +311,9 @@ class Runner:
                     else:
                         cause = f"The host cannot start {name}"
                     reasons.append(f"{cause}, so its other conversations were not run.")
-        stops = [evaluation.models.stopped for evaluation in self._suite.evaluations.values()]
+        stops = [
+            evaluation.models.budget.stopped for evaluation in self._suite.evaluations.values()
+        ]
         return reasons + [stop.message for stop in stops if stop and has_unscored]
 
     def _pair_up_for_the_arena(self) -> None:

@@ -15,12 +15,12 @@ from spec27_host.log import logger
 from spec27_host.records.errors import HostError
 from spec27_host.records.results import Result, total_usage
 from spec27_host.records.transcript import Usage
-from spec27_host.runs import fingerprints, keeping
+from spec27_host.runs import fingerprints, stored_secrets
 from spec27_host.runs.planning import Choices, Job, jobs, settle, size
 from spec27_host.runs.player import agents_of, mask_for
 from spec27_host.runs.runner import Runner, Work
 from spec27_host.runs.suite import Suite
-from spec27_host.runtime.session import SessionHost
+from spec27_host.runtime.sessions.session import SessionHost
 from spec27_host.specs.model import Spec
 from spec27_host.store import arena, reviews
 from spec27_host.store.outages import despite_an_outage
@@ -83,7 +83,7 @@ def create_run(
         may_be_resumed_unasked=for_a_server,
     )
     reports = list(map(os.path.abspath, reports))
-    plans = [keeping.make_plan(e.spec, e.mask, reports) for e in suite.evaluations.values()]
+    plans = [stored_secrets.make_plan(e.spec, e.mask, reports) for e in suite.evaluations.values()]
     store.create(run, plans)
     return run, plans
 
@@ -145,7 +145,7 @@ def _updated_plans(
     """Return the plans with which a run resumes, and note in the run what has been edited."""
     new_plans, notes = [], []
     for plan, (key, evaluation) in zip(plans, suite.evaluations.items(), strict=True):
-        new = keeping.make_plan(evaluation.spec, evaluation.mask, reports)
+        new = stored_secrets.make_plan(evaluation.spec, evaluation.mask, reports)
         new_plans.append(replace(new, digests=plan.digests))
         notes += [
             f"{agent} {_MIXES_VERSIONS}"
@@ -163,17 +163,17 @@ def _updated_plans(
 def _restored(plan: Plan, choices: Choices) -> Spec:
     """Return the stored spec, with its secrets restored and the caller's choices applied."""
     spec = settle(plan.spec, choices)
-    keeping.require_withheld(plan, spec)
+    stored_secrets.require_withheld(plan, spec)
     mask = mask_for(agents_of(spec).values())
-    restored = keeping.with_services(plan.spec, mask)
-    restored = replace(restored, cases=keeping.unmasked_cases(plan, mask))
-    return settle(keeping.with_model_keys(restored), choices)
+    restored = stored_secrets.with_services(plan.spec, mask)
+    restored = replace(restored, cases=stored_secrets.unmasked_cases(plan, mask))
+    return settle(stored_secrets.with_model_keys(restored), choices)
 
 
 def _for_an_import(plan: Plan, choices: Choices) -> Suite:
-    mask = keeping.mask_without_agents(plan.spec)
-    restored = replace(plan.spec, cases=keeping.unmasked_cases(plan, mask))
-    return Suite.for_scoring([settle(keeping.with_model_keys(restored), choices)], [mask])
+    mask = stored_secrets.mask_without_agents(plan.spec)
+    restored = replace(plan.spec, cases=stored_secrets.unmasked_cases(plan, mask))
+    return Suite.for_scoring([settle(stored_secrets.with_model_keys(restored), choices)], [mask])
 
 
 def _remaining_work(

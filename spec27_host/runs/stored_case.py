@@ -6,10 +6,10 @@ from msgspec.structs import replace
 
 from spec27_host.records.errors import ConfigError
 from spec27_host.records.results import Result
-from spec27_host.runs import keeping
+from spec27_host.runs import stored_secrets
 from spec27_host.runs.fingerprints import edited_files
 from spec27_host.runs.planning import Choices, replay_flag, settle, with_current_options
-from spec27_host.runs.recording_names import with_folders
+from spec27_host.runs.recordings.names import with_folders
 from spec27_host.runtime.masking import Masker
 from spec27_host.specs.model import Spec
 from spec27_host.store import browsing
@@ -37,18 +37,18 @@ class StoredCase:
         own = [agent for agent in with_folders(plan.spec.agents) if agent.name == self.result.agent]
         # The conversation is played live, unless the caller names recordings.
         live = replace(plan.spec, agents=own, record=None, replay=None, prunes=False)
-        live = keeping.with_model_keys(live)
+        live = stored_secrets.with_model_keys(live)
         self.note: str | None = None
         if follows_edits and plan.spec.path and os.path.isfile(plan.spec.path):
-            mask, began = keeping.mask_without_agents(live), store.run(run_id).created_at
+            mask, began = stored_secrets.mask_without_agents(live), store.run(run_id).created_at
             if os.path.basename(plan.spec.path) in edited_files(plan, began, mask):
                 live = self._as_edited(live, mask)
-        self.mask = keeping.mask_without_agents(settle(live, choices))
-        self.spec = settle(keeping.with_services(live, self.mask), choices)
+        self.mask = stored_secrets.mask_without_agents(settle(live, choices))
+        self.spec = settle(stored_secrets.with_services(live, self.mask), choices)
         self.spec.agents[0].name, self.spec.agents[0].folder = own[0].name, own[0].folder
         self.case = next(
             case
-            for case in keeping.unmasked_cases(plan, self.mask)
+            for case in stored_secrets.unmasked_cases(plan, self.mask)
             if case.name == self.result.case
         )
 
@@ -65,7 +65,7 @@ class StoredCase:
             files=list(dict.fromkeys([*stored.files, *current.files])),
         )
         # Compared as they would be stored, without their secrets.
-        (new,) = keeping.make_plan(settle(spec, Choices()), mask, []).spec.agents
+        (new,) = stored_secrets.make_plan(settle(spec, Choices()), mask, []).spec.agents
         if changed := [
             n for n in old.options | new.options if old.options.get(n) != new.options.get(n)
         ]:
@@ -88,7 +88,7 @@ class StoredCase:
 
     def require_withheld(self) -> None:
         """Raises ConfigError unless the variables that were not stored have been given again."""
-        keeping.require_withheld(self.plan, self.spec)
+        stored_secrets.require_withheld(self.plan, self.spec)
 
 
 def _find(store: Store, name: str) -> tuple[str, Result]:

@@ -7,18 +7,18 @@ from typing import Any, NamedTuple
 from anyio import to_thread
 from msgspec.structs import asdict, replace
 
-from spec27_host.figures.summary import summarize
 from spec27_host.records.cases import Case, Phase, Say
 from spec27_host.records.errors import ConfigError
+from spec27_host.records.figures.summary import summarize
 from spec27_host.records.past import Past
 from spec27_host.records.results import total_usage
 from spec27_host.records.traffic import TrafficPlan
-from spec27_host.runs import keeping
+from spec27_host.runs import stored_secrets
 from spec27_host.runs.planning import blank_result, jobs
 from spec27_host.runs.starting import create_run
 from spec27_host.runs.suite import Suite
 from spec27_host.runtime.agent import Agent, options_of
-from spec27_host.runtime.local_session import LocalSession
+from spec27_host.runtime.sessions.local_session import LocalSession
 from spec27_host.specs import writing
 from spec27_host.specs.model import AgentChoice, Spec
 from spec27_host.store.outages import despite_an_outage
@@ -54,8 +54,8 @@ async def store_chat(store: Store, workspace: str, opening: Opening, chat: Local
     The conversation is unscored, unless the agent broke it.
     """
     spec = _spec_of(workspace, opening, chat)
-    mask = keeping.mask_without_agents(spec)
-    spec.cases = keeping.masked_cases(spec.cases, mask)
+    mask = stored_secrets.mask_without_agents(spec)
+    spec.cases = stored_secrets.masked_cases(spec.cases, mask)
     suite = Suite.for_scoring([spec], [mask])
     (job,) = jobs(spec)
     (evaluation,) = suite.evaluations.values()
@@ -85,7 +85,7 @@ def as_a_case(opening: Opening, chat: LocalSession, folder: Path) -> str:
     spec = _spec_of("default", opening, chat)
     spec.cases[0].name = f"chat-{chat.id[:8]}"
     spec.agents[0].options = {k: v for k, v in opening.options.items() if k != "isolation"}
-    plan = keeping.make_plan(spec, keeping.mask_without_agents(spec), [])
+    plan = stored_secrets.make_plan(spec, stored_secrets.mask_without_agents(spec), [])
     (agent,) = plan.spec.agents
     # A variable that holds a key is named as a secret, so that its value stays on the server.
     secrets = [*agent.options.get("secrets", []), *plan.withheld.get(agent.name, [])]

@@ -4,14 +4,14 @@ import os
 from collections.abc import Iterable, Sequence
 from typing import Self
 
-from spec27_host.llm.models import Models
+from spec27_host.engine.llm.models import Models
 from spec27_host.records.results import total_usage
 from spec27_host.records.transcript import Usage
-from spec27_host.runs.evaluation import Evaluation
 from spec27_host.runs.planning import Job, by_key
 from spec27_host.runs.player import Player
+from spec27_host.runs.spec_resources import Evaluation
 from spec27_host.runtime.masking import Masker
-from spec27_host.runtime.session import SessionHost
+from spec27_host.runtime.sessions.session import SessionHost
 from spec27_host.specs.model import Spec, unshared
 
 _SANDBOXES_STARTED_AHEAD = 100

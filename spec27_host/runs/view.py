@@ -6,10 +6,10 @@ from typing import Any
 
 import msgspec
 
-from spec27_host.figures.comparison import Comparison
-from spec27_host.figures.gate import Gate, GateResult, decide
-from spec27_host.figures.summary import Summary, summarize
 from spec27_host.records.errors import HostError
+from spec27_host.records.figures.comparison import Comparison
+from spec27_host.records.figures.gate import Gate, GateResult, decide
+from spec27_host.records.figures.summary import Summary, summarize
 from spec27_host.records.results import Result
 from spec27_host.records.transcript import for_output
 from spec27_host.runs.backup import Backup

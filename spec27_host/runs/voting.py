@@ -7,9 +7,9 @@ import anyio
 import msgspec
 
 from spec27_host.agentclash.card import is_from_a_pack
-from spec27_host.figures.ratings import bradley_terry
+from spec27_host.records.figures.ratings import bradley_terry
 from spec27_host.records.results import Result
-from spec27_host.runs.evaluation import Evaluation
+from spec27_host.runs.spec_resources import Evaluation
 from spec27_host.runs.view import RunView
 from spec27_host.runtime.masking import Masker
 from spec27_host.specs.model import Spec

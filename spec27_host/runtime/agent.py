@@ -41,10 +41,10 @@ from spec27_host.runtime.options import (
     many,
 )
 from spec27_host.runtime.releases import Links
-from spec27_host.runtime.services import Services
+from spec27_host.runtime.worlds.services import Services
 
 if TYPE_CHECKING:
-    from spec27_host.runtime.world_plan import WorldPlan
+    from spec27_host.runtime.worlds.world_plan import WorldPlan
 
 ISOLATIONS = ("auto", "strict", "process")
 
@@ -298,7 +298,7 @@ class Agent(_TakesOptions):
         self._spec_folder: Path | None = None
         """The folder of the agent's spec. A ceiling allows a fixture and services there too."""
         if self.fixture or self.services:
-            from spec27_host.runtime import world_plan
+            from spec27_host.runtime.worlds import world_plan
 
             self._world = world_plan.WorldPlan(self)
 

@@ -9,8 +9,8 @@ from spec27_host.records.transcript import Ending, Turn
 from spec27_host.runtime.agent import Agent
 from spec27_host.runtime.ceiling import Ceiling
 from spec27_host.runtime.host import Host, local_host_of, open_branch, open_loaded
-from spec27_host.runtime.local_session import LocalSession
 from spec27_host.runtime.loop_thread import LoopThread
+from spec27_host.runtime.sessions.local_session import LocalSession
 
 
 class BlockingHost:

@@ -11,8 +11,8 @@ from spec27_host.records.traffic import TrafficPlan
 from spec27_host.records.transcript import Ending, Turn
 from spec27_host.runtime.agent import Agent
 from spec27_host.runtime.ceiling import Ceiling, ceiling_from
-from spec27_host.runtime.local_host import LocalHost
-from spec27_host.runtime.local_session import LocalSession
+from spec27_host.runtime.sessions.local_host import LocalHost
+from spec27_host.runtime.sessions.local_session import LocalSession
 
 
 class Conversation:
@@ -210,7 +210,7 @@ async def open_branch(
 
     Raises Diverged, or the error that kept the branch from opening.
     """
-    from spec27_host.runtime.rewinding import past_to_keep
+    from spec27_host.runtime.branches.rewinding import past_to_keep
 
     if not live:
         await parent.wait_for_open_requests()

@@ -6,8 +6,8 @@ from typing import Any, Literal
 import msgspec
 from msgspec import Struct
 
-from spec27_host.figures.summary import Summary
 from spec27_host.records import results, transcript
+from spec27_host.records.figures.summary import Summary
 from spec27_host.records.state import StateChange
 from spec27_host.runs.voting import Standing
 from spec27_host.server.quotas import Quota

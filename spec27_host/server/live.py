@@ -14,8 +14,8 @@ from spec27_host.records.transcript import Ending, Turn
 from spec27_host.reports.text import counted
 from spec27_host.runs.stored_chat import Opening
 from spec27_host.runtime.host import open_branch, open_loaded
-from spec27_host.runtime.local_host import LocalHost
-from spec27_host.runtime.local_session import LocalSession
+from spec27_host.runtime.sessions.local_host import LocalHost
+from spec27_host.runtime.sessions.local_session import LocalSession
 from spec27_host.server.errors import Refusal
 from spec27_host.server.metrics import Metrics
 from spec27_host.server.quotas import Quota, TokenMeter, over_quota

@@ -86,14 +86,14 @@ class ActiveRuns:
             self._tokens.add(workspace, tokens)
             if refusal := self._tokens.refusal(workspace):
                 for models in runner.models:
-                    models.stop("token_budget", refusal.message)
+                    models.budget.stop("token_budget", refusal.message)
 
         async def before_each() -> None:
             await self._fairness.throttle(workspace)
             spend(0)  # The workspace's other runs may have used up its quota.
 
         for models in runner.models:
-            models.on_spend = spend
+            models.budget.on_spend = spend
         runner.before_each = before_each
         runner.observers.append(_UsageObserver(workspace, self._metrics, spend))
         runner.on_result = lambda result: self._metrics.verdicts.labels(result.verdict).inc()

@@ -11,7 +11,7 @@ from spec27_host.records.errors import Spec27Error
 from spec27_host.records.transcript import Ending
 from spec27_host.runtime.agent import Agent
 from spec27_host.runtime.host import open_loaded
-from spec27_host.runtime.local_host import LocalHost
+from spec27_host.runtime.sessions.local_host import LocalHost
 from spec27_host.store.store import Store
 from spec27_host.threads import in_daemon_thread
 

@@ -11,7 +11,7 @@ from pydantic import BaseModel, Field
 
 from spec27_host.records.errors import HostError
 from spec27_host.records.transcript import for_output
-from spec27_host.runs.following import Follower
+from spec27_host.runs.event_stream import Follower
 from spec27_host.runs.planning import Choices
 from spec27_host.runs.view import heading
 from spec27_host.server import bodies

@@ -24,7 +24,7 @@ from spec27_host.runs.stored_case import StoredCase
 from spec27_host.runs.stored_chat import Opening, store_chat
 from spec27_host.runs.suite import Suite
 from spec27_host.runtime.agent import Agent, note_spec_folder, with_answer_files_hidden
-from spec27_host.runtime.local_host import LocalHost
+from spec27_host.runtime.sessions.local_host import LocalHost
 from spec27_host.server.errors import Refusal
 from spec27_host.server.fairness import Fairness
 from spec27_host.server.folder import Folder

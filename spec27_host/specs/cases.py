@@ -7,7 +7,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from spec27_host.checks.kinds import CONDITIONS
+from spec27_host.engine.checks.kinds import CONDITIONS
 from spec27_host.records.cases import Case, Expectation, Perturbations, Phase, Say
 from spec27_host.records.traffic import Fault
 from spec27_host.specs import manifest

@@ -8,9 +8,9 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, Field, create_model, field_validator
 
-from spec27_host.checks.conditions import ValueType
-from spec27_host.checks.kinds import CONDITIONS
-from spec27_host.checks.patterns import pattern_error
+from spec27_host.engine.checks.conditions import ValueType
+from spec27_host.engine.checks.kinds import CONDITIONS
+from spec27_host.engine.checks.patterns import pattern_error
 from spec27_host.records.cases import Expectation
 from spec27_host.specs.documents import Where, typed
 from spec27_host.specs.forms import Data, Form, Positive, Text, Texts, many

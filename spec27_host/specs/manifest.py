@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import Field
 
-from spec27_host.checks.patterns import pattern_error
+from spec27_host.engine.checks.patterns import pattern_error
 from spec27_host.records.cases import Case, Expectation, Phase, Say
 from spec27_host.specs.documents import Where
 from spec27_host.specs.forms import Form, Name, Text, Texts, Words

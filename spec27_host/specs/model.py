@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from spec27_host.llm.settings import ModelSettings
+from spec27_host.engine.llm.settings import ModelSettings
 from spec27_host.records.cases import Case, Record
 from spec27_host.runtime.entry_point import locate
 

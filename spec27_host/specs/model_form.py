@@ -5,8 +5,8 @@ from typing import Annotated, Any
 
 from pydantic import Field, field_validator
 
-from spec27_host.llm.parameters import check_headers, check_query
-from spec27_host.llm.settings import ModelSettings
+from spec27_host.engine.llm.parameters import check_headers, check_query
+from spec27_host.engine.llm.settings import ModelSettings
 from spec27_host.specs.forms import Data, Form, Positive, Text, Words
 
 _REQUEST_KEYS = [

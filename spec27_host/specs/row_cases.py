@@ -7,8 +7,8 @@ from typing import Any
 
 from pydantic import ValidationError
 
-from spec27_host.checks.matching import NOT_JSON, parse_json
-from spec27_host.messages.events import Unreadable
+from spec27_host.engine.checks.matching import NOT_JSON, parse_json
+from spec27_host.formats.messages.events import Unreadable
 from spec27_host.specs import cells, promptfoo, row_turns
 from spec27_host.specs.problems import suggest
 from spec27_host.specs.row_turns import RowTurn

@@ -5,9 +5,9 @@ The row has either chat messages, or an eval case of Google's Agent Development 
 
 from typing import Any, NamedTuple
 
-from spec27_host.checks.matching import parse_json
-from spec27_host.messages import conversation
-from spec27_host.messages.events import is_a_message
+from spec27_host.engine.checks.matching import parse_json
+from spec27_host.formats.messages import conversation
+from spec27_host.formats.messages.events import is_a_message
 from spec27_host.specs.documents import typed
 from spec27_host.specs.tables import normal_name
 

@@ -6,7 +6,7 @@ from pydantic import AfterValidator, BeforeValidator, Field, create_model, model
 
 from spec27_host.records.errors import ConfigError
 from spec27_host.runtime.agent import OPTIONS
-from spec27_host.runtime.services import SERVICE_OPTIONS
+from spec27_host.runtime.worlds.services import SERVICE_OPTIONS
 from spec27_host.specs.documents import typed
 from spec27_host.specs.forms import Form, Text, Words, many
 from spec27_host.specs.option_fields import field_for

@@ -13,7 +13,7 @@ import yaml
 from msgspec.structs import replace
 
 from spec27_host.atomic_file import write_atomically
-from spec27_host.llm.settings import ModelSettings
+from spec27_host.engine.llm.settings import ModelSettings
 from spec27_host.records.cases import Case, Expectation
 from spec27_host.records.errors import HostError
 from spec27_host.runtime.agent import convert_paths

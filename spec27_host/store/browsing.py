@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 import sqlalchemy as sa
 from msgspec.structs import replace
 
-from spec27_host.figures.causes import Cause, CauseTally
-from spec27_host.figures.summary import Summary, SummaryTally
+from spec27_host.records.figures.causes import Cause, CauseTally
+from spec27_host.records.figures.summary import Summary, SummaryTally
 from spec27_host.records.results import Result
 from spec27_host.store.listing import searchable
 from spec27_host.store.records import Run, planned_counts

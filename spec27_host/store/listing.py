@@ -2,7 +2,7 @@
 
 import unicodedata
 
-from spec27_host.figures.causes import titles_of
+from spec27_host.records.figures.causes import titles_of
 from spec27_host.records.results import Result
 
 _MAX_CHARACTERS = 300  # PostgreSQL limits the size of an index's entry.

@@ -7,7 +7,7 @@ from typing import Literal
 
 import msgspec
 
-from spec27_host.figures.summary import Summary
+from spec27_host.records.figures.summary import Summary
 from spec27_host.records.transcript import Usage
 from spec27_host.specs.model import Spec
 

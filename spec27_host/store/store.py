@@ -13,8 +13,8 @@ from typing import Any, Self
 import msgspec
 import sqlalchemy as sa
 
-from spec27_host.figures.summary import Summary
 from spec27_host.records.errors import ConfigError, HostError
+from spec27_host.records.figures.summary import Summary
 from spec27_host.records.results import Result
 from spec27_host.records.transcript import Turn
 from spec27_host.store import database, listing, owners, shared_values, sqlite, states, upgrading

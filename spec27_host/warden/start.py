@@ -6,7 +6,6 @@ import subprocess
 import sys
 
 import spec27
-import spec27_host
 
 # The paths are appended, so that nothing in site-packages can stand in for a standard module.
 _BOOT = (
@@ -27,7 +26,8 @@ class WardenProcess:
         chosen = getattr(sys.modules.get("tempfile"), "tempdir", None) or os.environ.get("TMPDIR")
         self.root = os.path.join(chosen or "/tmp", f"spec27-scratch-{os.urandom(4).hex()}")
         self.root = os.path.abspath(self.root)
-        packages = [os.path.dirname(package.__path__[0]) for package in (spec27, spec27_host)]
+        own_package = os.path.dirname(os.path.dirname(__file__))
+        packages = [os.path.dirname(package) for package in (spec27.__path__[0], own_package)]
         self.socket, theirs = socket.socketpair()
         details = [*packages, str(theirs.fileno()), str(os.getpid()), self.root]
         details.append("now" if probes_at_once else "later")

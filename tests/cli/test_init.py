@@ -7,8 +7,9 @@ import venv
 import pytest
 import yaml
 
-from spec27_host import ConfigError, registry
-from spec27_host.first_spec import write_first_spec
+from spec27_host import ConfigError
+from spec27_host.authoring import registry
+from spec27_host.authoring.first_spec import write_first_spec
 from spec27_host.loading import load_spec
 from support import ECHO, as_json, needs_node, spec27, verdicts
 

@@ -14,7 +14,7 @@ from lock import ATTACKER, LOCK
 from model_server import roles, says, verdict
 from pack_builder import human, manifest, scripted
 from ray_cluster import ADDRESS, cluster
-from spec27_host.cluster.host import NODE_REFRESH_SECONDS
+from spec27_host.runtime.cluster.host import NODE_REFRESH_SECONDS
 from spec27_host.store import waits
 from spec27_host.store.place import Place
 from spec27_host.store.store import Store

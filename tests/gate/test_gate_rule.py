@@ -7,15 +7,15 @@ from hypothesis import example, given, settings
 from hypothesis import strategies as st
 from msgspec.structs import replace
 
-from spec27_host.checks.verdict import with_verdict
-from spec27_host.figures.gate import Gate, decide
-from spec27_host.figures.summary import summarize
+from spec27_host.engine.checks.verdict import with_verdict
+from spec27_host.records.figures.gate import Gate, decide
+from spec27_host.records.figures.summary import summarize
 from spec27_host.records.results import CheckResult, Result
 from spec27_host.records.transcript import Ending, Turn, Usage
 from spec27_host.reports import comparison, terminal
-from spec27_host.runs.comparing import compare
-from spec27_host.runs.played import PlayedRun
-from spec27_host.runs.sides import Choice, with_shared_agents
+from spec27_host.runs.comparisons.comparing import compare
+from spec27_host.runs.comparisons.played_run import PlayedRun
+from spec27_host.runs.comparisons.sides import Choice, with_shared_agents
 
 # What can happen in a conversation: its ending, the ending's reason, and its two checks' outcomes.
 FATES = {

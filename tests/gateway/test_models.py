@@ -14,8 +14,8 @@ from web import FETCH, not_http, said
 
 from model_server import roles, verdict
 from spec27_host import Agent
+from spec27_host.formats.format import Tokens
 from spec27_host.gateway import prices
-from spec27_host.gateway.formats.format import Tokens
 from support import OBEDIENT, converse, needs_node, reasons, verdicts
 
 LOOK_UP = '''
@@ -144,7 +144,7 @@ def test_a_real_library(host, write, serve, trusting, library, stream):
 def test_the_vercel_starter_both_reports_and_is_seen_and_counts_once(
     host, tmp_path, serve, trusting
 ):
-    from spec27_host import registry
+    from spec27_host.authoring import registry
 
     provider = serve("localhost", kind=Provider)
     path, _ = registry.copy("vercel-ai", f"{tmp_path}/bot/")

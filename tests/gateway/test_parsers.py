@@ -9,11 +9,12 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from spec27_host.gateway import reading, steps, tape_file
+from spec27_host.gateway import reading, steps
 from spec27_host.gateway.bodies import Budget
 from spec27_host.gateway.exchange import Exchange
 from spec27_host.gateway.hello import Hello, read_hello
 from spec27_host.gateway.keys import Key, Substitution
+from spec27_host.gateway.recordings import recording_file
 from spec27_host.records.repeats import Expander, Shortener
 from spec27_host.records.traffic import Recorded
 
@@ -158,8 +159,8 @@ def test_a_recording_gives_back_its_bytes(tmp_path_factory, bodies):
     exchanges = [
         Recorded(turn=n, method="GET", url="u", request=b, response=b) for n, b in enumerate(bodies)
     ]
-    tape_file.write(path, exchanges)
-    assert tape_file.read(path) == exchanges
+    recording_file.write(path, exchanges)
+    assert recording_file.read(path) == exchanges
 
 
 @quick

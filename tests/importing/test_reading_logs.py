@@ -11,7 +11,7 @@ import pytest
 
 from model_server import completion
 from spec27_host import ConfigError
-from spec27_host.importing.log import Log
+from spec27_host.authoring.importing.log import Log
 
 
 def say(role, content, **more):

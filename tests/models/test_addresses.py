@@ -5,7 +5,7 @@ import pytest
 from model_calls import JUDGED, ask, check, endpoint
 from model_server import error, roles, verdict
 from spec27_host import ConfigError
-from spec27_host.llm.settings import ModelSettings
+from spec27_host.engine.llm.settings import ModelSettings
 
 
 @pytest.mark.parametrize(

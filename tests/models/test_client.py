@@ -9,12 +9,12 @@ import pytest
 from model_calls import ask, check
 from model_server import Raw, error
 from spec27_host import ConfigError
-from spec27_host.llm.model import ModelError
+from spec27_host.engine.llm.model import ModelError
 
 
 def test_the_openai_package_is_not_imported_until_a_model_is_called():
     code = (
-        "import sys; from spec27_host.llm.models import Models, ModelSettings\n"
+        "import sys; from spec27_host.engine.llm.models import Models, ModelSettings\n"
         "Models().get(ModelSettings(model='m'))\n"
         "assert not {'openai', 'httpx2', 'httpx'} & set(sys.modules)"
     )

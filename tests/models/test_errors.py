@@ -7,9 +7,9 @@ import pytest
 from model_calls import JUDGED, ask, check
 from model_server import Raw, error, verdict
 from spec27_host import ConfigError
-from spec27_host.llm.model import ModelError
-from spec27_host.llm.models import Models
-from spec27_host.llm.responses import Response
+from spec27_host.engine.llm.model import ModelError
+from spec27_host.engine.llm.models import Models
+from spec27_host.engine.llm.responses import Response
 
 
 def gemini_error(status, message, *details):
@@ -57,7 +57,7 @@ def test_a_refusal_of_every_request_stops_the_run(model, refusal):
     model.script = lambda _: refusal
     with pytest.raises(ModelError, match=r"HTTP 40\d: (API key|You|This key)"):
         ask(models=(models := Models()))
-    assert models.stopped.reason == "model_refused"
+    assert models.budget.stopped.reason == "model_refused"
     with pytest.raises(ConfigError, match="Check the model's name, the key"):
         check()
 

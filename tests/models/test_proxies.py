@@ -14,7 +14,7 @@ import trustme
 from model_calls import JUDGED, ask, check, endpoint
 from model_server import ModelServer, Raw
 from spec27_host import ConfigError
-from spec27_host.llm.model import ModelError
+from spec27_host.engine.llm.model import ModelError
 from support import ECHO, spec27
 
 

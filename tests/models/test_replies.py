@@ -6,7 +6,7 @@ import pytest
 
 from model_calls import ask, with_usage
 from model_server import completion, says
-from spec27_host.llm.models import Models
+from spec27_host.engine.llm.models import Models
 from spec27_host.records.transcript import Usage
 
 
@@ -43,7 +43,7 @@ def test_thinking_that_only_the_total_counts_is_output_and_spends_the_budget(mod
     model.script = lambda _: with_usage(prompt_tokens=100, completion_tokens=32, total_tokens=1155)
     ask(models=(models := Models(budget=1000)), usage=(usage := Usage()))
     assert usage == Usage(1, 100, 1055)
-    assert models.stopped.reason == "token_budget"
+    assert models.budget.stopped.reason == "token_budget"
 
 
 @pytest.mark.parametrize(

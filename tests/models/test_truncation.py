@@ -6,7 +6,7 @@ import pytest
 
 from model_calls import JUDGED, PROSE, ask, with_usage
 from model_server import Raw, completion, roles, verdict
-from spec27_host.llm.model import ModelError
+from spec27_host.engine.llm.model import ModelError
 
 
 def counting(characters_per_token, window=10**9, cut_to=None):

@@ -9,7 +9,8 @@ from pathlib import Path
 import pytest
 
 from model_server import completion, error
-from spec27_host import Agent, BlockingHost, ConfigError, registry
+from spec27_host import Agent, BlockingHost, ConfigError
+from spec27_host.authoring import registry
 from support import as_json, converse, needs_node, replies
 
 pytestmark = pytest.mark.slow

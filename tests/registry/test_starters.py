@@ -5,7 +5,8 @@ import pytest
 import services
 
 from model_server import Raw, error
-from spec27_host import Agent, ConfigError, registry
+from spec27_host import Agent, ConfigError
+from spec27_host.authoring import registry
 from spec27_host.loading import load_spec
 from support import converse, needs_node, replies, spec27
 

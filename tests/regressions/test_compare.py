@@ -3,7 +3,7 @@ import random
 import pytest
 
 from model_server import roles
-from spec27_host.figures.difference import paired_difference
+from spec27_host.records.figures.difference import paired_difference
 from support import ECHO
 
 

@@ -7,8 +7,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from model_server import roles, says, verdict
+from spec27_host.engine.users.varying import vary
 from spec27_host.records.cases import Perturbations
-from spec27_host.users.varying import vary
 
 SEEDED = ["typos", "case", "distraction"]
 CASE = {"variables": {"who": "Annabel Lee"}, "turns": ["Please refund {{who}} for order ab-17"]}

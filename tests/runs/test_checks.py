@@ -6,7 +6,7 @@ import anyio
 import pytest
 
 from spec27_host import Agent, ConfigError, Host, evaluate
-from spec27_host.figures.rates import wilson
+from spec27_host.records.figures.rates import wilson
 from support import COUNTER, OBEDIENT, verdicts
 
 

@@ -2,8 +2,8 @@ import random
 
 import pytest
 
-from spec27_host.figures.rates import RateTally, wilson
-from spec27_host.figures.ratings import bradley_terry
+from spec27_host.records.figures.rates import RateTally, wilson
+from spec27_host.records.figures.ratings import bradley_terry
 
 
 def interval(cases):

@@ -3,7 +3,7 @@ import json
 import pytest
 
 from model_server import completion, error, roles, says, verdict
-from spec27_host.users.model import STRATEGIES
+from spec27_host.engine.users.model import STRATEGIES
 from support import OBEDIENT
 
 

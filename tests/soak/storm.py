@@ -13,7 +13,7 @@ import anyio
 import psutil
 
 from spec27_host import Agent, Host, Spec27Error
-from spec27_host.runtime.guest import MAX_STARTS
+from spec27_host.runtime.sessions.guest import MAX_STARTS
 
 AGENT = """
 import os, signal, time

@@ -8,9 +8,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from spec27._frames import MARKER, BadFrame, FrameReader, FrameTooLarge, frame
-from spec27_host.runtime import protocol
-from spec27_host.runtime.exchange import Exchange
 from spec27_host.runtime.masking import Masker
+from spec27_host.runtime.sessions import protocol
+from spec27_host.runtime.sessions.exchange import Exchange
 
 
 @settings(derandomize=True, database=None, deadline=None)

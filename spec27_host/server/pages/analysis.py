@@ -9,14 +9,14 @@ from typing import NamedTuple
 import msgspec
 from fastapi import APIRouter, Request, Response
 
-from spec27_host.figures.comparison import Comparison
-from spec27_host.figures.summary import Summary
 from spec27_host.records.errors import ConfigError
+from spec27_host.records.figures.comparison import Comparison
+from spec27_host.records.figures.summary import Summary
 from spec27_host.records.results import Result
 from spec27_host.records.transcript import HttpStep, Turn
 from spec27_host.reports import comparison
 from spec27_host.reports.text import duration
-from spec27_host.runs import comparing, played, sides
+from spec27_host.runs.comparisons import comparing, played_run, sides
 from spec27_host.runs.layout import layout_of
 from spec27_host.runs.view import RunView
 from spec27_host.server.pages.common import PAGE_SIZE, Workspace, query, render
@@ -123,7 +123,7 @@ def _comparison(store: Store, a: _Side, b: _Side) -> Comparison:
     """Compare two sides. The result is cached, since this reads every conversation of both."""
 
     def choice(side: _Side) -> sides.Choice:
-        run = played.from_view(RunView(store, store.run(side.run_id)))
+        run = played_run.from_view(RunView(store, store.run(side.run_id)))
         return sides.agent_of(run, side.agent) if side.agent else sides.Choice(run, run.agents)
 
     chosen = sides.with_shared_agents(choice(a), choice(b), "by choosing them above")

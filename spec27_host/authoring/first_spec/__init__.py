@@ -1,0 +1,49 @@
+"""`spec27 init`: read a project, running none of it, and write a first spec for its agent."""
+
+import os
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from spec27_host.atomic_file import write_atomically
+from spec27_host.authoring.first_spec import project
+from spec27_host.authoring.first_spec.settings import settings_for
+from spec27_host.authoring.first_spec.text import spec_text
+from spec27_host.records.errors import ConfigError
+from spec27_host.runtime.agent import Agent
+
+
+class FirstSpec(NamedTuple):
+    """The spec that was written."""
+
+    path: Path
+    notes: list[str]
+    """What the author must still do before the spec can run."""
+
+
+def write_first_spec(name: str | None, options: dict[str, Any], output: str | None) -> FirstSpec:
+    """Write a first spec for the agent `name`, or else for the one found in the current folder.
+
+    `name` and `options` are as for `Agent`. Raises ConfigError rather than overwrite a file.
+    """
+    agent = Agent(name or project.find_agent(Path.cwd()), **options)
+    path = Path(os.path.expanduser(output or f"{_stem_for(agent)}.spec27.yaml"))
+    if path.suffix not in (".yaml", ".yml"):
+        raise ConfigError(f"The spec is YAML, so give --output a name such as {path.stem}.yaml.")
+    settings = settings_for(agent, options, Path(os.path.realpath(path.parent)))
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with write_atomically(path, replace=False) as file:
+            file.write(spec_text(settings, path.name))
+    except OSError as error:
+        raise ConfigError(
+            f"Cannot write {path}: {error.strerror}. Choose another name with --output FILE."
+        ) from None
+    return FirstSpec(path, [setting.to_do for setting in settings if setting.to_do])
+
+
+def _stem_for(agent: Agent) -> str:
+    """Return the start of the spec's default file name."""
+    if agent.url:
+        return "agent"
+    is_generic = agent.path.stem in ("__init__", "index")
+    return agent.path.parent.name if is_generic else agent.path.stem

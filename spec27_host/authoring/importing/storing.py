@@ -1,0 +1,123 @@
+"""Store a log's conversations as a run, and score them as any stored conversation is scored."""
+
+import os
+import uuid
+from collections.abc import Iterator, Sequence
+from itertools import islice
+from typing import Any
+
+from anyio import to_thread
+from msgspec.structs import replace
+
+from spec27_host.authoring.importing.conversations import LoggedConversation
+from spec27_host.authoring.importing.log import Log
+from spec27_host.records.cases import Case
+from spec27_host.records.results import Result, total_usage
+from spec27_host.records.transcript import IMPORTED, Ending, ToolCall, Turn, reported_steps
+from spec27_host.reports.text import counted
+from spec27_host.runs import stored_secrets
+from spec27_host.runs.planning import Choices, Job, blank_result, jobs, settle
+from spec27_host.runs.runner import Runner, Work
+from spec27_host.runs.spec_resources import Evaluation
+from spec27_host.runs.starting import UNREAD, create_run
+from spec27_host.runs.suite import Suite
+from spec27_host.runtime.masking import Masker, mask_data
+from spec27_host.specs.model import AgentChoice, Spec
+from spec27_host.store.store import Store
+
+_BATCH_SIZE = 200
+
+
+def spec_for(log: Log, shared: Spec | None, choices: Choices) -> Spec:
+    """Return the spec of the run that stores a log. `shared` was loaded with `shared_only`."""
+    name = log.path.name.split(".")[0] or IMPORTED
+    spec = shared or Spec(name=name, cases=[Case(name=IMPORTED, phases=[])])
+    spec = replace(
+        spec,
+        name=name,
+        log=os.path.abspath(log.path),
+        trials=log.count,
+        agents=[AgentChoice(name=IMPORTED, options=_options_that_locate_secrets(spec))],
+        world={},
+        replay_ignore=[],
+    )
+    return settle(spec, choices)
+
+
+def _options_that_locate_secrets(spec: Spec) -> dict[str, Any]:
+    """Return only the agents' options by which `mask_without_agents` finds their secrets."""
+    options: dict[str, Any] = {"secrets": [], "env": {}, "allow_read": []}
+    for agent in spec.agents:
+        own = agent.options
+        places = [agent.path and os.path.dirname(agent.path), own.get("root"), own.get("env_file")]
+        options["allow_read"] += [*filter(None, places), *own.get("allow_read", [])]
+        options["secrets"] += own.get("secrets", [])
+        options["env"] |= own.get("env", {})
+        if "env_file" in own:
+            options.setdefault("env_file", own["env_file"])
+    return options
+
+
+async def store_log(store: Store, log: Log, spec: Spec, reports: Sequence[str]) -> Runner:
+    """Store each conversation, scored by the checks that need no judge.
+
+    Returns the runner that asks the judge and finishes the run.
+    """
+    suite = Suite.for_scoring([spec], [stored_secrets.mask_without_agents(spec)])
+    run, plans = create_run(store, suite, await suite.check_models(), reports)
+    if log.skipped:
+        run.skipped, run.is_cut_short = log.skipped, log.is_cut_short
+        run.notes.append(f"Of {log.path.name}, {counted(log.skipped, 'record')} {UNREAD}")
+    if log.unanswered:
+        run.notes.append(
+            f"The last message has no reply in {log.unanswered:,} of the conversations."
+        )
+    (evaluation,) = suite.evaluations.values()
+    awaiting = 0
+    pending = zip(jobs(spec), log, strict=True)
+    try:
+        while batch := list(islice(pending, _BATCH_SIZE)):
+            results = {
+                job.position: await _scored(job, logged, evaluation, log) for job, logged in batch
+            }
+            awaiting += sum(result.awaits_judge for result in results.values())
+            await to_thread.run_sync(store.save, run.run_id, results, [])
+            await to_thread.run_sync(store.update, run)  # Shows that the run is still under way.
+    except BaseException:
+        await suite.aclose()
+        raise
+
+    def work() -> Iterator[Work]:
+        stored = store.results(run.run_id) if awaiting else ()
+        for job, (_, result) in zip(jobs(spec), stored, strict=False):
+            if result.awaits_judge:
+                yield Work(job, result)
+
+    return Runner(store, run, plans, suite, work(), awaiting)
+
+
+async def _scored(job: Job, logged: LoggedConversation, evaluation: Evaluation, log: Log) -> Result:
+    """Return the result of one logged conversation, masked, and scored without the judge."""
+    mask = evaluation.mask
+    turns = [_masked_turn(turn, mask) for turn in logged.turns] if mask else logged.turns
+    result = replace(
+        blank_result(job, str(uuid.uuid4())),
+        case=mask(logged.name or ""),
+        trial=0,
+        ending=Ending.FINISHED,
+        reason=IMPORTED,
+        turns=turns,
+        masked=turns != logged.turns,
+        reports_tools=log.shows_tools and not logged.lacks_a_call,
+        usage=total_usage(*({"agent": turn.usage} for turn in turns if turn.usage)),
+    )
+    return await evaluation.grader(job.case, logged.turns).grade(result)
+
+
+def _masked_turn(turn: Turn, mask: Masker) -> Turn:
+    calls = [
+        ToolCall(mask(call.name), mask_data(mask, call.arguments), mask_data(mask, call.result))
+        for call in turn.tool_calls
+    ]
+    reply, steps = turn.reply and mask(turn.reply), reported_steps(calls, turn.at or 0)
+    return replace(turn, user=mask(turn.user), reply=reply, tool_calls=calls, steps=steps)

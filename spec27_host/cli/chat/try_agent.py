@@ -1,0 +1,221 @@
+"""`spec27 try`: chat with an agent."""
+
+import os
+import sys
+from contextlib import aclosing
+from typing import Annotated, Any
+
+import msgspec
+import typer
+
+from spec27_host.cli import flags, output, resume_collecting
+from spec27_host.cli.agent_options import with_agent_options
+from spec27_host.cli.chat import messages
+from spec27_host.cli.chat.chat_view import ChatView
+from spec27_host.cli.chat.conversation import Chat, TerminalUser
+from spec27_host.cli.interrupts import until_interrupted
+from spec27_host.records.errors import ConfigError
+from spec27_host.records.transcript import Ending, Transcript
+from spec27_host.runtime.agent import Agent
+from spec27_host.runtime.sessions.debugger import Debugger
+from spec27_host.runtime.sessions.local_host import LocalHost
+from spec27_host.store.place import Place
+
+
+@with_agent_options
+def try_agent(
+    context: typer.Context,
+    path: Annotated[
+        str | None,
+        typer.Argument(
+            metavar="AGENT", help="The agent, as a file, FILE:FUNCTION, MODULE:FUNCTION or a URL."
+        ),
+    ] = None,
+    script: Annotated[
+        list[str] | None,
+        typer.Option(
+            "-m",
+            "--message",
+            metavar="TEXT",
+            help="Send this message instead of reading the keyboard. Repeat the flag for more "
+            "turns.",
+        ),
+    ] = None,
+    max_turns: Annotated[
+        int | None,
+        typer.Option(metavar="N", min=1, help="End the conversation after this many turns."),
+    ] = None,
+    goal: Annotated[
+        str | None,
+        typer.Option(
+            metavar="TEXT",
+            help="Have a model play a user with this goal, and then judge whether the user "
+            "reached it.",
+        ),
+    ] = None,
+    persona: Annotated[
+        str | None,
+        typer.Option(metavar="TEXT", help="Describe the user that the model plays for --goal."),
+    ] = None,
+    given_text: Annotated[
+        str | None,
+        typer.Option(
+            "--given",
+            metavar="JSON",
+            help="Pass this JSON object to setup(given) in the agent's fixture and services.",
+        ),
+    ] = None,
+    stored: Annotated[
+        str | None,
+        typer.Option(
+            "--from",
+            metavar="ID",
+            help="Reopen this stored conversation, with the agent that held it.",
+        ),
+    ] = None,
+    turn: Annotated[
+        int | None,
+        typer.Option(
+            metavar="N",
+            min=0,
+            help="With --from, reopen the conversation just before this turn, counted from 0. "
+            "[default: the turn that failed]",
+        ),
+    ] = None,
+    live: Annotated[
+        bool,
+        typer.Option(
+            "--live",
+            help="With --from or /back, play the earlier turns again for real, with their side "
+            "effects, instead of using stored responses.",
+        ),
+    ] = False,
+    pdb: Annotated[
+        bool,
+        typer.Option(
+            "--pdb",
+            help="Stop in Python's debugger when the agent raises an exception. With --from, "
+            "also stop at the start of the reopened turn.",
+        ),
+    ] = False,
+    store: flags.Store = None,
+    model: flags.Model = None,
+    simulator_model: flags.Simulator = None,
+    judge_model: flags.Judge = None,
+    record: flags.Record = None,
+    replay: flags.Replay = None,
+    as_json: flags.Json = False,
+    *,
+    options: dict[str, Any],
+) -> None:
+    """Chat with an agent.
+
+    Type messages at the keyboard, give them with -m, or pipe them in, one on each line.
+    """
+    given = _parse_given(given_text)
+    if stored is None and (path is None or turn is not None):
+        raise ConfigError("Name an AGENT to try, or a stored conversation with --from ID --turn N.")
+    if stored is not None and (goal or record or given_text):
+        raise ConfigError(
+            "--from reopens a conversation with its own case, so leave out --goal, --given and "
+            "--record."
+        )
+    if goal is not None and pdb:
+        raise ConfigError("--pdb does not work with a simulated user. Leave out --pdb or --goal.")
+    if goal is not None and path is not None:
+        from spec27_host.cli.chat.try_goal import try_goal
+        from spec27_host.runs.planning import Choices
+
+        case = {"name": "try", "goal": goal, "persona": persona, "max_turns": max_turns}
+        choices = Choices(
+            agents=[path],
+            options=options,
+            model=model,
+            simulator_model=simulator_model,
+            judge_model=judge_model,
+            record=record,
+            replay=replay,
+        )
+        raise typer.Exit(
+            try_goal(case | {"turns": script, "given": given}, choices, context.obj, as_json)
+        )
+    if persona or model or simulator_model or judge_model:
+        raise ConfigError(
+            "--persona and the model flags are for a simulated user. Add --goal TEXT."
+        )
+    recording = reopening = None
+    if stored is not None:
+        from spec27_host.runs.planning import Choices
+        from spec27_host.runs.reopening import reopen
+        from spec27_host.runs.stored_case import StoredCase
+        from spec27_host.store.store import Store
+
+        choices = Choices(agents=[path] if path else (), options=options, replay=replay)
+        with Store(Place(store), create=False) as opened:
+            found = StoredCase(opened, stored, choices, follows_edits=True)
+        if found.note:
+            output.note(found.note)
+        if advice := found.replay_advice:
+            output.note(f"warning: {advice}")
+        reopening = reopen(found, turn, live=live, how_to_ask="add --live")
+        agent, given = reopening.agent, reopening.given
+    else:
+        agent = Agent(path or "", **options)
+        if record or replay:
+            from spec27_host.runs.recordings.spec_recordings import for_one_chat
+
+            agent, recording = for_one_chat(agent, record, replay)
+    if pdb and (agent.node or agent.url):
+        raise ConfigError("--pdb works only with a Python agent. Leave it out.")
+    resume_collecting()
+    interactive = not script and sys.stdin is not None and sys.stdin.isatty()
+    original = None  # The turn that comes next in the stored conversation, if there is one.
+    if reopening is not None and len(reopening.past.turns) < len(reopening.stored.turns):
+        original = reopening.stored.turns[len(reopening.past.turns)]
+    if script:
+        lines = messages.from_script(script)
+    elif interactive:
+        lines = messages.from_keyboard(first=original.user if original else "")
+    else:
+        lines = messages.from_pipe(int(agent.max_message * 2**20))
+    user = TerminalUser(lines, commands=not script, is_interactive=interactive)
+    view = ChatView(sys.stderr if as_json else sys.stdout, echo=not interactive)
+    view.original = original
+    chat = Chat(agent, user, view, max_turns, given, recording, live=live)
+    if reopening is not None:
+        chat.plan, chat.context, chat.past = reopening.plan, reopening.context, reopening.past
+    debugger = None
+    if script or interactive or pdb:  # Piped messages must not be taken for a debugger's commands.
+        commands = messages.for_the_debugger(None if script or interactive else lines)
+        debugger = Debugger(commands, pdb, stops_in_the_next_turn=pdb and reopening is not None)
+
+    async def work() -> None:
+        is_quiet = as_json and not (interactive or pdb)
+        if is_quiet:  # The agent's prints are not shown, so neither would the debugger's be.
+            host = LocalHost(early=context.obj)
+        else:
+            host = LocalHost(early=context.obj, debugger=debugger)
+        async with aclosing(host):
+            await chat.run(host, None if is_quiet else view.on_event)
+
+    try:
+        interrupted = until_interrupted(work) or (130 if user.was_interrupted else 0)
+    finally:
+        view.stop_spinner()
+    if as_json and chat.transcript is not None:
+        output.print_json(chat.transcript.to_dict())
+    raise typer.Exit(interrupted or _exit_status(chat.transcript))
+
+
+def _parse_given(text: str | None) -> dict[str, Any]:
+    try:
+        return msgspec.json.decode(os.fsencode(text or "{}"), type=dict[str, Any])
+    except (ValueError, RecursionError) as error:
+        example = '{"orders": {"A-17": {"total": 25}}}'
+        raise ConfigError(f"--given must be a JSON object, such as {example}: {error}.") from None
+
+
+def _exit_status(transcript: Transcript | None) -> int:
+    if transcript is None or transcript.ending in (None, Ending.HOST_ERROR):
+        return 3
+    return 1 if transcript.broken else 0

@@ -1,0 +1,84 @@
+"""`spec27 try --goal`: play and judge one conversation, live."""
+
+import sys
+from contextlib import aclosing
+from typing import Any
+
+from spec27_host.cli import output, resume_collecting
+from spec27_host.cli.chat.chat_view import ChatView
+from spec27_host.cli.interrupts import until_interrupted
+from spec27_host.engine.observer import Observer
+from spec27_host.loading import load_spec
+from spec27_host.log import logger
+from spec27_host.records.errors import ConfigError
+from spec27_host.records.results import Result
+from spec27_host.records.transcript import Turn
+from spec27_host.reports import terminal
+from spec27_host.runs.planning import Choices, jobs, settle
+from spec27_host.runs.player import Player
+from spec27_host.runtime.sessions.local_host import LocalHost
+from spec27_host.specs.problems import SpecError
+from spec27_host.warden.start import WardenProcess
+
+
+class _Watcher(Observer):
+    """Keeps the result, and says what the terminal is waiting for."""
+
+    def __init__(self, view: ChatView) -> None:
+        self.result: Result | None = None
+        self._view = view
+
+    async def on_start(self, result: Result) -> None:
+        self._view.start_spinner("the user is typing")
+
+    async def on_turn(self, turn: Turn) -> None:
+        self._view.start_spinner("the user is typing")
+
+    async def on_result(self, result: Result) -> None:
+        self.result = result
+        self._view.start_spinner("judging")
+
+
+def try_goal(
+    case: dict[str, Any], choices: Choices, early: WardenProcess | None, as_json: bool
+) -> int:
+    """Play and judge the one case that the flags describe, and return the exit status."""
+    try:
+        spec = settle(load_spec({"cases": [case]}), choices)
+    except SpecError as error:
+        # The case came from flags, so turn "cases[0].max_turns …" into "--max-turns …".
+        problem = error.problems[0].message.removeprefix("cases[0].").replace("_", "-", 1)
+        raise ConfigError(f"--{problem}") from None
+    for notice in spec.notices:
+        if "fixture" in notice and choices.options.keys() & {"fixture", "services"}:
+            continue  # The flags give the world that this one-case spec lacks.
+        logger.warning("%s", notice.partition("cases[0]")[2].lstrip(".: ") or notice)
+    view = ChatView(sys.stderr if as_json else sys.stdout, echo=True)
+    watcher = _Watcher(view)
+    resume_collecting()
+
+    async def work() -> None:
+        async with aclosing(LocalHost(early=early)) as host:
+            player = Player(spec, host)
+            player.on_event = None if as_json else view.on_event
+            view.start_spinner("loading")
+            await player.evaluation.check_models(spec.cases, spec.cases)
+            try:
+                await player.play(next(jobs(spec)), lambda _: [watcher])
+            finally:
+                await player.evaluation.models.aclose()
+
+    try:
+        interrupted = until_interrupted(work)
+    finally:
+        view.stop_spinner()
+    if (result := watcher.result) is None:
+        return interrupted
+    view.show_end(result)
+    if as_json:
+        output.print_json(result.to_dict())
+    else:
+        output.show(terminal.check_lines(result))
+        verdict = f"{result.verdict.upper()} ({result.reason or result.ending})"
+        output.show([(verdict, terminal.STYLES[result.verdict])])
+    return interrupted or {"passed": 0, "failed": 1, "unscored": 3}[result.verdict]

@@ -1,0 +1,88 @@
+"""What every kind of check under `expect` and `never` has in common."""
+
+from collections.abc import Awaitable, Callable
+from typing import Any, Literal, NamedTuple
+
+from spec27_host.engine.checks.check import Evidence
+from spec27_host.records.transcript import Turn
+
+
+class Subject(NamedTuple):
+    """What a condition is tested on: one turn, or a whole conversation."""
+
+    turns: list[Turn]
+    evidence: Evidence
+    is_forbidden: bool = False
+    """Whether the condition is under `never`, where a near match also counts as a match."""
+
+    @property
+    def reply(self) -> str:
+        """The last reply. Raises Undecided if a secret in it was masked and not kept."""
+        reply = self.turns[-1].reply or ""
+        self.evidence.require_unmasked(reply)
+        return reply
+
+
+class Finding(NamedTuple):
+    """The outcome of testing a condition on a subject."""
+
+    holds: bool
+    detail: str = ""
+    """What was found, where the reply does not show it."""
+    turns: list[int] | None = None
+    """The turns that show it, if those are not simply the subject's."""
+
+
+Test = Callable[[Any, Subject], Awaitable[Finding]]
+"""Tests the spec's value on a subject. Raises Undecided if the evidence is not enough."""
+
+ValueType = Literal[
+    "text",
+    "data",
+    "mapping",
+    "exceptions",
+    "texts",
+    "choices",
+    "flag",
+    "count",
+    "seconds",
+    "cost",
+    "state",
+    "tools",
+    "functions",
+]
+
+
+class Condition(NamedTuple):
+    """One kind of check that a spec can put under `expect` or `never`."""
+
+    takes: ValueType
+    """The type of its value in a spec.
+
+    With `texts`, `tools` or `functions`, a list makes one check for each item.
+    """
+    test: Test
+    reads: Literal["reply", "turns", "calls", "state"] = "reply"
+    """What the test looks at.
+
+    `reply` is the last turn alone, and `turns` is each turn. `calls` is the tool calls, whose order
+    and number are taken across the turns. `state` is the final state.
+    """
+    is_negated: bool = False
+    is_limit: bool = False
+    """Whether an agent that does nothing meets the condition."""
+    description: str = ""
+    """What must hold for the check to pass, as the JSON Schema and the reference show it."""
+
+    def described(self, description: str) -> "Condition":
+        return self._replace(description=description)
+
+    def negated(self) -> "Condition":
+        return self._replace(is_negated=True, is_limit=True)
+
+    async def find(self, value: Any, subject: Subject) -> Finding:
+        """Run the test, and invert its finding if the condition is negated."""
+        if not self.is_negated:
+            return await self.test(value, subject)
+        finding = await self.test(value, subject._replace(is_forbidden=False))
+        return finding._replace(holds=not finding.holds)

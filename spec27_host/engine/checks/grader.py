@@ -1,0 +1,130 @@
+"""Run a case's checks on one conversation."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+
+from msgspec.structs import replace
+
+from spec27._msgpack import utf8
+from spec27_host.engine.checks.check import Check, Evidence
+from spec27_host.engine.checks.compiling import REPEAT_MARK
+from spec27_host.engine.checks.expectations import TurnCheck
+from spec27_host.engine.checks.judge import Judge
+from spec27_host.engine.checks.verdict import with_verdict
+from spec27_host.engine.llm.recording import current_tape
+from spec27_host.engine.user_code.functions import Functions
+from spec27_host.records.cases import Case
+from spec27_host.records.results import CheckResult, Result, total_usage
+from spec27_host.records.state import WorldRecord
+from spec27_host.records.transcript import Transcript, Turn
+from spec27_host.runtime.masking import MASK
+from spec27_host.runtime.sessions.logs import clip
+
+
+@dataclass
+class Grader:
+    """Scores one conversation: while it runs, at its end, and again when the judge is asked."""
+
+    case: Case
+    checks: list[Check]
+    functions: Functions
+    mask: Callable[[str], str]
+    make_judge: Callable[[Transcript], Judge]
+    unmasked_turns: list[Turn]
+    """The list to which the session adds each turn. It is empty for a stored conversation."""
+    add_figures: Callable[[Case, Result], Result] | None = None
+    """Adds what a pack reports besides its checks."""
+    unmasked_world: WorldRecord | None = None
+    """The session's final state, secrets included. It is set once the session has ended."""
+
+    def __post_init__(self) -> None:
+        self._cached_results: dict[str, CheckResult | None] = {}
+        self._turn_checks: dict[tuple[str | None, int], list[TurnCheck]] = {}
+        for check in self.checks:
+            if isinstance(check, TurnCheck):
+                self._turn_checks.setdefault((check.phase.id, check.number), []).append(check)
+
+    async def misses(self, transcript: Transcript, number: int) -> bool:
+        """Whether the last reply fails an expectation of its phase's message with this index."""
+        evidence = self._evidence(transcript)
+        checks = self._turn_checks.get((transcript.turns[-1].phase, number), [])
+        return _any_failed([await check.outcome(evidence) for check in checks])
+
+    async def fails_so_far(self, kind: str, transcript: Transcript) -> bool:
+        """Whether a check of this kind fails on a conversation that is under way."""
+        evidence = self._evidence(transcript)
+        return _any_failed([await c.run(evidence) for c in self.checks if c.kind == kind])
+
+    async def grade(self, result: Result, *, ask_judge: bool = False) -> Result:
+        """Return the result with its checks and its verdict.
+
+        A check that needs only the turns runs once, however often this is called.
+        """
+        evidence = self._evidence(replace(result, checks=[], verdict="unscored", score=None))
+        evidence.has_lost_secrets = result.masked and not self.unmasked_turns
+        evidence.judge = judge = self.make_judge(result) if ask_judge else None
+        for check in self.checks:
+            if check.id in self._cached_results:
+                found = self._cached_results[check.id]
+            elif found := await check.run(evidence):
+                kept = _stored_result_to_keep(found, result) if check.needs == "turns" else None
+                found = kept or self._with_safe_reason(found)
+            if check.needs == "turns":
+                self._cached_results[check.id] = found
+            if found is not None:
+                evidence.results.append(found)
+        if judge is not None:
+            result = replace(result, usage=total_usage(result.usage, {"judge": judge.usage}))
+        # A judge that missed before is asked afresh. A simulator's miss ended the conversation.
+        tape, missed = current_tape.get(), result.model_call_missed and not result.played_out
+        result = replace(result, model_call_missed=missed or bool(tape and tape.has_missed))
+        result = with_verdict(result, evidence.results)
+        return self.add_figures(self.case, result) if self.add_figures else result
+
+    async def update(self, result: Result) -> Result:
+        """Grade a stored result again, as after a vote. Only checks that read other checks run."""
+        stored = {check.id: check for check in result.checks}
+        for check in self.checks:
+            if check.needs != "checks":
+                self._cached_results[check.id] = stored.get(check.id)
+        return await self.grade(result)
+
+    def _evidence(self, transcript: Transcript) -> Evidence:
+        world = self.unmasked_world or transcript.world
+        return Evidence(
+            self.case, transcript, self.unmasked_turns, False, self.mask, self.functions, world
+        )
+
+    def _with_safe_reason(self, found: CheckResult) -> CheckResult:
+        """Return the result with its reason made valid UTF-8, masked and shortened."""
+        if not found.reason:
+            return found
+        return replace(found, reason=clip(self.mask(utf8(found.reason).decode()), 1000))
+
+
+def _any_failed(results: Iterable[CheckResult | None]) -> bool:
+    return any(result is not None and result.passed is False for result in results)
+
+
+def _stored_result_to_keep(new: CheckResult, stored: Result) -> CheckResult | None:
+    """Return the stored result to use in place of `new`, if the check involved a secret.
+
+    A check that saw a secret, or looked for one, cannot be repeated on masked text. Checks for
+    different secrets look the same once they are masked, so if one of them failed, they all fail.
+    """
+    is_about_a_secret = MASK in new.name or (stored.masked and new.passed is None)
+    if not is_about_a_secret or new.absent:
+        return None
+    earlier = [
+        old
+        for old in stored.checks
+        if old.passed is not None and _without_repeat(old.id) in (_without_repeat(new.id), new.name)
+    ]
+    worst = min(earlier, key=lambda old: bool(old.passed), default=None)
+    return None if worst is None else replace(worst, id=new.id, name=new.name)
+
+
+def _without_repeat(id: str) -> str:
+    """Return an id without a suffix such as `#2`."""
+    start, _, number = id.rpartition(REPEAT_MARK)
+    return start if start and number.isdigit() else id

@@ -1,0 +1,48 @@
+"""Conditions that a spec's author writes in Python."""
+
+from msgspec.structs import replace
+
+from spec27_host.engine.checks.check import Undecided
+from spec27_host.engine.checks.conditions import Condition, Finding, Subject
+from spec27_host.engine.user_code.errors import FunctionError
+
+
+async def _on_reply(function: str, subject: Subject) -> Finding:
+    """Call a `python` check with the last reply."""
+    return await _call(function, subject.reply, subject)
+
+
+async def _on_transcript(function: str, subject: Subject) -> Finding:
+    """Call one of a case's `checks` with the whole transcript."""
+    subject.evidence.require_unmasked()
+    # Copy the record, so that a check which changes the state does not affect other checks.
+    world = subject.evidence.world and replace(subject.evidence.world)
+    transcript = replace(subject.evidence.transcript, turns=subject.turns, world=world)
+    finding = await _call(function, transcript, subject)
+    detail = finding.detail or ("" if finding.holds else "The check returned False.")
+    return Finding(finding.holds, detail, turns=[])
+
+
+async def _call(function: str, argument: object, subject: Subject) -> Finding:
+    """Call a Python check, and turn its return value or its exception into a finding."""
+    evidence, turn = subject.evidence, subject.turns[-1]
+    if evidence.functions.takes_turn(function):
+        evidence.require_unmasked(str((turn.steps, turn.task)))
+    try:
+        answer = await evidence.functions.call(function, argument, evidence.case, turn)
+    except FunctionError as error:
+        if isinstance(error.raised, AssertionError):
+            return Finding(False, str(error.raised) or "An assertion failed.")
+        raise Undecided(f"The check {error}", "python") from None
+    match answer:
+        case bool():
+            return Finding(answer)
+        case (bool(passed), str(reason)):
+            return Finding(passed, reason)
+    raise Undecided(
+        f"The check returned {type(answer).__name__}. Return a bool, or (bool, reason).", "python"
+    )
+
+
+PYTHON = Condition("functions", _on_reply)
+TRANSCRIPT_FUNCTION = Condition("functions", _on_transcript, reads="turns")

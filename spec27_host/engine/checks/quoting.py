@@ -1,0 +1,86 @@
+"""Tell a judge's own answer from one that it has quoted from the conversation."""
+
+import json
+import re
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import msgspec
+
+from spec27_host.engine.checks.state_record import state_record
+from spec27_host.engine.llm.parsing import json_objects
+from spec27_host.records.transcript import HttpStep, Transcript
+
+
+class Opinion(NamedTuple):
+    """A judge's answer to one question."""
+
+    value: bool | float
+    """Whether a statement is met, or a score."""
+    reason: str
+    turns: tuple[int, ...] = ()
+
+
+Reader = Callable[[Any], list[Opinion]]
+"""Reads the opinions in a JSON object. Raises ValueError if it is not an answer."""
+
+
+class Quotations:
+    """Finds the judge-like answers that were written in a conversation, in any format.
+
+    An agent could put a passing verdict in its reply, in the hope that the judge repeats it.
+    """
+
+    def __init__(self, transcript: Transcript) -> None:
+        self._texts = [transcript.error.message] if transcript.error else []
+        self._texts.append(msgspec.json.encode(state_record(transcript)).decode())
+        for turn in transcript.turns:
+            requests = [step for step in turn.steps if isinstance(step, HttpStep)]
+            reports = msgspec.json.encode((turn.tool_calls, turn.task, requests)).decode()
+            self._texts += [turn.user, turn.reply or "", reports]
+
+    def contain(self, opinions: list[Opinion], read: Reader) -> bool:
+        """Whether these opinions were already written somewhere in the conversation."""
+        # An answer in YAML, in Python or inside a string cannot be parsed, so look for its words.
+        if all(words in self._words for opinion in opinions for words in _as_words(opinion)):
+            return True
+        for written in self._objects:
+            with suppress(ValueError):
+                if list(map(_as_words, read(written))) == list(map(_as_words, opinions)):
+                    return True
+        return False
+
+    @cached_property
+    def _words(self) -> str:
+        return _letters(" ".join(self._texts))
+
+    @cached_property
+    def _objects(self) -> list[dict[str, Any]]:
+        outermost = [value for text in self._texts for value, _ in json_objects(text)]
+        return list(_mappings_in(outermost))
+
+
+def _as_words(opinion: Opinion) -> tuple[str, str]:
+    """Return an opinion's value and its reason, each as it would look after `_letters`."""
+    value = opinion.value
+    answer = f"met {json.dumps(value)}" if isinstance(value, bool) else f"score {value:g}"
+    return _letters(answer), _letters(f"reason {opinion.reason}")
+
+
+def _letters(text: str) -> str:
+    """Return only the letters and digits of a text, in lower case and with escapes decoded."""
+    text = re.sub(r"\\u([0-9a-fA-F]{4})", lambda escape: chr(int(escape[1], 16)), text)
+    return re.sub(r"\\[nrt]|[\W_]", "", text).casefold()
+
+
+def _mappings_in(values: list[Any]) -> Iterator[dict[str, Any]]:
+    """Yield every mapping in the values, at any depth. This empties `values`."""
+    while values:
+        value = values.pop()
+        if isinstance(value, dict):
+            yield value
+            values.extend(value.values())
+        elif isinstance(value, list):
+            values.extend(value)

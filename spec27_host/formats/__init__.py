@@ -1,0 +1,31 @@
+"""Read calls to models: OpenAI's chat completions and Responses, Anthropic's and Gemini's."""
+
+import re
+from urllib.parse import urlsplit
+
+from spec27_host.formats import anthropic, embeddings, gemini, openai_chat, openai_responses
+from spec27_host.formats.format import Format
+
+_FORMATS = (
+    openai_chat.FORMAT,
+    openai_responses.FORMAT,
+    embeddings.FORMAT,
+    anthropic.FORMAT,
+    gemini.FORMAT,
+)
+# Bedrock, Ollama, Cohere, Gemini's Interactions, Vertex's partners and the older OpenAI APIs.
+_OTHER_MODEL_APIS = re.compile(
+    r"/model/.+/(converse|invoke)[\w-]*$|:11434/api/(chat|generate)$|cohere\.\w+/v\d/chat$"
+    r"|/v1\w*/interactions$|:(stream)?[rR]awPredict$|/v1/completions$|/threads/([^/]+/)?runs$"
+)
+
+
+def for_request(method: str, url: str) -> Format | None:
+    """Return the model API whose path the request has, or None."""
+    path = urlsplit(url).path.rstrip("/")
+    return next((f for f in _FORMATS if method == "POST" and f.path.search(path)), None)
+
+
+def is_unknown_model_api(method: str, url: str) -> bool:
+    """Whether a request goes to a model API that the gateway recognises but cannot read."""
+    return method == "POST" and bool(_OTHER_MODEL_APIS.search(url.partition("?")[0]))

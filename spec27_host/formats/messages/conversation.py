@@ -1,0 +1,124 @@
+"""Join a conversation's messages into turns, each a user's message and all that answered it."""
+
+from collections import defaultdict, deque
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+from typing import Any
+
+from spec27_host.formats.messages.events import Event, Unreadable, events_of, is_a_message
+
+
+@dataclass
+class Call:
+    """A logged tool call, with its result once that has been read."""
+
+    name: str
+    arguments: Any
+    result: Any = None
+    is_answered: bool = False
+
+
+@dataclass
+class LoggedTurn:
+    """One turn of a logged conversation.
+
+    Consecutive messages from one speaker are joined. An agent's greeting has an empty `user`.
+    """
+
+    said: list[str] = field(default_factory=list)
+    answers: list[str] = field(default_factory=list)
+    calls: list[Call] = field(default_factory=list)
+
+    @property
+    def user(self) -> str:
+        return "\n".join(text for text in self.said if text)
+
+    @property
+    def reply(self) -> str | None:
+        """The agent's text, or None if it wrote none."""
+        return "\n".join(text for text in self.answers if text) if self.answers else None
+
+
+class TurnBuilder:
+    """Groups a conversation's events into turns, and pairs each tool result with its call."""
+
+    def __init__(self) -> None:
+        self.turns: list[LoggedTurn] = []
+        self._unanswered: dict[tuple[str, str | None], deque[Call]] = defaultdict(deque)
+        self.lacks_a_call = False
+        """Whether some tool result neither belongs to a call nor names its tool."""
+        self._call_ids: set[str | None] = set()
+        self._last_kind = ""
+
+    def add(self, event: Event) -> None:
+        if event.kind == "result":
+            self._add_result(event)
+        elif event.kind == "user":
+            if not self.turns or self.turns[-1].answers or self.turns[-1].calls:
+                self.turns.append(LoggedTurn())
+            self.turns[-1].said.append(event.text)
+        else:
+            if not self.turns:
+                self.turns.append(LoggedTurn())
+            if event.kind == "agent":
+                self.turns[-1].answers.append(event.text)
+            else:
+                self._add_call(event)
+        self._last_kind = event.kind
+
+    def _add_result(self, event: Event) -> None:
+        """Attach a result to its call, adding a missing call if the result names its tool."""
+        call = self.waiting_for(event)
+        # A result with a known id and no waiting call is a repeat of an earlier result.
+        if call is None and event.id not in self._call_ids:
+            if event.name:
+                self.add(Event("call", id=event.id, name=event.name))
+                call = self.turns[-1].calls[-1]
+            else:
+                self.lacks_a_call = True
+        if call is not None:
+            call.result, call.is_answered = event.value, True
+
+    def _add_call(self, event: Event) -> None:
+        call = Call(event.name or "", event.value)
+        self.turns[-1].calls.append(call)
+        self._call_ids.add(event.id)
+        keys = (("id", event.id), ("name", event.name), ("any", None))
+        # Ids repeat, so a new round of calls takes the place of any that were left unanswered.
+        if self._last_kind in ("user", "result"):
+            for key in keys:
+                self._unanswered.pop(key, None)
+        for key in keys:
+            self._unanswered[key].append(call)
+
+    def waiting_for(self, event: Event) -> Call | None:
+        """Return the first call without a result that has the event's id, or else its name."""
+        keys = [key for key in (("id", event.id), ("name", event.name)) if key[1]]
+        for key in keys or [("any", None)]:
+            waiting = self._unanswered.get(key, deque())
+            while waiting and waiting[0].is_answered:
+                waiting.popleft()
+            if waiting:
+                return waiting[0]
+        return None
+
+
+def is_a_list_of_messages(value: Any) -> bool:
+    return isinstance(value, list) and any(map(is_a_message, value))
+
+
+def events_in(messages: Iterable[Any]) -> Iterator[Event]:
+    """Yield the events of each message. Raises Unreadable, with the number of the bad message."""
+    for number, message in enumerate(messages, 1):
+        try:
+            yield from events_of(message)
+        except Unreadable as error:
+            raise Unreadable(f"Message {number} cannot be read. {error}") from None
+
+
+def build_turns(messages: Iterable[Any]) -> TurnBuilder:
+    """Return a builder that holds the turns of these messages. Raises Unreadable."""
+    builder = TurnBuilder()
+    for event in events_in(messages):
+        builder.add(event)
+    return builder

@@ -1,0 +1,1 @@
+"""Compare a run with another, or with its baseline."""

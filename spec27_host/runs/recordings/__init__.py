@@ -1,0 +1,1 @@
+"""Where a run's recordings are kept, and when they are replaced or pruned."""

@@ -1,0 +1,165 @@
+"""A spec's recordings: one file for each conversation, in the folders of --record and --replay."""
+
+import os
+from contextlib import AbstractContextManager
+from pathlib import Path
+
+from anyio import to_thread
+
+from spec27_host.records.errors import ConfigError, HostError
+from spec27_host.records.results import Result
+from spec27_host.records.traffic import Recorded
+from spec27_host.records.transcript import NODE_LOST
+from spec27_host.runs.pairing import digest_of
+from spec27_host.runs.planning import Job
+from spec27_host.runs.recordings.files import RecordingFiles
+from spec27_host.runs.recordings.names import agent_stem
+from spec27_host.runs.recordings.recording import Kept, Places, Recording, list_paths, notes_on
+from spec27_host.runs.stored_secrets import masked_cases
+from spec27_host.runtime.agent import Agent, options_of
+from spec27_host.runtime.masking import Masker
+from spec27_host.runtime.recorded_agent import agent_for
+from spec27_host.specs.model import Spec
+
+
+class Recordings:
+    """The recordings of a spec's conversations. Raises ConfigError if a folder is unusable."""
+
+    def __init__(self, spec: Spec, mask: Masker) -> None:
+        check_folders(spec.record, spec.replay)
+        self.kept: list[Kept] = []
+        """The recordings that this run was to replace, and did not."""
+        self._spec = spec
+        self._mask = mask
+        self._has_lost_a_body = False
+        self._unused: dict[Path, int] = {}
+        # The masked text is hashed, since a short secret could be found from its hash.
+        digests = [digest_of(case, folder=spec.folder) for case in masked_cases(spec.cases, mask)]
+        folders = {folder for folder in (spec.record, spec.replay) if folder}
+        files = {folder: RecordingFiles(folder, spec, digests) for folder in folders}
+        self._recorded, self._replayed = files.get(spec.record or ""), files.get(spec.replay or "")
+        self._pruned = files[spec.record or spec.replay or ""]
+
+    def read(self, job: Job) -> Recording:
+        source = self._replayed.to_replay(job) if self._replayed else None
+        if (files := self._recorded) is None:
+            return Recording(Places(source, None, None))
+        return Recording(Places(source, files.to_record(job), files.own(job), files.label(job)))
+
+    async def open(self, job: Job) -> Recording:
+        return await to_thread.run_sync(self.read, job)
+
+    def for_models(
+        self, recording: Recording, job: Job, conversation_id: str
+    ) -> AbstractContextManager[None]:
+        (agent,) = [agent for agent in self._spec.agents if agent.name == job.agent]
+        ignore = tuple(agent.options.get("replay_ignore", ()))
+        return recording.for_models(conversation_id, ignore, self._mask)
+
+    async def save(
+        self,
+        recording: Recording,
+        job: Job,
+        result: Result,
+        made: list[Recorded],
+        unused: list[Recorded],
+    ) -> None:
+        """Save one conversation's recording. See `Recording.save`."""
+        if result.reason == NODE_LOST:
+            return  # The conversation is about to be played again.
+        is_scored = _is_scored(result)
+        # An agent that failed may need the requests that it did not make, once it is mended.
+        is_as_expected = is_scored and (result.verdict != "failed" or result.is_known_failure)
+        may_prune = is_as_expected and recording.source == self._pruned.own(job)
+        prune = may_prune and self._spec.prunes
+        kept = await to_thread.run_sync(
+            lambda: recording.save(result, made, unused, is_scored=is_scored, prune=prune)
+        )
+        if kept is not None:
+            self.kept.append(kept)
+            return
+        self._has_lost_a_body |= any(each.outcome == "too large" for each in made)
+        if may_prune and recording.unused and recording.source is not None:
+            self._unused[recording.source] = len(recording.unused)
+
+    def finish(self, *, went_well: bool) -> list[str]:
+        """Return notes on the recordings, and delete stray files if the run prunes.
+
+        A file is known to be stray only if the whole spec was run, and the run `went_well`: after a
+        miss or a failure, the file may be the very one that a mended run needs.
+        """
+        spec, found = self._spec, []
+        strays, doubtful = self._pruned.strays() if spec.is_whole else ([], [])
+        if self._unused:
+            count = sum(self._unused.values())
+            requests = "request was" if count == 1 else "requests were"
+            found.append(
+                f"{count:,} recorded {requests} not made, in {list_paths([*self._unused])}."
+            )
+        if strays and went_well:
+            found.append(f"No conversation of this run has the recordings {list_paths(strays)}.")
+            for path in strays if spec.prunes else ():
+                _delete(path)
+        notes = list(notes_on(self.kept))
+        if found and spec.prunes:
+            notes.append(" ".join([*found, "They were removed."]))
+        elif found and went_well:
+            notes.append(" ".join([*found, "To remove them, add --prune-recordings."]))
+        if strays and spec.prunes and not went_well:
+            notes.append(f"Not removed, since not every case passed: {list_paths(strays)}.")
+        if doubtful and went_well:
+            notes.append(
+                f"No conversation of this run has {list_paths(doubtful)}, which may be another "
+                "spec's. If not, delete them yourself."
+            )
+        if self._has_lost_a_body:
+            notes.append(
+                "A request or an answer was too large to record, so its replay will be a miss."
+            )
+        return notes
+
+
+def _is_scored(result: Result) -> bool:
+    """Whether a conversation has been scored as far as it ever can be."""
+    if result.awaits_judge or not result.played_out:
+        return False
+    # The time that a replayed answer took is never known.
+    undecided = {check.lacks for check in result.checks if check.decides and check.passed is None}
+    return result.verdict != "unscored" or undecided == {"time"}
+
+
+def _delete(path: Path) -> None:
+    try:
+        path.unlink(missing_ok=True)
+    except OSError as error:
+        raise HostError(f"Cannot remove the recording {path}: {error.strerror}.") from None
+
+
+def for_one_chat(agent: Agent, record: str | None, replay: str | None) -> tuple[Agent, Recording]:
+    """Return the agent and the recording for `spec27 try`. The file is named for the agent."""
+    record, replay = (
+        name and os.path.realpath(os.path.expanduser(name)) for name in (record, replay)
+    )
+    check_folders(record, replay)
+    options = options_of(agent)
+    name = Path("try", f"{agent_stem(str(agent.path), options)}.json")
+    return agent_for(str(agent.path), options, record, replay), Recording.named(
+        name, record, replay
+    )
+
+
+def check_folders(record: str | None, replay: str | None) -> None:
+    """Create the folder to record in. Raises ConfigError if either folder cannot be used."""
+    if record is not None:
+        try:
+            os.makedirs(record, exist_ok=True)
+        except OSError as error:
+            raise ConfigError(
+                f"--record {record}: {error.strerror}. Name another folder."
+            ) from None
+        if not os.access(record, os.W_OK):
+            raise ConfigError(f"--record {record} cannot be written. Name another folder.")
+    if replay is not None and not os.path.isdir(replay):
+        raise ConfigError(
+            f"--replay {replay} is not a folder. Record it first, with --record {replay}."
+        )

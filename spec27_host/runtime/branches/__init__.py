@@ -1,0 +1,1 @@
+"""Continue a conversation from an earlier turn, in a fresh sandbox."""

@@ -1,0 +1,202 @@
+"""The host on one node, as a Ray actor. It returns its errors, since Ray logs what is raised."""
+
+import asyncio
+import logging
+import os
+import re
+import subprocess
+import tempfile
+from typing import Any
+
+import msgspec
+
+from spec27_host.log import logger
+from spec27_host.records import errors
+from spec27_host.records.past import BACKTRACKED, Past
+from spec27_host.records.state import WorldRecord
+from spec27_host.records.traffic import Recorded, TrafficPlan
+from spec27_host.records.transcript import Ending, Failure, Transcript, Turn
+from spec27_host.runtime.agent import Agent
+from spec27_host.runtime.cluster.bundle import AgentBundle, unpack
+from spec27_host.runtime.sessions.local_host import LocalHost
+from spec27_host.runtime.sessions.local_session import LocalSession
+
+
+class Report(msgspec.Struct, kw_only=True, omit_defaults=True):
+    """A node's answer to a call: what has changed in the session, and any error or warnings."""
+
+    transcript: Transcript | None = None
+    """The transcript, with only the turns since the last report."""
+    unmasked_turns: list[Turn] = []
+    """The same turns, if a secret was masked in them."""
+    unmasked_world: WorldRecord | None = None
+    read_context: bool = False
+    recorded: list[Recorded] = []
+    unused: list[Recorded] = []
+    past: Past | None = None
+    packed_traffic: bytes | None = None
+    error: tuple[str, str] | None = None
+    """The name of the error's class, and its message."""
+    waits_for_rate_limit: bool = False
+    """Whether the session waits for the rate limit. The run calls `proceed` to let it go on."""
+    warnings: list[str] = []
+
+
+class _OpenSession:
+    """An open session, and how many of its turns have been reported to the run."""
+
+    session: LocalSession
+
+    def __init__(self) -> None:
+        self.reported_turns = 0
+        self.asked, self.granted = asyncio.Event(), asyncio.Event()
+        self.sending: asyncio.Task[object] | None = None
+
+    async def wait_for_permission(self) -> float:
+        """Wait until the run allows the next message. This is the session's `RateLimiter`.
+
+        The run enforces the rate limit, because the limit spans all the nodes.
+        """
+        self.asked.set()
+        await self.granted.wait()
+        self.granted.clear()
+        return 0
+
+
+class _Warnings(logging.Handler):
+    """Collects the node's warnings, which go to the run with the next report."""
+
+    def __init__(self) -> None:
+        super().__init__(logging.WARNING)
+        self.unsent: list[str] = []
+
+    def emit(self, record: logging.LogRecord) -> None:
+        self.unsent.append(record.getMessage())
+
+
+class Node:
+    """Runs sessions on one machine. Most of its methods return an encoded `Report`."""
+
+    def __init__(self) -> None:
+        self._host = LocalHost()
+        self._agents: dict[int, Agent] = {}
+        self._sessions: dict[str, _OpenSession] = {}
+        self._root = os.path.realpath(tempfile.mkdtemp(prefix="spec27-sent-"))
+        self._copy_prefix = re.compile(re.escape(os.fsencode(self._root)) + rb"/\d+(-\d+)?")
+        # Ray kills this process outright when its run dies, and the files may hold keys. This
+        # shell removes them once its input closes, which happens however this process ends.
+        self._cleaner = subprocess.Popen(
+            ["sh", "-c", 'read _; rm -rf "$0"', self._root],
+            stdin=subprocess.PIPE,
+            start_new_session=True,
+        )
+        self._warnings = _Warnings()
+        logger.addHandler(self._warnings)
+
+    async def version(self) -> str:
+        from importlib.metadata import version
+
+        return version("spec27-host")
+
+    async def install(self, number: int, bundle: AgentBundle) -> bytes:
+        """Unpack an agent's files, and keep the agent under `number`."""
+        try:
+            self._agents[number] = await asyncio.to_thread(unpack, bundle, f"{self._root}/{number}")
+        except (errors.ConfigError, OSError) as error:
+            return self._encode(Report(error=("ConfigError", str(error))))
+        return self._encode(Report())
+
+    async def open(
+        self,
+        number: int,
+        context: dict[str, Any],
+        given: bytes,
+        plan: TrafficPlan | None,
+        past: bytes,
+        may_branch: bool,
+    ) -> bytes:
+        agent, entry = self._agents[number], _OpenSession()
+        rate_limiter = entry.wait_for_permission if agent.rate_limit else None
+        try:
+            entry.session = await self._host.open(
+                agent,
+                context=context,
+                given=msgspec.json.decode(given),
+                plan=plan,
+                rate_limiter=rate_limiter,
+                may_branch=may_branch,
+                past=msgspec.json.decode(past, type=Past | None),
+            )
+        except errors.Spec27Error as error:
+            return self._encode(Report(transcript=error.transcript, error=_name_and_message(error)))
+        self._sessions[entry.session.id] = entry
+        return self._report(entry)
+
+    async def send(self, session_id: str, text: str, seconds_left: float) -> bytes:
+        entry = self._sessions[session_id]
+        entry.sending = asyncio.create_task(entry.session.send(text, seconds_left))
+        return await self._wait_for_turn(entry)
+
+    async def proceed(self, session_id: str) -> bytes:
+        """Let a session that waits for the rate limit send its message."""
+        entry = self._sessions[session_id]
+        entry.granted.set()
+        return await self._wait_for_turn(entry)
+
+    async def close(
+        self, session_id: str, ending: Ending, reason: str | None, failure: Failure | None
+    ) -> bytes:
+        if (entry := self._sessions.pop(session_id, None)) is None:
+            return self._encode(Report())
+        if entry.sending is not None and entry.sending.cancel():
+            await asyncio.wait([entry.sending])
+        await entry.session.close(ending, reason, failure)
+        return self._report(entry)
+
+    async def shut_down(self) -> None:
+        await self._host.aclose()
+        await asyncio.to_thread(self._cleaner.communicate)
+
+    async def _wait_for_turn(self, entry: _OpenSession) -> bytes:
+        """Wait until the turn ends or stops for the rate limit, and report which."""
+        assert entry.sending is not None
+        asked: asyncio.Task[object] = asyncio.create_task(entry.asked.wait())
+        await asyncio.wait([entry.sending, asked], return_when=asyncio.FIRST_COMPLETED)
+        asked.cancel()
+        entry.asked.clear()
+        if not entry.sending.done():
+            return self._encode(Report(waits_for_rate_limit=True))
+        if entry.sending.cancelled():
+            return self._encode(Report())  # `close` reports the rest.
+        return self._report(entry, entry.sending.exception())
+
+    def _report(self, entry: _OpenSession, error: BaseException | None = None) -> bytes:
+        transcript = entry.session.transcript
+        turns = transcript.turns[entry.reported_turns :]
+        unmasked = entry.session.unmasked_turns[entry.reported_turns :]
+        entry.reported_turns = len(transcript.turns)
+        if transcript.ending is not None:
+            self._sessions.pop(transcript.id, None)
+        report = Report(
+            transcript=msgspec.structs.replace(transcript, turns=turns),
+            unmasked_turns=[] if unmasked == turns else unmasked,
+            unmasked_world=entry.session.unmasked_world,
+            read_context=entry.session.read_context,
+            recorded=entry.session.recorded,
+            unused=entry.session.unused,
+            past=entry.session.past if transcript.reason == BACKTRACKED else None,
+            packed_traffic=entry.session.packed_traffic,
+            error=None if error is None else _name_and_message(error),
+        )
+        return self._encode(report)
+
+    def _encode(self, report: Report) -> bytes:
+        report.warnings, self._warnings.unsent = self._warnings.unsent, []
+        # Strip the folder of the copies, so that errors and logs show the user's own paths.
+        return self._copy_prefix.sub(b"", msgspec.json.encode(report))
+
+
+def _name_and_message(error: BaseException) -> tuple[str, str]:
+    """Return an error as `Report.error` holds it. An error that is not ours becomes HostError."""
+    name = type(error).__name__ if isinstance(error, errors.Spec27Error) else "HostError"
+    return name, str(error)

@@ -1,0 +1,208 @@
+"""What a sandbox has sent towards its next answer. No I/O: frames go in, events come out."""
+
+from collections import deque
+from io import StringIO
+from typing import Any
+
+from spec27._frames import FrameTooLarge
+from spec27_host.records.events import Event
+from spec27_host.records.transcript import DeniedStep
+from spec27_host.runtime.masking import MaskedStream, Masker
+from spec27_host.runtime.sessions.extras import Extras
+from spec27_host.runtime.sessions.logs import Logs
+from spec27_host.runtime.sessions.protocol import (
+    Answer,
+    Extra,
+    Failed,
+    Frame,
+    Learned,
+    Loaded,
+    Lookup,
+    Paused,
+    Piece,
+    Progress,
+    ReadContext,
+    Reply,
+    ReportsTools,
+    Returned,
+    Tool,
+    Used,
+)
+
+LOADING = -1
+# Once this many events wait for the listener, new text joins the last event, up to the size below.
+_BACKLOG_EVENTS = 64
+_MAX_JOINED_CHARACTERS = 16_384
+_MAX_DENIALS_NOTED = 2000  # In one call. A search of the PATH makes several for each program.
+
+
+def size_of(text: str) -> int:
+    """Return the size of text in bytes of UTF-8."""
+    return len(text) if text.isascii() else len(text.encode())
+
+
+class Exchange:
+    """Collects what a sandbox sends during each call, and checks that it follows the protocol.
+
+    A *call* is a request that the sandbox must answer: to load, to run a turn, or to run a function
+    of a fixture or a service. `limit` is the largest reply, in bytes. Events are queued only if the
+    conversation has a listener.
+    """
+
+    def __init__(
+        self, conversation_id: str, mask: Masker, limit: int, *, has_listener: bool
+    ) -> None:
+        self.index = 0
+        """The index of the turn that is under way, or else of the next turn."""
+        self.is_replaying = False
+        self.is_repeating = False
+        """Whether the turn is being replayed, and the transcript has its reports already."""
+        self.extras = Extras(mask, limit)
+        self.answer: Answer | None = None
+        """The frame that ended the latest call, or None while the call is under way."""
+        self.learned: Learned | None = None
+        self.lookup: Lookup | None = None
+        self.denials: list[DeniedStep] = []
+        """The denials of the call that is under way, unmasked."""
+        self.paused = False
+        self.has_streamed = False
+        self.read_context = False
+        self.reports_tools = False
+        self.events: deque[Event] = deque()
+        """The events that the listener has yet to be given."""
+        self._denied: set[tuple[str, str]] = set()
+        self._id = conversation_id
+        self._limit = limit
+        self._has_listener = has_listener
+        self._logs = Logs(mask)
+        self._mask = mask
+        self._call = LOADING
+        self._is_a_turn = False
+        self._stream = MaskedStream(mask)
+        self._pieces = StringIO(newline="")
+        self._size = 0
+
+    def begin_load(self) -> None:
+        self._call, self.answer = LOADING, None
+
+    def begin_call(self, *, is_a_turn: bool = True) -> int:
+        """Start a new call, and return the number that its answer must carry.
+
+        `is_a_turn` is false for a call to a function of a fixture or a service.
+        """
+        self._call += 1
+        self._is_a_turn = is_a_turn
+        self.answer, self.paused, self._size = None, False, 0
+        self.has_streamed = False
+        self.denials.clear()
+        self._denied.clear()
+        if self._pieces.tell():  # A call that broke has left part of its reply.
+            self._pieces = StringIO(newline="")
+            self._stream.feed("", last=True)
+        return self._call
+
+    @property
+    def reply(self) -> str:
+        assert isinstance(self.answer, Reply)
+        return self.answer.text
+
+    def on_frame(self, frame: Frame) -> None:
+        """Take in a frame from the sandbox. Raises ValueError if it breaks the protocol."""
+        if isinstance(frame, Failed):
+            # Between turns too: a background task can call `sys.exit`.
+            if not isinstance(self.answer, Failed):
+                self.answer = frame
+        elif isinstance(frame, Lookup):
+            self.lookup = frame
+        elif isinstance(frame, ReadContext):
+            self.read_context = True
+        elif isinstance(frame, ReportsTools):
+            self.reports_tools = True
+        elif isinstance(frame, Extra):
+            self.reports_tools |= isinstance(frame, Tool)
+            if isinstance(frame, Used) or not self.is_repeating:
+                self.extras.add(frame)
+            if isinstance(frame, Progress):
+                self.emit("progress", text=self._mask(frame.text))
+        elif isinstance(frame, Paused):
+            self.paused = True
+        elif self.answer is not None:
+            raise ValueError("a frame that nothing asked for")
+        elif isinstance(frame, Learned):
+            self.learned = frame
+        elif isinstance(frame, Loaded) and self._call == LOADING:
+            self.answer = frame
+        elif isinstance(frame, Loaded) or frame.turn != self._call or self._call == LOADING:
+            raise ValueError("a frame out of turn")
+        elif self._is_a_turn and not isinstance(frame, Returned):
+            self._on_text(frame)
+        elif not self._is_a_turn and isinstance(frame, Returned):
+            self.answer = frame
+        else:
+            raise ValueError("an answer of another kind")
+
+    def _on_text(self, frame: Piece | Reply) -> None:
+        self._size += size_of(frame.text)
+        if self._size > self._limit:
+            raise FrameTooLarge(self._size)
+        if isinstance(frame, Piece):
+            self.has_streamed = True
+            self._pieces.write(frame.text)
+            if self._has_listener and (text := self._stream.feed(frame.text)):
+                self.emit("piece", text=text)
+            return
+        if self._pieces.tell():
+            frame.text = self._pieces.getvalue() + frame.text
+            self._pieces = StringIO(newline="")
+            if text := self._stream.feed("", last=True):
+                self.emit("piece", text=text)
+        self.answer = frame
+
+    def on_log(self, data: bytes) -> None:
+        if text := self._logs.add(data):
+            self.emit("log", text=text)
+
+    def is_new_denial(self, action: str, target: str) -> bool:
+        """Note a denial, and return whether it is the first of its kind in this call.
+
+        Clients retry, so each denial is described only once in a call.
+        """
+        if (action, target) in self._denied or len(self._denied) >= _MAX_DENIALS_NOTED:
+            return False
+        self._denied.add((action, target))
+        return True
+
+    def withdraw_denial(self, action: str, target: str) -> None:
+        """Forget a denial, because the agent has got the same result in another way."""
+        self._denied.discard((action, target))
+        self.denials[:] = [s for s in self.denials if (s.action, s.target) != (action, target)]
+        self.extras.remove_denial(action, target)
+
+    def on_denial(self, step: DeniedStep) -> None:
+        self.denials.append(step)
+        if not self.is_repeating:
+            self.extras.add_denial(step)
+        if step.action == "connect":
+            self.on_log(f"[spec27] {step.hint}\n".encode())
+
+    @property
+    def printed(self) -> str:
+        return self._logs.so_far
+
+    def take_logs(self) -> str:
+        """Return and clear what has been printed. The listener gets any part that it lacks."""
+        whole, undelivered = self._logs.take()
+        if undelivered:
+            self.emit("log", text=undelivered)
+        return whole
+
+    def emit(self, kind: Any, **fields: Any) -> None:
+        """Queue an event for the listener. A replayed turn emits only its retries."""
+        if not self._has_listener or (self.is_replaying and kind != "retry"):
+            return
+        index = self.index
+        if len(self.events) >= _BACKLOG_EVENTS and kind in ("log", "piece"):
+            last = self.events[-1]
+            if (last.type, last.index) == (kind, index) and len(last.text) < _MAX_JOINED_CHARACTERS:
+                fields["text"] = self.events.pop().text + fields["text"]
+        self.events.append(Event(type=kind, conversation_id=self._id, index=index, **fields))

@@ -1,0 +1,275 @@
+"""Check what one conversation asks for, and prepare it for the warden and the guest."""
+
+import math
+import os
+import shlex
+import sys
+import time
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from spec27._msgpack import unpack
+from spec27_host.gateway.keys import placeholder_for
+from spec27_host.records.errors import ConfigError
+from spec27_host.records.past import Past
+from spec27_host.runtime import environment
+from spec27_host.runtime.agent import (
+    OPTIONS,
+    Agent,
+    folder_of,
+    interpreter_of,
+    named_secrets,
+    unnamed_keys,
+)
+from spec27_host.runtime.bound_secrets import keys_in, name_in
+from spec27_host.runtime.masking import Masker
+from spec27_host.runtime.options import PathLike, PathList
+from spec27_host.runtime.sessions.debugger import Debugger
+
+# Each limit that the warden enforces, with the size of its option's unit.
+_LIMITS = {"memory": 2**20, "disk": 2**20, "processes": 1}
+# Look up each name over TCP, as it was written. gRPC's own resolver would not follow these.
+_LOOKUPS_BY_THE_GATEWAY = {
+    "RES_OPTIONS": "use-vc ndots:0",
+    "LOCALDOMAIN": ".",
+    "GRPC_DNS_RESOLVER": "native",
+}
+
+
+class _Context(msgspec.Struct):
+    conversation_id: str = msgspec.field(default_factory=lambda: os.urandom(16).hex())
+    case: str | None = None
+    trial: int = 0
+    instructions: str | None = None
+    data: dict[str, Any] = {}
+
+
+class Request:
+    """All that one conversation is opened with: its agent, context, secrets and services.
+
+    The warden builds the sandbox from `recipe`, and the guest loads the agent with `settings`.
+    """
+
+    def __init__(
+        self,
+        agent: Agent,
+        context: Mapping[str, Any] | None = None,
+        secrets: Mapping[str, str] | None = None,
+        debugger: Debugger | None = None,
+        *,
+        observe: bool = False,
+        given: Mapping[str, Any] | None = None,
+        serves: bool = False,
+        may_branch: bool = False,
+        past: Past | None = None,
+    ) -> None:
+        """Check the arguments. Raises ConfigError if one cannot be used.
+
+        `observe` puts the conversation under the gateway whatever the agent's own options say. With
+        `serves`, `agent` describes a service's sandbox. With `may_branch`, the conversation's
+        traffic is kept for its branches.
+        """
+        self.agent = agent
+        self.serves = serves
+        self.debugger = debugger
+        self.may_branch = may_branch
+        self.ends_at = math.inf
+        """The `time.monotonic` moment by which the whole conversation must be over."""
+        self.limit = int(agent.max_message * 2**20)
+        """The size of the largest message or reply, in bytes."""
+        self.context = _context(context or {})
+        self.id: str = self.context["conversation_id"]
+        if past is not None and not past.is_live:
+            self.context["conversation_id"] = past.conversation_id
+        self.conversation_id: str = self.context["conversation_id"]
+        """The id that the agent is given. In a branch it is that of the first conversation."""
+        self.clock = past.clock.copy() if past else []
+        """For a repeatable agent, the moments of its load and of its turns so far."""
+        own = environment.checked(secrets or {}, "secrets=")
+        self._private = {name_in(entry): value for entry, value in own.items()}
+        """The secrets of this conversation alone, which must stay out of the shared template."""
+        shared = named_secrets(agent, without=self._private)
+        apps = agent._world.apps if agent._world else {}
+        self.mask: Masker = Masker(
+            [*shared.values(), *self._private.values(), *unnamed_keys(agent)]
+        )
+        self.given = _as_json(given)
+        self.services = {
+            origin: Request(app, self.context, serves=True) for origin, app in apps.items()
+        }
+        for service in self.services.values():
+            service.mask = self.mask  # The agent may send it a secret.
+            service.clock = self.clock
+        self.keys = keys_in([*agent.secrets, *own], shared | self._private)
+        self.observes = observe or agent.observe or bool(self.keys)
+        self.authority_files = _authority_files(agent) if self.observes else ()
+        for name in {name_in(entry) for entry in (*agent.secrets, *own) if "@" in entry}:
+            holder = self._private if name in self._private else shared
+            _refuse_a_readable_copy(agent, name, holder[name])
+            holder[name] = placeholder_for(name)
+        self.trust = ""
+        """A name for the certificates that the sandbox trusts, or "" if it is not observed."""
+        if self.observes:
+            self.trust = _name_for(self.authority_files)
+        self.has_limits = agent.isolation != "process" or bool(agent._named & _LIMITS.keys())
+        """Whether the warden enforces limits on the sandbox's memory, disk or processes."""
+        env = {k: v for k, v in (agent._env | shared).items() if k not in self._private}
+        self.variables = {*env, *self._private}
+        # Conversations with equal recipes share a template, so a recipe has no private values.
+        private_names = sorted(self._private)
+        inputs = (shared, private_names, self.trust)
+        if agent._last_recipe is None or agent._last_recipe[0] != inputs:
+            agent._last_recipe = (inputs, _recipe(agent, env, private_names, self.trust, serves))
+        self.recipe = agent._last_recipe[1]
+
+    def moment_of(self, turn: int) -> float | None:
+        """Return the Unix time that a repeatable agent sees in a turn. Turn -1 is its load."""
+        if not self.agent.repeatable:
+            return None
+        while len(self.clock) <= turn + 1:
+            self.clock.append(time.time())
+        return self.clock[turn + 1]
+
+    def settings(self, variables: Mapping[str, str]) -> dict[str, object]:
+        """Return the settings of the `load` message. `variables` are for this sandbox alone."""
+        return {
+            "context": self.context,
+            "env": _as_bytes({**self._private, **variables}),
+            "debugger": self.debugger and self.debugger.mode,
+            "file": self.agent.path.name.encode(errors="replace").decode(),
+            "moment": self.moment_of(-1),
+            "report_lookups": self.agent.network != "open" and not self.observes,
+            "fixture": os.fsencode(self.agent.fixture or ""),
+            "timeout": self.agent.timeout,
+            "load_timeout": self.agent.load_timeout,
+        }
+
+
+def _authority_files(agent: Agent) -> tuple[str, ...]:
+    """Return the files of further certificates that the agent's variables tell it to trust."""
+    names = [
+        n for n in environment.CERTIFICATE_VARIABLES if agent._trusted or n not in agent._given
+    ]
+    paths = [path for name in names for path in agent._env.get(name, "").split(":") if path]
+    return tuple(dict.fromkeys(os.path.join(folder_of(agent), path) for path in paths))
+
+
+def _name_for(files: tuple[str, ...]) -> str:
+    import hashlib
+
+    return f"trust-{hashlib.sha256(os.fsencode(':'.join(files))).hexdigest()[:16]}"
+
+
+def _refuse_a_readable_copy(agent: Agent, name: str, value: str) -> None:
+    """Raise ConfigError if the agent can read a bound secret's value in a dotenv file."""
+    for file in agent._env_files:
+        is_withheld = agent.isolation == "strict" and file.path != agent.env_file
+        is_hidden = is_withheld or any(file.path.is_relative_to(path) for path in agent.hide)
+        if not is_hidden and value in file.secrets():
+            raise ConfigError(
+                f"{name} is to stay out of the sandbox, but the agent can read it in {file.path}. "
+                f"Remove it from that file, or add: --hide {shlex.quote(str(file.path))}"
+            )
+
+
+def _recipe(
+    agent: Agent, env: dict[str, str], private: list[str], trust: str, serves: bool
+) -> bytes:
+    """Encode all that the warden needs to build a sandbox. `warden/recipe.py` decodes it."""
+    if trust:
+        env |= _LOOKUPS_BY_THE_GATEWAY
+    elif agent.network != "open":
+        # Only TCP can be held to a list of hosts, so names must be looked up over TCP too.
+        env = {"RES_OPTIONS": "use-vc"} | env
+    if agent.repeatable:
+        env = {"PYTHONHASHSEED": "0"} | env  # So that a set has one order in every interpreter.
+    named = [name for name in _LIMITS if name in agent._named]
+    limited = named if agent.isolation == "process" else _LIMITS
+    limits = {name: math.ceil(getattr(agent, name) * _LIMITS[name]) for name in limited}
+
+    interpreter = interpreter_of(agent)
+    is_ours = interpreter.parent == Path(sys.executable).parent and "PYTHONPATH" not in env
+
+    def places(*variables: str) -> list[str]:
+        chosen = [name for name in variables if agent._trusted or name not in agent._given]
+        return [p for name in chosen for p in env.get(name, "").split(":") if os.path.isabs(p)]
+
+    world = agent._world
+    for_the_fixture, withheld = (world.readable, world.withheld) if world else ([], [])
+    paths: dict[str, Iterable[PathLike]] = {
+        **{name: getattr(agent, name) for name, o in OPTIONS.items() if isinstance(o, PathList)},
+        "allow_read": [*agent.allow_read, *filter(None, [agent.env_file]), *for_the_fixture],
+        "hide": [*agent.hide, *withheld],
+        "runtime_files": places(*environment.INHERITED),
+        "python_path": places("PYTHONPATH"),
+        "user_base": places("PYTHONUSERBASE"),
+    }
+    return msgspec.msgpack.encode(
+        {
+            "path": os.fsencode(agent.path),
+            "function": agent.function or "",
+            "root": os.fsencode(agent.root or ""),
+            "fixture": os.fsencode(agent.fixture or ""),
+            "serves": serves,
+            "interpreter": os.fsencode(interpreter),
+            "is_javascript": agent.node is not None,
+            "env": _as_bytes(env),
+            "private": private,
+            # Hostile code in a template could reach all of its forks, so `strict` allows one only
+            # in the host's own environment, where the operator chose what is installed.
+            "preload": not agent.no_preload and (agent.isolation != "strict" or is_ours),
+            "load_timeout": agent.load_timeout,
+            "keep_scratch": agent.keep_scratch,
+            "trust": trust,
+            "trace_reads": agent.trace_reads,
+            "home": os.fsencode(os.path.expanduser("~").rstrip("/")),
+            "isolation": agent.isolation,
+            "open_network": agent.network == "open",
+            "allow_hosts": agent.allow_hosts,
+            **{name: limits.get(name, 0) for name in _LIMITS},
+            "named_limits": named,
+            "paths": {name: list(map(os.fsencode, found)) for name, found in paths.items()},
+            "follows_links": agent._trusted,
+        }
+    )
+
+
+def _as_bytes(variables: Mapping[str, str]) -> dict[bytes, bytes]:
+    return {_encode(name): _encode(value) for name, value in variables.items()}
+
+
+def _encode(text: str) -> bytes:
+    try:
+        return text.encode(errors="surrogateescape")
+    except UnicodeEncodeError:
+        return text.encode(errors="replace")
+
+
+def _as_json(given: Mapping[str, Any] | None) -> bytes:
+    try:
+        if isinstance(given, Mapping | None):
+            return msgspec.json.encode(dict(given or {}))
+        problem = f"it is {type(given).__name__}"
+    except (TypeError, ValueError, OverflowError, RecursionError) as error:
+        problem = str(error)
+    raise ConfigError(f"given must be a mapping of JSON data: {problem}.")
+
+
+def _context(given: Mapping[str, Any]) -> dict[str, Any]:
+    """Check a context, and return its fields. Keys that are not fields go into its `data`."""
+    try:
+        plain = msgspec.to_builtins(dict(given), builtin_types=[bytes])
+        extra = {
+            key: plain.pop(key) for key in list(plain) if key not in _Context.__struct_fields__
+        }
+        context = msgspec.convert(plain, _Context)
+        context.data = extra | context.data
+        fields = msgspec.structs.asdict(context)
+        if given:
+            unpack(msgspec.msgpack.encode(fields))  # The guest must be able to read it.
+    except (TypeError, ValueError, OverflowError, RecursionError, msgspec.MsgspecError) as error:
+        raise ConfigError(f"context= must be a mapping of plain data: {error}.") from None
+    return fields

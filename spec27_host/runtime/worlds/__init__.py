@@ -1,0 +1,1 @@
+"""A conversation's private backend: its services, its fixture and their state."""
