@@ -157,7 +157,8 @@ def test_a_history_in_one_growing_text_is_stored_once():
 def test_a_recording_gives_back_its_bytes(tmp_path_factory, bodies):
     path = tmp_path_factory.getbasetemp() / "fuzzed.json"
     exchanges = [
-        Recorded(turn=n, method="GET", url="u", request=b, response=b) for n, b in enumerate(bodies)
+        Recorded(turn=n, method="GET", url="u", request=b, status=200, response=b)
+        for n, b in enumerate(bodies)
     ]
     recording_file.write(path, exchanges)
     assert recording_file.read(path) == exchanges

@@ -52,7 +52,9 @@ def test_thirty_turns_shrink_to_the_two_that_matter(run, shrunk, write, fault, m
     run({"cases": [{"turns": TURNS} | more]}, PLANTED.replace("FAULT", fault))
     found, spec = shrunk()
     assert found["turns"] == ["coupon", "refund"] and not found["flaky"]
-    assert yaml.safe_load(spec.read_text())["agent"] == "../agent.py"
+    # A case that only forbids is observed, and shrinking keeps the options that it failed with.
+    agent = {"path": "../agent.py", "observe": True} if "never" in more else "../agent.py"
+    assert yaml.safe_load(spec.read_text())["agent"] == agent
     assert verdict_of(run, spec) == "failed"
     write(PLANTED.replace("FAULT", "pass"))
     assert verdict_of(run, spec) == "passed"

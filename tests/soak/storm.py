@@ -186,7 +186,8 @@ async def storm(count, seed, kind=Storm):
         assert after == before or not weather.keeps_its_templates
         assert after["host's descriptors"] == before["host's descriptors"]
         killed = sum(n for ending, n in weather.endings.items() if "SIGKILL" in ending)
-        assert 0 < killed <= len(weather.killed)
+        assert killed <= len(weather.killed)
+        assert killed or 0 < len(weather.killed) < 10  # A few kills may all hit idle spares.
         assert all(end < start + 10 for start, end in zip(warm, late, strict=True))
         assert not (os.listdir(scratch) or psutil.Process().children())
         assert psutil.Process().num_fds() == descriptors
