@@ -74,17 +74,22 @@ def drive(
     async def work() -> None:
         host = await _join_cluster(cluster) if cluster else LocalHost(early=early)
         async with aclosing(host):
-            runners.append(await prepare(host, open_store))
+            runners.append(runner := await prepare(host, open_store))
             resume_collecting()
-            runners[0].backup = stack.enter_context(closing(Backup()))
-            if events:
-                runners[0].listener = stack.enter_context(_writing_events(events))
-            if runners[0].waits_for_people:
-                from spec27_host.cli.takeover import Takeover
+            await run(runner)
 
-                runners[0].human_turns.on_wait = Takeover(runners[0].store, place).on_wait
-            with _progress(runners[0]):
-                await runners[0].run()
+    async def run(runner: Runner) -> None:
+        from spec27_host.runs.runner import Hooks
+
+        hooks = Hooks(stack.enter_context(closing(Backup())))
+        if events:
+            hooks = hooks._replace(on_event=stack.enter_context(_writing_events(events)))
+        if runner.waits_for_people:
+            from spec27_host.cli.takeover import Takeover
+
+            hooks = hooks._replace(on_wait=Takeover(runner.ledger.store, place).on_wait)
+        with _progress(runner) as count:
+            await runner.run(hooks._replace(on_result=count))
 
     with ExitStack() as stack:
         if reports or events:
@@ -93,7 +98,7 @@ def drive(
         interrupted = until_interrupted(work, deadline.shorten)
         if not runners:
             raise typer.Exit(interrupted)
-        view, failure = runners[0].view, runners[0].failure
+        view, failure = runners[0].ledger.view, runners[0].ledger.failure
         if isinstance(failure, ConfigError) and view.summary.not_run == view.summary.total:
             raise failure
         view.has_host_failed = failure is not None
@@ -172,11 +177,11 @@ def _gate_lines(gate: GateResult) -> terminal.Lines:
 
 
 @contextmanager
-def _progress(runner: Runner) -> Iterator[None]:
-    """Show a progress bar on a terminal while the runner works."""
+def _progress(runner: Runner) -> Iterator[Callable[[Result], None]]:
+    """Show a progress bar on a terminal, and yield the function that counts each result."""
     # A bar would redraw itself over what a person is typing.
     if not sys.stderr.isatty() or runner.waits_for_people:
-        yield
+        yield lambda _: None
         return
     from rich import progress
     from rich.console import Console
@@ -197,5 +202,4 @@ def _progress(runner: Runner) -> Iterator[None]:
     output.note(f"Run {runner.run_id}")
     with progress.Progress(*columns, console=Console(stderr=True), transient=True) as bar:
         task = bar.add_task("starting", total=runner.count)
-        runner.on_result = count
-        yield
+        yield count

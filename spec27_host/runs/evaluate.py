@@ -11,6 +11,7 @@ from spec27_host.loading import Source, load_specs
 from spec27_host.records.errors import ConfigError
 from spec27_host.runs.backup import Backup
 from spec27_host.runs.planning import Choices, settle_all
+from spec27_host.runs.runner import Hooks
 from spec27_host.runs.starting import start
 from spec27_host.runs.suite import Suite
 from spec27_host.runtime.agent import Agent
@@ -83,9 +84,8 @@ async def evaluate(
         suite.warm_up()
         opened = stack.enter_context(await to_thread.run_sync(Store, place))
         runner = await start(opened, suite, await suite.check_models())
-        runner.backup = stack.enter_context(closing(Backup()))
-        runner.listener, runner.on_cancel = on_event, opened.deadline.shorten
-        view = await runner.run()
-        if isinstance(runner.failure, ConfigError):
-            raise runner.failure
+        backup = stack.enter_context(closing(Backup()))
+        view = await runner.run(Hooks(backup, on_event=on_event, on_cancel=opened.deadline.shorten))
+        if isinstance(runner.ledger.failure, ConfigError):
+            raise runner.ledger.failure
         return await to_thread.run_sync(view.to_dict)

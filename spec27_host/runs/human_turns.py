@@ -23,7 +23,6 @@ class HumanTurnQueue:
     """Posts a run's human turns in the store, and polls the store for their answers."""
 
     def __init__(self, store: Store, run_id: str, recorder: Recorder) -> None:
-        self.on_wait: Callable[[Result, Wait], object] = lambda *_: None
         self.waiting = 0
         """How many conversations are waiting for a person."""
         self._store = store
@@ -32,7 +31,13 @@ class HumanTurnQueue:
         self._answered: set[str] = set()
         self._next_poll = 0.0
 
-    async def ask(self, result: Result, wait: Wait, observers: Sequence[Observer]) -> str | None:
+    async def ask(
+        self,
+        on_wait: Callable[[Result, Wait], object],
+        result: Result,
+        wait: Wait,
+        observers: Sequence[Observer],
+    ) -> str | None:
         """Wait for a person to take the turn. Returns their message, or None at the timeout."""
         from spec27_host.store.sealing import Receiver
 
@@ -42,7 +47,7 @@ class HumanTurnQueue:
         try:
             begin = partial(waits.begin, store, self._run_id, result.id, wait, receiver.public_key)
             await despite_an_outage(store, begin)
-            self.on_wait(result, wait)
+            on_wait(result, wait)
             for observer in observers:
                 await observer.on_wait(wait)
             with anyio.move_on_after(wait.timeout):

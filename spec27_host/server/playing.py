@@ -16,7 +16,8 @@ from spec27_host.records.errors import HostError
 from spec27_host.records.results import Result
 from spec27_host.records.transcript import Turn
 from spec27_host.reports.text import counted
-from spec27_host.runs.runner import Runner
+from spec27_host.runs.ledger import Ledger
+from spec27_host.runs.runner import Hooks, Runner
 from spec27_host.server.errors import Refusal
 from spec27_host.server.fairness import Fairness
 from spec27_host.server.metrics import Metrics
@@ -73,70 +74,70 @@ class ActiveRuns:
         except BaseException:
             self.counts[workspace] -= 1
             raise
-        self._attach(workspace, runner)
+        if self._is_winding_down:
+            runner.wind_down()
         scope = anyio.CancelScope()
         task = asyncio.create_task(self._play(workspace, runner, scope))
         self._playing[runner.run_id] = _ActiveRun(runner, scope, task)
         return runner.run_id
 
-    def _attach(self, workspace: str, runner: Runner) -> None:
-        """Connect a runner to the workspace's quotas, the fairness delay and the metrics."""
+    def _hooks(self, workspace: str, runner: Runner) -> Hooks:
+        """Connect a run to the workspace's quotas, the fairness delay and the metrics."""
 
         def spend(tokens: int) -> None:
             self._tokens.add(workspace, tokens)
             if refusal := self._tokens.refusal(workspace):
-                for models in runner.models:
-                    models.budget.stop("token_budget", refusal.message)
+                for budget in runner.budgets:
+                    budget.stop("token_budget", refusal.message)
 
         async def before_each() -> None:
             await self._fairness.throttle(workspace)
             spend(0)  # The workspace's other runs may have used up its quota.
 
-        for models in runner.models:
-            models.budget.on_spend = spend
-        runner.before_each = before_each
-        runner.observers.append(_UsageObserver(workspace, self._metrics, spend))
-        runner.on_result = lambda result: self._metrics.verdicts.labels(result.verdict).inc()
-        runner.workers = min(
-            runner.workers, self._quotas[workspace].conversations or runner.workers
+        for budget in runner.budgets:
+            budget.on_spend = spend
+        return Hooks(
+            observers=[_UsageObserver(workspace, self._metrics, spend)],
+            on_result=lambda result: self._metrics.verdicts.labels(result.verdict).inc(),
+            before_each=before_each,
         )
-        if self._is_winding_down:
-            runner.wind_down()
 
     async def _play(self, workspace: str, runner: Runner, scope: anyio.CancelScope) -> None:
+        ledger, run = runner.ledger, runner.ledger.run
+        workers = min(runner.workers, self._quotas[workspace].conversations or runner.workers)
         try:
-            with self._fairness.counting(workspace, runner.workers), scope:
-                await runner.run()
+            with self._fairness.counting(workspace, workers), scope:
+                await runner.run(self._hooks(workspace, runner)._replace(workers=workers))
         except Exception:
-            logger.exception("The run %s failed", runner.run_id)
+            logger.exception("The run %s failed", run.run_id)
         finally:
-            del self._playing[runner.run_id]
+            del self._playing[run.run_id]
             self.counts[workspace] -= 1
-        has_failed = runner.failure is not None or not runner.is_saved
-        if has_failed or runner.status == "stopped":
-            cause = " ".join(runner.notes)
-            fields = {"event": "run", "run": runner.run_id, "workspace": workspace, "cause": cause}
+        has_failed = ledger.failure is not None or not ledger.is_saved
+        if has_failed or run.status == "stopped":
+            cause = " ".join(run.notes)
+            fields = {"event": "run", "run": run.run_id, "workspace": workspace, "cause": cause}
             level = logging.ERROR if has_failed else logging.WARNING
             message = "The run %s has stopped. %s"
-            logger.log(level, message, runner.run_id, cause, extra={"fields": fields})
-        if not (runner.is_saved or self._is_winding_down):
-            self._unsaved[runner.run_id] = asyncio.create_task(self._save_later(runner))
+            logger.log(level, message, run.run_id, cause, extra={"fields": fields})
+        if not (ledger.is_saved or self._is_winding_down):
+            self._unsaved[run.run_id] = asyncio.create_task(self._save_later(ledger))
 
-    async def _save_later(self, runner: Runner) -> None:
+    async def _save_later(self, ledger: Ledger) -> None:
         """Keep trying to save a run that stopped during an outage of the store.
 
         Until the run is saved, the store says that it is under way, so nobody can resume it.
         """
         try:
-            while not runner.is_saved:
+            while not ledger.is_saved:
                 await asyncio.sleep(_SAVE_RETRY_SECONDS)
                 with suppress(Unavailable):
-                    await to_thread.run_sync(runner.save_the_rest)
-            logger.warning("The run %s is now saved, and can be resumed.", runner.run_id)
+                    await to_thread.run_sync(ledger.save_the_rest)
+            logger.warning("The run %s is now saved, and can be resumed.", ledger.run_id)
         except HostError as error:
-            logger.error("The run %s could not be saved. %s", runner.run_id, error)
+            logger.error("The run %s could not be saved. %s", ledger.run_id, error)
         finally:
-            del self._unsaved[runner.run_id]
+            del self._unsaved[ledger.run_id]
 
     async def wait_until_saved(self, run_id: str) -> None:
         """Wait briefly for a stopped run to be saved. Call it when the store has just answered."""
@@ -151,7 +152,7 @@ class ActiveRuns:
             await self.wait_until_saved(run_id)
             raise Refusal(409, "not_running_here", "This server is not playing that run.")
         runner, scope, task = self._playing[run_id]
-        runner.keep_from_resuming()
+        runner.ledger.keep_from_resuming()
         scope.cancel()
         await asyncio.shield(task)
 
