@@ -8,8 +8,6 @@ import pytest
 
 from support import COUNTER, as_json, spec27
 
-pytestmark = pytest.mark.slow
-
 BOT = """
 import json, os, urllib.request
 import spec27
@@ -55,6 +53,7 @@ def test_the_printed_command_reopens_the_turn_that_failed(failed, model):
     assert model.requests[4] == model.requests[2] and len(model.requests) == 5
 
 
+@pytest.mark.slow
 def test_an_edited_prompt_gets_the_stored_answers_in_order(failed, write, model):
     command = failed()
     write(BOT.replace("Be brief.", "Always say sorry."))
@@ -67,6 +66,7 @@ def test_an_edited_prompt_gets_the_stored_answers_in_order(failed, write, model)
     assert len(model.requests) == 5
 
 
+@pytest.mark.slow
 def test_a_conversation_that_was_not_observed_needs_live(failed, model):
     command = failed(observe=False)
     done = spec27(*command, "-m", "c")
@@ -75,12 +75,14 @@ def test_a_conversation_that_was_not_observed_needs_live(failed, model):
     assert len(model.requests) == 7
 
 
+@pytest.mark.slow
 def test_a_recording_answers_the_reopened_turn(failed, model):
     command = failed("--record", "tapes")
     transcript = as_json(*command, "-m", "c", "-m", "d", "--replay", "tapes")
     assert transcript["turns"][-1]["reply"] == "Acme: answer 4" and len(model.requests) == 4
 
 
+@pytest.mark.slow
 def test_the_command_printed_by_a_replay_uses_the_same_recordings(failed, model):
     failed("--record", "my tapes")
     command = failed("--replay", "my tapes")
@@ -89,12 +91,14 @@ def test_the_command_printed_by_a_replay_uses_the_same_recordings(failed, model)
     assert "add --replay 'my tapes'" in spec27(*command[:-2], "-m", "c").stderr
 
 
+@pytest.mark.slow
 def test_reopening_from_another_folder_says_where_the_store_is(failed, tmp_path):
     (elsewhere := tmp_path / "elsewhere").mkdir()
     done = spec27(*failed(), cwd=elsewhere)
     assert done.returncode == 2 and "the folder in which the run was made" in done.stderr
 
 
+@pytest.mark.slow
 def test_a_fault_that_was_used_up_does_not_fire_again(failed, write, model):
     careful = """
 def process(input, ask=process):
@@ -120,6 +124,7 @@ def test_the_case_has_its_world_again(write, monkeypatch):
     assert as_json("try", "--from=last", "-m", "z")["turns"][1]["reply"] == "['given', 'a', 'z']"
 
 
+@pytest.mark.slow
 def test_bad_requests_to_reopen(failed):
     command = failed()[:3]
     for arguments, words in [
@@ -132,12 +137,14 @@ def test_bad_requests_to_reopen(failed):
         assert done.returncode == 2 and words in done.stderr, done.stderr
 
 
+@pytest.mark.slow
 def test_pdb_stops_at_the_reopened_turn(failed):
     done = spec27(*failed(), "-m", "c", "--pdb", input="p input, len(messages)\nc\n")
     assert "('c', 5)" in done.stderr and "agent> Acme: answer 5" in done.stdout
 
 
 @pytest.mark.parametrize("kind", ["def", "async def"])
+@pytest.mark.slow
 def test_pdb_stops_at_an_exception(write, kind):
     path = write(f"{kind} process(input):\n    total = 42\n    return total / 0")
     done = spec27("try", path, "-m", "hi", "--pdb", input="p total + 1\nc\n")
@@ -155,6 +162,7 @@ def test_back_takes_turns_back(write):
     assert [turn["reply"] for turn in transcript["turns"]] == ["1: a", "2: e"]
 
 
+@pytest.mark.slow
 def test_back_repeats_no_request(write, model):
     path = write(BOT.replace("spec27.context.data['shop']", "1"))
     flags = ["try", path, "--env", f"MODEL={model.url}"]
@@ -166,6 +174,7 @@ def test_back_repeats_no_request(write, model):
     assert [request["messages"][-1]["content"] for request in model.requests[5:]] == ["a", "b", "c"]
 
 
+@pytest.mark.slow
 def test_a_history_that_the_models_server_keeps_is_not_rewound(failed, write):
     hosted = BOT.replace("/chat/completions", "/responses")
     write(hosted.replace('{"messages": messages}', '{"messages": [], "conversation": "conv_1"}'))
@@ -173,12 +182,14 @@ def test_a_history_that_the_models_server_keeps_is_not_rewound(failed, write):
     assert done.returncode == 2 and "kept by its model's server" in done.stderr
 
 
+@pytest.mark.slow
 def test_pdb_opens_in_the_authors_frame_of_a_librarys_exception(write):
     path = write("import json\ndef process(input):\n    order = 'A-17'\n    json.loads(input)")
     done = spec27("try", path, "-m", "hi", "--pdb", input="p order * 2\nc\n")
     assert "A-17A-17" in done.stderr and "denied" not in done.stderr
 
 
+@pytest.mark.slow
 def test_the_spec_is_used_as_it_is_now(write, monkeypatch):
     source = "import os\nprocess = lambda input: ' '.join(os.environ.get(n, '-') for n in 'ABC')"
     monkeypatch.chdir(write(source).parent)
@@ -192,6 +203,7 @@ def test_the_spec_is_used_as_it_is_now(write, monkeypatch):
     assert "new flag -" in done.stdout and "now has its current env, timeout." in done.stderr
 
 
+@pytest.mark.slow
 def test_every_report_of_a_replay_reopens_it_with_the_recordings(failed):
     failed("--record", "tapes")
     reports = ["--junit=j.xml", "--html=h.html", "--markdown=m.md"]

@@ -176,7 +176,6 @@ def test_rescore_follows_a_row_that_has_moved(write, model, run):
     assert verdicts(as_json("rescore", "last")) == ["passed"] * 2
 
 
-@pytest.mark.slow
 def test_rescore_leaves_a_case_whose_inputs_have_changed(write, model, run):
     changes = [
         {"goal": "other"},
@@ -235,7 +234,6 @@ def test_no_command_lets_a_check_run_the_agent_in_the_host(write, run):
     assert marker.read_text() == ""
 
 
-@pytest.mark.slow
 def test_resume_hides_a_module_that_a_check_has_begun_to_import(write, run):
     write("def ok(reply): return True", "c.py")
     write("CODE = 'PLUM'", "answers.py")
@@ -249,7 +247,6 @@ def test_resume_hides_a_module_that_a_check_has_begun_to_import(write, run):
     assert found["ending"] == "agent_error" and found["turns"][0]["reply"] is None
 
 
-@pytest.mark.slow
 def test_resume_plays_again_once_the_agent_reports_its_usage(write, run):
     spec = {"cases": [{"turns": ["hi"], "expect": {"max_tokens": 5}}]}
     assert verdicts(run(spec)) == ["unscored"]

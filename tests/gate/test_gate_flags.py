@@ -8,8 +8,6 @@ from shop_project import commands_of, shell
 from model_server import completion
 from support import ROOT, as_json, spec27
 
-pytestmark = pytest.mark.slow
-
 AGENT = """
 import os, spec27
 
@@ -35,6 +33,7 @@ def gate(home, *flags, bad="", tokens=500):
     return spec27("run", ".", "--env", f"BAD={bad}", "--env", f"TOKENS={tokens}", *flags, cwd=home)
 
 
+@pytest.mark.slow
 def test_the_minimum_decides_and_unscored_never_helps(home, write):
     assert gate(home, "--min-pass-rate", "0.95", bad="3").returncode == 0
     done = gate(home, "--min-pass-rate", "95%", bad="3 4")
@@ -44,6 +43,7 @@ def test_the_minimum_decides_and_unscored_never_helps(home, write):
     assert gate(home, "--min-pass-rate", "0.95", bad="3").returncode == 3
 
 
+@pytest.mark.slow
 def test_a_regression_fails_whatever_the_minimum(home, write):
     flags = ["--baseline", "main.json", "--min-pass-rate", "0.5"]
     assert gate(home, *flags, bad="1 2 3 4 5").returncode == 1
@@ -65,12 +65,14 @@ def test_a_regression_fails_whatever_the_minimum(home, write):
     assert (found["compared"], len(found["only_in_b"])) == (20, 2)
 
 
+@pytest.mark.slow
 def test_the_trials_that_it_names_do_tell(home):
     gate(home, "--trials", 2)
     done = gate(home, "--trials", 2, "--baseline", "last", "--min-pass-rate", 0, bad="1 2 3")
     assert done.returncode == 1 and "Regression:" in done.stdout
 
 
+@pytest.mark.slow
 def test_a_rise_fails_and_one_that_cannot_be_measured_does_not_pass(home):
     flags = ["--baseline", "main.json", "--max-rise"]
     assert gate(home, *flags, "tokens=20%", "--trials", 2, tokens=610).returncode == 0
@@ -87,6 +89,7 @@ def test_a_rise_fails_and_one_that_cannot_be_measured_does_not_pass(home):
     assert not (home / "none.db").exists()
 
 
+@pytest.mark.slow
 def test_bad_flags_and_baselines_are_refused_before_the_run(home, write):
     write('{"cases": 1}', "../other.json")
     write("", "../empty.json")
@@ -113,6 +116,7 @@ def test_a_baseline_is_hidden_and_one_of_other_cases_is_no_pass(home, write):
     assert run["gate"]["exit_status"] == 3 and "no case in common" in run["notes"][-1]
 
 
+@pytest.mark.slow
 def test_a_file_of_the_first_release_is_a_baseline(tmp_path):
     stored = json.loads((ROOT / "tests/releases/0001.json").read_text())
     runs = [run for run in stored.values() if isinstance(run, dict) and "conversations" in run]
@@ -133,6 +137,7 @@ def process(input):
 
 
 @pytest.mark.parametrize("example", ["github-actions.yml", "gitlab-ci.yml"])
+@pytest.mark.slow
 def test_the_examples_gate_and_record_again(example, write, model, tmp_path):
     model.script = lambda request: completion("Refunded")
     home = write(CALLS_A_MODEL, "bot/agent.py").parents[1]

@@ -18,7 +18,6 @@ from spec27_host.gateway.recordings import recording_file
 from spec27_host.records.repeats import Expander, Shortener
 from spec27_host.records.traffic import Recorded
 
-pytestmark = pytest.mark.slow
 quick = settings(max_examples=150, deadline=None, derandomize=True, database=None)
 LEAVES = (
     st.none() | st.booleans() | st.integers(-2, 2**70) | st.sampled_from(["", "x", "{", "tool_use"])

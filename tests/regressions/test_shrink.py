@@ -100,7 +100,6 @@ def test_what_a_fixed_agent_must_be_told_stays(run, shrunk, turns, expected):
     assert found["turns"] == [*turns, question["say"]] and "--keep" in found["notes"][-1]
 
 
-@pytest.mark.slow
 def test_the_words_that_an_error_is_about_stay(run, shrunk):
     source = "def process(input): return {'hi': 1}[input.split()[-1]]"
     run({"cases": [{"turns": ["hi", "the price of a pear"]}]}, source)
