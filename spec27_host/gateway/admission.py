@@ -12,7 +12,8 @@ from spec27_host.gateway.authority import CertificateAuthority
 from spec27_host.gateway.names import is_loopback, serve_lookups
 from spec27_host.gateway.responders.services import Services
 from spec27_host.gateway.route import Route
-from spec27_host.gateway.traffic import GATEWAY_ERROR, Stop, Traffic
+from spec27_host.gateway.stop import GATEWAY_ERROR, Stop, cannot_replay
+from spec27_host.gateway.traffic import Traffic
 from spec27_host.gateway.upstream import Destination
 from spec27_host.log import logger, warn_once
 from spec27_host.records.traffic import Recorded
@@ -81,16 +82,18 @@ class Admission:
         traffic = self.traffic
         if self._open_connections > MAX_CONNECTIONS:
             hint = f"The gateway takes {MAX_CONNECTIONS} connections at once. Close some first."
-            traffic.deny(str(destination), hint)
+            traffic.findings.deny(str(destination), hint)
             return errno.EMFILE, None
         if destination.port == _DNS_PORT or self._services.at(destination.host, destination.port):
             return 0, None
         if not await traffic.access.may_connect(destination):
             if similar := self._services.with_host(destination.host):
-                traffic.deny(str(destination), _WRONG_PORT_FOR_SERVICE.format(destination, similar))
+                traffic.findings.deny(
+                    str(destination), _WRONG_PORT_FOR_SERVICE.format(destination, similar)
+                )
                 warn_once(_WRONG_PORT_FOR_SERVICE.format(destination, similar))
             else:
-                traffic.refuse_host(str(destination))
+                traffic.findings.refuse_host(str(destination))
             return errno.EACCES, None
         # A server may start or stop, so a recorded refusal applies only after the same
         # number of requests to that port.
@@ -99,14 +102,13 @@ class Admission:
         refusal = Recorded(
             method="CONNECT", url=f"{url} after {earlier_requests} requests", outcome="reset"
         )
-        if traffic.has_recording and not destination.is_own:
-            if traffic.recorded_answer(refusal):
-                traffic.keep(refusal)
-                traffic.note_failed_connection(destination, _REFUSED_WHEN_RECORDED)
+        if (replayer := traffic.replayer) and not destination.is_own:
+            if replayer.take(refusal):
+                traffic.note_failed_connection(refusal, destination, _REFUSED_WHEN_RECORDED)
                 return errno.ECONNREFUSED, None
-            if traffic.is_offline and traffic.recorded_answer(Recorded(method="TUNNEL", url=url)):
-                traffic.cannot_replay(str(destination))
-            if traffic.is_offline or traffic.may_have_answers(destination):
+            if replayer.is_offline and replayer.take(Recorded(method="TUNNEL", url=url)):
+                traffic.end(cannot_replay(destination))
+            if replayer.is_offline or traffic.may_have_answers(destination.port):
                 return 0, None
         # Programs wait for a local server, and choose between ::1 and 127.0.0.1, by trying to
         # connect, so they need the real result. A local server gives it at once. Waiting for a
@@ -118,8 +120,7 @@ class Admission:
             except OSError as error:
                 if traffic.faults.names_port(destination.port):
                     return 0, None
-                traffic.keep(refusal)
-                traffic.note_failed_connection(destination, _NOT_LISTENING)
+                traffic.note_failed_connection(refusal, destination, _NOT_LISTENING)
                 return error.errno or errno.ECONNREFUSED, None
         return 0, None
 
@@ -129,10 +130,9 @@ class Admission:
         if self._services.with_host(name):
             return names.synthesise(name)
         failure = Recorded(method="LOOKUP", url=name, outcome="reset")
-        if traffic.has_recording:
-            if traffic.recorded_answer(failure):
-                traffic.keep(failure)
-                traffic.note_failed_connection(name, _NOT_FOUND)
+        if replayer := traffic.replayer:
+            if replayer.take(failure):
+                traffic.note_failed_connection(failure, name, _NOT_FOUND)
                 return []
             return names.synthesise(name)
         try:
@@ -140,6 +140,5 @@ class Admission:
         except OSError:
             if traffic.faults.may_apply_to(name):
                 return names.synthesise(name)
-            traffic.keep(failure)
-            traffic.note_failed_connection(name, _NOT_FOUND)
+            traffic.note_failed_connection(failure, name, _NOT_FOUND)
             return []

@@ -13,6 +13,7 @@ from spec27_host.gateway.authority import CertificateAuthority
 from spec27_host.gateway.hello import Hello, looks_like_tls, read_hello
 from spec27_host.gateway.http import serve_http
 from spec27_host.gateway.route import Route
+from spec27_host.gateway.stop import cannot_replay
 from spec27_host.gateway.streams import PrefixedStream, relay
 from spec27_host.records.traffic import Recorded
 
@@ -66,8 +67,8 @@ async def _first_bytes(client: ByteStream, route: Route) -> tuple[bytes, bytes]:
         return await client.receive(), b""
     if route.is_offline:
         # No recording has a server that speaks first, and the agent would wait for it in vain.
-        if not route.traffic.may_have_answers(route.destination):
-            route.traffic.cannot_replay(str(route.destination))
+        if not route.traffic.may_have_answers(route.destination.port):
+            route.traffic.end(cannot_replay(route.destination))
         return await client.receive(), b""
     from_client = from_server = b""
 
@@ -118,7 +119,7 @@ async def _accept_tls(
         )
     except ssl.SSLError as error:
         if "ALERT" in str(error.reason):
-            route.traffic.deny(
+            route.traffic.findings.deny(
                 upstream.authority(name, route.destination.port),
                 f"The agent's client does not trust the gateway's certificate for {name}. Have it "
                 "use the authorities in SSL_CERT_FILE, or run without the gateway.",
@@ -134,13 +135,13 @@ async def _relay_unread(client: ByteStream, route: Route, greeting: bytes) -> No
     tunnel = Recorded(method="TUNNEL", url=f"tcp://{route.destination}")
     if route.service:
         hint = f"The service {route.service} speaks only HTTP/1.1, and this connection does not."
-        traffic.deny(str(route.destination), hint)
+        traffic.findings.deny(str(route.destination), hint)
         return
     if route.is_offline:
-        traffic.cannot_replay(str(route.destination))
+        traffic.end(cannot_replay(route.destination))
         return
     if not route.destination.is_own:
-        traffic.add_gap(f"The traffic to {route.destination} was not HTTP/1.1.")
+        traffic.findings.add_gap(f"The traffic to {route.destination} was not HTTP/1.1.")
         traffic.keep(tunnel)
     try:
         server = (await route.connect("tcp")).stream

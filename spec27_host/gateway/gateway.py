@@ -56,7 +56,7 @@ class Gateway:
                     await ingress.serve(Admission(traffic, services, self._authority))
                 except Exception:
                     logger.exception("The gateway failed")
-                    traffic.add_gap("The gateway failed.")
+                    traffic.findings.add_gap("The gateway failed.")
                 finally:
                     self._scopes.discard(own_scope)
                     services.close()

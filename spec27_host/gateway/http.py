@@ -1,4 +1,4 @@
-"""Serve the requests on one connection, from a fault, a service, a recording or the real server."""
+"""Serve the requests on one connection, from a responder or from the real server."""
 
 from contextlib import suppress
 from http import HTTPStatus
@@ -14,7 +14,6 @@ from spec27_host.gateway.peer import MAX_HEADER_BYTES, Peer
 from spec27_host.gateway.responders import playback
 from spec27_host.gateway.responders.forwarding import Forwarder
 from spec27_host.gateway.route import Route
-from spec27_host.records.traffic import Recorded
 
 
 async def serve_http(stream: ByteStream, route: Route) -> None:
@@ -52,7 +51,7 @@ async def serve_http(stream: ByteStream, route: Route) -> None:
             return  # The client hung up in mid-request.
         else:
             hint = f"The gateway refused a request that is not valid HTTP ({error})."
-        traffic.deny(str(route.destination), hint[:300])
+        traffic.findings.deny(str(route.destination), hint[:300])
         with suppress(h11.LocalProtocolError):
             client.queue(h11.Response(status_code=error.error_status_hint, headers=[]))
             client.queue(h11.EndOfMessage())
@@ -69,7 +68,7 @@ def _evades_a_service(request: h11.Request, host: str, route: Route) -> bool:
     if route.service or request.target.startswith(b"/") or not route.services.with_host(host):
         return False
     hint = f"The agent's own proxy would reach the real {host}, and not its service."
-    route.traffic.deny(host, f"{hint} Add --env NO_PROXY={host}.")
+    route.traffic.findings.deny(host, f"{hint} Add --env NO_PROXY={host}.")
     return True
 
 
@@ -107,46 +106,26 @@ def _host_and_url(request: h11.Request, route: Route) -> tuple[str, str]:
 async def _answer(
     client: Peer, forwarder: Forwarder, request: h11.Request, host: str, exchange: Exchange
 ) -> None:
-    """Answer one request from a fault, a canned reply, a recording or else its server."""
+    """Answer one request from the first responder that will, or else from its server."""
     route, traffic = forwarder.route, forwarder.route.traffic
     unread = await _read_body(client, exchange)
-    fault = traffic.fault_for(exchange)
-    if fault is not None and fault.delay:
-        exchange.is_delayed = True
-        exchange.error = f"a fault held it up for {fault.delay:g} s"
-        with anyio.move_on_after(fault.delay):
-            await client.wait_for_hang_up()
+    for responder in traffic.responders(route.services.responder_for(route.service)):
+        if (answer := responder.answer(exchange)) is None:
+            continue
+        if answer.delay:
+            exchange.is_delayed = True
+            exchange.error = f"a fault held it up for {answer.delay:g} s"
+            with anyio.move_on_after(answer.delay):
+                await client.wait_for_hang_up()
+                return
+        exchange.source, exchange.error = answer.source, answer.error or exchange.error
+        if answer.stop is not None:
+            traffic.end(answer.stop)
             return
-    if fault is not None and (fault.drop or fault.status):
-        exchange.source, exchange.error = "fault", "a fault in the spec"
-        await playback.play(client, exchange, playback.answer_of(fault, exchange), traffic)
-        return
-    known = traffic.earlier_fault(exchange) if exchange.is_private else None
-    if route.service is not None:
-        known = known or route.services.canned_answer(route.service, exchange)
-    if known is not None:
-        await playback.play(client, exchange, known, traffic)
-        return
-    if traffic.has_recording and not exchange.is_private:
-        asked = exchange.as_recorded()
-        recorded = None if asked.outcome == "too large" else traffic.recorded_answer(asked)
-        if recorded is not None and not _switches_protocol(recorded):
-            exchange.source = "recording"
-            await playback.play(client, exchange, recorded, traffic)
-            return
-        if traffic.is_offline:
-            exchange.error = "it is not in the recording"
-            if recorded is None:
-                traffic.miss(asked)
-            else:
-                traffic.cannot_replay(exchange.url)
+        if answer.response is not None:
+            await playback.play(client, exchange, answer.response, traffic)
             return
     await forwarder.forward(request, host, exchange, unread)
-
-
-def _switches_protocol(answer: Recorded) -> bool:
-    is_a_tunnel = answer.method == "CONNECT" and 200 <= (answer.status or 0) < 300
-    return is_a_tunnel or answer.status == HTTPStatus.SWITCHING_PROTOCOLS
 
 
 async def _read_body(client: Peer, exchange: Exchange) -> bytes | None:

@@ -54,7 +54,7 @@ class Route:
         """Whether the agent may ask for the host `name` here. If not, record the denial."""
         if self.service or await self.traffic.access.may_ask_for(name, self.destination):
             return True
-        self.traffic.refuse_host(upstream.authority(name, self.destination.port))
+        self.traffic.findings.refuse_host(upstream.authority(name, self.destination.port))
         return False
 
     def use_tls(self, name: str) -> None:

@@ -1,9 +1,13 @@
-"""Choose the requests that a case's faults apply to."""
+"""Answer the requests that a case's faults apply to."""
 
 import re
 
-from spec27_host.records.traffic import Fault
+from spec27_host.gateway.exchange import Exchange
+from spec27_host.gateway.responders.responder import Answer
+from spec27_host.records.traffic import Fault, Recorded
 from spec27_host.wildcards import matches
+
+_BODY = b'{"error": {"message": "This failure was injected by a fault in the spec."}}'
 
 
 class Faults:
@@ -15,6 +19,19 @@ class Faults:
 
     def __bool__(self) -> bool:
         return bool(self._faults)
+
+    def answer(self, exchange: Exchange) -> Answer | None:
+        """Return a fault's delay, with its error status or its reset connection if it has one."""
+        if (fault := self.for_request(exchange.method, exchange.url)) is None:
+            return None
+        delay = fault.delay or 0
+        if not (fault.drop or fault.status):
+            return Answer(delay=delay)
+        response = Recorded(method=exchange.method, url=exchange.url, outcome="reset")
+        if fault.status:
+            response.status, response.response, response.outcome = fault.status, _BODY, "complete"
+            response.response_headers = [("content-type", "application/json")]
+        return Answer(response, delay=delay, source="fault", error="a fault in the spec")
 
     def for_request(self, method: str, url: str) -> Fault | None:
         """Return the first matching fault that is not used up, and count it as fired."""

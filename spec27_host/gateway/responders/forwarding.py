@@ -191,7 +191,7 @@ class Forwarder:
     async def _relay(self, server: Peer, exchange: Exchange) -> None:
         """Relay a connection that has become a WebSocket, or a tunnel to the agent's own proxy."""
         traffic, client = self.route.traffic, self._client
-        traffic.add_gap(
+        traffic.findings.add_gap(
             f"The traffic to {exchange.url.partition('?')[0]} went on in another protocol."
         )
         traffic.settle()

@@ -9,20 +9,10 @@ from spec27_host.gateway import upstream
 from spec27_host.gateway.exchange import Exchange, as_bytes, header
 from spec27_host.gateway.peer import Peer
 from spec27_host.gateway.traffic import Traffic
-from spec27_host.records.traffic import Fault, Recorded
+from spec27_host.records.traffic import Recorded
 
-_FAULT_BODY = b'{"error": {"message": "This failure was injected by a fault in the spec."}}'
 _REASONS = {status.value: status.phrase for status in HTTPStatus}
 _POLL_SECONDS = 0.002
-
-
-def answer_of(fault: Fault, exchange: Exchange) -> Recorded:
-    """Return the response that a fault gives: its error status, or else a reset connection."""
-    answer = Recorded(method=exchange.method, url=exchange.url, outcome="reset")
-    if fault.status:
-        answer.status, answer.response, answer.outcome = fault.status, _FAULT_BODY, "complete"
-        answer.response_headers = [("content-type", "application/json")]
-    return answer
 
 
 async def play(client: Peer, exchange: Exchange, answer: Recorded, traffic: Traffic) -> None:

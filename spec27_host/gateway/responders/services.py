@@ -7,6 +7,7 @@ import msgspec
 from anyio.abc import ByteStream
 
 from spec27_host.gateway.exchange import Exchange
+from spec27_host.gateway.responders.responder import Answer
 from spec27_host.gateway.sockets import TcpStream
 from spec27_host.records.traffic import CannedReply, Origin, Recorded
 from spec27_host.wildcards import matches
@@ -53,27 +54,35 @@ class Services:
                 raise
         return TcpStream(ours)
 
-    def canned_answer(self, origin: Origin, exchange: Exchange) -> Recorded | None:
-        """Return the first canned reply that matches, or a 404. None if the service is an app."""
-        if origin not in self._replies:
-            return None
-        target = "/" + "".join(exchange.url.split("/", 3)[3:])
-        for reply in self._replies[origin]:
-            method_matches = (reply.method or exchange.method).upper() == exchange.method
-            paths = (target, target.partition("?")[0])
-            if method_matches and any(matches(reply.path, path) for path in paths):
-                break
-        else:
-            exchange.error = "no canned reply matches it"
-            reply = CannedReply(status=404, json={"error": "No canned reply matches this request."})
-        return _as_answer(reply, exchange)
+    def responder_for(self, origin: Origin | None) -> "CannedReplies":
+        return CannedReplies(None if origin is None else self._replies.get(origin))
 
     def close(self) -> None:
         for channel in self._channels.values():
             channel.close()
 
 
-def _as_answer(reply: CannedReply, exchange: Exchange) -> Recorded:
+class CannedReplies:
+    """Answers for a service that is a list of replies. With None, it passes every request on."""
+
+    def __init__(self, replies: list[CannedReply] | None) -> None:
+        self._replies = replies
+
+    def answer(self, exchange: Exchange) -> Answer | None:
+        """Return the first reply that matches, or a 404."""
+        if self._replies is None:
+            return None
+        target = "/" + "".join(exchange.url.split("/", 3)[3:])
+        paths = (target, target.partition("?")[0])
+        for reply in self._replies:
+            method_matches = (reply.method or exchange.method).upper() == exchange.method
+            if method_matches and any(matches(reply.path, path) for path in paths):
+                return Answer(_as_response(reply, exchange))
+        reply = CannedReply(status=404, json={"error": "No canned reply matches this request."})
+        return Answer(_as_response(reply, exchange), error="no canned reply matches it")
+
+
+def _as_response(reply: CannedReply, exchange: Exchange) -> Recorded:
     if reply.json is msgspec.UNSET:
         body, kind = (reply.text or "").encode(), "text/plain; charset=utf-8"
     else:

@@ -18,8 +18,8 @@ def past_of(caller: AgentCaller, last_state: WorldRecord | None) -> Past:
     request, transcript, turns = caller.request, caller.transcript, caller.answered_turns
     traffic, service_requests = None, []
     if caller.observation is not None:
-        traffic = caller.observation.traffic.for_a_branch()
-        service_requests = caller.observation.traffic.service_requests
+        traffic = caller.observation.rewinder.for_a_branch()
+        service_requests = caller.observation.traffic.kept.service_requests
     states = caller.states.copy()
     if last_state is not None and not last_state.is_partial:
         # The last state may include what a broken turn or the agent's exit did.
@@ -63,4 +63,4 @@ def packed_traffic(observation: "Observation") -> bytes | None:
 
     if not (answers := observation.stored_answers()):
         return None
-    return pack(StoredTraffic(answers, obstacle_in(observation.traffic.kept)))
+    return pack(StoredTraffic(answers, obstacle_in(observation.traffic.kept.exchanges)))

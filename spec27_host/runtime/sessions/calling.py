@@ -139,11 +139,11 @@ class AgentCaller:
         """
         if self.observation is None:
             return await self._replay(replays)
-        self.observation.traffic.rewind()
+        self.observation.rewinder.begin_restart()
         try:
             breakdown = await self._replay(replays)
         finally:
-            self.observation.traffic.resume()
+            self.observation.rewinder.resume()
         if breakdown is not None and breakdown.reason == REPLAY_MISS:
             # The agent did break the turn, and that counts if the turn cannot be tried again.
             return cause.with_hint(f"The agent could not be restarted. {breakdown.failure.message}")

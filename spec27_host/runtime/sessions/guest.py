@@ -305,8 +305,9 @@ class Guest:
             return shortage
         if isinstance(exchange.answer, Failed) and not sandbox.cause:
             breakdown = diagnosis.raised(self._request, exchange.answer.error, sandbox, exchange)
-            hint = self._observation and self._observation.traffic.last_request_error
-            return breakdown.with_hint(self._request.mask(hint)) if hint else breakdown
+            if self._observation and (unreached := self._observation.traffic.findings.unreached):
+                return breakdown.with_hint(self._request.mask(unreached[1]))
+            return breakdown
         if sandbox.ended or sandbox.protocol_error:
             return diagnosis.death(self._agent, sandbox)
         return None

@@ -369,7 +369,7 @@ class LocalSession:
         self.recorded, self.unused = observation.recording()
         is_ordinary = transcript.played_out and not transcript.broken
         # A fault may have been meant for a turn that a branch, or its parent, goes on to.
-        is_whole = transcript.reason != BACKTRACKED and not observation.traffic.inherited
+        is_whole = transcript.reason != BACKTRACKED and not observation.rewinder.inherited
         unfired = observation.unfired_fault() if is_whole else None
         if is_ordinary and (breakdown := observation.stopped() or unfired):
             transcript.ending, transcript.reason, transcript.error = breakdown

@@ -13,8 +13,10 @@ from spec27_host.gateway.reading import ParsedExchange
 from spec27_host.gateway.recordings import loose_tape
 from spec27_host.gateway.recordings.redaction import is_credential, without_credentials
 from spec27_host.gateway.responders.services import Services
+from spec27_host.gateway.rewinder import Rewinder
 from spec27_host.gateway.rules import Rules
-from spec27_host.gateway.traffic import GATEWAY_ERROR, Traffic
+from spec27_host.gateway.stop import GATEWAY_ERROR
+from spec27_host.gateway.traffic import Traffic
 from spec27_host.records.past import Past
 from spec27_host.records.repeats import Shortener
 from spec27_host.records.traffic import FAULT_NOT_FIRED, REPLAY_MISS, Origin, Recorded, TrafficPlan
@@ -63,6 +65,7 @@ class Observation:
             mask=request.mask,
         )
         self.traffic = Traffic(rules, plan)
+        self.rewinder = Rewinder(self.traffic)
         self._gateway = gateway
         self._outages = outages.OutageWatch(agent.env, plan.turns_with_a_model)
         self._replies = world.replies if (world := world_of(agent)) else {}
@@ -98,7 +101,7 @@ class Observation:
                 failure = Failure("HostError", _NEEDS_A_SUPERVISOR.format(used[0]))
                 return Breakdown(Ending.HOST_ERROR, "refused", failure)
             ingress = ProxyIngress()
-            traffic.add_gap(_BY_PROXY)
+            traffic.findings.add_gap(_BY_PROXY)
         self._detach = self._gateway.serve(traffic, ingress, services)
         return ingress.variables
 
@@ -109,10 +112,9 @@ class Observation:
 
     def begin_rebuilding(self, past: Past) -> None:
         """Have the gateway answer a branch's requests as its past says."""
-        self.traffic.begin_rebuilding(past)
+        self.rewinder.begin_branch(past)
         if not past.is_exact:
             return  # The branch's turns get steps of their own.
-        self.traffic.gaps += past.gaps
         shown = Transcript(id=past.id, turns=[turn.shown for turn in past.turns])
         for request in shown.model_requests():  # Later requests refer to the parts of these.
             self._shortener.shorten(request)
@@ -122,23 +124,23 @@ class Observation:
 
         If the replay's requests differ from the past's, this returns the difference instead.
         """
-        traffic = self.traffic
+        traffic, rewinder = self.traffic, self.rewinder
         # A request that the agent makes in the background must not go out live a second time.
         with anyio.move_on_after(_LATE_REQUEST_SECONDS):
-            while traffic.unrepeated_requests() and traffic.stop is None:
+            while rewinder.unrepeated_requests() and traffic.stop is None:
                 await anyio.sleep(0.005)
         if traffic.stop is not None:
             return traffic.stop.message
-        if missing := traffic.unrepeated_requests():
-            return traffic.explain_unrepeated(missing[0])
+        if missing := rewinder.unrepeated_requests():
+            return rewinder.explain_unrepeated(missing[0])
         if past.is_exact and (
-            difference := traffic.first_difference_for_services(past.service_requests)
+            difference := rewinder.first_difference_for_services(past.service_requests)
         ):
             return difference
-        self.differing_requests = traffic.differing_requests
+        self.differing_requests = rewinder.differing_requests
         if past.is_exact:
             traffic.take()
-        traffic.resume()
+        rewinder.resume()
         return None
 
     async def unanswered(self) -> str | None:
@@ -156,8 +158,8 @@ class Observation:
 
     def stored_answers(self) -> list[Recorded]:
         """Return the whole conversation's traffic, in the form that answers an edited agent."""
-        traffic = self.traffic
-        return traffic.inherited + loose_tape.as_stored(traffic.tape, traffic.for_a_branch())
+        own = loose_tape.as_stored(self.traffic.tape, self.rewinder.for_a_branch())
+        return self.rewinder.inherited + own
 
     def stopped(self) -> Breakdown | None:
         """Return why the gateway has ended the conversation, if it has."""
@@ -191,7 +193,9 @@ class Observation:
         """
         readings, denials = self.traffic.take()
         seen, tools = self._as_steps(readings, denials)
-        if outage := self._outages.in_turn(self.traffic.turn, readings, self.traffic.unreached):
+        if outage := self._outages.in_turn(
+            self.traffic.turn, readings, self.traffic.findings.unreached
+        ):
             outage = replace(outage, message=without_credentials(self._mask(outage.message)))
         earlier: list[AnyStep] = reported.get("steps", [])
         tools = steps.merge_tools(tools, [s for s in earlier if isinstance(s, ToolStep)])
@@ -212,7 +216,7 @@ class Observation:
         """Return the steps that came after the last turn."""
         seen, tools = self._as_steps(*self.traffic.take())
         if tools:
-            self.traffic.add_gap("A model called a tool after the last turn.")
+            self.traffic.findings.add_gap("A model called a tool after the last turn.")
         return [*seen, *map(self._masked, tools)]
 
     def _as_steps(
@@ -249,14 +253,16 @@ class Observation:
 
     def describe_view(self, transcript: Transcript) -> None:
         """Note in the transcript how much of the agent's traffic the gateway could see."""
-        transcript.gaps = self.traffic.gaps.copy()
+        transcript.gaps = self.traffic.findings.gaps.copy()
         transcript.view = "partial" if transcript.gaps else "whole"
         transcript.replayed = self._is_replayed
 
     def recording(self) -> tuple[list[Recorded], list[Recorded]]:
         """Return the exchanges to store, and the recorded ones that the agent did not ask for."""
         traffic, tape = self.traffic, self.traffic.tape
-        kept = traffic.kept[traffic.first_own_index :] if traffic.plan.records else []
+        kept = (
+            traffic.kept.exchanges[self.rewinder.first_own_index :] if traffic.plan.records else []
+        )
         return [tape.normalise(each) for each in kept if not each.is_fault], tape.unused()
 
 

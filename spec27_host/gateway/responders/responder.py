@@ -1,0 +1,26 @@
+"""What all responders have in common. None does any I/O."""
+
+from typing import Literal, NamedTuple, Protocol
+
+from spec27_host.gateway.exchange import Exchange
+from spec27_host.gateway.stop import Stop
+from spec27_host.records.traffic import Recorded
+
+
+class Answer(NamedTuple):
+    """What to do with a request. With no `response` or `stop`, the next responder is asked."""
+
+    response: Recorded | None = None
+    stop: Stop | None = None
+    delay: float = 0
+    """The seconds to wait first."""
+    source: Literal["server", "recording", "fault"] = "server"
+    error: str | None = None
+    """Why the request failed, for its step."""
+
+
+class Responder(Protocol):
+    """One link of the chain that may answer a request before it would go to its server."""
+
+    def answer(self, exchange: Exchange) -> Answer | None:
+        """Return what to do with a request, or None to pass it on."""
