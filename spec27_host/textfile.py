@@ -69,7 +69,7 @@ def _decoding(path: Path, data: Any) -> Iterator[TextIO]:
                 data.seek(0)
                 lines = enumerate(as_text(data, "replace"), 1)
                 place += next((f", line {n}" for n, line in lines if "\ufffd" in line), "")
-            raise ConfigError(
-                f"{place}: this is not UTF-8. Save the file as UTF-8. In Excel, choose Save As, "
-                'and then "CSV UTF-8".'
-            ) from None
+            advice = "Save the file as UTF-8."
+            if path.suffix.lower() in (".csv", ".tsv"):
+                advice += ' In Excel, choose Save As, and then "CSV UTF-8".'
+            raise ConfigError(f"{place}: this is not UTF-8. {advice}") from None

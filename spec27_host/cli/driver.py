@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import json
+import os
 import sys
 from collections import Counter
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import ExitStack, aclosing, closing, contextmanager, suppress
 from functools import cache
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 import typer
@@ -54,6 +56,7 @@ def drive(
     """
     runners: list[Runner] = []
     deadline = Deadline()
+    outputs = reports | ({"events": events} if events else {})
 
     @cache
     def open_store() -> Store:
@@ -69,7 +72,9 @@ def drive(
             specs = [plan.spec for plan in open_store().plans(open_store().run(subject).run_id)]
         else:
             specs = subject
-        return [*place.files, *gate_flags.files, *(file for spec in specs for file in spec.inputs)]
+        own = [file for spec in specs for file in spec.inputs]
+        own += [path for path in outputs.values() if _is_a_recording(path, specs[0])]
+        return [*place.files, *gate_flags.files, *own]
 
     async def work() -> None:
         host = await _join_cluster(cluster) if cluster else LocalHost(early=early)
@@ -92,8 +97,8 @@ def drive(
             await runner.run(hooks._replace(on_result=count))
 
     with ExitStack() as stack:
-        if reports or events:
-            files.check_destinations(reports | ({"events": events} if events else {}), inputs())
+        if outputs:
+            files.check_destinations(outputs, inputs())
         apply_gate = gate_flags.read(open_store)
         interrupted = until_interrupted(work, deadline.shorten)
         if not runners:
@@ -106,6 +111,12 @@ def drive(
             view.gate = apply_gate(view)
         is_written = present(view, reports, as_json=as_json)
     raise typer.Exit(interrupted or view.exit_status or (0 if is_written else 3))
+
+
+def _is_a_recording(path: str, spec: Spec) -> bool:
+    """Whether a path is where a recording would be: a JSON file in a subfolder of their folder."""
+    real, folders = Path(os.path.realpath(path)), filter(None, (spec.record, spec.replay))
+    return real.suffix == ".json" and any(map(real.parent.parent.is_relative_to, folders))
 
 
 @contextmanager

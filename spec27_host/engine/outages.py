@@ -5,7 +5,7 @@ from msgspec.structs import replace
 from spec27_host.engine.checks.participation import only_forbids
 from spec27_host.records.cases import Case
 from spec27_host.records.results import Result
-from spec27_host.records.traffic import MODEL_OUTAGE, NO_MODEL_ANSWERED, NOT_ASKED
+from spec27_host.records.traffic import MODEL_OUTAGE, NO_MODEL_ANSWERED, NOT_ASKED, NOT_UNDERSTOOD
 from spec27_host.records.transcript import Ending, ModelStep
 
 
@@ -16,8 +16,8 @@ def ended_by_any_outage(result: Result, case: Case) -> Result:
     """
     if not result.is_complete:
         return result
-    # These two are only suspicions, which matter where nothing else shows that the agent worked.
-    excused = set() if only_forbids(case) else {NOT_ASKED, NO_MODEL_ANSWERED}
+    # These are only suspicions, which matter where nothing else shows that the agent worked.
+    excused = set() if only_forbids(case) else {NOT_ASKED, NOT_UNDERSTOOD, NO_MODEL_ANSWERED}
     if any(isinstance(step, ModelStep) for turn in result.turns for step in turn.steps):
         excused.add(NO_MODEL_ANSWERED)  # The agent's model is known, and is another server.
     for turn in result.turns:

@@ -60,6 +60,13 @@ class Format(NamedTuple):
     """Gives the results that a request carries for the model's latest tool calls."""
     can_call_tools: bool = True
 
+    def decode(self, body: bytes, content_type: str) -> Any:
+        """Return a response as JSON data, joined if it was streamed, or None if it is neither."""
+        is_stream = "event-stream" in content_type or body.startswith((b"data:", b"event:"))
+        response = list(events_in(body)) if is_stream else decode_json(body)
+        # Gemini streams a JSON list unless it is asked for events.
+        return self.assemble(response) if isinstance(response, list) else response
+
 
 def decode_json(data: bytes | str) -> Any:
     """Decode JSON, or return None if it is invalid.

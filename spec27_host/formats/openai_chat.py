@@ -65,7 +65,7 @@ def _starts_another_call(piece: dict[str, Any], call: dict[str, Any]) -> bool:
 
 
 def _read(response: Any) -> ModelResponse | None:
-    if not isinstance(get(response, "choices"), list):
+    if not items(response, "choices"):
         return None
     answer = ModelResponse(response.get("model"), cost=get(response, "usage", "cost"))
     usage = response.get("usage")

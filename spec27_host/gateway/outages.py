@@ -6,9 +6,10 @@ from contextlib import suppress
 from urllib.parse import urlsplit
 
 from spec27_host import formats
-from spec27_host.formats.format import get, is_no_answer
+from spec27_host.formats.format import decode_json, get, is_no_answer
+from spec27_host.gateway.exchange import header
 from spec27_host.gateway.reading import ParsedExchange
-from spec27_host.records.traffic import NO_MODEL_ANSWERED, NOT_ASKED, Recorded
+from spec27_host.records.traffic import NO_MODEL_ANSWERED, NOT_ASKED, NOT_UNDERSTOOD, Recorded
 from spec27_host.records.transcript import GAVE_UP, Failure, HttpStep, ModelStep
 
 _Step = ModelStep | HttpStep
@@ -24,6 +25,10 @@ _HINT = (
 )
 _HINT_IF_NO_MODEL = (
     "If that server is not its model, give the case an `expect` that shows its work."
+)
+_HINT_IF_NOT_UNDERSTOOD = (
+    "Try again when the server works. If it always answers in this form, give the case an `expect` "
+    "that shows the agent's work."
 )
 _HINT_IF_NOT_ASKED = (
     "It may have swallowed an error. If it no longer needs the model here, delete the case's "
@@ -51,10 +56,16 @@ class OutageWatch:
         calls = [each for each in readings if each.is_to_a_model]
         self._servers |= _servers_of(each.step.url for each in calls)
         answered = [each.step for each in calls if not each.model_failed]
-        for call in calls:
-            is_the_specs_doing = call.has_fault or call.is_for_a_service
-            if call.model_failed and not is_the_specs_doing and _was_missed(call.step, answered):
+        # What the spec's own faults and services answer is no outage.
+        real = [each for each in calls if not (each.has_fault or each.is_for_a_service)]
+        for call in real:
+            if call.model_failed and _was_missed(call.step, answered):
                 return _outage(_describe(call.step))
+        understood = [e.step for e in calls if not (e.model_failed or e.is_not_understood)]
+        for call in real:
+            if call.is_not_understood and _was_missed(call.step, understood):
+                message = f"No model's answer could be read. {_describe(call.step)}"
+                return Failure(NOT_UNDERSTOOD, message, hint=_HINT_IF_NOT_UNDERSTOOD)
         if calls or any(each.has_fault for each in readings):
             return None
         if unreached is not None and unreached[0] in self._servers:
@@ -150,8 +161,18 @@ def _has_failed(exchange: Recorded) -> bool:
         return True
     if _is_to_a_model(exchange):  # Providers say "no credit" with 400, and even with 200.
         is_whole = exchange.outcome == "complete" and exchange.status == 200
-        return exchange.status >= 400 or (is_whole and is_no_answer(exchange.response))
+        return exchange.status >= 400 or (is_whole and _lacks_an_answer(exchange))
     return exchange.status >= 500 or exchange.status in _REFUSALS
+
+
+def _lacks_an_answer(call: Recorded) -> bool:
+    if is_no_answer(call.response):
+        return True
+    api = formats.for_request(call.method, call.url)
+    if api is None or not api.is_request(decode_json(call.request)):
+        return False  # Other services use the same paths.
+    response = api.decode(call.response, header(call.response_headers, "content-type"))
+    return bool(get(response, "error")) or api.read(response) is None
 
 
 def _is_to_a_model(exchange: Recorded) -> bool:

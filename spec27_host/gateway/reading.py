@@ -13,7 +13,6 @@ from spec27_host.formats.format import (
     Format,
     ModelResponse,
     decode_json,
-    events_in,
     get,
     is_no_answer,
 )
@@ -49,6 +48,8 @@ class ParsedExchange:
     """Whether the request is a call to a model, even one whose API the gateway cannot read."""
     model_failed: bool = False
     """Whether a call to a model got an error, or no whole answer."""
+    is_not_understood: bool = False
+    """Whether a call to a model got a whole response, which is neither an answer nor an error."""
     has_fault: bool = False
     """Whether one of the case's `faults` is why the request failed."""
     is_for_a_service: bool = False
@@ -111,14 +112,7 @@ def _read_model_call(
 ) -> ParsedExchange:
     """Parse an exchange in the format of `api`. `common` has the fields of every kind of step."""
     body, is_whole = exchange.response_body()
-    is_stream = "event-stream" in header(exchange.response_headers, "content-type")
-    response: Any
-    if is_stream or body.startswith((b"data:", b"event:")):
-        response = list(events_in(body))
-    else:
-        response = decode_json(body)
-    if isinstance(response, list):  # Gemini streams a JSON list unless it is asked for events.
-        response = api.assemble(response)
+    response = api.decode(body, header(exchange.response_headers, "content-type"))
     is_answered = exchange.status is not None and 200 <= exchange.status < 300
     answer = api.read(response) if is_answered and is_whole else None
     in_url = re.search(r"/models/([^/:?]+):", exchange.url)
@@ -148,11 +142,12 @@ def _read_model_call(
     may_have_output = (is_answered and (body or not is_whole)) or not exchange.is_over
     if answer is None and may_have_output and not get(response, "error"):
         reading.gap = _gap_for(exchange)
+    reading.model_failed = not is_answered or bool(get(response, "error"))
     if answer is None:
+        is_all_there = exchange.outcome == "complete" and is_whole
         is_cut_off = exchange.outcome in ("closed", "reset")
-        is_void = exchange.outcome == "complete" and is_whole and is_no_answer(body)
-        has_error = not is_answered or bool(get(response, "error"))
-        reading.model_failed = has_error or is_cut_off or is_void
+        reading.model_failed |= is_cut_off or (is_all_there and is_no_answer(body))
+        reading.is_not_understood = is_all_there and not reading.model_failed
     return reading
 
 

@@ -12,6 +12,8 @@ MODEL_OUTAGE = "model_outage"
 """The reason of a `host_error` in which the agent went on without an answer from its model."""
 NO_MODEL_ANSWERED = "NoModelAnswered"
 """The type of a turn's `outage`, if the server that failed is not known to be a model."""
+NOT_UNDERSTOOD = "ModelNotUnderstood"
+"""The type of a turn's `outage`, if a model's response is not in the form of its API."""
 NOT_ASKED = "ModelNotAsked"
 """The type of a turn's `outage`, if the agent made no call where its recording has one."""
 

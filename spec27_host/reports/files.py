@@ -198,7 +198,8 @@ def check_destinations(reports: dict[str, str], inputs: list[str]) -> None:
         try:
             os.makedirs(os.path.dirname(real), exist_ok=True)
         except OSError as error:
-            raise ConfigError(f"--{kind} {path}: {error.strerror}. Name another file.") from None
+            why = f"the folder {os.path.dirname(real)} cannot be made ({error.strerror})"
+            raise ConfigError(f"--{kind} {path}: {why}. Name another file.") from None
         # A file that is written in one step begins as a draft in the same folder.
         is_in_place = kind == "events" or _is_appended_to(kind, path) or is_a_stream(path)
         needed = [path] if os.path.exists(path) else []

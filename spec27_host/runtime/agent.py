@@ -406,8 +406,7 @@ def unnamed_keys(agent: Agent) -> list[str]:
     return [
         *agent._given_keys,
         *(key for file in agent._env_files for key in file.secrets()),
-        # A short value may be an ordinary word, which masking would strike from every reply.
-        *filter(environment.is_long_enough_for_a_key, environment.keys_among(agent.env)),
+        *environment.keys_among(environment.without_placeholders(agent.env)),
         *(key for service in services for key in unnamed_keys(service)),
     ]
 

@@ -158,12 +158,20 @@ def keys_among(variables: Mapping[str, str]) -> list[str]:
     return keys
 
 
-def is_long_enough_for_a_key(value: str) -> bool:
-    return len(value) >= 16 and " " not in value
+def without_placeholders(variables: Mapping[str, str]) -> dict[str, str]:
+    """Leave out the words, such as `ollama`, that stand in for a key which no server checks.
+
+    Masking would strike such a word from every reply and URL.
+    """
+    return {
+        name: value
+        for name, value in variables.items()
+        if not (name.upper().endswith("KEY") and re.fullmatch(r"[A-Za-z _-]{0,15}", value))
+    }
 
 
 def starts_like_a_key(value: str) -> bool:
-    return is_long_enough_for_a_key(value) and bool(_SECRET_PREFIX.match(value))
+    return len(value) >= 16 and " " not in value and bool(_SECRET_PREFIX.match(value))
 
 
 def names_a_secret(name: str) -> bool:

@@ -7,7 +7,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from spec27_host.records.errors import ConfigError
-from spec27_host.textfile import read_text
+from spec27_host.textfile import as_text
 
 SPEC_SUFFIXES = (".yaml", ".yml", ".json")
 MAX_MEGABYTES = 8
@@ -61,11 +61,19 @@ def is_named_as_a_spec(path: str) -> bool:
 
 
 def _has_cases(path: Path) -> bool:
-    """Return whether a file has one of the keys that give a spec its cases."""
-    try:
-        text = read_text(path, "spec", MAX_MEGABYTES) if path.is_file() else ""
-    except ConfigError:
+    """Return whether a file may have one of the keys that give a spec its cases.
+
+    A spec that is too large, or in another encoding, must be found too, and then be refused.
+    """
+    if not path.is_file():
         return False
+    try:
+        if path.suffix.lower() == ".json" and path.stat().st_size > MAX_MEGABYTES * 2**20:
+            return False  # Results and data are often this large.
+        with as_text(open(path, "rb"), "replace") as file:
+            text = file.read(MAX_MEGABYTES * 2**20).lstrip("\ufeff")
+    except OSError:
+        return True
     if not _SPEC_KEY.search(text):
         return False
     with suppress(ValueError, RecursionError):

@@ -124,3 +124,10 @@ def test_a_key_in_a_services_env_is_not_stored(run, write, under_the_agent):
     assert resumed["turns"][0]["reply"] == f"{len(key)} ***"
     stored = b"".join(file.read_bytes() for file in Path(".spec27").iterdir())
     assert key.encode() not in stored and b'"MODE":"fast"' in stored
+
+
+def test_a_short_password_is_masked_and_a_placeholder_for_a_key_is_not(run, write):
+    env = {"DB_PASSWORD": "swordfish", "SHOP_KEY": "k3y-4711", "OPENAI_API_KEY": "ollama"}
+    agent = write(f"import os\nprocess = lambda _: ' '.join(map(os.environ.get, {[*env]}))")
+    found = run({"agent": {"path": str(agent), "env": env}, "cases": [{"turns": ["hi"]}]}, None)
+    assert found["conversations"][0]["turns"][0]["reply"] == "*** *** ollama"

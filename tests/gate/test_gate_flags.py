@@ -102,6 +102,7 @@ def test_bad_flags_and_baselines_are_refused_before_the_run(home, write):
         ("--baseline ../other.json", "is not the JSON of a run"),
         ("--baseline ../empty.json", "is empty"),
         ("--baseline main.json --markdown main.json", "would overwrite"),
+        ("--record tapes --markdown tapes/spec/case.json", "would overwrite"),
     ]:
         done = gate(home, *flags.split())
         assert done.returncode == 2 and message in done.stderr, flags

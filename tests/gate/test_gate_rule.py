@@ -143,7 +143,9 @@ def test_a_case_that_is_gone_is_undecided_unless_cases_were_chosen():
 def test_a_check_may_be_edited_and_not_deleted():
     (before,) = twenty()[:1]
     says, never = before.checks
-    for checks, status in (([says, replace(never, id="edited")], 0), ([says], 3)):
+    before = with_verdict(before, [says, replace(never, id="never/contains/1")])
+    edited, swapped = replace(never, id="never/contains/2"), replace(never, id="expect/regex/2")
+    for checks, status in (([says, edited], 0), ([says], 3), ([says, swapped], 3)):
         assert gate([before], [with_verdict(before, checks)], strict=True).exit_status == status
 
 

@@ -42,14 +42,38 @@ def play(run, write, model):
     return play
 
 
+NOT_ANSWERS = [
+    Raw("upstream connect error"),
+    Raw('{"choices": [{"message": {"con'),
+    Raw({"choices": []}),
+    Raw({"detail": "Try later"}),
+    Raw('data: {"choices": [{"delta": {"content": "Fi"}}]}\n\n'),
+]
+FAILS_MIDWAY = Raw('data: {"error": {"code": 502}, "choices": [{"finish_reason": "error"}]}\n\n')
+
+
 @pytest.mark.parametrize(
-    "answer", [DOWN, error(400, "no credit"), error(200, "no credit"), Raw("<html>"), Raw("")]
+    "answer",
+    [DOWN, error(400, "no credit"), error(200, "no credit"), Raw("<html>"), Raw(""), FAILS_MIDWAY],
 )
 def test_a_case_that_only_forbids_is_unscored_with_no_flag(play, model, answer):
     model.script = lambda request: answer
     (found,) = play("hi")["conversations"]
     assert (found["verdict"], found["reason"]) == ("unscored", "model_outage")
     assert "/chat/completions" in found["error"]["message"] and "faults" in found["error"]["hint"]
+
+
+@pytest.mark.parametrize("answer", NOT_ANSWERS)
+def test_a_response_that_is_not_understood_proves_nothing(play, model, answer):
+    model.script = lambda request: answer
+    (found,) = play("hi")["conversations"]
+    assert (found["verdict"], found["error"]["type"]) == ("unscored", "ModelNotUnderstood")
+
+
+def test_a_server_with_a_form_of_its_own_passes_where_the_agents_work_shows(play, model):
+    model.script = lambda request: Raw({"answer": "In a form of its own"})
+    shows = {"expect": {"equals": "Sorry."}, "options": {"observe": True}}
+    assert verdicts(play("hi", **shows)) == ["passed"]
 
 
 @pytest.mark.parametrize(

@@ -7,7 +7,7 @@ import sys
 import time
 
 import pytest
-from test_outages_of_models import APOLOGISES
+from test_outages_of_models import APOLOGISES, FAILS_MIDWAY, NOT_ANSWERS
 from test_replay import files, replies_of, script
 from web import FETCH
 
@@ -74,6 +74,17 @@ def test_an_incomplete_conversation_replaces_nothing(
     )
     assert files(tapes) == good and verdicts(found) != ["passed"]
     assert "one.json" in found["notes"][0] and "earlier recording was kept" in found["notes"][0]
+
+
+@pytest.mark.parametrize("answer", [*NOT_ANSWERS[1:3], FAILS_MIDWAY])
+def test_a_response_without_an_answer_replaces_nothing(run, write, model, tapes, answer):
+    agent = {"path": str(write(APOLOGISES)), "env": {"URL": model.url}}
+    spec = {"agent": agent, "cases": [{"turns": ["hi", "again"], "expect": {"contains": "Fine"}}]}
+    model.script = healthy
+    assert verdicts(run(spec, None, record=tapes)) == ["passed"]
+    good, model.script = files(tapes), lambda r: "Fine." if "again" in str(r) else answer
+    run(spec, None, record=tapes)
+    assert files(tapes) == good
 
 
 def test_a_model_that_hangs_replaces_nothing(run, judged, model, tapes):

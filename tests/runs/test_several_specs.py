@@ -71,6 +71,23 @@ def test_a_folder_has_the_files_with_cases_and_no_others(evals, run_all, write):
         run_all(write("", "empty/notes.txt").parent)
 
 
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        ("cases: [{turns: [пароль]}]".encode("cp1251"), "this is not UTF-8"),
+        (b"cases: [{turns: [hi]}]\n" + b" " * 2**23, "is over 8 MB"),
+    ],
+    ids=["encoding", "size"],
+)
+def test_a_spec_in_a_folder_is_not_skipped_for_being_unreadable(evals, run_all, content, message):
+    folder = evals(one=[case("x")])
+    (folder / "config.yaml").write_bytes("prompts: [пароль]".encode("cp1251"))
+    assert len(run_all(folder)["conversations"]) == 1
+    (folder / "other.yaml").write_bytes(content)
+    with pytest.raises(ConfigError, match=f"other.yaml.*{message}"):
+        run_all(folder)
+
+
 def test_specs_that_share_a_name_are_known_by_their_paths(evals, run_all):
     run = run_all(evals(**{"a/smoke": [case("x")], "b/smoke": [case("x")]}))
     assert list(run["summary"]["specs"]) == ["a/smoke.spec27.yaml", "b/smoke.spec27.yaml"]

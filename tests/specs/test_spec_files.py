@@ -135,7 +135,7 @@ def test_any_usual_encoding(load, encoding):
 @pytest.mark.parametrize(("word", "encoding"), [("пароль", "cp1251"), ("café", "cp1252")])
 def test_an_encoding_is_never_guessed(load, word, encoding):
     text = f"cases:\r\n  - turns: [hi]\r\n    never: {{contains: {word}}}\r\n"
-    with pytest.raises(ConfigError, match=r"line 3: this is not UTF-8.*Excel"):
+    with pytest.raises(ConfigError, match=r"line 3: this is not UTF-8. Save the file as UTF-8.$"):
         load(text.encode(encoding))
 
 

@@ -1,5 +1,10 @@
 """Find the checks of one case that passed in a baseline, and no longer do."""
 
+import operator
+from collections import Counter
+from collections.abc import Iterable
+from functools import reduce
+
 from spec27_host.records.figures.difference import Tally
 from spec27_host.records.results import Result
 
@@ -38,9 +43,9 @@ class Trials:
             if passed is False:
                 self._names[check.id] = check.name
 
-    @property
-    def fewest_checks(self) -> int:
-        return min(map(len, self._outcomes.values()))
+    def fewest_checks(self) -> Counter[str]:
+        """Count the checks of each sort that every trial has."""
+        return reduce(operator.and_, map(_count_sorts, self._outcomes.values()))
 
     def tally(self, *, unscored_pass: bool) -> Tally:
         """Count the passes among all trials, taking each unscored one as a pass or a failure."""
@@ -55,11 +60,12 @@ class Trials:
         """
         failing: dict[str, str] = {}
         is_undecided = False
-        in_all_trials, fewest_checks = baseline.passing(), baseline.fewest_checks
+        in_all_trials, fewest_checks = baseline.passing(), baseline.fewest_checks()
         for trial, now in self._outcomes.items():
             passing = baseline.passing(trial) if by_trial else in_all_trials
-            # A check that was edited has a new id. One that was deleted leaves fewer than before.
-            is_undecided |= len(now) < fewest_checks and not passing <= now.keys()
+            if missing := passing - now.keys():
+                # An edited check has a new id. A deleted one leaves fewer of its sort than before.
+                is_undecided |= bool(_count_sorts(missing) & (fewest_checks - _count_sorts(now)))
             for id in (id for id in now if id in passing):
                 is_undecided |= now[id] is None and id not in self._untimed
                 if now[id] is False and id != _PASSES:  # A check that failed says more.
@@ -71,3 +77,8 @@ class Trials:
         trials = [self._outcomes[trial]] if trial in self._outcomes else self._outcomes.values()
         found = {pair for outcomes in trials for pair in outcomes.items()}
         return {id for id, passed in found if passed and (id, False) not in found}
+
+
+def _count_sorts(ids: Iterable[str]) -> Counter[str]:
+    """Count checks by their place and kind, such as `never/contains`, which begin their ids."""
+    return Counter(id.rpartition("/")[0] for id in ids)
