@@ -16,7 +16,6 @@ from pinned_project import HERE
 
 from spec27_host import Agent, pytest_plugin
 from spec27_host.cli.app import app
-from spec27_host.runtime.agent import OPTIONS
 from spec27_host.server import create_app
 from support import ECHO, ROOT, needs_node, replies
 from support import spec27 as run_command
@@ -195,7 +194,7 @@ def test_the_environment_variables_that_the_docs_name_are_read():
 
 def test_the_defaults_of_agent_options(write):
     agent = Agent(write(ECHO))
-    values = {name: getattr(agent, name) for name in OPTIONS}
+    values = {name: getattr(agent, name) for name in inspect.signature(Agent).parameters}
     # The interpreter, for one, is found on the machine, and so has no fixed default.
     fixed = {name: v for name, v in values.items() if isinstance(v, bool | int | float | str)}
     check("defaults", (f"{name} = {json.dumps(value)}" for name, value in fixed.items()))

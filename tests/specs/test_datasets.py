@@ -32,6 +32,11 @@ def test_a_table_as_people_save_it(write, content):
     assert rows(write(content, "rows.csv")) == ROWS
 
 
+def test_a_table_in_another_encoding_is_refused_with_the_steps_for_excel(write):
+    with pytest.raises(ConfigError, match=r"line 2: this is not UTF-8.*Excel"):
+        rows(write(CLEAN.encode("cp1252"), "rows.csv"))
+
+
 def test_json_lines(write):
     lines = """
         {"input_text": "Café, please", "expected_output": "007", "category": "drinks"}
