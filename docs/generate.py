@@ -6,7 +6,8 @@ Run it with `make docs`. `tests/test_reference.py` fails if its output is out of
 import inspect
 import json
 import re
-from collections.abc import Iterable, Iterator
+from collections import Counter
+from collections.abc import Container, Iterable, Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -37,7 +38,7 @@ def generated_files() -> dict[Path, str]:
         DOCS / "reference/commands.md": commands_page(),
         DOCS / "reference/spec-keys.md": spec_keys_page(schema),
         DOCS / "spec.schema.json": schema_file(schema),
-        options_page: with_options_table(options_page.read_text(encoding="utf-8")),
+        options_page: with_options_table(options_page.read_text(encoding="utf-8"), schema),
     }
 
 
@@ -84,6 +85,8 @@ def default_and_meaning(description: str, declared_default: str) -> list[str]:
 
 # Commands
 
+SHARED_FLAGS_HEADING = "Shared flags"
+
 
 def all_commands() -> Iterator[tuple[str, Command]]:
     """Yield `spec27` and each command under it, with the words that run it."""
@@ -110,22 +113,44 @@ def commands_page() -> str:
         "times.\n[Options](options.md) has the exit statuses, and the flags that configure an "
         "agent.",
     ]
+    shared = shared_flags()
     for name, command in all_commands():
-        blocks += command_section(name, command)
+        blocks += command_section(name, command, shared)
+    blocks += [f"## {SHARED_FLAGS_HEADING}", table(["Flag", "Default", "Meaning"], shared)]
     return page(blocks)
 
 
-def command_section(name: str, command: Command) -> Iterator[str]:
+def own_parameters(command: Command) -> list[Any]:
+    return [each for each in command.params if not (each.hidden or is_agent_option(each))]
+
+
+def shared_flags() -> list[list[str]]:
+    """Return the row of each flag that means the same in several commands.
+
+    If a flag has more than one such meaning, the commonest is taken.
+    """
+    flags = (p for _, command in all_commands() for p in own_parameters(command))
+    counts = Counter(tuple(parameter_row(flag)) for flag in flags if not is_argument(flag))
+    by_spelling: dict[str, list[str]] = {}
+    for row, count in counts.most_common():
+        if count > 1:
+            by_spelling.setdefault(row[0].split()[0], list(row))
+    return sorted(by_spelling.values())
+
+
+def command_section(name: str, command: Command, shared: list[list[str]]) -> Iterator[str]:
     visible = [parameter for parameter in command.params if not parameter.hidden]
-    own = [parameter for parameter in visible if not is_agent_option(parameter)]
+    own = own_parameters(command)
     yield f"{'###' if len(name.split()) > 2 else '##'} {name}"
     yield as_markdown(inspect.cleandoc(command.help or ""))
     yield f"Usage: `{usage(name, command, visible)}`"
     if inner := subcommands(command):
         rows = [[link_to(f"{name} {word}", f"`{word}`"), summary(inner[word])] for word in inner]
         yield table(["Command", "Purpose"], rows)
-    if own:
-        yield table(["Argument or flag", "Default", "Meaning"], map(parameter_row, own))
+    if own_rows := [row for row in map(parameter_row, own) if row not in shared]:
+        yield table(["Argument or flag", "Default", "Meaning"], own_rows)
+    if names := [f"`{each.opts[0]}`" for each in own if parameter_row(each) in shared]:
+        yield f"{link_to(SHARED_FLAGS_HEADING, 'Shared flags')}: {', '.join(names)}."
     if len(own) < len(visible):
         yield "It also takes the [agent options](options.md#agent-options)."
 
@@ -189,20 +214,20 @@ def parameter_default(parameter: Any) -> str:
 # Agent options
 
 
-def with_options_table(options_page: str) -> str:
+def with_options_table(options_page: str, schema: Schema) -> str:
     """Return the page of options with a new table between its two markers."""
     before, rest = options_page.split(START_MARKER)
     _, after = rest.split(END_MARKER)
     note = (
         "`make docs` writes this table from the declaration of `Agent`, so make any change there."
     )
-    options = table(
-        ["Flag", "Keyword and key", "Default", "Meaning"], map(option_row, OPTIONS.values())
-    )
+    keys = schema["$defs"]["AgentForm"]["properties"]
+    rows = (option_row(option, keys[name]) for name, option in OPTIONS.items())
+    options = table(["Flag", "Keyword and key", "Type in a spec", "Default", "Meaning"], rows)
     return before + "\n\n".join([START_MARKER, note, options, END_MARKER]) + after
 
 
-def option_row(option: Option[Any, Any]) -> list[str]:
+def option_row(option: Option[Any, Any], key: Schema) -> list[str]:
     if option.flag_type is None:
         flag = ""
     elif option.flag_type is bool:
@@ -210,7 +235,8 @@ def option_row(option: Option[Any, Any]) -> list[str]:
     else:
         flag = f"`{option.flag} {option.metavar}`" + ("…" if option.flag_type == list[str] else "")
     default = "off" if option.default is False else ""
-    return [flag, f"`{option.name}`", *default_and_meaning(option.help, default)]
+    kind = type_in_words(key).replace("](#", "](spec-keys.md#")
+    return [flag, f"`{option.name}`", kind, *default_and_meaning(option.help, default)]
 
 
 # Spec keys
@@ -255,9 +281,10 @@ SECTIONS = {
 }
 # The keys that stand in another section, and the sentence that says so.
 _SHARED_KEYS = (Shared.model_fields, f"It also takes the {link_to(SHARED_HEADING, 'shared keys')}.")
-INHERITED_KEYS = {
+INHERITED_KEYS: dict[str, tuple[Container[str], str]] = {
     "SpecForm": _SHARED_KEYS,
     "CaseForm": _SHARED_KEYS,
+    "AgentForm": (OPTIONS, "It also takes every [agent option](options.md#agent-options)."),
     "JudgeForm": (
         ModelForm.model_fields,
         f"It also takes the keys of the {link_to('Simulator', 'simulator')}.",
