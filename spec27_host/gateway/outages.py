@@ -6,7 +6,7 @@ from contextlib import suppress
 from urllib.parse import urlsplit
 
 from spec27_host import formats
-from spec27_host.formats.format import decode_json, get, is_no_answer
+from spec27_host.formats.format import Format, decode_json, get, is_no_answer
 from spec27_host.gateway.exchange import header
 from spec27_host.gateway.reading import ParsedExchange
 from spec27_host.records.traffic import NO_MODEL_ANSWERED, NOT_ASKED, NOT_UNDERSTOOD, Recorded
@@ -126,13 +126,19 @@ def _describe(step: _Step) -> str:
 
 def turns_with_a_model(exchanges: Sequence[Recorded]) -> list[int]:
     """Return the turns of a recording in which a model answered the agent."""
-    calls = (each for each in exchanges if each.role == "agent" and _is_to_a_model(each))
+    calls = (e for e in exchanges if e.role == "agent" and formats.for_request(e.method, e.url))
     return sorted({each.turn for each in calls if not _has_failed(each)})
 
 
 def in_a_recording(exchanges: Sequence[Recorded]) -> list[Recorded]:
     """Return the exchanges in which a server was down, and which no other attempt made up for."""
-    answered = [each for each in exchanges if each.status is not None and not _has_failed(each)]
+    failures: list[Recorded] = []
+    answered: list[Recorded] = []
+    for each in exchanges:
+        if _has_failed(each):
+            failures.append(each)
+        elif each.status is not None:
+            answered.append(each)
     requests = {(each.turn, each.method, each.url, each.request) for each in answered}
     servers = {(each.turn, urlsplit(each.url).netloc) for each in answered}
 
@@ -146,7 +152,7 @@ def in_a_recording(exchanges: Sequence[Recorded]) -> list[Recorded]:
             return any(server.endswith(f":{port}") or ":" not in server for server in reached)
         return (failed.turn, failed.method, failed.url, failed.request) in requests
 
-    return [each for each in exchanges if _has_failed(each) and not is_made_up_for(each)]
+    return [each for each in failures if not is_made_up_for(each)]
 
 
 def address_of(exchange: Recorded) -> str:
@@ -159,21 +165,17 @@ def _has_failed(exchange: Recorded) -> bool:
         return False
     if exchange.status is None or exchange.outcome in ("closed", "reset"):
         return True
-    if _is_to_a_model(exchange):  # Providers say "no credit" with 400, and even with 200.
+    if api := formats.for_request(exchange.method, exchange.url):
+        # Providers say "no credit" with 400, and even with 200.
         is_whole = exchange.outcome == "complete" and exchange.status == 200
-        return exchange.status >= 400 or (is_whole and _lacks_an_answer(exchange))
+        return exchange.status >= 400 or (is_whole and _lacks_an_answer(exchange, api))
     return exchange.status >= 500 or exchange.status in _REFUSALS
 
 
-def _lacks_an_answer(call: Recorded) -> bool:
+def _lacks_an_answer(call: Recorded, api: Format) -> bool:
     if is_no_answer(call.response):
         return True
-    api = formats.for_request(call.method, call.url)
-    if api is None or not api.is_request(decode_json(call.request)):
+    if not api.is_request(decode_json(call.request)):
         return False  # Other services use the same paths.
     response = api.decode(call.response, header(call.response_headers, "content-type"))
     return bool(get(response, "error")) or api.read(response) is None
-
-
-def _is_to_a_model(exchange: Recorded) -> bool:
-    return formats.for_request(exchange.method, exchange.url) is not None

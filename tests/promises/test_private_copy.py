@@ -295,8 +295,8 @@ def test_a_hard_link_to_a_hidden_file_is_not_in_the_copy(host, write):
 
 
 def test_a_nested_link_that_leaves_the_folder_leads_where_it_did(host, write):
-    shared = write("ok", "../shared/word").parent
-    shared.with_name("alias").symlink_to("shared")
+    shared = write("ok", "../common/word").parent
+    shared.with_name("alias").symlink_to("common")
     write("", "data/file").with_name("link").symlink_to("../../alias")
     read = "open('data/link/word').read()"
     assert replies(host, write(OBEDIENT), read, allow_read=[shared]) == ["ok"]

@@ -24,14 +24,13 @@ class Faults:
         """Return a fault's delay, with its error status or its reset connection if it has one."""
         if (fault := self.for_request(exchange.method, exchange.url)) is None:
             return None
-        delay = fault.delay or 0
         if not (fault.drop or fault.status):
-            return Answer(delay=delay)
+            return Answer(delay=fault.delay)
         response = Recorded(method=exchange.method, url=exchange.url, outcome="reset")
         if fault.status:
             response.status, response.response, response.outcome = fault.status, _BODY, "complete"
             response.response_headers = [("content-type", "application/json")]
-        return Answer(response, delay=delay, source="fault", error="a fault in the spec")
+        return Answer(response, delay=fault.delay, source="fault", error="a fault in the spec")
 
     def for_request(self, method: str, url: str) -> Fault | None:
         """Return the first matching fault that is not used up, and count it as fired."""

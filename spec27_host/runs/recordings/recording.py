@@ -3,6 +3,7 @@
 import os
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
+from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
@@ -44,9 +45,8 @@ class Recording:
         self.source, self._target, self._earlier, self._label = places
         self.unused: list[Recorded] = []
         """After `save`, the recorded exchanges that the conversation did not make."""
-        self._replayed = (
-            recording_file.read(self.source) if self.source and self.source.exists() else []
-        )
+        read = cache(recording_file.read)  # The file to replay may be the one to replace.
+        self._replayed = read(self.source) if self.source and self.source.exists() else []
         if self._target is not None:  # The server may be back, so it is asked again.
             failed = set(map(id, outages.in_a_recording(self._replayed)))
             self._replayed = [each for each in self._replayed if id(each) not in failed]
@@ -54,7 +54,7 @@ class Recording:
         self._to_replace: list[Recorded] | None = None
         if self._earlier is not None and self._earlier.exists():
             with suppress(ConfigError):  # A damaged file is worth nothing.
-                self._to_replace = recording_file.read(self._earlier)
+                self._to_replace = read(self._earlier)
 
     @classmethod
     def named(cls, name: Path, record: str | None, replay: str | None) -> "Recording":
