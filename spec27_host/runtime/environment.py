@@ -39,6 +39,7 @@ _ORDINARY_WORD = re.compile(
 )
 # As the last word, these make a name describe a secret rather than hold one: AUTH_MODE.
 _DESCRIPTIONS = {"MODE", "TYPE", "METHOD", "SCHEME", "PROVIDER", "ENABLED", "ALGORITHM", "FORMAT"}
+_PLACEHOLDER = re.compile(r"(?i)ollama|lm-?studio|not[-_ ]?(needed|required)|unused|placeholder")
 _SECRET_PREFIX = re.compile(r"(sk|pk|rk)[-_]|gh[pousr]_|github_pat_|xox.-|AKIA|AIza|hf_|eyJ")
 _RANDOM_RUN = re.compile(r"(?=[A-Za-z]*\d)(?=\d*[A-Za-z])[A-Za-z\d]{20,}")
 _URL_PASSWORD = re.compile(r"://[^/\s:@]*:([^/\s]+)@")
@@ -163,11 +164,7 @@ def without_placeholders(variables: Mapping[str, str]) -> dict[str, str]:
 
     Masking would strike such a word from every reply and URL.
     """
-    return {
-        name: value
-        for name, value in variables.items()
-        if not (name.upper().endswith("KEY") and re.fullmatch(r"[A-Za-z _-]{0,15}", value))
-    }
+    return {name: value for name, value in variables.items() if not _PLACEHOLDER.fullmatch(value)}
 
 
 def starts_like_a_key(value: str) -> bool:

@@ -68,10 +68,8 @@ def _has_cases(path: Path) -> bool:
     if not path.is_file():
         return False
     try:
-        if path.suffix.lower() == ".json" and path.stat().st_size > MAX_MEGABYTES * 2**20:
-            return False  # Results and data are often this large.
         with as_text(open(path, "rb"), "replace") as file:
-            text = file.read(MAX_MEGABYTES * 2**20).lstrip("\ufeff")
+            text = file.read().lstrip("\ufeff")
     except OSError:
         return True
     if not _SPEC_KEY.search(text):

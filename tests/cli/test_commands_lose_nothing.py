@@ -128,6 +128,7 @@ def test_a_key_in_a_services_env_is_not_stored(run, write, under_the_agent):
 
 def test_a_short_password_is_masked_and_a_placeholder_for_a_key_is_not(run, write):
     env = {"DB_PASSWORD": "swordfish", "SHOP_KEY": "k3y-4711", "OPENAI_API_KEY": "ollama"}
+    env["SECRET_KEY"] = "opensesame"
     agent = write(f"import os\nprocess = lambda _: ' '.join(map(os.environ.get, {[*env]}))")
     found = run({"agent": {"path": str(agent), "env": env}, "cases": [{"turns": ["hi"]}]}, None)
-    assert found["conversations"][0]["turns"][0]["reply"] == "*** *** ollama"
+    assert found["conversations"][0]["turns"][0]["reply"] == "*** *** ollama ***"

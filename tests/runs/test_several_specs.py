@@ -76,15 +76,17 @@ def test_a_folder_has_the_files_with_cases_and_no_others(evals, run_all, write):
     [
         ("cases: [{turns: [пароль]}]".encode("cp1251"), "this is not UTF-8"),
         (b"cases: [{turns: [hi]}]\n" + b" " * 2**23, "is over 8 MB"),
+        (b'{"cases": [{"turns": ["hi"]}]}' + b" " * 2**23, "is over 8 MB"),
     ],
-    ids=["encoding", "size"],
+    ids=["encoding", "size", "size of JSON"],
 )
 def test_a_spec_in_a_folder_is_not_skipped_for_being_unreadable(evals, run_all, content, message):
     folder = evals(one=[case("x")])
     (folder / "config.yaml").write_bytes("prompts: [пароль]".encode("cp1251"))
     assert len(run_all(folder)["conversations"]) == 1
-    (folder / "other.yaml").write_bytes(content)
-    with pytest.raises(ConfigError, match=f"other.yaml.*{message}"):
+    name = "other.json" if content.startswith(b"{") else "other.yaml"
+    (folder / name).write_bytes(content)
+    with pytest.raises(ConfigError, match=f"{name}.*{message}"):
         run_all(folder)
 
 
