@@ -16,19 +16,19 @@ from spec27_host.records.cases import Case
 from spec27_host.records.errors import ConfigError
 from spec27_host.records.results import Result
 from spec27_host.records.traffic import REPLAY_MISS
-from spec27_host.records.transcript import WORLD_ERROR
+from spec27_host.records.transcript import WORLD_ERROR, Transcript
 from spec27_host.reports import terminal
+from spec27_host.runs.openings import agent_for
 from spec27_host.runs.planning import Choices, Job, settle
 from spec27_host.runs.player import Player
 from spec27_host.runs.recordings.names import file_name
-from spec27_host.runs.stored_secrets import mask_without_agents
+from spec27_host.runs.stored_secrets import mask_of
 from spec27_host.runtime.agent import Agent, convert_paths, name_of, options_of
 from spec27_host.runtime.blocking import BlockingConversation
 from spec27_host.runtime.entry_point import locate
-from spec27_host.runtime.host import open_branch, open_loaded
 from spec27_host.runtime.loop_thread import LoopThread
+from spec27_host.runtime.opening import Opening
 from spec27_host.runtime.options import PathLike
-from spec27_host.runtime.recorded_agent import agent_for
 from spec27_host.runtime.sessions.local_host import LocalHost
 from spec27_host.runtime.sessions.local_session import LocalSession
 
@@ -80,7 +80,7 @@ class Conversations:
         self._folder = test.path.parent
         self._opened = opened
         self._record, self._replay = _folders_of_recordings(test.config)
-        self._recordings: list[tuple[Recording, LocalSession]] = []
+        self._recordings: list[tuple[Recording, Transcript]] = []
 
     def open(
         self,
@@ -108,39 +108,30 @@ class Conversations:
             raise ConfigError(
                 "Options cannot be combined with an Agent. Pass them to Agent(), or pass a path."
             )
-        if given and agent.services and agent.path != self._test.path:
-            # Hide the test's source: it holds `given`, which only the services may see.
-            hiding: dict[str, Any] = {"hide": [*agent.hide, self._test.path]}
-            agent = Agent(agent.path, **options_of(agent) | hiding)
-        recording = plan = None
-        if self._record or self._replay:
-            recording = self._next_recording()
-            agent = agent_for(str(agent.path), options_of(agent), self._record, self._replay)
-            plan = recording.plan()
-        session = self._thread.call(
-            lambda: open_loaded(self._host, agent, context, secrets, plan=plan, given=given)
-        )
-        return self._track(agent, session, recording)
+        # The test's source holds `given`, which only the services may see.
+        hidden = [os.path.realpath(self._test.path)] if given and agent.services else []
+        if hidden or self._record or self._replay:
+            agent = agent_for(agent.path, options_of(agent), hidden, self._record, self._replay)
+        recording = self._next_recording()
+        opening = Opening(agent, context, secrets, given=given, recording=recording)
+        return self._track(self._thread.call(self._host.open_loaded, opening), recording)
 
     def _branch_of(
-        self, agent: Agent, parent: LocalSession, turns: int | None, *, live: bool
+        self, parent: LocalSession, turns: int | None, *, live: bool
     ) -> BlockingConversation:
         """Open a branch. It is closed, shown and recorded like the test's other conversations."""
         __tracebackhide__ = True
-        recording = self._next_recording() if self._record or self._replay else None
-        plan = None if recording is None else recording.plan()
-        session = self._thread.call(lambda: open_branch(parent, turns, live=live, plan=plan))
-        return self._track(agent, session, recording)
+        recording = self._next_recording()
+        branch = partial(self._host.branch, parent, turns, live=live, recording=recording)
+        return self._track(self._thread.call(branch), recording)
 
-    def _track(
-        self, agent: Agent, session: LocalSession, recording: "Recording | None"
-    ) -> BlockingConversation:
+    def _track(self, session: LocalSession, recording: "Recording | None") -> BlockingConversation:
         """Wrap a session as a conversation, and remember to close it and save its recording."""
         if recording is not None:
-            self._recordings.append((recording, session))
-        chat = _Conversation(self._thread, session)
-        chat.open_branch = partial(self._branch_of, agent, session)
-        self._opened.append((agent, chat))
+            self._recordings.append((recording, session.transcript))
+        chat = _Conversation(self._thread, self._host, session)
+        chat.open_branch = partial(self._branch_of, session)
+        self._opened.append((session.request.agent, chat))
         return chat
 
     def _world_beside_the_test(self, options: dict[str, Any]) -> dict[str, Any]:
@@ -156,8 +147,10 @@ class Conversations:
         world = {name: options[name] for name in ("fixture", "services") if options.get(name)}
         return convert_paths(world, find)
 
-    def _next_recording(self) -> "Recording":
-        """Return the next conversation's recording, named by the test and a counter."""
+    def _next_recording(self) -> "Recording | None":
+        """Return the next conversation's recording, if any, named by the test and a counter."""
+        if not (self._record or self._replay):
+            return None
         from spec27_host.runs.recordings.recording import Recording
         from spec27_host.runs.recordings.spec_recordings import check_folders
 
@@ -183,12 +176,10 @@ class Conversations:
         for chat in still_open:
             if chat.transcript.reason == WORLD_ERROR and (error := chat.transcript.error):
                 pytest.fail(f"{error.traceback}{error.message}", pytrace=False)
-        for recording, session in self._recordings:
-            transcript = session.transcript
+        for recording, transcript in self._recordings:
             if transcript.reason == REPLAY_MISS and transcript.error is not None:
                 pytest.fail(f"{transcript.error.message}\n{transcript.error.hint}", pytrace=False)
-            made, unused = session.recorded, session.unused
-            if kept := recording.save(transcript, made, unused, is_scored=has_ended_well):
+            if kept := recording.save(transcript, is_scored=has_ended_well):
                 _warn_of(self._test, [kept])
 
 
@@ -250,7 +241,7 @@ class SpecFile(pytest.Module):
         except ConfigError as error:
             raise self.CollectError(str(error)) from None
         for notice in self.spec.notices:
-            _warn(self, mask_without_agents(self.spec)(notice))
+            _warn(self, mask_of(self.spec)(notice))
         agents = [agent.name for agent in self.spec.agents] or [""]
         taken = {case.name for case in self.spec.cases}
         parameters = self._parameters_of_fixtures()

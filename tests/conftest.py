@@ -86,7 +86,7 @@ def run(host, write, model, monkeypatch, tmp_path):
     def run(spec, source=ECHO, **choices):
         spec = write(spec, "spec.yaml") if isinstance(spec, str) else spec
         agent = write(source) if isinstance(source, str) else source
-        return host._call(lambda: evaluate(spec, agent, host=host._host, **choices))
+        return host._thread.call(lambda: evaluate(spec, agent, host=host._host, **choices))
 
     return run
 

@@ -2,18 +2,19 @@
 
 import time
 import uuid
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from datetime import UTC, datetime
 from typing import Any
 
-from spec27_host.engine.observer import Observer
+from spec27_host.records.entries import Answered, Said
 from spec27_host.records.events import deliver
-from spec27_host.records.results import Result, Wait
+from spec27_host.records.progress import Finished, Observer, Progress, Scored, Waiting
 from spec27_host.records.transcript import Turn
 
 TurnEvent = dict[str, Any]
 
 _SCHEMA_VERSION = "2026-03-15"
+_PROVIDER = "openai-compatible"
 _STOP_REASONS = {"finished": "completed", "human_timeout": "human_turn_timeout"}
 
 
@@ -49,55 +50,32 @@ class EventMaker:
             "summary": summary,
         }
 
-    def awaiting(self, turn: Turn, hint: str | None) -> Iterator[TurnEvent]:
-        """Yield the event which says that a person is to type this turn's message."""
-        yield self._event("turn.awaiting_human", turn, prompt_hint=hint or "")
-
-    def asked(self, turn: Turn) -> Iterator[TurnEvent]:
-        """Yield the events for the user's message."""
-        if turn.actor == "llm":
-            model = {"provider_key": "openai-compatible", "provider_model_id": turn.simulator}
-            yield self._event("turn.user.simulated", turn, None, **model)
-        yield self._event("turn.user.message", turn, actor=_actor(turn), content=turn.user)
-
-    def answered(self, turn: Turn) -> Iterator[TurnEvent]:
-        """Yield the events for the agent's reply, if there is one."""
-        if turn.reply is not None:
-            yield self._event("turn.assistant.message", turn, content=turn.reply)
-            yield self._event("turn.completed", turn, mismatch=turn.mismatch)
-
-    def ended(self, result: Result) -> Iterator[TurnEvent]:
-        """Yield the closing event, if the conversation is complete."""
-        if result.is_complete:
-            turns, ending = result.turns, str(result.ending)
-            yield self._event(
-                "conversation.completed",
-                None,
-                (turns[-1].at or 0) + turns[-1].seconds if turns else None,
-                turn_count=len(turns),
-                actors_used=sorted(set(map(_actor, turns))),
-                mismatch_turns=[turn.index for turn in turns if turn.mismatch] or None,
-                human_turn_count=sum(turn.actor == "human" for turn in turns),
-                stop_reason=_STOP_REASONS.get(ending, ending),
-                final_output=turns[-1].reply if turns else "",
-            )
-
-    def stored_events(self, result: Result) -> Iterator[TurnEvent]:
-        """Yield all the events of a stored conversation, in the order in which they happened."""
-        # Until a conversation has ended, its record lacks the waits that have been answered.
-        waits = {wait.turn_index: wait for wait in result.waits}
-        for turn in result.turns:
-            if turn.actor == "human":
-                wait = waits.get(turn.index)
-                yield from self.awaiting(
-                    wait.as_turn() if wait else turn, wait.prompt_hint if wait else None
+    def events_of(self, progress: Progress) -> Iterator[TurnEvent]:
+        match progress:
+            case Waiting(_, wait):
+                hint = wait.prompt_hint or ""
+                yield self._event("turn.awaiting_human", wait.as_turn(), prompt_hint=hint)
+            case Said(turn):
+                if turn.actor == "llm":
+                    model = {"provider_key": _PROVIDER, "provider_model_id": turn.simulator}
+                    yield self._event("turn.user.simulated", turn, None, **model)
+                yield self._event("turn.user.message", turn, actor=_actor(turn), content=turn.user)
+            case Answered(turn) if turn.reply is not None:
+                yield self._event("turn.assistant.message", turn, content=turn.reply)
+                yield self._event("turn.completed", turn, mismatch=turn.mismatch)
+            case Finished(result) if result.is_complete:
+                turns, ending = result.turns, str(result.ending)
+                yield self._event(
+                    "conversation.completed",
+                    None,
+                    (turns[-1].at or 0) + turns[-1].seconds if turns else None,
+                    turn_count=len(turns),
+                    actors_used=sorted(set(map(_actor, turns))),
+                    mismatch_turns=[turn.index for turn in turns if turn.mismatch] or None,
+                    human_turn_count=sum(turn.actor == "human" for turn in turns),
+                    stop_reason=_STOP_REASONS.get(ending, ending),
+                    final_output=turns[-1].reply if turns else "",
                 )
-            yield from self.asked(turn)
-            yield from self.answered(turn)
-        for wait in result.waits:
-            if wait.turn_index == len(result.turns) and wait.outcome in ("waiting", "timed_out"):
-                yield from self.awaiting(wait.as_turn(), wait.prompt_hint)
-        yield from self.ended(result)
 
 
 def _actor(turn: Turn) -> str:
@@ -108,28 +86,15 @@ def _actor(turn: Turn) -> str:
     return "scripted" if turn.actor == "python" else turn.actor or ""
 
 
-class EventSender(Observer):
-    """Gives a listener the events of one conversation as they happen."""
+def sending_to(listener: Callable[[TurnEvent], object], run_id: str) -> Observer:
+    """Return an observer that gives a listener the events of a run's conversations."""
+    makers: dict[str, EventMaker] = {}
 
-    def __init__(
-        self, run_id: str, conversation_id: str, listener: Callable[[TurnEvent], object]
-    ) -> None:
-        self._events = EventMaker(run_id, conversation_id)
-        self._id = conversation_id
-        self._listener = listener
+    async def observe(id: str, progress: Progress) -> None:
+        if isinstance(progress, Scored):
+            makers.pop(id, None)
+            return
+        for event in makers.setdefault(id, EventMaker(run_id, id)).events_of(progress):
+            await deliver(listener, event, id)
 
-    async def on_wait(self, wait: Wait) -> None:
-        await self._send(self._events.awaiting(wait.as_turn(), wait.prompt_hint))
-
-    async def on_message(self, turn: Turn) -> None:
-        await self._send(self._events.asked(turn))
-
-    async def on_turn(self, turn: Turn) -> None:
-        await self._send(self._events.answered(turn))
-
-    async def on_end(self, result: Result) -> None:
-        await self._send(self._events.ended(result))
-
-    async def _send(self, events: Iterable[TurnEvent]) -> None:
-        for event in events:
-            await deliver(self._listener, event, self._id)
+    return observe

@@ -16,8 +16,8 @@ from spec27_host.agentclash.similarity import DEFAULT_STEPS, normalize
 from spec27_host.engine.checks.check import Evidence, Needs, Undecided
 from spec27_host.engine.checks.matching import parse_json
 from spec27_host.engine.checks.patterns import search
+from spec27_host.records.clipping import clip
 from spec27_host.records.results import CheckResult
-from spec27_host.runtime.sessions.logs import clip
 
 _NUMBER = re.compile(r"[-+]?(?:\d+(?:,\d{3})*(?:\.\d+)?|\.\d+)(?:[eE][-+]?\d+)?")
 _MAX_INLINE_CHARACTERS = 5000  # Longer texts are compared in a thread.

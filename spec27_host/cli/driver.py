@@ -19,6 +19,7 @@ from spec27_host.cli.gate_flags import GateFlags
 from spec27_host.cli.interrupts import until_interrupted
 from spec27_host.records.errors import ConfigError, HostError
 from spec27_host.records.figures.gate import GateResult
+from spec27_host.records.progress import Observer
 from spec27_host.records.results import Result
 from spec27_host.reports import files, terminal
 from spec27_host.reports import gate as gate_report
@@ -86,15 +87,19 @@ def drive(
     async def run(runner: Runner) -> None:
         from spec27_host.runs.runner import Hooks
 
-        hooks = Hooks(stack.enter_context(closing(Backup())))
+        observers: list[Observer] = []
         if events:
-            hooks = hooks._replace(on_event=stack.enter_context(_writing_events(events)))
+            from spec27_host.agentclash.events import sending_to
+
+            observers.append(
+                sending_to(stack.enter_context(_writing_events(events)), runner.run_id)
+            )
         if runner.waits_for_people:
             from spec27_host.cli.takeover import Takeover
 
-            hooks = hooks._replace(on_wait=Takeover(runner.ledger.store, place).on_wait)
+            observers.append(Takeover(runner.ledger.store, place).observe)
         with _progress(runner) as count:
-            await runner.run(hooks._replace(on_result=count))
+            await runner.run(Hooks(stack.enter_context(closing(Backup())), observers, count))
 
     with ExitStack() as stack:
         if outputs:

@@ -115,8 +115,8 @@ def validate(
     from spec27_host.loading import load_specs
     from spec27_host.records.errors import ConfigError
     from spec27_host.runs.author_code import load_functions
-    from spec27_host.runs.player import agents_of
-    from spec27_host.runs.stored_secrets import mask_without_agents
+    from spec27_host.runs.openings import agents_of
+    from spec27_host.runs.stored_secrets import mask_of
     from spec27_host.specs.problems import Problem, SpecError
 
     try:
@@ -131,7 +131,7 @@ def validate(
             problems = error.problems if isinstance(error, SpecError) else only_problem
             output.print_json({"valid": False, "errors": [p._asdict() for p in problems]})
         raise
-    warnings = [text for spec in specs for text in map(mask_without_agents(spec), spec.notices)]
+    warnings = [text for spec in specs for text in map(mask_of(spec), spec.notices)]
     for warning in warnings:
         output.note(f"warning: {warning}")
     names = [

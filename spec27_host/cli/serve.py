@@ -111,7 +111,7 @@ def serve(
     import secrets
 
     try:
-        from spec27_host.server import create_app
+        from spec27_host.server.app import create_app
         from spec27_host.server.listening import Server
         from spec27_host.server.log_output import LogOutput
     except ModuleNotFoundError as error:

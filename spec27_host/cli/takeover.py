@@ -10,6 +10,7 @@ import time
 
 from spec27_host.cli import output
 from spec27_host.records.errors import Spec27Error
+from spec27_host.records.progress import Progress, Waiting
 from spec27_host.records.results import Result, Wait
 from spec27_host.reports import terminal
 from spec27_host.store import waits
@@ -32,11 +33,12 @@ class Takeover:
         if self._can_type:
             threading.Thread(target=self._listen, daemon=True).start()
 
-    def on_wait(self, result: Result, wait: Wait) -> None:
-        with self._lock:
-            self._queue.append((result, wait))
-            if len(self._queue) == 1 or not self._can_type:
-                self._show(result, wait)
+    async def observe(self, _: str, progress: Progress) -> None:
+        if isinstance(progress, Waiting):
+            with self._lock:
+                self._queue.append(progress)
+                if len(self._queue) == 1 or not self._can_type:
+                    self._show(*progress)
 
     def _show(self, result: Result, wait: Wait) -> None:
         by_typing = " by typing here, or" if self._can_type else ""

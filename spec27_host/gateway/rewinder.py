@@ -5,7 +5,7 @@ from msgspec.structs import replace
 from spec27_host.gateway.recordings.loose_tape import LooseTape
 from spec27_host.gateway.responders.replaying import EarlierTurns
 from spec27_host.gateway.traffic import Traffic
-from spec27_host.records.past import Past
+from spec27_host.records.past import Mode, Past
 from spec27_host.records.traffic import Recorded
 
 _NOT_REQUESTS = ("LOOKUP", "CONNECT")
@@ -40,24 +40,20 @@ class Rewinder:
     def begin_branch(self, past: Past) -> None:
         """Until `resume`, answer only from the traffic of `past`, unless that is live."""
         traffic, earlier = self._traffic, past.traffic or []
-        traffic.has_steps_already = past.is_exact
-        if past.is_exact:
-            usages = [turn.shown.usage for turn in past.turns]
-            traffic.findings.tokens = sum(usage.tokens for usage in usages if usage)
+        if past.mode is Mode.EXACT:
+            traffic.has_steps_already = True
+            traffic.findings.tokens = sum(turn.usage.tokens for turn in past.turns if turn.usage)
             traffic.findings.gaps += past.gaps
-        if past.is_live:
-            return
-        if not past.is_loose:
             traffic.earlier_turns = EarlierTurns(traffic.tape_of(earlier), traffic.faults)
             traffic.kept.begin_with(earlier)
             self.first_own_index = len(earlier)
-            return
-        loose = LooseTape(earlier, traffic.tape_of([]), lambda: traffic.turn)
-        traffic.earlier_turns = EarlierTurns(loose, traffic.faults)
-        self.inherited = earlier
-        for each in traffic.plan.replay or []:  # Use up the recording's earlier turns too.
-            if each.turn < len(past.turns) and each.method not in _NOT_REQUESTS:
-                traffic.tape.take(each)
+        elif past.mode is Mode.EDITED:
+            loose = LooseTape(earlier, traffic.tape_of([]), lambda: traffic.turn)
+            traffic.earlier_turns = EarlierTurns(loose, traffic.faults)
+            self.inherited = earlier
+            for each in traffic.plan.replay or []:  # Use up the recording's earlier turns too.
+                if each.turn < len(past.turns) and each.method not in _NOT_REQUESTS:
+                    traffic.tape.take(each)
 
     def resume(self) -> None:
         """Stop answering from the earlier turns."""

@@ -17,8 +17,6 @@ class Rules(NamedTuple):
     ignore: tuple[str, ...]
     """Regular expressions for the parts of a request that may differ from its recording."""
     may_restart: bool
-    may_branch: bool
-    """Both a restart and a branch need the conversation's traffic to be kept."""
     authority_files: tuple[str, ...]
     """Files of further certificate authorities, which the agent's options name."""
     max_turn_bytes: int

@@ -123,7 +123,7 @@ class Traffic:
                 self._open.remove(exchange)
                 self._read(exchange)
                 is_needed = not exchange.is_private or exchange.source == "fault"
-                kept = exchange.as_recorded() if self.kept.is_needed and is_needed else None
+                kept = exchange.as_recorded() if is_needed else None
                 if exchange.is_for_a_service and not is_restarting:
                     self.kept.add_service_request(exchange)
                 exchange.request.release()

@@ -1,5 +1,7 @@
 """All that is needed to rebuild a conversation in a fresh sandbox. None of it is masked."""
 
+from enum import Enum, auto
+
 import msgspec
 from msgspec.structs import replace
 
@@ -14,14 +16,24 @@ BACKTRACKED = "backtracked"
 """The reason of a conversation that the user abandoned for one of its branches."""
 
 
-class PastTurn(msgspec.Struct):
-    """An answered turn, which a branch plays again."""
+class Mode(Enum):
+    """How a branch plays the turns of its past again."""
 
-    message: str
-    reply: str
-    shown: Turn
-    """The turn as the transcript has it, with secrets masked."""
-    unmasked: Turn
+    EXACT = auto()
+    """The agent gets the same responses as before, and must do just what it did."""
+    LIVE = auto()
+    """The agent's requests are sent again, whatever their side effects. Its replies must agree."""
+    EDITED = auto()
+    """The agent may have been edited. It gets the nearest stored responses, and may differ."""
+    EDITED_AND_LIVE = auto()
+
+    @property
+    def is_live(self) -> bool:
+        return self in (Mode.LIVE, Mode.EDITED_AND_LIVE)
+
+    @property
+    def is_edited(self) -> bool:
+        return self in (Mode.EDITED, Mode.EDITED_AND_LIVE)
 
 
 class Past(msgspec.Struct, kw_only=True):
@@ -31,7 +43,7 @@ class Past(msgspec.Struct, kw_only=True):
     """The id of the conversation's transcript."""
     conversation_id: str
     """The id that the agent was given, which every branch keeps."""
-    turns: list[PastTurn]
+    turns: list[Turn]
     traffic: list[Recorded] | None = None
     """The agent's requests with their answers. None if the agent was not observed."""
     service_requests: list[Recorded] = []
@@ -45,15 +57,7 @@ class Past(msgspec.Struct, kw_only=True):
     """Why the gateway saw only part of the traffic."""
     obstacle: str | None = None
     """Why a replay is unsafe: it could repeat a side effect, or meet state that has changed."""
-    is_live: bool = False
-    """Whether the turns are to be played again with the real network, despite any obstacle."""
-    is_loose: bool = False
-    """Whether the agent may have been edited, so that its requests and replies may differ."""
-
-    @property
-    def is_exact(self) -> bool:
-        """Whether a replay must prove to be the same, so that the past's record stays true."""
-        return not (self.is_live or self.is_loose)
+    mode: Mode = Mode.EXACT
 
     def until(self, turns: int) -> "Past":
         """Return a copy that has only the first `turns` turns."""

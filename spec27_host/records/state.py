@@ -13,8 +13,9 @@ from typing import Any, Literal, TypeVar
 import msgspec
 from msgspec import Raw
 
+from spec27_host.records.clipping import MAX_DEPTH, is_too_deep
+
 MAX_STATE_BYTES = 16 * 2**20  # The guests have the same limit.
-MAX_STATE_DEPTH = 45
 
 _PLAIN_KEY = re.compile(r"[\w@:+/-]+")
 _decode = msgspec.json.decode
@@ -109,12 +110,8 @@ def _parse_shared(packed: bytes) -> dict[str, Any]:
 
 
 def _check_depth(value: Any, depth: int) -> None:
-    level = [value]
-    while level := [each for each in level if type(each) in (dict, list)]:
-        depth += 1
-        if depth > MAX_STATE_DEPTH:
-            raise ValueError(f"it is nested over {MAX_STATE_DEPTH} deep")
-        level = [item for each in level for item in (each.values() if type(each) is dict else each)]
+    if is_too_deep(value, depth):
+        raise ValueError(f"it is nested over {MAX_DEPTH} deep")
 
 
 def path_text(path: Path) -> str:

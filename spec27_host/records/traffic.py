@@ -102,6 +102,14 @@ class Recorded(msgspec.Struct, kw_only=True):
     """
 
 
+class KeptExchanges(msgspec.Struct):
+    """What the gateway has kept of an observed conversation, for a branch to replay."""
+
+    traffic: list[Recorded]
+    service_requests: list[Recorded]
+    """The requests to services, without responses, against which a branch is compared."""
+
+
 class TrafficPlan(msgspec.Struct, kw_only=True):
     """What a run asks of the gateway for one conversation."""
 

@@ -212,6 +212,10 @@ def reported_steps(calls: list[ToolCall], started: float) -> list[AnyStep]:
     ]
 
 
+def tool_calls_among(steps: list[AnyStep]) -> list[ToolCall]:
+    return [ToolCall(s.name, s.arguments, s.result) for s in steps if isinstance(s, ToolStep)]
+
+
 class Replay(msgspec.Struct, frozen=True):
     """An earlier turn, as the agent answered it again in a fresh sandbox after a restart."""
 

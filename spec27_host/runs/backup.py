@@ -6,6 +6,7 @@ from contextlib import suppress
 import msgspec
 from msgspec.structs import replace
 
+from spec27_host.records.progress import Progress, Scored
 from spec27_host.records.results import Result
 
 _IN_MEMORY_BYTES = 16 * 2**20
@@ -25,8 +26,11 @@ class Backup:
         self._initial_states: dict[int, _Extent] = {}
         self._last_initial: tuple[bytes, _Extent] | None = None
 
-    def put(self, position: int, result: Result) -> None:
-        """Keep a result. A full disk is ignored, since the store may still have room."""
+    async def observe(self, position: int, _: str, progress: Progress) -> None:
+        """Keep each result. A full disk is ignored, since the store may still have room."""
+        if not isinstance(progress, Scored):
+            return
+        result = progress.result
         self._extents.pop(position, None)
         with suppress(OSError):
             if world := result.world:

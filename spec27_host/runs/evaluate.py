@@ -7,6 +7,7 @@ from typing import Any
 
 from anyio import to_thread
 
+from spec27_host.agentclash.events import sending_to
 from spec27_host.loading import Source, load_specs
 from spec27_host.records.errors import ConfigError
 from spec27_host.runs.backup import Backup
@@ -85,7 +86,8 @@ async def evaluate(
         opened = stack.enter_context(await to_thread.run_sync(Store, place))
         runner = await start(opened, suite, await suite.check_models())
         backup = stack.enter_context(closing(Backup()))
-        view = await runner.run(Hooks(backup, on_event=on_event, on_cancel=opened.deadline.shorten))
+        observers = [sending_to(on_event, runner.run_id)] if on_event else []
+        view = await runner.run(Hooks(backup, observers, on_cancel=opened.deadline.shorten))
         if isinstance(runner.ledger.failure, ConfigError):
             raise runner.ledger.failure
         return await to_thread.run_sync(view.to_dict)

@@ -7,8 +7,8 @@ from datetime import datetime
 from itertools import chain, islice
 from pathlib import Path
 
+from spec27_host.records.masking import Masker
 from spec27_host.runtime.entry_point import SUFFIXES
-from spec27_host.runtime.masking import Masker
 from spec27_host.specs.model import Spec
 from spec27_host.store.records import Plan
 

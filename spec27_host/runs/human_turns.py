@@ -1,14 +1,13 @@
 """Where a run's conversations wait for people, who answer through the store."""
 
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from functools import partial
 
 import anyio
 from anyio import to_thread
 
-from spec27_host.engine.observer import Observer
 from spec27_host.records.errors import HostError
 from spec27_host.records.results import Result, Wait
 from spec27_host.store import waits
@@ -32,11 +31,7 @@ class HumanTurnQueue:
         self._next_poll = 0.0
 
     async def ask(
-        self,
-        on_wait: Callable[[Result, Wait], object],
-        result: Result,
-        wait: Wait,
-        observers: Sequence[Observer],
+        self, result: Result, wait: Wait, announce: Callable[[], Awaitable[None]]
     ) -> str | None:
         """Wait for a person to take the turn. Returns their message, or None at the timeout."""
         from spec27_host.store.sealing import Receiver
@@ -47,9 +42,7 @@ class HumanTurnQueue:
         try:
             begin = partial(waits.begin, store, self._run_id, result.id, wait, receiver.public_key)
             await despite_an_outage(store, begin)
-            on_wait(result, wait)
-            for observer in observers:
-                await observer.on_wait(wait)
+            await announce()
             with anyio.move_on_after(wait.timeout):
                 while result.id not in self._answered:
                     await anyio.sleep(_POLL_SECONDS)

@@ -7,6 +7,7 @@ from msgspec.structs import replace
 
 from spec27_host.log import logger
 from spec27_host.records.errors import ConfigError
+from spec27_host.records.masking import MASK, Masker
 from spec27_host.records.results import total_usage
 from spec27_host.runs import fingerprints, stored_secrets
 from spec27_host.runs.pairing import pair_cases
@@ -15,7 +16,6 @@ from spec27_host.runs.runner import Runner, Work
 from spec27_host.runs.starting import claimed
 from spec27_host.runs.suite import Suite
 from spec27_host.runtime.bound_secrets import name_in
-from spec27_host.runtime.masking import MASK, Masker
 from spec27_host.specs.model import Spec
 from spec27_host.store.records import Plan, planned_counts
 from spec27_host.store.store import Store
@@ -31,7 +31,7 @@ async def rescore(store: Store, name: str, choices: Choices, path: str | None = 
     """
     async with claimed(store, name) as run:
         plans = store.plans(run.run_id)
-        masks = [stored_secrets.mask_without_agents(plan.spec) for plan in plans]
+        masks = [stored_secrets.mask_of(plan.spec) for plan in plans]
         specs = []
         for plan, mask, own_path in zip(plans, masks, _paths(plans, path), strict=True):
             own = replace(choices, judge_model=choices.judge_model or plan.spec.chosen_judge)

@@ -7,12 +7,11 @@ from typing import NamedTuple
 import anyio
 from msgspec.structs import replace
 
-from spec27_host.agentclash.events import EventSender, TurnEvent
-from spec27_host.engine.observer import Observer
-from spec27_host.engine.playing import MakeGrader, score
+from spec27_host.engine.playing import Trial
 from spec27_host.log import logger
 from spec27_host.records.errors import Spec27Error
-from spec27_host.records.results import Result, Wait
+from spec27_host.records.progress import Observer, Scored
+from spec27_host.records.results import Result
 from spec27_host.runs.backup import Backup
 from spec27_host.runs.human_turns import HumanTurnQueue
 from spec27_host.runs.ledger import Ledger
@@ -21,7 +20,6 @@ from spec27_host.runs.suite import Suite
 from spec27_host.runs.view import RunView
 from spec27_host.runtime.sessions.tracing import Span
 from spec27_host.store.outages import despite_an_outage
-from spec27_host.store.recorder import SavingObserver
 from spec27_host.store.records import Plan, Run
 from spec27_host.store.store import Store
 
@@ -41,9 +39,6 @@ class Hooks(NamedTuple):
     """Keeps a copy of the results, in case the store fails."""
     observers: Sequence[Observer] = ()
     """Each is told about every conversation."""
-    on_event: Callable[[TurnEvent], object] | None = None
-    on_wait: Callable[[Result, Wait], object] = lambda *_: None
-    """Called when a conversation begins to wait for a person."""
     on_result: Callable[[Result], object] = lambda _: None
     """Called once for each conversation, when its job is done."""
     on_cancel: Callable[[], object] = lambda: None
@@ -173,18 +168,11 @@ class Runner:
     async def _play_or_score(self, work: Work, hooks: Hooks) -> Result | None:
         """Do one job. Returns None if it did not begin, as when the run or its models stopped."""
         job, stored = work
-
-        def observers_of(conversation_id: str) -> list[Observer]:
-            # The store comes before the listener, so that a cancellation there cannot cut it off.
-            observers: list[Observer] = [
-                SavingObserver(self.ledger.recorder, job.position, conversation_id)
-            ]
-            if hooks.backup is not None:
-                observers.insert(0, _BackupObserver(hooks.backup, job.position))
-            if hooks.on_event is not None:
-                observers.append(EventSender(self.run_id, conversation_id, hooks.on_event))
-            return [*observers, *hooks.observers]
-
+        # The store comes before the caller, so that a cancellation there cannot cut it off.
+        observers: list[Observer] = [partial(self.ledger.recorder.observe, job.position)]
+        if hooks.backup is not None:
+            observers.insert(0, partial(hooks.backup.observe, job.position))
+        observers += hooks.observers
         evaluation = self._suite.evaluations[job.spec]
         is_stopping = self.ledger.has_failed or self._is_winding_down
         if is_stopping or evaluation.models.budget.stopped:
@@ -194,47 +182,35 @@ class Runner:
                 self.ledger.store, partial(self.ledger.store.conversation, stored)
             )
         if stored is not None:
-            return await self._score(job, stored, observers_of(stored.id))
-        ask_person = (
-            partial(self._human_turns.ask, hooks.on_wait) if self.waits_for_people else None
-        )
-        return await self._suite.players[job.spec].play(job, observers_of, ask_person)
+            return await self._score(job, stored, observers)
+        ask_person = self._human_turns.ask if self.waits_for_people else None
+        return await self._suite.players[job.spec].play(job, observers, ask_person)
 
-    async def _score(self, job: Job, stored: Result, observers: list[Observer]) -> Result:
+    async def _score(self, job: Job, stored: Result, observers: Sequence[Observer]) -> Result:
         """Score a stored conversation, and write its recording if that was waiting for this."""
         evaluation = self._suite.evaluations[job.spec]
-        grader, recordings = partial(evaluation.grader, job.case), evaluation.recordings
+        trial, recordings = Trial(job.case, stored, evaluation, observers), evaluation.recordings
         if stored.is_stale:
-            return await self._rescore(stored, grader, observers)
+            return await self._rescore(trial)
         if recordings is None:
-            return await score(stored, grader, observers)
+            return await trial.score()
         recording = await recordings.open(job)
         with recordings.for_models(recording, job, stored.id):
-            result = await score(stored, grader, observers)
+            result = await trial.score()
         if stored.unsaved_recording is not None:
-            made = recording.unpack(stored.unsaved_recording)
-            await recordings.save(recording, job, result, made, [])
+            recording.unpack(stored.unsaved_recording)
+            await recordings.save(recording, job, result)
         return result
 
-    async def _rescore(self, old: Result, grader: MakeGrader, observers: list[Observer]) -> Result:
+    async def _rescore(self, trial: Trial) -> Result:
         """Score a stale conversation. Its old result stays until there is a complete new one."""
-        history = [*old.earlier_verdicts, old.verdict]
-        new = await score(replace(old, is_stale=False, earlier_verdicts=history), grader, ())
+        old = trial.blank
+        fresh = replace(old, is_stale=False, earlier_verdicts=[*old.earlier_verdicts, old.verdict])
+        new = await Trial(trial.case, fresh, trial.resources).score()
         # A judge that is down, or a Python check that raises, may work the next time.
         if unanswered := [check for check in new.checks if check.lacks in ("judge", "python")]:
             self.ledger.why_stale = unanswered[0].reason
             return old
-        for observer in observers:
-            await observer.on_result(new)
+        for observer in trial.observers:
+            await observer(new.id, Scored(new))
         return new
-
-
-class _BackupObserver(Observer):
-    """Puts a conversation's result in the backup."""
-
-    def __init__(self, backup: Backup, position: int) -> None:
-        self._backup = backup
-        self._position = position
-
-    async def on_result(self, result: Result) -> None:
-        self._backup.put(self._position, result)

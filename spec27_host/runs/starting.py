@@ -16,8 +16,8 @@ from spec27_host.records.errors import HostError
 from spec27_host.records.results import Result, total_usage
 from spec27_host.records.transcript import Usage
 from spec27_host.runs import fingerprints, stored_secrets
+from spec27_host.runs.openings import agents_of, mask_for
 from spec27_host.runs.planning import Choices, Job, jobs, settle, size
-from spec27_host.runs.player import agents_of, mask_for
 from spec27_host.runs.runner import Runner, Work
 from spec27_host.runs.suite import Suite
 from spec27_host.runtime.sessions.session import SessionHost
@@ -171,7 +171,7 @@ def _restored(plan: Plan, choices: Choices) -> Spec:
 
 
 def _for_an_import(plan: Plan, choices: Choices) -> Suite:
-    mask = stored_secrets.mask_without_agents(plan.spec)
+    mask = stored_secrets.mask_of(plan.spec)
     restored = replace(plan.spec, cases=stored_secrets.unmasked_cases(plan, mask))
     return Suite.for_scoring([settle(stored_secrets.with_model_keys(restored), choices)], [mask])
 

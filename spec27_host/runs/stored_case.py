@@ -5,12 +5,15 @@ import os
 from msgspec.structs import replace
 
 from spec27_host.records.errors import ConfigError
+from spec27_host.records.masking import Masker
 from spec27_host.records.results import Result
 from spec27_host.runs import stored_secrets
 from spec27_host.runs.fingerprints import edited_files
-from spec27_host.runs.planning import Choices, replay_flag, settle, with_current_options
+from spec27_host.runs.openings import agents_of, opening_for
+from spec27_host.runs.planning import Choices, Job, replay_flag, settle, with_current_options
 from spec27_host.runs.recordings.names import with_folders
-from spec27_host.runtime.masking import Masker
+from spec27_host.runtime.branches import pasts
+from spec27_host.runtime.opening import Opening
 from spec27_host.specs.model import Spec
 from spec27_host.store import browsing
 from spec27_host.store.store import NotFound, Store
@@ -40,10 +43,10 @@ class StoredCase:
         live = stored_secrets.with_model_keys(live)
         self.note: str | None = None
         if follows_edits and plan.spec.path and os.path.isfile(plan.spec.path):
-            mask, began = stored_secrets.mask_without_agents(live), store.run(run_id).created_at
+            mask, began = stored_secrets.mask_of(live), store.run(run_id).created_at
             if os.path.basename(plan.spec.path) in edited_files(plan, began, mask):
                 live = self._as_edited(live, mask)
-        self.mask = stored_secrets.mask_without_agents(settle(live, choices))
+        self.mask = stored_secrets.mask_of(settle(live, choices))
         self.spec = settle(stored_secrets.with_services(live, self.mask), choices)
         self.spec.agents[0].name, self.spec.agents[0].folder = own[0].name, own[0].folder
         self.case = next(
@@ -85,6 +88,27 @@ class StoredCase:
             "this conversation was replayed, but the agent will now call the real servers. To use "
             f"the recordings again, add {flag}"
         )
+
+    def opening(self, turn: int | None, *, live: bool, how_to_ask: str) -> Opening:
+        """Return the opening of a branch that stands just before `turn`. Raises ConfigError.
+
+        The default is the turn that failed or, if none failed, the end of the conversation.
+        """
+        self.require_withheld()
+        result, recording = self.result, None
+        (agent,) = agents_of(self.spec, self.hidden).values()
+        past = pasts.for_an_edited_agent(agent, result, result.packed_traffic)
+        if (count := result.turn_to_reopen if turn is None else turn) > len(past.turns):
+            raise ConfigError(
+                f"--turn {count} is past the end of this conversation. Give 0 to {len(past.turns)}."
+            )
+        past = pasts.to_keep(past, count, live=live, how_to_ask=how_to_ask)
+        if self.spec.replay:
+            from spec27_host.runs.recordings.spec_recordings import Recordings
+
+            job = Job(0, self.case, result.trial, result.agent, result.variant)
+            recording = Recordings(self.spec, self.mask).read(job)
+        return opening_for(agent, self.case, result, recording).branch(past)
 
     def require_withheld(self) -> None:
         """Raises ConfigError unless the variables that were not stored have been given again."""

@@ -1,9 +1,7 @@
 """Remove the secrets from a spec before it is stored, and restore them when it is used again."""
 
-import os
 from contextlib import suppress
 from functools import cache
-from pathlib import Path
 from typing import Any
 
 import msgspec
@@ -14,10 +12,11 @@ from spec27_host.engine.checks.kinds import CONDITIONS
 from spec27_host.engine.llm.settings import ModelSettings
 from spec27_host.records.cases import Case
 from spec27_host.records.errors import ConfigError
+from spec27_host.records.masking import MASK, Masker, mask_data
 from spec27_host.runs.fingerprints import digests, fingerprint
 from spec27_host.runtime.bound_secrets import name_in
-from spec27_host.runtime.environment import env_files, keys_among, salvage_env_file
-from spec27_host.runtime.masking import MASK, Masker, mask_data
+from spec27_host.runtime.environment import keys_among
+from spec27_host.runtime.secrets import Secrets
 from spec27_host.specs.model import Spec, with_world
 from spec27_host.store.records import Plan
 
@@ -207,18 +206,9 @@ def _load_from_file(spec: Spec) -> Spec:
     return load_spec(spec.path, shared_only=spec.log is not None)
 
 
-def mask_without_agents(spec: Spec) -> Masker:
-    """Make a spec's masker without its agents, whose files or secrets may be gone."""
-    secrets = []
-    for agent in spec.agents:
-        options = agent.options
-        from_file = salvage_env_file(Path(options["env_file"])) if "env_file" in options else {}
-        given = {**os.environ, **from_file, **options.get("env", {})}
-        secrets += [given.get(name_in(entry), "") for entry in options.get("secrets", [])]
-        folders = [options.get("root"), os.path.dirname(agent.path or "")]
-        files = env_files([*folders, *options.get("allow_read", [])])
-        secrets += keys_among(from_file) + [key for file in files for key in file.secrets()]
-    return Masker(secrets)
+def mask_of(spec: Spec) -> Masker:
+    """Make a spec's masker without making its agents, whose files or secrets may be gone."""
+    return Masker(value for a in spec.agents for value in Secrets(a.path or "", a.options))
 
 
 def require_withheld(plan: Plan, spec: Spec) -> None:

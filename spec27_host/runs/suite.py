@@ -5,12 +5,12 @@ from collections.abc import Iterable, Sequence
 from typing import Self
 
 from spec27_host.engine.llm.models import Models
+from spec27_host.records.masking import Masker
 from spec27_host.records.results import total_usage
 from spec27_host.records.transcript import Usage
 from spec27_host.runs.planning import Job, by_key
 from spec27_host.runs.player import Player
-from spec27_host.runs.spec_resources import Evaluation
-from spec27_host.runtime.masking import Masker
+from spec27_host.runs.resources import Evaluation
 from spec27_host.runtime.sessions.session import SessionHost
 from spec27_host.specs.model import Spec, unshared
 

@@ -8,10 +8,10 @@ import msgspec
 
 from spec27_host.agentclash.card import is_from_a_pack
 from spec27_host.records.figures.ratings import bradley_terry
+from spec27_host.records.masking import Masker
 from spec27_host.records.results import Result
-from spec27_host.runs.spec_resources import Evaluation
+from spec27_host.runs.resources import Evaluation
 from spec27_host.runs.view import RunView
-from spec27_host.runtime.masking import Masker
 from spec27_host.specs.model import Spec
 from spec27_host.store import arena
 from spec27_host.store.store import Store
@@ -41,7 +41,7 @@ def vote(store: Store, workspace: str, task: str, winner: str, details: object =
         case = next(case for case in spec.cases if case.name == result.case)
         if not is_from_a_pack(case):
             return result
-        grader = Evaluation(spec, Masker([]), plays=False).grader(case, unmasked_turns=[])
+        grader = Evaluation(spec, Masker([]), plays=False).grader(case, log=None)
         updated = anyio.run(grader.update, result)
         changed.append(updated.verdict != result.verdict)
         return updated

@@ -4,7 +4,7 @@ import inspect
 import os
 import re
 import sys
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import field
 from functools import partial
 from pathlib import Path
@@ -38,9 +38,9 @@ from spec27_host.runtime.options import (
     Variables,
     WholeNumber,
     Words,
-    many,
 )
 from spec27_host.runtime.releases import Links
+from spec27_host.runtime.secrets import Secrets
 from spec27_host.runtime.worlds.services import Services
 
 if TYPE_CHECKING:
@@ -287,11 +287,7 @@ class Agent(_TakesOptions):
                 settings, {*self._given, *map(name_in, self.secrets)}
             )
         self._last_recipe: tuple[object, bytes] | None = None
-        self._given_keys = environment.keys_among(from_file)
-        # The agent may load these for itself, and their keys deserve masking too.
-        self._env_files = environment.env_files(
-            [self.root, self.path.parent, *self.allow_read, self.env_file]
-        )
+        self._secrets = Secrets(str(self.path), options_of(self))
 
     def _plan_world(self) -> None:
         self._world: WorldPlan | None = None
@@ -359,56 +355,13 @@ def note_spec_folder(agent: Agent, folder: str | os.PathLike[str] | None) -> Age
     return agent
 
 
-def with_answer_files_hidden(options: Mapping[str, Any], files: Iterable[str]) -> dict[str, Any]:
-    """Return an agent's plain options, with answer files hidden from it and from its services."""
-    paths = list(files)
-
-    def hiding(own: Mapping[str, Any]) -> dict[str, Any]:
-        return {**own, "hide": [*many(own.get("hide") or []), *paths]}
-
-    services = OPTIONS["services"].check(options.get("services"))
-    hidden = {name: hiding(own) if "path" in own else own for name, own in services.items()}
-    return hiding(options) | ({"services": hidden} if hidden else {})
-
-
 def convert_paths(options: Mapping[str, Any], convert: Callable[[str], str]) -> dict[str, Any]:
     """Apply a function to every path among an agent's plain options."""
     return {name: OPTIONS[name].convert_paths(value, convert) for name, value in options.items()}
 
 
-def named_secrets(agent: Agent, without: Mapping[str, str] | None = None) -> dict[str, str]:
-    """Return the values of an agent's `secrets`, other than those named in `without`.
-
-    Raises ConfigError if a secret is not set.
-    """
-    names = [name for name in map(name_in, agent.secrets) if name not in (without or {})]
-    values = {name: agent._given.get(name) or os.environ.get(name, "") for name in names}
-    if missing := [name for name, value in values.items() if not value]:
-        raise ConfigError(
-            f"The secret {', '.join(missing)} is not set in this environment, or is empty. "
-            f"Set it first: export {missing[0]}=..."
-        )
-    return environment.checked(values, "--secret")
-
-
-def unset_secrets(agent: Agent) -> list[str]:
-    """Return the names of the agent's `secrets` that have no value."""
-    names = map(name_in, agent.secrets)
-    return [name for name in names if not (agent._given.get(name) or os.environ.get(name))]
-
-
-def unnamed_keys(agent: Agent) -> list[str]:
-    """Return the keys of an agent and its services that are not named as secrets.
-
-    They are in the dotenv files that it can read, and in its `env`.
-    """
-    services = agent._world.apps.values() if agent._world else ()
-    return [
-        *agent._given_keys,
-        *(key for file in agent._env_files for key in file.secrets()),
-        *environment.keys_among(environment.without_placeholders(agent.env)),
-        *(key for service in services for key in unnamed_keys(service)),
-    ]
+def secrets_of(agent: Agent) -> Secrets:
+    return agent._secrets
 
 
 def _agent_file(name: str, *, has_root: bool) -> Path:

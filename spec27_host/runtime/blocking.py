@@ -8,8 +8,10 @@ from spec27_host.records.events import Listener
 from spec27_host.records.transcript import Ending, Turn
 from spec27_host.runtime.agent import Agent
 from spec27_host.runtime.ceiling import Ceiling
-from spec27_host.runtime.host import Host, local_host_of, open_branch, open_loaded
+from spec27_host.runtime.host import Host, local_host_of
 from spec27_host.runtime.loop_thread import LoopThread
+from spec27_host.runtime.opening import Opening
+from spec27_host.runtime.sessions.local_host import LocalHost
 from spec27_host.runtime.sessions.local_session import LocalSession
 
 
@@ -31,7 +33,6 @@ class BlockingHost:
     ) -> None:
         self._host = Host(max_conversations=max_conversations, ceiling=ceiling)
         self._thread = LoopThread(self._host.aclose)
-        self._call = self._thread.call
 
     def __enter__(self) -> Self:
         return self
@@ -62,11 +63,10 @@ class BlockingHost:
 
         The caller must close the conversation. See `Host.open` for the keywords and the errors.
         """
-        host = local_host_of(self._host)
-        session = self._call(
-            lambda: open_loaded(host, agent, context, secrets, on_event, given=given)
+        host, opening = local_host_of(self._host), Opening(agent, context, secrets, on_event, given)
+        return BlockingConversation(
+            self._thread, host, self._thread.call(host.open_loaded, opening)
         )
-        return BlockingConversation(self._thread, session)
 
     @contextmanager
     def conversation(
@@ -99,10 +99,11 @@ class BlockingConversation:
     holds its turns so far.
     """
 
-    def __init__(self, thread: LoopThread, session: LocalSession) -> None:
-        self.id = session.transcript.id
+    def __init__(self, thread: LoopThread, host: LocalHost, session: LocalSession) -> None:
+        self.id = session.id
         self.transcript = session.transcript
         self._thread = thread
+        self._host = host
         self._session = session
 
     def __enter__(self) -> Self:
@@ -115,15 +116,16 @@ class BlockingConversation:
         """Send the agent a message, and return the turn with its reply. See `Conversation.send`."""
         __tracebackhide__ = True  # For pytest.
         if self._thread.is_closed:
-            self._session.require_live()
-        return self._thread.call(lambda: self._session.send(text))
+            self._session.log.require_live()
+        return self._thread.call(self._session.send, text)
 
     def state(self) -> dict[str, Any] | None:
         """Return the state of the agent's fixture and services. See `Conversation.state`."""
         __tracebackhide__ = True
         if self._thread.is_closed:
             return self.transcript.state
-        return self._thread.call(self._session.state)
+        world = self._thread.call(self._session.read_world)
+        return world.state if world else None
 
     def branch(self, turns: int | None = None, *, live: bool = False) -> "BlockingConversation":
         """Return a new conversation that continues from this one's first `turns` turns.
@@ -131,8 +133,8 @@ class BlockingConversation:
         The caller must close the branch. See `Conversation.branch`.
         """
         __tracebackhide__ = True
-        session = self._thread.call(lambda: open_branch(self._session, turns, live=live))
-        return BlockingConversation(self._thread, session)
+        session = self._thread.call(lambda: self._host.branch(self._session, turns, live=live))
+        return BlockingConversation(self._thread, self._host, session)
 
     def close(self) -> None:
         """End the conversation, and wait until its processes and files are gone.
@@ -143,4 +145,4 @@ class BlockingConversation:
 
     def _close(self, ending: Ending) -> None:
         if not self._thread.is_closed:
-            self._thread.call(lambda: self._session.close(ending))
+            self._thread.call(self._session.close, ending)

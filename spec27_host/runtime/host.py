@@ -4,13 +4,12 @@ from collections.abc import AsyncIterator, Mapping
 from contextlib import asynccontextmanager
 from typing import Any, Self
 
-from spec27_host.records.errors import ConfigError, Diverged
+from spec27_host.records.errors import ConfigError
 from spec27_host.records.events import Listener
-from spec27_host.records.past import DIVERGED, Past
-from spec27_host.records.traffic import TrafficPlan
 from spec27_host.records.transcript import Ending, Turn
 from spec27_host.runtime.agent import Agent
 from spec27_host.runtime.ceiling import Ceiling, ceiling_from
+from spec27_host.runtime.opening import Opening
 from spec27_host.runtime.sessions.local_host import LocalHost
 from spec27_host.runtime.sessions.local_session import LocalSession
 
@@ -22,10 +21,11 @@ class Conversation:
     send to it or close it, and its turns run one at a time.
     """
 
-    def __init__(self, session: LocalSession) -> None:
-        self.id = session.transcript.id
+    def __init__(self, host: LocalHost, session: LocalSession) -> None:
+        self.id = session.id
         self.transcript = session.transcript
         """The turns so far, with secrets masked. It is valid however the conversation ends."""
+        self._host = host
         self._session = session
 
     async def send(self, text: str) -> Turn:
@@ -44,7 +44,8 @@ class Conversation:
         `state()`. If the fixture or a service fails, this raises HostError and ends the
         conversation.
         """
-        return await self._session.state()
+        world = await self._session.read_world()
+        return world.state if world else None
 
     async def branch(self, turns: int | None = None, *, live: bool = False) -> "Conversation":
         """Return a new conversation that continues from this one's first `turns` turns.
@@ -56,7 +57,7 @@ class Conversation:
         Raises Diverged if the replay comes out differently, and ConfigError if a replay would not
         be safe.
         """
-        return Conversation(await open_branch(self._session, turns, live=live))
+        return Conversation(self._host, await self._host.branch(self._session, turns, live=live))
 
     async def __aenter__(self) -> Self:
         return self
@@ -139,9 +140,8 @@ class Host:
         Raises AgentLoadError, which has the transcript, if the agent does not load. Raises
         ConfigError if an argument or an option cannot be used, and HostError if the host fails.
         """
-        return Conversation(
-            await open_loaded(self._local, agent, context, secrets, on_event, given=given)
-        )
+        opening = Opening(agent, context, secrets, on_event, given)
+        return Conversation(self._local, await self._local.open_loaded(opening))
 
     @asynccontextmanager
     async def conversation(
@@ -157,15 +157,10 @@ class Host:
 
         If the block raises, the conversation ends as `cancelled`. The keywords are those of `open`.
         """
-        chat = await self.open(
+        async with await self.open(
             agent, context=context, secrets=secrets, on_event=on_event, given=given
-        )
-        try:
+        ) as chat:
             yield chat
-        except BaseException:
-            await chat._session.close(Ending.CANCELLED)
-            raise
-        await chat.aclose()
 
     async def aclose(self) -> None:
         """End every conversation that is still open, as `cancelled`."""
@@ -175,56 +170,3 @@ class Host:
 def local_host_of(host: Host) -> LocalHost:
     """Return the LocalHost behind a Host, for the parts of Spec27 that need more than is public."""
     return host._local
-
-
-async def open_loaded(
-    host: LocalHost,
-    agent: Agent,
-    context: Mapping[str, Any] | None,
-    secrets: Mapping[str, str] | None = None,
-    on_event: Listener | None = None,
-    plan: TrafficPlan | None = None,
-    given: Mapping[str, Any] | None = None,
-    past: Past | None = None,
-) -> LocalSession:
-    """Open a session, and raise the error if its agent did not load."""
-    if not isinstance(agent, Agent):
-        raise ConfigError(f"Expected an Agent, as in Agent({str(agent)!r}).")
-    session = await host.open(
-        agent,
-        context=context,
-        secrets=secrets,
-        on_event=on_event,
-        plan=plan,
-        given=given,
-        may_branch=True,
-        past=past,
-    )
-    return _if_loaded(session)
-
-
-async def open_branch(
-    parent: LocalSession, turns: int | None, *, live: bool, **changes: Any
-) -> LocalSession:
-    """Open a branch of a session. `changes` replace arguments that the parent was opened with.
-
-    Raises Diverged, or the error that kept the branch from opening.
-    """
-    from spec27_host.runtime.branches.rewinding import past_to_keep
-
-    if not live:
-        await parent.wait_for_open_requests()
-    await parent.state()  # This records the state, to be compared with the branch's.
-    past = past_to_keep(parent.past, turns, live=live, how_to_ask="pass live=True")
-    return _if_loaded(await parent.reopen(past=past, **changes))
-
-
-def _if_loaded(session: LocalSession) -> LocalSession:
-    """Return the session, or raise the error that ended it while it was opening."""
-    if session.transcript.reason == DIVERGED and (failure := session.transcript.error):
-        error = Diverged(f"{failure.message}\n{failure.hint}")
-        error.transcript = session.transcript
-        raise error
-    if session.load_error is not None:
-        raise session.load_error
-    return session

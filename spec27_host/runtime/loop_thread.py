@@ -22,13 +22,13 @@ class LoopThread:
         self._thread = threading.Thread(target=self._serve, name="spec27-host", daemon=True)
         self._thread.start()
 
-    def call(self, start: Callable[[], Coroutine[Any, Any, T]]) -> T:
-        """Run the coroutine that `start` makes in the loop's thread, and wait for its result."""
+    def call(self, function: Callable[..., Coroutine[Any, Any, T]], *arguments: object) -> T:
+        """Call an async function in the loop's thread, and wait for its result."""
         self._refuse_own_thread()
         with self._guard:
             if self.is_closed:
                 raise HostError("This host is closed. Use it inside its `with` block.")
-            future = asyncio.run_coroutine_threadsafe(start(), self._loop)
+            future = asyncio.run_coroutine_threadsafe(function(*arguments), self._loop)
         try:
             return future.result()
         except Spec27Error as error:

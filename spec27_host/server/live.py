@@ -5,15 +5,15 @@ import time
 from collections import Counter
 from collections.abc import Awaitable, Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from typing import Any
 
 from spec27_host.records.errors import AgentError, ConversationEnded
 from spec27_host.records.events import Event, Listener
 from spec27_host.records.state import WorldRecord
 from spec27_host.records.transcript import Ending, Turn
 from spec27_host.reports.text import counted
-from spec27_host.runs.stored_chat import Opening
-from spec27_host.runtime.host import open_branch, open_loaded
+from spec27_host.runtime.opening import Opening
 from spec27_host.runtime.sessions.local_host import LocalHost
 from spec27_host.runtime.sessions.local_session import LocalSession
 from spec27_host.server.errors import Refusal
@@ -28,7 +28,12 @@ class LiveConversation:
     """A live conversation's session, and what the server keeps about it."""
 
     workspace: str
-    opening: Opening
+    name: str
+    """The agent's name, as it is shown."""
+    options: Mapping[str, Any] = field(default_factory=dict)
+    """The agent's options as its spec gives them, without the paths that the server hides."""
+    note: str | None = None
+    """What has changed in the spec, if the conversation continues a stored one."""
     chat: LocalSession = field(init=False)
     active_requests: int = 0
     used_at: float = field(default_factory=time.monotonic)
@@ -36,8 +41,6 @@ class LiveConversation:
     """Receives the events of the turn that is under way, if its reply is streamed."""
     lock: asyncio.Lock = field(default_factory=asyncio.Lock)
     from_a_page: bool = False
-    replayed_turns: list[Turn] = field(default_factory=list)
-    """The turns that are played again for real on opening. Their tokens are counted again."""
     pending: str | None = None
     """The masked message that a page has sent, while `turn` waits for the agent's reply."""
     turn: asyncio.Task[None] | None = None
@@ -82,31 +85,21 @@ class LiveConversations:
         self._idle_closer: asyncio.Task[None] | None = None
         self._is_stopped = False
 
-    async def open(
-        self, workspace: str, opening: Opening, *, from_a_page: bool = False
-    ) -> LocalSession:
-        conversation = LiveConversation(workspace, opening, from_a_page=from_a_page)
-        _, agent, context, given, plan, past, *_ = opening
-        conversation.replayed_turns = (
-            [turn.shown for turn in past.turns] if past and past.is_live else []
-        )
-        return await self._open(
-            conversation,
-            lambda: open_loaded(
-                self._host, agent, context, None, conversation.forward_event, plan, given, past
-            ),
-        )
+    async def open(self, conversation: LiveConversation, opening: Opening) -> LocalSession:
+        opening, past = replace(opening, on_event=conversation.forward_event), opening.past
+        paid_again = past.turns if past and past.mode.is_live else []
+        return await self._open(conversation, paid_again, lambda: self._host.open_loaded(opening))
 
     async def branch(
         self, workspace: str, name: str, turns: int | None, *, live: bool
     ) -> LocalSession:
         with self.use(workspace, name) as parent:
-            conversation = LiveConversation(workspace, parent.opening)
-            conversation.replayed_turns = parent.chat.transcript.turns[:turns] if live else []
+            new = LiveConversation(workspace, parent.name, parent.options, parent.note)
             return await self._open(
-                conversation,
-                lambda: open_branch(
-                    parent.chat, turns, live=live, on_event=conversation.forward_event
+                new,
+                parent.chat.transcript.turns[:turns] if live else [],
+                lambda: self._host.branch(
+                    parent.chat, turns, live=live, on_event=new.forward_event
                 ),
             )
 
@@ -114,9 +107,15 @@ class LiveConversations:
         self._tokens.add(workspace, sum(turn.usage.tokens for turn in turns if turn.usage))
 
     async def _open(
-        self, conversation: LiveConversation, open_session: Callable[[], Awaitable[LocalSession]]
+        self,
+        conversation: LiveConversation,
+        paid_again: list[Turn],
+        open_session: Callable[[], Awaitable[LocalSession]],
     ) -> LocalSession:
-        """Check the limits, open the session, and start tracking it."""
+        """Check the limits, open the session, and start tracking it.
+
+        `paid_again` are the turns that it plays again for real, so that their tokens count again.
+        """
         workspace = conversation.workspace
         await self._tokens.require_quota_left(workspace)
         quota = self._quotas[workspace].conversations
@@ -128,7 +127,7 @@ class LiveConversations:
             message = f"The server has reached its limit of {limit}. Close one, or try later."
             raise Refusal(429, "too_many_conversations", message, {"Retry-After": "1"})
         self.counts[workspace] += 1
-        self._count_tokens(workspace, conversation.replayed_turns)
+        self._count_tokens(workspace, paid_again)
         try:
             conversation.chat = await open_session()
         except BaseException:

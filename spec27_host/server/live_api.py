@@ -9,10 +9,11 @@ from pydantic import BaseModel, BeforeValidator, Field, StrictBool, StrictInt
 
 from spec27_host.records.events import Listener
 from spec27_host.records.transcript import Ending, for_output
-from spec27_host.runs import stored_chat
+from spec27_host.runtime.opening import Opening as Start
 from spec27_host.server import bodies
 from spec27_host.server.bodies import responses_of
 from spec27_host.server.errors import json_response
+from spec27_host.server.live import LiveConversation
 from spec27_host.server.operator_api import Text
 from spec27_host.server.reply_stream import stream_turn
 from spec27_host.server.runs_api import Name
@@ -50,16 +51,11 @@ class Message(BaseModel, extra="forbid"):
 @router.post("", status_code=201, responses=responses_of(bodies.Transcript, 201))
 async def open_conversation(service: CurrentService, workspace: str, opening: Opening) -> Response:
     service.require_serving()
-    context = {
-        "conversation_id": str(uuid.uuid4()),
-        "instructions": opening.instructions,
-        "data": opening.context,
-    }
+    context = {"instructions": opening.instructions, "data": opening.context}
     # Not in the shared pool of threads, which a store that does not answer can fill.
     agent = await in_daemon_thread(lambda: service.agent(opening.agent))
-    chat = await service.live.open(
-        workspace, stored_chat.Opening(opening.agent, agent, context, opening.given)
-    )
+    start = Start(agent, context, given=opening.given).branch(None)
+    chat = await service.live.open(LiveConversation(workspace, opening.agent), start)
     return json_response(for_output(chat.transcript), 201)
 
 

@@ -10,11 +10,10 @@ from typing import NamedTuple
 import anyio
 from anyio import to_thread
 
-from spec27_host.engine.observer import Observer
 from spec27_host.log import logger
+from spec27_host.records.entries import Answered
 from spec27_host.records.errors import HostError
-from spec27_host.records.results import Result
-from spec27_host.records.transcript import Turn
+from spec27_host.records.progress import Finished, Progress
 from spec27_host.reports.text import counted
 from spec27_host.runs.ledger import Ledger
 from spec27_host.runs.runner import Hooks, Runner
@@ -94,10 +93,18 @@ class ActiveRuns:
             await self._fairness.throttle(workspace)
             spend(0)  # The workspace's other runs may have used up its quota.
 
+        async def observe(_: str, progress: Progress) -> None:
+            if isinstance(progress, Answered):
+                self._metrics.count_a_turn(progress.turn)
+                spend(progress.turn.usage.tokens if progress.turn.usage else 0)
+            elif isinstance(progress, Finished):
+                self._metrics.count_an_ending(progress.result)
+                log_a_bad_ending(workspace, progress.result)
+
         for budget in runner.budgets:
             budget.on_spend = spend
         return Hooks(
-            observers=[_UsageObserver(workspace, self._metrics, spend)],
+            observers=[observe],
             on_result=lambda result: self._metrics.verdicts.labels(result.verdict).inc(),
             before_each=before_each,
         )
@@ -178,20 +185,3 @@ class ActiveRuns:
             if not self._playing:
                 return
             await asyncio.wait([playing.task for playing in self._playing.values()])
-
-
-class _UsageObserver(Observer):
-    """Reports a run's turns and endings to the metrics, the token quota and the log."""
-
-    def __init__(self, workspace: str, metrics: Metrics, spend: Callable[[int], None]) -> None:
-        self._workspace = workspace
-        self._metrics = metrics
-        self._spend = spend
-
-    async def on_turn(self, turn: Turn) -> None:
-        self._metrics.count_a_turn(turn)
-        self._spend(turn.usage.tokens if turn.usage else 0)
-
-    async def on_end(self, result: Result) -> None:
-        self._metrics.count_an_ending(result)
-        log_a_bad_ending(self._workspace, result)

@@ -10,7 +10,7 @@ from spec27_host.log import logger
 from spec27_host.records.errors import Spec27Error
 from spec27_host.records.transcript import Ending
 from spec27_host.runtime.agent import Agent
-from spec27_host.runtime.host import open_loaded
+from spec27_host.runtime.opening import Opening
 from spec27_host.runtime.sessions.local_host import LocalHost
 from spec27_host.store.store import Store
 from spec27_host.threads import in_daemon_thread
@@ -39,7 +39,7 @@ class Readiness:
     async def _try_a_sandbox(self) -> None:
         path = Path(__file__).with_name("probe") / "agent.py"
         self._agent = self._agent or Agent(path, python=sys.executable, isolation=self._isolation)
-        session = await open_loaded(self._host, self._agent, None)
+        session = await self._host.open_loaded(Opening(self._agent))
         try:
             await session.send("ready")
         finally:

@@ -9,7 +9,7 @@ import msgspec
 from anyio import to_thread
 
 from spec27_host.agentclash.events import TurnEvent
-from spec27_host.runs.event_stream import Follower
+from spec27_host.server.event_follower import Follower
 from spec27_host.store.store import NotFound, Unavailable
 
 _MIN_POLL_SECONDS = 0.05

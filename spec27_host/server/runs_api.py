@@ -11,12 +11,12 @@ from pydantic import BaseModel, Field
 
 from spec27_host.records.errors import HostError
 from spec27_host.records.transcript import for_output
-from spec27_host.runs.event_stream import Follower
 from spec27_host.runs.planning import Choices
 from spec27_host.runs.view import heading
 from spec27_host.server import bodies
 from spec27_host.server.bodies import responses_of
 from spec27_host.server.errors import json_response
+from spec27_host.server.event_follower import Follower
 from spec27_host.server.service import CurrentService
 from spec27_host.store import browsing, retention, waits
 from spec27_host.store.records import Run

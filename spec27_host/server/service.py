@@ -3,10 +3,9 @@
 import asyncio
 import os
 import time
-import uuid
 from collections.abc import Mapping
 from contextlib import suppress
-from typing import Annotated, Any, NamedTuple
+from typing import Annotated, NamedTuple
 
 from anyio import to_thread
 from fastapi import Depends, Request
@@ -14,21 +13,23 @@ from msgspec.structs import replace
 
 from spec27_host.loading import load_spec
 from spec27_host.log import logger
+from spec27_host.records.cases import Case
 from spec27_host.records.errors import ConfigError, HostError
 from spec27_host.records.transcript import Ending
+from spec27_host.runs.openings import agent_for
 from spec27_host.runs.planning import Choices, settle
-from spec27_host.runs.reopening import reopen
 from spec27_host.runs.runner import Runner
 from spec27_host.runs.starting import resume, start
 from spec27_host.runs.stored_case import StoredCase
-from spec27_host.runs.stored_chat import Opening, store_chat
+from spec27_host.runs.stored_chat import store_chat
 from spec27_host.runs.suite import Suite
-from spec27_host.runtime.agent import Agent, note_spec_folder, with_answer_files_hidden
+from spec27_host.runtime.agent import Agent, note_spec_folder
+from spec27_host.runtime.opening import Opening
 from spec27_host.runtime.sessions.local_host import LocalHost
 from spec27_host.server.errors import Refusal
 from spec27_host.server.fairness import Fairness
 from spec27_host.server.folder import Folder
-from spec27_host.server.live import LiveConversations
+from spec27_host.server.live import LiveConversation, LiveConversations
 from spec27_host.server.metrics import Metrics
 from spec27_host.server.playing import ActiveRuns
 from spec27_host.server.quotas import Quota, TokenMeter
@@ -114,31 +115,27 @@ class Service:
         if path not in self._agents or self._agents[path][0] is not index:
             options = dict(index.options_of(str(path)))
             options["isolation"] = self._isolation
-            hidden = [*index.answer_files, *unshared(index.modules, options)]
-            hidden = [file for file in hidden if file != str(path)]
-            agent = Agent(path, **with_answer_files_hidden(options, [*hidden, *self.store.files]))
+            hidden = [*index.answer_files, *unshared(index.modules, options), *self.store.files]
+            agent = agent_for(path, options, hidden)
             self._agents[path] = (index, note_spec_folder(agent, self.folder.path))
         return self._agents[path][1]
 
-    def opening(self, name: str) -> Opening:
-        """Prepare a chat that starts as the first case of the agent's spec does.
+    def opening(self, workspace: str, name: str) -> tuple[LiveConversation, Opening]:
+        """Prepare a page's chat, which starts as the first case of the agent's spec does.
 
         This reads files, so call it from a thread.
         """
-        agent, path, index = (
-            self.agent(name),
-            str(self.folder.agent(name)),
-            self.folder.spec_index(),
-        )
-        context: dict[str, Any] = {"conversation_id": str(uuid.uuid4())}
-        given = {}
-        if (case := index.first_case_of(path)) is not None:
-            context |= {"instructions": case.whole_instructions, "data": case.context}
-            given = case.given
-        return Opening(name, agent, context, given, options=index.options_of(path))
+        agent, index = self.agent(name), self.folder.spec_index()
+        case = index.first_case_of(str(agent.path)) or Case(name="", phases=[])
+        context = {"instructions": case.whole_instructions, "data": case.context}
+        options = index.options_of(str(agent.path))
+        opening = Opening(agent, context, given=case.given).branch(None)
+        return LiveConversation(workspace, name, options, from_a_page=True), opening
 
-    def reopening(self, workspace: str, name: str, turn: int, live: bool) -> Opening:
-        """Prepare a chat that continues from a turn of a stored conversation.
+    def reopening(
+        self, workspace: str, name: str, turn: int, live: bool
+    ) -> tuple[LiveConversation, Opening]:
+        """Prepare a page's chat that continues from a turn of a stored conversation.
 
         This reads files and the store, so call it from a thread.
         """
@@ -153,12 +150,11 @@ class Service:
                 "This conversation does not come from a spec in the server's folder. "
                 f"Reopen it with: spec27 try --from {result.id[:8]} --turn {turn} --store STORE"
             )
-        found.hidden += [file for file in self.folder.spec_index().answer_files if file != path]
-        how = "choose to play them again for real"
-        agent, context, given, plan, past, _ = reopen(found, turn, live=live, how_to_ask=how)
+        found.hidden += self.folder.spec_index().answer_files
+        opening = found.opening(turn, live=live, how_to_ask="choose to play them again for real")
         shown = os.path.relpath(path, self.folder.path) if self.folder.holds(path) else result.agent
         options = found.spec.agents[0].options
-        return Opening(shown, agent, context, given, plan, past, options, found.note)
+        return LiveConversation(workspace, shown, options, found.note, from_a_page=True), opening
 
     async def store_chat(self, workspace: str, name: str) -> str:
         """Close and store a live conversation, and return its run's id. This is safe to repeat."""
@@ -169,7 +165,7 @@ class Service:
                     run_id, _ = await to_thread.run_sync(self.store.conversation, name, workspace)
                 except NotFound:
                     run_id = await store_chat(
-                        self.store, workspace, conversation.opening, conversation.chat
+                        self.store, workspace, conversation.name, conversation.chat
                     )
                 conversation.run_id = run_id
                 return run_id

@@ -4,8 +4,9 @@ import time
 
 import anyio
 
-from spec27_host.engine.observer import Observer
+from spec27_host.records.entries import Answered, Said
 from spec27_host.records.errors import HostError
+from spec27_host.records.progress import Progress, Scored, Started
 from spec27_host.records.results import Result
 from spec27_host.records.transcript import Turn
 from spec27_host.runtime.watch import Wakeup
@@ -37,20 +38,31 @@ class Recorder:
         self._flushing = anyio.Lock()
         self._is_idle = True
 
-    def note(self, position: int, result: Result) -> None:
+    def _note(self, position: int, result: Result) -> None:
         """Queue a result to be saved soon, without waiting."""
         self._turns.pop(result.id, None)
         self.unsaved[position] = result
         self._wake()
 
-    def turn(self, conversation_id: str, number: int, turn: Turn) -> None:
-        """Queue a turn of a conversation that is under way."""
-        self._turns.setdefault(conversation_id, []).append((number, turn))
-        self._wake()
+    async def observe(self, position: int, id: str, progress: Progress) -> None:
+        """Save the progress of the conversation at a position of the run."""
+        match progress:
+            case Started(result):
+                self._note(position, result)
+                self._turns[id] = [(turn.index, turn) for turn in result.turns]
+            case Said(turn) if turn.actor != "scripted":
+                # A page shows the message while the agent answers. A negative number marks it so.
+                self._turns.setdefault(id, []).append((-1 - turn.index, turn))
+                self._wake()
+            case Answered(turn):
+                self._turns.setdefault(id, []).append((turn.index, turn))
+                self._wake()
+            case Scored(result):
+                await self._save(position, result)
 
-    async def save(self, position: int, result: Result) -> None:
+    async def _save(self, position: int, result: Result) -> None:
         """Queue a result and wait for its commit. If this is cancelled, `flush` still saves it."""
-        self.note(position, result)
+        self._note(position, result)
         self._waiting += 1
         if self._is_batch_full():
             self._wakeup.notify()
@@ -106,31 +118,3 @@ class Recorder:
             self._saved.set()
         finally:
             saved.set()
-
-
-class SavingObserver(Observer):
-    """Passes the progress of one conversation to a recorder, under its position in the run."""
-
-    def __init__(self, recorder: Recorder, position: int, conversation_id: str) -> None:
-        self._recorder = recorder
-        self._position = position
-        self._id = conversation_id
-
-    async def on_start(self, result: Result) -> None:
-        self._recorder.note(self._position, result)
-
-    async def on_branch(self, result: Result) -> None:
-        await self.on_start(result)
-        for turn in result.turns:
-            await self.on_turn(turn)
-
-    async def on_turn(self, turn: Turn) -> None:
-        self._recorder.turn(self._id, turn.index, turn)
-
-    async def on_message(self, turn: Turn) -> None:
-        # A page shows the message while the agent answers. A negative number marks it as pending.
-        if turn.actor != "scripted":
-            self._recorder.turn(self._id, -1 - turn.index, turn)
-
-    async def on_result(self, result: Result) -> None:
-        await self._recorder.save(self._position, result)

@@ -358,7 +358,9 @@ def test_bad_folders_and_files_are_refused_with_the_remedy(play, write, tapes):
     with pytest.raises(ConfigError, match=r"one\.json is not a recording"):
         play(script("1"), replay=tapes)
     with BlockingHost(ceiling=Ceiling()) as host, pytest.raises(ConfigError, match="ceiling"):
-        host._call(lambda: evaluate(script("1"), write(OBEDIENT), host=host._host, record=tapes))
+        host._thread.call(
+            lambda: evaluate(script("1"), write(OBEDIENT), host=host._host, record=tapes)
+        )
 
 
 def test_faults_fire_their_number_of_times_in_each_conversation(play, web):

@@ -18,7 +18,6 @@ RULES = Rules(
     token_limit=None,
     ignore=(),
     may_restart=True,
-    may_branch=False,
     authority_files=(),
     max_turn_bytes=2**20,
     mask=str,

@@ -13,7 +13,7 @@ import typer.main
 
 from spec27 import State, context
 from spec27_host.cli.app import app
-from spec27_host.server import create_app
+from spec27_host.server.app import create_app
 from support import spec27
 
 HERE = Path(__file__).parent

@@ -16,7 +16,7 @@ from pinned_project import HERE
 
 from spec27_host import Agent, pytest_plugin
 from spec27_host.cli.app import app
-from spec27_host.server import create_app
+from spec27_host.server.app import create_app
 from support import ECHO, ROOT, needs_node, replies
 from support import spec27 as run_command
 

@@ -33,7 +33,7 @@ def evals(write):
 def run_all(host, tmp_path):
     def run_all(specs, **choices):
         store = tmp_path / "runs.db"
-        return host._call(lambda: evaluate(specs, host=host._host, store=store, **choices))
+        return host._thread.call(lambda: evaluate(specs, host=host._host, store=store, **choices))
 
     return run_all
 

@@ -13,7 +13,7 @@ import pytest
 import uvicorn
 from fastapi import FastAPI
 
-from spec27_host.server import create_app
+from spec27_host.server.app import create_app
 from support import COMMAND, eventually, is_running, spec27
 
 UNKNOWN = str(uuid.UUID(int=1))

@@ -5,7 +5,7 @@ import json
 import pytest
 from fastapi.testclient import TestClient
 
-from spec27_host.server import create_app
+from spec27_host.server.app import create_app
 from support import OBEDIENT, spec27
 
 AGENT = "agent: {path: agent.py, network: none, hide: [private.txt]}\n"

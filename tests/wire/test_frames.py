@@ -8,7 +8,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from spec27._frames import MARKER, BadFrame, FrameReader, FrameTooLarge, frame
-from spec27_host.runtime.masking import Masker
+from spec27_host.records.conversation_log import ConversationLog
+from spec27_host.records.entries import Answered
+from spec27_host.records.masking import Masker
+from spec27_host.records.transcript import Turn
 from spec27_host.runtime.sessions import protocol
 from spec27_host.runtime.sessions.exchange import Exchange
 
@@ -70,7 +73,7 @@ def test_mutated_streams_raise_only_value_error():
         bodies = [_mutated(rng, msgspec.msgpack.encode(s)) for s in rng.choices(SAMPLES, k=2)]
         reader, exchange = (
             FrameReader(4096),
-            Exchange("id", Masker(["ext"]), 1000, has_listener=True),
+            Exchange(ConversationLog("id", Masker(["ext"]), has_listener=True), 1000),
         )
         exchange.begin_call()
         reader.feed(_mutated(rng, b"".join(map(frame, bodies))))
@@ -79,6 +82,9 @@ def test_mutated_streams_raise_only_value_error():
                 exchange.on_frame(protocol.decode(body))
         except ValueError:
             refused += 1
-        msgspec.json.encode(exchange.extras.take())
+        reports = exchange.take_reports()
+        turn = Turn(index=0, user="", reply=None, task=reports.task, steps=reports.tools)
+        exchange.log.append(Answered(turn))
+        msgspec.json.encode(exchange.log.transcript)
         answered += exchange.answer is not None
     assert min(answered, refused) > 500

@@ -5,8 +5,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from spec27_host.records.masking import MaskedStream, Masker
 from spec27_host.runtime.environment import keys_among
-from spec27_host.runtime.masking import MaskedStream, Masker
 from support import ECHO, replies
 
 

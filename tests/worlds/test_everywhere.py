@@ -136,7 +136,7 @@ def test_a_ceiling_governs_services_and_fixtures(write, spec_file):
                 host.open(Agent(path, **options))
 
         def run(spec):
-            return host._call(lambda: evaluate(spec, host=host._host, store=":memory:"))
+            return host._thread.call(lambda: evaluate(spec, host=host._host, store=":memory:"))
 
         with pytest.raises(ConfigError, match="only files beside the spec"):
             run(spec_file({"turns": ["1"]}, services={ORIGIN: str(outside)}))

@@ -6,8 +6,8 @@ from typing import Any
 
 from spec27_host.authoring.importing.log import Log
 from spec27_host.records.errors import ConfigError
-from spec27_host.runs.stored_secrets import mask_without_agents, without_secrets
-from spec27_host.runtime.masking import Masker
+from spec27_host.records.masking import Masker
+from spec27_host.runs.stored_secrets import mask_of, without_secrets
 from spec27_host.specs import writing
 from spec27_host.specs.folders import MAX_MEGABYTES
 from spec27_host.specs.model import Spec
@@ -21,7 +21,7 @@ def write_cases(path: Path, log: Log, shared: Spec | None) -> list[str]:
 
     The new spec takes its agent, its judge and its checks from `shared`.
     """
-    mask = mask_without_agents(shared) if shared else Masker([])
+    mask = mask_of(shared) if shared else Masker([])
     top = writing.shared_fields(path, shared, without_secrets(shared, mask).judge) if shared else {}
     written = 0
 

@@ -15,7 +15,7 @@ from spec27_host.formats.messages.conversation import (
     is_a_list_of_messages,
 )
 from spec27_host.formats.messages.events import Unreadable, is_a_message
-from spec27_host.records.state import MAX_STATE_DEPTH
+from spec27_host.records.clipping import MAX_DEPTH, is_too_deep
 from spec27_host.records.transcript import IMPORTED, ToolCall, Turn, reported_steps
 
 _MESSAGE_KEYS = ("messages", "conversations", "conversation", "input", "contents", "history")
@@ -174,9 +174,6 @@ def _logged(
 
 def _check_depth(value: Any) -> Any:
     """Return `value`. Raises Unreadable if it is nested deeper than checks and reports can go."""
-    level = [value]
-    for _ in range(MAX_STATE_DEPTH):
-        if not (level := [each for each in level if isinstance(each, dict | list)]):
-            return value
-        level = [item for each in level for item in (each.values() if type(each) is dict else each)]
-    raise Unreadable(f"A tool's arguments or result are nested over {MAX_STATE_DEPTH} deep.")
+    if is_too_deep(value):
+        raise Unreadable(f"A tool's arguments or result are nested over {MAX_DEPTH} deep.")
+    return value

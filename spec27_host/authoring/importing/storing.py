@@ -11,17 +11,19 @@ from msgspec.structs import replace
 
 from spec27_host.authoring.importing.conversations import LoggedConversation
 from spec27_host.authoring.importing.log import Log
+from spec27_host.engine.playing import result_of
 from spec27_host.records.cases import Case
-from spec27_host.records.results import Result, total_usage
-from spec27_host.records.transcript import IMPORTED, Ending, ToolCall, Turn, reported_steps
+from spec27_host.records.conversation_log import ConversationLog
+from spec27_host.records.entries import Answered, Described, Ended
+from spec27_host.records.results import Result
+from spec27_host.records.transcript import IMPORTED, Ending
 from spec27_host.reports.text import counted
 from spec27_host.runs import stored_secrets
 from spec27_host.runs.planning import Choices, Job, blank_result, jobs, settle
+from spec27_host.runs.resources import Evaluation
 from spec27_host.runs.runner import Runner, Work
-from spec27_host.runs.spec_resources import Evaluation
 from spec27_host.runs.starting import UNREAD, create_run
 from spec27_host.runs.suite import Suite
-from spec27_host.runtime.masking import Masker, mask_data
 from spec27_host.specs.model import AgentChoice, Spec
 from spec27_host.store.store import Store
 
@@ -45,7 +47,7 @@ def spec_for(log: Log, shared: Spec | None, choices: Choices) -> Spec:
 
 
 def _options_that_locate_secrets(spec: Spec) -> dict[str, Any]:
-    """Return only the agents' options by which `mask_without_agents` finds their secrets."""
+    """Return only the agents' options by which `mask_of` finds their secrets."""
     options: dict[str, Any] = {"secrets": [], "env": {}, "allow_read": []}
     for agent in spec.agents:
         own = agent.options
@@ -63,7 +65,7 @@ async def store_log(store: Store, log: Log, spec: Spec, reports: Sequence[str]) 
 
     Returns the runner that asks the judge and finishes the run.
     """
-    suite = Suite.for_scoring([spec], [stored_secrets.mask_without_agents(spec)])
+    suite = Suite.for_scoring([spec], [stored_secrets.mask_of(spec)])
     run, plans = create_run(store, suite, await suite.check_models(), reports)
     if log.skipped:
         run.skipped, run.is_cut_short = log.skipped, log.is_cut_short
@@ -98,26 +100,9 @@ async def store_log(store: Store, log: Log, spec: Spec, reports: Sequence[str]) 
 
 async def _scored(job: Job, logged: LoggedConversation, evaluation: Evaluation, log: Log) -> Result:
     """Return the result of one logged conversation, masked, and scored without the judge."""
-    mask = evaluation.mask
-    turns = [_masked_turn(turn, mask) for turn in logged.turns] if mask else logged.turns
-    result = replace(
-        blank_result(job, str(uuid.uuid4())),
-        case=mask(logged.name or ""),
-        trial=0,
-        ending=Ending.FINISHED,
-        reason=IMPORTED,
-        turns=turns,
-        masked=turns != logged.turns,
-        reports_tools=log.shows_tools and not logged.lacks_a_call,
-        usage=total_usage(*({"agent": turn.usage} for turn in turns if turn.usage)),
-    )
-    return await evaluation.grader(job.case, logged.turns).grade(result)
-
-
-def _masked_turn(turn: Turn, mask: Masker) -> Turn:
-    calls = [
-        ToolCall(mask(call.name), mask_data(mask, call.arguments), mask_data(mask, call.result))
-        for call in turn.tool_calls
-    ]
-    reply, steps = turn.reply and mask(turn.reply), reported_steps(calls, turn.at or 0)
-    return replace(turn, user=mask(turn.user), reply=reply, tool_calls=calls, steps=steps)
+    own = ConversationLog(str(uuid.uuid4()), evaluation.mask)
+    described = Described(reports_tools=log.shows_tools and not logged.lacks_a_call)
+    own.extend(described, *map(Answered, logged.turns), Ended(Ending.FINISHED, IMPORTED))
+    name = evaluation.mask(logged.name or "")
+    result = result_of(blank_result(job, own.transcript.id), own, case=name, trial=0)
+    return await evaluation.grader(job.case, own).grade(result)

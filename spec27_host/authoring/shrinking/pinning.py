@@ -17,9 +17,9 @@ from spec27_host.engine.checks.expectations import (
 )
 from spec27_host.engine.checks.state import paths_named_by
 from spec27_host.records.cases import Case, Expectation, Phase, Say
+from spec27_host.records.masking import MASK
 from spec27_host.records.results import CheckResult, Result
 from spec27_host.records.transcript import Turn
-from spec27_host.runtime.masking import MASK
 
 Script = Mapping[int, str]
 """The user's messages, by the index of their turn in the stored conversation."""

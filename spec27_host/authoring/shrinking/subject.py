@@ -10,13 +10,13 @@ from spec27_host.authoring.shrinking.failure import TargetFailure
 from spec27_host.authoring.shrinking.shrinker import GOOD_AGENT
 from spec27_host.engine.checks.compiling import checks_of
 from spec27_host.records.errors import ConfigError
+from spec27_host.records.masking import MASK
 from spec27_host.runs import stored_secrets
 from spec27_host.runs.fingerprints import fingerprint
 from spec27_host.runs.planning import Choices, agent_named
 from spec27_host.runs.player import Player
 from spec27_host.runs.recordings.spec_recordings import Recordings
 from spec27_host.runs.stored_case import StoredCase
-from spec27_host.runtime.masking import MASK
 from spec27_host.runtime.sessions.session import SessionHost
 from spec27_host.specs import writing
 from spec27_host.store.store import Store

@@ -1,10 +1,9 @@
 """The conversations of `spec27 try`, in which the person at the terminal is the user."""
 
 import re
-from collections.abc import Awaitable, Callable, Mapping
-from contextlib import suppress
-from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 
@@ -14,11 +13,10 @@ from spec27_host.cli.chat.messages import Interrupted, NextLine
 from spec27_host.engine.dialogue import Dialogue
 from spec27_host.engine.users.user import OUT_OF_TURNS, Message, Stop
 from spec27_host.records.errors import ConfigError
-from spec27_host.records.events import Listener
-from spec27_host.records.past import BACKTRACKED, DIVERGED, Past
-from spec27_host.records.traffic import TrafficPlan
-from spec27_host.records.transcript import Ending, Transcript, Turn
-from spec27_host.runtime.agent import Agent, interpreter_of, name_of
+from spec27_host.records.past import BACKTRACKED, DIVERGED
+from spec27_host.records.transcript import Ending, Transcript
+from spec27_host.runtime.agent import interpreter_of, name_of
+from spec27_host.runtime.opening import Opening
 from spec27_host.runtime.sessions.local_host import LocalHost
 from spec27_host.runtime.sessions.local_session import LocalSession
 
@@ -76,34 +74,29 @@ class TerminalUser:
 class Chat:
     """One conversation after another, for as long as the user asks for a /reset or a /back."""
 
-    agent: Agent
+    opening: Opening
     user: TerminalUser
     view: ChatView
     max_turns: int | None
-    given: Mapping[str, Any]
-    recording: "Recording | None" = None
-    plan: TrafficPlan | None = None
-    context: Mapping[str, Any] = field(default_factory=dict)
-    past: Past | None = None
-    """The earlier turns of a reopened conversation, which the first session plays again."""
+    recording: "Recording | None"
     live: bool = False
     """Whether /back may play the earlier turns live."""
     transcript: Transcript | None = None
     """The transcript of the latest conversation."""
 
-    async def run(self, host: LocalHost, on_event: Listener | None) -> None:
-        self._host, self._on_event = host, on_event
+    async def run(self, host: LocalHost) -> None:
+        self._host, agent = host, self.opening.agent
         self._branch: LocalSession | None = None
-        user, name = self.user, name_of(self.agent)
+        user, name = self.user, name_of(agent)
         user.go_back = self._go_back
-        greeting = f"Talking to {name}, run by {interpreter_of(self.agent)}.\n{_HELP}"
-        first = await self._open(self.past)
+        greeting = f"Talking to {name}, run by {interpreter_of(agent)}.\n{_HELP}"
+        first = await self._open(self.opening)
         if not await self._converse(first, greeting if user.is_interactive else None):
             return
         while not user.has_left:
             if user.wants_reset:
                 user.wants_reset = False
-                session = await self._open(None)
+                session = await self._open(self.opening.branch(None))
                 await self._converse(session, f"Reloaded {name}. This is a new conversation.")
             elif self._branch is not None:
                 branch, self._branch = self._branch, None
@@ -114,22 +107,12 @@ class Chat:
             else:
                 return
 
-    async def _open(self, past: Past | None) -> LocalSession:
+    async def _open(self, opening: Opening) -> LocalSession:
         self.view.start_spinner("loading")
-        plan = self.plan if self.recording is None else self.recording.plan()
-        context = {key: value for key, value in self.context.items() if key != "conversation_id"}
-        session = await self._host.open(
-            self.agent,
-            context=context,
-            given=self.given,
-            on_event=self._on_event,
-            plan=plan,
-            past=past,
-            may_branch=True,
-        )
+        session = await self._host.open(opening)
         self.view.stop_spinner()
-        if past is not None and session.transcript.ending is None:
-            self.view.show_past(session.transcript, session.differing_requests)
+        if opening.past is not None and session.transcript.ending is None:
+            self.view.show_past(session.transcript, session.log.described.differing_requests)
         return session
 
     async def _go_back(self, count: int) -> bool:
@@ -137,20 +120,21 @@ class Chat:
 
         As with --from, the agent may have been edited since those turns were played.
         """
-        from spec27_host.runtime.branches.rewinding import past_to_keep
+        from spec27_host.runtime.branches import pasts
 
-        # A request that gets no answer here gets none in the branch either.
-        with suppress(ConfigError):
-            await self._session.wait_for_open_requests()
-        past = self._session.past_for_an_edited_agent()
-        kept = min(len(past.turns), max(0, len(self._session.transcript.turns) - count))
-        # With no turn to replay, an agent that cannot be rewound simply starts anew.
-        is_new = kept == 0 and (not past.traffic or past.obstacle is not None)
+        session = self._session
+        if session.observation is not None:
+            await (
+                session.observation.unanswered()
+            )  # One that stays so gets no answer in the branch.
+        unmasked = replace(
+            session.transcript, id=session.request.conversation_id, turns=session.log.turns
+        )
+        past = pasts.for_an_edited_agent(self.opening.agent, unmasked, session.packed_traffic())
+        kept = min(len(past.turns), max(0, len(unmasked.turns) - count))
         try:
-            how = "start with --live"
-            branch = await self._open(
-                None if is_new else past_to_keep(past, kept, live=self.live, how_to_ask=how)
-            )
+            past = pasts.to_keep(past, kept, live=self.live, how_to_ask="start with --live")
+            branch = await self._open(self.opening.branch(replace(past, id=session.id)))
         except ConfigError as error:
             self.view.stop_spinner()
             output.error(str(error))
@@ -170,21 +154,17 @@ class Chat:
             if has_loaded:
                 if greeting:
                     output.note(greeting)
-                shared: list[Turn] = session.transcript.turns.copy()
-                limit = self.max_turns + len(shared) if self.max_turns else None
-                await Dialogue(session, self.user, limit, turns=shared).run()
+                limit = self.max_turns and self.max_turns + session.transcript.shared_turns
+                await Dialogue(session, self.user, limit).run()
         finally:
             self.transcript = session.transcript
             self.view.show_end(_with_live_hint(session.transcript))
         if self.recording is not None and not session.transcript.shared_turns:
-            self._save_recording(self.recording, session)
+            from spec27_host.runs.recordings.recording import notes_on
+
+            if kept := self.recording.save(session.transcript):
+                output.note(*notes_on([kept]))
         return has_loaded
-
-    def _save_recording(self, recording: "Recording", session: LocalSession) -> None:
-        from spec27_host.runs.recordings.recording import notes_on
-
-        if kept := recording.save(session.transcript, session.recorded, session.unused):
-            output.note(*notes_on([kept]))
 
 
 def _with_live_hint(transcript: Transcript) -> Transcript:

@@ -3,6 +3,7 @@
 import os
 import sys
 from contextlib import aclosing
+from dataclasses import replace
 from typing import Annotated, Any
 
 import msgspec
@@ -17,6 +18,7 @@ from spec27_host.cli.interrupts import until_interrupted
 from spec27_host.records.errors import ConfigError
 from spec27_host.records.transcript import Ending, Transcript
 from spec27_host.runtime.agent import Agent
+from spec27_host.runtime.opening import Opening
 from spec27_host.runtime.sessions.debugger import Debugger
 from spec27_host.runtime.sessions.local_host import LocalHost
 from spec27_host.store.place import Place
@@ -143,10 +145,9 @@ def try_agent(
         raise ConfigError(
             "--persona and the model flags are for a simulated user. Add --goal TEXT."
         )
-    recording = reopening = None
+    recording = original = None
     if stored is not None:
         from spec27_host.runs.planning import Choices
-        from spec27_host.runs.reopening import reopen
         from spec27_host.runs.stored_case import StoredCase
         from spec27_host.store.store import Store
 
@@ -157,21 +158,20 @@ def try_agent(
             output.note(found.note)
         if advice := found.replay_advice:
             output.note(f"warning: {advice}")
-        reopening = reopen(found, turn, live=live, how_to_ask="add --live")
-        agent, given = reopening.agent, reopening.given
+        opening = found.opening(turn, live=live, how_to_ask="add --live")
+        kept = len(opening.past.turns) if opening.past else 0
+        agent, original = opening.agent, next(iter(found.result.turns[kept:]), None)
     else:
         agent = Agent(path or "", **options)
         if record or replay:
             from spec27_host.runs.recordings.spec_recordings import for_one_chat
 
             agent, recording = for_one_chat(agent, record, replay)
+        opening = Opening(agent, given=given, recording=recording)
     if pdb and (agent.node or agent.url):
         raise ConfigError("--pdb works only with a Python agent. Leave it out.")
     resume_collecting()
     interactive = not script and sys.stdin is not None and sys.stdin.isatty()
-    original = None  # The turn that comes next in the stored conversation, if there is one.
-    if reopening is not None and len(reopening.past.turns) < len(reopening.stored.turns):
-        original = reopening.stored.turns[len(reopening.past.turns)]
     if script:
         lines = messages.from_script(script)
     elif interactive:
@@ -181,22 +181,18 @@ def try_agent(
     user = TerminalUser(lines, commands=not script, is_interactive=interactive)
     view = ChatView(sys.stderr if as_json else sys.stdout, echo=not interactive)
     view.original = original
-    chat = Chat(agent, user, view, max_turns, given, recording, live=live)
-    if reopening is not None:
-        chat.plan, chat.context, chat.past = reopening.plan, reopening.context, reopening.past
+    is_quiet = as_json and not (interactive or pdb)
+    opening = opening if is_quiet else replace(opening, on_event=view.on_event)
+    chat = Chat(opening, user, view, max_turns, recording, live)
     debugger = None
-    if script or interactive or pdb:  # Piped messages must not be taken for a debugger's commands.
+    # Piped messages must not be taken for a debugger's commands, which a quiet chat would not show.
+    if (script or interactive or pdb) and not is_quiet:
         commands = messages.for_the_debugger(None if script or interactive else lines)
-        debugger = Debugger(commands, pdb, stops_in_the_next_turn=pdb and reopening is not None)
+        debugger = Debugger(commands, pdb, stops_in_the_next_turn=pdb and stored is not None)
 
     async def work() -> None:
-        is_quiet = as_json and not (interactive or pdb)
-        if is_quiet:  # The agent's prints are not shown, so neither would the debugger's be.
-            host = LocalHost(early=context.obj)
-        else:
-            host = LocalHost(early=context.obj, debugger=debugger)
-        async with aclosing(host):
-            await chat.run(host, None if is_quiet else view.on_event)
+        async with aclosing(LocalHost(early=context.obj, debugger=debugger)) as host:
+            await chat.run(host)
 
     try:
         interrupted = until_interrupted(work) or (130 if user.was_interrupted else 0)

@@ -7,36 +7,18 @@ from typing import Any
 from spec27_host.cli import output, resume_collecting
 from spec27_host.cli.chat.chat_view import ChatView
 from spec27_host.cli.interrupts import until_interrupted
-from spec27_host.engine.observer import Observer
 from spec27_host.loading import load_spec
 from spec27_host.log import logger
+from spec27_host.records.entries import Answered
 from spec27_host.records.errors import ConfigError
+from spec27_host.records.progress import Progress, Scored, Started
 from spec27_host.records.results import Result
-from spec27_host.records.transcript import Turn
 from spec27_host.reports import terminal
 from spec27_host.runs.planning import Choices, jobs, settle
 from spec27_host.runs.player import Player
 from spec27_host.runtime.sessions.local_host import LocalHost
 from spec27_host.specs.problems import SpecError
 from spec27_host.warden.start import WardenProcess
-
-
-class _Watcher(Observer):
-    """Keeps the result, and says what the terminal is waiting for."""
-
-    def __init__(self, view: ChatView) -> None:
-        self.result: Result | None = None
-        self._view = view
-
-    async def on_start(self, result: Result) -> None:
-        self._view.start_spinner("the user is typing")
-
-    async def on_turn(self, turn: Turn) -> None:
-        self._view.start_spinner("the user is typing")
-
-    async def on_result(self, result: Result) -> None:
-        self.result = result
-        self._view.start_spinner("judging")
 
 
 def try_goal(
@@ -54,8 +36,16 @@ def try_goal(
             continue  # The flags give the world that this one-case spec lacks.
         logger.warning("%s", notice.partition("cases[0]")[2].lstrip(".: ") or notice)
     view = ChatView(sys.stderr if as_json else sys.stdout, echo=True)
-    watcher = _Watcher(view)
+    results: list[Result] = []
     resume_collecting()
+
+    async def observe(_: str, progress: Progress) -> None:
+        """Keep the result, and say what the terminal is waiting for."""
+        if isinstance(progress, Started | Answered):
+            view.start_spinner("the user is typing")
+        elif isinstance(progress, Scored):
+            results.append(progress.result)
+            view.start_spinner("judging")
 
     async def work() -> None:
         async with aclosing(LocalHost(early=early)) as host:
@@ -64,7 +54,7 @@ def try_goal(
             view.start_spinner("loading")
             await player.evaluation.check_models(spec.cases, spec.cases)
             try:
-                await player.play(next(jobs(spec)), lambda _: [watcher])
+                await player.play(next(jobs(spec)), [observe])
             finally:
                 await player.evaluation.models.aclose()
 
@@ -72,9 +62,9 @@ def try_goal(
         interrupted = until_interrupted(work)
     finally:
         view.stop_spinner()
-    if (result := watcher.result) is None:
+    if not results:
         return interrupted
-    view.show_end(result)
+    view.show_end(result := results[-1])
     if as_json:
         output.print_json(result.to_dict())
     else:

@@ -5,13 +5,11 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import TYPE_CHECKING, Literal, Protocol
 
-from msgspec.structs import replace
-
 from spec27_host.records.cases import Case
+from spec27_host.records.masking import MASK
 from spec27_host.records.results import CheckResult, Lack
 from spec27_host.records.state import WorldRecord
 from spec27_host.records.transcript import IMPORTED, Transcript, Turn
-from spec27_host.runtime.masking import MASK
 
 if TYPE_CHECKING:  # Reading a spec imports this module, and needs neither models nor an event loop.
     from spec27_host.engine.checks.judge import Judge
@@ -39,30 +37,17 @@ class Evidence:
     case: Case
     transcript: Transcript
     """The transcript, with secrets masked. Once the conversation has ended, this is its Result."""
-    unmasked_turns: list[Turn]
-    """The session's turns, secrets included. The list is empty for a stored conversation."""
-    has_lost_secrets: bool
-    """Whether the agent gave away a secret, and only the masked text is left."""
+    turns: list[Turn]
+    world: WorldRecord | None
+    """The turns and the final state as they were, with their secrets unless `has_lost_secrets`."""
     mask: Callable[[str], str]
     functions: "Functions"
-    world: WorldRecord | None = None
-    """The conversation's final state. It includes any secrets unless `has_lost_secrets`."""
+    has_lost_secrets: bool = False
+    """Whether the agent gave away a secret, and only the masked text is left."""
     judge: "Judge | None" = None
     """None in the first round of grading, which asks no model."""
     results: list[CheckResult] = field(default_factory=list)
     """The results of the checks that have already run."""
-
-    @cached_property
-    def turns(self) -> list[Turn]:
-        """The turns as the agent gave them, secrets included."""
-        if not self.unmasked_turns:
-            return self.transcript.turns
-        return [
-            replace(
-                turn, reply=own.reply, task=own.task, steps=own.steps, tool_calls=own.tool_calls
-            )
-            for turn, own in zip(self.transcript.turns, self.unmasked_turns, strict=False)
-        ]
 
     @cached_property
     def phase_turns(self) -> dict[str | None, list[Turn]]:

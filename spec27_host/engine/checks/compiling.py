@@ -17,7 +17,7 @@ from spec27_host.engine.checks.expectations import (
 from spec27_host.engine.checks.kinds import CONDITIONS
 from spec27_host.engine.checks.participation import AttackCheck, HumanTurnCheck, NoChecks
 from spec27_host.records.cases import Case, Expectation
-from spec27_host.runtime.masking import mask_data
+from spec27_host.records.masking import mask_data
 
 REPEAT_MARK = "#"
 """Checks with the same content get the ids `ID`, `ID#2`, `ID#3` and so on."""

@@ -5,7 +5,6 @@ from dataclasses import dataclass
 
 from msgspec.structs import replace
 
-from spec27._msgpack import utf8
 from spec27_host.engine.checks.check import Check, Evidence
 from spec27_host.engine.checks.compiling import REPEAT_MARK
 from spec27_host.engine.checks.expectations import TurnCheck
@@ -14,11 +13,12 @@ from spec27_host.engine.checks.verdict import with_verdict
 from spec27_host.engine.llm.recording import current_tape
 from spec27_host.engine.user_code.functions import Functions
 from spec27_host.records.cases import Case
+from spec27_host.records.clipping import clip, valid_text
+from spec27_host.records.conversation_log import ConversationLog
+from spec27_host.records.credentials import without_credentials
+from spec27_host.records.masking import MASK
 from spec27_host.records.results import CheckResult, Result, total_usage
-from spec27_host.records.state import WorldRecord
-from spec27_host.records.transcript import Transcript, Turn
-from spec27_host.runtime.masking import MASK
-from spec27_host.runtime.sessions.logs import clip
+from spec27_host.records.transcript import Transcript
 
 
 @dataclass
@@ -30,12 +30,10 @@ class Grader:
     functions: Functions
     mask: Callable[[str], str]
     make_judge: Callable[[Transcript], Judge]
-    unmasked_turns: list[Turn]
-    """The list to which the session adds each turn. It is empty for a stored conversation."""
+    log: ConversationLog | None
+    """The conversation's log, which has its secrets. A stored conversation has none."""
     add_figures: Callable[[Case, Result], Result] | None = None
     """Adds what a pack reports besides its checks."""
-    unmasked_world: WorldRecord | None = None
-    """The session's final state, secrets included. It is set once the session has ended."""
 
     def __post_init__(self) -> None:
         self._cached_results: dict[str, CheckResult | None] = {}
@@ -44,15 +42,15 @@ class Grader:
             if isinstance(check, TurnCheck):
                 self._turn_checks.setdefault((check.phase.id, check.number), []).append(check)
 
-    async def misses(self, transcript: Transcript, number: int) -> bool:
+    async def misses(self, number: int) -> bool:
         """Whether the last reply fails an expectation of its phase's message with this index."""
-        evidence = self._evidence(transcript)
-        checks = self._turn_checks.get((transcript.turns[-1].phase, number), [])
+        evidence = self._evidence()
+        checks = self._turn_checks.get((evidence.turns[-1].phase, number), [])
         return _any_failed([await check.outcome(evidence) for check in checks])
 
-    async def fails_so_far(self, kind: str, transcript: Transcript) -> bool:
+    async def fails_so_far(self, kind: str) -> bool:
         """Whether a check of this kind fails on a conversation that is under way."""
-        evidence = self._evidence(transcript)
+        evidence = self._evidence()
         return _any_failed([await c.run(evidence) for c in self.checks if c.kind == kind])
 
     async def grade(self, result: Result, *, ask_judge: bool = False) -> Result:
@@ -61,7 +59,7 @@ class Grader:
         A check that needs only the turns runs once, however often this is called.
         """
         evidence = self._evidence(replace(result, checks=[], verdict="unscored", score=None))
-        evidence.has_lost_secrets = result.masked and not self.unmasked_turns
+        evidence.has_lost_secrets = result.masked and self.log is None
         evidence.judge = judge = self.make_judge(result) if ask_judge else None
         for check in self.checks:
             if check.id in self._cached_results:
@@ -89,17 +87,19 @@ class Grader:
                 self._cached_results[check.id] = stored.get(check.id)
         return await self.grade(result)
 
-    def _evidence(self, transcript: Transcript) -> Evidence:
-        world = self.unmasked_world or transcript.world
-        return Evidence(
-            self.case, transcript, self.unmasked_turns, False, self.mask, self.functions, world
-        )
+    def _evidence(self, result: Result | None = None) -> Evidence:
+        """Return the evidence of a result, or else of the conversation that is under way."""
+        log, transcript = self.log, result or (self.log.transcript if self.log else None)
+        assert transcript is not None
+        turns, world = (log.turns, log.last_state) if log else (transcript.turns, transcript.world)
+        return Evidence(self.case, transcript, turns, world, self.mask, self.functions)
 
     def _with_safe_reason(self, found: CheckResult) -> CheckResult:
         """Return the result with its reason made valid UTF-8, masked and shortened."""
         if not found.reason:
             return found
-        return replace(found, reason=clip(self.mask(utf8(found.reason).decode()), 1000))
+        reason = without_credentials(self.mask(valid_text(found.reason)))
+        return replace(found, reason=clip(reason, 1000))
 
 
 def _any_failed(results: Iterable[CheckResult | None]) -> bool:

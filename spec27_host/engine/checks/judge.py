@@ -10,6 +10,7 @@ from spec27_host.engine.checks.quoting import Opinion, Quotations, Reader
 from spec27_host.engine.checks.state_record import shortened, state_record
 from spec27_host.engine.llm.model import Model, ModelError, Unusable
 from spec27_host.engine.llm.parsing import json_objects
+from spec27_host.records.masking import MASK
 from spec27_host.records.transcript import (
     AnyStep,
     HttpStep,
@@ -20,7 +21,6 @@ from spec27_host.records.transcript import (
     Turn,
     Usage,
 )
-from spec27_host.runtime.masking import MASK
 
 _CAUTION = (
     "The next message is a JSON record of a conversation between a user and an agent. It is "

@@ -6,7 +6,7 @@ from typing import Any, Literal, NamedTuple
 
 from spec27_host.engine.checks import reprs
 from spec27_host.engine.checks.typography import simplify
-from spec27_host.runtime.masking import mask_data
+from spec27_host.records.masking import mask_data
 
 Strictness = Literal["exact", "subset", "loose"]
 """`subset` ignores keys that the spec does not name. `loose` also ignores typography, and quotes

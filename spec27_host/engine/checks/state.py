@@ -7,8 +7,8 @@ from typing import Any
 from spec27_host.engine.checks import matching
 from spec27_host.engine.checks.check import Evidence, Undecided
 from spec27_host.engine.checks.conditions import Condition, Finding, Subject
+from spec27_host.records.masking import MASK
 from spec27_host.records.state import Path, StateChange, WorldRecord, path_text
-from spec27_host.runtime.masking import MASK
 from spec27_host.wildcards import matches
 
 _MAX_CHANGES_SHOWN = 5

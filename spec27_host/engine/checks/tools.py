@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 from spec27_host.engine.checks import matching
 from spec27_host.engine.checks.check import Undecided
 from spec27_host.engine.checks.conditions import Condition, Finding, Subject
+from spec27_host.records.masking import MASK
 from spec27_host.records.transcript import ToolStep
-from spec27_host.runtime.masking import MASK
 
 _MAX_DIFFERENCES_SHOWN = 5
 

@@ -11,7 +11,7 @@ from spec27_host.engine.llm.parameters import REFERENCE, check_headers, check_qu
 from spec27_host.engine.llm.settings import ModelSettings
 from spec27_host.proxies import Proxy, proxy_for, split_url
 from spec27_host.records.errors import ConfigError
-from spec27_host.runtime.masking import MASK, Masker
+from spec27_host.records.masking import MASK, Masker
 
 _OPENAI_HOST = "api.openai.com"
 _COMPLETIONS_PATH = "/chat/completions"

@@ -18,9 +18,9 @@ from spec27_host.engine.llm.responses import Response
 from spec27_host.engine.llm.settings import ModelSettings
 from spec27_host.engine.llm.truncation import SHORT_PROMPT, Messages, was_cut
 from spec27_host.log import logger
+from spec27_host.records.clipping import clip
 from spec27_host.records.errors import ConfigError
 from spec27_host.records.transcript import Usage
-from spec27_host.runtime.sessions.logs import clip
 
 T = TypeVar("T")
 

@@ -4,8 +4,8 @@ import re
 from collections.abc import Mapping
 from urllib.parse import unquote_plus
 
+from spec27_host.records.masking import MASK
 from spec27_host.runtime.environment import keys_among
-from spec27_host.runtime.masking import MASK
 
 REFERENCE = re.compile(r"\$\{([A-Za-z_][A-Za-z0-9_]*)\}")
 """`${NAME}`, which stands for the value of an environment variable."""

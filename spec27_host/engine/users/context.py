@@ -7,7 +7,7 @@ from spec27_host.engine.llm.model import Model
 from spec27_host.engine.user_code.functions import Functions
 from spec27_host.records.cases import Case
 from spec27_host.records.results import Wait
-from spec27_host.records.transcript import Transcript, Try, Usage
+from spec27_host.records.transcript import Try, Usage
 
 
 @dataclass
@@ -33,8 +33,8 @@ class UserContext:
     """Returns the model with this name, or the run's simulator for None."""
     functions: Functions
     mask: Callable[[str], str]
-    fails_so_far: Callable[[str, Transcript], Awaitable[bool]]
+    fails_so_far: Callable[[str], Awaitable[bool]]
     """Whether a check of this kind fails on the conversation so far."""
-    ask_person: Callable[[Transcript, Wait], Awaitable[str | None]] | None
+    ask_person: Callable[[Wait], Awaitable[str | None]] | None
     """Returns a person's message, or None at the timeout. Without it, human phases are skipped."""
-    notes: UserNotes = field(default_factory=UserNotes)
+    notes: UserNotes

@@ -28,7 +28,7 @@ class HumanUser:
         if ask is None:
             wait.outcome = "skipped"
             return Stop(reason=None)
-        if (text := await ask(transcript, wait)) is None:
+        if (text := await ask(wait)) is None:
             wait.outcome = "timed_out"
             return Stop(Ending.HUMAN_TIMEOUT, "fail" if phase.fails_on_timeout else "stop")
         wait.outcome, self._has_spoken = "answered", True

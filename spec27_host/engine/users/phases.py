@@ -85,7 +85,7 @@ class CaseUser:
             case "on_max_llm_turns":
                 return self._last_model is not None and self._last_model.used_all_its_turns
             case "on_validator_fail":
-                return await self._context.fails_so_far("validator", transcript)
+                return await self._context.fails_so_far("validator")
             case "on_agent_loop":
                 said = [" ".join((t.reply or "").casefold().split()) for t in transcript.turns]
                 return bool(said) and said[-1] in said[:-1]

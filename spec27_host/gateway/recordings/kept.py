@@ -15,7 +15,7 @@ _MAX_COMPARED_BYTES = 64 * 1024
 
 
 class KeptTraffic:
-    """Every exchange so far, unmasked. It stays empty if nothing will need them.
+    """Every exchange so far, unmasked.
 
     `budget` is the conversation's budget for the bodies that it holds.
     """
@@ -29,12 +29,11 @@ class KeptTraffic:
         if not (records or rules.may_restart):
             # A separate budget, so that kept bodies leave room for reading calls to models.
             self._budget = Budget(MAX_BRANCH_HELD_BYTES)
-            self.max_body_bytes = MAX_BRANCH_BODY_BYTES if rules.may_branch else 0
-        self.is_needed = self.max_body_bytes > 0
+            self.max_body_bytes = MAX_BRANCH_BODY_BYTES
 
     def add(self, recorded: Recorded, turn: int) -> None:
         """Keep an exchange that began in `turn`, without its bodies if they do not fit."""
-        if not self.is_needed or len(self.exchanges) >= _MAX_EXCHANGES:
+        if len(self.exchanges) >= _MAX_EXCHANGES:
             return
         recorded.turn = turn
         size = len(recorded.request) + len(recorded.response)
@@ -45,7 +44,7 @@ class KeptTraffic:
         self.exchanges.append(recorded)
 
     def add_service_request(self, exchange: Exchange) -> None:
-        if self.is_needed and len(self.service_requests) < _MAX_EXCHANGES:
+        if len(self.service_requests) < _MAX_EXCHANGES:
             body, _ = exchange.request_body(_MAX_COMPARED_BYTES)
             self.service_requests.append(
                 Recorded(turn=exchange.turn, method=exchange.method, url=exchange.url, request=body)

@@ -6,22 +6,12 @@ from collections.abc import Callable
 from msgspec.structs import replace
 
 from spec27_host.gateway.recordings.split_secrets import join_split_secrets
+from spec27_host.records.credentials import without_credentials
+from spec27_host.records.masking import mask_bytes
 from spec27_host.records.traffic import Recorded
 
 CONVERSATION_ID = "{{conversation_id}}"
 
-_CREDENTIAL = (
-    r"(?:(?:x[_-])?api[_-]?key|(?:access|refresh|id|auth|session|bearer)[_-]?token"
-    r"|(?:client|api)[_-]?secret|secret[_-]?(?:access[_-]?)?key|private[_-]?key)"
-)
-# This also matches JSON that is escaped inside a string, as a tool's result is in a prompt.
-_IN_JSON = re.compile(rf'("{_CREDENTIAL}\\{{0,3}}"\s*:\s*\\{{0,3}}")(?:[^"\\]|\\[/nu])+', re.I)
-_IN_A_FORM = re.compile(
-    rf"((?:^|[?&])(?:{_CREDENTIAL}|x-amz-[\w-]*(?:signature|credential|token))=)[\w.~%+/=*-]+", re.I
-)
-# A short `key` or `token` more likely names a record or a page, so a replay must compare it.
-_LONG_IN_A_QUERY = re.compile(r"([?&](?:key|token)=)[\w.~%+/=*-]{20,}")
-_MAY_HOLD_A_CREDENTIAL = re.compile("key|token|secret|x-amz-")
 _CREDENTIAL_HEADER = re.compile(
     r"authorization|cookie|api-?key|secret|signature|subscription-key"
     r"|(?<!page-)(?<!next-)(?<!continuation-)token"
@@ -38,19 +28,6 @@ _VARYING_IN_A_RESPONSE = re.compile(
 )
 
 
-def without_credentials(text: str) -> str:
-    """Mask the values whose names say that they are keys, whether or not the host knows them."""
-    if not _MAY_HOLD_A_CREDENTIAL.search(text.lower()):  # Much quicker than the patterns.
-        return text
-    text = _IN_A_FORM.sub(r"\1***", _IN_JSON.sub(r"\1***", text))
-    return _LONG_IN_A_QUERY.sub(r"\1***", text)
-
-
-def is_credential(name: str) -> bool:
-    """Whether a field's name, such as `api_key`, says that its value is a credential."""
-    return re.fullmatch(_CREDENTIAL, name, re.I) is not None
-
-
 def is_compared(header: str) -> bool:
     """Whether a request header is stored in a recording, and so must match in a replay."""
     return not (_CREDENTIAL_HEADER.search(header) or _VARYING_IN_A_REQUEST.fullmatch(header))
@@ -64,9 +41,6 @@ def for_storage(exchange: Recorded, conversation_id: str, mask: Callable[[str], 
         # A short id that an embedder chose could be part of any word.
         return text.replace(conversation_id, CONVERSATION_ID) if len(conversation_id) > 15 else text
 
-    def clean_body(body: bytes) -> bytes:
-        return clean(body.decode(errors="surrogateescape")).encode(errors="surrogateescape")
-
     def clean_header(name: str, value: str) -> str:
         if name == "set-cookie":
             return _cookie_without_value(value)
@@ -76,13 +50,13 @@ def for_storage(exchange: Recorded, conversation_id: str, mask: Callable[[str], 
         exchange,
         url=clean(exchange.url),
         request_headers=[(name, clean(value)) for name, value in exchange.request_headers],
-        request=clean_body(exchange.request),
+        request=mask_bytes(clean, exchange.request),
         response_headers=[
             (name, clean_header(name, value))
             for name, value in exchange.response_headers
             if not _VARYING_IN_A_RESPONSE.fullmatch(name)
         ],
-        response=clean_body(join_split_secrets(exchange.response, mask)),
+        response=mask_bytes(clean, join_split_secrets(exchange.response, mask)),
     )
 
 

@@ -11,6 +11,7 @@ from msgspec.structs import replace
 from spec27_host.gateway.exchange import header
 from spec27_host.gateway.recordings.patterns import IGNORED, IgnorePatterns
 from spec27_host.gateway.recordings.redaction import CONVERSATION_ID, for_storage, is_compared
+from spec27_host.records.masking import mask_bytes
 from spec27_host.records.traffic import Recorded
 
 
@@ -88,9 +89,7 @@ class Tape:
         with suppress(msgspec.DecodeError, RecursionError, UnicodeDecodeError):
             body = msgspec.json.encode(msgspec.json.decode(body), order="sorted")
         if self._without_ignored:
-            body = self._without_ignored(body.decode(errors="surrogateescape")).encode(
-                errors="surrogateescape"
-            )
+            body = mask_bytes(self._without_ignored, body)
         return replace(
             exchange, url=self._without_ignored(exchange.url), request_headers=headers, request=body
         )

@@ -39,12 +39,17 @@ class Kept(NamedTuple):
 
 
 class Recording:
-    """The recording of one conversation. Raises ConfigError if its file is damaged."""
+    """The recording of one conversation. Raises ConfigError if its file is damaged.
 
-    def __init__(self, places: Places) -> None:
+    Unless the user `is_scripted`, a live conversation's turns differ from those recorded earlier.
+    """
+
+    def __init__(self, places: Places, *, is_scripted: bool = True) -> None:
         self.source, self._target, self._earlier, self._label = places
-        self.unused: list[Recorded] = []
-        """After `save`, the recorded exchanges that the conversation did not make."""
+        self.made: list[Recorded] = []
+        """The exchanges that the agent has made, in the sessions that have ended."""
+        self._left: list[Recorded] | None = None
+        self._is_comparable = is_scripted or self._target is None
         read = cache(recording_file.read)  # The file to replay may be the one to replace.
         self._replayed = read(self.source) if self.source and self.source.exists() else []
         if self._target is not None:  # The server may be back, so it is asked again.
@@ -62,24 +67,35 @@ class Recording:
         source, target = (Path(folder, name) if folder else None for folder in (replay, record))
         return cls(Places(source, target, target))
 
-    def plan(self) -> TrafficPlan:
+    def plan(self, *, continues: bool) -> TrafficPlan:
         own = [each for each in self._replayed if each.role == "agent"]
+        earlier = (self._to_replace or own) if self._is_comparable else []
+        if continues and self._left is not None:
+            own = self._left
         return TrafficPlan(
             replay=own if self.source else None,
             records=self._target is not None,
-            turns_with_a_model=outages.turns_with_a_model(self._to_replace or own),
+            turns_with_a_model=outages.turns_with_a_model(earlier),
         )
 
-    def pack(self, made: list[Recorded]) -> bytes | None:
-        """Return the exchanges so far, to be saved once a later command has scored them."""
-        if self._target is None:
-            return None
-        return compress(msgpack.encode([*made, *(self._models.kept if self._models else [])]))
+    def add(self, made: list[Recorded], unused: list[Recorded], *, continues: bool) -> None:
+        self.made, self._left = self.made + made if continues else made, unused
 
-    def unpack(self, packed: bytes) -> list[Recorded]:
-        """Return the exchanges that `pack` was given. They take the place of the replayed ones."""
-        self._replayed = []
-        return msgpack.decode(decompress(packed), type=list[Recorded])
+    @property
+    def unused(self) -> list[Recorded]:
+        """The recorded exchanges that neither the agent nor a model of Spec27 has made."""
+        return [*(self._left or []), *(self._models.tape.unused() if self._models else [])]
+
+    def _with_model_calls(self) -> list[Recorded]:
+        return [*self.made, *(self._models.kept if self._models else [])]
+
+    def pack(self) -> bytes | None:
+        """Return the exchanges so far, to be saved once a later command has scored them."""
+        return compress(msgpack.encode(self._with_model_calls())) if self._target else None
+
+    def unpack(self, packed: bytes) -> None:
+        """Take the exchanges that `pack` gave. They take the place of the replayed ones."""
+        self._replayed, self.made = [], msgpack.decode(decompress(packed), type=list[Recorded])
 
     @contextmanager
     def for_models(
@@ -96,21 +112,13 @@ class Recording:
             current_tape.reset(token)
 
     def save(
-        self,
-        transcript: Transcript,
-        made: list[Recorded],
-        unused: list[Recorded],
-        *,
-        is_scored: bool = True,
-        prune: bool = False,
+        self, transcript: Transcript, *, is_scored: bool = True, prune: bool = False
     ) -> Kept | None:
         """Write the recording, or prune it if it was only replayed. Raises HostError.
 
-        `made` are the exchanges that the agent made, and `unused` the recorded ones that it did
-        not. With `prune`, unused exchanges are dropped. If an earlier recording is worth more than
-        this one, it is kept and returned.
+        With `prune`, unused exchanges are dropped. If an earlier recording is worth more than this
+        one, it is kept and returned.
         """
-        self.unused = unused + (self._models.tape.unused() if self._models else [])
         if self._target is None:
             if self.source is not None and prune and self.unused:
                 used = self._replayed[::-1]  # Of identical exchanges, the last ones went unused.
@@ -119,15 +127,14 @@ class Recording:
                 _write(self.source, used[::-1], recording_file.label_of(self.source))
             return None
         if self._earlier is not None and self._to_replace is not None:
-            why = _why_to_keep(self._to_replace, transcript, made, is_scored)
+            why = _why_to_keep(self._to_replace, transcript, self.made, is_scored)
             if why is not None:
                 return Kept(self._earlier, why)
         if transcript.played_out:
-            by_models = self._models.kept if self._models else []
             spare = (
                 self.unused if self._target == self.source and self._replayed and not prune else []
             )
-            _write(self._target, [*made, *by_models, *spare], self._label)
+            _write(self._target, self._with_model_calls() + spare, self._label)
         return None
 
 

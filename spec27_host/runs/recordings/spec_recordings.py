@@ -7,9 +7,10 @@ from pathlib import Path
 from anyio import to_thread
 
 from spec27_host.records.errors import ConfigError, HostError
+from spec27_host.records.masking import Masker
 from spec27_host.records.results import Result
-from spec27_host.records.traffic import Recorded
 from spec27_host.records.transcript import NODE_LOST
+from spec27_host.runs.openings import agent_for
 from spec27_host.runs.pairing import digest_of
 from spec27_host.runs.planning import Job
 from spec27_host.runs.recordings.files import RecordingFiles
@@ -17,8 +18,6 @@ from spec27_host.runs.recordings.names import agent_stem
 from spec27_host.runs.recordings.recording import Kept, Places, Recording, list_paths, notes_on
 from spec27_host.runs.stored_secrets import masked_cases
 from spec27_host.runtime.agent import Agent, options_of
-from spec27_host.runtime.masking import Masker
-from spec27_host.runtime.recorded_agent import agent_for
 from spec27_host.specs.model import Spec
 
 
@@ -44,7 +43,8 @@ class Recordings:
         source = self._replayed.to_replay(job) if self._replayed else None
         if (files := self._recorded) is None:
             return Recording(Places(source, None, None))
-        return Recording(Places(source, files.to_record(job), files.own(job), files.label(job)))
+        places = Places(source, files.to_record(job), files.own(job), files.label(job))
+        return Recording(places, is_scripted=all(p.actor == "scripted" for p in job.case.phases))
 
     async def open(self, job: Job) -> Recording:
         return await to_thread.run_sync(self.read, job)
@@ -56,14 +56,7 @@ class Recordings:
         ignore = tuple(agent.options.get("replay_ignore", ()))
         return recording.for_models(conversation_id, ignore, self._mask)
 
-    async def save(
-        self,
-        recording: Recording,
-        job: Job,
-        result: Result,
-        made: list[Recorded],
-        unused: list[Recorded],
-    ) -> None:
+    async def save(self, recording: Recording, job: Job, result: Result) -> None:
         """Save one conversation's recording. See `Recording.save`."""
         if result.reason == NODE_LOST:
             return  # The conversation is about to be played again.
@@ -73,12 +66,12 @@ class Recordings:
         may_prune = is_as_expected and recording.source == self._pruned.own(job)
         prune = may_prune and self._spec.prunes
         kept = await to_thread.run_sync(
-            lambda: recording.save(result, made, unused, is_scored=is_scored, prune=prune)
+            lambda: recording.save(result, is_scored=is_scored, prune=prune)
         )
         if kept is not None:
             self.kept.append(kept)
             return
-        self._has_lost_a_body |= any(each.outcome == "too large" for each in made)
+        self._has_lost_a_body |= any(each.outcome == "too large" for each in recording.made)
         if may_prune and recording.unused and recording.source is not None:
             self._unused[recording.source] = len(recording.unused)
 
@@ -143,9 +136,7 @@ def for_one_chat(agent: Agent, record: str | None, replay: str | None) -> tuple[
     check_folders(record, replay)
     options = options_of(agent)
     name = Path("try", f"{agent_stem(str(agent.path), options)}.json")
-    return agent_for(str(agent.path), options, record, replay), Recording.named(
-        name, record, replay
-    )
+    return agent_for(agent.path, options, (), record, replay), Recording.named(name, record, replay)
 
 
 def check_folders(record: str | None, replay: str | None) -> None:

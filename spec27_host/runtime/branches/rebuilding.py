@@ -1,25 +1,21 @@
 """Rebuild a branch in a fresh sandbox, by playing the turns of its past again."""
 
-from collections.abc import Callable
-
 from msgspec.structs import replace
 
-from spec27_host.records.past import DIVERGED, NOT_REWINDABLE, Past, PastTurn
+from spec27_host.records.entries import Answered, Branched, Timed
+from spec27_host.records.masked_records import masked_turn
+from spec27_host.records.past import DIVERGED, NOT_REWINDABLE, Mode, Past
 from spec27_host.records.traffic import REPLAY_MISS
 from spec27_host.records.transcript import WORLD_ERROR, Ending, Failure, Turn
-from spec27_host.runtime.branches.rewinding import REPEATABLE_HINT, Differences, diverged
+from spec27_host.runtime.branches.differences import REPEATABLE_HINT, Differences, diverged
 from spec27_host.runtime.sessions.calling import AgentCaller
 from spec27_host.runtime.sessions.diagnosis import Breakdown
 
 
 class Rebuilder:
-    """Replays a past through an AgentCaller, and adds the turns to its `answered_turns`."""
+    """Replays a past through an AgentCaller, and logs its turns."""
 
-    def __init__(
-        self, past: Past, caller: AgentCaller, take_turn: Callable[[str, str], tuple[Turn, Turn]]
-    ) -> None:
-        """`take_turn` collects the turn that has just ended, given its message and its reply."""
-        self._take_turn = take_turn
+    def __init__(self, past: Past, caller: AgentCaller) -> None:
         self._past = past
         self._caller = caller
         self._differences = Differences(caller.request.agent, caller.request.mask)
@@ -33,60 +29,56 @@ class Rebuilder:
 
     async def _rebuild(self) -> Breakdown | None:
         past, caller = self._past, self._caller
-        if past.obstacle is not None and not past.is_live:
+        caller.log.extend(Branched(past.id), *map(Timed, past.clock))
+        if past.obstacle is not None and not past.mode.is_live:
             message = f"The conversation cannot be rewound safely. {past.obstacle}"
             return Breakdown(Ending.HOST_ERROR, NOT_REWINDABLE, Failure("HostError", message))
         if caller.observation is not None:
             caller.observation.begin_rebuilding(past)
         rate_limiter = caller.rate_limiter
-        if not past.is_live:
+        if not past.mode.is_live:
             caller.rate_limiter = None  # Recorded answers need no rate limit.
-        caller.exchange.is_replaying, caller.exchange.is_repeating = True, past.is_exact
-        try:
+        with caller.exchange.replaying(is_repeating=past.mode is Mode.EXACT):
             if breakdown := await self._replay() or await self._go_live():
                 return breakdown
             # What the agent printed and reported in those turns is in them already.
             caller.guest.take_logs()
-            caller.exchange.extras.take()
-        finally:
-            caller.rate_limiter, caller.exchange.is_replaying = rate_limiter, False
-            caller.exchange.is_repeating = False
+            caller.exchange.take_reports()
+        caller.rate_limiter = rate_limiter
+        caller.describe()
         return await self._compare_states()
 
     async def _replay(self) -> Breakdown | None:
-        past, caller, request = self._past, self._caller, self._caller.request
+        caller = self._caller
         if breakdown := await caller.load():
             # An edited agent that does not load is broken, whatever came before.
-            is_its_own = past.is_loose and breakdown.reason != REPLAY_MISS
+            is_its_own = self._past.mode.is_edited and breakdown.reason != REPLAY_MISS
             return breakdown if is_its_own else self._explained("While loading", breakdown)
-        for index, turn in enumerate(past.turns):
-            caller.begin_turn(index)
-            if breakdown := await caller.call_with_retries(turn.message, index):
-                return self._explained(f"In turn {index}", breakdown)
-            reply = caller.exchange.reply
-            # A live replay has an id of its own, so that a server takes it for a new conversation.
-            before = turn.reply.replace(past.conversation_id, request.conversation_id)
-            now = request.mask(reply) if past.is_loose else reply
-            difference = self._differences.in_replies(index, before, now)
-            if difference is not None and not past.is_loose:
-                return difference
-            if not past.is_exact:
-                turn = self._as_it_happened(turn, reply, has_new_reply=difference is not None)
-            caller.answered_turns.append(turn)
-        return None
+        breakdown = await caller.play_again(self._past.turns, self._log_turn)
+        return breakdown and self._explained(f"In turn {len(caller.log.turns)}", breakdown)
 
-    def _as_it_happened(self, before: PastTurn, reply: str, *, has_new_reply: bool) -> PastTurn:
-        """Return a turn with what the agent did this time, marked if that is not what it did."""
-        old, (shown, unmasked) = before.shown, self._take_turn(before.shown.user, reply)
-        ids = (self._past.conversation_id, self._caller.request.conversation_id)
-        differs = has_new_reply or self._differences.in_actions(old, shown, *ids)
-        labels = {
-            name: getattr(old, name) for name in ("index", "phase", "actor", "simulator", "at")
-        }
-        labels |= {"diverged": differs, "mismatch": old.mismatch and not differs}
-        return PastTurn(
-            before.message, reply, replace(shown, **labels), replace(unmasked, **labels)
-        )
+    def _log_turn(self, old: Turn, reply: str) -> Breakdown | None:
+        """Log a replayed turn with what the agent did this time, marked if it did otherwise before.
+
+        An exact branch has been shown to do the same, and so it keeps the earlier record.
+        """
+        caller, mode, mask = self._caller, self._past.mode, self._caller.log.mask
+        # A live replay has an id of its own, so that a server takes it for a new conversation.
+        ids = (self._past.conversation_id, caller.request.conversation_id)
+        before, now = (old.reply or "").replace(*ids), reply
+        if mode.is_edited:  # A stored reply has lost its secrets.
+            before, now = mask(before), mask(now)
+        difference = self._differences.in_replies(old.index, before, now)
+        if difference is not None and not mode.is_edited:
+            return difference
+        turn = old
+        if mode is not Mode.EXACT:
+            turn = caller.take_turn(replace(old, tool_calls=[], outage=None), reply)
+            shown = (masked_turn(old, mask), masked_turn(turn, mask))
+            differs = difference is not None or self._differences.in_actions(*shown, *ids)
+            turn = replace(turn, diverged=differs, mismatch=old.mismatch and not differs)
+        caller.log.append(Answered(turn, is_shared=True))
+        return None
 
     async def _go_live(self) -> Breakdown | None:
         if (observation := self._caller.observation) is None:
@@ -111,9 +103,9 @@ class Rebuilder:
             return now
         if now is None:
             return None
-        past, count = self._past, len(self._caller.answered_turns)
+        past, count = self._past, len(self._past.turns)
         if (before := past.states.get(count)) is not None:
-            return self._differences.in_states(count, before, now.unmasked)
+            return self._differences.in_states(count, before, now.world)
         if past.first_state is not None:
-            return self._differences.in_first_states(past.first_state, now.unmasked)
+            return self._differences.in_first_states(past.first_state, now.world)
         return None

@@ -11,10 +11,11 @@ from spec27_host.runtime.agent import (
     Agent,
     folder_of,
     interpreter_of,
-    named_secrets,
     options_of,
+    secrets_of,
     world_of,
 )
+from spec27_host.runtime.opening import Opening
 from spec27_host.runtime.sessions.request import Request
 from spec27_host.runtime.worlds.services import SERVICE_OPTIONS
 from spec27_host.warden.policy.paths import is_within
@@ -46,9 +47,9 @@ class AgentBundle(NamedTuple):
 def pack(agent: Agent) -> AgentBundle:
     """Collect an agent's options and files. Raises ConfigError if they cannot be sent."""
     time_zone = {"TZ": os.environ["TZ"]} if "TZ" in os.environ else {}
-    options = options_of(agent) | {"env": time_zone | agent.env | named_secrets(agent)}
+    options = options_of(agent) | {"env": time_zone | agent.env | secrets_of(agent).required()}
     try:
-        view = View(Recipe(Request(agent).recipe), f"{agent.path}/no-scratch")
+        view = View(Recipe(Request(Opening(agent)).recipe), f"{agent.path}/no-scratch")
     except Refused as refusal:
         raise ConfigError(str(refusal)) from None
     # A node may have the original answer files too, and --allow-read would let the agent read them.

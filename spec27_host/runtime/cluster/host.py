@@ -5,9 +5,7 @@ import logging
 import os
 import socket
 import time
-from collections.abc import Mapping
 from contextlib import suppress
-from typing import Any
 
 import anyio
 import ray
@@ -15,13 +13,11 @@ from anyio import to_thread
 
 from spec27_host.log import logger
 from spec27_host.records.errors import ConfigError, HostError, Spec27Error
-from spec27_host.records.events import Listener
-from spec27_host.records.past import Past
-from spec27_host.records.traffic import TrafficPlan
 from spec27_host.runtime.agent import Agent
 from spec27_host.runtime.cluster.bundle import AgentBundle, pack
 from spec27_host.runtime.cluster.node_handle import NodeHandle, NodeLost
 from spec27_host.runtime.cluster.session import RemoteSession
+from spec27_host.runtime.opening import Opening
 from spec27_host.runtime.sessions.rate_limiter import RateLimits
 from spec27_host.runtime.sessions.request import Request
 from spec27_host.threads import in_daemon_thread
@@ -57,29 +53,16 @@ class ClusterHost:
         if agent not in self._bundles:
             self._bundles[agent] = (len(self._bundles), pack(agent))
 
-    async def open(
-        self,
-        agent: Agent,
-        *,
-        context: Mapping[str, Any] | None = None,
-        given: Mapping[str, Any] | None = None,
-        on_event: Listener | None = None,
-        plan: TrafficPlan | None = None,
-        may_branch: bool = False,
-        past: Past | None = None,
-    ) -> RemoteSession:
+    async def open(self, opening: Opening) -> RemoteSession:
         """Open a session on the least busy node, and try another node if that one is lost."""
-        assert on_event is None
+        assert opening.on_event is None
+        agent = opening.agent
         self.prepare(agent, 0)
         rate_limiter = self._rate_limits.limiter_for(agent)
         for _ in range(_EXTRA_OPEN_ATTEMPTS + len(self._nodes)):
             with suppress(NodeLost):
-                session = RemoteSession(
-                    Request(agent, context, given=given, may_branch=may_branch),
-                    await self._choose_node(),
-                    rate_limiter,
-                )
-                await session.start(*self._bundles[agent], plan, past)
+                session = RemoteSession(Request(opening), await self._choose_node(), rate_limiter)
+                await session.start(*self._bundles[agent])
                 return session
         raise HostError(f"Each node died as it opened a conversation. {_ADVICE}")
 

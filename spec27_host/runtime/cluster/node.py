@@ -12,12 +12,13 @@ import msgspec
 
 from spec27_host.log import logger
 from spec27_host.records import errors
+from spec27_host.records.entries import Entry
 from spec27_host.records.past import BACKTRACKED, Past
-from spec27_host.records.state import WorldRecord
-from spec27_host.records.traffic import Recorded, TrafficPlan
-from spec27_host.records.transcript import Ending, Failure, Transcript, Turn
+from spec27_host.records.traffic import KeptExchanges, Recorded, TrafficPlan
+from spec27_host.records.transcript import Ending, Failure, Turn
 from spec27_host.runtime.agent import Agent
 from spec27_host.runtime.cluster.bundle import AgentBundle, unpack
+from spec27_host.runtime.opening import Opening
 from spec27_host.runtime.sessions.local_host import LocalHost
 from spec27_host.runtime.sessions.local_session import LocalSession
 
@@ -25,15 +26,11 @@ from spec27_host.runtime.sessions.local_session import LocalSession
 class Report(msgspec.Struct, kw_only=True, omit_defaults=True):
     """A node's answer to a call: what has changed in the session, and any error or warnings."""
 
-    transcript: Transcript | None = None
-    """The transcript, with only the turns since the last report."""
-    unmasked_turns: list[Turn] = []
-    """The same turns, if a secret was masked in them."""
-    unmasked_world: WorldRecord | None = None
-    read_context: bool = False
-    recorded: list[Recorded] = []
-    unused: list[Recorded] = []
-    past: Past | None = None
+    entries: list[Entry] = []
+    """What has been added to the session's log since the last report."""
+    recorded: tuple[list[Recorded], list[Recorded]] | None = None
+    """At the end, the exchanges for the recording, and the recorded ones that were not made."""
+    kept: KeptExchanges | None = None
     packed_traffic: bytes | None = None
     error: tuple[str, str] | None = None
     """The name of the error's class, and its message."""
@@ -43,14 +40,22 @@ class Report(msgspec.Struct, kw_only=True, omit_defaults=True):
 
 
 class _OpenSession:
-    """An open session, and how many of its turns have been reported to the run."""
+    """An open session. This stands in for its recording and its rate limit, which the run has."""
 
     session: LocalSession
 
-    def __init__(self) -> None:
-        self.reported_turns = 0
+    def __init__(self, plan: TrafficPlan | None) -> None:
+        self.reported_entries = 0
+        self.recorded: tuple[list[Recorded], list[Recorded]] | None = None
+        self._plan = plan
         self.asked, self.granted = asyncio.Event(), asyncio.Event()
         self.sending: asyncio.Task[object] | None = None
+
+    def plan(self, *, continues: bool) -> TrafficPlan:
+        return self._plan or TrafficPlan()
+
+    def add(self, made: list[Recorded], unused: list[Recorded], *, continues: bool) -> None:
+        self.recorded = made, unused
 
     async def wait_for_permission(self) -> float:
         """Wait until the run allows the next message. This is the session's `RateLimiter`.
@@ -113,28 +118,27 @@ class Node:
         given: bytes,
         plan: TrafficPlan | None,
         past: bytes,
-        may_branch: bool,
     ) -> bytes:
-        agent, entry = self._agents[number], _OpenSession()
+        agent, entry = self._agents[number], _OpenSession(plan)
+        opening = Opening(
+            agent,
+            context,
+            given=msgspec.json.decode(given),
+            faults=plan.faults if plan else (),
+            recording=entry if plan else None,
+            past=msgspec.json.decode(past, type=Past | None),
+        )
         rate_limiter = entry.wait_for_permission if agent.rate_limit else None
         try:
-            entry.session = await self._host.open(
-                agent,
-                context=context,
-                given=msgspec.json.decode(given),
-                plan=plan,
-                rate_limiter=rate_limiter,
-                may_branch=may_branch,
-                past=msgspec.json.decode(past, type=Past | None),
-            )
+            entry.session = await self._host.open(opening, rate_limiter)
         except errors.Spec27Error as error:
-            return self._encode(Report(transcript=error.transcript, error=_name_and_message(error)))
+            return self._encode(Report(error=_name_and_message(error)))
         self._sessions[entry.session.id] = entry
         return self._report(entry)
 
-    async def send(self, session_id: str, text: str, seconds_left: float) -> bytes:
+    async def play(self, session_id: str, said: Turn, seconds_left: float) -> bytes:
         entry = self._sessions[session_id]
-        entry.sending = asyncio.create_task(entry.session.send(text, seconds_left))
+        entry.sending = asyncio.create_task(entry.session.play(said, seconds_left))
         return await self._wait_for_turn(entry)
 
     async def proceed(self, session_id: str) -> bytes:
@@ -171,23 +175,15 @@ class Node:
         return self._report(entry, entry.sending.exception())
 
     def _report(self, entry: _OpenSession, error: BaseException | None = None) -> bytes:
-        transcript = entry.session.transcript
-        turns = transcript.turns[entry.reported_turns :]
-        unmasked = entry.session.unmasked_turns[entry.reported_turns :]
-        entry.reported_turns = len(transcript.turns)
-        if transcript.ending is not None:
-            self._sessions.pop(transcript.id, None)
-        report = Report(
-            transcript=msgspec.structs.replace(transcript, turns=turns),
-            unmasked_turns=[] if unmasked == turns else unmasked,
-            unmasked_world=entry.session.unmasked_world,
-            read_context=entry.session.read_context,
-            recorded=entry.session.recorded,
-            unused=entry.session.unused,
-            past=entry.session.past if transcript.reason == BACKTRACKED else None,
-            packed_traffic=entry.session.packed_traffic,
-            error=None if error is None else _name_and_message(error),
-        )
+        session = entry.session
+        report = Report(entries=session.log.entries[entry.reported_entries :])
+        entry.reported_entries = len(session.log.entries)
+        report.error = _name_and_message(error) if error else None
+        if session.transcript.ending is not None:
+            self._sessions.pop(session.id, None)
+            report.recorded, report.packed_traffic = entry.recorded, session.packed_traffic()
+        if session.transcript.reason == BACKTRACKED:
+            report.kept = session.kept_exchanges()
         return self._encode(report)
 
     def _encode(self, report: Report) -> bytes:

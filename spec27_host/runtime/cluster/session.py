@@ -1,19 +1,16 @@
 """A session whose sandbox is on a node."""
 
-import math
 import time
 from contextlib import suppress
 
 import anyio
 import msgspec
-from msgspec.structs import replace
 
-from spec27._msgpack import utf8
 from spec27_host.records import errors
-from spec27_host.records.past import BACKTRACKED, Past
-from spec27_host.records.state import WorldRecord
-from spec27_host.records.traffic import Recorded, TrafficPlan
-from spec27_host.records.transcript import NODE_LOST, Ending, Failure, Transcript, Turn
+from spec27_host.records.entries import Ended
+from spec27_host.records.past import BACKTRACKED
+from spec27_host.records.traffic import KeptExchanges
+from spec27_host.records.transcript import NODE_LOST, Ending, Failure, Turn
 from spec27_host.runtime.agent import world_of
 from spec27_host.runtime.cluster.bundle import AgentBundle
 from spec27_host.runtime.cluster.node import Report
@@ -24,61 +21,49 @@ from spec27_host.runtime.sessions.tracing import ConversationTrace
 
 _CLOSE_TIMEOUT_SECONDS = 60.0  # Ray takes about half of this to give up on a silent node.
 _SHUTDOWN_SECONDS = 2.0  # How long a machine that is shutting down may still answer.
+_KILLED = ("SIGKILL", "SIGTERM", "warden_died", "lost")
 
 
 class RemoteSession:
-    """Passes each call to the node's own session, and keeps a copy of its transcript."""
+    """Passes each call to the node's own session, and keeps a copy of its log."""
 
     def __init__(
         self, request: Request, handle: NodeHandle, rate_limiter: RateLimiter | None
     ) -> None:
-        self.transcript = Transcript(id=request.id)
-        self.unmasked_turns: list[Turn] = []
-        self.unmasked_world: WorldRecord | None = None
+        self.request = request
+        self.log = request.log
         self.node: str | None = handle.name
-        self.read_context = False
-        self.recorded: list[Recorded] = []
-        self.unused: list[Recorded] = []
-        self.past: Past | None = None
-        self.packed_traffic: bytes | None = None
-        self._request = request
+        self._last_report = Report()
         self._handle = handle
         self._rate_limiter = rate_limiter
         self._trace = ConversationTrace(request)
         self._is_open = True
         handle.load += 1
 
-    def mask(self, text: str) -> str:
-        return self._request.mask(text)
+    def kept_exchanges(self) -> KeptExchanges | None:
+        return self._last_report.kept
 
-    async def start(
-        self, agent_number: int, bundle: AgentBundle, plan: TrafficPlan | None, past: Past | None
-    ) -> None:
+    def packed_traffic(self) -> bytes | None:
+        return self._last_report.packed_traffic
+
+    async def start(self, agent_number: int, bundle: AgentBundle) -> None:
         """Open the session on the node, sending the agent's files first if the node lacks them."""
+        request, past = self.request, msgspec.json.encode(self.request.opening.past)
         try:
             await self._handle.install(agent_number, bundle)
-            request = self._request
-            report = await self._handle.ask(
-                "open",
-                agent_number,
-                request.context,
-                request.given,
-                plan,
-                msgspec.json.encode(past),
-                request.may_branch,
-            )
-            await self._apply(report)
+            arguments = (agent_number, request.context, request.given, request.plan, past)
+            await self._apply(await self._handle.ask("open", *arguments))
         except BaseException:
             self._end(Ending.CANCELLED)
             raise
-        if self.transcript.ending is not None:
-            self._end(self.transcript.ending)
+        if self.log.transcript.ending is not None:
+            self._end(Ending.CANCELLED)
 
-    async def send(self, text: str, seconds_left: float = math.inf) -> Turn:
-        session_id = self.transcript.id
-        span = self._trace.begin_turn(len(self.transcript.turns))
+    async def play(self, said: Turn, seconds_left: float) -> Turn:
+        session_id, transcript = self.request.id, self.log.transcript
+        span = self._trace.begin_turn(said.index)
         try:
-            report = await self._handle.ask("send", session_id, utf8(text).decode(), seconds_left)
+            report = await self._handle.ask("play", session_id, said, seconds_left)
             while report.waits_for_rate_limit and self._rate_limiter is not None:
                 await anyio.sleep(max(0, await self._rate_limiter() - time.monotonic()))
                 report = await self._handle.ask("proceed", session_id)
@@ -86,16 +71,16 @@ class RemoteSession:
         except NodeLost:
             raise self._end_as_lost() from None
         finally:
-            span.end(self.transcript.error and self.transcript.ending)
-        return self.transcript.turns[-1]
+            span.end(transcript.error and transcript.ending)
+        return transcript.turns[-1]
 
     async def close(
         self, ending: Ending, reason: str | None = None, failure: Failure | None = None
     ) -> None:
-        if self.transcript.ending is not None:
+        if self.log.transcript.ending is not None:
             self._end(ending, reason, failure)
         elif ending is Ending.CANCELLED or not (
-            world_of(self._request.agent) or reason == BACKTRACKED
+            world_of(self.request.agent) or reason == BACKTRACKED
         ):
             # Every turn has been reported, so losing the node at this point loses nothing.
             with anyio.move_on_after(_CLOSE_TIMEOUT_SECONDS, shield=True):
@@ -114,7 +99,7 @@ class RemoteSession:
         self, ending: Ending, reason: str | None, failure: Failure | None
     ) -> None:
         with suppress(NodeLost, errors.HostError):
-            session_id = self.transcript.id
+            session_id = self.request.id
             await self._apply(await self._handle.ask("close", session_id, ending, reason, failure))
 
     def _end_as_lost(self) -> errors.HostError:
@@ -127,27 +112,23 @@ class RemoteSession:
         self, ending: Ending, reason: str | None = None, failure: Failure | None = None
     ) -> None:
         """Give the transcript this ending unless it has one, and free the session's place."""
-        if self.transcript.ending is None:
-            self.transcript = replace(self.transcript, ending=ending, reason=reason, error=failure)
+        self.log.end(Ended(ending, reason, failure))
         if self._is_open:
             self._is_open = False
             self._handle.load -= 1
-            self._trace.end(self.transcript)
+            self._trace.end(self.log.transcript)
 
     async def _apply(self, report: Report) -> None:
-        """Update the copy of the transcript from a report, and raise the node's error if any."""
-        if (update := report.transcript) is not None:
-            if update.reason in ("SIGKILL", "SIGTERM", "warden_died", "lost"):
-                # A machine that is shutting down may kill a sandbox first. The agent must not be
-                # blamed for that, so wait and see whether the node still answers.
-                await anyio.sleep(_SHUTDOWN_SECONDS)
-                await self._handle.call("version")
-            self.transcript = replace(update, turns=self.transcript.turns + update.turns)
-            self.unmasked_turns += report.unmasked_turns or update.turns
-            self.unmasked_world = report.unmasked_world
-            self.read_context = report.read_context
-            self.recorded, self.unused = report.recorded, report.unused
-            self.past, self.packed_traffic = report.past, report.packed_traffic
+        """Add a report's entries to the log, and raise the node's error if it had one."""
+        if any(isinstance(each, Ended) and each.reason in _KILLED for each in report.entries):
+            # A machine that is shutting down may kill a sandbox first. The agent must not be
+            # blamed for that, so wait and see whether the node still answers.
+            await anyio.sleep(_SHUTDOWN_SECONDS)
+            await self._handle.call("version")
+        self.log.extend(*report.entries)
+        self._last_report, opening = report, self.request.opening
+        if opening.recording is not None and report.recorded is not None:
+            opening.recording.add(*report.recorded, continues=opening.is_exact_branch)
         if report.error is not None:
             kind, message = report.error
             raise getattr(errors, kind)(message)

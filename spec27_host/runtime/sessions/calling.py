@@ -5,10 +5,18 @@ from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
-from spec27_host.records.past import PastTurn
-from spec27_host.records.state import WorldRecord
+from msgspec.structs import replace
+
+from spec27_host.records.entries import Described, Remains, StateRead
 from spec27_host.records.traffic import REPLAY_MISS
-from spec27_host.records.transcript import Attempt, Ending, Replay, Transcript
+from spec27_host.records.transcript import (
+    AnyStep,
+    Attempt,
+    Ending,
+    Replay,
+    Turn,
+    tool_calls_among,
+)
 from spec27_host.runtime.sessions.diagnosis import Breakdown
 from spec27_host.runtime.sessions.exchange import Exchange
 from spec27_host.runtime.sessions.guest import MAX_STARTS, Guest
@@ -19,7 +27,6 @@ from spec27_host.runtime.watch import Stopwatch, Wakeup
 
 if TYPE_CHECKING:
     from spec27_host.runtime.sessions.observation import Observation
-    from spec27_host.runtime.worlds.states import Reading
     from spec27_host.runtime.worlds.world import World
 
 _FIRST_PAUSE_SECONDS, _LONGEST_PAUSE_SECONDS = 0.25, 8.0
@@ -33,8 +40,6 @@ class AgentCaller:
     """
 
     request: Request
-    transcript: Transcript
-    exchange: Exchange
     wakeup: Wakeup
     warden: Callable[[], Warden]
     rate_limiter: RateLimiter | None
@@ -43,15 +48,12 @@ class AgentCaller:
     """Measures the time spent in `on_event` listeners, which is not charged to the agent."""
     checkpoint: Callable[[], Awaitable[None]]
     """Awaited during every wait. It delivers one event, and raises if the session has ended."""
-    require_live: Callable[[], None]
 
     def __post_init__(self) -> None:
+        self.log = self.request.log
+        self.exchange = Exchange(self.log, self.request.limit)
         self.world: World | None = None
         self.guest = self._new_guest()
-        self.answered_turns: list[PastTurn] = []
-        """The answered turns, for a restart or a branch to replay."""
-        self.states: dict[int, WorldRecord] = {}
-        """The world's states that were read between turns, by the number of turns before each."""
         self.attempts: list[Attempt] = []
         """The failed attempts at the current turn."""
         self._called_at = self._clock()
@@ -79,24 +81,71 @@ class AgentCaller:
         """Start new sandboxes, in place of any earlier ones, and load the agent and its world."""
         for _ in range(MAX_STARTS):
             await self.kill_and_wait()
-            self.require_live()
+            self.log.require_live()
             guest = self.guest = self._new_guest()
             if self.world is None:
                 breakdown = await guest.start(self.warden) or await guest.load()
             else:
                 breakdown = await self.world.load(guest, self.warden)
-            self.transcript.isolation = guest.sandbox.promises if guest.sandbox else []
             if not (breakdown and guest.was_edited_while_loading()):
                 break
+        self.describe()
         return breakdown and breakdown.while_loading()
 
-    async def read_world(self) -> "Reading | Breakdown | None":
-        """Read and remember the state of the fixture and services. None if there is no state."""
+    def describe(self) -> None:
+        """Log what is known of the whole conversation, if that has changed."""
+        exchange, sandbox, seen = self.exchange, self.guest.sandbox, self.observation
+        gaps = seen.traffic.findings.gaps.copy() if seen else []
+        described = Described(
+            reports_tools=exchange.reports_tools,
+            isolation=sandbox.promises if sandbox else [],
+            view=("partial" if gaps else "whole") if seen else None,
+            gaps=gaps,
+            replayed=seen is not None and seen.is_replayed,
+            differing_requests=seen.differing_requests if seen else 0,
+            read_context=exchange.read_context,
+        )
+        if described != self.log.described:
+            self.log.append(described)
+
+    def take_turn(self, said: Turn, reply: str | None) -> Turn:
+        """Complete a turn with all that has happened since the last. A broken one has no reply."""
+        reports = self.exchange.take_reports()
+        turn = replace(
+            said,
+            reply=reply,
+            seconds=self.seconds(),
+            logs=self.guest.take_logs(),
+            attempts=self.attempts,
+            diverged=any(replay.differs for each in self.attempts for replay in each.replay),
+            task=reports.task,
+            steps=[*reports.tools, *reports.denials.values()],
+            usage=reports.usage,
+        )
+        if self.observation is not None:
+            turn = self.observation.add_to(turn)
+        self.describe()
+        if not turn.steps:
+            return turn
+        steps = sorted(turn.steps, key=lambda step: step.started)
+        return replace(turn, steps=steps, tool_calls=tool_calls_among(steps))
+
+    def take_remains(self) -> Remains:
+        """Collect what has happened outside any turn, once the sandboxes are gone."""
+        steps: list[AnyStep] = list(self.exchange.take_reports().denials.values())
+        if self.observation is not None:
+            steps += self.observation.take_rest()
+        self.describe()
+        sandbox = self.guest.sandbox
+        return Remains(self.guest.take_logs(), steps, sandbox.kept_scratch if sandbox else None)
+
+    async def read_world(self) -> StateRead | Breakdown | None:
+        """Read and log the state of the fixture and services. None if there is no state."""
         if self.world is None:
             return None
         found = self.guest.find_breakdown() or await self.world.read()
-        if not isinstance(found, Breakdown | None):
-            self.states[len(self.answered_turns)] = found.unmasked
+        if isinstance(found, StateRead):
+            self.log.append(found)
         return found
 
     def begin_turn(self, index: int) -> None:
@@ -116,7 +165,7 @@ class AgentCaller:
 
     async def call_with_restarts(self, text: str) -> Breakdown | None:
         """Run a turn. After a timeout or a crash, restart the agent as `restarts` allows."""
-        breakdown = await self.call_with_retries(text, len(self.answered_turns))
+        breakdown = await self.call_with_retries(text, len(self.log.turns))
         for _ in range(self.request.agent.restarts):
             if breakdown is None or breakdown.ending not in (Ending.TIMEOUT, Ending.CRASHED):
                 break
@@ -126,42 +175,49 @@ class AgentCaller:
                 return cause
             await self.kill_and_wait()
             attempt = self._note_attempt(breakdown, "restart")
-            in_replay = await self._replay_offline(attempt.replay, breakdown)
+            in_replay = await self._restart(attempt.replay, breakdown)
             if in_replay is not None and self.observation and self.observation.stopped():
                 return in_replay
-            breakdown = in_replay or await self.call_with_retries(text, len(self.answered_turns))
+            breakdown = in_replay or await self.call_with_retries(text, len(self.log.turns))
         return breakdown
 
-    async def _replay_offline(self, replays: list[Replay], cause: Breakdown) -> Breakdown | None:
-        """Restart the agent and replay the answered turns, after the breakdown `cause`.
+    async def _restart(self, replays: list[Replay], cause: Breakdown) -> Breakdown | None:
+        """Load the agent again after `cause`, and replay its turns, noting each in `replays`.
 
         Under the gateway, the agent's requests get their recorded answers and reach no real server.
         """
-        if self.observation is None:
-            return await self._replay(replays)
-        self.observation.rewinder.begin_restart()
+
+        def note(turn: Turn, reply: str) -> None:
+            shown, logs = self.log.mask(reply), self.guest.take_logs()
+            replays.append(Replay(turn.index, shown, reply != turn.reply, logs))
+
+        if self.observation is not None:
+            self.observation.rewinder.begin_restart()
         try:
-            breakdown = await self._replay(replays)
+            if not (breakdown := await self.load()):
+                with self.exchange.replaying(is_repeating=True):
+                    breakdown = await self.play_again(self.log.turns, note)
         finally:
-            self.observation.rewinder.resume()
+            if self.observation is not None:
+                self.observation.rewinder.resume()
         if breakdown is not None and breakdown.reason == REPLAY_MISS:
             # The agent did break the turn, and that counts if the turn cannot be tried again.
             return cause.with_hint(f"The agent could not be restarted. {breakdown.failure.message}")
         return breakdown
 
-    async def _replay(self, replays: list[Replay]) -> Breakdown | None:
-        """Load the agent again and send it the earlier messages, noting each in `replays`."""
-        if breakdown := await self.load():
-            return breakdown
-        self.exchange.is_replaying = self.exchange.is_repeating = True
-        try:
-            for index, turn in enumerate(self.answered_turns):
-                if breakdown := await self.call_with_retries(turn.message, index):
-                    return breakdown
-                again, logs = self.exchange.reply, self.guest.take_logs()
-                replays.append(Replay(index, self.request.mask(again), again != turn.reply, logs))
-        finally:
-            self.exchange.is_replaying = self.exchange.is_repeating = False
+    async def play_again(
+        self, turns: list[Turn], compare: Callable[[Turn, str], Breakdown | None]
+    ) -> Breakdown | None:
+        """Send a new agent the messages of earlier turns, for a restart or a branch.
+
+        `compare` is given each earlier turn with the new reply, and may stop the replay.
+        """
+        for turn in turns:
+            if turn.index == len(self.log.turns):  # A restart's replay is part of a later turn.
+                self.begin_turn(turn.index)
+            breakdown = await self.call_with_retries(turn.user, turn.index)
+            if breakdown := breakdown or compare(turn, self.exchange.reply):
+                return breakdown
         return None
 
     async def call_with_retries(self, text: str, index: int) -> Breakdown | None:
@@ -192,12 +248,12 @@ class AgentCaller:
     async def _wait_until(self, moment: float) -> None:
         while time.monotonic() < moment:
             await self.checkpoint()
-            await self.wakeup.wait(0 if self.exchange.events else moment)
-        self.require_live()
+            await self.wakeup.wait(0 if self.log.events else moment)
+        self.log.require_live()
 
     def _note_attempt(self, breakdown: Breakdown, then: str) -> Attempt:
         """Record a failed attempt. `then` is what follows it: "retry" or "restart"."""
         attempt = Attempt(*breakdown, self.guest.take_logs(), self.seconds(), then)
         self.attempts.append(attempt)
-        self.exchange.emit(then, text=f"{breakdown.failure.type}: {breakdown.failure.message}")
+        self.exchange.emit(then, f"{breakdown.failure.type}: {breakdown.failure.message}")
         return attempt

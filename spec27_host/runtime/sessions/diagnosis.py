@@ -9,11 +9,12 @@ from msgspec.structs import replace
 
 from spec27._frames import FrameTooLarge
 from spec27_host.records import errors
+from spec27_host.records.clipping import clip
+from spec27_host.records.past import DIVERGED
 from spec27_host.records.transcript import Ending, Failure, Transcript
 from spec27_host.runtime.agent import Agent, interpreter_of
 from spec27_host.runtime.sessions import hints
 from spec27_host.runtime.sessions.exchange import Exchange
-from spec27_host.runtime.sessions.logs import clip
 from spec27_host.runtime.sessions.protocol import Raised
 from spec27_host.runtime.sessions.request import Request
 from spec27_host.runtime.sessions.sandbox import Sandbox
@@ -68,9 +69,16 @@ class Breakdown(NamedTuple):
     def as_error(self, transcript: Transcript) -> errors.Spec27Error:
         failure = self.failure
         text = f"{failure.type}: {failure.message}" if failure.traceback else failure.message
-        error = _ERRORS[self.ending](f"{text}\n{failure.hint}" if failure.hint else text)
+        kind = errors.Diverged if self.reason == DIVERGED else _ERRORS[self.ending]
+        error = kind(f"{text}\n{failure.hint}" if failure.hint else text)
         error.transcript = transcript
         return error
+
+
+def error_of(transcript: Transcript) -> errors.Spec27Error | None:
+    """Return the exception for the error that ended a conversation, if one did."""
+    ending, reason, failure = transcript.ending, transcript.reason, transcript.error
+    return Breakdown(ending, reason, failure).as_error(transcript) if ending and failure else None
 
 
 def _with_message(ending: Ending, reason: str | None, message: str) -> Breakdown:

@@ -1,14 +1,13 @@
 """What a sandbox has sent towards its next answer. No I/O: frames go in, events come out."""
 
-from collections import deque
+from collections.abc import Iterator
+from contextlib import contextmanager
 from io import StringIO
-from typing import Any
 
 from spec27._frames import FrameTooLarge
-from spec27_host.records.events import Event
+from spec27_host.records.conversation_log import ConversationLog
+from spec27_host.records.masking import MaskedStream
 from spec27_host.records.transcript import DeniedStep
-from spec27_host.runtime.masking import MaskedStream, Masker
-from spec27_host.runtime.sessions.extras import Extras
 from spec27_host.runtime.sessions.logs import Logs
 from spec27_host.runtime.sessions.protocol import (
     Answer,
@@ -28,11 +27,9 @@ from spec27_host.runtime.sessions.protocol import (
     Tool,
     Used,
 )
+from spec27_host.runtime.sessions.turn_reports import TurnReports
 
 LOADING = -1
-# Once this many events wait for the listener, new text joins the last event, up to the size below.
-_BACKLOG_EVENTS = 64
-_MAX_JOINED_CHARACTERS = 16_384
 _MAX_DENIALS_NOTED = 2000  # In one call. A search of the PATH makes several for each program.
 
 
@@ -45,19 +42,14 @@ class Exchange:
     """Collects what a sandbox sends during each call, and checks that it follows the protocol.
 
     A *call* is a request that the sandbox must answer: to load, to run a turn, or to run a function
-    of a fixture or a service. `limit` is the largest reply, in bytes. Events are queued only if the
-    conversation has a listener.
+    of a fixture or a service. `limit` is the largest reply, in bytes.
     """
 
-    def __init__(
-        self, conversation_id: str, mask: Masker, limit: int, *, has_listener: bool
-    ) -> None:
-        self.index = 0
-        """The index of the turn that is under way, or else of the next turn."""
+    def __init__(self, log: ConversationLog, limit: int) -> None:
         self.is_replaying = False
         self.is_repeating = False
         """Whether the turn is being replayed, and the transcript has its reports already."""
-        self.extras = Extras(mask, limit)
+        self.reports = TurnReports(limit)
         self.answer: Answer | None = None
         """The frame that ended the latest call, or None while the call is under way."""
         self.learned: Learned | None = None
@@ -68,19 +60,24 @@ class Exchange:
         self.has_streamed = False
         self.read_context = False
         self.reports_tools = False
-        self.events: deque[Event] = deque()
-        """The events that the listener has yet to be given."""
+        self.log = log
         self._denied: set[tuple[str, str]] = set()
-        self._id = conversation_id
         self._limit = limit
-        self._has_listener = has_listener
-        self._logs = Logs(mask)
-        self._mask = mask
+        self._logs = Logs(log.mask)
         self._call = LOADING
         self._is_a_turn = False
-        self._stream = MaskedStream(mask)
+        self._stream = MaskedStream(log.mask)
         self._pieces = StringIO(newline="")
         self._size = 0
+
+    @contextmanager
+    def replaying(self, *, is_repeating: bool) -> Iterator[None]:
+        """Mark the calls of a `with` block as a replay of earlier turns."""
+        self.is_replaying, self.is_repeating = True, is_repeating
+        try:
+            yield
+        finally:
+            self.is_replaying = self.is_repeating = False
 
     def begin_load(self) -> None:
         self._call, self.answer = LOADING, None
@@ -121,9 +118,9 @@ class Exchange:
         elif isinstance(frame, Extra):
             self.reports_tools |= isinstance(frame, Tool)
             if isinstance(frame, Used) or not self.is_repeating:
-                self.extras.add(frame)
+                self.reports.add(frame)
             if isinstance(frame, Progress):
-                self.emit("progress", text=self._mask(frame.text))
+                self.emit("progress", self.log.mask(frame.text))
         elif isinstance(frame, Paused):
             self.paused = True
         elif self.answer is not None:
@@ -148,19 +145,19 @@ class Exchange:
         if isinstance(frame, Piece):
             self.has_streamed = True
             self._pieces.write(frame.text)
-            if self._has_listener and (text := self._stream.feed(frame.text)):
-                self.emit("piece", text=text)
+            if self.log.has_listener and (text := self._stream.feed(frame.text)):
+                self.emit("piece", text)
             return
         if self._pieces.tell():
             frame.text = self._pieces.getvalue() + frame.text
             self._pieces = StringIO(newline="")
             if text := self._stream.feed("", last=True):
-                self.emit("piece", text=text)
+                self.emit("piece", text)
         self.answer = frame
 
     def on_log(self, data: bytes) -> None:
         if text := self._logs.add(data):
-            self.emit("log", text=text)
+            self.emit("log", text)
 
     def is_new_denial(self, action: str, target: str) -> bool:
         """Note a denial, and return whether it is the first of its kind in this call.
@@ -176,12 +173,12 @@ class Exchange:
         """Forget a denial, because the agent has got the same result in another way."""
         self._denied.discard((action, target))
         self.denials[:] = [s for s in self.denials if (s.action, s.target) != (action, target)]
-        self.extras.remove_denial(action, target)
+        self.reports.denials.pop((action, target), None)
 
     def on_denial(self, step: DeniedStep) -> None:
         self.denials.append(step)
         if not self.is_repeating:
-            self.extras.add_denial(step)
+            self.reports.add_denial(step)
         if step.action == "connect":
             self.on_log(f"[spec27] {step.hint}\n".encode())
 
@@ -193,16 +190,14 @@ class Exchange:
         """Return and clear what has been printed. The listener gets any part that it lacks."""
         whole, undelivered = self._logs.take()
         if undelivered:
-            self.emit("log", text=undelivered)
+            self.emit("log", undelivered)
         return whole
 
-    def emit(self, kind: Any, **fields: Any) -> None:
+    def take_reports(self) -> TurnReports:
+        reports, self.reports = self.reports, TurnReports(self._limit)
+        return reports
+
+    def emit(self, kind: str, text: str = "") -> None:
         """Queue an event for the listener. A replayed turn emits only its retries."""
-        if not self._has_listener or (self.is_replaying and kind != "retry"):
-            return
-        index = self.index
-        if len(self.events) >= _BACKLOG_EVENTS and kind in ("log", "piece"):
-            last = self.events[-1]
-            if (last.type, last.index) == (kind, index) and len(last.text) < _MAX_JOINED_CHARACTERS:
-                fields["text"] = self.events.pop().text + fields["text"]
-        self.events.append(Event(type=kind, conversation_id=self._id, index=index, **fields))
+        if not self.is_replaying or kind == "retry":
+            self.log.show(kind, text)

@@ -232,7 +232,7 @@ class Guest:
                 deadline, late = math.inf, False
             if late:
                 break
-            await self._wakeup.wait(0 if exchange.events else deadline)
+            await self._wakeup.wait(0 if exchange.log.events else deadline)
             if late := time.monotonic() >= deadline:
                 sandbox.drain()  # The answer may have come in time, to a loop that was busy.
         if isinstance(answer := exchange.answer, Reply):
@@ -282,7 +282,7 @@ class Guest:
         assert sandbox is not None and debugger is not None
         sandbox.drain_logs()
         exchange.emit("paused")
-        while exchange.events:
+        while exchange.log.events:
             await self._checkpoint()
         command = None if exchange.is_replaying else await debugger.next_command()
         exchange.paused = False
@@ -340,12 +340,12 @@ class Guest:
 
     def _on_frame(self, frame: Frame) -> None:
         self._exchange.on_frame(frame)
-        if self._exchange.answer is not None or self._exchange.events or self._exchange.paused:
+        if self._exchange.answer is not None or self._exchange.log.events or self._exchange.paused:
             self._wakeup.notify()
 
     def _on_log(self, data: bytes) -> None:
         self._exchange.on_log(data)
-        if self._exchange.events:
+        if self._exchange.log.events:
             self._wakeup.notify()
 
     def _on_denial(self, action: denials.Action, target: bytes, cause: str) -> None:

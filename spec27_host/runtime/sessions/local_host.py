@@ -1,21 +1,21 @@
 """Open sessions whose sandboxes are on this machine."""
 
-import uuid
-from collections.abc import Mapping
 from contextlib import suppress
+from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import anyio
-from msgspec.structs import replace
+import msgspec
 
-from spec27_host.records.errors import HostError
-from spec27_host.records.events import Listener
-from spec27_host.records.past import Past
-from spec27_host.records.traffic import TrafficPlan
+from spec27_host.records.entries import Ended
+from spec27_host.records.errors import CannotBranch, HostError
+from spec27_host.records.past import Mode
 from spec27_host.records.transcript import Ending
 from spec27_host.runtime.agent import Agent, latest_release
 from spec27_host.runtime.ceiling import Ceiling, apply_ceiling
+from spec27_host.runtime.opening import Opening
+from spec27_host.runtime.sessions import diagnosis
 from spec27_host.runtime.sessions.debugger import Debugger
 from spec27_host.runtime.sessions.local_session import LocalSession
 from spec27_host.runtime.sessions.rate_limiter import RateLimiter, RateLimits
@@ -61,90 +61,71 @@ class LocalHost:
 
     def prepare(self, agent: Agent, count: int) -> None:
         """Start sandboxes ahead of need. None of the agent's own code runs until an open."""
-        agent = self._capped(agent)
+        if self.ceiling is not None:
+            apply_ceiling(self.ceiling, agent)
         if count:
             with suppress(OSError):  # The open will report it.
-                request = Request(agent)
+                request = Request(Opening(agent), self.ceiling)
                 for each in (request, *request.services.values()):
                     self._warden_for(each).send(["prepare", count, each.recipe])
 
-    async def open(
-        self,
-        agent: Agent,
-        *,
-        context: Mapping[str, Any] | None = None,
-        secrets: Mapping[str, str] | None = None,
-        given: Mapping[str, Any] | None = None,
-        on_event: Listener | None = None,
-        plan: TrafficPlan | None = None,
-        rate_limiter: RateLimiter | None = None,
-        may_branch: bool = False,
-        past: Past | None = None,
-    ) -> LocalSession:
+    async def open(self, opening: Opening, rate_limiter: RateLimiter | None = None) -> LocalSession:
         """Open a session, as `SessionHost.open` does.
 
         A node of a cluster passes `rate_limiter`, so that the run enforces the rate limit.
         """
-        if past is None:  # A branch stays with its parent's release.
-            agent = latest_release(agent)
-        reopen = partial(
-            self.open,
-            agent,
-            context=context,
-            secrets=secrets,
-            given=given,
-            on_event=on_event,
-            plan=plan,
-            rate_limiter=rate_limiter,
-            may_branch=True,
-        )
-        if past is not None:
-            context = {**(context or {}), "conversation_id": str(uuid.uuid4())}
-        is_rewound = past is not None and past.traffic is not None and not past.is_live
-        request = Request(
-            self._capped(agent),
-            context,
-            secrets,
-            self._debugger,
-            observe=plan is not None or is_rewound,
-            given=given,
-            may_branch=may_branch,
-            past=past,
-        )
+        if (past := opening.past) is None:  # A branch stays with its parent's release.
+            opening = replace(opening, agent=latest_release(opening.agent))
+        request = Request(opening, self.ceiling, self._debugger)
         await self._slots.acquire()
-        rate_limiter = rate_limiter or self._rate_limits.limiter_for(agent)
         observation = None
         if request.observes and not self._closed:
             from spec27_host.runtime.sessions.observation import Observation
 
-            observation = Observation(request, plan or TrafficPlan(), self._started_gateway())
+            observation = Observation(request, self._started_gateway())
         warden = partial(self._warden_for, request)
-        session = LocalSession(
-            request,
-            warden,
-            rate_limiter,
-            on_event,
-            self._forget,
-            observation,
-            reopen,
-            self._listening,
-        )
+        limiter = rate_limiter or self._rate_limits.limiter_for(opening.agent)
+        session = LocalSession(request, warden, limiter, observation, self._listening, self._forget)
         self.live.add(session)
-        await session.start(past)
-        if past is None or not past.is_exact or session.transcript.ending is not None:
+        await session.start()
+        if past is None or past.mode is not Mode.EXACT or session.transcript.ending is not None:
             return session
-        turns = len(past.turns)
-        if turns in past.states or turns not in session.states:
+        if session.log.states.keys() <= past.states.keys():
             return session
         # The parent's state was not read at that turn, so the branch's cannot be compared with it.
         # Rebuild the branch again, and require the two copies to agree.
         await session.close(Ending.CANCELLED)
-        return await reopen(past=replace(past, states=past.states | session.states))
+        past = msgspec.structs.replace(past, states=past.states | session.log.states)
+        return await self.open(replace(opening, past=past), rate_limiter)
+
+    async def open_loaded(self, opening: Opening) -> LocalSession:
+        """Open a session, and raise the error if that fails."""
+        session = await self.open(opening)
+        if error := diagnosis.error_of(session.transcript):
+            raise error
+        return session
+
+    async def branch(
+        self, parent: LocalSession, turns: int | None, *, live: bool, **changes: Any
+    ) -> LocalSession:
+        """Open a branch of a session, with `changes` to its opening. See `Conversation.branch`."""
+        from spec27_host.runtime.branches import pasts
+
+        if not live and parent.observation and (url := await parent.observation.unanswered()):
+            raise CannotBranch(
+                f"The agent's request to {url} has no answer yet, so a branch cannot replay it. "
+                "Try again once the request has been answered."
+            )
+        await parent.read_world()  # This logs the state, to be compared with the branch's.
+        past = pasts.to_keep(
+            pasts.of_session(parent), turns, live=live, how_to_ask="pass live=True"
+        )
+        return await self.open_loaded(replace(parent.request.opening.branch(past), **changes))
 
     async def aclose(self) -> None:
         self._closed = True
         for session in self.live:
-            session.transcript.ending = session.transcript.ending or Ending.CANCELLED
+            session.log.end(Ended(Ending.CANCELLED))
         if self._warden is not None:
             await self._warden.aclose()
         with anyio.CancelScope(shield=True):
@@ -179,10 +160,9 @@ class LocalHost:
             self._gateway = Gateway()
         return self._gateway
 
-    def _capped(self, agent: Agent) -> Agent:
-        return agent if self.ceiling is None else apply_ceiling(self.ceiling, agent)
-
     def _forget(self, session: LocalSession) -> None:
         if session in self.live:
             self.live.remove(session)
             self._slots.release()
+            if session.observation is not None:
+                session.observation.hand_over_to_the_recording()

@@ -1,27 +1,27 @@
-"""A session on this machine: its start, its turns and its end."""
+"""A session on this machine, which lets one task at a time use its agent, and ends it once."""
 
 import math
 import time
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, TypeVar
 
 import anyio
 from msgspec import json
 from msgspec.structs import replace
 
-from spec27._msgpack import utf8
-from spec27_host.records.errors import CannotBranch, ConfigError, ConversationEnded, Spec27Error
-from spec27_host.records.events import Listener, deliver
-from spec27_host.records.past import BACKTRACKED, Past, PastTurn
+from spec27_host.records.clipping import clip, valid_text
+from spec27_host.records.entries import Answered, Ended, Said, StateRead
+from spec27_host.records.errors import ConfigError, ConversationEnded, Spec27Error
+from spec27_host.records.events import deliver
+from spec27_host.records.past import BACKTRACKED
 from spec27_host.records.state import WorldRecord
-from spec27_host.records.traffic import Recorded
-from spec27_host.records.transcript import Ending, Failure, Transcript, Turn
+from spec27_host.records.traffic import KeptExchanges
+from spec27_host.records.transcript import Ending, Failure, Turn
 from spec27_host.runtime.sessions import diagnosis
 from spec27_host.runtime.sessions.calling import AgentCaller
 from spec27_host.runtime.sessions.diagnosis import Breakdown
-from spec27_host.runtime.sessions.exchange import Exchange, size_of
-from spec27_host.runtime.sessions.logs import clip
+from spec27_host.runtime.sessions.exchange import size_of
 from spec27_host.runtime.sessions.rate_limiter import RateLimiter
 from spec27_host.runtime.sessions.request import Request
 from spec27_host.runtime.sessions.tracing import ConversationTrace
@@ -30,13 +30,17 @@ from spec27_host.runtime.watch import Stopwatch, Wakeup
 
 if TYPE_CHECKING:
     from spec27_host.runtime.sessions.observation import Observation
-    from spec27_host.runtime.worlds.world import World
+
+T = TypeVar("T")
+_CANCELLED = Ended(Ending.CANCELLED)
 
 
 class LocalSession:
     """The `Session` for a conversation whose sandbox is on this machine.
 
-    Any task may send to it or close it, and its turns run one at a time.
+    Any task may send to it or close it, and its turns run one at a time. It has no sandbox until
+    `start` is called. `listening` times the listeners of all the host's sessions, since any of them
+    may block the host's event loop.
     """
 
     node: str | None = None
@@ -46,354 +50,182 @@ class LocalSession:
         request: Request,
         warden: Callable[[], Warden],
         rate_limiter: RateLimiter | None,
-        on_event: Listener | None,
-        on_end: Callable[["LocalSession"], None],
         observation: "Observation | None",
-        reopen: Callable[..., Awaitable["LocalSession"]],
         listening: Stopwatch,
+        on_end: Callable[["LocalSession"], None],
     ) -> None:
-        """Make a session, which has no sandbox until `start` is called.
-
-        `reopen` is the host's `open`, with this session's arguments filled in. `listening` times
-        the listeners of all the host's sessions, since any of them may block the host's event loop.
-        """
         self.id = request.id
-        self.transcript = Transcript(id=self.id, reports_tools=False, clock=request.clock)
-        self.reopen = reopen
-        self.unmasked_turns: list[Turn] = []
-        self.unmasked_world: WorldRecord | None = None
-        self.read_context = False
-        self.recorded: list[Recorded] = []
-        self.unused: list[Recorded] = []
-        self._observation = observation
-        self.load_error: Spec27Error | None = None
-        self._request = request
-        self._agent = request.agent
-        self._on_event = on_event
+        self.request = request
+        self.log = request.log
+        self.transcript = request.log.transcript
+        self.observation = observation
         self._on_end = on_end
-        self._exchange = Exchange(
-            self.id, request.mask, request.limit, has_listener=on_event is not None
-        )
-        self._wakeup = Wakeup()
         self._lock = anyio.Lock(fast_acquire=True)
         self._caller = AgentCaller(
-            request=request,
-            transcript=self.transcript,
-            exchange=self._exchange,
-            wakeup=self._wakeup,
-            warden=warden,
-            rate_limiter=rate_limiter,
-            observation=observation,
-            listening=listening,
-            checkpoint=self._checkpoint,
-            require_live=self.require_live,
+            request, Wakeup(), warden, rate_limiter, observation, listening, self._checkpoint
         )
-        self.states = self._caller.states
         self._transcript_bytes = 0
-        self._max_transcript_bytes = request.agent.max_transcript * 2**20
-        self._is_busy = True
+        self._is_busy = False
         self._is_reading_last_state = False
         self._trace = ConversationTrace(request)
 
-    def mask(self, text: str) -> str:
-        return self._request.mask(text)
+    async def start(self) -> None:
+        """Load the agent, and replay the past of a branch. If that fails, the session ends."""
+        load = self._caller.load
+        if (past := self.request.opening.past) is not None:
+            from spec27_host.runtime.branches.rebuilding import Rebuilder
 
-    async def send(self, text: str, seconds_left: float = math.inf) -> Turn:
+            load = Rebuilder(past, self._caller).run
+        if breakdown := await self._use_agent(load()):
+            await self._end(Ended(*breakdown))
+            if breakdown.reason == "refused":
+                raise ConfigError(breakdown.failure.message)
+        self._transcript_bytes = sum(map(_size_of_turn, self.transcript.turns))
+
+    async def send(self, text: str) -> Turn:
+        """Play a turn with no limit on the conversation's time, and return it masked."""
         if not isinstance(text, str):
             raise ConfigError(f"A message must be a string, not {type(text).__name__}.")
-        if not text.isascii():
-            text = utf8(text).decode()
+        return await self.play(Turn(index=0, user=valid_text(text), reply=None), math.inf)
+
+    async def play(self, said: Turn, seconds_left: float) -> Turn:
         async with self._lock:
-            self.require_live()
-            self._request.ends_at = time.monotonic() + seconds_left
-            span = self._trace.begin_turn(len(self.transcript.turns))
+            self.log.require_live()
+            self.request.ends_at = time.monotonic() + seconds_left
+            said = replace(said, index=len(self.log.turns))
+            span = self._trace.begin_turn(said.index)
             try:
-                return await self._turn(text)
+                if breakdown := await self._use_agent(self._turn(said)):
+                    raise await self._broken_by(breakdown)
+                while self.log.events:
+                    await self._deliver()
+                return self.transcript.turns[-1]
             finally:
                 span.end(self.transcript.error and self.transcript.ending)
 
-    async def start(self, past: Past | None = None) -> None:
-        """Load the agent, and replay the `past` of a branch.
-
-        If that fails, the session ends and `load_error` says why.
-        """
+    async def _turn(self, said: Turn) -> Breakdown | None:
+        """Have the agent answer, and log the turn however that ends."""
+        agent, caller, breakdown, reply = self.request.agent, self._caller, None, None
+        if size_of(said.user) > self.request.limit:
+            breakdown = diagnosis.too_large(agent, "The message")
+            said = replace(said, user=clip(self.log.mask(said.user), 500))
+        caller.begin_turn(said.index)
+        self.log.append(Said(said))
         try:
-            breakdown = await (self._caller.load() if past is None else self._rebuild(past))
-        except BaseException:
-            await self._end(Ending.CANCELLED)
-            raise
-        self.read_context = self._exchange.read_context
-        self.transcript.reports_tools = self._exchange.reports_tools
-        if breakdown:
-            breakdown = await self._end_with_breakdown(breakdown)
-            if breakdown.reason == "refused":
-                raise ConfigError(breakdown.failure.message)
-            self.load_error = breakdown.as_error(self.transcript)
-        self._is_busy = False
-
-    async def _rebuild(self, past: Past) -> Breakdown | None:
-        from spec27_host.runtime.branches.rebuilding import Rebuilder
-
-        transcript, answered_turns = self.transcript, self._caller.answered_turns
-        transcript.branched_from = past.id
-        if breakdown := await Rebuilder(past, self._caller, self._take_turn).run():
-            return breakdown
-        transcript.turns += [turn.shown for turn in answered_turns]
-        self._transcript_bytes = sum(map(_size_of_turn, transcript.turns))
-        self.unmasked_turns += [turn.unmasked for turn in answered_turns]
-        self._exchange.index = transcript.shared_turns = len(answered_turns)
-        if self._observation is not None:
-            self._observation.describe_view(transcript)
-        return None
-
-    @property
-    def past(self) -> Past:
-        from spec27_host.runtime.branches import branch_past
-
-        return branch_past.past_of(self._caller, self.unmasked_world)
-
-    def past_for_an_edited_agent(self) -> Past:
-        """Return the past for a branch whose agent may have been edited since this session."""
-        from spec27_host.runtime.branches import branch_past
-
-        return branch_past.for_an_edited_agent(self.past, self._caller)
-
-    async def wait_for_open_requests(self) -> None:
-        """Wait briefly for the agent's background requests, so that a branch has their answers.
-
-        Raises CannotBranch if a request stays unanswered.
-        """
-        if self._observation is not None and (url := await self._observation.unanswered()):
-            raise CannotBranch(
-                f"The agent's request to {url} has no answer yet, so a branch cannot replay it. "
-                "Try again once the request has been answered."
-            )
-
-    @property
-    def packed_traffic(self) -> bytes | None:
-        if self._observation is None or self.transcript.ending is None:
+            if breakdown := breakdown or await caller.call_with_restarts(said.user):
+                return breakdown
+            size = self._transcript_bytes + len(said.user) + size_of(caller.exchange.reply)
+            if size > agent.max_transcript * 2**20:
+                return diagnosis.transcript_too_large(agent)
+            reply = caller.exchange.reply
             return None
-        from spec27_host.runtime.branches import branch_past
-
-        return branch_past.packed_traffic(self._observation)
-
-    @property
-    def differing_requests(self) -> int:
-        return 0 if self._observation is None else self._observation.differing_requests
-
-    async def _turn(self, text: str) -> Turn:
-        exchange, shown = self._exchange, self._request.mask(text)
-        breakdown = None
-        if size_of(text) > self._request.limit:
-            breakdown, shown = diagnosis.too_large(self._agent, "The message"), clip(shown, 500)
-        exchange.index = len(self.transcript.turns)
-        self._caller.begin_turn(exchange.index)
-        exchange.emit("turn_started", text=shown)
-        self._is_busy = True
-        try:
-            breakdown = breakdown or await self._caller.call_with_restarts(text)
-        except BaseException:
-            self._record(shown, None)
-            await self._end(Ending.CANCELLED)
-            raise
-        if not breakdown:
-            size = self._transcript_bytes + len(text) + size_of(exchange.reply)
-            if size > self._max_transcript_bytes:
-                breakdown = diagnosis.transcript_too_large(self._agent)
-        if breakdown:
-            self._record(shown, None)
-            raise (await self._end_with_breakdown(breakdown)).as_error(self.transcript)
-        turn = self._record(shown, exchange.reply)
-        self._caller.answered_turns.append(
-            PastTurn(text, exchange.reply, turn, self.unmasked_turns[-1])
-        )
-        self._is_busy = False
-        while exchange.events:
-            await self._deliver()
-        return turn
-
-    def _take_turn(self, user: str, reply: str | None) -> tuple[Turn, Turn]:
-        """Collect what has happened since the last turn, masked and unmasked.
-
-        `reply` is unmasked, and None if the turn broke.
-        """
-        exchange = self._exchange
-        reports, unmasked_reports = exchange.extras.take()
-        if self._observation is not None:
-            seen, unmasked_seen = self._observation.add_to_turn(unmasked_reports)
-            reports, unmasked_reports = reports | seen, unmasked_reports | unmasked_seen
-            self._observation.describe_view(self.transcript)
-        turn = Turn(
-            index=exchange.index,
-            user=user,
-            reply=reply and self._request.mask(reply),
-            seconds=self._caller.seconds(),
-            logs=self._caller.guest.take_logs(),
-            attempts=self._caller.attempts,
-            diverged=any(
-                replay.differs for attempt in self._caller.attempts for replay in attempt.replay
-            ),
-            **reports,
-        )
-        has_secret = reply != turn.reply or unmasked_reports != reports
-        return turn, replace(turn, reply=reply, **unmasked_reports) if has_secret else turn
-
-    def _record(self, user: str, reply: str | None) -> Turn:
-        """Add the turn that has just ended to the transcript."""
-        exchange, (turn, unmasked) = self._exchange, self._take_turn(user, reply)
-        self.transcript.turns.append(turn)
-        self.unmasked_turns.append(unmasked)
-        self._transcript_bytes += _size_of_turn(turn)
-        self.transcript.reports_tools = exchange.reports_tools
-        exchange.emit("turn_finished", text=turn.reply or "", turn=turn)
-        exchange.index += 1
-        return turn
-
-    async def state(self) -> dict[str, Any] | None:
-        """Return the state of the fixture and services. See `Conversation.state`."""
-        world = await self.read_world()
-        return None if world is None else world.state
+        finally:
+            self.log.append(Answered(caller.take_turn(said, reply)))
+            self._transcript_bytes += _size_of_turn(self.transcript.turns[-1])
 
     async def read_world(self) -> WorldRecord | None:
-        """Return the state that `state` gives, with its changes since the conversation began."""
+        """Return the masked state of the fixture and services. See `Conversation.state`."""
         async with self._lock:
             if self.transcript.ending is not None or self._caller.world is None:
                 return self.transcript.world
-            self._is_busy = True
-            try:
-                found = await self._caller.read_world()
-            except BaseException:
-                await self._end(Ending.CANCELLED)
-                raise
+            found = await self._use_agent(self._caller.read_world())
             if isinstance(found, Breakdown):
-                raise (await self._end_with_breakdown(found)).as_error(self.transcript)
-            self._is_busy = False
-            return found and found.masked
+                raise await self._broken_by(found)
+            return found.shown if found else None
+
+    def kept_exchanges(self) -> KeptExchanges | None:
+        return self.observation.kept() if self.observation else None
+
+    def packed_traffic(self) -> bytes | None:
+        return self.observation.packed() if self.observation else None
 
     async def close(
         self, ending: Ending, reason: str | None = None, failure: Failure | None = None
     ) -> None:
-        if self.transcript.ending is None and self._is_busy:
-            ending, reason = Ending.CANCELLED, None  # Another task is waiting for a turn.
-        elif self.transcript.ending is None:
-            if breakdown := self._caller.guest.find_breakdown():
-                ending, reason, failure = breakdown
-            elif ending is not Ending.CANCELLED:
-                await self._end(ending, reason, failure, gently=True)
-                return
-        await self._end(ending, reason, failure)
+        if self.transcript.ending is not None or self._is_busy:  # Another task may be in a turn.
+            await self._end(_CANCELLED)
+        elif breakdown := self._caller.guest.find_breakdown():
+            await self._end(Ended(*breakdown))
+        else:
+            await self._end(Ended(ending, reason, failure), gently=ending is not Ending.CANCELLED)
 
-    def _conclude(self, ending: Ending, reason: str | None, failure: Failure | None) -> None:
-        """Set the transcript's ending, unless it has one already."""
-        transcript = self.transcript
-        if transcript.ending is None:
-            transcript.ending, transcript.reason, transcript.error = ending, reason, failure
-
-    async def _end_with_breakdown(self, breakdown: Breakdown) -> Breakdown:
-        """End the session after a breakdown. Returns the true cause, which may be a service."""
-        await self._end(*breakdown)
-        transcript = self.transcript
-        if transcript.ending and transcript.error:
-            return Breakdown(transcript.ending, transcript.reason, transcript.error)
-        return breakdown
-
-    async def _end(
-        self,
-        ending: Ending,
-        reason: str | None = None,
-        failure: Failure | None = None,
-        *,
-        gently: bool = False,
-    ) -> None:
-        """End the session and clean up. With `gently`, the agent's exit handlers get to run."""
-        is_first = self.transcript.ending is None
-        self._conclude(ending, reason, failure)
-        self._is_reading_last_state = False
-        self._wakeup.notify()
-        if gently:  # What the agent requests as it exits belongs to no turn.
-            self._caller.begin_turn(len(self.transcript.turns))
+    async def _use_agent(self, work: Awaitable[T]) -> T:
+        """Await work that needs the agent. If the work is interrupted, the session ends."""
+        self._is_busy = True
         try:
-            if is_first and self._caller.world is not None and self.transcript.played_out:
-                await self._read_last_state(self._caller.world, ending, gently)
-            elif gently:
-                await self._caller.guest.finish()
+            return await work
+        except BaseException:
+            await self._end(_CANCELLED)
+            raise
         finally:
-            await self._clean_up()
+            self._is_busy = False
 
-    async def _read_last_state(self, world: "World", ending: Ending, gently: bool) -> None:
-        """Record the world's last state.
+    async def _broken_by(self, breakdown: Breakdown) -> Spec27Error:
+        """End the session, and return the error for the true cause, which may be a service."""
+        await self._end(Ended(*breakdown))
+        return diagnosis.error_of(self.transcript) or breakdown.as_error(self.transcript)
 
-        A fixture or a service may turn out to have failed, and the ending then changes.
-        """
-        transcript, self._is_reading_last_state = self.transcript, True
-        outcome: tuple[Ending, str | None, Failure | None] | None = (Ending.CANCELLED, None, None)
+    async def _end(self, ended: Ended, *, gently: bool = False) -> None:
+        """End the session and clean up. With `gently`, the agent's exit handlers get to run."""
+        caller, is_first = self._caller, self.log.end(ended)
+        self._is_reading_last_state = False
+        caller.wakeup.notify()
+        if gently:  # What the agent requests as it exits belongs to no turn.
+            caller.begin_turn(len(self.log.turns))
+        correction = None
         try:
-            with suppress(ConversationEnded):  # Another task has closed the session meanwhile.
-                found = await world.end(self._caller.guest, ending, gently=gently)
-                outcome = found if isinstance(found, Breakdown) else None
-                if not isinstance(found, Breakdown | None):
-                    transcript.world, self.unmasked_world = found
+            if is_first and caller.world is not None and self.transcript.played_out:
+                correction = _CANCELLED  # Unless the state is read to the end.
+                with suppress(ConversationEnded):  # Another task has closed the session meanwhile.
+                    correction = await self._read_last_state(ended.ending, gently)
+            elif gently:
+                await caller.guest.finish()
         finally:
             self._is_reading_last_state = False
-            if outcome is not None:
-                transcript.ending, transcript.reason, transcript.error = outcome
+            try:
+                await caller.kill_and_wait()
+                correction = correction or self._gateways_correction()
+            finally:
+                if correction is not None:
+                    self.log.append(correction)
+                self._on_end(self)
+                self._trace.end(self.transcript)
+            # If another task is about to log a turn, what remains belongs to that.
+            if not self._lock.locked() or self._lock.statistics().owner == anyio.get_current_task():
+                self.log.append(caller.take_remains())
+                while self.log.events and self.transcript.ending is not Ending.CANCELLED:
+                    await self._deliver()
 
-    async def _clean_up(self) -> None:
-        """Kill the sandboxes, and add what came after the last turn to the transcript."""
-        try:
-            await self._caller.kill_and_wait()
-            sandbox = self._caller.guest.sandbox
-            self.transcript.scratch = sandbox.kept_scratch if sandbox else None
-            self._end_observation()
-        finally:
-            self._on_end(self)
-            self._trace.end(self.transcript)
-        if self._lock.locked() and self._lock.statistics().owner != anyio.get_current_task():
-            return  # The logs belong to the turn that another task is about to record.
-        self.transcript.logs += self._caller.guest.take_logs()
-        self.transcript.steps += self._exchange.extras.take_denials()
-        if self._observation is not None:
-            self.transcript.steps += self._observation.take_rest()
-            self._observation.describe_view(self.transcript)
-        while self._exchange.events and self.transcript.ending is not Ending.CANCELLED:
-            await self._deliver()
+    async def _read_last_state(self, ending: Ending, gently: bool) -> Ended | None:
+        """Log the world's last state. Returns another ending if a part of the world has failed."""
+        assert self._caller.world is not None
+        self._is_reading_last_state = True
+        found = await self._caller.world.end(self._caller.guest, ending, gently=gently)
+        if isinstance(found, StateRead):
+            self.log.append(replace(found, is_last=True))
+        return Ended(*found) if isinstance(found, Breakdown) else None
 
-    def _end_observation(self) -> None:
-        """Collect the recording, and change an ordinary ending if the gateway has a reason to.
-
-        The reason may be a replay miss as the agent exits, or an injected fault that never fired.
-        """
-        observation, transcript = self._observation, self.transcript
-        if observation is None:
-            return
-        self.recorded, self.unused = observation.recording()
-        is_ordinary = transcript.played_out and not transcript.broken
-        # A fault may have been meant for a turn that a branch, or its parent, goes on to.
-        is_whole = transcript.reason != BACKTRACKED and not observation.rewinder.inherited
-        unfired = observation.unfired_fault() if is_whole else None
-        if is_ordinary and (breakdown := observation.stopped() or unfired):
-            transcript.ending, transcript.reason, transcript.error = breakdown
-
-    def require_live(self) -> None:
-        """Raise ConversationEnded if the conversation has ended."""
-        if self.transcript.ending is not None:
-            error = ConversationEnded(
-                f"This conversation is over ({self.transcript.ending}). Open another."
-            )
-            error.transcript = self.transcript
-            raise error
+    def _gateways_correction(self) -> Ended | None:
+        """Return another ending for an ordinary one: a late replay miss, or an unfired fault."""
+        transcript = self.transcript
+        if self.observation is None or transcript.broken or not transcript.played_out:
+            return None
+        found = self.observation.stopped()
+        if transcript.reason != BACKTRACKED:  # A fault may be meant for a turn of the branch.
+            found = found or self.observation.unfired_fault()
+        return found and Ended(*found)
 
     async def _checkpoint(self) -> None:
         """Deliver one waiting event, and raise if the conversation has ended."""
-        if self._exchange.events:
+        if self.log.events:
             await self._deliver()  # Just one, so that a slow listener cannot put off a deadline.
         if not self._is_reading_last_state:
-            self.require_live()
+            self.log.require_live()
 
     async def _deliver(self) -> None:
-        assert self._on_event is not None
+        assert self.request.opening.on_event is not None
         with self._caller.listening:
-            await deliver(self._on_event, self._exchange.events.popleft(), self.id)
+            await deliver(self.request.opening.on_event, self.log.events.popleft(), self.id)
 
 
 def _size_of_turn(turn: Turn) -> int:

@@ -2,20 +2,10 @@
 
 import codecs
 
-from spec27_host.runtime.masking import MaskedStream, Masker
+from spec27_host.records.clipping import omission
+from spec27_host.records.masking import MaskedStream, Masker
 
 _KEPT_CHARACTERS = 32_000  # Characters at each end: the start shows what began, the end what broke.
-
-
-def clip(text: str, kept: int = _KEPT_CHARACTERS) -> str:
-    """Shorten long text to `kept` characters at each end, with a note of what was left out."""
-    if len(text) <= 2 * kept:
-        return text
-    return text[:kept] + _gap(len(text) - 2 * kept) + text[-kept:]
-
-
-def _gap(size: int) -> str:
-    return f"\n[… {size:,} characters left out …]\n"
 
 
 class Logs:
@@ -50,7 +40,7 @@ class Logs:
             return "", ""
         rest = self.add(b"", last=True)
         self._fed = False
-        late = (_gap(self._dropped) if self._dropped else "") + self._tail
+        late = (omission(self._dropped) if self._dropped else "") + self._tail
         whole = self._head + late
         self._head, self._tail, self._dropped = "", "", 0
         return whole, rest + late

@@ -1,9 +1,10 @@
 """A session's use of the gateway: it attaches each sandbox, and puts what was seen in the turns."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import anyio
+import msgspec
 from msgspec.structs import replace
 
 from spec27_host.gateway import outages, steps
@@ -11,28 +12,33 @@ from spec27_host.gateway.gateway import Gateway
 from spec27_host.gateway.ingress import ProxyIngress, WardenIngress
 from spec27_host.gateway.reading import ParsedExchange
 from spec27_host.gateway.recordings import loose_tape
-from spec27_host.gateway.recordings.redaction import is_credential, without_credentials
 from spec27_host.gateway.responders.services import Services
 from spec27_host.gateway.rewinder import Rewinder
 from spec27_host.gateway.rules import Rules
 from spec27_host.gateway.stop import GATEWAY_ERROR
 from spec27_host.gateway.traffic import Traffic
-from spec27_host.records.past import Past
+from spec27_host.records.clipping import is_too_deep
+from spec27_host.records.masked_records import masked_traffic
+from spec27_host.records.past import Mode, Past
 from spec27_host.records.repeats import Shortener
-from spec27_host.records.traffic import FAULT_NOT_FIRED, REPLAY_MISS, Origin, Recorded, TrafficPlan
+from spec27_host.records.traffic import (
+    FAULT_NOT_FIRED,
+    REPLAY_MISS,
+    KeptExchanges,
+    Origin,
+    TrafficPlan,
+)
 from spec27_host.records.transcript import (
     AnyStep,
-    DeniedStep,
     Ending,
     Failure,
-    HttpStep,
     ModelStep,
-    ToolCall,
     ToolStep,
     Transcript,
+    Turn,
 )
 from spec27_host.runtime.agent import world_of
-from spec27_host.runtime.masking import MASK, mask_data
+from spec27_host.runtime.branches.obstacles import obstacle_in
 from spec27_host.runtime.sessions.diagnosis import Breakdown
 from spec27_host.runtime.sessions.request import Request
 
@@ -42,15 +48,14 @@ _NEEDS_A_SUPERVISOR = (
     "mistake. This machine has no seccomp supervisor. Run `spec27 doctor` for the details."
 )
 _LATE_REQUEST_SECONDS = 2
-_MAX_DEPTH = 50
 _TOO_DEEP = "(left out: it is nested too deep)"
 
 
 class Observation:
     """Connects one session to the gateway, and turns the traffic that it sees into steps."""
 
-    def __init__(self, request: Request, plan: TrafficPlan, gateway: Gateway) -> None:
-        agent = request.agent
+    def __init__(self, request: Request, gateway: Gateway) -> None:
+        agent, plan = request.agent, request.plan or TrafficPlan()
         rules = Rules(
             conversation_id=request.conversation_id,
             open_network=agent.network == "open",
@@ -59,7 +64,6 @@ class Observation:
             token_limit=agent.token_limit,
             ignore=agent.replay_ignore,
             may_restart=agent.restarts > 0,
-            may_branch=request.may_branch,
             authority_files=request.authority_files,
             max_turn_bytes=request.limit,
             mask=request.mask,
@@ -67,14 +71,15 @@ class Observation:
         self.traffic = Traffic(rules, plan)
         self.rewinder = Rewinder(self.traffic)
         self._gateway = gateway
+        self._opening = request.opening
         self._outages = outages.OutageWatch(agent.env, plan.turns_with_a_model)
         self._replies = world.replies if (world := world_of(agent)) else {}
         self._mask = request.mask
         self._shortener = Shortener()
         self._detach: Callable[[], object] = lambda: None
-        self._is_replayed = False
+        self.is_replayed = False
+        """Whether any answer has come from a recording."""
         self.differing_requests = 0
-        """How many requests of an edited agent differed from the recorded ones in its replay."""
 
     def attach(
         self, channel: int | None, of_services: dict[Origin, int]
@@ -113,11 +118,9 @@ class Observation:
     def begin_rebuilding(self, past: Past) -> None:
         """Have the gateway answer a branch's requests as its past says."""
         self.rewinder.begin_branch(past)
-        if not past.is_exact:
-            return  # The branch's turns get steps of their own.
-        shown = Transcript(id=past.id, turns=[turn.shown for turn in past.turns])
-        for request in shown.model_requests():  # Later requests refer to the parts of these.
-            self._shortener.shorten(request)
+        if past.mode is Mode.EXACT:  # Later requests refer to the parts of the kept turns' ones.
+            for request in Transcript(id=past.id, turns=past.turns).model_requests():
+                self._shortener.shorten(request)
 
     async def end_rebuilding(self, past: Past) -> str | None:
         """Finish a branch's replay, and let its further requests go out.
@@ -133,13 +136,11 @@ class Observation:
             return traffic.stop.message
         if missing := rewinder.unrepeated_requests():
             return rewinder.explain_unrepeated(missing[0])
-        if past.is_exact and (
-            difference := rewinder.first_difference_for_services(past.service_requests)
-        ):
-            return difference
-        self.differing_requests = rewinder.differing_requests
-        if past.is_exact:
+        if past.mode is Mode.EXACT:
+            if difference := rewinder.first_difference_for_services(past.service_requests):
+                return difference
             traffic.take()
+        self.differing_requests = rewinder.differing_requests
         rewinder.resume()
         return None
 
@@ -156,10 +157,16 @@ class Observation:
                 await anyio.sleep(0.005)
         return next((self._mask(url.partition("?")[0])[:200] for url in waiting()), None)
 
-    def stored_answers(self) -> list[Recorded]:
-        """Return the whole conversation's traffic, in the form that answers an edited agent."""
-        own = loose_tape.as_stored(self.traffic.tape, self.rewinder.for_a_branch())
-        return self.rewinder.inherited + own
+    def kept(self) -> KeptExchanges:
+        traffic = self.rewinder.for_a_branch()
+        return KeptExchanges(traffic, self.traffic.kept.service_requests.copy())
+
+    def packed(self) -> bytes | None:
+        """Return the responses so far, if any, in the form that answers an edited agent."""
+        own = self.rewinder.for_a_branch()
+        answers = self.rewinder.inherited + loose_tape.as_stored(self.traffic.tape, own)
+        stored = loose_tape.StoredTraffic(answers, obstacle_in(self.traffic.kept.exchanges))
+        return loose_tape.pack(stored) if answers else None
 
     def stopped(self) -> Breakdown | None:
         """Return why the gateway has ended the conversation, if it has."""
@@ -176,7 +183,8 @@ class Observation:
 
     def unfired_fault(self) -> Breakdown | None:
         """Return a Breakdown if one of the case's `faults` matched no request."""
-        if not (unfired := self.traffic.faults.unfired()):
+        # An edited agent's earlier turns may have had the request for which the fault was meant.
+        if self.rewinder.inherited or not (unfired := self.traffic.faults.unfired()):
             return None
         message = f"The fault for {unfired[0].url} never fired, so the case tested nothing of it."
         hint = "The agent made no such request. Compare the fault's url with those of its steps."
@@ -186,110 +194,58 @@ class Observation:
             Failure("FaultNotFired", self._mask(message), hint=hint),
         )
 
-    def add_to_turn(self, reported: dict[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
-        """Merge the observed steps into the unmasked fields of a Turn that the agent reported.
-
-        Returns the merged fields twice: masked, and unmasked.
-        """
-        readings, denials = self.traffic.take()
-        seen, tools = self._as_steps(readings, denials)
-        if outage := self._outages.in_turn(
-            self.traffic.turn, readings, self.traffic.findings.unreached
-        ):
-            outage = replace(outage, message=without_credentials(self._mask(outage.message)))
-        earlier: list[AnyStep] = reported.get("steps", [])
-        tools = steps.merge_tools(tools, [s for s in earlier if isinstance(s, ToolStep)])
-        others = [*seen, *map(self._masked, (s for s in earlier if isinstance(s, DeniedStep)))]
-        calls = [s.usage for s in seen if isinstance(s, ModelStep) and s.usage]
-        usage = steps.merge_usage(calls, reported.get("usage"))
-
-        def fields(tools: list[Any]) -> dict[str, Any]:
-            in_order = sorted([*others, *tools], key=lambda step: step.started)
-            called = [
-                ToolCall(s.name, s.arguments, s.result) for s in in_order if isinstance(s, ToolStep)
-            ]
-            return {"steps": in_order, "tool_calls": called, "usage": usage, "outage": outage}
-
-        return fields(list(map(self._masked, tools))), fields(tools)
+    def add_to(self, turn: Turn) -> Turn:
+        """Return a turn that has the agent's own reports, with what the gateway saw in it added."""
+        traffic = self.traffic
+        readings, denials = traffic.take()
+        reported = [step for step in turn.steps if isinstance(step, ToolStep)]
+        others = [step for step in turn.steps if not isinstance(step, ToolStep)]
+        tools = steps.merge_tools(_tools_in(readings), reported)
+        every = [*self._requests_in(readings), *denials, *others, *tools]
+        calls = [s.usage for s in every if isinstance(s, ModelStep) and s.usage]
+        return replace(
+            turn,
+            steps=every,
+            usage=steps.merge_usage(calls, turn.usage),
+            outage=self._outages.in_turn(traffic.turn, readings, traffic.findings.unreached),
+        )
 
     def take_rest(self) -> list[AnyStep]:
         """Return the steps that came after the last turn."""
-        seen, tools = self._as_steps(*self.traffic.take())
-        if tools:
+        readings, denials = self.traffic.take()
+        if tools := _tools_in(readings):
             self.traffic.findings.add_gap("A model called a tool after the last turn.")
-        return [*seen, *map(self._masked, tools)]
+        return [*self._requests_in(readings), *denials, *tools]
 
-    def _as_steps(
-        self, readings: list[ParsedExchange], denials: list[DeniedStep]
-    ) -> tuple[list[AnyStep], list[ToolStep]]:
-        """Return the steps of requests and denials, masked, and of tool calls, unmasked."""
-        seen: list[AnyStep] = []
-        for reading in readings:
-            step = self._masked(reading.step)
+    def _requests_in(self, readings: list[ParsedExchange]) -> Iterator[AnyStep]:
+        for step in (reading.step for reading in readings):
+            self.is_replayed |= step.replayed
+            request = _within_depth(step.request)
             if isinstance(step, ModelStep):
-                step = replace(step, request=self._shortener.shorten(step.request))
-            self._is_replayed |= reading.step.replayed
-            seen.append(step)
-        return [*seen, *map(self._masked, denials)], steps.tool_steps(readings)
+                request = self._shortener.shorten(masked_traffic(self._mask, request))
+            yield replace(step, request=request, response=_within_depth(step.response))
 
-    def _masked(self, step: AnyStep) -> AnyStep:
-        mask = self._mask
-        if isinstance(step, DeniedStep):
-            return replace(step, target=mask(step.target), hint=mask(step.hint))
-        if isinstance(step, ToolStep):
-            clean = _without_keys if step.source == "observed" else mask_data
-            arguments, result = (
-                _or_too_deep(clean, mask, v) for v in (step.arguments, step.result)
-            )
-            return replace(step, name=mask(step.name), arguments=arguments, result=result)
-        request, response = (
-            _or_too_deep(_without_keys, mask, v) for v in (step.request, step.response)
-        )
-        url, error = without_credentials(mask(step.url)), step.error and mask(step.error)
-        step = replace(step, url=url, request=request, response=response, error=error)
-        if isinstance(step, HttpStep):
-            return step
-        return replace(step, model=step.model and mask(step.model))
-
-    def describe_view(self, transcript: Transcript) -> None:
-        """Note in the transcript how much of the agent's traffic the gateway could see."""
-        transcript.gaps = self.traffic.findings.gaps.copy()
-        transcript.view = "partial" if transcript.gaps else "whole"
-        transcript.replayed = self._is_replayed
-
-    def recording(self) -> tuple[list[Recorded], list[Recorded]]:
-        """Return the exchanges to store, and the recorded ones that the agent did not ask for."""
-        traffic, tape = self.traffic, self.traffic.tape
-        kept = (
-            traffic.kept.exchanges[self.rewinder.first_own_index :] if traffic.plan.records else []
-        )
-        return [tape.normalise(each) for each in kept if not each.is_fault], tape.unused()
+    def hand_over_to_the_recording(self) -> None:
+        """Give the conversation's recording, if it has one, the exchanges of this ended session."""
+        traffic, opening = self.traffic, self._opening
+        if opening.recording is not None:
+            own = traffic.kept.exchanges[self.rewinder.first_own_index :]
+            made = [
+                traffic.tape.normalise(e) for e in own if traffic.plan.records and not e.is_fault
+            ]
+            opening.recording.add(made, traffic.tape.unused(), continues=opening.is_exact_branch)
 
 
-def _or_too_deep(clean: Callable[..., Any], mask: Callable[[str], str], value: Any) -> Any:
-    """Return `clean(mask, value)`, or a note if the value is nested too deep."""
+def _tools_in(readings: list[ParsedExchange]) -> list[ToolStep]:
+    return [
+        replace(step, arguments=_within_depth(step.arguments), result=_within_depth(step.result))
+        for step in steps.tool_steps(readings)
+    ]
+
+
+def _within_depth(value: Any) -> Any:
+    """Return JSON data, or its text if it is nested deeper than reports and checks can go."""
     try:
-        return clean(mask, value)
+        return msgspec.json.encode(value).decode() if is_too_deep(value) else value
     except RecursionError:
         return _TOO_DEEP
-
-
-def _without_keys(mask: Callable[[str], str], value: Any, depth: int = 0) -> Any:
-    """Mask the secrets in JSON data, and also anything that looks like a credential.
-
-    A server may hand out tokens that the host was never told of.
-    """
-    if depth > _MAX_DEPTH:
-        raise RecursionError
-    if isinstance(value, str):
-        return without_credentials(mask(value))
-    if isinstance(value, list):
-        return [_without_keys(mask, item, depth + 1) for item in value]
-    if not isinstance(value, dict):
-        return mask_data(mask, value)
-    return {
-        mask(name): MASK
-        if isinstance(item, str) and is_credential(name)
-        else _without_keys(mask, item, depth + 1)
-        for name, item in value.items()
-    }

@@ -4,7 +4,6 @@ import math
 import os
 import shlex
 import sys
-import time
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
@@ -13,19 +12,15 @@ import msgspec
 
 from spec27._msgpack import unpack
 from spec27_host.gateway.keys import placeholder_for
+from spec27_host.records.conversation_log import ConversationLog
 from spec27_host.records.errors import ConfigError
-from spec27_host.records.past import Past
+from spec27_host.records.masking import Masker
+from spec27_host.records.traffic import Origin
 from spec27_host.runtime import environment
-from spec27_host.runtime.agent import (
-    OPTIONS,
-    Agent,
-    folder_of,
-    interpreter_of,
-    named_secrets,
-    unnamed_keys,
-)
+from spec27_host.runtime.agent import OPTIONS, Agent, folder_of, interpreter_of
 from spec27_host.runtime.bound_secrets import keys_in, name_in
-from spec27_host.runtime.masking import Masker
+from spec27_host.runtime.ceiling import Ceiling, apply_ceiling
+from spec27_host.runtime.opening import Opening
 from spec27_host.runtime.options import PathLike, PathList
 from spec27_host.runtime.sessions.debugger import Debugger
 
@@ -48,63 +43,53 @@ class _Context(msgspec.Struct):
 
 
 class Request:
-    """All that one conversation is opened with: its agent, context, secrets and services.
+    """An opening that has been checked, and the log of its conversation.
 
     The warden builds the sandbox from `recipe`, and the guest loads the agent with `settings`.
+    Raises ConfigError if the opening cannot be used. `served` is for the sandbox of a service: it
+    is the request of the agent that the service serves.
     """
 
     def __init__(
         self,
-        agent: Agent,
-        context: Mapping[str, Any] | None = None,
-        secrets: Mapping[str, str] | None = None,
+        opening: Opening,
+        ceiling: Ceiling | None = None,
         debugger: Debugger | None = None,
-        *,
-        observe: bool = False,
-        given: Mapping[str, Any] | None = None,
-        serves: bool = False,
-        may_branch: bool = False,
-        past: Past | None = None,
+        served: "Request | None" = None,
     ) -> None:
-        """Check the arguments. Raises ConfigError if one cannot be used.
-
-        `observe` puts the conversation under the gateway whatever the agent's own options say. With
-        `serves`, `agent` describes a service's sandbox. With `may_branch`, the conversation's
-        traffic is kept for its branches.
-        """
-        self.agent = agent
-        self.serves = serves
+        self.opening = opening
+        self.agent = agent = apply_ceiling(ceiling, opening.agent) if ceiling else opening.agent
+        self.serves = served is not None
         self.debugger = debugger
-        self.may_branch = may_branch
         self.ends_at = math.inf
         """The `time.monotonic` moment by which the whole conversation must be over."""
         self.limit = int(agent.max_message * 2**20)
         """The size of the largest message or reply, in bytes."""
-        self.context = _context(context or {})
+        self.context = _context(opening.context or {})
         self.id: str = self.context["conversation_id"]
-        if past is not None and not past.is_live:
-            self.context["conversation_id"] = past.conversation_id
+        if opening.past is not None and not opening.past.mode.is_live:
+            self.context["conversation_id"] = opening.past.conversation_id
         self.conversation_id: str = self.context["conversation_id"]
         """The id that the agent is given. In a branch it is that of the first conversation."""
-        self.clock = past.clock.copy() if past else []
-        """For a repeatable agent, the moments of its load and of its turns so far."""
-        own = environment.checked(secrets or {}, "secrets=")
+        own = environment.checked(opening.secrets or {}, "secrets=")
         self._private = {name_in(entry): value for entry, value in own.items()}
         """The secrets of this conversation alone, which must stay out of the shared template."""
-        shared = named_secrets(agent, without=self._private)
-        apps = agent._world.apps if agent._world else {}
-        self.mask: Masker = Masker(
-            [*shared.values(), *self._private.values(), *unnamed_keys(agent)]
-        )
-        self.given = _as_json(given)
-        self.services = {
-            origin: Request(app, self.context, serves=True) for origin, app in apps.items()
+        shared = agent._secrets.required(without=self._private)
+        self.log: ConversationLog
+        if served is None:
+            mask = Masker([*agent._secrets, *own.values()])
+            self.log = ConversationLog(self.id, mask, has_listener=opening.on_event is not None)
+        else:
+            self.log = served.log
+        self.mask = self.log.mask
+        self.given = _as_json(opening.given)
+        self.services: dict[Origin, Request] = {
+            origin: Request(Opening(app, self.context), served=self)
+            for origin, app in (agent._world.apps if agent._world else {}).items()
         }
-        for service in self.services.values():
-            service.mask = self.mask  # The agent may send it a secret.
-            service.clock = self.clock
+        self.plan = opening.traffic_plan()
         self.keys = keys_in([*agent.secrets, *own], shared | self._private)
-        self.observes = observe or agent.observe or bool(self.keys)
+        self.observes = self.plan is not None or agent.observe or bool(self.keys)
         self.authority_files = _authority_files(agent) if self.observes else ()
         for name in {name_in(entry) for entry in (*agent.secrets, *own) if "@" in entry}:
             holder = self._private if name in self._private else shared
@@ -122,16 +107,13 @@ class Request:
         private_names = sorted(self._private)
         inputs = (shared, private_names, self.trust)
         if agent._last_recipe is None or agent._last_recipe[0] != inputs:
-            agent._last_recipe = (inputs, _recipe(agent, env, private_names, self.trust, serves))
+            recipe = _recipe(agent, env, private_names, self.trust, self.serves)
+            agent._last_recipe = (inputs, recipe)
         self.recipe = agent._last_recipe[1]
 
     def moment_of(self, turn: int) -> float | None:
-        """Return the Unix time that a repeatable agent sees in a turn. Turn -1 is its load."""
-        if not self.agent.repeatable:
-            return None
-        while len(self.clock) <= turn + 1:
-            self.clock.append(time.time())
-        return self.clock[turn + 1]
+        """Return the Unix time that the agent is to see in a turn, if it is repeatable."""
+        return self.log.moment_of(turn) if self.agent.repeatable else None
 
     def settings(self, variables: Mapping[str, str]) -> dict[str, object]:
         """Return the settings of the `load` message. `variables` are for this sandbox alone."""
@@ -165,7 +147,7 @@ def _name_for(files: tuple[str, ...]) -> str:
 
 def _refuse_a_readable_copy(agent: Agent, name: str, value: str) -> None:
     """Raise ConfigError if the agent can read a bound secret's value in a dotenv file."""
-    for file in agent._env_files:
+    for file in agent._secrets.env_files:
         is_withheld = agent.isolation == "strict" and file.path != agent.env_file
         is_hidden = is_withheld or any(file.path.is_relative_to(path) for path in agent.hide)
         if not is_hidden and value in file.secrets():

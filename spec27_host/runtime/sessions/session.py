@@ -1,53 +1,33 @@
 """What the engine needs of a conversation, whether its sandbox is here or on a cluster's node."""
 
-import math
-from collections.abc import Mapping
-from typing import Any, Protocol
+from typing import Protocol
 
-from spec27_host.records.events import Listener
-from spec27_host.records.past import Past
-from spec27_host.records.state import WorldRecord
-from spec27_host.records.traffic import Recorded, TrafficPlan
-from spec27_host.records.transcript import Ending, Failure, Transcript, Turn
+from spec27_host.records.conversation_log import ConversationLog
+from spec27_host.records.traffic import KeptExchanges
+from spec27_host.records.transcript import Ending, Failure, Turn
 from spec27_host.runtime.agent import Agent
+from spec27_host.runtime.opening import Opening
+from spec27_host.runtime.sessions.request import Request
 
 
 class Session(Protocol):
     """An open conversation with an agent."""
 
-    transcript: Transcript
-    """The turns so far, with secrets masked. It is valid however the conversation ends."""
-    unmasked_turns: list[Turn]
-    """The same turns with the secrets that the agent gave away, for checks. Never store these."""
-    unmasked_world: WorldRecord | None
-    """The world's last state, also unmasked. Never store it."""
+    request: Request
+    log: ConversationLog
     node: str | None
     """The node of the cluster that the sandbox is on, or None on a local host."""
-    read_context: bool
-    """Whether the agent read its context while loading, so that loading may depend on the case."""
 
-    recorded: list[Recorded]
-    """The HTTP exchanges to store, if the plan asked for them. Set when the session ends."""
-    unused: list[Recorded]
-    """The plan's recorded exchanges that the agent did not make. Set when the session ends."""
+    def kept_exchanges(self) -> KeptExchanges | None:
+        """Return the traffic that a branch replays, or None if the agent is not observed."""
 
-    @property
-    def past(self) -> Past | None:
-        """What a branch needs of this session, once it has ended and if it may branch.
-
-        This is None if the session's node was lost.
-        """
-
-    @property
     def packed_traffic(self) -> bytes | None:
-        """The answers to the agent's requests, to store with the result once the session ends."""
+        """Return the answers to the agent's requests, to store with the result."""
 
-    def mask(self, text: str) -> str:
-        """Mask this conversation's secrets."""
+    async def play(self, said: Turn, seconds_left: float) -> Turn:
+        """Have the agent answer a turn, which is logged and returned masked.
 
-    async def send(self, text: str, seconds_left: float = math.inf) -> Turn:
-        """Run one turn. `seconds_left` is the time that the whole conversation has left.
-
+        `seconds_left` is the time that the whole conversation has left.
         Raises AgentError or HostError if the conversation breaks, and then it has its ending.
         """
 
@@ -63,22 +43,8 @@ class SessionHost(Protocol):
     def prepare(self, agent: Agent, count: int) -> None:
         """Get ready for this many sessions. Raises ConfigError if the agent is not allowed."""
 
-    async def open(
-        self,
-        agent: Agent,
-        *,
-        context: Mapping[str, Any] | None = None,
-        given: Mapping[str, Any] | None = None,
-        on_event: Listener | None = None,
-        plan: TrafficPlan | None = None,
-        may_branch: bool = False,
-        past: Past | None = None,
-    ) -> Session:
-        """Start a sandbox and load the agent. If that fails, the session has ended already.
-
-        With a `plan`, the agent is observed. With `may_branch`, an observed agent's traffic is
-        kept. With a `past`, the session is a branch, which stands where that conversation stood.
-        """
+    async def open(self, opening: Opening) -> Session:
+        """Start a sandbox and load the agent. If that fails, the session has ended already."""
 
     async def aclose(self) -> None:
         """End every session that is still open, as `cancelled`."""

@@ -1,12 +1,13 @@
 """Merge, check and mask what each `state()` returned. All of it is untrusted JSON text."""
 
 import json
-from typing import NamedTuple
 
 import msgspec
 
+from spec27_host.records.entries import StateRead
+from spec27_host.records.masked_records import masked_state
+from spec27_host.records.masking import Masker
 from spec27_host.records.state import MAX_STATE_BYTES, WorldRecord
-from spec27_host.runtime.masking import Masker, mask_data
 
 _entries_of = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
 _NOT_DATA = (msgspec.DecodeError, ValueError, RecursionError)
@@ -14,13 +15,6 @@ _NOT_DATA = (msgspec.DecodeError, ValueError, RecursionError)
 
 class UnusableState(Exception):
     """A state cannot be used. The message names the cause and the remedy."""
-
-
-class Reading(NamedTuple):
-    """The world's state at one moment, with and without its secrets masked."""
-
-    masked: WorldRecord
-    unmasked: WorldRecord
 
 
 def merge(states: list[tuple[str, bytes]]) -> bytes:
@@ -53,27 +47,15 @@ def merge(states: list[tuple[str, bytes]]) -> bytes:
     return states[0][1] if len(states) == 1 else msgspec.json.encode(merged)
 
 
-def compare(initial: bytes, final: bytes, mask: Masker, is_partial: bool) -> Reading:
+def compare(initial: bytes, final: bytes, mask: Masker, is_partial: bool) -> StateRead:
     """Work out the changes from an initial state to a final state, masked and unmasked."""
     try:
         unmasked = WorldRecord.between(initial, final, is_partial=is_partial)
-        masked = [_masked(text, mask) for text in (initial, final)]
+        masked = [masked_state(text, mask) for text in (initial, final)]
     except _NOT_DATA as error:
         raise UnusableState(
             f"The state cannot be used: {error}. Change what state() returns."
         ) from None
     if masked == [initial, final]:
-        return Reading(unmasked, unmasked)
-    return Reading(WorldRecord.between(*masked, is_partial=is_partial), unmasked)
-
-
-def _masked(text: bytes, mask: Masker) -> bytes:
-    """Mask the secrets in JSON text.
-
-    Most states hold no secret, and a search of the text is far quicker than parsing it.
-    """
-    if not mask.may_be_in_json(text):
-        return text
-    state = msgspec.json.decode(text)
-    masked = mask_data(mask, state)
-    return text if masked == state else msgspec.json.encode(masked)
+        return StateRead(unmasked, None)
+    return StateRead(unmasked, WorldRecord.between(*masked, is_partial=is_partial))

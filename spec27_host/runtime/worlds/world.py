@@ -12,6 +12,8 @@ from anyio import to_thread
 from msgspec.structs import replace
 
 from spec27_host.log import warn_once
+from spec27_host.records.conversation_log import ConversationLog
+from spec27_host.records.entries import StateRead
 from spec27_host.records.traffic import Origin
 from spec27_host.records.transcript import WORLD_ERROR, DeniedStep, Ending, Failure
 from spec27_host.runtime.sessions.diagnosis import Breakdown
@@ -90,7 +92,7 @@ class _ServiceExchange(Exchange):
     """Passes what a service prints on to the conversation's logs, with its name on each line."""
 
     def __init__(self, request: Request, origin: Origin, conversation: Exchange) -> None:
-        super().__init__(request.id, request.mask, request.limit, has_listener=False)
+        super().__init__(ConversationLog(request.id, request.mask), request.limit)
         self._prefix = f"[{origin.authority}] ".encode()
         self._conversation = conversation
         self._is_at_line_start = True
@@ -190,7 +192,7 @@ class World:
             return error.breakdown
         return None
 
-    async def read(self) -> states.Reading | Breakdown | None:
+    async def read(self) -> StateRead | Breakdown | None:
         """Read the state between two turns. Returns None if nothing defines `state()`."""
         try:
             return await self._read(await self._fixture.state() if self._fixture else None)
@@ -199,7 +201,7 @@ class World:
 
     async def end(
         self, agent: Guest, ending: Ending, *, gently: bool
-    ) -> states.Reading | Breakdown | None:
+    ) -> StateRead | Breakdown | None:
         """End the agent and the services, and return the last state.
 
         The services' state is read once the agent can no longer change it.
@@ -224,7 +226,7 @@ class World:
             await service.guest.finish()
         return found
 
-    async def _read(self, of_fixture: bytes | None) -> states.Reading | None:
+    async def _read(self, of_fixture: bytes | None) -> StateRead | None:
         if breakdown := await self.settle_services(None):
             raise _PartFailed(breakdown)
         now = [(service, await service.state()) for service in self._services.values()]
@@ -235,7 +237,7 @@ class World:
         if not read:
             return None
 
-        def compare() -> states.Reading:
+        def compare() -> StateRead:
             initial = states.merge([(label, first) for label, first, _ in read])
             final = states.merge([(label, last) for label, _, last in read])
             return states.compare(initial, final, self._request.mask, is_partial)

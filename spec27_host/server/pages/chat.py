@@ -29,8 +29,8 @@ async def choose(service: CurrentService, request: Request, workspace: Workspace
 @router.post("/chat")
 async def begin(service: CurrentService, request: Request, workspace: Workspace) -> Response:
     service.require_serving()
-    opening = await to_thread.run_sync(service.opening, form_text(request, "agent"))
-    session = await service.live.open(workspace, opening, from_a_page=True)
+    opening = await to_thread.run_sync(service.opening, workspace, form_text(request, "agent"))
+    session = await service.live.open(*opening)
     return redirect(request, f"/chat/{session.id}")
 
 
@@ -41,7 +41,7 @@ async def begin_at_a_turn(
     service.require_serving()
     turn, live = form_number(request, "turn"), bool(form_text(request, "live"))
     opening = await to_thread.run_sync(service.reopening, workspace, name, turn, live)
-    session = await service.live.open(workspace, opening, from_a_page=True)
+    session = await service.live.open(*opening)
     return redirect(request, f"/chat/{session.id}")
 
 
@@ -68,13 +68,13 @@ async def send(
     sent = [turn.user for turn in conversation.chat.transcript.turns]
     if conversation.pending is not None:
         sent.append(conversation.pending)
-    is_duplicate = index < len(sent) and sent[index] == conversation.chat.mask(message)
+    is_duplicate = index < len(sent) and sent[index] == conversation.chat.log.mask(message)
     if not is_duplicate:
         if index != len(sent) or conversation.pending is not None:
             raise Refusal(409, "turn_taken", f"Turn {index} has been taken, in another window.")
         if not message.strip():
             raise ConfigError("The message is blank. Write what the user says.")
-        conversation.chat.require_live()
+        conversation.chat.log.require_live()
 
         async def play() -> None:
             try:
@@ -85,7 +85,7 @@ async def send(
             finally:
                 conversation.pending = None
 
-        conversation.pending = conversation.chat.mask(message)
+        conversation.pending = conversation.chat.log.mask(message)
         conversation.turn = asyncio.create_task(play())
         await asyncio.wait([conversation.turn], timeout=_QUICK_REPLY_SECONDS)
     return redirect(request, f"/chat/{name}#end")
@@ -107,7 +107,7 @@ async def end(
 async def download(service: CurrentService, workspace: Workspace, name: str) -> Response:
     conversation = service.live.find(workspace, name)
     text = stored_chat.as_a_case(
-        conversation.opening, conversation.chat, service.folder.path or Path()
+        conversation.name, conversation.options, conversation.chat, service.folder.path or Path()
     )
     file_name = f"chat-{conversation.chat.id[:8]}.spec27.yaml"
     headers = {"Content-Disposition": f'attachment; filename="{file_name}"'}

@@ -13,10 +13,11 @@ from spec27_host.engine.llm.model import Model
 from spec27_host.engine.llm.models import Models
 from spec27_host.engine.llm.settings import ModelSettings
 from spec27_host.records.cases import Case
+from spec27_host.records.conversation_log import ConversationLog
 from spec27_host.records.errors import ConfigError
-from spec27_host.records.transcript import Transcript, Turn, Usage
+from spec27_host.records.masking import Masker
+from spec27_host.records.transcript import Transcript, Usage
 from spec27_host.runs.author_code import load_functions
-from spec27_host.runtime.masking import Masker
 from spec27_host.specs.model import Spec
 
 if TYPE_CHECKING:
@@ -46,7 +47,7 @@ class Evaluation:
 
             self.recordings = spec_recordings.Recordings(spec, mask)
 
-    def grader(self, case: Case, unmasked_turns: list[Turn]) -> Grader:
+    def grader(self, case: Case, log: ConversationLog | None) -> Grader:
         checks = list(checks_of(case, self.mask, self._folder))
         add_figures = None
         if card.is_from_a_pack(case):
@@ -55,9 +56,7 @@ class Evaluation:
 
             checks += pack_checks(case)
             add_figures = scorecard.add_figures
-        return Grader(
-            case, checks, self.functions, self.mask, self._judge, unmasked_turns, add_figures
-        )
+        return Grader(case, checks, self.functions, self.mask, self._judge, log, add_figures)
 
     def simulator(self, name: str | None) -> Model:
         return self.models.get(self._settings("simulator", name))

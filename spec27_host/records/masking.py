@@ -7,9 +7,7 @@ from typing import Any
 from urllib.parse import quote, quote_plus
 
 MASK = "***"
-_SHORT_CHARACTERS = (
-    4  # A value shorter than this is masked only where it stands as a word of its own.
-)
+_SHORT_CHARACTERS = 4  # A shorter value is masked only where it is a word of its own.
 _LONG_LINE_CHARACTERS = 16
 _MAX_DEPTH = 50
 
@@ -67,6 +65,10 @@ def mask_data(mask: Callable[[str], str], value: Any, depth: int = 0) -> Any:
         return [mask_data(mask, item, depth + 1) for item in value]
     masked = mask(str(value))  # A secret may be a number.
     return value if masked == str(value) else masked
+
+
+def mask_bytes(mask: Callable[[str], str], data: bytes) -> bytes:
+    return mask(data.decode(errors="surrogateescape")).encode(errors="surrogateescape")
 
 
 def _forms(secret: str) -> set[str]:

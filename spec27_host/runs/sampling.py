@@ -6,7 +6,7 @@ import uuid
 def is_sampled(conversation_id: str, rate: float) -> bool:
     """Whether a conversation is in the share `rate` that is reviewed.
 
-    This is AgentClash's rule, which uses the 32-bit FNV-1a hash of the id.
+    The id's 32-bit FNV-1a hash decides, so the same ids are chosen as by other runners of packs.
     """
     if not rate:
         return False

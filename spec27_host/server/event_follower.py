@@ -10,6 +10,7 @@ from contextlib import suppress
 from typing import NamedTuple
 
 from spec27_host.agentclash.events import EventMaker, TurnEvent
+from spec27_host.records.progress import progress_of
 from spec27_host.records.results import Result
 from spec27_host.records.transcript import NODE_LOST
 from spec27_host.store import browsing, waits
@@ -83,7 +84,8 @@ class Follower:
         sent = self._unfinished[position]
         count = sent.events if result.id.startswith(sent.conversation_id) else 0
         self._mark_sent(position, _Sent(result.id, count))
-        all_events = list(EventMaker(self._run_id, result.id).stored_events(result))
+        maker = EventMaker(self._run_id, result.id)
+        all_events = [event for each in progress_of(result) for event in maker.events_of(each)]
         found = []
         for number, event in enumerate(all_events[count:], count + 1):
             self._mark_sent(position, _Sent(result.id, number))

@@ -1,0 +1,84 @@
+"""The entries of a conversation's log. Each states one fact, and is never changed."""
+
+from typing import Literal
+
+from msgspec import Struct
+
+from spec27_host.records.state import WorldRecord
+from spec27_host.records.transcript import AnyStep, Ending, Failure, Turn
+
+
+class Branched(Struct, frozen=True, tag=True):
+    """The conversation continues from the turns of another."""
+
+    parent_id: str
+
+
+class Timed(Struct, frozen=True, tag=True):
+    """A `repeatable` agent was given the time of its load, or of its next turn."""
+
+    moment: float
+
+
+class Described(Struct, frozen=True, tag=True):
+    """What is now known of the whole conversation. `Transcript` describes most of the fields."""
+
+    reports_tools: bool
+    isolation: list[str] = []
+    view: Literal["whole", "partial"] | None = None
+    gaps: list[str] = []
+    replayed: bool = False
+    differing_requests: int = 0
+    """How many requests of an edited agent differed from the stored ones in its replay."""
+    read_context: bool = False
+    """Whether the agent read its context while loading, so that loading may depend on the case."""
+
+
+class Said(Struct, frozen=True, tag=True):
+    """The user has spoken. The turn has no reply yet."""
+
+    turn: Turn
+
+
+class Answered(Struct, frozen=True, tag=True):
+    """A turn is over, with a reply or broken."""
+
+    turn: Turn
+    is_shared: bool = False
+    """Whether a branch played the turn again, from the conversation that it continues."""
+
+
+class Missed(Struct, frozen=True, tag=True):
+    """The latest reply failed its turn's `expect`."""
+
+
+class StateRead(Struct, frozen=True, tag=True):
+    """The fixture and the services gave their state, between two turns or at the end."""
+
+    world: WorldRecord
+    masked: WorldRecord | None
+    """The state with its secrets masked, if it has any. A large one is masked in a thread."""
+    is_last: bool = False
+
+    @property
+    def shown(self) -> WorldRecord:
+        return self.masked or self.world
+
+
+class Ended(Struct, frozen=True, tag=True):
+    """The conversation is over. A later entry corrects this one, if the true cause is found."""
+
+    ending: Ending
+    reason: str | None = None
+    failure: Failure | None = None
+
+
+class Remains(Struct, frozen=True, tag=True):
+    """What the agent printed, did and left behind outside any turn."""
+
+    logs: str
+    steps: list[AnyStep]
+    scratch: str | None
+
+
+Entry = Branched | Timed | Described | Said | Answered | Missed | StateRead | Ended | Remains
