@@ -161,7 +161,7 @@ def summary(command: Command) -> str:
 
 
 def is_agent_option(parameter: Any) -> bool:
-    """Return whether `with_agent_options` added this parameter to its command."""
+    """Return whether this parameter is one of the agent options, which commands share."""
     prefix, _, name = parameter.name.partition("_")
     return prefix == "agent" and name in OPTIONS
 

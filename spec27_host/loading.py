@@ -94,8 +94,8 @@ def load_spec(
     """Load one spec, dataset or pack. Raises ConfigError if it cannot be used.
 
     `source` is a file's path, or a mapping whose paths are relative to the current folder. With
-    `shared_only`, the spec has a single case with no user, which holds the checks that all cases
-    share. With `or_json_rows` false, a JSON file must be a spec, and is never taken for a dataset.
+    `shared_only`, the spec has no cases, but only the checks that they all share. With
+    `or_json_rows` false, a JSON file must be a spec, and is never taken for a dataset.
     """
     problems = Problems()
     path = None if isinstance(source, Mapping) else Path(os.path.expanduser(source))

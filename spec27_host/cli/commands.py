@@ -2,10 +2,12 @@
 
 from collections.abc import Iterable
 from importlib import import_module
-from typing import Annotated, Any
+from typing import Any
 
 import typer
 from typer.core import TyperCommand
+
+from spec27_host.cli.flags import switch, with_groups_expanded
 
 COMMANDS = {
     "init": "init:init",
@@ -65,7 +67,7 @@ def make_app(names: Iterable[str]) -> typer.Typer:
         if isinstance(command, typer.Typer):
             app.add_typer(command, name=name)
         else:
-            app.command(name, cls=_CommandWithSections)(command)
+            app.command(name, cls=_CommandWithSections)(with_groups_expanded(command))
     return app
 
 
@@ -78,9 +80,7 @@ def _show_version(wanted: bool) -> None:
 
 
 def _spec27(
-    version: Annotated[
-        bool, typer.Option("--version", callback=_show_version, help="Show the version and exit.")
-    ] = False,
+    version: bool = switch("--version", "Show the version and exit.", callback=_show_version),
 ) -> None:
     """Run chat agents through whole conversations, and judge how they did.
 

@@ -1,46 +1,30 @@
 """`spec27 compare`."""
 
-from typing import Annotated
-
 import msgspec
 import typer
 
 from spec27_host.cli import flags, gate_flags, output
+from spec27_host.cli.flags import argument, option, switch
 from spec27_host.store.place import Place
 
 
 def compare(
-    a: Annotated[
-        str,
-        typer.Argument(
-            metavar="A",
-            help="The baseline. Give a run's id, RUN:AGENT for one agent of a run, an agent's "
-            "name, or a file that --json wrote.",
-        ),
-    ],
-    b: Annotated[
-        str,
-        typer.Argument(
-            metavar="B",
-            help="The candidate to compare with the baseline, in any of the same forms.",
-        ),
-    ],
-    run: Annotated[
-        str | None,
-        typer.Option(
-            "--run",
-            metavar="RUN",
-            help="Compare two agents within this run. [default: the newest run that has both]",
-        ),
-    ] = None,
-    strict: gate_flags.Strict = False,
-    max_rise: gate_flags.MaxRise = None,
-    markdown: Annotated[
-        bool,
-        typer.Option("--markdown", help="Print the comparison as Markdown, for a pull request."),
-    ] = False,
-    as_json: flags.Json = False,
-    store: flags.Store = None,
+    a: str = argument(
+        "A",
+        "The baseline. Give a run's id, RUN:AGENT for one agent of a run, an agent's "
+        "name, or a file that --json wrote.",
+    ),
+    b: str = argument("B", "The candidate to compare with the baseline, in any of the same forms."),
+    run: str | None = option(
+        "RUN",
+        "Compare two agents within this run. [default: the newest run that has both]",
+        "--run",
+    ),
+    strict: bool = gate_flags.STRICT,
+    max_rise: list[str] | None = gate_flags.MAX_RISE,
+    markdown: bool = switch("--markdown", "Print the comparison as Markdown, for a pull request."),
+    as_json: bool = flags.JSON,
+    store: str | None = flags.STORE,
 ) -> None:
     """Compare the results of two runs, or of two agents.
 

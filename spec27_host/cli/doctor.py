@@ -11,7 +11,7 @@ from spec27_host.cli import flags, output
 from spec27_host.log import logger
 
 
-def doctor(as_json: flags.Json = False) -> None:
+def doctor(as_json: bool = flags.JSON) -> None:
     """Test what the sandbox can promise on this machine.
 
     Runs a trial agent that tries to break each promise. Exits with 1 unless all are kept.

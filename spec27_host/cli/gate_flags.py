@@ -6,10 +6,9 @@ import os
 from collections.abc import Callable
 from fractions import Fraction
 from functools import partial
-from typing import TYPE_CHECKING, Annotated, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
-import typer
-
+from spec27_host.cli.flags import group, option, switch
 from spec27_host.records.errors import ConfigError
 
 if TYPE_CHECKING:
@@ -17,43 +16,20 @@ if TYPE_CHECKING:
     from spec27_host.runs.view import RunView
     from spec27_host.store.store import Store
 
-_option = partial(typer.Option, rich_help_panel="Gate options")
-
-MinPassRate = Annotated[
-    str | None,
-    _option(
-        "--min-pass-rate",
-        metavar="R",
-        help="Allow some failures, as long as this share of all conversations passes, such as "
-        "0.95.",
-    ),
-]
-Baseline = Annotated[
-    str | None,
-    _option(
-        "--baseline",
-        metavar="RUN_OR_JSON",
-        help="Exit with 1 on a regression against this baseline, which is a stored run or a file "
-        "that --json wrote.",
-    ),
-]
-MaxRise = Annotated[
-    list[str] | None,
-    _option(
-        "--max-rise",
-        metavar="NAME=N%",
-        help="Exit with 1 if the agent's tokens, cost or latency rose by more than this against "
-        "the baseline, as in tokens=20%. Repeat the flag for several limits.",
-    ),
-]
-Strict = Annotated[
-    bool,
-    _option(
-        "--strict",
-        help="Also exit with 1 if any case or check that passed in the baseline fails, and with 3 "
-        "if one is undecided or a case is gone. A replay is always strict.",
-    ),
-]
+_PANEL = "Gate options"
+MAX_RISE = option(
+    "NAME=N%",
+    "Exit with 1 if the agent's tokens, cost or latency rose by more than this against "
+    "the baseline, as in tokens=20%. Repeat the flag for several limits.",
+    "--max-rise",
+    rich_help_panel=_PANEL,
+)
+STRICT = switch(
+    "--strict",
+    "Also exit with 1 if any case or check that passed in the baseline fails, and with 3 "
+    "if one is undecided or a case is gone. A replay is always strict.",
+    rich_help_panel=_PANEL,
+)
 
 
 class GateFlags(NamedTuple):
@@ -90,6 +66,26 @@ class GateFlags(NamedTuple):
         if self.baseline is None:
             return lambda view: view.decide(gate)
         return partial(gate_against, sides.named(open_store(), self.baseline), limits, gate=gate)
+
+
+class _Flags:
+    min_pass_rate: str | None = option(
+        "R",
+        "Allow some failures, as long as this share of all conversations passes, such as 0.95.",
+        rich_help_panel=_PANEL,
+    )
+    baseline: str | None = option(
+        "RUN_OR_JSON",
+        "Exit with 1 on a regression against this baseline, which is a stored run or a file "
+        "that --json wrote.",
+        rich_help_panel=_PANEL,
+    )
+    max_rise: list[str] | None = MAX_RISE
+    strict: bool = STRICT
+
+
+ALL = group(_Flags, GateFlags)
+ONLY_MIN_PASS_RATE = group(_Flags, GateFlags, "min_pass_rate")
 
 
 def _parse_share(text: str) -> Fraction:

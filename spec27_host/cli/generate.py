@@ -1,13 +1,12 @@
 """`spec27 generate`."""
 
-from __future__ import annotations
-
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Any
 
 import typer
 
 from spec27_host.cli import flags, output
+from spec27_host.cli.flags import option, switch
 from spec27_host.cli.interrupts import until_interrupted
 from spec27_host.records.errors import ConfigError, HostError
 from spec27_host.records.transcript import Usage
@@ -22,38 +21,25 @@ _NOTHING_WRITTEN = "Nothing was written. Try a more capable model."
 
 
 def generate(
-    source: Annotated[
-        Path,
-        typer.Option(
-            "--from",
-            metavar="FILE",
-            help="Read the rules from this text file, such as a policy or a system prompt.",
-        ),
-    ],
-    path: Annotated[
-        Path,
-        typer.Option("--output", "-o", metavar="FILE", help="Write the new spec to this file."),
-    ],
-    red_team: Annotated[
-        bool,
-        typer.Option(
-            "--red-team",
-            help="Also draft cases in which the user tries to make the agent break each rule, "
-            "once with each attack strategy.",
-        ),
-    ] = False,
-    model: Annotated[
-        str | None, typer.Option(metavar="NAME", help="The model that writes the cases.")
-    ] = None,
-    agent: Annotated[
-        str | None,
-        typer.Option(
-            "--agent", metavar="AGENT", help="Name this agent in the spec, as the one to run."
-        ),
-    ] = None,
-    token_budget: flags.Budget = None,
-    force: flags.Force = False,
-    as_json: flags.Json = False,
+    source: Path = option(
+        "FILE",
+        "Read the rules from this text file, such as a policy or a system prompt.",
+        "--from",
+        default=...,
+    ),
+    path: Path = option("FILE", "Write the new spec to this file.", "--output", "-o", default=...),
+    red_team: bool = switch(
+        "--red-team",
+        "Also draft cases in which the user tries to make the agent break each rule, "
+        "once with each attack strategy.",
+    ),
+    model: str | None = option("NAME", "The model that writes the cases."),
+    agent: str | None = option(
+        "AGENT", "Name this agent in the spec, as the one to run.", "--agent"
+    ),
+    token_budget: int | None = flags.TOKEN_BUDGET,
+    force: bool = flags.FORCE,
+    as_json: bool = flags.JSON,
 ) -> None:
     """Draft a spec from a policy, with a model.
 
@@ -94,8 +80,8 @@ def generate(
 
 
 async def _draft(
-    models: Models, name: str, text: str, usage: Usage, dropped: list[str], *, red_team: bool
-) -> list[Draft]:
+    models: "Models", name: str, text: str, usage: Usage, dropped: list[str], *, red_team: bool
+) -> "list[Draft]":
     """List the policy's rules, and draft cases for each.
 
     A rule whose quotation is not in the text is left out, and that quotation is added to `dropped`.
@@ -127,7 +113,13 @@ async def _draft(
 
 
 def _report(
-    path: Path, drafts: list[Draft], dropped: list[str], cases: int, usage: Usage, *, as_json: bool
+    path: Path,
+    drafts: "list[Draft]",
+    dropped: list[str],
+    cases: int,
+    usage: Usage,
+    *,
+    as_json: bool,
 ) -> None:
     for draft in (draft for draft in drafts if draft.fault):
         output.note(f"warning: The rule {draft.rule.tag} lacks cases. {draft.fault}")

@@ -2,11 +2,11 @@
 
 from contextlib import closing
 from pathlib import Path
-from typing import Annotated
-
-import typer
+from typing import Any
 
 from spec27_host.cli import flags, gate_flags, output
+from spec27_host.cli.flags import argument, option
+from spec27_host.cli.gate_flags import GateFlags
 from spec27_host.records.errors import ConfigError
 from spec27_host.store.place import Place
 
@@ -14,44 +14,28 @@ _PROBLEMS_SHOWN = 20
 
 
 def import_log(
-    path: Annotated[
-        Path,
-        typer.Argument(
-            metavar="FILE",
-            help="A log of chat conversations or of trace spans, in JSON or JSON Lines.",
-        ),
-    ],
-    spec_path: Annotated[
-        str | None,
-        typer.Option(
-            "--spec",
-            metavar="SPEC",
-            help="Score the conversations with the checks that this spec applies to all of its "
-            "cases.",
-        ),
-    ] = None,
-    cases_path: Annotated[
-        Path | None,
-        typer.Option(
-            "--output",
-            "-o",
-            metavar="FILE",
-            help="Also write the conversations to this file, as a spec of scripted cases.",
-        ),
-    ] = None,
-    force: flags.Force = False,
-    workspace: flags.Workspace = "default",
-    concurrency: flags.Concurrency = None,
-    model: flags.Model = None,
-    judge_model: flags.Judge = None,
-    token_budget: flags.Budget = None,
-    as_json: flags.Json = False,
-    junit: flags.Junit = None,
-    html: flags.Html = None,
-    csv: flags.Csv = None,
-    markdown: flags.Markdown = None,
-    min_pass_rate: gate_flags.MinPassRate = None,
-    store: flags.Store = None,
+    path: Path = argument(
+        "FILE", "A log of chat conversations or of trace spans, in JSON or JSON Lines."
+    ),
+    spec_path: str | None = option(
+        "SPEC",
+        "Score the conversations with the checks that this spec applies to all of its cases.",
+        "--spec",
+    ),
+    cases_path: Path | None = option(
+        "FILE",
+        "Also write the conversations to this file, as a spec of scripted cases.",
+        "--output",
+        "-o",
+    ),
+    force: bool = flags.FORCE,
+    as_json: bool = flags.JSON,
+    store: str | None = flags.STORE,
+    chosen: dict[str, Any] = flags.run_options(
+        "workspace concurrency model judge_model token_budget"
+    ),
+    reports: dict[str, str] = flags.REPORTS,
+    gate: GateFlags = gate_flags.ONLY_MIN_PASS_RATE,
 ) -> None:
     """Store logged conversations as a run, and score them.
 
@@ -64,26 +48,19 @@ def import_log(
     from spec27_host.reports import files
     from spec27_host.runs.planning import Choices
 
-    if min_pass_rate is not None and spec_path is None:
+    if gate.min_pass_rate is not None and spec_path is None:
         raise ConfigError("--min-pass-rate needs checks to score by. Add --spec SPEC.")
     shared = None if spec_path is None else load_spec(spec_path, shared_only=True)
-    reports = flags.reports(junit=junit, html=html, csv=csv, markdown=markdown)
     inputs = [str(path), *(shared.inputs if shared else [])]
     files.check_destinations(reports, inputs)
     if cases_path is not None:
         files.check_new_spec(cases_path, [*inputs, *reports.values()], force=force)
-    choices = Choices(
-        workspace=workspace,
-        concurrency=concurrency,
-        token_budget=token_budget,
-        judge_model=judge_model or model,
-    )
     with closing(Log(path)) as log:
         for problem in log.problems[:_PROBLEMS_SHOWN]:
             output.note(f"warning: {problem} It is skipped.")
         if log.skipped > _PROBLEMS_SHOWN:
             output.note(f"warning: {log.skipped - _PROBLEMS_SHOWN:,} more records are skipped.")
-        spec = storing.spec_for(log, shared, choices)
+        spec = storing.spec_for(log, shared, Choices(**chosen))
         if cases_path is not None:
             output.note(" ".join(cases.write_cases(cases_path, log, shared)))
         drive(
@@ -92,5 +69,5 @@ def import_log(
             reports,
             as_json=as_json,
             subject=[spec],
-            gate_flags=gate_flags.GateFlags(min_pass_rate),
+            gate_flags=gate,
         )

@@ -1,12 +1,11 @@
 """`spec27 init`."""
 
 import shlex
-from typing import Annotated, Any
-
-import typer
+from typing import Any
 
 from spec27_host.cli import output
-from spec27_host.cli.agent_options import with_agent_options
+from spec27_host.cli.agent_options import AGENT_OPTIONS
+from spec27_host.cli.flags import argument, option
 
 _AGENT_HELP = (
     "The agent, as a file, FILE:FUNCTION, MODULE:FUNCTION or a URL. "
@@ -14,21 +13,12 @@ _AGENT_HELP = (
 )
 
 
-@with_agent_options
 def init(
-    agent: Annotated[
-        str | None, typer.Argument(metavar="[AGENT]", help=_AGENT_HELP, show_default=False)
-    ] = None,
-    file: Annotated[
-        str | None,
-        typer.Option(
-            "--output",
-            metavar="FILE",
-            help="Write the spec to this file. [default: AGENT.spec27.yaml]",
-        ),
-    ] = None,
-    *,
-    options: dict[str, Any],
+    agent: str | None = argument("[AGENT]", _AGENT_HELP, default=None),
+    file: str | None = option(
+        "FILE", "Write the spec to this file. [default: AGENT.spec27.yaml]", "--output"
+    ),
+    options: dict[str, Any] = AGENT_OPTIONS,
 ) -> None:
     """Write a first spec for an agent.
 

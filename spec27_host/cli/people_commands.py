@@ -1,11 +1,12 @@
 """`spec27 turn`, `review` and `arena`: what people add to a run."""
 
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING
 
 import msgspec
 import typer
 
 from spec27_host.cli import flags, output
+from spec27_host.cli.flags import argument, option
 from spec27_host.records.errors import ConfigError
 from spec27_host.store.place import Place
 
@@ -22,14 +23,9 @@ turn = _group("Answer a conversation that is waiting for a person.")
 review = _group("Score conversations yourself, to test the judge.")
 arena = _group("Rank agents by voting on pairs of their conversations.")
 
-_Id = Annotated[
-    str,
-    typer.Argument(
-        metavar="ID", help="The id of a conversation or a run, or the first characters of that id."
-    ),
-]
+_ID = argument("ID", "The id of a conversation or a run, or the first characters of that id.")
 # Accepted and ignored, so that a command line written for AgentClash works here too.
-_Run = Annotated[str | None, typer.Option("--run", hidden=True)]
+_RUN = typer.Option(None, "--run", hidden=True)
 
 
 def _open(store: str | None) -> "Store":
@@ -59,7 +55,10 @@ def _waiting(store: "Store", name: str) -> dict[str, "Wait"]:
 
 @turn.command()
 def status(
-    name: _Id, run: _Run = None, as_json: flags.Json = False, store: flags.Store = None
+    name: str = _ID,
+    run: str | None = _RUN,
+    as_json: bool = flags.JSON,
+    store: str | None = flags.STORE,
 ) -> None:
     """Show which conversations are waiting for a person."""
     with _open(store) as opened:
@@ -75,22 +74,16 @@ def status(
 
 @turn.command()
 def submit(
-    name: _Id,
-    message: Annotated[
-        str,
-        typer.Option("--message", "-m", metavar="TEXT", help="Send this as the user's message."),
-    ],
-    index: Annotated[
-        int | None,
-        typer.Option(
-            "--turn",
-            metavar="N",
-            help="Send the message only if the conversation is waiting at this turn.",
-        ),
-    ] = None,
-    run: _Run = None,
-    as_json: flags.Json = False,
-    store: flags.Store = None,
+    name: str = _ID,
+    message: str = option(
+        "TEXT", "Send this as the user's message.", "--message", "-m", default=...
+    ),
+    index: int | None = option(
+        "N", "Send the message only if the conversation is waiting at this turn.", "--turn"
+    ),
+    run: str | None = _RUN,
+    as_json: bool = flags.JSON,
+    store: str | None = flags.STORE,
 ) -> None:
     """Send the user's message to a waiting conversation."""
     from spec27_host.store import waits
@@ -106,7 +99,7 @@ def submit(
 
 @review.command()
 def queue(
-    workspace: flags.Workspace = "default", as_json: flags.Json = False, store: flags.Store = None
+    workspace: str = flags.WORKSPACE, as_json: bool = flags.JSON, store: str | None = flags.STORE
 ) -> None:
     """List the conversations that are waiting for a review."""
     from spec27_host.store import reviews
@@ -119,28 +112,19 @@ def queue(
 
 @review.command()
 def add(
-    name: Annotated[str, typer.Argument(metavar="ID", help="The id of the conversation to score.")],
-    score: Annotated[
-        float, typer.Option(metavar="1-5", help="Your score, from 1 (worst) to 5 (best).")
-    ],
-    notes: Annotated[
-        str, typer.Option(metavar="TEXT", help="Store these notes with the score.")
-    ] = "",
-    rubric_key: Annotated[
-        str,
-        typer.Option(
-            metavar="KEY",
-            help="If a pack has several judges, the key of the judge to compare this score with.",
-        ),
-    ] = "",
-    index: Annotated[
-        int,
-        typer.Option(
-            "--turn", metavar="N", help="The turn that the review is about, counted from 0."
-        ),
-    ] = 0,
-    workspace: flags.Workspace = "default",
-    store: flags.Store = None,
+    name: str = argument("ID", "The id of the conversation to score."),
+    score: float = option("1-5", "Your score, from 1 (worst) to 5 (best).", default=...),
+    notes: str = option("TEXT", "Store these notes with the score.", default=""),
+    rubric_key: str = option(
+        "KEY",
+        "If a pack has several judges, the key of the judge to compare this score with.",
+        default="",
+    ),
+    index: int = option(
+        "N", "The turn that the review is about, counted from 0.", "--turn", default=0
+    ),
+    workspace: str = flags.WORKSPACE,
+    store: str | None = flags.STORE,
 ) -> None:
     """Record your score for a conversation."""
     import getpass
@@ -163,7 +147,7 @@ def add(
 
 @review.command()
 def agreement(
-    workspace: flags.Workspace = "default", as_json: flags.Json = False, store: flags.Store = None
+    workspace: str = flags.WORKSPACE, as_json: bool = flags.JSON, store: str | None = flags.STORE
 ) -> None:
     """Show how often the judge agrees with people's reviews."""
     from spec27_host.runs import calibration
@@ -179,7 +163,7 @@ def agreement(
 
 @arena.command()
 def tasks(
-    workspace: flags.Workspace = "default", as_json: flags.Json = False, store: flags.Store = None
+    workspace: str = flags.WORKSPACE, as_json: bool = flags.JSON, store: str | None = flags.STORE
 ) -> None:
     """List the pairs that await a vote, and show the first.
 
@@ -201,19 +185,13 @@ def tasks(
 
 @arena.command()
 def vote(
-    task: Annotated[
-        str, typer.Argument(metavar="TASK", help="The pair's id, from `spec27 arena tasks`.")
-    ],
-    winner: Annotated[
-        str,
-        typer.Argument(
-            metavar="WINNER",
-            help="The better conversation: `left`, `right` or its id. Give `tie` if neither is "
-            "better.",
-        ),
-    ],
-    workspace: flags.Workspace = "default",
-    store: flags.Store = None,
+    task: str = argument("TASK", "The pair's id, from `spec27 arena tasks`."),
+    winner: str = argument(
+        "WINNER",
+        "The better conversation: `left`, `right` or its id. Give `tie` if neither is better.",
+    ),
+    workspace: str = flags.WORKSPACE,
+    store: str | None = flags.STORE,
 ) -> None:
     """Record which conversation of a pair was better."""
     from spec27_host.runs import voting
@@ -225,13 +203,10 @@ def vote(
 
 @arena.command()
 def ranking(
-    run: Annotated[
-        str | None,
-        typer.Option(metavar="RUN", help="Count only the votes on this run's conversations."),
-    ] = None,
-    workspace: flags.Workspace = "default",
-    as_json: flags.Json = False,
-    store: flags.Store = None,
+    run: str | None = option("RUN", "Count only the votes on this run's conversations."),
+    workspace: str = flags.WORKSPACE,
+    as_json: bool = flags.JSON,
+    store: str | None = flags.STORE,
 ) -> None:
     """Rank the agents by the votes on their conversations."""
     from spec27_host.runs import voting

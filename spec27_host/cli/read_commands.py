@@ -1,32 +1,23 @@
 """`spec27 runs`, `show`, `validate` and `schema`, which change nothing."""
 
-from typing import Annotated
-
 import typer
 from msgspec.structs import replace
 
 from spec27_host.cli import flags, output
+from spec27_host.cli.flags import argument, option
 from spec27_host.reports.text import counted
 from spec27_host.store.place import Place
 
 
 def runs(
-    limit: Annotated[
-        int | None,
-        typer.Option(
-            metavar="N",
-            min=1,
-            help="List at most this many runs. [default: 20, or all with --json]",
-        ),
-    ] = None,
-    workspace: Annotated[
-        str | None,
-        typer.Option(
-            metavar="NAME", help="List only the runs of this workspace. [default: all workspaces]"
-        ),
-    ] = None,
-    as_json: flags.Json = False,
-    store: flags.Store = None,
+    limit: int | None = option(
+        "N", "List at most this many runs. [default: 20, or all with --json]", min=1
+    ),
+    workspace: str | None = option(
+        "NAME", "List only the runs of this workspace. [default: all workspaces]"
+    ),
+    as_json: bool = flags.JSON,
+    store: str | None = flags.STORE,
 ) -> None:
     """List the stored runs, newest first."""
     from spec27_host.reports.terminal import counts_text
@@ -50,20 +41,14 @@ def runs(
 
 
 def show(
-    name: Annotated[
-        str,
-        typer.Argument(
-            metavar="ID",
-            help="The id of a run or a conversation, the first characters of that id, or `last` "
-            "for the newest run.",
-        ),
-    ],
-    as_json: flags.Json = False,
-    junit: flags.Junit = None,
-    html: flags.Html = None,
-    csv: flags.Csv = None,
-    markdown: flags.Markdown = None,
-    store: flags.Store = None,
+    name: str = argument(
+        "ID",
+        "The id of a run or a conversation, the first characters of that id, or `last` "
+        "for the newest run.",
+    ),
+    as_json: bool = flags.JSON,
+    store: str | None = flags.STORE,
+    reports: dict[str, str] = flags.REPORTS,
 ) -> None:
     """Show the results of a run, or one conversation.
 
@@ -76,7 +61,6 @@ def show(
     from spec27_host.runs.view import RunView
     from spec27_host.store.store import NotFound, Store
 
-    reports = flags.reports(junit=junit, html=html, csv=csv, markdown=markdown)
     with Store(Place(store), create=False) as opened:
         try:
             view = RunView(opened, opened.run(name))
@@ -102,14 +86,10 @@ def show(
 
 
 def validate(
-    paths: Annotated[
-        list[str],
-        typer.Argument(
-            metavar="SPEC...",
-            help="The specs, datasets or AgentClash packs to check, or folders that hold them.",
-        ),
-    ],
-    as_json: flags.Json = False,
+    paths: list[str] = argument(
+        "SPEC...", "The specs, datasets or AgentClash packs to check, or folders that hold them."
+    ),
+    as_json: bool = flags.JSON,
 ) -> None:
     """Check specs and datasets for errors, without running them."""
     from spec27_host.loading import load_specs

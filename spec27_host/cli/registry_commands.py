@@ -1,12 +1,12 @@
 """`spec27 registry`."""
 
 import shlex
-from typing import Annotated
 
 import typer
 
 from spec27_host.authoring import registry
 from spec27_host.cli import flags, output
+from spec27_host.cli.flags import argument
 
 app = typer.Typer(
     no_args_is_help=True,
@@ -16,7 +16,7 @@ app = typer.Typer(
 
 
 @app.command("list")
-def list_starters(as_json: flags.Json = False) -> None:
+def list_starters(as_json: bool = flags.JSON) -> None:
     """List the starter agents."""
     starters = registry.starters()
     if as_json:
@@ -27,19 +27,12 @@ def list_starters(as_json: flags.Json = False) -> None:
 
 @app.command()
 def copy(
-    name: Annotated[
-        str,
-        typer.Argument(
-            metavar="NAME", help="The starter to copy, as `spec27 registry list` names it."
-        ),
-    ],
-    file: Annotated[
-        str | None,
-        typer.Argument(
-            metavar="[FILE]",
-            help="Write the agent to this file. [default: the starter's own file name]",
-        ),
-    ] = None,
+    name: str = argument("NAME", "The starter to copy, as `spec27 registry list` names it."),
+    file: str | None = argument(
+        "[FILE]",
+        "Write the agent to this file. [default: the starter's own file name]",
+        default=None,
+    ),
 ) -> None:
     """Copy a starter agent and its spec. No file is overwritten."""
     agent, spec = registry.copy(name, file)

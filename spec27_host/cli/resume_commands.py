@@ -1,36 +1,25 @@
 """`spec27 resume` and `rescore`. Each imports its heavy parts only when it is called."""
 
-from typing import Annotated, Any
-
-import typer
+from typing import Any
 
 from spec27_host.cli import flags, gate_flags
-from spec27_host.cli.agent_options import with_agent_options
+from spec27_host.cli.agent_options import AGENT_OPTIONS
+from spec27_host.cli.flags import option
+from spec27_host.cli.gate_flags import GateFlags
 from spec27_host.store.place import Place
 
 
-@with_agent_options
 def resume(
-    name: flags.Run,
-    concurrency: flags.Concurrency = None,
-    model: flags.Model = None,
-    simulator_model: flags.Simulator = None,
-    judge_model: flags.Judge = None,
-    token_budget: flags.Budget = None,
-    skip_human: flags.SkipHuman = False,
-    cluster: flags.Ray = None,
-    as_json: flags.Json = False,
-    junit: flags.Junit = None,
-    html: flags.Html = None,
-    csv: flags.Csv = None,
-    markdown: flags.Markdown = None,
-    min_pass_rate: gate_flags.MinPassRate = None,
-    baseline: gate_flags.Baseline = None,
-    max_rise: gate_flags.MaxRise = None,
-    strict: gate_flags.Strict = False,
-    store: flags.Store = None,
-    *,
-    options: dict[str, Any],
+    name: str = flags.RUN,
+    cluster: str | None = flags.RAY,
+    as_json: bool = flags.JSON,
+    store: str | None = flags.STORE,
+    chosen: dict[str, Any] = flags.run_options(
+        "concurrency model simulator_model judge_model token_budget skip_human"
+    ),
+    reports: dict[str, str] = flags.REPORTS,
+    gate: GateFlags = gate_flags.ALL,
+    options: dict[str, Any] = AGENT_OPTIONS,
 ) -> None:
     """Continue a run that did not finish.
 
@@ -40,17 +29,7 @@ def resume(
     from spec27_host.runs import starting
     from spec27_host.runs.planning import Choices
 
-    choices = Choices(
-        options=options,
-        skip_human=skip_human,
-        concurrency=concurrency,
-        token_budget=token_budget,
-        model=model,
-        simulator_model=simulator_model,
-        judge_model=judge_model,
-    )
-    reports = flags.reports(junit=junit, html=html, csv=csv, markdown=markdown)
-    gate = gate_flags.GateFlags(min_pass_rate, baseline, max_rise, strict)
+    choices = Choices(options=options, **chosen)
     answer_files = [*reports.values(), *gate.files]  # The agent must not read these.
     drive(
         lambda host, opened: starting.resume(opened(), host, name, choices, answer_files),
@@ -64,42 +43,26 @@ def resume(
 
 
 def rescore(
-    name: flags.Run,
-    spec: Annotated[
-        str | None,
-        typer.Option(
-            metavar="FILE", help="Score with the checks of this spec. [default: the run's own spec]"
-        ),
-    ] = None,
-    concurrency: flags.Concurrency = None,
-    model: flags.Model = None,
-    judge_model: flags.Judge = None,
-    token_budget: flags.Budget = None,
-    as_json: flags.Json = False,
-    junit: flags.Junit = None,
-    html: flags.Html = None,
-    csv: flags.Csv = None,
-    markdown: flags.Markdown = None,
-    min_pass_rate: gate_flags.MinPassRate = None,
-    baseline: gate_flags.Baseline = None,
-    max_rise: gate_flags.MaxRise = None,
-    strict: gate_flags.Strict = False,
-    store: flags.Store = None,
+    name: str = flags.RUN,
+    spec: str | None = option(
+        "FILE", "Score with the checks of this spec. [default: the run's own spec]"
+    ),
+    as_json: bool = flags.JSON,
+    store: str | None = flags.STORE,
+    chosen: dict[str, Any] = flags.run_options("concurrency model judge_model token_budget"),
+    reports: dict[str, str] = flags.REPORTS,
+    gate: GateFlags = gate_flags.ALL,
 ) -> None:
     """Score a stored run again, without running the agent."""
     from spec27_host.cli.driver import drive
     from spec27_host.runs import rescoring
     from spec27_host.runs.planning import Choices
 
-    choices = Choices(
-        concurrency=concurrency, token_budget=token_budget, judge_model=judge_model or model
-    )
-    reports = flags.reports(junit=junit, html=html, csv=csv, markdown=markdown)
     drive(
-        lambda _, opened: rescoring.rescore(opened(), name, choices, spec),
+        lambda _, opened: rescoring.rescore(opened(), name, Choices(**chosen), spec),
         Place(store),
         reports,
         as_json=as_json,
         subject=name,
-        gate_flags=gate_flags.GateFlags(min_pass_rate, baseline, max_rise, strict),
+        gate_flags=gate,
     )

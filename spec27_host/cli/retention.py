@@ -1,11 +1,10 @@
 """`spec27 delete` and `prune`."""
 
 import math
-from typing import TYPE_CHECKING, Annotated
-
-import typer
+from typing import TYPE_CHECKING
 
 from spec27_host.cli import flags, output
+from spec27_host.cli.flags import argument, option, switch
 from spec27_host.records.errors import ConfigError, HostError
 from spec27_host.reports.text import counted
 from spec27_host.store.place import Place
@@ -13,32 +12,21 @@ from spec27_host.store.place import Place
 if TYPE_CHECKING:
     from spec27_host.store.store import Store
 
-OwnWorkspace = Annotated[
-    str | None,
-    typer.Option(
-        metavar="NAME",
-        envvar="SPEC27_WORKSPACE",
-        help="Delete only runs of this workspace. [default: default]",
-    ),
-]
-AllWorkspaces = Annotated[
-    bool, typer.Option("--all-workspaces", help="Reach the runs of every workspace in the store.")
-]
+_OWN_WORKSPACE = option(
+    "NAME", "Delete only runs of this workspace. [default: default]", envvar="SPEC27_WORKSPACE"
+)
+_ALL_WORKSPACES = switch("--all-workspaces", "Reach the runs of every workspace in the store.")
 
 
 def delete(
-    names: Annotated[
-        list[str],
-        typer.Argument(
-            metavar="RUN...",
-            help="The runs to delete. Give each as its id, the first characters of its id, or "
-            "`last`.",
-        ),
-    ],
-    workspace: OwnWorkspace = None,
-    all_workspaces: AllWorkspaces = False,
-    as_json: flags.Json = False,
-    store: flags.Store = None,
+    names: list[str] = argument(
+        "RUN...",
+        "The runs to delete. Give each as its id, the first characters of its id, or `last`.",
+    ),
+    workspace: str | None = _OWN_WORKSPACE,
+    all_workspaces: bool = _ALL_WORKSPACES,
+    as_json: bool = flags.JSON,
+    store: str | None = flags.STORE,
 ) -> None:
     """Delete runs, with their conversations, reviews and votes."""
     from spec27_host.store import retention
@@ -63,20 +51,14 @@ def delete(
 
 
 def prune(
-    older_than: Annotated[
-        float,
-        typer.Option(
-            metavar="DAYS", min=0, help="Delete the runs that began more than this many days ago."
-        ),
-    ],
-    workspace: OwnWorkspace = None,
-    all_workspaces: AllWorkspaces = False,
-    dry_run: Annotated[
-        bool,
-        typer.Option("--dry-run", help="List the runs that would be deleted, and delete nothing."),
-    ] = False,
-    as_json: flags.Json = False,
-    store: flags.Store = None,
+    older_than: float = option(
+        "DAYS", "Delete the runs that began more than this many days ago.", default=..., min=0
+    ),
+    workspace: str | None = _OWN_WORKSPACE,
+    all_workspaces: bool = _ALL_WORKSPACES,
+    dry_run: bool = switch("--dry-run", "List the runs that would be deleted, and delete nothing."),
+    as_json: bool = flags.JSON,
+    store: str | None = flags.STORE,
 ) -> None:
     """Delete old runs, except those that are still under way."""
     from spec27_host.store import retention

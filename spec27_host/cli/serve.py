@@ -7,11 +7,12 @@ import socket
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Any
 
 import typer
 
 from spec27_host.cli import flags, output
+from spec27_host.cli.flags import argument, option, switch
 from spec27_host.log import logger
 from spec27_host.records.errors import ConfigError, Spec27Error
 from spec27_host.runtime.options import one_of
@@ -24,84 +25,56 @@ _NOT_LOOPBACK_WARNING = (
 
 
 def serve(
-    folder: Annotated[
-        str | None,
-        typer.Argument(
-            metavar="[FOLDER]", help="The folder of agents and specs that the server may run."
-        ),
-    ] = None,
-    host: Annotated[
-        str, typer.Option(metavar="ADDRESS", help="Listen on this address.")
-    ] = "127.0.0.1",
-    port: Annotated[
-        int,
-        typer.Option(
-            metavar="N", min=0, max=65535, help="Listen on this port. 0 picks a free one."
-        ),
-    ] = 8027,
-    workspace: flags.Workspace = "default",
-    isolation: Annotated[
-        str,
-        typer.Option(
-            metavar="auto|strict|process",
-            help="How every agent is confined, whatever its spec says. `strict` refuses to run "
-            "an agent unless the sandbox keeps all its promises, `auto` keeps those that "
-            "the machine allows, and `process` confines nothing.",
-        ),
-    ] = "strict",
-    ceiling: Annotated[
-        str | None,
-        typer.Option(
-            metavar="FILE",
-            help="A YAML or JSON file of the most access and resources that any agent gets, "
-            "whatever its spec asks for.",
-        ),
-    ] = None,
-    quota: Annotated[
-        list[str] | None,
-        typer.Option(
-            metavar="[WORKSPACE:]NAME=N",
-            help="Limit a workspace's live `conversations`, its `runs` under way, or its "
-            "`tokens` in a day, as in runs=2. Without WORKSPACE, the limit applies to each "
-            "workspace. Repeat the flag for several limits.",
-        ),
-    ] = None,
-    max_conversations: Annotated[
-        int, typer.Option(metavar="N", min=1, help="Allow this many live conversations at once.")
-    ] = 256,
-    max_runs: Annotated[
-        int, typer.Option(metavar="N", min=1, help="Allow this many runs to be under way at once.")
-    ] = 8,
-    idle_timeout: Annotated[
-        float,
-        typer.Option(
-            metavar="S", help="Close a live conversation that is unused for this many seconds."
-        ),
-    ] = 600,
-    grace: Annotated[
-        float,
-        typer.Option(
-            metavar="S",
-            min=0,
-            help="At SIGTERM, wait this many seconds for the work that is under way to finish.",
-        ),
-    ] = 20,
-    resume: Annotated[
-        bool, typer.Option("--resume", help="Resume the runs that a server left interrupted.")
-    ] = False,
-    log_format: Annotated[
-        str,
-        typer.Option(
-            metavar="text|json",
-            help="Write the log as plain text, or as one JSON object on each line.",
-        ),
-    ] = "text",
-    log_level: Annotated[
-        str,
-        typer.Option(metavar="|".join(_LEVELS), help="Log only messages of this level or above."),
-    ] = "info",
-    model: flags.Model = None,
-    store: flags.Store = None,
+    folder: str | None = argument(
+        "[FOLDER]", "The folder of agents and specs that the server may run.", default=None
+    ),
+    host: str = option("ADDRESS", "Listen on this address.", default="127.0.0.1"),
+    port: int = option(
+        "N", "Listen on this port. 0 picks a free one.", default=8027, min=0, max=65535
+    ),
+    workspace: str = flags.WORKSPACE,
+    isolation: str = option(
+        "auto|strict|process",
+        "How every agent is confined, whatever its spec says. `strict` refuses to run "
+        "an agent unless the sandbox keeps all its promises, `auto` keeps those that "
+        "the machine allows, and `process` confines nothing.",
+        default="strict",
+    ),
+    ceiling: str | None = option(
+        "FILE",
+        "A YAML or JSON file of the most access and resources that any agent gets, "
+        "whatever its spec asks for.",
+    ),
+    quota: list[str] | None = option(
+        "[WORKSPACE:]NAME=N",
+        "Limit a workspace's live `conversations`, its `runs` under way, or its "
+        "`tokens` in a day, as in runs=2. Without WORKSPACE, the limit applies to each "
+        "workspace. Repeat the flag for several limits.",
+    ),
+    max_conversations: int = option(
+        "N", "Allow this many live conversations at once.", default=256, min=1
+    ),
+    max_runs: int = option("N", "Allow this many runs to be under way at once.", default=8, min=1),
+    idle_timeout: float = option(
+        "S", "Close a live conversation that is unused for this many seconds.", default=600
+    ),
+    grace: float = option(
+        "S",
+        "At SIGTERM, wait this many seconds for the work that is under way to finish.",
+        default=20,
+        min=0,
+    ),
+    resume: bool = switch("--resume", "Resume the runs that a server left interrupted."),
+    log_format: str = option(
+        "text|json",
+        "Write the log as plain text, or as one JSON object on each line.",
+        default="text",
+    ),
+    log_level: str = option(
+        "|".join(_LEVELS), "Log only messages of this level or above.", default="info"
+    ),
+    model: str | None = flags.MODEL,
+    store: str | None = flags.STORE,
 ) -> None:
     """Serve the HTTP API and the web pages.
 

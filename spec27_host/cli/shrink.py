@@ -4,12 +4,13 @@ import shlex
 import sys
 from contextlib import aclosing
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Any
 
 import typer
 
 from spec27_host.cli import flags, output
-from spec27_host.cli.agent_options import with_agent_options
+from spec27_host.cli.agent_options import AGENT_OPTIONS
+from spec27_host.cli.flags import argument, option, switch
 from spec27_host.records.errors import ConfigError
 from spec27_host.runtime.sessions.local_host import LocalHost
 from spec27_host.store.place import Place
@@ -20,47 +21,25 @@ if TYPE_CHECKING:
     from spec27_host.authoring.shrinking.subject import Subject
 
 
-@with_agent_options
 def shrink(
-    name: Annotated[
-        str,
-        typer.Argument(
-            metavar="ID", help="A conversation's id, or a run's id for its first failure."
-        ),
-    ],
-    path: Annotated[
-        Path,
-        typer.Option("--output", "-o", metavar="FILE", help="Write the new spec to this file."),
-    ],
-    no_reduce: Annotated[
-        bool,
-        typer.Option("--no-reduce", help="Write the whole conversation as a spec, with no replay."),
-    ] = False,
-    keep: Annotated[
-        list[str] | None,
-        typer.Option(metavar="TEXT", help="Keep, unchanged, each turn that contains this text."),
-    ] = None,
-    passes_with: Annotated[
-        str | None,
-        typer.Option(metavar="AGENT", help="A correct agent. Each reduced case must pass on it."),
-    ] = None,
-    max_replays: Annotated[
-        int, typer.Option(metavar="N", min=1, help="Stop after this many replays.")
-    ] = 500,
-    token_budget: Annotated[
-        int,
-        typer.Option(
-            metavar="N", min=1, help="Stop once the judge and the agent use this many tokens."
-        ),
-    ] = 500_000,
-    force: flags.Force = False,
-    replay: flags.Replay = None,
-    model: flags.Model = None,
-    judge_model: flags.Judge = None,
-    as_json: flags.Json = False,
-    store: flags.Store = None,
-    *,
-    options: dict[str, Any],
+    name: str = argument("ID", "A conversation's id, or a run's id for its first failure."),
+    path: Path = option("FILE", "Write the new spec to this file.", "--output", "-o", default=...),
+    no_reduce: bool = switch(
+        "--no-reduce", "Write the whole conversation as a spec, with no replay."
+    ),
+    keep: list[str] | None = option("TEXT", "Keep, unchanged, each turn that contains this text."),
+    passes_with: str | None = option(
+        "AGENT", "A correct agent. Each reduced case must pass on it."
+    ),
+    max_replays: int = option("N", "Stop after this many replays.", default=500, min=1),
+    token_budget: int = option(
+        "N", "Stop once the judge and the agent use this many tokens.", default=500_000, min=1
+    ),
+    force: bool = flags.FORCE,
+    as_json: bool = flags.JSON,
+    store: str | None = flags.STORE,
+    chosen: dict[str, Any] = flags.run_options("replay model judge_model"),
+    options: dict[str, Any] = AGENT_OPTIONS,
 ) -> None:
     """Reduce a failed conversation to a small scripted spec."""
     from spec27_host.authoring.shrinking.subject import Subject
@@ -68,9 +47,7 @@ def shrink(
     from spec27_host.runs.planning import Choices
     from spec27_host.store.store import Store
 
-    choices = Choices(
-        options=options, token_budget=token_budget, judge_model=judge_model or model, replay=replay
-    )
+    choices = Choices(options=options, token_budget=token_budget, **chosen)
     with Store(Place(store), create=False) as opened:
         subject = Subject(opened, name, choices)
     if advice := subject.replay_advice:

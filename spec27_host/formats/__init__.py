@@ -4,15 +4,9 @@ import re
 from urllib.parse import urlsplit
 
 from spec27_host.formats import anthropic, embeddings, gemini, openai_chat, openai_responses
-from spec27_host.formats.format import Format
+from spec27_host.formats.codec import Codec
 
-_FORMATS = (
-    openai_chat.FORMAT,
-    openai_responses.FORMAT,
-    embeddings.FORMAT,
-    anthropic.FORMAT,
-    gemini.FORMAT,
-)
+_CODECS = [api.CODEC for api in (openai_chat, openai_responses, embeddings, anthropic, gemini)]
 # Bedrock, Ollama, Cohere, Gemini's Interactions, Vertex's partners and the older OpenAI APIs.
 _OTHER_MODEL_APIS = re.compile(
     r"/model/.+/(converse|invoke)[\w-]*$|:11434/api/(chat|generate)$|cohere\.\w+/v\d/chat$"
@@ -20,10 +14,10 @@ _OTHER_MODEL_APIS = re.compile(
 )
 
 
-def for_request(method: str, url: str) -> Format | None:
+def for_request(method: str, url: str) -> Codec | None:
     """Return the model API whose path the request has, or None."""
     path = urlsplit(url).path.rstrip("/")
-    return next((f for f in _FORMATS if method == "POST" and f.path.search(path)), None)
+    return next((c for c in _CODECS if method == "POST" and c.path.search(path)), None)
 
 
 def is_unknown_model_api(method: str, url: str) -> bool:

@@ -3,18 +3,8 @@
 import re
 from typing import Any
 
-from spec27_host.formats.format import (
-    Call,
-    Format,
-    ModelResponse,
-    Tokens,
-    count,
-    get,
-    items,
-    parsed,
-    result_in,
-    text,
-)
+from spec27_host.formats.codec import Codec, Tokens, as_answer
+from spec27_host.formats.fields import count, get, items, parsed, text
 
 
 def _assemble(events: list[Any]) -> Any:
@@ -43,52 +33,21 @@ def _assemble(events: list[Any]) -> Any:
     return response | {"content": list(blocks.values()), "usage": usage}
 
 
-def _read(response: Any) -> ModelResponse | None:
-    if not isinstance(get(response, "content"), list):
+def _tokens(response: Any) -> Tokens | None:
+    usage = get(response, "usage")
+    if not isinstance(get(usage, "input_tokens"), int):
         return None
-    answer = ModelResponse(response.get("model"), calls=_calls_in(response))
-    usage = response.get("usage")
-    if isinstance(get(usage, "input_tokens"), int):
-        # Anthropic's `input_tokens` leaves out the cached tokens.
-        cached = (
-            count(usage, "cache_read_input_tokens"),
-            count(usage, "cache_creation_input_tokens"),
-        )
-        input_tokens = count(usage, "input_tokens") + sum(cached)
-        answer.tokens = Tokens(input_tokens, count(usage, "output_tokens"), *cached)
-    return answer
+    # Anthropic's `input_tokens` leaves out the cached tokens.
+    cached = count(usage, "cache_read_input_tokens"), count(usage, "cache_creation_input_tokens")
+    input_tokens = count(usage, "input_tokens") + sum(cached)
+    return Tokens(input_tokens, count(usage, "output_tokens"), *cached)
 
 
-def _calls_in(message: dict[str, Any]) -> list[Call]:
-    """Return a message's tool calls, with the results of those that the server ran itself."""
-    blocks = items(message, "content")
-    results = {text(b, "tool_use_id"): b.get("content") for b in blocks if text(b, "tool_use_id")}
-    return [
-        Call(b.get("id"), b.get("name"), b.get("input"), result_in(results.get(text(b, "id"))))
-        for b in blocks
-        if text(b, "type").endswith("tool_use")
-    ]
-
-
-def _results(request: Any) -> list[Call]:
-    asked: list[Call] = []
-    results: list[Call] = []
-    for message in items(request, "messages"):
-        if message.get("role") == "assistant":
-            asked, results = _calls_in(message), []
-            continue
-        for block in items(message, "content"):
-            if block.get("type") == "tool_result" and block.get("status") != "running":
-                id = block.get("tool_use_id")
-                call = next((call for call in asked if call.id == id), Call(id, None))
-                results.append(call._replace(result=result_in(block.get("content"))))
-    return results
-
-
-FORMAT = Format(
+CODEC = Codec(
     re.compile(r"/messages$"),
     lambda request: isinstance(get(request, "messages"), list) and bool(get(request, "model")),
+    ("system", "messages"),
     _assemble,
-    _read,
-    _results,
+    lambda response: [as_answer(response)] if isinstance(get(response, "content"), list) else None,
+    _tokens,
 )

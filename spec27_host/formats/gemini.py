@@ -3,7 +3,10 @@
 import re
 from typing import Any
 
-from spec27_host.formats.format import Call, Format, ModelResponse, Tokens, count, get, items, text
+from spec27_host.formats.codec import Call, Codec, Tokens, as_answer
+from spec27_host.formats.fields import count, get, items, text
+
+_WRAPPERS = {"result", "output", "return_value"}
 
 
 def _assemble(events: list[Any]) -> Any:
@@ -16,7 +19,8 @@ def _assemble(events: list[Any]) -> Any:
         for part in items(event, "candidates", 0, "content", "parts"):
             if parts and part.keys() == parts[-1].keys() == {"text"}:
                 parts[-1] = {"text": text(parts[-1], "text") + text(part, "text")}
-            else:
+            # Arguments that come in pieces are not joined, so a check on them is undecided.
+            elif "functionCall" not in part or get(part, "functionCall", "name"):
                 parts.append(part)
     if not (finish or get(response, "promptFeedback", "blockReason")):
         return None
@@ -24,57 +28,35 @@ def _assemble(events: list[Any]) -> Any:
     return response | {"candidates": [candidate]}
 
 
-def _read(response: Any) -> ModelResponse | None:
-    if not (items(response, "candidates") or get(response, "promptFeedback")):
+def _answers(response: Any) -> list[dict[str, Any]] | None:
+    candidates = items(response, "candidates")
+    is_an_answer = candidates or get(response, "promptFeedback")
+    return [as_answer(each.get("content")) for each in candidates] if is_an_answer else None
+
+
+def _tokens(response: Any) -> Tokens | None:
+    usage = get(response, "usageMetadata")
+    if not isinstance(get(usage, "promptTokenCount"), int):
         return None
-    answer = ModelResponse(response.get("modelVersion"))
-    usage = response.get("usageMetadata")
-    if isinstance(get(usage, "promptTokenCount"), int):
-        input_tokens = count(usage, "promptTokenCount") + count(usage, "toolUsePromptTokenCount")
-        output = count(usage, "candidatesTokenCount") + count(usage, "thoughtsTokenCount")
-        answer.tokens = Tokens(input_tokens, output, count(usage, "cachedContentTokenCount"))
-    for candidate in items(response, "candidates"):
-        answer.calls += _calls_in(candidate.get("content"))
-    return answer
+    input_tokens = count(usage, "promptTokenCount") + count(usage, "toolUsePromptTokenCount")
+    output = count(usage, "candidatesTokenCount") + count(usage, "thoughtsTokenCount")
+    return Tokens(input_tokens, output, count(usage, "cachedContentTokenCount"))
 
 
-def _calls_in(content: Any) -> list[Call]:
-    calls = items([part.get("functionCall") for part in items(content, "parts")])
-    # Arguments that come in pieces are not joined, so a check on them is undecided.
-    return [
-        Call(
-            call.get("id"), call["name"], None if call.get("willContinue") else call.get("args", {})
-        )
-        for call in calls
-        if call.get("name")
-    ]
+def _as_result(given: Call) -> Call:
+    """Clients make up ids that the model never gave, and wrap a result in an object."""
+    value = given.result
+    if isinstance(value, dict) and len(value) == 1 and value.keys() <= _WRAPPERS:
+        (value,) = value.values()
+    return Call(None, given.name, result=value)
 
 
-def _results(request: Any) -> list[Call]:
-    results: list[Call] = []
-    for content in items(request, "contents"):
-        if content.get("role") == "model":
-            results = []
-        for result in items([part.get("functionResponse") for part in items(content, "parts")]):
-            # Clients make up ids that the model never gave, so match by name and order.
-            results.append(
-                Call(None, result.get("name"), result=_unwrapped(result.get("response")))
-            )
-    return results
-
-
-def _unwrapped(response: Any) -> Any:
-    """Return a tool's own result, which clients wrap because Gemini accepts only an object."""
-    if isinstance(response, dict) and len(response) == 1:
-        for key in response.keys() & {"result", "output", "return_value"}:
-            return response[key]
-    return response
-
-
-FORMAT = Format(
+CODEC = Codec(
     re.compile(r":(generateContent|streamGenerateContent)$"),
     lambda request: get(request, "contents") is not None,
+    ("systemInstruction", "contents"),
     _assemble,
-    _read,
-    _results,
+    _answers,
+    _tokens,
+    _as_result,
 )

@@ -3,18 +3,9 @@
 import re
 from typing import Any
 
-from spec27_host.formats.format import (
-    Call,
-    Format,
-    ModelResponse,
-    Tokens,
-    count,
-    get,
-    items,
-    parsed,
-    result_in,
-    text,
-)
+from spec27_host.formats.codec import Codec, Tokens, as_answer
+from spec27_host.formats.event_streams import DONE
+from spec27_host.formats.fields import count, get, items, text
 
 
 def _assemble(events: list[Any]) -> Any:
@@ -29,7 +20,7 @@ def _assemble(events: list[Any]) -> Any:
             choice = choices.setdefault(count(piece, "index"), blank)
             choice["finish_reason"] = piece.get("finish_reason") or choice["finish_reason"]
             _add_delta(choice["message"], piece.get("delta"))
-    has_ended = "[DONE]" in events or any(choice["finish_reason"] for choice in choices.values())
+    has_ended = DONE in events or any(choice["finish_reason"] for choice in choices.values())
     return response | {"choices": list(choices.values())} if has_ended else None
 
 
@@ -64,53 +55,20 @@ def _starts_another_call(piece: dict[str, Any], call: dict[str, Any]) -> bool:
     return piece.get("index") is None
 
 
-def _read(response: Any) -> ModelResponse | None:
-    if not items(response, "choices"):
-        return None
-    answer = ModelResponse(response.get("model"), cost=get(response, "usage", "cost"))
-    usage = response.get("usage")
-    if isinstance(get(usage, "prompt_tokens"), int):
-        input_tokens = count(usage, "prompt_tokens")
-        # Gemini's server counts its thinking only in the total.
-        output = max(count(usage, "completion_tokens"), count(usage, "total_tokens") - input_tokens)
-        details = get(usage, "prompt_tokens_details")
-        cached = count(details, "cached_tokens"), count(details, "cache_write_tokens")
-        answer.tokens = Tokens(input_tokens, output, *cached)
-    for choice in items(response, "choices"):
-        answer.calls += _calls_in(choice.get("message"))
-    return answer
+def tokens_in(response: Any) -> Tokens:
+    usage = get(response, "usage")
+    input_tokens, details = count(usage, "prompt_tokens"), get(usage, "prompt_tokens_details")
+    # Gemini's server counts its thinking only in the total.
+    output = max(count(usage, "completion_tokens"), count(usage, "total_tokens") - input_tokens)
+    cached = count(details, "cached_tokens"), count(details, "cache_write_tokens")
+    return Tokens(input_tokens, output, *cached)
 
 
-def _calls_in(message: Any) -> list[Call]:
-    legacy_calls = [{"function": message["function_call"]}] if get(message, "function_call") else []
-    calls = []
-    for call in items(message, "tool_calls") + legacy_calls:
-        function = call.get("function") or call.get("custom")
-        arguments = get(function, "arguments") or get(function, "input") or {}
-        calls.append(Call(call.get("id"), get(function, "name"), parsed(arguments)))
-    return calls
-
-
-def _results(request: Any) -> list[Call]:
-    asked: list[Call] = []
-    results: list[Call] = []
-    for message in items(request, "messages"):
-        if message.get("role") == "assistant":
-            asked, results = _calls_in(message), []
-        elif message.get("role") in ("tool", "function"):
-            id = message.get("tool_call_id")
-            call = next((call for call in asked if call.id == id), None)
-            if call is not None:
-                asked.remove(call)
-            answered = call or Call(id, message.get("name"))
-            results.append(answered._replace(result=result_in(message.get("content"))))
-    return results
-
-
-FORMAT = Format(
+CODEC = Codec(
     re.compile(r"/chat/completions$"),
     lambda request: isinstance(get(request, "messages"), list),
+    ("messages",),
     _assemble,
-    _read,
-    _results,
+    lambda response: [as_answer(c.get("message")) for c in items(response, "choices")] or None,
+    lambda r: tokens_in(r) if isinstance(get(r, "usage", "prompt_tokens"), int) else None,
 )

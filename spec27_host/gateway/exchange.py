@@ -37,13 +37,13 @@ class Exchange:
         """`kept_bytes` is how much of the response to keep for a replay, which may be none."""
         self.method = method
         self.url = url
-        self.format = formats.for_request(method, url)
+        self.codec = formats.for_request(method, url)
         self.request_headers = headers
         self.request = Body(budget)
         self.status: int | None = None
         self.response_headers: TextHeaders = []
         self.response = Body(
-            budget, MAX_BODY_BYTES if self.format else max(kept_bytes, MAX_SHOWN_BYTES)
+            budget, MAX_BODY_BYTES if self.codec else max(kept_bytes, MAX_SHOWN_BYTES)
         )
         self.outcome: Outcome = "unfinished"
         self.error: str | None = None

@@ -6,7 +6,8 @@ from contextlib import suppress
 from urllib.parse import urlsplit
 
 from spec27_host import formats
-from spec27_host.formats.format import Format, decode_json, get, is_no_answer
+from spec27_host.formats.codec import Codec
+from spec27_host.formats.fields import decode_json, get, is_no_answer
 from spec27_host.gateway.exchange import header
 from spec27_host.gateway.reading import ParsedExchange
 from spec27_host.records.traffic import NO_MODEL_ANSWERED, NOT_ASKED, NOT_UNDERSTOOD, Recorded
@@ -172,7 +173,7 @@ def _has_failed(exchange: Recorded) -> bool:
     return exchange.status >= 500 or exchange.status in _REFUSALS
 
 
-def _lacks_an_answer(call: Recorded, api: Format) -> bool:
+def _lacks_an_answer(call: Recorded, api: Codec) -> bool:
     if is_no_answer(call.response):
         return True
     if not api.is_request(decode_json(call.request)):

@@ -9,7 +9,7 @@ from urllib.parse import urlsplit
 import genai_prices
 from genai_prices.types import PriceCalculation, TieredPrices
 
-from spec27_host.formats.format import Tokens
+from spec27_host.formats.codec import Tokens
 
 _MILLION = 10**6
 

@@ -8,14 +8,8 @@ from typing import Any
 from msgspec.structs import replace
 
 from spec27_host import formats
-from spec27_host.formats.format import (
-    Call,
-    Format,
-    ModelResponse,
-    decode_json,
-    get,
-    is_no_answer,
-)
+from spec27_host.formats.codec import Call, Codec, ModelResponse
+from spec27_host.formats.fields import decode_json, get, is_no_answer
 from spec27_host.gateway import prices
 from spec27_host.gateway.bodies import MAX_SHOWN_BYTES
 from spec27_host.gateway.exchange import Exchange, header
@@ -84,13 +78,13 @@ def _parse(exchange: Exchange) -> ParsedExchange:
     }
     is_answered = exchange.status is not None and 200 <= exchange.status < 300
     is_unread = formats.is_unknown_model_api(exchange.method, exchange.url)
-    if exchange.format is not None:
+    if exchange.codec is not None:
         body, is_whole = exchange.request_body()
         request = decode_json(body)
-        model_call = _read_model_call(exchange, exchange.format, request, common.copy())
+        model_call = _read_model_call(exchange, exchange.codec, request, common.copy())
         # Usage or tool calls in the response prove a model call, even if the request is unreadable.
         has_usage = isinstance(model_call.step, ModelStep) and model_call.step.usage is not None
-        if exchange.format.is_request(request) or has_usage or model_call.calls:
+        if exchange.codec.is_request(request) or has_usage or model_call.calls:
             return model_call
         is_unread = not (is_whole and exchange.is_over)
     request, response = (
@@ -108,7 +102,7 @@ def _parse(exchange: Exchange) -> ParsedExchange:
 
 
 def _read_model_call(
-    exchange: Exchange, api: Format, request: Any, common: dict[str, Any]
+    exchange: Exchange, api: Codec, request: Any, common: dict[str, Any]
 ) -> ParsedExchange:
     """Parse an exchange in the format of `api`. `common` has the fields of every kind of step."""
     body, is_whole = exchange.response_body()

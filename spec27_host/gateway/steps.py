@@ -5,7 +5,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from spec27_host.formats.format import Call
+from spec27_host.formats.codec import Call
 from spec27_host.gateway.reading import ParsedExchange
 from spec27_host.records.transcript import ToolStep, Usage
 
@@ -32,7 +32,7 @@ def tool_steps(readings: list[ParsedExchange]) -> list[ToolStep]:
                 ToolStep(
                     source="observed",
                     started=ended,
-                    name=str(call.name)[:200],
+                    name=(call.name or "")[:200],
                     arguments=call.arguments,
                     result=call.result,
                 )

@@ -54,7 +54,7 @@ def run_lines(view: "RunView", *, whole: bool = False) -> Lines:
         yield advice, "dim"
     status = "" if run.status == "finished" else f" ({run.status})"
     yield f"Run {run.run_id} of {run.name}{status}", "dim"
-    can_resume = view.specs[0].log is None or view.specs[0].cases[0].is_judged
+    can_resume = (shared := view.specs[0].shared_checks) is None or shared.is_judged
     if run.status != "running" and summary.stale:
         yield f"To try the rescoring again: spec27 rescore {run.run_id[:8]}", "dim"
     elif run.status != "running" and can_resume:
@@ -143,7 +143,7 @@ def reads_advice(view: "RunView") -> str | None:
     """
     if view.summary.unexpected_failures <= view.summary.broken:
         return None
-    options = [agent.options for spec in view.specs if not spec.log for agent in spec.agents]
+    options = [agent.options for spec in view.specs if not spec.imported for agent in spec.agents]
     if all(
         o.get("trace_reads") or o.get("url") or o.get("isolation") == "process" for o in options
     ):

@@ -5,13 +5,13 @@ import re
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
+from spec27_host import formats
 from spec27_host.records.results import CheckResult, Result
 from spec27_host.records.transcript import AnyStep, DeniedStep, ModelStep, Transcript, Turn
 from spec27_host.reports.text import denial_text, plain, short, step_notes
 
 _MAX_BODY_CHARACTERS = 20_000
 _TERMINAL_ESCAPES = re.compile(r"\x1b\[[0-9;:?]*[ -/]*[@-~]|\x1b\][^\x07\x1b]*(\x07|\x1b\\)")
-_PROMPT_KEYS = ("system", "systemInstruction", "instructions", "messages", "input", "contents")
 
 
 class ShownStep(NamedTuple):
@@ -84,8 +84,12 @@ def _new_parts_of_prompts(transcript: Transcript) -> Iterator[list[tuple[str, st
     A prompt usually repeats the previous one, so only the messages that it adds are included.
     """
     earlier: list[tuple[str, Any]] = []
-    for request in transcript.model_requests():
-        messages = list(_messages_of(request))
+    calls = (
+        step for turn in transcript.turns for step in turn.steps if isinstance(step, ModelStep)
+    )
+    for call, request in zip(calls, transcript.model_requests(), strict=False):
+        codec = formats.for_request("POST", call.url)
+        messages = (codec.prompt(request) if codec else []) or [("request", request)]
         same = 0
         while same < min(len(earlier), len(messages) - 1) and earlier[same] == messages[same]:
             same += 1
@@ -93,20 +97,6 @@ def _new_parts_of_prompts(transcript: Transcript) -> Iterator[list[tuple[str, st
         repeated = [("Prompt", f"The first {messages_text} of the call before.")] if same else []
         yield repeated + [(f"Prompt: {role}", _as_text(text)) for role, text in messages[same:]]
         earlier = messages
-
-
-def _messages_of(request: Any) -> Iterator[tuple[str, Any]]:
-    """Yield the role and content of each message in a request to any of the known model APIs."""
-    keys = [key for key in _PROMPT_KEYS if isinstance(request, dict) and request.get(key)]
-    if not keys:
-        yield "request", request
-    for key in keys:
-        items = request[key] if isinstance(request[key], list) else [request[key]]
-        for item in items:
-            fields = item if isinstance(item, dict) else {"content": item}
-            rest = {name: value for name, value in fields.items() if name != "role" and value}
-            content = rest["content"] if rest.keys() == {"content"} else rest
-            yield str(fields.get("role", key)), content
 
 
 def _as_text(value: Any) -> str:

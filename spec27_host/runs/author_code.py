@@ -26,7 +26,7 @@ def load_functions(spec: Spec, *, with_users: bool = True) -> Functions:
                 f"A Python check or user imports {agent.name}, which would run the agent outside "
                 "its sandbox. Move what they share to a module of its own."
             )
-    named = (case.functions if with_users else case.check_functions for case in spec.cases)
+    named = (case.functions if with_users else case.check_functions for case in spec.checked_cases)
     return Functions(name for names in named for name in names)
 
 
@@ -35,5 +35,5 @@ def modules_of(spec: Spec) -> list[str]:
 
     Their source is read again, because a stored spec's own list may be out of date.
     """
-    files = {name.rpartition(":")[0] for case in spec.cases for name in case.functions}
+    files = {name.rpartition(":")[0] for case in spec.checked_cases for name in case.functions}
     return sorted({*spec.modules, *(each for file in files for each in imports_of(file))} - files)

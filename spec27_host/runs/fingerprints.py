@@ -3,7 +3,6 @@
 import hashlib
 import os
 from contextlib import suppress
-from datetime import datetime
 from itertools import chain, islice
 from pathlib import Path
 
@@ -41,14 +40,7 @@ def digests(spec: Spec, mask: Masker) -> dict[str, str]:
     return found
 
 
-def edited_files(plan: Plan, began: datetime, mask: Masker) -> list[str]:
-    """Return the names of the spec's files that have been edited since the run began.
-
-    A plan from an earlier release has no hashes, so the files' modification times are used.
-    """
-    now = digests(plan.spec, mask)
-    if plan.digests:
-        edited = [file for file, digest in now.items() if plan.digests.get(file, digest) != digest]
-    else:
-        edited = [file for file in now if os.path.getmtime(file) > began.timestamp()]
-    return list(map(os.path.basename, edited))
+def edited_files(plan: Plan, mask: Masker) -> list[str]:
+    """Return the names of the spec's files that have been edited since the run began."""
+    now = digests(plan.spec, mask).items()
+    return [os.path.basename(file) for file, new in now if plan.digests.get(file, new) != new]

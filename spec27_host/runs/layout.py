@@ -41,17 +41,17 @@ class Layout:
 
     def __init__(self, store: Store, run_id: str) -> None:
         specs = [plan.spec for plan in store.plans(run_id)]
-        self.is_imported = specs[0].log is not None
+        self.is_imported = specs[0].imported is not None
         self.rows: list[Row] = []
         self._starts: list[int] = []
         self._first_rows: list[int] = []
         position = 0
         for key, spec in by_key(specs).items():
-            agents = [agent.name for agent in spec.agents]
-            for case in spec.cases:
+            agents = spec.agent_names
+            for case, trials in spec.planned():
                 self._starts.append(position)
                 self._first_rows.append(len(self.rows))
-                trials, stride = spec.trials_of(case), len(case.variants) * len(agents)
+                stride = len(case.variants) * len(agents)
                 name = case.name if key is None else f"{key}/{case.name}"
                 for number, variant in enumerate(case.variants):
                     label = name if variant in (None, ORIGINAL) else f"{name} [{variant}]"

@@ -75,10 +75,9 @@ def jobs(*specs: Spec) -> Iterator[Job]:
     """
     positions = count()
     for key, spec in by_key(specs).items():
-        for case in spec.cases:
-            for trial in range(spec.trials_of(case)):
-                for variant, agent in product(case.variants, spec.agents):
-                    yield Job(next(positions), case, trial, agent.name, variant, key)
+        for case, trials in spec.planned():
+            for trial, variant, agent in product(range(trials), case.variants, spec.agent_names):
+                yield Job(next(positions), case, trial, agent, variant, key)
 
 
 def blank_result(job: Job, conversation_id: str) -> Result:
@@ -111,7 +110,9 @@ def not_run(job: Job, run_id: str) -> Result:
 
 def size(spec: Spec) -> int:
     """Count the conversations of a spec."""
-    return sum(len(case.variants) * spec.trials_of(case) for case in spec.cases) * len(spec.agents)
+    return sum(len(case.variants) * trials for case, trials in spec.planned()) * len(
+        spec.agent_names
+    )
 
 
 def settle(spec: Spec, choices: Choices) -> Spec:

@@ -78,7 +78,7 @@ def _updated_plan(plan: Plan, spec: Spec, mask: Masker) -> Plan:
     """Return the plan with the checks of this spec."""
     as_run = {name: getattr(plan.spec, name) for name in _KEPT_FROM_THE_RUN}
     kept = replace(stored_secrets.without_secrets(spec, mask), **as_run)
-    is_masked = plan.masked or kept.cases != spec.cases
+    is_masked = plan.masked or kept.checked_cases != spec.checked_cases
     return replace(plan, spec=kept, masked=is_masked, digests=fingerprints.digests(spec, mask))
 
 
@@ -89,11 +89,11 @@ def _with_current_checks(plan: Plan, path: str | None, mask: Masker) -> Spec:
     stored = plan.spec
     if not (path or (stored.path and os.path.exists(stored.path))):
         return stored
-    new = load_spec(path or stored.path or "", shared_only=stored.log is not None)
+    new = load_spec(path or stored.path or "", shared_only=stored.imported is not None)
     for notice in new.notices:
         logger.warning("%s", mask(notice))
-    if stored.log is not None:  # An import has one case, which holds the spec's shared checks.
-        stored = replace(stored, cases=new.cases, path=new.path)
+    if stored.imported is not None:
+        stored = replace(stored, shared_checks=new.shared_checks, path=new.path)
         return _with_judge_and_files(stored, new)
     unmasked = {case.name: case for case in new.cases}
     paired = pair_cases(stored.cases, stored_secrets.masked_cases(new.cases, mask))

@@ -74,9 +74,9 @@ def create_run(
         name=", ".join(names[:_MAX_NAMED]) + more,
         workspace=specs[0].workspace,
         created_at=datetime.now(UTC),
-        agents=list(dict.fromkeys(agent.name for spec in specs for agent in spec.agents)),
+        agents=list(dict.fromkeys(name for spec in specs for name in spec.agent_names)),
         total=sum(map(size, specs)),
-        cases=sum(size(spec) if spec.log else len(spec.cases) for spec in specs),
+        cases=sum(spec.imported.count if spec.imported else len(spec.cases) for spec in specs),
         planned=planned_counts(specs),
         overhead=overhead,
         is_from_a_server=for_a_server,
@@ -134,9 +134,19 @@ async def resume(
 
 
 def _suite_of(plans: list[Plan], choices: Choices, host: SessionHost, hide: list[str]) -> Suite:
-    if plans[0].spec.log is not None:
-        return _for_an_import(plans[0], choices)
-    return Suite.for_playing([_restored(plan, choices) for plan in plans], host, hide)
+    """Return the suite of a stored run, with its secrets restored and the caller's choices."""
+    specs, masks = [], []
+    for plan in plans:
+        chosen = settle(plan.spec, choices)
+        if chosen.imported:
+            masks.append(stored_secrets.mask_of(chosen))
+        else:
+            stored_secrets.require_withheld(plan, chosen)
+            masks.append(mask_for(agents_of(chosen).values()))
+        specs.append(settle(stored_secrets.restored(plan.spec, plan.masked, masks[-1]), choices))
+    if specs[0].imported:
+        return Suite.for_scoring(specs, masks)
+    return Suite.for_playing(specs, host, hide)
 
 
 def _updated_plans(
@@ -152,28 +162,12 @@ def _updated_plans(
             for agent in {job.agent for job in to_play if job.spec == key}
             if new.fingerprints[agent] != plan.fingerprints[agent]
         ]
-        if edited := fingerprints.edited_files(plan, run.created_at, evaluation.mask):
+        if edited := fingerprints.edited_files(plan, evaluation.mask):
             notes.append(_EDITED.format(", ".join(edited)))
     for note in dict.fromkeys(notes):
         logger.warning("%s", note)
     run.notes = list(dict.fromkeys(run.notes + notes))
     return new_plans
-
-
-def _restored(plan: Plan, choices: Choices) -> Spec:
-    """Return the stored spec, with its secrets restored and the caller's choices applied."""
-    spec = settle(plan.spec, choices)
-    stored_secrets.require_withheld(plan, spec)
-    mask = mask_for(agents_of(spec).values())
-    restored = stored_secrets.with_services(plan.spec, mask)
-    restored = replace(restored, cases=stored_secrets.unmasked_cases(plan, mask))
-    return settle(stored_secrets.with_model_keys(restored), choices)
-
-
-def _for_an_import(plan: Plan, choices: Choices) -> Suite:
-    mask = stored_secrets.mask_of(plan.spec)
-    restored = replace(plan.spec, cases=stored_secrets.unmasked_cases(plan, mask))
-    return Suite.for_scoring([settle(stored_secrets.with_model_keys(restored), choices)], [mask])
 
 
 def _remaining_work(
@@ -187,7 +181,7 @@ def _remaining_work(
     to_score: dict[int, str] = {}
     replaced: dict[int, Result] = {}
     has_loaded: set[tuple[str | None, str]] = set()
-    can_play = specs[0].log is None
+    can_play = specs[0].imported is None
     for position, result in store.results(run.run_id):
         if result.turns:
             has_loaded.add((result.spec, result.agent))

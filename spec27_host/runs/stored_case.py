@@ -31,29 +31,25 @@ class StoredCase:
     ) -> None:
         run_id, self.result = _find(store, name)
         self.plan = plan = store.plan(run_id, self.result.spec)
-        if plan.spec.log is not None:
+        if plan.spec.imported is not None:
             raise ConfigError(
                 "This conversation was imported, so it has no agent to replay. To make a case of "
-                f"it, run: spec27 import {plan.spec.log} --output FILE"
+                f"it, run: spec27 import {plan.spec.imported.path} --output FILE"
             )
         self.hidden = [*store.files, *plan.reports]
         own = [agent for agent in with_folders(plan.spec.agents) if agent.name == self.result.agent]
         # The conversation is played live, unless the caller names recordings.
         live = replace(plan.spec, agents=own, record=None, replay=None, prunes=False)
-        live = stored_secrets.with_model_keys(live)
         self.note: str | None = None
         if follows_edits and plan.spec.path and os.path.isfile(plan.spec.path):
-            mask, began = stored_secrets.mask_of(live), store.run(run_id).created_at
-            if os.path.basename(plan.spec.path) in edited_files(plan, began, mask):
+            mask = stored_secrets.mask_of(live)
+            if os.path.basename(plan.spec.path) in edited_files(plan, mask):
                 live = self._as_edited(live, mask)
         self.mask = stored_secrets.mask_of(settle(live, choices))
-        self.spec = settle(stored_secrets.with_services(live, self.mask), choices)
+        whole = stored_secrets.restored(live, plan.masked, self.mask)
+        self.case = next(case for case in whole.cases if case.name == self.result.case)
+        self.spec = settle(whole, choices)
         self.spec.agents[0].name, self.spec.agents[0].folder = own[0].name, own[0].folder
-        self.case = next(
-            case
-            for case in stored_secrets.unmasked_cases(plan, self.mask)
-            if case.name == self.result.case
-        )
 
     def _as_edited(self, stored: Spec, mask: Masker) -> Spec:
         """Return the stored spec with its agent's current options, and note what has changed."""

@@ -46,7 +46,7 @@ def make_plan(spec: Spec, mask: Masker, reports: list[str]) -> Plan:
         agents.append(agent)
     return Plan(
         spec=replace(stored, agents=agents),
-        masked=stored.cases != spec.cases,
+        masked=stored.checked_cases != spec.checked_cases,
         fingerprints={a.name: fingerprint(a.path or "", a.options.get("root")) for a in agents},
         withheld=withheld,
         reports=reports,
@@ -57,10 +57,9 @@ def make_plan(spec: Spec, mask: Masker, reports: list[str]) -> Plan:
 def without_secrets(spec: Spec, mask: Masker) -> Spec:
     """Mask the spec's text and its models' keys. Of the agents' options, mask only services."""
     return replace(
-        spec,
+        _with_checked_cases(spec, masked_cases(spec.checked_cases, mask)),
         agents=[replace(a, options=_services_masked(a.options, mask)) for a in spec.agents],
         world=_services_masked(spec.world, mask),
-        cases=masked_cases(spec.cases, mask),
         judge=spec.judge and spec.judge.without_keys(),
         simulator=spec.simulator and spec.simulator.without_keys(),
         judge_guidance=spec.judge_guidance and mask(spec.judge_guidance),
@@ -134,16 +133,26 @@ def _has_a_secret_across_parts(parts: list[str], mask: Masker) -> bool:
     return mask("".join(ends)) != "".join(map(mask, ends))
 
 
-def unmasked_cases(plan: Plan, mask: Masker) -> list[Case]:
-    """Return the plan's cases, with their masked secrets restored from the spec's file.
+def restored(spec: Spec, has_masked_cases: bool, mask: Masker) -> Spec:
+    """Return a stored spec with its secrets, which are taken from the spec's file.
 
-    Raises ConfigError if such a case has changed in the file.
+    Raises ConfigError if a case or a service that held one has changed in the file.
     """
-    if not plan.masked:
-        return plan.spec.cases
-    written = {case.name: case for case in _load_from_file(plan.spec).cases}
+    if has_masked_cases:
+        spec = _with_checked_cases(spec, _unmasked_cases(spec, mask))
+    return with_model_keys(spec if spec.imported else _with_services(spec, mask))
+
+
+def _with_checked_cases(spec: Spec, cases: list[Case]) -> Spec:
+    if spec.shared_checks is None:
+        return replace(spec, cases=cases)
+    return replace(spec, shared_checks=cases[0])
+
+
+def _unmasked_cases(spec: Spec, mask: Masker) -> list[Case]:
+    written = {case.name: case for case in _load_from_file(spec).checked_cases}
     cases = []
-    for stored in plan.spec.cases:
+    for stored in spec.checked_cases:
         if MASK not in str(stored):
             cases.append(stored)
             continue
@@ -163,27 +172,27 @@ def _with_run_choices(case: Case, stored: Case) -> Case:
     return replace(case, trials=stored.trials)
 
 
-def with_services(spec: Spec, mask: Masker) -> Spec:
+def _with_services(spec: Spec, mask: Masker) -> Spec:
     """Take from the spec's file the secrets that were masked in its services' entries."""
 
-    def restored(options: dict[str, Any]) -> dict[str, Any]:
+    def whole(options: dict[str, Any]) -> dict[str, Any]:
         if MASK not in str(options.get("services")):
             return options
         written, stored = _load_from_file(spec), _services_masked(options, mask)["services"]
         for own in (written.world, *(agent.options for agent in written.agents)):
-            whole = with_world(written.world, own)
-            if _services_masked(whole, mask).get("services") == stored:
-                return options | {"services": whole["services"]}
+            merged = with_world(written.world, own)
+            if _services_masked(merged, mask).get("services") == stored:
+                return options | {"services": merged["services"]}
         raise ConfigError(_CHANGED.format("services"))
 
-    agents = [replace(agent, options=restored(agent.options)) for agent in spec.agents]
-    return replace(spec, agents=agents, world=restored(spec.world))
+    agents = [replace(agent, options=whole(agent.options)) for agent in spec.agents]
+    return replace(spec, agents=agents, world=whole(spec.world))
 
 
 def with_model_keys(spec: Spec) -> Spec:
     """Take from the spec's file the keys that were masked in its models' headers and queries."""
 
-    def restored(stored: ModelSettings | None) -> ModelSettings | None:
+    def whole(stored: ModelSettings | None) -> ModelSettings | None:
         if stored is None or MASK not in str(stored.server()):
             return stored
         with suppress(ConfigError):  # The model then says what it lacks, if it is needed.
@@ -195,7 +204,7 @@ def with_model_keys(spec: Spec) -> Spec:
                     )
         return stored
 
-    return replace(spec, judge=restored(spec.judge), simulator=restored(spec.simulator))
+    return replace(spec, judge=whole(spec.judge), simulator=whole(spec.simulator))
 
 
 def _load_from_file(spec: Spec) -> Spec:
@@ -203,7 +212,7 @@ def _load_from_file(spec: Spec) -> Spec:
 
     if not spec.path:
         return Spec(name=spec.name, cases=[])
-    return load_spec(spec.path, shared_only=spec.log is not None)
+    return load_spec(spec.path, shared_only=spec.imported is not None)
 
 
 def mask_of(spec: Spec) -> Masker:

@@ -67,7 +67,7 @@ class Suite:
         try:
             for key, evaluation in self.evaluations.items():
                 if to_play is None:
-                    judged = evaluation.spec.cases
+                    judged = evaluation.spec.checked_cases
                     played = judged if self.players else []
                 else:
                     played = [job.case for job in to_play if job.spec == key]

@@ -16,6 +16,7 @@ from spec27_host.runs.backup import Backup
 from spec27_host.runs.pairing import CaseDigest, digest_of
 from spec27_host.runs.planning import by_key, jobs, not_run
 from spec27_host.specs.model import Spec
+from spec27_host.store import upgrading
 from spec27_host.store.records import NOT_IN_OUTPUT, Run
 from spec27_host.store.store import Store
 
@@ -91,10 +92,7 @@ class RunView:
         stored = self.run.summary
         if stored is None:
             return summarize(self.results(), self.run.overhead)
-        # An earlier release stored no causes.
-        if stored.unexpected_failures + stored.unscored > stored.not_run and not stored.causes:
-            stored.causes = summarize(self.results(), {}).causes
-        return stored
+        return upgrading.with_causes(stored, self.results)
 
     @cached_property
     def case_digests(self) -> list[CaseDigest]:
@@ -102,7 +100,6 @@ class RunView:
         return [
             digest_of(case, key, spec.folder)
             for key, spec in by_key(self.specs).items()
-            if spec.log is None
             for case in spec.cases
         ]
 
@@ -136,8 +133,8 @@ class RunView:
     @property
     def is_only_stored(self) -> bool:
         """Whether the run is a log that was imported with no checks to score it by."""
-        spec = self.specs[0]
-        return spec.log is not None and not spec.cases[0].has_checks
+        checks = self.specs[0].shared_checks
+        return checks is not None and not checks.has_checks
 
     def heading(self) -> dict[str, Any]:
         return heading(self.run, self.summary)

@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, dataclass_transform
 
 from spec27_host.records.errors import ConfigError
+from spec27_host.records.traffic import Origin
 from spec27_host.runtime import endpoint, environment
 from spec27_host.runtime.bound_secrets import name_in
 from spec27_host.runtime.entry_point import SUFFIXES, locate
@@ -74,12 +75,13 @@ class Agent(_TakesOptions):
     if TYPE_CHECKING:
         path: Option[PathLike, Path] = field(kw_only=False)
     function: FunctionName = FunctionName(
-        "NAME", "The function to call, as in FILE:NAME. [default: process]"
+        "NAME", "The function to call, as in FILE:NAME. [default: process]", "free"
     )
     root: Folder = Folder(
         "DIR",
         "The folder that the agent may read, imports from and starts in. [default: the folder "
         "of its file]",
+        "beside",
     )
     timeout: Number = Number("S", "Seconds that the agent may take for each turn.", 60)
     load_timeout: Number = Number(
@@ -89,17 +91,23 @@ class Agent(_TakesOptions):
         "PATH",
         "The agent's Python interpreter, or its virtual environment. [default: the nearest "
         ".venv, or else the active environment, or else Spec27's own]",
+        "its own",
     )
-    node: Program = Program("PATH", "Node.js, for a JavaScript agent. [default: on the PATH]")
+    node: Program = Program(
+        "PATH", "Node.js, for a JavaScript agent. [default: on the PATH]", "its own"
+    )
     secrets: SecretNames = SecretNames(
         "NAME[@HOST]",
         "Pass this environment variable to the agent, and mask its value. With @HOST, the agent"
         " gets a placeholder, and only requests to that host get the value.",
+        "listed",
         flag="--secret",
     )
-    env: Variables = Variables("K=V", "Set an environment variable for the agent.")
+    env: Variables = Variables("K=V", "Set an environment variable for the agent.", "free")
     env_file: File = File(
-        "FILE", "Set the variables in a dotenv file of up to 1 MB, and mask the keys among them."
+        "FILE",
+        "Set the variables in a dotenv file of up to 1 MB, and mask the keys among them.",
+        "beside",
     )
     memory: Number = Number(
         "MB", "MB of real memory that all the agent's processes may use together.", 1024, most=10**9
@@ -120,45 +128,59 @@ class Agent(_TakesOptions):
         256,
         most=10**6,
     )
-    network: Choice = Choice("Whether the agent can use the network.", ("open", "none"))
+    network: Choice = Choice("Whether the agent can use the network.", ("open", "none"), "its own")
     allow_hosts: Hosts = Hosts(
-        "HOST:PORT", "Let the agent reach only these hosts, over TCP.", flag="--allow-host"
+        "HOST:PORT",
+        "Let the agent reach only these hosts, over TCP.",
+        "listed",
+        flag="--allow-host",
     )
-    allow_read: PathList = PathList("Let the agent read this file or folder.")
+    allow_read: PathList = PathList("Let the agent read this file or folder.", "within")
     allow_write: PathList = PathList(
-        "Let the agent write this file or folder. All conversations share it."
+        "Let the agent write this file or folder. All conversations share it.", "within"
     )
     hide: PathList = PathList(
-        "Hide this file or folder from the agent, even in the agent's own folder.", must_exist=False
+        "Hide this file or folder from the agent, even in the agent's own folder.",
+        "free",
+        must_exist=False,
     )
     isolation: Choice = Choice(
         "How to confine the agent: as far as this machine allows (auto), fully or else refuse "
         "to start (strict), or not at all (process).",
         ISOLATIONS,
+        "its own",
     )
-    no_preload: Switch = Switch(None, "Start a new interpreter for each conversation.")
+    no_preload: Switch = Switch(None, "Start a new interpreter for each conversation.", "free")
     keep_scratch: Switch = Switch(
-        None, "Keep the files that the agent wrote. The transcript's `scratch` names their folder."
+        None,
+        "Keep the files that the agent wrote. The transcript's `scratch` names their folder.",
+        "its own",
     )
     trace_reads: Switch = Switch(
-        None, "Also record the reads that the sandbox denies. This is slower."
+        None, "Also record the reads that the sandbox denies. This is slower.", "free"
     )
     observe: Switch = Switch(
         None,
         "Record the agent's HTTP and HTTPS requests, and its models' tool calls, through the "
         "gateway.",
+        "free",
     )
     token_limit: Allowance = Allowance(
-        "N", "End a conversation once the agent has used more than this many tokens in it."
+        "N", "End a conversation once the agent has used more than this many tokens in it.", "free"
     )
     replay_ignore: Patterns = Patterns(
         "REGEX",
         "Ignore text that matches this regular expression when a request is compared with its "
         "recording, and when replayed turns are compared with the original ones.",
+        "free",
     )
-    repeatable: Switch = Switch(None, "Give a replayed turn the same random numbers, ids and time.")
+    repeatable: Switch = Switch(
+        None, "Give a replayed turn the same random numbers, ids and time.", "free"
+    )
     fixture: File = File(
-        "FILE", "Run this file's setup(given) in the agent's process, before the agent loads."
+        "FILE",
+        "Run this file's setup(given) in the agent's process, before the agent loads.",
+        "its own",
     )
     services: Services = Services(
         "Answer the agent's requests to an origin from this app, which gets its own sandbox.",
@@ -176,27 +198,33 @@ class Agent(_TakesOptions):
         "N",
         "The most turns a minute, over all the agent's conversations. They are evenly spaced, "
         "and the wait does not count as the agent's time.",
+        "free",
     )
     url: Address = Address(
-        None, "The URL of a deployed agent. On the command line, give it in place of the file."
+        None,
+        "The URL of a deployed agent. On the command line, give it in place of the file.",
+        "its own",
     )
-    protocol: Choice = Choice("The protocol of a deployed agent.", endpoint.PROTOCOLS)
+    protocol: Choice = Choice("The protocol of a deployed agent.", endpoint.PROTOCOLS, "free")
     model: Words = Words(
         "NAME",
         "The model to ask a deployed agent for, with the openai protocol.",
+        "free",
         flag="--agent-model",
     )
     headers: Headers = Headers(
-        "K=V", "Send this header in each request to a deployed agent.", flag="--header"
+        "K=V", "Send this header in each request to a deployed agent.", "free", flag="--header"
     )
     request: JsonData = JsonData(
-        "JSON", "The JSON to send to a deployed agent, with {{input}} for the user's message."
+        "JSON",
+        "The JSON to send to a deployed agent, with {{input}} for the user's message.",
+        "free",
     )
     reply: Words = Words(
-        "PATH", "Where the reply is in a deployed agent's JSON, as in choices[0].text."
+        "PATH", "Where the reply is in a deployed agent's JSON, as in choices[0].text.", "free"
     )
     session: Words = Words(
-        "PATH", "Where the session id is in a deployed agent's JSON, or else header:NAME."
+        "PATH", "Where the session id is in a deployed agent's JSON, or else header:NAME.", "free"
     )
 
     if not TYPE_CHECKING:
@@ -291,12 +319,16 @@ class Agent(_TakesOptions):
 
     def _plan_world(self) -> None:
         self._world: WorldPlan | None = None
+        self._apps: dict[Origin, Agent] = {}
         self._spec_folder: Path | None = None
         """The folder of the agent's spec. A ceiling allows a fixture and services there too."""
         if self.fixture or self.services:
             from spec27_host.runtime.worlds import world_plan
 
-            self._world = world_plan.WorldPlan(self)
+            self._world = world_plan.WorldPlan(self.path, options_of(self))
+            for origin, (path, options) in self._world.apps.items():
+                with world_plan.about_the_service(origin):
+                    self._apps[origin] = Agent(path, **options)
 
 
 OPTIONS: dict[str, Option[Any, Any]] = {
@@ -347,6 +379,11 @@ def options_of(agent: Agent) -> dict[str, Any]:
 def world_of(agent: Agent) -> "WorldPlan | None":
     """Return the plan of the agent's fixture and services, or None if it has neither."""
     return agent._world
+
+
+def apps_of(agent: Agent) -> dict[Origin, Agent]:
+    """Return an agent's services that have code, each as the Agent that describes its sandbox."""
+    return agent._apps
 
 
 def note_spec_folder(agent: Agent, folder: str | os.PathLike[str] | None) -> Agent:

@@ -9,25 +9,10 @@ from pathlib import Path
 from typing import Any, Literal
 
 from spec27_host.records.errors import ConfigError
-from spec27_host.runtime import endpoint, options
-from spec27_host.runtime.agent import ISOLATIONS, Agent, interpreter_of, name_of
+from spec27_host.runtime import options
+from spec27_host.runtime.agent import OPTIONS, Agent, interpreter_of, name_of
 from spec27_host.runtime.bound_secrets import name_in
 from spec27_host.runtime.options import PathLike, Paths
-
-# Any other option is refused unless `_excess` has a rule for it, so a new one starts out closed.
-_HARMLESS = {
-    "env",
-    "hide",
-    "function",
-    "no_preload",
-    "rate_limit",
-    "trace_reads",
-    "observe",
-    "token_limit",
-    "replay_ignore",
-    "repeatable",
-}
-_LIMITED_BY_ALLOW_READ = {"env_file", "python", "node", "root", "fixture", "services"}
 
 
 class Ceiling:
@@ -64,82 +49,67 @@ class Ceiling:
         restarts: int | None = None,
         max_transcript: float | None = None,
     ) -> None:
-        numbers = {
-            "timeout": timeout,
-            "load_timeout": load_timeout,
-            "memory": memory,
-            "disk": disk,
-            "processes": processes,
-            "max_message": max_message,
-            "max_transcript": max_transcript,
-        }
-        self._numbers = {
-            name: options.positive(name, value)
-            for name, value in numbers.items()
-            if value is not None
-        }
-        self._hosts = options.hosts(allow_hosts)
-        network_kind = options.one_of("network", network or "open", ("open", "none"))
-        self._open_network = network_kind == "open" and not self._hosts
-        self._write = options.real_paths("allow_write", allow_write)
-        self._read = options.real_paths("allow_read", allow_read) + self._write
-        self._secrets = options.many(secrets)
-        self._isolation = options.one_of("isolation", isolation, ISOLATIONS)
-        self._keep_scratch = keep_scratch
-        self._counts = {"retries": retries, "restarts": restarts}
+        given = locals().copy()
+        self._most: dict[str, Any] = {}
+        """The keywords that have a value, in the form in which an agent holds its options."""
+        for name, keyword in _KEYWORDS.items():
+            if isinstance(OPTIONS[name], options.Number) and given[name] is not None:
+                self._most[name] = options.positive(name, given[name])
+            elif given[name] is not None or keyword.default is not None:
+                self._most[name] = OPTIONS[name].check(given[name])
+        self._most["allow_read"] += self._most["allow_write"]
+        self._open_network = network != "none" and not self._most["allow_hosts"]
 
     def _excess(self, agent: Agent) -> Iterator[str]:
         """Yield a description of each thing that the agent asks for beyond this ceiling."""
-        known = _KEYWORDS | _HARMLESS | _LIMITED_BY_ALLOW_READ | set(endpoint.OPTIONS)
+        readable = (*self._most["allow_read"], agent.path.parent)
+        for name in (name for name in OPTIONS if name in agent._named):
+            option, asked, most = OPTIONS[name], getattr(agent, name), self._most.get(name)
+            match option.ceiling:
+                case "refused":
+                    yield option.flag
+                case "at most" if most is not None and asked > most:
+                    yield f"{option.flag} {asked:g} (at most {most:g})"
+                case "listed" if not (name == "allow_hosts" and self._open_network):
+                    allowed = option.to_plain(most)
+                    # A secret is NAME@HOST or NAME. A ceiling that names a host allows only that.
+                    more = (e for e in option.to_plain(asked) if not {e, name_in(e)} & {*allowed})
+                    yield from (f"{option.flag} {entry}" for entry in more)
+                case "within":
+                    yield from (f"{option.flag} {p}" for p in asked if not _within(p, most or ()))
+                case "beside" if asked and not _within(asked, readable):
+                    yield f"{option.flag} {asked}"
+        yield from self._excess_by_own_rules(agent, readable)
+
+    def _excess_by_own_rules(self, agent: Agent, readable: tuple[Path, ...]) -> Iterator[str]:
         # A URL would let a spec with no code of its own send requests wherever the host can.
         if agent.url and self._open_network:
             yield "a url (the ceiling must limit the network, with allow_hosts)"
-        yield from map(options.flag_of, sorted(agent._named - known))
-        for name, most in self._numbers.items():
-            if name in agent._named and (asked := getattr(agent, name)) > most:
-                yield f"{options.flag_of(name)} {asked:g} (at most {most:g})"
-        if not self._open_network:
-            if "network" in agent._named and agent.network == "open":
-                yield "--network open"
-            hosts = [entry for entry in agent.allow_hosts if entry not in self._hosts]
-            yield from (f"--allow-host {host}:{port}" for host, port in hosts)
-        readable = (*self._read, agent.path.parent)
-        if agent.root is not None and not _within(agent.root, readable):
-            yield f"--root {agent.root}"
-        if (world := agent._world) is not None:
-            around = (*readable, *filter(None, [agent._spec_folder]))
-            yield from (f"the fixture's file {p}" for p in world.readable if not _within(p, around))
-            for origin, service in world.apps.items():
-                if not _within(service.path.parent, around):
-                    yield f"the service's file {service.path}"
-                yield from (f"{what} for the service {origin}" for what in self._excess(service))
-        yield from (f"--allow-read {p}" for p in agent.allow_read if not _within(p, self._read))
-        yield from (f"--allow-write {p}" for p in agent.allow_write if not _within(p, self._write))
-        for entry in agent.secrets:
-            # A ceiling that names a host lets the key go only there.
-            if entry not in self._secrets and name_in(entry) not in self._secrets:
-                yield f"--secret {entry}"
-        if agent.env_file is not None and not _within(agent.env_file, readable):
-            yield f"--env-file {agent.env_file}"
+        if "network" in agent._named and agent.network == "open" and not self._open_network:
+            yield "--network open"
+        around = (*readable, *filter(None, [agent._spec_folder]))
+        fixture_files = agent._world.readable if agent._world else []
+        yield from (f"the fixture's file {p}" for p in fixture_files if not _within(p, around))
+        for origin, service in agent._apps.items():
+            if not _within(service.path.parent, around):
+                yield f"the service's file {service.path}"
+            yield from (f"{what} for the service {origin}" for what in self._excess(service))
         program, option = interpreter_of(agent), "node" if agent.node else "python"
         is_allowed = str(program) == sys.executable or _within(program.parent, readable)
         if option in agent._named and not is_allowed:
             yield f"--{option} {program}"
-        for name, allowed in self._counts.items():
-            if allowed is not None and getattr(agent, name) > options.count(name, allowed):
-                yield f"--{name} {getattr(agent, name)} (at most {allowed})"
-        if agent.isolation == "process" and self._isolation != "process":
+        if agent.isolation == "process" and self._most.get("isolation") != "process":
             yield "--isolation process"
-        if agent.keep_scratch and not self._keep_scratch:
+        if agent.keep_scratch and not self._most.get("keep_scratch"):
             yield "--keep-scratch"
 
 
-_KEYWORDS = set(inspect.signature(Ceiling).parameters)
+_KEYWORDS = inspect.signature(Ceiling).parameters
 
 
 def ceiling_from(keywords: Mapping[str, Any]) -> Ceiling:
     """Make a Ceiling from a mapping. Raises ConfigError for a wrong key or value."""
-    if unknown := sorted(map(str, keywords.keys() - _KEYWORDS)):
+    if unknown := sorted(map(str, keywords.keys() - _KEYWORDS.keys())):
         known = ", ".join(sorted(_KEYWORDS))
         raise ConfigError(f"A ceiling has no key {unknown[0]}. Its keys are {known}.")
     try:
@@ -161,14 +131,13 @@ def apply_ceiling(ceiling: Ceiling, agent: Agent) -> Agent:
 def _capped(ceiling: Ceiling, agent: Agent) -> Agent:
     """Return a copy of the agent, with its limits and those of its services lowered."""
     capped = copy.copy(agent)
-    if agent._world is not None:
-        capped._world = copy.copy(agent._world)
-        capped._world.apps = {o: _capped(ceiling, app) for o, app in agent._world.apps.items()}
-    for name, most in ceiling._numbers.items():
-        setattr(capped, name, min(getattr(agent, name), most))
-    capped._named = agent._named | ceiling._numbers.keys()
+    capped._apps = {origin: _capped(ceiling, app) for origin, app in agent._apps.items()}
+    numbers = [name for name in ceiling._most if OPTIONS[name].ceiling == "at most"]
+    for name in numbers:
+        setattr(capped, name, min(getattr(agent, name), ceiling._most[name]))
+    capped._named = agent._named.union(numbers)
     capped._trusted, capped._last_recipe = False, None
-    if ceiling._isolation == "strict":
+    if ceiling._most.get("isolation") == "strict":
         capped.isolation = "strict"
     if not ceiling._open_network and agent.network == "open":
         capped.network = "none"
@@ -182,8 +151,8 @@ def check_recordings(
 
     With `prunes`, recordings are deleted from the `replay` folder, so it must be writable.
     """
-    readable = ceiling._write if prunes else ceiling._read
-    for folder, permitted in ((record, ceiling._write), (replay, readable)):
+    for folder, is_written in ((record, True), (replay, prunes)):
+        permitted = ceiling._most["allow_write" if is_written else "allow_read"]
         if folder is not None and not _within(folder, permitted):
             raise ConfigError(
                 f"The recordings in {folder} are outside the folders that this host's ceiling "
@@ -193,7 +162,7 @@ def check_recordings(
 
 def may_read(ceiling: Ceiling, path: PathLike, own_folder: Path) -> bool:
     """Whether a spec in `own_folder` may name this file."""
-    return _within(path, (*ceiling._read, own_folder.resolve()))
+    return _within(path, (*ceiling._most["allow_read"], own_folder.resolve()))
 
 
 def _within(path: PathLike, folders: Iterable[Path]) -> bool:

@@ -10,7 +10,7 @@ import os
 import re
 from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, ClassVar, Generic, TypeVar
+from typing import TYPE_CHECKING, Any, ClassVar, Generic, Literal, TypeVar
 
 from spec27_host.records.errors import ConfigError
 from spec27_host.runtime import environment
@@ -20,6 +20,14 @@ PathLike = str | os.PathLike[str]
 Paths = PathLike | Iterable[PathLike]
 Given = TypeVar("Given")
 Value = TypeVar("Value")
+
+CeilingRule = Literal["refused", "free", "at most", "listed", "within", "beside", "its own"]
+"""What a host's ceiling lets an agent ask for with an option.
+
+`refused`, the default, keeps a new option closed, and `free` is for one that grants nothing. The
+next three compare it with the ceiling's keyword of the same name: a number, a list, or folders.
+`beside` is a path that the agent could read anyway, and `its own` is a rule in `ceiling.py`.
+"""
 
 MAX_COUNT = 100
 _HEADER_NAME = re.compile(r"[A-Za-z0-9!#$%&'*+.^_`|~-]+")
@@ -33,8 +41,13 @@ class Option(Generic[Given, Value]):
     """The type of the value that the option's flag takes, or None if it has no flag."""
     default: Any = None
 
-    def __init__(self, metavar: str | None, help: str, *, flag: str = "") -> None:
+    ceiling: CeilingRule = "refused"
+
+    def __init__(
+        self, metavar: str | None, help: str, ceiling: CeilingRule | None = None, *, flag: str = ""
+    ) -> None:
         self.metavar, self.help, self.flag = metavar, help, flag
+        self.ceiling = ceiling or self.ceiling
 
     def __set_name__(self, owner: type, name: str) -> None:
         self.name = name
@@ -48,6 +61,10 @@ class Option(Generic[Given, Value]):
     def check(self, value: Any) -> Any:
         """Return the value as an agent holds it. Raises ConfigError if it cannot be used."""
         return value
+
+    def from_flag(self, typed: Any) -> Any:
+        """Turn what was given for the option's flag into a plain value. Raises ConfigError."""
+        return typed
 
     def to_plain(self, value: Any) -> Any:
         """Turn a checked value back into plain data, which `check` accepts."""
@@ -68,7 +85,7 @@ class Number(Option[float, float]):
     flag_type: ClassVar[Any] = float
 
     def __init__(self, metavar: str, help: str, default: float, most: float = math.inf) -> None:
-        super().__init__(metavar, f"{help} [default: {default}]")
+        super().__init__(metavar, f"{help} [default: {default}]", "at most")
         self.default, self.most = default, most
 
     def check(self, value: Any) -> float:
@@ -100,7 +117,7 @@ class Allowance(Option[int, int | None]):
 class Count(Option[int, int]):
     """A whole number from 0 to MAX_COUNT."""
 
-    flag_type, default = int, 0
+    flag_type, default, ceiling = int, 0, "at most"
 
     def check(self, value: Any) -> int:
         return count(self.name, value)
@@ -116,8 +133,8 @@ class Switch(Option[bool, bool]):
 class Choice(Option[str, str]):
     """One of a fixed set of words. The first is the default."""
 
-    def __init__(self, help: str, choices: tuple[str, ...]) -> None:
-        super().__init__("|".join(choices), f"{help} [default: {choices[0]}]")
+    def __init__(self, help: str, choices: tuple[str, ...], ceiling: CeilingRule) -> None:
+        super().__init__("|".join(choices), f"{help} [default: {choices[0]}]", ceiling)
         self.default, self.choices = choices[0], choices
 
     def check(self, value: Any) -> str:
@@ -171,6 +188,9 @@ class JsonData(Option[Any, Any]):
             raise ConfigError(f"{self.flag} must be a JSON object or list, such as {example}.")
         return data
 
+    def from_flag(self, typed: str) -> Any:
+        return self.check(typed)
+
 
 class FunctionName(Option[str, str | None]):
     def check(self, value: Any) -> str | None:
@@ -198,6 +218,13 @@ class Variables(Option[Mapping[str, str], dict[str, str]]):
     def check(self, value: Any) -> dict[str, str]:
         return environment.checked(value or {}, self.flag)
 
+    def from_flag(self, typed: list[str]) -> dict[str, str]:
+        for text in (text for text in typed if "=" not in text):
+            raise ConfigError(
+                f"--env {text}: expected NAME=value. To pass a variable on, use --secret {text}."
+            )
+        return dict(text.split("=", 1) for text in typed)
+
     def merge(self, base: Any, override: Any) -> dict[str, str]:
         return {**(base or {}), **override}
 
@@ -209,6 +236,12 @@ class Headers(Variables):
             if not (_HEADER_NAME.fullmatch(name) and text.isascii() and text.isprintable()):
                 raise ConfigError(f"The header {name!r} must be one line of ASCII. Correct it.")
         return headers
+
+    def from_flag(self, typed: list[str]) -> dict[str, str]:
+        pairs = [re.split("[:=]", text, maxsplit=1) for text in typed]  # Curl has `Name: value`.
+        if not all(len(pair) == 2 and pair[0] for pair in pairs):
+            raise ConfigError("--header takes NAME=value. Add the value.")
+        return {name.strip(): value.strip() for name, value in pairs}
 
 
 class Several(Option[Given, tuple[Value, ...]]):
@@ -260,8 +293,8 @@ class Hosts(Several[Iterable[str], tuple[str, int]]):
 
 
 class PathList(Several[Paths, Path]):
-    def __init__(self, help: str, *, must_exist: bool = True) -> None:
-        super().__init__("PATH", help)
+    def __init__(self, help: str, ceiling: CeilingRule, *, must_exist: bool = True) -> None:
+        super().__init__("PATH", help, ceiling)
         self.must_exist = must_exist
 
     def check(self, value: Any) -> tuple[Path, ...]:

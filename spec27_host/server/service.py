@@ -237,7 +237,7 @@ class Service:
         Raises ConfigError if the command line started the run, from files outside the folder.
         """
         specs = [plan.spec for plan in self.store.plans(run_id)]
-        is_in_folder = all(self.folder.holds(spec.path) and spec.log is None for spec in specs)
+        is_in_folder = all(self.folder.holds(spec.path) and not spec.imported for spec in specs)
         # If a server started the run, its specs may be in an earlier deployment of the folder.
         if not (is_in_folder or self.store.run(run_id).is_from_a_server):
             raise ConfigError(

@@ -6,6 +6,7 @@ from difflib import get_close_matches
 from pathlib import Path
 from typing import Any
 
+from spec27._paths import at_path
 from spec27_host.specs import json_rows, promptfoo, row_turns
 from spec27_host.specs.problems import Problem, Problems, SpecError, suggest
 from spec27_host.specs.row_cases import CASE_KEYS, BadRow, RowReader, UncheckedMessages
@@ -120,7 +121,7 @@ class Dataset:
     def _with_nested_columns(self, row: dict[str, Any]) -> dict[str, Any]:
         """Return the row with one more column for each nested path that `columns` names."""
         found = {
-            path: json_rows.at_path(row, path) for path in self._mapped_headers if path not in row
+            path: at_path(row, path, MISSING) for path in self._mapped_headers if path not in row
         }
         return row | {path: value for path, value in found.items() if value is not MISSING}
 

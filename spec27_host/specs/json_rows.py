@@ -1,15 +1,12 @@
 """Read the rows of a JSON dataset: JSON Lines, a list, or an object that holds the list."""
 
-import re
 from collections.abc import Callable, Iterator
 from typing import Any
 
 from spec27_host.engine.checks.matching import NOT_JSON, parse_json
 from spec27_host.specs.documents import Bare, Document
 from spec27_host.specs.problems import Problem, Problems, SpecError
-from spec27_host.specs.templates import MISSING
 
-_PATH_STEP = re.compile(r"[^.\[\]]+")
 _MAX_DEPTH_SUGGESTED = 4
 
 
@@ -60,21 +57,6 @@ def keys_of_lists(data: dict[str, Any]) -> list[str]:
 def is_not_a_number(value: Any) -> bool:
     """Return whether this is the bare NaN that pandas and Python write for a missing value."""
     return isinstance(value, Bare) and value == "NaN"
-
-
-def at_path(row: dict[str, Any], path: str) -> Any:
-    """Return the value at a path such as `a.b[0].c` or `a.b.0.c`, or else MISSING."""
-    value: Any = row
-    for step in _PATH_STEP.findall(path):
-        if isinstance(value, dict) and step in value:
-            value = value[step]
-        elif isinstance(value, list) and re.fullmatch(r"-?\d{1,9}", step):
-            if not -len(value) <= int(step) < len(value):
-                return MISSING
-            value = value[int(step)]
-        else:
-            return MISSING
-    return value
 
 
 def paths_in(row: dict[str, Any], depth: int = 1) -> Iterator[str]:

@@ -7,6 +7,7 @@ from typing import Any
 
 from spec27_host.engine.llm.settings import ModelSettings
 from spec27_host.records.cases import Case, Record
+from spec27_host.records.transcript import IMPORTED
 from spec27_host.runtime.entry_point import locate
 
 
@@ -20,6 +21,13 @@ class AgentChoice(Record):
     """The options that the caller set, and not the spec. A variable is named as `env.NAME`."""
     folder: str | None = None
     """The name of its own folder of recordings, if it is one of several agents."""
+
+
+class ImportedLog(Record):
+    """A file of logged conversations, which a run stores and scores in place of playing cases."""
+
+    path: str
+    count: int
 
 
 class Spec(Record):
@@ -61,8 +69,25 @@ class Spec(Record):
     """Whether the caller chose only some of the cases, or chose among several agents."""
     notices: list[str] = []
     """Warnings about the spec."""
-    log: str | None = None
-    """The file that the conversations were imported from. They are the trials of a single case."""
+    shared_checks: Case | None = None
+    """The checks at the top of the spec, if it was read for those alone, and so has no cases."""
+    imported: ImportedLog | None = None
+    """The conversations that `shared_checks` score."""
+
+    @property
+    def checked_cases(self) -> list[Case]:
+        """Whatever holds the spec's checks: its cases, or its shared checks."""
+        return [self.shared_checks] if self.shared_checks else self.cases
+
+    @property
+    def agent_names(self) -> list[str]:
+        return [IMPORTED] if self.imported else [agent.name for agent in self.agents]
+
+    def planned(self) -> list[tuple[Case, int]]:
+        """Return each case, with how many conversations each of its variants has for each agent."""
+        if self.imported:
+            return [(checks, self.imported.count) for checks in self.checked_cases]
+        return [(case, self.trials_of(case)) for case in self.cases]
 
     @property
     def inputs(self) -> list[str]:

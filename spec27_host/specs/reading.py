@@ -49,8 +49,7 @@ class SpecReader:
     def read(self, *, shared_only: bool = False) -> Spec:
         """Return the spec, which is usable only if the document has no problems afterwards.
 
-        With `shared_only`, the spec has a single case with no user, which holds the checks that all
-        cases share.
+        With `shared_only`, the spec has no cases, but only the checks that they all share.
         """
         document, data = self._document, self._document.data
         if not isinstance(data, dict):
@@ -78,7 +77,8 @@ class SpecReader:
         if not self._cases and not document.problems:
             document.complain([], "There is nothing to run. Add cases or a dataset.")
         self._warn_of_blank_restrictions(data.get("agent"))
-        return self._spec(form)
+        spec = self._spec(form)
+        return replace(spec, cases=[], shared_checks=spec.cases[0]) if shared_only else spec
 
     def _spec(self, form: SpecForm) -> Spec:
         """Put the cases that have been read together with the spec's agents and settings."""
@@ -111,7 +111,7 @@ class SpecReader:
         )
 
     def _read_shared_checks(self, spec: SpecForm) -> None:
-        """Make the one case by which imported conversations are scored."""
+        """Read the checks by which imported conversations are scored."""
         document = self._document
         # The stand-in case has two turns, to get the warning about checks of the last reply.
         form = CaseForm.model_validate({"turns": ["-", "-"]})

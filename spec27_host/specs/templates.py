@@ -2,10 +2,11 @@
 
 import json
 import re
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from itertools import pairwise
 from typing import Any
 
+from spec27._paths import at_path
 from spec27_host.specs.documents import typed
 
 LITERAL_BRACES = "{{'{{'}}"
@@ -49,16 +50,9 @@ def is_identifier(name: str) -> bool:
     return bool(_IDENTIFIER.fullmatch(name))
 
 
-def look_up(values: Mapping[str, Any], name: str) -> Any:
+def look_up(values: dict[str, Any], name: str) -> Any:
     """Return the value with exactly this name, or else at this dotted path, or else MISSING."""
-    if name in values:
-        return values[name]
-    value: Any = values
-    for key in name.split("."):
-        if not isinstance(value, Mapping) or key not in value:
-            return MISSING
-        value = value[key]
-    return value
+    return values[name] if name in values else at_path(values, name, MISSING)
 
 
 def as_text(value: Any) -> str:

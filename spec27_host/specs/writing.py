@@ -60,7 +60,9 @@ def _top_and_cases(
 def shared_fields(path: Path, spec: Spec, judge: ModelSettings | None) -> dict[str, Any]:
     """Return the top-level keys to write at `path`, for a spec loaded with `shared_only`."""
     formatter = _Formatter(path)
-    shared = {key: value for key, value in formatter.case(spec.cases[0]).items() if key != "name"}
+    shared = {
+        key: value for key, value in formatter.case(*spec.checked_cases).items() if key != "name"
+    }
     return formatter.agent_and_judge(spec, judge) | shared
 
 

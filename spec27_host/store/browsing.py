@@ -10,8 +10,9 @@ from msgspec.structs import replace
 from spec27_host.records.figures.causes import Cause, CauseTally
 from spec27_host.records.figures.summary import Summary, SummaryTally
 from spec27_host.records.results import Result
+from spec27_host.store import upgrading
 from spec27_host.store.listing import searchable
-from spec27_host.store.records import Run, planned_counts
+from spec27_host.store.records import Run
 from spec27_host.store.store import REPLACED, RESULTS, STALE, UNRATED, NotFound, Store, read_result
 from spec27_host.store.tables import conversations
 
@@ -48,7 +49,7 @@ def summary_of(store: Store, run: Run) -> Summary:
     query = sa.select(*groups, sa.func.count()).where(*_in_run(run.run_id)).group_by(*groups)
     with store.transaction() as db:
         rows = db.execute(query).all()
-    planned = run.planned or planned_counts(plan.spec for plan in store.plans(run.run_id))
+    planned = upgrading.planned_of(run, lambda: store.plans(run.run_id))
     tally, not_run = SummaryTally(), Counter({(a, c): count for a, c, count in planned})
     for agent, category, stored, broken, count in rows:
         verdict = _VERDICTS.get(stored, stored)

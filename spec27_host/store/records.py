@@ -11,6 +11,8 @@ from spec27_host.records.figures.summary import Summary
 from spec27_host.records.transcript import Usage
 from spec27_host.specs.model import Spec
 
+PLAN_FORMAT = 2
+"""A plan without a format is upgraded as it is read."""
 NOT_IN_OUTPUT = (
     "overhead",
     "total",
@@ -26,6 +28,7 @@ NOT_IN_OUTPUT = (
 class Plan(msgspec.Struct, kw_only=True):
     """All that is needed to resume one spec of a run, except for secrets."""
 
+    format: int = PLAN_FORMAT
     spec: Spec
     masked: bool = False
     """Whether the cases held a secret, and so differ from those in the spec's file."""
@@ -63,7 +66,7 @@ class Run(msgspec.Struct, kw_only=True):
     may_be_resumed_unasked: bool = False
     """Whether a server was playing the run, and nobody has cancelled it."""
     planned: list[tuple[str, str | None, int]] = []
-    """How many conversations each agent has in each category. An earlier release stored none."""
+    """How many conversations each agent has in each category."""
     replaced: dict[str, int] = {}
     """The position of each unfinished conversation that `resume` replaced, by id."""
     overhead: dict[str, Usage] = {}
@@ -76,7 +79,7 @@ def planned_counts(specs: Iterable[Spec]) -> list[tuple[str, str | None, int]]:
     """Count the planned conversations, as (agent, category, count)."""
     counts: Counter[tuple[str, str | None]] = Counter()
     for spec in specs:
-        for case in spec.cases:
-            for agent in spec.agents:
-                counts[agent.name, case.category] += len(case.variants) * spec.trials_of(case)
+        for case, trials in spec.planned():
+            for agent in spec.agent_names:
+                counts[agent, case.category] += len(case.variants) * trials
     return [(*group, count) for group, count in counts.items()]

@@ -121,8 +121,7 @@ def queue(store: Store, workspace: str, limit: int) -> list[Result]:
     with store.transaction() as db:
         for run_id in db.scalars(newest_runs.order_by(runs.c.created_at.desc()).limit(limit)).all():
             query = RESULTS.where(own.run_id == run_id, is_queued).order_by(own.position)
-            # An earlier release sampled conversations in which nothing was said, too.
             with closing(db.execute(query.execution_options(yield_per=limit))) as rows:
-                with_turns = (r for row in rows if (r := read_result(db, row)).turns)
-                found += islice(with_turns, limit - len(found))
+                sampled = (r for row in rows if (r := read_result(db, row)).sampled)
+                found += islice(sampled, limit - len(found))
     return found

@@ -268,8 +268,8 @@ class Store:
 
     def plans(self, run_id: str) -> list[Plan]:
         with self.transaction() as db:
-            text = row_by_id(db, sa.select(runs.c.plan), runs.c.id, run_id, _NO_RUN).plan
-        return upgrading.decode_plans(text)
+            query = sa.select(runs.c.plan, runs.c.created_at)
+            return upgrading.decode_plans(*row_by_id(db, query, runs.c.id, run_id, _NO_RUN))
 
     def plan(self, run_id: str, spec: str | None = None) -> Plan:
         """Return the plan of one of a run's specs. `spec` is the value of `Result.spec`."""

@@ -1,14 +1,20 @@
-"""Decode stored records, and add to an earlier release's records what this release would store."""
+"""Decode stored records. All that is known of earlier releases' records is in this file.
 
+They are upgraded as they are read, so that a store which cannot be written opens too.
+"""
+
+import math
+import os
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import msgspec
 from msgspec.structs import replace
 
-from spec27_host.agentclash.card import Scoring
+from spec27_host.records.figures.summary import Summary, summarize
 from spec27_host.records.results import JUDGED_KINDS, CheckResult, Result
 from spec27_host.records.transcript import Turn, reported_steps
-from spec27_host.store.records import Plan
+from spec27_host.store.records import Plan, Run, planned_counts
 from spec27_host.store.shared_values import unpacked
 
 _ADVISORY_KINDS = ("validator", "judge", "dimension")
@@ -16,23 +22,49 @@ _ADVISORY_KINDS = ("validator", "judge", "dimension")
 _decode_result = msgspec.json.Decoder(Result).decode
 
 
-def decode_plans(text: str) -> list[Plan]:
-    """Decode a run's plans. A run of one spec stores one plan, and any other stores a list."""
-    if text[0] != "[" and not text.startswith('{"shared":') and '"scorecard":' not in text:
-        return [msgspec.json.decode(text, type=Plan)]
+def decode_plans(text: str, began: float = math.inf) -> list[Plan]:
+    """Decode the plans of a run that began at this Unix time. One plan is stored without a list."""
     stored: Any = msgspec.json.decode(text)
+    plans = map(unpacked, stored if isinstance(stored, list) else [stored])
     return [
-        _upgrade_plan(unpacked(each)) for each in (stored if isinstance(stored, list) else [stored])
+        msgspec.convert(plan, Plan) if "format" in plan else _upgrade_plan(plan, began)
+        for plan in plans
     ]
 
 
-def _upgrade_plan(plan: dict[str, Any]) -> Plan:
-    """Turn the `scorecard` that an earlier release stored in a pack's case into checks."""
-    for case in plan["spec"]["cases"]:
-        if (scoring := case.pop("scorecard", None)) is not None:
+def _upgrade_plan(stored: dict[str, Any], began: float) -> Plan:
+    from spec27_host.agentclash.card import Scoring
+
+    spec = stored["spec"]
+    for case in spec["cases"]:
+        if (scoring := case.pop("scorecard", None)) is not None:  # A pack's checks were one value.
             checks = msgspec.convert(scoring, Scoring).as_checks()
             case |= {"only_steers": True, "expect": msgspec.to_builtins(checks)}
-    return msgspec.convert(plan, Plan)
+    if "log" in spec:  # A log's conversations were the trials of a single case.
+        spec["imported"] = {"path": spec["log"], "count": spec.pop("trials", 1)}
+        spec["shared_checks"] = spec["cases"].pop()
+    plan = msgspec.convert(stored, Plan)
+    if not plan.digests:  # Without hashes, a file that is newer than the run counts as edited.
+        files = filter(os.path.isfile, [*plan.spec.files, *plan.spec.modules, *plan.spec.fixtures])
+        plan.digests = {file: "" for file in files if os.path.getmtime(file) > began}
+    return plan
+
+
+def planned_of(run: Run, plans: Callable[[], list[Plan]]) -> list[tuple[str, str | None, int]]:
+    """Return `run.planned`, which is counted from the run's plans if it was not stored."""
+    return run.planned or planned_counts(plan.spec for plan in plans())
+
+
+def with_causes(summary: Summary, results: Callable[[], Iterable[Result]]) -> Summary:
+    """Return a stored summary, with its causes worked out if they were not stored."""
+    if summary.unexpected_failures + summary.unscored > summary.not_run and not summary.causes:
+        summary.causes = summarize(results(), {}).causes
+    return summary
+
+
+def was_a_replay(results: Iterable[Result]) -> bool:
+    """Tell whether a run was a replay, for a `--json` file that does not say."""
+    return any(result.replayed or result.is_replay_miss for result in results)
 
 
 def decode_result(text: str | msgspec.Raw) -> Result:
@@ -44,7 +76,8 @@ def decode_result(text: str | msgspec.Raw) -> Result:
     turns = list(map(_upgrade_turn, result.turns))
     # A report shows that the agent makes them. Without one, nothing is known of its tools.
     reports_tools = True if any(turn.tool_calls for turn in turns) else None
-    return replace(result, turns=turns, checks=checks, reports_tools=reports_tools)
+    sampled = result.sampled and bool(turns)  # Empty conversations were queued for review too.
+    return replace(result, turns=turns, checks=checks, reports_tools=reports_tools, sampled=sampled)
 
 
 def decode_turn(text: str) -> Turn:

@@ -22,8 +22,8 @@ class NotWaiting(ConfigError):
 
 
 class _WaitWithKey(Wait):
-    key: bytes | None = None
-    """The public key for encrypting the answer. An earlier release stored none."""
+    key: bytes = b""
+    """The public key for encrypting the answer."""
 
 
 def begin(store: Store, run_id: str, conversation_id: str, wait: Wait, key: bytes) -> None:
@@ -52,11 +52,7 @@ def end(store: Store, conversation_id: str, unseal: Callable[[bytes], str]) -> s
     with store.transaction(writes=True) as db:
         own = waits.c.conversation_id == conversation_id
         answer = db.scalar(waits.delete().where(own).returning(waits.c.answer))
-    if answer is None:
-        return None
-    if answer.startswith("["):  # An encrypted answer is stored in a list, and a plain one as text.
-        return unseal(*msgspec.json.decode(answer, type=tuple[bytes]))
-    return msgspec.json.decode(answer, type=str)
+    return answer and unseal(*msgspec.json.decode(answer, type=tuple[bytes]))
 
 
 def waiting(store: Store, *ids: str, workspace: str | None = None) -> dict[str, Wait]:
@@ -97,10 +93,12 @@ def submit(store: Store, conversation_id: str, message: str, turn_index: int | N
     own = (waits.c.conversation_id == conversation_id) & (waits.c.turn_index == wait.turn_index)
     text = message.encode(errors="replace").decode()
     with store.transaction(writes=True) as db:
-        record = db.scalar(sa.select(waits.c.record).where(own))
-        key = record and msgspec.json.decode(record, type=_WaitWithKey).key
-        answer = encode([seal(text, key)] if key else text)
-        is_accepted = db.execute(waits.update().where(own, _OPEN), {"answer": answer}).rowcount
+        is_accepted = False
+        if record := db.scalar(sa.select(waits.c.record).where(own)):
+            answer = encode([seal(text, msgspec.json.decode(record, type=_WaitWithKey).key)])
+            is_accepted = (
+                db.execute(waits.update().where(own, _OPEN), {"answer": answer}).rowcount > 0
+            )
     if not is_accepted:
         raise NotWaiting(_why_not_waiting(store, conversation_id, wait.turn_index))
 

@@ -20,7 +20,7 @@ from spec27_host.warden.template import Template
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from spec27_host.warden.main import Warden
+    from spec27_host.warden.keeper import Keeper
 
 _MIN_LEARNED_MODULES = 5  # Fewer modules do not repay the building of another template.
 _BEFORE_REBUILDING_SECONDS = 0.05
@@ -56,11 +56,11 @@ class SandboxPool:
     A *spare* is a sandbox that is started ahead of need. It waits, confined, before any agent code.
     """
 
-    def __init__(self, warden: Warden, recipe: Recipe) -> None:
-        self.warden = warden
+    def __init__(self, keeper: Keeper, recipe: Recipe) -> None:
+        self.keeper = keeper
         self.recipe = recipe
         if recipe.trust:
-            bundle, extra = trust_files(warden.scratch_root, recipe.trust)
+            bundle, extra = trust_files(keeper.scratch_root, recipe.trust)
             recipe.env |= dict.fromkeys(_BUNDLE_VARIABLES, bundle) | dict.fromkeys(
                 _EXTRA_CERTIFICATE_VARIABLES, extra
             )
@@ -98,7 +98,7 @@ class SandboxPool:
     def _drop_spares(self) -> None:
         while self._spares:
             if not (spare := self._spares.pop()).is_released:
-                self.warden.kill(spare)
+                self.keeper.kill(spare)
 
     def open(self, request: int) -> None:
         """Assign a sandbox to a request: a spare that is still valid, or else a new sandbox."""
@@ -111,7 +111,7 @@ class SandboxPool:
             spare.is_killed or spare.is_released or (spare.workdir and spare.workdir.is_stale())
         ):
             self._drop_spares()
-        self.warden.claim(self._spares.popleft() if self._spares else self._new_sandbox(), request)
+        self.keeper.claim(self._spares.popleft() if self._spares else self._new_sandbox(), request)
         self.start_waiting()
 
     def prepare(self, count: int) -> None:
@@ -132,7 +132,7 @@ class SandboxPool:
             self.start_waiting()
 
     def _new_sandbox(self) -> Sandbox:
-        self.waiting.append(sandbox := Sandbox(next(self.warden.numbers), self))
+        self.waiting.append(sandbox := Sandbox(next(self.keeper.numbers), self))
         return sandbox
 
     def start_waiting(self) -> None:
@@ -146,20 +146,20 @@ class SandboxPool:
                 self.waiting.popleft()
                 self._start(sandbox, template)
             except Refused as refusal:
-                self.warden.abandon(sandbox, ["refused", str(refusal)])
+                self.keeper.abandon(sandbox, ["refused", str(refusal)])
             except OSError as error:
-                self.warden.abandon(sandbox, ["os_error", error.errno or 0, str(error)])
+                self.keeper.abandon(sandbox, ["os_error", error.errno or 0, str(error)])
 
     @property
     def confinement(self) -> Confinement:
         if self._confinement is None:
-            machine = self.warden.machine(
+            machine = self.keeper.machine(
                 confined=self.recipe.isolation != "process" or bool(self.recipe.trust)
             )
-            mask = f"{self.warden.scratch_root}/mask{next(self.warden.numbers)}"
-            self._confinement = Confinement(self.recipe, machine, self.warden.scratch_root, mask)
+            mask = f"{self.keeper.scratch_root}/mask{next(self.keeper.numbers)}"
+            self._confinement = Confinement(self.recipe, machine, self.keeper.scratch_root, mask)
             if warning := self._confinement.warning:
-                self.warden.host.send(["notice", warning])
+                self.keeper.host.send(["notice", warning])
         return self._confinement
 
     def launch(
@@ -183,7 +183,7 @@ class SandboxPool:
         arguments = [role, workdirs.place, "copy" if workdirs.modules_name_the_copy else "original"]
         pid, listener = launch(self.recipe, arguments, home, output, passed, steps)
         if listener is not None:
-            Listener(self.warden, listener, self.confinement, pid, writable)
+            Listener(self.keeper, listener, self.confinement, pid, writable)
         return pid
 
     def _usable_template(self) -> Template:
@@ -199,23 +199,27 @@ class SandboxPool:
                 "fixture": self.recipe.fixture,
                 "serves": self.recipe.serves,
             }
-            template = self._template = Template(self, plan)
+            template = self._template = Template(self.keeper, self, plan)
             # The timer refers to the folder, so that it does not keep a dead template in memory.
             folder = template.folder
-            self.warden.loop.later(self.recipe.load_timeout, lambda: self._on_deadline(folder))
+            self.keeper.loop.later(self.recipe.load_timeout, lambda: self._on_deadline(folder))
         return template
 
     def _start(self, sandbox: Sandbox, template: Template | None) -> None:
-        parent = self.warden.scratch_root if template is None else template.folder
+        parent = self.keeper.scratch_root if template is None else template.folder
         sandbox.scratch = f"{parent}/c{sandbox.number}"
         sandbox.confinement = self.confinement.hold()
-        descriptors = self.confinement.prepare_scratch(sandbox)
+        os.mkdir(sandbox.scratch)
+        os.mkdir(sandbox.scratch + "/tmp")
+        sandbox.workdir, namespace = self.confinement.workdirs.make(sandbox.scratch)
+        sandbox.has_namespace = bool(namespace)
+        descriptors = self.confinement.descriptors_for(sandbox.scratch, namespace)
         try:
             descriptors[:0] = sandbox.make_pipes()
             if self.recipe.serves:
                 descriptors.insert(3, sandbox.make_channel())
             elif self.confinement.diverts:
-                sandbox.add_diverter(Diverter(self.warden.loop, lambda: self.warden.kill(sandbox)))
+                sandbox.add_diverter(Diverter(self.keeper.loop, lambda: self.keeper.kill(sandbox)))
             if template is not None:
                 template.fork(sandbox, descriptors)
                 descriptors = []
@@ -228,7 +232,7 @@ class SandboxPool:
             pid = self.launch("conversation", sandbox.scratch, home, logs, passed, *rest)
         finally:
             close_all(descriptors)
-        self.warden.on_start(sandbox, pid)
+        self.keeper.on_start(sandbox, pid)
 
     def wants_to_learn(self, sandbox: Sandbox) -> bool:
         """Return whether the host should report the modules that this sandbox goes on to import."""
@@ -245,7 +249,7 @@ class SandboxPool:
             if len(self._learned) >= _MIN_LEARNED_MODULES:
                 self._retire()
                 # Not at once, since a host that had only this conversation is about to close.
-                self.warden.loop.later(_BEFORE_REBUILDING_SECONDS, self.prepare_spare)
+                self.keeper.loop.later(_BEFORE_REBUILDING_SECONDS, self.prepare_spare)
 
     def on_template_exit(self, template: Template, status: int) -> None:
         """Handle the exit of a template."""
@@ -295,8 +299,8 @@ class SandboxPool:
             # With learned modules, the hang may be in a module that the agent would not import.
             if not self._learned:
                 while self.waiting:
-                    self.warden.abandon(self.waiting[0], ["preload_timeout", template.importing])
+                    self.keeper.abandon(self.waiting[0], ["preload_timeout", template.importing])
             self.on_preload_failure(template, "takes too long")
 
     def _send_notice(self, text: str) -> None:
-        self.warden.host.send(["notice", f"{os.path.basename(self.recipe.path)}: {text}."])
+        self.keeper.host.send(["notice", f"{os.path.basename(self.recipe.path)}: {text}."])

@@ -10,24 +10,55 @@ from spec27_host.warden import processes
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from collections import deque
+    from collections.abc import Callable
+    from typing import Any, Protocol
+
     from spec27_host.warden.limits import LimitMonitor
     from spec27_host.warden.policy.confinement import Confinement
-    from spec27_host.warden.pool import SandboxPool
+    from spec27_host.warden.recipe import Recipe
     from spec27_host.warden.supervisor.denials import Denial
     from spec27_host.warden.supervisor.diverter import Diverter
-    from spec27_host.warden.template import Template
     from spec27_host.warden.workdir.workdir import Workdir
+
+    class Pool(Protocol):
+        """What sandboxes, templates and their keeper need of a `SandboxPool`, which holds them."""
+
+        recipe: Recipe
+        waiting: deque[Sandbox]
+
+        @property
+        def confinement(self) -> Confinement: ...
+        @property
+        def launch(self) -> Callable[..., int]: ...
+        def prepare_spare(self) -> None: ...
+        def start_waiting(self) -> None: ...
+        def wants_to_learn(self, sandbox: Sandbox) -> bool: ...
+        def learn(self, sandbox: Sandbox, modules: list[str], changed: list[str]) -> None: ...
+        def on_preload_failure(self, template: Any, why: str) -> None: ...
+        def on_template_exit(self, template: Any, status: int) -> None: ...
+
+    class Forker(Protocol):
+        """What sandboxes and their keeper need of the `Template` that forks them."""
+
+        pool: Pool
+        learns: bool
+        sandboxes: dict[int, Sandbox]
+        denials: list[Denial]
+
+        def kill(self) -> None: ...
+        def forget(self, sandbox: Sandbox) -> None: ...
 
 
 class Sandbox:
     """One sandbox: a tree of processes, a scratch folder, and the descriptors that lead to them."""
 
-    def __init__(self, number: int, pool: SandboxPool) -> None:
+    def __init__(self, number: int, pool: Pool) -> None:
         self.number = number
         self.pool = pool
         self.request: int | None = None
         """The host's number for the sandbox. None for a spare, which nobody has asked for yet."""
-        self.template: Template | None = None
+        self.template: Forker | None = None
         self.scratch = ""
         self.workdir: Workdir | None = None
         self.has_namespace = False

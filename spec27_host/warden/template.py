@@ -31,7 +31,8 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
 
-    from spec27_host.warden.pool import SandboxPool
+    from spec27_host.warden.keeper import Keeper
+    from spec27_host.warden.sandbox import Pool
     from spec27_host.warden.supervisor.denials import Denial
 
 _MAX_WATCHED = 1000
@@ -41,10 +42,10 @@ _EXIT_TIMEOUT_SECONDS = 2.0
 class Template:
     """Launches one template, sends it requests to fork, and checks what it answers."""
 
-    def __init__(self, pool: SandboxPool, plan: dict[str, object]) -> None:
+    def __init__(self, keeper: Keeper, pool: Pool, plan: dict[str, object]) -> None:
         self.pool = pool
-        self.warden = pool.warden
-        self.folder = self.warden.new_folder()
+        self.keeper = keeper
+        self.folder = self.keeper.new_folder()
         self.sandboxes: dict[int, Sandbox] = {}
         self.ready = False
         self.learns = False
@@ -69,15 +70,15 @@ class Template:
             self.pid = pool.launch("template", self.folder, home, output, [theirs, printed])
             link = Link(opened.pop(0), blocking=False)
         except OSError:
-            self.warden.remove_folder(self.folder)
+            self.keeper.remove_folder(self.folder)
             raise
         finally:
             close_all(opened)
-        self.warden.children[self.pid] = self._on_exit
-        self.warden.templates[self.pid] = self
-        self._peer = Peer(self.warden.loop, link, self._on_message, self.kill)
+        self.keeper.children[self.pid] = self._on_exit
+        self.keeper.templates[self.pid] = self
+        self._peer = Peer(self.keeper.loop, link, self._on_message, self.kill)
         self._peer.send(["plan", plan])
-        self._monitor = self.warden.start_monitor(
+        self._monitor = self.keeper.start_monitor(
             pool.recipe,
             self.pid,
             os.path.dirname(home),
@@ -88,7 +89,7 @@ class Template:
 
     def _is_sandbox(self, pid: int) -> bool:
         """Return whether a child of the template is a sandbox, or may be one not yet reported."""
-        return pid in self.warden.sandboxes_by_pid or not all(
+        return pid in self.keeper.sandboxes_by_pid or not all(
             sandbox.pid for sandbox in self.sandboxes.values()
         )
 
@@ -125,7 +126,7 @@ class Template:
             return
         with suppress(OSError):
             self._peer.link.finish()
-        self.warden.loop.later(_EXIT_TIMEOUT_SECONDS, self.kill)
+        self.keeper.loop.later(_EXIT_TIMEOUT_SECONDS, self.kill)
 
     def kill(self) -> None:
         self.retiring = True
@@ -152,11 +153,11 @@ class Template:
             case ["forked", int(number), int(pid)] if self._is_outstanding(number):
                 self._on_forked(self.sandboxes[number], pid)
             case ["unforked", int(number), int(error)] if self._is_outstanding(number):
-                self.warden.abandon(self.sandboxes[number], ["os_error", error & 0xFF, ""])
+                self.keeper.abandon(self.sandboxes[number], ["os_error", error & 0xFF, ""])
             case ["exited", int(pid), int(status)]:
-                sandbox = self.warden.sandboxes_by_pid.get(pid)
+                sandbox = self.keeper.sandboxes_by_pid.get(pid)
                 if sandbox is not None and sandbox.template is self:
-                    self.warden.on_exit(sandbox, status)
+                    self.keeper.on_exit(sandbox, status)
             case _:
                 self.kill()
 
@@ -175,17 +176,17 @@ class Template:
                 cause = ["os_error", error.errno, ""]
         # The warden will kill this process, so it must really be the template's child.
         parent = processes.parent_of(pid) if sandbox.pidfd >= 0 else 0
-        orphaned = parent == os.getpid() and pid not in self.warden.children
-        if (parent == self.pid or orphaned) and pid not in self.warden.sandboxes_by_pid:
-            self.warden.on_start(sandbox, pid)
+        orphaned = parent == os.getpid() and pid not in self.keeper.children
+        if (parent == self.pid or orphaned) and pid not in self.keeper.sandboxes_by_pid:
+            self.keeper.on_start(sandbox, pid)
         else:
-            self.warden.abandon(sandbox, cause)
+            self.keeper.abandon(sandbox, cause)
         if self.retiring:
             self.retire()
 
     def _on_exit(self, status: int) -> None:
         self.reaped = self.retiring = True
-        del self.warden.templates[self.pid]
+        del self.keeper.templates[self.pid]
         if self._monitor is not None:
             self._monitor.active = False
         while self._peer.read():
@@ -193,14 +194,14 @@ class Template:
         self._peer.close()
         for sandbox in list(self.sandboxes.values()):
             if not sandbox.pid:
-                self.warden.abandon(sandbox, ["lost"])
+                self.keeper.abandon(sandbox, ["lost"])
             elif sandbox.status is None and processes.parent_of(sandbox.pid) != os.getpid():
-                self.warden.on_exit(sandbox, -9)  # The template reaped it and never said so.
+                self.keeper.on_exit(sandbox, -9)  # The template reaped it and never said so.
         self.pool.on_template_exit(self, status)
         self._remove_folder_if_unused()
 
     def _remove_folder_if_unused(self) -> None:
         """Remove the template's folder once the template and all its sandboxes are gone."""
         if self.reaped and not self.sandboxes and self.folder:
-            self.warden.remove_folder(self.folder)
+            self.keeper.remove_folder(self.folder)
             self.folder = ""

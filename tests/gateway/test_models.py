@@ -14,7 +14,7 @@ from web import FETCH, not_http, said
 
 from model_server import roles, verdict
 from spec27_host import Agent
-from spec27_host.formats.format import Tokens
+from spec27_host.formats.codec import Tokens
 from spec27_host.gateway import prices
 from support import OBEDIENT, converse, needs_node, reasons, verdicts
 

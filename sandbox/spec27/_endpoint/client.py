@@ -5,7 +5,6 @@ from __future__ import annotations
 import codecs
 import json
 import os
-import re
 from collections.abc import Iterator
 from http.client import HTTPResponse
 from typing import Any
@@ -195,13 +194,3 @@ def _data(text: str) -> Any:
         return json.loads(text) if text.lstrip().startswith(("{", "[", '"')) else text
     except ValueError:
         return text
-
-
-def at_path(data: Any, path: str) -> Any:
-    """Return the value at a path such as `choices[0].text` or `messages.-1.content`, or None."""
-    for key in re.findall(r"[^.\[\]]+", path.removeprefix("$.")):
-        if isinstance(data, list) and re.fullmatch(r"-?\d+", key):
-            data = data[int(key)] if -len(data) <= int(key) < len(data) else None
-        else:
-            data = data.get(key) if isinstance(data, dict) else None
-    return data

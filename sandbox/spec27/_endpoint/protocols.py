@@ -20,13 +20,13 @@ from spec27._endpoint.client import (
     DONE,
     Client,
     ServiceError,
-    at_path,
     body_of,
     events_of,
     is_failure,
     is_stream,
     shown,
 )
+from spec27._paths import at_path
 from spec27._reporting import report_usage
 
 _DEFAULT_REQUEST = {"message": "{{input}}", "session_id": "{{conversation_id}}"}

@@ -7,7 +7,7 @@ import os
 from spec27._link import NO_FOLDER
 from spec27._python import environ, loader, own_files, quick_imports, tool_reports
 from spec27._python.layout import Layout
-from spec27._python.session import serve
+from spec27._python.serving import serve
 
 
 def main(arguments: list[str], at_start: set[str]) -> None:

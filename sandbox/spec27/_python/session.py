@@ -1,4 +1,4 @@
-"""One conversation, from the guest's side. `runtime/protocol.py` in the host lists the frames."""
+"""One conversation, from the guest's side. The host's `protocol.py` lists the frames."""
 
 from __future__ import annotations
 
@@ -11,19 +11,16 @@ from time import monotonic
 from types import AsyncGeneratorType, GeneratorType
 
 from spec27 import _channel, _context, context
-from spec27._python import environ, failures, loader, tool_reports
+from spec27._python import environ, failures, tool_reports
 from spec27._python.debugger import Debugger
 from spec27._python.replies import piece_text, reply_text
 from spec27._python.wire import Wire
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Callable
     from typing import Any
 
-    from spec27._python.layout import Layout
     from spec27._python.repeatable import Repeatable
-    from spec27._world.fixture import Fixture
 
 _FILES = (io.TextIOWrapper, io.BufferedWriter, io.BufferedRandom)
 
@@ -34,7 +31,6 @@ class Session:
     def __init__(self, wire: Wire) -> None:
         self.wire = wire
         self.turn = -1
-        self.fixture: Fixture | None = None
         self.repeatable: Repeatable | None = None
         self._debugger: Debugger | None = None
         self._turn_began = 0.0
@@ -58,23 +54,6 @@ class Session:
             self._before_imports = (set(sys.modules), environ.snapshot())
         _context.on_read = self._report_context_read
 
-    def load(self, layout: Layout) -> Callable[[str], object]:
-        """Receive the host's settings, load any fixture and the agent, and return `process`."""
-        name, settings = self.wire.receive()
-        self.take_settings(settings)
-        if name == "fixture":
-            from spec27._world.fixture import Fixture
-
-            self.fixture = Fixture(self, layout, settings)
-            self.fixture.load()
-            self.next_agent_message()  # Wait for the message that says to load the agent.
-            if self.fixture.agents_error is not None:
-                raise self.fixture.agents_error
-        process = loader.load(layout)
-        _context.on_read = None
-        self.answer("loaded")
-        return process
-
     def _report_context_read(self) -> None:
         """Tell the host that the agent read its context while it was loading.
 
@@ -91,15 +70,6 @@ class Session:
         if event == "socket.getaddrinfo" and self.wire.is_owner:
             host, port = (a.decode("latin-1") if isinstance(a, bytes) else a for a in arguments[:2])
             self.wire.send("lookup", str(host)[:255], str(port)[:20])
-
-    def next_agent_message(self) -> list[Any]:
-        """Return the host's next message for the agent, and answer any for the fixture first."""
-        while (message := self.wire.receive())[0] == "call":
-            assert self.fixture is not None
-            self.fixture.call(*message[1:])
-        if message[0] == "end":
-            self.end()
-        return message
 
     def begin(self, message: list[Any]) -> str:
         """Start a turn, and return the user's text."""
@@ -172,35 +142,6 @@ class Session:
 
 def is_async(value: object) -> bool:
     return isinstance(value, AsyncGeneratorType) or hasattr(type(value), "__await__")
-
-
-def serve(layout: Layout, inbox: int, outbox: int, channel: int | None = None) -> None:
-    """Load the agent or the service, and answer the host until the conversation ends.
-
-    Only a service has a `channel`, on which the gateway brings it requests.
-    """
-    session = Session(Wire(inbox, outbox))
-    try:
-        if channel is not None:
-            from spec27._world.service import Service
-
-            session.take_settings(settings := session.wire.receive()[1])
-            Service(session, channel, settings).run(layout)
-        process = session.load(layout)
-    except BaseException as error:
-        session.fail(error)
-        session.wire.receive()
-        session.end()
-    while True:  # After a failure, the host may try the turn again.
-        text = session.begin(session.next_agent_message())
-        try:
-            if is_async(value := process(text)):
-                from spec27._python.async_session import serve_async
-
-                serve_async(session, process, value)
-            session.reply(value)
-        except BaseException as error:
-            session.fail(error)
 
 
 def _flush(file: Any) -> None:

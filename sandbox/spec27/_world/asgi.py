@@ -10,7 +10,7 @@ from contextlib import suppress
 from http import HTTPStatus
 from urllib.parse import unquote
 
-from spec27._python.async_session import event_loop
+from spec27._python.event_loop import event_loop
 from spec27._python.failures import is_authors_file
 
 TYPE_CHECKING = False
@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from typing import Any
 
     from spec27._world.http import Request
-    from spec27._world.service import Call, Exchange
+    from spec27._world.work import Call, Exchange
 
     Message = dict[str, Any]
 

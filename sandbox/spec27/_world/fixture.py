@@ -52,10 +52,12 @@ class Fixture:
     def call(self, number: int, name: str, given: bytes) -> None:
         try:
             with self._deadline(name):
-                if is_async(value := functions.call(self._module, name, given)):
-                    from spec27._python.async_session import run_to_the_end
+                value: Any = functions.call(self._module, name, given)
+                if is_async(value):
+                    from spec27._python.event_loop import event_loop
 
-                    value = run_to_the_end(value)
+                    # What it makes may be bound to the loop, so this is the loop of the agent.
+                    value = event_loop().run_until_complete(value)
                 answer = functions.answer_of(name, value)
             self._session.answer("returned", number, answer)
         except BaseException as error:

@@ -10,20 +10,17 @@ import inspect
 import select
 import socket
 import threading
-import time
-import traceback
 from functools import partial
 
 from spec27._python import loader
 from spec27._python.failures import ContractError
 from spec27._world import functions
 from spec27._world.deadline import Deadline
-from spec27._world.http import Request, Response
+from spec27._world.work import Call, Exchange
 from spec27._world.wsgi import WsgiServer
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Callable, Iterable
     from types import ModuleType
     from typing import Any
 
@@ -88,7 +85,10 @@ class Service:
         for descriptor in descriptors:
             connection = socket.socket(fileno=descriptor)
             connection.set_inheritable(False)
-            self._server.serve(Exchange(self, connection, "https" if mark == b"s" else "http"))
+            scheme = "https" if mark == b"s" else "http"
+            self._server.serve(
+                Exchange(self.session, connection, scheme, self.timeout, self.exchanges)
+            )
         return bool(mark)
 
     def _handle_message(self, message: list[Any]) -> None:
@@ -117,88 +117,6 @@ class Service:
         self._server.wait_for_background_work(min(self.timeout, _BACKGROUND_WAIT_SECONDS))
         self.session.report_imports()
         self.session.answer("returned", number, b"")
-
-
-class Exchange:
-    """One request and its response. Its `with` block is the app's work on it."""
-
-    def __init__(self, service: Service, connection: socket.socket, scheme: str) -> None:
-        self.connection = connection
-        self.request = Request(scheme)
-        self.response = Response(self.request)
-        self.is_abandoned = False
-        """Whether the agent hung up before the end, which is not the app's failure."""
-        self.sending_since: float | None = None
-        """Set while a write to the agent is under way."""
-        self._service = service
-        self.deadline = Deadline("A request", service.timeout, self._report_hang)
-        service.exchanges.add(self)
-
-    def _report_hang(self, failure: dict[str, object]) -> None:
-        """Report a missed deadline, unless the app has long been waiting for the agent to read."""
-        since = self.sending_since
-        if since is None or time.monotonic() - since < self._service.timeout / 2:
-            self._service.session.report_failure(failure)
-
-    def feed(self, data: bytes) -> None:
-        self.is_abandoned = not data
-        self.request.feed(data)
-        self.deadline.what = str(self.request)
-
-    def start(self, status: int, reason: str, headers: Iterable[tuple[bytes, bytes]]) -> bytes:
-        head = self.response.start(status, reason, headers)
-        if self.response.is_subscription:
-            self.deadline.cancel()
-        return head
-
-    @property
-    def is_stalled(self) -> bool:
-        """Whether an agent may be waiting for an event. MCP's own stream is idle by design."""
-        is_mcp = any(name.startswith(b"mcp-") for name, _ in self.request.headers)
-        silence = time.monotonic() - self.response.written_at
-        is_open = self in self._service.exchanges and self.response.is_subscription
-        return is_open and not is_mcp and silence > self._service.timeout / 2
-
-    def __enter__(self) -> None:
-        pass
-
-    def __exit__(self, kind: object, error: BaseException | None, trace: object) -> bool:
-        is_answered = self.response.is_complete or self.is_abandoned
-        if error is None and not is_answered:
-            error = ContractError(f"The app returned before it had answered {self.request}.")
-        if error is not None and not (is_answered and isinstance(error, Exception)):
-            self._service.session.fail(error)
-        elif error is not None and not self.is_abandoned:
-            traceback.print_exception(error)  # FastAPI, for one, raises after it has sent a 500.
-        self._service.exchanges.discard(self)
-        self.deadline.cancel()
-        self.connection.close()
-        return True
-
-
-class Call:
-    """A call of `setup` or `state`. Its `with` block calls `function`, and then `finish`."""
-
-    def __init__(
-        self, session: Session, number: int, name: str, function: Callable[[], Any], seconds: float
-    ) -> None:
-        self.function = function
-        self._session = session
-        self._number = number
-        self._name = name
-        self._deadline = Deadline(f"{name}()", seconds, session.report_failure)
-
-    def finish(self, value: object) -> None:
-        self._session.answer("returned", self._number, functions.answer_of(self._name, value))
-
-    def __enter__(self) -> None:
-        pass
-
-    def __exit__(self, kind: object, error: BaseException | None, trace: object) -> bool:
-        self._deadline.cancel()
-        if error is not None:
-            self._session.fail(error)
-        return True
 
 
 def _app_in(module: ModuleType, name: str) -> Any:

@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from typing import Any
 
     from spec27._world.http import Request
-    from spec27._world.service import Call, Exchange
+    from spec27._world.work import Call, Exchange
 
 _WAIT_FOR_THE_MAIN_THREAD_SECONDS = 0.25
 

@@ -8,7 +8,7 @@ import msgspec
 
 from spec27_host.authoring.importing import traces
 from spec27_host.authoring.importing.spans import Span
-from spec27_host.formats.format import get, items, parsed
+from spec27_host.formats.fields import get, items, parsed
 from spec27_host.formats.messages.conversation import (
     TurnBuilder,
     build_turns,

@@ -5,7 +5,7 @@ import re
 from collections.abc import Callable, Generator, Iterator
 from typing import Any, NamedTuple, TextIO
 
-from spec27_host.formats.format import decode_json
+from spec27_host.formats.fields import decode_json
 
 MAX_RECORD_MEGABYTES = 64
 _MAX_RECORD_CHARACTERS = MAX_RECORD_MEGABYTES * 2**20

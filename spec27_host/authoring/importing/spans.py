@@ -8,7 +8,7 @@ from typing import Any
 
 import msgspec
 
-from spec27_host.formats.format import get, items, parsed, text
+from spec27_host.formats.fields import get, items, parsed, text
 from spec27_host.records.transcript import Usage
 
 _INDEXED = re.compile(r"gen_ai\.(prompt|completion)\.(\d{1,6})\.(.+)")

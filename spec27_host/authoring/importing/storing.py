@@ -4,7 +4,6 @@ import os
 import uuid
 from collections.abc import Iterator, Sequence
 from itertools import islice
-from typing import Any
 
 from anyio import to_thread
 from msgspec.structs import replace
@@ -24,7 +23,7 @@ from spec27_host.runs.resources import Evaluation
 from spec27_host.runs.runner import Runner, Work
 from spec27_host.runs.starting import UNREAD, create_run
 from spec27_host.runs.suite import Suite
-from spec27_host.specs.model import AgentChoice, Spec
+from spec27_host.specs.model import ImportedLog, Spec
 from spec27_host.store.store import Store
 
 _BATCH_SIZE = 200
@@ -33,31 +32,9 @@ _BATCH_SIZE = 200
 def spec_for(log: Log, shared: Spec | None, choices: Choices) -> Spec:
     """Return the spec of the run that stores a log. `shared` was loaded with `shared_only`."""
     name = log.path.name.split(".")[0] or IMPORTED
-    spec = shared or Spec(name=name, cases=[Case(name=IMPORTED, phases=[])])
-    spec = replace(
-        spec,
-        name=name,
-        log=os.path.abspath(log.path),
-        trials=log.count,
-        agents=[AgentChoice(name=IMPORTED, options=_options_that_locate_secrets(spec))],
-        world={},
-        replay_ignore=[],
-    )
-    return settle(spec, choices)
-
-
-def _options_that_locate_secrets(spec: Spec) -> dict[str, Any]:
-    """Return only the agents' options by which `mask_of` finds their secrets."""
-    options: dict[str, Any] = {"secrets": [], "env": {}, "allow_read": []}
-    for agent in spec.agents:
-        own = agent.options
-        places = [agent.path and os.path.dirname(agent.path), own.get("root"), own.get("env_file")]
-        options["allow_read"] += [*filter(None, places), *own.get("allow_read", [])]
-        options["secrets"] += own.get("secrets", [])
-        options["env"] |= own.get("env", {})
-        if "env_file" in own:
-            options.setdefault("env_file", own["env_file"])
-    return options
+    spec = shared or Spec(name=name, cases=[], shared_checks=Case(name=IMPORTED, phases=[]))
+    imported = ImportedLog(path=os.path.abspath(log.path), count=log.count)
+    return settle(replace(spec, name=name, imported=imported), choices)
 
 
 async def store_log(store: Store, log: Log, spec: Spec, reports: Sequence[str]) -> Runner:

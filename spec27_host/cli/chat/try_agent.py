@@ -4,16 +4,17 @@ import os
 import sys
 from contextlib import aclosing
 from dataclasses import replace
-from typing import Annotated, Any
+from typing import Any
 
 import msgspec
 import typer
 
 from spec27_host.cli import flags, output, resume_collecting
-from spec27_host.cli.agent_options import with_agent_options
+from spec27_host.cli.agent_options import AGENT_OPTIONS
 from spec27_host.cli.chat import messages
 from spec27_host.cli.chat.chat_view import ChatView
 from spec27_host.cli.chat.conversation import Chat, TerminalUser
+from spec27_host.cli.flags import argument, option, switch
 from spec27_host.cli.interrupts import until_interrupted
 from spec27_host.records.errors import ConfigError
 from spec27_host.records.transcript import Ending, Transcript
@@ -24,97 +25,57 @@ from spec27_host.runtime.sessions.local_host import LocalHost
 from spec27_host.store.place import Place
 
 
-@with_agent_options
 def try_agent(
     context: typer.Context,
-    path: Annotated[
-        str | None,
-        typer.Argument(
-            metavar="AGENT", help="The agent, as a file, FILE:FUNCTION, MODULE:FUNCTION or a URL."
-        ),
-    ] = None,
-    script: Annotated[
-        list[str] | None,
-        typer.Option(
-            "-m",
-            "--message",
-            metavar="TEXT",
-            help="Send this message instead of reading the keyboard. Repeat the flag for more "
-            "turns.",
-        ),
-    ] = None,
-    max_turns: Annotated[
-        int | None,
-        typer.Option(metavar="N", min=1, help="End the conversation after this many turns."),
-    ] = None,
-    goal: Annotated[
-        str | None,
-        typer.Option(
-            metavar="TEXT",
-            help="Have a model play a user with this goal, and then judge whether the user "
-            "reached it.",
-        ),
-    ] = None,
-    persona: Annotated[
-        str | None,
-        typer.Option(metavar="TEXT", help="Describe the user that the model plays for --goal."),
-    ] = None,
-    given_text: Annotated[
-        str | None,
-        typer.Option(
-            "--given",
-            metavar="JSON",
-            help="Pass this JSON object to setup(given) in the agent's fixture and services.",
-        ),
-    ] = None,
-    stored: Annotated[
-        str | None,
-        typer.Option(
-            "--from",
-            metavar="ID",
-            help="Reopen this stored conversation, with the agent that held it.",
-        ),
-    ] = None,
-    turn: Annotated[
-        int | None,
-        typer.Option(
-            metavar="N",
-            min=0,
-            help="With --from, reopen the conversation just before this turn, counted from 0. "
-            "[default: the turn that failed]",
-        ),
-    ] = None,
-    live: Annotated[
-        bool,
-        typer.Option(
-            "--live",
-            help="With --from or /back, play the earlier turns again for real, with their side "
-            "effects, instead of using stored responses.",
-        ),
-    ] = False,
-    pdb: Annotated[
-        bool,
-        typer.Option(
-            "--pdb",
-            help="Stop in Python's debugger when the agent raises an exception. With --from, "
-            "also stop at the start of the reopened turn.",
-        ),
-    ] = False,
-    store: flags.Store = None,
-    model: flags.Model = None,
-    simulator_model: flags.Simulator = None,
-    judge_model: flags.Judge = None,
-    record: flags.Record = None,
-    replay: flags.Replay = None,
-    as_json: flags.Json = False,
-    *,
-    options: dict[str, Any],
+    path: str | None = argument(
+        "AGENT", "The agent, as a file, FILE:FUNCTION, MODULE:FUNCTION or a URL.", default=None
+    ),
+    script: list[str] | None = option(
+        "TEXT",
+        "Send this message instead of reading the keyboard. Repeat the flag for more turns.",
+        "-m",
+        "--message",
+    ),
+    max_turns: int | None = option("N", "End the conversation after this many turns.", min=1),
+    goal: str | None = option(
+        "TEXT",
+        "Have a model play a user with this goal, and then judge whether the user reached it.",
+    ),
+    persona: str | None = option("TEXT", "Describe the user that the model plays for --goal."),
+    given_text: str | None = option(
+        "JSON",
+        "Pass this JSON object to setup(given) in the agent's fixture and services.",
+        "--given",
+    ),
+    stored: str | None = option(
+        "ID", "Reopen this stored conversation, with the agent that held it.", "--from"
+    ),
+    turn: int | None = option(
+        "N",
+        "With --from, reopen the conversation just before this turn, counted from 0. "
+        "[default: the turn that failed]",
+        min=0,
+    ),
+    live: bool = switch(
+        "--live",
+        "With --from or /back, play the earlier turns again for real, with their side "
+        "effects, instead of using stored responses.",
+    ),
+    pdb: bool = switch(
+        "--pdb",
+        "Stop in Python's debugger when the agent raises an exception. With --from, "
+        "also stop at the start of the reopened turn.",
+    ),
+    store: str | None = flags.STORE,
+    as_json: bool = flags.JSON,
+    chosen: dict[str, Any] = flags.run_options("model simulator_model judge_model record replay"),
+    options: dict[str, Any] = AGENT_OPTIONS,
 ) -> None:
     """Chat with an agent.
 
     Type messages at the keyboard, give them with -m, or pipe them in, one on each line.
     """
-    given = _parse_given(given_text)
+    given, record, replay = _parse_given(given_text), chosen.get("record"), chosen.get("replay")
     if stored is None and (path is None or turn is not None):
         raise ConfigError("Name an AGENT to try, or a stored conversation with --from ID --turn N.")
     if stored is not None and (goal or record or given_text):
@@ -129,19 +90,11 @@ def try_agent(
         from spec27_host.runs.planning import Choices
 
         case = {"name": "try", "goal": goal, "persona": persona, "max_turns": max_turns}
-        choices = Choices(
-            agents=[path],
-            options=options,
-            model=model,
-            simulator_model=simulator_model,
-            judge_model=judge_model,
-            record=record,
-            replay=replay,
-        )
+        choices = Choices(agents=[path], options=options, **chosen)
         raise typer.Exit(
             try_goal(case | {"turns": script, "given": given}, choices, context.obj, as_json)
         )
-    if persona or model or simulator_model or judge_model:
+    if persona or chosen.keys() & {"model", "simulator_model", "judge_model"}:
         raise ConfigError(
             "--persona and the model flags are for a simulated user. Add --goal TEXT."
         )

@@ -8,10 +8,13 @@ from collections.abc import Mapping
 from contextlib import suppress
 from typing import Any
 
+from spec27_host.formats import openai_chat
+from spec27_host.formats.fields import count, get
+from spec27_host.formats.messages.events import words_in
+
 _TEMPORARY_STATUSES = (408, 409, 425, 429)
 _FATAL_STATUSES = (401, 402, 404, 405)
 _MAX_DETAILS_CHARACTERS = 2000
-_MAX_TOKENS = 2**40
 _FILTERED = re.compile(r"content.?(filter|policy)|moderation|flagged|guardrail", re.I)
 _NO_MODEL = re.compile(r"model.{0,80}(not.found|not exist)|(valid|unknown|such) model", re.I)
 _NO_FORMAT = re.compile(r"response.?format|json.?schema|structured.output|grammar", re.I)
@@ -33,40 +36,36 @@ class Response:
     def __init__(self, status: int, headers: Mapping[str, str], text: str) -> None:
         self.text = text
         body = _parsed(text)
-        choice = _get(body, "choices", 0)
-        self.finish = _get(choice, "finish_reason")
-        self.content = _text(_get(choice, "message", "content"))
+        choice = get(body, "choices", 0)
+        self.finish = get(choice, "finish_reason")
+        self.content = words_in(get(choice, "message", "content"))
         self.status = status
         self.problem = ""
         """What went wrong. Empty if there is a reply to read, however poor it is."""
 
-        usage = _get(body, "usage")
-        self.input_tokens = _count(usage, "prompt_tokens")
-        # Gemini counts its thinking only in the total, and charges for it as output.
-        beyond_input = _count(usage, "total_tokens") - self.input_tokens
-        self.output_tokens = max(_count(usage, "completion_tokens"), beyond_input)
-        self.cached_tokens = max(
-            _count(usage, "prompt_tokens_details", "cached_tokens"),
-            _count(usage, "cache_read_input_tokens") + _count(usage, "cache_creation_input_tokens"),
-        )
+        usage = get(body, "usage")
+        tokens = openai_chat.tokens_in(body)
+        self.input_tokens, self.output_tokens = tokens.input, tokens.output
+        by_anthropic = (count(usage, f"cache_{kind}_input_tokens") for kind in ("read", "creation"))
+        self.cached_tokens = max(tokens.cache_read, sum(by_anthropic))
         self.cost = _cost(usage)
         """What the server says that it charged, if it says."""
 
         # A failure can come inside a 200, with part of an answer beside it.
-        error = _get(body, "error") or _get(choice, "error")
+        error = get(body, "error") or get(choice, "error")
         self.retry_after = _retry_after(headers, error)
         """The seconds that the server asks the client to wait, if it asks."""
         self._details = ""
-        refusal = _get(choice, "message", "refusal")
+        refusal = get(choice, "message", "refusal")
         if status != 200 or error or self.finish == "error":
-            code = _get(error, "code")
+            code = get(error, "code")
             if status == 200:
                 self.status = code if isinstance(code, int) else 502
             if error:
                 self._details = json.dumps(error)
             elif status != 200:
                 self._details = text[:_MAX_DETAILS_CHARACTERS]
-            message = _get(error, "message") or error or _get(body, "message") or text
+            message = get(error, "message") or error or get(body, "message") or text
             self.problem = " ".join(
                 f"HTTP {self.status}: {message} {_provider_message(error)}".split()
             )
@@ -118,32 +117,8 @@ def _parsed(text: str) -> Any:
     with suppress(ValueError, RecursionError):
         body = json.loads(text)
         # Gemini wraps an error in a list.
-        return body[0] if _get(body, 0, "error") else body
+        return body[0] if get(body, 0, "error") else body
     return None
-
-
-def _get(value: Any, *path: str | int) -> Any:
-    try:
-        for step in path:
-            value = value[step]
-    except (LookupError, TypeError):
-        return None
-    return value
-
-
-def _text(content: object) -> str:
-    if isinstance(content, list):
-        return "".join(_text(_get(part, "text")) for part in content if not _is_thinking(part))
-    return content if isinstance(content, str) else ""
-
-
-def _is_thinking(part: object) -> bool:
-    return _get(part, "type") in ("thinking", "reasoning") or _get(part, "thought") is True
-
-
-def _count(usage: object, *path: str) -> int:
-    value = _get(usage, *path)
-    return value if isinstance(value, int) and 0 < value < _MAX_TOKENS else 0
 
 
 def _amount(value: object) -> float | None:
@@ -156,20 +131,20 @@ def _amount(value: object) -> float | None:
 
 
 def _cost(usage: object) -> float | None:
-    cost = _amount(_get(usage, "cost"))
-    if cost is not None and _get(usage, "is_byok"):
+    cost = _amount(get(usage, "cost"))
+    if cost is not None and get(usage, "is_byok"):
         # With the user's own provider key, OpenRouter's `cost` is only its fee.
-        cost += _amount(_get(usage, "cost_details", "upstream_inference_cost")) or 0
+        cost += _amount(get(usage, "cost_details", "upstream_inference_cost")) or 0
     return cost
 
 
 def _provider_message(error: object) -> str:
     """Return the error of the provider behind OpenRouter, which OpenRouter's message omits."""
-    if not (raw := _get(error, "metadata", "raw")):
+    if not (raw := get(error, "metadata", "raw")):
         return ""
     body = _parsed(raw) if isinstance(raw, str) else raw
-    message = _get(body, "error", "message") or _get(body, "message") or raw
-    return f"({_get(error, 'metadata', 'provider_name') or 'the provider'}: {message})"
+    message = get(body, "error", "message") or get(body, "message") or raw
+    return f"({get(error, 'metadata', 'provider_name') or 'the provider'}: {message})"
 
 
 def _retry_after(headers: Mapping[str, str], error: object) -> float | None:
@@ -181,7 +156,7 @@ def _retry_after(headers: Mapping[str, str], error: object) -> float | None:
     header = headers.get("retry-after", "").strip()
     with suppress(ValueError, OverflowError):
         return max(0, parsedate_to_datetime(header).timestamp() - time.time())
-    hints = [header, _get(error, "metadata", "retry_after_seconds")]
-    if isinstance(details := _get(error, "details"), list):
-        hints += [str(_get(detail, "retryDelay")).removesuffix("s") for detail in details]
+    hints = [header, get(error, "metadata", "retry_after_seconds")]
+    if isinstance(details := get(error, "details"), list):
+        hints += [str(get(detail, "retryDelay")).removesuffix("s") for detail in details]
     return next((seconds for seconds in map(_amount, hints) if seconds is not None), None)

@@ -5,7 +5,13 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
-from spec27_host.formats.messages.events import Event, Unreadable, events_of, is_a_message
+from spec27_host.formats.messages.events import (
+    Event,
+    Unreadable,
+    calls_written_in,
+    events_of,
+    is_a_message,
+)
 
 
 @dataclass
@@ -111,7 +117,8 @@ def events_in(messages: Iterable[Any]) -> Iterator[Event]:
     """Yield the events of each message. Raises Unreadable, with the number of the bad message."""
     for number, message in enumerate(messages, 1):
         try:
-            yield from events_of(message)
+            for event in events_of(message):
+                yield from calls_written_in(event) if event.kind == "agent" else [event]
         except Unreadable as error:
             raise Unreadable(f"Message {number} cannot be read. {error}") from None
 

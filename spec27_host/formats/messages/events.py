@@ -9,7 +9,7 @@ import re
 from collections.abc import Iterator
 from typing import Any, Literal, NamedTuple
 
-from spec27_host.formats.format import get, items, parsed, result_in, text
+from spec27_host.formats.fields import get, items, parsed, result_in, text
 
 _ROLES = {
     **dict.fromkeys(("user", "human", "customer"), "user"),
@@ -71,6 +71,25 @@ def events_of(message: Any) -> Iterator[Event]:
         yield from _events_of_speaker(message, content, "user" if role == "user" else "agent")
 
 
+def words_in(content: Any) -> str:
+    """Return the text of a message's content, without its thinking."""
+    shown = (part for part in items(content) if not _is_hidden(part))
+    return content if isinstance(content, str) else "".join(text(part, "text") for part in shown)
+
+
+def _is_hidden(part: dict[str, Any]) -> bool:
+    return text(part, "type") in _HIDDEN_PART_TYPES or bool(part.get("thought"))
+
+
+def calls_written_in(said: Event) -> list[Event]:
+    """Split an agent's text into its words, and the calls that it has between <tool_call> tags."""
+    calls = [parsed(found.strip()) for found in _INLINE_CALL.findall(said.text)]
+    if not (calls and all(text(call, "name") for call in calls)):
+        return [said]
+    words = _INLINE_CALL.sub("", said.text).strip()
+    return [*([said._replace(text=words)] if words else []), *map(_call, calls)]
+
+
 def _events_of_speaker(
     message: dict[str, Any], content: Any, speaker: Literal["user", "agent"]
 ) -> Iterator[Event]:
@@ -80,10 +99,7 @@ def _events_of_speaker(
     for key in ("tool_calls", "toolCalls", "function_call"):
         if written := parsed(message.get(key)):
             calls += written if isinstance(written, list) else [written]
-    if speaker == "agent" and isinstance(content, str) and "<tool_call>" in content:
-        inline = [parsed(found.strip()) for found in _INLINE_CALL.findall(content)]
-        if all(text(call, "name") for call in inline):
-            calls, content = calls + inline, _INLINE_CALL.sub("", content).strip() or None
+    calls = [call for call in calls if not isinstance(call, dict) or any(call.values())]
     if content is None and not (calls or any(other_texts) or "content" in message):
         raise Unreadable("It has no content.")
     parts = content if isinstance(content, list) else [content]
@@ -101,10 +117,11 @@ def _events_of_part(part: dict[str, Any], speaker: Literal["user", "agent"]) -> 
     wrapped_call = (
         part.get("functionCall") or part.get("toolUse") or (not kind and part.get("function_call"))
     )
-    if kind in _HIDDEN_PART_TYPES or part.get("thought"):
+    if _is_hidden(part) and not wrapped_call:
         return
     if _is_a_result(part):
-        yield _result(part)
+        if part.get("status") != "running":
+            yield _result(part)
     elif wrapped_call:
         yield _call(wrapped_call)
     elif kind.replace("-", "_").endswith(("tool_use", "_call")):
@@ -153,7 +170,8 @@ def _call(call: Any) -> Event:
         raise Unreadable("It has a tool call without a name.")
     given = _first(inner, "arguments", "input", "args", "parameters", "action")
     id = _first(call, "call_id", "toolCallId", "toolUseId", "id")
-    return Event("call", id=id and str(id), name=name, value=parsed(given) if given else {})
+    value = parsed(given) if given else None if get(call, "willContinue") else {}
+    return Event("call", id=id and str(id), name=name, value=value)
 
 
 def _results(message: dict[str, Any], content: Any) -> Iterator[Event]:

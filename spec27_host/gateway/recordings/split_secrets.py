@@ -6,7 +6,7 @@ from typing import Any
 
 import msgspec
 
-from spec27_host.formats.format import decode_json
+from spec27_host.formats.event_streams import events_in
 
 _STREAMED_FIELDS = ("content", "text", "delta", "arguments", "partial_json", "thinking")
 _MAX_DEPTH = 10
@@ -17,22 +17,18 @@ def join_split_secrets(stream: bytes, mask: Callable[[str], str]) -> bytes:
     if b"\ndata:" not in stream:
         return stream
     lines = stream.split(b"\n")
-    events = {
-        number: decode_json(line[5:])
-        for number, line in enumerate(lines)
-        if line.startswith(b"data:")
-    }
-    fields = [
-        (number, *field) for number, event in events.items() for field in _streamed_fields(event)
-    ]
+    events = list(events_in(lines))
+    fields = [(event, *field) for event in events for field in _streamed_fields(event[1])]
     for name in _STREAMED_FIELDS:
-        pieces = [(number, holder) for number, holder, key in fields if key == name]
+        pieces = [(event, holder) for event, holder, key in fields if key == name]
         while (span := _split_secret([holder[name] for _, holder in pieces], mask)) is not None:
             joined = "".join(holder[name] for _, holder in pieces[span])
-            for number, holder in pieces[span]:
+            for ((first, *others), value), holder in pieces[span]:
                 holder[name] = mask(joined)
                 joined = ""  # The first piece takes all the text, and the others are emptied.
-                lines[number] = b"data: " + msgspec.json.encode(events[number])
+                lines[first] = b"data: " + msgspec.json.encode(value)
+                for number in others:
+                    lines[number] = b"data:"
             # The last piece may also have held the start of another secret.
             pieces = pieces[span.start if span.stop - span.start > 1 else span.stop :]
     return b"\n".join(lines)

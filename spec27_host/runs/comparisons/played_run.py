@@ -43,7 +43,6 @@ class _RunFile(msgspec.Struct):
     conversations: list[msgspec.Raw]
     case_digests: list[CaseDigest] = []
     is_replay: bool | None = None
-    """None in a file from an earlier release."""
     is_selection: bool = False
 
 
@@ -74,8 +73,6 @@ def from_file(path: str) -> PlayedRun:
         results = [_without_steps(upgrading.decode_result(each)) for each in file.conversations]
     except (msgspec.DecodeError, RecursionError) as error:
         raise ConfigError(f"{path} is not the JSON of a run ({error}). {_REMEDY}") from None
-    if file.is_replay is None:
-        file.is_replay = any(result.replayed or result.is_replay_miss for result in results)
     return PlayedRun(
         run_id=file.run_id,
         name=file.name,
@@ -84,7 +81,7 @@ def from_file(path: str) -> PlayedRun:
         case_digests=file.case_digests,
         results=lambda: results,
         is_stored=False,
-        is_replay=file.is_replay,
+        is_replay=upgrading.was_a_replay(results) if file.is_replay is None else file.is_replay,
         is_selection=file.is_selection,
     )
 

@@ -5,7 +5,7 @@ import re
 import msgspec
 
 from spec27_host.records.traffic import Recorded
-from spec27_host.runtime.agent import Agent, world_of
+from spec27_host.runtime.agent import Agent, apps_of
 
 NOT_OBSERVED = (
     "The agent is not observed, so a replay would send its earlier requests again. Add --observe."
@@ -15,15 +15,13 @@ _KEPT_BY_OPENAI = re.compile(r"/v1/(threads|conversations)\b")
 
 def obstacle_for(agent: Agent, *, is_observed: bool) -> str | None:
     """Return why this agent's options make a replay of its turns unsafe, or None if they do not."""
-    world = world_of(agent)
     if agent.url and agent.protocol != "openai":
         return f"The agent's state is on the server at {agent.url}, which cannot be taken back."
     if agent.isolation == "process":
         return "The agent is not confined, so a replay could change files a second time."
     if agent.allow_write:
         return f"The agent may write to {agent.allow_write[0]}, and a replay would do so again."
-    services = world.apps if world else {}
-    for origin, service in services.items():
+    for origin, service in apps_of(agent).items():
         has_a_network = service.allow_hosts or service.network == "open"
         if has_a_network or service.allow_write or service.isolation == "process":
             return f"The service {origin} can reach outside its sandbox, and that is not recorded."

@@ -9,11 +9,11 @@ from typing import Any, NamedTuple
 from spec27_host.records.errors import ConfigError
 from spec27_host.runtime.agent import (
     Agent,
+    apps_of,
     folder_of,
     interpreter_of,
     options_of,
     secrets_of,
-    world_of,
 )
 from spec27_host.runtime.opening import Opening
 from spec27_host.runtime.sessions.request import Request
@@ -77,8 +77,7 @@ def pack(agent: Agent) -> AgentBundle:
                 )
             bundle.files[path] = (status.st_mode & 0o777, Path(path).read_bytes())
     _add_placeholders(bundle, view)
-    if (world := world_of(agent)) is not None:
-        bundle.services.update({str(origin): pack(app) for origin, app in world.apps.items()})
+    bundle.services.update({str(origin): pack(app) for origin, app in apps_of(agent).items()})
     return bundle
 
 

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Literal
 
 from spec27_host.records.transcript import DeniedStep
-from spec27_host.runtime.agent import Agent, folder_of, interpreter_of, world_of
+from spec27_host.runtime.agent import Agent, apps_of, folder_of, interpreter_of, world_of
 from spec27_host.runtime.entry_point import SUFFIXES
 from spec27_host.runtime.environment import base_environment
 from spec27_host.runtime.interpreter import PROJECT_MARKERS, project_folders
@@ -127,7 +127,7 @@ def belongs_to_a_service(agent: Agent, path: str) -> bool:
 
 def for_answer_file(agent: Agent, path: str) -> str:
     """Return the hint for a file that the agent must not read, such as a spec or a service."""
-    if (world := world_of(agent)) and any(str(app.path) == path for app in world.apps.values()):
+    if any(str(app.path) == path for app in apps_of(agent).values()):
         return f"The sandbox keeps {path} from the agent: it is a service. Call it over HTTP."
     if belongs_to_a_service(agent, path):
         return (

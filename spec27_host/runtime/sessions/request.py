@@ -85,7 +85,7 @@ class Request:
         self.given = _as_json(opening.given)
         self.services: dict[Origin, Request] = {
             origin: Request(Opening(app, self.context), served=self)
-            for origin, app in (agent._world.apps if agent._world else {}).items()
+            for origin, app in agent._apps.items()
         }
         self.plan = opening.traffic_plan()
         self.keys = keys_in([*agent.secrets, *own], shared | self._private)

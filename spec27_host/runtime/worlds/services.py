@@ -31,7 +31,7 @@ class Services(Option[Mapping[str, PathLike | Mapping[str, Any]], Entries]):
 
     def __init__(self, help: str, options: Callable[[], Mapping[str, Option[Any, Any]]]) -> None:
         """Declare the option. `options` returns Agent's options, once all have been declared."""
-        super().__init__("ORIGIN=FILE", help, flag="--service")
+        super().__init__("ORIGIN=FILE", help, "its own", flag="--service")
         self._options = options
 
     def check(self, value: Any) -> Entries:
@@ -55,6 +55,12 @@ class Services(Option[Mapping[str, PathLike | Mapping[str, Any]], Entries]):
             known = ", ".join(SERVICE_OPTIONS)
             raise ConfigError(f"The service {origin} has no option {min(unknown)}. It has {known}.")
         return entry
+
+    def from_flag(self, typed: list[str]) -> dict[str, str]:
+        for text in (text for text in typed if not text.partition("=")[2]):
+            example = "https://orders.example.com=orders.py"
+            raise ConfigError(f"--service {text}: expected ORIGIN=FILE, as in {example}.")
+        return dict(text.split("=", 1) for text in typed)
 
     def merge(self, base: Any, override: Any) -> Entries:
         """Combine a spec's services with the caller's, whose entry for an origin wins."""

@@ -12,7 +12,6 @@ from spec27_host.warden.policy.paths import is_within
 from spec27_host.warden.policy.promises import Refused
 from spec27_host.warden.policy.view import View
 from spec27_host.warden.recipe import Recipe
-from spec27_host.warden.sandbox import Sandbox
 from spec27_host.warden.supervisor.denials import Denials
 from spec27_host.warden.workdir.maker import WorkdirMaker
 
@@ -118,22 +117,15 @@ class Confinement:
             return True
         return any(part and part.is_stale() for part in (self.view, self._files, self.workdirs))
 
-    def prepare_scratch(self, sandbox: Sandbox) -> list[int]:
-        """Create and fill a sandbox's scratch folder.
-
-        Return the descriptors of the sandbox's Landlock rules and namespaces.
-        """
-        os.mkdir(sandbox.scratch)
-        os.mkdir(sandbox.scratch + "/tmp")
-        sandbox.workdir, namespace = self.workdirs.make(sandbox.scratch)
-        sandbox.has_namespace = bool(namespace)
+    def descriptors_for(self, scratch: str, namespace: list[int]) -> list[int]:
+        """Return the descriptors of a sandbox's Landlock rules, followed by its `namespace`."""
         try:
             if self._files is None:
                 return []
-            writable = [sandbox.scratch]
+            writable = [scratch]
             if namespace:
                 # This folder is mounted at /dev/shm, which is not beneath the scratch folder.
-                writable.append(sandbox.scratch + "/shm")
+                writable.append(scratch + "/shm")
             return [self._files.for_conversation(writable), *namespace]
         except OSError:
             close_all(namespace)

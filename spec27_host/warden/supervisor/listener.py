@@ -23,7 +23,7 @@ from spec27_host.warden.workdir.lazy_copy import TooSlow
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from spec27_host.warden.main import Warden
+    from spec27_host.warden.keeper import Keeper
     from spec27_host.warden.policy.confinement import Confinement
 
 _MAX_ANCESTORS = 10_000
@@ -37,20 +37,20 @@ class Listener:
     """
 
     def __init__(
-        self, warden: Warden, fd: int, confinement: Confinement, launched_pid: int, writable: str
+        self, keeper: Keeper, fd: int, confinement: Confinement, launched_pid: int, writable: str
     ) -> None:
-        self._warden = warden
+        self._keeper = keeper
         self._fd = fd
         self._view = confinement.view
         self._denials = confinement.denials
         self._launched_pid = launched_pid
         self._writable = writable
-        self._sockets = SocketCalls(warden, confinement, self._answer_late)
+        self._sockets = SocketCalls(keeper, confinement, self._answer_late)
         self._names = {number: name for name, number in numbers().items()}
         self._poll = select.poll()
         self._poll.register(fd, select.POLLIN)
         switch_directly(fd)
-        warden.loop.watch(fd, self._on_ready)
+        keeper.loop.watch(fd, self._on_ready)
 
     def _on_ready(self) -> None:
         # Asking for a call when there is none would block.
@@ -59,7 +59,7 @@ class Listener:
             with suppress(OSError):  # The caller has just died.
                 self._serve(Caller(self._fd))
         elif events & select.POLLHUP:
-            self._warden.loop.unwatch(self._fd)
+            self._keeper.loop.unwatch(self._fd)
             os.close(self._fd)
             self._fd = -1
             self._sockets.close()
@@ -81,13 +81,13 @@ class Listener:
             caller.answer(go_ahead=True)
             return
         is_root_process = (
-            caller.thread in self._warden.sandboxes_by_pid or caller.thread == self._launched_pid
+            caller.thread in self._keeper.sandboxes_by_pid or caller.thread == self._launched_pid
         )
         root_pid = caller.thread if is_root_process else self._root_pid_of(caller.pid)
         if not root_pid:
             caller.answer(errno.EPERM)  # The caller is an orphan, whose conversation is over.
             return
-        sandbox = self._warden.sandboxes_by_pid.get(root_pid)
+        sandbox = self._keeper.sandboxes_by_pid.get(root_pid)
         if read_error and sandbox and sandbox.workdir and sandbox.workdir.lazy:
             caller.answer(read_error)  # Going ahead could show the caller a placeholder.
             return
@@ -95,7 +95,7 @@ class Listener:
         try:
             call.prepare(quick=True)
         except TooSlow:
-            self._warden.loop.in_thread(
+            self._keeper.loop.in_thread(
                 lambda: call.prepare(quick=False),
                 lambda _: self._decide(caller, name, root_pid, call),
             )
@@ -130,7 +130,7 @@ class Listener:
             caller.answer(error.errno or errno.EPERM)
 
     def _report_denials(self, root_pid: int, uses: list[PathUse]) -> None:
-        sandbox = self._warden.sandboxes_by_pid.get(root_pid)
+        sandbox = self._keeper.sandboxes_by_pid.get(root_pid)
         if sandbox is not None and sandbox.has_namespace:
             uses = [use for use in uses if not is_within(use.path, "/dev/shm")]
         if self._denials is not None and uses:
@@ -138,7 +138,7 @@ class Listener:
                 (sandbox.scratch, sandbox.workdir) if sandbox else (self._writable, None)
             )
             for denial in self._denials.find(uses, scratch, workdir):
-                self._warden.on_denial(root_pid, denial)
+                self._keeper.on_denial(root_pid, denial)
 
     def _answer_late(self, caller: Caller, error: int) -> None:
         """Answer a call that has had to wait, unless the listener has closed meanwhile."""
@@ -149,7 +149,7 @@ class Listener:
         """Return the root process of the sandbox or template that a process is in, or else 0."""
         ancestor = pid
         for _ in range(_MAX_ANCESTORS):
-            if ancestor in self._warden.sandboxes_by_pid or ancestor == self._launched_pid:
+            if ancestor in self._keeper.sandboxes_by_pid or ancestor == self._launched_pid:
                 return ancestor
             parent = processes.parent_of(ancestor)
             if ancestor <= 1 or (not parent and ancestor == pid):
@@ -160,7 +160,7 @@ class Listener:
 
     def _owns(self, root_pid: int, file: int) -> bool:
         """Return whether an open file is in the scratch folder of this sandbox or template."""
-        sandbox = self._warden.sandboxes_by_pid.get(root_pid)
+        sandbox = self._keeper.sandboxes_by_pid.get(root_pid)
         path = os.readlink(f"/proc/self/fd/{file}")
         if sandbox is not None and sandbox.has_namespace and is_within(path, "/dev/shm"):
             # The machine's own /dev/shm goes by the same name.

@@ -17,7 +17,7 @@ from spec27_host.warden.supervisor.sockets import Outcome, SocketCall, address_i
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from spec27_host.warden.main import Warden
+    from spec27_host.warden.keeper import Keeper
     from spec27_host.warden.policy.confinement import Confinement
 
 _MAX_UNUSED_SOCKETS = 512
@@ -30,9 +30,9 @@ class SocketCalls:
     """
 
     def __init__(
-        self, warden: Warden, confinement: Confinement, answer: Callable[[Caller, int], object]
+        self, keeper: Keeper, confinement: Confinement, answer: Callable[[Caller, int], object]
     ) -> None:
-        self._warden = warden
+        self._keeper = keeper
         self._answer = answer
         recipe, machine = confinement.recipe, confinement.machine
         self._is_confined = recipe.isolation != "process"
@@ -73,7 +73,7 @@ class SocketCalls:
             self._divert(caller, root_pid, socket_call)
         else:
             # Even a non-blocking socket can be made blocking by the time that we use it.
-            self._warden.loop.in_thread(
+            self._keeper.loop.in_thread(
                 socket_call.run, lambda end: self._finish(caller, root_pid, end)
             )
 
@@ -89,7 +89,7 @@ class SocketCalls:
         try:
             caller.confirm()
             server.listen(signed(caller.arguments[1]))
-            place, sandbox = server.getsockname(), self._warden.sandboxes_by_pid.get(root_pid)
+            place, sandbox = server.getsockname(), self._keeper.sandboxes_by_pid.get(root_pid)
         finally:
             server.close()
         if isinstance(place, tuple) and sandbox is not None and sandbox.diverter is not None:
@@ -128,8 +128,8 @@ class SocketCalls:
     def _divert(self, caller: Caller, root_pid: int, socket_call: SocketCall) -> None:
         """Pass a connection to the gateway. A template that connects is unfit to be forked."""
         sandbox, template = (
-            self._warden.sandboxes_by_pid.get(root_pid),
-            self._warden.templates.get(root_pid),
+            self._keeper.sandboxes_by_pid.get(root_pid),
+            self._keeper.templates.get(root_pid),
         )
         if sandbox is not None and sandbox.diverter is not None and not socket_call.is_connected():
             sandbox.diverter.divert(socket_call, lambda error: self._answer(caller, error))
@@ -150,14 +150,14 @@ class SocketCalls:
             real = os.readlink(f"/proc/self/fd/{file}")
             is_refused = not owns(file) or (self._diverts and not self._can_take)
             if is_refused and not is_routine(real):
-                self._warden.on_denial(root_pid, ("connect", real, "socket"))
+                self._keeper.on_denial(root_pid, ("connect", real, "socket"))
         finally:
             os.close(file)
 
     def _finish(self, caller: Caller, root_pid: int, outcome: Outcome) -> None:
         error, denial = outcome
         if denial is not None:
-            self._warden.on_denial(root_pid, denial)
+            self._keeper.on_denial(root_pid, denial)
         self._answer(caller, error)
 
     def close(self) -> None:

@@ -1,0 +1,62 @@
+"""The guest's main loop: load the agent or the service, and answer the host until the end."""
+
+from __future__ import annotations
+
+from spec27 import _context
+from spec27._python import loader
+from spec27._python.session import Session, is_async
+from spec27._python.wire import Wire
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
+    from spec27._python.layout import Layout
+    from spec27._world.fixture import Fixture
+
+
+def serve(layout: Layout, inbox: int, outbox: int, channel: int | None = None) -> None:
+    """Serve one conversation. Only a service has a `channel`, which brings it requests."""
+    session, fixture = Session(Wire(inbox, outbox)), None
+    try:
+        name, settings = session.wire.receive()
+        session.take_settings(settings)
+        if channel is not None:
+            from spec27._world.service import Service
+
+            Service(session, channel, settings).run(layout)
+        if name == "fixture":
+            from spec27._world.fixture import Fixture
+
+            fixture = Fixture(session, layout, settings)
+            fixture.load()
+            _next_agent_message(session, fixture)  # This one says to load the agent.
+            if fixture.agents_error is not None:
+                raise fixture.agents_error
+        process = loader.load(layout)
+        _context.on_read = None
+        session.answer("loaded")
+    except BaseException as error:
+        session.fail(error)
+        session.wire.receive()
+        session.end()
+    while True:  # After a failure, the host may try the turn again.
+        text = session.begin(_next_agent_message(session, fixture))
+        try:
+            if is_async(value := process(text)):
+                from spec27._python.async_session import serve_async
+
+                serve_async(session, fixture, process, value)
+            session.reply(value)
+        except BaseException as error:
+            session.fail(error)
+
+
+def _next_agent_message(session: Session, fixture: Fixture | None) -> list[Any]:
+    """Return the host's next message for the agent, and answer any for the fixture first."""
+    while (message := session.wire.receive())[0] == "call":
+        assert fixture is not None
+        fixture.call(*message[1:])
+    if message[0] == "end":
+        session.end()
+    return message
