@@ -2,8 +2,7 @@
 
 from msgspec.structs import replace
 
-from spec27_host.gateway.recordings.loose_tape import LooseTape
-from spec27_host.gateway.responders.replaying import EarlierTurns
+from spec27_host.gateway.responders.replaying import EarlierTurns, EditedTurns
 from spec27_host.gateway.traffic import Traffic
 from spec27_host.records.past import Mode, Past
 from spec27_host.records.traffic import Recorded
@@ -48,8 +47,9 @@ class Rewinder:
             traffic.kept.begin_with(earlier)
             self.first_own_index = len(earlier)
         elif past.mode is Mode.EDITED:
-            loose = LooseTape(earlier, traffic.tape_of([]), lambda: traffic.turn)
-            traffic.earlier_turns = EarlierTurns(loose, traffic.faults)
+            traffic.earlier_turns = EditedTurns(
+                earlier, traffic.tape_of([]), traffic.faults, lambda: traffic.turn
+            )
             self.inherited = earlier
             for each in traffic.plan.replay or []:  # Use up the recording's earlier turns too.
                 if each.turn < len(past.turns) and each.method not in _NOT_REQUESTS:
@@ -81,12 +81,6 @@ class Rewinder:
         """Return the earlier turns' requests that their replay has not made."""
         earlier = self._traffic.earlier_turns
         return [e for e in earlier.unused() if e.method not in _NOT_REQUESTS] if earlier else []
-
-    @property
-    def differing_requests(self) -> int:
-        """How many of an edited agent's requests got the response to a different request."""
-        earlier = self._traffic.earlier_turns
-        return earlier.tape.differing if earlier and isinstance(earlier.tape, LooseTape) else 0
 
     def first_difference_for_services(self, earlier: list[Recorded]) -> str | None:
         """Describe how the replay's requests to services differ from `earlier`, or return None."""

@@ -10,8 +10,6 @@ import pytest
 from pinned_project import HERE, Project
 from test_old_stores import results
 
-from spec27_host.loading import load_spec
-
 SPECS = sorted(path.name for path in (HERE / "every_key").glob("*.yaml"))
 
 
@@ -25,8 +23,7 @@ def test_specs_that_use_every_key_are_valid(project):
     for path in (HERE / "every_key").glob("*.*"):
         (project.folder / path.name).write_text(project.from_pinned(path.read_text()))
     project.env["SHOP_KEY"] = "made-up-shop-key"
-    project.ask("validate", *SPECS)
-    counts = {name: len(load_spec(project.folder / name).cases) for name in SPECS}
+    counts = {name: len(project.ask("validate", name, "--json")["cases"]) for name in SPECS}
     assert counts == {"agents.yaml": 1, "cases.yaml": 8, "shared.yaml": 1}
 
 

@@ -5,15 +5,15 @@
 
 import json
 import sqlite3
+import time
 from contextlib import closing
 
 import pytest
+from fastapi.testclient import TestClient
 from pinned_project import HERE, Project
 from test_releases import holds
 
-from spec27_host.store import spending
-from spec27_host.store.place import Place
-from spec27_host.store.store import Store
+from spec27_host.server import create_app
 from support import verdicts
 
 FORMATS = ["0002", "0003"]
@@ -90,8 +90,10 @@ def test_a_stored_conversation_reopens_from_its_steps(project, model, format):
     assert len(model.requests) == 1  # The store answered the first turn's two.
 
 
-def test_the_tokens_that_a_workspace_spent_still_count(project, monkeypatch):
+def test_the_tokens_that_a_workspace_spent_still_count(project):
     restore(project, "0003")
-    monkeypatch.setattr(spending, "today", lambda: 20816)
-    with closing(Store(Place(project.store))) as store:
-        assert spending.add(store, "default", 0) == 5
+    with closing(sqlite3.connect(project.store)) as database, database:
+        database.execute("UPDATE spec27_spending SET day = ?", [int(time.time() // 86_400)])
+    app = create_app(project.folder, tokens={"made-up": "default"}, store=project.store)
+    with TestClient(app, "http://localhost", headers={"Authorization": "Bearer made-up"}) as client:
+        assert client.get("/v1/workspaces/default/usage").json()["used"]["tokens"] == 5

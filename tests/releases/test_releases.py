@@ -9,11 +9,10 @@ from importlib import import_module
 from pathlib import Path
 
 import pytest
-import typer.main
+from reference import commands
 
 from spec27 import State, context
-from spec27_host.cli.app import app
-from spec27_host.server.app import create_app
+from spec27_host.server import create_app
 from support import spec27
 
 HERE = Path(__file__).parent
@@ -26,7 +25,8 @@ def surface():
             yield from _of_value(f"{name}.{export}", getattr(module, export))
     yield from _of_value("spec27.context", type(context))
     yield from _of_value("spec27.Scope", type(State().task))
-    yield from _of_command("spec27", typer.main.get_command(app))
+    for name, _, flags in commands():
+        yield from (name, *(f"{name} {flag}" for flag in flags))
     served = create_app(tokens={"made-up": "default"}, store=":memory:")
     served.state.service.store.close()
     for path, methods in served.openapi()["paths"].items():
@@ -50,13 +50,6 @@ def _of_value(name, value):
         )
         if not key.startswith("_") or (is_made_by_users and inspect.isfunction(member)):
             yield from _of_value(f"{name}.{key}", member)
-
-
-def _of_command(name, command):
-    yield name
-    yield from (f"{name} {flag}" for p in command.params for flag in p.opts if flag[0] == "-")
-    for key, inner in getattr(command, "commands", {}).items():
-        yield from _of_command(f"{name} {key}", inner)
 
 
 def test_nothing_public_comes_or_goes_unnoticed():

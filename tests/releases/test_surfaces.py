@@ -11,12 +11,11 @@ import re
 from importlib import import_module
 
 import pytest
-import typer.main
 from pinned_project import HERE
+from reference import commands
 
-from spec27_host import Agent, pytest_plugin
-from spec27_host.cli.app import app
-from spec27_host.server.app import create_app
+from spec27_host import Agent
+from spec27_host.server import create_app
 from support import ECHO, ROOT, needs_node, replies
 from support import spec27 as run_command
 
@@ -143,23 +142,19 @@ def test_what_python_classes_inherit_and_how_functions_are_called():
 
 
 def test_the_arguments_of_commands():
-    def lines(name, command):
-        arguments = [p for p in command.params if not p.opts[0].startswith("-")]
+    def lines(name, usage):
+        yield from (f"{name} {flag} (required)" for flag in re.findall(r"--[\w-]+", usage))
+        arguments = re.sub(r"--\S+ \S+|\[FLAGS\]|COMMAND", "", usage).split()
         for place, argument in enumerate(arguments):
-            many = " and the rest" if argument.nargs == -1 else ""
-            yield f"{name} argument {place}{many}" + (" (required)" if argument.required else "")
-        for option in command.params:
-            if option not in arguments and option.required:
-                yield f"{name} {option.opts[0]} (required)"
-        for key, inner in getattr(command, "commands", {}).items():
-            yield from lines(f"{name} {key}", inner)
+            many = " and the rest" if "..." in argument else ""
+            yield f"{name} argument {place}{many}" + ("" if "[" in argument else " (required)")
 
-    check("arguments", lines("spec27", typer.main.get_command(app)))
+    check("arguments", (line for name, usage, _ in commands() for line in lines(name, usage)))
 
 
 def test_the_options_marker_and_fixture_of_the_pytest_plugin(pytestconfig, spec27):
     parser = pytest.Parser(_ispytest=True)
-    pytest_plugin.pytest_addoption(parser)
+    pytestconfig.pluginmanager.get_plugin("spec27").pytest_addoption(parser)
     lines = [name for option in parser.getgroup("spec27").options for name in option.names()]
     markers = [line.partition(":")[0] for line in pytestconfig.getini("markers")]
     lines += [f"marker {marker}" for marker in markers if marker.startswith("spec27")]

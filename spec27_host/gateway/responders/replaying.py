@@ -1,10 +1,14 @@
 """Answer requests from recorded exchanges: a recording's, or a conversation's earlier turns."""
 
 import threading
+from collections.abc import Callable
 from http import HTTPStatus
+from urllib.parse import urlsplit
+
+from msgspec.structs import replace
 
 from spec27_host.gateway.exchange import Exchange
-from spec27_host.gateway.recordings.loose_tape import LooseTape
+from spec27_host.gateway.recordings.stored_answers import digest_of_request
 from spec27_host.gateway.recordings.tape import Tape
 from spec27_host.gateway.responders.faults import Faults
 from spec27_host.gateway.responders.responder import Answer
@@ -15,7 +19,7 @@ from spec27_host.records.traffic import REPLAY_MISS, Recorded
 class Replayer:
     """Answers from a tape. If it `is_offline`, a request that the tape lacks is a replay miss."""
 
-    def __init__(self, tape: Tape | LooseTape, *, is_offline: bool) -> None:
+    def __init__(self, tape: Tape, *, is_offline: bool) -> None:
         self.tape = tape
         self.is_offline = is_offline
         self._lock = threading.Lock()
@@ -31,7 +35,7 @@ class Replayer:
             return None
         with self._lock:
             if recorded is None:
-                stop = Stop(REPLAY_MISS, *self.tape.explain_miss(asked))
+                stop = Stop(REPLAY_MISS, *self._explain_miss(asked))
             else:
                 stop = cannot_replay(exchange.url)
         return Answer(stop=stop, error="it is not in the recording")
@@ -49,6 +53,9 @@ class Replayer:
         with self._lock:
             return self.tape.unused()
 
+    def _explain_miss(self, request: Recorded) -> tuple[str, str]:
+        return self.tape.explain_miss(request)
+
 
 class EarlierTurns(Replayer):
     """Answers while a restart or a branch plays a conversation's earlier turns again.
@@ -57,9 +64,11 @@ class EarlierTurns(Replayer):
     `faults`, since one that the earlier turns used up must not fire again after them.
     """
 
-    def __init__(self, tape: Tape | LooseTape, faults: Faults | None = None) -> None:
+    def __init__(self, tape: Tape, faults: Faults | None = None) -> None:
         super().__init__(tape, is_offline=True)
         self.is_a_restart = faults is None
+        self.differing = 0
+        """How many requests got the response to a different request."""
         self._faults = faults
 
     def answer(self, exchange: Exchange) -> Answer | None:
@@ -68,12 +77,62 @@ class EarlierTurns(Replayer):
         if not exchange.is_private:
             return super().answer(exchange)
         # A private request is made again, unless a fault answered it the first time.
-        with self._lock:
-            if isinstance(self.tape, LooseTape):
-                from_a_fault = self.tape.take(exchange.as_recorded(), exactly=True)
-            else:
-                from_a_fault = self.tape.take(exchange.as_recorded())
+        from_a_fault = self._take_identical(exchange.as_recorded())
         return None if from_a_fault is None else Answer(from_a_fault)
+
+    def _take_identical(self, request: Recorded) -> Recorded | None:
+        return self.take(request)
+
+
+class EditedTurns(EarlierTurns):
+    """Answers an edited agent in a branch's earlier turns, although its requests may have changed.
+
+    A request gets the response to an identical request. Failing that, it gets the next response
+    that the same host gave in the same turn, preferably for the same path.
+
+    `stored` comes from `as_stored`. `tape` is an empty tape of the new conversation, which
+    normalises requests. `turn` returns the current turn.
+    """
+
+    def __init__(
+        self, stored: list[Recorded], tape: Tape, faults: Faults, turn: Callable[[], int]
+    ) -> None:
+        super().__init__(tape, faults)
+        self._stored = stored.copy()
+        self._turn = turn
+
+    def take(self, request: Recorded) -> Recorded | None:
+        if matches := self._identical_to(request):
+            return self._use_up(matches[0])
+        if request.method in ("LOOKUP", "CONNECT", "TUNNEL"):
+            return None
+        url, turn = urlsplit(self.tape.normalise(replace(request, request=b"")).url), self._turn()
+        same_turn = [e for e in self._stored if (e.turn, e.method) == (turn, request.method)]
+        if not (same_host := [each for each in same_turn if urlsplit(each.url)[:2] == url[:2]]):
+            return None
+        self.differing += 1
+        same_path = (each for each in same_host if urlsplit(each.url).path == url.path)
+        return self._use_up(next(same_path, same_host[0]))
+
+    def has_port(self, port: int) -> bool:
+        return bool(self._stored)
+
+    def _take_identical(self, request: Recorded) -> Recorded | None:
+        return next(map(self._use_up, self._identical_to(request)), None)
+
+    def _identical_to(self, request: Recorded) -> list[Recorded]:
+        digest = digest_of_request(self.tape, request)
+        return [each for each in self._stored if each.request == digest]
+
+    def _use_up(self, found: Recorded) -> Recorded | None:
+        if found.outcome == "too large":
+            return None
+        self._stored.remove(found)
+        return self.tape.for_this_conversation(found)
+
+    def _explain_miss(self, request: Recorded) -> tuple[str, str]:
+        what = self.tape.describe(request).partition("\n")[0][:200]
+        return f"No answer is stored for its request {what}.", ""
 
 
 def _switches_protocol(answer: Recorded) -> bool:

@@ -40,7 +40,7 @@ def for_an_edited_agent(agent: Agent, transcript: Transcript, packed_traffic: by
 
     An agent that was not observed is replayed with no network, and so must need none.
     """
-    from spec27_host.gateway.recordings.loose_tape import StoredTraffic, unpack
+    from spec27_host.gateway.recordings.stored_answers import StoredTraffic, unpack
 
     stored = unpack(packed_traffic) if packed_traffic else StoredTraffic([])
     return Past(

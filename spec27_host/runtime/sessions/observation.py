@@ -11,7 +11,7 @@ from spec27_host.gateway import outages, steps
 from spec27_host.gateway.gateway import Gateway
 from spec27_host.gateway.ingress import ProxyIngress, WardenIngress
 from spec27_host.gateway.reading import ParsedExchange
-from spec27_host.gateway.recordings import loose_tape
+from spec27_host.gateway.recordings import stored_answers
 from spec27_host.gateway.responders.services import Services
 from spec27_host.gateway.rewinder import Rewinder
 from spec27_host.gateway.rules import Rules
@@ -140,7 +140,7 @@ class Observation:
             if difference := rewinder.first_difference_for_services(past.service_requests):
                 return difference
             traffic.take()
-        self.differing_requests = rewinder.differing_requests
+        self.differing_requests = traffic.earlier_turns.differing if traffic.earlier_turns else 0
         rewinder.resume()
         return None
 
@@ -164,9 +164,9 @@ class Observation:
     def packed(self) -> bytes | None:
         """Return the responses so far, if any, in the form that answers an edited agent."""
         own = self.rewinder.for_a_branch()
-        answers = self.rewinder.inherited + loose_tape.as_stored(self.traffic.tape, own)
-        stored = loose_tape.StoredTraffic(answers, obstacle_in(self.traffic.kept.exchanges))
-        return loose_tape.pack(stored) if answers else None
+        answers = self.rewinder.inherited + stored_answers.as_stored(self.traffic.tape, own)
+        stored = stored_answers.StoredTraffic(answers, obstacle_in(self.traffic.kept.exchanges))
+        return stored_answers.pack(stored) if answers else None
 
     def stopped(self) -> Breakdown | None:
         """Return why the gateway has ended the conversation, if it has."""
