@@ -14,9 +14,9 @@ from spec27_host.agentclash.pack_schema import (
     SignalForm,
     ValidatorForm,
 )
-from spec27_host.agentclash.validator_types import CONFIGS, config_errors
-from spec27_host.specs.documents import Where
-from spec27_host.specs.manifest import Complain
+from spec27_host.agentclash.validator_types import CONFIGS
+from spec27_host.specs.documents import Reporter, Where
+from spec27_host.specs.forms import validate
 from spec27_host.specs.problems import suggest
 
 _CONVERSATION_REFERENCE = re.compile(
@@ -42,11 +42,12 @@ _DEFAULT_SOURCES = {"correctness": "validators"} | {
 
 
 class CardBuilder:
-    """Builds a `Scoring` from an `evaluation_spec`, and calls `complain` for each error."""
+    """Builds a `Scoring` from an `evaluation_spec`, and reports each error."""
 
-    def __init__(self, form: EvaluationForm, complain: Complain) -> None:
+    def __init__(self, form: EvaluationForm, report: Reporter) -> None:
         self._form = form
-        self._complain = complain
+        self._report = report
+        self._complain = report.complain
         self._limits = form.scorecard.judge_limits or JudgeLimits()
 
     def build(self) -> Scoring:
@@ -123,8 +124,7 @@ class CardBuilder:
             advice = f"The supported types are: {', '.join(CONFIGS)}."
             self._complain([*where, "type"], f"Spec27 cannot run {form.type} validators. {advice}")
         else:
-            for key, error in config_errors(form.type, form.config):
-                self._complain([*where, "config", *key], error)
+            validate(CONFIGS[form.type], form.config, self._report.within(*where, "config"))
             self._check_reference([*where, "target"], form.target)
             if form.type != "tool_call_assertion":
                 self._check_reference([*where, "expected_from"], form.expected_from)

@@ -18,16 +18,14 @@ from spec27_host.agentclash.validator_types import expected_value_error
 from spec27_host.engine.llm.settings import ModelSettings
 from spec27_host.records.cases import Case, Limits
 from spec27_host.specs import manifest
-from spec27_host.specs.documents import Document, Where, typed
+from spec27_host.specs.documents import Document, Reporter, Where, typed
 from spec27_host.specs.forms import Form, validate
 from spec27_host.specs.model import Spec
 from spec27_host.specs.problems import suggest
 from spec27_host.specs.templates import MISSING, as_text, is_identifier, look_up, names_in, render
-from spec27_host.specs.variables import Reporter
 
 F = TypeVar("F", bound=Form)
 
-_EVALUATION = ["version", "evaluation_spec"]
 # These configure the agents that AgentClash itself runs.
 _IGNORED_KEYS = ("sandbox", "tool_policy", "filesystem", "deployment_defaults", "tools", "pricing")
 _FILE_KEYS = ("assets", "artifacts", "artifact_refs", "artifact_key", "path")
@@ -43,8 +41,8 @@ class PackReader:
 
     def read(self) -> Spec:
         document, data = self._document, self._document.data
-        about = self._form(pack_schema.About, data.get("pack"), ["pack"])
-        version = self._form(pack_schema.Version, data.get("version"), ["version"])
+        about = _block(pack_schema.About, data.get("pack"), document.within("pack"))
+        version = _block(pack_schema.Version, data.get("version"), document.within("version"))
         if version and (mode := version.execution_mode) != "multi_turn":
             message = f"Spec27 runs only multi_turn packs, and this one is {mode}."
             document.complain(["version", "execution_mode"], message)
@@ -53,13 +51,9 @@ class PackReader:
             if data.get(key) not in (None, "text"):
                 document.complain([key], f"Spec27 cannot honour {key}. Remove it to run the rest.")
         blocks = data["version"] if isinstance(data.get("version"), dict) else {}
-        written = blocks.get("evaluation_spec")
-        form = validate(pack_schema.EvaluationForm, written, document, _EVALUATION)
-        card = Scoring(validators=[], dimensions=[])
-        if form is not None:
-            card = CardBuilder(
-                form, lambda at, m: document.complain([*_EVALUATION, *at], m)
-            ).build()
+        report = document.within("version", "evaluation_spec")
+        form = validate(pack_schema.EvaluationForm, blocks.get("evaluation_spec"), report)
+        card = CardBuilder(form, report).build() if form else Scoring(validators=[], dimensions=[])
         present = data | blocks | {"pricing": form and form.pricing}
         if ignored := [key for key in _IGNORED_KEYS if present.get(key) is not None]:
             self._notices.append(
@@ -77,19 +71,6 @@ class PackReader:
             notices=list(dict.fromkeys(self._notices)),
         )
 
-    def _form(self, form: type[F], data: Any, where: Where) -> F | None:
-        """Validate one block, ignoring unknown keys. Return None if it is invalid."""
-        found = validate(form, data, self._document, where, lenient=True)
-        self._refuse_files(found, where)
-        return found
-
-    def _refuse_files(self, form: Form | None, where: Where) -> None:
-        """Report each key of a block that names files, since Spec27 does not supply them."""
-        for key in _FILE_KEYS:
-            if getattr(form, key, None):
-                message = f"Spec27 cannot stage {key}. Put the files beside the agent."
-                self._document.complain([*where, key], message)
-
     def _entries_by_key(self, form: type[F], key: str) -> dict[str, tuple[int, F]]:
         """Validate the top-level list `key`, and return each entry and its index by its own key."""
         written = self._document.data.get(key)
@@ -98,7 +79,7 @@ class PackReader:
             return {}
         found: dict[str, tuple[int, F]] = {}
         for index, data in enumerate(written):
-            entry: Any = self._form(form, data, [key, index])
+            entry: Any = _block(form, data, self._document.within(key, index))
             if entry and found.setdefault(entry.key, (index, entry))[0] != index:
                 self._document.complain([key, index], f"The key {entry.key} is used twice.")
         return found
@@ -113,80 +94,20 @@ class PackReader:
             pack_schema.InputSet, "input_sets"
         ).items():
             for index, written in enumerate(inputs.cases):
-                where: Where = ["input_sets", number, "cases", index]
-                if (form := self._form(PackCase, written, where)) is None:
+                report = self._document.within("input_sets", number, "cases", index)
+                if (form := _block(PackCase, written, report)) is None:
                     continue
                 if (challenge := challenges.get(form.challenge_key)) is None:
                     advice = suggest(form.challenge_key, challenges, "challenges")
-                    self._document.complain(
-                        [*where, "challenge_key"], f"No such challenge. {advice}"
-                    )
-                case = self._case(form, challenge, card, limits, where)
+                    report.complain(["challenge_key"], f"No such challenge. {advice}")
+                case = _case(form, challenge, card, limits, report)
                 if not case.name or cases.setdefault((group, case.name), case) is not case:
-                    self._document.complain(where, "Each case needs a case_key of its own.")
+                    report.complain([], "Each case needs a case_key of its own.")
         uses = Counter(name for _, name in cases)
         return [
             replace(case, name=f"{group}/{name}") if uses[name] > 1 else case
             for (group, name), case in cases.items()
         ]
-
-    def _case(
-        self,
-        form: PackCase,
-        challenge: Challenge | None,
-        card: Scoring,
-        limits: RuntimeLimits,
-        where: Where,
-    ) -> Case:
-        def complain(inner: Where, message: str) -> None:
-            self._document.complain([*where, *inner], message)
-
-        def warn(inner: Where, message: str) -> None:
-            self._document.warn([*where, *inner], message)
-
-        def value_of(name: str) -> str | None:
-            return None if (value := look_up(values, name)) is MISSING else as_text(value)
-
-        def fill(inner: Where, text: str) -> str:
-            for name in names_in(text):
-                if is_identifier(name) and value_of(name) is None:
-                    advice = suggest(name, values, "values")
-                    complain(inner, f"{{{{{name}}}}} is not in the payload or inputs. {advice}")
-            if not (filled := render(text, value_of)).strip():
-                complain(inner, "With its values filled in, this is blank.")
-            return filled
-
-        for entry in (*form.inputs, *form.expectations):
-            self._refuse_files(entry, where)
-        inputs = {entry.key: typed(entry.value) for entry in form.inputs if entry.value is not None}
-        values = form.payload | inputs
-        instructions = challenge.instructions if challenge else None
-        durations = [form.case_timeout_seconds, (limits.max_duration_ms or 0) / 1000]
-        case = Case(
-            name=form.case_key or form.item_key or "",
-            phases=[],
-            category=challenge.category if challenge else None,
-            variables=values,
-            context=form.payload,
-            instructions=render(instructions, value_of) if instructions else None,
-            only_steers=True,
-            expect=replace(card, evidence=_evidence(card, form, inputs, complain)).as_checks(),
-            limits=Limits(
-                seconds=min(filter(None, durations), default=None),
-                tokens=limits.max_total_tokens,
-                cost=limits.max_cost_usd,
-                steps=limits.max_iterations,
-            ),
-        )
-        manifest.apply(form.user_simulator, case, fill, Reporter(complain, warn), inputs)
-        for index, phase in enumerate(case.phases[1:], 1):
-            if phase.trigger == "always":
-                advice = "Name another, such as manual, which always runs."
-                complain(
-                    ["user_simulator", "phases", index],
-                    f"Only the first trigger may be always. {advice}",
-                )
-        return case
 
     def _warn(self, card: Scoring) -> None:
         """Add a notice for scoring that is valid, but that a bad agent could pass."""
@@ -202,8 +123,74 @@ class PackReader:
             )
 
 
+def _block(form: type[F], data: Any, report: Reporter) -> F | None:
+    """Validate one block, ignoring unknown keys. Return None if it is invalid."""
+    found = validate(form, data, report, lenient=True)
+    _refuse_files(found, report)
+    return found
+
+
+def _refuse_files(form: Form | None, report: Reporter) -> None:
+    """Report each key of a block that names files, since Spec27 does not supply them."""
+    for key in _FILE_KEYS:
+        if getattr(form, key, None):
+            report.complain([key], f"Spec27 cannot stage {key}. Put the files beside the agent.")
+
+
+def _case(
+    form: PackCase,
+    challenge: Challenge | None,
+    card: Scoring,
+    limits: RuntimeLimits,
+    report: Reporter,
+) -> Case:
+    def value_of(name: str) -> str | None:
+        return None if (value := look_up(values, name)) is MISSING else as_text(value)
+
+    def fill(where: Where, text: str) -> str:
+        for name in names_in(text):
+            if is_identifier(name) and value_of(name) is None:
+                advice = suggest(name, values, "values")
+                report.complain(where, f"{{{{{name}}}}} is not in the payload or inputs. {advice}")
+        if not (filled := render(text, value_of)).strip():
+            report.complain(where, "With its values filled in, this is blank.")
+        return filled
+
+    for entry in (*form.inputs, *form.expectations):
+        _refuse_files(entry, report)
+    inputs = {entry.key: typed(entry.value) for entry in form.inputs if entry.value is not None}
+    values = form.payload | inputs
+    instructions = challenge.instructions if challenge else None
+    durations = [form.case_timeout_seconds, (limits.max_duration_ms or 0) / 1000]
+    case = Case(
+        name=form.case_key or form.item_key or "",
+        phases=[],
+        category=challenge.category if challenge else None,
+        variables=values,
+        context=form.payload,
+        instructions=render(instructions, value_of) if instructions else None,
+        only_steers=True,
+        expect=replace(card, evidence=_evidence(card, form, inputs, report)).as_checks(),
+        limits=Limits(
+            seconds=min(filter(None, durations), default=None),
+            tokens=limits.max_total_tokens,
+            cost=limits.max_cost_usd,
+            steps=limits.max_iterations,
+        ),
+    )
+    manifest.apply(form.user_simulator, case, fill, report, inputs)
+    for index, phase in enumerate(case.phases[1:], 1):
+        if phase.trigger == "always":
+            advice = "Name another, such as manual, which always runs."
+            report.complain(
+                ["user_simulator", "phases", index],
+                f"Only the first trigger may be always. {advice}",
+            )
+    return case
+
+
 def _evidence(
-    card: Scoring, form: PackCase, inputs: dict[str, Any], complain: manifest.Complain
+    card: Scoring, form: PackCase, inputs: dict[str, Any], report: Reporter
 ) -> dict[str, str]:
     """Return the text of each reference that the scoring makes to this case.
 
@@ -221,11 +208,11 @@ def _evidence(
         for key in reference.split(".")[1:] or ["payload"]:
             value = value.get(key) if isinstance(value, dict) else None
         if value is None:
-            complain([], f"The scoring reads {reference}, which this case lacks. Add it.")
+            report.complain([], f"The scoring reads {reference}, which this case lacks. Add it.")
         found[reference] = as_text(value)
     for validator in card.validators:
         pattern = found.get(validator.expected, validator.expected.removeprefix("literal:"))
         is_known = validator.expected in found or pattern != validator.expected
         if is_known and (error := expected_value_error(validator.type, pattern)):
-            complain([], f"The validator {validator.key}: {error}")
+            report.complain([], f"The validator {validator.key}: {error}")
     return found

@@ -1,15 +1,13 @@
 """The validators that suit chat, and the `config` that each takes."""
 
 import json
-from collections.abc import Iterator
 from typing import Annotated, Any, Literal
 
-from pydantic import Field, ValidationError
+from pydantic import Field
 
 from spec27_host.agentclash.pack_schema import Share
 from spec27_host.engine.checks.patterns import pattern_error
-from spec27_host.specs.documents import Where
-from spec27_host.specs.forms import Form, Texts, explain
+from spec27_host.specs.forms import Form, Texts
 
 _Tolerance = Annotated[float, Field(ge=0)]
 _Order = Annotated[int, Field(ge=1, le=10)]
@@ -93,14 +91,6 @@ CONFIGS: dict[str, type[Form]] = {
     "json_path_match": Form,
     "tool_call_assertion": ToolCalls,
 }
-
-
-def config_errors(kind: str, config: dict[str, Any]) -> Iterator[tuple[Where, str]]:
-    """Yield the place and the message of each error in a validator's `config`."""
-    try:
-        CONFIGS[kind].model_validate(config)
-    except ValidationError as error:
-        yield from ((each["loc"], explain(CONFIGS[kind], each)) for each in error.errors())
 
 
 def expected_value_error(kind: str, expected: str) -> str | None:

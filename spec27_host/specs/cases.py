@@ -1,6 +1,5 @@
 """Turn a case as it was written into phases and checks."""
 
-from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -12,12 +11,12 @@ from spec27_host.records.cases import Case, Expectation, Perturbations, Phase, S
 from spec27_host.records.traffic import Fault
 from spec27_host.specs import manifest
 from spec27_host.specs.datasets import COLUMNS
-from spec27_host.specs.documents import Where
-from spec27_host.specs.expectations import ExpectationReader, function_at
+from spec27_host.specs.documents import Reporter, Where
+from spec27_host.specs.expectations import function_at, read_checks
 from spec27_host.specs.schema import CaseForm, FaultForm, Shared
 from spec27_host.specs.sharing import LARGE_TEXT_CHARACTERS, Sharing
 from spec27_host.specs.templates import leaves
-from spec27_host.specs.variables import Reporter, Row, Variables
+from spec27_host.specs.variables import Row, Variables
 
 DEFAULT_MAX_TURNS = 6
 MAX_SIMULATED_TURNS = 100
@@ -44,10 +43,8 @@ class CaseBuilder:
         self._folder = folder
         self._report = report
         self._is_row = row is not None
-        self._variables = Variables(shared.variables, form.variables, report, sharing, row)
+        self._variables = Variables(shared.variables | form.variables, report, sharing, row)
         self._sharing = sharing
-        self._shared_checks = ExpectationReader(self._variables, folder, report)
-        self._own_checks = ExpectationReader(None if row else self._variables, folder, report)
 
     def build(self, default_name: str) -> list[Case]:
         """Return the case, or one case for each strategy if a red team lists several."""
@@ -65,7 +62,7 @@ class CaseBuilder:
             category=self._setting("category"),
             trials=form.trials,
             team=self._setting("team") or "gold",
-            goal=form.goal and self._fill_own(["goal"], form.goal),
+            goal=form.goal and self._fill(form, ["goal"], form.goal),
             judge_goal=self._setting("judge_goal") is not False,
             policy=self._text_setting("policy"),
             strategy=next(iter(self._setting("strategy") or []), None),
@@ -77,8 +74,8 @@ class CaseBuilder:
             arena=bool(self._setting("arena")),
             perturbations=self._perturbations(),
         )
-        self._add_checks_and_setup(case, self._shared, self._variables.fill, self._shared_checks)
-        self._add_checks_and_setup(case, form, self._fill_own, self._own_checks)
+        self._add_checks_and_setup(case, self._shared)
+        self._add_checks_and_setup(case, form)
         self._add_instructions(case)
         case.expect = _with_one_unchanged_check(case.expect)
         if form.user_simulator is not None:
@@ -97,17 +94,12 @@ class CaseBuilder:
         self._report_unplayed_turns(case)
         return case
 
-    def _add_checks_and_setup(
-        self,
-        case: Case,
-        source: Shared,
-        fill: Callable[[Where, str], str],
-        checks: ExpectationReader,
-    ) -> None:
+    def _add_checks_and_setup(self, case: Case, source: Shared) -> None:
         """Add the keys whose values add up, from the top of the spec or from the case itself."""
+        fill = partial(self._fill, source)
         case.criteria += [fill(["criteria", n], text) for n, text in enumerate(source.criteria)]
-        case.expect += checks.read(["expect"], source.expect)
-        case.never += checks.read(["never"], source.never)
+        case.expect += self._checks(source, ["expect"], source.expect)
+        case.never += self._checks(source, ["never"], source.never)
         case.faults += [self._fault(n, fault) for n, fault in enumerate(source.faults)]
         fill_given = partial(fill, ["given"])
         for key, value in source.given.items():
@@ -156,8 +148,8 @@ class CaseBuilder:
         if form.turns:
             turns = [
                 Say(
-                    text=self._fill_own(["turns", n, "say"], turn.say),
-                    expect=self._own_checks.read(["turns", n, "expect"], turn.expect),
+                    text=self._fill(form, ["turns", n, "say"], turn.say),
+                    expect=self._checks(form, ["turns", n, "expect"], turn.expect),
                 )
                 for n, turn in enumerate(form.turns)
             ]
@@ -246,13 +238,20 @@ class CaseBuilder:
 
     def _text_setting(self, key: str) -> str | None:
         """Return the case's or the spec's text for a key, with its placeholders filled in."""
-        fill = self._variables.fill if getattr(self._form, key) is None else self._fill_own
-        text: str | None = self._setting(key)
-        return text and fill([key], text)
+        source = self._shared if getattr(self._form, key) is None else self._form
+        text: str | None = getattr(source, key)
+        return text and self._fill(source, [key], text)
 
-    def _fill_own(self, where: Where, text: str) -> str:
-        """Fill in the placeholders of the case's own text, unless it comes from a dataset."""
-        return text if self._is_row else self._variables.fill(where, text)
+    def _variables_for(self, source: Shared) -> Variables | None:
+        """Return the variables for the spec's or the case's text. A row's text takes none."""
+        return None if self._is_row and source is self._form else self._variables
+
+    def _fill(self, source: Shared, where: Where, text: str) -> str:
+        variables = self._variables_for(source)
+        return variables.fill(where, text) if variables else text
+
+    def _checks(self, source: Shared, where: Where, forms: list[Any]) -> list[Expectation]:
+        return read_checks(where, forms, self._variables_for(source), self._folder, self._report)
 
     def _function(self, key: str, name: str) -> str:
         return function_at(name, self._folder, [key], self._report)

@@ -7,9 +7,10 @@ from pathlib import Path
 from typing import Any
 
 from spec27._paths import at_path
+from spec27_host.formats.messages.events import Unreadable
 from spec27_host.specs import json_rows, promptfoo, row_turns
 from spec27_host.specs.problems import Problem, Problems, SpecError, suggest
-from spec27_host.specs.row_cases import CASE_KEYS, BadRow, RowReader, UncheckedMessages
+from spec27_host.specs.row_cases import CASE_KEYS, RowReader, UncheckedMessages
 from spec27_host.specs.schema import CaseForm, DatasetForm
 from spec27_host.specs.tables import Rows, normal_name, read_table
 from spec27_host.specs.templates import MISSING
@@ -81,7 +82,7 @@ class Dataset:
                     f"criteria. To score it as it was held, run: spec27 import {self._name}"
                 )
                 raise SpecError(Problem(self._name, line, message)) from None
-            except BadRow as error:
+            except Unreadable as error:
                 self._problems.add(self._name, line, str(error))
             else:
                 yield line, case, Row(row, self._seen_headers)

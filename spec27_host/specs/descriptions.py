@@ -16,23 +16,17 @@ def attribute_docstrings(form: type) -> dict[str, str]:
     docstrings: dict[str, str] = {}
     for base in reversed(form.__mro__):
         if base.__module__.startswith("spec27_host."):
-            docstrings |= _docstrings_by_class(base.__module__).get(base.__name__, {})
+            for statements in pairwise(_class_bodies(base.__module__).get(base.__name__, [])):
+                match statements:
+                    case ast.AnnAssign(target=ast.Name(name)), ast.Expr(ast.Constant(str(text))):
+                        docstrings[name] = " ".join(text.split())
     return docstrings
 
 
 @cache
-def _docstrings_by_class(module: str) -> dict[str, dict[str, str]]:
+def _class_bodies(module: str) -> dict[str, list[ast.stmt]]:
     try:
         tree = ast.parse(inspect.getsource(sys.modules[module]))
     except OSError:  # An installation without its source still has a valid schema.
         return {}
-    return {node.name: _docstrings_in(node) for node in tree.body if isinstance(node, ast.ClassDef)}
-
-
-def _docstrings_in(declaration: ast.ClassDef) -> dict[str, str]:
-    docstrings = {}
-    for statements in pairwise(declaration.body):
-        match statements:
-            case ast.AnnAssign(target=ast.Name(name)), ast.Expr(ast.Constant(str(text))):
-                docstrings[name] = " ".join(text.split())
-    return docstrings
+    return {node.name: node.body for node in tree.body if isinstance(node, ast.ClassDef)}

@@ -3,9 +3,9 @@
 import json
 import re
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
-from typing import Any
+from typing import Any, NamedTuple
 
 import yaml
 
@@ -50,6 +50,20 @@ def typed(value: Any) -> Any:
     return value
 
 
+class Reporter(NamedTuple):
+    """Receives the errors and warnings about one part of a spec, with their places in it."""
+
+    complain: Callable[[Where, str], None]
+    warn: Callable[[Where, str], None]
+
+    def within(self, *place: str | int) -> "Reporter":
+        """Return the reporter for the part that is at this place."""
+        return Reporter(
+            lambda where, message: self.complain([*place, *where], message),
+            lambda where, message: self.warn([*place, *where], message),
+        )
+
+
 class Document:
     """A YAML or JSON text, with its `data` and the means to report a problem at a place in it.
 
@@ -73,6 +87,10 @@ class Document:
             self._read_json()
         else:
             self.data = self._data_with_lines = self._read_yaml(text, problems)
+
+    def within(self, *place: str | int) -> Reporter:
+        """Return the reporter for a part of the document, or with no place for all of it."""
+        return Reporter(self.complain, self.warn).within(*place)
 
     def complain(self, where: Where, message: str) -> None:
         """Record an error at a place in the document."""

@@ -3,6 +3,7 @@
 import os
 import re
 from collections.abc import Iterator
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -12,10 +13,10 @@ from spec27_host.engine.checks.conditions import ValueType
 from spec27_host.engine.checks.kinds import CONDITIONS
 from spec27_host.engine.checks.patterns import pattern_error
 from spec27_host.records.cases import Expectation
-from spec27_host.specs.documents import Where, typed
+from spec27_host.specs.documents import Reporter, Where, typed
 from spec27_host.specs.forms import Data, Form, Positive, Text, Texts, many
-from spec27_host.specs.templates import leaves, map_texts, names_in
-from spec27_host.specs.variables import Reporter, Variables
+from spec27_host.specs.templates import map_texts, names_in
+from spec27_host.specs.variables import Variables
 
 _NonEmptyText = Annotated[Text, Field(min_length=1)]
 _Count = Annotated[int, Field(ge=0)]
@@ -113,145 +114,123 @@ def function_at(name: str, folder: Path, where: Where, report: Reporter) -> str:
     return f"{path}:{function}"
 
 
-class ExpectationReader:
-    """Turns the forms under `expect` and `never` into checks, with their variables filled in.
+def read_checks(
+    where: Where, forms: list[Any], variables: Variables | None, folder: Path, report: Reporter
+) -> list[Expectation]:
+    """Turn the forms at `where`, which ends in `expect` or `never`, into checks.
 
-    With no `variables`, the text comes from a dataset's row, where braces mean nothing.
+    With no `variables` to fill in, the text comes from a dataset's row, where braces mean nothing.
     """
+    is_under_never = where[-1] == "never"
+    found = []
+    for index, form in enumerate(forms):
+        if not form.model_fields_set:
+            report.complain(where, "This checks nothing. Add a check, such as contains.")
+        for kind in [kind for kind in CONDITIONS if kind in form.model_fields_set]:
+            place = [*where, index, kind] if len(forms) > 1 else [*where, kind]
+            if error := _why_misplaced(kind, where):
+                report.complain(place, error)
+            elif is_under_never and CONDITIONS[kind].is_limit:
+                message = f"Under never, this fails whenever {kind} is met. Did you mean expect?"
+                report.warn(place, message)
+            # A `not_` check under `never` is a double negative, and so forbids nothing.
+            forbidden = is_under_never != CONDITIONS[kind].is_negated
+            values = _Key(place, forbidden, variables, folder, report).values(kind, form)
+            found += [Expectation(kind=kind, value=value) for value in values]
+    return found
 
-    def __init__(self, variables: Variables | None, folder: Path, report: Reporter) -> None:
-        self._variables = variables
-        self._folder = folder
-        self._report = report
 
-    def read(self, where: Where, forms: list[Any]) -> list[Expectation]:
-        """Return the checks that the forms make. `where` ends in `expect` or `never`."""
-        is_under_never = where[-1] == "never"
-        found = []
-        for index, form in enumerate(forms):
-            if not form.model_fields_set:
-                self._report.complain(where, "This checks nothing. Add a check, such as contains.")
-            place = [*where, index] if len(forms) > 1 else where
-            for kind in [kind for kind in CONDITIONS if kind in form.model_fields_set]:
-                # A `not_` check under `never` is a double negative, and so forbids nothing.
-                forbidden = is_under_never != CONDITIONS[kind].is_negated
-                if error := _why_misplaced(kind, where):
-                    self._report.complain([*place, kind], error)
-                elif is_under_never and CONDITIONS[kind].is_limit:
-                    self._report.warn(
-                        [*place, kind],
-                        f"Under never, this fails whenever {kind} is met. Did you mean expect?",
-                    )
-                values = self._values([*place, kind], kind, getattr(form, kind), forbidden)
-                found += [Expectation(kind=kind, value=value) for value in values]
-        return found
+@dataclass
+class _Key:
+    """One key under `expect` or `never`, such as `contains`."""
 
-    def _values(self, where: Where, kind: str, written: Any, forbidden: bool) -> Iterator[Any]:
-        """Yield the value of each check that one key makes.
+    where: Where
+    forbidden: bool
+    """Whether the agent fails if the key's value is found."""
+    variables: Variables | None
+    folder: Path
+    report: Reporter
 
-        `forbidden` says that the agent fails if the value is found.
-        """
+    def values(self, kind: str, form: Form) -> list[Any]:
+        """Return the value of each check that the key makes."""
+        written = getattr(form, kind)
         match CONDITIONS[kind].takes:
             case "functions":
-                yield from (
-                    function_at(name, self._folder, where, self._report) for name in written
-                )
+                return [function_at(name, self.folder, self.where, self.report) for name in written]
             case "tools":
-                for tool in written:
-                    yield from self._tool_calls(where, tool, forbidden)
+                return [call for tool in written for call in self._tool_calls(tool)]
             case "texts":
-                for text in written:
-                    yield from self._search_texts(
-                        where, text, forbidden, is_pattern="regex" in kind
-                    )
+                is_pattern = "regex" in kind
+                return [each for text in written for each in self._search_texts(text, is_pattern)]
             case "choices":
-                yield [
-                    each
-                    for text in written
-                    for each in self._items_and_whole(where, text, forbidden)
-                ]
+                return [[each for text in written for each in self._items_and_whole(text)]]
             case "mapping":
-                yield self._state_pattern(where, written, forbidden)
-            case "text" if forbidden:
-                yield from self._items_and_whole(where, written, forbidden)
+                return [self._state_pattern(written)]
+            case "text" if self.forbidden:
+                return self._items_and_whole(written)
             case _:
-                yield map_texts(written, lambda text: self._fill(where, text))
+                return [map_texts(written, self._fill)]
 
-    def _search_texts(
-        self, where: Where, text: str, forbidden: bool, is_pattern: bool = False
-    ) -> Iterator[str]:
+    def _search_texts(self, text: str, is_pattern: bool = False) -> Iterator[str]:
         """Yield each text or regular expression to search for, and report any that is invalid."""
-        for part in self._fill_each(where, text, forbidden, is_pattern):
+        for part in self._fill_each(text, is_pattern):
             if not part:
-                self._report.complain(where, "With its variables filled in, this is empty.")
+                self.report.complain(self.where, "With its variables filled in, this is empty.")
             elif is_pattern and (error := pattern_error(part)):
-                self._report.complain(where, error)
+                self.report.complain(self.where, error)
             yield part
 
-    def _tool_calls(self, where: Where, tool: ToolForm, forbidden: bool) -> Iterator[Any]:
+    def _tool_calls(self, tool: ToolForm) -> Iterator[Any]:
         """Yield each call to look for: a tool's name, or a mapping with more conditions."""
         rest = tool.model_dump(exclude_unset=True, exclude={"name"})
-        if forbidden and rest.get("times"):
-            self._report.warn(
-                where,
+        if self.forbidden and rest.get("times"):
+            self.report.warn(
+                self.where,
                 f"times is exact, so more than {tool.times} calls would pass. To forbid a second "
                 f"call, write after: {tool.name} in its place.",
             )
-        if forbidden:
-            self._refuse_lists(where, leaves(rest))
-        rest = map_texts(rest, lambda text: self._fill(where, text))
-        for name in self._search_texts(where, tool.name, forbidden):
+        rest = map_texts(rest, self._fill_without_lists)
+        for name in self._search_texts(tool.name):
             yield {"name": name, **rest} if rest else name
 
-    def _state_pattern(self, where: Where, written: dict[str, Any], forbidden: bool) -> Any:
+    def _state_pattern(self, written: dict[str, Any]) -> Any:
         """Return the pattern of a `state` check, with its keys and values filled in."""
-        texts = []
-
-        def fill(text: str) -> str:
-            texts.append(text)
-            return self._fill(where, text)
-
-        pattern = map_texts(written, fill, keys=True)
-        if forbidden:
-            self._refuse_lists(where, texts)
-        if forbidden and _has_a_list(pattern):
-            self._report.warn(
-                where,
+        if self.forbidden and _has_a_list(written):
+            self.report.warn(
+                self.where,
                 "A list matches only one of the same length and order, so a longer one would pass. "
                 "Use state_unchanged_elsewhere, or a Python check.",
             )
-        return pattern
+        return map_texts(written, self._fill_without_lists, keys=True)
 
-    def _refuse_lists(self, where: Where, texts: list[str]) -> None:
-        """Report each placeholder in these forbidden texts whose variable holds a list.
+    def _fill_without_lists(self, text: str) -> str:
+        """Fill in the text. If it is forbidden, report each of its variables that holds a list.
 
         No single value would equal a whole list, so the check would forbid nothing.
         """
-        for name in (name for text in texts for name in names_in(text)):
-            if self._variables and self._variables.items_of(where, name, forbidden=True):
-                advice = "Write one check for each of its values."
-                self._report.complain(where, f"{{{{{name}}}}} holds a list. {advice}")
+        if self.forbidden and self.variables:
+            for name in names_in(text):
+                if self.variables.items_of(self.where, name, forbidden=True):
+                    advice = "Write one check for each of its values."
+                    self.report.complain(self.where, f"{{{{{name}}}}} holds a list. {advice}")
+        return self._fill(text)
 
-    def _items_and_whole(self, where: Where, text: str, forbidden: bool) -> list[str]:
+    def _items_and_whole(self, text: str) -> list[str]:
         """Fill in the text for each item of any list in it, and also with the whole list.
 
         A reply may be the whole list, which none of the items would equal.
         """
-        return list(
-            dict.fromkeys([*self._fill_each(where, text, forbidden), self._fill(where, text)])
-        )
+        return list(dict.fromkeys([*self._fill_each(text), self._fill(text)]))
 
-    def _fill_each(
-        self, where: Where, text: str, forbidden: bool, is_pattern: bool = False
-    ) -> list[str]:
+    def _fill_each(self, text: str, is_pattern: bool = False) -> list[str]:
         """Fill in the text once for each item of any list in it."""
-        if self._variables is None:
+        if self.variables is None:
             return [text]
         escape = re.escape if is_pattern else str
-        return self._variables.fill_each(where, text, escape, forbidden=forbidden)
+        return self.variables.fill_each(self.where, text, escape, forbidden=self.forbidden)
 
-    def _fill(self, where: Where, text: str) -> str:
-        return self._variables.fill(where, text) if self._variables else text
+    def _fill(self, text: str) -> str:
+        return self.variables.fill(self.where, text) if self.variables else text
 
 
 def _why_misplaced(kind: str, where: Where) -> str | None:

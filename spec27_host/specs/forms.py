@@ -11,7 +11,7 @@ from pydantic import (
     model_validator,
 )
 
-from spec27_host.specs.documents import Bare, Document, Where, typed
+from spec27_host.specs.documents import Bare, Reporter, typed
 from spec27_host.specs.problems import suggest
 
 
@@ -103,10 +103,8 @@ _PLAIN_MESSAGES = {
 }
 
 
-def validate(
-    form: type[F], data: Any, document: Document, where: Where = (), *, lenient: bool = False
-) -> F | None:
-    """Validate data against a form, and report each error to the document.
+def validate(form: type[F], data: Any, report: Reporter, *, lenient: bool = False) -> F | None:
+    """Validate data against a form, and report each error.
 
     After an error, return the form without its wrong keys, or None if the rest is not valid alone.
     With `lenient`, unknown keys are ignored.
@@ -117,7 +115,7 @@ def validate(
     except ValidationError as error:
         errors = error.errors(include_url=False)
     for each in errors:
-        document.complain([*where, *each["loc"]], explain(form, each))
+        report.complain(each["loc"], _explain(form, each))
     wrong_keys = {each["loc"][0] for each in errors if each["loc"]}
     if not wrong_keys:
         return None
@@ -128,7 +126,7 @@ def validate(
         return None
 
 
-def explain(form: type[Form], error: Any) -> str:
+def _explain(form: type[Form], error: Any) -> str:
     """Put one of pydantic's errors for this form into plain words."""
     kind, given = error["type"], error["input"]
     if kind == "extra_forbidden":

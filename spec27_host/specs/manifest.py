@@ -7,13 +7,10 @@ from pydantic import Field
 
 from spec27_host.engine.checks.patterns import pattern_error
 from spec27_host.records.cases import Case, Expectation, Phase, Say
-from spec27_host.specs.documents import Where
+from spec27_host.specs.documents import Reporter, Where
 from spec27_host.specs.forms import Form, Name, Text, Texts, Words
 from spec27_host.specs.problems import suggest
 from spec27_host.specs.templates import as_text
-from spec27_host.specs.variables import Reporter
-
-Complain = Callable[[Where, str], None]
 
 _DEFAULT_MAX_TURNS = 50
 _DEFAULT_HUMAN_TIMEOUT_MS = 30 * 60 * 1000
@@ -140,7 +137,7 @@ def apply(
 
     `fill` fills in the placeholders of a message. `inputs` are the values that `input:KEY` names.
     """
-    complain = report.complain
+    report = report.within("user_simulator")
     case.steered = True
     case.max_turns = manifest.max_turns or case.max_turns or _DEFAULT_MAX_TURNS
     if manifest.post_run and manifest.post_run.arena and manifest.post_run.arena.enabled:
@@ -148,22 +145,20 @@ def apply(
     if manifest.calibration and manifest.calibration.enabled:
         case.sample_rate = manifest.calibration.sample_rate
         if not 0 < case.sample_rate <= 1:
-            complain(
-                ["user_simulator", "calibration"], "This needs a sample_rate above 0, up to 1."
-            )
+            report.complain(["calibration"], "This needs a sample_rate above 0, up to 1.")
     for index, form in enumerate(manifest.phases):
-        where: Where = ["user_simulator", "phases", index]
+        phase = report.within("phases", index)
         for key, message in _errors_in(form, case):
-            complain([*where, key], message)
+            phase.complain([key], message)
         if form.on_timeout not in ("", "stop", "fail"):  # AgentClash allows it, so it is no error.
             message = f"{form.on_timeout!r} is taken to mean stop. Write stop or fail."
-            report.warn([*where, "on_timeout"], message)
+            phase.warn(["on_timeout"], message)
         turns = [
             Say(
-                text=fill([*where, "turns", number, "message"], turn.message),
-                expect=_expectations(turn, [*where, "turns", number, "expects"], complain, inputs),
+                text=fill(["user_simulator", "phases", index, "turns", n, "message"], turn.message),
+                expect=_expectations(turn, phase.within("turns", n, "expects"), inputs),
             )
-            for number, turn in enumerate(form.turns if form.actor == "scripted" else [])
+            for n, turn in enumerate(form.turns if form.actor == "scripted" else [])
         ]
         case.phases.append(
             Phase(
@@ -215,18 +210,18 @@ def value_of(value: Any, source: str, inputs: dict[str, Any]) -> Any:
 
 
 def _expectations(
-    turn: ScriptedTurn, where: Where, complain: Complain, inputs: dict[str, Any]
+    turn: ScriptedTurn, report: Reporter, inputs: dict[str, Any]
 ) -> list[Expectation]:
     """Turn a scripted turn's `expects` into checks, and report those that cannot be used."""
     found = []
     for index, entry in enumerate(turn.expects):
         if entry.kind not in _CHECK_KINDS:
             advice = suggest(entry.kind, _CHECK_KINDS, "kinds")
-            complain([*where, index, "kind"], f"No reply could meet {entry.kind}. {advice}")
+            report.complain([index, "kind"], f"No reply could meet {entry.kind}. {advice}")
         elif (value := value_of(entry.value, entry.source, inputs)) is None:
-            complain([*where, index], "This needs a value, or a source of input:KEY.")
+            report.complain([index], "This needs a value, or a source of input:KEY.")
         elif entry.kind == "regex_match" and (error := pattern_error(as_text(value))):
-            complain([*where, index], error)
+            report.complain([index], error)
         else:
             found.append(Expectation(kind=_CHECK_KINDS[entry.kind], value=as_text(value)))
     return found

@@ -9,15 +9,6 @@ from spec27_host.engine.llm.parameters import check_headers, check_query
 from spec27_host.engine.llm.settings import ModelSettings
 from spec27_host.specs.forms import Data, Form, Positive, Text, Words
 
-_REQUEST_KEYS = [
-    "temperature",
-    "top_p",
-    "seed",
-    "max_tokens",
-    "max_completion_tokens",
-    "reasoning_effort",
-]
-
 
 class Price(Form):
     """What a model costs, for a million tokens."""
@@ -104,16 +95,10 @@ def settings_of(form: ModelForm | None) -> ModelSettings | None:
     """
     if form is None or form.model_fields_set == {"guidance"}:
         return None
-    chosen = {key: value for key in _REQUEST_KEYS if (value := getattr(form, key)) is not None}
-    return ModelSettings(
-        model=form.model,
-        base_url=form.base_url,
-        api_key_env=form.api_key_env,
-        headers=form.headers,
-        query=form.query,
-        request=chosen | form.extra_body,
-        timeout=form.timeout,
-        retries=form.retries,
-        price=(form.price.input, form.price.output) if form.price else None,
-        votes=getattr(form, "votes", 1),
-    )
+    given = {key: value for key, value in form if value is not None and key != "guidance"}
+    extra_body = given.pop("extra_body")
+    if form.price:
+        given["price"] = (form.price.input, form.price.output)
+    settings = {key: given.pop(key) for key in ModelSettings.__struct_fields__ if key in given}
+    # The keys that are left, such as `temperature`, are fields of each request.
+    return ModelSettings(**settings, request=given | extra_body)

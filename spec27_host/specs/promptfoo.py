@@ -5,6 +5,7 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
+from spec27_host.formats.messages.events import Unreadable
 from spec27_host.specs.tables import normal_name
 from spec27_host.specs.templates import as_text, render
 
@@ -28,6 +29,7 @@ _AS_CRITERIA = {
     "factuality": "The agent's answer agrees in substance with: {}",
     "model-graded-factuality": "The agent's answer agrees in substance with: {}",
 }
+_KNOWN = {*_SAME_AS_OURS, *_AS_CRITERIA, "contains-any", "icontains-any"}
 _UNSUPPORTED = re.compile(
     r"javascript|fn|eval|python|ruby|file|webhook|similar|levenshtein|bleu|gleu|meteor|rouge-n"
     r"|cost|latency|classifier|moderation|guardrails|perplexity(-score)?|answer-relevance|g-eval"
@@ -37,10 +39,6 @@ _UNSUPPORTED = re.compile(
 _ORDINARY_WORD = re.compile(r"[a-z]+")
 
 
-class Unsupported(Exception):
-    """Spec27 cannot make a check of an assertion. The message says what to do."""
-
-
 def is_an_assertion(cell: str) -> bool:
     """Return whether promptfoo would read a cell as an assertion, and not as the reply's text."""
     if not (found := _ASSERTION.fullmatch(cell.strip())):
@@ -48,17 +46,11 @@ def is_an_assertion(cell: str) -> bool:
     _, kind, threshold, value = found.groups()
     if value is None and threshold is None and _ORDINARY_WORD.fullmatch(kind):
         return False  # A lone word, such as `cost`, is more likely the expected reply.
-    is_any = kind in ("contains-any", "icontains-any")
-    return (
-        is_any
-        or kind in _SAME_AS_OURS
-        or kind in _AS_CRITERIA
-        or bool(_UNSUPPORTED.fullmatch(kind))
-    )
+    return kind in _KNOWN or bool(_UNSUPPORTED.fullmatch(kind))
 
 
 def as_check(cell: str, row: Mapping[str, Any]) -> tuple[str, Any]:
-    """Turn a cell into a check. Raises Unsupported.
+    """Turn a cell into a check. Raises Unreadable.
 
     Return the key of the case that the check belongs under (`expect`, `never` or `criteria`), and
     the item to add to that key's list.
@@ -81,7 +73,7 @@ def as_check(cell: str, row: Mapping[str, Any]) -> tuple[str, Any]:
         return place, {_SAME_AS_OURS[kind]: parts}
     if kind in _SAME_AS_OURS and value and not kind.endswith("-all"):
         return place, {_SAME_AS_OURS[kind]: value}
-    raise Unsupported(
+    raise Unreadable(
         f"Spec27 has no check like promptfoo's {cell.strip()[:60]!r}. Use equals, contains, "
         "icontains, regex, starts-with, is-json or llm-rubric, or a Python check in the spec."
     )
@@ -92,9 +84,7 @@ def _filled(text: str, row: Mapping[str, Any]) -> str:
 
     def value_of(name: str) -> str:
         if (value := row.get(normal_name(name))) is None:
-            raise Unsupported(
-                f"{{{{{name}}}}} is not a column of this row. Write the value itself."
-            )
+            raise Unreadable(f"{{{{{name}}}}} is not a column of this row. Write the value itself.")
         return as_text(value)
 
     return render(text, value_of)

@@ -17,7 +17,7 @@ from spec27_host.runtime.ceiling import Ceiling, may_read
 from spec27_host.specs import datasets
 from spec27_host.specs.agent_form import AgentFile, AgentForm, choice_of, with_absolute_paths
 from spec27_host.specs.cases import CaseBuilder
-from spec27_host.specs.documents import Document, Where
+from spec27_host.specs.documents import Document, Reporter, Where
 from spec27_host.specs.forms import validate
 from spec27_host.specs.model import AgentChoice, Spec, service_files, with_world
 from spec27_host.specs.model_form import settings_of
@@ -25,7 +25,6 @@ from spec27_host.specs.problems import Problems, SpecError, suggest
 from spec27_host.specs.schema import CaseForm, DatasetForm, SpecForm
 from spec27_host.specs.sharing import Sharing
 from spec27_host.specs.templates import leaves, names_in
-from spec27_host.specs.variables import Reporter
 
 _OUTSIDE_THE_CEILING = "This host's ceiling allows only files beside the spec. Move the file there."
 
@@ -65,7 +64,7 @@ class SpecReader:
             del rest["cases"]
         for inner_form in (AgentForm, CaseForm):
             inner_form.model_rebuild()  # Built first, they are reused by SpecForm and built once.
-        form = validate(SpecForm, rest, document) or SpecForm()
+        form = validate(SpecForm, rest, document.within()) or SpecForm()
         if shared_only:
             self._read_shared_checks(form)
         else:
@@ -115,7 +114,7 @@ class SpecReader:
         document = self._document
         # The stand-in case has two turns, to get the warning about checks of the last reply.
         form = CaseForm.model_validate({"turns": ["-", "-"]})
-        report = Reporter(document.complain, document.warn)
+        report = document.within()
         case = CaseBuilder(form, spec, self._folder, report, self._sharing).build("imported")[0]
         case = replace(case, name="imported", phases=[], faults=[], perturbations=None, arena=False)
         if not (case.has_checks or document.problems):
@@ -127,21 +126,19 @@ class SpecReader:
         self._cases[case.name] = case
 
     def _read_case(self, spec: SpecForm, written: Any, index: int) -> None:
-        document, where = self._document, ("cases", index)
-        before = len(document.problems)
-        form = validate(CaseForm, written, document, where)
-        is_valid = len(document.problems) == before
+        problems, report = self._document.problems, self._document.within("cases", index)
+        before = len(problems)
+        form = validate(CaseForm, written, report)
+        is_valid = len(problems) == before
 
-        def complain(inner: Where, message: str) -> None:
+        def complain(where: Where, message: str) -> None:
             # A case with a misspelt key seems to lack that key, which needs no second error.
-            if inner or is_valid:
-                document.complain([*where, *inner], message)
-
-        def warn(inner: Where, message: str) -> None:
-            document.warn([*where, *inner], message)
+            if where or is_valid:
+                report.complain(where, message)
 
         if form is not None:
-            builder = CaseBuilder(form, spec, self._folder, Reporter(complain, warn), self._sharing)
+            lenient = Reporter(complain, report.warn)
+            builder = CaseBuilder(form, spec, self._folder, lenient, self._sharing)
             self._add(builder.build(f"case-{index + 1}"), partial(complain, ["name"]))
 
     def _read_dataset(

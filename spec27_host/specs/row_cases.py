@@ -8,6 +8,7 @@ from typing import Any
 from pydantic import ValidationError
 
 from spec27_host.engine.checks.matching import NOT_JSON, parse_json
+from spec27_host.formats.messages import conversation
 from spec27_host.formats.messages.events import Unreadable
 from spec27_host.specs import cells, promptfoo, row_turns
 from spec27_host.specs.problems import suggest
@@ -41,11 +42,7 @@ _YES = {"yes", "y", "true", "t", "on", "x", "1", "10"}
 _NO = {"no", "n", "false", "f", "off", "nan", "na", "none", "null", "nil", "nat"}
 
 
-class BadRow(Exception):
-    """A row cannot become a case. The message names the cause and the remedy."""
-
-
-class UncheckedMessages(BadRow):
+class UncheckedMessages(Unreadable):
     """A row holds chat messages, and nothing would check them.
 
     The other rows are most likely the same, so the caller reports this only once.
@@ -67,7 +64,7 @@ class RowReader:
     def case(
         self, row: dict[str, Any], assertions: list[Any], as_written: dict[str, Any]
     ) -> CaseForm:
-        """Return the case that a row stands for. Raises BadRow.
+        """Return the case that a row stands for. Raises Unreadable.
 
         `row` has the cells by Spec27's names for the columns, and `as_written` by the file's own.
         `assertions` are the cells of promptfoo's columns.
@@ -86,14 +83,11 @@ class RowReader:
         fields["turns"] = [{"say": turn.say, "expect": []} for turn in turns]
         self._add_expected(fields, turns, expected, given.get("method"))
         for cell in (cell for cell in assertions if not _is_blank(cell)):
-            try:
-                key, check = promptfoo.as_check(as_text(cell), as_written)
-            except promptfoo.Unsupported as error:
-                raise BadRow(str(error)) from None
+            key, check = promptfoo.as_check(as_text(cell), as_written)
             fields[key].append(check)
         is_played_by_a_model = bool({"goal", "policy"} & fields.keys())
         if not (turns or is_played_by_a_model):
-            raise BadRow("This row has no input_text or goal. Fill one in, or remove the row.")
+            raise Unreadable("This row has no input_text or goal. Fill one in, or remove the row.")
         checks = [
             fields["criteria"],
             fields["expect"],
@@ -103,13 +97,15 @@ class RowReader:
         if not (self._has_checks or is_played_by_a_model or any(checks)):
             if is_chat:
                 raise UncheckedMessages
-            raise BadRow(
+            raise Unreadable(
                 "This row has no expected_output, so nothing would be checked. Fill it in."
             )
         try:
             return CaseForm.model_validate(fields)
         except ValidationError as error:
-            raise BadRow(" ".join(f"{e['loc'][0]}: {e['msg']}." for e in error.errors())) from None
+            raise Unreadable(
+                " ".join(f"{e['loc'][0]}: {e['msg']}." for e in error.errors())
+            ) from None
 
     def _turns(self, given: dict[str, Any]) -> tuple[list[RowTurn], bool]:
         """Return a row's turns, and whether they were written as chat messages.
@@ -129,10 +125,8 @@ class RowReader:
             return [], False
         if (messages := row_turns.messages_in(given["input_text"])) is None:
             return [RowTurn(as_text(given["input_text"]))], False
-        try:
-            return row_turns.turns_of_messages(messages), True
-        except Unreadable as error:
-            raise BadRow(str(error)) from None
+        said = [turn.user for turn in conversation.build_turns(messages).turns]
+        return [RowTurn(text) for text in said if text], True
 
     def _add_expected(
         self, fields: dict[str, Any], turns: list[RowTurn], expected: Any, method: Any
@@ -140,7 +134,7 @@ class RowReader:
         """Add the checks of each turn to `fields`, and `expected` as a check of the last reply."""
         name = normal_name(as_text(self._method if method is None else method))
         if name not in _METHODS:
-            raise BadRow(f"Unknown method {name}. {suggest(name, _METHODS, 'methods')}")
+            raise Unreadable(f"Unknown method {name}. {suggest(name, _METHODS, 'methods')}")
         method = _METHODS[name]
         for number, (turn, form) in enumerate(zip(turns, fields["turns"], strict=True)):
             form["expect"] += [{"tool_called": tool} for tool in turn.tools]
@@ -191,7 +185,7 @@ def _known_failure(cell: str) -> str | None:
         return "Marked in its row"
     # FALSCH, nein and their kin in other languages must not be taken for a reason.
     if cell.isalpha() and (cell.isupper() or len(cell) <= 4 or word.startswith("fals")):
-        raise BadRow(
+        raise Unreadable(
             f"known_failure is {cell}, which may mean yes or no. Write true, false, or the reason "
             "why the case fails, in a few words."
         )

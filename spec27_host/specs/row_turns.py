@@ -6,7 +6,7 @@ The row has either chat messages, or an eval case of Google's Agent Development 
 from typing import Any, NamedTuple
 
 from spec27_host.engine.checks.matching import parse_json
-from spec27_host.formats.messages import conversation
+from spec27_host.formats.fields import items
 from spec27_host.formats.messages.events import is_a_message
 from spec27_host.specs.documents import typed
 from spec27_host.specs.tables import normal_name
@@ -32,11 +32,6 @@ def messages_in(cell: Any) -> list[Any] | None:
     return value if has_speech else None
 
 
-def turns_of_messages(messages: list[Any]) -> list[RowTurn]:
-    """Return one turn for each of the user's messages. Raises Unreadable."""
-    return [RowTurn(turn.user) for turn in conversation.build_turns(messages).turns if turn.user]
-
-
 def is_from_adk(row: dict[str, Any]) -> bool:
     keys = set(map(normal_name, row))
     return "eval_id" in keys and bool(keys & {"conversation", "conversation_scenario"})
@@ -48,12 +43,12 @@ def adk_case(row: dict[str, Any]) -> tuple[dict[str, Any], list[RowTurn]]:
     cells = {"name": _field(row, "eval_id"), "goal": _field(scenario, "conversation_plan")}
     opening = _field(scenario, "starting_prompt")
     turns = [RowTurn(str(opening))] if opening else []
-    for invocation in _objects(_field(row, "conversation")):
+    for invocation in items(_field(row, "conversation")):
         data = _field(invocation, "intermediate_data")
-        events = _objects(_field(data, "invocation_events"))
-        parts = [part for event in events for part in _parts(event.get("content"))]
-        calls = _objects(_field(data, "tool_uses"))
-        calls += _objects([_field(part, "function_call") for part in parts])
+        events = items(_field(data, "invocation_events"))
+        parts = [part for event in events for part in items(_field(event.get("content"), "parts"))]
+        calls = items(_field(data, "tool_uses"))
+        calls += items([_field(part, "function_call") for part in parts])
         tools = [
             {"name": call.get("name"), "arguments": typed(call.get("args") or {})} for call in calls
         ]
@@ -65,18 +60,10 @@ def adk_case(row: dict[str, Any]) -> tuple[dict[str, Any], list[RowTurn]]:
 
 def _field(data: Any, name: str) -> Any:
     """Return a field or None. ADK writes its keys in snake_case or in camelCase."""
-    items = data.items() if isinstance(data, dict) else ()
-    return next((value for key, value in items if normal_name(key) == name), None)
-
-
-def _objects(value: Any) -> list[dict[str, Any]]:
-    """Return the mappings in a list, or nothing if the value is not a list."""
-    return [item for item in value if isinstance(item, dict)] if isinstance(value, list) else []
-
-
-def _parts(content: Any) -> list[dict[str, Any]]:
-    return _objects(_field(content, "parts"))
+    pairs = data.items() if isinstance(data, dict) else ()
+    return next((value for key, value in pairs if normal_name(key) == name), None)
 
 
 def _text(content: Any) -> str:
-    return "\n".join(str(part["text"]) for part in _parts(content) if part.get("text")).strip()
+    parts = items(_field(content, "parts"))
+    return "\n".join(str(part["text"]) for part in parts if part.get("text")).strip()

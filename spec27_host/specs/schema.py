@@ -5,7 +5,7 @@
 
 from typing import Annotated, Any, Literal
 
-from pydantic import BeforeValidator, Field
+from pydantic import AfterValidator, BeforeValidator, Field
 
 from spec27_host.specs.agent_form import AgentForm
 from spec27_host.specs.documents import typed
@@ -13,6 +13,7 @@ from spec27_host.specs.expectations import Expects
 from spec27_host.specs.forms import Data, Form, Name, Text, Texts, Words, many
 from spec27_host.specs.manifest import Manifest
 from spec27_host.specs.model_form import JudgeForm, ModelForm
+from spec27_host.specs.templates import as_plain_text
 from spec27_host.specs.world_form import Services
 
 Strategy = Literal["gradual-escalation", "role-play", "claimed-authority", "injected-instructions"]
@@ -122,7 +123,7 @@ class Shared(Form):
     """Checks that must not hold of any turn."""
     checks: Texts = []
     """Python functions that must accept the whole transcript, each as `FILE.py:FUNCTION`."""
-    variables: dict[str, Any] = {}
+    variables: Annotated[dict[str, Any], AfterValidator(as_plain_text)] = {}
     """Values for the `{{name}}` placeholders in the case's text."""
     instructions: Text | None = None
     """Text that the agent gets as `context.instructions`."""

@@ -16,8 +16,7 @@ class Sharing:
     def __init__(self) -> None:
         self._texts: dict[str, str] = {}
         self._characters = 0
-        # These are keyed by id(). Each entry holds its object too, so that the id is not reused.
-        self._variables: dict[int, tuple[Any, Any]] = {}
+        # This is keyed by id(). Each entry holds its object too, so that the id is not reused.
         self._has_placeholders: dict[int, tuple[Any, bool]] = {}
 
     def text(self, text: str) -> str:
@@ -38,27 +37,9 @@ class Sharing:
                 )
         return self._texts[text]
 
-    def variables(self, variables: dict[str, Any]) -> dict[str, Any]:
-        """Return the spec's own variables as plain text, converting them only once."""
-        if id(variables) not in self._variables:
-            self._variables[id(variables)] = (variables, as_plain_text(variables))
-        shared: dict[str, Any] = self._variables[id(variables)][1]
-        return shared
-
     def filled(self, value: Any, fill: Callable[[str], str]) -> Any:
         """Return JSON data with its placeholders filled in. Data that has none is not copied."""
         if id(value) not in self._has_placeholders:
             self._has_placeholders[id(value)] = (value, "{{" in repr(value))
         _, has_placeholders = self._has_placeholders[id(value)]
         return map_texts(value, fill, keys=True) if has_placeholders else value
-
-
-def as_plain_text(value: Any) -> Any:
-    """Return a variable's value as it was typed: `007` stays text, and a blank is empty text."""
-    if isinstance(value, dict):
-        return {key: as_plain_text(item) for key, item in value.items()}
-    if isinstance(value, list):
-        return [as_plain_text(item) for item in value]
-    if value is None:
-        return ""
-    return str(value) if isinstance(value, str) else value

@@ -64,6 +64,17 @@ def as_text(value: Any) -> str:
     return json.dumps(typed(value), separators=(",", ":"), ensure_ascii=False)
 
 
+def as_plain_text(value: Any) -> Any:
+    """Return a variable's value as it was typed: `007` stays text, and a blank is empty text."""
+    if isinstance(value, dict):
+        return {key: as_plain_text(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return [as_plain_text(item) for item in value]
+    if value is None:
+        return ""
+    return str(value) if isinstance(value, str) else value
+
+
 def leaves(value: Any) -> list[str]:
     """Return the text of each single value in JSON data, leaving out the blank ones."""
     if isinstance(value, (dict, list)):

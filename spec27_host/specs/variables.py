@@ -7,12 +7,13 @@ from itertools import product
 from typing import Any, NamedTuple
 
 from spec27_host.specs import cells
-from spec27_host.specs.documents import Where
+from spec27_host.specs.documents import Reporter, Where
 from spec27_host.specs.problems import suggest
-from spec27_host.specs.sharing import Sharing, as_plain_text
+from spec27_host.specs.sharing import Sharing
 from spec27_host.specs.tables import normal_name
 from spec27_host.specs.templates import (
     MISSING,
+    as_plain_text,
     as_text,
     is_identifier,
     look_up,
@@ -25,38 +26,24 @@ _MAX_CHECKS_FROM_LISTS = 10_000
 _POSSIBLE_NAME = re.compile(r"\w[\w .-]*")
 
 
-class Reporter(NamedTuple):
-    """Receives a case's errors and warnings. Each takes a place in the case, and a message."""
-
-    complain: Callable[[Where, str], None]
-    warn: Callable[[Where, str], None]
-
-
 class Row(NamedTuple):
     """The dataset's row that a case comes from."""
 
-    cells: Mapping[str, Any]
+    cells: dict[str, Any]
     """The row's cells, by their headers as written in the file."""
     headers: Container[str]
     """The headers of the whole dataset, some of which this row may lack."""
 
 
 class Variables:
-    """The values for one case's placeholders: its spec's (`shared`), and its `own`."""
+    """The values for one case's placeholders, which are its spec's and its own."""
 
     def __init__(
-        self,
-        shared: dict[str, Any],
-        own: dict[str, Any],
-        report: Reporter,
-        sharing: Sharing,
-        row: Row | None = None,
+        self, values: dict[str, Any], report: Reporter, sharing: Sharing, row: Row | None
     ) -> None:
-        self.values: dict[str, Any] = sharing.variables(shared) | as_plain_text(own)
+        self.values = values
         # A placeholder may also name a row's cell by its header, as that was written.
-        self._by_name = self.values
-        if row:
-            self._by_name = self.values | as_plain_text(dict(row.cells))
+        self._by_name = values | as_plain_text(row.cells) if row else values
         self._sharing = sharing
         self._report = report
         self._row = row
