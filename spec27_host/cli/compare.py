@@ -1,11 +1,9 @@
 """`spec27 compare`."""
 
-import msgspec
 import typer
 
 from spec27_host.cli import flags, gate_flags, output
 from spec27_host.cli.flags import argument, option, switch
-from spec27_host.store.place import Place
 
 
 def compare(
@@ -35,15 +33,14 @@ def compare(
     from spec27_host.records.figures.rises import parse_limits
     from spec27_host.reports import comparison, gate
     from spec27_host.runs.comparisons import comparing, sides
-    from spec27_host.store.store import Store
 
     limits = parse_limits(max_rise or [])
-    with Store(Place(store), create=False) as opened:
+    with flags.open_store(store) as opened:
         baseline, candidate = sides.choose(opened, a, b, run)
         found = comparing.compare(baseline, candidate, limits)
         result = decide(Gate(strict=strict, only_compares=True), candidate.summary(), found)
     if as_json:
-        output.print_json(msgspec.to_builtins(found))
+        output.print_json(found)
     else:
         output.show(comparison.markdown(found) if markdown else comparison.lines(found))
     if result.exit_status and as_json:

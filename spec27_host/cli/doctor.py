@@ -4,7 +4,6 @@ import logging
 import sys
 
 import anyio
-import msgspec
 import typer
 
 from spec27_host.cli import flags, output
@@ -22,7 +21,7 @@ def doctor(as_json: bool = flags.JSON) -> None:
     findings = anyio.run(examine)
     kept = sum(promise.kept for promise in findings.promises)
     if as_json:
-        output.print_json(msgspec.to_builtins(findings))
+        output.print_json(findings)
     else:
         for name, state in findings.mechanisms.items():
             print(f"{name:<12}{state}")

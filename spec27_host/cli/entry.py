@@ -7,22 +7,11 @@ import resource
 import sys
 from contextlib import suppress
 
-import typer
-
 from spec27_host.cli import output
 from spec27_host.cli.commands import COMMANDS, make_app
 from spec27_host.log import logger
 from spec27_host.records.errors import ConfigError, HostError, Spec27Error
 from spec27_host.warden.start import WardenProcess
-
-
-def _app_for(arguments: list[str]) -> typer.Typer:
-    """Return an application with just the named command, since building all of them is slow."""
-    if arguments and arguments[0] in COMMANDS:
-        return make_app([arguments[0]])
-    from spec27_host.cli.app import app
-
-    return app
 
 
 class _Warnings(logging.Handler):
@@ -46,8 +35,10 @@ def run(early: WardenProcess | None) -> None:
     with suppress(OSError, ValueError):  # Each live conversation holds several descriptors.
         hard = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
         resource.setrlimit(resource.RLIMIT_NOFILE, (min(hard, 65536), hard))
+    # Only the named command is built, since building all of them is slow.
+    named = [name for name in sys.argv[1:2] if name in COMMANDS]
     try:
-        _app_for(sys.argv[1:])(prog_name="spec27", obj=early)
+        make_app(named or COMMANDS)(prog_name="spec27", obj=early)
     except Spec27Error as error:
         with suppress(HostError):  # Standard error may be what failed.
             output.error(str(error))

@@ -3,9 +3,12 @@
 import functools
 import inspect
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import typer
+
+if TYPE_CHECKING:
+    from spec27_host.store.store import Store
 
 
 def option(metavar: str | None, help: str, *names: str, default: Any = None, **more: Any) -> Any:
@@ -19,6 +22,11 @@ def switch(name: str, help: str, **more: Any) -> Any:
 
 def argument(metavar: str, help: str, default: Any = ...) -> Any:
     return typer.Argument(default, metavar=metavar, help=help)
+
+
+def subcommands(help: str) -> typer.Typer:
+    """Declare a command, such as `review`, that only holds other commands."""
+    return typer.Typer(no_args_is_help=True, rich_markup_mode=None, help=help)
 
 
 class _Group(NamedTuple):
@@ -84,6 +92,14 @@ TOKEN_BUDGET = option(
     "Stop once Spec27's own calls to models have used this many tokens. The agent's tokens "
     "do not count.",
 )
+
+
+def open_store(name: str | None, workspace: str | None = None) -> "Store":
+    """Open the store that --store names, and do not create it. This imports SQLAlchemy."""
+    from spec27_host.store.place import Place
+    from spec27_host.store.store import Store
+
+    return Store(Place(name, workspace), create=False)
 
 
 class _Reports:

@@ -1,7 +1,7 @@
 """`spec27 generate`."""
 
+from contextlib import aclosing
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
 
 import typer
 
@@ -12,12 +12,7 @@ from spec27_host.records.errors import ConfigError, HostError
 from spec27_host.records.transcript import Usage
 from spec27_host.reports.text import counted, short
 
-if TYPE_CHECKING:
-    from spec27_host.authoring.generating.drafts import Draft
-    from spec27_host.engine.llm.models import Models
-
 _MAX_MEGABYTES = 1
-_NOTHING_WRITTEN = "Nothing was written. Try a more capable model."
 
 
 def generate(
@@ -46,8 +41,11 @@ def generate(
     The model lists the policy's rules, and drafts test cases for each. Review them before you rely
     on them.
     """
+    from spec27_host.authoring.generating.drafts import Draft, draft_cases
+    from spec27_host.authoring.generating.rules import NOTHING_WRITTEN, list_rules
     from spec27_host.authoring.generating.spec_file import write_drafts
     from spec27_host.engine.llm.models import Models
+    from spec27_host.engine.llm.settings import ModelSettings
     from spec27_host.loading import load_spec
     from spec27_host.reports import files
     from spec27_host.textfile import read_text
@@ -64,87 +62,34 @@ def generate(
     drafts: list[Draft] = []
     dropped: list[str] = []
 
+    def on_drop(quote: str) -> None:
+        dropped.append(quote)
+        why = f"its quotation is not in the policy: {short(quote, 200)!r}"
+        output.note(f"warning: A rule is dropped, because {why}")
+
     async def work() -> None:
-        try:
-            drafts.extend(await _draft(models, model, text, usage, dropped, red_team=red_team))
-        finally:
-            await models.aclose()
+        async with aclosing(models):
+            writer = models.get(ModelSettings(model=model))
+            await writer.check(usage)
+            rules = await list_rules(writer, text, usage, on_drop)
+            drafts.extend(await draft_cases(writer, text, rules, usage, red_team=red_team))
 
     if interrupted := until_interrupted(work):
         raise typer.Exit(interrupted)
     if not any(draft.cases for draft in drafts):
-        raise HostError(f"No case was drafted. {drafts[0].fault}\n{_NOTHING_WRITTEN}")
+        raise HostError(f"No case was drafted. {drafts[0].fault}\n{NOTHING_WRITTEN}")
     write_drafts(path, source, drafts, model, agent)
-    _report(path, drafts, dropped, len(load_spec(path).cases), usage, as_json=as_json)
-    raise typer.Exit(3 if any(draft.fault and not draft.cases for draft in drafts) else 0)
-
-
-async def _draft(
-    models: "Models", name: str, text: str, usage: Usage, dropped: list[str], *, red_team: bool
-) -> "list[Draft]":
-    """List the policy's rules, and draft cases for each.
-
-    A rule whose quotation is not in the text is left out, and that quotation is added to `dropped`.
-    """
-    from spec27_host.authoring.generating.drafts import draft_cases
-    from spec27_host.authoring.generating.rules import MAX_RULES, list_rules
-    from spec27_host.engine.llm.model import ModelError
-    from spec27_host.engine.llm.settings import ModelSettings
-
-    model = models.get(ModelSettings(model=name))
-    await model.check(usage)
-    try:
-        listing = await list_rules(model, text, usage)
-    except ModelError as error:
-        raise HostError(f"The model {error}\nNothing was written.") from None
-    dropped += listing.dropped
-    for quote in dropped:
-        output.note(
-            "warning: A rule is dropped, because its quotation is not in the policy: "
-            f"{short(quote, 200)!r}"
-        )
-    if not listing.rules:
-        raise HostError(f"The model found no rule that it could quote.\n{_NOTHING_WRITTEN}")
-    if len(listing.rules) > MAX_RULES:
-        raise ConfigError(
-            f"The model found over {MAX_RULES} rules, which is the limit. Split the policy."
-        )
-    return await draft_cases(model, text, listing.rules, usage, red_team=red_team)
-
-
-def _report(
-    path: Path,
-    drafts: "list[Draft]",
-    dropped: list[str],
-    cases: int,
-    usage: Usage,
-    *,
-    as_json: bool,
-) -> None:
+    cases = len(load_spec(path).cases)
     for draft in (draft for draft in drafts if draft.fault):
         output.note(f"warning: The rule {draft.rule.tag} lacks cases. {draft.fault}")
     if as_json:
-        rules: list[dict[str, Any]] = [
-            {**draft.rule._asdict(), "fault": draft.fault or None} for draft in drafts
-        ]
-        output.print_json(
-            {
-                "path": str(path),
-                "rules": rules,
-                "dropped": dropped,
-                "cases": cases,
-                "tokens": usage.tokens,
-            }
-        )
-        return
-    output.show((f"{draft.rule.tag}: {draft.rule.statement}", "dim") for draft in drafts)
-    what = f"{counted(cases, 'case')} for {counted(len(drafts), 'rule')}"
-    output.show(
-        [
-            (f"Wrote {what} to {path}, using {usage.tokens:,} tokens.", None),
-            (
-                "A model wrote them, so review each one, and look for rules that it missed.",
-                "yellow",
-            ),
-        ]
-    )
+        rules = [{**draft.rule._asdict(), "fault": draft.fault or None} for draft in drafts]
+        found = {"rules": rules, "dropped": dropped, "cases": cases, "tokens": usage.tokens}
+        output.print_json({"path": str(path), **found})
+    else:
+        output.show((f"{draft.rule.tag}: {draft.rule.statement}", "dim") for draft in drafts)
+        what = f"{counted(cases, 'case')} for {counted(len(drafts), 'rule')}"
+        wrote = f"Wrote {what} to {path}, using {usage.tokens:,} tokens."
+        advice = "A model wrote them, so review each one, and look for rules that it missed."
+        output.show([(wrote, None), (advice, "yellow")])
+    raise typer.Exit(3 if any(draft.fault and not draft.cases for draft in drafts) else 0)

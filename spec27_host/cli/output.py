@@ -7,6 +7,8 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from typing import TextIO
 
+import msgspec
+
 from spec27_host.records.errors import HostError
 from spec27_host.reports.text import plain
 
@@ -53,4 +55,12 @@ def error(text: str, label: str = "error") -> None:
 def print_json(value: object) -> None:
     # In ASCII, so that no locale can garble it and no terminal can act on it.
     with writing_to(sys.stdout):
-        print(json.dumps(value, indent=2))
+        print(json.dumps(value, indent=2, default=msgspec.to_builtins))
+
+
+def answer(as_json: bool, value: object, lines: Iterable[str]) -> None:
+    """Print a command's answer: `value` as JSON, or else `lines` for people."""
+    if as_json:
+        print_json(value)
+    else:
+        show((line, None) for line in lines)

@@ -2,44 +2,24 @@
 
 from typing import TYPE_CHECKING
 
-import msgspec
 import typer
 
 from spec27_host.cli import flags, output
 from spec27_host.cli.flags import argument, option
 from spec27_host.records.errors import ConfigError
-from spec27_host.store.place import Place
 
 if TYPE_CHECKING:
     from spec27_host.records.results import Wait
     from spec27_host.store.store import Store
 
 
-def _group(text: str) -> typer.Typer:
-    return typer.Typer(no_args_is_help=True, rich_markup_mode=None, help=text)
-
-
-turn = _group("Answer a conversation that is waiting for a person.")
-review = _group("Score conversations yourself, to test the judge.")
-arena = _group("Rank agents by voting on pairs of their conversations.")
+turn = flags.subcommands("Answer a conversation that is waiting for a person.")
+review = flags.subcommands("Score conversations yourself, to test the judge.")
+arena = flags.subcommands("Rank agents by voting on pairs of their conversations.")
 
 _ID = argument("ID", "The id of a conversation or a run, or the first characters of that id.")
 # Accepted and ignored, so that a command line written for AgentClash works here too.
 _RUN = typer.Option(None, "--run", hidden=True)
-
-
-def _open(store: str | None) -> "Store":
-    from spec27_host.store.store import Store
-
-    return Store(Place(store), create=False)
-
-
-def _print(as_json: bool, value: object, lines: list[str], otherwise: str = "") -> None:
-    """Print `value` as JSON, or else print `lines`. If there are no lines, print `otherwise`."""
-    if as_json:
-        output.print_json(msgspec.to_builtins(value))
-    else:
-        output.show((line, None) for line in lines or [otherwise])
 
 
 def _waiting(store: "Store", name: str) -> dict[str, "Wait"]:
@@ -61,7 +41,7 @@ def status(
     store: str | None = flags.STORE,
 ) -> None:
     """Show which conversations are waiting for a person."""
-    with _open(store) as opened:
+    with flags.open_store(store) as opened:
         found = _waiting(opened, name)
     statuses = [{"run_agent_id": key, **wait.status()} for key, wait in found.items()]
     lines = []
@@ -69,7 +49,8 @@ def status(
         line = f"{key} is awaiting a human for turn {wait.turn_index}, in {wait.phase_id}"
         lines.append(f"{line}: {wait.prompt_hint}" if wait.prompt_hint else line)
     value = (statuses[0] | {"waiting": statuses}) if statuses else {"awaiting_human": False}
-    _print(as_json, value, lines, "This conversation or run is not waiting for a person.")
+    nobody = ["This conversation or run is not waiting for a person."]
+    output.answer(as_json, value, lines or nobody)
 
 
 @turn.command()
@@ -88,13 +69,13 @@ def submit(
     """Send the user's message to a waiting conversation."""
     from spec27_host.store import waits
 
-    with _open(store) as opened:
+    with flags.open_store(store) as opened:
         if len(found := list(_waiting(opened, name))) > 1:
             raise ConfigError(
                 f"Several conversations are waiting. Name one: {', '.join(found[:10])}"
             )
         waits.submit(opened, found[0] if found else "", message, index)
-    _print(as_json, {"status": "submitted"}, ["Submitted."])
+    output.answer(as_json, {"status": "submitted"}, ["Submitted."])
 
 
 @review.command()
@@ -104,10 +85,11 @@ def queue(
     """List the conversations that are waiting for a review."""
     from spec27_host.store import reviews
 
-    with _open(store) as opened:
+    with flags.open_store(store) as opened:
         found = reviews.queue(opened, workspace, 100)
     value = [{"run_agent_id": result.id, "case": result.case} for result in found]
-    _print(as_json, value, [f"{r.id[:8]}  {r.case}" for r in found], "Nothing awaits review.")
+    lines = [f"{result.id[:8]}  {result.case}" for result in found]
+    output.answer(as_json, value, lines or ["Nothing awaits review."])
 
 
 @review.command()
@@ -140,7 +122,7 @@ def add(
         notes=notes,
         reviewer_user_id=getpass.getuser(),
     )
-    with _open(store) as opened:
+    with flags.open_store(store) as opened:
         reviews.add(opened, workspace, written)
     output.show([("Recorded.", None)])
 
@@ -152,13 +134,13 @@ def agreement(
     """Show how often the judge agrees with people's reviews."""
     from spec27_host.runs import calibration
 
-    with _open(store) as opened:
+    with flags.open_store(store) as opened:
         found = calibration.agreement(opened, workspace)
     worst = [
         f"  {pair.run_agent_id[:8]}  {pair.case}: people {pair.people:.1f}, judge {pair.judge:.1f}"
         for pair in found.worst
     ]
-    _print(as_json, found, [found.describe(), *worst])
+    output.answer(as_json, found, [found.describe(), *worst])
 
 
 @arena.command()
@@ -172,7 +154,7 @@ def tasks(
     from spec27_host.reports import terminal
     from spec27_host.store.arena import pending
 
-    with _open(store) as opened:
+    with flags.open_store(store) as opened:
         found = pending(opened, workspace)
         lines = [f"{task.id[:8]}  {task.case_key}" for task in found]
         for task in found[:1]:
@@ -180,7 +162,7 @@ def tasks(
                 said = terminal.speech_lines(opened.conversation(key)[1].turns)
                 lines += [f"\n{side}:", *(text for text, _ in said)]
             lines.append(f"\nspec27 arena vote {task.id[:8]} left|right|tie")
-    _print(as_json, found, lines, "No pair awaits a vote.")
+    output.answer(as_json, found, lines or ["No pair awaits a vote."])
 
 
 @arena.command()
@@ -196,7 +178,7 @@ def vote(
     """Record which conversation of a pair was better."""
     from spec27_host.runs import voting
 
-    with _open(store) as opened:
+    with flags.open_store(store) as opened:
         voting.vote(opened, workspace, task, winner)
     output.show([("Recorded.", None)])
 
@@ -211,8 +193,8 @@ def ranking(
     """Rank the agents by the votes on their conversations."""
     from spec27_host.runs import voting
 
-    with _open(store) as opened:
+    with flags.open_store(store) as opened:
         run_id = opened.run(run, workspace).run_id if run else run
         found = voting.ranking(opened, workspace, run_id)
     lines = [f"{s.rating:>5}  {s.agent}: won {s.wins} of {s.votes}" for s in found]
-    _print(as_json, found, lines, "There are no votes yet.")
+    output.answer(as_json, found, lines or ["There are no votes yet."])

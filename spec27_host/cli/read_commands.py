@@ -5,8 +5,8 @@ from msgspec.structs import replace
 
 from spec27_host.cli import flags, output
 from spec27_host.cli.flags import argument, option
+from spec27_host.records.errors import ConfigError
 from spec27_host.reports.text import counted
-from spec27_host.store.place import Place
 
 
 def runs(
@@ -22,9 +22,8 @@ def runs(
     """List the stored runs, newest first."""
     from spec27_host.reports.terminal import counts_text
     from spec27_host.runs.view import RunView
-    from spec27_host.store.store import Store
 
-    with Store(Place(store), create=False) as opened:
+    with flags.open_store(store) as opened:
         found = opened.runs(limit or (None if as_json else 20), workspace)
         views = [RunView(opened, run) for run in found]
         if as_json:
@@ -55,13 +54,12 @@ def show(
     The run may still be under way.
     """
     from spec27_host.cli.driver import present
-    from spec27_host.records.errors import ConfigError
     from spec27_host.reports import files, terminal
     from spec27_host.reports.commands import Commands
     from spec27_host.runs.view import RunView
-    from spec27_host.store.store import NotFound, Store
+    from spec27_host.store.store import NotFound
 
-    with Store(Place(store), create=False) as opened:
+    with flags.open_store(store) as opened:
         try:
             view = RunView(opened, opened.run(name))
         except NotFound as no_run:
@@ -93,7 +91,6 @@ def validate(
 ) -> None:
     """Check specs and datasets for errors, without running them."""
     from spec27_host.loading import load_specs
-    from spec27_host.records.errors import ConfigError
     from spec27_host.runs.author_code import load_functions
     from spec27_host.runs.openings import agents_of
     from spec27_host.runs.stored_secrets import mask_of
@@ -119,14 +116,10 @@ def validate(
         for spec in specs
         for case in spec.cases
     ]
-    if as_json:
-        name = ", ".join(spec.name for spec in specs)
-        output.print_json(
-            {"valid": True, "errors": [], "warnings": warnings, "name": name, "cases": names}
-        )
-    else:
-        subject = f"{paths[0]} is" if len(specs) == 1 else f"{len(specs):,} specs are"
-        output.show([(f"{subject} valid: {counted(len(names), 'case')}.", None)])
+    name = ", ".join(spec.name for spec in specs)
+    value = {"valid": True, "errors": [], "warnings": warnings, "name": name, "cases": names}
+    subject = f"{paths[0]} is" if len(specs) == 1 else f"{len(specs):,} specs are"
+    output.answer(as_json, value, [f"{subject} valid: {counted(len(names), 'case')}."])
 
 
 def schema() -> None:

@@ -2,27 +2,19 @@
 
 import shlex
 
-import typer
-
 from spec27_host.authoring import registry
 from spec27_host.cli import flags, output
 from spec27_host.cli.flags import argument
 
-app = typer.Typer(
-    no_args_is_help=True,
-    rich_markup_mode=None,
-    help="List and copy the starter agents that come with Spec27.",
-)
+app = flags.subcommands("List and copy the starter agents that come with Spec27.")
 
 
 @app.command("list")
 def list_starters(as_json: bool = flags.JSON) -> None:
     """List the starter agents."""
     starters = registry.starters()
-    if as_json:
-        output.print_json([starter._asdict() for starter in starters])
-    else:
-        output.show((f"{starter.name:<15}{starter.description}", None) for starter in starters)
+    lines = [f"{starter.name:<15}{starter.description}" for starter in starters]
+    output.answer(as_json, [starter._asdict() for starter in starters], lines)
 
 
 @app.command()

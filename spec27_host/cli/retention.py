@@ -7,7 +7,6 @@ from spec27_host.cli import flags, output
 from spec27_host.cli.flags import argument, option, switch
 from spec27_host.records.errors import ConfigError, HostError
 from spec27_host.reports.text import counted
-from spec27_host.store.place import Place
 
 if TYPE_CHECKING:
     from spec27_host.store.store import Store
@@ -30,10 +29,9 @@ def delete(
 ) -> None:
     """Delete runs, with their conversations, reviews and votes."""
     from spec27_host.store import retention
-    from spec27_host.store.store import Store
 
     own = workspace or "default"
-    with Store(Place(store, workspace), create=False) as opened:
+    with flags.open_store(store, workspace) as opened:
         if all_workspaces:
             opened.place.workspace = None
         # A name means the same run as in every other command, and is refused if that is not ours.
@@ -62,12 +60,12 @@ def prune(
 ) -> None:
     """Delete old runs, except those that are still under way."""
     from spec27_host.store import retention
-    from spec27_host.store.store import NotFound, RunIsBusy, Store
+    from spec27_host.store.store import NotFound, RunIsBusy
 
     if not math.isfinite(older_than):
         raise ConfigError("--older-than takes a number of days, such as 30.")
     deleted, under_way = [], []
-    with Store(Place(store), create=False) as opened:
+    with flags.open_store(store) as opened:
         own = None if all_workspaces else workspace or "default"
         for run_id in retention.older_than(opened, older_than, own):
             try:
@@ -88,13 +86,11 @@ def prune(
 def _report(
     deleted: list[str], under_way: list[str], *, as_json: bool, is_done: bool = True
 ) -> None:
-    if as_json:
-        output.print_json({"deleted": deleted, "under_way": under_way, "dry_run": not is_done})
-        return
     verb = "Deleted" if is_done else "Would delete"
     lines = [f"{verb} {counted(len(deleted), 'run')}.", *(f"  {run_id}" for run_id in deleted)]
     lines += [f"The run {run_id} is under way, and was kept." for run_id in under_way]
-    output.show((line, None) for line in lines)
+    value = {"deleted": deleted, "under_way": under_way, "dry_run": not is_done}
+    output.answer(as_json, value, lines)
 
 
 def _compact(store: "Store") -> None:

@@ -11,9 +11,10 @@ import typer
 from spec27_host.cli import flags, output
 from spec27_host.cli.agent_options import AGENT_OPTIONS
 from spec27_host.cli.flags import argument, option, switch
+from spec27_host.cli.interrupts import until_interrupted
 from spec27_host.records.errors import ConfigError
+from spec27_host.reports.text import counted
 from spec27_host.runtime.sessions.local_host import LocalHost
-from spec27_host.store.place import Place
 
 if TYPE_CHECKING:
     from spec27_host.authoring.shrinking.pinning import Script
@@ -45,10 +46,9 @@ def shrink(
     from spec27_host.authoring.shrinking.subject import Subject
     from spec27_host.reports import files, terminal
     from spec27_host.runs.planning import Choices
-    from spec27_host.store.store import Store
 
     choices = Choices(options=options, token_budget=token_budget, **chosen)
-    with Store(Place(store), create=False) as opened:
+    with flags.open_store(store) as opened:
         subject = Subject(opened, name, choices)
     if advice := subject.replay_advice:
         output.note(f"warning: {advice}")
@@ -67,17 +67,11 @@ def shrink(
         script, trials = shrinker.reduction.best, shrinker.trials_to_catch(0.99)
         notes = _findings(shrinker, trials) + subject.write(path, script, shrinker.rules, trials)
     script = {index: subject.mask(text) for index, text in script.items()}
-    if as_json:
-        written = {"output": str(path), "turns": list(script.values()), "notes": notes}
-        output.print_json(facts | written)
-    else:
-        said = [
-            f"  {index:>2} user>  {terminal.one_line(text)}"
-            for index, text in enumerate(script.values())
-        ]
-        size = f"{_size(script)} (the original had {_size(subject.script)})"
-        done = f"Wrote {path}: {size}.\nRun it: spec27 run {shlex.quote(str(path))}"
-        output.show((line, None) for line in [*said[:20], *notes, done])
+    facts |= {"output": str(path), "turns": list(script.values()), "notes": notes}
+    said = [f"  {n:>2} user>  {terminal.one_line(text)}" for n, text in enumerate(script.values())]
+    size = f"{_size(script)} (the original had {_size(subject.script)})"
+    done = f"Wrote {path}: {size}.\nRun it: spec27 run {shlex.quote(str(path))}"
+    output.answer(as_json, facts, [*said[:20], *notes, done])
     raise typer.Exit(status)
 
 
@@ -86,11 +80,10 @@ def _search(
 ) -> tuple["Shrinker", int]:
     """Run the shrinker and show its progress. The exit status is 0 unless it was interrupted."""
     from spec27_host.authoring.shrinking.shrinker import Shrinker
-    from spec27_host.cli.interrupts import until_interrupted
     from spec27_host.reports.terminal import one_line
 
     target = subject.target_failure()
-    shrinker: Shrinker | None = None
+    shrinker = Shrinker(subject, target, budget)
     shown_size = ""
     kept = {i for i, text in subject.script.items() if any(part in text for part in keep)}
     if absent := [part for part in keep if not any(part in subject.script[i] for i in kept)]:
@@ -100,7 +93,6 @@ def _search(
 
     def show_progress() -> None:
         nonlocal shown_size
-        assert shrinker is not None
         size = _size(shrinker.reduction.best)
         line = f"Replay {shrinker.replays} of at most {budget}: {size}"
         if sys.stderr.isatty():
@@ -110,25 +102,18 @@ def _search(
         shown_size = size
 
     async def work() -> None:
-        nonlocal shrinker
         async with aclosing(LocalHost()) as host:
             player = subject.player(host, target.rules, good)
             await player.evaluation.check_models([], player.evaluation.spec.cases)
-            shrinker = Shrinker(
-                player, subject.case, subject.result, subject.script, target, budget
-            )
-            shrinker.on_replay = show_progress
             output.note(f"Shrinking {subject.result.id[:8]}: {one_line(target.name)}")
             output.note("warning: each replay runs the agent again, and repeats its side effects.")
-            try:
-                await shrinker.run(kept)
-            finally:
-                await player.evaluation.models.aclose()
+            async with aclosing(player.evaluation.models):
+                await shrinker.run(player, kept, show_progress)
 
     status = until_interrupted(work)
     if sys.stderr.isatty():
         print("\r\x1b[K", end="", file=sys.stderr, flush=True)
-    if shrinker is None:
+    if status and not shrinker.replays:
         raise typer.Exit(status)
     if status:
         shrinker.notes.append("Shrinking was interrupted. A smaller case may exist.")
@@ -136,8 +121,6 @@ def _search(
 
 
 def _size(script: "Script") -> str:
-    from spec27_host.reports.text import counted
-
     words = sum(len(text.split()) for text in script.values())
     return f"{counted(len(script), 'turn')} and {counted(words, 'word')}"
 
@@ -157,8 +140,6 @@ def _facts(shrinker: "Shrinker") -> dict[str, object]:
 
 def _findings(shrinker: "Shrinker", trials: int) -> list[str]:
     """Return the lines that say how often the failure was reproduced, and what that cost."""
-    from spec27_host.reports.text import counted
-
     before, after = shrinker.before, shrinker.after
     rate = f"The whole conversation failed in {sum(before)} of {counted(len(before), 'replay')}"
     if after:
@@ -174,8 +155,6 @@ def _findings(shrinker: "Shrinker", trials: int) -> list[str]:
 
 def _give_up(shrinker: "Shrinker", facts: dict[str, object], as_json: bool) -> None:
     """Explain that no spec was written, because no replay showed the failure."""
-    from spec27_host.reports.text import counted
-
     if as_json:
         output.print_json(facts | {"output": None, "turns": [], "notes": shrinker.notes})
     lines = []

@@ -2,6 +2,7 @@
 
 import re
 import unicodedata
+from collections.abc import Callable
 from functools import partial
 from typing import NamedTuple
 
@@ -9,11 +10,13 @@ import msgspec
 
 from spec27_host.authoring.generating.answers import Wording, read_answer
 from spec27_host.engine.checks.typography import simplify
-from spec27_host.engine.llm.model import Model
+from spec27_host.engine.llm.model import Model, ModelError
 from spec27_host.engine.llm.parsing import object_schema
+from spec27_host.records.errors import ConfigError, HostError
 from spec27_host.records.transcript import Usage
 
-MAX_RULES = 200
+NOTHING_WRITTEN = "Nothing was written. Try a more capable model."
+_MAX_RULES = 200
 _MIN_QUOTE_CHARACTERS = 8
 _MAX_TAG_CHARACTERS = 40
 _INSTRUCTIONS = """You list the rules in a policy or a system prompt for a chat agent.
@@ -42,14 +45,6 @@ class Rule(NamedTuple):
     """The passage that the rule comes from, as the policy has it, on one line."""
 
 
-class Listing(NamedTuple):
-    """The rules that a model found in a policy."""
-
-    rules: list[Rule]
-    dropped: list[str]
-    """The quotations of the rules that were dropped, because the policy does not contain them."""
-
-
 class _Entry(msgspec.Struct):
     rule: Wording
     quote: str = ""
@@ -60,22 +55,35 @@ class _Answer(msgspec.Struct):
     rules: list[_Entry]
 
 
-async def list_rules(model: Model, source: str, usage: Usage) -> Listing:
-    """Ask the model for the rules in the policy text `source`. Raises ModelError."""
+async def list_rules(
+    model: Model, source: str, usage: Usage, on_drop: Callable[[str], None]
+) -> list[Rule]:
+    """Ask the model for the rules in the policy text `source`. Raises HostError or ConfigError.
+
+    A rule whose quotation is not in the text is left out, and `on_drop` gets that quotation.
+    """
     read = partial(read_answer, _Answer)
-    answer = await model.ask(_INSTRUCTIONS, {"document": source}, _SCHEMA, read, usage)
+    try:
+        answer = await model.ask(_INSTRUCTIONS, {"document": source}, _SCHEMA, read, usage)
+    except ModelError as error:
+        raise HostError(f"The model {error}\nNothing was written.") from None
     document = _Document(source)
     rules: dict[str, Rule] = {}
     seen: set[str] = set()
-    dropped = []
     for entry in answer.rules:
         if (quote := document.find(entry.quote)) is None:
-            dropped.append(entry.quote or entry.rule)
+            on_drop(entry.quote or entry.rule)
         elif (key := comparable(entry.rule)) not in seen:
             seen.add(key)
             tag = _new_tag(entry.name or entry.rule, rules)
             rules[tag] = Rule(tag, " ".join(entry.rule.split()), quote)
-    return Listing(list(rules.values()), dropped)
+    if not rules:
+        raise HostError(f"The model found no rule that it could quote.\n{NOTHING_WRITTEN}")
+    if len(rules) > _MAX_RULES:
+        raise ConfigError(
+            f"The model found over {_MAX_RULES} rules, which is the limit. Split the policy."
+        )
+    return list(rules.values())
 
 
 def comparable(text: str) -> str:

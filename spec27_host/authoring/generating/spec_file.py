@@ -2,7 +2,6 @@
 
 import os
 import textwrap
-from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -24,19 +23,14 @@ def write_drafts(
     if agent is not None:
         is_a_path = os.path.exists(agent.partition(":")[0])
         top["agent"] = os.path.relpath(agent, path.parent) if is_a_path else agent
-
-    def entries() -> Iterator[dict[str, Any] | str]:
-        for draft in drafts:
-            rule = draft.rule
-            paragraphs = [f"{rule.tag}: {rule.statement}", f'Source: "{rule.quote}"']
-            if draft.fault:
-                paragraphs.append(f"Not all of its cases were drafted. {draft.fault}")
-            yield _comment(*paragraphs)
-            yield from draft.cases
-
-    writing.write_with_cases(
-        path, top | {"judge": {"model": model}}, [*entries()], _comment(notice)
-    )
+    top["judge"] = {"model": model}
+    entries: list[dict[str, Any] | str] = []
+    for rule, cases, fault in drafts:
+        paragraphs = [f"{rule.tag}: {rule.statement}", f'Source: "{rule.quote}"']
+        if fault:
+            paragraphs.append(f"Not all of its cases were drafted. {fault}")
+        entries += [_comment(*paragraphs), *cases]
+    writing.write_with_cases(path, top, entries, _comment(notice))
 
 
 def _comment(*paragraphs: str) -> str:

@@ -144,15 +144,8 @@ def _logged(
         calls = [
             ToolCall(c.name, _check_depth(c.arguments), _check_depth(c.result)) for c in turn.calls
         ]
-        started: float = 0
-        seconds: float = 0
-        usage = None
-        if total := totals.get(number):
-            started = total.started
-            if started:
-                seconds = round(max(0, total.ended - started), 6)
-            if is_counted and total.usage and total.usage.calls:
-                usage = total.usage
+        total = totals.get(number) or traces.TurnTotals(0, 0, None)
+        has_usage = is_counted and total.usage and total.usage.calls
         is_last = number == len(turns) - 1
         converted.append(
             Turn(
@@ -160,11 +153,11 @@ def _logged(
                 user=turn.user,
                 reply=turn.reply if is_last else turn.reply or "",
                 actor=IMPORTED,
-                at=started or None,
-                seconds=seconds,
-                steps=reported_steps(calls, started),
+                at=total.started or None,
+                seconds=round(max(0, total.ended - total.started), 6) if total.started else 0,
+                steps=reported_steps(calls, total.started),
                 tool_calls=calls,
-                usage=usage,
+                usage=total.usage if has_usage else None,
             )
         )
     return LoggedConversation(

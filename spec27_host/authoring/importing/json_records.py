@@ -3,7 +3,7 @@
 import json
 import re
 from collections.abc import Callable, Generator, Iterator
-from typing import Any, NamedTuple, TextIO
+from typing import Any, TextIO
 
 from spec27_host.formats.fields import decode_json
 
@@ -16,15 +16,12 @@ _SPACE = re.compile(r"\s*")
 _LONGEST_TOKEN_CHARACTERS = 20
 _decoder = json.JSONDecoder(strict=False)
 
+Record = tuple[int, Any]
+"""The number of the line on which a record starts, and its value."""
 OnSkip = Callable[[int, str], None]
 """Takes the line number of a record that is skipped, and the reason."""
 IsPart = Callable[[str | None, Any], bool]
 """Takes a list's key and its first item, and says whether the list is a part of one record."""
-
-
-class Record(NamedTuple):
-    line: int
-    value: Any
 
 
 class BrokenDocument(Exception):
@@ -85,7 +82,7 @@ def _by_line(start: str, first: int, file: TextIO, on_skip: OnSkip) -> Iterator[
         if (value := decode_json(text)) is None:
             on_skip(number, _problem_in(text))
         else:
-            yield Record(number, value)
+            yield number, value
 
 
 def _problem_in(text: str) -> str:
@@ -127,7 +124,7 @@ class _Document:
             else:
                 raise BrokenDocument(line, "This is not JSON that holds conversations.")
             if whole:
-                yield Record(line, whole)
+                yield line, whole
             # A value that fills one line, with more on a later line, means JSON Lines. `_peek`
             # skips white space, and so moves `_line` on.
             if self._line == line and self._peek() and self._line > line:
@@ -163,7 +160,7 @@ class _Document:
             if number == 0 and not self._is_part(key, value):
                 kept = None
             if kept is None:
-                yield Record(line, value)
+                yield line, value
             else:
                 kept.append(value)
         return kept

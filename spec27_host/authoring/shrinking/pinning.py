@@ -131,14 +131,8 @@ def _rule_for(check: Check, case: Case, result: Result) -> Iterator[Rule]:
                 expected = Expectation(kind="regex", value=pattern)
             is_requirement = not check.condition.is_limit
             for turn in _turns_of(check.phase, result)[check.number : check.number + 1]:
-                yield Rule(
-                    check.id,
-                    check.name_at(turn.index),
-                    "expect",
-                    expected,
-                    is_requirement,
-                    turn.index,
-                )
+                name = check.name_at(turn.index)
+                yield Rule(check.id, name, "expect", expected, is_requirement, turn.index)
         case TranscriptCheck():
             yield Rule(check.id, check.name, "checks", check.expectation.value, True)
         case ConversationCheck():

@@ -8,7 +8,7 @@ from typing import Literal, NamedTuple
 from spec27_host.authoring.shrinking.failure import TargetFailure
 from spec27_host.authoring.shrinking.pinning import Rule, Script, assemble
 from spec27_host.authoring.shrinking.reducing import Reduction
-from spec27_host.records.cases import Case
+from spec27_host.authoring.shrinking.subject import GOOD_AGENT, Subject
 from spec27_host.records.errors import ConfigError
 from spec27_host.records.results import Result
 from spec27_host.records.traffic import REPLAY_MISS
@@ -19,8 +19,6 @@ from spec27_host.specs.templates import leaves
 
 # How many replays measure a failure that happens every time, and one that does not.
 _STEADY_REPLAYS, _FLAKY_REPLAYS = 5, 20
-GOOD_AGENT = "the good agent"
-"""The name under which the agent of --passes-with is played."""
 _UNPROVEN_NOTE = (
     "The reduced case may have lost something that even a correct agent needs in order to pass. "
     "Read the case. If a turn is missing, shrink again with --keep TEXT. If you have an agent "
@@ -62,32 +60,19 @@ class Shrinker:
     If `run` is cancelled, the attributes say how far it got.
     """
 
-    def __init__(
-        self,
-        player: Player,
-        case: Case,
-        stored: Result,
-        script: Script,
-        target: TargetFailure,
-        budget: int,
-    ) -> None:
-        self.reduction = Reduction(script)
+    def __init__(self, subject: Subject, target: TargetFailure, max_replays: int) -> None:
+        self.reduction = Reduction(subject.script)
         self.before: list[bool] = []
         """For each replay of the whole conversation, whether it failed in the same way."""
         self.after: list[bool] = []
         """The same, for each replay of the reduced conversation."""
         self.replays = self.tokens = 0
         self.notes: list[str] = []
-        self.on_replay: Callable[[], object] = lambda: None
         self.rules = target.rules
-        self.last = stored
-        self.is_reduced = False
-        self._player = player
-        self._case = case
-        self._whole_script = script
-        self._stored = stored
+        self.last = subject.result
+        self._subject = subject
         self._target = target
-        self._budget = budget
+        self._max_replays = max_replays
         self._failed_replays: list[Result] = []
 
     def trials_to_catch(self, chance: float) -> int:
@@ -98,51 +83,50 @@ class Shrinker:
         rate = max(0.5, sum(self.after or seen)) / (len(self.after or seen) + 1)
         return math.ceil(math.log(1 - chance) / math.log(1 - rate))
 
-    async def run(self, kept_turns: set[int]) -> None:
+    async def run(
+        self, player: Player, kept_turns: set[int], on_replay: Callable[[], None]
+    ) -> None:
         """Measure the failure, reduce the script, and measure the failure again.
 
         `kept_turns` are the turns that --keep names. They stay as they are.
         """
-        script = self.reduction.best
-        has_good_agent = GOOD_AGENT in self._player.agents
+        self._player, self._on_replay = player, on_replay
+        script, is_reduced = self._subject.script, False
         try:
-            if has_good_agent and not await self._passes(script, script, GOOD_AGENT):
+            if GOOD_AGENT in player.agents and not await self._passes(script, script, GOOD_AGENT):
                 raise ConfigError(f"The --passes-with agent fails too: {self.last.why}")
             await self._measure(script, self.before)
             if any(self.before):
                 await self._reduce(script, kept_turns)
-                self.is_reduced = True
+                is_reduced = True
                 await self._measure(self.reduction.best, self.after)
         except _CannotContinue as error:
-            self.notes.append(
-                str(error) if self.is_reduced else f"{error} A smaller case may exist."
-            )
+            self.notes.append(str(error) if is_reduced else f"{error} A smaller case may exist.")
 
     async def _replay(self, script: Script, trial: int = 0, agent: str = "") -> Result:
         """Play a script once, on the failing agent unless another is named."""
-        player = self._player
-        if player.evaluation.models.budget.stopped:
-            raise _CannotContinue(player.evaluation.models.budget.stopped.message)
-        if self.replays >= self._budget:
-            raise _CannotContinue(f"The budget of --max-replays {self._budget} is spent.")
+        player, stored = self._player, self._subject.result
+        budget = player.evaluation.models.budget
+        if budget.stopped:
+            raise _CannotContinue(budget.stopped.message)
+        if self.replays >= self._max_replays:
+            raise _CannotContinue(f"The budget of --max-replays {self._max_replays} is spent.")
         self.replays += 1
         if player.evaluation.spec.replay is not None:
-            trial = self._stored.trial  # Each trial has its own recording, and this one failed.
-        job = Job(0, assemble(self._case, script, self.rules), trial, agent or self._stored.agent)
+            trial = stored.trial  # Each trial has its own recording, and this one failed.
+        job = Job(0, assemble(self._subject.case, script, self.rules), trial, agent or stored.agent)
         result = await player.play(job)
         assert result is not None
-        player.evaluation.models.budget.spend(result.usage.get("agent", Usage()).tokens)
+        budget.spend(result.usage.get("agent", Usage()).tokens)
         self.tokens += sum(usage.tokens for usage in result.usage.values())
         self.last = result
-        self.on_replay()
-        if result.reason == REPLAY_MISS and script != self._whole_script:
+        self._on_replay()
+        if result.reason == REPLAY_MISS and script != self._subject.script:
             if _MISS_NOTE not in self.notes:
                 self.notes.append(_MISS_NOTE)
         elif result.verdict == "unscored":
-            stop = player.evaluation.models.budget.stopped
-            raise _CannotContinue(
-                stop.message if stop else f"A replay could not be scored: {result.why}"
-            )
+            unscored = f"A replay could not be scored: {result.why}"
+            raise _CannotContinue(budget.stopped.message if budget.stopped else unscored)
         return result
 
     async def _measure(self, script: Script, seen: list[bool]) -> None:
@@ -215,7 +199,7 @@ class Shrinker:
             return _Constraints("needed turns", needed, set())
         earlier = {index: text for index, text in script.items() if index < (rule.turn or 0)}
         expected = " ".join(leaves(rule.value.value))
-        values = re.findall(r"\w[\w@.-]*\w|\d", expected) + leaves(self._case.variables)
+        values = re.findall(r"\w[\w@.-]*\w|\d", expected) + leaves(self._subject.case.variables)
         mentions = {_first_mention(value, earlier) for value in values} - {-1}
         if not mentions and re.search(r"\d", expected):  # A number may be computed from others.
             mentions = {index for index, text in earlier.items() if re.search(r"\d", text)}

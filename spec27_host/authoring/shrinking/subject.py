@@ -7,7 +7,6 @@ from msgspec.structs import replace
 from spec27_host.agentclash.checks import pack_checks
 from spec27_host.authoring.shrinking import pinning
 from spec27_host.authoring.shrinking.failure import TargetFailure
-from spec27_host.authoring.shrinking.shrinker import GOOD_AGENT
 from spec27_host.engine.checks.compiling import checks_of
 from spec27_host.records.errors import ConfigError
 from spec27_host.records.masking import MASK
@@ -21,6 +20,8 @@ from spec27_host.runtime.sessions.session import SessionHost
 from spec27_host.specs import writing
 from spec27_host.store.store import Store
 
+GOOD_AGENT = "the good agent"
+"""The name under which the agent of --passes-with is played."""
 _PACK_LIMITS = ("max_duration_ms", "max_total_tokens", "max_cost_usd", "max_iterations")
 # Checks that Spec27 adds itself or computes from others. Nobody is warned when these are lost.
 _DERIVED_KINDS = ("scorecard", "dimension", "human", "attack")

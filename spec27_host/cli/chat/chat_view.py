@@ -7,7 +7,7 @@ from typing import TextIO
 
 from spec27_host.cli import output
 from spec27_host.records.events import Event
-from spec27_host.records.transcript import WORLD_ERROR, DeniedStep, Transcript, Turn
+from spec27_host.records.transcript import WORLD_ERROR, AnyStep, DeniedStep, Transcript, Turn
 from spec27_host.reports.text import (
     counted,
     denial_text,
@@ -93,10 +93,10 @@ class ChatView:
         if self.original and (self.original.index, self.original.user) == (turn.index, turn.user):
             self._aside(_compare_replies(self.original.reply, turn.reply))
         self.stop_spinner()
-        self._show_denials([step for step in turn.steps if isinstance(step, DeniedStep)])
+        self._show_denials(turn.steps)
 
-    def _show_denials(self, steps: list[DeniedStep]) -> None:
-        for step in steps:
+    def _show_denials(self, steps: list[AnyStep]) -> None:
+        for step in (step for step in steps if isinstance(step, DeniedStep)):
             is_explained = step.hint in self._shown_hints
             hint = "" if is_explained else f"    {' '.join(step.hint.splitlines())}\n"
             self._shown_hints.add(step.hint)
@@ -118,7 +118,7 @@ class ChatView:
             *(f"state: {change}" for change in state_notes(transcript)),
         ):
             self._aside(note)
-        self._show_denials([step for step in transcript.steps if isinstance(step, DeniedStep)])
+        self._show_denials(transcript.steps)
         if failure := transcript.error:
             summary = failure.message
             if failure.traceback:

@@ -22,7 +22,6 @@ from spec27_host.runtime.agent import Agent
 from spec27_host.runtime.opening import Opening
 from spec27_host.runtime.sessions.debugger import Debugger
 from spec27_host.runtime.sessions.local_host import LocalHost
-from spec27_host.store.place import Place
 
 
 def try_agent(
@@ -102,10 +101,9 @@ def try_agent(
     if stored is not None:
         from spec27_host.runs.planning import Choices
         from spec27_host.runs.stored_case import StoredCase
-        from spec27_host.store.store import Store
 
         choices = Choices(agents=[path] if path else (), options=options, replay=replay)
-        with Store(Place(store), create=False) as opened:
+        with flags.open_store(store) as opened:
             found = StoredCase(opened, stored, choices, follows_edits=True)
         if found.note:
             output.note(found.note)

@@ -53,10 +53,8 @@ def try_goal(
             player.on_event = None if as_json else view.on_event
             view.start_spinner("loading")
             await player.evaluation.check_models(spec.cases, spec.cases)
-            try:
+            async with aclosing(player.evaluation.models):
                 await player.play(next(jobs(spec)), [observe])
-            finally:
-                await player.evaluation.models.aclose()
 
     try:
         interrupted = until_interrupted(work)
