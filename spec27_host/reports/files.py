@@ -163,11 +163,8 @@ def _cell(value: object) -> object:
 def write_html(view: RunView, file: TextIO) -> None:
     from spec27_host.reports.pages import environment
 
-    template, commands = (
-        environment().get_template("report.html"),
-        Commands(view.place, view.specs[0]),
-    )
-    file.writelines(template.generate(view=view, commands=commands))
+    template = environment().get_template("report.html")
+    file.writelines(template.generate(view=view, commands=Commands(view.place, view.specs[0])))
 
 
 def write_markdown(view: RunView, file: TextIO) -> None:

@@ -7,7 +7,7 @@ from itertools import zip_longest
 from typing import NamedTuple
 
 import msgspec
-from fastapi import APIRouter, Request, Response
+from fastapi import APIRouter, Response
 
 from spec27_host.records.errors import ConfigError
 from spec27_host.records.figures.comparison import Comparison
@@ -19,9 +19,8 @@ from spec27_host.reports.text import duration
 from spec27_host.runs.comparisons import comparing, played_run, sides
 from spec27_host.runs.layout import layout_of
 from spec27_host.runs.view import RunView
-from spec27_host.server.pages.common import PAGE_SIZE, Workspace, query, render
+from spec27_host.server.pages.common import PAGE_SIZE, SignedIn, query
 from spec27_host.server.runs_api import Filter, Offset
-from spec27_host.server.service import CurrentService
 from spec27_host.store import browsing
 from spec27_host.store.records import Run
 from spec27_host.store.store import Store
@@ -46,28 +45,25 @@ class Chart(NamedTuple):
 
     title: str
     format_value: Callable[[float], str]
-    top: float
-    """The value at the top of the vertical axis."""
     points: list[Point | None]
     """A point for each run, oldest first. It is None if the run lacks this figure."""
+    fixed_top: float = 0
+
+    @property
+    def top(self) -> float:
+        """The value at the top of the vertical axis. Unless it is fixed, the points decide it."""
+        return self.fixed_top or max((p.high for p in self.points if p), default=0) or 1
 
 
 @router.get("/compare")
-def compare(
-    service: CurrentService,
-    request: Request,
-    workspace: Workspace,
-    a: Filter = "",
-    b: Filter = "",
-    offset: Offset = 0,
-) -> Response:
+def compare(visit: SignedIn, a: Filter = "", b: Filter = "", offset: Offset = 0) -> Response:
     """Show a comparison of `a` and `b`, each of which is written as RUN or RUN:AGENT."""
-    store, found, problem, rows = service.store, None, "", []
-    runs = store.runs(_RUNS_TO_CHOOSE, workspace)
+    store, found, problem, rows = visit.store, None, "", []
+    runs = store.runs(_RUNS_TO_CHOOSE, visit.workspace)
     if b and not a:
         a, b = _likely_sides(runs, b)
     if a and b:
-        both = _side(store, workspace, a), _side(store, workspace, b)
+        both = _side(store, visit.workspace, a), _side(store, visit.workspace, b)
         try:
             found = _comparison(store, *both)
         except ConfigError as error:
@@ -75,8 +71,7 @@ def compare(
     if found is not None:
         changed = comparison.changed_rows(found)
         rows = changed + [row for row in found.cases if row.change in ("same", "known_failure")]
-    return render(
-        request,
+    return visit.render(
         "compare",
         runs=runs,
         problem=problem,
@@ -131,12 +126,10 @@ def _comparison(store: Store, a: _Side, b: _Side) -> Comparison:
 
 
 @router.get("/compare/{a}/{b}")
-def side_by_side(
-    service: CurrentService, request: Request, workspace: Workspace, a: str, b: str
-) -> Response:
-    found = [service.store.conversation(name, workspace) for name in (a, b)]
+def side_by_side(visit: SignedIn, a: str, b: str) -> Response:
+    found = [visit.store.conversation(name, visit.workspace) for name in (a, b)]
     results = [result for _, result in found]
-    return render(request, "pair", found=found, difference=_first_difference(*results))
+    return visit.render("pair", found=found, difference=_first_difference(*results))
 
 
 def _first_difference(a: Result, b: Result) -> tuple[int | None, str] | None:
@@ -165,26 +158,18 @@ def _requests_of(turn: Turn) -> list[tuple[str, str]]:
 
 
 @router.get("/trends")
-def trends(
-    service: CurrentService,
-    request: Request,
-    workspace: Workspace,
-    spec: Filter = "",
-    offset: Offset = 0,
-) -> Response:
-    store = service.store
-    names = list(dict.fromkeys(run.name for run in store.runs(_RUNS_TO_CHOOSE, workspace)))
+def trends(visit: SignedIn, spec: Filter = "", offset: Offset = 0) -> Response:
+    store = visit.store
+    names = list(dict.fromkeys(run.name for run in store.runs(_RUNS_TO_CHOOSE, visit.workspace)))
     name = spec or next(iter(names), "")
-    runs = store.runs_named(name, workspace, _RUNS_IN_A_TREND)[::-1]
+    runs = store.runs_named(name, visit.workspace, _RUNS_IN_A_TREND)[::-1]
     summaries = [browsing.summary_of(store, run) for run in runs]
     layout = layout_of(store, runs[-1]) if runs else None
     rows = [] if layout is None or layout.is_imported else layout.rows
-    every_case = list(
-        dict.fromkeys(row.label.removesuffix(f" [{row.first.variant}]") for row in rows)
-    )
+    labels = (row.label.removesuffix(f" [{row.first.variant}]") for row in rows)
+    every_case = list(dict.fromkeys(labels))
     cases = every_case[offset : offset + PAGE_SIZE]
-    return render(
-        request,
+    return visit.render(
         "trends",
         names=list(dict.fromkeys([*names, name])) if name else [],
         name=name,
@@ -213,25 +198,16 @@ def _charts(runs: list[Run], summaries: list[Summary]) -> list[Chart]:
             mean = sum(amounts) / started
             points.append(Point(run, mean, mean, mean) if amounts else None)
 
-    def chart(
-        title: str, format_value: Callable[[float], str], points: list[Point | None]
-    ) -> Chart:
-        return Chart(
-            title, format_value, max((p.high for p in points if p), default=0) or 1, points
-        )
-
     if any(tokens) and not any(costs):
-        usage_chart = chart(
-            "Tokens of a conversation, which have no price", "{:,.0f}".format, tokens
-        )
+        spent = Chart("Tokens of a conversation, which have no price", "{:,.0f}".format, tokens)
     else:
         is_whole = all(u.has_whole_cost for summary in summaries for u in summary.usage.values())
         bound = "" if is_whole else ", at least: some calls have no price"
-        usage_chart = chart(f"Cost of a conversation{bound}", _cost_text, costs)
+        spent = Chart(f"Cost of a conversation{bound}", _cost_text, costs)
     return [
-        Chart("Pass rate, with its 95% interval", "{:.0%}".format, 1, rates),
-        usage_chart,
-        chart("Time of a turn: the median, up to the 95th percentile", duration, times),
+        Chart("Pass rate, with its 95% interval", "{:.0%}".format, rates, fixed_top=1),
+        spent,
+        Chart("Time of a turn: the median, up to the 95th percentile", duration, times),
     ]
 
 

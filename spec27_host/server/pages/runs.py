@@ -1,7 +1,7 @@
 """The list of runs, a run's page, and the forms that start, cancel and resume a run."""
 
 from contextlib import suppress
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from anyio import to_thread
 from fastapi import APIRouter, Request, Response
@@ -10,21 +10,12 @@ from msgspec.structs import replace
 from spec27_host.records.results import Result, Wait
 from spec27_host.records.transcript import Ending
 from spec27_host.reports.grid import MAX_TRIALS_SHOWN, Cell, GridRow
-from spec27_host.runs.layout import NOT_RUN, Listing, layout_of
+from spec27_host.runs.layout import NOT_RUN, Listing, Row, layout_of
 from spec27_host.runs.planning import Choices
 from spec27_host.server.errors import Refusal
-from spec27_host.server.pages.common import (
-    PAGE_SIZE,
-    Workspace,
-    form_number,
-    form_text,
-    query,
-    redirect,
-    render,
-)
+from spec27_host.server.pages.common import PAGE_SIZE, SignedIn, Visit, query
 from spec27_host.server.pages.signing_in import sign_in
 from spec27_host.server.runs_api import Filter, Offset, Position, Verdict
-from spec27_host.server.service import CurrentService
 from spec27_host.store import browsing, reviews, waits
 from spec27_host.store.browsing import UNFINISHED, Filters
 from spec27_host.store.records import Run
@@ -52,17 +43,15 @@ def _waiting(store: Store, found: dict[str, Wait]) -> Waiting:
 
 
 @router.get("/")
-def runs(
-    service: CurrentService, request: Request, token: str = "", offset: Offset = 0
-) -> Response:
+def runs(request: Request, token: str = "", offset: Offset = 0) -> Response:
+    visit = Visit(request)
     if token:
-        return sign_in(service, request, token)
-    if not (workspace := request.state.workspace):
+        return sign_in(visit, token)
+    if not visit.workspace:
         raise Refusal(401, "unauthorized", "")
-    store = service.store
+    store, workspace = visit.store, visit.workspace
     found = store.runs(PAGE_SIZE + 1, workspace, offset)
-    return render(
-        request,
+    return visit.render(
         "runs",
         runs=[(run, browsing.summary_of(store, run)) for run in found[:PAGE_SIZE]],
         store=store.name,
@@ -73,60 +62,53 @@ def runs(
 
 
 @router.get("/start")
-def start_page(service: CurrentService, request: Request, _: Workspace) -> Response:
-    return render(request, "start", specs=service.folder.specs(), agents=service.folder.agents())
+def start_page(visit: SignedIn) -> Response:
+    folder = visit.service.folder
+    return visit.render("start", specs=folder.specs(), agents=folder.agents())
 
 
 @router.post("/runs")
-async def start(service: CurrentService, request: Request, workspace: Workspace) -> Response:
-    trials = form_number(request, "trials") if form_text(request, "trials") else None
+async def start(visit: SignedIn) -> Response:
+    trials = visit.form_number("trials") if visit.form_text("trials") else None
     if trials is not None and trials > 1000:
         raise Refusal(400, "invalid_request", "A run may have up to 1,000 trials.")
-    agents = [name for key in ("agent", "other_agent") if (name := form_text(request, key))]
+    agents = [name for key in ("agent", "other_agent") if (name := visit.form_text(key))]
     choices = Choices(agents=list(dict.fromkeys(agents)), trials=trials)
-    run_id = await service.start_run(
-        workspace, form_text(request, "spec"), choices, keep_names=True
+    run_id = await visit.service.start_run(
+        visit.workspace, visit.form_text("spec"), choices, keep_names=True
     )
-    return redirect(request, f"/runs/{run_id}")
+    return visit.redirect(f"/runs/{run_id}")
 
 
 @router.post("/runs/{name}/cancel")
-async def cancel(
-    service: CurrentService, request: Request, workspace: Workspace, name: str
-) -> Response:
-    run = await to_thread.run_sync(service.store.run, name, workspace)
+async def cancel(visit: SignedIn, name: str) -> Response:
+    run = await to_thread.run_sync(visit.store.run, name, visit.workspace)
     if run.status == "running":
-        await service.runs.cancel(run.run_id)
-    return redirect(request, f"/runs/{run.run_id}")
+        await visit.service.runs.cancel(run.run_id)
+    return visit.redirect(f"/runs/{run.run_id}")
 
 
 @router.post("/runs/{name}/resume")
-async def resume(
-    service: CurrentService, request: Request, workspace: Workspace, name: str
-) -> Response:
-    run = await to_thread.run_sync(service.store.run, name, workspace)
+async def resume(visit: SignedIn, name: str) -> Response:
+    run = await to_thread.run_sync(visit.store.run, name, visit.workspace)
     with suppress(RunIsBusy):  # The run is already under way, which is what was asked for.
-        await service.resume_run(workspace, run.run_id)
-    return redirect(request, f"/runs/{run.run_id}")
+        await visit.service.resume_run(visit.workspace, run.run_id)
+    return visit.redirect(f"/runs/{run.run_id}")
 
 
 @router.get("/runs/{name}/at/{position}")
-def at_position(
-    service: CurrentService, request: Request, workspace: Workspace, name: str, position: int
-) -> Response:
+def at_position(visit: SignedIn, name: str, position: int) -> Response:
     """Redirect to the conversation at a position in a run. Such a link survives a resume."""
-    run = service.store.run(name, workspace)
+    run = visit.store.run(name, visit.workspace)
     if not 0 <= position < run.total:
         raise NotFound(f"The run {run.run_id[:8]} has no such conversation.")
-    found = browsing.at_positions(service.store, run.run_id, [position])
-    return redirect(request, f"/conversations/{found[0][1].id}" if found else f"/runs/{run.run_id}")
+    found = browsing.at_positions(visit.store, run.run_id, [position])
+    return visit.redirect(f"/conversations/{found[0][1].id}" if found else f"/runs/{run.run_id}")
 
 
 @router.get("/runs/{name}")
 def run_page(
-    service: CurrentService,
-    request: Request,
-    workspace: Workspace,
+    visit: SignedIn,
     name: str,
     after: Position = -1,
     before: Position = -1,
@@ -138,8 +120,8 @@ def run_page(
     case: Filter = "",
     cause: Filter = "",
 ) -> Response:
-    store = service.store
-    run = store.run(name, workspace)
+    store = visit.store
+    run = store.run(name, visit.workspace)
     causes = browsing.causes_of(store, run)
     summary = replace(browsing.summary_of(store, run), causes=causes)
     chosen = {"verdict": verdict, "agent": agent, "category": category, "ending": ending}
@@ -163,8 +145,9 @@ def run_page(
     def link(anchor: str, **step: int) -> str:
         return f"{query(**chosen, **step)}#{anchor}"
 
-    return render(
-        request,
+    layout = layout_of(store, run)
+    cases = [] if layout.is_imported else layout.matching(filters)
+    return visit.render(
         "run",
         run=run,
         summary=summary,
@@ -175,15 +158,14 @@ def run_page(
         endings=_ENDINGS,
         previous=rows and has_previous and link("conversations", before=rows[0][0]),
         next=rows and has_next and link("conversations", after=rows[-1][0]),
-        **_grid(store, run, filters, grid, lambda offset: link("grid", grid=offset)),
+        grid=_grid(store, run, cases[grid : grid + _GRID_ROWS]),
+        grid_previous=grid and link("grid", grid=max(0, grid - _GRID_ROWS)),
+        grid_next=len(cases) > grid + _GRID_ROWS and link("grid", grid=grid + _GRID_ROWS),
     )
 
 
-def _grid(store: Store, run: Run, filters: Filters, offset: int, link: Any) -> dict[str, Any]:
-    """Return the template values for one page of a run's grid. `link` gives an offset's URL."""
-    layout = layout_of(store, run)
-    matching = [] if layout.is_imported else layout.matching(filters)
-    rows = matching[offset : offset + _GRID_ROWS]
+def _grid(store: Store, run: Run, rows: list[Row]) -> list[GridRow]:
+    """Return these rows of a run's grid, with their verdicts."""
     # For each row, the positions in the run of the trials that are shown for each agent.
     shown = [{a: row.positions(a)[:MAX_TRIALS_SHOWN] for a in row.agents} for row in rows]
     spans = [
@@ -196,7 +178,7 @@ def _grid(store: Store, run: Run, filters: Filters, offset: int, link: Any) -> d
         address = f"{run.run_id}/at/{position}" if position in states else None
         return Cell(trial, states.get(position, NOT_RUN), address)
 
-    grid = [
+    return [
         GridRow(
             row.label,
             {agent: [cell(*each) for each in enumerate(by_agent[agent])] for agent in by_agent},
@@ -204,8 +186,3 @@ def _grid(store: Store, run: Run, filters: Filters, offset: int, link: Any) -> d
         )
         for row, by_agent in zip(rows, shown, strict=True)
     ]
-    return {
-        "grid": grid,
-        "grid_previous": offset and link(max(0, offset - _GRID_ROWS)),
-        "grid_next": len(matching) > offset + _GRID_ROWS and link(offset + _GRID_ROWS),
-    }

@@ -6,25 +6,24 @@ from fastapi import APIRouter, Request, Response
 
 from spec27_host.server.errors import Refusal
 from spec27_host.server.guard import constant_time_equal, cookie_name, derive_from_token
-from spec27_host.server.pages.common import form_text, redirect, render, root_of
-from spec27_host.server.service import CurrentService
+from spec27_host.server.pages.common import Visit
 
 router = APIRouter(include_in_schema=False)
 
 _LOCAL_PATH = re.compile(r"/(?![/\\])[!-~]*")
 
 
-def sign_in(service: CurrentService, request: Request, given: str, back: str = "/") -> Response:
+def sign_in(visit: Visit, given: str, back: str = "/") -> Response:
     """Set the session cookie and redirect to `back`, or raise a 401 if the token is wrong."""
-    for token in service.tokens:
+    for token in visit.service.tokens:
         if constant_time_equal(given.strip(), token):
-            response = redirect(request, _local_path(back))
+            response = visit.redirect(_local_path(back))
             response.set_cookie(
-                cookie_name(request),
+                cookie_name(visit.request),
                 derive_from_token(token, "session"),
-                path=root_of(request) or "/",
+                path=visit.root or "/",
                 httponly=True,
-                secure=request.url.scheme == "https",
+                secure=visit.request.url.scheme == "https",
             )
             return response
     raise Refusal(401, "unauthorized", "That is not this server's token.")
@@ -32,18 +31,20 @@ def sign_in(service: CurrentService, request: Request, given: str, back: str = "
 
 @router.get("/login")
 def login_page(request: Request, next: str = "/") -> Response:
-    return render(request, "login", message="", unsent="", back=_local_path(next))
+    return Visit(request).render("login", message="", unsent="", back=_local_path(next))
 
 
 @router.post("/login")
-def login(service: CurrentService, request: Request) -> Response:
-    return sign_in(service, request, form_text(request, "token"), form_text(request, "back"))
+def login(request: Request) -> Response:
+    visit = Visit(request)
+    return sign_in(visit, visit.form_text("token"), visit.form_text("back"))
 
 
 @router.post("/logout")
 def logout(request: Request) -> Response:
-    response = redirect(request, "/login")
-    response.delete_cookie(cookie_name(request), path=root_of(request) or "/")
+    visit = Visit(request)
+    response = visit.redirect("/login")
+    response.delete_cookie(cookie_name(request), path=visit.root or "/")
     return response
 
 
@@ -52,13 +53,12 @@ def refusal_page(request: Request, refusal: Refusal) -> Response:
 
     The page shows any text that was typed but not saved, and links back to the form's page.
     """
-    typed = getattr(request.state, "form", {})
+    visit, typed = Visit(request), getattr(request.state, "form", {})
     back = typed.get("back", "/")
     if request.method == "GET" and refusal.status == 401 and "token" not in request.query_params:
-        path = request.scope["path"].removeprefix(root_of(request))
+        path = request.scope["path"].removeprefix(visit.root)
         back = f"{path}?{request.url.query}" if request.url.query else path
-    return render(
-        request,
+    return visit.render(
         "login" if refusal.status == 401 else "error",
         refusal.status,
         message=refusal.message,
