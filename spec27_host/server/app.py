@@ -32,11 +32,19 @@ from spec27_host.server import (
 from spec27_host.server.folder import Folder
 from spec27_host.server.guard import Guard
 from spec27_host.server.pages.signing_in import refusal_page
-from spec27_host.server.quotas import quotas_of
+from spec27_host.server.quotas import Limits, quotas_of
 from spec27_host.server.request_log import RequestLog
-from spec27_host.server.service import Limits, Service
+from spec27_host.server.service import Service
 from spec27_host.store.place import Place
 from spec27_host.store.store import Store
+
+
+class _App(FastAPI):
+    def openapi(self) -> dict[str, Any]:
+        """Add the responses' schemas. They are msgspec types, which FastAPI cannot read."""
+        document = super().openapi()
+        document["components"]["schemas"] |= bodies.schemas()
+        return document
 
 
 def create_app(
@@ -97,7 +105,7 @@ def create_app(
             service.store.close()
 
     # FastAPI's own documentation pages would load scripts from elsewhere.
-    app = FastAPI(
+    app = _App(
         title="Spec27",
         version=version("spec27-host"),
         lifespan=lifespan,
@@ -118,20 +126,7 @@ def create_app(
     app.get("/static/{name}", include_in_schema=False)(static)
     for kind in errors.HANDLED:
         app.add_exception_handler(kind, _on_error)
-    _document_the_bodies(app)
     return app
-
-
-def _document_the_bodies(app: FastAPI) -> None:
-    """Add the responses' schemas to OpenAPI. They are msgspec types, which FastAPI cannot read."""
-    make_document = app.openapi
-
-    def openapi() -> dict[str, Any]:
-        document = make_document()
-        document["components"]["schemas"] |= bodies.schemas()
-        return document
-
-    app.openapi = openapi  # type: ignore[method-assign]
 
 
 def static(request: Request, name: str) -> Response:
@@ -155,5 +150,5 @@ async def _on_error(request: Request, error: Exception) -> Response:
                 refusal.headers = {"Allow": ", ".join(methods).upper()}
     wants_a_page = "text/html" in request.headers.get("accept", "") or refusal.status != 405
     if "/v1/" in request.scope["path"] or not wants_a_page:
-        return refusal.response()
+        return errors.json_response(refusal.body(), refusal.status, refusal.headers)
     return refusal_page(request, refusal)

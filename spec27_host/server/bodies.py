@@ -1,5 +1,6 @@
 """The bodies of successful responses, for the OpenAPI document."""
 
+import json
 from collections.abc import Container
 from typing import Any, Literal
 
@@ -120,17 +121,17 @@ TaskList = _list_struct("TaskList", _derived_struct("ArenaTask", Task))
 Ranking = _list_struct("Ranking", Standing)
 
 
-def responses_of(
-    kind: Any, *statuses: int, streams: bool = False
-) -> dict[int | str, dict[str, Any]]:
-    """Return a route's `responses` for a JSON body of type `kind`, and register that type.
+def documented(kind: Any, status: int = 200, *others: int, streams: bool = False) -> dict[str, Any]:
+    """Return the options of a route that answers with JSON of type `kind`, and register that type.
 
-    With `streams`, the route may send server-sent events instead.
+    `others` are further statuses with the same body. With `streams`, the route may send server-sent
+    events instead.
     """
     _documented.append(kind)
     schema = {"$ref": _REFERENCE.format(name=kind.__name__)}
     content = {"application/json": {"schema": schema}} | (EVENT_STREAM if streams else {})
-    return {status: {"content": content} for status in statuses or (200,)}
+    responses = {each: {"content": content} for each in (status, *others)}
+    return {"status_code": status, "responses": responses}
 
 
 _EVENT = {name: {"type": "string"} for name in ("id", "event", "data")}
@@ -141,22 +142,17 @@ EVENT_STREAM: dict[str, Any] = {
 }
 
 
-def schemas() -> dict[str, Any]:
-    """Return the schemas of every type given to `responses_of`, and of the types inside them."""
+def schemas() -> Any:
+    """Return the schemas of every type given to `documented`, and of the types inside them."""
     _, components = msgspec.json.schema_components(_documented, ref_template=_REFERENCE)
-    return {name: _with_pairs_as_lists(schema) for name, schema in components.items()}
+    return json.loads(json.dumps(components), object_hook=_pair_as_a_list)
 
 
-def _with_pairs_as_lists(schema: Any) -> Any:
-    """Rewrite each tuple's schema as a list's, because client generators cannot read tuples.
+def _pair_as_a_list(schema: dict[str, Any]) -> dict[str, Any]:
+    """Rewrite a tuple's schema as a list's, because client generators cannot read tuples.
 
     Nothing is lost, since every tuple in the API is a pair of values of one type.
     """
-    if isinstance(schema, list):
-        return list(map(_with_pairs_as_lists, schema))
-    if not isinstance(schema, dict):
-        return schema
-    rewritten = {key: _with_pairs_as_lists(value) for key, value in schema.items()}
-    if items := rewritten.pop("prefixItems", None):
-        rewritten["items"] = items[0]
-    return rewritten
+    if items := schema.pop("prefixItems", None):
+        schema["items"] = items[0]
+    return schema

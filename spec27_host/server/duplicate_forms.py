@@ -4,11 +4,19 @@ import asyncio
 import hashlib
 import time
 from collections.abc import Awaitable, Callable
+from dataclasses import dataclass, field
 
 from starlette.types import Message, Send
 
 _MAX_REMEMBERED = 10_000
 _SEE_OTHER = 303
+
+
+@dataclass
+class _Form:
+    lock: asyncio.Lock = field(default_factory=asyncio.Lock)
+    response: list[Message] = field(default_factory=list)
+    expires_at: float = 0
 
 
 class FormDeduplicator:
@@ -18,7 +26,7 @@ class FormDeduplicator:
     """
 
     def __init__(self) -> None:
-        self._responses: dict[bytes, tuple[float, asyncio.Future[list[Message]]]] = {}
+        self._forms: dict[bytes, _Form] = {}
 
     async def respond(
         self, identity: bytes, seconds: float, handle: Callable[[Send], Awaitable[None]], send: Send
@@ -28,32 +36,20 @@ class FormDeduplicator:
         Forms with the same `identity` are duplicates while the first is being handled, and for
         `seconds` afterwards.
         """
-        key = hashlib.sha256(identity).digest()
-        expires_at, earlier = self._responses.get(key, (0, None))
+        form = self._forms.setdefault(hashlib.sha256(identity).digest(), _Form())
+        if len(self._forms) > _MAX_REMEMBERED:
+            del self._forms[next(iter(self._forms))]
         messages: list[Message] = []
-        if earlier is not None and (not earlier.done() or time.monotonic() < expires_at):
-            messages = await asyncio.shield(earlier)
-        if not messages:
-            messages = await self._handle(key, seconds, handle)
-        for message in messages:
-            await send(dict(message))
-
-    async def _handle(
-        self, key: bytes, seconds: float, handle: Callable[[Send], Awaitable[None]]
-    ) -> list[Message]:
-        messages: list[Message] = []
-        done: asyncio.Future[list[Message]] = asyncio.get_running_loop().create_future()
-        self._responses[key] = (0, done)
 
         async def keep(message: Message) -> None:
             messages.append(message)
 
-        try:
-            await handle(keep)
-        finally:
-            is_redirect = bool(messages) and messages[0].get("status") == _SEE_OTHER
-            done.set_result(messages if is_redirect else [])
-            self._responses[key] = (time.monotonic() + seconds, done)
-            if len(self._responses) > _MAX_REMEMBERED:
-                del self._responses[next(iter(self._responses))]
-        return messages
+        async with form.lock:
+            if time.monotonic() < form.expires_at:
+                messages = form.response
+            else:
+                await handle(keep)
+                if messages and messages[0]["status"] == _SEE_OTHER:
+                    form.response, form.expires_at = messages, time.monotonic() + seconds
+        for message in messages:
+            await send(dict(message))

@@ -36,11 +36,9 @@ class Refusal(Exception):
         self.cause = message
         """The text for the log, which must not quote a user or an agent."""
 
-    def response(self) -> Response:
+    def body(self) -> dict[str, Any]:
         message = self.message.encode(errors="replace").decode()
-        return json_response(
-            {"error": {"code": self.code, "message": message}}, self.status, self.headers
-        )
+        return {"error": {"code": self.code, "message": message}}
 
 
 class Detail(BaseModel):
@@ -56,25 +54,20 @@ DOCUMENTED: dict[int | str, dict[str, Any]] = {
     "4XX": {"model": Error, "description": "The request was refused."},
     503: {"model": Error, "description": "The host or its store failed."},
 }
-_STATUS_AND_CODE: list[tuple[type[Exception], int, str]] = [
-    (NotFound, 404, "not_found"),
-    (NotWaiting, 409, "not_awaiting_human"),
-    (AlreadyVoted, 409, "task_completed"),
-    (RunIsBusy, 409, "run_under_way"),
-    (NotInPair, 400, "invalid_arena_vote"),
-    (ConversationEnded, 409, "conversation_ended"),
-    (CannotBranch, 409, "cannot_branch"),
-    (Diverged, 409, "diverged"),
-    (ConfigError, 400, "invalid_request"),
-    (AgentError, 422, "agent_load_error"),
-    (HostError, 503, "host_error"),
-]
-HANDLED = [
-    Refusal,
-    HTTPException,
-    RequestValidationError,
-    *(kind for kind, _, _ in _STATUS_AND_CODE),
-]
+_STATUS_AND_CODE: dict[type[Exception], tuple[int, str]] = {
+    NotFound: (404, "not_found"),
+    NotWaiting: (409, "not_awaiting_human"),
+    AlreadyVoted: (409, "task_completed"),
+    RunIsBusy: (409, "run_under_way"),
+    NotInPair: (400, "invalid_arena_vote"),
+    ConversationEnded: (409, "conversation_ended"),
+    CannotBranch: (409, "cannot_branch"),
+    Diverged: (409, "diverged"),
+    ConfigError: (400, "invalid_request"),
+    AgentError: (422, "agent_load_error"),
+    HostError: (503, "host_error"),
+}
+HANDLED = [Refusal, HTTPException, RequestValidationError, *_STATUS_AND_CODE]
 _HOST_ERROR_TYPES = ("HostError", "AgentTimeout", "AgentCrashed", "AgentLoadError", "LimitExceeded")
 _CODE_BY_STATUS = {
     400: "invalid_json",
@@ -107,10 +100,8 @@ def refusal_of(error: Exception) -> Refusal:
         else:
             code = "invalid_request"
         return Refusal(400, code, f"{'.'.join(map(str, first['loc']))}: {first['msg']}.")
-    status, code = next(
-        (status, code) for kind, status, code in _STATUS_AND_CODE if isinstance(error, kind)
-    )
-    refusal = Refusal(status, code, str(error))
+    nearest = next(kind for kind in type(error).__mro__ if kind in _STATUS_AND_CODE)
+    refusal = Refusal(*_STATUS_AND_CODE[nearest], str(error))
     if isinstance(error, Unavailable):  # Its message has the store's address, which is private.
         refusal.message = "The server's store is out of reach. Try again later."
     if (transcript := getattr(error, "transcript", None)) is not None:

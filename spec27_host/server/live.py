@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Awaitable, Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
@@ -18,7 +18,7 @@ from spec27_host.runtime.sessions.local_host import LocalHost
 from spec27_host.runtime.sessions.local_session import LocalSession
 from spec27_host.server.errors import Refusal
 from spec27_host.server.metrics import Metrics
-from spec27_host.server.quotas import Quota, TokenMeter, over_quota
+from spec27_host.server.quotas import Limits, TokenMeter, over_quota
 from spec27_host.server.request_log import log_a_bad_ending
 from spec27_host.store.store import NotFound
 
@@ -62,25 +62,17 @@ class LiveConversations:
     """
 
     def __init__(
-        self,
-        host: LocalHost,
-        max_conversations: int,
-        idle_seconds: float,
-        quotas: Mapping[str, Quota],
-        tokens: TokenMeter,
-        metrics: Metrics,
+        self, host: LocalHost, limits: Limits, tokens: TokenMeter, metrics: Metrics
     ) -> None:
         self.counts: Counter[str] = Counter()
         """The number of live conversations in each workspace, including those still opening."""
         self.turns_under_way = 0
         self._host = host
-        self._max_conversations = max_conversations
-        self._idle_seconds = idle_seconds
-        self._quotas = quotas
+        self._limits = limits
         self._tokens = tokens
         self._metrics = metrics
         self._by_id: dict[str, LiveConversation] = {}
-        self._ended: dict[str, dict[str, None]] = {workspace: {} for workspace in quotas}
+        self._ended: dict[str, dict[str, None]] = defaultdict(dict)
         """The ids of each workspace's ended conversations, oldest first."""
         self._idle_closer: asyncio.Task[None] | None = None
         self._is_stopped = False
@@ -118,12 +110,12 @@ class LiveConversations:
         """
         workspace = conversation.workspace
         await self._tokens.require_quota_left(workspace)
-        quota = self._quotas[workspace].conversations
+        quota = self._limits.quotas[workspace].conversations
         if quota is not None and self.counts[workspace] >= quota:
             limit = counted(quota, "live conversation")
             raise over_quota("too_many_conversations", workspace, limit, 1)
-        if self.counts.total() >= self._max_conversations:
-            limit = counted(self._max_conversations, "live conversation")
+        if self.counts.total() >= self._limits.conversations:
+            limit = counted(self._limits.conversations, "live conversation")
             message = f"The server has reached its limit of {limit}. Close one, or try later."
             raise Refusal(429, "too_many_conversations", message, {"Retry-After": "1"})
         self.counts[workspace] += 1
@@ -207,7 +199,7 @@ class LiveConversations:
         self.counts[conversation.workspace] -= 1
         self._metrics.count_an_ending(chat.transcript)
         log_a_bad_ending(conversation.workspace, chat.transcript)
-        if len(ended) > 3 * self._max_conversations:
+        if len(ended) > 3 * self._limits.conversations:
             self._forget(self._by_id[next(iter(ended))])
 
     def forget_stored(self, run_id: str) -> None:
@@ -221,11 +213,11 @@ class LiveConversations:
 
     async def _close_idle(self) -> None:
         while True:
-            await asyncio.sleep(min(1, self._idle_seconds / 4))
+            await asyncio.sleep(min(1, self._limits.idle_timeout / 4))
             for name, conversation in list(self._by_id.items()):
                 is_idle = (
                     not conversation.active_requests
-                    and time.monotonic() - conversation.used_at >= self._idle_seconds
+                    and time.monotonic() - conversation.used_at >= self._limits.idle_timeout
                 )
                 if is_idle and name in self._ended[conversation.workspace]:
                     self._forget(conversation)

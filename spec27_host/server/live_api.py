@@ -1,7 +1,7 @@
 """The routes that open, message and close a live conversation, from a client in any language."""
 
-import uuid
 from typing import Annotated, Any
+from uuid import UUID
 
 import msgspec
 from fastapi import APIRouter, Response
@@ -11,7 +11,7 @@ from spec27_host.records.events import Listener
 from spec27_host.records.transcript import Ending, for_output
 from spec27_host.runtime.opening import Opening as Start
 from spec27_host.server import bodies
-from spec27_host.server.bodies import responses_of
+from spec27_host.server.bodies import documented
 from spec27_host.server.errors import json_response
 from spec27_host.server.live import LiveConversation
 from spec27_host.server.operator_api import Text
@@ -48,7 +48,7 @@ class Message(BaseModel, extra="forbid"):
     stream: StrictBool = Field(False, description="Answer with server-sent events.")
 
 
-@router.post("", status_code=201, responses=responses_of(bodies.Transcript, 201))
+@router.post("", **documented(bodies.Transcript, 201))
 async def open_conversation(service: CurrentService, workspace: str, opening: Opening) -> Response:
     service.require_serving()
     context = {"instructions": opening.instructions, "data": opening.context}
@@ -59,9 +59,9 @@ async def open_conversation(service: CurrentService, workspace: str, opening: Op
     return json_response(for_output(chat.transcript), 201)
 
 
-@router.post("/{conversation_id}/messages", responses=responses_of(bodies.SentTurn, streams=True))
+@router.post("/{conversation_id}/messages", **documented(bodies.SentTurn, streams=True))
 async def send_message(
-    service: CurrentService, workspace: str, conversation_id: uuid.UUID, body: Message
+    service: CurrentService, workspace: str, conversation_id: UUID, body: Message
 ) -> Response:
     """Send a message, and return the turn.
 
@@ -82,13 +82,11 @@ async def send_message(
     return await stream_turn(send) if body.stream else json_response(await send())
 
 
-@router.post(
-    "/{conversation_id}/branches", status_code=201, responses=responses_of(bodies.Transcript, 201)
-)
+@router.post("/{conversation_id}/branches", **documented(bodies.Transcript, 201))
 async def branch_conversation(
     service: CurrentService,
     workspace: str,
-    conversation_id: uuid.UUID,
+    conversation_id: UUID,
     branching: Branching | None = None,
 ) -> Response:
     """Open a new conversation that continues from the first `turns` turns of this one."""
@@ -99,35 +97,30 @@ async def branch_conversation(
     return json_response(for_output(chat.transcript), 201)
 
 
-@router.post(
-    "/{conversation_id}/store",
-    status_code=201,
-    responses=responses_of(bodies.StoredConversation, 201),
-)
+@router.post("/{conversation_id}/store", **documented(bodies.StoredConversation, 201))
 async def store_conversation(
-    service: CurrentService, workspace: str, conversation_id: uuid.UUID
+    service: CurrentService, workspace: str, conversation_id: UUID
 ) -> Response:
     """Close a conversation, and store it as a run of its own, to be reviewed or reopened.
 
     This request is safe to repeat.
     """
     name = str(conversation_id)
-    return json_response(
-        bodies.StoredConversation(await service.store_chat(workspace, name), name), 201
-    )
+    run_id = await service.store_chat(workspace, name)
+    return json_response(bodies.StoredConversation(run_id, name), 201)
 
 
-@router.get("/{conversation_id}", responses=responses_of(bodies.Transcript))
+@router.get("/{conversation_id}", **documented(bodies.Transcript))
 async def read_conversation(
-    service: CurrentService, workspace: str, conversation_id: uuid.UUID
+    service: CurrentService, workspace: str, conversation_id: UUID
 ) -> Response:
     with service.live.use(workspace, str(conversation_id)) as conversation:
         return json_response(for_output(conversation.chat.transcript))
 
 
-@router.delete("/{conversation_id}", responses=responses_of(bodies.Transcript))
+@router.delete("/{conversation_id}", **documented(bodies.Transcript))
 async def close_conversation(
-    service: CurrentService, workspace: str, conversation_id: uuid.UUID
+    service: CurrentService, workspace: str, conversation_id: UUID
 ) -> Response:
     """Close a conversation, and return its transcript. This does not store the conversation."""
     with service.live.use(workspace, str(conversation_id)) as conversation:

@@ -14,13 +14,13 @@ router = APIRouter(prefix="/v1/workspaces/{workspace}", tags=["monitoring"])
 _TEXT = {"content": {"text/plain": {"schema": {"type": "string"}}}}
 
 
-@public.get("/health", responses=bodies.responses_of(bodies.Health))
+@public.get("/health", **bodies.documented(bodies.Health))
 async def health(service: CurrentService) -> Response:
     """Report that the server's process is answering."""
     return json_response(bodies.Health("ok", service.live.counts.total()))
 
 
-@public.get("/ready", responses=bodies.responses_of(bodies.Ready, 200, 503))
+@public.get("/ready", **bodies.documented(bodies.Ready, 200, 503))
 async def ready(service: CurrentService) -> Response:
     """Report whether the server can take work.
 
@@ -41,7 +41,7 @@ async def metrics(service: CurrentService, request: Request) -> Response:
     return Response(encode(service.metrics.registry), media_type=media_type)
 
 
-@router.get("/usage", responses=bodies.responses_of(bodies.WorkspaceUsage))
+@router.get("/usage", **bodies.documented(bodies.WorkspaceUsage))
 async def usage(service: CurrentService, workspace: str) -> Response:
     """Return the workspace's live conversations, runs and tokens today, beside its quota.
 

@@ -14,7 +14,7 @@ from spec27_host.records.results import Wait
 from spec27_host.records.transcript import Turn
 from spec27_host.runs import calibration, voting
 from spec27_host.server import bodies
-from spec27_host.server.bodies import responses_of
+from spec27_host.server.bodies import documented
 from spec27_host.server.errors import json_response
 from spec27_host.server.guard import derive_from_token
 from spec27_host.server.service import CurrentService
@@ -60,7 +60,7 @@ def _conversation_id(store: Store, workspace: str, run_id: UUID, run_agent_id: U
     return result.id
 
 
-@router.post(_TURNS, status_code=202, responses=responses_of(bodies.Done, 202))
+@router.post(_TURNS, **documented(bodies.Done, 202))
 def submit_turn(
     service: CurrentService, workspace: str, run_id: UUID, run_agent_id: UUID, turn: HumanTurn
 ) -> Response:
@@ -69,7 +69,7 @@ def submit_turn(
     return json_response({"status": "submitted"}, 202)
 
 
-@router.get(_TURNS + "/status", responses=responses_of(bodies.TurnStatus))
+@router.get(_TURNS + "/status", **documented(bodies.TurnStatus))
 def turn_status(
     service: CurrentService, workspace: str, run_id: UUID, run_agent_id: UUID
 ) -> Response:
@@ -83,9 +83,7 @@ def reviewer(request: Request) -> str:
     return str(UUID(derive_from_token(request.state.csrf, "reviewer")[:32]))
 
 
-@router.post(
-    _WORKSPACE + "/calibration-reviews", status_code=201, responses=responses_of(bodies.Done, 201)
-)
+@router.post(_WORKSPACE + "/calibration-reviews", **documented(bodies.Done, 201))
 def add_review(
     service: CurrentService, request: Request, workspace: str, review: Review
 ) -> Response:
@@ -101,44 +99,41 @@ def add_review(
     return json_response({"status": "created"}, 201)
 
 
-@router.get(_WORKSPACE + "/calibration-reviews", responses=responses_of(bodies.ReviewList))
+@router.get(_WORKSPACE + "/calibration-reviews", **documented(bodies.ReviewList))
 def list_reviews(service: CurrentService, workspace: str) -> Response:
     return json_response({"items": reviews.newest(service.store, workspace, 100)})
 
 
-@router.get(_WORKSPACE + "/calibration-queue", responses=responses_of(bodies.ReviewQueue))
+@router.get(_WORKSPACE + "/calibration-queue", **documented(bodies.ReviewQueue))
 def review_queue(service: CurrentService, workspace: str) -> Response:
     found = reviews.queue(service.store, workspace, 100)
-    return json_response(
-        {"items": [{"run_agent_id": result.id, "case": result.case} for result in found]}
-    )
+    return json_response({"items": [bodies.Queued(result.id, result.case) for result in found]})
 
 
-@router.get(_WORKSPACE + "/calibration-agreement", responses=responses_of(calibration.Agreement))
+@router.get(_WORKSPACE + "/calibration-agreement", **documented(calibration.Agreement))
 def agreement(service: CurrentService, workspace: str) -> Response:
     return json_response(calibration.agreement(service.store, workspace))
 
 
-@router.get(_WORKSPACE + "/arena/tasks", responses=responses_of(bodies.TaskList))
+@router.get(_WORKSPACE + "/arena/tasks", **documented(bodies.TaskList))
 def arena_tasks(service: CurrentService, workspace: str) -> Response:
     return json_response({"items": arena.pending(service.store, workspace)})
 
 
-@router.post(_WORKSPACE + "/arena/votes", status_code=201, responses=responses_of(bodies.Done, 201))
+@router.post(_WORKSPACE + "/arena/votes", **documented(bodies.Done, 201))
 def arena_vote(service: CurrentService, workspace: str, vote: Vote) -> Response:
     task, winner = str(vote.task_id), str(vote.winner_run_agent_id)
     voting.vote(service.store, workspace, task, winner, vote.rubric_scores)
     return json_response({"status": "recorded"}, 201)
 
 
-@router.get(_WORKSPACE + "/arena/ranking", responses=responses_of(bodies.Ranking))
+@router.get(_WORKSPACE + "/arena/ranking", **documented(bodies.Ranking))
 def arena_ranking(service: CurrentService, workspace: str) -> Response:
     return json_response({"items": voting.ranking(service.store, workspace)})
 
 
 @router.get(
-    "/replays/{run_agent_id}/transcript",
-    responses=responses_of(bodies.ReplayTranscript, 200, 202, 409),
+    "/replays/{run_agent_id}/transcript", **documented(bodies.ReplayTranscript, 200, 202, 409)
 )
 def transcript(service: CurrentService, request: Request, run_agent_id: UUID) -> Response:
     """Return a conversation's turns.

@@ -3,7 +3,7 @@
 import asyncio
 import logging
 from collections import Counter
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from typing import NamedTuple
 
@@ -20,7 +20,7 @@ from spec27_host.runs.runner import Hooks, Runner
 from spec27_host.server.errors import Refusal
 from spec27_host.server.fairness import Fairness
 from spec27_host.server.metrics import Metrics
-from spec27_host.server.quotas import Quota, TokenMeter, over_quota
+from spec27_host.server.quotas import Limits, TokenMeter, over_quota
 from spec27_host.server.request_log import log_a_bad_ending
 from spec27_host.store.store import Unavailable
 
@@ -37,15 +37,9 @@ class ActiveRuns:
     """The runs under way on this server, and the stopped runs that are not yet saved."""
 
     def __init__(
-        self,
-        max_runs: int,
-        quotas: Mapping[str, Quota],
-        tokens: TokenMeter,
-        fairness: Fairness,
-        metrics: Metrics,
+        self, limits: Limits, tokens: TokenMeter, fairness: Fairness, metrics: Metrics
     ) -> None:
-        self._max_runs = max_runs
-        self._quotas = quotas
+        self._limits = limits
         self._tokens = tokens
         self._fairness = fairness
         self._metrics = metrics
@@ -58,13 +52,13 @@ class ActiveRuns:
     async def begin(self, workspace: str, prepare: Callable[[], Awaitable[Runner]]) -> str:
         """Check the limits, play the run that `prepare` returns in a task, and return its id."""
         await self._tokens.require_quota_left(workspace)
-        quota = self._quotas[workspace]
+        quota = self._limits.quotas[workspace]
         if quota.runs is not None and self.counts[workspace] >= quota.runs:
             raise over_quota("too_many_runs", workspace, f"{counted(quota.runs, 'run')} at once", 5)
         if quota.conversations == 0:
             raise over_quota("too_many_conversations", workspace, "0 conversations", 5)
-        if self.counts.total() >= self._max_runs:
-            limit = counted(self._max_runs, "run")
+        if self.counts.total() >= self._limits.runs:
+            limit = counted(self._limits.runs, "run")
             message = f"The server has reached its limit of {limit} at once. Try later."
             raise Refusal(429, "too_many_runs", message, {"Retry-After": "5"})
         self.counts[workspace] += 1
@@ -111,7 +105,8 @@ class ActiveRuns:
 
     async def _play(self, workspace: str, runner: Runner, scope: anyio.CancelScope) -> None:
         ledger, run = runner.ledger, runner.ledger.run
-        workers = min(runner.workers, self._quotas[workspace].conversations or runner.workers)
+        quota = self._limits.quotas[workspace]
+        workers = min(runner.workers, quota.conversations or runner.workers)
         try:
             with self._fairness.counting(workspace, workers), scope:
                 await runner.run(self._hooks(workspace, runner)._replace(workers=workers))

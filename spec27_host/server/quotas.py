@@ -5,7 +5,7 @@ import time
 from collections import Counter
 from collections.abc import Collection, Mapping
 from contextlib import suppress
-from typing import Annotated
+from typing import Annotated, NamedTuple
 
 import msgspec
 from anyio import to_thread
@@ -31,6 +31,15 @@ class Quota(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     """Runs under way at once."""
     tokens: _Limit = None
     """Model tokens in a day, from midnight UTC."""
+
+
+class Limits(NamedTuple):
+    """The limits of the whole server, and the quota of each workspace."""
+
+    conversations: int
+    runs: int
+    idle_timeout: float
+    quotas: Mapping[str, Quota]
 
 
 def quotas_of(

@@ -50,8 +50,7 @@ async def stream_turn(send: Callable[[Listener], Coroutine[Any, Any, object]]) -
         try:
             yield _frame("turn", turn.result())
         except (Spec27Error, Refusal) as error:
-            refusal = refusal_of(error)
-            yield _frame("error", {"error": {"code": refusal.code, "message": refusal.message}})
+            yield _frame("error", refusal_of(error).body())
 
     return StreamingResponse(stream(), media_type="text/event-stream")
 

@@ -14,7 +14,7 @@ from spec27_host.records.transcript import for_output
 from spec27_host.runs.planning import Choices
 from spec27_host.runs.view import heading
 from spec27_host.server import bodies
-from spec27_host.server.bodies import responses_of
+from spec27_host.server.bodies import documented
 from spec27_host.server.errors import json_response
 from spec27_host.server.event_follower import Follower
 from spec27_host.server.service import CurrentService
@@ -47,26 +47,22 @@ def _heading(store: Store, run: Run) -> dict[str, Any]:
     return heading(run, browsing.summary_of(store, run))
 
 
-@router.get("", responses=responses_of(bodies.RunList))
+@router.get("", **documented(bodies.RunList))
 def list_runs(
-    service: CurrentService,
-    workspace: str,
-    limit: Limit = 50,
-    offset: Offset = 0,
+    service: CurrentService, workspace: str, limit: Limit = 50, offset: Offset = 0
 ) -> Response:
     found = service.store.runs(limit, workspace, offset)
     return json_response({"items": [_heading(service.store, run) for run in found]})
 
 
-@router.post("", status_code=202, responses=responses_of(bodies.RunStatus, 202))
+@router.post("", **documented(bodies.RunStatus, 202))
 async def start_run(service: CurrentService, workspace: str, run: NewRun) -> Response:
-    run_id = await service.start_run(
-        workspace, run.spec, Choices(**run.model_dump(exclude={"spec"}))
-    )
+    choices = Choices(**run.model_dump(exclude={"spec"}))
+    run_id = await service.start_run(workspace, run.spec, choices)
     return json_response(bodies.RunStatus(run_id, "running"), 202)
 
 
-@router.get("/{run_id}", responses=responses_of(bodies.RunPage))
+@router.get("/{run_id}", **documented(bodies.RunPage))
 def read_run(
     service: CurrentService,
     workspace: str,
@@ -97,7 +93,7 @@ def read_run(
     return json_response(_heading(store, run) | page)
 
 
-@router.delete("/{run_id}", responses=responses_of(bodies.RunStatus))
+@router.delete("/{run_id}", **documented(bodies.RunStatus))
 async def delete_run(service: CurrentService, workspace: str, run_id: UUID) -> Response:
     """Delete a run, with its conversations, reviews and votes. A run under way is refused."""
     run = await to_thread.run_sync(service.store.run, str(run_id), workspace)
@@ -112,20 +108,19 @@ async def delete_run(service: CurrentService, workspace: str, run_id: UUID) -> R
     return json_response(bodies.RunStatus(run.run_id, "deleted"))
 
 
-@router.post("/{run_id}/cancel", responses=responses_of(bodies.RunStatus))
+@router.post("/{run_id}/cancel", **documented(bodies.RunStatus))
 async def cancel_run(service: CurrentService, workspace: str, run_id: UUID) -> Response:
     run = await to_thread.run_sync(service.store.run, str(run_id), workspace)
     await service.runs.cancel(run.run_id)
     return json_response(bodies.RunStatus(run.run_id, "interrupted"))
 
 
-@router.post("/{run_id}/resume", status_code=202, responses=responses_of(bodies.RunStatus, 202))
+@router.post("/{run_id}/resume", **documented(bodies.RunStatus, 202))
 async def resume_run(service: CurrentService, workspace: str, run_id: UUID) -> Response:
     """Play the conversations that a run did not finish, and judge those that have no verdict."""
     run = await to_thread.run_sync(service.store.run, str(run_id), workspace)
-    return json_response(
-        bodies.RunStatus(await service.resume_run(workspace, run.run_id), "running"), 202
-    )
+    await service.resume_run(workspace, run.run_id)
+    return json_response(bodies.RunStatus(run.run_id, "running"), 202)
 
 
 @router.get(

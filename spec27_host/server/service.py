@@ -5,7 +5,7 @@ import os
 import time
 from collections.abc import Mapping
 from contextlib import suppress
-from typing import Annotated, NamedTuple
+from typing import Annotated
 
 from anyio import to_thread
 from fastapi import Depends, Request
@@ -32,7 +32,7 @@ from spec27_host.server.folder import Folder
 from spec27_host.server.live import LiveConversation, LiveConversations
 from spec27_host.server.metrics import Metrics
 from spec27_host.server.playing import ActiveRuns
-from spec27_host.server.quotas import Quota, TokenMeter
+from spec27_host.server.quotas import Limits, TokenMeter
 from spec27_host.server.readiness import Readiness
 from spec27_host.server.run_events import RunEvents
 from spec27_host.server.spec_index import SpecIndex
@@ -40,15 +40,6 @@ from spec27_host.specs.model import AgentChoice, unshared
 from spec27_host.store.store import NotFound, RunIsBusy, Store
 
 _RESUME_EVERY_SECONDS = 5.0
-
-
-class Limits(NamedTuple):
-    """The limits of the whole server, and the quota of each workspace."""
-
-    conversations: int
-    runs: int
-    idle_timeout: float
-    quotas: Mapping[str, Quota]
 
 
 class Service:
@@ -70,7 +61,7 @@ class Service:
     ) -> None:
         self.store = store
         self.tokens = tokens
-        self.quotas = quotas = limits.quotas
+        self.quotas = limits.quotas
         self.grace = 0.0
         """The seconds that turns get to finish at shutdown. It may be lowered during the wait."""
         self.is_draining = False
@@ -79,11 +70,9 @@ class Service:
         """Whether the runs have stopped, so that their event streams should end."""
         self.metrics = metrics = Metrics()
         self.fairness = Fairness()
-        self.token_meter = TokenMeter(store, quotas, metrics)
-        self.live = LiveConversations(
-            host, limits.conversations, limits.idle_timeout, quotas, self.token_meter, metrics
-        )
-        self.runs = ActiveRuns(limits.runs, quotas, self.token_meter, self.fairness, metrics)
+        self.token_meter = TokenMeter(store, limits.quotas, metrics)
+        self.live = LiveConversations(host, limits, self.token_meter, metrics)
+        self.runs = ActiveRuns(limits, self.token_meter, self.fairness, metrics)
         self.events = RunEvents(lambda: self.is_closing)
         self.readiness = Readiness(store, host, isolation)
         self.folder = folder
@@ -92,11 +81,9 @@ class Service:
         self._model = model
         self._agents: dict[object, tuple[SpecIndex, Agent]] = {}
         self._resuming: asyncio.Task[None] | None = None
-        metrics.add_gauge(
-            "spec27_live_conversations", "Live conversations.", self.live.counts.total
-        )
-        metrics.add_gauge("spec27_runs_under_way", "Runs on this server.", self.runs.counts.total)
-        metrics.add_gauge("spec27_sandboxes", "Open sandboxes.", lambda: len(host.live))
+        metrics.add_gauge("live_conversations", "Live conversations.", self.live.counts.total)
+        metrics.add_gauge("runs_under_way", "Runs on this server.", self.runs.counts.total)
+        metrics.add_gauge("sandboxes", "Open sandboxes.", lambda: len(host.live))
 
     def require_serving(self) -> None:
         """Raise a 503 if the server is shutting down. Call this before taking new work."""
@@ -219,7 +206,7 @@ class Service:
         spec.modules += [file for file in index.modules if file not in playing]
         return Suite.for_playing([spec], self._host, [*self.store.files, *hidden])
 
-    async def resume_run(self, workspace: str, run_id: str) -> str:
+    async def resume_run(self, workspace: str, run_id: str) -> None:
         async def prepare() -> Runner:
             hidden = await to_thread.run_sync(self._answer_files_for_resuming, run_id)
             choices = Choices(options={"isolation": self._isolation}, model=self._model)
@@ -229,7 +216,7 @@ class Service:
         await self.runs.wait_until_saved(run_id)
         if self.runs.is_playing(run_id):
             raise RunIsBusy(f"The run {run_id} is still under way. Wait for it, or cancel it.")
-        return await self.runs.begin(workspace, prepare)
+        await self.runs.begin(workspace, prepare)
 
     def _answer_files_for_resuming(self, run_id: str) -> list[str]:
         """Return the files that a resumed run's agents must not read.

@@ -131,9 +131,8 @@ class SpecIndex:
             if _may_restrict(text) and len(agents) < max(1, _count_keys(["path"], text)):
                 self._unassigned_error = error
         elif _count_keys(_CASE_KEYS, text):
-            self.answer_files.append(
-                path
-            )  # It may be a report, which also reveals what is expected.
+            # It may be a report, which also reveals what is expected.
+            self.answer_files.append(path)
 
 
 def _raw_text(path: str) -> str:
