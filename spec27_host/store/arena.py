@@ -6,7 +6,6 @@ import uuid
 from collections import Counter, defaultdict
 from collections.abc import Callable, Container
 from itertools import combinations
-from typing import Any
 
 import msgspec
 import sqlalchemy as sa
@@ -22,6 +21,7 @@ from spec27_host.store.store import (
     RunIsBusy,
     Store,
     encode,
+    insert_if_new,
     locked_run,
     read_result,
     row_by_id,
@@ -79,14 +79,7 @@ def pair_up(store: Store, workspace: str, run_id: str, results: list[Result]) ->
             }
         )
     with store.transaction(writes=True) as db:
-        known = set(db.scalars(sa.select(_A.id).where(_A.run_id == run_id)))
-        if new := [row for row in rows if row["id"] not in known]:
-            db.execute(arena.insert(), new)
-
-
-def _task(row: Any) -> Task:
-    status = "completed" if row.winner_id else "pending"
-    return Task(row.id, row.case_name, row.left_id, row.right_id, status)
+        insert_if_new(db, arena, *rows)
 
 
 def pending(store: Store, workspace: str, limit: int = 20, skip: int = 0) -> list[Task]:
@@ -102,14 +95,14 @@ def pending(store: Store, workspace: str, limit: int = 20, skip: int = 0) -> lis
     with store.transaction() as db:
         busy = [run.id for run in db.execute(owned) if owners.is_alive(run.owner, run.seen_at)]
         query = query.where(_A.run_id.not_in(busy)).order_by(_A.created_at)
-        return list(map(_task, db.execute(query.limit(limit).offset(skip))))
+        rows = db.execute(query.limit(limit).offset(skip))
+        return [Task(row.id, row.case_name, row.left_id, row.right_id, "pending") for row in rows]
 
 
 def count_pending_with(store: Store, run_id: str, ids: Container[str]) -> int:
     """Count a run's tasks that await a vote, and have one of these conversations."""
     query = sa.select(_A.left_id, _A.right_id).where(_A.run_id == run_id, _A.winner_id.is_(None))
-    with store.transaction() as db:
-        return sum(left in ids or right in ids for left, right in db.execute(query))
+    return sum(left in ids or right in ids for left, right in store.rows(query))
 
 
 def vote(
@@ -175,12 +168,11 @@ def outcomes(
         query = query.where(_A.run_id == run_id)
     wins: Counter[tuple[str, str]] = Counter()
     ties: Counter[tuple[str, str]] = Counter()
-    with store.transaction() as db:
-        for left, right, won, count in db.execute(query.group_by(*groups)):
-            if won == TIE:
-                ties[left, right] += count
-            elif won == "left":
-                wins[left, right] += count
-            else:
-                wins[right, left] += count
+    for left, right, won, count in store.rows(query.group_by(*groups)):
+        if won == TIE:
+            ties[left, right] += count
+        elif won == "left":
+            wins[left, right] += count
+        else:
+            wins[right, left] += count
     return wins, ties

@@ -47,15 +47,12 @@ def summary_of(store: Store, run: Run) -> Summary:
         return run.summary
     groups = (_C.agent, _C.category, _C.verdict, _C.broken)
     query = sa.select(*groups, sa.func.count()).where(*_in_run(run.run_id)).group_by(*groups)
-    with store.transaction() as db:
-        rows = db.execute(query).all()
+    rows = store.rows(query)
     planned = upgrading.planned_of(run, lambda: store.plans(run.run_id))
     tally, not_run = SummaryTally(), Counter({(a, c): count for a, c, count in planned})
     for agent, category, stored, broken, count in rows:
-        verdict = _VERDICTS.get(stored, stored)
-        tally.count(
-            verdict, agent, category, rated=stored not in _UNRATED, broken=broken, times=count
-        )
+        verdict, is_rated = _VERDICTS.get(stored, stored), stored not in _UNRATED
+        tally.count(verdict, agent, category, rated=is_rated, broken=broken, times=count)
         not_run[agent, category] -= count
     remaining = all_not_run = run.total - sum(row[-1] for row in rows)
     for (agent, category), count in not_run.items():
@@ -81,11 +78,10 @@ def causes_of(store: Store, run: Run) -> list[Cause]:
     names = (sa.func.min(_C.case_name), sa.func.count(sa.distinct(_C.case_name)))
     query = sa.select(*groups, count, *names).where(_C.run_id == run.run_id, _C.cause.is_not(None))
     tally = CauseTally()
-    with store.transaction() as db:
-        rows: Any = db.execute(query.group_by(*groups).order_by(count.desc()).limit(_MAX_CAUSES))
-        for title, kind, stored, *rest in rows:
-            verdict: Any = _VERDICTS.get(stored, stored)
-            tally.add_counted(verdict, title, kind, *rest)
+    largest = query.group_by(*groups).order_by(count.desc()).limit(_MAX_CAUSES)
+    for title, kind, stored, *rest in store.rows(largest):
+        verdict: Any = _VERDICTS.get(stored, stored)
+        tally.add_counted(verdict, title, kind, *rest)
     return tally.causes()
 
 
@@ -116,11 +112,10 @@ def _matching(run_id: str, filters: Filters) -> list[sa.ColumnElement[bool]]:
 
 
 def page(
-    store: Store, run_id: str, filters: Filters, limit: int, *, after: int = -1, before: int = -1
+    store: Store, run_id: str, filters: Filters, limit: int, *, after: int = -1
 ) -> list[tuple[int, Result]]:
-    """Return the matching conversations just after a position, or just before one, in order."""
-    found = positions(store, run_id, filters, limit, after=after, before=before)
-    return at_positions(store, run_id, sorted(found))
+    """Return the matching conversations just after a position, in order."""
+    return at_positions(store, run_id, positions(store, run_id, filters, limit, after=after))
 
 
 def positions(
@@ -132,8 +127,7 @@ def positions(
         query = query.order_by(_C.position)
     else:
         query = query.where(_C.position < before).order_by(_C.position.desc())
-    with store.transaction() as db:
-        return list(db.scalars(query.limit(limit)))
+    return store.column(query.limit(limit))
 
 
 def count(store: Store, run_id: str, filters: Filters) -> int:
@@ -179,18 +173,20 @@ def verdicts_by_case(store: Store, run_id: str, cases: Sequence[str]) -> dict[st
     groups = (_C.case_name, _C.verdict)
     query = sa.select(*groups, sa.func.count()).where(*_in_run(run_id), _C.case_name.in_(cases))
     found: dict[str, Counter[str]] = {}
-    with store.transaction() as db:
-        for case, verdict, times in db.execute(query.group_by(*groups)):
-            found.setdefault(case, Counter())[_VERDICTS.get(verdict, verdict)] += times
+    for case, verdict, times in store.rows(query.group_by(*groups)):
+        found.setdefault(case, Counter())[_VERDICTS.get(verdict, verdict)] += times
     return found
 
 
 def at_positions(store: Store, run_id: str, positions: Sequence[int]) -> list[tuple[int, Result]]:
     """Return the conversations at these positions. An empty position is left out."""
+    query = RESULTS.where(_C.run_id == run_id).order_by(_C.position)
+    found: list[tuple[int, Result]] = []
     with store.transaction() as db:
-        starts = range(0, len(positions), _MAX_PARAMETERS)
-        batches = (positions[start : start + _MAX_PARAMETERS] for start in starts)
-        return [found for batch in batches for found in _read(db, run_id, batch)]
+        for start in range(0, len(positions), _MAX_PARAMETERS):
+            batch = query.where(_C.position.in_(positions[start : start + _MAX_PARAMETERS]))
+            found += [(row.position, read_result(db, row)) for row in db.execute(batch).all()]
+    return found
 
 
 def position_of(store: Store, run_id: str, conversation_id: str) -> int:
@@ -200,9 +196,3 @@ def position_of(store: Store, run_id: str, conversation_id: str) -> int:
     if position is None:
         raise NotFound(f"The run {run_id} has no conversation {conversation_id}.")
     return position
-
-
-def _read(db: sa.Connection, run_id: str, positions: Sequence[int]) -> list[tuple[int, Result]]:
-    chosen = (_C.run_id == run_id) & _C.position.in_(positions)
-    rows = db.execute(RESULTS.where(chosen).order_by(_C.position)).all()
-    return [(row.position, read_result(db, row)) for row in rows]

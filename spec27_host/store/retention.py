@@ -21,8 +21,7 @@ def older_than(store: Store, days: float, workspace: str | None) -> list[str]:
     query = sa.select(runs.c.id).where(runs.c.created_at < time.time() - days * _DAY_SECONDS)
     if workspace is not None:
         query = query.where(runs.c.workspace == workspace)
-    with store.transaction() as db:
-        return list(db.scalars(query.order_by(runs.c.created_at)))
+    return store.column(query.order_by(runs.c.created_at))
 
 
 def delete(store: Store, *run_ids: str) -> None:

@@ -17,7 +17,7 @@ from spec27_host.store.store import (
     NotFound,
     Store,
     encode,
-    insert_into,
+    insert_if_new,
     read_result,
 )
 from spec27_host.store.tables import conversations, reviews, runs
@@ -37,6 +37,9 @@ class Review(msgspec.Struct, kw_only=True):
     created_at: datetime = msgspec.field(default_factory=lambda: datetime.now(UTC))
 
 
+_decode = msgspec.json.Decoder(Review).decode
+
+
 def add(store: Store, workspace: str, review: Review) -> None:
     """Store a review.
 
@@ -52,17 +55,15 @@ def add(store: Store, workspace: str, review: Review) -> None:
         )
     review.run_agent_id = result.id
     row = {"id": review.id, "workspace": workspace, "conversation_id": result.id}
+    content = {"created_at": review.created_at.timestamp(), "record": encode(review)}
     own = (reviews.c.id == review.id) & (reviews.c.conversation_id == result.id)
     with store.transaction(writes=True) as db:
-        db.execute(
-            insert_into(db, reviews).on_conflict_do_nothing(),
-            row | {"created_at": review.created_at.timestamp(), "record": encode(review)},
-        )
+        insert_if_new(db, reviews, row | content)
         if (record := db.scalar(sa.select(reviews.c.record).where(own))) is None:
             raise ConfigError(
                 "That id belongs to a review of another conversation. Reload the page."
             )
-        earlier = msgspec.json.decode(record, type=Review)
+        earlier = _decode(record)
         corrected = msgspec.structs.replace(earlier, score=review.score, notes=review.notes)
         if corrected != earlier:
             db.execute(reviews.update().where(own), {"record": encode(corrected)})
@@ -72,8 +73,7 @@ def reviewed_in(store: Store, run_id: str) -> set[str]:
     """Return the ids of the run's conversations that have a review."""
     own = conversations.c
     query = sa.select(own.id).join(reviews, reviews.c.conversation_id == own.id)
-    with store.transaction() as db:
-        return set(db.scalars(query.where(own.run_id == run_id)))
+    return set(store.column(query.where(own.run_id == run_id)))
 
 
 def set_aside(store: Store, run_id: str, ids: Iterable[str]) -> None:
@@ -91,16 +91,14 @@ def set_aside(store: Store, run_id: str, ids: Iterable[str]) -> None:
 
 def of_conversation(store: Store, conversation_id: str) -> list[Review]:
     query = sa.select(reviews.c.record).where(reviews.c.conversation_id == conversation_id)
-    with store.transaction() as db:
-        records = db.scalars(query.order_by(reviews.c.created_at))
-        return [msgspec.json.decode(record, type=Review) for record in records]
+    return list(map(_decode, store.column(query.order_by(reviews.c.created_at))))
 
 
 def newest(store: Store, workspace: str, limit: int) -> list[Review]:
     query = sa.select(reviews.c.record).where(reviews.c.workspace == workspace)
-    with store.transaction() as db:
-        records = db.scalars(query.order_by(reviews.c.created_at.desc()).limit(limit))
-        return [msgspec.json.decode(record, type=Review) for record in records]
+    return list(
+        map(_decode, store.column(query.order_by(reviews.c.created_at.desc()).limit(limit)))
+    )
 
 
 def results(store: Store, ids: list[str]) -> dict[str, Result]:

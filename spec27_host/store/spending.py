@@ -4,7 +4,7 @@ import time
 
 import sqlalchemy as sa
 
-from spec27_host.store.store import Store, insert_into
+from spec27_host.store.store import Store, insert_if_new
 from spec27_host.store.tables import spending
 
 DAY_SECONDS = 86_400
@@ -21,7 +21,6 @@ def add(store: Store, workspace: str, tokens: int) -> int:
     own = (spending.c.workspace == workspace) & (spending.c.day == day)
     with store.transaction(writes=tokens > 0) as db:
         if tokens:
-            row = {"workspace": workspace, "day": day, "tokens": 0}
-            db.execute(insert_into(db, spending).on_conflict_do_nothing(), row)
+            insert_if_new(db, spending, {"workspace": workspace, "day": day, "tokens": 0})
             db.execute(spending.update().where(own).values(tokens=spending.c.tokens + tokens))
         return db.scalar(sa.select(spending.c.tokens).where(own)) or 0

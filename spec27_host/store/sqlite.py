@@ -7,6 +7,7 @@ import tempfile
 import time
 from collections.abc import Callable
 from contextlib import closing
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -19,20 +20,16 @@ _BUSY_TIMEOUT_SECONDS = 1  # Short, and then repeated, so that a signal can end 
 
 
 def connect(file: Path | None, deadline: Deadline) -> sa.Engine:
+    create_engine = partial(sa.create_engine, "sqlite://")
     if file is None:
-        engine = sa.create_engine("sqlite://", creator=_open, poolclass=StaticPool)
+        engine = create_engine(creator=_open, poolclass=StaticPool)
     elif is_read_only(file):
         # No connection is kept, since none would notice a change made through another mount.
-        engine = sa.create_engine(
-            "sqlite://", creator=lambda: _open_to_read(file), poolclass=NullPool
-        )
+        engine = create_engine(creator=lambda: _open_to_read(file), poolclass=NullPool)
     else:
         _make_folder(file.parent)
-        engine = sa.create_engine(
-            "sqlite://",
-            creator=lambda: _open_to_write(file, deadline),
-            poolclass=QueuePool,
-            max_overflow=-1,
+        engine = create_engine(
+            creator=lambda: _open_to_write(file, deadline), poolclass=QueuePool, max_overflow=-1
         )
 
     def begin(connection: sa.Connection) -> None:

@@ -41,6 +41,7 @@ _C = conversations.c
 # Only columns that every format has, so that a store which cannot be migrated can be read.
 RESULTS = sa.select(_C.id, _C.run_id, _C.position, _C.ended, _C.verdict, _C.record)
 _RUNS = sa.select(runs.c.record, runs.c.owner, runs.c.seen_at)
+_NEWEST_RUNS = _RUNS.order_by(runs.c.created_at.desc())
 _OWNER = sa.select(runs.c.owner).where(runs.c.id == sa.bindparam("run")).with_for_update()
 
 _ID_AT_POSITION = sa.select(_C.id).where(
@@ -117,6 +118,15 @@ class Store:
         engine = self._writer if writes else self._engine
         with self._translating_errors("write to" if writes else "read"), engine.begin() as db:
             yield db
+
+    def rows(self, query: Any) -> Sequence[Any]:
+        """Read all of a query's rows, in a transaction of their own."""
+        with self.transaction() as db:
+            return db.execute(query).all()
+
+    def column(self, query: Any) -> list[Any]:
+        """Read the values of a query that selects one column."""
+        return [value for (value,) in self.rows(query)]
 
     @contextmanager
     def _translating_errors(self, verb: str) -> Iterator[None]:
@@ -208,51 +218,40 @@ class Store:
             if rows:
                 db.execute(_DROP_TURNS, places)
                 db.execute(_insert_or_update_conversation(db.dialect.name), rows)
-            if turn_rows:
-                db.execute(insert_into(db, turns).on_conflict_do_nothing(), turn_rows)
+            insert_if_new(db, turns, *turn_rows)
 
     def runs(
         self, limit: int | None = None, workspace: str | None = None, offset: int = 0
     ) -> list[Run]:
-        query = _RUNS.where(_in_workspace(workspace)).order_by(runs.c.created_at.desc())
-        with self.transaction() as db:
-            return list(map(_decode_run, db.execute(query.limit(limit).offset(offset))))
+        query = _NEWEST_RUNS.where(_in_workspace(workspace))
+        return list(map(_decode_run, self.rows(query.limit(limit).offset(offset))))
 
     def runs_to_resume(self) -> list[Run]:
         """Return the runs that a server was playing when it stopped, oldest first."""
-        query = _RUNS.where(
-            runs.c.record.contains('"may_be_resumed_unasked":true', autoescape=True)
-        )
-        with self.transaction() as db:
-            found = list(map(_decode_run, db.execute(query.order_by(runs.c.created_at))))
-        return [run for run in found if run.may_be_resumed_unasked and run.status != "running"]
+        query = _RUNS.where(_as_json(runs.c.record)["may_be_resumed_unasked"].as_boolean())
+        found = map(_decode_run, self.rows(query.order_by(runs.c.created_at)))
+        return [run for run in found if run.status != "running"]
 
     def runs_named(self, name: str, workspace: str, limit: int) -> list[Run]:
         """Return the runs that have this name, newest first."""
-        is_named = runs.c.record.contains(f'"name":{encode(name)},"workspace":', autoescape=True)
-        query = _RUNS.where(_in_workspace(workspace), is_named).order_by(runs.c.created_at.desc())
-        with self.transaction() as db:
-            return [
-                run for run in map(_decode_run, db.execute(query.limit(limit))) if run.name == name
-            ]
+        stored, wanted = _as_json(runs.c.record), _as_json(encode({"name": name}))
+        is_named = stored["name"].as_string() == wanted["name"].as_string()
+        query = _NEWEST_RUNS.where(_in_workspace(workspace), is_named)
+        return list(map(_decode_run, self.rows(query.limit(limit))))
 
     def find_replaced(self, conversation_id: str, workspace: str) -> tuple[str, int] | None:
         """Return the run id and the position of a conversation that `resume` has replaced."""
-        names_it = runs.c.record.contains(f"{encode(conversation_id)}:", autoescape=True)
-        with self.transaction() as db:
-            for run in map(
-                _decode_run, db.execute(_RUNS.where(_in_workspace(workspace), names_it).limit(10))
-            ):
-                if conversation_id in run.replaced:
-                    return run.run_id, run.replaced[conversation_id]
-        return None
+        if not _is_an_id(conversation_id):  # Other text could be read as part of the JSON path.
+            return None
+        position = _as_json(runs.c.record)["replaced", conversation_id].as_integer()
+        query = sa.select(runs.c.id, position).where(_in_workspace(workspace), position >= 0)
+        return next(map(tuple, self.rows(query.limit(1))), None)
 
     def pending_message(self, result: Result) -> Turn | None:
         """Return the message of a person or a model that the agent is still answering, if any."""
         own = (turns.c.conversation_id == result.id) & (turns.c.number == -1 - len(result.turns))
-        with self.transaction() as db:
-            record = db.scalar(sa.select(turns.c.record).where(own))
-        return None if record is None else upgrading.decode_turn(record)
+        records = self.column(sa.select(turns.c.record).where(own))
+        return upgrading.decode_turn(records[0]) if records else None
 
     def run(self, name: str, workspace: str | None = None) -> Run:
         """Find a run by its id, by the start of its id, or as `last` or `previous`.
@@ -308,14 +307,26 @@ def row_by_id(db: sa.Connection, query: Any, column: Any, name: str, missing: st
     several.
     """
     start = name.strip().lower()
-    is_id = start and not start.strip("0123456789abcdef-")
     match = column == start if len(start) == 36 else column.startswith(start)
-    rows = db.execute(query.where(match).limit(2)).all() if is_id else []
+    rows = db.execute(query.where(match).limit(2)).all() if _is_an_id(start) else []
     if len(rows) > 1:
         raise ConfigError(f"More than one id starts with {name}. Give more of the id.")
     if not rows:
         raise NotFound(missing.format(name))
     return rows[0]
+
+
+def _is_an_id(text: str) -> bool:
+    """Whether text could be an id, or the start of one."""
+    return bool(text) and not text.strip("0123456789abcdef-")
+
+
+def _as_json(text: object) -> sa.ColumnElement[Any]:
+    """Return encoded JSON as a value whose fields a query can read."""
+    # PostgreSQL reads no field of a document that has a NUL anywhere, as an agent's error may.
+    readable = sa.func.replace(text, r"\u0000", r"\ufffd")
+    # SQLite reads JSON from text, and would turn a cast to JSON into a number.
+    return sa.type_coerce(sa.cast(readable, sa.Text().with_variant(sa.JSON, "postgresql")), sa.JSON)
 
 
 def locked_run(db: sa.Connection, run_id: str) -> Run:
@@ -336,13 +347,15 @@ def _is_stored_as(db: sa.Connection, run_id: str, record: str) -> bool:
     return bool(db.scalar(sa.select(runs.c.record).where(runs.c.id == run_id)) == record)
 
 
-def insert_into(db: sa.Connection, table: sa.Table) -> Any:
-    """Return an insert in the database's own dialect, which has `on_conflict_do_nothing`."""
-    return _insert(db.dialect.name, table)
+def insert_if_new(db: sa.Connection, table: sa.Table, *rows: dict[str, Any]) -> None:
+    """Insert the rows whose keys the table does not have yet."""
+    if rows:
+        db.execute(_insert(db.dialect.name, table).on_conflict_do_nothing(), rows)
 
 
 @cache
 def _insert(dialect: str, table: sa.Table) -> Any:
+    """Return an insert in the database's own dialect, which can say what to do on a conflict."""
     return import_module(f"sqlalchemy.dialects.{dialect}").insert(table)
 
 

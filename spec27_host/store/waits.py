@@ -9,7 +9,7 @@ from msgspec.structs import asdict
 from spec27_host.records.errors import ConfigError
 from spec27_host.records.results import Wait
 from spec27_host.store import owners
-from spec27_host.store.store import NotFound, Store, encode, insert_into
+from spec27_host.store.store import NotFound, Store, encode, insert_if_new
 from spec27_host.store.tables import runs, waits
 
 _NOT_WAITING = "This conversation is not waiting for a person."
@@ -37,14 +37,13 @@ def begin(store: Store, run_id: str, conversation_id: str, wait: Wait, key: byte
         "since": wait.since,
     }
     with store.transaction(writes=True) as db:
-        db.execute(insert_into(db, waits).on_conflict_do_nothing(), row)
+        insert_if_new(db, waits, row)
 
 
 def answered(store: Store, run_id: str) -> set[str]:
     """Return the ids of the run's conversations that have an answer to collect."""
-    with store.transaction() as db:
-        query = sa.select(waits.c.conversation_id).where(waits.c.run_id == run_id, ~_OPEN)
-        return set(db.scalars(query))
+    query = sa.select(waits.c.conversation_id).where(waits.c.run_id == run_id, ~_OPEN)
+    return set(store.column(query))
 
 
 def end(store: Store, conversation_id: str, unseal: Callable[[bytes], str]) -> str | None:
@@ -66,11 +65,9 @@ def waiting(store: Store, *ids: str, workspace: str | None = None) -> dict[str, 
         query = query.where(waits.c.run_id.in_(ids) | waits.c.conversation_id.in_(ids))
     if workspace:
         query = query.where(runs.c.workspace == workspace)
-    with store.transaction() as db:
-        rows = db.execute(query.order_by(waits.c.since)).all()
     return {
         row.conversation_id: msgspec.json.decode(row.record, type=Wait)
-        for row in rows
+        for row in store.rows(query.order_by(waits.c.since))
         if owners.is_alive(row.owner, row.seen_at)
     }
 
@@ -93,14 +90,11 @@ def submit(store: Store, conversation_id: str, message: str, turn_index: int | N
     own = (waits.c.conversation_id == conversation_id) & (waits.c.turn_index == wait.turn_index)
     text = message.encode(errors="replace").decode()
     with store.transaction(writes=True) as db:
-        is_accepted = False
         if record := db.scalar(sa.select(waits.c.record).where(own)):
             answer = encode([seal(text, msgspec.json.decode(record, type=_WaitWithKey).key)])
-            is_accepted = (
-                db.execute(waits.update().where(own, _OPEN), {"answer": answer}).rowcount > 0
-            )
-    if not is_accepted:
-        raise NotWaiting(_why_not_waiting(store, conversation_id, wait.turn_index))
+            if db.execute(waits.update().where(own, _OPEN), {"answer": answer}).rowcount > 0:
+                return
+    raise NotWaiting(_why_not_waiting(store, conversation_id, wait.turn_index))
 
 
 def _why_not_waiting(store: Store, conversation_id: str, index: int | None) -> str:

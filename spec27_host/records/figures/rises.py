@@ -1,6 +1,7 @@
 """Check `--max-rise`: whether an agent's tokens, cost or latency rose by more than a limit."""
 
 import re
+from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 
 import msgspec
@@ -37,7 +38,7 @@ class Spending:
 
     def __init__(self) -> None:
         self._count = 0
-        self._totals: dict[str, float] = {}
+        self._totals: dict[str, float] = defaultdict(float)
         self.calls_no_model = False
         self.incomplete: set[str] = set()
         """The measures whose totals are incomplete."""
@@ -48,11 +49,11 @@ class Spending:
         if result.replayed or not all(turn.is_timed for turn in turns):
             self.incomplete.add("latency")
         else:
-            self._add("latency", sum(turn.seconds for turn in result.turns))
+            self._totals["latency"] += sum(turn.seconds for turn in result.turns)
         if usage := result.usage.get("agent"):
-            self._add("tokens", usage.tokens)
+            self._totals["tokens"] += usage.tokens
             if usage.cost is not None:
-                self._add("cost", usage.cost)
+                self._totals["cost"] += usage.cost
         elif result.view == "whole":  # The gateway saw all traffic, and no model call.
             self.calls_no_model = True
         if any(turn.usage and not turn.usage.has_whole_cost for turn in turns):
@@ -63,9 +64,6 @@ class Spending:
     def mean(self, measure: str) -> float | None:
         """Return the mean per conversation, or None if no conversation reported this measure."""
         return self._totals[measure] / self._count if measure in self._totals else None
-
-    def _add(self, measure: str, amount: float) -> None:
-        self._totals[measure] = self._totals.get(measure, 0) + amount
 
 
 def parse_limits(written: Iterable[str]) -> dict[str, float]:
