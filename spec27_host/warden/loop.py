@@ -39,9 +39,8 @@ class Loop:
         self.watch(woken, lambda: os.read(woken, 4096))
         signal.set_wakeup_fd(self._wake, warn_on_full_buffer=False)
 
-    def watch(self, fd: int, callback: Callable[[], object], *, writable: bool = False) -> None:
-        events = selectors.EVENT_WRITE if writable else selectors.EVENT_READ
-        self._selector.register(fd, events, callback)
+    def watch(self, fd: int, callback: Callable[[], object]) -> None:
+        self._selector.register(fd, selectors.EVENT_READ, callback)
 
     def unwatch(self, fd: int) -> None:
         self._selector.unregister(fd)

@@ -8,6 +8,7 @@ from collections import deque
 
 from spec27._link import close_all
 from spec27_host.warden import processes
+from spec27_host.warden.keeper import Keeper
 from spec27_host.warden.launch import launch
 from spec27_host.warden.policy.confinement import Confinement
 from spec27_host.warden.policy.paths import trust_files
@@ -17,10 +18,6 @@ from spec27_host.warden.sandbox import Sandbox
 from spec27_host.warden.supervisor.diverter import Diverter
 from spec27_host.warden.supervisor.listener import Listener
 from spec27_host.warden.template import Template
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from spec27_host.warden.keeper import Keeper
 
 _MIN_LEARNED_MODULES = 5  # Fewer modules do not repay the building of another template.
 _BEFORE_REBUILDING_SECONDS = 0.05

@@ -9,11 +9,8 @@ from spec27._confine import landlock
 from spec27._confine.process_tree import PR_SET_CHILD_SUBREAPER
 from spec27._python.quick_imports import UNWATCHED
 from spec27_host.warden.policy.bpf import ALLOW, SUPERVISE, Rule, arg, fail, has
+from spec27_host.warden.policy.machine import Machine
 from spec27_host.warden.policy.path_calls import LOOK, OPEN_FLAGS, PATH_CALLS
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from spec27_host.warden.policy.machine import Machine
 
 Table = dict[str, list[Rule]]
 

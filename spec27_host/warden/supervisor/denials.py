@@ -23,6 +23,7 @@ import os
 import stat
 
 from spec27._confine import landlock
+from spec27_host.warden.policy.file_rules import FileRules
 from spec27_host.warden.policy.path_calls import (
     CHANGE,
     CREATE,
@@ -35,13 +36,9 @@ from spec27_host.warden.policy.path_calls import (
     RUN,
 )
 from spec27_host.warden.policy.paths import is_within
+from spec27_host.warden.policy.view import View
 from spec27_host.warden.supervisor.paths import PathUse
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from spec27_host.warden.policy.file_rules import FileRules
-    from spec27_host.warden.policy.view import View
-    from spec27_host.warden.workdir.workdir import Workdir
+from spec27_host.warden.workdir.workdir import Workdir
 
 Denial = tuple[str, str, str]
 

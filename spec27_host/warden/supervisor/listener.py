@@ -11,6 +11,8 @@ import select
 from contextlib import suppress
 
 from spec27_host.warden import processes
+from spec27_host.warden.keeper import Keeper
+from spec27_host.warden.policy.confinement import Confinement
 from spec27_host.warden.policy.path_calls import PATH_CALLS
 from spec27_host.warden.policy.paths import is_within
 from spec27_host.warden.policy.syscall_numbers import numbers
@@ -20,11 +22,6 @@ from spec27_host.warden.supervisor.path_call import PathCall
 from spec27_host.warden.supervisor.paths import PathUse, uses_in
 from spec27_host.warden.supervisor.socket_calls import SocketCalls
 from spec27_host.warden.workdir.lazy_copy import TooSlow
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from spec27_host.warden.keeper import Keeper
-    from spec27_host.warden.policy.confinement import Confinement
 
 _MAX_ANCESTORS = 10_000
 

@@ -8,13 +8,10 @@ from contextlib import nullcontext, suppress
 
 from spec27_host.warden.policy.path_calls import CHANGE, LINK, MOVE, OPEN, REMOVE, REPLACE, RUN
 from spec27_host.warden.policy.paths import is_within
+from spec27_host.warden.sandbox import Sandbox
 from spec27_host.warden.supervisor.caller import Caller
 from spec27_host.warden.supervisor.paths import PathUse
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from spec27_host.warden.sandbox import Sandbox
-    from spec27_host.warden.workdir.lazy_copy import LazyCopy
+from spec27_host.warden.workdir.lazy_copy import LazyCopy
 
 # The kernel reports these errors itself when the call goes ahead.
 _BAD_PATH = (errno.ENOENT, errno.ENOTDIR, errno.EACCES, errno.ENAMETOOLONG, errno.EINVAL)

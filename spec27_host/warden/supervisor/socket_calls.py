@@ -10,15 +10,12 @@ from contextlib import suppress
 
 from spec27._confine import landlock
 from spec27._link import close_all
+from spec27_host.warden.keeper import Keeper
+from spec27_host.warden.policy.confinement import Confinement
 from spec27_host.warden.supervisor.allowed_hosts import AllowedHosts, canonical
 from spec27_host.warden.supervisor.caller import AT_FDCWD, Caller, signed, take_descriptor
 from spec27_host.warden.supervisor.denials import is_routine
 from spec27_host.warden.supervisor.sockets import Outcome, SocketCall, address_in, unix_path
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from spec27_host.warden.keeper import Keeper
-    from spec27_host.warden.policy.confinement import Confinement
 
 _MAX_UNUSED_SOCKETS = 512
 

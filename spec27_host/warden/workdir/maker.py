@@ -18,6 +18,7 @@ from contextlib import suppress
 
 from spec27._link import close_all
 from spec27_host.warden import scratch
+from spec27_host.warden.mounter import Mounter
 from spec27_host.warden.policy.paths import FLAT, TREE, is_within, stamp
 from spec27_host.warden.policy.view import View
 from spec27_host.warden.workdir.eager_copy import EagerCopy, is_tiny
@@ -25,10 +26,6 @@ from spec27_host.warden.workdir.folder_scan import FolderScan
 from spec27_host.warden.workdir.lazy_copy import LazyCopy
 from spec27_host.warden.workdir.parent_folders import ParentFolders
 from spec27_host.warden.workdir.workdir import Workdir
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from spec27_host.warden.mounter import Mounter
 
 _MAX_PARENT_LINKS = 500  # Each link is made again for every conversation.
 

@@ -8,11 +8,8 @@ from contextlib import suppress
 
 from spec27_host.warden.policy.paths import FLAT, TREE, outside_path
 from spec27_host.warden.usage import ENTRY_BYTES
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from spec27_host.warden.workdir.eager_copy import EagerCopy
-    from spec27_host.warden.workdir.lazy_copy import LazyCopy
+from spec27_host.warden.workdir.eager_copy import EagerCopy
+from spec27_host.warden.workdir.lazy_copy import LazyCopy
 
 
 class Workdir:
