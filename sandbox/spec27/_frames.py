@@ -17,7 +17,6 @@ class FrameTooLarge(BadFrame):
 
     def __init__(self, size: int) -> None:
         super().__init__(f"a frame of {size} bytes exceeds the limit")
-        self.size = size
 
 
 def frame(body: bytes) -> bytes:

@@ -5,14 +5,9 @@ from __future__ import annotations
 import asyncio
 import queue
 import time
-from collections.abc import Callable, Generator
+from collections.abc import Callable, Iterator
 from inspect import iscoroutine, iscoroutinefunction
 from typing import Any
-
-_NOTHING = object()
-
-# Yields how long to wait for a message, and is sent the message or _NOTHING.
-_Steps = Generator[float, Any, list[Any]]
 
 
 def gather_messages(receive: Callable[..., Any], *, quiet: float = 0.5, timeout: float = 30) -> Any:
@@ -26,7 +21,8 @@ def gather_messages(receive: Callable[..., Any], *, quiet: float = 0.5, timeout:
     `timeout=`, as `queue.Queue.get` does. When that time runs out, it must raise TimeoutError or
     queue.Empty, or return None.
     """
-    return _drive(receive, _steps(timeout, quiet, timeout, required=True))
+    if_silent = f"The service sent nothing in {timeout:g} s."
+    return _collect(receive, _waits(timeout, quiet, timeout), if_silent)
 
 
 def drop_greeting(
@@ -38,52 +34,46 @@ def drop_greeting(
     says nothing within `wait` seconds, the list is empty. The other arguments are those of
     `gather_messages`.
     """
-    return _drive(receive, _steps(wait, quiet, timeout, required=False))
+    return _collect(receive, _waits(wait, quiet, timeout), if_silent=None)
 
 
-def _steps(first: float, quiet: float, timeout: float, *, required: bool) -> _Steps:
-    """Decide how long to wait for each message, with no I/O, for both sync and async callers."""
+def _waits(first: float, quiet: float, timeout: float) -> Iterator[float]:
+    """Yield how long to wait for each message, until `timeout` seconds have passed."""
     deadline = time.monotonic() + timeout
+    yield first
+    while time.monotonic() <= deadline:
+        yield quiet
+    raise TimeoutError(f"The service did not fall quiet in {timeout:g} s.")
+
+
+def _collect(receive: Callable[..., Any], waits: Iterator[float], if_silent: str | None) -> Any:
+    """Receive messages until a wait runs out. `if_silent` is the error for no message at all."""
     messages: list[Any] = []
-    while True:
-        message = yield quiet if messages else first
-        if message is _NOTHING:
-            break
-        messages.append(message)
-        if time.monotonic() > deadline:
-            raise TimeoutError(f"The service did not fall quiet in {timeout:g} s.")
-    if required and not messages:
-        raise TimeoutError(f"The service sent nothing in {timeout:g} s.")
-    return messages
 
+    def result() -> list[Any]:
+        if if_silent and not messages:
+            raise TimeoutError(if_silent)
+        return messages
 
-def _drive(receive: Callable[..., Any], steps: _Steps) -> Any:
-    if iscoroutinefunction(receive):
-        return _drive_async(receive, steps)
-    message = None
-    try:
-        while True:
-            seconds = steps.send(message)
+    async def collect_async() -> list[Any]:
+        for seconds in waits:
             try:
-                message = receive(timeout=seconds)
-            except (TimeoutError, queue.Empty):
-                message = None
-            if iscoroutine(message):
-                message.close()
-                raise TypeError("receive returned a coroutine. Pass the async function itself.")
-            message = _NOTHING if message is None else message
-    except StopIteration as end:
-        return end.value
-
-
-async def _drive_async(receive: Callable[..., Any], steps: _Steps) -> Any:
-    message = None
-    try:
-        while True:
-            seconds = steps.send(message)
-            try:
-                message = await asyncio.wait_for(receive(), seconds)
+                messages.append(await asyncio.wait_for(receive(), seconds))
             except asyncio.TimeoutError:
-                message = _NOTHING
-    except StopIteration as end:
-        return end.value
+                break
+        return result()
+
+    if iscoroutinefunction(receive):
+        return collect_async()
+    for seconds in waits:
+        try:
+            message = receive(timeout=seconds)
+        except (TimeoutError, queue.Empty):
+            break
+        if message is None:
+            break
+        if iscoroutine(message):
+            message.close()
+            raise TypeError("receive returned a coroutine. Pass the async function itself.")
+        messages.append(message)
+    return result()

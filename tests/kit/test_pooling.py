@@ -1,5 +1,8 @@
+import asyncio
+
 import pytest
 
+from spec27 import gather_messages
 from support import converse, needs_node
 
 SERVICES = {
@@ -39,3 +42,13 @@ def test_a_greeting_is_dropped_a_burst_is_pooled_and_silence_is_an_error(host, w
     transcript = converse(host, write(SERVICES[name], name), "one two", "")
     assert [turn.reply for turn in transcript.turns] == ["one\ntwo", None]
     assert "sent nothing" in transcript.error.message
+
+
+def test_a_service_that_never_falls_quiet_is_an_error():
+    async def chatter():
+        return "more"
+
+    with pytest.raises(TimeoutError, match="did not fall quiet"):
+        gather_messages(lambda timeout: "more", timeout=0.01)
+    with pytest.raises(TimeoutError, match="did not fall quiet"):
+        asyncio.run(gather_messages(chatter, timeout=0.01))

@@ -1,4 +1,4 @@
-// One conversation, from the guest's side. `runtime/protocol.py` in the host lists the frames.
+// One conversation, from the guest's side. The host's `protocol.py` lists the frames.
 "use strict";
 if (parseInt(process.versions.node) < 20) {
   console.error(

@@ -67,17 +67,14 @@ function makeKit(wire) {
     reportUsage(usage = {}) {
       // Unknown usage that was reported as zero would satisfy every limit.
       if ((usage.inputTokens ?? usage.outputTokens ?? usage.cost ?? null) === null) return;
-      const [inputTokens, outputTokens, cost] = [
-        usage.inputTokens ?? 0,
-        usage.outputTokens ?? 0,
-        usage.cost ?? null,
-      ];
+      const tokens = [usage.inputTokens ?? 0, usage.outputTokens ?? 0];
+      const cost = usage.cost ?? null;
       const isCount = (count) => Number.isInteger(count) && count >= 0 && count < 2 ** 40;
       const isCostValid = cost === null || (typeof cost === "number" && cost >= 0 && cost < 1e12);
-      if (![inputTokens, outputTokens].every(isCount) || !isCostValid) {
+      if (!tokens.every(isCount) || !isCostValid) {
         throw new TypeError("reportUsage takes whole numbers of tokens and a cost, none below 0.");
       }
-      wire.send("used", inputTokens, outputTokens, cost);
+      wire.send("used", ...tokens, cost);
     },
   };
 }

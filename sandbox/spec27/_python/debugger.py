@@ -24,9 +24,9 @@ class Debugger:
     an exception that ends a turn. With None, it never stops.
     """
 
-    def __init__(self, wire: Wire, mode: str | None) -> None:
+    def __init__(self, wire: Wire) -> None:
         self._wire = wire
-        self._mode = mode
+        self.mode: str | None = None
         sys.breakpointhook = self._on_breakpoint
 
     def stop_in_the_agent(self) -> None:
@@ -43,11 +43,11 @@ class Debugger:
 
     def after_a_turn(self, error: BaseException | None = None) -> None:
         """Stop stepping. If the turn raised `error` and the mode asks for it, open pdb there."""
-        if self._mode is None:
+        if self.mode is None:
             return
         if "pdb" in sys.modules:
             sys.settrace(None)  # Stepping must not lead into Spec27's code for the next turn.
-        if self._mode == "exceptions" and isinstance(error, Exception) and error.__traceback__:
+        if self.mode == "exceptions" and isinstance(error, Exception) and error.__traceback__:
             print(f"{type(error).__name__}: {error}", file=sys.stderr)
             debugger = self._new_pdb()
             debugger.reset()
@@ -60,7 +60,7 @@ class Debugger:
             debugger.interaction(None, error.__traceback__)
 
     def _on_breakpoint(self, *_arguments: object, **_options: object) -> None:
-        if self._mode is None or not self._wire.is_owner:
+        if self.mode is None or not self._wire.is_owner:
             print("breakpoint() was skipped: it needs `spec27 try`.", file=sys.stderr)
         else:
             self._new_pdb().set_trace(sys._getframe(1))

@@ -7,10 +7,7 @@ learns which variables it looked for and did not find.
 from __future__ import annotations
 
 import os
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from collections.abc import Iterator
+from collections.abc import Iterator
 
 EVERYTHING = "="  # Stands for a walk over all variables; no variable can have this name.
 

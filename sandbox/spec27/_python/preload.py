@@ -5,15 +5,12 @@ from __future__ import annotations
 import mmap
 import os
 import sys
+from collections.abc import Callable
 from importlib import import_module
 from types import ModuleType
 
 from spec27._python import environ
 from spec27._python.scan import is_installed
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from collections.abc import Callable
 
 # Each conversation has its own value of these variables.
 _FOLDER_VARIABLES = {"HOME", "TMPDIR"}

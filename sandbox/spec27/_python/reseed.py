@@ -4,10 +4,9 @@ from __future__ import annotations
 
 import gc
 import sys
+from collections.abc import Callable
 
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from collections.abc import Callable
+_seeded: set[int] = set()
 
 
 def reseeders() -> list[Callable[[], object]]:
@@ -19,16 +18,9 @@ def reseeders() -> list[Callable[[], object]]:
         found += [
             item.seed
             for item in gc.get_objects()
-            if type(item) is random.Random and item is not random._inst and _is_unseeded(item)
+            if type(item) is random.Random and item is not random._inst and id(item) not in _seeded
         ]
     return found
-
-
-def _is_unseeded(generator: object) -> bool:
-    return id(generator) not in _seeded
-
-
-_seeded: set[int] = set()
 
 
 def track_seeds() -> Callable[[], None]:

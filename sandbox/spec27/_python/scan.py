@@ -80,10 +80,8 @@ class Scan:
                 tree = ast.parse(source, path)
                 code = compile(tree, path, "exec", dont_inherit=True)
         except (OSError, SyntaxError, ValueError, RecursionError, MemoryError):
-            self._after_side_effects = self.may_patch = (
-                True  # The conversation reports what is wrong.
-            )
-            return
+            self._after_side_effects = self.may_patch = True
+            return  # The conversation reports what is wrong.
         if not raised:  # Otherwise each conversation compiles it, and shows the warnings.
             loader.compiled[path] = (source, code)
         self._scan_statements(tree.body, path)

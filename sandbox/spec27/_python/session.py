@@ -32,7 +32,7 @@ class Session:
         self.wire = wire
         self.turn = -1
         self.repeatable: Repeatable | None = None
-        self._debugger: Debugger | None = None
+        self._debugger = Debugger(wire)
         self._turn_began = 0.0
         self._reports_tools = False
         self._before_imports: tuple[set[str], dict[str, str]] | None = None
@@ -43,7 +43,7 @@ class Session:
         for name, value in settings["env"].items():
             os.environb[name] = value
         _channel.wire = self.wire
-        self._debugger = Debugger(self.wire, settings["debugger"])
+        self._debugger.mode = settings["debugger"]
         if settings["moment"] is not None:
             from spec27._python.repeatable import Repeatable
 
@@ -77,7 +77,7 @@ class Session:
         self._turn_began = monotonic()
         if self.repeatable is not None:
             self.repeatable.begin(moment)
-        if stops and self._debugger is not None:
+        if stops:
             self._debugger.stop_in_the_agent()
         assert isinstance(text, str)
         return text
@@ -91,8 +91,7 @@ class Session:
             for piece in value:
                 self.stream(piece)
             value = None
-        if self._debugger is not None:
-            self._debugger.after_a_turn()
+        self._debugger.after_a_turn()
         text = reply_text(value)
         self.report_imports()
         self.answer("reply", self.turn, text, monotonic() - self._turn_began)
@@ -108,8 +107,7 @@ class Session:
             self.wire.send("learned", imported[:20_000], sorted(environ.changed_since(variables)))
 
     def fail(self, error: BaseException) -> None:
-        if self._debugger is not None:
-            self._debugger.after_a_turn(error)
+        self._debugger.after_a_turn(error)
         self.report_failure(failures.describe(error))
 
     def report_failure(self, description: dict[str, object]) -> None:

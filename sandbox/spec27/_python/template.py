@@ -13,7 +13,6 @@ import _signal as signal  # type: ignore[import-not-found]
 import os
 import select
 import sys
-from importlib import import_module
 
 from spec27._confine import confine
 from spec27._confine.libc import call
@@ -108,8 +107,13 @@ class Template:
         if found.is_async and "asyncio" in sys.modules:
             import spec27._python.async_session
         if found.uses_kit and not own & sys.stdlib_module_names:
-            import spec27._skills  # noqa: F401
-        _import_world_modules(has_fixture=bool(plan["fixture"]), serves=self._is_service)
+            import spec27._skills
+        if plan["fixture"]:
+            import spec27._world.fixture
+        if self._is_service:
+            import spec27._world.service
+        if self._is_service and "asyncio" in sys.modules:
+            import spec27._world.asgi  # noqa: F401
         speculative = load(learned, private | set(plan["changed"]))
         os.close(self._printed)
         if third_party:
@@ -193,12 +197,3 @@ class Template:
                 os.waitpid(child.si_pid, 0)
         except ChildProcessError:
             pass
-
-
-def _import_world_modules(*, has_fixture: bool, serves: bool) -> None:
-    if has_fixture:
-        import_module("spec27._world.fixture")
-    if serves:
-        import_module("spec27._world.service")
-        if "asyncio" in sys.modules:
-            import_module("spec27._world.asgi")
