@@ -5,17 +5,19 @@ import logging
 import os
 import re
 import subprocess
+import sys
 import tempfile
+from logging.handlers import BufferingHandler
 from typing import Any
 
 import msgspec
 
 from spec27_host.log import logger
 from spec27_host.records import errors
-from spec27_host.records.entries import Entry
+from spec27_host.records.entries import Ended, Entry
 from spec27_host.records.past import BACKTRACKED, Past
 from spec27_host.records.traffic import KeptExchanges, Recorded, TrafficPlan
-from spec27_host.records.transcript import Ending, Failure, Turn
+from spec27_host.records.transcript import Turn
 from spec27_host.runtime.agent import Agent
 from spec27_host.runtime.cluster.bundle import AgentBundle, unpack
 from spec27_host.runtime.opening import Opening
@@ -68,17 +70,6 @@ class _OpenSession:
         return 0
 
 
-class _Warnings(logging.Handler):
-    """Collects the node's warnings, which go to the run with the next report."""
-
-    def __init__(self) -> None:
-        super().__init__(logging.WARNING)
-        self.unsent: list[str] = []
-
-    def emit(self, record: logging.LogRecord) -> None:
-        self.unsent.append(record.getMessage())
-
-
 class Node:
     """Runs sessions on one machine. Most of its methods return an encoded `Report`."""
 
@@ -95,7 +86,9 @@ class Node:
             stdin=subprocess.PIPE,
             start_new_session=True,
         )
-        self._warnings = _Warnings()
+        self._warnings = BufferingHandler(capacity=sys.maxsize)
+        """Holds the node's warnings, which go to the run with the next report."""
+        self._warnings.setLevel(logging.WARNING)
         logger.addHandler(self._warnings)
 
     async def version(self) -> str:
@@ -147,14 +140,12 @@ class Node:
         entry.granted.set()
         return await self._wait_for_turn(entry)
 
-    async def close(
-        self, session_id: str, ending: Ending, reason: str | None, failure: Failure | None
-    ) -> bytes:
+    async def close(self, session_id: str, ended: Ended) -> bytes:
         if (entry := self._sessions.pop(session_id, None)) is None:
             return self._encode(Report())
         if entry.sending is not None and entry.sending.cancel():
             await asyncio.wait([entry.sending])
-        await entry.session.close(ending, reason, failure)
+        await entry.session.close(ended.ending, ended.reason, ended.failure)
         return self._report(entry)
 
     async def shut_down(self) -> None:
@@ -187,7 +178,8 @@ class Node:
         return self._encode(report)
 
     def _encode(self, report: Report) -> bytes:
-        report.warnings, self._warnings.unsent = self._warnings.unsent, []
+        records, self._warnings.buffer = self._warnings.buffer, []
+        report.warnings = [record.getMessage() for record in records]
         # Strip the folder of the copies, so that errors and logs show the user's own paths.
         return self._copy_prefix.sub(b"", msgspec.json.encode(report))
 

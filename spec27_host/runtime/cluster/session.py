@@ -21,6 +21,7 @@ from spec27_host.runtime.sessions.tracing import ConversationTrace
 
 _CLOSE_TIMEOUT_SECONDS = 60.0  # Ray takes about half of this to give up on a silent node.
 _SHUTDOWN_SECONDS = 2.0  # How long a machine that is shutting down may still answer.
+_CANCELLED = Ended(Ending.CANCELLED)
 _KILLED = ("SIGKILL", "SIGTERM", "warden_died", "lost")
 
 
@@ -54,10 +55,10 @@ class RemoteSession:
             arguments = (agent_number, request.context, request.given, request.plan, past)
             await self._apply(await self._handle.ask("open", *arguments))
         except BaseException:
-            self._end(Ending.CANCELLED)
+            self._end(_CANCELLED)
             raise
         if self.log.transcript.ending is not None:
-            self._end(Ending.CANCELLED)
+            self._end(_CANCELLED)
 
     async def play(self, said: Turn, seconds_left: float) -> Turn:
         session_id, transcript = self.request.id, self.log.transcript
@@ -77,42 +78,38 @@ class RemoteSession:
     async def close(
         self, ending: Ending, reason: str | None = None, failure: Failure | None = None
     ) -> None:
+        ended = Ended(ending, reason, failure)
         if self.log.transcript.ending is not None:
-            self._end(ending, reason, failure)
+            self._end(ended)
         elif ending is Ending.CANCELLED or not (
             world_of(self.request.agent) or reason == BACKTRACKED
         ):
             # Every turn has been reported, so losing the node at this point loses nothing.
             with anyio.move_on_after(_CLOSE_TIMEOUT_SECONDS, shield=True):
-                await self._close_on_the_node(ending, reason, failure)
-            self._end(ending, reason, failure)
+                await self._close_on_the_node(ended)
+            self._end(ended)
         else:
             # The node must still read the world's state or send the `Past`. It enforces the
             # deadlines itself, so there is no timeout here.
             try:
-                await self._close_on_the_node(ending, reason, failure)
+                await self._close_on_the_node(ended)
                 self._end_as_lost()  # This has no effect if the node has reported an ending.
             finally:
-                self._end(Ending.CANCELLED)
+                self._end(_CANCELLED)
 
-    async def _close_on_the_node(
-        self, ending: Ending, reason: str | None, failure: Failure | None
-    ) -> None:
+    async def _close_on_the_node(self, ended: Ended) -> None:
         with suppress(NodeLost, errors.HostError):
-            session_id = self.request.id
-            await self._apply(await self._handle.ask("close", session_id, ending, reason, failure))
+            await self._apply(await self._handle.ask("close", self.request.id, ended))
 
     def _end_as_lost(self) -> errors.HostError:
         """End the conversation because its node was lost, and return the error to raise."""
         message = f"The node {self.node} was lost."
-        self._end(Ending.HOST_ERROR, NODE_LOST, Failure("HostError", message))
+        self._end(Ended(Ending.HOST_ERROR, NODE_LOST, Failure("HostError", message)))
         return errors.HostError(message)
 
-    def _end(
-        self, ending: Ending, reason: str | None = None, failure: Failure | None = None
-    ) -> None:
+    def _end(self, ended: Ended) -> None:
         """Give the transcript this ending unless it has one, and free the session's place."""
-        self.log.end(Ended(ending, reason, failure))
+        self.log.end(ended)
         if self._is_open:
             self._is_open = False
             self._handle.load -= 1
