@@ -8,7 +8,7 @@ from functools import partial
 from itertools import product
 from pathlib import Path
 from types import ModuleType
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any
 
 import pytest
 
@@ -43,22 +43,15 @@ class SpecWarning(UserWarning):
     """Something in a spec that is allowed, but probably not meant."""
 
 
-class _Shared(NamedTuple):
-    """The host and its event loop. Each pytest process has one, so tests share templates."""
-
-    host: LocalHost
-    thread: LoopThread
+_THREAD = pytest.StashKey[LoopThread]()
 
 
-_SHARED = pytest.StashKey[_Shared]()
-
-
-def _shared(config: pytest.Config) -> _Shared:
-    if _SHARED not in config.stash:
-        host = LocalHost()
-        config.stash[_SHARED] = _Shared(host, LoopThread(host.aclose))
-        config.add_cleanup(config.stash[_SHARED].thread.close)
-    return config.stash[_SHARED]
+def _shared_thread(config: pytest.Config) -> LoopThread:
+    """Return the host's thread. Each pytest process has one host, so tests share templates."""
+    if _THREAD not in config.stash:
+        config.stash[_THREAD] = LoopThread(LocalHost())
+        config.add_cleanup(config.stash[_THREAD].close)
+    return config.stash[_THREAD]
 
 
 class _Conversation(BlockingConversation):
@@ -75,7 +68,7 @@ class Conversations:
     """The `spec27` fixture. It adds each conversation that it opens to `opened`."""
 
     def __init__(self, test: pytest.Item, opened: Opened) -> None:
-        self._host, self._thread = _shared(test.config)
+        self._thread = _shared_thread(test.config)
         self._test = test
         self._folder = test.path.parent
         self._opened = opened
@@ -114,7 +107,7 @@ class Conversations:
             agent = agent_for(agent.path, options_of(agent), hidden, self._record, self._replay)
         recording = self._next_recording()
         opening = Opening(agent, context, secrets, given=given, recording=recording)
-        return self._track(self._thread.call(self._host.open_loaded, opening), recording)
+        return self._track(self._thread.call(self._thread.host.open_loaded, opening), recording)
 
     def _branch_of(
         self, parent: LocalSession, turns: int | None, *, live: bool
@@ -122,14 +115,14 @@ class Conversations:
         """Open a branch. It is closed, shown and recorded like the test's other conversations."""
         __tracebackhide__ = True
         recording = self._next_recording()
-        branch = partial(self._host.branch, parent, turns, live=live, recording=recording)
+        branch = partial(self._thread.host.branch, parent, turns, live=live, recording=recording)
         return self._track(self._thread.call(branch), recording)
 
     def _track(self, session: LocalSession, recording: "Recording | None") -> BlockingConversation:
         """Wrap a session as a conversation, and remember to close it and save its recording."""
         if recording is not None:
             self._recordings.append((recording, session.transcript))
-        chat = _Conversation(self._thread, self._host, session)
+        chat = _Conversation(self._thread, session)
         chat.open_branch = partial(self._branch_of, session)
         self._opened.append((session.request.agent, chat))
         return chat
@@ -138,11 +131,8 @@ class Conversations:
         """Return `fixture` and `services` with their paths looked up in the test's folder first."""
 
         def find(path: str) -> str:
-            return (
-                str(self._folder / path)
-                if os.path.exists(locate(path, self._folder).path)
-                else path
-            )
+            is_beside = os.path.exists(locate(path, self._folder).path)
+            return str(self._folder / path) if is_beside else path
 
         world = {name: options[name] for name in ("fixture", "services") if options.get(name)}
         return convert_paths(world, find)
@@ -282,13 +272,13 @@ class SpecFile(pytest.Module):
         environment = {k: v for k, v in os.environ.items() if k != "PYTEST_CURRENT_TEST"}
         if self._player is None or environment != self._environment:
             self.teardown()
-            self._player = Player(self.spec, _shared(self.config).host)
+            self._player = Player(self.spec, _shared_thread(self.config).host)
             self._environment = environment
         return self._player
 
     def teardown(self) -> None:
         if self._player is not None:
-            _shared(self.config).thread.call(self._player.evaluation.models.aclose)
+            _shared_thread(self.config).call(self._player.evaluation.models.aclose)
             self._player = None
 
 
@@ -326,7 +316,7 @@ class CaseItem(pytest.Function):
     def runtest(self) -> None:
         try:
             player = self.parent.player()
-            results = _shared(self.config).thread.call(lambda: self._play(player))
+            results = _shared_thread(self.config).call(lambda: self._play(player))
         except ConfigError as error:
             raise pytest.fail.Exception(str(error), pytrace=False) from None
         if (recordings := player.evaluation.recordings) is not None:

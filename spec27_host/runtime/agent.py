@@ -40,7 +40,6 @@ from spec27_host.runtime.options import (
     WholeNumber,
     Words,
 )
-from spec27_host.runtime.releases import Links
 from spec27_host.runtime.secrets import Secrets
 from spec27_host.runtime.worlds.services import Services
 
@@ -233,12 +232,14 @@ class Agent(_TakesOptions):
             if sys.platform == "win32":
                 raise ConfigError("Spec27 needs Linux or macOS. On Windows, run it inside WSL 2.")
             path, implied = locate(path, root=options.get("root"))
-            given = {name: value for name, value in options.items() if value is not None}
-            self.path = _agent_file(path, has_root="root" in implied | given)
-            self._take_options(options | implied | given)
+            given = implied | {name: value for name, value in options.items() if value is not None}
+            self.path = _agent_file(path, has_root="root" in given)
+            if unknown := options.keys() - OPTIONS.keys():
+                raise TypeError(f"Agent() got an unexpected keyword argument {min(unknown)!r}")
+            self._take_options(given)
             self._find_environment()
             self._plan_world()
-            self._note_links(path, options | implied | given)
+            self._note_links(path, given)
 
     def __repr__(self) -> str:
         return f"Agent({self.url or str(self.path)!r})"
@@ -255,16 +256,14 @@ class Agent(_TakesOptions):
         named = {
             name: OPTIONS[name].to_plain(getattr(self, name)) if isinstance(v, Iterator) else v
             for name, v in options.items()
-            if v is not None
         }
-        make_again = partial(Agent, note(path), **convert_paths(named, note))
-        self._links = Links(paths, make_again)
+        self._make_again = partial(Agent, note(path), **convert_paths(named, note))
+        self._link_targets = {p: real for p in paths if (real := os.path.realpath(p)) != p}
+        self._latest: Agent | None = None
+        """The agent that the links lead to, once one of them has changed."""
 
-    def _take_options(self, options: dict[str, Any]) -> None:
+    def _take_options(self, given: dict[str, Any]) -> None:
         """Check the options, alone and against each other, and set them as attributes."""
-        if unknown := options.keys() - OPTIONS.keys():
-            raise TypeError(f"Agent() got an unexpected keyword argument {min(unknown)!r}")
-        given = {name: value for name, value in options.items() if value is not None}
         for name, option in OPTIONS.items():
             setattr(self, name, option.check(given.get(name, option.default)))
         self._named = set(given)
@@ -344,11 +343,13 @@ vars(Agent)["__init__"].__signature__ = inspect.Signature(
 def latest_release(agent: Agent) -> Agent:
     """Return the agent that this agent's paths lead to, after any symbolic link has changed.
 
-    Raises ConfigError if the agent that the links lead to cannot be used.
+    A deployment swaps such a link for a new release. Raises ConfigError if the agent that the links
+    lead to cannot be used.
     """
-    if (latest := agent._links.latest()) is None:
-        return agent
-    return note_spec_folder(latest, agent._spec_folder)
+    targets = {path: os.path.realpath(path) for path in agent._link_targets}
+    if targets != agent._link_targets:
+        agent._latest, agent._link_targets = agent._make_again(), targets
+    return note_spec_folder(agent._latest, agent._spec_folder) if agent._latest else agent
 
 
 def interpreter_of(agent: Agent) -> Path:

@@ -11,7 +11,6 @@ from spec27_host.runtime.ceiling import Ceiling
 from spec27_host.runtime.host import Host, local_host_of
 from spec27_host.runtime.loop_thread import LoopThread
 from spec27_host.runtime.opening import Opening
-from spec27_host.runtime.sessions.local_host import LocalHost
 from spec27_host.runtime.sessions.local_session import LocalSession
 
 
@@ -32,7 +31,7 @@ class BlockingHost:
         ceiling: Ceiling | Mapping[str, Any] | None = None,
     ) -> None:
         self._host = Host(max_conversations=max_conversations, ceiling=ceiling)
-        self._thread = LoopThread(self._host.aclose)
+        self._thread = LoopThread(local_host_of(self._host))
 
     def __enter__(self) -> Self:
         return self
@@ -63,10 +62,8 @@ class BlockingHost:
 
         The caller must close the conversation. See `Host.open` for the keywords and the errors.
         """
-        host, opening = local_host_of(self._host), Opening(agent, context, secrets, on_event, given)
-        return BlockingConversation(
-            self._thread, host, self._thread.call(host.open_loaded, opening)
-        )
+        thread, opening = self._thread, Opening(agent, context, secrets, on_event, given)
+        return BlockingConversation(thread, thread.call(thread.host.open_loaded, opening))
 
     @contextmanager
     def conversation(
@@ -99,11 +96,10 @@ class BlockingConversation:
     holds its turns so far.
     """
 
-    def __init__(self, thread: LoopThread, host: LocalHost, session: LocalSession) -> None:
+    def __init__(self, thread: LoopThread, session: LocalSession) -> None:
         self.id = session.id
         self.transcript = session.transcript
         self._thread = thread
-        self._host = host
         self._session = session
 
     def __enter__(self) -> Self:
@@ -133,8 +129,9 @@ class BlockingConversation:
         The caller must close the branch. See `Conversation.branch`.
         """
         __tracebackhide__ = True
-        session = self._thread.call(lambda: self._host.branch(self._session, turns, live=live))
-        return BlockingConversation(self._thread, self._host, session)
+        thread = self._thread
+        session = thread.call(lambda: thread.host.branch(self._session, turns, live=live))
+        return BlockingConversation(thread, session)
 
     def close(self) -> None:
         """End the conversation, and wait until its processes and files are gone.

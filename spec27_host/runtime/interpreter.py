@@ -23,7 +23,8 @@ def find_python(agent: Path, chosen: str | os.PathLike[str] | None) -> Path:
     """
     if chosen is not None:
         return _named("python", os.path.expanduser(chosen))
-    if environment := _project_environment(agent.parent):
+    environments = (place / ".venv" for place in project_folders(agent.parent))
+    if environment := next(filter(os.path.isdir, environments), None):
         python = environment / "bin/python"
         if not os.path.isfile(python):
             raise ConfigError(
@@ -46,11 +47,6 @@ def project_folders(folder: Path) -> Iterator[Path]:
         yield place
         if os.path.exists(place / ".git"):
             break
-
-
-def _project_environment(folder: Path) -> Path | None:
-    environments = (place / ".venv" for place in project_folders(folder))
-    return next(filter(os.path.isdir, environments), None)
 
 
 def _is_shared(folder: Path) -> bool:

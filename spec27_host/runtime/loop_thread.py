@@ -1,4 +1,7 @@
-"""An event loop in a thread of its own, for code without `await`."""
+"""A host's event loop in a thread of its own, for code without `await`.
+
+anyio's blocking portal would do much the same, but adds about a third to the cost of a turn.
+"""
 
 import asyncio
 import threading
@@ -6,16 +9,17 @@ from collections.abc import Callable, Coroutine
 from typing import Any, TypeVar
 
 from spec27_host.records.errors import HostError, Spec27Error
+from spec27_host.runtime.sessions.local_host import LocalHost
 
 T = TypeVar("T")
 
 
 class LoopThread:
-    """Runs a host's coroutines for any thread. On `close`, it runs `close_host` last."""
+    """Runs a host's coroutines for any thread. `close` closes the host too."""
 
-    def __init__(self, close_host: Callable[[], Coroutine[Any, Any, None]]) -> None:
+    def __init__(self, host: LocalHost) -> None:
         self.is_closed = False
-        self._close_host = close_host
+        self.host = host
         self._loop = asyncio.new_event_loop()
         self._guard = threading.Lock()
         # A daemon, so that a forgotten `close` cannot hang the exit. The warden then cleans up.
@@ -48,7 +52,7 @@ class LoopThread:
     def _serve(self) -> None:
         loop = self._loop
         loop.run_forever()
-        loop.run_until_complete(self._close_host())
+        loop.run_until_complete(self.host.aclose())
         # Calls from other threads must get their errors before the loop stops.
         while tasks := asyncio.all_tasks(loop):
             loop.run_until_complete(asyncio.wait(tasks))

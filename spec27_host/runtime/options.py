@@ -286,7 +286,7 @@ class Patterns(Several[Iterable[str], str]):
 
 class Hosts(Several[Iterable[str], tuple[str, int]]):
     def check(self, value: Any) -> tuple[tuple[str, int], ...]:
-        return hosts(value)
+        return tuple(map(_host, many(value)))
 
     def to_plain(self, value: Any) -> list[str]:
         return [f"[{host}]:{port}" if ":" in host else f"{host}:{port}" for host, port in value]
@@ -356,12 +356,8 @@ def real_paths(option: str, values: Paths, *, must_exist: bool = True) -> tuple[
     return paths
 
 
-def hosts(values: Paths) -> tuple[tuple[str, int], ...]:
-    """Parse each HOST:PORT into a pair. Raises ConfigError if one is malformed."""
-    return tuple(map(_host, many(values)))
-
-
 def _host(text: str) -> tuple[str, int]:
+    """Parse HOST:PORT into a pair. Raises ConfigError if it is malformed."""
     match = _HOST.fullmatch(text.strip())
     try:
         if match and 0 < int(match["port"]) < 65536:

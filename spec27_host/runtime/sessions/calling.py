@@ -1,13 +1,14 @@
 """Load and call a session's agent, with the retries and restarts that its options allow."""
 
 import time
-from collections.abc import Awaitable, Callable
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 
 from spec27_host.records.entries import Described, Remains, StateRead
+from spec27_host.records.events import deliver
 from spec27_host.records.traffic import REPLAY_MISS
 from spec27_host.records.transcript import (
     AnyStep,
@@ -40,17 +41,18 @@ class AgentCaller:
     """
 
     request: Request
-    wakeup: Wakeup
     warden: Callable[[], Warden]
     rate_limiter: RateLimiter | None
     observation: "Observation | None"
     listening: Stopwatch
-    """Measures the time spent in `on_event` listeners, which is not charged to the agent."""
-    checkpoint: Callable[[], Awaitable[None]]
-    """Awaited during every wait. It delivers one event, and raises if the session has ended."""
+    """Times the `on_event` listeners, whose time is not charged to the agent. All the sessions of a
+    host share it, since any listener may block the host's event loop."""
 
     def __post_init__(self) -> None:
         self.log = self.request.log
+        self.wakeup = Wakeup()
+        self.is_reading_last_state = False
+        """Whether calls may go on although the conversation has ended."""
         self.exchange = Exchange(self.log, self.request.limit)
         self.world: World | None = None
         self.guest = self._new_guest()
@@ -70,6 +72,18 @@ class AgentCaller:
 
             self.world = world.World(*parts)
         return Guest(*parts, self.observation, self.world)
+
+    async def checkpoint(self) -> None:
+        """Deliver one waiting event, and raise if the conversation has ended."""
+        if self.log.events:
+            await self.deliver_event()  # Just one, so that a slow listener puts off no deadline.
+        if not self.is_reading_last_state:
+            self.log.require_live()
+
+    async def deliver_event(self) -> None:
+        assert self.request.opening.on_event is not None
+        with self.listening:
+            await deliver(self.request.opening.on_event, self.log.events.popleft(), self.request.id)
 
     async def kill_and_wait(self) -> None:
         """Kill the sandboxes of the agent and its services, and wait until they are gone."""

@@ -39,6 +39,10 @@ _SHORTAGES = {
     "conversations at once.",
     errno.ENOSPC: "The disk for scratch folders is full. Free some space, or set TMPDIR.",
 }
+_SCRATCH_REMOVED = (
+    "Something removed the conversation's scratch folder while it ran. Exclude the folders "
+    "named spec27-scratch-* from cleaning, or set TMPDIR."
+)
 _SIGNALS = {
     "SIGKILL": " Spec27 did not send it, so look for a kill command.",
     "SIGSEGV": " That is a segmentation fault, in native code. "
@@ -81,7 +85,7 @@ def error_of(transcript: Transcript) -> errors.Spec27Error | None:
     return Breakdown(ending, reason, failure).as_error(transcript) if ending and failure else None
 
 
-def _with_message(ending: Ending, reason: str | None, message: str) -> Breakdown:
+def with_message(ending: Ending, reason: str | None, message: str) -> Breakdown:
     """Make a Breakdown with a message of the host's own, rather than an agent's exception."""
     return Breakdown(ending, reason, Failure(_ERRORS[ending].__name__, message))
 
@@ -89,7 +93,7 @@ def _with_message(ending: Ending, reason: str | None, message: str) -> Breakdown
 def raised(request: Request, error: Raised, sandbox: Sandbox, exchange: Exchange) -> Breakdown:
     """Describe an exception that the agent raised, masked and with a hint if there is one."""
     agent, mask = request.agent, request.mask
-    if sandbox.promises and any(number == errno.EFBIG for number, _ in error.os_errors):
+    if sandbox.promises and error.failed_paths(errno.EFBIG):
         return over_limit(agent, "disk")
     # The private copy will be gone by the time that anyone reads this, so name the real files.
     tree = f"{sandbox.folder}/{TREE}/"
@@ -118,12 +122,12 @@ def turn_timeout(agent: Agent) -> Breakdown:
         f"The agent did not answer within {agent.timeout:g} s, and was killed. "
         "If it needs longer, raise --timeout."
     )
-    return _with_message(Ending.TIMEOUT, None, message)
+    return with_message(Ending.TIMEOUT, None, message)
 
 
 def out_of_time(_: Agent) -> Breakdown:
     message = "The conversation ran past the pack's max_duration_ms or case_timeout_seconds."
-    return _with_message(Ending.LIMIT_EXCEEDED, "max_duration_ms", message)
+    return with_message(Ending.LIMIT_EXCEEDED, "max_duration_ms", message)
 
 
 def load_timeout(agent: Agent, package: str = "") -> Breakdown:
@@ -133,17 +137,17 @@ def load_timeout(agent: Agent, package: str = "") -> Breakdown:
         f"{agent.path.name} was still {doing} after {agent.load_timeout:g} s, and was killed. "
         f"Move any loop or long wait {where}, or raise --load-timeout."
     )
-    return _with_message(Ending.LOAD_ERROR, "timeout", message)
+    return with_message(Ending.LOAD_ERROR, "timeout", message)
 
 
 def hang(seconds: float) -> Breakdown:
     """Describe a fixture or a service that hung, and could not even say where it was stuck."""
-    return _with_message(Ending.TIMEOUT, None, f"It did not answer within {seconds:g} s.")
+    return with_message(Ending.TIMEOUT, None, f"It did not answer within {seconds:g} s.")
 
 
 def too_large(agent: Agent, what: str) -> Breakdown:
     message = f"{what} is over {agent.max_message:g} MiB. Shorten it, or raise --max-message."
-    return _with_message(Ending.LIMIT_EXCEEDED, "max_message", message)
+    return with_message(Ending.LIMIT_EXCEEDED, "max_message", message)
 
 
 def transcript_too_large(agent: Agent) -> Breakdown:
@@ -151,7 +155,7 @@ def transcript_too_large(agent: Agent) -> Breakdown:
         f"The conversation's transcript would be over {agent.max_transcript:g} MiB. "
         "If it needs more, raise --max-transcript."
     )
-    return _with_message(Ending.LIMIT_EXCEEDED, "max_transcript", message)
+    return with_message(Ending.LIMIT_EXCEEDED, "max_transcript", message)
 
 
 def over_limit(agent: Agent, limit: str) -> Breakdown:
@@ -161,21 +165,13 @@ def over_limit(agent: Agent, limit: str) -> Breakdown:
         "processes": f"ran more than {agent.processes:g} processes, or too many threads",
     }[limit]
     message = f"The agent {what}, and was stopped. If it needs more, raise --{limit}."
-    return _with_message(Ending.LIMIT_EXCEEDED, limit, message)
-
-
-def scratch_removed() -> Breakdown:
-    message = (
-        "Something removed the conversation's scratch folder while it ran. Exclude the folders "
-        "named spec27-scratch-* from cleaning, or set TMPDIR."
-    )
-    return _with_message(Ending.HOST_ERROR, "scratch_removed", message)
+    return with_message(Ending.LIMIT_EXCEEDED, limit, message)
 
 
 def os_error(number: int, detail: str) -> Breakdown:
     """Describe a failure of the host that has this errno, such as a lack of descriptors."""
     general = f"The host could not start the sandbox: {detail or os.strerror(number)}."
-    return _with_message(
+    return with_message(
         Ending.HOST_ERROR, errno.errorcode.get(number), _SHORTAGES.get(number, general)
     )
 
@@ -189,7 +185,7 @@ def death(agent: Agent, sandbox: Sandbox) -> Breakdown:
             "The agent wrote garbage to the pipe that carries its replies. "
             "It should write only to descriptors that it opened, and to 1 and 2."
         )
-        return _with_message(Ending.CRASHED, "protocol", message)
+        return with_message(Ending.CRASHED, "protocol", message)
     match sandbox.cause:
         case ["os_error", number, detail]:
             return os_error(number, detail)
@@ -198,19 +194,19 @@ def death(agent: Agent, sandbox: Sandbox) -> Breakdown:
         case ["limit", limit]:
             return over_limit(agent, limit)
         case ["unfit" | "refused" as kind, message]:
-            return _with_message(Ending.HOST_ERROR, kind, message)
+            return with_message(Ending.HOST_ERROR, kind, message)
         case ["scratch_removed"]:
-            return scratch_removed()
+            return with_message(Ending.HOST_ERROR, "scratch_removed", _SCRATCH_REMOVED)
         case [kind]:
             message = "A process that the host relies on died. Try again, or run spec27 doctor."
-            return _with_message(Ending.HOST_ERROR, kind, message)
+            return with_message(Ending.HOST_ERROR, kind, message)
     status = sandbox.status or 0
     if status >= 0:
         message = f"The agent's process, {interpreter_of(agent)}, exited with status {status}."
-        return _with_message(Ending.CRASHED, f"exit {status}", message)
+        return with_message(Ending.CRASHED, f"exit {status}", message)
     try:
         name = signal.Signals(-status).name
     except ValueError:
         name = f"signal {-status}"
     message = f"The agent's process was killed by {name}.{_SIGNALS.get(name, '')}"
-    return _with_message(Ending.CRASHED, name, message)
+    return with_message(Ending.CRASHED, name, message)

@@ -103,6 +103,10 @@ class Exchange:
         assert isinstance(self.answer, Reply)
         return self.answer.text
 
+    def failed_paths(self, number: int) -> list[str]:
+        """Return `Raised.failed_paths` for the error that ended the call, if one did."""
+        return self.answer.error.failed_paths(number) if isinstance(self.answer, Failed) else []
+
     def on_frame(self, frame: Frame) -> None:
         """Take in a frame from the sandbox. Raises ValueError if it breaks the protocol."""
         if isinstance(frame, Failed):

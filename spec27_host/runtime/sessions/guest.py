@@ -11,7 +11,7 @@ from spec27_host.records.traffic import Origin
 from spec27_host.runtime.sessions import denials, diagnosis, hints, shortages
 from spec27_host.runtime.sessions.diagnosis import Breakdown
 from spec27_host.runtime.sessions.exchange import Exchange
-from spec27_host.runtime.sessions.protocol import Failed, Frame, Loaded, Reply, Returned
+from spec27_host.runtime.sessions.protocol import Failed, Loaded, Reply, Returned
 from spec27_host.runtime.sessions.request import Request
 from spec27_host.runtime.sessions.sandbox import Sandbox
 from spec27_host.runtime.sessions.warden import Warden
@@ -115,16 +115,11 @@ class Guest:
         limit = self._request.limit
         if self._request.serves or self._agent.fixture:
             limit = max(limit, MAX_STATE_BYTES)
+        recipe, frame_limit = self._request.recipe, limit + _FRAME_SLACK_BYTES
         for _ in range(MAX_STARTS):
             try:
                 sandbox = self.sandbox = Sandbox(
-                    warden(),
-                    self._request.recipe,
-                    limit + _FRAME_SLACK_BYTES,
-                    self._wakeup,
-                    self._on_frame,
-                    self._on_log,
-                    self._on_denial,
+                    warden(), recipe, frame_limit, self._wakeup, self._exchange, self._on_denial
                 )
             except OSError as error:
                 return diagnosis.os_error(error.errno or 0, str(error))
@@ -142,9 +137,7 @@ class Guest:
 
         The sandbox's rules then name the file's old inode, so a new sandbox can succeed.
         """
-        answer = self._exchange.answer
-        errors = answer.error.os_errors if isinstance(answer, Failed) else []
-        refused = [path for number, path in errors if number == errno.EACCES]
+        refused = self._exchange.failed_paths(errno.EACCES)
         return any(hints.saved_since(path, self._began) for path in refused)
 
     async def ask(self, text: str, moment: float | None) -> Breakdown | None:
@@ -181,13 +174,7 @@ class Guest:
     def is_idle(self) -> bool:
         """Whether the guest waits for its next message, as an agent does even after it raised."""
         sandbox, answer = self.sandbox, self._exchange.answer
-        if (
-            sandbox is None
-            or sandbox.ended
-            or sandbox.protocol_error
-            or sandbox.cause
-            or answer is None
-        ):
+        if sandbox is None or answer is None or sandbox.is_silent or sandbox.cause:
             return False
         if not isinstance(answer, Failed):
             return True
@@ -224,7 +211,7 @@ class Guest:
                 if blocked == "frames":
                     # A reply's own time was taken before it was sent, unless it came in pieces.
                     waited_to_reply += stall
-            if exchange.answer is not None or sandbox.ended or sandbox.protocol_error:
+            if exchange.answer is not None or sandbox.is_silent:
                 break
             if self._world is not None and (breakdown := self._world.find_breakdown()):
                 return breakdown
@@ -240,7 +227,7 @@ class Guest:
             allowed = deadline - started - (0 if exchange.has_streamed else waited_to_reply)
             is_too_late = self.seconds_at_least > allowed
         else:
-            is_too_late = answer is None and not (sandbox.ended or sandbox.protocol_error)
+            is_too_late = answer is None and not sandbox.is_silent
         if is_too_late:
             self.seconds_at_least = max(self.seconds_at_least, seconds)
             return self._stopped() or timeout(self._agent)
@@ -308,7 +295,7 @@ class Guest:
             if self._observation and (unreached := self._observation.traffic.findings.unreached):
                 return breakdown.with_hint(self._request.mask(unreached[1]))
             return breakdown
-        if sandbox.ended or sandbox.protocol_error:
+        if sandbox.is_silent:
             return diagnosis.death(self._agent, sandbox)
         return None
 
@@ -337,16 +324,6 @@ class Guest:
         if self.sandbox is not None:
             self.sandbox.drain_logs()
         return self._exchange.take_logs()
-
-    def _on_frame(self, frame: Frame) -> None:
-        self._exchange.on_frame(frame)
-        if self._exchange.answer is not None or self._exchange.log.events or self._exchange.paused:
-            self._wakeup.notify()
-
-    def _on_log(self, data: bytes) -> None:
-        self._exchange.on_log(data)
-        if self._exchange.log.events:
-            self._wakeup.notify()
 
     def _on_denial(self, action: denials.Action, target: bytes, cause: str) -> None:
         exchange, text = self._exchange, target.decode(errors="replace")

@@ -40,7 +40,7 @@ def for_error(agent: Agent, error: Raised, given: set[str]) -> str | None:
 
 def for_refused_connection(error: Raised) -> str | None:
     """Return a hint if a connection was refused, which client libraries often do not say."""
-    if any(number == errno.ECONNREFUSED for number, _ in error.os_errors):
+    if error.failed_paths(errno.ECONNREFUSED):
         return (
             "A connection was refused, so a server that the agent calls is probably not running. "
             "To see its address, add --observe."
@@ -116,14 +116,12 @@ def _real_path(agent: Agent, path: str, scratch: str) -> str:
 
 def _guess(agent: Agent, error: Raised, scratch: str, logs: str) -> str | None:
     """Infer a denial that the warden did not see, from the error and from what was printed."""
-    if any(number == errno.EXDEV for number, _ in error.os_errors):
+    if error.failed_paths(errno.EXDEV):
         return denials.NO_RENAME
-    absent = [path for number, path in error.os_errors if number == errno.ENOENT]
-    for path in [*absent, *_PRINTED_ABSENCE.findall(logs)[-1:]]:
+    for path in [*error.failed_paths(errno.ENOENT), *_PRINTED_ABSENCE.findall(logs)[-1:]]:
         if explanation := _absent_path(agent, error, path, scratch):
             return explanation
-    denied = (errno.EACCES, errno.EPERM, errno.EROFS)
-    paths = [path for number, path in error.os_errors if number in denied]
+    paths = error.failed_paths(errno.EACCES, errno.EPERM, errno.EROFS)
     line = error.message if agent.node else _last_line(error.traceback)
     if paths and ("SemLock" in line or "shm_open" in line or "/dev/shm" in paths[0]):
         return denials.NO_SHARED_MEMORY
@@ -144,8 +142,7 @@ def _guess(agent: Agent, error: Raised, scratch: str, logs: str) -> str | None:
         return _denied_path(agent, os.path.dirname(script[1]), scratch, "")
     if printed := _PRINTED_DENIAL.search(logs):
         return _denied_path(agent, printed[1] or printed[2], scratch, "")
-    unresolved = any(number in _LOOKUP_ERRORS for number, _ in error.os_errors)
-    if unresolved and agent.network != "open":
+    if error.failed_paths(*_LOOKUP_ERRORS) and agent.network != "open":
         return "The sandbox limits the network. Name the host with --allow-host HOST:PORT."
     return None
 

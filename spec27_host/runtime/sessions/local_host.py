@@ -16,6 +16,7 @@ from spec27_host.runtime.agent import Agent, latest_release
 from spec27_host.runtime.ceiling import Ceiling, apply_ceiling
 from spec27_host.runtime.opening import Opening
 from spec27_host.runtime.sessions import diagnosis
+from spec27_host.runtime.sessions.calling import AgentCaller
 from spec27_host.runtime.sessions.debugger import Debugger
 from spec27_host.runtime.sessions.local_session import LocalSession
 from spec27_host.runtime.sessions.rate_limiter import RateLimiter, RateLimits
@@ -85,7 +86,8 @@ class LocalHost:
             observation = Observation(request, self._started_gateway())
         warden = partial(self._warden_for, request)
         limiter = rate_limiter or self._rate_limits.limiter_for(opening.agent)
-        session = LocalSession(request, warden, limiter, observation, self._listening, self._forget)
+        caller = AgentCaller(request, warden, limiter, observation, self._listening)
+        session = LocalSession(caller, self._forget)
         self.live.add(session)
         await session.start()
         if past is None or past.mode is not Mode.EXACT or session.transcript.ending is not None:

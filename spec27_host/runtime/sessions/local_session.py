@@ -4,7 +4,7 @@ import math
 import time
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
-from typing import TYPE_CHECKING, TypeVar
+from typing import TypeVar
 
 import anyio
 from msgspec import json
@@ -13,7 +13,6 @@ from msgspec.structs import replace
 from spec27_host.records.clipping import clip, valid_text
 from spec27_host.records.entries import Answered, Ended, Said, StateRead
 from spec27_host.records.errors import ConfigError, ConversationEnded, Spec27Error
-from spec27_host.records.events import deliver
 from spec27_host.records.past import BACKTRACKED
 from spec27_host.records.state import WorldRecord
 from spec27_host.records.traffic import KeptExchanges
@@ -22,14 +21,7 @@ from spec27_host.runtime.sessions import diagnosis
 from spec27_host.runtime.sessions.calling import AgentCaller
 from spec27_host.runtime.sessions.diagnosis import Breakdown
 from spec27_host.runtime.sessions.exchange import size_of
-from spec27_host.runtime.sessions.rate_limiter import RateLimiter
-from spec27_host.runtime.sessions.request import Request
 from spec27_host.runtime.sessions.tracing import ConversationTrace
-from spec27_host.runtime.sessions.warden import Warden
-from spec27_host.runtime.watch import Stopwatch, Wakeup
-
-if TYPE_CHECKING:
-    from spec27_host.runtime.sessions.observation import Observation
 
 T = TypeVar("T")
 _CANCELLED = Ended(Ending.CANCELLED)
@@ -39,34 +31,23 @@ class LocalSession:
     """The `Session` for a conversation whose sandbox is on this machine.
 
     Any task may send to it or close it, and its turns run one at a time. It has no sandbox until
-    `start` is called. `listening` times the listeners of all the host's sessions, since any of them
-    may block the host's event loop.
+    `start` is called.
     """
 
     node: str | None = None
 
-    def __init__(
-        self,
-        request: Request,
-        warden: Callable[[], Warden],
-        rate_limiter: RateLimiter | None,
-        observation: "Observation | None",
-        listening: Stopwatch,
-        on_end: Callable[["LocalSession"], None],
-    ) -> None:
+    def __init__(self, caller: AgentCaller, on_end: Callable[["LocalSession"], None]) -> None:
+        request = caller.request
         self.id = request.id
         self.request = request
         self.log = request.log
         self.transcript = request.log.transcript
-        self.observation = observation
+        self.observation = caller.observation
         self._on_end = on_end
         self._lock = anyio.Lock(fast_acquire=True)
-        self._caller = AgentCaller(
-            request, Wakeup(), warden, rate_limiter, observation, listening, self._checkpoint
-        )
+        self._caller = caller
         self._transcript_bytes = 0
         self._is_busy = False
-        self._is_reading_last_state = False
         self._trace = ConversationTrace(request)
 
     async def start(self) -> None:
@@ -98,7 +79,7 @@ class LocalSession:
                 if breakdown := await self._use_agent(self._turn(said)):
                     raise await self._broken_by(breakdown)
                 while self.log.events:
-                    await self._deliver()
+                    await self._caller.deliver_event()
                 return self.transcript.turns[-1]
             finally:
                 span.end(self.transcript.error and self.transcript.ending)
@@ -168,7 +149,7 @@ class LocalSession:
     async def _end(self, ended: Ended, *, gently: bool = False) -> None:
         """End the session and clean up. With `gently`, the agent's exit handlers get to run."""
         caller, is_first = self._caller, self.log.end(ended)
-        self._is_reading_last_state = False
+        caller.is_reading_last_state = False
         caller.wakeup.notify()
         if gently:  # What the agent requests as it exits belongs to no turn.
             caller.begin_turn(len(self.log.turns))
@@ -181,7 +162,7 @@ class LocalSession:
             elif gently:
                 await caller.guest.finish()
         finally:
-            self._is_reading_last_state = False
+            caller.is_reading_last_state = False
             try:
                 await caller.kill_and_wait()
                 correction = correction or self._gateways_correction()
@@ -194,12 +175,12 @@ class LocalSession:
             if not self._lock.locked() or self._lock.statistics().owner == anyio.get_current_task():
                 self.log.append(caller.take_remains())
                 while self.log.events and self.transcript.ending is not Ending.CANCELLED:
-                    await self._deliver()
+                    await self._caller.deliver_event()
 
     async def _read_last_state(self, ending: Ending, gently: bool) -> Ended | None:
         """Log the world's last state. Returns another ending if a part of the world has failed."""
         assert self._caller.world is not None
-        self._is_reading_last_state = True
+        self._caller.is_reading_last_state = True
         found = await self._caller.world.end(self._caller.guest, ending, gently=gently)
         if isinstance(found, StateRead):
             self.log.append(replace(found, is_last=True))
@@ -214,18 +195,6 @@ class LocalSession:
         if transcript.reason != BACKTRACKED:  # A fault may be meant for a turn of the branch.
             found = found or self.observation.unfired_fault()
         return found and Ended(*found)
-
-    async def _checkpoint(self) -> None:
-        """Deliver one waiting event, and raise if the conversation has ended."""
-        if self.log.events:
-            await self._deliver()  # Just one, so that a slow listener cannot put off a deadline.
-        if not self._is_reading_last_state:
-            self.log.require_live()
-
-    async def _deliver(self) -> None:
-        assert self.request.opening.on_event is not None
-        with self._caller.listening:
-            await deliver(self.request.opening.on_event, self.log.events.popleft(), self.id)
 
 
 def _size_of_turn(turn: Turn) -> int:

@@ -60,6 +60,10 @@ class Raised(msgspec.Struct):
     missed_variables: list[str] = []
     os_errors: list[tuple[int, str]] = []
 
+    def failed_paths(self, *numbers: int) -> list[str]:
+        """Return the path of each OS error that has one of these errnos, or "" if it names none."""
+        return [path for number, path in self.os_errors if number in numbers]
+
 
 class Failed(_Frame):
     """The answer to a load, a turn or a `call` that raised."""

@@ -95,10 +95,8 @@ class Request:
             holder = self._private if name in self._private else shared
             _refuse_a_readable_copy(agent, name, holder[name])
             holder[name] = placeholder_for(name)
-        self.trust = ""
+        self.trust = _name_for(self.authority_files) if self.observes else ""
         """A name for the certificates that the sandbox trusts, or "" if it is not observed."""
-        if self.observes:
-            self.trust = _name_for(self.authority_files)
         self.has_limits = agent.isolation != "process" or bool(agent._named & _LIMITS.keys())
         """Whether the warden enforces limits on the sandbox's memory, disk or processes."""
         env = {k: v for k, v in (agent._env | shared).items() if k not in self._private}
@@ -130,12 +128,15 @@ class Request:
         }
 
 
+def _paths_in(agent: Agent, env: Mapping[str, str], *variables: str) -> list[str]:
+    """Return the paths that variables list. Under a ceiling, those that the agent set list none."""
+    chosen = [name for name in variables if agent._trusted or name not in agent._given]
+    return [path for name in chosen for path in env.get(name, "").split(":") if path]
+
+
 def _authority_files(agent: Agent) -> tuple[str, ...]:
     """Return the files of further certificates that the agent's variables tell it to trust."""
-    names = [
-        n for n in environment.CERTIFICATE_VARIABLES if agent._trusted or n not in agent._given
-    ]
-    paths = [path for name in names for path in agent._env.get(name, "").split(":") if path]
+    paths = _paths_in(agent, agent._env, *environment.CERTIFICATE_VARIABLES)
     return tuple(dict.fromkeys(os.path.join(folder_of(agent), path) for path in paths))
 
 
@@ -176,8 +177,7 @@ def _recipe(
     is_ours = interpreter.parent == Path(sys.executable).parent and "PYTHONPATH" not in env
 
     def places(*variables: str) -> list[str]:
-        chosen = [name for name in variables if agent._trusted or name not in agent._given]
-        return [p for name in chosen for p in env.get(name, "").split(":") if os.path.isabs(p)]
+        return list(filter(os.path.isabs, _paths_in(agent, env, *variables)))
 
     world = agent._world
     for_the_fixture, withheld = (world.readable, world.withheld) if world else ([], [])

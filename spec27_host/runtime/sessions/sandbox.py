@@ -16,6 +16,7 @@ import msgspec
 
 from spec27._frames import FrameReader, frame
 from spec27_host.runtime.sessions import protocol
+from spec27_host.runtime.sessions.exchange import Exchange
 from spec27_host.runtime.sessions.warden import Warden
 from spec27_host.runtime.watch import DescriptorWatcher, Wakeup
 from spec27_host.warden import usage
@@ -33,7 +34,7 @@ _encode = msgspec.msgpack.Encoder().encode
 class Sandbox:
     """Asks the warden for one sandbox, writes messages to it, and reads its frames and logs.
 
-    `on_frame` may raise ValueError to reject a frame. Every change of state notifies `wakeup`.
+    The frames and logs go to `exchange`. `wakeup` is notified of all that needs acting on.
     """
 
     def __init__(
@@ -42,8 +43,7 @@ class Sandbox:
         recipe: bytes,
         frame_limit: int,
         wakeup: Wakeup,
-        on_frame: Callable[[protocol.Frame], None],
-        on_log: Callable[[bytes], None],
+        exchange: Exchange,
         on_denial: Callable[..., None],
     ) -> None:
         self.pid = 0
@@ -67,8 +67,7 @@ class Sandbox:
 
         self._warden = warden
         self._wakeup = wakeup
-        self._on_frame = on_frame
-        self._on_log = on_log
+        self._exchange = exchange
         self._on_denial = on_denial
         self._reader = FrameReader(frame_limit)
         self._unsent = memoryview(b"")
@@ -78,6 +77,11 @@ class Sandbox:
         self._requests = self._frames = self._logs = -1
         self._watchers: dict[int, DescriptorWatcher] = {}
         self._number = warden.open(self, recipe)
+
+    @property
+    def is_silent(self) -> bool:
+        """Whether no more frames will come, since the sandbox has ended or broken the protocol."""
+        return self.ended or self.protocol_error is not None
 
     def on_warden_message(self, name: str, *details: Any) -> None:
         """Handle a message from the warden about this sandbox."""
@@ -233,17 +237,21 @@ class Sandbox:
             self._reader.feed(data)
             try:
                 for body in iter(self._reader.next, None):
-                    self._on_frame(protocol.decode(body))
+                    self._exchange.on_frame(protocol.decode(body))
             except ValueError as error:
                 self.protocol_error = error
                 self._unwatch(self._frames)
                 self.kill()
+            exchange = self._exchange
+            if self.protocol_error or exchange.answer or exchange.log.events or exchange.paused:
                 self._wakeup.notify()
         return bool(data)
 
     def _read_logs(self) -> bool:
         if data := self._read(self._logs):
-            self._on_log(data)
+            self._exchange.on_log(data)
+            if self._exchange.log.events:
+                self._wakeup.notify()
         return bool(data)
 
     def _unwatch(self, descriptor: int) -> None:

@@ -5,8 +5,8 @@ import os
 import re
 from contextlib import suppress
 
-from spec27_host.records.transcript import Ending, Failure
-from spec27_host.runtime.sessions.diagnosis import Breakdown
+from spec27_host.records.transcript import Ending
+from spec27_host.runtime.sessions.diagnosis import Breakdown, with_message
 from spec27_host.runtime.sessions.exchange import Exchange
 from spec27_host.runtime.sessions.protocol import Failed, Reply
 
@@ -32,10 +32,11 @@ def disk_shortage(
     except OSError:
         return None
     free = disk.f_bavail * disk.f_frsize
-    if _has_raised(exchange, errno.EDQUOT) or (
+    if exchange.failed_paths(errno.EDQUOT) or (
         free < allowance and _ran_out_of_room(folder, free, exchange, since)
     ):
-        return _host_error(
+        return with_message(
+            Ending.HOST_ERROR,
             "ENOSPC",
             f"The disk for scratch folders had too little room for the agent, which is allowed "
             f"{allowance / 2**20:g} MB. {free // 1024:,} KB is free. Free some, or set TMPDIR.",
@@ -45,24 +46,16 @@ def disk_shortage(
 
 def descriptor_shortage(exchange: Exchange) -> Breakdown | None:
     """Return a host error if the agent failed because the machine ran out of descriptors."""
-    if not _has_raised(exchange, errno.ENFILE):
+    if not exchange.failed_paths(errno.ENFILE):
         return None
-    return _host_error("ENFILE", "The machine is out of file descriptors. Raise fs.file-max.")
-
-
-def _host_error(reason: str, message: str) -> Breakdown:
-    return Breakdown(Ending.HOST_ERROR, reason, Failure("HostError", message))
-
-
-def _has_raised(exchange: Exchange, number: int) -> bool:
-    answer = exchange.answer
-    return isinstance(answer, Failed) and any(n == number for n, _ in answer.error.os_errors)
+    message = "The machine is out of file descriptors. Raise fs.file-max."
+    return with_message(Ending.HOST_ERROR, "ENFILE", message)
 
 
 def _ran_out_of_room(folder: str, free: int, exchange: Exchange, since: float) -> bool:
     answer, output = exchange.answer, exchange.printed
     if isinstance(answer, Failed) and (
-        _has_raised(exchange, errno.ENOSPC) or _NO_ROOM.search(answer.error.traceback)
+        exchange.failed_paths(errno.ENOSPC) or _NO_ROOM.search(answer.error.traceback)
     ):
         return True
     if isinstance(answer, Reply):
