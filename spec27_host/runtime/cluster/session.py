@@ -50,9 +50,11 @@ class RemoteSession:
     async def start(self, agent_number: int, bundle: AgentBundle) -> None:
         """Open the session on the node, sending the agent's files first if the node lacks them."""
         request, past = self.request, msgspec.json.encode(self.request.opening.past)
+        # A branch's context has its parent's id by now, and the node must know it by its own.
+        context = request.context | {"conversation_id": request.id}
         try:
             await self._handle.install(agent_number, bundle)
-            arguments = (agent_number, request.context, request.given, request.plan, past)
+            arguments = (agent_number, context, request.given, request.plan, past)
             await self._apply(await self._handle.ask("open", *arguments))
         except BaseException:
             self._end(_CANCELLED)
