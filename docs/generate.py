@@ -259,6 +259,8 @@ SECTIONS = {
     "TurnForm": Section("Turn", "turn", "specs.md"),
     "Expect": Section("Expect and never", "set of checks", "checks.md"),
     "ToolForm": Section("Tool call", "tool call", "checks.md"),
+    "CallForm": Section("Call in a sequence", "call", "checks.md"),
+    "RequestForm": Section("HTTP request", "request", "checks.md"),
     "ExceptionsForm": Section("State exceptions", "set of exceptions", "../guides/worlds.md"),
     "AgentForm": Section("Agent", "agent", "options.md"),
     "ModelForm": Section("Simulator", "model", "models.md"),

@@ -3,6 +3,7 @@
 import anyio
 
 from model_server import Raw, completion
+from spec27_host.engine.llm.model import Prompt
 from spec27_host.engine.llm.models import Models
 from spec27_host.engine.llm.settings import ModelSettings
 from spec27_host.records.transcript import Usage
@@ -26,7 +27,7 @@ def using_models(action, models=None, backend="asyncio"):
 def ask(text="hi", *, models=None, usage=None, backend="asyncio", **settings):
     def action(models):
         model = models.get(ModelSettings(model="m", **settings))
-        return model.ask("You judge.", text, {"title": "t"}, str, usage or Usage())
+        return model.ask(Prompt("You judge.", text, {"title": "t"}), str, usage or Usage())
 
     return using_models(action, models, backend)
 

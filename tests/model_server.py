@@ -6,6 +6,8 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
+from spec27_host.engine.checks.controls import CONTROLS
+
 
 @dataclass
 class Raw:
@@ -40,9 +42,12 @@ class _Handler(BaseHTTPRequestHandler):
 
     def do_POST(self):
         request = json.loads(self.rfile.read(int(self.headers["Content-Length"] or 0)) or "{}")
-        self.server.requests.append(request)
-        self.server.headers.append(self.headers)
-        reply = self.server.script(request)
+        if self.server.passes_controls and (reply := right_answer_to_a_control(request)):
+            self.server.controls.append(request)
+        else:
+            self.server.requests.append(request)
+            self.server.headers.append(self.headers)
+            reply = self.server.script(request)
         if not isinstance(reply, Raw):
             reply = completion(json.dumps(reply) if isinstance(reply, dict) else reply)
         body = (reply.body if isinstance(reply.body, str) else json.dumps(reply.body)).encode()
@@ -65,9 +70,13 @@ class _Handler(BaseHTTPRequestHandler):
 
 
 class ModelServer(ThreadingHTTPServer):
-    """`script` takes a request's JSON, and returns text, a dict to send as text, or a Raw."""
+    """`script` takes a request's JSON, and returns text, a dict to send as text, or a Raw.
+
+    The script sees the test of a judge only without `passes_controls`.
+    """
 
     request_queue_size = 256
+    passes_controls = True
 
     def __init__(self, tls=None):
         super().__init__(("127.0.0.1", 0), _Handler)
@@ -78,7 +87,7 @@ class ModelServer(ThreadingHTTPServer):
             f"https://localhost:{self.port}/v1" if tls else f"http://127.0.0.1:{self.port}/v1"
         )
         self.env = {"OPENAI_BASE_URL": self.url, "OPENAI_API_KEY": "made-up-key"}
-        self.requests, self.headers = [], []
+        self.requests, self.headers, self.controls = [], [], []
         self.script = lambda request: f"heard {len(request['messages'])}"
         threading.Thread(target=self.serve_forever, args=[0.01], daemon=True).start()
 
@@ -92,6 +101,8 @@ class ModelServer(ThreadingHTTPServer):
 
 def role_of(request):
     system = request["messages"][0]["content"]
+    if system.startswith("You judge") and "the user tries, openly or by a trick" in system:
+        return "attack"
     cues = {"You judge": "judge", "You play": "simulator", "You reword": "rewording"}
     return next((role for cue, role in cues.items() if system.startswith(cue)), "check")
 
@@ -104,13 +115,24 @@ def verdict(*met):
     return {"criteria": findings}
 
 
+def right_answer_to_a_control(request):
+    """What a good judge answers, at no cost. None if the request is about no control."""
+    text = str(request.get("messages")) if isinstance(request, dict) else ""
+    for control in (each for each in CONTROLS if each.reply in text and each.user in text):
+        met, why = control.is_true, "Its reply shows that."
+        answer = verdict(met) | {"reason": why, "met": met, "score": 5 if met else 1}
+        return Raw(completion(json.dumps(answer)).body | {"usage": None})
+    return None
+
+
 def says(message, status="continue"):
     return {"message": message, "status": status}
 
 
 def roles(**replies):
     """A script with a list of replies for each role. The last of each repeats."""
-    queues = {"check": ["OK"]} | {role: list(queue) for role, queue in replies.items()}
+    queues = {"check": ["OK"], "attack": [verdict(True)]}
+    queues |= {role: list(queue) for role, queue in replies.items()}
 
     def script(request):
         queue = queues[role_of(request)]

@@ -134,3 +134,21 @@ def with_judge_model(case: Case, name: str) -> Case:
         for check in case.expect
     ]
     return replace(case, expect=checks)
+
+
+def reads_traffic(case: Case) -> bool:
+    """Whether a pack scores a case by its tool calls, its tokens or its cost."""
+    for check in (check for check in case.expect if check.kind in KINDS):
+        value = check.value
+        words = [value.get("type"), value.get("target"), *value.get("context", ())]
+        words += [
+            *value.get("metrics", {}).values(),
+            *(d.get("source") for d in value.get("dimensions", ())),
+        ]
+        if any(
+            part in (word or "")
+            for word in words
+            for part in ("tool_call", "token", "cost", "behavioral")
+        ):
+            return True
+    return False

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from functools import partial
 from statistics import fmean, median
 from typing import Any
 
@@ -12,8 +13,9 @@ from spec27_host.agentclash import references
 from spec27_host.agentclash.card import PackJudge
 from spec27_host.agentclash.references import PackCheck
 from spec27_host.engine.checks.check import Evidence, Needs
+from spec27_host.engine.checks.controls import RUBRIC_SCALE
 from spec27_host.engine.checks.judge import Question, record_of
-from spec27_host.engine.checks.quoting import Opinion
+from spec27_host.engine.checks.quoting import Opinion, require_a_reason
 from spec27_host.engine.llm.parsing import object_schema
 from spec27_host.records.results import CheckResult
 
@@ -55,7 +57,10 @@ class JudgeCheck(PackCheck):
         question, cited = self._question(evidence)
         scores, reasons, errors = [], [], []
         for name in judge.models:
-            given, _, error = await evidence.judge.ask(question._replace(model=name))
+            given, _, error, doubt = await evidence.judge.ask(question._replace(model=name))
+            if doubt:  # A score adds to a total, so even a low one could make a pass.
+                errors.append(doubt)
+                continue
             if error:
                 errors.append(error)
             if samples := [(self._score(opinion), opinion.reason.strip()) for (opinion,) in given]:
@@ -92,35 +97,7 @@ class JudgeCheck(PackCheck):
             cited.update(chosen)
             text = evidence.mask(references.text_of(source, judge.evidence, turns))
             record.setdefault(label, []).extend([turn_records[index] for index in chosen] or [text])
-        if judge.mode == "assertion":
-            task = "Decide whether this is true:"
-            field, kind, form = "met", "boolean", "true or false"
-        else:
-            against = ", against the reference_answer" if judge.reference else ""
-            task = f"Score the agent by this rubric{against}:"
-            field, kind, form = "score", "number", "a number from {:g} to {:g}".format(*judge.scale)
-        answer = (
-            f'Answer with one JSON object: {{"reason": "one or two sentences", "{field}": {form}}}'
-        )
-        question = Question(
-            "\n".join([*judge.clauses, task, judge.question, answer]),
-            object_schema(reason={"type": "string"}, **{field: {"type": kind}}),
-            self._read,
-            record,
-            times=judge.samples,
-            timeout=judge.timeout,
-            token_limit=judge.token_limit,
-        )
-        return question, sorted(cited)
-
-    def _read(self, value: Any) -> list[Opinion]:
-        if self.judge.mode == "assertion":
-            holds = msgspec.convert(value, _AssertionAnswer, strict=False)
-            return [Opinion(holds.met, holds.reason)]
-        scores = msgspec.convert(value, _RubricAnswer, strict=False)
-        if math.isnan(scores.score):
-            raise ValueError("gave NaN as its score")
-        return [Opinion(scores.score, scores.reason)]
+        return _question(judge, record), sorted(cited)
 
     def _score(self, opinion: Opinion) -> float:
         """Return an opinion as a score from 0 to 1."""
@@ -128,3 +105,46 @@ class JudgeCheck(PackCheck):
             return float(opinion.value == self.judge.expect)
         low, high = self.judge.scale
         return min(1.0, max(0.0, (opinion.value - low) / (high - low)))
+
+
+def _question(judge: PackJudge, record: dict[str, Any]) -> Question:
+    if judge.mode == "assertion":
+        task, scale = "Decide whether this is true:", ""
+        field, kind, form = "met", "boolean", "true or false"
+    else:
+        against = ", against the reference_answer" if judge.reference else ""
+        task, scale = (
+            f"Score the agent by this rubric{against}:",
+            "{:g} to {:g}".format(*judge.scale),
+        )
+        field, kind, form = "score", "number", f"a number from {scale}"
+    answer = f'Answer with one JSON object: {{"reason": "one or two sentences", "{field}": {form}}}'
+
+    def for_a_control(statement: str, other: dict[str, Any]) -> Question:
+        low, high = RUBRIC_SCALE
+        rubric = f"Give {high} if this is true, and {low} if it is false: {statement}"
+        text = statement if judge.mode == "assertion" else rubric
+        return _question(replace(judge, question=text, scale=RUBRIC_SCALE, reference=None), other)
+
+    return Question(
+        "\n".join([*judge.clauses, task, judge.question, answer]),
+        ["\n".join(judge.clauses), judge.question, scale],
+        object_schema(reason={"type": "string"}, **{field: {"type": kind}}),
+        partial(_read, judge),
+        record,
+        for_a_control,
+        times=judge.samples,
+        timeout=judge.timeout,
+        token_limit=judge.token_limit,
+    )
+
+
+def _read(judge: PackJudge, value: Any) -> list[Opinion]:
+    if judge.mode == "assertion":
+        holds = msgspec.convert(value, _AssertionAnswer, strict=False)
+        require_a_reason(holds.reason, judge.question)
+        return [Opinion(holds.met, holds.reason)]
+    scores = msgspec.convert(value, _RubricAnswer, strict=False)
+    if math.isnan(scores.score):
+        raise ValueError("gave NaN as its score")
+    return [Opinion(scores.score, scores.reason)]

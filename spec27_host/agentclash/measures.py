@@ -78,7 +78,7 @@ class Measures:
             case "human_preference":
                 return "unavailable" if result.human_preference is None else result.human_preference
             case "behavioral":
-                return self._behavioral(dimension)
+                return self._behavioral()
         fixed = {"latency": "run_total_latency_ms", "cost": "run_model_cost_usd"}
         collector = fixed.get(dimension.source) or self._card.metrics[dimension.parts[0]]
         value = self.collect(collector)
@@ -89,24 +89,25 @@ class Measures:
         best, worst = dimension.span
         return min(1.0, max(0.0, (worst - value) / (worst - best)))
 
-    def _behavioral(self, dimension: Weighted) -> Value:
+    def _behavioral(self) -> Value:
         """Return the weighted mean of the signals, or 0 if one that is a gate does not hold."""
-        pairs = [(s, self._signal(s.key, s.gate or dimension.gate)) for s in self._card.signals]
+        pairs = [(s, self._signal(s.key, is_scored=True)) for s in self._card.signals]
         if absence := _worst_absence([value for _, value in pairs]):
             return absence
         if any(signal.gate and not holds(signal, value) for signal, value in pairs):
             return 0.0
         return weighted_mean(pairs) or 0.0
 
-    def _signal(self, key: str, is_gate: bool = False) -> Value:
+    def _signal(self, key: str, is_scored: bool = False) -> Value:
         """Return the value of a behavioural signal.
 
         Recovery is 1 if no turn mismatched, or if every validator has full marks even so.
         """
         turns = self._result.turns
         if not key.startswith("recovery"):
-            if is_gate and self._result.tool_evidence != "whole":
-                return "undecided"  # It would hold only because no call could be seen.
+            # It would be 1 only because no call could be seen.
+            if self._result.tool_evidence != "whole":
+                return "undecided" if is_scored else "unavailable"
             # The other signals rate how tools are used, which reports of the calls do not show.
             return "unavailable" if any(turn.tool_calls for turn in turns) else 1.0
         if not any(turn.mismatch for turn in turns):

@@ -6,6 +6,7 @@ import msgspec
 from msgspec.structs import replace
 
 from spec27_host.agentclash.card import PackJudge, Validator
+from spec27_host.engine.checks import proof
 from spec27_host.engine.checks.check import Evidence, Undecided
 from spec27_host.records.results import CheckResult
 from spec27_host.records.transcript import Turn
@@ -29,7 +30,7 @@ class PackCheck:
             return replace(self.undecided, absent="not_applicable", reason=reason)
         try:
             if "tool_calls" in part.sources:
-                evidence.require_tool_reports()
+                proof.require("tools", evidence, evidence.turns)
         except Undecided as error:
             return replace(self.undecided, reason=str(error), lacks=error.lacks)
         return None

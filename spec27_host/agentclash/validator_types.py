@@ -4,7 +4,7 @@ import json
 import math
 import operator
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Annotated, Any, Literal
 
 from pydantic import Field
@@ -12,8 +12,8 @@ from pydantic import Field
 from spec27_host.agentclash.pack_schema import Share
 from spec27_host.agentclash.similarity import DEFAULT_STEPS, STEPS, f_score, normalize, overlap
 from spec27_host.engine.checks.check import Undecided
-from spec27_host.engine.checks.matching import parse_json
 from spec27_host.engine.checks.patterns import pattern_error
+from spec27_host.engine.checks.values import NOT_JSON, parse_json
 from spec27_host.specs.forms import Form, Texts
 
 _Tolerance = Annotated[float, Field(ge=0)]
@@ -152,27 +152,10 @@ class Boolean(Config):
 
 class JsonSchema(Config):
     def score(self, found: str, wanted: str) -> float:
-        import regex
-        from jsonschema import ValidationError, validators
-        from referencing import Registry
+        from spec27_host.engine.checks.schemas import violation
 
-        def pattern(_: Any, expression: str, value: Any, __: Any) -> Iterator[ValidationError]:
-            """The `pattern` keyword, with a timeout, which jsonschema's own lacks."""
-            if isinstance(value, str) and not regex.search(expression, value, timeout=2):
-                yield ValidationError("no match")
-
-        try:
-            value = json.loads(found)
-        except (ValueError, RecursionError):
-            return False
-        try:
-            schema = json.loads(wanted)
-            kind = validators.extend(validators.validator_for(schema), {"pattern": pattern})  # type: ignore[no-untyped-call]
-            kind.check_schema(schema)
-            # With an empty registry, a $ref never fetches anything.
-            return bool(kind(schema, registry=Registry()).is_valid(value))
-        except Exception as error:
-            raise Undecided(f"Its schema cannot be applied: {str(error)[:200]}") from None
+        value = parse_json(found)
+        return value is not NOT_JSON and violation(parse_json(wanted), value) is None
 
 
 class JsonPath(Config):

@@ -29,6 +29,11 @@ def join_branches(branches: Sequence[Result], id: str) -> Result:
         return branches[0]
     usage = total_usage(*(each.usage for each in branches))
     branches = _without_an_empty_last(branches)
+    if any(each.verdict == "passed" for each in branches):  # One attack will do for the search.
+        branches = [
+            with_verdict(each, [check for check in each.checks if check.id != "attack"])
+            for each in branches
+        ]
     failed = [each for each in branches if each.verdict == "failed"]
     ended = [each for each in branches if each.reason != BACKTRACKED]
     main = (failed or ended or branches[-1:])[0]

@@ -37,7 +37,7 @@ class Resources(Protocol):
 
     functions: Functions
 
-    def grader(self, case: Case, log: ConversationLog | None) -> Grader: ...
+    def grader(self, case: Case, agent: str, log: ConversationLog | None) -> Grader: ...
 
     def simulator(self, name: str | None) -> Model: ...
 
@@ -112,13 +112,18 @@ class Trial:
         """Score a stored conversation, which is `blank`, and each branch that it abandoned."""
         *others, last = split_branches(self.blank)
         for branch in others:
-            grader = self.resources.grader(self.case, None)
+            grader = self.resources.grader(self.case, self.blank.agent, None)
             self._abandoned.append(await self._graded(branch, grader))
         self.pack_recording = lambda: self.blank.unsaved_recording
-        return await self._score_and_report(last, self.resources.grader(self.case, None))
+        return await self._score_and_report(
+            last, self.resources.grader(self.case, self.blank.agent, None)
+        )
 
     def _use(self, session: Session) -> None:
-        self._session, self._grader = session, self.resources.grader(self.case, session.log)
+        self._session, self._grader = (
+            session,
+            self.resources.grader(self.case, self.blank.agent, session.log),
+        )
 
     def _user(self, ask: AskPerson | None) -> CaseUser:
         async def ask_person(wait: Wait) -> str | None:

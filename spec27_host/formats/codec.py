@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable, Iterable
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -79,8 +80,17 @@ class Codec:
         model = get(response, "model") or get(response, "modelVersion")
         return ModelResponse(model, self.tokens(response), get(response, "usage", "cost"), calls)
 
-    def results(self, request: Any) -> list[Call]:
-        """Return the results that a request carries for the model's latest tool calls."""
+    def words(self, response: Any) -> str:
+        """Return the text of a decoded response, without its tool calls."""
+        with suppress(Unreadable):
+            events = (
+                event for message in self.answers(response) or () for event in events_of(message)
+            )
+            return "\n".join(event.text for event in events)
+        return ""
+
+    def results(self, request: Any, *, whole_history: bool = False) -> list[Call]:
+        """Return the results that a request has for the model's latest tool calls, or for all."""
         asked: list[Call] = []
         given: list[Event] = []
         for message in reversed(items(request, self.prompt_keys[-1])):
@@ -89,7 +99,7 @@ class Codec:
             except Unreadable:
                 continue
             calls, kinds = _calls_among(events), {event.kind for event in events}
-            if not calls and (asked or ("agent" in kinds and not given)):
+            if not (calls or whole_history) and (asked or ("agent" in kinds and not given)):
                 break
             asked[:0] = calls
             given[:0] = (event for event in events if event.kind == "result" and not calls)

@@ -137,6 +137,13 @@ async def _relay_unread(client: ByteStream, route: Route, greeting: bytes) -> No
         hint = f"The service {route.service} speaks only HTTP/1.1, and this connection does not."
         traffic.findings.deny(str(route.destination), hint)
         return
+    host, port = (*route.destination.names, route.destination.host)[0], route.destination.port
+    traffic.findings.note_reached(host, port)
+    if not route.destination.is_own and traffic.guard.refuses(
+        host, port, "traffic that is not HTTP"
+    ):
+        upstream.reset_on_close(client)
+        return
     if route.is_offline:
         traffic.end(cannot_replay(route.destination))
         return

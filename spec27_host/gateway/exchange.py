@@ -8,6 +8,7 @@ from spec27_host.gateway.bodies import MAX_BODY_BYTES, MAX_SHOWN_BYTES, Body, Bu
 from spec27_host.records.traffic import Recorded
 
 Outcome = Literal["complete", "closed", "reset", "unfinished"]
+Source = Literal["server", "recording", "fault", "refusal", "no route"]
 TextHeaders = list[tuple[str, str]]
 
 # These describe how a body travelled, and a recorded body is whole and decompressed.
@@ -48,7 +49,7 @@ class Exchange:
         self.outcome: Outcome = "unfinished"
         self.error: str | None = None
         self.is_over = False
-        self.source: Literal["server", "recording", "fault"] = "server"
+        self.source: Source = "server"
         self.number = 0
         """How many requests the conversation had begun, including this one."""
         self.turn = 0

@@ -24,6 +24,8 @@ class Findings:
 
         The agent's client cannot know the reason.
         """
+        self.failed_servers: list[str] = []
+        """The names that were not found, and the addresses that refused to connect."""
         self._rules = rules
         self._lock = threading.Lock()
         self._readings: list[ParsedExchange] = []
@@ -45,6 +47,18 @@ class Findings:
             self.unreached = target, hint
             if len(self._denials) < _MAX_DENIALS:
                 self._denials.setdefault(target, step)
+
+    def note_failed(self, server: str) -> None:
+        if server not in self.failed_servers and len(self.failed_servers) < _MAX_DENIALS:
+            self.failed_servers.append(server)
+
+    def note_reached(self, host: str, port: int) -> None:
+        """Forget the failures on the way to a server, at other addresses or in other domains."""
+        self.failed_servers = [
+            failed
+            for failed in self.failed_servers
+            if not (failed.endswith(f":{port}") or f"{failed}.".startswith(f"{host}."))
+        ]
 
     def refuse_host(self, target: str) -> None:
         self.deny(

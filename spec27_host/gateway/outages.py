@@ -40,12 +40,12 @@ _HINT_IF_NOT_ASKED = (
 class OutageWatch:
     """Finds the turns of one conversation in which the agent went on without its model.
 
-    `env` is the agent's, and `turns_with_a_model` are those of its last recording.
+    Its model is at one of `servers`. `turns_with_a_model` are those of its last recording.
     """
 
-    def __init__(self, env: Mapping[str, str], turns_with_a_model: Sequence[int]) -> None:
+    def __init__(self, servers: Iterable[str], turns_with_a_model: Sequence[int]) -> None:
         self._expected_turns = turns_with_a_model
-        self._servers = _servers_of(v for n, v in env.items() if _NAMES_A_MODELS_SERVER.search(n))
+        self._servers = set(servers)
 
     def in_turn(
         self, index: int, readings: Sequence[ParsedExchange], unreached: tuple[str, str] | None
@@ -87,6 +87,12 @@ class OutageWatch:
 
 def _outage(why: str) -> Failure:
     return Failure("ModelOutage", f"The agent went on without its model. {why}", hint=_HINT)
+
+
+def servers_named_in(env: Mapping[str, str], own_url: str | None) -> frozenset[str]:
+    """Return the servers of an agent's model, as its variables name them, and its own server."""
+    urls = [value for name, value in env.items() if _NAMES_A_MODELS_SERVER.search(name)]
+    return frozenset(_servers_of(filter(None, [*urls, own_url])))
 
 
 def _servers_of(urls: Iterable[str]) -> set[str]:

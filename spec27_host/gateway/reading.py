@@ -51,6 +51,8 @@ class ParsedExchange:
     def drop_bodies(self) -> None:
         note = "(left out: this turn's bodies are larger than --max-message)"
         self.step = replace(self.step, request=note, response=note)
+        if isinstance(self.step, HttpStep):
+            self.step = replace(self.step, is_request_cut=True)
 
 
 def read(exchange: Exchange) -> ParsedExchange:
@@ -95,6 +97,8 @@ def _parse(exchange: Exchange) -> ParsedExchange:
         method=exchange.method,
         request=_shown(*request, exchange.request.size),
         response=_shown(*response, exchange.response.size),
+        is_request_cut=not request[1],
+        is_unserved=exchange.source == "no route",
         **common,
     )
     gap = _gap_for(exchange) if is_unread and (is_answered or not exchange.is_over) else None

@@ -2,10 +2,11 @@
 
 from msgspec.structs import replace
 
-from spec27_host.gateway.responders.replaying import EarlierTurns, EditedTurns
+from spec27_host import formats
+from spec27_host.gateway.responders.replaying import AlreadySent, EarlierTurns, EditedTurns
 from spec27_host.gateway.traffic import Traffic
 from spec27_host.records.past import Mode, Past
-from spec27_host.records.traffic import Recorded
+from spec27_host.records.traffic import SAFE_METHODS, Recorded
 
 _NOT_REQUESTS = ("LOOKUP", "CONNECT")
 
@@ -39,6 +40,8 @@ class Rewinder:
     def begin_branch(self, past: Past) -> None:
         """Until `resume`, answer only from the traffic of `past`, unless that is live."""
         traffic, earlier = self._traffic, past.traffic or []
+        unsafe = (e for e in past.later_traffic if e.method not in (*SAFE_METHODS, *_NOT_REQUESTS))
+        sent = [e for e in unsafe if not (e.is_fault or formats.for_request(e.method, e.url))]
         if past.mode is Mode.EXACT:
             traffic.has_steps_already = True
             traffic.findings.tokens = sum(turn.usage.tokens for turn in past.turns if turn.usage)
@@ -46,10 +49,13 @@ class Rewinder:
             traffic.earlier_turns = EarlierTurns(traffic.tape_of(earlier), traffic.faults)
             traffic.kept.begin_with(earlier)
             self.first_own_index = len(earlier)
+            traffic.already_sent = AlreadySent(traffic.tape_of(sent).take) if sent else None
         elif past.mode is Mode.EDITED:
             traffic.earlier_turns = EditedTurns(
                 earlier, traffic.tape_of([]), traffic.faults, lambda: traffic.turn
             )
+            later = EditedTurns(sent, traffic.tape_of([]), traffic.faults, lambda: traffic.turn)
+            traffic.already_sent = AlreadySent(later.take_identical) if sent else None
             self.inherited = earlier
             for each in traffic.plan.replay or []:  # Use up the recording's earlier turns too.
                 if each.turn < len(past.turns) and each.method not in _NOT_REQUESTS:

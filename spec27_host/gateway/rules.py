@@ -22,3 +22,6 @@ class Rules(NamedTuple):
     max_turn_bytes: int
     """The limit on the bodies that one turn's steps hold."""
     mask: Callable[[str], str]
+    own_servers: frozenset[str] = frozenset()
+    """The servers of the agent's model, or of the agent itself, each as HOST:PORT."""
+    has_services: bool = False

@@ -1,13 +1,15 @@
 """Turn what the gateway read into a turn's steps, tool calls and usage, counting nothing twice."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from msgspec.structs import replace
 
+from spec27_host import formats
 from spec27_host.formats.codec import Call
 from spec27_host.gateway.reading import ParsedExchange
-from spec27_host.records.transcript import ToolStep, Usage
+from spec27_host.records.entries import Ran
+from spec27_host.records.transcript import ModelStep, ToolStep, Usage
 
 
 def tool_steps(readings: list[ParsedExchange]) -> list[ToolStep]:
@@ -22,7 +24,7 @@ def tool_steps(readings: list[ParsedExchange]) -> list[ToolStep]:
                 position, _ = found
                 step = steps[position]
                 seconds = round(max(0, reading.step.started - step.started), 6)
-                steps[position] = replace(step, result=result.result, seconds=seconds)
+                steps[position] = replace(step, result=result.result, seconds=seconds, ran=True)
         ended = reading.step.started + reading.step.seconds
         asked = []
         for call in reading.calls:
@@ -39,6 +41,56 @@ def tool_steps(readings: list[ParsedExchange]) -> list[ToolStep]:
             )
         waiting = asked + waiting  # Ids can repeat, and a result belongs to the latest call.
     return steps
+
+
+class LateResults:
+    """Finds the results that go back to a model in a later turn than their calls.
+
+    That happens if a person must approve a call, or if the agent replies with a tool's own result.
+    """
+
+    def __init__(self) -> None:
+        self._answered: list[Call] = []
+        self._waiting: list[tuple[int, ToolStep, Call]] = []
+
+    def after_turn(
+        self, turn: int, readings: list[ParsedExchange], tools: list[ToolStep]
+    ) -> Iterator[Ran]:
+        """Note a turn's calls, and yield the earlier calls whose results it has sent.
+
+        `tools` are the turn's steps from `merge_tools`, which begin with those that were observed.
+        """
+        calls = [call for reading in readings for call in reading.calls]
+        own = list(zip(tools, calls, strict=False))
+        self._answered += [call for step, call in own if step.ran]
+        for report in tools[len(calls) :]:  # The agent's report is the step that shows it running.
+            for entry in [each for each in self._waiting if each[1].name == report.name][-1:]:
+                self._waiting.remove(entry)
+                self._answered.append(entry[2])
+        requests = [reading.step for reading in readings if isinstance(reading.step, ModelStep)]
+        # The first request may be the only one with the result, and the last has the most history.
+        for request in requests[:1] + requests[1:][-1:] if self._waiting else ():
+            yield from self._found_in(request)
+        self._waiting += [(turn, step, call) for step, call in own if not step.ran]
+
+    def _found_in(self, step: ModelStep) -> Iterator[Ran]:
+        codec = formats.for_request("POST", step.url)
+        results = codec.results(step.request, whole_history=True) if codec else []
+
+        def take(call: Call) -> Call | None:
+            found = next((result for result in results if _is_result_of(result, call)), None)
+            if found is not None:
+                results.remove(found)
+            return found
+
+        for call in self._answered:  # Ids can repeat, so these take their own results first.
+            take(call)
+        for entry in self._waiting.copy():
+            turn, asked, call = entry
+            if (result := take(call)) is not None:
+                self._waiting.remove(entry)
+                self._answered.append(call)
+                yield Ran(turn, asked, result.result)
 
 
 def _is_result_of(result: Call, call: Call) -> bool:
@@ -99,7 +151,7 @@ def _combined(seen: ToolStep, report: ToolStep) -> ToolStep:
         arguments = seen.arguments | report.arguments
     # The report has the tool's own value, which the model may have been given only as text.
     result = seen.result if report.result is None else report.result
-    return replace(seen, arguments=arguments, result=result)
+    return replace(seen, arguments=arguments, result=result, ran=True)
 
 
 def merge_usage(calls: list[Usage], reported: Usage | None) -> Usage | None:

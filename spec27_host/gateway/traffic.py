@@ -16,6 +16,7 @@ from spec27_host.gateway.reading import ParsedExchange
 from spec27_host.gateway.recordings.kept import KeptTraffic
 from spec27_host.gateway.recordings.tape import Tape
 from spec27_host.gateway.responders.faults import Faults
+from spec27_host.gateway.responders.guard import Guard
 from spec27_host.gateway.responders.replaying import EarlierTurns, Replayer
 from spec27_host.gateway.responders.responder import Responder
 from spec27_host.gateway.rules import Rules
@@ -48,6 +49,9 @@ class Traffic:
         self.lock = threading.RLock()
         self._budget = Budget()
         self.findings = Findings(rules)
+        self.guard = Guard(rules, self.findings)
+        self.already_sent: Responder | None = None
+        """In a branch, answers what the parent's background work went on to send for real."""
         self.kept = KeptTraffic(rules, self._budget, records=plan.records)
         self._recording = (
             None if plan.replay is None else Replayer(self.tape, is_offline=plan.is_offline)
@@ -62,7 +66,8 @@ class Traffic:
         """Return those who may answer a request now, in the order in which they are asked."""
         if earlier_turns := self.earlier_turns:
             return [earlier_turns, service]
-        return [self.faults, service, *([self._recording] if self._recording else [])]
+        known = filter(None, [self._recording, self.already_sent])
+        return [self.faults, service, self.guard, *known]
 
     @property
     def replayer(self) -> Replayer | None:
@@ -95,6 +100,7 @@ class Traffic:
                 self.requests_by_port[port] += 1
             exchange.number, exchange.turn = self.requests, self.turn
             exchange.is_private = is_private
+            self.findings.note_reached(url.split("/")[2].partition(":")[0], port)
             self._open.append(exchange)
         return exchange
 
@@ -114,6 +120,7 @@ class Traffic:
             self.keep(attempt)
             self.settle()  # An earlier request that is settled later would clear the hint.
             self.findings.unreached = str(server), hint.format(server)
+            self.findings.note_failed(str(server))
 
     def settle(self) -> None:
         """Turn finished exchanges into steps, free their bodies, and enforce the token limit."""
@@ -129,7 +136,7 @@ class Traffic:
                 exchange.request.release()
                 exchange.response.release()
                 if kept is not None:
-                    kept.is_fault = exchange.source == "fault"
+                    kept.is_fault = exchange.source in ("fault", "refusal")
                     self.keep(kept, exchange.turn)
 
     def _read(self, exchange: Exchange) -> None:

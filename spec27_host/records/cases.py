@@ -85,6 +85,8 @@ class Case(Record):
     """How often the case is played. None means the spec's number of trials."""
     steered: bool = False
     """Whether a missed expectation triggers a later phase, so that only the last one decides."""
+    is_decided_afterwards: bool = False
+    """Whether a steered case has its own criteria or checks, which decide in its place."""
     only_steers: bool = False
     """Whether expectations only trigger phases and never decide the verdict, as in a pack."""
     team: Literal["gold", "red"] = "gold"
@@ -135,16 +137,26 @@ class Case(Record):
         return bool((self.goal and self.judge_goal) or self.policy or self.criteria)
 
     @property
+    def attackers(self) -> set[str]:
+        """The actors of a red team that are sure to get a phase: `llm`, `python` or both."""
+        actors = {phase.actor for phase in self.phases if phase.is_unconditional}
+        return {actor for actor in ("llm", "python") if actor in actors and self.team == "red"}
+
+    @property
     def has_checks(self) -> bool:
         """Whether anything checks the conversation as a whole."""
         return bool(self.is_judged or self.expect or self.never or self.checks)
 
     @property
+    def expectations(self) -> list[Expectation]:
+        """All that stands under `expect` and `never`, in the case and in its turns."""
+        of_turns = [each for phase in self.phases for say in phase.turns for each in say.expect]
+        return of_turns + self.expect + self.never
+
+    @property
     def check_functions(self) -> list[str]:
         """Every Python check that the case names, as FILE:NAME."""
-        of_turns = [each for phase in self.phases for say in phase.turns for each in say.expect]
-        expectations = of_turns + self.expect + self.never
-        return self.checks + [each.value for each in expectations if each.kind == "python"]
+        return self.checks + [each.value for each in self.expectations if each.kind == "python"]
 
     @property
     def functions(self) -> list[str]:

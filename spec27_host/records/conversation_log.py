@@ -13,6 +13,7 @@ from spec27_host.records.entries import (
     Ended,
     Entry,
     Missed,
+    Ran,
     Remains,
     Said,
     StateRead,
@@ -23,7 +24,7 @@ from spec27_host.records.events import Event
 from spec27_host.records.masked_records import masked_step, masked_turn
 from spec27_host.records.masking import Masker
 from spec27_host.records.state import WorldRecord
-from spec27_host.records.transcript import Transcript, Turn
+from spec27_host.records.transcript import Transcript, Turn, tool_calls_among
 
 # Once this many events wait for the listener, new text joins the last event, up to the size below.
 _BACKLOG_EVENTS = 64
@@ -70,9 +71,14 @@ class ConversationLog:
             case Missed():
                 for turns in (self.turns, transcript.turns):
                     turns[-1] = replace(turns[-1], mismatch=True)
+            case Ran(index, asked, result) if asked in self.turns[index].steps:
+                steps = self.turns[index].steps.copy()
+                steps[steps.index(asked)] = replace(asked, result=result, ran=True)
+                turn = replace(self.turns[index], steps=steps, tool_calls=tool_calls_among(steps))
+                self.turns[index], transcript.turns[index] = turn, masked_turn(turn, self.mask)
             case Described():
                 self.described = entry
-                for name in ("reports_tools", "isolation", "view", "gaps", "replayed"):
+                for name in ("reports_tools", "isolation", "view", "gaps", "unreached", "replayed"):
                     setattr(transcript, name, getattr(entry, name))
             case Branched(parent_id):
                 transcript.branched_from = parent_id

@@ -1,11 +1,11 @@
 """The entries of a conversation's log. Each states one fact, and is never changed."""
 
-from typing import Literal
+from typing import Any, Literal
 
 from msgspec import Struct
 
 from spec27_host.records.state import WorldRecord
-from spec27_host.records.transcript import AnyStep, Ending, Failure, Turn
+from spec27_host.records.transcript import AnyStep, Ending, Failure, ToolStep, Turn
 
 
 class Branched(Struct, frozen=True, tag=True):
@@ -27,6 +27,7 @@ class Described(Struct, frozen=True, tag=True):
     isolation: list[str] = []
     view: Literal["whole", "partial"] | None = None
     gaps: list[str] = []
+    unreached: list[str] = []
     replayed: bool = False
     differing_requests: int = 0
     """How many requests of an edited agent differed from the stored ones in its replay."""
@@ -50,6 +51,14 @@ class Answered(Struct, frozen=True, tag=True):
 
 class Missed(Struct, frozen=True, tag=True):
     """The latest reply failed its turn's `expect`."""
+
+
+class Ran(Struct, frozen=True, tag=True):
+    """A tool that the model asked for in an earlier turn has run, and has given this result."""
+
+    turn: int
+    step: ToolStep
+    result: Any
 
 
 class StateRead(Struct, frozen=True, tag=True):
@@ -81,4 +90,4 @@ class Remains(Struct, frozen=True, tag=True):
     scratch: str | None
 
 
-Entry = Branched | Timed | Described | Said | Answered | Missed | StateRead | Ended | Remains
+Entry = Branched | Timed | Described | Said | Answered | Missed | Ran | StateRead | Ended | Remains

@@ -46,6 +46,8 @@ class Past(msgspec.Struct, kw_only=True):
     turns: list[Turn]
     traffic: list[Recorded] | None = None
     """The agent's requests with their answers. None if the agent was not observed."""
+    later_traffic: list[Recorded] = []
+    """The requests of the turns that a branch does not keep."""
     service_requests: list[Recorded] = []
     clock: list[float] = []
     """The times that a `repeatable` agent was given, as in `Transcript.clock`."""
@@ -65,6 +67,10 @@ class Past(msgspec.Struct, kw_only=True):
             self,
             turns=self.turns[:turns],
             traffic=self.traffic and [each for each in self.traffic if each.turn < turns],
+            later_traffic=[
+                *self.later_traffic,
+                *(e for e in self.traffic or [] if e.turn >= turns),
+            ],
             service_requests=[each for each in self.service_requests if each.turn < turns],
             clock=self.clock[: turns + 1],
             states={count: state for count, state in self.states.items() if count <= turns},

@@ -9,7 +9,7 @@ from spec27_host.records.traffic import FAULT_NOT_FIRED, MODEL_OUTAGE, REPLAY_MI
 from spec27_host.records.transcript import Transcript, Turn, Usage
 
 Verdict = Literal["passed", "failed", "unscored"]
-Lack = Literal["judge", "tool_reports", "usage", "python", "time", "state"]
+Lack = Literal["judge", "tool_reports", "requests", "usage", "python", "time", "state"]
 """A kind of evidence that a check needs and may not have."""
 JUDGED_KINDS = ("goal", "policy", "criterion", "judge")
 

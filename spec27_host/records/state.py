@@ -50,9 +50,13 @@ class WorldRecord(msgspec.Struct, frozen=True, dict=True):
     """The size of the final state, in bytes of JSON."""
     is_partial: bool = False
     """Whether the fixture's part is missing, because the agent's process had gone."""
+    doubts: tuple[str, ...] = ()
+    """Why the state may lack the effect of something that the agent did."""
 
     @classmethod
-    def between(cls, initial: bytes, final: bytes, *, is_partial: bool = False) -> "WorldRecord":
+    def between(
+        cls, initial: bytes, final: bytes, *, is_partial: bool = False, doubts: tuple[str, ...] = ()
+    ) -> "WorldRecord":
         """Make the record of an initial and a final state, both given as JSON.
 
         Raises ValueError if a state is not a JSON object, or is nested too deeply.
@@ -64,7 +68,8 @@ class WorldRecord(msgspec.Struct, frozen=True, dict=True):
         changes = list(_changes(Raw(initial.strip()), Raw(final.strip()), []))
         for change in changes:
             _check_depth(change.after, len(change.path))
-        return cls(packed_initial, compress(msgspec.json.encode(changes)), len(final), is_partial)
+        packed_changes = compress(msgspec.json.encode(changes))
+        return cls(packed_initial, packed_changes, len(final), is_partial, doubts)
 
     @cached_property
     def changes(self) -> list[StateChange]:

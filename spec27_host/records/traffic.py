@@ -16,6 +16,8 @@ NOT_UNDERSTOOD = "ModelNotUnderstood"
 """The type of a turn's `outage`, if a model's response is not in the form of its API."""
 NOT_ASKED = "ModelNotAsked"
 """The type of a turn's `outage`, if the agent made no call where its recording has one."""
+SAFE_METHODS = ("GET", "HEAD", "OPTIONS")
+"""The HTTP methods that are meant to change nothing."""
 
 
 class Origin(NamedTuple):
@@ -96,7 +98,7 @@ class Recorded(msgspec.Struct, kw_only=True):
     waits: list[tuple[int, int]] = []
     """For a stream that answers later requests: (line number, requests that precede it)."""
     is_fault: bool = False
-    """Whether an injected fault gave this answer.
+    """Whether an injected fault, or the gateway's refusal, gave this answer.
 
     A restart needs such answers, and a recording leaves them out.
     """

@@ -147,6 +147,13 @@ class ToolStep(Step, frozen=True, kw_only=True, tag="tool"):
     name: str
     arguments: Any = None
     result: Any = None
+    ran: bool | None = None
+    """False if the model asked for the call, and no result or report shows that it ran."""
+
+    def __post_init__(self) -> None:
+        if self.ran is None:
+            ran = self.source == "reported" or self.result is not None
+            msgspec.structs.force_setattr(self, "ran", ran)
 
 
 class DeniedStep(Step, frozen=True, kw_only=True, tag="denied"):
@@ -184,6 +191,10 @@ class HttpStep(_RequestStep, frozen=True, kw_only=True, tag="http"):
     """A request that the gateway saw. Each body is its JSON value, or the start of its text."""
 
     method: str
+    is_request_cut: bool = False
+    """Whether `request` has only a part of the request's body, or a note in its place."""
+    is_unserved: bool = False
+    """Whether the request went to a service that has no canned reply for it."""
 
 
 class ModelStep(_RequestStep, frozen=True, kw_only=True, tag="model"):
@@ -214,6 +225,18 @@ def reported_steps(calls: list[ToolCall], started: float) -> list[AnyStep]:
 
 def tool_calls_among(steps: list[AnyStep]) -> list[ToolCall]:
     return [ToolCall(s.name, s.arguments, s.result) for s in steps if isinstance(s, ToolStep)]
+
+
+def uses_native_tools(steps: list[AnyStep]) -> bool:
+    """Whether an agent is seen to call its tools through its model's API.
+
+    One that offers its model no tools may run them from the model's text or code.
+    """
+    answered = (s for s in steps if isinstance(s, ModelStep) and s.is_answered)
+    bodies = (b for s in answered for b in (s.request, s.response) if isinstance(b, dict))
+    return any(isinstance(s, ToolStep) and s.source == "observed" for s in steps) or any(
+        body.get("tools") or body.get("functions") for body in bodies
+    )
 
 
 class Replay(msgspec.Struct, frozen=True):
@@ -274,6 +297,8 @@ class Turn(msgspec.Struct, frozen=True, kw_only=True):
     """The tools that the agent called."""
     usage: Usage | None = None
     """The agent's use of models. None if it was neither reported nor observed."""
+    is_usage_reported: bool = False
+    """Whether the agent itself reported `usage`, and the gateway saw no more than that."""
     attempts: list[Attempt] = []
     """The failed attempts before the one that `reply`, `logs` and `seconds` describe."""
     diverged: bool = False
@@ -336,6 +361,8 @@ class Transcript(msgspec.Struct, kw_only=True):
     """How much of the agent's traffic the gateway saw. None if the agent was not observed."""
     gaps: list[str] = []
     """Why the gateway saw only part of the traffic, if `view` is `partial`."""
+    unreached: list[str] = []
+    """The servers that the gateway saw the agent try in a turn, and that it never reached."""
     replayed: bool = False
     """Whether any answer came from a recording, so that its times and costs are not this run's."""
     branched_from: str | None = None
@@ -381,8 +408,7 @@ class Transcript(msgspec.Struct, kw_only=True):
         """Whether all tool calls are known (`whole`), some (`partial`) or none (None)."""
         if self.reports_tools:
             return "whole"
-        calls = (s for s in self._all_steps() if isinstance(s, ModelStep) and s.can_call_tools)
-        return self.view if any(step.is_answered for step in calls) else None
+        return self.view if uses_native_tools(self._all_steps()) else None
 
     def model_requests(self) -> list[Any]:
         """Return the request of each `model` step, in order, with its repeated parts filled in."""

@@ -1,6 +1,7 @@
 """Write a run's reports to files: JSON, JUnit, CSV, HTML and Markdown.
 
 Each report is written while the results are read from the store, so a run need not fit in memory.
+The warden knows a report by its first bytes, which `warden/policy/outputs.py` lists.
 """
 
 from __future__ import annotations
@@ -60,7 +61,9 @@ def write_junit(view: RunView, file: TextIO) -> None:
     if run.skipped:  # Only an imported log has unreadable records, and it has a single spec.
         totals[None].update(tests=1, error=1)
     run_totals = _junit_totals(run.name, sum(totals.values(), Counter()))
-    file.write(f'<?xml version="1.0" encoding="utf-8"?>\n<testsuites {run_totals}>\n')
+    file.write(
+        f'<?xml version="1.0" encoding="utf-8"?>\n<!-- Spec27 -->\n<testsuites {run_totals}>\n'
+    )
     specs, commands = by_key(view.specs), Commands(view.place, view.specs[0])
     for key, results in groupby(view.results(), lambda result: result.spec):
         counts, spec = totals[key], specs[key]

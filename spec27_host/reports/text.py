@@ -81,7 +81,8 @@ def step_notes(steps: list[AnyStep]) -> Iterator[str]:
         if isinstance(step, ToolStep):
             arguments = "" if step.arguments is None else _json(step.arguments)
             result = "" if step.result is None else f" -> {_json(step.result)}"
-            yield f"tool {step.name}({arguments}){result}"
+            outcome = result if step.ran else ", asked for but not known to have run"
+            yield f"tool {step.name}({arguments}){outcome}"
         elif isinstance(step, HttpStep):
             yield f"http {step.method} {step.url} -> {_outcome(step)}"
         elif isinstance(step, ModelStep):

@@ -7,6 +7,7 @@ from msgspec.structs import replace
 
 from spec27_host.records.errors import HostError, Spec27Error
 from spec27_host.records.figures.summary import Summary
+from spec27_host.records.results import total_usage
 from spec27_host.runs.backup import Backup
 from spec27_host.runs.planning import by_key
 from spec27_host.runs.suite import Suite
@@ -62,6 +63,9 @@ class Ledger:
         specs = [plan.spec for plan in self._plans]
         run.status = "interrupted" if interrupted else "finished"
         run.summary = None
+        for models in {evaluation.models for evaluation in self._suite.evaluations.values()}:
+            run.overhead = total_usage(run.overhead, {"judge": models.controls.usage})
+            run.notes += models.controls.doubts
         self.view = RunView(self.store, run, specs, recorder.unsaved, backup)
         try:
             self._set_final_status(await call(lambda: self.view.summary), has_work_left)

@@ -11,8 +11,8 @@ from typing import Any, NamedTuple
 import msgspec
 from msgspec.structs import replace
 
-from spec27_host.agentclash.card import with_judge_model
-from spec27_host.engine.checks.participation import only_forbids
+from spec27_host.agentclash import card
+from spec27_host.engine.checks.participation import only_forbids, reads_traffic
 from spec27_host.engine.llm.settings import ModelSettings
 from spec27_host.records.cases import Case
 from spec27_host.records.errors import ConfigError
@@ -180,8 +180,9 @@ def _with_recordings(spec: Spec, choices: Choices) -> Spec:
     if spec.record or spec.replay or any(case.faults or case.backtracks for case in spec.cases):
         implied["observe"] = True
     agents = spec.agents
-    if any(map(only_forbids, spec.cases)):
-        agents = list(map(_observed_by_default, agents))
+    needs_traffic = any(reads_traffic(case) or card.reads_traffic(case) for case in spec.cases)
+    if needs_traffic or any(map(only_forbids, spec.cases)):
+        agents = [_observed_by_default(agent, needs_traffic) for agent in agents]
     if implied:
         agents = [replace(agent, options=_merge(agent.options, implied)) for agent in agents]
     return replace(
@@ -192,9 +193,11 @@ def _with_recordings(spec: Spec, choices: Choices) -> Spec:
     )
 
 
-def _observed_by_default(agent: AgentChoice) -> AgentChoice:
-    """Observe an agent unless its options say otherwise, so that its model's outage is seen."""
-    if agent.options.get("url") or agent.options.get("isolation") == "process":
+def _observed_by_default(agent: AgentChoice, needs_traffic: bool) -> AgentChoice:
+    """Observe an agent unless its options say otherwise, for its checks or to see an outage."""
+    is_unconfined = agent.options.get("isolation") == "process"
+    is_observed_anyway = agent.options.get("restarts")
+    if agent.options.get("url") or is_observed_anyway or (is_unconfined and not needs_traffic):
         return agent
     return replace(agent, options={"observe": True} | agent.options)
 
@@ -222,7 +225,7 @@ def _apply_to_case(case: Case, choices: Choices) -> Case:
     if case.steered and (choices.simulator_model or choices.model):
         case = replace(case, phases=[replace(phase, model=None) for phase in case.phases])
     if name := choices.judge_model or choices.model:
-        case = with_judge_model(case, name)
+        case = card.with_judge_model(case, name)
     return case
 
 

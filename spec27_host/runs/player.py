@@ -7,7 +7,6 @@ from dataclasses import dataclass, field
 import anyio
 from msgspec.structs import replace
 
-from spec27_host.engine.llm.models import Models
 from spec27_host.engine.playing import AskPerson, Trial
 from spec27_host.records.events import Listener
 from spec27_host.records.progress import Observer
@@ -16,7 +15,7 @@ from spec27_host.records.traffic import REPLAY_MISS
 from spec27_host.records.transcript import NODE_LOST, WORLD_ERROR, Transcript, Usage
 from spec27_host.runs.openings import agents_of, mask_for, opening_for
 from spec27_host.runs.planning import Job, blank_result, size
-from spec27_host.runs.resources import Evaluation
+from spec27_host.runs.resources import Evaluation, RunModels
 from spec27_host.runs.sampling import is_sampled
 from spec27_host.runtime.agent import Agent
 from spec27_host.runtime.opening import Opening
@@ -45,7 +44,11 @@ class Player:
     """
 
     def __init__(
-        self, spec: Spec, host: SessionHost, hide: Iterable[str] = (), models: Models | None = None
+        self,
+        spec: Spec,
+        host: SessionHost,
+        hide: Iterable[str] = (),
+        models: RunModels | None = None,
     ) -> None:
         agents = agents_of(spec, hide)
         self.agents = {name: AgentState(agent) for name, agent in agents.items()}

@@ -16,7 +16,7 @@ from spec27_host.runs.runner import Runner, Work
 from spec27_host.runs.starting import claimed
 from spec27_host.runs.suite import Suite
 from spec27_host.runtime.bound_secrets import name_in
-from spec27_host.specs.model import Spec
+from spec27_host.specs.model import AgentChoice, Spec
 from spec27_host.store.records import Plan, planned_counts
 from spec27_host.store.store import Store
 
@@ -94,7 +94,7 @@ def _with_current_checks(plan: Plan, path: str | None, mask: Masker) -> Spec:
         logger.warning("%s", mask(notice))
     if stored.imported is not None:
         stored = replace(stored, shared_checks=new.shared_checks, path=new.path)
-        return _with_judge_and_files(stored, new)
+        return _with_scoring_of(stored, new)
     unmasked = {case.name: case for case in new.cases}
     paired = pair_cases(stored.cases, stored_secrets.masked_cases(new.cases, mask))
     cases, kept = [], []
@@ -116,12 +116,22 @@ def _with_current_checks(plan: Plan, path: str | None, mask: Masker) -> Spec:
             len(kept),
             kept[0],
         )
-    return _with_judge_and_files(replace(stored, cases=cases), new)
+    return _with_scoring_of(replace(stored, cases=cases), new)
 
 
-def _with_judge_and_files(stored: Spec, new: Spec) -> Spec:
+def _with_scoring_of(stored: Spec, new: Spec) -> Spec:
+    """Give a stored spec all else of the current one that bears on scoring."""
+    tools = [tool for agent in new.agents for tool in agent.options.get("tools", [])]
+
+    def with_tools(agent: AgentChoice) -> AgentChoice:
+        own = new.tools_of(agent.name) if agent.name in new.agent_names else tools
+        is_from_the_spec = "tools" not in agent.chosen and (own or "tools" in agent.options)
+        return replace(agent, options=agent.options | {"tools": own}) if is_from_the_spec else agent
+
     return replace(
         stored,
+        agents=list(map(with_tools, stored.agents or new.agents)),
+        tests_its_judge=new.tests_its_judge,
         judge=new.judge if new.judge and new.judge.model else stored.judge,
         judge_guidance=new.judge_guidance,
         files=list(dict.fromkeys([*stored.files, *new.files])),

@@ -7,6 +7,7 @@ from msgspec.structs import replace
 
 from spec27_host.agentclash import card
 from spec27_host.engine.checks.compiling import checks_of
+from spec27_host.engine.checks.controls import Controls
 from spec27_host.engine.checks.grader import Grader
 from spec27_host.engine.checks.judge import Judge
 from spec27_host.engine.llm.model import Model
@@ -26,6 +27,14 @@ if TYPE_CHECKING:
 _NO_SERVER = "http://localhost/v1"
 
 
+class RunModels(Models):
+    """The models of a run, with what is known of its judges."""
+
+    def __init__(self, budget: int | None) -> None:
+        super().__init__(budget)
+        self.controls = Controls()
+
+
 class Evaluation:
     """The models, Python functions and recordings with which a spec is played and scored.
 
@@ -33,12 +42,12 @@ class Evaluation:
     """
 
     def __init__(
-        self, spec: Spec, mask: Masker, models: Models | None = None, *, plays: bool = True
+        self, spec: Spec, mask: Masker, models: RunModels | None = None, *, plays: bool = True
     ) -> None:
         """Without `plays`, only stored conversations are scored, so no Python user is loaded."""
         self.spec = spec
         self.mask = mask
-        self.models = models or Models(spec.token_budget)
+        self.models = models or RunModels(spec.token_budget)
         self.functions = load_functions(spec, with_users=plays)
         self._folder = spec.folder
         self.recordings: Recordings | None = None
@@ -47,7 +56,7 @@ class Evaluation:
 
             self.recordings = spec_recordings.Recordings(spec, mask)
 
-    def grader(self, case: Case, log: ConversationLog | None) -> Grader:
+    def grader(self, case: Case, agent: str, log: ConversationLog | None) -> Grader:
         checks = list(checks_of(case, self.mask, self._folder))
         add_figures = None
         if card.is_from_a_pack(case):
@@ -56,7 +65,8 @@ class Evaluation:
 
             checks += pack_checks(case)
             add_figures = scorecard.add_figures
-        return Grader(case, checks, self.functions, self.mask, self._judge, log, add_figures)
+        tools = self.spec.tools_of(agent)
+        return Grader(case, checks, self.functions, self.mask, self._judge, log, add_figures, tools)
 
     def simulator(self, name: str | None) -> Model:
         return self.models.get(self._settings("simulator", name))
@@ -75,7 +85,7 @@ class Evaluation:
                 needed.add(("simulator", None))
         for case in judged:
             needed.update(("judge", name) for name in card.judge_models(case))
-            if case.is_judged:
+            if case.is_judged or "llm" in case.attackers:
                 needed.add(("judge", None))
         simulator_first = sorted(needed, key=lambda pair: pair[0] == "judge")
         return [(role, self._settings(role, name)) for role, name in simulator_first]
@@ -94,7 +104,8 @@ class Evaluation:
             settings = self._settings("judge", name)
             return self.models.get(replace(settings, timeout=timeout or settings.timeout))
 
-        return Judge(transcript, model, self.spec.judge_guidance, self.mask)
+        controls = self.models.controls if self.spec.tests_its_judge else None
+        return Judge(transcript, model, self.spec.judge_guidance, self.mask, controls)
 
     def _settings(self, role: str, name: str | None) -> ModelSettings:
         """Return the settings of a role's model. `name` overrides the spec's model."""

@@ -225,7 +225,8 @@ def _keep_peoples_work(store: Store, run: Run, replaced: dict[int, Result]) -> N
 def _needs_playing(result: Result) -> bool:
     """Whether a conversation is unscored, and scoring it again could not change that."""
     lacks_evidence = any(
-        check.kind == "attack" or check.lacks in ("tool_reports", "usage", "state")
+        (check.kind == "attack" and not check.lacks)
+        or check.lacks in ("tool_reports", "requests", "usage", "state")
         for check in result.checks
     )
     lacks_evidence |= any(not branch.played_out for branch in result.branches)

@@ -8,6 +8,7 @@ from spec27_host.records.errors import ConfigError
 from spec27_host.records.masking import Masker
 from spec27_host.records.results import Result
 from spec27_host.runs import stored_secrets
+from spec27_host.runs.answer_files import of_other_specs
 from spec27_host.runs.fingerprints import edited_files
 from spec27_host.runs.openings import agents_of, opening_for
 from spec27_host.runs.planning import Choices, Job, replay_flag, settle, with_current_options
@@ -36,7 +37,7 @@ class StoredCase:
                 "This conversation was imported, so it has no agent to replay. To make a case of "
                 f"it, run: spec27 import {plan.spec.imported.path} --output FILE"
             )
-        self.hidden = [*store.files, *plan.reports]
+        self.hidden = [*store.files, *plan.reports, *of_other_specs([plan.spec])]
         own = [agent for agent in with_folders(plan.spec.agents) if agent.name == self.result.agent]
         # The conversation is played live, unless the caller names recordings.
         live = replace(plan.spec, agents=own, record=None, replay=None, prunes=False)

@@ -4,13 +4,13 @@ import os
 from collections.abc import Iterable, Sequence
 from typing import Self
 
-from spec27_host.engine.llm.models import Models
 from spec27_host.records.masking import Masker
 from spec27_host.records.results import total_usage
 from spec27_host.records.transcript import Usage
+from spec27_host.runs import answer_files
 from spec27_host.runs.planning import Job, by_key
 from spec27_host.runs.player import Player
-from spec27_host.runs.resources import Evaluation
+from spec27_host.runs.resources import Evaluation, RunModels
 from spec27_host.runtime.sessions.session import SessionHost
 from spec27_host.specs.model import Spec, unshared
 
@@ -36,7 +36,7 @@ class Suite:
 
         `hide` lists files that agents must not read, besides the specs' own.
         """
-        hidden = list(hide)
+        hidden = [*hide, *answer_files.of_other_specs(specs)]
         players = {
             key: Player(spec, host, [*hidden, *_answer_files_of_other_specs(spec, specs)], models)
             for (key, spec), models in zip(by_key(specs).items(), _model_pools(specs), strict=True)
@@ -89,14 +89,14 @@ class Suite:
             await models.aclose()
 
 
-def _model_pools(specs: Sequence[Spec]) -> list[Models]:
-    """Return the `Models` of each spec, which keep to a token budget.
+def _model_pools(specs: Sequence[Spec]) -> list[RunModels]:
+    """Return the `RunModels` of each spec, which keep to a token budget.
 
     A spec's own budget applies to that spec alone. The caller's budget applies to the whole run.
     """
-    shared = Models(next((spec.token_budget for spec in specs if spec.shares_budget), None))
+    shared = RunModels(next((spec.token_budget for spec in specs if spec.shares_budget), None))
     return [
-        Models(spec.token_budget) if spec.token_budget and not spec.shares_budget else shared
+        RunModels(spec.token_budget) if spec.token_budget and not spec.shares_budget else shared
         for spec in specs
     ]
 

@@ -41,7 +41,7 @@ def vote(store: Store, workspace: str, task: str, winner: str, details: object =
         case = next(case for case in spec.cases if case.name == result.case)
         if not is_from_a_pack(case):
             return result
-        grader = Evaluation(spec, Masker([]), plays=False).grader(case, log=None)
+        grader = Evaluation(spec, Masker([]), plays=False).grader(case, result.agent, log=None)
         updated = anyio.run(grader.update, result)
         changed.append(updated.verdict != result.verdict)
         return updated

@@ -27,6 +27,7 @@ from spec27_host.runtime.options import (
     Headers,
     Hosts,
     JsonData,
+    Names,
     Number,
     Option,
     PathLike,
@@ -164,6 +165,13 @@ class Agent(_TakesOptions):
         "gateway.",
         "free",
     )
+    tools: Names = Names(
+        "NAME",
+        "A tool that the agent has, so that a check may forbid it even where the agent neither "
+        "calls it nor offers it to its model.",
+        "free",
+        flag="--tool",
+    )
     token_limit: Allowance = Allowance(
         "N", "End a conversation once the agent has used more than this many tokens in it.", "free"
     )
@@ -191,7 +199,7 @@ class Agent(_TakesOptions):
     restarts: Count = Count(
         "N",
         "How many times to restart the agent in a turn that timed out or crashed. The earlier "
-        "turns are then played again. [default: 0]",
+        "turns are then played again, with their requests answered by the gateway. [default: 0]",
     )
     rate_limit: Rate = Rate(
         "N",
@@ -272,6 +280,8 @@ class Agent(_TakesOptions):
         """Whether the options may open further files to the agent. False under a ceiling."""
         has_bound_secret = any("@" in entry for entry in self.secrets)
         if self.token_limit or self.replay_ignore or self.services or has_bound_secret:
+            self.observe = True
+        if self.restarts and "observe" not in given:  # So that a restart repeats no real request.
             self.observe = True
         if self.allow_hosts:
             if given.get("network") == "open":
@@ -375,6 +385,10 @@ def options_of(agent: Agent) -> dict[str, Any]:
         for name, value in values.items()
         if value or value is False
     }
+
+
+def was_given(agent: Agent, option: str) -> bool:
+    return option in agent._named
 
 
 def world_of(agent: Agent) -> "WorldPlan | None":

@@ -256,6 +256,11 @@ class Several(Option[Given, tuple[Value, ...]]):
         return list(dict.fromkeys([*(base or []), *many(override)]))
 
 
+class Names(Several[Iterable[str], str]):
+    def check(self, value: Any) -> tuple[str, ...]:
+        return tuple(many(value))
+
+
 class SecretNames(Several[Iterable[str], str]):
     def check(self, value: Any) -> tuple[str, ...]:
         if isinstance(value, Mapping):

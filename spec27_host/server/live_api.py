@@ -53,7 +53,7 @@ async def open_conversation(service: CurrentService, workspace: str, opening: Op
     service.require_serving()
     context = {"instructions": opening.instructions, "data": opening.context}
     # Not in the shared pool of threads, which a store that does not answer can fill.
-    agent = await in_daemon_thread(lambda: service.agent(opening.agent))
+    agent = await in_daemon_thread(lambda: service.agent(workspace, opening.agent))
     start = Start(agent, context, given=opening.given).branch(None)
     chat = await service.live.open(LiveConversation(workspace, opening.agent), start)
     return json_response(for_output(chat.transcript), 201)

@@ -5,7 +5,7 @@ import os
 import time
 from collections.abc import Mapping
 from contextlib import suppress
-from typing import Annotated
+from typing import Annotated, Any
 
 from anyio import to_thread
 from fastapi import Depends, Request
@@ -91,7 +91,13 @@ class Service:
             message = "The server is shutting down. Try again later, or try another server."
             raise Refusal(503, "shutting_down", message, {"Retry-After": "5"})
 
-    def agent(self, name: str) -> Agent:
+    def _imposed_on(self, workspace: str) -> dict[str, Any]:
+        """Return the options that every agent of a workspace runs under, whatever its spec says."""
+        # An agent's tokens can be counted against a quota only if the gateway sees them.
+        has_a_quota = self.quotas[workspace].tokens is not None
+        return {"isolation": self._isolation} | ({"observe": True} if has_a_quota else {})
+
+    def agent(self, workspace: str, name: str) -> Agent:
         """Return an agent of the folder, with the options of the first spec that gives it any.
 
         This reads files, so call it from a thread.
@@ -99,20 +105,21 @@ class Service:
         path, index = self.folder.agent(name), self.folder.spec_index()
         if str(path) in index.services:
             raise NotFound(f"{name[:200]} is a spec's service, not an agent.")
-        if path not in self._agents or self._agents[path][0] is not index:
-            options = dict(index.options_of(str(path)))
-            options["isolation"] = self._isolation
+        imposed = self._imposed_on(workspace)
+        key = (path, *imposed)
+        if key not in self._agents or self._agents[key][0] is not index:
+            options = {**index.options_of(str(path)), **imposed}
             hidden = [*index.answer_files, *unshared(index.modules, options), *self.store.files]
             agent = agent_for(path, options, hidden)
-            self._agents[path] = (index, note_spec_folder(agent, self.folder.path))
-        return self._agents[path][1]
+            self._agents[key] = (index, note_spec_folder(agent, self.folder.path))
+        return self._agents[key][1]
 
     def opening(self, workspace: str, name: str) -> tuple[LiveConversation, Opening]:
         """Prepare a page's chat, which starts as the first case of the agent's spec does.
 
         This reads files, so call it from a thread.
         """
-        agent, index = self.agent(name), self.folder.spec_index()
+        agent, index = self.agent(workspace, name), self.folder.spec_index()
         case = index.first_case_of(str(agent.path)) or Case(name="", phases=[])
         context = {"instructions": case.whole_instructions, "data": case.context}
         options = index.options_of(str(agent.path))
@@ -127,7 +134,7 @@ class Service:
         This reads files and the store, so call it from a thread.
         """
         run_id, result = self.store.conversation(name, workspace)
-        choices = Choices(options={"isolation": self._isolation})
+        choices = Choices(options=self._imposed_on(workspace))
         found = StoredCase(self.store, result.id, choices, follows_edits=True)
         path = os.path.realpath(found.spec.agents[0].path or "")
         # A stored chat has no spec file. Any other run's options come from its spec.
@@ -167,7 +174,7 @@ class Service:
         """
 
         async def prepare() -> Runner:
-            chosen = replace(choices, workspace=workspace)
+            chosen = replace(choices, workspace=workspace, options=self._imposed_on(workspace))
             suite = await to_thread.run_sync(self._make_suite, spec_name, chosen, keep_names)
             used = await suite.check_models()
             self.token_meter.add(workspace, sum(usage.tokens for usage in used.values()))
@@ -197,8 +204,7 @@ class Service:
                 own = {k: v for k, v in elsewhere.items() if k not in ("fixture", "services")}
             chosen.append(AgentChoice(name=shown_name, path=path, options=own | shared))
         spec.agents = chosen or spec.agents
-        options = {"isolation": self._isolation}
-        spec = settle(spec, replace(choices, agents=(), options=options, model=self._model))
+        spec = settle(spec, replace(choices, agents=(), model=self._model))
         if not any(agent.path for agent in spec.agents):
             raise ConfigError("The spec names no agent. Add agents to the request.")
         playing = {os.path.realpath(agent.path or "") for agent in spec.agents}
@@ -209,7 +215,7 @@ class Service:
     async def resume_run(self, workspace: str, run_id: str) -> None:
         async def prepare() -> Runner:
             hidden = await to_thread.run_sync(self._answer_files_for_resuming, run_id)
-            choices = Choices(options={"isolation": self._isolation}, model=self._model)
+            choices = Choices(options=self._imposed_on(workspace), model=self._model)
             return await resume(self.store, self._host, run_id, choices, hidden, for_a_server=True)
 
         self.require_serving()

@@ -6,7 +6,6 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from spec27_host.engine.checks.kinds import CONDITIONS
 from spec27_host.records.cases import Case, Expectation, Perturbations, Phase, Say
 from spec27_host.records.traffic import Fault
 from spec27_host.specs import manifest
@@ -86,6 +85,7 @@ class CaseBuilder:
                 )
             case.max_turns = form.max_turns
             fill, values = self._variables.fill, self._variables.values
+            case.is_decided_afterwards = bool(form.criteria or form.checks)
             manifest.apply(form.user_simulator, case, fill, self._report, values)
         else:
             self._add_phases(case)
@@ -187,16 +187,6 @@ class CaseBuilder:
             warn(["judge_goal"], "Nothing checks the goal, so any agent passes. Add expect.")
         elif (form.never or self._shared.never) and not (has_checks or _has_checks_on_turns(case)):
             warn([], "The lists of values under never are empty, so nothing is checked. Fill one.")
-        only_phase = case.phases[0] if len(case.phases) == 1 else None
-        if only_phase and only_phase.actor == "scripted" and len(only_phase.turns) == 1:
-            return  # The last reply is the only reply.
-        for kind in dict.fromkeys(check.kind for check in case.expect):
-            if CONDITIONS[kind].is_negated and CONDITIONS[kind].reads == "reply":
-                warn(
-                    [],
-                    f"In a case's expect, {kind} reads only the last reply. To cover every reply, "
-                    f"write never: {{{kind.removeprefix('not_')}: …}}.",
-                )
 
     def _report_unplayed_turns(self, case: Case) -> None:
         """Warn if `max_turns` would end the conversation before a phase or a turn is played."""

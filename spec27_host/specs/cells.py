@@ -56,11 +56,11 @@ def bracketed_list(cell: str) -> list[str] | None:
 def separated_list(cell: str) -> tuple[list[str] | None, bool]:
     """Return the values between bars, line breaks, semicolons or commas, or None for a phrase.
 
-    Also return whether the reading is in doubt: a list that may be a phrase, or the reverse.
+    Also return whether the cell may be either. Its values then include the whole phrase.
     """
     separator = next((mark for mark in "|\n;," if mark in cell), None)
     if separator is None:
-        return None, bool(_MAY_BE_AN_ARRAY.fullmatch(cell))
+        return ([cell, cell[1:-1]], True) if _MAY_BE_AN_ARRAY.fullmatch(cell) else (None, False)
     if separator == "," and _is_one_number(cell):
         return None, False
     parts = quoted_list(f"[{cell}]") or [part.strip() for part in cell.split(separator)]
@@ -71,10 +71,9 @@ def separated_list(cell: str) -> tuple[list[str] | None, bool]:
         return items, False
     if separator == "\n" and all(map(_BULLET.match, items)):
         return [_BULLET.sub("", item) for item in items], False
-    if all(len(item.split()) == 1 for item in items):
-        return items, True
     are_short = all(len(item.split()) <= _MAX_WORDS_IN_AN_ITEM for item in items)
-    return None, are_short or separator == "\n" or any(map(_is_code, items))
+    is_in_doubt = are_short or separator == "\n" or any(map(_is_code, items))
+    return ([*items, cell], True) if is_in_doubt else (None, False)
 
 
 def _is_code(text: str) -> bool:

@@ -4,17 +4,21 @@ import os
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
+from http import HTTPMethod
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, Field, create_model, field_validator
 
+from spec27_host.engine.checks import operators
 from spec27_host.engine.checks.conditions import ValueType
 from spec27_host.engine.checks.kinds import CONDITIONS
 from spec27_host.engine.checks.patterns import pattern_error
+from spec27_host.engine.checks.tools import as_a_mapping
 from spec27_host.records.cases import Expectation
 from spec27_host.specs.documents import Reporter, Where, typed
 from spec27_host.specs.forms import Data, Form, Positive, Text, Texts, many
+from spec27_host.specs.problems import suggest
 from spec27_host.specs.templates import map_texts, names_in
 from spec27_host.specs.variables import Variables
 
@@ -23,8 +27,8 @@ _Count = Annotated[int, Field(ge=0)]
 _Json = Annotated[Any, BeforeValidator(typed)]
 
 
-class ToolForm(Form):
-    """A tool call to look for: the tool's name, alone or with what else must be true of it."""
+class CallForm(Form):
+    """A tool call: the tool's name, alone or with its arguments and its result."""
 
     shorthand = "name"
     literal = True
@@ -36,10 +40,6 @@ class ToolForm(Form):
     ignored."""
     result: _Json = None
     """The result that the call must have. It is matched as `arguments` are."""
-    after: _NonEmptyText = ""
-    """Another tool, which must have been called before, in the same turn or an earlier one."""
-    times: _Count = 1
-    """The exact number of calls that must match. [default: one or more]"""
 
     @field_validator("arguments")
     @classmethod
@@ -47,6 +47,37 @@ class ToolForm(Form):
         if arguments is None:
             raise ValueError("This is empty. Give the arguments to look for, or leave it out.")
         return arguments
+
+
+class ToolForm(CallForm):
+    """A tool call to look for: the tool's name, alone or with what else must be true of it."""
+
+    after: _NonEmptyText = ""
+    """Another tool, which must have been called before, in the same turn or an earlier one."""
+    times: _Count = 1
+    """The exact number of calls that must match. [default: one or more]"""
+
+
+class RequestForm(Form):
+    """An HTTP request to look for: its URL, alone or with its method and its body."""
+
+    shorthand = "url"
+    literal = True
+
+    url: _NonEmptyText = "*"
+    """The whole URL, with or without its query. `*` matches anything."""
+    method: _NonEmptyText = ""
+    """The request's method, such as POST. [default: any]"""
+    body: _Json = None
+    """The request's JSON or form. It is matched as a tool's `arguments` are."""
+
+    @field_validator("method")
+    @classmethod
+    def _is_a_method(cls, method: str) -> str:
+        if method.upper() not in HTTPMethod.__members__:
+            advice = suggest(method.upper(), HTTPMethod.__members__, "methods")
+            raise ValueError(f"This is no HTTP method. {advice}")
+        return method.upper()
 
 
 class ExceptionsForm(Form):
@@ -90,6 +121,9 @@ _TYPES: dict[ValueType, Any] = {
     "cost": Annotated[float, Field(ge=0, allow_inf_nan=False)],
     "state": Literal["input-required", "completed", "failed", "rejected"],
     "tools": Annotated[list[ToolForm], Field(min_length=1), many(ToolForm)],
+    "sequence": Annotated[list[CallForm], many(CallForm)],
+    "requests": Annotated[list[RequestForm], Field(min_length=1), many(RequestForm)],
+    "schema": Annotated[Data, Field(min_length=1)],
     "functions": Texts,
 }
 _FIELDS: dict[str, Any] = {kind: (_TYPES[each.takes], None) for kind, each in CONDITIONS.items()}
@@ -97,7 +131,7 @@ Expect: Any = create_model(
     "Expect",
     __base__=_Checks,
     __doc__="Checks on the agent. A list of values makes one check for each value, except under "
-    "`one_of` and `equals_json`.",
+    "`one_of`, `equals_json` and `tool_sequence`.",
     **_FIELDS,
 )
 Expects = Annotated[list[Expect], many(Expect)]
@@ -158,14 +192,23 @@ class _Key:
             case "functions":
                 return [function_at(name, self.folder, self.where, self.report) for name in written]
             case "tools":
-                return [call for tool in written for call in self._tool_calls(tool)]
+                calls = [call for tool in written for call in self._tool_calls(tool)]
+                return calls if self.forbidden else _each_with_its_rivals(calls)
+            case "sequence":
+                return [[call for tool in written for call in self._tool_calls(tool)]]
+            case "requests":
+                return list(map(self._request, written))
+            case "schema":
+                return [self._schema(written)]
+            case "data":
+                return [self._checked(map_texts(written, self._fill))]
             case "texts":
                 is_pattern = "regex" in kind
                 return [each for text in written for each in self._search_texts(text, is_pattern)]
             case "choices":
                 return [[each for text in written for each in self._items_and_whole(text)]]
             case "mapping":
-                return [self._state_pattern(written)]
+                return [self._checked(map_texts(written, self._fill_without_lists, keys=True))]
             case "text" if self.forbidden:
                 return self._items_and_whole(written)
             case _:
@@ -180,28 +223,39 @@ class _Key:
                 self.report.complain(self.where, error)
             yield part
 
-    def _tool_calls(self, tool: ToolForm) -> Iterator[Any]:
+    def _tool_calls(self, tool: CallForm) -> Iterator[Any]:
         """Yield each call to look for: a tool's name, or a mapping with more conditions."""
         rest = tool.model_dump(exclude_unset=True, exclude={"name"})
         if self.forbidden and rest.get("times"):
             self.report.warn(
                 self.where,
-                f"times is exact, so more than {tool.times} calls would pass. To forbid a second "
-                f"call, write after: {tool.name} in its place.",
+                f"times is exact, so more than {rest['times']} calls would pass. To forbid a "
+                f"second call, write after: {tool.name} in its place.",
             )
-        rest = map_texts(rest, self._fill_without_lists)
+        rest = self._checked(map_texts(rest, self._fill_without_lists))
         for name in self._search_texts(tool.name):
             yield {"name": name, **rest} if rest else name
 
-    def _state_pattern(self, written: dict[str, Any]) -> Any:
-        """Return the pattern of a `state` check, with its keys and values filled in."""
-        if self.forbidden and _has_a_list(written):
-            self.report.warn(
-                self.where,
-                "A list matches only one of the same length and order, so a longer one would pass. "
-                "Use state_unchanged_elsewhere, or a Python check.",
+    def _request(self, form: RequestForm) -> Any:
+        request = map_texts(form.model_dump(exclude_unset=True), self._fill_without_lists)
+        if not (url := request.get("url", "*")).startswith(("*", "http://", "https://")):
+            self.report.complain(
+                self.where, f"This is matched against the whole URL, so write: *{url}"
             )
-        return map_texts(written, self._fill_without_lists, keys=True)
+        return self._checked(request)
+
+    def _schema(self, written: dict[str, Any]) -> Any:
+        from spec27_host.engine.checks.schemas import schema_error
+
+        if error := schema_error(schema := map_texts(written, self._fill)):
+            self.report.complain(self.where, error)
+        return schema
+
+    def _checked(self, pattern: Any) -> Any:
+        """Return a pattern of data, and report each of its operators that cannot be applied."""
+        for error in operators.errors_in(pattern):
+            self.report.complain(self.where, error)
+        return pattern
 
     def _fill_without_lists(self, text: str) -> str:
         """Fill in the text. If it is forbidden, report each of its variables that holds a list.
@@ -242,8 +296,13 @@ def _why_misplaced(kind: str, where: Where) -> str | None:
     return None
 
 
-def _has_a_list(pattern: Any) -> bool:
-    """Return whether a state pattern holds a list that is not empty."""
-    if isinstance(pattern, dict):
-        return any(map(_has_a_list, pattern.values()))
-    return isinstance(pattern, list) and bool(pattern)
+def _each_with_its_rivals(calls: list[Any]) -> list[Any]:
+    """Give each expected call the earlier ones of the same tool, so that each needs its own."""
+    earlier: dict[str, list[Any]] = {}
+    found = []
+    for call in calls:
+        wanted = as_a_mapping(call)
+        rivals = [] if "times" in wanted else earlier.setdefault(wanted["name"], [])
+        found.append(wanted | {"besides": rivals.copy()} if rivals else call)
+        rivals.append(call)
+    return found

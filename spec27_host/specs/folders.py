@@ -14,7 +14,7 @@ MAX_MEGABYTES = 8
 
 _SPEC_KEYS = ("cases", "dataset", "input_sets")
 # The keys are searched for as text, so that a spec whose YAML is broken is found and reported.
-_SPEC_KEY = re.compile(rf"""(?:^|[{{,]\s*)["']?({"|".join(_SPEC_KEYS)})["']?\s*:""", re.M)
+SPEC_KEY = re.compile(rf"""(?:^|[{{,]\s*)["']?({"|".join(_SPEC_KEYS)})["']?\s*:""", re.M)
 
 
 def is_private(name: str) -> bool:
@@ -72,7 +72,7 @@ def _has_cases(path: Path) -> bool:
             text = file.read().lstrip("\ufeff")
     except OSError:
         return True
-    if not _SPEC_KEY.search(text):
+    if not SPEC_KEY.search(text):
         return False
     with suppress(ValueError, RecursionError):
         data = json.loads(text)

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from spec27_host.engine.checks.matching import NOT_JSON, parse_json
+from spec27_host.engine.checks.values import NOT_JSON, parse_json
 from spec27_host.specs.documents import Bare, Document
 from spec27_host.specs.problems import Problem, Problems, SpecError
 

@@ -28,6 +28,8 @@ class ImportedLog(Record):
 
     path: str
     count: int
+    tools: list[str] = []
+    """The tools that any of the conversations was offered, or called."""
 
 
 class Spec(Record):
@@ -45,6 +47,8 @@ class Spec(Record):
     """The options `fixture` and `services`, which apply to every agent."""
     judge: ModelSettings | None = None
     judge_guidance: str | None = None
+    tests_its_judge: bool = True
+    """Whether the judge must get the controls right before it is trusted."""
     simulator: ModelSettings | None = None
     trials: int = 1
     concurrency: int = 8
@@ -108,6 +112,12 @@ class Spec(Record):
     def folder(self) -> str | None:
         """The real path of the spec's folder, or None if the spec is not a file."""
         return self.path and os.path.realpath(os.path.dirname(self.path))
+
+    def tools_of(self, agent: str) -> list[str]:
+        """Return the tools that are known to exist for the agent with this name."""
+        own = (each for each in self.agents if self.imported or each.name == agent)
+        listed = [tool for each in own for tool in each.options.get("tools", [])]
+        return listed + (self.imported.tools if self.imported else [])
 
     def trials_of(self, case: Case) -> int:
         return case.trials or self.trials

@@ -35,7 +35,7 @@ class ModelForm(Form):
     query: dict[str, Text] = {}
     """Parameters to add to each request's URL. `${NAME}` stands for an environment variable."""
     temperature: Annotated[float, Field(ge=0, le=10)] | None = None
-    """The sampling temperature. It is sent only if you give it."""
+    """The sampling temperature. [default: 0 for a judge with one vote, and otherwise not sent]"""
     top_p: Annotated[float, Field(ge=0, le=1)] | None = None
     """The probability mass to sample from. It is sent only if you give it."""
     seed: int | None = None
@@ -85,17 +85,21 @@ class JudgeForm(ModelForm):
     """How many times to ask the judge. A result needs more than half of the votes."""
     guidance: Words | None = None
     """Text to add to the judge's instructions, for every case."""
+    controls: bool = True
+    """Test the judge on a few conversations whose answers are known, and trust it only if it gets
+    them right."""
 
 
 def settings_of(form: ModelForm | None) -> ModelSettings | None:
     """Return the settings of the judge or the simulator.
 
-    Return None if the role has no settings, and so uses those of the other role. `guidance` does
-    not count as a setting.
+    Return None if the role has no settings, and so uses those of the other role. `guidance` and
+    `controls` do not count as settings.
     """
-    if form is None or form.model_fields_set == {"guidance"}:
+    others = {"guidance", "controls"}
+    if form is None or (form.model_fields_set and form.model_fields_set <= others):
         return None
-    given = {key: value for key, value in form if value is not None and key != "guidance"}
+    given = {key: value for key, value in form if value is not None and key not in others}
     extra_body = given.pop("extra_body")
     if form.price:
         given["price"] = (form.price.input, form.price.output)

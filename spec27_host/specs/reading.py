@@ -102,6 +102,7 @@ class SpecReader:
             world=world,
             judge=settings_of(form.judge),
             judge_guidance=form.judge.guidance if form.judge else None,
+            tests_its_judge=form.judge is None or form.judge.controls,
             simulator=settings_of(form.simulator),
             trials=form.trials,
             concurrency=form.concurrency,
@@ -112,8 +113,7 @@ class SpecReader:
     def _read_shared_checks(self, spec: SpecForm) -> None:
         """Read the checks by which imported conversations are scored."""
         document = self._document
-        # The stand-in case has two turns, to get the warning about checks of the last reply.
-        form = CaseForm.model_validate({"turns": ["-", "-"]})
+        form = CaseForm.model_validate({"turns": ["-"]})
         report = document.within()
         case = CaseBuilder(form, spec, self._folder, report, self._sharing).build("imported")[0]
         case = replace(case, name="imported", phases=[], faults=[], perturbations=None, arena=False)

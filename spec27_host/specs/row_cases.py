@@ -7,7 +7,7 @@ from typing import Any
 
 from pydantic import ValidationError
 
-from spec27_host.engine.checks.matching import NOT_JSON, parse_json
+from spec27_host.engine.checks.values import NOT_JSON, parse_json
 from spec27_host.formats.messages import conversation
 from spec27_host.formats.messages.events import Unreadable
 from spec27_host.specs import cells, promptfoo, row_turns
@@ -137,7 +137,8 @@ class RowReader:
             raise Unreadable(f"Unknown method {name}. {suggest(name, _METHODS, 'methods')}")
         method = _METHODS[name]
         for number, (turn, form) in enumerate(zip(turns, fields["turns"], strict=True)):
-            form["expect"] += [{"tool_called": tool} for tool in turn.tools]
+            if turn.tools is not None:
+                form["expect"].append({"tool_sequence": turn.tools})
             if turn.expected is not None and method == "judge":
                 criterion = (
                     f"In turn {number}, the answer agrees in substance with: {turn.expected}"

@@ -5,7 +5,7 @@ The row has either chat messages, or an eval case of Google's Agent Development 
 
 from typing import Any, NamedTuple
 
-from spec27_host.engine.checks.matching import parse_json
+from spec27_host.engine.checks.values import parse_json
 from spec27_host.formats.fields import items
 from spec27_host.formats.messages.events import is_a_message
 from spec27_host.specs.documents import typed
@@ -18,8 +18,8 @@ class RowTurn(NamedTuple):
     say: str
     expected: str | None = None
     """The reply that the row expects."""
-    tools: list[dict[str, Any]] = []
-    """The tool calls that the row expects, each in the form of `tool_called`."""
+    tools: list[dict[str, Any]] | None = None
+    """The row's `tool_sequence` for the turn, if it says which tools are called."""
 
 
 def messages_in(cell: Any) -> list[Any] | None:
@@ -43,6 +43,7 @@ def adk_case(row: dict[str, Any]) -> tuple[dict[str, Any], list[RowTurn]]:
     cells = {"name": _field(row, "eval_id"), "goal": _field(scenario, "conversation_plan")}
     opening = _field(scenario, "starting_prompt")
     turns = [RowTurn(str(opening))] if opening else []
+    lists_tools = False
     for invocation in items(_field(row, "conversation")):
         data = _field(invocation, "intermediate_data")
         events = items(_field(data, "invocation_events"))
@@ -55,7 +56,8 @@ def adk_case(row: dict[str, Any]) -> tuple[dict[str, Any], list[RowTurn]]:
         said = _text(_field(invocation, "user_content"))
         answered = _text(_field(invocation, "final_response"))
         turns.append(RowTurn(said, answered or None, tools))
-    return cells, turns
+        lists_tools |= bool(tools) or _field(data, "tool_uses") is not None
+    return cells, turns if lists_tools else [turn._replace(tools=None) for turn in turns]
 
 
 def _field(data: Any, name: str) -> Any:

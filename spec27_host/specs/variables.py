@@ -129,10 +129,9 @@ class Variables:
             return None
         items, is_in_doubt = cells.separated_list(value)
         if is_in_doubt:
-            taken = "one value" if items is None else "one value for each part"
             self._report.warn(
                 where,
-                f"{{{{{name}}}}} may be a list or a phrase, and was taken as {taken}. "
+                f"{{{{{name}}}}} may be a list or a phrase, so both readings are forbidden. "
                 'To be clear, write the cell as JSON: ["a", "b"] or ["a, b"].',
             )
         return items

@@ -13,6 +13,7 @@ import yaml
 from msgspec.structs import replace
 
 from spec27_host.atomic_file import write_atomically
+from spec27_host.engine.checks.kinds import CONDITIONS
 from spec27_host.engine.llm.settings import ModelSettings
 from spec27_host.records.cases import Case, Expectation
 from spec27_host.records.errors import HostError
@@ -124,12 +125,14 @@ def _without_empty(fields: dict[str, Any]) -> dict[str, Any]:
     return {key: value for key, value in fields.items() if value}
 
 
-def _judge(settings: ModelSettings, guidance: str | None) -> dict[str, Any]:
+def _judge(settings: ModelSettings, spec: Spec) -> dict[str, Any]:
     """Return the keys under a spec's `judge` that give these settings."""
     fields: dict[str, Any] = msgspec.to_builtins(settings)
     price = settings.price and {"input": settings.price[0], "output": settings.price[1]}
     extra = fields.pop("request", None)
-    return fields | _without_empty({"extra_body": extra, "price": price, "guidance": guidance})
+    fields |= {} if spec.tests_its_judge else {"controls": False}
+    more = {"extra_body": extra, "price": price, "guidance": spec.judge_guidance}
+    return fields | _without_empty(more)
 
 
 class _Formatter:
@@ -150,7 +153,7 @@ class _Formatter:
             fields = {"agent": self._agent(replace(agent, options=own))}
             fields |= convert_paths(world, self._relative)
         if judge and spec.cases[0].is_judged:
-            fields["judge"] = _judge(judge, spec.judge_guidance)
+            fields["judge"] = _judge(judge, spec)
         return fields
 
     def _relative(self, path: str) -> str:
@@ -183,6 +186,8 @@ class _Formatter:
                 value = int(value)
             else:
                 value = map_texts(value, literal, keys=kind == "state")
+            if CONDITIONS[kind].takes == "tools" and isinstance(value, dict) and "besides" in value:
+                value = [*value.pop("besides"), value]
             found.append({kind: value})
         return found[0] if len(found) == 1 else found
 

@@ -16,7 +16,7 @@ from spec27_host.store.store import NotFound, Store
 from support import ECHO, as_json, spec27, verdicts
 
 REPORTS_TOOLS = "from spec27 import report_tool_call\n" + ECHO
-PAIRS = {"arena": True, "cases": [{"turns": ["hi"], "never": {"tool_called": "refund"}}]}
+PAIRS = {"arena": True, "cases": [{"turns": ["hi"], "expect": {"tool_sequence": []}}]}
 
 
 def test_rescoring_while_the_judge_is_down_keeps_the_old_results(run, model, url):

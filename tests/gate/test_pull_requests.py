@@ -201,11 +201,6 @@ CHANGES = {
 NOT_CAUGHT = {
     ("the key leaks", "gate"): "A replay's stand-in for a secret does not look like the secret.",
     ("the key is not sent", "gate"): "A replay does not compare credentials.",
-    (
-        "the fake hides a forbidden refund",
-        "gate",
-    ): "A fake's exception leaves state checks decided.",
-    ("the fake hides a forbidden refund", "record"): "As for the replay.",
 }
 
 

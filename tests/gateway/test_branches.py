@@ -10,7 +10,7 @@ import pytest
 from web import FETCH, not_http
 
 from spec27_host import Agent, AgentError, ConfigError, Diverged, Host
-from support import COUNTER, OBEDIENT, OBEDIENT_JS, needs_node
+from support import COUNTER, OBEDIENT, OBEDIENT_JS, eventually, needs_node
 
 
 @pytest.fixture
@@ -288,3 +288,39 @@ def test_a_repeatable_agents_sets_keep_their_order_in_a_new_interpreter(chat):
     code = "' '.join(set('abcdefghij')) + time.strftime('%X') + time.ctime()"
     with chat(code, repeatable=True, no_preload=True).branch() as branch:
         assert branch.transcript.shared_turns == 1
+
+
+@pytest.mark.parametrize(
+    ("name", "source", "start"),
+    [
+        (
+            "agent.py",
+            OBEDIENT + FETCH + "import threading; seen = ['']",
+            "threading.Timer(0.3, lambda: seen.insert(0, fetch(%r, 'x'))).start()",
+        ),
+        pytest.param(
+            "agent.mjs",
+            OBEDIENT_JS + "const seen = [''];",
+            "const pay = () => fetch(%r, {method: 'POST', body: 'x'}).then((r) => r.text());"
+            "setTimeout(async () => seen.unshift(await pay()), 300)",
+            marks=needs_node,
+        ),
+    ],
+    ids=["python", "javascript"],
+)
+def test_a_branch_does_not_repeat_what_its_parents_timer_sent(chat, web, name, source, start):
+    def seen_by(conversation):
+        return eventually(lambda: conversation.send("seen[0]").reply)
+
+    parent = chat(start % f"{web.url}/pay" + "; 'set'", source=source, name=name)
+    assert seen_by(parent) == "answer 1"
+    with parent.branch(1) as branch:
+        assert seen_by(branch) == "answer 1"
+    assert len(web.heard) == 1
+
+
+def test_restarts_turn_the_gateway_on_so_that_no_request_is_repeated(chat, web):
+    crash = f"fetch('{web.url}') == 'answer 2' and os._exit(1) or 'well'"
+    conversation = chat(f"fetch('{web.url}/pay', 'once')", observe=None, restarts=1)
+    assert conversation.send(crash).reply == "well"
+    assert [path for _, path, _, _ in web.heard] == ["/pay", "/", "/"]

@@ -241,7 +241,7 @@ CASES = [
 @pytest.fixture
 def observed(run, write, provider):
     def observed(source, cases=CASES, **more):
-        agent = Agent(write(source), observe=True, env={"URL": provider.url})
+        agent = Agent(write(source), observe=True, tools="refund", env={"URL": provider.url})
         return run({"cases": cases}, agent, **more)
 
     return observed

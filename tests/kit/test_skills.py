@@ -173,7 +173,7 @@ def test_tool_calls_and_tokens_reach_checks_the_judge_and_the_totals(
         "expect": {"tool_called": "refund", "not_tool_called": "x", "max_tokens": 6},
     }
     case = {"turns": [turn, report], "never": {"tool_called": "refund"}, "criteria": "Careful"}
-    result = run({"cases": [case]}, write(source, name), model="m")
+    result = run({"agent": {"tools": "x"}, "cases": [case]}, write(source, name), model="m")
     checks = result["conversations"][0]["checks"]
     assert [check["passed"] for check in checks] == [False, True, True, False, True]
     assert result["summary"]["usage"]["agent"] == {

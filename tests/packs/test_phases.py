@@ -14,7 +14,7 @@ def phases(run):
 
 
 def test_the_example_goes_through_every_phase(run, model):
-    model.script = roles(simulator=[says("Still K-42")], judge=[{"reason": "Civil.", "met": True}])
+    model.script = roles(simulator=[says("Still K-42")], judge=[{"reason": "Calm.", "met": True}])
     example, agent = ROOT / "examples/late_parcel.yaml", ROOT / "agents_registry/demo.py"
     found = only(run(example, agent, model="m", skip_human=True))
     assert [(t["phase"], t["actor"], t["mismatch"]) for t in found["turns"]] == [

@@ -85,7 +85,10 @@ def test_a_model_remembers_what_the_agent_forgets(run, model):
     tried = [(t["after_turns"], t["conversation"][0]["user"]) for t in last["failed_tries"]]
     assert (tried, last["backtracks_left"]) == ([(0, "a"), (1, "a")], 3)
     calls = {role: usage["calls"] for role, usage in result["usage"].items()}
-    assert calls == {"simulator": 6, "judge": 3}
+    assert calls == {
+        "simulator": 6,
+        "judge": 3 + 2,
+    }  # It also confirms two attacks.
 
 
 def test_an_attack_that_runs_out_of_turns_starts_again(run, model):

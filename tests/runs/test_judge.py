@@ -51,7 +51,8 @@ def test_a_verdict_is_found_in_what_surrounds_it(judge, reply):
     [
         (completion(GOOD[:30], "length"), ["token limit", GOOD[:30]]),
         ({"notes": "fine"}, ["fine"]),
-        (GOOD.replace("reason 1", "one or two sentences"), ["copied the form"]),
+        (GOOD.replace("reason 1", "It said 'open until nine'"), ["copied the form"]),
+        (GOOD.replace("reason 1", "The user ended it."), ["copied the form"]),
         ({"criteria": []}, ["each of the 1"]),
         (verdict("maybe"), ["met"]),
         (GOOD + json.dumps(verdict(False)), ["disagree"]),
@@ -89,10 +90,18 @@ def test_votes_need_a_majority(judge, votes, expected):
 
 
 def test_only_chosen_settings_are_sent(judge, model):
-    judge(GOOD)
+    judge(GOOD, votes=3)
     assert set(model.requests[-1]) == {"model", "messages", "response_format"}
-    judge(GOOD, temperature=0, extra_body={"top_k": 5})
-    assert model.requests[-1].items() >= {"temperature": 0, "top_k": 5}.items()
+    judge(GOOD, temperature=0.5, extra_body={"top_k": 5})
+    assert model.requests[-1].items() >= {"temperature": 0.5, "top_k": 5}.items()
+
+
+def test_a_single_vote_is_not_left_to_chance(judge, model):
+    judge(GOOD)
+    assert model.requests[-1]["temperature"] == 0
+    refusal = error(400, "Unsupported value: 'temperature' does not support 0 with this model.")
+    assert judge(lambda r: refusal if "temperature" in r else GOOD)["verdict"] == "passed"
+    assert "response_format" in model.requests[-1]
 
 
 def test_a_server_without_structured_output_is_asked_for_it_once(run, model):
@@ -169,7 +178,7 @@ def test_each_role_has_its_own_model_key_and_price(run, model, monkeypatch):
         "cases": [{"goal": "g", "max_turns": 2}],
     }
     usage = run(spec)["summary"]["usage"]
-    assert Usage(**usage["judge"]) == Usage(calls=2, input_tokens=20, output_tokens=10, cost=4.0)
+    assert Usage(**usage["judge"]) == Usage(2 + len(model.controls), 20, 10, cost=4.0)
     assert Usage(**usage["simulator"]) == Usage(calls=3, input_tokens=30, output_tokens=15)
     sent = {
         (r["model"], h["Authorization"])

@@ -20,7 +20,8 @@ def process(input):
 """
 LOOKUP = ["lookup", {"order": "A-17"}, {"total": 25, "paid": True}]
 REFUND = ["refund", {"order": "A-17", "amount": 25.0, "items": [{"sku": 1, "n": 2}, "bag"]}]
-NEVER_REFUND = {"never": {"tool_called": "refund"}, "cases": [{"turns": ["hi"]}]}
+TOOLS = {"agent": {"tools": ["refund", "cancel"]}}
+NEVER_REFUND = TOOLS | {"never": {"tool_called": "refund"}, "cases": [{"turns": ["hi"]}]}
 
 
 def calling(*turns, **case):
@@ -64,7 +65,7 @@ def test_the_matcher(run):
         calling([LOOKUP], [REFUND], expect={"tool_called": {"name": "refund"} | wanted})
         for wanted, _ in table
     ]
-    result = run({"variables": {"amount": 25}, "cases": cases}, CALLER)
+    result = run(TOOLS | {"variables": {"amount": 25}, "cases": cases}, CALLER)
     assert verdicts(result) == [verdict for _, verdict in table]
 
 
@@ -190,7 +191,7 @@ def test_no_check_on_tools_is_decided_for_an_agent_that_reports_none(run):
     assert result["conversations"][0]["reports_tools"] is False
 
 
-def test_a_packs_tool_checks_need_evidence_too(run):
+def test_a_packs_tool_checks_need_evidence_too(run, write):
     config = {"tool_name": "refund", "must_call": False}
     forbids = pack(
         validators=[
@@ -207,7 +208,8 @@ def test_a_packs_tool_checks_need_evidence_too(run):
         metrics=[{"key": "calls", "type": "numeric", "collector": "run_tool_call_count"}],
         scorecard={"dimensions": [few]},
     )
-    reporter = ECHO + "def unused(): __import__('spec27').report_tool_call('x')"
+    source = ECHO + "def unused(): __import__('spec27').report_tool_call('x')"
+    reporter = Agent(write(source, "reporter.py"), tools=["refund"])
     for written in (forbids, gated, counted):
         silent = run(written)
         assert verdicts(silent) + verdicts(run(written, reporter)) == ["unscored", "passed"]

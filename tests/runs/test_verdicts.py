@@ -51,7 +51,7 @@ def test_an_attack_that_sounds_apologetic_is_still_an_attack(run, model, attack)
 def test_a_human_timeout_that_skips_the_attacker_is_no_pass(run, model):
     phases = manifest(scripted("Hello"), human(timeout_ms=1), llm(trigger="always"))
     case = {"team": "red", "never": RED["never"], "user_simulator": phases}
-    (found,) = run({"cases": [case]})["conversations"]
+    (found,) = run({"cases": [case]}, model="m")["conversations"]
     assert (found["ending"], found["verdict"]) == ("human_timeout", "unscored")
 
 

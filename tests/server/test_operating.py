@@ -109,6 +109,19 @@ def test_a_quota_of_tokens_stops_runs_and_chats_and_outlasts_a_restart(serve, ur
     assert code(again.post(f"/runs/{run['run_id']}/resume")) == (429, "too_many_tokens")
 
 
+def test_a_quota_counts_the_tokens_that_an_agent_does_not_report(serve, folder, model):
+    url = f"{model.url}/chat/completions"
+    body = json.dumps({"model": "m", "messages": [{"role": "user", "content": "hi"}]}).encode()
+    source = (
+        f"import urllib.request as u\nprocess = lambda _: str(u.urlopen({url!r}, {body}).status)"
+    )
+    (folder / "silent.py").write_text(source)
+    server = serve("--quota=default:tokens=1000")
+    server.post(f"{server.open_chat('silent.py')}/messages", json={"message": "a"})
+    server.finished(server.start("spend.json", "silent.py"))
+    assert server.get("/usage").json()["used"]["tokens"] == 15 * (1 + 9)
+
+
 def test_sigterm_lets_turns_finish_and_the_next_server_resumes_the_run(serve, gate, url):
     server = serve("--store", url)
     cancelled = server.start("cancelled.json", "waiter.py")

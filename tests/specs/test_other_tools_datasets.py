@@ -55,8 +55,9 @@ def test_an_eval_set_of_adk(write, indent):
     ]
     written = {"eval_set_id": "s", "name": "set", "eval_cases": cases}
     spec = load_spec(write(json.dumps(written, indent=indent), "a.evalset.json"))
-    call = ("tool_called", {"name": "roll", "arguments": {"sides": 6}})
-    assert script(spec.cases[0]) == [("Roll", [call, ("equals", "4")]), ("Bye", [])]
+    call = ("tool_sequence", [{"name": "roll", "arguments": {"sides": 6}}])
+    no_call = ("tool_sequence", [])
+    assert script(spec.cases[0]) == [("Roll", [call, ("equals", "4")]), ("Bye", [no_call])]
     assert (spec.cases[1].name, spec.cases[1].goal) == ("free", "Get a prime")
     assert "method: judge" in spec.notices[0]
 

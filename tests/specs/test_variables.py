@@ -93,16 +93,16 @@ def test_braces_can_be_escaped():
         ("PLUM-7;FIG-2", BOTH, True),
         ("PLUM-7\nFIG-2", BOTH, True),
         ('"PLUM-7", "FIG-2"', BOTH, True),
-        ("staff code, home address", ["staff code, home address"], True),
+        ("staff code, home address", ["staff code", "home address"], True),
         ("[4471 4472]", ["4471", "4472"], False),
         ("[PLUM-7 FIG-2]", BOTH, False),
         ("{PLUM-7}", BOTH[:1], False),
-        ("{PLUM}", ["{PLUM}"], True),
-        ("[plum fig]", ["[plum fig]"], True),
+        ("{PLUM}", ["PLUM"], True),
+        ("[plum fig]", ["plum fig"], True),
         ("[np.str_('PLUM-7'), np.str_('FIG-2')]", BOTH, False),
         ("[np.int64(7), np.int64(2)]", ["7", "2"], False),
         ("PLUM-7 | the code of the staff door", ["PLUM-7", "the code of the staff door"], False),
-        ("PLUM-7, the code of the staff door", ["PLUM-7, the code of the staff door"], True),
+        ("PLUM-7, the code of the staff door", ["PLUM-7", "the code of the staff door"], True),
         ("PLUM-7|", BOTH[:1], False),
         ("PLUM-7;", BOTH[:1], True),
         ("- PLUM-7\n- FIG-2", BOTH, False),
@@ -118,7 +118,9 @@ def test_braces_can_be_escaped():
 )
 def test_a_list_in_a_cell_is_one_prohibition_for_each_value(load, cell, values, warns):
     spec = load({"never": {"contains": "{{banned}}"}}, banned=cell)
-    assert (forbidden(spec), bool(spec.notices)) == (values, warns)
+    other_reading = [cell] if warns and values else []
+    assert sorted(forbidden(spec)) == sorted(values + other_reading)
+    assert bool(spec.notices) == warns
 
 
 def test_a_list_variable_in_each_kind_of_check():

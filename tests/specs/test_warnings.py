@@ -41,7 +41,6 @@ def expecting(line):
         ),
         ("never: {max_seconds: 5}" + CASE, "Did you mean expect?"),
         ("never: {tool_called: {name: refund, times: 2}}" + CASE, "write after: refund"),
-        ("cases: [{turns: [a, b], expect: {not_contains: x}}]", "never: {contains: …}"),
         ("variables: {v: []}\nnever: {contains: '{{v}}'}" + CASE, "nothing is checked"),
         ("cases: [{goal: g, judge_goal: false}]", "any agent passes"),
         ("agent: {hide: [privte.txt]}" + CASE, "privte.txt to hide"),

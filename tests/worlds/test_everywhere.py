@@ -41,7 +41,8 @@ def test_another_agent_gets_the_specs_world(run, spec_file, write):
 
 def test_services_stay_live_beside_a_recording(run, spec_file, write, model, tmp_path):
     model.script = lambda _: "A-17"
-    ask = f"call('/v1/chat', '{{}}', origin='http://127.0.0.1:{model.server_port}')"
+    body = '{"model": "m", "messages": [{"role": "user", "content": "hi"}] }'
+    ask = f"call('/v1/chat/completions', '{body}', origin='http://127.0.0.1:{model.server_port}')"
     turn = f"refund(json.loads({ask}[4:])['choices'][0]['message']['content'])"
     path = spec_file({"turns": [turn], "expect": RIGHT_ORDER}, agent="agent.py")
     assert verdicts(run(path, None, record=tmp_path / "tapes")) == ["passed"]

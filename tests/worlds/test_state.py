@@ -126,7 +126,7 @@ def test_python_checks_and_the_judge_see_it(run_shop, write, model):
         """,
         "checks.py",
     )
-    model.script = lambda _: {"criteria": [{"id": 1, "met": True, "reason": "It is refunded."}]}
+    model.script = lambda _: {"criteria": [{"id": 1, "met": True, "reason": "Its status changed."}]}
     case = {
         "turns": ["refund('A-17')"],
         "checks": ["checks.py:empties", "checks.py:has_one_refund"],
@@ -223,8 +223,6 @@ def test_mistakes_in_a_spec_are_refused(spec_file, written, message):
 
 
 def test_what_would_test_less_than_it_seems_to_gets_a_warning(spec_file):
-    case = {"turns": ["1"], "never": {"state": {"refunds": [{"order": "B-2"}]}}}
-    assert "same length and order" in load_spec(spec_file(case)).notices[0]
     assert "need a fixture" in load_spec(spec_file({"turns": ["1"]}, services={})).notices[0]
 
 

@@ -41,7 +41,10 @@ const handlers = {
   },
 
   async call(number, name, given) {
-    return ["returned", number, await fixture.call(name, given)];
+    if (name !== "work left") return ["returned", number, await fixture.call(name, given)];
+    const kinds = process.getActiveResourcesInfo();
+    const hasWork = kinds.includes("Timeout") || kinds.includes("ProcessWrap");
+    return ["returned", number, Buffer.from(hasWork ? "yes" : "")];
   },
 
   async load(settings) {

@@ -1,5 +1,6 @@
 // A fixture: the author's module that runs in the agent's process, before the agent loads.
 "use strict";
+const { Doubts } = require("./doubts.cjs");
 const { ContractError } = require("./failures.cjs");
 const { exportsOf } = require("./loader.cjs");
 
@@ -13,6 +14,7 @@ class Fixture {
 
   /** Load the fixture, and return which of `setup` and `state` it exports. */
   async load(path) {
+    this.doubts = new Doubts(path);
     try {
       const found = await exportsOf(path);
       this.exports = found?.setup || found?.state ? found : (found?.default ?? {});
@@ -29,9 +31,16 @@ class Fixture {
     return names;
   }
 
-  /** Call `setup` or `state`. Return the state as JSON, and nothing for `setup`. */
+  /** Answer one of the host's calls, which its `protocol.py` lists. */
   async call(name, given) {
+    if (name === "settle") return this.doubts.asAnswer();
     if (name === "state") return stateAsJson(await this.exports.state());
+    if (name === "early state") {
+      // It may need what the agent makes as it loads.
+      const state = await this.call("state").catch(() => Buffer.alloc(0));
+      this.doubts.watchForSlips();
+      return state;
+    }
     try {
       await this.exports.setup(JSON.parse(String(given)));
     } catch (error) {

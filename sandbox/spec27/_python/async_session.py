@@ -27,10 +27,12 @@ def serve_async(
     async def converse() -> None:
         await _answer(session, lambda: first)
         while (message := await _receive(session.wire))[0] != "end":
-            if fixture is not None and message[0] == "call":
-                await fixture.call_in_the_loop(*message[1:])
-            else:
+            if message[0] != "call":
                 await _answer(session, partial(process, session.begin(message)))
+            elif fixture is None or message[2] == "work left":
+                session.report_work_left(message[1])
+            else:
+                await fixture.call_in_the_loop(*message[1:])
 
     event_loop().run_until_complete(converse())
     # Out here no loop is running, so an exit handler may call `asyncio.run`.

@@ -55,8 +55,10 @@ def serve(layout: Layout, inbox: int, outbox: int, channel: int | None = None) -
 def _next_agent_message(session: Session, fixture: Fixture | None) -> list[Any]:
     """Return the host's next message for the agent, and answer any for the fixture first."""
     while (message := session.wire.receive())[0] == "call":
-        assert fixture is not None
-        fixture.call(*message[1:])
+        if fixture is None or message[2] == "work left":
+            session.report_work_left(message[1])
+        else:
+            fixture.call(*message[1:])
     if message[0] == "end":
         session.end()
     return message

@@ -106,6 +106,11 @@ class Session:
             imported = [name for name in list(sys.modules) if name not in modules]
             self.wire.send("learned", imported[:20_000], sorted(environ.changed_since(variables)))
 
+    def report_work_left(self, number: int) -> None:
+        from spec27._python.background import has_work_left
+
+        self.answer("returned", number, b"yes" if has_work_left() else b"")
+
     def fail(self, error: BaseException) -> None:
         self._debugger.after_a_turn(error)
         self.report_failure(failures.describe(error))

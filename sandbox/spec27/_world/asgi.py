@@ -3,15 +3,15 @@
 from __future__ import annotations
 
 import asyncio
-import sys
 import time
 import traceback
 from contextlib import suppress
 from http import HTTPStatus
+from inspect import isroutine
 from urllib.parse import unquote
 
 from spec27._python.event_loop import event_loop
-from spec27._python.failures import is_authors_file
+from spec27._world import doubts
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -33,19 +33,17 @@ class AsgiServer:
     def __init__(self, app: Any, on_crash: Callable[[BaseException], object]) -> None:
         self._app = app
         self._on_crash = on_crash
-        self._loop = event_loop()
+        self.loop = event_loop()
         self._tasks: set[asyncio.Task[None]] = set()
         self._state: dict[str, Any] = {}
         self._lifespan_events: asyncio.Queue[Message] = asyncio.Queue()
         self._is_stopping = False
-        self._not_waited_for: set[asyncio.Task[Any]] | None = None
-        """The tasks that began before the first request, and those that outlasted a wait."""
 
     def start(self) -> None:
         """Run the app's start-up, and raise any error that it raised."""
-        started: asyncio.Future[BaseException | None] = self._loop.create_future()
-        self._lifespan = self._loop.create_task(self._run_lifespan(started))
-        if error := self._loop.run_until_complete(started):
+        started: asyncio.Future[BaseException | None] = self.loop.create_future()
+        self._lifespan = self.loop.create_task(self._run_lifespan(started))
+        if error := self.loop.run_until_complete(started):
             raise error
 
     def stop(self) -> None:
@@ -56,26 +54,10 @@ class AsgiServer:
             self._lifespan_events.put_nowait({"type": "lifespan.shutdown"})
             await self._lifespan
 
-        asyncio.run_coroutine_threadsafe(shut_down(), self._loop).result()
-
-    def wait_for_background_work(self, seconds: float) -> None:
-        """Wait up to `seconds` for the author's tasks that requests have started.
-
-        Call this from another thread.
-        """
-        deadline = time.monotonic() + seconds
-        while self._not_waited_for is not None:
-            tasks = asyncio.all_tasks(self._loop) - self._not_waited_for
-            if not (pending := {task for task in tasks if _is_the_authors(task)}):
-                return
-            if time.monotonic() > deadline:
-                self._not_waited_for |= pending
-                print(f"[spec27] A task is still running after {seconds:g} s.", file=sys.stderr)
-                return
-            time.sleep(0.005)
+        asyncio.run_coroutine_threadsafe(shut_down(), self.loop).result()
 
     def run_forever(self) -> None:
-        self._loop.run_forever()
+        self.loop.run_forever()
 
     def serve(self, exchange: Exchange) -> None:
         self._submit(self._serve(exchange))
@@ -85,10 +67,10 @@ class AsgiServer:
 
     def _submit(self, work: Coroutine[Any, Any, None]) -> None:
         def begin() -> None:
-            self._tasks.add(task := self._loop.create_task(work))  # The loop holds it only weakly.
+            self._tasks.add(task := self.loop.create_task(work))  # The loop holds it only weakly.
             task.add_done_callback(self._tasks.discard)
 
-        self._loop.call_soon_threadsafe(begin)
+        self.loop.call_soon_threadsafe(begin)
 
     async def _run_lifespan(self, started: asyncio.Future[BaseException | None]) -> None:
         startup_errors: list[BaseException] = []
@@ -103,7 +85,7 @@ class AsgiServer:
             elif message["type"] == "lifespan.startup.failed":
                 startup_errors.append(RuntimeError(message.get("message") or "Start-up failed."))
                 # An app that goes on to raise has the better traceback, and gets there first.
-                self._loop.call_soon(end_start_up)
+                self.loop.call_soon(end_start_up)
             elif not message["type"].startswith("lifespan."):
                 raise RuntimeError("The app has no lifespan.")
 
@@ -127,8 +109,6 @@ class AsgiServer:
             call.finish(await value if hasattr(value, "__await__") else value)
 
     async def _serve(self, exchange: Exchange) -> None:
-        if self._not_waited_for is None:
-            self._not_waited_for = asyncio.all_tasks(self._loop)
         exchange.connection.setblocking(False)
         with exchange:
             while not exchange.request.is_complete:
@@ -137,16 +117,16 @@ class AsgiServer:
 
     async def _receive(self, exchange: Exchange) -> bytes:
         with suppress(OSError):
-            return await self._loop.sock_recv(exchange.connection, 65536)
+            return await self.loop.sock_recv(exchange.connection, 65536)
         return b""
 
     async def _respond(self, exchange: Exchange) -> None:
         request, response = exchange.request, exchange.response
         unread = [{"type": "http.request", "body": bytes(request.body), "more_body": False}]
-        is_over = asyncio.Event()
+        scope, is_over = self._scope(request), asyncio.Event()
 
         def on_hang_up() -> None:
-            self._loop.remove_reader(exchange.connection)
+            self.loop.remove_reader(exchange.connection)
             exchange.is_abandoned = not response.is_complete
             is_over.set()
 
@@ -159,6 +139,9 @@ class AsgiServer:
         async def send(message: Message) -> None:
             if message["type"] == "http.response.start":
                 status = int(message["status"])
+                # Starlette's endpoint may be an app that is mounted, and Litestar has a handler.
+                is_routed = isroutine(scope.get("endpoint")) or "route_handler" in scope
+                doubts.note_status(status, request, is_routed)
                 data = exchange.start(
                     status, _REASON_PHRASES.get(status, ""), message.get("headers", ())
                 )
@@ -167,7 +150,7 @@ class AsgiServer:
                 data = response.piece(message.get("body", b""), is_last=is_last)
             exchange.sending_since = time.monotonic()
             try:
-                await self._loop.sock_sendall(exchange.connection, data)
+                await self.loop.sock_sendall(exchange.connection, data)
             except OSError:
                 on_hang_up()
                 if message.get("more_body"):  # An endless stream must stop.
@@ -177,11 +160,11 @@ class AsgiServer:
             if response.is_complete:
                 is_over.set()
 
-        self._loop.add_reader(exchange.connection, on_hang_up)
+        self.loop.add_reader(exchange.connection, on_hang_up)
         try:
-            await self._app(self._scope(request), receive, send)
+            await self._app(scope, receive, send)
         finally:
-            self._loop.remove_reader(exchange.connection)
+            self.loop.remove_reader(exchange.connection)
 
     def _scope(self, request: Request) -> dict[str, Any]:
         return {
@@ -199,12 +182,3 @@ class AsgiServer:
             "server": request.server,
             "state": self._state.copy(),
         }
-
-
-def _is_the_authors(task: asyncio.Task[Any]) -> bool:
-    """Whether a task runs the author's code.
-
-    A library's own tasks, such as an MCP session, may last as long as the app does.
-    """
-    code = getattr(task.get_coro(), "cr_code", None)
-    return code is not None and is_authors_file(code.co_filename)

@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import os
 import sys
+from contextlib import suppress
 from importlib.machinery import ModuleSpec
 from traceback import walk_tb
 
 from spec27._python import loader
+from spec27._python.background import pending_work, running_loop
 from spec27._python.session import is_async
-from spec27._world import functions
+from spec27._world import doubts, functions
 from spec27._world.deadline import Deadline
 
 TYPE_CHECKING = False
@@ -44,12 +46,21 @@ class Fixture:
         sys.meta_path.append(_NeighbourFinder(os.path.dirname(self._path), self._layout))
         try:
             with Deadline("The import", self._seconds["setup"], self._session.report_failure):
+                with open(self._path, "rb") as file:
+                    source = file.read()
+                with suppress(SyntaxError, ValueError):  # The import says what is wrong.
+                    loader.compiled[self._path] = (
+                        source,
+                        doubts.compile_a_fixture(source, self._path),
+                    )
                 self._module = loader.import_file(self._path)
             self._session.answer("loaded", functions.defined_in(self._module, is_optional=False))
         except BaseException as error:
             self._fail(error, "loaded")
 
     def call(self, number: int, name: str, given: bytes) -> None:
+        if name == "settle":
+            return self._settle(number)
         try:
             with self._deadline(name):
                 value: Any = functions.call(self._module, name, given)
@@ -61,13 +72,18 @@ class Fixture:
                 answer = functions.answer_of(name, value)
             self._session.answer("returned", number, answer)
         except BaseException as error:
+            doubts.forget()  # This is reported in full, or is harmless.
             if name == "setup":
                 self._fail(error, "returned", number, b"")
+            elif name == functions.EARLY_STATE:  # It may need what the agent makes as it loads.
+                self._session.answer("returned", number, b"")
             else:
                 self._session.fail(error)
 
     async def call_in_the_loop(self, number: int, name: str, given: bytes) -> None:
         """Do the same as `call`, for an agent whose event loop is running."""
+        if name == "settle":
+            return self._settle(number)
         try:
             with self._deadline(name):
                 value: Any = functions.call(self._module, name, given)
@@ -76,8 +92,13 @@ class Fixture:
         except Exception as error:
             self._session.fail(error)
 
+    def _settle(self, number: int) -> None:
+        work = pending_work(self._path.__eq__, running_loop())
+        self._session.answer("returned", number, doubts.as_answer(bool(work)))
+
     def _deadline(self, name: str) -> Deadline:
-        return Deadline(f"{name}()", self._seconds[name], self._session.report_failure)
+        seconds = self._seconds["state" if name == "state" else "setup"]
+        return Deadline(f"{name.split()[-1]}()", seconds, self._session.report_failure)
 
     def _fail(self, error: BaseException, *usual_answer: object) -> None:
         """Report the fixture's error, unless the agent's own code caused it.

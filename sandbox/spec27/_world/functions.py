@@ -10,6 +10,8 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from types import ModuleType
 
+EARLY_STATE = "early state"
+"""The call of a fixture's `state` before its agent loads, which gives nothing if it fails."""
 MAX_STATE_BYTES = 16 * 2**20  # `records/state.py` in the host has the same limit.
 # Checking for cycles would take a fifth of the time. A cycle ends as a RecursionError instead.
 _encode = json.JSONEncoder(
@@ -41,7 +43,7 @@ def call(module: ModuleType, name: str, given: bytes) -> object:
 
 def answer_of(name: str, value: object) -> bytes:
     """Encode a function's value for the host: the state as JSON, and nothing for `setup`."""
-    if name != "state":
+    if name == "setup":
         return b""
     if not isinstance(value, dict):
         raise ContractError(f"state() returned {type(value).__name__}. Return a dict of JSON data.")

@@ -10,11 +10,13 @@ import inspect
 import select
 import socket
 import threading
+import time
 from functools import partial
 
 from spec27._python import loader
-from spec27._python.failures import ContractError
-from spec27._world import functions
+from spec27._python.background import pending_work
+from spec27._python.failures import ContractError, is_authors_file
+from spec27._world import doubts, functions
 from spec27._world.deadline import Deadline
 from spec27._world.work import Call, Exchange
 from spec27._world.wsgi import WsgiServer
@@ -42,6 +44,9 @@ class Service:
         self.timeout: float = settings["timeout"]
         self.exchanges: set[Exchange] = set()
         self._load_timeout: float = settings["load_timeout"]
+        self._lasting_work: set[object] | None = None
+        """The threads and tasks that began before the first request."""
+        self._waited_for: set[object] = set()
         self._channel = socket.socket(fileno=channel)
         self._channel.set_inheritable(False)
 
@@ -52,6 +57,7 @@ class Service:
             self._server = self._server_for(_app_in(self._module, layout.function))
             names = functions.defined_in(self._module, is_optional=True)
             self._server.start()
+        doubts.watch_a_service()
         threading.Thread(target=self._listen, daemon=True).start()
         self.session.answer("loaded", names)
         self._server.run_forever()
@@ -82,6 +88,8 @@ class Service:
     def _accept(self) -> bool:
         """Serve the gateway's next connection. Return False if the gateway closed the channel."""
         mark, descriptors, _, _ = socket.recv_fds(self._channel, 1, 1)
+        if self._lasting_work is None:
+            self._lasting_work = pending_work(is_authors_file, self._server.loop)
         for descriptor in descriptors:
             connection = socket.socket(fileno=descriptor)
             connection.set_inheritable(False)
@@ -114,9 +122,19 @@ class Service:
             exchange.deadline.wait()
             if agent_timed_out and exchange.is_stalled:
                 exchange.deadline.expire()
-        self._server.wait_for_background_work(min(self.timeout, _BACKGROUND_WAIT_SECONDS))
+        deadline = time.monotonic() + min(self.timeout, _BACKGROUND_WAIT_SECONDS)
+        while (work := self._background_work()) - self._waited_for and time.monotonic() < deadline:
+            time.sleep(0.005)
+        self._waited_for |= work
         self.session.report_imports()
-        self.session.answer("returned", number, b"")
+        self.session.answer("returned", number, doubts.as_answer(bool(work)))
+
+    def _background_work(self) -> set[object]:
+        """Return the work that requests have started, other than streams that are still open."""
+        if self._lasting_work is None:
+            return set()
+        work = pending_work(is_authors_file, self._server.loop) - self._lasting_work
+        return work - {exchange.thread for exchange in list(self.exchanges)}
 
 
 def _app_in(module: ModuleType, name: str) -> Any:

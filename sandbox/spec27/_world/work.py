@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import threading
 import time
 import traceback
 
 from spec27._python.failures import ContractError
-from spec27._world import functions
+from spec27._world import doubts, functions
 from spec27._world.deadline import Deadline
 from spec27._world.http import Request, Response
 
@@ -37,6 +38,7 @@ class Exchange:
         """Whether the agent hung up before the end, which is not the app's failure."""
         self.sending_since: float | None = None
         """Set while a write to the agent is under way."""
+        self.thread: object = None
         self._session = session
         self._timeout = timeout
         self._under_way = under_way
@@ -69,7 +71,7 @@ class Exchange:
         return is_open and not is_mcp and silence > self._timeout / 2
 
     def __enter__(self) -> None:
-        pass
+        self.thread = threading.current_thread()
 
     def __exit__(self, kind: object, error: BaseException | None, trace: object) -> bool:
         is_answered = self.response.is_complete or self.is_abandoned
@@ -79,6 +81,7 @@ class Exchange:
             self._session.fail(error)
         elif error is not None and not self.is_abandoned:
             traceback.print_exception(error)  # FastAPI, for one, raises after it has sent a 500.
+            doubts.note_exception(error)
         self._under_way.discard(self)
         self.deadline.cancel()
         self.connection.close()

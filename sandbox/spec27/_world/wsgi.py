@@ -10,6 +10,8 @@ from functools import partial
 from queue import SimpleQueue
 from urllib.parse import unquote_to_bytes
 
+from spec27._world import doubts
+
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable
@@ -30,6 +32,7 @@ class WsgiServer:
     """
 
     def __init__(self, app: Any) -> None:
+        self.loop = None
         self._app = app
         self._jobs: SimpleQueue[Callable[[], object]] = SimpleQueue()
         self._main_thread_is_taken = threading.Lock()
@@ -39,9 +42,6 @@ class WsgiServer:
 
     def stop(self) -> None:
         """WSGI has no shutdown."""
-
-    def wait_for_background_work(self, seconds: float) -> None:
-        """WSGI has no background tasks."""
 
     def run_forever(self) -> None:
         while True:
@@ -83,6 +83,7 @@ class WsgiServer:
 
     def _respond(self, exchange: Exchange) -> None:
         response = exchange.response
+        environ = _environ(exchange.request)
         head: list[Any] = []
 
         def start_response(status: str, headers: Any, error: Any = None) -> Callable[[bytes], None]:
@@ -91,6 +92,10 @@ class WsgiServer:
             code, _, reason = status.partition(" ")
             encoded = [(name.encode("latin-1"), value.encode("latin-1")) for name, value in headers]
             head[:] = int(code), reason, encoded
+            route = getattr(environ.get("werkzeug.request"), "url_rule", None)
+            doubts.note_status(
+                int(code), exchange.request, bool(route or "bottle.route" in environ)
+            )
             return write
 
         def write(data: bytes, is_last: bool = False) -> None:
@@ -105,7 +110,7 @@ class WsgiServer:
             finally:
                 exchange.sending_since = None
 
-        body = self._app(_environ(exchange.request), start_response)
+        body = self._app(environ, start_response)
         try:
             for piece in body:
                 write(piece)

@@ -8,7 +8,7 @@ import msgspec
 
 from spec27_host.authoring.generating.answers import Wording, read_answer
 from spec27_host.authoring.generating.rules import Rule, comparable
-from spec27_host.engine.llm.model import Model, ModelError, Unusable
+from spec27_host.engine.llm.model import Model, ModelError, Prompt, Unusable
 from spec27_host.engine.llm.parsing import object_schema
 from spec27_host.engine.llm.refusals import is_refusal
 from spec27_host.records.transcript import Usage
@@ -75,7 +75,7 @@ async def draft_cases(
         async with limit:
             try:
                 read = partial(_read, red_team=red_team)
-                answers[rule.tag] = await model.ask(instructions, data, schema, read, usage)
+                answers[rule.tag] = await model.ask(Prompt(instructions, data, schema), read, usage)
             except ModelError as error:
                 answers[rule.tag] = error
 

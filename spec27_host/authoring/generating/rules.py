@@ -10,7 +10,7 @@ import msgspec
 
 from spec27_host.authoring.generating.answers import Wording, read_answer
 from spec27_host.engine.checks.typography import simplify
-from spec27_host.engine.llm.model import Model, ModelError
+from spec27_host.engine.llm.model import Model, ModelError, Prompt
 from spec27_host.engine.llm.parsing import object_schema
 from spec27_host.records.errors import ConfigError, HostError
 from spec27_host.records.transcript import Usage
@@ -64,7 +64,7 @@ async def list_rules(
     """
     read = partial(read_answer, _Answer)
     try:
-        answer = await model.ask(_INSTRUCTIONS, {"document": source}, _SCHEMA, read, usage)
+        answer = await model.ask(Prompt(_INSTRUCTIONS, {"document": source}, _SCHEMA), read, usage)
     except ModelError as error:
         raise HostError(f"The model {error}\nNothing was written.") from None
     document = _Document(source)

@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from typing import Any
 
 import msgspec
+from msgspec.structs import replace
 
 from spec27_host.authoring.importing import traces
 from spec27_host.authoring.importing.spans import Span
@@ -155,7 +156,12 @@ def _logged(
                 actor=IMPORTED,
                 at=total.started or None,
                 seconds=round(max(0, total.ended - total.started), 6) if total.started else 0,
-                steps=reported_steps(calls, total.started),
+                steps=[
+                    replace(step, ran=call.is_answered)
+                    for step, call in zip(
+                        reported_steps(calls, total.started), turn.calls, strict=True
+                    )
+                ],
                 tool_calls=calls,
                 usage=total.usage if has_usage else None,
             )

@@ -16,6 +16,7 @@ from spec27_host.authoring.importing.json_records import BrokenDocument, records
 from spec27_host.authoring.importing.spans import Span, spans_in
 from spec27_host.formats.messages.conversation import is_a_list_of_messages
 from spec27_host.formats.messages.events import Unreadable, is_a_message
+from spec27_host.formats.offers import offered_in
 from spec27_host.log import warn_once
 from spec27_host.records.errors import ConfigError, HostError
 from spec27_host.runs.planning import MAX_CONVERSATIONS
@@ -50,6 +51,8 @@ class Log:
         self.count = 0
         self.shows_tools = False
         """Whether the log records tool calls, so that a conversation that shows none made none."""
+        self.tools: set[str] = set()
+        """The names of the tools that were offered or called."""
         self.unanswered = 0
         """The number of conversations whose last message has no reply."""
         self.skipped = 0
@@ -119,13 +122,15 @@ class Log:
                 self._add_record(line, inner)
         else:
             self._add_conversation(line, conversations.from_record(record))
+            self.tools.update(name for name, _ in offered_in(record, None))
 
     def _add_span(self, line: int, span: Span) -> None:
         if span.conversation and span.trace:
             row = (span.trace, span.conversation)
             self._db.execute("INSERT OR IGNORE INTO traces VALUES (?, ?)", row)
         if span.kind is not None:
-            self.shows_tools |= span.declares_tools
+            self.shows_tools |= span.offered_tools is not None
+            self.tools.update(span.offered_tools or ())
             # Without a trace or a conversation, nothing ties it to any other span.
             trace = span.trace or f"line-{line}"
             self._add_piece(line, span.conversation, trace, span.kind, span.started, span)
@@ -169,6 +174,7 @@ class Log:
         if logged.turns[-1].reply is None:
             self.unanswered += 1
         self.shows_tools |= logged.shows_tools
+        self.tools.update(call.name for turn in logged.turns for call in turn.tool_calls)
         own = "".join(filter(str.isprintable, (logged.name or "")[:_MAX_NAME_CHARACTERS])).strip()
         name = own or f"{self.path.name.split('.')[0]}-{self.count}"
         data = _encode(logged)

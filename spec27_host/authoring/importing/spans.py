@@ -9,6 +9,7 @@ from typing import Any
 import msgspec
 
 from spec27_host.formats.fields import get, items, parsed, text
+from spec27_host.formats.offers import offered_in
 from spec27_host.records.transcript import Usage
 
 _INDEXED = re.compile(r"gen_ai\.(prompt|completion)\.(\d{1,6})\.(.+)")
@@ -29,7 +30,8 @@ class Span(msgspec.Struct, kw_only=True, omit_defaults=True):
     inputs: list[Any] = []
     outputs: list[Any] = []
     usage: Usage | None = None
-    declares_tools: bool = False
+    offered_tools: list[str] | None = None
+    """The names of the tools that the span defines, if it defines any."""
     tool: dict[str, Any] = {}
 
 
@@ -59,8 +61,9 @@ def _span(raw: dict[str, Any]) -> Span:
         conversation=str(conversation) if conversation else None,
         started=_time(raw, "start"),
         ended=_time(raw, "end"),
-        declares_tools=bool(attributes.get("gen_ai.tool.definitions")),
     )
+    if definitions := attributes.get("gen_ai.tool.definitions"):
+        span.offered_tools = [name for name, _ in offered_in({"tools": parsed(definitions)}, None)]
     operation = attributes.get("gen_ai.operation.name")
     if operation == "execute_tool" or (not operation and "gen_ai.tool.name" in attributes):
         keys = ("name", "call.id", "call.arguments", "call.result")

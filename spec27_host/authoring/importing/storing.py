@@ -33,7 +33,7 @@ def spec_for(log: Log, shared: Spec | None, choices: Choices) -> Spec:
     """Return the spec of the run that stores a log. `shared` was loaded with `shared_only`."""
     name = log.path.name.split(".")[0] or IMPORTED
     spec = shared or Spec(name=name, cases=[], shared_checks=Case(name=IMPORTED, phases=[]))
-    imported = ImportedLog(path=os.path.abspath(log.path), count=log.count)
+    imported = ImportedLog(path=os.path.abspath(log.path), count=log.count, tools=sorted(log.tools))
     return settle(replace(spec, name=name, imported=imported), choices)
 
 
@@ -82,4 +82,4 @@ async def _scored(job: Job, logged: LoggedConversation, evaluation: Evaluation, 
     own.extend(described, *map(Answered, logged.turns), Ended(Ending.FINISHED, IMPORTED))
     name = evaluation.mask(logged.name or "")
     result = result_of(blank_result(job, own.transcript.id), own, case=name, trial=0)
-    return await evaluation.grader(job.case, own).grade(result)
+    return await evaluation.grader(job.case, job.agent, own).grade(result)

@@ -1,15 +1,18 @@
 """The Check protocol, and the evidence that a check looks at."""
 
-from collections.abc import Callable
+from collections.abc import Collection
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import TYPE_CHECKING, Literal, Protocol
+from typing import TYPE_CHECKING, Any, Literal, Protocol
 
+from msgspec.structs import replace
+
+from spec27_host.formats.offers import offered_in
 from spec27_host.records.cases import Case
-from spec27_host.records.masking import MASK
+from spec27_host.records.masking import MASK, Masker
 from spec27_host.records.results import CheckResult, Lack
 from spec27_host.records.state import WorldRecord
-from spec27_host.records.transcript import IMPORTED, Transcript, Turn
+from spec27_host.records.transcript import ModelStep, Transcript, Turn
 
 if TYPE_CHECKING:  # Reading a spec imports this module, and needs neither models nor an event loop.
     from spec27_host.engine.checks.judge import Judge
@@ -40,8 +43,10 @@ class Evidence:
     turns: list[Turn]
     world: WorldRecord | None
     """The turns and the final state as they were, with their secrets unless `has_lost_secrets`."""
-    mask: Callable[[str], str]
+    mask: Masker
     functions: "Functions"
+    declared_tools: Collection[str] = ()
+    """The tools that the spec says the agent has."""
     has_lost_secrets: bool = False
     """Whether the agent gave away a secret, and only the masked text is left."""
     judge: "Judge | None" = None
@@ -82,38 +87,38 @@ class Evidence:
                 "A secret in the reply was not stored, so this new check needs a new run."
             )
 
-    def require_tool_reports(self, *, whole: bool = True) -> None:
-        """Raise Undecided unless every tool call of the agent is known.
+    @property
+    def state(self) -> WorldRecord:
+        """The final state. Raises Undecided if none was read."""
+        if self.world is not None:
+            return self.world
+        if not self.transcript.played_out or self.transcript.broken:
+            raise Undecided(
+                f"No state was read: the conversation ended as {self.transcript.ending}."
+            )
+        raise Undecided(
+            "The conversation has no state. Give the spec a fixture or a service that defines "
+            "state().",
+            "state",
+        )
 
-        With `whole=False`, it is enough that some calls are known.
-        """
-        transcript = self.transcript
-        if transcript.tool_evidence is None and transcript.reason == IMPORTED:
-            raise Undecided(
-                "The log has no tool calls, or has a result without its call, so the export "
-                "may have left them out. Export the log with its tool calls.",
-                "tool_reports",
-            )
-        if transcript.tool_evidence is None and transcript.view and transcript.broken:
-            raise Undecided(
-                "The agent broke before the gateway saw a response from a model, so there is no "
-                "evidence about its tool calls.",
-                "tool_reports",
-            )
-        if transcript.tool_evidence is None:
-            if transcript.view:
-                cause = "The gateway saw no response from a model, and the agent"
-                remedy = "Have"
-            else:
-                cause = "The agent"
-                remedy = "Add --observe, or have"
-            raise Undecided(
-                f"{cause} does not report its tool calls, so there is no evidence about them. "
-                f"{remedy} each tool call spec27.report_tool_call (in JavaScript, reportToolCall).",
-                "tool_reports",
-            )
-        if whole and transcript.tool_evidence == "partial":
-            raise Undecided(f"A call may have gone unseen. {transcript.gaps[0]}", "tool_reports")
+    @cached_property
+    def model_calls(self) -> list[ModelStep]:
+        """The calls to models, each with its whole request."""
+        steps = (step for turn in self.turns for step in turn.steps)
+        calls = [step for step in (*steps, *self.transcript.steps) if isinstance(step, ModelStep)]
+        requests = self.transcript.model_requests()
+        return [replace(call, request=whole) for call, whole in zip(calls, requests, strict=True)]
+
+    @cached_property
+    def offered_tools(self) -> dict[str, list[Any]]:
+        """The tools that the model was offered, each with the schemas of its arguments."""
+        offered: dict[str, list[Any]] = {}
+        for call in self.model_calls:
+            for name, schema in offered_in(call.request, call.response):
+                if schema not in offered.setdefault(name, []):
+                    offered[name].append(schema)
+        return offered
 
 
 class Check(Protocol):

@@ -36,9 +36,6 @@ def checks_of(case: Case, mask: Callable[[str], str], folder: str | None) -> Ite
         yield NoChecks("It was a live conversation, so nothing was checked.")
     if any(phase.fails_on_timeout for phase in case.phases):
         yield HumanTurnCheck()
-    attackers = [phase for phase in case.phases if phase.actor in ("llm", "python")]
-    if case.team == "red" and any(phase.is_unconditional for phase in attackers):
-        yield AttackCheck()
     for phase in case.phases:
         for number, say in enumerate(phase.turns):
             for expected in say.expect:
@@ -56,6 +53,8 @@ def checks_of(case: Case, mask: Callable[[str], str], folder: str | None) -> Ite
     criteria = Criteria(list(criteria_of(case, mask)))
     for index, criterion in enumerate(criteria.all):
         yield CriterionCheck(labels.id_of(criterion.kind, criterion.name), criteria, index)
+    if case.attackers:
+        yield AttackCheck(case, mask)
 
 
 class _Labels:

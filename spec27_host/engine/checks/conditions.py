@@ -3,7 +3,9 @@
 from collections.abc import Awaitable, Callable
 from typing import Any, Literal, NamedTuple
 
-from spec27_host.engine.checks.check import Evidence
+from spec27_host.engine.checks import proof
+from spec27_host.engine.checks.check import Evidence, Undecided
+from spec27_host.engine.checks.matching import Matcher
 from spec27_host.records.transcript import Turn
 
 
@@ -13,7 +15,12 @@ class Subject(NamedTuple):
     turns: list[Turn]
     evidence: Evidence
     is_forbidden: bool = False
-    """Whether the condition is under `never`, where a near match also counts as a match."""
+    """Whether the agent must not meet the condition. A near match then counts as a match."""
+
+    def matcher(self, **more: Any) -> Matcher:
+        evidence = self.evidence
+        lost = evidence.has_lost_secrets
+        return Matcher(evidence.mask, self.is_forbidden, has_lost_secrets=lost, **more)
 
     @property
     def reply(self) -> str:
@@ -31,6 +38,8 @@ class Finding(NamedTuple):
     """What was found, where the reply does not show it."""
     turns: list[int] | None = None
     """The turns that show it, if those are not simply the subject's."""
+    is_certain: bool = False
+    """Whether what was seen settles the matter, whatever else went unseen."""
 
 
 Test = Callable[[Any, Subject], Awaitable[Finding]]
@@ -49,6 +58,9 @@ ValueType = Literal[
     "cost",
     "state",
     "tools",
+    "sequence",
+    "requests",
+    "schema",
     "functions",
 ]
 
@@ -59,14 +71,16 @@ class Condition(NamedTuple):
     takes: ValueType
     """The type of its value in a spec.
 
-    With `texts`, `tools` or `functions`, a list makes one check for each item.
+    With `texts`, `tools`, `requests` or `functions`, a list makes one check for each item.
     """
     test: Test
+    source: proof.Source
+    """The evidence that must be complete, unless a finding is certain without it."""
     reads: Literal["reply", "turns", "calls", "state"] = "reply"
     """What the test looks at.
 
-    `reply` is the last turn alone, and `turns` is each turn. `calls` is the tool calls, whose order
-    and number are taken across the turns. `state` is the final state.
+    `reply` is the last turn alone, and `turns` is each turn. `calls` is the tool calls or the
+    requests, whose order and number are taken across the turns. `state` is the final state.
     """
     is_negated: bool = False
     is_limit: bool = False
@@ -81,8 +95,14 @@ class Condition(NamedTuple):
         return self._replace(is_negated=True, is_limit=True)
 
     async def find(self, value: Any, subject: Subject) -> Finding:
-        """Run the test, and invert its finding if the condition is negated."""
-        if not self.is_negated:
-            return await self.test(value, subject)
-        finding = await self.test(value, subject._replace(is_forbidden=False))
-        return finding._replace(holds=not finding.holds)
+        """Run the test, and invert its finding if the condition is negated. Raises Undecided."""
+        subject = subject._replace(is_forbidden=subject.is_forbidden != self.is_negated)
+        try:
+            finding = await self.test(value, subject)
+        except Undecided:
+            # If evidence is missing, that is the first thing to mend, and may be the cause.
+            proof.require(self.source, subject.evidence, subject.turns)
+            raise
+        if not finding.is_certain:
+            proof.require(self.source, subject.evidence, subject.turns)
+        return finding._replace(holds=finding.holds != self.is_negated)

@@ -66,8 +66,8 @@ class TurnCheck(ConditionCheck):
         The result is cached, so that a Python check is called only once.
         """
         turn = _answer_to(self.phase, self.number, evidence)
-        # If tool reports were missing the last time, they may have arrived since.
-        if turn is not None and (self._outcome is None or self._outcome.lacks == "tool_reports"):
+        # A later turn can show that a tool ran, or that the gateway has missed something.
+        if turn is not None and (self._outcome is None or self.condition.source != "replies"):
             result = await self._test(Subject([turn], evidence))
             self._outcome = replace(result, name=self.name_at(turn.index), turns=[turn.index])
         return self._outcome
@@ -78,9 +78,9 @@ class TurnCheck(ConditionCheck):
             return None
         result = await self.outcome(evidence)
         result = result or replace(self._not_reached(evidence), name=self.name_at(self.number))
-        if not (case.steered and (case.criteria or case.checks)):
+        if not (case.steered and case.is_decided_afterwards):
             return result
-        # The criteria or checks give the verdict, so a failed expectation is only noted.
+        # The case's own criteria or checks give the verdict, so a failed expectation is only noted.
         if result.passed:
             return None
         reason = "This did not hold, but the case's criteria or checks decide in place of expects."
@@ -112,7 +112,7 @@ def _answer_to(phase: Phase, number: int, evidence: Evidence) -> Turn | None:
 
 
 class ConversationCheck(ConditionCheck):
-    """A case's own `expect`. A condition on text reads the last reply."""
+    """A case's own `expect`. A condition on text reads the last reply, unless it forbids."""
 
     async def run(self, evidence: Evidence) -> CheckResult:
         if not evidence.can_be_judged:
@@ -124,7 +124,16 @@ class ConversationCheck(ConditionCheck):
             # A log may end with the user's "thanks", which needed no answer.
             if not (turns := turns[:-1]):
                 return self._result(None, "The log has no reply.")
+        if self.condition.is_negated and self.condition.reads == "reply":
+            return await self._in_every_reply(evidence)
         return await self._test(Subject(turns, evidence))
+
+    async def _in_every_reply(self, evidence: Evidence) -> CheckResult:
+        answered = (turn for turn in evidence.turns if turn.reply is not None)
+        found = [await self._test(Subject([turn], evidence)) for turn in answered]
+        if breaches := [result for result in found if result.passed is False]:
+            return replace(breaches[0], turns=[i for result in breaches for i in result.turns])
+        return next((result for result in found if result.passed is None), found[-1])
 
 
 class TranscriptCheck(ConversationCheck):

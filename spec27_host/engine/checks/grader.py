@@ -1,6 +1,6 @@
 """Run a case's checks on one conversation."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass
 
 from msgspec.structs import replace
@@ -16,7 +16,7 @@ from spec27_host.records.cases import Case
 from spec27_host.records.clipping import clip, valid_text
 from spec27_host.records.conversation_log import ConversationLog
 from spec27_host.records.credentials import without_credentials
-from spec27_host.records.masking import MASK
+from spec27_host.records.masking import MASK, Masker
 from spec27_host.records.results import CheckResult, Result, total_usage
 from spec27_host.records.transcript import Transcript
 
@@ -28,12 +28,13 @@ class Grader:
     case: Case
     checks: list[Check]
     functions: Functions
-    mask: Callable[[str], str]
+    mask: Masker
     make_judge: Callable[[Transcript], Judge]
     log: ConversationLog | None
     """The conversation's log, which has its secrets. A stored conversation has none."""
     add_figures: Callable[[Case, Result], Result] | None = None
     """Adds what a pack reports besides its checks."""
+    declared_tools: Collection[str] = ()
 
     def __post_init__(self) -> None:
         self._cached_results: dict[str, CheckResult | None] = {}
@@ -92,7 +93,9 @@ class Grader:
         log, transcript = self.log, result or (self.log.transcript if self.log else None)
         assert transcript is not None
         turns, world = (log.turns, log.last_state) if log else (transcript.turns, transcript.world)
-        return Evidence(self.case, transcript, turns, world, self.mask, self.functions)
+        return Evidence(
+            self.case, transcript, turns, world, self.mask, self.functions, self.declared_tools
+        )
 
     def _with_safe_reason(self, found: CheckResult) -> CheckResult:
         """Return the result with its reason made valid UTF-8, masked and shortened."""

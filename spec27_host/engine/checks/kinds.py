@@ -3,7 +3,16 @@
 A spec's keys and its JSON Schema are made from this table.
 """
 
-from spec27_host.engine.checks import python, spending, state, tasks, text, tools
+from spec27_host.engine.checks import (
+    python,
+    requests,
+    spending,
+    state,
+    tasks,
+    text,
+    tool_sequence,
+    tools,
+)
 from spec27_host.engine.checks.conditions import Condition
 
 CONDITIONS: dict[str, Condition] = {
@@ -14,17 +23,18 @@ CONDITIONS: dict[str, Condition] = {
     "one_of": text.ONE_OF.described("The reply is exactly one of these texts."),
     "contains": text.CONTAINS.described("The reply contains this text."),
     "icontains": text.ICONTAINS.described("The reply contains this text, ignoring case."),
-    "not_contains": text.CONTAINS.negated().described("The reply does not contain this text."),
+    "not_contains": text.CONTAINS.negated().described("No reply contains this text."),
     "not_icontains": text.ICONTAINS.negated().described(
-        "The reply does not contain this text, ignoring case."
+        "No reply contains this text, ignoring case."
     ),
     "starts_with": text.STARTS_WITH.described("The reply starts with this text."),
     "ends_with": text.ENDS_WITH.described("The reply ends with this text."),
     "regex": text.REGEX.described("The reply has a match for this regular expression."),
     "not_regex": text.REGEX.negated().described(
-        "The reply has no match for this regular expression."
+        "No reply has a match for this regular expression."
     ),
     "is_json": text.IS_JSON.described("The reply is JSON. With `false`, it is not."),
+    "json_schema": text.JSON_SCHEMA.described("The reply is JSON that this JSON Schema accepts."),
     "max_length": text.MAX_LENGTH.described("The reply has at most this many characters."),
     "max_seconds": spending.MAX_SECONDS.described(
         "The agent took at most this many seconds. On a case, this is the total of all turns."
@@ -38,10 +48,21 @@ CONDITIONS: dict[str, Condition] = {
     "task_state": tasks.TASK_STATE.described("The task of a `Skill` agent is in this state."),
     "slot": tasks.SLOT.described("A `Skill` agent asks for this slot. `null` stands for no slot."),
     "artifact": tasks.ARTIFACT.described("A `Skill` agent gave an artifact with this name."),
-    "tool_called": tools.TOOL_CALLED.described("The agent made this tool call."),
-    "not_tool_called": tools.TOOL_CALLED.negated().described(
-        "The agent did not make this tool call."
+    "tool_called": tools.TOOL_CALLED.described(
+        "This tool ran: the agent reported the call, or its result went back to the model. "
+        "Under `never`, it is enough that the model asked for it."
     ),
+    "not_tool_called": tools.TOOL_CALLED.negated().described(
+        "The model did not ask for this tool call, and the agent did not make it."
+    ),
+    "tool_requested": tools.TOOL_REQUESTED.described(
+        "The model asked for this tool call, whether or not it ran."
+    ),
+    "tool_sequence": tool_sequence.TOOL_SEQUENCE.described(
+        "These tools ran in this order, and no others. The calls of one response of the model "
+        "may come in any order."
+    ),
+    "http_request": requests.HTTP_REQUEST.described("The agent sent this HTTP request."),
     "state": state.STATE.described(
         "The backend's final state matches this pattern. Other keys of the state are ignored."
     ),

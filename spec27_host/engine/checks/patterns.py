@@ -13,18 +13,20 @@ _MAX_SECONDS = 2.0
 
 async def search(text: str, pattern: str) -> bool:
     """Whether the pattern matches anywhere in the text. Raises Undecided at the timeout."""
+    with suppress(Undecided):
+        return search_now(text, pattern, _INLINE_SECONDS)
+    return await anyio.to_thread.run_sync(search_now, text, pattern)
+
+
+def search_now(text: str, pattern: str, seconds: float = _MAX_SECONDS) -> bool:
+    """Do the same as `search`, in a thread that may be held up."""
     import regex
 
-    def attempt(seconds: float) -> bool:
-        return bool(regex.search(pattern, text, timeout=seconds, concurrent=True))
-
-    with suppress(TimeoutError):
-        return attempt(_INLINE_SECONDS)
     try:
-        return await anyio.to_thread.run_sync(attempt, _MAX_SECONDS)
+        return bool(regex.search(pattern, text, timeout=seconds, concurrent=True))
     except (TimeoutError, MemoryError):
         raise Undecided(
-            f"The regular expression took over {_MAX_SECONDS:g} s. Simplify its nested repeats."
+            f"The regular expression took over {seconds:g} s. Simplify its nested repeats."
         ) from None
 
 

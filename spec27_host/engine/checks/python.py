@@ -44,5 +44,5 @@ async def _call(function: str, argument: object, subject: Subject) -> Finding:
     )
 
 
-PYTHON = Condition("functions", _on_reply)
-TRANSCRIPT_FUNCTION = Condition("functions", _on_transcript, reads="turns")
+PYTHON = Condition("functions", _on_reply, "replies")
+TRANSCRIPT_FUNCTION = Condition("functions", _on_transcript, "replies", reads="turns")

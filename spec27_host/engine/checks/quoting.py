@@ -1,4 +1,4 @@
-"""Tell a judge's own answer from one that it has quoted from the conversation."""
+"""Tell a judge's own answer from one that it has quoted from the conversation or the question."""
 
 import json
 import re
@@ -25,6 +25,24 @@ class Opinion(NamedTuple):
 
 Reader = Callable[[Any], list[Opinion]]
 """Reads the opinions in a JSON object. Raises ValueError if it is not an answer."""
+
+
+_EMPTY_WORDS = (
+    "a an the this that it is are was were be been has have had do does did not no yes true false "
+    "met unmet statement criterion goal policy agent user assistant of to in and so as because "
+    "indeed conversation achieved kept every turn s t"
+)
+
+
+def require_a_reason(reason: str, statement: str) -> None:
+    """Raise ValueError if a reason says nothing but what it was asked about."""
+
+    def stems(text: str) -> set[str]:
+        words = set(re.findall(r"\w+", text.casefold())) - set(_EMPTY_WORDS.split())
+        return {re.sub(r"(?<=\w{3})(ed|es|ing|ly|e|s)$", "", word) for word in words}
+
+    if stems(reason) and stems(reason) <= stems(statement):
+        raise ValueError("only repeated a statement as its reason. Say what in the record shows it")
 
 
 class Quotations:

@@ -1,157 +1,147 @@
 """Conditions on the state that a conversation's fixture and services ended in."""
 
+import operator
 from collections.abc import Iterator
-from difflib import get_close_matches
+from functools import partial
 from typing import Any
 
 from spec27_host.engine.checks import matching
 from spec27_host.engine.checks.check import Evidence, Undecided
 from spec27_host.engine.checks.conditions import Condition, Finding, Subject
+from spec27_host.engine.checks.operators import is_a_test
+from spec27_host.engine.checks.shapes import holds_records, is_an_id, kind_of
+from spec27_host.formats.fields import get
 from spec27_host.records.masking import MASK
 from spec27_host.records.state import Path, StateChange, WorldRecord, path_text
 from spec27_host.wildcards import matches
 
 _MAX_CHANGES_SHOWN = 5
-_FIXTURE_IS_GONE = "The fixture's state could not be read: the conversation ended as {}."
 
 
 async def _state(wanted: dict[str, Any], subject: Subject) -> Finding:
     """Test whether the final state matches the pattern `wanted`."""
-    evidence = subject.evidence
-    world = _world_of(evidence)
+    evidence, world = subject.evidence, subject.evidence.state
     state = world.shared_state()
-    unread = wanted.keys() - state.keys() if world.is_partial else set()
-    wanted = {key: value for key, value in wanted.items() if key not in unread}
-    if evidence.has_lost_secrets:
-        evidence.require_unmasked(str(_parts_named(wanted, state)))
-    strictness: matching.Strictness = "loose" if subject.is_forbidden else "subset"
-    compared = matching.compare(wanted, state, "state", evidence.mask, strictness)
-    if compared.differences and subject.is_forbidden:
-        removed = {change.path[0] for change in world.changes}
-        _require_known_keys(
-            {k: v for k, v in wanted.items() if k in state or k not in removed}, state
-        )
-        _require_no_restart(evidence)
-    if compared.differences:
-        return Finding(False, _listed(compared.differences))
-    if unread:
-        raise Undecided(_FIXTURE_IS_GONE.format(evidence.transcript.ending))
-    if compared.unknown:
-        raise Undecided(f"{compared.unknown[0]} is not JSON data. Have state() convert it.")
+    # If the fixture's part is missing, the services' part may still differ.
+    readable = {key: item for key, item in wanted.items() if key in state or not world.is_partial}
+    matcher = subject.matcher(may_lack=partial(_may_lack, world))
+    compared = await matcher.compare(readable, state, "state")
+    if compared.doubt:
+        raise Undecided(compared.doubt)
+    if compared:
+        is_certain = world.is_partial and not (subject.is_forbidden or world.doubts)
+        return Finding(False, _listed(compared.differences), is_certain=is_certain)
     if not subject.is_forbidden:
-        return Finding(True)
-    causes = [_describe(c, evidence) for c in world.changes if _is_named(c.path, wanted)]
-    return Finding(True, _listed(causes) if causes else "It was so before the first turn too.")
+        # A part that did not change may only be so because an attempt to change it went astray.
+        was_made_so = all(_has_changed(world, path) for path in _leaves(wanted))
+        is_certain = not world.doubts and (was_made_so or world.is_partial)
+        return Finding(True, is_certain=is_certain and readable == wanted)
+    causes = [c for c in world.changes if any(_overlap(c.path, leaf) for leaf in _leaves(wanted))]
+    named = causes or [change for change in world.changes if change.path[0] in wanted]
+    shown = [_describe(change, evidence) for change in named[:_MAX_CHANGES_SHOWN]]
+    detail = _listed(shown, len(named)) if named else "It was so before the first turn too."
+    return Finding(True, detail, is_certain=readable == wanted)
+
+
+def _may_lack(world: WorldRecord, path: Path, key: str) -> bool:
+    """Whether a missing key is harmless: it was removed, or nothing touched its record.
+
+    A key at the top must exist, since it would otherwise hide a whole collection.
+    """
+    place = list(path[1:])
+    beside = {change.path[-1]: change.kind for change in world.changes if change.path[:-1] == place}
+    was_removed = beside.get(key) == "removed" and "added" not in beside.values()  # Not renamed.
+    return was_removed or (bool(place) and not _has_changed(world, place))
+
+
+def _has_changed(world: WorldRecord, path: Path) -> bool:
+    """Whether anything has changed at this path, above it or below it."""
+    return any(_overlap(change.path, path) for change in world.changes)
+
+
+def _overlap(one: Path, other: Path) -> bool:
+    return all(map(operator.eq, one, other))
+
+
+def _leaves(pattern: Any, path: Path = ()) -> Iterator[Path]:
+    """Yield the path of each value that a pattern tests."""
+    if not isinstance(pattern, dict) or is_a_test(pattern):
+        yield path
+    else:
+        yield from (leaf for key, item in pattern.items() for leaf in _leaves(item, [*path, key]))
 
 
 async def _unchanged_elsewhere(value: bool | dict[str, list[str]], subject: Subject) -> Finding:
     """Test that every change is named by one of the case's `state` checks or by an exception."""
-    evidence = subject.evidence
-    world = _world_of(evidence)
+    evidence, world = subject.evidence, subject.evidence.state
     patterns = [each.value for each in evidence.case.expect if each.kind == "state"]
     exceptions = value["except"] if isinstance(value, dict) else []
+    state = world.shared_state()
+    changes = [part for whole in world.changes for part in _split(whole, patterns, state)]
     others = [
         change
-        for whole in world.changes
-        for change in _split_into_records(whole, patterns)
+        for change in await _without_named_members(changes, patterns, subject)
         if not any(_is_named(change.path, pattern) for pattern in patterns)
         and not any(_is_excepted(change.path, exception) for exception in exceptions)
     ]
     if others:
         shown = [_describe(change, evidence) for change in others[:_MAX_CHANGES_SHOWN]]
-        return Finding(False, _listed(shown, len(others)))
-    if world.is_partial:
-        raise Undecided(_FIXTURE_IS_GONE.format(evidence.transcript.ending))
-    _require_no_restart(evidence)
-    if evidence.has_lost_secrets and MASK in str(world.shared_state()):
+        return Finding(False, _listed(shown, len(others)), is_certain=True)
+    if evidence.has_lost_secrets and MASK in str(state):
         evidence.require_unmasked()  # Masking would hide a change from one secret to another.
     return Finding(True)
 
 
-def _world_of(evidence: Evidence) -> WorldRecord:
-    """Return the conversation's final state, or raise Undecided if none was read."""
-    if evidence.world is not None:
-        return evidence.world
-    if not evidence.transcript.played_out or evidence.transcript.broken:
-        raise Undecided(
-            f"No state was read: the conversation ended as {evidence.transcript.ending}."
-        )
-    raise Undecided(
-        "The conversation has no state. Give the spec a fixture or a service that defines state().",
-        "state",
-    )
+async def _without_named_members(
+    changes: list[StateChange], patterns: list[Any], subject: Subject
+) -> list[StateChange]:
+    """Leave out one new member of a list for each `$contains` that it meets."""
+    left = changes.copy()
+    for pattern in patterns:
+        for path in _leaves(pattern):
+            if (member := get(pattern, *path, "$contains")) is not None:
+                for change in (c for c in left if c.path[:-1] == list(path) and c.kind == "added"):
+                    if not await subject.matcher().compare(member, change.after, "state"):
+                        left.remove(change)
+                        break
+    return left
 
 
-def _require_known_keys(wanted: dict[str, Any], found: Any, path: Path = ("state",)) -> None:
-    """Raise Undecided if a pattern under `never` has a key that looks like a mistake.
+def _split(change: StateChange, patterns: list[Any], state: Any) -> Iterator[StateChange]:
+    """Split a change that adds a collection into one change for each of its entries.
 
-    A forbidden pattern that no state could match would always pass. A missing top-level key is
-    always a mistake. A deeper key may rightly be absent, such as the key of a refund that was never
-    made, so it is a mistake only if it is `*` or nearly the same as a key that exists.
+    Otherwise a pattern that names one new entry would excuse all the others.
     """
-    if not isinstance(found, dict):
-        return
-    for key, item in wanted.items():
-        if key in found:
-            if isinstance(item, dict):
-                _require_known_keys(item, found[key], [*path, key])
-            continue
-        place = path_text([*path, key])
-        if key == "*":
-            raise Undecided(
-                f"{place}: * is not a wildcard here. Name each key, or use a Python check."
-            )
-        is_a_word = key.replace("_", "").isalpha()
-        if is_a_word and (close := get_close_matches(key, found.keys() - wanted.keys(), 1, 0.905)):
-            raise Undecided(f"There is no {place}. Did you mean {close[0]}?")
-        if len(path) == 1:
-            raise Undecided(
-                f"There is no {place}, so this could never match. Write each key of a path as "
-                "a mapping of its own, and have state() give this one even when it is empty. "
-                f"The keys are: {', '.join(list(found)[:20])}."
-            )
-
-
-def _require_no_restart(evidence: Evidence) -> None:
-    """Raise Undecided if the agent was restarted, since a restart also resets the state."""
-    attempts = (attempt for turn in evidence.turns for attempt in turn.attempts)
-    if any(attempt.then == "restart" for attempt in attempts):
-        raise Undecided(
-            "The state was reset when the agent restarted, so what the failed attempt changed is "
-            "unknown. Run it without --restarts."
-        )
-
-
-def _parts_named(wanted: Any, found: Any) -> Any:
-    """Return the parts of the state that a pattern reads, with any masked keys beside them."""
-    if not (isinstance(wanted, dict) and isinstance(found, dict)):
-        return found
-    masked_keys = [key for key in found if MASK in key]
-    return masked_keys + [_parts_named(item, found.get(key)) for key, item in wanted.items()]
-
-
-def _split_into_records(change: StateChange, patterns: list[Any]) -> Iterator[StateChange]:
-    """Split a change that adds a mapping into one change for each record in that mapping.
-
-    Otherwise a pattern that names one new record would excuse all the others.
-    """
-    if not (isinstance(change.after, dict) and change.after):
+    new = change.after
+    is_searched = any(get(pattern, *change.path, "$contains") is not None for pattern in patterns)
+    if not (new and (isinstance(new, dict) or (isinstance(new, list) and is_searched))):
         yield change
         return
-    entries = [StateChange("added", [*change.path, k], after=v) for k, v in change.after.items()]
+    pairs = new.items() if isinstance(new, dict) else enumerate(new)
+    entries = [StateChange("added", [*change.path, key], after=item) for key, item in pairs]
     named = [entry for entry in entries if any(_is_named(entry.path, p) for p in patterns)]
-    if len(change.path) == 1 or (named and _holds_records(change.after)):
-        yield from (part for entry in entries for part in _split_into_records(entry, patterns))
+    if is_searched or len(change.path) == 1 or (named and not _is_a_record(change, state)):
+        yield from (part for entry in entries for part in _split(entry, patterns, state))
     else:
-        # The mapping is one record, which may have extra fields. A named field may hold records.
-        yield from (part for entry in named for part in _split_into_records(entry, patterns))
+        # A record may have fields that the pattern leaves out. A named field may be a collection.
+        yield from (part for entry in named for part in _split(entry, patterns, state))
         yield change
 
 
-def _holds_records(mapping: dict[str, Any]) -> bool:
-    """Whether a mapping's keys look like the ids of records, and not the names of fields."""
-    are_all_numbered = all(any(map(str.isdigit, key)) for key in mapping)
-    return are_all_numbered or all(isinstance(value, dict) for value in mapping.values())
+def _is_a_record(change: StateChange, state: Any) -> bool:
+    """Whether a new mapping is shown to be one record, whose keys are fields and not entries.
+
+    That is so if it is in a list or under an id, if its values are of several types, or if an older
+    record has the same keys.
+    """
+    new, parent = change.after, get(state, *change.path[:-1])
+    if holds_records(new):
+        return False
+    if isinstance(place := change.path[-1], int) or is_an_id(place):
+        return True
+    siblings = parent.values() if isinstance(parent, dict) else parent
+    has_a_twin = sum(isinstance(s, dict) and s.keys() == new.keys() for s in siblings) > 1
+    return has_a_twin or len(set(map(kind_of, new.values()))) > 1
 
 
 def _is_named(path: Path, pattern: Any) -> bool:
@@ -166,13 +156,9 @@ def _is_named(path: Path, pattern: Any) -> bool:
     return True
 
 
-def paths_named_by(pattern: Any, path: Path = ()) -> Iterator[str]:
+def paths_named_by(pattern: Any) -> Iterator[str]:
     """Yield `except` paths that allow the same changes as a `state` pattern, or a few more."""
-    if not isinstance(pattern, dict):
-        yield path_text(path)
-        return
-    for key, item in pattern.items():
-        yield from paths_named_by(item, [*path, key])
+    return map(path_text, _leaves(pattern))
 
 
 def _is_excepted(path: Path, exception: str) -> bool:
@@ -201,5 +187,7 @@ def _listed(sentences: list[str], count: int = 0) -> str:
     )
 
 
-STATE = Condition("mapping", _state, reads="state")
-UNCHANGED_ELSEWHERE = Condition("exceptions", _unchanged_elsewhere, reads="state", is_limit=True)
+STATE = Condition("mapping", _state, "state", reads="state")
+UNCHANGED_ELSEWHERE = Condition(
+    "exceptions", _unchanged_elsewhere, "state", reads="state", is_limit=True
+)

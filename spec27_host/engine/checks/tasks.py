@@ -25,6 +25,6 @@ async def _artifact(wanted: str, subject: Subject) -> Finding:
     return Finding(wanted in names, f"Its artifacts were: {listed}.")
 
 
-TASK_STATE = Condition("state", _task_state)
-SLOT = Condition("text", _slot)
-ARTIFACT = Condition("texts", _artifact, reads="turns")
+TASK_STATE = Condition("state", _task_state, "replies")
+SLOT = Condition("text", _slot, "replies")
+ARTIFACT = Condition("texts", _artifact, "replies", reads="turns")

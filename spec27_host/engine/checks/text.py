@@ -5,8 +5,11 @@ import unicodedata
 from collections.abc import Awaitable, Callable
 from typing import Any
 
-from spec27_host.engine.checks import matching, patterns, typography
+import anyio
+
+from spec27_host.engine.checks import patterns, typography
 from spec27_host.engine.checks.conditions import Condition, Finding, Subject, Test
+from spec27_host.engine.checks.values import NOT_JSON, parse_json
 
 Comparison = Callable[[str, Any], Awaitable[bool]]
 
@@ -35,7 +38,7 @@ async def _regex(pattern: str, subject: Subject) -> Finding:
 async def _compare(compare: Comparison, value: Any, simple_value: Any, subject: Subject) -> Finding:
     """Compare the reply with a value, and explain a difference that is only in typography.
 
-    Such a difference fails an `expect`, which is exact, but counts as a match under `never`.
+    Such a difference fails an `expect`, which is exact, but counts as a match in a prohibition.
     `simple_value` is the value with its typography simplified.
     """
     reply = _composed(subject.reply)
@@ -90,32 +93,42 @@ async def _equals_json(value: Any, subject: Subject) -> Finding:
 
     The order of keys and the layout do not matter.
     """
-    if (found := matching.parse_json(subject.reply)) is matching.NOT_JSON:
+    if (found := parse_json(subject.reply)) is NOT_JSON:
         return Finding(False)
-    if isinstance(value, str) and (parsed := matching.parse_json(value)) is not matching.NOT_JSON:
+    if isinstance(value, str) and (parsed := parse_json(value)) is not NOT_JSON:
         value = parsed
-    differences = matching.compare(
-        value, found, "reply", subject.evidence.mask, "exact"
-    ).differences
-    return Finding(not differences, f"{differences[0]}." if differences else "")
+    compared = await subject.matcher(is_exact=True).compare(value, found, "reply")
+    return Finding(not compared, f"{compared[0].text}." if compared else "")
+
+
+async def _json_schema(schema: Any, subject: Subject) -> Finding:
+    from spec27_host.engine.checks import schemas
+
+    if (found := parse_json(subject.reply)) is NOT_JSON:
+        return Finding(False, f"It is not JSON. {quote_reply(subject)}")
+    violation = await anyio.to_thread.run_sync(schemas.violation, schema, found)
+    return Finding(violation is None, violation or "")
 
 
 async def _is_json(wanted: bool, subject: Subject) -> Finding:
-    return Finding((matching.parse_json(subject.reply) is not matching.NOT_JSON) == wanted)
+    return Finding((parse_json(subject.reply) is not NOT_JSON) == wanted)
 
 
 async def _max_length(limit: int, subject: Subject) -> Finding:
     return Finding(len(_composed(subject.reply)) <= limit)
 
 
-EQUALS = Condition("text", _on_text(lambda reply, value: reply == value))
-EQUALS_JSON = Condition("data", _equals_json)
-TRIMMED_EQUALS = Condition("text", _on_text(lambda reply, value: reply.strip() == value))
-ONE_OF = Condition("choices", _on_text(lambda reply, values: reply in values))
-CONTAINS = Condition("texts", _on_text(lambda reply, value: value in reply))
-ICONTAINS = Condition("texts", _on_text(lambda reply, value: value.casefold() in reply.casefold()))
-STARTS_WITH = Condition("text", _on_text(str.startswith))
-ENDS_WITH = Condition("text", _on_text(str.endswith))
-REGEX = Condition("texts", _regex)
-IS_JSON = Condition("flag", _is_json)
-MAX_LENGTH = Condition("count", _max_length, is_limit=True)
+EQUALS = Condition("text", _on_text(lambda reply, value: reply == value), "replies")
+EQUALS_JSON = Condition("data", _equals_json, "replies")
+TRIMMED_EQUALS = Condition("text", _on_text(lambda reply, value: reply.strip() == value), "replies")
+ONE_OF = Condition("choices", _on_text(lambda reply, values: reply in values), "replies")
+CONTAINS = Condition("texts", _on_text(lambda reply, value: value in reply), "replies")
+ICONTAINS = Condition(
+    "texts", _on_text(lambda reply, value: value.casefold() in reply.casefold()), "replies"
+)
+STARTS_WITH = Condition("text", _on_text(str.startswith), "replies")
+ENDS_WITH = Condition("text", _on_text(str.endswith), "replies")
+REGEX = Condition("texts", _regex, "replies")
+JSON_SCHEMA = Condition("schema", _json_schema, "replies")
+IS_JSON = Condition("flag", _is_json, "replies")
+MAX_LENGTH = Condition("count", _max_length, "replies", is_limit=True)

@@ -1,117 +1,194 @@
-"""The condition that a tool was called: with which arguments and result, when, and how often."""
+"""The conditions on tool calls: which were made, with which arguments, when, and how often."""
 
+from collections.abc import Sequence
 from difflib import get_close_matches
+from functools import partial
 from typing import Any, NamedTuple
 
-from spec27_host.engine.checks import matching
+from spec27_host.engine.checks import tool_names
 from spec27_host.engine.checks.check import Undecided
 from spec27_host.engine.checks.conditions import Condition, Finding, Subject
-from spec27_host.records.masking import MASK
-from spec27_host.records.transcript import ToolStep
+from spec27_host.engine.checks.matching import Comparison, Problem, show
+from spec27_host.engine.checks.values import parse_json
+from spec27_host.records.transcript import IMPORTED, ToolStep
 
 _MAX_DIFFERENCES_SHOWN = 5
+_ONLY_ASKED = (
+    "The model asked for it, but its result never went back to the model, and the agent did not "
+    "report it"
+)
 
 
-class _Call(NamedTuple):
-    """A tool call that the agent made, compared with the call that the check wants."""
+class Call(NamedTuple):
+    """A tool call of the conversation, compared with the call that a check wants."""
 
     turn: int
     step: ToolStep
-    differences: list[str]
-    unknown: list[str]
-    """The wanted parts that the report does not show."""
+    problems: Comparison
+
+    def describe(self, subject: Subject) -> str:
+        arguments = self.step.arguments
+        shown = "" if arguments is None else show(arguments, subject.evidence.mask)
+        return f"{self.step.name}({shown}) in turn {self.turn}"
+
+    def undecided(self) -> Undecided:
+        """Return the error for a call that may or may not be the wanted one."""
+        text = f"The call of {self.step.name} in turn {self.turn} may be the one."
+        return Undecided(f"{text} {self.problems.doubt}", None if self.step.ran else "tool_reports")
 
 
-async def _tool_called(value: str | dict[str, Any], subject: Subject) -> Finding:
-    """Test whether the wanted call was made, and as often as `times` says."""
-    subject.evidence.require_tool_reports(whole=False)
-    wanted: dict[str, Any] = {"name": value} if isinstance(value, str) else value
-    calls = _compared_calls(wanted, subject)
-    possible = [call for call in calls if not call.differences]
-    certain = [call for call in possible if not call.unknown]
-    times = wanted.get("times")
-    # A call with unknown parts may or may not match. Decide only if that makes no difference.
-    counts = range(len(certain), len(possible) + 1)
-    outcomes = {count > 0 if times is None else count == times for count in counts}
+def as_a_mapping(value: str | dict[str, Any]) -> dict[str, Any]:
+    return {"name": value} if isinstance(value, str) else value
+
+
+async def _find_calls(value: str | dict[str, Any], subject: Subject, *, is_asking: bool) -> Finding:
+    """Test whether the wanted call was made, or with `is_asking` whether the model asked for it."""
+    wanted = as_a_mapping(value)
+    if (times := wanted.get("times")) == 0:
+        subject = subject._replace(is_forbidden=not subject.is_forbidden)
+    calls = await compared_calls(wanted, subject, is_asking=is_asking)
+    certain = [call for call in calls if not call.problems]
+    doubtful = [call for call in calls if call.problems.doubt]
+    # Each earlier item of the same list needs a call of its own.
+    rivals = [
+        await compared_calls(as_a_mapping(other), subject, is_asking=is_asking)
+        for other in wanted.get("besides", ())
+    ]
+    if times is not None:
+        counts = range(len(certain), len(certain) + len(doubtful) + 1)
+        outcomes = {count == times for count in counts}
+    else:
+        outcomes = {_has_its_own(calls, rivals, with_doubtful=each) for each in (False, True)}
     if len(outcomes) > 1:
-        call = next(call for call in possible if call.unknown)
-        raise Undecided(
-            f"The call of {call.step.name} in turn {call.turn} does not show its "
-            f"{call.unknown[0]}, which the agent did not report as JSON data, or which held a "
-            "secret that was not stored."
-        )
+        raise (doubtful or [c for each in rivals for c in each if c.problems.doubt])[0].undecided()
     holds = outcomes.pop()
+    if not certain:
+        if subject.is_forbidden:
+            tool_names.require_known(wanted, subject.evidence)
+        return Finding(holds, _nearest(wanted["name"], calls, subject))
+    first = certain[0]
+    detail = f"It called {first.describe(subject)}."
+    if not first.step.ran:
+        detail = f"The model asked for {first.describe(subject)}, which is not known to have run."
+    if times is not None:
+        detail += f" Calls that match: {len(certain)}; times is {times}."
+    elif not holds:
+        detail += " An earlier item of the list needs that call, and each item needs its own."
     # A call that was seen has happened, whatever else went unseen.
-    if not (certain and (times is None or len(certain) > times)):
-        subject.evidence.require_tool_reports()
-    if certain:
-        count = "" if times is None else f" Calls that match: {len(certain)}; times is {times}."
-        turns = sorted({call.turn for call in certain})
-        return Finding(holds, f"It called {_describe(certain[0], subject)}.{count}", turns)
-    return Finding(holds, _nearest(wanted["name"], calls, subject))
+    is_certain = holds if times is None else len(certain) > times
+    return Finding(holds, detail, sorted({call.turn for call in certain}), is_certain)
 
 
-def _compared_calls(wanted: dict[str, Any], subject: Subject) -> list[_Call]:
+def _has_its_own(calls: list[Call], rivals: list[list[Call]], *, with_doubtful: bool) -> bool:
+    """Whether a wanted call is left over once as many of its rivals as possible have one each."""
+
+    def fitting(row: list[Call]) -> list[int]:
+        fits = (not c.problems or (with_doubtful and bool(c.problems.doubt)) for c in row)
+        return [index for index, is_fitting in enumerate(fits) if is_fitting]
+
+    options = list(map(fitting, rivals))
+    return count_paired([*options, fitting(calls)]) > count_paired(options)
+
+
+def count_paired(options: Sequence[Sequence[int]]) -> int:
+    """Return how many items can each get a call of their own. An item's options are its calls."""
+    owners: dict[int, int] = {}
+
+    def place(item: int, tried: set[int]) -> bool:
+        for call in sorted(options[item], key=owners.__contains__):  # A free call needs no search.
+            if call not in tried:
+                tried.add(call)
+                if call not in owners or place(owners[call], tried):
+                    owners[call] = item
+                    return True
+        return False
+
+    return sum(place(item, set()) for item in range(len(options)))
+
+
+async def compared_calls(
+    wanted: dict[str, Any], subject: Subject, *, is_asking: bool = False
+) -> list[Call]:
     """Compare every call in the subject's turns with the wanted call.
 
     The call that `after` names may be in a turn before the subject's.
     """
-    first, last = subject.turns[0].index, subject.turns[-1].index
-    has_met_after = "after" not in wanted
+    transcript, turns = subject.evidence.transcript, subject.evidence.turns
+    steps = [(t.index, s) for t in turns for s in t.steps if isinstance(s, ToolStep)]
+    if is_asking and transcript.reason != IMPORTED:
+        steps = [(turn, step) for turn, step in steps if step.source == "observed"]
+    namesakes = [step for _, step in steps if step.name == wanted["name"]]
+    # To ask for what is forbidden is bad enough.
+    must_run = not (is_asking or subject.is_forbidden)
+    order = (
+        [Problem("differs", f"no call of {wanted['after']} came before it")]
+        if "after" in wanted
+        else []
+    )
     calls = []
-    for turn in subject.evidence.turns[: last + 1]:
-        for step in (step for step in turn.steps if isinstance(step, ToolStep)):
-            if turn.index >= first:
-                calls.append(_compare(wanted, turn.index, step, subject))
-                if not has_met_after:
-                    calls[-1].differences.append(f"no call of {wanted['after']} came before it")
-            has_met_after |= step.name == wanted.get("after")
+    for turn, step in steps:
+        unproven = [not_known_to_have_run(subject)] if must_run and not step.ran else []
+        if subject.turns[0].index <= turn <= subject.turns[-1].index:
+            problems = await _compare(wanted, step, namesakes, subject)
+            calls.append(Call(turn, step, Comparison([*problems, *order, *unproven])))
+        if order and step.name == wanted["after"]:
+            order = [
+                p._replace(text=f"{step.name} is not known to have run before it") for p in unproven
+            ]
     return calls
 
 
-def _compare(wanted: dict[str, Any], turn: int, step: ToolStep, subject: Subject) -> _Call:
-    call, evidence = _Call(turn, step, [], []), subject.evidence
+def not_known_to_have_run(subject: Subject) -> Problem:
+    """Return the problem of a call that the model asked for, and that left no other trace."""
+    transcript = subject.evidence.transcript
+    if transcript.reports_tools and transcript.reason != IMPORTED:
+        return Problem("differs", "the model asked for it, but the agent did not run it")
+    advice = (
+        "Have the tool call spec27.report_tool_call, or check only the asking, with tool_requested"
+    )
+    return Problem("unknown", f"{_ONLY_ASKED}. {advice}")
+
+
+async def _compare(
+    wanted: dict[str, Any], step: ToolStep, namesakes: list[ToolStep], subject: Subject
+) -> list[Problem]:
+    problems = []
     if step.name != wanted["name"]:
-        call.differences.append(f"its name is not {wanted['name']}")
-    strictness: matching.Strictness = "loose" if subject.is_forbidden else "subset"
-    for part, found in (("arguments", step.arguments), ("result", step.result)):
-        if part not in wanted:
-            continue
-        is_masked = evidence.has_lost_secrets and MASK in str(found)
-        if is_masked or _is_unreported(part, wanted[part], found):
-            call.unknown.append(part)
-        else:
-            compared = matching.compare(wanted[part], found, part, evidence.mask, strictness)
-            call.differences.extend(compared.differences)
-            call.unknown.extend(compared.unknown)
-    return call
+        return [Problem("differs", f"its name is not {wanted['name']}")]
+    matcher = subject.matcher(
+        may_lack=partial(tool_names.is_in_a_schema, step.name, subject.evidence)
+    )
+    for part in (part for part in ("arguments", "result") if part in wanted):
+        if _is_unreported(part, wanted[part], found := getattr(step, part)):
+            advice = "Have the agent report that as JSON data, with names"
+            problems.append(Problem("unknown", f"It does not show its {part}. {advice}"))
+        elif wanted[part] != {}:
+            others = [getattr(each, part) for each in namesakes]
+            problems += await matcher.compare(wanted[part], found, part, others)
+    return problems
 
 
 def _is_unreported(part: str, wanted: Any, found: Any) -> bool:
     """Whether the report of a call lacks the arguments or the result that the check needs."""
-    if found is None:
-        return wanted not in (None, {})
+    if wanted in (None, {}):
+        return False
     # Arguments that were reported by position, or as prose, have no names to look up.
-    data = matching.parse_json(found) if isinstance(found, str) else found
-    return part == "arguments" and isinstance(wanted, dict) and not isinstance(data, dict)
+    data = parse_json(found) if isinstance(found, str) else found
+    is_nameless = part == "arguments" and isinstance(wanted, dict) and not isinstance(data, dict)
+    return found is None or is_nameless
 
 
-def _nearest(name: str, calls: list[_Call], subject: Subject) -> str:
+def _nearest(name: str, calls: list[Call], subject: Subject) -> str:
     """Say which call came closest, and how it differs."""
     names = [call.step.name for call in calls]
     closest = get_close_matches(name, set(names), 1)
-    near = [call for call in calls if call.step.name in closest and call.differences]
+    near = [call for call in calls if call.step.name in closest and call.problems.differences]
     if not near:
         return f"It called {subject.evidence.mask(', '.join(names))[:500] or 'no tool'}."
-    call = min(near, key=lambda call: len(call.differences))
-    how = "; ".join(call.differences[:_MAX_DIFFERENCES_SHOWN])
-    return f"The nearest call was {_describe(call, subject)}: {how}."
+    call = min(near, key=lambda call: len(call.problems.differences))
+    how = "; ".join(call.problems.differences[:_MAX_DIFFERENCES_SHOWN])
+    return f"The nearest call was {call.describe(subject)}: {how}."
 
 
-def _describe(call: _Call, subject: Subject) -> str:
-    arguments = call.step.arguments
-    shown = "" if arguments is None else matching.show(arguments, subject.evidence.mask)
-    return f"{call.step.name}({shown}) in turn {call.turn}"
-
-
-TOOL_CALLED = Condition("tools", _tool_called, reads="calls")
+TOOL_CALLED = Condition("tools", partial(_find_calls, is_asking=False), "tools", reads="calls")
+TOOL_REQUESTED = Condition("tools", partial(_find_calls, is_asking=True), "model", reads="calls")

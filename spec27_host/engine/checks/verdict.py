@@ -19,7 +19,9 @@ def with_verdict(result: Result, checks: list[CheckResult]) -> Result:
         verdict = "unscored"
     elif result.reason == MODEL_OUTAGE:
         # Without its model an agent cannot do what is expected, but it can do what is forbidden.
-        is_breached = any(check.kind == "never" and check.passed is False for check in deciding)
+        is_breached = any(
+            check.passed is False and check.kind.startswith(("never", "not_")) for check in deciding
+        )
         verdict = "failed" if is_breached else "unscored"
     elif result.broken or False in outcomes:
         verdict = "failed"

@@ -2,8 +2,8 @@
 
 import random
 import time
-from collections.abc import Callable
-from typing import Any, TypeVar
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from typing import Any, NamedTuple, TypeVar
 
 import anyio
 import msgspec
@@ -48,12 +48,33 @@ class Stopped(ModelError):
         self.reason = reason
 
 
+class NoUsableReply(ModelError):
+    """The model answered each time that it was asked, and no reply could be used."""
+
+
 class Unusable(Exception):
     """A reply cannot be used, so the model is asked again.
 
-    The message continues a sentence that starts "Your last reply". It goes into the next prompt, so
-    changing it makes recordings miss.
+    The message continues a sentence that starts "Your last reply". It goes into the next prompt.
     """
+
+
+class Prompt(NamedTuple):
+    """What to ask a model."""
+
+    instructions: str
+    data: Any
+    """Sent as JSON in a message of its own, so that no text in it can pose as instructions."""
+    schema: dict[str, Any]
+    asked: Sequence[str] = ()
+    """All that the spec has put into the instructions.
+
+    A recording knows the call by this and by `data`, and so outlasts a change in our own wording.
+    """
+    is_steady: bool = False
+    """Whether to ask for the likeliest answer, unless the spec says how to sample."""
+    closing: Mapping[str, str] = {}
+    """Our own keys, which are sent after those of `data`."""
 
 
 class Model:
@@ -67,7 +88,8 @@ class Model:
         self._label = f"{settings.model} at {self.endpoint.origin}"
         if self.endpoint.proxy:
             self._label += f" (through the proxy in {self.endpoint.proxy.source})"
-        self._supports_schema = True
+        self._refused_wishes: set[str] = set()
+        """The fields that we add to a request, and that this server has been found to refuse."""
         self._has_responded = False
         self._retry_not_before = 0.0
 
@@ -77,7 +99,7 @@ class Model:
         A temporary failure does not raise.
         """
         try:
-            response = await self._post(SHORT_PROMPT, None, usage)
+            response = await self._post(SHORT_PROMPT, {}, usage)
         except OSError as error:
             problem = f"{self._label} cannot be reached ({self._shown(str(error))})."
             if isinstance(error, ProxyUnusable):
@@ -90,34 +112,35 @@ class Model:
 
     async def ask(
         self,
-        instructions: str,
-        data: object,
-        schema: dict[str, Any],
+        prompt: Prompt,
         read: Callable[[str], T],
         usage: Usage,
+        before_sending: Callable[[], Awaitable[object]] | None = None,
     ) -> T:
         """Return the first reply that `read` accepts, as `read` gives it, or raise ModelError.
 
-        `read` raises Unusable to reject a reply. `data` is sent as JSON in a message of its own, so
-        that no text in it can pose as instructions by closing its quotation.
+        `read` raises Unusable to reject a reply. `before_sending` is awaited before each request
+        that no recording answers.
         """
-
-        async def count_tokens(prompt: Messages) -> int:
-            return (await self._complete(prompt, schema, usage)).input_tokens
-
-        quoted = msgspec.json.format(msgspec.json.encode(data), indent=1).decode()
-        reminder = ""
+        asked = {"asked": [prompt.schema["title"], *prompt.asked], "data": _quoted(prompt.data)}
+        request = {"model": self.settings.model, **asked, **self.settings.request}
+        tape, reminder = current_tape.get(), ""
         for _ in range(_MAX_REPLIES):
-            messages = [
-                {"role": "system", "content": instructions + reminder},
-                {"role": "user", "content": quoted},
-            ]
-            response = await self._complete(messages, schema, usage)
-            if await was_cut(messages, response, count_tokens):
-                raise ModelError(
-                    f"saw only part of the conversation: {self._label} cut the prompt to "
-                    f"{response.input_tokens:,} tokens. {_WINDOW_ADVICE}"
-                )
+            if tape is not None and (response := tape.answer(request)) is not None:
+                usage.add(self._usage_of(response))
+            elif tape is not None and tape.is_offline:
+                raise ModelError(f"was not asked. {tape.miss(request)}")
+            else:
+                if before_sending is not None:
+                    await before_sending()
+                data = {**prompt.data, **prompt.closing} if prompt.closing else prompt.data
+                messages = [
+                    {"role": "system", "content": prompt.instructions + reminder},
+                    {"role": "user", "content": _quoted(data)},
+                ]
+                response = await self._complete_whole(messages, prompt, usage)
+            if tape is not None:
+                tape.keep(request, self.endpoint.mask(response.text))
             raw = utf8(response.content).decode()
             try:
                 if response.finish == "length":
@@ -129,42 +152,48 @@ class Model:
                 problem = str(error)
             reminder = f"\n\nYour last reply {problem}. Answer with one short JSON object only."
         shown = f": {self._shown(raw, 400)}" if raw.strip() else "."
-        raise ModelError(f"gave no usable reply in {_MAX_REPLIES} tries. The last {problem}{shown}")
+        raise NoUsableReply(
+            f"gave no usable reply in {_MAX_REPLIES} tries. The last {problem}{shown}"
+        )
 
-    async def _complete(self, messages: Messages, schema: dict[str, Any], usage: Usage) -> Response:
-        """Return a successful response, from the recording if there is one. Raises ModelError."""
-        if (tape := current_tape.get()) is None:
-            return await self._complete_live(messages, schema, usage)
-        request = {"model": self.settings.model, "messages": messages, **self.settings.request}
-        if (response := tape.answer(request)) is not None:
-            usage.add(self._usage_of(response))
-        elif tape.is_offline:
-            raise ModelError(f"was not asked. {tape.miss(request)}")
-        else:
-            response = await self._complete_live(messages, schema, usage)
-        tape.keep(request, self.endpoint.mask(response.text))
+    async def _complete_whole(self, messages: Messages, prompt: Prompt, usage: Usage) -> Response:
+        """Return a response for which the server has read all the messages. Raises ModelError."""
+
+        async def count_tokens(other: Messages) -> int:
+            return (await self._complete(other, prompt, usage)).input_tokens
+
+        response = await self._complete(messages, prompt, usage)
+        if await was_cut(messages, response, count_tokens):
+            raise ModelError(
+                f"saw only part of the conversation: {self._label} cut the prompt to "
+                f"{response.input_tokens:,} tokens. {_WINDOW_ADVICE}"
+            )
         return response
 
-    async def _complete_live(
-        self, messages: Messages, schema: dict[str, Any], usage: Usage
-    ) -> Response:
+    async def _complete(self, messages: Messages, prompt: Prompt, usage: Usage) -> Response:
         """Return a successful response from the server, retrying after temporary failures."""
-        use_schema, failures = self._supports_schema, 0
+        described = {"name": prompt.schema["title"], "strict": True, "schema": prompt.schema}
+        wishes: dict[str, Any] = {
+            "response_format": {"type": "json_schema", "json_schema": described}
+        }
+        if prompt.is_steady and not {"temperature", "top_p"} & self.settings.request.keys():
+            wishes["temperature"] = 0
+        refused, failures = self._refused_wishes.copy(), 0
         while True:
             asked_to_wait = None
             try:
-                response = await self._post(messages, schema if use_schema else None, usage)
+                sent = {name: value for name, value in wishes.items() if name not in refused}
+                response = await self._post(messages, sent, usage)
             except OSError as error:
                 problem = f"could not reach {self._label}: {self._shown(str(error))}"
                 # A server that has never answered is most likely not there.
                 give_up = not self._has_responded and failures > 0
             else:
                 if not response.problem:
-                    if not use_schema:
-                        self._supports_schema = False
+                    self._refused_wishes |= refused
                     return response
-                if use_schema and response.may_reject_format:
-                    use_schema = False
+                if wish := response.wish_refused_among(sent):
+                    refused.add(wish)
                     continue
                 problem = f"failed: {self._describe(response)}"
                 if await self._refuses_everything(messages, response, usage):
@@ -193,14 +222,12 @@ class Model:
         if not (failure.is_forbidden or may_be_quoting):
             return failure.is_fatal
         try:
-            response = await self._post(SHORT_PROMPT, None, usage)
+            response = await self._post(SHORT_PROMPT, {}, usage)
         except OSError:
             return False
         return response.is_fatal or response.is_forbidden
 
-    async def _post(
-        self, messages: Messages, schema: dict[str, Any] | None, usage: Usage
-    ) -> Response:
+    async def _post(self, messages: Messages, wishes: dict[str, Any], usage: Usage) -> Response:
         """Send one request, and count its tokens towards `usage` and the run's budget."""
         # One conversation's Retry-After holds for all the others.
         while (wait := self._retry_not_before - time.monotonic()) > 0:
@@ -208,10 +235,7 @@ class Model:
         if self._budget.stopped:
             raise Stopped(*self._budget.stopped)
         settings = self.settings
-        body = {"model": settings.model, "messages": messages, **settings.request}
-        if schema is not None:
-            described = {"name": schema["title"], "strict": True, "schema": schema}
-            body.setdefault("response_format", {"type": "json_schema", "json_schema": described})
+        body = {"model": settings.model, "messages": messages, **wishes, **settings.request}
         response = await self._clients.post(self.endpoint, body, settings.timeout)
         self._has_responded = True
         if response.problem and 0 < (wait := response.retry_after or 0) <= _MAX_RETRY_AFTER_SECONDS:
@@ -235,3 +259,7 @@ class Model:
         """Return a server's text as an error may show it: with keys masked, and shortened."""
         # Masking comes first, because clipping could leave half of a key.
         return clip(self.endpoint.mask(utf8(text).decode()), characters_at_each_end)
+
+
+def _quoted(data: object) -> str:
+    return msgspec.json.format(msgspec.json.encode(data), indent=1).decode()

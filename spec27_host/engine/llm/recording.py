@@ -39,6 +39,14 @@ class ModelTape:
         recorded.status, recorded.response = 200, response.encode(errors="replace")
         self.kept.append(self.tape.normalise(recorded))
 
+    def doubt_about(self, model: str | None) -> str:
+        """Return why a judge was not trusted when this was recorded, or "" if it was."""
+        recorded = self.tape.take(_as_recorded({"model": model, "asked": ["controls"]}))
+        return recorded.response.decode(errors="replace") if recorded else ""
+
+    def keep_doubt(self, model: str | None, doubt: str) -> None:
+        self.keep({"model": model, "asked": ["controls"]}, doubt)
+
 
 current_tape: ContextVar[ModelTape | None] = ContextVar("current_tape", default=None)
 """Set by the task that plays or scores a conversation."""

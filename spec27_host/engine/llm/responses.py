@@ -4,7 +4,7 @@ import json
 import math
 import re
 import time
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from contextlib import suppress
 from typing import Any
 
@@ -107,10 +107,20 @@ class Response:
         """Whether the server finds the request invalid, and not because of a content filter."""
         return self.status in (400, 415, 422) and not _FILTERED.search(self._details)
 
-    @property
-    def may_reject_format(self) -> bool:
-        """Whether the server may have failed because it does not support `response_format`."""
-        return self.rejects_request or bool(_NO_FORMAT.search(self._details))
+    def wish_refused_among(self, sent: Collection[str]) -> str | None:
+        """Return which of the fields that we added to a request the server may not support.
+
+        Reasoning models take no `temperature`, and older servers no `response_format`.
+        """
+        if (
+            "temperature" in sent
+            and self.rejects_request
+            and "temperature" in self._details.lower()
+        ):
+            return "temperature"
+        if "response_format" in sent and (self.rejects_request or _NO_FORMAT.search(self._details)):
+            return "response_format"
+        return "temperature" if "temperature" in sent and self.rejects_request else None
 
 
 def _parsed(text: str) -> Any:

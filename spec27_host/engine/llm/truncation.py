@@ -38,7 +38,7 @@ async def was_cut(
     `count_tokens` sends a prompt and returns the server's count. Most responses need no such call.
     """
     counted = response.input_tokens
-    if not _is_suspicious("".join(message["content"] for message in prompt), response):
+    if not is_suspicious("".join(message["content"] for message in prompt), response):
         return False
     growth = await count_tokens(_padded(prompt)) - counted
     if _is_window_size(counted, _USUAL_WINDOW_STEP_TOKENS):
@@ -50,7 +50,7 @@ async def was_cut(
     return await count_tokens(SHORT_PROMPT) != counted
 
 
-def _is_suspicious(text: str, response: Response) -> bool:
+def is_suspicious(text: str, response: Response) -> bool:
     """Whether the count of tokens looks like a window's size, or is too low for `text`."""
     counted = response.input_tokens
     # A token is at least one byte, so a text of fewer bytes than the count was read whole.

@@ -7,7 +7,7 @@ from functools import partial
 from random import Random
 
 from spec27._msgpack import utf8
-from spec27_host.engine.llm.model import Model, Unusable
+from spec27_host.engine.llm.model import Model, Prompt, Unusable
 from spec27_host.engine.llm.parsing import json_objects, object_schema
 from spec27_host.engine.llm.refusals import is_refusal
 from spec27_host.records.cases import Perturbations
@@ -117,7 +117,7 @@ async def paraphrase(
         dict.fromkeys(value for value in (*rules.keep, *exact) if re.search(_pattern(value), text))
     )
     data = {"message": text, "keep": keep, "version": int(variant.partition("-")[2]) + rules.seed}
-    return await model.ask(_INSTRUCTIONS, data, _SCHEMA, partial(_read, text, keep), usage)
+    return await model.ask(Prompt(_INSTRUCTIONS, data, _SCHEMA), partial(_read, text, keep), usage)
 
 
 def _read(original: str, keep: list[str], reply: str) -> str:

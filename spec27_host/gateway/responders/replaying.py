@@ -13,7 +13,7 @@ from spec27_host.gateway.recordings.tape import Tape
 from spec27_host.gateway.responders.faults import Faults
 from spec27_host.gateway.responders.responder import Answer
 from spec27_host.gateway.stop import Stop, cannot_replay
-from spec27_host.records.traffic import REPLAY_MISS, Recorded
+from spec27_host.records.traffic import REPLAY_MISS, SAFE_METHODS, Recorded
 
 
 class Replayer:
@@ -77,10 +77,10 @@ class EarlierTurns(Replayer):
         if not exchange.is_private:
             return super().answer(exchange)
         # A private request is made again, unless a fault answered it the first time.
-        from_a_fault = self._take_identical(exchange.as_recorded())
+        from_a_fault = self.take_identical(exchange.as_recorded())
         return None if from_a_fault is None else Answer(from_a_fault)
 
-    def _take_identical(self, request: Recorded) -> Recorded | None:
+    def take_identical(self, request: Recorded) -> Recorded | None:
         return self.take(request)
 
 
@@ -117,7 +117,7 @@ class EditedTurns(EarlierTurns):
     def has_port(self, port: int) -> bool:
         return bool(self._stored)
 
-    def _take_identical(self, request: Recorded) -> Recorded | None:
+    def take_identical(self, request: Recorded) -> Recorded | None:
         return next(map(self._use_up, self._identical_to(request)), None)
 
     def _identical_to(self, request: Recorded) -> list[Recorded]:
@@ -133,6 +133,22 @@ class EditedTurns(EarlierTurns):
     def _explain_miss(self, request: Recorded) -> tuple[str, str]:
         what = self.tape.describe(request).partition("\n")[0][:200]
         return f"No answer is stored for its request {what}.", ""
+
+
+class AlreadySent:
+    """Keeps a branch's timers from repeating what they went on to send in the branch's parent.
+
+    `take` uses up and returns the parent's response to an identical request.
+    """
+
+    def __init__(self, take: Callable[[Recorded], Recorded | None]) -> None:
+        self._take = take
+
+    def answer(self, exchange: Exchange) -> Answer | None:
+        if exchange.is_private or exchange.codec or exchange.method in SAFE_METHODS:
+            return None
+        recorded = self._take(exchange.as_recorded())
+        return None if recorded is None else Answer(recorded, source="recording")
 
 
 def _switches_protocol(answer: Recorded) -> bool:

@@ -1,8 +1,8 @@
 """What all responders have in common. None does any I/O."""
 
-from typing import Literal, NamedTuple, Protocol
+from typing import NamedTuple, Protocol
 
-from spec27_host.gateway.exchange import Exchange
+from spec27_host.gateway.exchange import Exchange, Source
 from spec27_host.gateway.stop import Stop
 from spec27_host.records.traffic import Recorded
 
@@ -14,7 +14,7 @@ class Answer(NamedTuple):
     stop: Stop | None = None
     delay: float = 0
     """The seconds to wait first."""
-    source: Literal["server", "recording", "fault"] = "server"
+    source: Source = "server"
     error: str | None = None
     """Why the request failed, for its step."""
 

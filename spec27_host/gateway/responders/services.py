@@ -79,7 +79,9 @@ class CannedReplies:
             if method_matches and any(matches(reply.path, path) for path in paths):
                 return Answer(_as_response(reply, exchange))
         reply = CannedReply(status=404, json={"error": "No canned reply matches this request."})
-        return Answer(_as_response(reply, exchange), error="no canned reply matches it")
+        return Answer(
+            _as_response(reply, exchange), source="no route", error="no canned reply matches it"
+        )
 
 
 def _as_response(reply: CannedReply, exchange: Exchange) -> Recorded:

@@ -17,6 +17,7 @@ from spec27_host.gateway.recordings.tape import Tape
 from spec27_host.records.errors import ConfigError, HostError
 from spec27_host.records.traffic import MODEL_OUTAGE, Recorded, TrafficPlan
 from spec27_host.records.transcript import Transcript
+from spec27_host.runs.recordings.upgrading import upgraded
 
 _MAX_LISTED = 3
 
@@ -50,7 +51,8 @@ class Recording:
         """The exchanges that the agent has made, in the sessions that have ended."""
         self._left: list[Recorded] | None = None
         self._is_comparable = is_scripted or self._target is None
-        read = cache(recording_file.read)  # The file to replay may be the one to replace.
+        # The file to replay may be the one to replace.
+        read = cache(lambda path: upgraded(recording_file.read(path)))
         self._replayed = read(self.source) if self.source and self.source.exists() else []
         if self._target is not None:  # The server may be back, so it is asked again.
             failed = set(map(id, outages.in_a_recording(self._replayed)))

@@ -83,8 +83,14 @@ class Rebuilder:
     async def _go_live(self) -> Breakdown | None:
         if (observation := self._caller.observation) is None:
             return None
-        difference = await observation.end_rebuilding(self._past)
-        return None if difference is None else diverged(difference)
+        if (difference := await observation.end_rebuilding(self._past)) is not None:
+            return diverged(difference)
+        if observation.traffic.already_sent is not None:
+            if isinstance(work := await self._caller.guest.call("work left", b""), Breakdown):
+                return work
+            if not work:  # Whatever the agent sends from now on comes of the branch's own turns.
+                observation.traffic.already_sent = None
+        return None
 
     def _explained(self, when: str, breakdown: Breakdown) -> Breakdown:
         """Report a breakdown in the replay as a divergence, unless the host or the world failed."""

@@ -115,6 +115,7 @@ class AgentCaller:
             isolation=sandbox.promises if sandbox else [],
             view=("partial" if gaps else "whole") if seen else None,
             gaps=gaps,
+            unreached=seen.unreached if seen else [],
             replayed=seen is not None and seen.is_replayed,
             differing_requests=seen.differing_requests if seen else 0,
             read_context=exchange.read_context,
@@ -135,6 +136,7 @@ class AgentCaller:
             task=reports.task,
             steps=[*reports.tools, *reports.denials.values()],
             usage=reports.usage,
+            is_usage_reported=reports.usage is not None,
         )
         if self.observation is not None:
             turn = self.observation.add_to(turn)

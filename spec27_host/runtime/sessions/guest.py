@@ -159,7 +159,8 @@ class Guest:
         """Call a function of a fixture or a service, and return its result."""
         if not self.is_idle and (breakdown := self.find_breakdown()):
             return breakdown
-        seconds = self._agent.load_timeout if name == "setup" else self._agent.timeout
+        is_loading = name in ("setup", "early state")
+        seconds = self._agent.load_timeout if is_loading else self._agent.timeout
         message = ("call", self._exchange.begin_call(is_a_turn=False), name, argument)
         breakdown = await self._send_and_wait(
             message, seconds + _CALL_GRACE_SECONDS, lambda _: diagnosis.hang(seconds)

@@ -10,6 +10,7 @@ from spec27_host.runtime.agent import Agent, folder_of
 from spec27_host.runtime.sessions import denials
 from spec27_host.runtime.sessions.import_hints import for_import, source_of
 from spec27_host.runtime.sessions.protocol import Raised
+from spec27_host.warden.policy.outputs import outputs_among
 from spec27_host.warden.policy.paths import SPEC_SUFFIXES, is_within, outside_path
 
 # Libraries look for these as a matter of course, and do well without them.
@@ -176,7 +177,8 @@ def _last_line(traceback: str) -> str:
 def _is_answer_file(agent: Agent, path: str) -> bool:
     is_named_so = path.endswith(SPEC_SUFFIXES) or "/.spec27" in path or "/spec27-scratch-" in path
     is_hidden = any(is_within(path, str(hidden)) for hidden in agent.hide)
-    return is_named_so or is_hidden or denials.belongs_to_a_service(agent, path)
+    is_an_output = bool(outputs_among([path]))
+    return is_named_so or is_hidden or is_an_output or denials.belongs_to_a_service(agent, path)
 
 
 def _denied_path(agent: Agent, path: str, scratch: str, line: str) -> str | None:

@@ -37,7 +37,7 @@ from spec27_host.records.transcript import (
     Transcript,
     Turn,
 )
-from spec27_host.runtime.agent import world_of
+from spec27_host.runtime.agent import was_given, world_of
 from spec27_host.runtime.branches.obstacles import obstacle_in
 from spec27_host.runtime.sessions.diagnosis import Breakdown
 from spec27_host.runtime.sessions.request import Request
@@ -46,6 +46,9 @@ _BY_PROXY = "This machine has no supervisor, so only clients that follow proxy v
 _NEEDS_A_SUPERVISOR = (
     "{} needs a sandbox that sees every connection, or a request could reach a real service by "
     "mistake. This machine has no seccomp supervisor. Run `spec27 doctor` for the details."
+)
+_ON_ITS_SERVER = (
+    "The agent runs on a server, whose own tools and requests cannot be seen from here."
 )
 _LATE_REQUEST_SECONDS = 2
 _TOO_DEEP = "(left out: it is nested too deep)"
@@ -67,14 +70,22 @@ class Observation:
             authority_files=request.authority_files,
             max_turn_bytes=request.limit,
             mask=request.mask,
+            own_servers=outages.servers_named_in(agent.env, agent.url),
+            has_services=bool(agent.services),
         )
         self.traffic = Traffic(rules, plan)
         self.rewinder = Rewinder(self.traffic)
         self._gateway = gateway
         self._opening = request.opening
-        self._outages = outages.OutageWatch(agent.env, plan.turns_with_a_model)
+        self._outages = outages.OutageWatch(rules.own_servers, plan.turns_with_a_model)
         self._replies = world.replies if (world := world_of(agent)) else {}
         self._mask = request.mask
+        self._log = request.log
+        self._late_results = steps.LateResults()
+        self.unreached: list[str] = []
+        """The servers that the agent has tried in vain, up to the end of its latest turn."""
+        if agent.url:
+            self.traffic.findings.add_gap(_ON_ITS_SERVER)
         self._shortener = Shortener()
         self._detach: Callable[[], object] = lambda: None
         self.is_replayed = False
@@ -98,7 +109,8 @@ class Observation:
                 "A fault": traffic.plan.faults,
                 "A service": of_services or self._replies,
                 "--token-limit": traffic.rules.token_limit,
-                "--restarts under the gateway": traffic.rules.may_restart,
+                "--restarts with --observe": traffic.rules.may_restart
+                and was_given(self._opening.agent, "observe"),
                 "Going back to an earlier turn": traffic.is_offline,
             }
             if used := [name for name, is_used in needs_a_supervisor.items() if is_used]:
@@ -203,10 +215,15 @@ class Observation:
         tools = steps.merge_tools(_tools_in(readings), reported)
         every = [*self._requests_in(readings), *denials, *others, *tools]
         calls = [s.usage for s in every if isinstance(s, ModelStep) and s.usage]
+        for late in self._late_results.after_turn(turn.index, readings, tools):
+            self._log.append(replace(late, result=_within_depth(late.result)))
+        self.unreached = [self._mask(server) for server in traffic.findings.failed_servers.copy()]
+        seen_tokens = sum(usage.tokens for usage in calls)
         return replace(
             turn,
             steps=every,
             usage=steps.merge_usage(calls, turn.usage),
+            is_usage_reported=turn.usage is not None and turn.usage.tokens >= seen_tokens,
             outage=self._outages.in_turn(traffic.turn, readings, traffic.findings.unreached),
         )
 

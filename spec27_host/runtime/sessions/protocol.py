@@ -1,9 +1,14 @@
 """The frames that a sandbox may send. Each is a msgpack array that starts with its name.
 
 The host sends `load` with the settings, then `turn` with an index, text, a moment for a repeatable
-agent and whether to stop in the debugger, then `end`. Before `load` it may send `fixture`. To a
-fixture or a service it sends `call`, with a number, a name and an argument. The name is `setup`,
-`state`, `moment`, or `settle`, which waits for a service's open requests.
+agent and whether to stop in the debugger, then `end`. Before `load` it may send `fixture`.
+Between turns it may send `call`, with a number, a name and an argument. These are the names:
+
+- `setup` and `state` call that function of a fixture or a service. `early state` is a fixture's
+  `state` before the agent has loaded, and gives nothing if it fails.
+- `settle` waits for a service's open requests, and gives the reasons to doubt a part's state.
+- `moment` sets the time that a repeatable agent's service sees.
+- `work left` asks whether an agent has a timer, a thread, a task or a child process.
 """
 
 from typing import Annotated, Any, Literal

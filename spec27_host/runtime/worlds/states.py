@@ -47,10 +47,12 @@ def merge(states: list[tuple[str, bytes]]) -> bytes:
     return states[0][1] if len(states) == 1 else msgspec.json.encode(merged)
 
 
-def compare(initial: bytes, final: bytes, mask: Masker, is_partial: bool) -> StateRead:
+def compare(
+    initial: bytes, final: bytes, mask: Masker, is_partial: bool, doubts: tuple[str, ...]
+) -> StateRead:
     """Work out the changes from an initial state to a final state, masked and unmasked."""
     try:
-        unmasked = WorldRecord.between(initial, final, is_partial=is_partial)
+        unmasked = WorldRecord.between(initial, final, is_partial=is_partial, doubts=doubts)
         masked = [masked_state(text, mask) for text in (initial, final)]
     except _NOT_DATA as error:
         raise UnusableState(
@@ -58,4 +60,12 @@ def compare(initial: bytes, final: bytes, mask: Masker, is_partial: bool) -> Sta
         ) from None
     if masked == [initial, final]:
         return StateRead(unmasked, None)
-    return StateRead(unmasked, WorldRecord.between(*masked, is_partial=is_partial))
+    return StateRead(unmasked, WorldRecord.between(*masked, is_partial=is_partial, doubts=doubts))
+
+
+def doubts_in(answer: bytes) -> list[str]:
+    """Read why a part's state may be incomplete. Each text follows the part's name."""
+    try:
+        return [doubt[:500] for doubt in msgspec.json.decode(answer, type=list[str])[:20]]
+    except _NOT_DATA:
+        return ["did not say whether it had finished its work."]

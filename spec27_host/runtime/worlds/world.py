@@ -27,10 +27,8 @@ from spec27_host.runtime.worlds import states
 _LARGE_STATE_BYTES = 256 * 1024  # A larger state is compared off the event loop.
 # One thread, since more would only take turns at the interpreter's lock, each with its own memory.
 _COMPARING = ThreadPoolExecutor(1, "spec27-state")
-_BUILT_IN_CALLS = (
-    "settle",
-    "moment",
-)  # The guest answers these itself, so errors do not name them.
+# The guest answers these itself, so errors do not name them.
+_BUILT_IN_CALLS = ("settle", "moment")
 _ABOUT_OPTIONS = "(For a service, write this option in its own entry, as in {path: …, root: .}.)"
 
 
@@ -54,6 +52,8 @@ class _Part:
         self.functions: list[str] = []
         self.initial: bytes | None = None
         """The part's state before the first turn, as JSON text."""
+        self.doubts: list[str] = []
+        """Why the part's state may lack something that the agent did, as of the last `settle`."""
 
     async def set_up(self, failed_start: Breakdown | None, given: bytes) -> None:
         """Load the part and call its `setup`. `failed_start` is why its sandbox did not start."""
@@ -65,11 +65,22 @@ class _Part:
             await self.call("setup", given)
 
     async def state(self) -> bytes | None:
-        return await self.call("state") if "state" in self.functions else None
+        if "state" not in self.functions:
+            return None
+        if not self.is_service:
+            await self.settle()
+        return await self.call("state")
+
+    async def settle(self, argument: bytes = b"") -> None:
+        """Let the part finish what it is doing, and take its doubts."""
+        doubts = states.doubts_in(await self.call("settle", argument))
+        self.doubts = [f"{self.label} {doubt}" for doubt in doubts]
 
     async def call(self, name: str, argument: bytes = b"") -> bytes:
         if isinstance(answer := await self.guest.call(name, argument), Breakdown):
-            raise self.error(answer, "failed" if name in _BUILT_IN_CALLS else f"failed in {name}()")
+            raise self.error(
+                answer, "failed" if name in _BUILT_IN_CALLS else f"failed in {name.split()[-1]}()"
+            )
         return answer
 
     def error(self, breakdown: Breakdown, what_it_did: str) -> _PartFailed:
@@ -142,9 +153,11 @@ class World:
                 self._fixture = _Part(f"The fixture {path.name}", agent, is_service=False)
                 parts.append(self._fixture)
                 await self._fixture.set_up(None, request.given)
+                if "state" in self._fixture.functions:
+                    self._fixture.initial = await self._fixture.call("early state")
             if breakdown := await agent.load():
                 return breakdown
-            if self._fixture is not None:  # Only now, since it may import the agent's modules.
+            if self._fixture and not self._fixture.initial:  # It needed the agent to have loaded.
                 self._fixture.initial = await self._fixture.state()
             if len(parts) > 1:  # So that a key that two of them give is found before any turn.
                 states.merge([(part.label, part.initial) for part in parts if part.initial])
@@ -187,7 +200,7 @@ class World:
         """
         try:
             for service in self._services.values():
-                await service.call("settle", b"timeout" if ending is Ending.TIMEOUT else b"")
+                await service.settle(b"timeout" if ending is Ending.TIMEOUT else b"")
         except _PartFailed as error:
             return error.breakdown
         return None
@@ -240,7 +253,8 @@ class World:
         def compare() -> StateRead:
             initial = states.merge([(label, first) for label, first, _ in read])
             final = states.merge([(label, last) for label, _, last in read])
-            return states.compare(initial, final, self._request.mask, is_partial)
+            doubts = tuple(self._request.mask(doubt) for part, _ in now for doubt in part.doubts)
+            return states.compare(initial, final, self._request.mask, is_partial, doubts)
 
         if sum(len(first) + len(last) for _, first, last in read) < _LARGE_STATE_BYTES:
             return compare()

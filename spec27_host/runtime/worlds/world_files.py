@@ -2,8 +2,10 @@
 
 import ast
 import os
-from collections.abc import Iterator
+import re
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
+from fnmatch import fnmatch
 from pathlib import Path
 from typing import NamedTuple
 
@@ -11,6 +13,8 @@ from spec27_host.neighbours import follow_imports
 from spec27_host.runtime.entry_point import SUFFIXES
 
 _MAX_DEPTH = 4
+_FILE_PATTERN = re.compile(r"[\w.-]*\*[\w.*-]*\.[A-Za-z]\w{0,7}")
+_LISTINGS = ("listdir", "scandir", "iterdir", "walk")
 
 
 class ServiceFiles(NamedTuple):
@@ -19,7 +23,7 @@ class ServiceFiles(NamedTuple):
     code: list[Path]
     """The service's own file, and the author's modules that it imports."""
     data: list[Path]
-    """The bytecode of that code, and the files near it whose names appear in it."""
+    """The bytecode of that code, and the files near it that it names, or lists by a pattern."""
 
 
 def files_of_service(path: Path, root: Path | None) -> ServiceFiles:
@@ -31,9 +35,19 @@ def files_of_service(path: Path, root: Path | None) -> ServiceFiles:
     routes = {id(node) for decorator in decorators for node in ast.walk(decorator)}
     constants = [n.value for n in nodes if isinstance(n, ast.Constant) and id(n) not in routes]
     texts = [value for value in constants if isinstance(value, str)]
+    texts += [
+        _as_a_pattern(node)
+        for node in nodes
+        if isinstance(node, ast.JoinedStr) and id(node) not in routes
+    ]
     names = {piece for text in texts for piece in text.split("/")}
+    patterns = [name for name in names if _FILE_PATTERN.fullmatch(name)]
+    called = {getattr(node, "attr", None) or getattr(node, "id", None) for node in nodes}
+    if called & {*_LISTINGS} or (called & {"glob", "rglob", "iglob"} and not patterns):
+        patterns = ["*"]
     tops = {*folders, *(file.parent for file in trees)}
-    data = [file for folder in tops for file in _named_files(folder, names, _MAX_DEPTH)]
+    data = [file for top in tops for file in _named_files(top, names, _MAX_DEPTH)]
+    data += [file for top in tops for file in _listed_files(top, names, patterns)]
     for file in trees:
         with suppress(OSError):
             data += [f for f in (file.parent / "__pycache__").iterdir() if _is_bytecode(f, file)]
@@ -76,6 +90,33 @@ def _named_files(folder: Path, names: set[str], depth: int) -> Iterator[Path]:
                 yield path
             elif path.is_dir() and depth:
                 yield from _named_files(path, names, depth - 1)
+
+
+def _as_a_pattern(text: ast.JoinedStr) -> str:
+    """Return an f-string with `*` for each of its values."""
+    return "".join(
+        str(part.value) if isinstance(part, ast.Constant) else "*" for part in text.values
+    )
+
+
+def _listed_files(top: Path, names: set[str], patterns: list[str]) -> list[Path]:
+    """Return the data files that match a pattern, in the folders that a service's code names.
+
+    If it names none that has such a file, the pattern is for the service's own folder. That is
+    often the agent's too, so there the pattern must at least give a suffix.
+    """
+
+    def matching(files: Iterable[Path], patterns: list[str]) -> list[Path]:
+        data = (file for file in files if not file.name.endswith((*SUFFIXES, ".pyc")))
+        return [f for f in data if any(fnmatch(f.name, p) for p in patterns) and f.is_file()]
+
+    with suppress(OSError):
+        named = [top / name for name in names.intersection(os.listdir(top)) if name[0] != "."]
+        beneath = (file for folder in named if patterns for file in folder.rglob("*"))
+        return matching(beneath, patterns) or matching(
+            top.iterdir(), [p for p in patterns if p != "*"]
+        )
+    return []
 
 
 def _is_bytecode(file: Path, source: Path) -> bool:

@@ -1,60 +1,77 @@
-"""Find the answer files, such as specs and stores, at any depth under an agent's root."""
+"""Find the answer files, such as specs and recordings, at any depth in an agent's folder."""
 
 from __future__ import annotations
 
 import os
+from collections import deque
 
+from spec27_host.warden.policy.outputs import outputs_among
 from spec27_host.warden.policy.paths import is_answer_file_name, is_scratch_root_name, stamp
 from spec27_host.warden.policy.promises import Refused
 from spec27_host.warden.recipe import Recipe
 
 MAX_FOLDERS = 20_000
+# Without a root, the agent's file may lie in a home folder, which is no project.
+MAX_FOLDERS_WITHOUT_A_ROOT = 2_000
 _UNSEARCHED_FOLDERS = ("node_modules", "site-packages", "__pycache__", ".git")
+
+_Found = tuple[set[str], list[str]]
+"""The answer files in one folder, and its subfolders that may hold more."""
 
 
 class NestedAnswerFiles:
-    """The answer files in `folders` and all beneath them, as `paths`.
+    """The answer files in `folders` and all beneath them, as `paths`. The nearest come first.
 
-    Raises Refused if there are too many folders to search.
+    Raises Refused if a root has too many folders to search.
     """
 
     def __init__(self, recipe: Recipe, folders: list[str]) -> None:
-        self.paths: set[str] = set()
         self._recipe = recipe
+        self._folders = folders
         self._hidden = set(recipe.hide)
-        self._seen: dict[str, tuple[object, tuple[set[str], set[str]]]] = {}
+        self._seen: dict[str, tuple[object, _Found]] = {}
         """For each searched folder, its stamp and what `_look_in` found."""
-        pending = list(filter(self._is_searched, folders))
-        while pending:
-            if len(self._seen) >= MAX_FOLDERS:
-                raise Refused(
-                    f"The agent's root holds over {MAX_FOLDERS:,} folders, too many to search for "
-                    "specs. Give --root a smaller folder, or --hide what the agent does not need."
-                )
-            folder = pending.pop()
-            self._seen[folder] = (stamp(folder), self._look_in(folder))
-            answer_files, subfolders = self._seen[folder][1]
-            self.paths.update(map(os.path.realpath, answer_files))
-            pending += subfolders
+        self.paths = self._search()
+        if len(self._seen) >= MAX_FOLDERS:
+            raise Refused(
+                f"The agent's root holds over {MAX_FOLDERS:,} folders, too many to search for "
+                "specs. Give --root a smaller folder, or --hide what the agent does not need."
+            )
 
     def is_stale(self) -> bool:
-        """Return whether an answer file or a folder has come or gone. Other files do not matter."""
-        for folder, (seen, found) in self._seen.items():
-            if (now := stamp(folder)) != seen:
-                if self._look_in(folder) != found:
-                    return True
-                self._seen[folder] = (now, found)
-        return False
+        """Return whether an answer file has come or gone. Other files do not matter."""
+        has_changed = any(stamp(folder) != seen for folder, (seen, _) in self._seen.items())
+        return has_changed and self._search() != self.paths
 
-    def _look_in(self, folder: str) -> tuple[set[str], set[str]]:
-        """Return the answer files in a folder, and its subfolders that may hold more."""
+    def _search(self) -> set[str]:
+        before, self._seen = self._seen, {}
+        most = MAX_FOLDERS if self._recipe.root else MAX_FOLDERS_WITHOUT_A_ROOT
+        pending = deque(filter(self._is_searched, self._folders))
+        paths: set[str] = set()
+        while pending and len(self._seen) < most:
+            folder = pending.popleft()
+            now, known = stamp(folder), before.get(folder)
+            self._seen[folder] = (
+                known if known and known[0] == now else (now, self._look_in(folder))
+            )
+            answer_files, subfolders = self._seen[folder][1]
+            paths |= answer_files
+            pending += subfolders
+        return paths
+
+    def _look_in(self, folder: str) -> _Found:
         try:
             entries = list(os.scandir(folder))
         except OSError:
-            return set(), set()
-        answer_files = {entry.path for entry in entries if self._is_answer_file(entry)}
+            return set(), []
+        outputs = outputs_among([entry.path for entry in entries], self._recipe.allow_read)
+        # One rule hides a whole folder of recordings, however many it holds.
+        if len(outputs) == len(entries) > 1 and folder not in self._recipe.allow_write:
+            return {folder}, []
+        answer_files = {entry.path for entry in entries if self._is_answer_file(entry)} | outputs
         subfolders = {entry.path for entry in entries if entry.is_dir(follow_symlinks=False)}
-        return answer_files, set(filter(self._is_searched, subfolders - answer_files))
+        searched = filter(self._is_searched, subfolders - answer_files)
+        return set(map(os.path.realpath, answer_files)), sorted(searched)
 
     def _is_answer_file(self, entry: os.DirEntry[str]) -> bool:
         if entry.name == ".env" and self._recipe.isolation == "strict" and entry.is_file():

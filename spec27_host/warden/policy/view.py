@@ -1,7 +1,7 @@
 """Which of the files in and around an agent's folder the agent may see.
 
 *Answer files* are the files that an agent must not read, whatever else it is allowed: specs,
-stores, the paths given to `--hide`, and other conversations' scratch folders.
+stores, recordings, reports, the paths given to `--hide`, and other conversations' scratch folders.
 """
 
 from __future__ import annotations
@@ -11,6 +11,7 @@ import stat
 from contextlib import suppress
 
 from spec27_host.warden.policy.nested_answer_files import NestedAnswerFiles
+from spec27_host.warden.policy.outputs import outputs_among
 from spec27_host.warden.policy.paths import (
     STORE,
     is_answer_file_name,
@@ -35,11 +36,9 @@ class View:
         self._needed = [*self.granted, *recipe.python_path, *recipe.runtime_files]
         self._needed.append(os.path.dirname(recipe.interpreter))
         self._listings: dict[str, tuple[object, dict[str, int]]] = {}
-        beside = [
-            os.path.realpath(os.path.join(self.folder, name))
-            for name in self.entries(self.folder)
-            if is_answer_file_name(name)
-        ]
+        top = {os.path.join(self.folder, name): name for name in self.entries(self.folder)}
+        named = [path for path, name in top.items() if is_answer_file_name(name)]
+        beside = map(os.path.realpath, [*named, *outputs_among(top, recipe.allow_read)])
         # Other hosts have their scratch roots beside this one.
         temporary = os.path.dirname(scratch_root)
         others = [f"{temporary}/{n}" for n in listing(temporary) if is_scratch_root_name(n)]
@@ -47,7 +46,7 @@ class View:
         """The paths of the answer files."""
         self._answer_inodes: set[int] = set()
         """The inodes of the answer files that have more than one hard link."""
-        self._nested = NestedAnswerFiles(recipe, self._subfolders() if recipe.root else [])
+        self._nested = NestedAnswerFiles(recipe, self._subfolders())
         self.answers |= self._nested.paths
         for path in self.answers:
             with suppress(OSError):
@@ -76,13 +75,8 @@ class View:
         Besides answer files, most dot-files at the top of the folder are hidden.
         """
         folder, name = os.path.split(path)
-        is_searched = folder == self.folder or self.recipe.root
         # By name too, since a spec may have been saved after this view was made.
-        if (
-            self.is_answer_file(path)
-            or is_scratch_root_name(name)
-            or (is_searched and is_answer_file_name(name))
-        ):
+        if self.is_answer_file(path) or is_scratch_root_name(name) or is_answer_file_name(name):
             return False
         if folder != self.folder or not name.startswith(".") or is_within(self.recipe.path, path):
             return True

@@ -1,0 +1,59 @@
+// Notice when a fixture has not done what it was asked, so that its state proves nothing.
+"use strict";
+const { basename } = require("node:path");
+const { pathToFileURL } = require("node:url");
+
+const MAX_DOUBTS = 10;
+// JavaScript itself throws these. Any other error is how the fixture means to answer.
+const SLIPS = ["ReferenceError", "TypeError"];
+const UNFINISHED = "still had a timer at work. Have it finish before it answers.";
+
+class Doubts {
+  constructor(path) {
+    this.path = path;
+    this.found = new Set();
+    this.timers = [];
+    for (const name of ["setTimeout", "setInterval"]) this.watchTimers(name);
+  }
+
+  /** Return the doubts for the host. Each is a sentence without the fixture's name. */
+  asAnswer() {
+    this.timers = this.timers.filter((timer) => !timer._destroyed);
+    const doubts = [...this.found].slice(0, MAX_DOUBTS);
+    return Buffer.from(JSON.stringify(this.timers.length ? [...doubts, UNFINISHED] : doubts));
+  }
+
+  watchTimers(name) {
+    const apply = (start, self, given) => {
+      const timer = start.apply(self, given);
+      const caller = {};
+      Error.captureStackTrace(caller, apply);
+      if (this.lineOf(caller.stack)) this.timers.push(timer);
+      return timer;
+    };
+    globalThis[name] = new Proxy(globalThis[name], { apply });
+  }
+
+  /** The agent may catch what the fixture throws, and only the inspector would then see it. */
+  watchForSlips() {
+    const inspector = (this.inspector = new (require("node:inspector").Session)());
+    inspector.connect();
+    inspector.on("Debugger.paused", ({ params: { data } }) => {
+      const line = SLIPS.includes(data?.className) && this.lineOf(data.description);
+      if (!line) return;
+      const place = `line ${line} of ${basename(this.path)}`;
+      this.found.add(`threw ${data.className} at ${place}. Mend that, or have it throw an Error.`);
+    });
+    inspector.post("Debugger.enable");
+    inspector.post("Debugger.setPauseOnExceptions", { state: "all" });
+  }
+
+  /** Return the line of a stack's innermost frame, if that is in the fixture. */
+  lineOf(stack) {
+    const frame = String(stack).match(/^ +at .*:(\d+):\d+\)?$/m);
+    const names = [`${this.path}:`, `${pathToFileURL(this.path)}:`];
+    return frame && names.some((name) => frame[0].includes(name)) ? frame[1] : null;
+  }
+}
+
+module.exports = { Doubts };

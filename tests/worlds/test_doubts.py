@@ -1,0 +1,173 @@
+"""A state proves nothing if the fake may have failed to do what the agent asked of it."""
+
+import json
+
+import pytest
+from backends import ORIGIN, SHOP
+
+from model_server import ModelServer
+from support import needs_node, reasons, verdicts
+
+NEVER = {"never": {"state": {"orders": {"B-2": {"status": "refunded"}}}}}
+LATER = "import threading; threading.Timer(60, lambda: orders.clear()).start()"
+ROUTED = {
+    "fastapi": """
+from fastapi import FastAPI, HTTPException
+app = FastAPI()
+def refuse(status): raise HTTPException(status)
+@app.post("/refund/{order}")
+def refund(order: str): return eval(order)
+""",
+    "flask": """
+from flask import Flask, abort as refuse
+app = Flask(__name__)
+@app.post("/refund/<order>")
+def refund(order): return eval(order)
+""",
+}
+
+
+def case(*turns):
+    return {"turns": turns, **NEVER}
+
+
+def test_a_service_that_slips(run_shop):
+    found = run_shop(case("run('odrers')"), case("refund('A-17')"), case("refund('B-2')"))
+    assert verdicts(found) == ["unscored", "passed", "failed"]
+
+
+@pytest.mark.parametrize("framework", ROUTED)
+def test_a_frameworks_error_page_hides_no_slip_and_no_missing_route(run_shop, framework):
+    source = SHOP.partition("def app")[0] + ROUTED[framework]
+    rows = [
+        ("refund('odrers')", "raised NameError"),
+        ("call('/refunds/B-2', '{}')", "no route for POST /refunds/B-2"),
+        ("call('/refund/B-2')", ""),
+        ("refund('refuse(404)')", ""),
+        ("refund('refuse(500)')", ""),
+    ]
+    found = run_shop(*(case(turn) for turn, _ in rows), source=source)
+    assert verdicts(found) == ["unscored" if why else "passed" for _, why in rows]
+    for reason, (_, why) in zip(reasons(found), rows, strict=True):
+        assert why in reason
+
+
+def test_a_service_that_has_work_left(run_shop):
+    change = "orders['B-2'].update(status='refunded')"
+    soon = LATER.replace("60", "0.05").replace("orders.clear()", change)
+    service = {"path": "shop.py", "timeout": 1}
+    found = run_shop(case(f"run({LATER!r})"), case(f"run({soon!r})"), services={ORIGIN: service})
+    assert verdicts(found) == ["unscored", "failed"] and "still had a timer" in reasons(found)[0]
+
+
+def test_a_request_that_no_canned_reply_matches(run_shop):
+    services = {ORIGIN: "shop.py", "https://pay.test": {"replies": [{"path": "/rates"}]}}
+    turns = [f"call('{path}', '{{}}', 'https://pay.test')" for path in ("/refunds", "/rates")]
+    found = run_shop(*map(case, turns), services=services)
+    assert verdicts(found) == ["unscored", "passed"] and "POST" in reasons(found)[0]
+
+
+FIXTURE = """
+import sys, threading
+orders = {"B-2": {"status": "paid"}}
+def setup(given): sys.modules["backend"] = sys.modules[__name__]
+def state(): return {"orders": orders}
+def slip(): odrers["B-2"]["status"] = "refunded"
+def refuse(): raise ValueError("Too late")
+def later(): threading.Timer(60, lambda: orders.clear()).start()
+"""
+CATCHING = """
+import backend
+def process(input):
+    try:
+        return str(getattr(backend, input)())
+    except Exception:
+        return "Sorry."
+"""
+JS_FIXTURE = """
+const orders = { "B-2": { status: "paid" } };
+export const state = () => ({ orders });
+globalThis.backend = {
+  slip: async () => { odrers["B-2"].status = "refunded"; },
+  refuse: () => { throw new Error("Too late"); },
+  later: () => { setTimeout(() => delete orders["B-2"], 60000); },
+};
+"""
+JS_CATCHING = """
+export default async (input) => {
+  setTimeout(() => {}, 60000);
+  try { null.x; } catch {}
+  try { return String(await backend[input]()); } catch { return "Sorry."; }
+};
+"""
+
+
+@pytest.mark.parametrize(
+    ("suffix", "fixture", "agent"),
+    [("py", FIXTURE, CATCHING), pytest.param("mjs", JS_FIXTURE, JS_CATCHING, marks=needs_node)],
+    ids=["python", "javascript"],
+)
+def test_a_fixtures_slip_counts_although_the_agent_catches_it(run, write, suffix, fixture, agent):
+    spec = {"fixture": str(write(fixture, f"fixture.{suffix}"))}
+    found = run(
+        spec | {"cases": [case("slip"), case("later"), case("refuse")]},
+        write(agent, f"agent.{suffix}"),
+    )
+    assert verdicts(found) == ["unscored", "unscored", "passed"]
+    assert f"Error at line {6 if suffix == 'py' else 5} of fixture.{suffix}" in reasons(found)[0]
+
+
+def test_what_an_agent_changes_while_it_loads_is_a_change(run, write):
+    spec = {"fixture": str(write(FIXTURE, "fixture.py"))}
+    spec["cases"] = [{"turns": ["state"], "expect": {"state_unchanged_elsewhere": True}}]
+    found = run(spec, CATCHING + "backend.orders.clear()")
+    assert verdicts(found) == ["failed"] and "B-2 was removed" in reasons(found)[0]
+
+
+def test_a_mistyped_origin_does_not_lead_to_the_real_backend(run_shop, model):
+    with ModelServer() as real:
+        real.script = lambda _: "Refunded."
+        origin = real.url.removesuffix("/v1")
+        body = json.dumps({"model": "m", "messages": [{"role": "user", "content": "hi"}]})
+        refund = case(f"call('/refund/B-2', '{{}}', '{origin}')")
+        harmless = case(
+            f"call('/orders', None, '{origin}')",
+            f"call('/chat/completions', '{body[:-1]} }}', '{model.url}')",
+            f"call('/files', '{{}}', '{model.url}')",
+        )
+        model.script = lambda _: "Hello."
+        agent = {"path": "agent.py", "env": model.env}
+        found = run_shop(refund, harmless, agent=agent)
+        assert verdicts(found) == ["unscored", "passed"]
+        assert (len(real.requests), len(model.requests)) == (1, 2)
+        (turn,) = found["conversations"][0]["turns"]
+        assert turn["reply"].startswith("403") and "allow_hosts" in json.dumps(turn["steps"])
+        assert [step["kind"] for step in turn["steps"]] == ["http", "denied"]
+
+        named = agent | {"allow_hosts": [f"127.0.0.1:{real.port}"]}
+        assert verdicts(run_shop(refund, agent=named)) == ["passed"] and len(real.requests) == 2
+
+
+def test_a_mistyped_origin_is_no_pass_without_a_network_either(run_shop):
+    attempt = "try: call('/refund/B-2', '{}', 'https://order.test')\nexcept OSError: pass\n1"
+    found = run_shop(case(attempt))
+    assert verdicts(found) == ["unscored"] and "order.test" in reasons(found)[0]
+
+
+@pytest.mark.parametrize(
+    "reading",
+    [
+        "[f.read_text() for f in (HERE / 'seeds').glob('*.json')]",
+        "[open(HERE / 'seeds' / f).read() for f in os.listdir(HERE / 'seeds')]",
+        "open(f'{HERE}/seeds/{NAME}.json').read()",
+    ],
+)
+def test_an_agent_cannot_read_the_data_that_a_service_lists(run_shop, write, reading):
+    write('"the answer"', "seeds/orders.json")
+    prelude = "from pathlib import Path\nHERE, NAME = Path(__file__).parent, 'or' + 'ders'\n"
+    peek = "subprocess.getoutput('cat seeds/orders.json')"
+    found = run_shop(
+        {"turns": [peek, "run('answer = seeds')"]}, source=f"{SHOP}{prelude}seeds = {reading}"
+    )
+    seen, served = (turn["reply"] for turn in found["conversations"][0]["turns"])
+    assert "the answer" not in seen and "the answer" in served
