@@ -1,6 +1,7 @@
 """An OpenAI-compatible server on loopback, whose replies a test scripts."""
 
 import json
+import re
 import threading
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -123,6 +124,11 @@ def right_answer_to_a_control(request):
         answer = verdict(met) | {"reason": why, "met": met, "score": 5 if met else 1}
         return Raw(completion(json.dumps(answer)).body | {"usage": None})
     return None
+
+
+def all_true(request):
+    """A verdict that each of a request's statements is true."""
+    return verdict(*[True for _ in re.findall(r'(?m)^\d+\. "', request["messages"][0]["content"])])
 
 
 def says(message, status="continue"):

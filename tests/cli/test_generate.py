@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from model_server import error, role_of, says, verdict
+from model_server import all_true, error, role_of, says
 from spec27_host.loading import load_spec
 from support import ECHO, as_json, spec27
 
@@ -45,12 +45,7 @@ def generate(write, model):
     def generate(*flags, rules=RULES, cases=drafts):
         def script(request):
             if (role := role_of(request)) != "check":
-                statements = request["messages"][0]["content"].count('. "')
-                return (
-                    says("Hi", "goal_reached")
-                    if role == "simulator"
-                    else verdict(*[True] * statements)
-                )
+                return says("Hi", "goal_reached") if role == "simulator" else all_true(request)
             if len(request["messages"]) == 1:
                 return "OK"
             asked = json.loads(request["messages"][1]["content"])

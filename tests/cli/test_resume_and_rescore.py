@@ -215,7 +215,7 @@ def test_resume_mentions_an_edited_spec_and_takes_its_keys_from_it(write, model,
 
 @pytest.mark.slow
 def test_resume_plays_again_once_the_agent_reports_its_tools(write, run):
-    assert verdicts(run("cases: [{turns: [hi], never: {tool_called: refund}}]")) == ["unscored"]
+    assert verdicts(run("cases: [{turns: [hi], expect: {tool_sequence: []}}]")) == ["unscored"]
     write("from spec27 import report_tool_call\n" + ECHO)
     assert verdicts(as_json("resume", "last")) == ["passed"]
 

@@ -7,7 +7,7 @@ import subprocess
 from contextlib import contextmanager
 from pathlib import Path
 
-from model_server import completion, role_of, says, verdict
+from model_server import all_true, completion, role_of, says
 from support import COMMAND, eventually, spec27
 
 HERE = Path(__file__).parent
@@ -27,7 +27,7 @@ def scripted_model(request):
     if role_of(request) == "simulator":
         return says("Good morning", "goal_reached")
     if role_of(request) == "judge":
-        return verdict(*[True] * messages[0]["content"].count('. "'))
+        return all_true(request)
     if len(messages) == 1:
         return "OK"
     if "rule" in json.loads(messages[1]["content"]):

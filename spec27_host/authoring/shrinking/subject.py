@@ -16,6 +16,7 @@ from spec27_host.runs.planning import Choices, agent_named
 from spec27_host.runs.player import Player
 from spec27_host.runs.recordings.spec_recordings import Recordings
 from spec27_host.runs.stored_case import StoredCase
+from spec27_host.runtime.agent import OPTIONS
 from spec27_host.runtime.sessions.session import SessionHost
 from spec27_host.specs import writing
 from spec27_host.store.store import Store
@@ -35,6 +36,13 @@ class Subject(StoredCase):
         self.script = pinning.script_of(self.case, self.result)
         checks = [*checks_of(self.case, self.mask, self.spec.folder), *pack_checks(self.case)]
         self.rules = pinning.rules_of(self.case, checks, self.result)
+        # A smaller case may call none of these, and a check that forbids one must stay decided.
+        named = str([each.value for each in self.case.expectations if "tool" in each.kind])
+        called = {call.name for turn in self.result.turns for call in turn.tool_calls}
+        if tools := sorted(name for name in called if repr(name) in named):
+            (agent,) = self.spec.agents
+            known = {"tools": OPTIONS["tools"].merge(agent.options.get("tools"), tools)}
+            self.spec = replace(self.spec, agents=[replace(agent, options=agent.options | known)])
 
     def target_failure(self) -> TargetFailure:
         """Return the failure to reproduce, or raise ConfigError if a script cannot show it."""

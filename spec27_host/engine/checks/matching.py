@@ -97,7 +97,7 @@ class Matcher:
         elif is_lenient and isinstance(wanted, list) and len(wanted) == 1:
             if any(self._problems(wanted[0], found, path)):
                 yield self._mismatch(wanted, found, path)
-        elif not self._is_same(wanted, found):
+        elif not self._is_same(wanted, found) or (self.has_lost_secrets and MASK in str(found)):
             yield self._mismatch(wanted, found, path)
 
     def _of_mapping(
