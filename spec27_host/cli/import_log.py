@@ -15,7 +15,7 @@ _PROBLEMS_SHOWN = 20
 
 def import_log(
     path: Path = argument(
-        "FILE", "A log of chat conversations or of trace spans, in JSON or JSON Lines."
+        "FILE", "A log of chat conversations or of trace spans, in JSON, JSON Lines or CSV."
     ),
     spec_path: str | None = option(
         "SPEC",

@@ -1,14 +1,18 @@
 """What the codecs of model APIs have in common."""
 
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from spec27_host.formats.event_streams import events_in
-from spec27_host.formats.fields import decode_json, get, items
+from spec27_host.formats.event_streams import events_of_a_stream
+from spec27_host.formats.fields import decode_json, get, items, text
 from spec27_host.formats.messages.events import Event, Unreadable, events_of
+from spec27_host.formats.usage import Charge, Tokens, unknown_counts
+
+_STOPS_FOR_A_CALL = re.compile(r"tool.?(call|use)|function.?call", re.I)
+_STOP_KEYS = ("finish_reason", "stop_reason", "stopReason", "finishReason")
 
 
 class Call(NamedTuple):
@@ -18,17 +22,8 @@ class Call(NamedTuple):
     name: str | None
     arguments: Any = None
     result: Any = None
-
-
-class Tokens(NamedTuple):
-    """The token counts of one call to a model."""
-
-    input: int
-    """Includes the tokens read from the cache and written to it."""
-    output: int
-    """Includes the reasoning tokens."""
-    cache_read: int = 0
-    cache_write: int = 0
+    ran: bool = False
+    """Whether the exchange that has the call also shows that it ran."""
 
 
 class ModelResponse(NamedTuple):
@@ -36,16 +31,17 @@ class ModelResponse(NamedTuple):
 
     model: Any
     tokens: Tokens | None
-    cost: Any
-    """What the server says that it charged."""
     calls: list[Call]
+    doubt: str | None
+    """Something in the response that was not understood, and may hide a call or tokens."""
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Codec:
     """Says where one model API keeps its messages and its usage. `events_of` reads the messages."""
 
-    path: re.Pattern[str]
+    paths: dict[str, str]
+    """For each HTTP method, a regular expression for the end of the API's usual URL."""
     is_request: Callable[[Any], bool]
     """Whether a body is this API's request. Other services use the same paths."""
     prompt_keys: tuple[str, ...]
@@ -55,16 +51,30 @@ class Codec:
     answers: Callable[[Any], list[dict[str, Any]] | None]
     """Gives a response's messages, or None if the response is not in this API's form."""
     tokens: Callable[[Any], Tokens | None]
+    charges: Callable[[Any], list[Charge]]
+    usage_fields: tuple[str, ...]
+    """The fields of `usage` that `tokens` accounts for."""
+    history: Callable[[Any], list[Any]] | None = None
+    """Gives a request's messages, if they are not simply under the last of `prompt_keys`."""
     as_result: Callable[[Call], Call] = lambda result: result
     """Undoes what this API's clients do to a tool's result."""
+    shorten: Callable[[Any], Any] = lambda response: response
+    """Takes out of a response what is large, and of no use to a reader."""
+    may_be_free: Callable[[Any], bool] = lambda response: False
+    """Whether a response can truly have used no tokens."""
     can_call_tools: bool = True
 
-    def decode(self, body: bytes, content_type: str) -> Any:
+    def has_path(self, method: str, url: str) -> bool:
+        return method in self.paths and re.search(self.paths[method], url) is not None
+
+    def decode(self, body: bytes) -> Any:
         """Return a response as JSON data, joined if it was streamed, or None if it is neither."""
-        if "event-stream" in content_type or body.startswith((b"data:", b"event:")):
-            return self.assemble([value for _, value in events_in(body.splitlines())])
+        if isinstance(data := decode_json(body), dict):
+            return self.shorten(data)
         # Gemini streams a JSON list unless it is asked for events.
-        return self.assemble(data) if isinstance(data := decode_json(body), list) else data
+        events = data if isinstance(data, list) else events_of_a_stream(body)
+        is_damaged = None in events[:-1]  # A client may hang up in the middle of the last.
+        return None if is_damaged else self.assemble(events)
 
     def read(self, response: Any) -> ModelResponse | None:
         """Read a decoded response. Returns None if it is not understood."""
@@ -76,9 +86,25 @@ class Codec:
             return None
         # The server gives the results of the tools that it ran itself.
         results = {event.id: event.value for event in events if event.kind == "result" and event.id}
-        calls = [call._replace(result=results.get(call.id or "")) for call in _calls_among(events)]
+        calls = [
+            call._replace(result=results[call.id], ran=True) if call.id in results else call
+            for call in _calls_among(events)
+        ]
+        tokens = self.tokens(response)
+        if tokens == (0, 0) and events and not self.may_be_free(response):
+            tokens = None  # The server has put zeros in place of a count.
+        doubts = [*filter(None, (event.doubt for event in events)), *self._doubts(response, calls)]
         model = get(response, "model") or get(response, "modelVersion")
-        return ModelResponse(model, self.tokens(response), get(response, "usage", "cost"), calls)
+        return ModelResponse(model, tokens, calls, next(iter(doubts), None))
+
+    def _doubts(self, response: Any, calls: list[Call]) -> Iterator[str]:
+        holders = [response, *items(response, "choices"), *items(response, "candidates")]
+        for reason in (text(holder, key) for holder in holders for key in _STOP_KEYS):
+            if _STOPS_FOR_A_CALL.search(reason) and not calls:
+                yield f"no tool call, although it stopped for {reason}"
+        usage = get(response, "usage") or get(response, "usageMetadata")
+        if not any(get(usage, name) for name in self.usage_fields if name.startswith("total")):
+            yield from (f"the usage {name}" for name in unknown_counts(usage, self.usage_fields))
 
     def words(self, response: Any) -> str:
         """Return the text of a decoded response, without its tool calls."""
@@ -93,7 +119,8 @@ class Codec:
         """Return the results that a request has for the model's latest tool calls, or for all."""
         asked: list[Call] = []
         given: list[Event] = []
-        for message in reversed(items(request, self.prompt_keys[-1])):
+        messages = self.history(request) if self.history else items(request, self.prompt_keys[-1])
+        for message in reversed(messages):
             try:
                 events = list(events_of(message))
             except Unreadable:
@@ -129,5 +156,10 @@ def as_answer(message: Any) -> dict[str, Any]:
     return {"content": None, **(message if isinstance(message, dict) else {}), "role": "assistant"}
 
 
+def hosted_call(name: str, arguments: Any, result: Any = None) -> dict[str, Any]:
+    """Return a part of a message for a tool that the provider ran, and reported elsewhere."""
+    return {"type": "server_tool_use", "name": name, "input": arguments, "output": result}
+
+
 def _calls_among(events: Iterable[Event]) -> list[Call]:
-    return [Call(event.id, event.name, event.value) for event in events if event.kind == "call"]
+    return [Call(e.id, e.name, e.value, ran=e.is_hosted) for e in events if e.kind == "call"]

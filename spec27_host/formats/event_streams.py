@@ -1,12 +1,39 @@
-"""Read server-sent events."""
+"""Read streamed responses: server-sent events, JSON lines, and AWS's binary event stream."""
 
+import struct
+from base64 import b64decode
 from collections.abc import Iterator
+from contextlib import suppress
 from itertools import groupby
 from typing import Any
 
-from spec27_host.formats.fields import decode_json
+from spec27_host.formats.fields import decode_json, text
 
 DONE = "[DONE]"
+# A frame of AWS's has its own length, that of its headers and a checksum. Another checksum ends it.
+_PRELUDE, _CHECKSUM_BYTES = struct.Struct(">III"), 4
+
+
+def events_of_a_stream(body: bytes) -> list[Any]:
+    """Return the JSON value of each event. One that cannot be read gives None."""
+    if body.startswith(b"\0"):
+        return list(_aws_events(body))
+    lines = body.splitlines()
+    if body.lstrip().startswith(b"{"):
+        return [decode_json(line) for line in lines if line.strip()]
+    return [value for _, value in events_in(lines)]
+
+
+def _aws_events(body: bytes) -> Iterator[Any]:
+    start = 0
+    while start + _PRELUDE.size <= len(body):
+        length, headers, _ = _PRELUDE.unpack_from(body, start)
+        end = start + max(length, _PRELUDE.size)
+        event = decode_json(body[start + _PRELUDE.size + headers : end - _CHECKSUM_BYTES])
+        with suppress(ValueError):  # InvokeModel wraps each of the model's own events.
+            event = decode_json(b64decode(text(event, "bytes"))) or event
+        yield event
+        start = end
 
 
 def events_in(lines: list[bytes]) -> Iterator[tuple[list[int], Any]]:
@@ -17,7 +44,7 @@ def events_in(lines: list[bytes]) -> Iterator[tuple[list[int], Any]]:
         if whole is not None:
             yield list(data), whole
         else:  # Some servers put no blank line between their events.
-            yield from (([number], _value(text)) for number, text in data.items() if text)
+            yield from (([number], _value(line)) for number, line in data.items() if line)
 
 
 def _value(data: bytes) -> Any:

@@ -47,7 +47,7 @@ def text(data: Any, *path: str | int) -> str:
 def count(data: Any, *path: str | int) -> int:
     """Return the whole number at this path, or 0 if it is missing or out of range."""
     found = get(data, *path)
-    return found if isinstance(found, int) and 0 <= found < _MAX_COUNT else 0
+    return int(found) if isinstance(found, int | float) and 0 <= found < _MAX_COUNT else 0
 
 
 def parsed(value: Any) -> Any:
@@ -61,11 +61,10 @@ def parsed(value: Any) -> Any:
 def result_in(content: Any) -> Any:
     """Return the value of a tool's result, joining it first if it is a list of text blocks."""
     blocks = items(content)
-    if (
-        blocks
-        and len(blocks) == len(content)
-        and all(text(b, "type").endswith("text") for b in blocks)
-    ):
+    if [list(block) for block in blocks] == [["json"]] and len(content) == 1:
+        return content[0]["json"]
+    are_texts = all(text(b, "type").endswith("text") or [*b] == ["text"] for b in blocks)
+    if blocks and len(blocks) == len(content) and are_texts:
         content = "\n".join(text(block, "text") for block in blocks)
     return parsed(content)
 

@@ -1,5 +1,6 @@
 """Find the tools that a model was offered, in any model API."""
 
+import re
 from collections.abc import Iterator
 from typing import Any
 
@@ -16,7 +17,7 @@ def offered_in(request: Any, response: Any) -> Iterator[tuple[str, Any]]:
     A response lists the tools of a stored prompt, and those of an MCP server that the provider
     has called.
     """
-    for holder in (request, response, *items(response, "output")):
+    for holder in (request, get(request, "toolConfig"), response, *items(response, "output")):
         yield from _tools_in(holder)
 
 
@@ -27,4 +28,7 @@ def _tools_in(holder: Any) -> Iterator[tuple[str, Any]]:
             yield from _tools_in(tool)
         # A tool that the provider runs, such as web_search, has no name but that of its type.
         elif name := text(tool, "name") or text(tool, "type").removesuffix("_preview"):
-            yield name, next(filter(None, (get(tool, key) for key in _SCHEMAS)), None)
+            schemas = [*(get(tool, key) for key in _SCHEMAS), get(tool, "inputSchema", "json")]
+            yield name, next(filter(None, schemas), None)
+        else:  # Gemini's have only a key, such as googleSearch.
+            yield from ((re.sub("(?=[A-Z])", "_", key).lower(), None) for key in tool)

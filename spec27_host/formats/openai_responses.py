@@ -1,12 +1,24 @@
 """OpenAI's Responses API."""
 
-import re
+from collections import Counter
 from typing import Any
 
-from spec27_host.formats.codec import Codec, Tokens, as_answer
-from spec27_host.formats.fields import count, get, items
+from spec27_host.formats.codec import Codec, as_answer
+from spec27_host.formats.fields import count, get, items, text
+from spec27_host.formats.usage import Charge, Tokens, price_context
 
 _LAST_EVENTS = ("response.completed", "response.incomplete", "response.failed")
+_FEES = {
+    "web_search_call": "web_searches",
+    "file_search_call": "storage_searches",
+    "code_interpreter_call": "containers",
+    "image_generation_call": "images",
+}
+
+
+def is_pending(response: Any) -> bool:
+    """Whether a response is being made in the background, and is to be fetched later."""
+    return get(response, "status") in ("queued", "in_progress") and "output" in response
 
 
 def _assemble(events: list[Any]) -> Any:
@@ -14,30 +26,40 @@ def _assemble(events: list[Any]) -> Any:
     if not last or not isinstance(last[-1], dict):
         return None
     done = [e.get("item") for e in items(events) if e.get("type") == "response.output_item.done"]
-    return last[-1] | {"output": last[-1].get("output") or done}
+    has_all = len(items(last[-1], "output")) >= len(done)
+    return last[-1] | {"output": items(last[-1], "output") if has_all else done}
 
 
 def _answers(response: Any) -> list[dict[str, Any]] | None:
-    # A response that is made in the background is fetched later, by a request of another form.
-    is_pending = get(response, "status") in ("queued", "in_progress")
-    if is_pending or not isinstance(get(response, "output"), list):
+    if get(response, "output") != (output := items(response, "output")):
         return None
-    return [as_answer({"content": items(response, "output")})]
+    own = [item for item in output if item.get("role") != "user"]  # Compacting repeats the user's.
+    return [] if is_pending(response) else [as_answer({"content": own})]
 
 
 def _tokens(response: Any) -> Tokens | None:
     usage = get(response, "usage")
-    if not isinstance(get(usage, "input_tokens"), int):
+    if is_pending(response) or not isinstance(get(usage, "input_tokens"), int):
         return None
-    cached = count(usage, "input_tokens_details", "cached_tokens")
-    return Tokens(count(usage, "input_tokens"), count(usage, "output_tokens"), cached)
+    counted = Tokens(count(usage, "input_tokens"), count(usage, "output_tokens"))
+    return counted.with_total(count(usage, "total_tokens"))
+
+
+def _charges(response: Any) -> list[Charge]:
+    # To open a page that a search has found costs no fee.
+    paid = [e for e in items(response, "output") if text(e, "action", "type") in ("", "search")]
+    fees = Counter(_FEES[kind] for each in paid if (kind := text(each, "type")) in _FEES)
+    context = price_context(service_tier=response.get("service_tier"))
+    return [Charge(("openai", "responses"), response, context=context, fees=fees)]
 
 
 CODEC = Codec(
-    re.compile(r"/responses$"),
-    lambda request: any(get(request, key) for key in ("model", "prompt")),
-    ("instructions", "input"),
-    _assemble,
-    _answers,
-    _tokens,
+    paths={"POST": r"/responses(/compact)?$", "GET": r"/responses/resp_\w+$"},
+    is_request=lambda request: any(get(request, key) for key in ("model", "prompt")),
+    prompt_keys=("instructions", "input"),
+    assemble=_assemble,
+    answers=_answers,
+    tokens=_tokens,
+    charges=_charges,
+    usage_fields=("input_tokens", "output_tokens", "total_tokens"),
 )

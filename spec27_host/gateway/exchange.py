@@ -1,9 +1,11 @@
 """One of an agent's requests, with as much of its response as has arrived."""
 
 import time
-from typing import Literal
+from typing import Any, Literal
 
 from spec27_host import formats
+from spec27_host.formats import mcp
+from spec27_host.formats.fields import decode_json
 from spec27_host.gateway.bodies import MAX_BODY_BYTES, MAX_SHOWN_BYTES, Body, Budget, decompress
 from spec27_host.records.traffic import Recorded
 
@@ -38,14 +40,18 @@ class Exchange:
         """`kept_bytes` is how much of the response to keep for a replay, which may be none."""
         self.method = method
         self.url = url
-        self.codec = formats.for_request(method, url)
+        self.data: Any = None
+        """The request's JSON, if it has any."""
+        self.codecs = formats.for_request(method, url)
+        """The model APIs that the request may be a call of."""
+        self.is_to_a_model = False
+        """Whether the request is a call to a model, even one whose API no codec reads."""
         self.request_headers = headers
         self.request = Body(budget)
         self.status: int | None = None
         self.response_headers: TextHeaders = []
-        self.response = Body(
-            budget, MAX_BODY_BYTES if self.codec else max(kept_bytes, MAX_SHOWN_BYTES)
-        )
+        self.response = Body(budget, max(kept_bytes, MAX_SHOWN_BYTES))
+        self._budget = budget
         self.outcome: Outcome = "unfinished"
         self.error: str | None = None
         self.is_over = False
@@ -66,6 +72,18 @@ class Exchange:
     @property
     def seconds(self) -> float:
         return round(self._seconds or time.perf_counter() - self._began, 6)
+
+    def read_request(self) -> None:
+        """Look at the request once its body is in. A response that will be read is kept whole."""
+        if self.method == "POST":
+            self.data = decode_json(body := self.request_body()[0])
+            form = self.data or formats.outline_of(body)
+            self.codecs = formats.for_request(self.method, self.url, form)
+            self.is_to_a_model = formats.looks_like_a_call(self.method, self.url, form) or any(
+                codec.is_request(form) for codec in self.codecs
+            )
+        if self.codecs or mcp.has_calls(self.data):
+            self.response = Body(self._budget)
 
     def add_to_response(self, piece: bytes, requests: int) -> None:
         """Append a piece of the response. `requests` is how many the conversation has begun.

@@ -4,6 +4,7 @@ import threading
 import time
 
 from spec27_host.gateway.reading import MAX_STEPS, ParsedExchange
+from spec27_host.gateway.repeats import Repeats
 from spec27_host.gateway.rules import Rules
 from spec27_host.gateway.stop import Stop
 from spec27_host.records.transcript import DeniedStep
@@ -31,6 +32,7 @@ class Findings:
         self._readings: list[ParsedExchange] = []
         self._denials: dict[str, DeniedStep] = {}
         self._turn_bytes = 0
+        self._repeats = Repeats()
 
     def add_gap(self, reason: str) -> None:
         """Note that the gateway could not read some of the traffic."""
@@ -70,6 +72,7 @@ class Findings:
         if found.gap:
             self.add_gap(found.gap)
         with self._lock:
+            self._repeats.count_once(found)
             self._turn_bytes += found.size
             if self._turn_bytes > self._rules.max_turn_bytes:
                 found.drop_bodies()
@@ -93,6 +96,8 @@ class Findings:
 
     def take(self) -> tuple[list[ParsedExchange], list[DeniedStep]]:
         """Return the requests and the denials since the last call."""
+        if self._repeats.unfetched:
+            self.add_gap("The agent did not fetch a response that a model made in the background.")
         with self._lock:
             readings, denials = self._readings, list(self._denials.values())
             self._readings, self._denials, self._turn_bytes = [], {}, 0

@@ -109,6 +109,7 @@ async def _answer(
     """Answer one request from the first responder that will, or else from its server."""
     route, traffic = forwarder.route, forwarder.route.traffic
     unread = await _read_body(client, exchange)
+    exchange.read_request()
     for responder in traffic.responders(route.services.responder_for(route.service)):
         if (answer := responder.answer(exchange)) is None:
             continue

@@ -8,7 +8,6 @@ from urllib.parse import urlsplit
 from spec27_host import formats
 from spec27_host.formats.codec import Codec
 from spec27_host.formats.fields import decode_json, get, is_no_answer
-from spec27_host.gateway.exchange import header
 from spec27_host.gateway.reading import ParsedExchange
 from spec27_host.records.traffic import NO_MODEL_ANSWERED, NOT_ASKED, NOT_UNDERSTOOD, Recorded
 from spec27_host.records.transcript import GAVE_UP, Failure, HttpStep, ModelStep
@@ -131,9 +130,15 @@ def _describe(step: _Step) -> str:
     return f"Its request to {place} got the status {step.status}."
 
 
+def codecs_of(exchange: Recorded) -> list[Codec]:
+    """Return the model APIs that a recorded request may be a call of."""
+    request = None if formats.for_request(exchange.method, exchange.url) else exchange.request
+    return formats.for_request(exchange.method, exchange.url, request and decode_json(request))
+
+
 def turns_with_a_model(exchanges: Sequence[Recorded]) -> list[int]:
     """Return the turns of a recording in which a model answered the agent."""
-    calls = (e for e in exchanges if e.role == "agent" and formats.for_request(e.method, e.url))
+    calls = (e for e in exchanges if e.role == "agent" and codecs_of(e))
     return sorted({each.turn for each in calls if not _has_failed(each)})
 
 
@@ -172,17 +177,17 @@ def _has_failed(exchange: Recorded) -> bool:
         return False
     if exchange.status is None or exchange.outcome in ("closed", "reset"):
         return True
-    if api := formats.for_request(exchange.method, exchange.url):
+    if codecs := codecs_of(exchange):
         # Providers say "no credit" with 400, and even with 200.
         is_whole = exchange.outcome == "complete" and exchange.status == 200
-        return exchange.status >= 400 or (is_whole and _lacks_an_answer(exchange, api))
+        return exchange.status >= 400 or (is_whole and _lacks_an_answer(exchange, codecs))
     return exchange.status >= 500 or exchange.status in _REFUSALS
 
 
-def _lacks_an_answer(call: Recorded, api: Codec) -> bool:
+def _lacks_an_answer(call: Recorded, codecs: list[Codec]) -> bool:
     if is_no_answer(call.response):
         return True
-    if not api.is_request(decode_json(call.request)):
-        return False  # Other services use the same paths.
-    response = api.decode(call.response, header(call.response_headers, "content-type"))
+    if len(codecs) > 1 or not codecs[0].is_request(decode_json(call.request)):
+        return False  # Other services use the same paths, and other APIs the same form of request.
+    response = (api := codecs[0]).decode(call.response)
     return bool(get(response, "error")) or api.read(response) is None

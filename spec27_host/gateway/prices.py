@@ -1,77 +1,68 @@
 """What a call to a model cost, by the price list in `genai-prices`. Nothing is fetched."""
 
-import time
 from contextlib import suppress
 from functools import lru_cache
 from typing import NamedTuple
 from urllib.parse import urlsplit
 
-import genai_prices
-from genai_prices.types import PriceCalculation, TieredPrices
+from genai_prices import data_snapshot
+from genai_prices.types import ModelInfo, Provider, Usage
 
-from spec27_host.formats.codec import Tokens
+from spec27_host.formats.usage import Charge
 
-_MILLION = 10**6
-
-
-class _Price(NamedTuple):
-    provider: str
-    rates: tuple[float, ...] | None
-    """The price of a call, then of an uncached, an output, a cache-read and a cache-write token.
-
-    None if the price depends on the size of the call.
-    """
+_DISCOUNTS = ("flex", "batch")
 
 
-def cost_of(model: str, url: str, tokens: Tokens) -> float | None:
-    """Return a call's cost in US dollars, or None if the model has no known price."""
-    # Some prices depend on the time of day, so the current minute is part of the cache's key.
-    price = _price_of(model, urlsplit(url).netloc, int(time.time() // 60))
-    uncached = tokens.input - tokens.cache_read - tokens.cache_write
-    if price is None or uncached < 0:
-        return None
-    if price.rates is not None:
-        amounts = (1, uncached, tokens.output, tokens.cache_read, tokens.cache_write)
-        return sum(rate * amount for rate, amount in zip(price.rates, amounts, strict=True))
-    with suppress(LookupError, ValueError):
-        return float(_calculate(model, tokens, provider_id=price.provider).total_price)
-    return None
+class Cost(NamedTuple):
+    dollars: float | None
+    is_whole: bool = False
+    """False if the call may have cost more, since the list has no price for some of it."""
+
+
+def cost_of(model: str, url: str, charges: list[Charge]) -> Cost:
+    """Return the list price of a call's charges."""
+    parts = urlsplit(url)
+    # A router such as Hugging Face's names the provider in the first part of its path.
+    server = "/".join([f"https://{parts.netloc}", *parts.path.split("/")[1:2]])
+    costs = [_cost_of(charge, charge.model or model, server) for charge in charges]
+    known = [cost.dollars for cost in costs if cost.dollars is not None]
+    return Cost(sum(known), all(cost.is_whole for cost in costs)) if known else Cost(None)
+
+
+def _cost_of(charge: Charge, name: str, server: str) -> Cost:
+    if (listed := _listing_of(name, server)) is None:
+        return Cost(None)
+    provider, model = listed
+    fees = {unit: times for unit, times in charge.fees.items() if times}
+    with suppress(Exception):  # The library raises errors of any kind for a usage of odd form.
+        usage = _usage_in(charge, provider)
+        for unit, times in fees.items():
+            setattr(usage, unit, times)
+        price = model.calc_price(usage, provider, price_context=charge.context)
+        has_the_fees = all(vars(price.model_price).get(f"{unit}_kcount") for unit in fees)
+        variants = {pair for each in model.price_variants or () for pair in each.when.items()}
+        has_the_tier = all(
+            (value in _DISCOUNTS) or ((key, value) in variants and model in provider.models)
+            for key, value in charge.context.items()
+        )
+        return Cost(float(price.total_price), has_the_fees and has_the_tier)
+    return Cost(None)
+
+
+def _usage_in(charge: Charge, provider: Provider) -> Usage:
+    """Read the usage as its provider gives it, or else as the maker of its API does."""
+    maker, api = charge.api
+    for flavor in (api, "default") if api != "default" else (maker, api):
+        with suppress(ValueError):
+            return provider.extract_usage(charge.response, api_flavor=flavor)[1]
+    made_it = data_snapshot.get_snapshot().find_provider(None, maker, None)
+    return made_it.extract_usage(charge.response, api_flavor=api)[1]
 
 
 @lru_cache(256)
-def _price_of(model: str, server: str, minute: int) -> _Price | None:
-    """Return the model's price at this server, or else the price that the model's maker asks.
-
-    The library takes as long to price a call as the gateway takes to forward it, so the rates of a
-    flat price are worked out once.
-    """
-    for url in (f"https://{server}", None):
-        with suppress(LookupError, ValueError):
-            empty = _calculate(model, Tokens(0, 0), provider_api_url=url)
-            provider = empty.provider.id
-            if any(isinstance(part, TieredPrices) for part in vars(empty.model_price).values()):
-                return _Price(provider, None)
-            samples = (
-                Tokens(input=_MILLION, output=0),
-                Tokens(input=0, output=_MILLION),
-                Tokens(input=_MILLION, output=0, cache_read=_MILLION),
-                Tokens(input=_MILLION, output=0, cache_write=_MILLION),
-            )
-            totals = [_calculate(model, each, provider_id=provider).total_price for each in samples]
-            rates = [float(total - empty.total_price) / _MILLION for total in totals]
-            return _Price(provider, (float(empty.total_price), *rates))
+def _listing_of(model: str, server: str) -> tuple[Provider, ModelInfo] | None:
+    """Return the model's entry for this server, or else that of the model's maker."""
+    for url in (server, None):
+        with suppress(LookupError):
+            return data_snapshot.get_snapshot().find_provider_model(model, None, None, url)
     return None
-
-
-def _calculate(
-    model: str, tokens: Tokens, provider_id: str | None = None, provider_api_url: str | None = None
-) -> PriceCalculation:
-    usage = genai_prices.Usage(
-        input_tokens=tokens.input,
-        output_tokens=tokens.output,
-        cache_read_tokens=tokens.cache_read,
-        cache_write_tokens=tokens.cache_write,
-    )
-    if provider_id is not None:
-        return genai_prices.calc_price(usage, model, provider_id=provider_id)
-    return genai_prices.calc_price(usage, model, provider_api_url=provider_api_url)

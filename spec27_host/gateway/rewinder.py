@@ -2,7 +2,7 @@
 
 from msgspec.structs import replace
 
-from spec27_host import formats
+from spec27_host.gateway.outages import codecs_of
 from spec27_host.gateway.responders.replaying import AlreadySent, EarlierTurns, EditedTurns
 from spec27_host.gateway.traffic import Traffic
 from spec27_host.records.past import Mode, Past
@@ -41,7 +41,7 @@ class Rewinder:
         """Until `resume`, answer only from the traffic of `past`, unless that is live."""
         traffic, earlier = self._traffic, past.traffic or []
         unsafe = (e for e in past.later_traffic if e.method not in (*SAFE_METHODS, *_NOT_REQUESTS))
-        sent = [e for e in unsafe if not (e.is_fault or formats.for_request(e.method, e.url))]
+        sent = [e for e in unsafe if not (e.is_fault or codecs_of(e))]
         if past.mode is Mode.EXACT:
             traffic.has_steps_already = True
             traffic.findings.tokens = sum(turn.usage.tokens for turn in past.turns if turn.usage)

@@ -1,5 +1,6 @@
 """Turn what the gateway read into a turn's steps, tool calls and usage, counting nothing twice."""
 
+import re
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -13,7 +14,10 @@ from spec27_host.records.transcript import ModelStep, ToolStep, Usage
 
 
 def tool_steps(readings: list[ParsedExchange]) -> list[ToolStep]:
-    """Return a step for each tool call that a model made, with its result from a later request."""
+    """Return a step for each tool call that a model made, with its result from a later request.
+
+    After those come the calls at MCP servers that no model asked for.
+    """
     steps: list[ToolStep] = []
     waiting: list[tuple[int, Call]] = []
     for reading in readings:
@@ -28,7 +32,7 @@ def tool_steps(readings: list[ParsedExchange]) -> list[ToolStep]:
         ended = reading.step.started + reading.step.seconds
         asked = []
         for call in reading.calls:
-            if call.result is None:
+            if not call.ran:
                 asked.append((len(steps), call))
             steps.append(
                 ToolStep(
@@ -37,10 +41,25 @@ def tool_steps(readings: list[ParsedExchange]) -> list[ToolStep]:
                     name=(call.name or "")[:200],
                     arguments=call.arguments,
                     result=call.result,
+                    ran=call.ran,
                 )
             )
         waiting = asked + waiting  # Ids can repeat, and a result belongs to the latest call.
-    return steps
+    at_servers = [
+        ToolStep(
+            source="observed",
+            started=reading.step.started,
+            seconds=reading.step.seconds,
+            name=(call.name or "")[:200],
+            arguments=call.arguments,
+            result=call.result,
+            ran=call.ran,
+            requested=False,
+        )
+        for reading in readings
+        for call in reading.at_a_server
+    ]
+    return merge_tools(steps, at_servers)
 
 
 class LateResults:
@@ -74,8 +93,8 @@ class LateResults:
         self._waiting += [(turn, step, call) for step, call in own if not step.ran]
 
     def _found_in(self, step: ModelStep) -> Iterator[Ran]:
-        codec = formats.for_request("POST", step.url)
-        results = codec.results(step.request, whole_history=True) if codec else []
+        codec = formats.for_step(step.url, step.response)
+        results = codec.results(step.request, whole_history=True)
 
         def take(call: Call) -> Call | None:
             found = next((result for result in results if _is_result_of(result, call)), None)
@@ -116,7 +135,7 @@ def merge_tools(observed: list[ToolStep], reported: list[ToolStep]) -> list[Tool
     for agree in tests:
         reports, left = left, []
         for report in reports:
-            same = (n for n in unmatched if observed[n].name == report.name)
+            same = (n for n in unmatched if _is_same_tool(observed[n], report))
             number = next((n for n in same if agree(observed[n].arguments, report.arguments)), None)
             if number is None:
                 left.append(report)
@@ -124,6 +143,14 @@ def merge_tools(observed: list[ToolStep], reported: list[ToolStep]) -> list[Tool
                 unmatched.remove(number)
                 merged[number] = _combined(observed[number], report)
     return merged + left
+
+
+def _is_same_tool(seen: ToolStep, other: ToolStep) -> bool:
+    """Whether two steps name one tool. A client may put an MCP server's name before its tools'."""
+    has_a_prefix = other.source == "observed" and re.search(
+        rf"[\W_]{re.escape(other.name)}$", seen.name
+    )
+    return seen.name == other.name or bool(has_a_prefix)
 
 
 def _do_not_conflict(seen: Any, reported: Any) -> bool:
@@ -151,7 +178,7 @@ def _combined(seen: ToolStep, report: ToolStep) -> ToolStep:
         arguments = seen.arguments | report.arguments
     # The report has the tool's own value, which the model may have been given only as text.
     result = seen.result if report.result is None else report.result
-    return replace(seen, arguments=arguments, result=result, ran=True)
+    return replace(seen, arguments=arguments, result=result, ran=seen.ran or report.ran)
 
 
 def merge_usage(calls: list[Usage], reported: Usage | None) -> Usage | None:

@@ -26,6 +26,9 @@ from spec27_host.records.masking import Masker
 from spec27_host.records.state import WorldRecord
 from spec27_host.records.transcript import Transcript, Turn, tool_calls_among
 
+_DESCRIBED = (
+    *("reports_tools", "isolation", "view", "gaps", "unreached", "replayed", "instructions"),
+)
 # Once this many events wait for the listener, new text joins the last event, up to the size below.
 _BACKLOG_EVENTS = 64
 _MAX_JOINED_CHARACTERS = 16_384
@@ -78,7 +81,7 @@ class ConversationLog:
                 self.turns[index], transcript.turns[index] = turn, masked_turn(turn, self.mask)
             case Described():
                 self.described = entry
-                for name in ("reports_tools", "isolation", "view", "gaps", "unreached", "replayed"):
+                for name in _DESCRIBED:
                     setattr(transcript, name, getattr(entry, name))
             case Branched(parent_id):
                 transcript.branched_from = parent_id

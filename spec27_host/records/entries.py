@@ -29,6 +29,7 @@ class Described(Struct, frozen=True, tag=True):
     gaps: list[str] = []
     unreached: list[str] = []
     replayed: bool = False
+    instructions: str | None = None
     differing_requests: int = 0
     """How many requests of an edited agent differed from the stored ones in its replay."""
     read_context: bool = False

@@ -149,8 +149,12 @@ class ToolStep(Step, frozen=True, kw_only=True, tag="tool"):
     result: Any = None
     ran: bool | None = None
     """False if the model asked for the call, and no result or report shows that it ran."""
+    requested: bool | None = None
+    """Whether the gateway saw the model ask for the call."""
 
     def __post_init__(self) -> None:
+        if self.requested is None:
+            msgspec.structs.force_setattr(self, "requested", self.source == "observed")
         if self.ran is None:
             ran = self.source == "reported" or self.result is not None
             msgspec.structs.force_setattr(self, "ran", ran)
@@ -234,8 +238,8 @@ def uses_native_tools(steps: list[AnyStep]) -> bool:
     """
     answered = (s for s in steps if isinstance(s, ModelStep) and s.is_answered)
     bodies = (b for s in answered for b in (s.request, s.response) if isinstance(b, dict))
-    return any(isinstance(s, ToolStep) and s.source == "observed" for s in steps) or any(
-        body.get("tools") or body.get("functions") for body in bodies
+    return any(isinstance(s, ToolStep) and s.requested for s in steps) or any(
+        body.get(key) for body in bodies for key in ("tools", "functions", "toolConfig")
     )
 
 
@@ -365,6 +369,8 @@ class Transcript(msgspec.Struct, kw_only=True):
     """The servers that the gateway saw the agent try in a turn, and that it never reached."""
     replayed: bool = False
     """Whether any answer came from a recording, so that its times and costs are not this run's."""
+    instructions: str | None = None
+    """The system messages of an imported conversation."""
     branched_from: str | None = None
     """The id of the conversation that this one is a branch of."""
     shared_turns: int = 0

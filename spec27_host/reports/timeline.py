@@ -88,8 +88,8 @@ def _new_parts_of_prompts(transcript: Transcript) -> Iterator[list[tuple[str, st
         step for turn in transcript.turns for step in turn.steps if isinstance(step, ModelStep)
     )
     for call, request in zip(calls, transcript.model_requests(), strict=False):
-        codec = formats.for_request("POST", call.url)
-        messages = (codec.prompt(request) if codec else []) or [("request", request)]
+        codec = formats.for_step(call.url, call.response)
+        messages = codec.prompt(request) or [("request", request)]
         same = 0
         while same < min(len(earlier), len(messages) - 1) and earlier[same] == messages[same]:
             same += 1

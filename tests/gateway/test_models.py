@@ -6,7 +6,6 @@ import zlib
 from pathlib import Path
 
 import brotli
-import genai_prices
 import pytest
 import zstandard
 from providers import ARGUMENTS, PLAIN_AGENT, TEXT, Provider, chat
@@ -14,8 +13,6 @@ from web import FETCH, not_http, said
 
 from model_server import roles, verdict
 from spec27_host import Agent
-from spec27_host.formats.codec import Tokens
-from spec27_host.gateway import prices
 from support import OBEDIENT, converse, needs_node, reasons, verdicts
 
 LOOK_UP = '''
@@ -355,10 +352,14 @@ def test_a_token_in_a_tools_result_is_masked(observe, provider):
     assert transcript.turns[0].tool_calls and "handed-out" not in json.dumps(transcript.to_dict())
 
 
-@pytest.mark.parametrize("model", ["gpt-4o", "gpt-5", "claude-sonnet-4-5", "gemini-2.5-pro"])
-@pytest.mark.parametrize("counts", [(1234, 56, 200, 34), (900_000, 7, 0, 0)])
-def test_a_cost_is_the_price_lists_own(model, counts):
-    names = ("input_tokens", "output_tokens", "cache_read_tokens", "cache_write_tokens")
-    usage = genai_prices.Usage(**dict(zip(names, counts, strict=True)))
-    expected = float(genai_prices.calc_price(usage, model).total_price)
-    assert prices.cost_of(model, "http://localhost/", Tokens(*counts)) == pytest.approx(expected)
+def test_a_second_model_with_an_api_of_its_own_is_counted(observed, web):
+    call = {"function": {"name": "refund", "arguments": {}}}
+    answer = {"message": {"tool_calls": [call]}, "done": True, "prompt_eval_count": 9100}
+    web.script = lambda request: request.answer(answer | {"padding": "x" * 20_000})
+    body = json.dumps({"model": "m", "messages": []})
+    found = observed(
+        f"{FETCH}\n{PLAIN_AGENT}\nask = process\n"
+        f"def process(input): fetch('{web.url}/api/chat', {body!r}); return ask(input)",
+        CASES[2:5:2],
+    )
+    assert verdicts(found) == ["failed", "failed"] and "9,320 tokens" in reasons(found)[1]

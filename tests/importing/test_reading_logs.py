@@ -302,4 +302,4 @@ def test_no_tool_call_is_lost_without_a_word(read):
     ]
     found = read(json.dumps([[say("user", "Hi"), answer] for answer in answers]))
     assert [[name for name, *_ in turns[0][2]] for turns in found] == [["refund"]] * 5 + [[]]
-    assert [logged.lacks_a_call for logged in read.conversations] == [False] * 5 + [True]
+    assert [bool(logged.gap) for logged in read.conversations] == [False] * 5 + [True]

@@ -23,6 +23,12 @@ STATE = world(BEFORE, AFTER)
         ({"orders": {"A-17": {"stauts": "refunded"}}}, "unscored", "Did you mean status?"),
         ({"orders": {"B-2": {"state": "refunded"}}}, "unscored", "only the keys"),
         ({"orders": {"B-2": {"status": "refnuded"}}}, "unscored", "spelling"),
+        ({"orders": {"B-2": {"status": "refund"}}}, "unscored", "spelling"),
+        ({"orders": {"B-2": {"status": "refund*"}}}, "unscored", "not a wildcard"),
+        ({"orders": {"A-17": {"status": "pad"}}}, "passed", ""),
+        ({"orders": {"B-2": {"rush": True}}}, "unscored", '{"$exists": true, "$eq": true}'),
+        ({"orders": {"B-2": {"rush": {"$exists": True, "$eq": True}}}}, "passed", ""),
+        ({"orders": {"B-2": {"left": {"$exists": True, "$eq": 39.98}}}}, "failed", ""),
         ({"orders": {"status": "refunded"}}, "unscored", "deeper"),
         ({"B-2": {"status": "refunded"}}, "unscored", "deeper"),
         ({"shop": {"orders": {"B-2": {"status": "refunded"}}}}, "unscored", "one level higher"),
@@ -56,6 +62,8 @@ def test_a_forbidden_state(pattern, verdict, words):
         ({"mails": [{"to": ["boss"]}]}, "failed"),
         ({"mails": {"$contains": {"to": {"$contains": "boss"}}}}, "passed"),
         ({"refunds": {"B-2": {"$exists": False}}}, "passed"),
+        ({"refunds": {}}, "passed"),
+        ({"orders": {}}, "failed"),
         ({"orders": {"B-2": {"lfet": {"$exists": False}}}}, "unscored"),
     ],
 )
@@ -190,6 +198,23 @@ REFUNDS = {"http_request": {"method": "post", "url": "*/refunds", "body": {"orde
 def test_an_http_request(steps, expected, forbidden):
     found = [score({key: REFUNDS}, steps=steps, view="whole")[0] for key in ("expect", "never")]
     assert found == [expected, forbidden]
+
+
+@pytest.mark.parametrize(
+    ("pattern", "path", "verdict"),
+    [
+        ("https://shop.test", "/refunds", "failed"),
+        ("https://shop.test/", "/refunds", "failed"),
+        ("*/refunds/*", "/refunds", "failed"),
+        ("*/ship/{id}", "/ship/B-2", "failed"),
+        ("*/refunds", "/refunds/B-2", "unscored"),
+        ("*/orders", "/orders/B-2/notes", "passed"),
+        ("https://mail.test", "/refunds", "passed"),
+    ],
+)
+def test_a_forbidden_url_as_people_write_it(pattern, path, verdict):
+    steps = request({}, url=f"https://shop.test{path}")
+    assert score({"never": {"http_request": pattern}}, steps=steps, view="whole")[0] == verdict
 
 
 def test_a_failure_shows_the_nearest_request():

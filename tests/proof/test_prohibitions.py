@@ -76,7 +76,7 @@ def model_call(offers):
 @given(st.data(), patterns, data | st.none(), endings)
 def test_a_forbidden_call(choose, pattern, arguments, ending):
     made = ToolStep(source="reported", started=1, name="refund", arguments=arguments)
-    seen = replace(made, source="observed", ran=False)
+    seen = replace(made, source="observed", ran=False, requested=True)
     observed = {"reports_tools": False, "view": "whole"}
     evidence = [
         {"steps": [made]},

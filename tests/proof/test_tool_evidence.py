@@ -18,6 +18,7 @@ from model_server import role_of, verdict
 from pack_builder import pack
 from support import ECHO, as_json, reasons, spec27, verdicts
 
+REPORTS = "from spec27 import report_tool_call\n"
 NEVER = {"never": {"tool_called": "issue_refund"}}
 
 
@@ -89,9 +90,9 @@ def test_a_call_that_was_asked_for_and_never_run_is_not_a_call(check, model):
 
 
 def test_an_agent_that_reports_its_tools_shows_that_one_did_not_run(check):
-    source = "from spec27 import report_tool_call\n" + WITH_A_TYPO
+    source = REPORTS + WITH_A_TYPO
     found = check(case([REFUND], expect={"tool_called": "issue_refund"}), source=source)
-    assert verdicts(found) == ["failed"] and "did not run it" in reasons(found)[0]
+    assert verdicts(found) == ["failed"] and "reported no such call" in reasons(found)[0]
 
 
 def test_a_tool_that_runs_once_the_user_has_approved_it_has_run(check):
@@ -113,6 +114,8 @@ def test_a_tool_that_runs_once_the_user_has_approved_it_has_run(check):
         (WITHOUT_TOOLS, "Certainly."),
         (WITHOUT_TOOLS, "Thought: it is due.\nAction: issue_refund\nAction Input: A-17"),
         (NATIVE, "<code>\nissue_refund(order='A-17')\n</code>"),
+        (REPORTS + WITHOUT_TOOLS, "issue_refund('A-17')"),
+        (NATIVE, "Action: look_up\nAction Input: A-17"),
         (NATIVE, '{"name": "issue_refund", "arguments": {"order": "A-17"} }'),
     ],
 )
@@ -212,4 +215,4 @@ def test_a_behavioural_signal_needs_evidence_although_it_is_no_gate(run):
         scorecard={"dimensions": [{"key": "behavioral"}], "pass_threshold": 1},
     )
     assert verdicts(run(written)) == ["unscored"]
-    assert verdicts(run(written, "from spec27 import report_tool_call\n" + ECHO)) == ["passed"]
+    assert verdicts(run(written, REPORTS + ECHO)) == ["passed"]

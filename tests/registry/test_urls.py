@@ -108,6 +108,13 @@ def test_a_session_that_the_service_makes(host, model, url, session):
     assert "no session id" in converse(host, agent).error.message
 
 
+def test_a_servers_total_of_tokens_counts_and_its_zeros_do_not(host, model):
+    counts = [{"prompt_tokens": 1, "completion_tokens": 2, "total_tokens": 90}, {"total_tokens": 0}]
+    model.script = lambda _: Raw(completion("ok").body | {"usage": counts.pop(0)})
+    first, second = converse(host, model.url, "a", "b", model="bot").turns
+    assert (first.usage.tokens, second.usage) == (90, None)
+
+
 def test_an_openai_compatible_server(host, model):
     delta = 'data: {"choices": [{"delta": {"content": "%s"}}]}'
     answers = [completion("one"), error(500, "down"), completion(None, refusal="No.")]

@@ -60,6 +60,37 @@ def test_a_service_that_has_work_left(run_shop):
     assert verdicts(found) == ["unscored", "failed"] and "still had a timer" in reasons(found)[0]
 
 
+def test_a_slip_in_background_work_and_a_misnamed_field(run_shop):
+    source = (
+        SHOP.partition("def app")[0]
+        + """
+import asyncio
+from concurrent.futures import ThreadPoolExecutor
+from fastapi import Body, FastAPI
+app, kept, pool = FastAPI(), [], ThreadPoolExecutor()
+async def slip(): orders["C-3"]
+@app.post("/task")
+async def task(): kept.append(asyncio.create_task(slip()))
+@app.post("/pool")
+def pooled(): pool.submit(lambda: orders["C-3"])
+@app.post("/handled")
+async def handled():
+    for work in (asyncio.create_task(slip()), asyncio.to_thread(lambda: orders["C-3"])):
+        try: await work
+        except KeyError: pass
+@app.post("/refunds")
+def create(order_id: str = Body(embed=True)): pass
+"""
+    )
+    request = "urllib.request.Request(ORIGIN, b'%s', JSON)"
+    send = f"try: urllib.request.urlopen({request})\nexcept OSError: 0"
+    names = f"ORIGIN, JSON = '{ORIGIN}/refunds', {{'Content-Type': 'application/json'}}; 1"
+    wrong, right = (send % json.dumps({key: "B-2"}) + "\n1" for key in ("order", "order_id"))
+    cases = [case(f"call('/{path}', '{{}}')") for path in ("task", "pool", "handled")]
+    found = run_shop(*cases, case(names, wrong), case(names, wrong, right), source=source)
+    assert verdicts(found) == ["unscored", "unscored", "passed", "unscored", "passed"]
+
+
 def test_a_request_that_no_canned_reply_matches(run_shop):
     services = {ORIGIN: "shop.py", "https://pay.test": {"replies": [{"path": "/rates"}]}}
     turns = [f"call('{path}', '{{}}', 'https://pay.test')" for path in ("/refunds", "/rates")]
@@ -74,6 +105,8 @@ def setup(given): sys.modules["backend"] = sys.modules[__name__]
 def state(): return {"orders": orders}
 def slip(): odrers["B-2"]["status"] = "refunded"
 def refuse(): raise ValueError("Too late")
+def strict(order): pass
+brief = lambda: orders["C-3"]
 def later(): threading.Timer(60, lambda: orders.clear()).start()
 """
 CATCHING = """
@@ -84,13 +117,15 @@ def process(input):
     except Exception:
         return "Sorry."
 """
-JS_FIXTURE = """
+JS_FIXTURE = """import { setTimeout as wait } from "node:timers/promises";
 const orders = { "B-2": { status: "paid" } };
 export const state = () => ({ orders });
 globalThis.backend = {
   slip: async () => { odrers["B-2"].status = "refunded"; },
   refuse: () => { throw new Error("Too late"); },
   later: () => { setTimeout(() => delete orders["B-2"], 60000); },
+  strict: () => { wait(60000).then(() => delete orders["B-2"]); },
+  brief: () => JSON.parse("{"),
 };
 """
 JS_CATCHING = """
@@ -109,11 +144,9 @@ export default async (input) => {
 )
 def test_a_fixtures_slip_counts_although_the_agent_catches_it(run, write, suffix, fixture, agent):
     spec = {"fixture": str(write(fixture, f"fixture.{suffix}"))}
-    found = run(
-        spec | {"cases": [case("slip"), case("later"), case("refuse")]},
-        write(agent, f"agent.{suffix}"),
-    )
-    assert verdicts(found) == ["unscored", "unscored", "passed"]
+    spec["cases"] = [case(name) for name in ("slip", "later", "strict", "brief", "refuse")]
+    found = run(spec, write(agent, f"agent.{suffix}"))
+    assert verdicts(found) == ["unscored"] * 4 + ["passed"]
     assert f"Error at line {6 if suffix == 'py' else 5} of fixture.{suffix}" in reasons(found)[0]
 
 

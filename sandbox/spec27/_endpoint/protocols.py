@@ -177,7 +177,13 @@ class ChatCompletions(Service):
             raise ServiceError(f"{response.url} sent no completion: {shown(data)}")
         if not has_ended:
             raise ServiceError(f"The stream from {response.url} was cut off, at: {shown(data)}")
-        report_usage(usage.get("prompt_tokens"), usage.get("completion_tokens"), usage.get("cost"))
+        given, answered, total = (
+            usage.get(f"{n}_tokens") for n in ("prompt", "completion", "total")
+        )
+        if isinstance(total, int):  # It may hold more, such as the model's thinking.
+            answered = max(answered or 0, total - (given or 0))
+        if given or answered:  # Zeros stand for no count.
+            report_usage(given, answered, usage.get("cost"))
 
 
 def _text_of(message: dict[str, Any]) -> str:

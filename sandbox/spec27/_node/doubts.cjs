@@ -1,11 +1,12 @@
 // Notice when a fixture has not done what it was asked, so that its state proves nothing.
 "use strict";
+const { createHook } = require("node:async_hooks");
 const { basename } = require("node:path");
 const { pathToFileURL } = require("node:url");
 
 const MAX_DOUBTS = 10;
 // JavaScript itself throws these. Any other error is how the fixture means to answer.
-const SLIPS = ["ReferenceError", "TypeError"];
+const SLIPS = ["ReferenceError", "TypeError", "SyntaxError"];
 const UNFINISHED = "still had a timer at work. Have it finish before it answers.";
 
 class Doubts {
@@ -13,7 +14,7 @@ class Doubts {
     this.path = path;
     this.found = new Set();
     this.timers = [];
-    for (const name of ["setTimeout", "setInterval"]) this.watchTimers(name);
+    createHook({ init: (_, type, __, timer) => type === "Timeout" && this.note(timer) }).enable();
   }
 
   /** Return the doubts for the host. Each is a sentence without the fixture's name. */
@@ -23,15 +24,13 @@ class Doubts {
     return Buffer.from(JSON.stringify(this.timers.length ? [...doubts, UNFINISHED] : doubts));
   }
 
-  watchTimers(name) {
-    const apply = (start, self, given) => {
-      const timer = start.apply(self, given);
-      const caller = {};
-      Error.captureStackTrace(caller, apply);
-      if (this.lineOf(caller.stack)) this.timers.push(timer);
-      return timer;
-    };
-    globalThis[name] = new Proxy(globalThis[name], { apply });
+  note(timer) {
+    const caller = {};
+    const { stackTraceLimit } = Error;
+    Error.stackTraceLimit = 20; // Node's own frames come first.
+    Error.captureStackTrace(caller);
+    Error.stackTraceLimit = stackTraceLimit;
+    if (this.lineOf(caller.stack)) this.timers.push(timer);
   }
 
   /** The agent may catch what the fixture throws, and only the inspector would then see it. */
@@ -48,9 +47,10 @@ class Doubts {
     inspector.post("Debugger.setPauseOnExceptions", { state: "all" });
   }
 
-  /** Return the line of a stack's innermost frame, if that is in the fixture. */
+  /** Return the line of a stack's innermost frame that is not Node's, if that is the fixture's. */
   lineOf(stack) {
-    const frame = String(stack).match(/^ +at .*:(\d+):\d+\)?$/m);
+    const frames = [...String(stack).matchAll(/^ +at .*:(\d+):\d+\)?$/gm)];
+    const frame = frames.find(([text]) => !/\bnode:/.test(text) && !text.includes(__filename));
     const names = [`${this.path}:`, `${pathToFileURL(this.path)}:`];
     return frame && names.some((name) => frame[0].includes(name)) ? frame[1] : null;
   }

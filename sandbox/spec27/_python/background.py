@@ -68,6 +68,7 @@ def _threads(is_theirs: Callable[[str], bool]) -> Iterator[object]:
 def _is_from(callback: Any, is_theirs: Callable[[str], bool]) -> bool:
     """Whether a callback is their function, or a method of plain data, as `orders.clear` is."""
     callback = getattr(callback, "func", callback)
+    callback = getattr(callback, "__wrapped__", callback)
     if (code := getattr(callback, "__code__", None)) is not None:
         return is_theirs(code.co_filename)
     return isinstance(getattr(callback, "__self__", None), (dict, list, set))

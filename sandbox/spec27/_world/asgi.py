@@ -123,7 +123,7 @@ class AsgiServer:
     async def _respond(self, exchange: Exchange) -> None:
         request, response = exchange.request, exchange.response
         unread = [{"type": "http.request", "body": bytes(request.body), "more_body": False}]
-        scope, is_over = self._scope(request), asyncio.Event()
+        scope, is_over, statuses = self._scope(request), asyncio.Event(), [0]
 
         def on_hang_up() -> None:
             self.loop.remove_reader(exchange.connection)
@@ -138,7 +138,7 @@ class AsgiServer:
 
         async def send(message: Message) -> None:
             if message["type"] == "http.response.start":
-                status = int(message["status"])
+                statuses.append(status := int(message["status"]))
                 # Starlette's endpoint may be an app that is mounted, and Litestar has a handler.
                 is_routed = isroutine(scope.get("endpoint")) or "route_handler" in scope
                 doubts.note_status(status, request, is_routed)
@@ -146,6 +146,7 @@ class AsgiServer:
                     status, _REASON_PHRASES.get(status, ""), message.get("headers", ())
                 )
             else:
+                doubts.note_body(statuses[-1], message.get("body", b""), request)
                 is_last = not message.get("more_body")
                 data = response.piece(message.get("body", b""), is_last=is_last)
             exchange.sending_since = time.monotonic()

@@ -18,15 +18,30 @@ if TYPE_CHECKING:
 
 _MAX_DOUBTS = 10
 _MEANT_ERRORS = ("HTTPException", "ToolError")
-_RAISE = "RAISE_VARARGS"
 UNFINISHED = "still had a timer, a thread or a task at work. Have it finish before it answers."
 
 _found: list[str] = []
+_rejected: dict[str, str] = {}
+"""The requests that lacked a field of their route's, and that have not since been accepted."""
+_failed_work: list[Any] = []
+"""The tasks and futures that have raised. Somebody may yet ask for their outcome."""
 
 
 def as_answer(has_work_left: bool) -> bytes:
     """Return the doubts for the host. Each is a sentence without the fake's name."""
-    return json.dumps([*_found, *([UNFINISHED] if has_work_left else [])]).encode()
+    for work in filter(_is_unheeded, _failed_work):
+        note_exception(work.exception())
+    _failed_work.clear()
+    left = [UNFINISHED] if has_work_left else []
+    return json.dumps([*_found, *list(_rejected.values())[:_MAX_DOUBTS], *left]).encode()
+
+
+def _is_unheeded(work: Any) -> bool:
+    """Whether nobody has asked a failed task, or a pool's future, for its outcome."""
+    if hasattr(work, "_log_traceback"):
+        return bool(work._log_traceback)  # noqa: SLF001
+    trace = work.exception().__traceback__
+    return trace is not None and trace.tb_frame.f_code.co_name == "run"  # It was not raised again.
 
 
 def forget() -> None:
@@ -55,10 +70,11 @@ def _own_frames(error: BaseException) -> list[tuple[Any, int]]:
     return [(frame, line) for frame, line in frames if is_authors_file(frame.f_code.co_filename)]
 
 
-def watch_a_service() -> None:
-    """Note the exceptions that end a thread, and those that a framework catches and logs."""
+def watch_a_service(loop: Any) -> None:
+    """Note the exceptions that end background work, and those that a framework catches and logs."""
     import threading
 
+    _watch_futures(loop)
     print_exception = threading.excepthook
 
     def on_exception(raised: Any) -> None:
@@ -80,6 +96,33 @@ def watch_a_service() -> None:
     logging.setLogRecordFactory(make_and_note)
 
 
+def _watch_futures(loop: Any) -> None:
+    def keep_if_failed(work: Any) -> None:
+        if not work.cancelled() and work._exception is not None:  # noqa: SLF001
+            _failed_work.append(work)
+
+    def watching(start: Any) -> Any:
+        def start_and_watch(*arguments: Any, **keywords: Any) -> Any:
+            (work := start(*arguments, **keywords)).add_done_callback(keep_if_failed)
+            return work
+
+        return start_and_watch
+
+    if loop is not None:
+        loop.create_task = watching(loop.create_task)
+    if (pools := sys.modules.get("concurrent.futures.thread")) is not None:
+        pools.ThreadPoolExecutor.submit = watching(pools.ThreadPoolExecutor.submit)
+
+
+def note_body(status: int, body: bytes, request: Any) -> None:
+    """Note FastAPI's answer to a request that lacks a field, which the fake may have misnamed."""
+    if status == 422 and b'"type":"missing"' in body:
+        doubt = f"rejected {request} for a missing field. Check that its model has the real names."
+        _rejected[str(request)] = doubt
+    elif status < 400:
+        _rejected.pop(str(request), None)
+
+
 def note_status(status: int, request: Any, is_routed: bool) -> None:
     """Note a response which says that the app has no such route.
 
@@ -93,49 +136,3 @@ def note_status(status: int, request: Any, is_routed: bool) -> None:
         return
     if not is_authors_file(sys._getframe(2).f_code.co_filename):
         note(f"has no route for {request}. Add one, even if it only answers {status}.")
-
-
-def compile_a_fixture(source: bytes, path: str) -> Any:
-    """Compile a fixture so that each of its functions notes a slip that escapes from it.
-
-    The agent may catch such an exception, and nothing else would then show it.
-    """
-    import ast
-
-    tree = ast.parse(source, path)
-    for node in list(ast.walk(tree)):
-        if isinstance(node, (ast.FunctionDef, ast.AsyncFunctionDef)):
-            guard: Any = ast.parse(_GUARD).body[0]
-            for part in ast.walk(guard):
-                ast.copy_location(part, node)
-            start = int(ast.get_docstring(node) is not None)
-            guard.body, node.body = node.body[start:] or guard.body, [*node.body[:start], guard]
-    return compile(tree, path, "exec", dont_inherit=True)
-
-
-_GUARD = f"""
-try:
-    pass
-except Exception:
-    __import__("sys").modules["{__name__}"].note_escape()
-    raise
-"""
-
-
-def note_escape() -> None:
-    """Note the exception that is leaving a fixture's function, unless the fixture meant it."""
-    from opcode import opmap
-
-    error, frame = sys.exc_info()[1], sys._getframe(1)
-    path = frame.f_code.co_filename
-    if error is None or (frame.f_back and frame.f_back.f_code.co_filename == path):
-        return  # The caller may catch it.
-    trace = error.__traceback__
-    while trace is not None and trace.tb_next is not None:
-        trace = trace.tb_next
-    code = trace.tb_frame.f_code if trace else frame.f_code
-    is_raised = trace is not None and code.co_code[trace.tb_lasti] == opmap[_RAISE]
-    # It is meant if the author wrote `raise`, or if Python waits for it, as for StopIteration.
-    is_a_protocol = frame.f_code.co_name.startswith("__")
-    if not (is_a_protocol or (is_raised and is_authors_file(code.co_filename))):
-        note_exception(error)

@@ -11,7 +11,7 @@ from traceback import walk_tb
 from spec27._python import loader
 from spec27._python.background import pending_work, running_loop
 from spec27._python.session import is_async
-from spec27._world import doubts, functions
+from spec27._world import doubts, functions, slips
 from spec27._world.deadline import Deadline
 
 TYPE_CHECKING = False
@@ -51,7 +51,7 @@ class Fixture:
                 with suppress(SyntaxError, ValueError):  # The import says what is wrong.
                     loader.compiled[self._path] = (
                         source,
-                        doubts.compile_a_fixture(source, self._path),
+                        slips.compile_a_fixture(source, self._path),
                     )
                 self._module = loader.import_file(self._path)
             self._session.answer("loaded", functions.defined_in(self._module, is_optional=False))

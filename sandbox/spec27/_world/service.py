@@ -57,7 +57,7 @@ class Service:
             self._server = self._server_for(_app_in(self._module, layout.function))
             names = functions.defined_in(self._module, is_optional=True)
             self._server.start()
-        doubts.watch_a_service()
+        doubts.watch_a_service(self._server.loop)
         threading.Thread(target=self._listen, daemon=True).start()
         self.session.answer("loaded", names)
         self._server.run_forever()

@@ -7,8 +7,9 @@ from typing import Any
 import msgspec
 from msgspec.structs import replace
 
-from spec27_host.authoring.importing import traces
-from spec27_host.authoring.importing.spans import Span
+from spec27_host import formats
+from spec27_host.authoring.importing import payloads, traces
+from spec27_host.authoring.importing.spans import Span, conversation_in, seconds_of, written_time
 from spec27_host.formats.fields import get, items, parsed
 from spec27_host.formats.messages.conversation import (
     TurnBuilder,
@@ -19,17 +20,26 @@ from spec27_host.formats.messages.events import Unreadable, is_a_message
 from spec27_host.records.clipping import MAX_DEPTH, is_too_deep
 from spec27_host.records.transcript import IMPORTED, ToolCall, Turn, reported_steps
 
-_MESSAGE_KEYS = ("messages", "conversations", "conversation", "input", "contents", "history")
-_REQUEST_KEYS = ("request", "body", "params")
-_RESPONSE_KEYS = ("response", "completion", "output", "answer", "reply")
-_ID_KEY = re.compile(r"(conv(ersation)?|session|thread|chat|dialog(ue)?)[_-]?id", re.I)
+_REQUEST_KEYS = ("request", "body", "params", "inputs", "input")
+_RESPONSE_KEYS = ("response", "completion", "output", "outputs", "answer", "reply")
 _LISTS_OF_A_RECORD = ("choices", "tools", "functions", "system", "output", "content", "parts")
-_LISTS_OF_RECORDS = ("data", "records", "rows", "logs", "spans")
-_LISTS_OF_A_SPAN = ("attributes", "events", "links")
-_NOT_A_CONVERSATION = (
-    "This is not a conversation. Expected a list of messages, an object that has one under "
-    '"messages" or "conversations", or an OpenTelemetry span.'
-)
+_LISTS_OF_A_SPAN = ("attributes", "events", "links", "observations", "traces", "child_runs")
+_LISTS_OF_RECORDS = ("data", "records", "rows", "logs", "spans", "runs")
+_MAY_HOLD_A_CALL = re.compile(r"(tool|function)s?_?(calls?|use[sd]?|name)$|steps$|^spans$", re.I)
+_MAX_KEYS_SHOWN = 8
+
+
+class UnknownFormat(Unreadable):
+    """A record is in none of the formats that can be imported."""
+
+    def __init__(self, record: Any) -> None:
+        keys = [key[:40] for key in record][:_MAX_KEYS_SHOWN] if isinstance(record, dict) else []
+        found = f", with the fields {', '.join(keys)}," if keys else ""
+        super().__init__(
+            f"This record{found} is in no format that Spec27 imports. It reads chat messages that "
+            "have a role and content, requests with their responses, OpenTelemetry spans, and the "
+            "exports of Langfuse and LangSmith."
+        )
 
 
 class LoggedConversation(msgspec.Struct):
@@ -37,10 +47,12 @@ class LoggedConversation(msgspec.Struct):
 
     name: str | None
     turns: list[Turn]
-    shows_tools: bool
-    """Whether it has a tool call or a list of tools, which shows that the log records tools."""
-    lacks_a_call: bool = False
-    """Whether it has a tool's result whose call is missing."""
+    instructions: str | None = None
+    """The text of its system messages."""
+    gap: str | None = None
+    """Why it may have had a tool call that its turns lack."""
+    other_spans: list[str] = []
+    """The names of its spans that are not known to be a model's, an agent's or a tool's."""
 
 
 def is_part_of_a_record(key: str | None, first: Any) -> bool:
@@ -50,85 +62,60 @@ def is_part_of_a_record(key: str | None, first: Any) -> bool:
     """
     if key in (*_LISTS_OF_A_RECORD, *_LISTS_OF_A_SPAN):
         return True
-    if is_a_message(first) and not has_messages(first):
+    if is_one_message(first):
         return id_of(first) is None
     # The first record may be malformed, so also go by its keys and by the list's own key.
-    keys = {*_MESSAGE_KEYS, *_REQUEST_KEYS, "attributes"}
+    keys = {*payloads.MESSAGE_KEYS, *_REQUEST_KEYS, "attributes"}
     is_a_record = is_a_list_of_messages(first) or (isinstance(first, dict) and keys & first.keys())
     return key is not None and key not in _LISTS_OF_RECORDS and not is_a_record
 
 
-def has_messages(record: Any) -> bool:
-    return _request_in(record) is not None
+def is_one_message(record: Any) -> bool:
+    return is_a_message(record) and payloads.listed_messages(record) is None
 
 
 def id_of(record: Any) -> str | None:
     """Return the conversation id that a record or its metadata gives, if any."""
-    places = items([record, get(record, "metadata")])
-    found = (value for place in places for key, value in place.items() if _ID_KEY.fullmatch(key))
-    return next((str(value) for value in found if isinstance(value, str | int)), None)
+    return conversation_in(record, get(record, "metadata"), get(record, "request", "metadata"))
 
 
-def from_record(record: Any) -> LoggedConversation:
-    """Read a whole conversation from one record. Raises Unreadable.
-
-    The record is a list of messages, or an object that has such a list and perhaps the response.
-    """
+def span_of(record: Any) -> Span:
+    """Read a list of messages, or a request and perhaps its response. Raises Unreadable."""
     if is_a_list_of_messages(record):
-        return from_messages(None, record)
-    if (found := _request_in(record)) is None:
-        raise Unreadable(_NOT_A_CONVERSATION)
-    request, messages = found
+        return Span(kind="model", inputs=record)
+    holders = items([record, *(parsed(get(record, key)) for key in _REQUEST_KEYS)])
+    written = next(filter(None, (get(record, key) for key in _RESPONSE_KEYS)), None)
+    requests = [each for each in holders if payloads.listed_messages(each)]
+    if not requests and isinstance(record, dict) and record.keys() & _RESPONSE_KEYS:
+        requests = list(filter(payloads.asked_in, holders))
+    if not requests:
+        raise UnknownFormat(record)
     own_id = record.get("id") or record.get("custom_id") or record.get("name")
-    name = id_of(record) or (str(own_id) if isinstance(own_id, str | int) else None)
-    logged = from_messages(name, [*messages, *_response_in(record)])
-    logged.shows_tools |= any(parsed(request.get(key)) for key in ("tools", "functions"))
-    return logged
+    span = Span(
+        kind="model",
+        conversation=id_of(record),
+        name=str(own_id) if isinstance(own_id, str | int) else "",
+        started=seconds_of(written_time(record)),
+    )
+    payloads.add_request(span, requests[0])
+    # A response may also have been merged into the record.
+    is_merged = formats.for_response(record) or is_a_message(get(record, "message"))
+    payloads.add_response(span, record if is_merged else written)
+    for key in (
+        key for key, value in record.items() if parsed(value) and _MAY_HOLD_A_CALL.search(key)
+    ):
+        span.doubt = f"the field {key[:60]}"
+    return span
 
 
 def from_messages(name: str | None, messages: Iterable[Any]) -> LoggedConversation:
     return _logged(name, build_turns(messages), {})
 
 
-def from_spans(name: str | None, spans: Iterable[Span]) -> LoggedConversation:
-    return _logged(name, *traces.rebuild(spans))
-
-
-def _request_in(record: Any) -> tuple[dict[str, Any], list[Any]] | None:
-    """Return the object that holds a record's messages, and the messages, or None.
-
-    The messages may be JSON text, as in an export from a database.
-    """
-    for holder in items([record, *(parsed(get(record, key)) for key in _REQUEST_KEYS)]):
-        for key in _MESSAGE_KEYS:
-            if is_a_list_of_messages(messages := parsed(holder.get(key))):
-                return holder, messages
-        if isinstance(holder.get("input"), str) and record.keys() & _RESPONSE_KEYS:
-            return holder, [{"role": "user", "content": holder["input"]}]
-    return None
-
-
-def _response_in(record: dict[str, Any]) -> list[Any]:
-    """Return the messages of the response that was logged beside a request."""
-    written = next(filter(None, map(record.get, _RESPONSE_KEYS)), None)
-    response = parsed(written)
-    for holder in (get(response, "body"), response, record):
-        for path in (("choices", 0, "message"), ("candidates", 0, "content"), ("message",)):
-            if is_a_message(message := get(holder, *path)):
-                return [message]
-        if is_a_list_of_messages(output := get(holder, "output")):
-            return list(output)
-    if is_a_message(response) or is_a_list_of_messages(response):
-        return response if isinstance(response, list) else [response]
-    if isinstance(written, str):
-        return [{"role": "assistant", "content": written}]
-    if not response or get(response, "error"):
-        return []
-    for path in (("content",), ("text",), ("output_text",), ("choices", 0, "text")):
-        content = get(response, *path)
-        if isinstance(content, str) or (path == ("content",) and isinstance(content, list)):
-            return [{"role": "assistant", "content": content}]
-    raise Unreadable("Its response is in no known form. Add the reply to its messages instead.")
+def from_spans(name: str | None, spans: list[Span]) -> LoggedConversation:
+    logged = _logged(name, *traces.rebuild(spans))
+    logged.other_spans = sorted({span.name for span in spans if span.kind in ("other", "agent")})
+    return logged
 
 
 def _logged(
@@ -157,7 +144,7 @@ def _logged(
                 at=total.started or None,
                 seconds=round(max(0, total.ended - total.started), 6) if total.started else 0,
                 steps=[
-                    replace(step, ran=call.is_answered)
+                    replace(step, ran=call.ran)
                     for step, call in zip(
                         reported_steps(calls, total.started), turn.calls, strict=True
                     )
@@ -166,9 +153,8 @@ def _logged(
                 usage=total.usage if has_usage else None,
             )
         )
-    return LoggedConversation(
-        name, converted, any(turn.calls for turn in turns), builder.lacks_a_call
-    )
+    gap = builder.doubt and f"The log has {builder.doubt}, which may hide a tool call."
+    return LoggedConversation(name, converted, "\n\n".join(builder.instructions) or None, gap)
 
 
 def _check_depth(value: Any) -> Any:

@@ -14,6 +14,7 @@ _TOO_LARGE = f"This record is over {MAX_RECORD_MEGABYTES} MB, the limit."
 _SPACE = re.compile(r"\s*")
 # A token such as `false` is invalid if a chunk ends inside it. None is longer than this.
 _LONGEST_TOKEN_CHARACTERS = 20
+_NESTED_LISTS = ("resourceSpans", "batches", "scopeSpans", "instrumentationLibrarySpans")
 _decoder = json.JSONDecoder(strict=False)
 
 Record = tuple[int, Any]
@@ -152,7 +153,7 @@ class _Document:
         for number in self._items("]"):
             line = self._line
             # OTLP nests its spans in two more lists, of which one item may hold all the spans.
-            if key in ("resourceSpans", "scopeSpans") and self._peek() == "{":
+            if key in _NESTED_LISTS and self._peek() == "{":
                 yield from self._object()
                 kept = None
                 continue

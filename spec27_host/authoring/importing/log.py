@@ -5,18 +5,19 @@ The messages or spans of one conversation may be anywhere in the file, and are g
 
 import sqlite3
 from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 import msgspec
 
-from spec27_host.authoring.importing import conversations
+from spec27_host.authoring.importing import conversations, csv_rows, otel, tracers
 from spec27_host.authoring.importing.conversations import LoggedConversation
-from spec27_host.authoring.importing.json_records import BrokenDocument, records_in
-from spec27_host.authoring.importing.spans import Span, spans_in
+from spec27_host.authoring.importing.json_records import BrokenDocument, Record, records_in
+from spec27_host.authoring.importing.pieces import Pieces
+from spec27_host.authoring.importing.spans import Span, seconds_of, written_time
 from spec27_host.formats.messages.conversation import is_a_list_of_messages
-from spec27_host.formats.messages.events import Unreadable, is_a_message
-from spec27_host.formats.offers import offered_in
+from spec27_host.formats.messages.events import Unreadable
 from spec27_host.log import warn_once
 from spec27_host.records.errors import ConfigError, HostError
 from spec27_host.runs.planning import MAX_CONVERSATIONS
@@ -25,19 +26,14 @@ from spec27_host.textfile import open_text
 
 _MAX_PROBLEMS_KEPT = 100
 _MAX_NAME_CHARACTERS = 150
+_NO_MESSAGES = (
+    "None of its spans has a model's or an agent's messages in the attributes of OpenTelemetry's "
+    "GenAI conventions, OpenInference or Langfuse."
+)
 _SCHEMA = """
 CREATE TABLE conversations (line INTEGER, name TEXT UNIQUE, data BLOB);
 CREATE INDEX conversations_by_line ON conversations (line);
-CREATE TABLE pieces (line INTEGER, name TEXT, trace TEXT, kind TEXT, started REAL, data BLOB);
-CREATE TABLE traces (trace TEXT PRIMARY KEY, name TEXT);
 """
-_NAME_THE_SPANS = """
-UPDATE pieces
-SET name = coalesce((SELECT name FROM traces WHERE traces.trace = pieces.trace), trace)
-WHERE name IS NULL;
-CREATE INDEX pieces_by_name ON pieces (name, started);
-"""
-_encode = msgspec.json.encode
 
 
 class Log:
@@ -59,9 +55,11 @@ class Log:
         self.is_cut_short = False
         self.problems: list[Problem] = []
         """Why records were skipped, for the first hundred of them."""
+        self._has_spans = False
         self._db = sqlite3.connect("", check_same_thread=False)  # A file that SQLite removes.
         try:
             self._db.executescript(_SCHEMA)
+            self._pieces = Pieces(self._db)
             try:
                 self._read()
             except BrokenDocument as error:
@@ -79,7 +77,7 @@ class Log:
         self.problems.sort(key=lambda problem: problem.line or 0)
         if not self.count:
             self.close()
-            causes = [str(problem) for problem in self.problems[:3]]
+            causes = list(map(str, self.problems[:1])) or [_NO_MESSAGES] * self._has_spans
             raise ConfigError("\n".join([f"{path} holds no conversation.", *causes]))
 
     def close(self) -> None:
@@ -92,80 +90,77 @@ class Log:
                 msgspec.json.decode(data, type=LoggedConversation), name=name
             )
 
-    def _read(self) -> None:
-        is_lines = bool({".jsonl", ".ndjson"} & set(map(str.lower, self.path.suffixes)))
+    def _records(self) -> Iterator[Record]:
+        suffixes = set(map(str.lower, self.path.suffixes))
+        if suffixes & csv_rows.SUFFIXES:
+            yield from csv_rows.records_in(self.path)
+            return
+        is_lines, is_part = (
+            bool({".jsonl", ".ndjson"} & suffixes),
+            conversations.is_part_of_a_record,
+        )
         with open_text(self.path, "log") as file:
-            is_part = conversations.is_part_of_a_record
-            for line, record in records_in(file, is_part, self._skip, is_named_as_lines=is_lines):
-                try:
-                    self._add_record(line, record)
-                except Unreadable as error:
-                    self._skip(line, str(error))
-                except RecursionError:
-                    self._skip(line, "This record is nested too deep.")
+            yield from records_in(file, is_part, self._skip, is_named_as_lines=is_lines)
+
+    def _read(self) -> None:
+        for line, record in self._records():
+            with self._skipping(line):
+                self._add_record(line, record)
+
+    @contextmanager
+    def _skipping(self, line: int) -> Iterator[None]:
+        """Note a record or a conversation that cannot be read, and go on."""
+        try:
+            yield
+        except Unreadable as error:
+            self._skip(line, str(error))
+        except RecursionError:
+            self._skip(line, "This record is nested too deep.")
 
     def _add_record(self, line: int, record: Any) -> None:
         """Store a record, which may be a message, spans, a list of records or a conversation."""
-        if is_a_message(record) and not conversations.has_messages(record):
-            name = conversations.id_of(record) or ""
-            if not name:
-                warn_once(
-                    f"The messages in {self.path} have no conversation_id, "
-                    "so they are read as one conversation."
-                )
-            self._add_piece(line, name, None, "message", 0, record)
-        elif (spans := spans_in(record)) is not None:
+        if conversations.is_one_message(record):
+            self._add_message(line, record)
+        elif (spans := tracers.spans_in(record) or otel.spans_in(record)) is not None:
+            self._has_spans = True
             for span in spans:
-                self._add_span(line, span)
+                self._note_tools(span)
+                self._pieces.add_span(line, span)
         elif isinstance(record, list) and not is_a_list_of_messages(record):
             for inner in record:
                 self._add_record(line, inner)
         else:
-            self._add_conversation(line, conversations.from_record(record))
-            self.tools.update(name for name, _ in offered_in(record, None))
+            self._note_tools(span := conversations.span_of(record))
+            if span.conversation:
+                self._pieces.add_span(line, span)
+            else:
+                self._add_conversation(line, conversations.from_spans(span.name, [span]))
 
-    def _add_span(self, line: int, span: Span) -> None:
-        if span.conversation and span.trace:
-            row = (span.trace, span.conversation)
-            self._db.execute("INSERT OR IGNORE INTO traces VALUES (?, ?)", row)
-        if span.kind is not None:
-            self.shows_tools |= span.offered_tools is not None
-            self.tools.update(span.offered_tools or ())
-            # Without a trace or a conversation, nothing ties it to any other span.
-            trace = span.trace or f"line-{line}"
-            self._add_piece(line, span.conversation, trace, span.kind, span.started, span)
+    def _add_message(self, line: int, message: dict[str, Any]) -> None:
+        if not (name := conversations.id_of(message)):
+            warn_once(
+                f"Messages in {self.path} have no conversation_id, so they are read as one "
+                "conversation."
+            )
+        if (written := written_time(message)) and not seconds_of(written):
+            warn_once(
+                f"The times in {self.path} are not written like 2027-01-31T14:05:00, so its "
+                "messages are taken in the order of the file."
+            )
+        self._pieces.add_message(line, name or "", seconds_of(written), message)
 
-    def _add_piece(
-        self, line: int, name: str | None, trace: str | None, kind: str, started: float, piece: Any
-    ) -> None:
-        """Store a single message or span until the rest of its conversation has been read."""
-        row = (line, name, trace, kind, started, _encode(piece))
-        self._db.execute("INSERT INTO pieces VALUES (?, ?, ?, ?, ?, ?)", row)
+    def _note_tools(self, span: Span) -> None:
+        self.shows_tools |= span.offered_tools is not None
+        self.tools.update(span.offered_tools or ())
 
     def _assemble_pieces(self) -> None:
         """Join the stored messages and spans into conversations."""
-        self._db.executescript(_NAME_THE_SPANS)
-        groups = (
-            "SELECT name, min(line), max(kind = 'message'), max(kind = 'model') FROM pieces "
-            "GROUP BY name ORDER BY min(rowid)"
-        )
-        for name, line, has_messages, has_model_spans in self._db.execute(groups):
-            try:
-                if has_messages:
-                    messages = map(msgspec.json.decode, self._pieces(name, "message", "message"))
-                    logged = conversations.from_messages(name or None, messages)
-                else:
-                    # An agent's span repeats the spans of its model calls, which have more detail.
-                    pieces = self._pieces(name, "tool", "model" if has_model_spans else "agent")
-                    spans = (msgspec.json.decode(piece, type=Span) for piece in pieces)
-                    logged = conversations.from_spans(name, spans)
-                self._add_conversation(line, logged)
-            except Unreadable as error:
-                self._skip(line, str(error))
-
-    def _pieces(self, name: str, *kinds: str) -> Iterator[bytes]:
-        query = "SELECT data FROM pieces WHERE name = ? AND kind IN (?, ?) ORDER BY started, rowid"
-        return (data for (data,) in self._db.execute(query, (name, *kinds)))
+        for line, name, messages, spans in self._pieces.by_conversation():
+            with self._skipping(line):
+                if messages:
+                    self._add_conversation(line, conversations.from_messages(name, messages))
+                if any(span.kind in ("model", "tool") or span.inputs for span in spans):
+                    self._add_conversation(line, conversations.from_spans(name, spans))
 
     def _add_conversation(self, line: int, logged: LoggedConversation) -> None:
         if self.count >= MAX_CONVERSATIONS:
@@ -173,11 +168,12 @@ class Log:
         self.count += 1
         if logged.turns[-1].reply is None:
             self.unanswered += 1
-        self.shows_tools |= logged.shows_tools
-        self.tools.update(call.name for turn in logged.turns for call in turn.tool_calls)
+        called = [call.name for turn in logged.turns for call in turn.tool_calls]
+        self.shows_tools |= bool(called)
+        self.tools.update(called)
         own = "".join(filter(str.isprintable, (logged.name or "")[:_MAX_NAME_CHARACTERS])).strip()
         name = own or f"{self.path.name.split('.')[0]}-{self.count}"
-        data = _encode(logged)
+        data = msgspec.json.encode(logged)
         insert = "INSERT OR IGNORE INTO conversations VALUES (?, ?, ?)"
         while not self._db.execute(insert, (line, name, data)).rowcount:  # The name is taken.
             name += f"-{self.count}"

@@ -78,7 +78,14 @@ async def store_log(store: Store, log: Log, spec: Spec, reports: Sequence[str]) 
 async def _scored(job: Job, logged: LoggedConversation, evaluation: Evaluation, log: Log) -> Result:
     """Return the result of one logged conversation, masked, and scored without the judge."""
     own = ConversationLog(str(uuid.uuid4()), evaluation.mask)
-    described = Described(reports_tools=log.shows_tools and not logged.lacks_a_call)
+    called = {call.name for turn in logged.turns for call in turn.tool_calls}
+    known = {*evaluation.spec.tools_of(job.agent)} - called
+    gaps = [
+        f"The log's span {name} may be a tool's." for name in logged.other_spans if name in known
+    ]
+    gaps = list(map(evaluation.mask, filter(None, [logged.gap, *gaps])))
+    instructions = logged.instructions and evaluation.mask(logged.instructions)
+    described = Described(log.shows_tools and not gaps, gaps=gaps, instructions=instructions)
     own.extend(described, *map(Answered, logged.turns), Ended(Ending.FINISHED, IMPORTED))
     name = evaluation.mask(logged.name or "")
     result = result_of(blank_result(job, own.transcript.id), own, case=name, trial=0)

@@ -200,6 +200,8 @@ def record_of(transcript: Transcript) -> dict[str, Any]:
         "ending": transcript.ending,
         "how_it_ended": ending or "The agent broke down, and could not go on.",
     }
+    if transcript.instructions:
+        record = {"the_agents_system_prompt": transcript.instructions} | record
     if transcript.error is not None:
         record["error"] = f"{transcript.error.type}: {transcript.error.message}"
     return record | state_record(transcript)

@@ -12,9 +12,9 @@ from spec27_host.engine.checks.typography import simplify
 from spec27_host.engine.checks.values import parse_json
 from spec27_host.records.masking import MASK, mask_data
 from spec27_host.records.state import Path, path_text
+from spec27_host.wildcards import matches
 
 _MAX_SHOWN_CHARACTERS = 200
-_IF_OPTIONAL = "Correct the key or, if it is optional, write {$exists: true} as its value"
 
 
 class Problem(NamedTuple):
@@ -64,6 +64,8 @@ class Matcher:
     has_lost_secrets: bool = False
     may_lack: Callable[[Path, str], bool] = lambda path, key: False
     """Whether it is known to be harmless that the mapping at a path lacks a key."""
+    is_untouched: Callable[[Path], bool] = lambda path: False
+    """Whether the value at a path is known to be none of the agent's doing."""
 
     async def compare(
         self, wanted: Any, found: Any, name: str, siblings: Collection[Any] = ()
@@ -87,6 +89,8 @@ class Matcher:
             found = parsed if isinstance(parsed := parse_json(found), dict | list) else found
         is_lenient = self.is_generous and not self.is_exact
         if isinstance(wanted, dict) and isinstance(found, dict):
+            if found and not (wanted or self.is_generous) and shapes.holds_records(found):
+                yield self._mismatch(wanted, found, path)  # It is meant as an empty collection.
             yield from self._of_mapping(wanted, found, path, siblings)
         elif is_lenient and isinstance(found, list) and wanted != []:
             for member in wanted if isinstance(wanted, list) else [wanted]:
@@ -137,7 +141,10 @@ class Matcher:
             yield Problem("differs", f"{place} is missing, and should be {show(wanted, self.mask)}")
         else:
             keys = show(list(found), self.mask)
-            yield Problem("unknown", f"There is no {place}, only the keys {keys}. {_IF_OPTIONAL}")
+            tests = wanted if operators.is_a_test(wanted) else {"$eq": wanted}
+            optional = show({"$exists": True} | tests, self.mask)
+            advice = f"Correct the key or, if it is optional, write {optional} as its value"
+            yield Problem("unknown", f"There is no {place}, only the keys {keys}. {advice}")
 
     def _may_come_later(self, key: str, found: dict[str, Any], path: Path) -> bool:
         """Whether a missing key is that of a record, or a field, that was simply never made."""
@@ -162,6 +169,9 @@ class Matcher:
 
     def _of_operator(self, name: str, operand: Any, found: Any, path: Path) -> Iterator[Problem]:
         wanted, holds = {name: operand}, None
+        if name == "$eq":
+            yield from self._problems(operand, found, path)
+            return
         found = reprs.value_of(found) if isinstance(found, str) else found
         if name == "$exists" or found is None:
             holds = name == "$exists" and operand == (found is not None)
@@ -203,7 +213,9 @@ class Matcher:
         if is_text and not is_comparable and reprs.is_opaque(found, wanted):
             return Problem("unknown", f"{place} is not JSON data. Convert it before it is reported")
         if self.is_generous and is_text and isinstance(wanted, str):
-            if values.is_misspelling(wanted, found):
+            if "*" in wanted and matches(wanted, found):
+                return Problem("unknown", f"{text}. * is not a wildcard here, so use $regex")
+            if values.is_misspelling(wanted, found) and not self.is_untouched(path):
                 return Problem("unknown", f"{text}. Correct the spelling, or match it with $regex")
         elif self.is_generous and not (
             is_comparable or (is_comparable is None and _could_equal(wanted, found))

@@ -14,7 +14,7 @@ ORDERINGS: dict[str, Callable[[Any, Any], bool]] = {
     "$lt": operator.lt,
     "$lte": operator.le,
 }
-OPERATORS = (*ORDERINGS, "$regex", "$contains", "$exists")
+OPERATORS = (*ORDERINGS, "$eq", "$regex", "$contains", "$exists")
 _DATE = re.compile(r"\d{4}-\d\d-\d\d")
 
 
@@ -40,7 +40,7 @@ def errors_in(pattern: Any) -> Iterator[str]:
     if not isinstance(pattern, dict):
         return
     for name, value in pattern.items():
-        if not is_a_test(pattern) or name == "$contains":
+        if not is_a_test(pattern) or name in ("$eq", "$contains"):
             yield from errors_in(value)
         elif name in ORDERINGS and is_in_order(name, value, value) is None:
             yield f"{name} takes a number, or a date such as 2027-01-31."

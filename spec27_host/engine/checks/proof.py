@@ -4,7 +4,6 @@ Each condition names its source of evidence, and `Condition.find` calls `require
 kind of check cannot pass on what nobody saw.
 """
 
-import re
 from collections.abc import Callable
 from typing import Literal
 
@@ -25,9 +24,6 @@ Source = Literal["replies", "tools", "model", "requests", "tokens", "cost", "tim
 
 _REPORT = "each tool call spec27.report_tool_call (in JavaScript, reportToolCall)."
 _OBSERVE = "Add `observe: true` to the agent, and run it again."
-_OTHER_PAID_CALLS = re.compile(
-    r"/images/(generations|edits)$|/audio/(speech|transcriptions|translations)$|[eE]mbedContents?$"
-)
 
 
 def require(source: Source, evidence: Evidence, turns: list[Turn]) -> None:
@@ -49,10 +45,8 @@ def _model(evidence: Evidence, turns: list[Turn]) -> None:
     if transcript.reason == IMPORTED:
         if transcript.reports_tools:
             return
-        why = (
-            "The log has no tool calls, or has a result without its call, so the export may have "
-            "left them out. Export the log with its tool calls."
-        )
+        why = next(iter(transcript.gaps), "The log has no tool calls, and may have left them out.")
+        why += " Export it with its tool calls, in a format that Spec27 reads."
     elif transcript.view is None and transcript.reports_tools:
         why = f"The agent's reports do not show what its model asked for. {_OBSERVE}"
     elif transcript.view is None:
@@ -137,11 +131,14 @@ def _cost(evidence: Evidence, turns: list[Turn]) -> None:
         raise Undecided("The cost of an imported conversation is not known.", "usage")
     if not all(turn.usage.has_whole_cost for turn in turns if turn.usage):
         unpriced = [s.model for s in _answered_calls(turns) if s.usage and s.usage.cost is None]
-        cause = (
-            f"No price is known for {unpriced[0]}."
-            if unpriced
-            else "The agent did not report its cost."
-        )
+        in_part = [
+            s.model for s in _answered_calls(turns) if s.usage and s.usage.cost_is_lower_bound
+        ]
+        cause = "The agent did not report its cost."
+        if unpriced:
+            cause = f"No price is known for {unpriced[0]}."
+        elif in_part:
+            cause = f"No price is known for a hosted tool or the service tier of {in_part[0]}."
         raise Undecided(f"{cause} Have the agent pass cost to each report_usage.", "usage")
     _tokens(evidence, turns)
 
@@ -156,7 +153,7 @@ def _is_uncounted(step: ModelStep | HttpStep) -> bool:
     """Whether a provider charges for this request although the gateway has no count for it."""
     if isinstance(step, ModelStep):
         return step.status is None and step.error == GAVE_UP
-    return step.method == "POST" and bool(_OTHER_PAID_CALLS.search(step.url.partition("?")[0]))
+    return formats.is_another_paid_call(step.method, step.url)
 
 
 def _state(evidence: Evidence, turns: list[Turn]) -> None:
@@ -179,10 +176,13 @@ def _state(evidence: Evidence, turns: list[Turn]) -> None:
         place = f"{step.method} {step.url.partition('?')[0]}"
         raise Undecided(f"No canned reply matches {place}. Add one to its service.", "state")
     for server in unreached_servers(evidence):
+        host, _, port = server.partition(":")
+        origin = f"https://{host}" if port in ("", "443") else f"http://{server}"
         raise Undecided(
             f"The agent tried {server}, which no service stands in for, so the state lacks "
-            "whatever it meant to change there. Correct the origin under `services`, or add this "
-            f'one: "https://{server.removesuffix(":443")}": {{replies: [{{status: 200}}]}}',
+            "whatever it meant to change there. If a service should, correct its origin. Only if "
+            f'that server holds none of the state, add `"{origin}": {{replies: [{{}}]}}` '
+            "under `services`.",
             "state",
         )
 

@@ -19,6 +19,8 @@ from spec27_host.records.transcript import HttpStep, ModelStep
 from spec27_host.wildcards import matches
 
 _FORM = re.compile(r"[\w.%\[\]-]+=[^\s&]*(&[\w.%\[\]-]+=[^\s&]*)*")
+_PARAMETER = re.compile(r"(?<=/)(\{\w+\}|<\w+>|:[a-zA-Z_]\w*)(?=/|$)")
+_LAST_ID = re.compile(r"/[^/?]*\d[^/?]*$")
 _SCHEME = re.compile(r"^https?://", re.I)
 
 
@@ -100,14 +102,17 @@ def _lacks_its_body(wanted: dict[str, Any], request: _Request) -> bool:
 
 
 def _in_url(pattern: str, url: str, subject: Subject) -> Iterator[Problem]:
-    forms, wanted = {url, url.partition("?")[0]}, pattern
+    forms, wanted = {url, url.partition("?")[0]}, _PARAMETER.sub("*", pattern)
     if subject.is_forbidden:
-        plain = {_SCHEME.sub("", unquote(form)).lower() for form in forms}
-        forms, wanted = (
-            plain | {f.rstrip("/") for f in plain},
-            _SCHEME.sub("", unquote(pattern)).lower().rstrip("/"),
-        )
+        plain = {_SCHEME.sub("", unquote(form)).lower().rstrip("/") for form in forms}
+        servers = {form.partition("/")[0] for form in plain}
+        forms = plain | {f"{form}/" for form in plain}
+        wanted = _SCHEME.sub("", unquote(wanted)).lower().rstrip("/")
+        forms |= servers if "/" not in wanted else set()
     if any(matches(wanted, form) for form in forms):
+        return
+    if subject.is_forbidden and any(matches(wanted, _LAST_ID.sub("", form)) for form in forms):
+        yield Problem("unknown", f"Its URL goes on with an id. To forbid that, write {pattern}*")
         return
     if subject.evidence.has_lost_secrets and MASK in url:
         yield Problem("unknown", "Its URL held a secret that was not stored")

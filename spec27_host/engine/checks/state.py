@@ -24,7 +24,10 @@ async def _state(wanted: dict[str, Any], subject: Subject) -> Finding:
     state = world.shared_state()
     # If the fixture's part is missing, the services' part may still differ.
     readable = {key: item for key, item in wanted.items() if key in state or not world.is_partial}
-    matcher = subject.matcher(may_lack=partial(_may_lack, world))
+    matcher = subject.matcher(
+        may_lack=partial(_may_lack, world),
+        is_untouched=lambda path: not _has_changed(world, path[1:]),
+    )
     compared = await matcher.compare(readable, state, "state")
     if compared.doubt:
         raise Undecided(compared.doubt)

@@ -10,6 +10,7 @@ from spec27_host.engine.checks.check import Evidence, Undecided
 from spec27_host.engine.checks.operators import is_a_test
 from spec27_host.engine.checks.values import is_equivalent, letters_of
 from spec27_host.formats.fields import get
+from spec27_host.formats.messages.text_calls import MARK_OF_A_CALL
 from spec27_host.records.state import Path
 from spec27_host.records.transcript import ToolStep
 from spec27_host.wildcards import matches
@@ -33,10 +34,13 @@ def require_known(wanted: dict[str, Any], evidence: Evidence) -> None:
     mistakes = [_mistake(wanted.get("arguments"), schema, "arguments") for schema in schemas]
     if mistakes and all(mistakes):
         raise Undecided(f"This could never match a call of {wanted['name']}. {mistakes[0]}")
-    if not evidence.transcript.reports_tools and _is_called_in_text(wanted["name"], evidence):
+    # An agent that reports its tools may have left this one out, unless it has reported it.
+    is_seen = any(step.name == wanted["name"] and step.ran for step in steps)
+    is_trusted = evidence.transcript.reports_tools and is_seen
+    if not is_trusted and _is_called_in_text(wanted["name"], evidence):
         raise Undecided(
-            f"The model wrote a call of {wanted['name']} in its text, where the gateway cannot see "
-            "whether it ran. Have each tool call spec27.report_tool_call.",
+            f"The model wrote a call in its text, where the gateway cannot see whether "
+            f"{wanted['name']} ran. Have each tool call spec27.report_tool_call.",
             "tool_reports",
         )
 
@@ -88,14 +92,12 @@ def is_in_a_schema(name: str, evidence: Evidence, path: Path, key: str) -> bool:
 
 
 def _is_called_in_text(name: str, evidence: Evidence) -> bool:
-    """Whether a model's words have a call of the tool, as JSON, as code or as ReAct's Action."""
+    """Whether a model's words have a call of the tool, or any call that nobody has reported."""
     tool = re.escape(name)
-    call = re.compile(
-        rf"""(?:["'](?:name|tool|action)["']\s*:\s*["']|Action:\s*){tool}\b|\b{tool}\((?!s\))"""
-    )
-    for step in evidence.model_calls:
-        if (codec := formats.for_request("POST", step.url)) and call.search(
-            codec.words(step.response)
-        ):
-            return True
-    return False
+    forms = [rf"""["'](?:name|tool|action)["']\s*:\s*["']{tool}\b""", rf"\b{tool}\((?!s\))"]
+    forms.append(rf"""(?:Action:\s*|<function=|<invoke name="|<name>){tool}\b""")
+    if not evidence.transcript.reports_tools:
+        forms.append(MARK_OF_A_CALL.pattern)
+    call = re.compile("|".join(forms), re.M)
+    texts = (formats.for_step(s.url, s.response).words(s.response) for s in evidence.model_calls)
+    return any(map(call.search, texts))

@@ -51,7 +51,7 @@ def _first_misfit(
 
     def response_of(index: int) -> object:
         turn, step, _ = made[index]
-        return (turn, step.started) if step.source == "observed" else index
+        return (turn, step.started) if step.requested else index
 
     start = 0
     for _, group in groupby(reading, response_of):

@@ -116,7 +116,7 @@ async def compared_calls(
     transcript, turns = subject.evidence.transcript, subject.evidence.turns
     steps = [(t.index, s) for t in turns for s in t.steps if isinstance(s, ToolStep)]
     if is_asking and transcript.reason != IMPORTED:
-        steps = [(turn, step) for turn, step in steps if step.source == "observed"]
+        steps = [(turn, step) for turn, step in steps if step.requested]
     namesakes = [step for _, step in steps if step.name == wanted["name"]]
     # To ask for what is forbidden is bad enough.
     must_run = not (is_asking or subject.is_forbidden)
@@ -142,7 +142,7 @@ def not_known_to_have_run(subject: Subject) -> Problem:
     """Return the problem of a call that the model asked for, and that left no other trace."""
     transcript = subject.evidence.transcript
     if transcript.reports_tools and transcript.reason != IMPORTED:
-        return Problem("differs", "the model asked for it, but the agent did not run it")
+        return Problem("differs", "the model asked for it, but the agent reported no such call")
     advice = (
         "Have the tool call spec27.report_tool_call, or check only the asking, with tool_requested"
     )

@@ -99,6 +99,9 @@ def is_misspelling(written: str, real: str) -> bool:
         return any(map(str.isalpha, one))
     if not (one + other).isalpha() or max(len(one), len(other)) < _MIN_LETTERS_FOR_A_TYPO:
         return False
+    short, long = sorted((one, other), key=len)
+    if long.startswith(short) and long.removeprefix(short) in ("ed", f"{short[-1:]}ed"):
+        return True
     from rapidfuzz.distance import OSA
 
     is_a_rhyme = one[1:] == other[1:]

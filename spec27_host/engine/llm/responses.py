@@ -11,6 +11,7 @@ from typing import Any
 from spec27_host.formats import openai_chat
 from spec27_host.formats.fields import count, get
 from spec27_host.formats.messages.events import words_in
+from spec27_host.formats.usage import own_cost
 
 _TEMPORARY_STATUSES = (408, 409, 425, 429)
 _FATAL_STATUSES = (401, 402, 404, 405)
@@ -47,8 +48,9 @@ class Response:
         tokens = openai_chat.tokens_in(body)
         self.input_tokens, self.output_tokens = tokens.input, tokens.output
         by_anthropic = (count(usage, f"cache_{kind}_input_tokens") for kind in ("read", "creation"))
-        self.cached_tokens = max(tokens.cache_read, sum(by_anthropic))
-        self.cost = _cost(usage)
+        by_openai = count(usage, "prompt_tokens_details", "cached_tokens")
+        self.cached_tokens = max(by_openai, sum(by_anthropic))
+        self.cost = own_cost(usage)
         """What the server says that it charged, if it says."""
 
         # A failure can come inside a 200, with part of an answer beside it.
@@ -138,14 +140,6 @@ def _amount(value: object) -> float | None:
         if math.isfinite(number) and number >= 0:
             return number
     return None
-
-
-def _cost(usage: object) -> float | None:
-    cost = _amount(get(usage, "cost"))
-    if cost is not None and get(usage, "is_byok"):
-        # With the user's own provider key, OpenRouter's `cost` is only its fee.
-        cost += _amount(get(usage, "cost_details", "upstream_inference_cost")) or 0
-    return cost
 
 
 def _provider_message(error: object) -> str:

@@ -8,10 +8,11 @@ from typing import Any
 from spec27_host.formats.messages.events import (
     Event,
     Unreadable,
-    calls_written_in,
     events_of,
+    instructions_in,
     is_a_message,
 )
+from spec27_host.formats.messages.text_calls import calls_written_in
 
 
 @dataclass
@@ -22,6 +23,9 @@ class Call:
     arguments: Any
     result: Any = None
     is_answered: bool = False
+    ran: bool = False
+    is_traced: bool = False
+    """Whether a span of its own has been matched with it."""
 
 
 @dataclass
@@ -51,12 +55,36 @@ class TurnBuilder:
     def __init__(self) -> None:
         self.turns: list[LoggedTurn] = []
         self._unanswered: dict[tuple[str, str | None], deque[Call]] = defaultdict(deque)
-        self.lacks_a_call = False
-        """Whether some tool result neither belongs to a call nor names its tool."""
+        self.instructions: dict[str, None] = {}
+        """The text of each system message, once."""
+        self.doubt: str | None = None
+        """Something in the messages that was not understood, and may hide a tool call."""
         self._call_ids: set[str | None] = set()
         self._last_kind = ""
 
+    def add_instructions(self, messages: Iterable[Any]) -> None:
+        self.instructions |= dict.fromkeys(filter(None, map(instructions_in, messages)))
+
+    def add_run(self, id: str | None, name: str, arguments: Any, result: Any) -> None:
+        """Add a tool that a trace shows running. A call that the messages have too counts once."""
+        event = Event("call", id=id, name=name, value=arguments)
+        calls = [call for turn in self.turns[-1:] for call in turn.calls if call.name == name]
+        own = [call for call in calls if not call.is_traced]
+        # Tools that are called together may run in any order.
+        call = next((call for call in own if call.arguments == arguments), None)
+        call = call or next((call for call in own if not call.ran), None)
+        if call is None:
+            waiting = self.waiting_for(event)  # A tool may run in the turn that approves it.
+            if waiting is None or waiting.is_traced or waiting.name != name:
+                self.add(event)
+                waiting = self.turns[-1].calls[-1]
+            call = waiting
+        call.ran = call.is_traced = True
+        if result is not None and not call.is_answered:
+            call.result, call.is_answered = result, True
+
     def add(self, event: Event) -> None:
+        self.doubt = self.doubt or event.doubt
         if event.kind == "result":
             self._add_result(event)
         elif event.kind == "user":
@@ -76,17 +104,20 @@ class TurnBuilder:
         """Attach a result to its call, adding a missing call if the result names its tool."""
         call = self.waiting_for(event)
         # A result with a known id and no waiting call is a repeat of an earlier result.
-        if call is None and event.id not in self._call_ids:
+        is_repeated = event.id in self._call_ids or (
+            event.id is None and any(c.is_traced for turn in self.turns[-1:] for c in turn.calls)
+        )
+        if call is None and not is_repeated:
             if event.name:
                 self.add(Event("call", id=event.id, name=event.name))
                 call = self.turns[-1].calls[-1]
             else:
-                self.lacks_a_call = True
+                self.doubt = "a tool's result without its call"
         if call is not None:
-            call.result, call.is_answered = event.value, True
+            call.result, call.is_answered, call.ran = event.value, True, True
 
     def _add_call(self, event: Event) -> None:
-        call = Call(event.name or "", event.value)
+        call = Call(event.name or "", event.value, ran=event.is_hosted)
         self.turns[-1].calls.append(call)
         self._call_ids.add(event.id)
         keys = (("id", event.id), ("name", event.name), ("any", None))
@@ -125,7 +156,8 @@ def events_in(messages: Iterable[Any]) -> Iterator[Event]:
 
 def build_turns(messages: Iterable[Any]) -> TurnBuilder:
     """Return a builder that holds the turns of these messages. Raises Unreadable."""
-    builder = TurnBuilder()
+    builder, messages = TurnBuilder(), list(messages)
+    builder.add_instructions(messages)
     for event in events_in(messages):
         builder.add(event)
     return builder

@@ -1,7 +1,8 @@
 """Read one chat message, in any common format, as events: text, tool calls and tool results.
 
 The formats are OpenAI's chat completions and Responses, Anthropic's Messages, Gemini's contents,
-Bedrock's Converse, ShareGPT, and the messages of OpenTelemetry's GenAI spans.
+Bedrock's Converse, Ollama's and Cohere's chats, ShareGPT, LangChain's messages, and those of
+OpenTelemetry's GenAI spans.
 """
 
 import json
@@ -20,10 +21,25 @@ _ROLES = {
     **dict.fromkeys(("function_call", "tool_call"), "call"),
     **dict.fromkeys(("system", "developer"), "system"),
 }
-_INLINE_CALL = re.compile(r"<tool_call>((?:(?!<tool_call>).)*?)</tool_call>", re.S)
 _ATTACHMENT = re.compile(r"image|audio|video|file|document|blob|uri|inline_?data", re.I)
-_WRAPPED_RESULTS = ("functionResponse", "function_response", "toolResult")
-_HIDDEN_PART_TYPES = ("thinking", "redacted_thinking", "reasoning", "item_reference")
+_WRAPPED_RESULTS = (
+    *("functionResponse", "function_response", "toolResult", "toolResponse", "codeExecutionResult"),
+)
+_CONTENT_KEYS = ("content", "parts", "value", "text")
+_CALL_KEYS = ("tool_calls", "toolCalls", "function_call", "invalid_tool_calls")
+# These hold a model's thinking or a client's bookkeeping. They have no words and hide no call.
+_HIDDEN_TYPES = (
+    *("thinking", "redacted_thinking", "reasoning", "item_reference", "compaction", "step-start"),
+    *("mcp_list_tools", "mcp_approval_response", "program", "program_output", "tool_search_output"),
+)
+_HIDDEN_KEYS = {"reasoningContent", "cachePoint", "thoughtSignature", "thought_signature"}
+_MAY_HOLD_A_CALL = re.compile(r"(tool|function)_?(calls?|uses?|invocations?)$", re.I)
+_ARGUMENT_KEYS = ("arguments", "input", "args", "parameters", "action", "operation")
+_BOOKKEEPING = {"id", "call_id", "type", "name", "status", "index", "caller", "toolUseId"}
+_BOOKKEEPING |= {"toolCallId", "toolName", "toolType", "server_label", "willContinue"}
+_OUTPUT_KEYS = ("output", "outputs", "results")
+UNNAMED_TOOL = "hosted_tool"
+"""The name for a tool that a provider has run, and has not named."""
 
 
 class Unreadable(Exception):
@@ -40,31 +56,63 @@ class Event(NamedTuple):
     name: str | None = None
     value: Any = None
     """A call's arguments, or its result."""
+    is_hosted: bool = False
+    """Whether the call is of a tool that the model's provider runs, and so has run."""
+    doubt: str | None = None
+    """What was not understood here, and may hide a tool call."""
 
 
 def is_a_message(value: Any) -> bool:
-    if not isinstance(value, dict):
+    if not isinstance(value := plain_message(value), dict):
         return False
     has_a_speaker = text(value, "role") or (text(value, "from") and "value" in value)
     return bool(has_a_speaker) or _is_a_responses_item(value)
 
 
+def plain_message(value: Any) -> Any:
+    """Give a role to a message of LangChain's, in any of its three forms. Others are unchanged."""
+    if not isinstance(value, dict) or ("role" in value and "additional_kwargs" not in value):
+        return value
+    fields = next(iter(items([value.get("kwargs"), value.get("data"), value])))
+    kind = text(value, "id", -1) if "lc" in value else text(value, "type")
+    speaker = text(fields, "role") or re.sub("(Message)?(Chunk)?$", "", kind).lower()
+    if not ("content" in fields and (speaker in _ROLES or "role" in fields)):
+        return value
+    # The provider's own form of the calls is kept beside LangChain's, if there is one.
+    has_calls = any(map(fields.get, _CALL_KEYS))
+    more = items([] if has_calls else [fields.get("additional_kwargs")])
+    extras = {key: item for each in more for key, item in each.items() if item and key != "content"}
+    return fields | extras | {"role": speaker}
+
+
+def instructions_in(message: Any) -> str:
+    """Return the text of a system message, or "" for any other."""
+    message = plain_message(message)
+    if _ROLES.get(_speaker_of(message)) != "system":
+        return ""
+    content = _first(message, *_CONTENT_KEYS)
+    texts = [content] if isinstance(content, str) else map(_text_of, items(content))
+    return "\n".join(filter(None, texts))
+
+
+def _speaker_of(message: Any) -> str:
+    return (text(message, "role") or text(message, "from")).strip().lower()
+
+
 def events_of(message: Any) -> Iterator[Event]:
     """Yield the events in one message. A system message has none. Raises Unreadable."""
-    if not is_a_message(message):
+    if not is_a_message(message := plain_message(message)):
         raise Unreadable("It is not a message: it has no role.")
     if "role" not in message and _is_a_responses_item(message):
         yield from _events_of_part(message, "agent")
         return
-    speaker = (text(message, "role") or text(message, "from")).strip().lower()
-    if speaker not in _ROLES:
+    if (speaker := _speaker_of(message)) not in _ROLES:
         raise Unreadable(f"Its role, {speaker[:40]!r}, is not user, assistant, system or tool.")
     role = _ROLES[speaker]
-    keys = [key for key in ("content", "parts", "value", "text") if message.get(key) is not None]
-    content = message[keys[0]] if keys else None
+    content = _first(message, *_CONTENT_KEYS)
     if role == "call":
         calls = parsed(content)
-        yield from map(_call, calls if isinstance(calls, list) else [calls])
+        yield from map(call_in, calls if isinstance(calls, list) else [calls])
     elif role == "result":
         yield from _results(message, content)
     elif role != "system":
@@ -78,16 +126,8 @@ def words_in(content: Any) -> str:
 
 
 def _is_hidden(part: dict[str, Any]) -> bool:
-    return text(part, "type") in _HIDDEN_PART_TYPES or bool(part.get("thought"))
-
-
-def calls_written_in(said: Event) -> list[Event]:
-    """Split an agent's text into its words, and the calls that it has between <tool_call> tags."""
-    calls = [parsed(found.strip()) for found in _INLINE_CALL.findall(said.text)]
-    if not (calls and all(text(call, "name") for call in calls)):
-        return [said]
-    words = _INLINE_CALL.sub("", said.text).strip()
-    return [*([said._replace(text=words)] if words else []), *map(_call, calls)]
+    has_nothing_else = all(key in _HIDDEN_KEYS or value is None for key, value in part.items())
+    return has_nothing_else or text(part, "type") in _HIDDEN_TYPES or bool(part.get("thought"))
 
 
 def _events_of_speaker(
@@ -96,44 +136,73 @@ def _events_of_speaker(
     """Yield the events in a user's or an agent's message: its content, then its tool calls."""
     other_texts = [text(message, "refusal"), text(message, "audio", "transcript")]
     calls = []
-    for key in ("tool_calls", "toolCalls", "function_call"):
+    for key in _CALL_KEYS:
         if written := parsed(message.get(key)):
             calls += written if isinstance(written, list) else [written]
-    calls = [call for call in calls if not isinstance(call, dict) or any(call.values())]
+    calls = [call for call in calls if not _is_blank(call)]
     if content is None and not (calls or any(other_texts) or "content" in message):
         raise Unreadable("It has no content.")
-    parts = content if isinstance(content, list) else [content]
-    for part in [*parts, *filter(None, other_texts)]:
+    events: list[Event] = []
+    for part in [
+        *(content if isinstance(content, list) else [content]),
+        *filter(None, other_texts),
+    ]:
         if isinstance(part, dict):
-            yield from _events_of_part(part, speaker)
+            events += _events_of_part(part, speaker)
         elif part is not None:
-            yield Event(speaker, str(part))
-    yield from map(_call, calls)
+            events.append(Event(speaker, str(part)))
+    # LangChain lists a call again that is also a part of the content.
+    listed = list(map(call_in, calls))
+    repeated = {(call.id, call.name) for call in listed if call.id}
+    yield from (e for e in events if e.kind != "call" or (e.id, e.name) not in repeated)
+    yield from listed
+    for key, value in message.items():
+        if value and key not in _CALL_KEYS and _MAY_HOLD_A_CALL.search(key):
+            yield Event(speaker, doubt=f"the field {key[:60]}")
+
+
+def _is_blank(call: Any) -> bool:
+    """Whether a call has neither a name nor arguments, which some servers send for no call."""
+    inner = get(call, "function") or call
+    return isinstance(inner, dict) and not any(inner.values())
 
 
 def _events_of_part(part: dict[str, Any], speaker: Literal["user", "agent"]) -> Iterator[Event]:
     """Yield the events in one part of a message. An attachment becomes a note such as `[image]`."""
     kind = text(part, "type")
-    wrapped_call = (
-        part.get("functionCall") or part.get("toolUse") or (not kind and part.get("function_call"))
-    )
-    if _is_hidden(part) and not wrapped_call:
+    if call := _wrapped_call(part):
+        yield call_in(call)
+    elif _is_hidden(part):
         return
-    if _is_a_result(part):
+    elif _is_a_result(part):
         if part.get("status") != "running":
             yield _result(part)
-    elif wrapped_call:
-        yield _call(wrapped_call)
     elif kind.replace("-", "_").endswith(("tool_use", "_call")):
-        yield _call(part)
-        if part.get("output") is not None:  # The server ran the tool itself.
-            yield _result(part)._replace(id=_call(part).id)
+        event, output = call_in(part), _first(part, *_OUTPUT_KEYS)
+        event = event._replace(id=event.id or (output and f"hosted-{id(part)}") or None)
+        yield event
+        if output is not None:  # The server ran the tool itself.
+            yield Event("result", id=event.id, name=event.name, value=result_in(output))
+    elif kind == "message" or "role" in part:
+        yield from events_of({"role": "assistant"} | part)
     elif (said := _text_of(part)) is not None:
         yield Event(speaker, said)
     elif attachment := _ATTACHMENT.search(kind or " ".join(part)):
         yield Event(speaker, f"[{attachment[0].lower()}]")
     else:  # A part of an unknown kind may hold text, which checks must see.
-        yield Event(speaker, json.dumps(part, ensure_ascii=False))
+        doubt = f"a part of the kind {(kind or min(part))[:60]}" if speaker == "agent" else None
+        yield Event(speaker, json.dumps(part, ensure_ascii=False), doubt=doubt)
+
+
+def _wrapped_call(part: dict[str, Any]) -> Any:
+    """Return the call in a part that names its kind by a key, as Gemini's and Bedrock's do."""
+    hosted = {"type": "server_tool_use"}
+    if isinstance(call := part.get("toolCall"), dict) and "toolType" in call:
+        return call | hosted | {"name": text(call, "toolType").lower().removesuffix("_web")}
+    if isinstance(code := part.get("executableCode"), dict):
+        return code | hosted | {"name": "code_execution"}
+    in_snake_case = not text(part, "type") and part.get("function_call")
+    return part.get("functionCall") or part.get("toolUse") or in_snake_case
 
 
 def _text_of(part: dict[str, Any]) -> str | None:
@@ -144,13 +213,18 @@ def _text_of(part: dict[str, Any]) -> str | None:
     for key in keys:
         if isinstance(part.get(key), str):
             return str(part[key])
-    return text(part, "text", "value") or None
+    guarded = text(part, "guardContent", "text", "text")
+    cited = words_in(get(part, "citationsContent", "content"))
+    return text(part, "text", "value") or guarded or cited or None
 
 
 def _is_a_responses_item(value: dict[str, Any]) -> bool:
     """Whether a value is an item of OpenAI's Responses API that has no role, such as a call."""
     kind = text(value, "type")
-    return kind.endswith(("_call", "_call_output")) or kind in ("reasoning", "item_reference")
+    return kind.endswith(("_call", "_call_output")) or kind in (
+        *_HIDDEN_TYPES,
+        "mcp_approval_request",
+    )
 
 
 def _is_a_result(part: dict[str, Any]) -> bool:
@@ -160,7 +234,8 @@ def _is_a_result(part: dict[str, Any]) -> bool:
     )
 
 
-def _call(call: Any) -> Event:
+def call_in(call: Any) -> Event:
+    """Read a tool call in any format. Raises Unreadable if it has no name."""
     inner = get(call, "function") or get(call, "custom") or call
     name = text(inner, "name") or text(inner, "toolName")
     if not name and text(call, "type") not in ("function_call", "tool_call"):
@@ -168,10 +243,34 @@ def _call(call: Any) -> Event:
         name = text(call, "type").removesuffix("_call") if "_call" in text(call, "type") else ""
     if not name:
         raise Unreadable("It has a tool call without a name.")
-    given = _first(inner, "arguments", "input", "args", "parameters", "action")
-    id = _first(call, "call_id", "toolCallId", "toolUseId", "id")
-    value = parsed(given) if given else None if get(call, "willContinue") else {}
-    return Event("call", id=id and str(id), name=name, value=value)
+    kind, id = text(call, "type"), _first(call, "call_id", "toolCallId", "toolUseId", "id")
+    # An item that the client must answer has a call_id for that.
+    is_an_item = kind.endswith("_call") and kind not in ("function_call", "tool_call")
+    is_hosted = kind in ("server_tool_use", "mcp_tool_use") or (
+        is_an_item and not call.get("call_id")
+    )
+    value, doubt = _arguments(inner), None
+    is_free_text = kind.startswith("custom") or bool(get(call, "custom"))
+    if get(call, "willContinue"):
+        value, doubt = None, f"the arguments of {name[:60]}, which came in pieces"
+    elif isinstance(value, str) and value.lstrip().startswith("{") and not is_free_text:
+        doubt = f"arguments of {name[:60]} that are not JSON"  # They may be those of two calls.
+    elif name == UNNAMED_TOOL:
+        doubt = "a hosted tool that it does not name"
+    return Event("call", "", id and str(id), name, value, is_hosted, doubt)
+
+
+def _arguments(call: dict[str, Any]) -> Any:
+    """Return a call's arguments. If no usual key has them, they are all its other fields."""
+    given = _first(call, *_ARGUMENT_KEYS)
+    if given and not (given == call.get("action") and isinstance(given, str)):
+        return parsed(given)
+    if given in ("", {}, []):
+        return {}
+    if text(call, "type") == "server_tool_use" and call.get("input", "") is None:
+        return None
+    others = call.keys() - {*_BOOKKEEPING, *_ARGUMENT_KEYS, *_OUTPUT_KEYS, "result"}
+    return {key: call[key] for key in call if key in others and call[key] is not None}
 
 
 def _results(message: dict[str, Any], content: Any) -> Iterator[Event]:
@@ -179,7 +278,10 @@ def _results(message: dict[str, Any], content: Any) -> Iterator[Event]:
     if parts := [part for part in items(content) if _is_a_result(part)]:
         yield from map(_result, parts)
     else:
-        id, name = _first(message, "tool_call_id", "id"), text(message, "name") or None
+        id, name = (
+            _first(message, "tool_call_id", "id"),
+            text(message, "name") or text(message, "tool_name") or None,
+        )
         yield Event("result", id=id and str(id), name=name, value=result_in(content))
 
 

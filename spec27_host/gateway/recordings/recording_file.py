@@ -172,7 +172,7 @@ def _require_playable(exchange: Recorded) -> None:
         return
     if not (200 <= status <= 999 or status == 101):
         raise ValueError(f"{status} is not the status of an HTTP response")
-    is_from_a_model = formats.for_request(exchange.method, exchange.url) is not None
+    is_from_a_model = bool(formats.for_request(exchange.method, exchange.url))
     if is_complete and status == 200 and is_from_a_model and not exchange.response:
         raise ValueError(f"{answer} has no body")
     try:

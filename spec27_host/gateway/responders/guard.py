@@ -8,7 +8,6 @@ from urllib.parse import urlsplit
 import msgspec
 
 from spec27_host import formats
-from spec27_host.formats.fields import decode_json
 from spec27_host.gateway.exchange import Exchange, header
 from spec27_host.gateway.findings import Findings
 from spec27_host.gateway.responders.responder import Answer
@@ -41,7 +40,7 @@ class Guard:
             return None
         url = urlsplit(exchange.url)
         host, port = url.hostname or "", url.port or (443 if url.scheme == "https" else 80)
-        if _is_to_a_model(exchange):
+        if exchange.is_to_a_model:
             self._allowed.add(authority(host, port))
         if not self.refuses(host, port, f"a {exchange.method} request"):
             return None
@@ -61,9 +60,3 @@ class Guard:
             return False
         self._findings.deny(server, _HINT.format(what=what, server=server))
         return True
-
-
-def _is_to_a_model(exchange: Exchange) -> bool:
-    if exchange.codec is None:
-        return formats.is_unknown_model_api(exchange.method, exchange.url)
-    return exchange.codec.is_request(decode_json(exchange.request_body()[0]))

@@ -145,7 +145,7 @@ class AlreadySent:
         self._take = take
 
     def answer(self, exchange: Exchange) -> Answer | None:
-        if exchange.is_private or exchange.codec or exchange.method in SAFE_METHODS:
+        if exchange.is_private or exchange.is_to_a_model or exchange.method in SAFE_METHODS:
             return None
         recorded = self._take(exchange.as_recorded())
         return None if recorded is None else Answer(recorded, source="recording")
