@@ -113,7 +113,7 @@ def test_a_quota_counts_the_tokens_that_an_agent_does_not_report(serve, folder, 
     url = f"{model.url}/chat/completions"
     body = json.dumps({"model": "m", "messages": [{"role": "user", "content": "hi"}]}).encode()
     source = (
-        f"import urllib.request as u\nprocess = lambda _: str(u.urlopen({url!r}, {body}).status)"
+        f"import urllib.request as u\nprocess = lambda _: str(u.urlopen({url!r}, {body}).read())"
     )
     (folder / "silent.py").write_text(source)
     server = serve("--quota=default:tokens=1000")
