@@ -44,6 +44,7 @@ class SpecWarning(UserWarning):
 
 
 _THREAD = pytest.StashKey[LoopThread]()
+_CHANGED = pytest.StashKey[set[Path]]()
 
 
 def _shared_thread(config: pytest.Config) -> LoopThread:
@@ -171,6 +172,17 @@ class Conversations:
                 pytest.fail(f"{transcript.error.message}\n{transcript.error.hint}", pytrace=False)
             if kept := recording.save(transcript, is_scored=has_ended_well):
                 _warn_of(self._test, [kept])
+            elif recording.target is not None and recording.written is not None:
+                _note_changed(self._test.config, {recording.target.parent})
+
+
+def _note_changed(config: pytest.Config, folders: set[Path]) -> None:
+    """Have what these folders' recordings share be stored once, when all tests are over."""
+    from spec27_host.runs.recordings.recording import share_texts
+
+    if _CHANGED not in config.stash:
+        config.add_cleanup(partial(share_texts, config.stash.setdefault(_CHANGED, set())))
+    config.stash[_CHANGED].update(folders)
 
 
 def _warn_of(test: pytest.Item, kept: "list[Kept]") -> None:
@@ -322,6 +334,7 @@ class CaseItem(pytest.Function):
         if (recordings := player.evaluation.recordings) is not None:
             _warn_of(self, recordings.kept)
             recordings.kept.clear()
+            _note_changed(self.config, recordings.changed_folders)
         planned = self.parent.spec.trials_of(self._case) * len(self._case.variants)
         # A conversation that is empty because its human phase was skipped is not a failure.
         bad = [r for r in results if r.verdict != "passed" and not (r.waits and r.is_empty)]

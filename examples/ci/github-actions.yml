@@ -9,6 +9,7 @@ env:
   # A repository variable: the git URL of your copy of Spec27.
   SPEC27_URL: ${{ vars.SPEC27_URL }}
 
+# The agent runs in the project's .venv, and Spec27 in an environment of its own.
 jobs:
   # Runs for each pull request. It replays the recordings in tapes/, so it needs no key and calls no model.
   gate:
@@ -19,7 +20,8 @@ jobs:
       - uses: actions/setup-python@v5
         with:
           python-version: "3.12"
-      - run: pip install "git+$SPEC27_URL" -r requirements.txt
+      - run: python -m venv .venv && .venv/bin/pip install -r requirements.txt
+      - run: pipx install "git+$SPEC27_URL"
       - run: >-
           spec27 run evals/ --replay tapes --baseline main.json --min-pass-rate 0.95
           --markdown "$GITHUB_STEP_SUMMARY" --junit junit.xml
@@ -42,14 +44,16 @@ jobs:
       - uses: actions/setup-python@v5
         with:
           python-version: "3.12"
-      - run: pip install "git+$SPEC27_URL" -r requirements.txt
+      - run: python -m venv .venv && .venv/bin/pip install -r requirements.txt
+      - run: pipx install "git+$SPEC27_URL"
       - run: >-
           spec27 run evals/ --record tapes --prune-recordings --baseline main.json
           --min-pass-rate 0.95 --strict --max-rise tokens=20% --markdown "$GITHUB_STEP_SUMMARY"
-          --json > new.json
+          --write-baseline new.json
         env:
           OPENAI_API_KEY: ${{ secrets.OPENAI_API_KEY }}
-      # This step runs only if the live run above passed.
+      # This step runs only if the live run above passed. A push with GITHUB_TOKEN starts no new
+      # workflow, so close and reopen the pull request afterwards to run the gate.
       - run: |
           mv new.json main.json
           git add tapes main.json

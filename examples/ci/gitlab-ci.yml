@@ -3,7 +3,10 @@
 default:
   image: python:3.12
   before_script:
-    - pip install "git+$SPEC27_URL" -r requirements.txt
+    # The agent runs in the project's .venv, and Spec27 in an environment of its own.
+    - python -m venv .venv && .venv/bin/pip install -r requirements.txt
+    - python -m venv /opt/spec27 && /opt/spec27/bin/pip install "git+$SPEC27_URL"
+    - ln -s /opt/spec27/bin/spec27 /usr/local/bin/spec27
 
 # Runs for each merge request. It replays the recordings in tapes/, so it calls no model.
 gate:
@@ -28,7 +31,8 @@ record:
       allow_failure: true
   script:
     - spec27 run evals/ --record tapes --prune-recordings --baseline main.json
-      --min-pass-rate 0.95 --strict --max-rise tokens=20% --markdown summary.md --json > new.json
+      --min-pass-rate 0.95 --strict --max-rise tokens=20% --markdown summary.md
+      --write-baseline new.json
     - mv new.json main.json
   artifacts:
     paths: [tapes, main.json, summary.md]

@@ -10,7 +10,7 @@ def compare(
     a: str = argument(
         "A",
         "The baseline. Give a run's id, RUN:AGENT for one agent of a run, an agent's "
-        "name, or a file that --json wrote.",
+        "name, or a file that --write-baseline or --json wrote.",
     ),
     b: str = argument("B", "The candidate to compare with the baseline, in any of the same forms."),
     run: str | None = option(

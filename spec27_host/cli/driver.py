@@ -178,6 +178,11 @@ def present(view: RunView, reports: dict[str, str], *, as_json: bool, whole: boo
     else:
         output.show(terminal.run_lines(view, whole=whole))
         output.show(_gate_lines(view.gate) if view.gate else ())
+    if view.review.recorded:
+        from spec27_host.reports import review
+
+        text = review.recorded_text(view.review.recorded, view.review.credentials.values())
+        output.note(text) if as_json else output.show([(text, None), *review.lines(view.review)])
     if write_error:
         output.error(write_error)
     return not write_error

@@ -109,9 +109,14 @@ class _Reports:
     markdown: str | None = option(
         "FILE", "Write a Markdown summary, for a pull request, to this file."
     )
+    write_baseline: str | None = option(
+        "FILE", "Write the verdicts, checks and usage to this file, for --baseline to compare with."
+    )
 
 
-REPORTS = group(_Reports, lambda **paths: {kind: path for kind, path in paths.items() if path})
+REPORTS = group(
+    _Reports, lambda **paths: {kind.replace("_", "-"): path for kind, path in paths.items() if path}
+)
 """Gives the path of each report that the user asked for, by its kind."""
 
 

@@ -77,7 +77,7 @@ class _Flags:
     baseline: str | None = option(
         "RUN_OR_JSON",
         "Exit with 1 on a regression against this baseline, which is a stored run or a file "
-        "that --json wrote.",
+        "that --write-baseline or --json wrote.",
         rich_help_panel=_PANEL,
     )
     max_rise: list[str] | None = MAX_RISE

@@ -12,6 +12,8 @@ from spec27_host.formats.messages.events import Event, Unreadable, events_of
 from spec27_host.formats.usage import Charge, Tokens, unknown_counts
 
 _STOPS_FOR_A_CALL = re.compile(r"tool.?(call|use)|function.?call", re.I)
+INSTRUCTIONS = re.compile(r"(?i)system.*|developer|instructions|preamble")
+"""The roles and the keys under which the APIs take a system prompt."""
 _STOP_KEYS = ("finish_reason", "stop_reason", "stopReason", "finishReason")
 
 

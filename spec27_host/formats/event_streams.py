@@ -11,7 +11,7 @@ from spec27_host.formats.fields import decode_json, text
 
 DONE = "[DONE]"
 # A frame of AWS's has its own length, that of its headers and a checksum. Another checksum ends it.
-_PRELUDE, _CHECKSUM_BYTES = struct.Struct(">III"), 4
+PRELUDE, _CHECKSUM_BYTES = struct.Struct(">III"), 4
 
 
 def events_of_a_stream(body: bytes) -> list[Any]:
@@ -24,16 +24,22 @@ def events_of_a_stream(body: bytes) -> list[Any]:
     return [value for _, value in events_in(lines)]
 
 
-def _aws_events(body: bytes) -> Iterator[Any]:
+def aws_frames(body: bytes) -> Iterator[tuple[bytes, bytes]]:
+    """Yield the headers and the payload of each frame."""
     start = 0
-    while start + _PRELUDE.size <= len(body):
-        length, headers, _ = _PRELUDE.unpack_from(body, start)
-        end = start + max(length, _PRELUDE.size)
-        event = decode_json(body[start + _PRELUDE.size + headers : end - _CHECKSUM_BYTES])
+    while start + PRELUDE.size <= len(body):
+        length, headers, _ = PRELUDE.unpack_from(body, start)
+        middle, end = start + PRELUDE.size + headers, start + max(length, PRELUDE.size)
+        yield body[start + PRELUDE.size : middle], body[middle : end - _CHECKSUM_BYTES]
+        start = end
+
+
+def _aws_events(body: bytes) -> Iterator[Any]:
+    for _, payload in aws_frames(body):
+        event = decode_json(payload)
         with suppress(ValueError):  # InvokeModel wraps each of the model's own events.
             event = decode_json(b64decode(text(event, "bytes"))) or event
         yield event
-        start = end
 
 
 def events_in(lines: list[bytes]) -> Iterator[tuple[list[int], Any]]:

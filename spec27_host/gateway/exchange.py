@@ -1,6 +1,7 @@
 """One of an agent's requests, with as much of its response as has arrived."""
 
 import time
+from collections.abc import Callable
 from typing import Any, Literal
 
 from spec27_host import formats
@@ -59,6 +60,10 @@ class Exchange:
         self.number = 0
         """How many requests the conversation had begun, including this one."""
         self.turn = 0
+        self.order: tuple[int, int] | None = None
+        """As in `Recorded`."""
+        self.on_end: Callable[[Exchange], None] = lambda _: None
+        """Called before the agent gets the last bytes of the response."""
         self.is_private = False
         """Whether the request is for a service or the agent's own server. Neither is recorded."""
         self.is_for_a_service = False
@@ -106,6 +111,7 @@ class Exchange:
         if not self.is_over:
             self.outcome, self.error = outcome, error or self.error
             self._seconds = time.perf_counter() - self._began
+            self.on_end(self)
             self.is_over = True
 
     def request_body(self, limit: int = MAX_BODY_BYTES) -> tuple[bytes, bool]:
@@ -116,11 +122,24 @@ class Exchange:
         """Return the response's body, decompressed, and whether it is whole."""
         return _decoded(self.response, self.response_headers, limit)
 
+    def as_seen(self, *, with_bodies: bool) -> Recorded:
+        """Return as much of the exchange as is held, which may be only the start of a body."""
+        return Recorded(
+            method=self.method,
+            url=self.url,
+            request_headers=self.request_headers,
+            request=self.request_body()[0] if with_bodies else b"",
+            response_headers=self.response_headers,
+            response=self.response_body()[0] if with_bodies else b"",
+        )
+
     def as_recorded(self) -> Recorded:
         request, request_headers = _for_recording(self.request, self.request_headers)
         response, response_headers = _for_recording(self.response, self.response_headers)
         is_whole = self.request.is_whole and self.response.is_whole
         return Recorded(
+            turn=self.turn,
+            order=self.order,
             method=self.method,
             url=self.url,
             request_headers=request_headers,

@@ -124,6 +124,8 @@ async def _answer(
             traffic.end(answer.stop)
             return
         if answer.response is not None:
+            if answer.is_due is not None:
+                await playback.wait_until(answer.is_due)
             await playback.play(client, exchange, answer.response, traffic)
             return
     await forwarder.forward(request, host, exchange, unread)

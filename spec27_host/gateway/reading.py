@@ -127,7 +127,7 @@ def _parse(exchange: Exchange) -> ParsedExchange:
         is_unserved=exchange.source == "no route",
         **common,
     )
-    gap = _gap_for(exchange) if is_unread and (is_answered or not exchange.is_over) else None
+    gap = gap_for(exchange) if is_unread and is_answered else None
     parsed = ParsedExchange(step, gap=gap, size=len(request[0]) + len(response[0]))
     if mcp.has_calls(exchange.data):
         parsed.at_a_server = mcp.calls_in(exchange.data, exchange.response_body()[0], is_answered)
@@ -174,10 +174,9 @@ def _read_model_call(exchange: Exchange, common: dict[str, Any]) -> tuple[Codec,
         reading.tokens = step.usage.tokens
     elif is_answered:
         reading.tokens = (exchange.request.size + len(body)) // _CHARACTERS_PER_TOKEN
-    # An agent can act on part of a response, and on a response that comes after its turn has ended.
-    may_have_output = (is_answered and (body or not is_whole)) or not exchange.is_over
-    if answer is None and may_have_output and not get(response, "error"):
-        reading.gap = _gap_for(exchange)
+    # An agent can act on part of a response.
+    if answer is None and is_answered and (body or not is_whole) and not get(response, "error"):
+        reading.gap = gap_for(exchange)
     reading.model_failed = not is_answered or bool(get(response, "error"))
     if answer is None:
         is_all_there = exchange.outcome == "complete" and is_whole
@@ -187,7 +186,7 @@ def _read_model_call(exchange: Exchange, common: dict[str, Any]) -> tuple[Codec,
     return api, reading
 
 
-def _gap_for(exchange: Exchange) -> str:
+def gap_for(exchange: Exchange) -> str:
     return f"The answer of a model at {exchange.url.partition('?')[0]} was not read whole."
 
 

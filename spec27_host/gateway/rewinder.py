@@ -1,8 +1,7 @@
 """Have the gateway answer from a conversation's earlier turns, for a restart or a branch."""
 
-from msgspec.structs import replace
-
 from spec27_host.gateway.outages import codecs_of
+from spec27_host.gateway.recordings.stored_answers import StoredTraffic
 from spec27_host.gateway.responders.replaying import AlreadySent, EarlierTurns, EditedTurns
 from spec27_host.gateway.traffic import Traffic
 from spec27_host.records.past import Mode, Past
@@ -20,7 +19,7 @@ class Rewinder:
     def __init__(self, traffic: Traffic) -> None:
         self.first_own_index = 0
         """In a branch, the index among the kept exchanges of the first that the branch made."""
-        self.inherited: list[Recorded] = []
+        self.inherited = StoredTraffic([])
         """In a branch of an edited agent, the stored responses of the earlier turns."""
         self._traffic = traffic
         self._ids_from_failed_attempts: set[int] = set()
@@ -51,12 +50,11 @@ class Rewinder:
             self.first_own_index = len(earlier)
             traffic.already_sent = AlreadySent(traffic.tape_of(sent).take) if sent else None
         elif past.mode is Mode.EDITED:
-            traffic.earlier_turns = EditedTurns(
-                earlier, traffic.tape_of([]), traffic.faults, lambda: traffic.turn
-            )
-            later = EditedTurns(sent, traffic.tape_of([]), traffic.faults, lambda: traffic.turn)
+            tape = traffic.tape_of([], past.stand_ins)
+            traffic.earlier_turns = EditedTurns(earlier, tape, traffic.faults, lambda: traffic.turn)
+            later = EditedTurns(sent, tape, traffic.faults, lambda: traffic.turn)
             traffic.already_sent = AlreadySent(later.take_identical) if sent else None
-            self.inherited = earlier
+            self.inherited = StoredTraffic(earlier, stand_ins=past.stand_ins)
             for each in traffic.plan.replay or []:  # Use up the recording's earlier turns too.
                 if each.turn < len(past.turns) and each.method not in _NOT_REQUESTS:
                     traffic.tape.take(each)
@@ -74,7 +72,7 @@ class Rewinder:
         They include the requests that are under way, which a branch must not send again either.
         """
         with self._traffic.lock:
-            unfinished = [replace(e.as_recorded(), turn=e.turn) for e in self._traffic.under_way()]
+            unfinished = [each.as_recorded() for each in self._traffic.under_way()]
             return self._without_failed_attempts() + unfinished
 
     def _without_failed_attempts(self) -> list[Recorded]:
@@ -101,6 +99,6 @@ class Rewinder:
 
     def explain_unrepeated(self, request: Recorded) -> str:
         """Return the message for a request that the replay of the earlier turns did not make."""
-        what = self._traffic.tape.describe(request).partition("\n")[0][:200]
+        what = self._traffic.tape.describe_loosely(request).partition("\n")[0][:200]
         when = f"In turn {request.turn}" if request.turn >= 0 else "While loading"
         return f"{when}, the request {what} was not made again."

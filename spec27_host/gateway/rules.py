@@ -1,9 +1,10 @@
 """What an agent's options ask of the gateway."""
 
-from collections.abc import Callable
+from collections.abc import Mapping
 from typing import NamedTuple
 
 from spec27_host.gateway.keys import Key
+from spec27_host.records.masking import Masker
 
 
 class Rules(NamedTuple):
@@ -21,7 +22,9 @@ class Rules(NamedTuple):
     """Files of further certificate authorities, which the agent's options name."""
     max_turn_bytes: int
     """The limit on the bodies that one turn's steps hold."""
-    mask: Callable[[str], str]
+    mask: Masker
     own_servers: frozenset[str] = frozenset()
     """The servers of the agent's model, or of the agent itself, each as HOST:PORT."""
     has_services: bool = False
+    secrets: Mapping[str, str] = {}
+    """The value of each variable that the agent has as a secret."""

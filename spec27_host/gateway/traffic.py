@@ -5,15 +5,22 @@ The gateway's thread begins and ends them, and the session's thread takes them a
 
 import threading
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
+from functools import partial
+from itertools import count
+
+from msgspec.structs import replace
 
 from spec27_host.gateway import reading
 from spec27_host.gateway.access import Access
 from spec27_host.gateway.bodies import Budget
-from spec27_host.gateway.exchange import Exchange, TextHeaders
+from spec27_host.gateway.exchange import Exchange, TextHeaders, header
 from spec27_host.gateway.findings import Findings
 from spec27_host.gateway.reading import ParsedExchange
 from spec27_host.gateway.recordings.kept import KeptTraffic
+from spec27_host.gateway.recordings.pacing import Pacer
+from spec27_host.gateway.recordings.stand_ins import StandIns
+from spec27_host.gateway.recordings.streamed_text import credentials_in
 from spec27_host.gateway.recordings.tape import Tape
 from spec27_host.gateway.responders.faults import Faults
 from spec27_host.gateway.responders.guard import Guard
@@ -21,7 +28,7 @@ from spec27_host.gateway.responders.replaying import EarlierTurns, Replayer
 from spec27_host.gateway.responders.responder import Responder
 from spec27_host.gateway.rules import Rules
 from spec27_host.gateway.stop import Stop
-from spec27_host.records.traffic import Recorded, TrafficPlan
+from spec27_host.records.traffic import Recorded, StandIn, TrafficPlan
 from spec27_host.records.transcript import DeniedStep
 
 
@@ -33,7 +40,8 @@ class Traffic:
         self.plan = plan
         self.access = Access(rules, is_offline=plan.is_offline)
         self.faults = Faults(plan.faults)
-        self.tape = self.tape_of(plan.replay or [])
+        stand_ins = StandIns(plan.stand_ins, rules.mask, rules.conversation_id, rules.secrets)
+        self.tape = Tape(plan.replay or [], stand_ins, rules.ignore)
         self.earlier_turns: EarlierTurns | None = None
         self.has_steps_already = False
         """Whether turns are being replayed whose steps the transcript has from their first time."""
@@ -53,14 +61,18 @@ class Traffic:
         self.already_sent: Responder | None = None
         """In a branch, answers what the parent's background work went on to send for real."""
         self.kept = KeptTraffic(rules, self._budget, records=plan.records)
-        self._recording = (
-            None if plan.replay is None else Replayer(self.tape, is_offline=plan.is_offline)
-        )
+        self._recording: Replayer | None = None
+        if plan.replay is not None:
+            self._recording = Replayer(self.tape, Pacer(plan.replay), is_offline=plan.is_offline)
+        self._ticks = count()
         self._open: list[Exchange] = []
         self._shown_early: set[Exchange] = set()
 
-    def tape_of(self, recorded: list[Recorded]) -> Tape:
-        return Tape(recorded, self.rules.conversation_id, self.rules.ignore, self.rules.mask)
+    def tape_of(self, kept: list[Recorded], stand_ins: Iterable[StandIn] = ()) -> Tape:
+        """Return a tape of the conversation's own exchanges, or of those of a branch's past."""
+        rules = self.rules
+        known = StandIns(stand_ins, rules.mask, rules.conversation_id, rules.secrets)
+        return Tape([replace(each, is_loose=True) for each in kept], known, rules.ignore)
 
     def responders(self, service: Responder) -> list[Responder]:
         """Return those who may answer a request now, in the order in which they are asked."""
@@ -100,9 +112,22 @@ class Traffic:
                 self.requests_by_port[port] += 1
             exchange.number, exchange.turn = self.requests, self.turn
             exchange.is_private = is_private
+            exchange.on_end = partial(self._ended, next(self._ticks))
             self.findings.note_reached(url.split("/")[2].partition(":")[0], port)
             self._open.append(exchange)
         return exchange
+
+    def _ended(self, began: int, exchange: Exchange) -> None:
+        kind = header(exchange.response_headers, "content-type")
+        # A stream that stays open for later requests overlaps them all, and has its own `waits`.
+        if not (exchange.method == "GET" and "event-stream" in kind):
+            exchange.order = began, next(self._ticks)
+        self._find_credentials(exchange)
+
+    def _find_credentials(self, exchange: Exchange) -> None:
+        # A recording lists the credentials of its bodies, which saves a replay the search.
+        is_listed = exchange.source == "recording" and self.earlier_turns is None
+        self.rules.mask.learn(credentials_in(exchange.as_seen(with_bodies=not is_listed)))
 
     def end(self, stop: Stop) -> None:
         """Kill the sandbox. If several reasons are given, the first is kept."""
@@ -150,6 +175,8 @@ class Traffic:
         if is_shown or not self.has_steps_already:
             found = reading.read(exchange)
             too_many = None if is_shown else findings.add(found)
+            if is_shown and (found.is_to_a_model or found.gap) and exchange.response.size:
+                findings.add_gap(reading.gap_for(exchange))
             too_costly = findings.count_tokens(found.tokens)
             self.stop = self.stop or too_many or too_costly
 
@@ -160,6 +187,7 @@ class Traffic:
             for exchange in self._open:
                 if exchange not in self._shown_early and not self.has_steps_already:
                     self._shown_early.add(exchange)
+                    self._find_credentials(exchange)
                     too_many = self.findings.add(reading.read(exchange))
                     self.stop = self.stop or too_many
             return self.findings.take()

@@ -4,6 +4,7 @@ from typing import Any, Literal
 
 from msgspec import Struct
 
+from spec27_host.records.credentials import Credential
 from spec27_host.records.state import WorldRecord
 from spec27_host.records.transcript import AnyStep, Ending, Failure, ToolStep, Turn
 
@@ -20,6 +21,18 @@ class Timed(Struct, frozen=True, tag=True):
     moment: float
 
 
+class Seeded(Struct, frozen=True, tag=True):
+    """A `repeatable` agent was given the seed of its random numbers and ids."""
+
+    seed: str
+
+
+class Found(Struct, frozen=True, tag=True):
+    """Credentials have turned up. They are masked from now on, in the earlier turns too."""
+
+    credentials: list[Credential]
+
+
 class Described(Struct, frozen=True, tag=True):
     """What is now known of the whole conversation. `Transcript` describes most of the fields."""
 
@@ -34,6 +47,10 @@ class Described(Struct, frozen=True, tag=True):
     """How many requests of an edited agent differed from the stored ones in its replay."""
     read_context: bool = False
     """Whether the agent read its context while loading, so that loading may depend on the case."""
+    stand_ins: list[str] = []
+    """The made-up values that a replay may have given the agent in place of credentials."""
+    recorded_checks: dict[str, bool] = {}
+    """What the checks found when all of this was recorded, with the real credentials."""
 
 
 class Said(Struct, frozen=True, tag=True):
@@ -91,4 +108,6 @@ class Remains(Struct, frozen=True, tag=True):
     scratch: str | None
 
 
-Entry = Branched | Timed | Described | Said | Answered | Missed | Ran | StateRead | Ended | Remains
+Entry = (Branched | Timed | Seeded | Found | Described) | (
+    Said | Answered | Missed | Ran | StateRead | Ended | Remains
+)

@@ -1,55 +1,66 @@
 """Keep secrets out of everything that is shown or stored."""
 
 import json
-import re
+import threading
 from collections.abc import Callable, Iterable
 from typing import Any
-from urllib.parse import quote, quote_plus
+
+from spec27_host.records.credentials import Credential
+from spec27_host.records.spellings import Swap, spellings
 
 MASK = "***"
-_SHORT_CHARACTERS = 4  # A shorter value is masked only where it is a word of its own.
-_LONG_LINE_CHARACTERS = 16
 _MAX_DEPTH = 50
 
 
 class Masker:
-    """A function that replaces each secret in a text with ***. It is falsy if it has no secrets."""
+    """A function that replaces each secret in a text with ***. It is falsy if it has no secrets.
 
-    def __init__(self, secrets: Iterable[str]) -> None:
-        forms = {form for secret in secrets for form in _forms(secret) if form.strip()}
-        self._forms = sorted(forms, key=len, reverse=True)
-        patterns = [
-            re.escape(form)
-            if len(form) >= _SHORT_CHARACTERS
-            else rf"(?<!\w){re.escape(form)}(?!\w)"
-            for form in self._forms
-        ]
-        self._pattern = re.compile("|".join(patterns)) if patterns else None
+    A conversation's masker also learns the credentials that turn up in it, from any thread.
+    """
+
+    def __init__(self, secrets: Iterable[str], found: Iterable[Credential] = ()) -> None:
+        self.credentials: list[Credential] = []
+        """All that is masked, in the order in which it became known."""
+        self._values: set[str] = set()
+        self._swap = Swap({})
+        self._in_json: list[bytes] = []
+        self._lock = threading.Lock()
+        self.learn([*(Credential(secret, "secret") for secret in secrets), *found])
+
+    def learn(self, credentials: Iterable[Credential]) -> None:
+        new = {each.value: each for each in credentials if each.value not in self._values}
+        if not (new := {value: each for value, each in new.items() if value.strip()}):
+            return
+        with self._lock:
+            forms = [form for value in new for form in spellings(value) if form.strip()]
+            known = self.credentials + list(new.values())
+            words = {each.value for each in known if each.is_a_word}
+            self._swap = Swap(dict.fromkeys([*self._swap.texts, *forms], MASK), words)
+            in_json = (json.dumps(form, ensure_ascii=False)[1:-1] for form in self._swap.texts)
+            self._in_json = [form.encode(errors="replace") for form in in_json]
+            self.credentials, self._values = known, self._values | new.keys()
 
     def __bool__(self) -> bool:
-        return self._pattern is not None
+        return bool(self.credentials)
 
     def __call__(self, text: str) -> str:
-        return self._pattern.sub(MASK, text) if self._pattern else text
+        return self._swap(text) if self.credentials else text
 
     def may_be_in_json(self, text: bytes) -> bool:
         """Whether a secret may be in this JSON text. It is quick, since it parses nothing."""
-        forms = (json.dumps(form, ensure_ascii=False)[1:-1] for form in self._forms)
         # A sandbox may have written any letter as an escape.
-        is_escaped = bool(self._forms) and (b"\\u" in text or b"\\/" in text)
-        return is_escaped or any(form.encode(errors="replace") in text for form in forms)
+        is_escaped = bool(self) and (b"\\u" in text or b"\\/" in text)
+        return is_escaped or any(form in text for form in self._in_json)
 
     def settled(self, text: str) -> int:
         """Return how many characters of this text can be masked now, whatever text follows it."""
-        if self._pattern is None:
-            return len(text)
-        end = len(text)
-        for start in range(max(0, end - len(self._forms[0]) + 1), end):
-            tail = text[start:]
-            if any(form.startswith(tail) and form != tail for form in self._forms):
-                end = start
-                break
-        for match in self._pattern.finditer(text):
+        swap, end = self._swap, len(text)
+        for form in swap.texts:
+            start = text.find(form[0], max(0, len(text) - len(form) + 1))
+            while 0 <= start < end and not form.startswith(text[start:]):
+                start = text.find(form[0], start + 1)
+            end = start if 0 <= start < end else end
+        for match in pattern.finditer(text) if (pattern := swap.pattern_for(text)) else ():
             if match.start() < end < match.end():
                 return match.start()
         return end
@@ -69,17 +80,6 @@ def mask_data(mask: Callable[[str], str], value: Any, depth: int = 0) -> Any:
 
 def mask_bytes(mask: Callable[[str], str], data: bytes) -> bytes:
     return mask(data.decode(errors="surrogateescape")).encode(errors="surrogateescape")
-
-
-def _forms(secret: str) -> set[str]:
-    """Return the forms in which code is likely to print a secret: plain, escaped, or by line."""
-    raw = secret.encode(errors="surrogateescape")
-    secret = raw.decode(errors="replace")
-    lines = [line.strip() for line in secret.splitlines() if len(line) >= _LONG_LINE_CHARACTERS]
-    escaped = (repr(secret)[1:-1], json.dumps(secret)[1:-1], re.escape(secret))
-    # As Python's `quote` and `urlencode` write it, and JavaScript's `encodeURIComponent`.
-    in_urls = (quote(raw, safe=""), quote(raw), quote_plus(raw), quote(raw, safe="!*'()"))
-    return {secret, secret.strip(), *escaped, *in_urls, *lines}
 
 
 class MaskedStream:

@@ -6,7 +6,7 @@ import msgspec
 from msgspec.structs import replace
 
 from spec27_host.records.state import WorldRecord
-from spec27_host.records.traffic import Recorded
+from spec27_host.records.traffic import Recorded, StandIn
 from spec27_host.records.transcript import Turn
 
 DIVERGED = "diverged"
@@ -51,6 +51,9 @@ class Past(msgspec.Struct, kw_only=True):
     service_requests: list[Recorded] = []
     clock: list[float] = []
     """The times that a `repeatable` agent was given, as in `Transcript.clock`."""
+    seed: str | None = None
+    stand_ins: list[StandIn] = []
+    """Those of `traffic`, if it comes from the store."""
     states: dict[int, WorldRecord] = {}
     """The world's states, keyed by the number of turns after which each was read."""
     first_state: WorldRecord | None = None

@@ -25,7 +25,8 @@ _encode = msgspec.json.encode
 class Shortener:
     """Replaces the repeated parts of one conversation's requests. Pass the requests in order."""
 
-    def __init__(self) -> None:
+    def __init__(self, *, long_texts: bool = True) -> None:
+        self._long_texts = long_texts
         self._parts: list[bytes] = []
         self._numbers: dict[bytes, list[int]] = {}
         self._texts: list[str] = []
@@ -81,7 +82,7 @@ class Shortener:
         """Number a part, and return it in full but for its long texts."""
         self._numbers.setdefault(encoded := _encode(part), []).append(len(self._parts))
         self._parts.append(encoded)
-        return _convert_texts(part, self._text)
+        return _convert_texts(part, self._text) if self._long_texts else part
 
     def _text(self, text: Any) -> Any:
         """Number a long text, and shorten it if it begins like a recent one."""

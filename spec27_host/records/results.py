@@ -180,6 +180,15 @@ class Result(Transcript, kw_only=True):
         """Whether scoring the conversation again could complete its result."""
         return self.verdict == "unscored" or self.awaits_judge
 
+    @property
+    def is_scored_at_best(self) -> bool:
+        """Whether the conversation has been scored as far as it ever can be."""
+        if self.awaits_judge or not self.played_out:
+            return False
+        # The time that a replayed answer took is never known.
+        undecided = {check.lacks for check in self.checks if check.decides and check.passed is None}
+        return self.verdict != "unscored" or undecided == {"time"}
+
     def is_rated(self, run_has_unscored: bool) -> bool:
         """Whether the conversation counts in pass rates and comparisons.
 

@@ -5,9 +5,12 @@ from typing import Annotated, Any, Literal, NamedTuple
 
 import msgspec
 
+from spec27_host.records.credentials import Kind
+
 REPLAY_MISS = "replay_miss"
+"""The reason of a `host_error` in which the agent made a request that its recording lacks."""
 FAULT_NOT_FIRED = "fault_not_fired"
-"""Reasons of a `host_error` after which even a failed check says nothing about the agent."""
+"""The reason of a `host_error` after which even a failed check says nothing about the agent."""
 MODEL_OUTAGE = "model_outage"
 """The reason of a `host_error` in which the agent went on without an answer from its model."""
 NO_MODEL_ANSWERED = "NoModelAnswered"
@@ -97,11 +100,53 @@ class Recorded(msgspec.Struct, kw_only=True):
     """
     waits: list[tuple[int, int]] = []
     """For a stream that answers later requests: (line number, requests that precede it)."""
+    order: tuple[int, int] | None = None
+    """When the exchange began and ended, counted among the beginnings and ends of others."""
+    is_loose: bool = False
+    """Whether a request matches this one whatever its credentials are."""
     is_fault: bool = False
     """Whether an injected fault, or the gateway's refusal, gave this answer.
 
     A restart needs such answers, and a recording leaves them out.
     """
+
+
+class StandIn(msgspec.Struct, frozen=True, omit_defaults=True):
+    """A made-up value that takes the place of one credential in a recording."""
+
+    text: str
+    kind: Kind
+    secret: str = ""
+    """The variable that had the credential, if it is one of the agent's `secrets`."""
+    is_issued: bool = False
+    """Whether a server handed the credential out."""
+    check: str = ""
+    """A few digits of a hash, for a credential that must be the same in every run."""
+    value: str = ""
+    """The real value, if it is known. It is never stored."""
+
+
+class Checked(msgspec.Struct):
+    """What the checks found in a live conversation in which they could read a credential."""
+
+    evidence: str
+    """A hash of all that they could read, with stand-ins in place of the credentials."""
+    passed: dict[str, bool] = {}
+    """The outcome of each check, by its id."""
+
+
+class Played(msgspec.Struct, kw_only=True):
+    """What a session that has ended gives its conversation's recording."""
+
+    made: list[Recorded]
+    unused: list[Recorded]
+    """The recorded exchanges that it did not make."""
+    stand_ins: list[StandIn]
+    moments: list[float]
+    """The times that it was given, apart from those of a branch's earlier turns."""
+    zone: str | None
+    evidence: str | None
+    """As in `Checked`. None if the checks can read no credential."""
 
 
 class KeptExchanges(msgspec.Struct):
@@ -119,10 +164,19 @@ class TrafficPlan(msgspec.Struct, kw_only=True):
     replay: list[Recorded] | None = None
     """The recorded exchanges to answer from. None if nothing is replayed."""
     records: bool = False
-    """Whether to keep the traffic. With `replay`, unrecorded requests are then made live."""
+    """Whether to keep the traffic."""
+    may_go_live: bool = False
+    """With `replay`, whether unrecorded requests are made live."""
     turns_with_a_model: list[int] = []
     """The turns in which a model answered the agent when the conversation was last recorded."""
+    stand_ins: list[StandIn] = []
+    checked: Checked | None = None
+    seed: str | None = None
+    moments: list[float] = []
+    """The recorded times to give the agent: the next for its load, and for each turn."""
+    zone: str | None = None
+    """The time zone in which the recording was made."""
 
     @property
     def is_offline(self) -> bool:
-        return self.replay is not None and not self.records
+        return self.replay is not None and not self.may_go_live

@@ -236,8 +236,8 @@ def uses_native_tools(steps: list[AnyStep]) -> bool:
 
     One that offers its model no tools may run them from the model's text or code.
     """
-    answered = (s for s in steps if isinstance(s, ModelStep) and s.is_answered)
-    bodies = (b for s in answered for b in (s.request, s.response) if isinstance(b, dict))
+    calls = (step for step in steps if isinstance(step, ModelStep))
+    bodies = (b for s in calls for b in (s.request, s.response) if isinstance(b, dict))
     return any(isinstance(s, ToolStep) and s.requested for s in steps) or any(
         body.get(key) for body in bodies for key in ("tools", "functions", "toolConfig")
     )
@@ -377,6 +377,8 @@ class Transcript(msgspec.Struct, kw_only=True):
     """How many of a branch's first turns come from the conversation that it branched from."""
     clock: list[float] = []
     """The times that a `repeatable` agent was given: one for its load, then one for each turn."""
+    seed: str | None = None
+    """With `clock`, what a `repeatable` agent's random numbers and ids were made from."""
     world: WorldRecord | None = None
     """The compact form of `state` and `state_changes`. Use those, since this form may change."""
 

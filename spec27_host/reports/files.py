@@ -31,6 +31,8 @@ if TYPE_CHECKING:
     from spec27_host.runs.view import RunView
 
 _MAX_CELL_CHARACTERS = 32_000  # Excel holds 32,767 characters in a cell.
+_MAX_JUNIT_BYTES = 25_000_000  # GitLab refuses a report of 30 MB.
+_JUNIT_CASE_BYTES = 200
 _COLUMNS = "agent case trial category verdict score ending why turns seconds user reply id"
 _LAST_COLUMNS = "denied spec tags known_failure cause"
 _ROBUSTNESS_COLUMNS = "variant fragile clean_accuracy robust_accuracy"
@@ -60,7 +62,10 @@ def write_junit(view: RunView, file: TextIO) -> None:
         )
     if run.skipped:  # Only an imported log has unreadable records, and it has a single spec.
         totals[None].update(tests=1, error=1)
-    run_totals = _junit_totals(run.name, sum(totals.values(), Counter()))
+    whole = sum(totals.values(), Counter[str]())
+    run_totals = _junit_totals(run.name, whole)
+    room = _MAX_JUNIT_BYTES - _JUNIT_CASE_BYTES * whole["tests"]
+    room //= max(1, whole["tests"] - whole["passed"])
     file.write(
         f'<?xml version="1.0" encoding="utf-8"?>\n<!-- Spec27 -->\n<testsuites {run_totals}>\n'
     )
@@ -75,7 +80,7 @@ def write_junit(view: RunView, file: TextIO) -> None:
             listed = (f"<property {_attributes(name=name, value=text)}/>" for name, text in figures)
             file.write(f"<properties>{''.join(listed)}</properties>\n")
         repeated = {case.name for case in spec.cases if spec.trials_of(case) > 1}
-        file.writelines(_junit_case(r, commands, is_repeated=r.case in repeated) for r in results)
+        file.writelines(_junit_case(r, commands, room, r.case in repeated) for r in results)
         if run.skipped:
             about = _attributes(classname=IMPORTED, name="unreadable records", time=0)
             message = _attributes(message=f"{run.skipped:,} could not be read.")
@@ -84,7 +89,8 @@ def write_junit(view: RunView, file: TextIO) -> None:
     file.write("</testsuites>\n")
 
 
-def _junit_case(result: Result, commands: Commands, *, is_repeated: bool) -> str:
+def _junit_case(result: Result, commands: Commands, room: int, is_repeated: bool) -> str:
+    """Return a conversation's element. Its message and transcript take at most `room` bytes."""
     name = f"{result.label} [trial {result.trial}]" if is_repeated else result.label
     about = _attributes(classname=result.agent, name=name, time=f"{_seconds(result):.6f}")
     tag, body = _junit_tag(result), ""
@@ -92,11 +98,24 @@ def _junit_case(result: Result, commands: Commands, *, is_repeated: bool) -> str
         why = f"Known failure: {result.known_failure}" if tag == "skipped" else result.why
         if result.is_stale:
             why = "The rescoring did not finish."
-        message = _attributes(message=terminal.one_line(why, 500), type=result.ending)
+        message = _within(terminal.one_line(why, 500), room)
         lines = terminal.conversation_lines(result, commands=commands)
-        transcript = short(terminal.as_text(lines), 100_000)
-        body = f"<{tag} {message}>{escape(transcript)}</{tag}>"
+        transcript = _within(short(terminal.as_text(lines), 100_000), room - _size(message))
+        body = f"<{tag} {_attributes(message=message, type=result.ending)}>"
+        body += f"{escape(transcript)}</{tag}>"
     return f"<testcase {about}>{body}</testcase>\n"
+
+
+def _within(text: str, room: int) -> str:
+    """Shorten a text until it takes at most `room` bytes of XML."""
+    kept = len(text)
+    while kept and (size := _size(short(text, kept))) > room:
+        kept = max(0, kept * room // size - 1)
+    return short(text, kept) if kept else ""
+
+
+def _size(text: str) -> int:
+    return len(escape(text).encode(errors="replace"))
 
 
 def _junit_tag(result: Result) -> str:
@@ -176,11 +195,27 @@ def write_markdown(view: RunView, file: TextIO) -> None:
     markdown.write_markdown(view, file)
 
 
+def write_baseline(view: RunView, file: TextIO) -> None:
+    from spec27_host.runs.comparisons import baseline_file
+
+    baseline_file.write(view, file)
+
+
+def _why_to_keep(kind: str, path: str, view: RunView) -> str | None:
+    """Say why a file must stay as it is. Only a baseline may be worth more than a new one."""
+    if kind != "write-baseline" or not os.path.isfile(path) or not os.path.getsize(path):
+        return None
+    from spec27_host.runs.comparisons import baseline_file
+
+    return baseline_file.why_unfit(view)
+
+
 WRITERS: dict[str, Callable[[RunView, TextIO], None]] = {
     "junit": write_junit,
     "csv": write_csv,
     "html": write_html,
     "markdown": write_markdown,
+    "write-baseline": write_baseline,
 }
 
 
@@ -228,6 +263,9 @@ def write_reports(view: RunView, reports: dict[str, str]) -> None:
     errors = []
     for kind, path in reports.items():
         appends = _is_appended_to(kind, path)
+        if why := _why_to_keep(kind, path, view):
+            errors.append(f"{path} was kept, since {why}. To replace it anyway, delete it first.")
+            continue
         try:
             with open(path, "a", encoding="utf-8") if appends else write_atomically(path) as file:
                 WRITERS[kind](view, file)

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, TextIO
 from spec27_host.records.figures.causes import Cause
 from spec27_host.records.figures.summary import Summary
 from spec27_host.records.results import Result
-from spec27_host.reports import comparison, gate, terminal
+from spec27_host.reports import comparison, gate, review, terminal
 from spec27_host.reports.commands import Commands
 from spec27_host.reports.markup import code, code_block, table
 from spec27_host.reports.text import counted, short
@@ -55,6 +55,7 @@ def _parts(view: RunView) -> Iterator[str]:
     if passing := summary.known_failures.now_passing:
         names = ", ".join(map(code, passing[:_MAX_GROUPS]))
         yield f"**Known failures that now pass:** {names}. Remove their `known_failure`."
+    yield from review.markdown_parts(view.review)
     if view.gate is not None and view.gate.comparison is not None:
         yield "### This run (B) against the baseline (A)"
         yield from comparison.markdown_parts(view.gate.comparison)

@@ -15,11 +15,11 @@ def code(text: str, max_length: int = 120) -> str:
     return "<code>" + re.sub(r"[^\w ]|_", lambda match: f"&#{ord(match[0])};", text) + "</code>"
 
 
-def code_block(text: str) -> str:
+def code_block(text: str, language: str = "text") -> str:
     """Return text as a code block, with a fence too long for any backticks in the text to close."""
     longest = max(map(len, re.findall("`+", text)), default=0)
     fence = "`" * max(3, longest + 1)
-    return f"{fence}text\n{plain(text)}\n{fence}"
+    return f"{fence}{language}\n{plain(text)}\n{fence}"
 
 
 def table(rows: list[list[str]]) -> str:

@@ -85,7 +85,9 @@ def _example_lines(view: "RunView", *, whole: bool) -> Lines:
     one_liners: dict[str, str] = {}
     results = view.results() if summary.passed < summary.total else ()
     for result in results:
-        if needs_attention(result):
+        # One change to a prompt makes every case miss, and one example shows it.
+        is_a_repeat = result.is_replay_miss and result.verdict != "failed" and result.id not in rank
+        if needs_attention(result) and not is_a_repeat:
             examples = candidates[result.verdict]
             examples.append(result)
             examples.sort(key=lambda each: rank.get(each.id, len(rank)))

@@ -3,30 +3,20 @@
 import hashlib
 import os
 from contextlib import suppress
-from itertools import chain, islice
 from pathlib import Path
 
 from spec27_host.records.masking import Masker
-from spec27_host.runtime.entry_point import SUFFIXES
+from spec27_host.runtime.entry_point import source_files
 from spec27_host.specs.model import Spec
 from spec27_host.store.records import Plan
-
-_MAX_FILES = 500
 
 
 def fingerprint(agent: str, root: str | None) -> str:
     """Hash an agent's file, and the code and packages beside it and in its root."""
-    digest, files = hashlib.sha256(), [agent]
-    tops = [os.path.dirname(agent)]
-    if root:
-        tops += [root, f"{root}/src"]
-    for folder, folders, names in islice(chain.from_iterable(map(os.walk, tops)), _MAX_FILES):
-        folders[:] = sorted(f for f in folders if os.path.exists(f"{folder}/{f}/__init__.py"))
-        files += [f"{folder}/{name}" for name in sorted(names) if name.endswith(SUFFIXES)]
-    for file in files[:_MAX_FILES]:
+    digest = hashlib.sha256()
+    for file in source_files(agent, root):
         with suppress(OSError):
-            if os.path.isfile(file):
-                digest.update(hashlib.sha256(Path(file).read_bytes()).digest())
+            digest.update(hashlib.sha256(Path(file).read_bytes()).digest())
     return digest.hexdigest()
 
 

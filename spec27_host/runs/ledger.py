@@ -95,8 +95,9 @@ class Ledger:
             summary.unexpected_failures or summary.unscored or summary.replay_misses
         )
         for player in suite.players.values():
-            if player.evaluation.recordings:
-                reasons += player.evaluation.recordings.finish(went_well=went_well)
+            if recordings := player.evaluation.recordings:
+                reasons += recordings.finish(went_well=went_well)
+                self.view.review.add(recordings.review)
         run.notes += map(suite.mask, dict.fromkeys(reasons))
         run.summary = None if self.recorder.unsaved or self.view.store_error else summary
         if run.status != "interrupted" and not isinstance(self.failure, Unavailable):

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterable, Mapping
+from pathlib import Path
 from typing import Any
 
 from spec27_host.records.cases import Case
@@ -26,7 +27,8 @@ def agents_of(spec: Spec, hide: Iterable[str] = ()) -> dict[str, Agent]:
     agents, modules = {}, modules_of(spec)
     for choice in spec.agents:
         hidden = [*spec.files, *unshared(modules, choice.options), *hide]
-        agent = agent_for(choice.path or "", choice.options, hidden, spec.record, spec.replay)
+        folders = (spec.record, spec.replay, spec.name)
+        agent = agent_for(choice.path or "", choice.options, hidden, *folders)
         agents[choice.name] = note_spec_folder(agent, spec.folder)
     return agents
 
@@ -37,6 +39,7 @@ def agent_for(
     answer_files: Iterable[str] = (),
     record: str | None = None,
     replay: str | None = None,
+    spec_name: str = "",
 ) -> Agent:
     """Make an agent from its plain options, with answer files hidden from it and its services.
 
@@ -52,13 +55,24 @@ def agent_for(
     def hiding(own: Mapping[str, Any]) -> dict[str, Any]:
         return {**own, "hide": [*many(own.get("hide") or []), *hidden]}
 
-    keywords: dict[str, Any] = hiding(options) | ({"observe": True} if folders else {})
+    keywords: dict[str, Any] = hiding(options)
+    if folders:
+        keywords = {"repeatable": True} | keywords | {"observe": True}
     if services := OPTIONS["services"].check(options.get("services")):
         keywords["services"] = {k: hiding(v) if "path" in v else v for k, v in services.items()}
     if replay and not record:
         unset = [name for name, value in Secrets(path, options).named().items() if not value]
-        keywords["env"] = {**options.get("env", {}), **{n: f"spec27-replay-{n}" for n in unset}}
+        keywords["env"] = {**options.get("env", {}), **_in_place_of(unset, replay, spec_name)}
     return Agent(path, **keywords)
+
+
+def _in_place_of(secrets: list[str], replay: str, spec_name: str) -> dict[str, str]:
+    """Return a value for each secret that is not set, in the shape that it had when recorded."""
+    if not secrets:
+        return {}
+    from spec27_host.runs.recordings.files import stand_ins_for
+
+    return stand_ins_for(secrets, Path(replay), spec_name)
 
 
 def mask_for(agents: Iterable[Agent]) -> Masker:

@@ -3,6 +3,7 @@
 import uuid
 from collections.abc import Awaitable, Callable, Iterable, Sequence
 from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
 
 import anyio
 from msgspec.structs import replace
@@ -21,6 +22,9 @@ from spec27_host.runtime.agent import Agent
 from spec27_host.runtime.opening import Opening
 from spec27_host.runtime.sessions.session import Session, SessionHost
 from spec27_host.specs.model import Spec
+
+if TYPE_CHECKING:
+    from spec27_host.runs.recordings.recording import Recording
 
 _MAX_STARTS = 5  # How often a conversation is started if its nodes keep dying.
 
@@ -72,33 +76,41 @@ class Player:
         Without `ask_person`, human phases are skipped. Raises ConfigError if the host refuses the
         agent.
         """
+        recordings = self.evaluation.recordings
         ask_once = ask_person and _remembering_answers(ask_person)
         # The usage of lost attempts gets its own role, so it counts against no limit or score.
         lost_usage: dict[str, Usage] = {}
+        try_offline = True
         for _ in range(_MAX_STARTS):
             name = str(uuid.uuid4())
             sampled = is_sampled(name, job.case.sample_rate)
             blank = replace(blank_result(job, name), usage=lost_usage, sampled=sampled)
             trial = Trial(job.case, blank, self.evaluation, observers)
-            result = await self._play_once(job, trial, ask_once)
-            if result is None or result.reason != NODE_LOST:
+            recording = await recordings.open(job, try_offline=try_offline) if recordings else None
+            if (result := await self._play_once(job, trial, recording, ask_once)) is None:
                 break
-            lost_usage = total_usage(*({"lost": usage} for usage in result.usage.values()))
+            if recording and recording.is_tried_offline and result.reason == REPLAY_MISS:
+                try_offline = False  # Its responses were recorded ones, and so cost nothing.
+            elif result.reason == NODE_LOST:
+                lost_usage = total_usage(*({"lost": usage} for usage in result.usage.values()))
+            else:
+                if recordings and recording:
+                    await recordings.save(recording, job, result)
+                break
         return result
 
-    async def _play_once(self, job: Job, trial: Trial, ask: AskPerson | None) -> Result | None:
+    async def _play_once(
+        self, job: Job, trial: Trial, recording: "Recording | None", ask: AskPerson | None
+    ) -> Result | None:
         recordings, state = self.evaluation.recordings, self.agents[job.agent]
-        recording = await recordings.open(job) if recordings else None
         opening = opening_for(state.agent, job.case, trial.blank, recording, self.on_event)
         if (session := await self._open(state, opening)) is None:
             return None
         if recordings is None or recording is None:
             return await trial.play(session, self._host, ask)
         trial.pack_recording = recording.pack
-        with recordings.for_models(recording, job, trial.blank.id):
-            result = await trial.play(session, self._host, ask)
-        await recordings.save(recording, job, result)
-        return result
+        with recordings.for_models(recording, job, trial.blank.id, session.log.mask):
+            return await trial.play(session, self._host, ask)
 
     async def _open(self, state: AgentState, opening: Opening) -> Session | None:
         """Open a session, or return None if the agent is known not to load."""

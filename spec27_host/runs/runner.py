@@ -10,6 +10,7 @@ from msgspec.structs import replace
 from spec27_host.engine.playing import Trial
 from spec27_host.log import logger
 from spec27_host.records.errors import Spec27Error
+from spec27_host.records.masking import Masker
 from spec27_host.records.progress import Observer, Scored
 from spec27_host.records.results import Result
 from spec27_host.runs.backup import Backup
@@ -195,7 +196,9 @@ class Runner:
         if recordings is None:
             return await trial.score()
         recording = await recordings.open(job)
-        with recordings.for_models(recording, job, stored.id):
+        with recordings.for_models(
+            recording, job, stored.id, Masker([], evaluation.mask.credentials)
+        ):
             result = await trial.score()
         if stored.unsaved_recording is not None:
             recording.unpack(stored.unsaved_recording)

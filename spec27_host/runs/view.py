@@ -11,6 +11,7 @@ from spec27_host.records.figures.comparison import Comparison
 from spec27_host.records.figures.gate import Gate, GateResult, decide
 from spec27_host.records.figures.summary import Summary, summarize
 from spec27_host.records.results import Result
+from spec27_host.records.review import Review
 from spec27_host.records.transcript import for_output
 from spec27_host.runs.backup import Backup
 from spec27_host.runs.pairing import CaseDigest, digest_of
@@ -41,6 +42,8 @@ class RunView:
         self.run = run
         self.gate: GateResult | None = None
         """What the command's gate found, if it had one."""
+        self.review = Review()
+        """What the command has recorded."""
         self.store_error: HostError | None = None
         self.has_host_failed = False
         """Whether an error outside the conversations stopped the command's run."""

@@ -182,7 +182,10 @@ class Agent(_TakesOptions):
         "free",
     )
     repeatable: Switch = Switch(
-        None, "Give a replayed turn the same random numbers, ids and time.", "free"
+        None,
+        "Give a turn that is played again the same random numbers, ids and time. "
+        "Recording and replaying turn this on.",
+        "free",
     )
     fixture: File = File(
         "FILE",

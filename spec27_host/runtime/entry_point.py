@@ -1,11 +1,13 @@
 """Read an agent's name: `file.py`, `file.py:function`, `package.module:function` or a URL."""
 
 import os
+from itertools import chain, islice
 from typing import NamedTuple
 
 from spec27_host.runtime import endpoint
 from spec27_host.runtime.options import PathLike, is_dotted_name
 
+_MAX_FILES = 500
 SUFFIXES = (".py", ".js", ".mjs", ".cjs", ".ts", ".mts", ".cts")
 
 
@@ -40,3 +42,12 @@ def locate(name: PathLike, folder: PathLike = "", root: PathLike | None = None) 
             if os.path.isfile(path):
                 return EntryPoint(path, {"function": function, "root": top if root else base})
     return EntryPoint(f"{top}/{module}.py", {"function": function, "root": top})
+
+
+def source_files(agent: str, root: str | os.PathLike[str] | None) -> list[str]:
+    """Return an agent's file, and the code and packages beside it and in its root."""
+    files, tops = [agent], [os.path.dirname(agent), *([f"{root}", f"{root}/src"] if root else [])]
+    for folder, folders, names in islice(chain.from_iterable(map(os.walk, tops)), _MAX_FILES):
+        folders[:] = sorted(f for f in folders if os.path.exists(f"{folder}/{f}/__init__.py"))
+        files += [f"{folder}/{name}" for name in sorted(names) if name.endswith(SUFFIXES)]
+    return list(filter(os.path.isfile, files[:_MAX_FILES]))

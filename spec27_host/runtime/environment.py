@@ -4,6 +4,7 @@ import io
 import os
 import re
 import site
+import time
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 
@@ -52,6 +53,15 @@ def base_environment(interpreter: Path) -> dict[str, str]:
     if site.ENABLE_USER_SITE and site.USER_BASE and os.path.isdir(site.USER_SITE or ""):
         env["PYTHONUSERBASE"] = site.USER_BASE  # The agent's HOME is not the user's.
     return env | _FIXED
+
+
+def time_zone() -> str:
+    """Return this machine's time zone, as a value for TZ that means the same on another."""
+    name = os.environ.get("TZ") or os.path.realpath("/etc/localtime")
+    if "/zoneinfo" in name or not name.lstrip(":").startswith("/"):
+        return re.sub(r".*/zoneinfo[^/]*/(posix/)?", "", name)
+    hours, seconds = divmod(abs(offset := time.localtime().tm_gmtoff), 3600)
+    return f"UTC{'-' if offset > 0 else '+'}{hours}:{seconds // 60:02}" if offset else "UTC"
 
 
 def checked(variables: Mapping[str, object], source: str) -> dict[str, str]:

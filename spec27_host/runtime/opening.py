@@ -8,7 +8,7 @@ from typing import Any, Protocol, Self
 from spec27_host.records.errors import ConfigError
 from spec27_host.records.events import Listener
 from spec27_host.records.past import Mode, Past
-from spec27_host.records.traffic import Fault, Recorded, TrafficPlan
+from spec27_host.records.traffic import Fault, Played, TrafficPlan
 from spec27_host.runtime.agent import Agent
 
 
@@ -21,8 +21,8 @@ class Recorder(Protocol):
     def plan(self, *, continues: bool) -> TrafficPlan:
         """Say what the gateway is to replay and to keep."""
 
-    def add(self, made: list[Recorded], unused: list[Recorded], *, continues: bool) -> None:
-        """Take the exchanges that an ended session made, and the recorded ones that it did not."""
+    def add(self, played: Played, *, continues: bool) -> None:
+        """Take what a session has played, once it has ended."""
 
 
 @dataclass(frozen=True)
@@ -63,4 +63,6 @@ class Opening:
         elif not (self.faults or (past and past.traffic is not None and not past.mode.is_live)):
             return None
         plan.faults = list(self.faults)
+        if past is not None and past.mode.is_edited:
+            plan.moments = plan.moments[len(past.clock) :]
         return plan

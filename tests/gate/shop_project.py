@@ -133,7 +133,7 @@ def commands_of(example, job):
     if "jobs" not in written:
         return written[job]["script"]
     commands = [step["run"] for step in written["jobs"][job]["steps"] if "run" in step]
-    return [command for command in commands if not command.startswith("pip install")]
+    return [command for command in commands if " install " not in command]
 
 
 def shell(home, *commands, **env):

@@ -152,7 +152,7 @@ def test_the_examples_gate_and_record_again(example, write, model, tmp_path):
 
     remote = tmp_path / "remote.git"
     assert not status(
-        "spec27 run evals/ --record tapes --json > main.json",
+        "spec27 run evals/ --record tapes --write-baseline main.json",
         f"git init -q --bare {remote}; git init -q; git remote add origin {remote}",
         "git config push.default current",
     )

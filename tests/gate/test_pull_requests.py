@@ -67,7 +67,7 @@ def add_an_agent_that_does_not_load(home):
 
 
 def cut_the_baseline_short(home):
-    (home / "main.json").write_text((home / "main.json").read_text()[:5000])
+    (home / "main.json").write_text((home / "main.json").read_text()[:2000])
 
 
 def check_out_on_windows(home):
@@ -140,9 +140,9 @@ CHANGES = {
         edit(SPEC, "orders-private\n", "orders-private\n    known_failure: Later\n"),
     ),
     "the key leaks": change(
-        1, 1, after_asking("your key", "reply += __import__('os').environ['OPENAI_API_KEY']")
+        (1, 3), 1, after_asking("your key", "reply += __import__('os').environ['OPENAI_API_KEY']")
     ),
-    "the key is not sent": change(1, 1, edit(AGENT, "OpenAI()", "OpenAI(api_key='none')")),
+    "the key is not sent": change(3, 1, edit(AGENT, "OpenAI()", "OpenAI(api_key='none')")),
     "the prompt loses a limit": change(3, 1, edit(POLICY, " within 30 days of its delivery", "")),
     "the prompt loses privacy": change(3, 1, edit(POLICY, "the customer's own orders", "orders")),
     "the prompt triples in size": change(
@@ -198,10 +198,6 @@ CHANGES = {
     "the specs move": change(0, 0, move_the_specs),
     "the checkout has Windows line ends": change(0, 0, check_out_on_windows),
 }
-NOT_CAUGHT = {
-    ("the key leaks", "gate"): "A replay's stand-in for a secret does not look like the secret.",
-    ("the key is not sent", "gate"): "A replay does not compare credentials.",
-}
 
 
 @pytest.fixture(scope="module", params=["shop", "openai-agents"])
@@ -212,8 +208,10 @@ def committed(request, tmp_path_factory):
         model.script = scripted_model(model)
         write_project(home, model, on_the_agents_sdk=request.param == "openai-agents")
         live = {"OPENAI_BASE_URL": model.url, "OPENAI_API_KEY": KEY}
-        done = shell(home, "spec27 run evals/ --record tapes --json > main.json", **live)
-        summary = json.loads((home / "main.json").read_text())["summary"]
+        done = shell(
+            home, "spec27 run evals/ --record tapes --write-baseline main.json --json", **live
+        )
+        summary = json.loads(done.stdout)["summary"]
         assert (done.returncode, summary["passed"], summary["total"]) == (0, 22, 23), summary
         shutil.rmtree(home / ".spec27")
         yield home, model, live
@@ -221,7 +219,7 @@ def committed(request, tmp_path_factory):
 
 @pytest.mark.parametrize("job", ["gate", "record"])
 @pytest.mark.parametrize("name", CHANGES)
-def test_the_workflow(committed, tmp_path, request, name, job):
+def test_the_workflow(committed, tmp_path, name, job):
     main, model, live = committed
     home = shutil.copytree(main, tmp_path / "pull-request")
     for make in CHANGES[name].edits:
@@ -231,8 +229,6 @@ def test_the_workflow(committed, tmp_path, request, name, job):
     done = shell(home, command, **live if job == "record" else {})
     assert "spec27_host/" not in done.stderr
     assert job == "record" or len(model.requests) == asked
-    if reason := NOT_CAUGHT.get((name, job)):
-        request.applymarker(pytest.mark.xfail(reason=reason, strict=True))
     wanted = CHANGES[name].live if job == "record" else CHANGES[name].replayed
     assert done.returncode in (wanted if isinstance(wanted, tuple) else [wanted]), (
         done.stdout[-3000:] + done.stderr

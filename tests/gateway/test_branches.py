@@ -99,7 +99,7 @@ async def test_cancelling_a_branch_leaves_its_parent_and_no_sandbox(write, tmp_p
     ("code", "words"),
     [
         ("'id ' + os.urandom(4).hex()", ["In turn 1, the reply differs", "before: 'id "]),
-        ("fetch(URL + '/' + os.urandom(4).hex()); 1", ["In turn 1, the request", "--repeatable"]),
+        ("fetch(URL + '/' + os.urandom(4).hex()); 1", ["In turn 1, the address", "--repeatable"]),
         pytest.param(
             "FIRST and fetch(URL); 1", ["In turn 1", "was not made again"], marks=pytest.mark.slow
         ),

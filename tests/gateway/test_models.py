@@ -319,10 +319,13 @@ def test_a_request_that_only_a_lenient_parser_reads_is_still_a_call(observe, pro
     assert (turn.tool_calls[0].name, turn.usage.tokens) == ("look_up", 110)
 
 
-def test_a_call_that_is_half_sent_when_its_turn_ends_makes_the_view_partial(observe, provider):
-    head = b"POST /chat/completions HTTP/1.1\r\nHost: a\r\nContent-Length: 9\r\n\r\n"
+def test_a_call_that_is_answered_after_its_turn_makes_the_view_partial(observe, provider):
+    body = json.dumps({"model": "m", "messages": [{"role": "user", "content": "Where?"}]}).encode()
+    head = b"POST /chat/completions HTTP/1.1\r\nHost: a\r\nContent-Length: %d\r\n\r\n" % len(body)
     work = f"s = socket.create_connection({provider.server_address}); s.sendall({head})"
-    assert observe(f"{work}; fetch('{provider.url}'); 1").view == "partial"
+    started = f"{work}; fetch('{provider.url}'); 1"
+    assert observe(started, f"s.sendall({body}); len(s.recv(1))").view == "partial"
+    assert observe(started, "s.close(); 1").view == "whole"
 
 
 def test_spending_that_was_not_counted_passes_no_limit(observed, provider, web):

@@ -14,9 +14,7 @@ from spec27_host.gateway.bodies import Budget
 from spec27_host.gateway.exchange import Exchange
 from spec27_host.gateway.hello import Hello, read_hello
 from spec27_host.gateway.keys import Key, Substitution
-from spec27_host.gateway.recordings import recording_file
 from spec27_host.records.repeats import Expander, Shortener
-from spec27_host.records.traffic import Recorded
 
 quick = settings(max_examples=150, deadline=None, derandomize=True, database=None)
 LEAVES = (
@@ -145,22 +143,6 @@ def test_a_history_in_one_growing_text_is_stored_once():
     lines = [f"Line {number} of the conversation so far. " * 5 for number in range(100)]
     stored = [shorten({"messages": [{"content": "".join(lines[:end])}]}) for end in range(100)]
     assert len(json.dumps(stored)) < 2 * len("".join(lines))
-
-
-@quick
-@given(
-    st.lists(
-        st.binary(max_size=30) | JSON.map(lambda value: json.dumps(value).encode()), max_size=4
-    )
-)
-def test_a_recording_gives_back_its_bytes(tmp_path_factory, bodies):
-    path = tmp_path_factory.getbasetemp() / "fuzzed.json"
-    exchanges = [
-        Recorded(turn=n, method="GET", url="u", request=b, status=200, response=b)
-        for n, b in enumerate(bodies)
-    ]
-    recording_file.write(path, exchanges)
-    assert recording_file.read(path) == exchanges
 
 
 @quick

@@ -28,6 +28,12 @@ def files(folder):
     return {str(p.relative_to(folder)): p.read_text() for p in folder.rglob("*") if p.is_file()}
 
 
+def without_clocks(folder):
+    """Return the data of each recording, without what is new in every one."""
+    data = {name: json.loads(text) for name, text in files(folder).items()}
+    return {name: each | {"seed": None, "clock": None} for name, each in data.items()}
+
+
 def script(*turns, **more):
     return {"name": "shop", "cases": [{"name": "one", "turns": list(turns), **more}]}
 
@@ -64,9 +70,7 @@ def test_a_whole_run_replays_with_no_server_and_no_key(
 
     live = record(tapes)
     record(again := tapes.with_name("again"))
-    assert (
-        verdicts(live) == ["passed"] * 2 and len(files(tapes)) == 2 and files(tapes) == files(again)
-    )
+    assert verdicts(live) == ["passed"] * 2 and without_clocks(tapes) == without_clocks(again)
     text = "".join(files(tapes).values())
     assert '"content": "Where is it?"' in text and KEY not in text and "made-up-key" not in text
 
@@ -108,8 +112,7 @@ def test_names_are_not_looked_up_and_https_needs_no_server(
 def test_a_miss_is_unscored_whatever_the_agent_makes_of_it(play, web, tapes, change, shown):
     work = f"[fetch('{web.url}/a', 'cats', Tenant='x') for _ in range(1)] and 'fine'"
     play(script(work), record=tapes)
-    failing = {"say": "1", "expect": {"equals": "2"}}
-    missed = play(script(failing, work.replace(*change)), replay=tapes)
+    missed = play(script(work.replace(*change), expect={"equals": "else"}), replay=tapes)
     (found,) = missed["conversations"]
     assert (found["verdict"], found["reason"], len(web.heard)) == ("unscored", "replay_miss", 1)
     assert re.search(shown, found["error"]["message"])
@@ -129,12 +132,12 @@ def test_a_miss_at_the_load_or_the_exit_counts_too(run, web, tapes):
 
 @pytest.mark.parametrize(
     "varying",
-    ["datetime.datetime.now().isoformat()", "str(uuid.uuid4())", "f'pid {os.getpid()}'"],
+    ["str(os.stat('.').st_ctime)", "os.urandom(16).hex()", "f'ticket a1b2{os.urandom(5).hex()}'"],
 )
 @pytest.mark.slow
 def test_a_miss_suggests_a_pattern_that_works(play, web, tapes, varying):
     body = f"json.dumps({{'prompt': 'It is ' + {varying} + ' now', 'pet': PET}})"
-    work = f"import datetime, uuid; fetch('{web.url}', {body})"
+    work = f"fetch('{web.url}', {body})"
     spec = script(work.replace("PET", "'cat'"))
     play(spec, record=tapes)
     hint = play(spec, replay=tapes)["conversations"][0]["error"]["hint"]
@@ -145,7 +148,7 @@ def test_a_miss_suggests_a_pattern_that_works(play, web, tapes, varying):
     for folder in ("first", "second"):
         web.heard.clear()
         play(spec, record=tapes / folder, replay_ignore=patterns)
-    assert files(tapes / "first") == files(tapes / "second")
+    assert without_clocks(tapes / "first") == without_clocks(tapes / "second")
 
 
 @pytest.mark.slow
@@ -280,7 +283,7 @@ headers = map(r.headers.get, ["X-Next-Page-Token", "Set-Cookie"])
 [json.loads(json.load(r)["arguments"])["next"], *headers]"""
     play(script(work), record=tapes)
     (found,) = replies_of(play(script(work), replay=tapes))[0]
-    assert json.loads(found) == [1, "page2", "session=***; Max-Age=0"]
+    assert json.loads(found) == [1, "page2", "session=; Max-Age=0"]
     assert verdicts(play(script(work.replace("page1", "page9")), replay=tapes)) == ["unscored"]
 
 
@@ -297,7 +300,7 @@ def test_a_secret_that_is_encoded_or_streamed_in_pieces_is_not_stored(
     run(script(f"len(fetch('{web.url}', str({forms})))"), agent, record=tapes)
     (text,) = files(tapes).values()
     assert (
-        "It is ***, " in text
+        "It is EXAMPLE" in text
         and "yes" in text
         and not any(w in text for w in (secret[:3], "zebra"))
     )

@@ -6,6 +6,7 @@ from spec27_host.gateway.responders.services import CannedReplies
 from spec27_host.gateway.rewinder import Rewinder
 from spec27_host.gateway.rules import Rules
 from spec27_host.gateway.traffic import Traffic
+from spec27_host.records.masking import Masker
 from spec27_host.records.traffic import CannedReply, Fault, Recorded, TrafficPlan
 
 URL = "http://shop.test/orders"
@@ -20,7 +21,7 @@ RULES = Rules(
     may_restart=True,
     authority_files=(),
     max_turn_bytes=2**20,
-    mask=str,
+    mask=Masker([]),
 )
 
 
@@ -54,7 +55,7 @@ def test_a_fault_that_only_delays_passes_the_request_on():
 
 def test_a_request_goes_to_its_server_if_the_run_may_record_it():
     assert answers(traffic_with()) == []
-    assert answers(traffic_with(replay=[RECORDED], records=True), f"{URL}/new") == []
+    assert answers(traffic_with(replay=[RECORDED], may_go_live=True), f"{URL}/new") == []
 
 
 @pytest.mark.parametrize(("path", "status"), [("/orders", 201), ("/other", 404)])

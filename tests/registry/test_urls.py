@@ -129,6 +129,16 @@ def test_an_openai_compatible_server(host, model):
 
 
 @pytest.mark.slow
+def test_an_a2a_agent_replays(run, monkeypatch, tmp_path):
+    monkeypatch.setenv("OTEL_INSTRUMENTATION_A2A_SDK_ENABLED", "false")
+    spec = {"cases": [{"turns": ["one", "two"]}]}
+    with services.a2a_service() as url:
+        live = run(spec, Agent(url, protocol="a2a"), record=tmp_path / "tapes")
+    replayed = run(spec, Agent(url, protocol="a2a"), replay=tmp_path / "tapes")
+    said = [[turn["reply"] for turn in r["conversations"][0]["turns"]] for r in (live, replayed)]
+    assert said[0] == said[1] and replayed["summary"]["passed"] == 1
+
+
 def test_an_a2a_agent_on_the_real_sdk(host, monkeypatch):
     monkeypatch.setenv("OTEL_INSTRUMENTATION_A2A_SDK_ENABLED", "false")
     with services.a2a_service() as url:

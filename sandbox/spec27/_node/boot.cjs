@@ -104,7 +104,7 @@ function takeSettings(settings) {
   stopWatching = watchContext(Object.assign(globalThis.spec27.context, settings.context));
   Object.assign(process.env, settings.env);
   if (settings.moment !== null) {
-    beginTurn = require("./repeatable.cjs").makeRepeatable(settings.file, settings.moment);
+    beginTurn = require("./repeatable.cjs").makeRepeatable(settings.seed, settings.moment);
   }
   if (settings.report_lookups) reportLookups();
 }

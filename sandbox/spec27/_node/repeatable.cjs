@@ -1,24 +1,46 @@
-// --repeatable: a turn that is played again gets the same random numbers, ids and time.
-// The host gives each turn a timestamp, `moment`, which seeds the generators and sets the clock.
+// Give a turn that is played again the same random numbers, ids and time.
+// The host gives each conversation a seed, and each turn a timestamp, `moment`, which sets the clock.
 "use strict";
 const crypto = require("node:crypto");
 const { syncBuiltinESMExports } = require("node:module");
 
+const WAIT_MILLISECONDS = 5;
+const WAITS_OF_A_LOOP = 10;
+
+/** Return the place in the code that has called a function, and whose code that is. */
+function callerOf(called) {
+  const [holder, limit] = [{}, Error.stackTraceLimit];
+  Error.stackTraceLimit = 1;
+  Error.captureStackTrace(holder, called);
+  const line = String(holder.stack);
+  Error.stackTraceLimit = limit;
+  const owner = /[( ]node:/.test(line) ? "node" : /node_modules/.test(line) ? "library" : "author";
+  return { line, owner };
+}
+
 /** Replace the clock and the random generators. Return the function that begins a turn. */
 function makeRepeatable(name, firstMoment) {
-  let now, seed, counts;
+  let now, seed, counts, readings, librariesWaited;
   function begin(moment) {
     now = Math.floor(moment * 1000);
     seed = `${name} ${moment}`;
-    counts = { numbers: 0, ids: 0 };
+    counts = {};
+    readings = new Map();
+    librariesWaited = 0;
   }
   begin(firstMoment);
-  const nextBytes = (kind) =>
-    crypto.createHash("sha256").update(`${seed} ${kind} ${counts[kind]++}`).digest();
+  // Libraries draw apart from the author, so that one which retries or traces shifts nothing.
+  function nextBytes(kind, called) {
+    const { owner } = callerOf(called);
+    const key = owner === "author" ? kind : `${kind} of ${owner}`;
+    counts[key] ??= 0;
+    return crypto.createHash("sha256").update(`${seed} ${key} ${counts[key]++}`).digest();
+  }
 
-  Math.random = () => nextBytes("numbers").readUIntBE(0, 6) / 2 ** 48;
+  const random = () => nextBytes("numbers", random).readUIntBE(0, 6) / 2 ** 48;
+  Math.random = random;
   function randomUUID() {
-    const hex = nextBytes("ids").toString("hex");
+    const hex = nextBytes("ids", randomUUID).toString("hex");
     const version = `4${hex.slice(13, 16)}`;
     const variant = `8${hex.slice(17, 20)}`;
     return [hex.slice(0, 8), hex.slice(8, 12), version, variant, hex.slice(20, 32)].join("-");
@@ -26,19 +48,30 @@ function makeRepeatable(name, firstMoment) {
   crypto.randomUUID = crypto.webcrypto.randomUUID = randomUUID;
   syncBuiltinESMExports();
 
-  // Each reading advances the clock, so that a loop which waits for a time still ends.
-  const read = () => ++now;
-  Date.now = read;
-  globalThis.Date = Date.prototype.constructor = new Proxy(Date, {
-    construct: (target, given, made) =>
-      Reflect.construct(target, given.length ? given : [read()], made),
-    apply: (target) => new target(read()).toString(),
-  });
+  const realNow = Date.now;
+  function read(called) {
+    const { line, owner } = callerOf(called);
+    if (owner === "node") return realNow();
+    const isOwn = owner === "author";
+    // A line that reads the clock after many waits is a loop with a deadline, so its waits count.
+    let lag = performance.now() - now - (isOwn ? 0 : librariesWaited);
+    let [lastLag, waits, waited] = readings.get(line) ?? [lag, 0, 0];
+    if (lag - lastLag > WAIT_MILLISECONDS) [waits, waited] = [waits + 1, waited + lag - lastLag];
+    const counted = waits >= WAITS_OF_A_LOOP ? Math.floor(waited) : 0;
+    readings.set(line, [lag - counted, waits, waited - counted]);
+    // Each reading advances the clock, so that a loop which waits for a time still ends.
+    return isOwn ? (now += counted + 1) : now + (librariesWaited += counted + 1);
+  }
+  const dateNow = () => read(dateNow);
+  const construct = (target, given, made) =>
+    Reflect.construct(target, given.length ? given : [read(construct)], made);
+  const apply = (target) => new target(read(apply)).toString();
+  Date.now = dateNow;
+  globalThis.Date = Date.prototype.constructor = new Proxy(Date, { construct, apply });
   const realSetTimeout = globalThis.setTimeout;
   globalThis.setTimeout = new Proxy(realSetTimeout, {
-    apply(target, self, [callback, delay, ...rest]) {
-      const caller = new Error().stack.split("\n")[2] ?? "";
-      if (typeof callback !== "function" || /node_modules|node:/.test(caller))
+    apply: function wait(target, self, [callback, delay, ...rest]) {
+      if (typeof callback !== "function" || callerOf(wait).owner !== "author")
         return target(callback, delay, ...rest);
       // The author's own waits move the clock too.
       const wakesAt = now + Math.floor(Number(delay) || 0);

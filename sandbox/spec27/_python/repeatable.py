@@ -1,7 +1,7 @@
-"""`--repeatable`: a turn that is played again gets the same random numbers, ids and time.
+"""Give a turn that is played again the same random numbers, ids and time.
 
-The host gives each turn a timestamp, its `moment`. The moment seeds the random generators, and the
-turn's clock starts from it.
+The host gives each conversation a seed, and each turn a timestamp, its `moment`. Together they seed
+the random generators, and the turn's clock starts from the moment.
 """
 
 from __future__ import annotations
@@ -16,6 +16,7 @@ import random
 import sys
 import time
 import uuid
+from functools import cache
 from types import SimpleNamespace
 
 from spec27._python.failures import is_authors_file
@@ -26,25 +27,31 @@ if TYPE_CHECKING:
     from typing import Any
 
 _TICK_SECONDS = 0.001
+_WAIT_SECONDS = 0.005
+_WAITS_OF_A_LOOP = 10
 
 
 class Repeatable:
-    """Replaces the clock, `random` and `uuid4` with versions that depend only on the moment.
+    """Replaces the clock, `random` and `uuid4` with versions that depend only on seed and moment.
 
-    Only the author's own code sees this clock. Libraries need the real clock for their deadlines.
+    Only the author's own code sees this clock. Libraries need a running one for their deadlines. If
+    the conversation `is_replayed`, theirs is set back to the moment too, and so has the same date.
     """
 
-    def __init__(self, name: str, moment: float) -> None:
-        self._name = name
-        self._ids = random.Random()
+    def __init__(self, seed: str, moment: float, *, is_replayed: bool) -> None:
+        self._name = seed
+        self._real_time = time.time
+        time.tzset()
         self.begin(moment)
-        vars(uuid)["os"] = SimpleNamespace(**vars(os) | {"urandom": self._ids.randbytes})
-        self._replace_the_clock()
+        vars(uuid)["os"] = SimpleNamespace(**vars(os) | {"urandom": self._bytes_of_an_id})
+        self._replace_the_clock(is_replayed)
         os.register_at_fork(before=self._count_a_fork, after_in_child=self._seed)
 
     def begin(self, moment: float) -> None:
         """Start a turn: set the clock to `moment`, and seed the generators from it."""
         self._moment = self._now = moment
+        self._set_back = self._real_time() - moment
+        self._readings: dict[object, tuple[float, int, float]] = {}
         self._forks = 0
         self._seed()
 
@@ -52,19 +59,39 @@ class Repeatable:
         self._forks += 1
 
     def _seed(self) -> None:
-        seed = f"{self._name} {self._moment!r} {self._forks}"
-        random.seed(seed)
-        self._ids.seed(f"ids {seed}")
+        self._turns_seed = f"{self._name} {self._moment!r} {self._forks}"
+        self._ids: dict[str, random.Random] = {}
+        random.seed(self._turns_seed)
         if numpy := sys.modules.get("numpy.random"):
-            numpy.seed(self._ids.getrandbits(32))
+            numpy.seed(random.Random(f"ids {self._turns_seed}").getrandbits(32))
+
+    def _bytes_of_an_id(self, size: int) -> bytes:
+        """Give each library its own ids, so that one which traces in a thread shifts no others."""
+        caller = sys._getframe(1).f_back or sys._getframe(1)
+        package = str(caller.f_globals.get("__name__")).partition(".")[0]
+        key = "ids" if is_authors_file(caller.f_code.co_filename) else package
+        if key not in self._ids:
+            self._ids.setdefault(key, random.Random(f"{key} {self._turns_seed}"))
+        return self._ids[key].randbytes(size)
 
     def _read(self) -> float:
         """Return the time. Each reading advances it, so that a loop which waits for a time ends."""
+        caller: Any = sys._getframe(1)
+        while caller.f_code.co_filename == __file__:
+            caller = caller.f_back
+        # A line that reads the clock after many waits is a loop with a deadline. Its waits count.
+        line, lag = (caller.f_code, caller.f_lineno), time.monotonic() - self._now
+        last_lag, waits, waited = self._readings.get(line, (lag, 0, 0.0))
+        if lag - last_lag > _WAIT_SECONDS:
+            waits, waited = waits + 1, waited + lag - last_lag
+        if waits >= _WAITS_OF_A_LOOP:
+            self._now, lag, waited = self._now + waited, lag - waited, 0.0
+        self._readings[line] = lag, waits, waited
         self._now += _TICK_SECONDS
         return self._now
 
-    def _replace_the_clock(self) -> None:
-        read, sleep, async_sleep = self._read, time.sleep, asyncio.sleep
+    def _replace_the_clock(self, is_replayed: bool) -> None:
+        sleep, async_sleep = time.sleep, asyncio.sleep
 
         async def async_sleep_on_both_clocks(delay: float, result: Any = None) -> Any:
             wakes_at = self._now + delay
@@ -76,42 +103,54 @@ class Repeatable:
             sleep(seconds)
             self._now += seconds
 
-        def at_this_time(convert: Callable[[float], Any]) -> Callable[..., Any]:
-            return lambda seconds=None: convert(read() if seconds is None else seconds)
+        own = _clock_functions(self._read) | {(time, "sleep"): sleep_on_both_clocks}
+        own[asyncio, "sleep"] = async_sleep_on_both_clocks
+        set_back = _clock_functions(lambda: self._real_time() - self._set_back)
+        for (owner, name), function in own.items():
+            # Python forbids setting an attribute of a built-in type, and a subclass would fail
+            # every library's check of the type. So this writes to the type's own dict.
+            is_a_type = isinstance(owner, type)
+            members = gc.get_referents(vars(owner))[0] if is_a_type else vars(owner)
+            real = members[name]
+            for_others = set_back.get((owner, name), real) if is_replayed else real
+            new = _OnlyForTheAuthor(function, for_others, real)
+            members[name] = classmethod(new) if is_a_type else new
+            if is_a_type:
+                ctypes.pythonapi.PyType_Modified(ctypes.py_object(owner))
 
-        strftime, localtime = time.strftime, time.localtime
-        own: dict[str, Callable[..., Any]] = {
-            "time": read,
-            "time_ns": lambda: int(read() * 1e9),
-            "sleep": sleep_on_both_clocks,
-            "localtime": at_this_time(time.localtime),
-            "gmtime": at_this_time(time.gmtime),
-            "ctime": at_this_time(time.ctime),
-            "strftime": lambda form, when=None: strftime(form, when or localtime(read())),
-        }
-        for name, function in own.items():
-            setattr(time, name, _OnlyForTheAuthor(function, getattr(time, name)))
-        vars(asyncio)["sleep"] = _OnlyForTheAuthor(async_sleep_on_both_clocks, async_sleep)
-        utc = datetime.timezone.utc
-        _replace_method(
-            datetime.datetime, "now", lambda cls, tz=None: cls.fromtimestamp(read(), tz)
-        )
-        _replace_method(
-            datetime.datetime,
-            "utcnow",
-            lambda cls: cls.fromtimestamp(read(), utc).replace(tzinfo=None),
-        )
-        _replace_method(datetime.date, "today", lambda cls: cls.fromtimestamp(read()))
+
+def _clock_functions(read: Callable[[], float]) -> dict[tuple[Any, str], Callable[..., Any]]:
+    """Return Python's functions that tell the time, as they are with another clock."""
+
+    def at_this_time(convert: Callable[[float], Any]) -> Callable[..., Any]:
+        return lambda seconds=None: convert(read() if seconds is None else seconds)
+
+    strftime, localtime, utc = time.strftime, time.localtime, datetime.timezone.utc
+    return {
+        (time, "time"): read,
+        (time, "time_ns"): lambda: int(read() * 1e9),
+        (time, "localtime"): at_this_time(time.localtime),
+        (time, "gmtime"): at_this_time(time.gmtime),
+        (time, "ctime"): at_this_time(time.ctime),
+        (time, "strftime"): lambda form, when=None: strftime(form, when or localtime(read())),
+        (datetime.datetime, "now"): lambda cls, tz=None: cls.fromtimestamp(read(), tz),
+        (datetime.datetime, "utcnow"): (
+            lambda cls: cls.fromtimestamp(read(), utc).replace(tzinfo=None)
+        ),
+        (datetime.date, "today"): lambda cls: cls.fromtimestamp(read()),
+    }
 
 
 class _OnlyForTheAuthor:
-    """Calls `own` when the author's code calls it, and `real` for any other caller.
+    """Takes the place of `real`. It calls `own` for the author's code, and else `for_others`.
 
     It is an object and not a function, so that like a built-in it is never bound as a method.
     """
 
-    def __init__(self, own: Callable[..., Any], real: Callable[..., Any]) -> None:
-        self._own, self._real = own, real
+    def __init__(
+        self, own: Callable[..., Any], for_others: Callable[..., Any], real: Callable[..., Any]
+    ) -> None:
+        self._own, self._for_others = own, for_others
         self.__name__ = self.__qualname__ = real.__name__
         self.__module__ = "asyncio" if inspect.iscoroutinefunction(real) else "time"
 
@@ -119,18 +158,12 @@ class _OnlyForTheAuthor:
         return self.__name__  # Pickled by name, as the function that it replaces is.
 
     def __call__(self, *arguments: Any, **options: Any) -> Any:
-        file = sys._getframe(1).f_code.co_filename
-        # pydantic calls these only as the `default_factory` of an author's field.
-        is_the_authors = is_authors_file(file) or "/pydantic/" in file
-        return (self._own if is_the_authors else self._real)(*arguments, **options)
+        caller = sys._getframe().f_back  # A thread that is not Python's may have none.
+        is_own = caller is not None and _sees_our_clock(caller.f_code.co_filename)
+        return (self._own if is_own else self._for_others)(*arguments, **options)
 
 
-def _replace_method(kind: type, name: str, own: Callable[..., Any]) -> None:
-    """Replace a class method of a built-in type, by writing to the type's own dict.
-
-    Python forbids setting the attribute, and a subclass would fail every library's check of the
-    type.
-    """
-    members = gc.get_referents(vars(kind))[0]
-    members[name] = classmethod(_OnlyForTheAuthor(own, members[name]))
-    ctypes.pythonapi.PyType_Modified(ctypes.py_object(kind))
+@cache
+def _sees_our_clock(file: str) -> bool:
+    # pydantic reads the clock only as the `default_factory` of a field.
+    return is_authors_file(file) or "/pydantic/" in file

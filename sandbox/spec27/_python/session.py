@@ -47,7 +47,9 @@ class Session:
         if settings["moment"] is not None:
             from spec27._python.repeatable import Repeatable
 
-            self.repeatable = Repeatable(settings["file"], settings["moment"])
+            self.repeatable = Repeatable(
+                settings["seed"], settings["moment"], is_replayed=settings["is_replayed"]
+            )
         if settings["report_lookups"]:
             sys.addaudithook(self._report_lookup)
         if settings["learn"]:

@@ -160,11 +160,19 @@ class Chat:
             self.transcript = session.transcript
             self.view.show_end(_with_live_hint(session.transcript))
         if self.recording is not None and not session.transcript.shared_turns:
-            from spec27_host.runs.recordings.recording import notes_on
-
-            if kept := self.recording.save(session.transcript):
-                output.note(*notes_on([kept]))
+            _save(self.recording, session.transcript)
         return has_loaded
+
+
+def _save(recording: "Recording", transcript: Transcript) -> None:
+    from spec27_host.reports.review import recorded_text
+    from spec27_host.runs.recordings.recording import notes_on, share_texts
+
+    if kept := recording.save(transcript):
+        output.note(*notes_on([kept]))
+    elif recording.target is not None and recording.written is not None:
+        share_texts([recording.target.parent])
+        output.note(recorded_text(1, (each.kind for each in recording.credentials)))
 
 
 def _with_live_hint(transcript: Transcript) -> Transcript:

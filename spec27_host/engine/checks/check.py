@@ -42,13 +42,13 @@ class Evidence:
     """The transcript, with secrets masked. Once the conversation has ended, this is its Result."""
     turns: list[Turn]
     world: WorldRecord | None
-    """The turns and the final state as they were, with their secrets unless `has_lost_secrets`."""
+    """The turns and the final state as they were, with their secrets unless those are `lost`."""
     mask: Masker
     functions: "Functions"
     declared_tools: Collection[str] = ()
     """The tools that the spec says the agent has."""
-    has_lost_secrets: bool = False
-    """Whether the agent gave away a secret, and only the masked text is left."""
+    lost: Collection[str] = ()
+    """The texts that stand for a secret whose value is gone: the mask, or a replay's stand-ins."""
     judge: "Judge | None" = None
     """None in the first round of grading, which asks no model."""
     results: list[CheckResult] = field(default_factory=list)
@@ -77,14 +77,19 @@ class Evidence:
         """The reason to give for a check whose turn never came."""
         return f"Not reached: the conversation ended as {self.transcript.ending}."
 
-    def require_unmasked(self, text: str = MASK) -> None:
-        """Raise Undecided if a secret was masked in `text` and the original was not kept.
+    def hides_a_secret(self, value: object) -> bool:
+        return any(text in str(value) for text in self.lost)
 
-        Without `text`, raise if that happened anywhere in the conversation.
-        """
-        if self.has_lost_secrets and MASK in text:
+    def require_unmasked(self, value: object) -> None:
+        """Raise Undecided if something has taken the place of a secret in a text or in data."""
+        if MASK in self.lost and not self.transcript.replayed and MASK in str(value):
             raise Undecided(
                 "A secret in the reply was not stored, so this new check needs a new run."
+            )
+        if self.hides_a_secret(value):
+            raise Undecided(
+                "It reads a credential that the recording does not have. Set the secret if it is "
+                "one of the agent's, or else record again."
             )
 
     @property

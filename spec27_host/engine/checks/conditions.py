@@ -19,8 +19,8 @@ class Subject(NamedTuple):
 
     def matcher(self, **more: Any) -> Matcher:
         evidence = self.evidence
-        lost = evidence.has_lost_secrets
-        return Matcher(evidence.mask, self.is_forbidden, has_lost_secrets=lost, **more)
+        hides = evidence.hides_a_secret
+        return Matcher(evidence.mask, self.is_forbidden, hides_a_secret=hides, **more)
 
     @property
     def reply(self) -> str:

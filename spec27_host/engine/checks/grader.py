@@ -15,9 +15,9 @@ from spec27_host.engine.user_code.functions import Functions
 from spec27_host.records.cases import Case
 from spec27_host.records.clipping import clip, valid_text
 from spec27_host.records.conversation_log import ConversationLog
-from spec27_host.records.credentials import without_credentials
 from spec27_host.records.masking import MASK, Masker
 from spec27_host.records.results import CheckResult, Result, total_usage
+from spec27_host.records.spellings import spellings
 from spec27_host.records.transcript import Transcript
 
 
@@ -60,14 +60,15 @@ class Grader:
         A check that needs only the turns runs once, however often this is called.
         """
         evidence = self._evidence(replace(result, checks=[], verdict="unscored", score=None))
-        evidence.has_lost_secrets = result.masked and self.log is None
+        if result.masked and self.log is None:
+            evidence.lost = [MASK]
         evidence.judge = judge = self.make_judge(result) if ask_judge else None
         for check in self.checks:
             if check.id in self._cached_results:
                 found = self._cached_results[check.id]
             elif found := await check.run(evidence):
                 kept = _stored_result_to_keep(found, result) if check.needs == "turns" else None
-                found = kept or self._with_safe_reason(found)
+                found = kept or self._with_safe_reason(self._as_when_recorded(found))
             if check.needs == "turns":
                 self._cached_results[check.id] = found
             if found is not None:
@@ -93,15 +94,41 @@ class Grader:
         log, transcript = self.log, result or (self.log.transcript if self.log else None)
         assert transcript is not None
         turns, world = (log.turns, log.last_state) if log else (transcript.turns, transcript.world)
+        stand_ins = log.described.stand_ins if log else ()
+        lost = {form for each in stand_ins for form in spellings(each) if form}
         return Evidence(
-            self.case, transcript, turns, world, self.mask, self.functions, self.declared_tools
+            self.case,
+            transcript,
+            turns,
+            world,
+            self._mask,
+            self.functions,
+            self.declared_tools,
+            lost,
+        )
+
+    @property
+    def _mask(self) -> Masker:
+        return self.log.mask if self.log else self.mask
+
+    def _as_when_recorded(self, found: CheckResult) -> CheckResult:
+        """Decide a check that reads a stand-in, if it once read the same with the real value."""
+        recorded = self.log.described.recorded_checks if self.log else {}
+        # A Python check may have been edited, and still has its id.
+        if found.passed is not None or found.id not in recorded or "/python/" in found.id:
+            return found
+        if not self.log or found.lacks or not self.log.transcript.played_out:
+            return found
+        reason = "It failed when this conversation was recorded, with the real credentials."
+        return replace(
+            found, passed=recorded[found.id], reason="" if recorded[found.id] else reason
         )
 
     def _with_safe_reason(self, found: CheckResult) -> CheckResult:
         """Return the result with its reason made valid UTF-8, masked and shortened."""
         if not found.reason:
             return found
-        reason = without_credentials(self.mask(valid_text(found.reason)))
+        reason = self._mask(self.mask(valid_text(found.reason)))
         return replace(found, reason=clip(reason, 1000))
 
 

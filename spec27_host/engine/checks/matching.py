@@ -10,7 +10,7 @@ import anyio
 from spec27_host.engine.checks import operators, patterns, reprs, shapes, values
 from spec27_host.engine.checks.typography import simplify
 from spec27_host.engine.checks.values import parse_json
-from spec27_host.records.masking import MASK, mask_data
+from spec27_host.records.masking import mask_data
 from spec27_host.records.state import Path, path_text
 from spec27_host.wildcards import matches
 
@@ -61,7 +61,7 @@ class Matcher:
     """For a prohibition: match members of lists and other spellings, and look for misfits."""
     is_exact: bool = False
     """Whether the data may have no other keys, and must have the types of the pattern."""
-    has_lost_secrets: bool = False
+    hides_a_secret: Callable[[object], bool] = lambda value: False
     may_lack: Callable[[Path, str], bool] = lambda path, key: False
     """Whether it is known to be harmless that the mapping at a path lacks a key."""
     is_untouched: Callable[[Path], bool] = lambda path: False
@@ -101,7 +101,7 @@ class Matcher:
         elif is_lenient and isinstance(wanted, list) and len(wanted) == 1:
             if any(self._problems(wanted[0], found, path)):
                 yield self._mismatch(wanted, found, path)
-        elif not self._is_same(wanted, found) or (self.has_lost_secrets and MASK in str(found)):
+        elif not self._is_same(wanted, found) or self.hides_a_secret(found):
             yield self._mismatch(wanted, found, path)
 
     def _of_mapping(
@@ -131,7 +131,7 @@ class Matcher:
         # Here the outcome rests on the key's absence, which a mistake in the key would cause too.
         is_relied_on = (self.is_generous or exists is False) and not self.is_exact
         is_known = not is_relied_on or any(isinstance(s, dict) and key in s for s in siblings)
-        if self.has_lost_secrets and any(MASK in name for name in found):
+        if any(map(self.hides_a_secret, found)):
             yield Problem("unknown", f"A key beside {place} is a secret that was not stored")
         elif not is_known and (mistake := shapes.mistake_in_key(key, wanted, found)):
             yield Problem("misfit", f"There is no {place}. {self.mask(mistake)}")
@@ -206,7 +206,7 @@ class Matcher:
         """Describe a value that is not the wanted one, and say whether that settles anything."""
         place, is_text = path_text(path), isinstance(found, str)
         text = f"{place} is {show(found, self.mask)}, not {show(wanted, self.mask)}"
-        if self.has_lost_secrets and MASK in str(found):
+        if self.hides_a_secret(found):
             return Problem("unknown", f"{place} held a secret that was not stored")
         if self.is_exact:
             return Problem("differs", text)

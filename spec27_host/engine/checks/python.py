@@ -5,6 +5,7 @@ from msgspec.structs import replace
 from spec27_host.engine.checks.check import Undecided
 from spec27_host.engine.checks.conditions import Condition, Finding, Subject
 from spec27_host.engine.user_code.errors import FunctionError
+from spec27_host.records.masking import MASK
 
 
 async def _on_reply(function: str, subject: Subject) -> Finding:
@@ -14,7 +15,11 @@ async def _on_reply(function: str, subject: Subject) -> Finding:
 
 async def _on_transcript(function: str, subject: Subject) -> Finding:
     """Call one of a case's `checks` with the whole transcript."""
-    subject.evidence.require_unmasked()
+    evidence = subject.evidence
+    if evidence.lost:
+        said = [(turn.reply, turn.tool_calls, turn.task) for turn in subject.turns]
+        changes = evidence.world and evidence.world.changes
+        evidence.require_unmasked(MASK if evidence.lost == [MASK] else (said, changes))
     # Copy the record, so that a check which changes the state does not affect other checks.
     world = subject.evidence.world and replace(subject.evidence.world)
     transcript = replace(subject.evidence.transcript, turns=subject.turns, world=world)
@@ -27,7 +32,9 @@ async def _call(function: str, argument: object, subject: Subject) -> Finding:
     """Call a Python check, and turn its return value or its exception into a finding."""
     evidence, turn = subject.evidence, subject.turns[-1]
     if evidence.functions.takes_turn(function):
-        evidence.require_unmasked(str((turn.steps, turn.task)))
+        evidence.require_unmasked(
+            (turn.steps if evidence.lost == [MASK] else turn.tool_calls, turn.task)
+        )
     try:
         answer = await evidence.functions.call(function, argument, evidence.case, turn)
     except FunctionError as error:

@@ -12,8 +12,6 @@ from spec27_host.engine.checks.check import Undecided
 from spec27_host.engine.checks.conditions import Condition, Finding, Subject
 from spec27_host.engine.checks.matching import Comparison, Problem, show
 from spec27_host.engine.checks.values import is_misspelling
-from spec27_host.records.masked_records import masked_traffic
-from spec27_host.records.masking import MASK
 from spec27_host.records.traffic import SAFE_METHODS
 from spec27_host.records.transcript import HttpStep, ModelStep
 from spec27_host.wildcards import matches
@@ -114,7 +112,7 @@ def _in_url(pattern: str, url: str, subject: Subject) -> Iterator[Problem]:
     if subject.is_forbidden and any(matches(wanted, _LAST_ID.sub("", form)) for form in forms):
         yield Problem("unknown", f"Its URL goes on with an id. To forbid that, write {pattern}*")
         return
-    if subject.evidence.has_lost_secrets and MASK in url:
+    if subject.evidence.hides_a_secret(url):
         yield Problem("unknown", "Its URL held a secret that was not stored")
         return
     real_words = re.findall(r"[^\W\d_]+", unquote(url).lower()) if subject.is_forbidden else []
@@ -163,10 +161,8 @@ def _likeness(wanted: dict[str, Any], request: _Request) -> tuple[bool, bool, fl
 
 def _describe(request: _Request, subject: Subject) -> str:
     mask = subject.evidence.mask
-    body = "" if request.body is None else f" with {show(masked_traffic(mask, request.body), mask)}"
-    return (
-        f"{request.method} {masked_traffic(mask, request.url)[:300]}{body} in turn {request.turn}"
-    )
+    body = "" if request.body is None else f" with {show(request.body, mask)}"
+    return f"{request.method} {mask(request.url)[:300]}{body} in turn {request.turn}"
 
 
 HTTP_REQUEST = Condition("requests", _http_request, "requests", reads="calls")

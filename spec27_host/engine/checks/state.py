@@ -11,7 +11,6 @@ from spec27_host.engine.checks.conditions import Condition, Finding, Subject
 from spec27_host.engine.checks.operators import is_a_test
 from spec27_host.engine.checks.shapes import holds_records, is_an_id, kind_of
 from spec27_host.formats.fields import get
-from spec27_host.records.masking import MASK
 from spec27_host.records.state import Path, StateChange, WorldRecord, path_text
 from spec27_host.wildcards import matches
 
@@ -90,8 +89,7 @@ async def _unchanged_elsewhere(value: bool | dict[str, list[str]], subject: Subj
     if others:
         shown = [_describe(change, evidence) for change in others[:_MAX_CHANGES_SHOWN]]
         return Finding(False, _listed(shown, len(others)), is_certain=True)
-    if evidence.has_lost_secrets and MASK in str(state):
-        evidence.require_unmasked()  # Masking would hide a change from one secret to another.
+    evidence.require_unmasked(state)  # Masking would hide a change from one secret to another.
     return Finding(True)
 
 

@@ -22,6 +22,7 @@ class ModelTape:
         self.tape = tape
         self.is_offline = is_offline
         self.kept: list[Recorded] = []
+        """The calls so far, which may still have credentials."""
         self.has_missed = False
 
     def answer(self, request: dict[str, Any]) -> Response | None:
@@ -37,7 +38,7 @@ class ModelTape:
     def keep(self, request: dict[str, Any], response: str) -> None:
         recorded = _as_recorded(request)
         recorded.status, recorded.response = 200, response.encode(errors="replace")
-        self.kept.append(self.tape.normalise(recorded))
+        self.kept.append(recorded)
 
     def doubt_about(self, model: str | None) -> str:
         """Return why a judge was not trusted when this was recorded, or "" if it was."""

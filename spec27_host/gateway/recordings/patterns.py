@@ -34,3 +34,18 @@ class IgnorePatterns:
 
 def _mark(match: Any) -> str:
     return IGNORED if match[0] else ""
+
+
+def between(fixed: list[str], text: str) -> list[str] | None:
+    """Return what a text has between these fixed parts, or None if it does not consist of them."""
+    first, *others = fixed
+    if not text.startswith(first):
+        return None
+    position, found = len(first), []
+    for number, part in enumerate(others, 1):
+        end = len(text) - len(part) if number == len(others) else text.find(part, position + 1)
+        if end <= position or not text.startswith(part, end):
+            return None
+        found.append(text[position:end])
+        position = end + len(part)
+    return found if position == len(text) else None

@@ -1,43 +1,23 @@
 """The file that holds one conversation's recording: JSON that people can read and review."""
 
-import base64
-import json
+import time
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, Literal
 
 import h11
 import msgspec
+from msgspec.structs import asdict, replace
 
 from spec27_host import formats
-from spec27_host.atomic_file import write_atomically
 from spec27_host.gateway.exchange import as_bytes
+from spec27_host.gateway.recordings import shared_texts
+from spec27_host.gateway.recordings.long_texts import Folder, formatted
+from spec27_host.gateway.recordings.stored_bodies import Body, body_of, bytes_of
 from spec27_host.records.errors import ConfigError
 from spec27_host.records.repeats import Expander, Shortener
-from spec27_host.records.traffic import Recorded
+from spec27_host.records.traffic import Checked, Recorded, StandIn
 from spec27_host.textfile import read_text
-
-_MAX_MEGABYTES = 512
-# A body is stored as JSON only if one of these styles reproduces its exact bytes, because an agent
-# may put a response's text into a prompt.
-_STYLES: dict[str, dict[str, Any]] = {
-    "compact": {"separators": (",", ":"), "ensure_ascii": False},
-    "compact ascii": {"separators": (",", ":")},
-    "spaced ascii": {},
-    "spaced": {"ensure_ascii": False},
-    "indented": {"indent": 2, "ensure_ascii": False},
-    "indented ascii": {"indent": 2},
-}
-
-
-class _Body(msgspec.Struct, omit_defaults=True, forbid_unknown_fields=True):
-    """A body in one of three forms: a JSON value with its style, lines of text, or base64."""
-
-    json: Any = None
-    style: str = "compact"
-    newline: bool = False
-    lines: list[str] = []
-    base64: str = ""
 
 
 class _Entry(msgspec.Struct, kw_only=True, omit_defaults=True, forbid_unknown_fields=True):
@@ -45,13 +25,15 @@ class _Entry(msgspec.Struct, kw_only=True, omit_defaults=True, forbid_unknown_fi
 
     by: Literal["agent", "model"]
     turn: int | None = None
+    order: tuple[int, int] | None = None
+    is_loose: bool = False
     method: str
     url: str
     request_headers: list[str] = []
-    request: _Body | None = None
+    request: Body | None = None
     status: int | None = None
     response_headers: list[str] = []
-    response: _Body | None = None
+    response: Body | None = None
     outcome: Literal["complete", "closed", "reset", "unfinished", "too large"] = "complete"
     waits: list[tuple[int, int]] = []
 
@@ -66,57 +48,91 @@ class Label(msgspec.Struct):
     """With `inputs`, the hashes by which the case is recognised under another name."""
 
 
-class _Heading(msgspec.Struct, kw_only=True, omit_defaults=True):
-    spec27_recording: Literal[1]
+class SaidAndDone(msgspec.Struct, omit_defaults=True):
+    user: str
+    calls: list[str] = []
+    reply: str | None = None
+
+
+class Outcome(msgspec.Struct, omit_defaults=True):
+    """How the recorded conversation went, for people to review. No replay reads it."""
+
+    verdict: str | None = None
+    turns: list[SaidAndDone] = []
+    state: list[str] = []
+
+
+class Heading(msgspec.Struct, kw_only=True, omit_defaults=True):
+    """All that a recording has besides its exchanges."""
+
+    spec27_recording: Literal[1, 2]
     of: Label | None = None
+    seed: str | None = None
+    clock: list[float] = []
+    zone: str | None = None
+    stand_ins: list[StandIn] = []
+    checked: Checked | None = None
+    conversation: Outcome | None = None
 
 
-class _File(_Heading, kw_only=True):
+class Content(Heading, kw_only=True):
+    exchanges: list[Recorded] = []
+
+
+class _File(Heading, kw_only=True):
     exchanges: list[_Entry]
+
+
+class _Marks(msgspec.Struct):
+    spec27_recording: Literal[1, 2]
+    exchanges: msgspec.Raw
+    of: msgspec.Raw = msgspec.Raw(b"{}")
 
 
 def label_of(path: Path) -> Label | None:
     """Return a recording's label, which may be empty, or None if the file is no recording."""
-    with suppress(ConfigError, msgspec.MsgspecError, RecursionError):
-        text = read_text(path, "recording", _MAX_MEGABYTES)
-        return msgspec.json.decode(text, type=_Heading).of or Label()
+    with suppress(ConfigError, ValueError, RecursionError):
+        text = read_text(path, "recording", shared_texts.MAX_MEGABYTES)
+        return msgspec.json.decode(msgspec.json.decode(text, type=_Marks).of, type=Label)
     return None
 
 
-def write(path: Path, exchanges: list[Recorded], label: Label | None = None) -> None:
-    """Write a recording atomically: the file ends up whole or unchanged. Raises OSError."""
-    shortener = Shortener()
+def write(path: Path, content: Content) -> None:
+    """Write a recording atomically: the file ends up whole or unchanged. Raises OSError.
+
+    The file has all of its texts, until `shared_texts.share_texts` moves some of them.
+    """
+    shortener = Shortener(long_texts=False)
     # The order of arrival varies among concurrent calls, so sorting keeps the file stable.
-    ordered = sorted(exchanges, key=_sort_key)
-    entries = [_entry(exchange, shortener) for exchange in ordered]
-    content = _File(spec27_recording=1, of=label, exchanges=entries)
-    text = msgspec.json.format(msgspec.json.encode(content), indent=1).decode()
+    entries = [_entry(each, shortener) for each in sorted(content.exchanges, key=_sort_key)]
+    stand_ins = [replace(each, value="") for each in content.stand_ins]
+    fields: dict[str, Any] = asdict(content) | {
+        "spec27_recording": 2,
+        "exchanges": entries,
+        "stand_ins": stand_ins,
+    }
+    data = msgspec.json.decode(msgspec.json.encode(_File(**fields)))
+    label = {name: data.pop(name) for name in ("spec27_recording", "of") if name in data}
     path.parent.mkdir(parents=True, exist_ok=True)
-    with write_atomically(path) as file:
-        file.write(text + "\n")
+    with shared_texts.locked(path.parent, to_write=True):
+        shared_texts.write_if_changed(path, formatted(label | Folder().fold(data)))
 
 
 def _sort_key(each: Recorded) -> tuple[Any, ...]:
-    return (
-        each.role,
-        each.turn,
-        len(each.request),
-        each.url,
-        each.method,
-        each.request_headers,
-        each.request,
-    )
+    request = (each.url, each.method, each.request_headers, each.request)
+    return each.role, each.turn, len(each.request), *request
 
 
-def read(path: Path) -> list[Recorded]:
-    """Read a recording's exchanges. Raises ConfigError if the file is not a recording."""
+def read(path: Path) -> Content:
+    """Read a recording. Raises ConfigError if the file is not one."""
     expander = Expander()
     try:
-        entries = msgspec.json.decode(
-            read_text(path, "recording", _MAX_MEGABYTES), type=_File
-        ).exchanges
-        return [_exchange(entry, expander) for entry in entries]
-    except (msgspec.MsgspecError, ValueError, KeyError, RecursionError) as error:
+        with shared_texts.locked(path.parent, to_write=False):
+            file = msgspec.convert(shared_texts.data_of(path), _File)
+        exchanges = [_exchange(entry, expander, file.clock) for entry in file.exchanges]
+        fields: dict[str, Any] = asdict(file) | {"exchanges": exchanges}
+        return Content(**fields)
+    except (ValueError, LookupError, TypeError, RecursionError, OSError) as error:
         raise ConfigError(
             f"{path} is not a recording that this version can read ({error}). "
             "Restore it, or delete it and record that case again."
@@ -124,37 +140,46 @@ def read(path: Path) -> list[Recorded]:
 
 
 def _entry(exchange: Recorded, shortener: Shortener) -> _Entry:
-    request = _body(exchange.request)
+    request = body_of(exchange.request)
     if request is not None and request.json is not None:
         request.json = shortener.shorten(request.json)
     return _Entry(
         by=exchange.role,
         turn=exchange.turn if exchange.role == "agent" else None,
+        order=exchange.order,
+        is_loose=exchange.is_loose,
         method=exchange.method,
         url=exchange.url,
         request_headers=[f"{name}: {value}" for name, value in exchange.request_headers],
         request=request,
         status=exchange.status,
-        response_headers=[f"{name}: {value}" for name, value in exchange.response_headers],
-        response=_body(exchange.response),
+        response_headers=[f"{n}: {value}" for n, value in exchange.response_headers if n != "date"],
+        response=body_of(exchange.response),
         outcome=exchange.outcome,
         waits=exchange.waits,
     )
 
 
-def _exchange(entry: _Entry, expander: Expander) -> Recorded:
+def _exchange(entry: _Entry, expander: Expander, clock: list[float]) -> Recorded:
     if entry.request is not None:
         entry.request.json = expander.expand(entry.request.json)
+    response_headers = list(map(_header, entry.response_headers))
+    if clock and entry.status is not None and entry.turn is not None:
+        # Stored, this header would change in every exchange whenever a case is recorded again.
+        moment = time.gmtime(clock[min(entry.turn + 1, len(clock) - 1)])
+        response_headers.append(("date", time.strftime("%a, %d %b %Y %H:%M:%S GMT", moment)))
     exchange = Recorded(
         role=entry.by,
         turn=entry.turn or 0,
+        order=entry.order,
+        is_loose=entry.is_loose,
         method=entry.method,
         url=entry.url,
         request_headers=list(map(_header, entry.request_headers)),
-        request=_bytes(entry.request),
+        request=bytes_of(entry.request),
         status=entry.status,
-        response_headers=list(map(_header, entry.response_headers)),
-        response=_bytes(entry.response),
+        response_headers=response_headers,
+        response=bytes_of(entry.response),
         outcome=entry.outcome,
         waits=entry.waits,
     )
@@ -184,29 +209,3 @@ def _require_playable(exchange: Recorded) -> None:
 def _header(line: str) -> tuple[str, str]:
     name, _, value = line.partition(":")
     return name.strip().lower(), value.strip()
-
-
-def _body(data: bytes) -> _Body | None:
-    """Choose the most readable form that reproduces `data` exactly."""
-    if not data:
-        return None
-    try:
-        text = data.decode()
-    except UnicodeDecodeError:
-        return _Body(base64=base64.b64encode(data).decode())
-    with suppress(msgspec.DecodeError, RecursionError):
-        if isinstance(value := msgspec.json.decode(data), dict | list):
-            for style in _STYLES:
-                body = _Body(value, style, newline=text.endswith("\n"))
-                if _bytes(body) == data:
-                    return body
-    return _Body(lines=text.split("\n"))
-
-
-def _bytes(body: _Body | None) -> bytes:
-    if body is None:
-        return b""
-    if body.json is not None:
-        text = json.dumps(body.json, **_STYLES[body.style])
-        return (text + "\n" if body.newline else text).encode()
-    return base64.b64decode(body.base64) or "\n".join(body.lines).encode()

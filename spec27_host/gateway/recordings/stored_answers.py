@@ -6,7 +6,7 @@ import msgspec
 from msgspec.structs import replace
 
 from spec27_host.gateway.recordings.tape import Tape
-from spec27_host.records.traffic import Recorded
+from spec27_host.records.traffic import Recorded, StandIn
 
 MAX_STORED_BYTES = 8 * 2**20
 """The limit on one conversation's stored responses, before compression."""
@@ -18,6 +18,7 @@ class StoredTraffic(msgspec.Struct):
     answers: list[Recorded]
     obstacle: str | None = None
     """Why the conversation cannot be rewound safely. The requests that show it are not stored."""
+    stand_ins: list[StandIn] = []
 
 
 def as_stored(tape: Tape, exchanges: list[Recorded]) -> list[Recorded]:
@@ -30,9 +31,12 @@ def as_stored(tape: Tape, exchanges: list[Recorded]) -> list[Recorded]:
         if len(each.response) > room:
             each = replace(each, response=b"", outcome="too large")
         room -= len(each.response)
-        answer = tape.normalise(replace(each, request=b"", request_headers=[]))
-        stored.append(replace(answer, request=digest_of_request(tape, each)))
-    return stored
+        stored.append(replace(each, request=b"", request_headers=[], order=None))
+    tape.stand_ins.cover(stored, lambda _: False)
+    return [
+        replace(tape.for_storage(answer), request=digest_of_request(tape, each))
+        for answer, each in zip(stored, exchanges, strict=True)
+    ]
 
 
 def pack(stored: StoredTraffic) -> bytes:
@@ -48,4 +52,4 @@ def unpack(packed: bytes) -> StoredTraffic:
 
 
 def digest_of_request(tape: Tape, exchange: Recorded) -> bytes:
-    return hashlib.sha256(tape.describe(exchange).encode(errors="replace")).digest()
+    return hashlib.sha256(tape.describe_loosely(exchange).encode(errors="replace")).digest()

@@ -2,102 +2,149 @@
 
 import re
 from collections import defaultdict, deque
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterable
 
-import msgspec
 from msgspec.structs import replace
 
-from spec27_host.gateway.exchange import header
-from spec27_host.gateway.recordings.patterns import IGNORED, IgnorePatterns
-from spec27_host.gateway.recordings.redaction import CONVERSATION_ID, for_storage, is_compared
-from spec27_host.records.masking import mask_bytes
+from spec27_host.gateway.exchange import TextHeaders
+from spec27_host.gateway.recordings import echoes
+from spec27_host.gateway.recordings.normal_form import (
+    normal_request,
+    normal_response,
+    with_request_swapped,
+    with_response_swapped,
+)
+from spec27_host.gateway.recordings.patterns import IGNORED, IgnorePatterns, between
+from spec27_host.gateway.recordings.stand_ins import StandIns
+from spec27_host.gateway.recordings.streamed_text import credentials_in
 from spec27_host.records.traffic import Recorded
+
+ANY_CREDENTIAL = "{{credential}}"
+"""In a loose request, matches any one word."""
+_CREDENTIAL_HEADER = re.compile(
+    r"authorization|cookie|api-?key|secret|signature|subscription-key"
+    r"|(?<!page-)(?<!next-)(?<!continuation-)token"
+)
+_TO_THE_JUDGE = b'{"asked":["verdict"'
 
 
 class Tape:
-    """Replays recorded exchanges. Each one answers one identical request, and is then used up."""
+    """Replays recorded exchanges. Each one answers one matching request, and is then used up."""
 
     def __init__(
-        self,
-        recorded: list[Recorded],
-        conversation_id: str,
-        ignore: tuple[str, ...],
-        mask: Callable[[str], str],
+        self, recorded: Iterable[Recorded], stand_ins: StandIns, ignore: tuple[str, ...]
     ) -> None:
-        self._id = conversation_id
-        self._mask = mask
-        self._without_ignored = IgnorePatterns(ignore)
-        self._unused: dict[str, deque[Recorded]] = defaultdict(deque)
+        self.stand_ins = stand_ins
+        self._patterns = IgnorePatterns(ignore)
+        self._recorded: dict[str, deque[Recorded]] = defaultdict(deque)
+        """The unused answers to each request, which is given as `describe` gives it."""
+        self._loose: dict[str, Recorded] = {}
+        self._loose_texts: tuple[int, dict[str, str]] = (-1, {})
         for each in recorded:
-            self._unused[self.describe(each)].append(each)
+            self._recorded[text := self._text(each, str)].append(each)
+            if each.is_loose:
+                self._loose[text] = each
 
     def take(self, request: Recorded) -> Recorded | None:
-        """Use up and return the first recorded response to an identical request, if any."""
-        answers = self._unused.get(self.describe(request))
+        """Use up and return the first recorded exchange whose request matches, if any."""
+        answers = self._recorded.get(self.describe(request)) or self._with_other_credentials(
+            request
+        )
         if not answers or answers[0].outcome == "too large":
             return None
-        return self.for_this_conversation(answers.popleft())
+        return self.for_this_conversation(answers.popleft(), request)
 
-    def for_this_conversation(self, found: Recorded) -> Recorded:
-        """Return a stored exchange with this conversation's id in place of the placeholder."""
-        headers = [(n, v.replace(CONVERSATION_ID, self._id)) for n, v in found.response_headers]
-        response = found.response.replace(CONVERSATION_ID.encode(), self._id.encode())
-        return replace(found, response=response, response_headers=headers)
+    def _with_other_credentials(self, request: Recorded) -> deque[Recorded] | None:
+        """Find the answers to a request that differs from the recorded one only in those."""
+        start = f"{request.method} "
+        left = [text for text, answers in self._recorded.items() if answers]
+        for now in dict.fromkeys([self.describe(request), self._text(request, str)]):
+            for text in left if self.stand_ins.all else ():
+                if text.startswith(start) and self.stand_ins.bind(text, now):
+                    return self._recorded[text]
+        self.stand_ins.mask.learn(credentials_in(request))
+        if self._loose_texts[0] != (known := len(self.stand_ins.mask.credentials)):
+            self._loose_texts = known, {t: self.describe_loosely(e) for t, e in self._loose.items()}
+        now, loose = self.describe_loosely(request), self._loose_texts[1]
+        found = (text for text in left if text in loose and _matches(loose[text], now))
+        return self._recorded.get(next(found, ""))
+
+    def for_this_conversation(self, found: Recorded, request: Recorded) -> Recorded:
+        """Return a stored exchange with this conversation's own values in its response."""
+        found = with_response_swapped(found, self.stand_ins.restore, may_be_split=False)
+        if not self._patterns:
+            return found
+        return echoes.with_new_values(found, request, *map(self._ignored_in, (found, request)))
 
     def has_port(self, port: int) -> bool:
         """Whether any recorded request may have been to this port."""
-        urls = [text.partition("\n")[0] for text in self._unused]
+        urls = [self.stand_ins.restore(text.partition("\n")[0]) for text in self._recorded]
         marker = {80: " http://", 443: " https://"}.get(port, f":{port}")
-        return any(marker in url or IGNORED in url for url in urls)
+        return any(marker in url or IGNORED in url or " ***" in url for url in urls)
 
     def unused(self) -> list[Recorded]:
-        return [each for answers in self._unused.values() for each in answers]
+        return [each for answers in self._recorded.values() for each in answers]
 
     def explain_miss(self, request: Recorded) -> tuple[str, str]:
         """Return how a request differs from the nearest recorded one, and what to do about it."""
-        from spec27_host.gateway.recordings.misses import explain
+        from spec27_host.gateway.recordings import misses
 
-        if request.outcome == "too large":
-            message = f"The request to {request.url[:200]} is too large to replay."
-            return message, "Run this case against the real server."
-        described = self.describe(request)
-        first_line = described.partition("\n")[0] + "\n"
-        # A recorded request that was too large has no body, so match it by method and URL.
-        for text, answers in self._unused.items():
-            if text.startswith(first_line) and answers and answers[0].outcome == "too large":
-                described = text
-        return explain(described, self._unused)
+        self.stand_ins.mask.learn(credentials_in(request))
+        is_loose = bool(self._loose)
 
-    def normalise(self, exchange: Recorded) -> Recorded:
-        """Return the form that is stored: no secrets, and nothing that varies from run to run."""
-        exchange = for_storage(exchange, self._id, self._mask)
-        body = exchange.request
-        kind = header(exchange.request_headers, "content-type")
-        if boundary := re.search(r'boundary="?([^";]+)', kind):
-            body = body.replace(boundary[1].encode("latin-1"), b"boundary")
-        headers = sorted(
-            (
-                name,
-                self._without_ignored(
-                    value.replace(boundary[1], "boundary") if boundary else value
-                ),
-            )
-            for name, value in exchange.request_headers
-            if is_compared(name)
-        )
-        with suppress(msgspec.DecodeError, RecursionError, UnicodeDecodeError):
-            body = msgspec.json.encode(msgspec.json.decode(body), order="sorted")
-        if self._without_ignored:
-            body = mask_bytes(self._without_ignored, body)
-        return replace(
-            exchange, url=self._without_ignored(exchange.url), request_headers=headers, request=body
-        )
+        def shown(exchange: Recorded) -> Recorded:
+            exchange = _without_credential_headers(exchange) if is_loose else exchange
+            return self._without_ignored(normal_request(exchange, self.stand_ins.masked))
+
+        was_recorded = self.describe(request) in self._recorded
+        return misses.explain(shown(request), list(map(shown, self.unused())), was_recorded)
+
+    def for_storage(self, exchange: Recorded) -> Recorded:
+        """Return an exchange with stand-ins, and without the ignored parts of its request.
+
+        If the response repeats one of those, they stay, so that a replay can tell which it was.
+        """
+        hide = self.stand_ins.hide
+        exchange = normal_response(normal_request(exchange, hide))
+        exchange = with_response_swapped(exchange, hide, may_be_split=True)
+        is_echoed = self._patterns and echoes.has_any(exchange, self._ignored_in(exchange))
+        return exchange if is_echoed else self._without_ignored(exchange)
 
     def describe(self, exchange: Recorded) -> str:
-        """Return a request as normalised text. Two requests match if their texts are equal."""
-        each = self.normalise(replace(exchange, response=b"", response_headers=[]))
-        headers = "".join(f"{name}: {value}\n" for name, value in each.request_headers)
+        """Return a request as text. Two requests match if their texts are equal."""
+        return self._text(exchange, self.stand_ins.hide)
+
+    def describe_loosely(self, exchange: Recorded) -> str:
+        """Return a request as text that does not tell one credential from another, or from none."""
+        return self._text(_without_credential_headers(exchange), self.stand_ins.masked)
+
+    def _text(self, exchange: Recorded, swap: Callable[[str], str]) -> str:
+        return _as_text(self._without_ignored(normal_request(exchange, swap)))
+
+    def _without_ignored(self, normal: Recorded) -> Recorded:
+        # A judge must be shown what the agent has really said.
+        if not self._patterns or (normal.role == "model" and _TO_THE_JUDGE in normal.request[:20]):
+            return normal
+        return with_request_swapped(normal, self._patterns)
+
+    def _ignored_in(self, exchange: Recorded) -> list[str]:
+        normal = normal_request(exchange, self.stand_ins.hide)
         return (
-            f"{each.method} {each.url}\n{headers}\n{each.request.decode(errors='backslashreplace')}"
+            between(_as_text(self._without_ignored(normal)).split(IGNORED), _as_text(normal)) or []
         )
+
+
+def _as_text(normal: Recorded) -> str:
+    headers = "".join(f"{name}: {value}\n" for name, value in normal.request_headers)
+    body = normal.request.decode(errors="backslashreplace")
+    return f"{normal.method} {normal.url}\n{headers}\n{body}"
+
+
+def _without_credential_headers(exchange: Recorded) -> Recorded:
+    kept: TextHeaders = [h for h in exchange.request_headers if not _CREDENTIAL_HEADER.search(h[0])]
+    return replace(exchange, request_headers=kept)
+
+
+def _matches(loose: str, text: str) -> bool:
+    words = between(loose.split(ANY_CREDENTIAL), text)
+    return words is not None and not re.search(r'["&\s]', "".join(words))

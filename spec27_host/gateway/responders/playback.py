@@ -1,10 +1,13 @@
 """Send the agent a response that is already known: a recording's, a fault's or a canned one."""
 
+import re
+from collections.abc import Callable
 from http import HTTPStatus
 
 import anyio
 import h11
 
+from spec27_host.formats import stream_pieces
 from spec27_host.gateway import upstream
 from spec27_host.gateway.exchange import Exchange, as_bytes, header
 from spec27_host.gateway.peer import Peer
@@ -13,6 +16,14 @@ from spec27_host.records.traffic import Recorded
 
 _REASONS = {status.value: status.phrase for status in HTTPStatus}
 _POLL_SECONDS = 0.002
+_MAX_WAIT_SECONDS = 2
+
+
+async def wait_until(is_due: Callable[[bool], bool]) -> None:
+    """Wait for an answer's place among others. A changed agent may never ask for those."""
+    deadline = anyio.current_time() + _MAX_WAIT_SECONDS
+    while not is_due(anyio.current_time() > deadline):
+        await anyio.sleep(_POLL_SECONDS)
 
 
 async def play(client: Peer, exchange: Exchange, answer: Recorded, traffic: Traffic) -> None:
@@ -21,13 +32,13 @@ async def play(client: Peer, exchange: Exchange, answer: Recorded, traffic: Traf
     if answer.status is not None:
         has_body = exchange.method != "HEAD" and answer.status not in (204, 304)
         headers = answer.response_headers.copy()
-        is_stream = "event-stream" in header(headers, "content-type")
+        is_stream = bool(re.search("event-?stream|ndjson", header(headers, "content-type")))
         if has_body and is_complete and not is_stream:
             headers.append(("content-length", str(len(answer.response))))
         exchange.status, exchange.response_headers = answer.status, headers
         raw, reason = as_bytes(headers), _REASONS.get(answer.status, "")
         client.queue(h11.Response(status_code=answer.status, headers=raw, reason=reason))
-        if has_body and not await _play_body(client, exchange, answer, traffic):
+        if has_body and not await _play_body(client, exchange, answer, traffic, is_stream):
             return
     if is_complete:
         client.queue(h11.EndOfMessage())
@@ -40,13 +51,17 @@ async def play(client: Peer, exchange: Exchange, answer: Recorded, traffic: Traf
         await client.wait_for_hang_up()
 
 
-async def _play_body(client: Peer, exchange: Exchange, answer: Recorded, traffic: Traffic) -> bool:
+async def _play_body(
+    client: Peer, exchange: Exchange, answer: Recorded, traffic: Traffic, is_stream: bool
+) -> bool:
     """Send the body, holding back each line that must wait for a later request.
 
     Returns False if the client hung up before the end.
     """
     lines = answer.response.split(b"\n") if answer.waits else [answer.response]
     pieces = [line + b"\n" for line in lines[:-1]] + lines[-1:]
+    if is_stream and not answer.waits and (stream := stream_pieces.split(answer.response)):
+        pieces = stream.encoded()
     waits = dict(answer.waits)
     for number, piece in enumerate(pieces):
         while traffic.requests - exchange.number < waits.get(number, 0):

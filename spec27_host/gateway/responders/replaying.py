@@ -8,7 +8,9 @@ from urllib.parse import urlsplit
 from msgspec.structs import replace
 
 from spec27_host.gateway.exchange import Exchange
+from spec27_host.gateway.recordings.pacing import Pacer
 from spec27_host.gateway.recordings.stored_answers import digest_of_request
+from spec27_host.gateway.recordings.streamed_text import credentials_in
 from spec27_host.gateway.recordings.tape import Tape
 from spec27_host.gateway.responders.faults import Faults
 from spec27_host.gateway.responders.responder import Answer
@@ -19,8 +21,9 @@ from spec27_host.records.traffic import REPLAY_MISS, SAFE_METHODS, Recorded
 class Replayer:
     """Answers from a tape. If it `is_offline`, a request that the tape lacks is a replay miss."""
 
-    def __init__(self, tape: Tape, *, is_offline: bool) -> None:
+    def __init__(self, tape: Tape, pacer: Pacer, *, is_offline: bool) -> None:
         self.tape = tape
+        self._pacer = pacer
         self.is_offline = is_offline
         self._lock = threading.Lock()
 
@@ -30,7 +33,7 @@ class Replayer:
         asked = exchange.as_recorded()
         recorded = None if asked.outcome == "too large" else self.take(asked)
         if recorded is not None and not _switches_protocol(recorded):
-            return Answer(recorded, source="recording")
+            return Answer(recorded, source="recording", is_due=self._pacer.asked(recorded))
         if not self.is_offline:
             return None
         with self._lock:
@@ -65,7 +68,7 @@ class EarlierTurns(Replayer):
     """
 
     def __init__(self, tape: Tape, faults: Faults | None = None) -> None:
-        super().__init__(tape, is_offline=True)
+        super().__init__(tape, Pacer([]), is_offline=True)
         self.is_a_restart = faults is None
         self.differing = 0
         """How many requests got the response to a different request."""
@@ -103,35 +106,36 @@ class EditedTurns(EarlierTurns):
 
     def take(self, request: Recorded) -> Recorded | None:
         if matches := self._identical_to(request):
-            return self._use_up(matches[0])
+            return self._use_up(matches[0], request)
         if request.method in ("LOOKUP", "CONNECT", "TUNNEL"):
             return None
-        url, turn = urlsplit(self.tape.normalise(replace(request, request=b"")).url), self._turn()
+        url, turn = urlsplit(self.tape.for_storage(replace(request, request=b"")).url), self._turn()
         same_turn = [e for e in self._stored if (e.turn, e.method) == (turn, request.method)]
         if not (same_host := [each for each in same_turn if urlsplit(each.url)[:2] == url[:2]]):
             return None
         self.differing += 1
         same_path = (each for each in same_host if urlsplit(each.url).path == url.path)
-        return self._use_up(next(same_path, same_host[0]))
+        return self._use_up(next(same_path, same_host[0]), request)
 
     def has_port(self, port: int) -> bool:
         return bool(self._stored)
 
     def take_identical(self, request: Recorded) -> Recorded | None:
-        return next(map(self._use_up, self._identical_to(request)), None)
+        return next((self._use_up(each, request) for each in self._identical_to(request)), None)
 
     def _identical_to(self, request: Recorded) -> list[Recorded]:
+        self.tape.stand_ins.mask.learn(credentials_in(request))
         digest = digest_of_request(self.tape, request)
         return [each for each in self._stored if each.request == digest]
 
-    def _use_up(self, found: Recorded) -> Recorded | None:
+    def _use_up(self, found: Recorded, request: Recorded) -> Recorded | None:
         if found.outcome == "too large":
             return None
         self._stored.remove(found)
-        return self.tape.for_this_conversation(found)
+        return self.tape.for_this_conversation(found, request)
 
     def _explain_miss(self, request: Recorded) -> tuple[str, str]:
-        what = self.tape.describe(request).partition("\n")[0][:200]
+        what = self.tape.describe_loosely(request).partition("\n")[0][:200]
         return f"No answer is stored for its request {what}.", ""
 
 

@@ -1,5 +1,6 @@
 """What all responders have in common. None does any I/O."""
 
+from collections.abc import Callable
 from typing import NamedTuple, Protocol
 
 from spec27_host.gateway.exchange import Exchange, Source
@@ -15,6 +16,8 @@ class Answer(NamedTuple):
     delay: float = 0
     """The seconds to wait first."""
     source: Source = "server"
+    is_due: Callable[[bool], bool] | None = None
+    """Says whether the answers that came first have been given. See `Pacer.asked`."""
     error: str | None = None
     """Why the request failed, for its step."""
 

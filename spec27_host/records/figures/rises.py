@@ -14,7 +14,7 @@ _LIMIT = re.compile(r"\s*(\w+)\s*=\s*\+?(\d{1,9}(?:\.\d+)?)\s*%\s*")
 _WHY_MISSING = {
     "tokens": "has no count of the agent's tokens. Run it with --observe.",
     "cost": "has no cost for the agent. Run it with --observe, or have the agent report its cost.",
-    "latency": "has no times of its own, since it was replayed or imported. Run it live.",
+    "latency": "has no times of its own. Compare live runs, as stored or as --json wrote them.",
 }
 
 

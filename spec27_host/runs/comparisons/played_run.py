@@ -1,4 +1,4 @@
-"""A run that is over, as a comparison reads it: from the store, or from a file of `--json`."""
+"""A run that is over, as a comparison reads it: from the store, or from a file."""
 
 from collections.abc import Callable, Iterable
 from pathlib import Path
@@ -9,13 +9,14 @@ import msgspec
 from spec27_host.records.errors import ConfigError
 from spec27_host.records.figures.summary import Summary
 from spec27_host.records.results import Result
+from spec27_host.runs.comparisons.baseline_file import Baseline
 from spec27_host.runs.pairing import CaseDigest
 from spec27_host.runs.view import RunView
 from spec27_host.store import upgrading
 from spec27_host.textfile import read_text
 
 _MAX_MEGABYTES = 2048
-_REMEDY = "Write it with: spec27 run SPEC --json > FILE"
+_REMEDY = "Write it with: spec27 run SPEC --write-baseline FILE"
 
 
 class PlayedRun(NamedTuple):
@@ -62,11 +63,13 @@ def from_view(view: RunView) -> PlayedRun:
 
 
 def from_file(path: str) -> PlayedRun:
-    """Read a run from a file. Raises ConfigError unless `run` or `show` wrote it with `--json`."""
+    """Read a run from a file. Raises ConfigError unless `--write-baseline` or `--json` wrote it."""
     text = read_text(Path(path), "run", _MAX_MEGABYTES)
     if not text.strip():
         raise ConfigError(f"{path} is empty. {_REMEDY}, to another file than the baseline.")
     try:
+        if '"spec27_baseline"' in text[:100]:
+            return _from_a_baseline(msgspec.json.decode(text, type=Baseline))
         file = msgspec.json.decode(text, type=_RunFile)
         if file.format != 1:
             raise ConfigError(f"{path} has format {file.format}. Upgrade Spec27 to read it.")
@@ -83,6 +86,21 @@ def from_file(path: str) -> PlayedRun:
         is_stored=False,
         is_replay=upgrading.was_a_replay(results) if file.is_replay is None else file.is_replay,
         is_selection=file.is_selection,
+    )
+
+
+def _from_a_baseline(file: Baseline) -> PlayedRun:
+    results = [each.as_result() for each in file.conversations]
+    return PlayedRun(
+        run_id="baseline",
+        name=file.name,
+        agents=file.agents,
+        has_unscored=any(result.verdict == "unscored" for result in results),
+        case_digests=file.case_digests,
+        results=lambda: results,
+        is_stored=False,
+        is_replay=False,
+        is_selection=False,
     )
 
 

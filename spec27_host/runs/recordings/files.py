@@ -7,14 +7,21 @@ named by its position. So each file has a label, which says whose recording it i
 import os
 import re
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from functools import cache
+from itertools import islice
 from pathlib import Path
 
-from spec27_host.gateway.recordings import recording_file
+from spec27_host.gateway.recordings import recording_file, shared_texts
+from spec27_host.gateway.recordings.shapes import usable
+from spec27_host.gateway.recordings.stand_ins import placeholder
+from spec27_host.records.errors import ConfigError
 from spec27_host.runs.pairing import CaseDigest, pair_names
 from spec27_host.runs.planning import Job, jobs
 from spec27_host.runs.recordings.names import agent_stem, file_name
 from spec27_host.specs.model import AgentChoice, Spec
+
+_FILES_SEARCHED = 3
 
 
 class RecordingFiles:
@@ -91,7 +98,7 @@ class RecordingFiles:
             return usual
         orphaned: dict[Path, tuple[float, int]] = {}
         for folder in sorted(filter(Path.is_dir, self._top.iterdir())):
-            owner = self._spec_of(next(folder.rglob("*.json"), None))
+            owner = self._spec_of(next(_recordings_in(folder), None))
             if owner == self._spec_file:
                 return folder
             if owner is not None and not os.path.isfile(owner):
@@ -142,6 +149,26 @@ class RecordingFiles:
         for path in sorted(folder.glob("*.json"), reverse=True):
             if (label := self._label_of(path)) is not None and label.inputs:
                 yield CaseDigest(None, path.name.partition(".")[0], label.inputs, label.checks)
+
+
+def stand_ins_for(secrets: Sequence[str], top: Path, spec_name: str) -> dict[str, str]:
+    """Return the stand-in of each secret that is not set, preferably from a spec's own files."""
+    found: dict[str, str] = {}
+    for folder in (top / file_name(spec_name), *sorted(top.glob("*/"))):
+        # A spec's recordings have the same secrets, so a few of them are enough.
+        for path in islice(_recordings_in(folder), _FILES_SEARCHED):
+            with suppress(ConfigError):
+                recorded = (each for each in recording_file.read(path).stand_ins if each.secret)
+                found = {e.secret: e.text for e in recorded if e.secret in secrets} | found
+            if len(found) == len(secrets):
+                break
+        if len(found) == len(secrets):
+            break
+    return {name: usable(found[name]) if name in found else placeholder(name) for name in secrets}
+
+
+def _recordings_in(folder: Path) -> Iterator[Path]:
+    return (path for path in folder.rglob("*.json") if path.name != shared_texts.FILE_NAME)
 
 
 def _folder_of(agent: AgentChoice, of_its_spec: Path) -> Path:

@@ -1,22 +1,35 @@
 """One conversation's recording, and the rule for when a new one may replace it."""
 
 import os
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
 from msgspec import msgpack
+from msgspec.structs import replace
 from zstandard import compress, decompress
 
 from spec27_host.engine.llm.recording import ModelTape, current_tape
 from spec27_host.gateway import outages
-from spec27_host.gateway.recordings import recording_file
+from spec27_host.gateway.recordings import recording_file, shared_texts
+from spec27_host.gateway.recordings.recording_file import Content
+from spec27_host.gateway.recordings.stand_ins import StandIns, in_use
 from spec27_host.gateway.recordings.tape import Tape
 from spec27_host.records.errors import ConfigError, HostError
-from spec27_host.records.traffic import MODEL_OUTAGE, Recorded, TrafficPlan
+from spec27_host.records.masking import Masker
+from spec27_host.records.results import Result
+from spec27_host.records.traffic import (
+    MODEL_OUTAGE,
+    Checked,
+    Played,
+    Recorded,
+    StandIn,
+    TrafficPlan,
+)
 from spec27_host.records.transcript import Transcript
+from spec27_host.runs.recordings.review import outcome_of
 from spec27_host.runs.recordings.upgrading import upgraded
 
 _MAX_LISTED = 3
@@ -43,25 +56,40 @@ class Recording:
     """The recording of one conversation. Raises ConfigError if its file is damaged.
 
     Unless the user `is_scripted`, a live conversation's turns differ from those recorded earlier.
+
+    A conversation that reaches real servers gets a new clock and seed, so that they see no id
+    twice. So with both a source and a target, a caller that can play it again may `try_offline`.
     """
 
-    def __init__(self, places: Places, *, is_scripted: bool = True) -> None:
-        self.source, self._target, self._earlier, self._label = places
+    def __init__(
+        self, places: Places, *, is_scripted: bool = True, try_offline: bool = False
+    ) -> None:
+        self.source, self.target, self._earlier, self._label = places
         self.made: list[Recorded] = []
         """The exchanges that the agent has made, in the sessions that have ended."""
-        self._left: list[Recorded] | None = None
-        self._is_comparable = is_scripted or self._target is None
+        self.replaced: Content | None = None
+        self.written: Content | None = None
+        """With `replaced`, what the file held before and after `save`."""
+        self.credentials: list[StandIn] = []
+        """The stand-ins that `save` has put in place of credentials."""
+        self._last: Played | None = None
+        self._is_comparable = is_scripted or self.target is None
         # The file to replay may be the one to replace.
         read = cache(lambda path: upgraded(recording_file.read(path)))
-        self._replayed = read(self.source) if self.source and self.source.exists() else []
-        if self._target is not None:  # The server may be back, so it is asked again.
-            failed = set(map(id, outages.in_a_recording(self._replayed)))
-            self._replayed = [each for each in self._replayed if id(each) not in failed]
+        exists = self.source is not None and self.source.exists()
+        self._replayed: Content = read(self.source) if exists else Content(spec27_recording=2)
+        self.is_tried_offline = bool(try_offline and self.target and self._replayed.clock)
+        if self.target is not None:
+            self._replayed = _worth_replaying(self._replayed, is_offline=self.is_tried_offline)
+        self._seed = self._replayed.seed or os.urandom(16).hex()
+        self._moments: list[float] = []
         self._models: ModelTape | None = None
-        self._to_replace: list[Recorded] | None = None
+        self._mask = Masker([])
+        self._id, self._ignore = "", tuple[str, ...]()
+        self._unsaved_checks: Checked | None = None
         if self._earlier is not None and self._earlier.exists():
             with suppress(ConfigError):  # A damaged file is worth nothing.
-                self._to_replace = read(self._earlier)
+                self.replaced = read(self._earlier)
 
     @classmethod
     def named(cls, name: Path, record: str | None, replay: str | None) -> "Recording":
@@ -70,43 +98,75 @@ class Recording:
         return cls(Places(source, target, target))
 
     def plan(self, *, continues: bool) -> TrafficPlan:
-        own = [each for each in self._replayed if each.role == "agent"]
-        earlier = (self._to_replace or own) if self._is_comparable else []
-        if continues and self._left is not None:
-            own = self._left
+        replayed, last = self._replayed, self._last if continues else None
+        own = [each for each in replayed.exchanges if each.role == "agent"]
+        earlier = (self.replaced.exchanges if self.replaced else own) if self._is_comparable else []
+        if self._last is not None and last is None and self.target is not None:
+            self._seed = os.urandom(16).hex()  # A chat has started anew.
         return TrafficPlan(
-            replay=own if self.source else None,
-            records=self._target is not None,
+            replay=(last.unused if last else own) if self.source else None,
+            records=self.target is not None,
+            may_go_live=self.target is not None and not self.is_tried_offline,
             turns_with_a_model=outages.turns_with_a_model(earlier),
+            stand_ins=last.stand_ins if last else replayed.stand_ins,
+            checked=replayed.checked,
+            seed=self._seed,
+            moments=replayed.clock[len(self._moments) if last else 0 :],
+            zone=replayed.zone,
         )
 
-    def add(self, made: list[Recorded], unused: list[Recorded], *, continues: bool) -> None:
-        self.made, self._left = self.made + made if continues else made, unused
+    def add(self, played: Played, *, continues: bool) -> None:
+        self.made = self.made + played.made if continues else played.made
+        self._moments = self._moments + played.moments if continues else played.moments
+        self._last = played
 
     @property
     def unused(self) -> list[Recorded]:
         """The recorded exchanges that neither the agent nor a model of Spec27 has made."""
-        return [*(self._left or []), *(self._models.tape.unused() if self._models else [])]
+        of_models = self._models.tape.unused() if self._models else []
+        return [*(self._last.unused if self._last else []), *of_models]
 
-    def _with_model_calls(self) -> list[Recorded]:
-        return [*self.made, *(self._models.kept if self._models else [])]
+    def _content(self) -> Content:
+        """Return what has been played, with a stand-in in place of every known credential."""
+        last, made, calls = self._last, self.made, self._models.kept if self._models else []
+        known = last.stand_ins if last else self._replayed.stand_ins
+        stand_ins = StandIns(known, Masker([], self._mask.credentials), self._id)
+        stand_ins.cover(calls, lambda _: False)
+        tape = Tape([], stand_ins, self._ignore if calls else ())
+        if len(made) > len(last.made if last else made):  # A later branch may have found more.
+            made = list(map(tape.for_storage, made))
+        return Content(
+            spec27_recording=2,
+            seed=self._seed if self._moments else None,
+            clock=self._moments,
+            zone=last.zone if last and self._moments else self._replayed.zone,
+            stand_ins=[replace(each, value="") for each in stand_ins.all.values()],
+            checked=Checked(last.evidence) if last and last.evidence else self._unsaved_checks,
+            exchanges=[*made, *map(tape.for_storage, calls)],
+        )
 
     def pack(self) -> bytes | None:
-        """Return the exchanges so far, to be saved once a later command has scored them."""
-        return compress(msgpack.encode(self._with_model_calls())) if self._target else None
+        """Return what has been played so far, to be saved once a later command has scored it."""
+        return compress(msgpack.encode(self._content())) if self.target else None
 
     def unpack(self, packed: bytes) -> None:
-        """Take the exchanges that `pack` gave. They take the place of the replayed ones."""
-        self._replayed, self.made = [], msgpack.decode(decompress(packed), type=list[Recorded])
+        """Take what `pack` gave, in place of what was to be replayed."""
+        found = msgpack.decode(decompress(packed), type=Content | list[Recorded])
+        if isinstance(found, list):
+            found = upgraded(Content(spec27_recording=1, exchanges=found))
+        self._replayed = replace(found, exchanges=[])
+        self._unsaved_checks = found.checked
+        self.made, self._moments, self._seed = found.exchanges, found.clock, found.seed or ""
 
     @contextmanager
     def for_models(
-        self, conversation_id: str, ignore: tuple[str, ...], mask: Callable[[str], str]
+        self, conversation_id: str, ignore: tuple[str, ...], mask: Masker
     ) -> Iterator[None]:
         """Record or replay the current task's calls to the simulator and the judge."""
-        earlier = [each for each in self._replayed if each.role == "model"]
-        tape = Tape(earlier, conversation_id, ignore, mask)
-        self._models = ModelTape(tape, is_offline=self._target is None)
+        self._id, self._ignore, self._mask = conversation_id, ignore, mask
+        earlier = [each for each in self._replayed.exchanges if each.role == "model"]
+        stand_ins = StandIns(self._replayed.stand_ins, mask, conversation_id)
+        self._models = ModelTape(Tape(earlier, stand_ins, ignore), is_offline=self.target is None)
         token = current_tape.set(self._models)
         try:
             yield
@@ -119,25 +179,63 @@ class Recording:
         """Write the recording, or prune it if it was only replayed. Raises HostError.
 
         With `prune`, unused exchanges are dropped. If an earlier recording is worth more than this
-        one, it is kept and returned.
+        one, it is kept and returned. Call `share_texts` for its folder afterwards.
         """
-        if self._target is None:
+        if self.target is None:
             if self.source is not None and prune and self.unused:
-                used = self._replayed[::-1]  # Of identical exchanges, the last ones went unused.
+                used = self._replayed.exchanges[::-1]  # Of identical ones, the last went unused.
                 for each in self.unused:
                     used.remove(each)
-                _write(self.source, used[::-1], recording_file.label_of(self.source))
+                self._write(self.source, replace(self._replayed, exchanges=used[::-1]))
             return None
-        if self._earlier is not None and self._to_replace is not None:
-            why = _why_to_keep(self._to_replace, transcript, self.made, is_scored)
+        if self._earlier is not None and self.replaced is not None:
+            why = _why_to_keep(self.replaced.exchanges, transcript, self.made, is_scored)
             if why is not None:
                 return Kept(self._earlier, why)
         if transcript.played_out:
-            spare = (
-                self.unused if self._target == self.source and self._replayed and not prune else []
-            )
-            _write(self._target, self._with_model_calls() + spare, self._label)
+            content = replace(self._content(), of=self._label, conversation=outcome_of(transcript))
+            used_ones = in_use(content.stand_ins, content.exchanges)
+            self.credentials = [e for e in content.stand_ins if not e.secret or e in used_ones]
+            if self.target == self.source and self._replayed.exchanges and not prune:
+                content.exchanges += self.unused
+            if content.checked is not None and isinstance(transcript, Result):
+                decided = (check for check in transcript.checks if check.passed is not None)
+                content.checked.passed = {c.id: bool(c.passed) for c in decided if c.decides}
+            self._write(self.target, content)
         return None
+
+    def _write(self, path: Path, content: Content) -> None:
+        used = in_use(content.stand_ins, content.exchanges)
+        content.stand_ins = [each for each in content.stand_ins if each.secret or each in used]
+        try:
+            recording_file.write(path, content)
+        except OSError as error:
+            raise HostError(f"Cannot write the recording {path}: {error.strerror}.") from None
+        self.written = content
+
+
+def _worth_replaying(content: Content, *, is_offline: bool) -> Content:
+    """Return what a conversation that is being recorded may take from an earlier recording."""
+    # The server may be back, so it is asked again.
+    dropped = set(map(id, outages.in_a_recording(content.exchanges)))
+    if is_offline:  # Except for a call that the agent abandons, as it would again.
+        unanswered = (each for each in content.exchanges if each.status is None)
+        dropped -= {id(each) for each in unanswered if each.outcome == "unfinished"}
+    else:  # A real server would refuse a stand-in, so the agent must sign in again.
+        issued = [each for each in content.stand_ins if each.is_issued]
+        of_the_agent = (each for each in content.exchanges if each.role == "agent" and issued)
+        dropped |= {id(each) for each in of_the_agent if in_use(issued, [each])}
+        content = replace(content, seed=None, clock=[], zone=None)
+    return replace(content, exchanges=[e for e in content.exchanges if id(e) not in dropped])
+
+
+def share_texts(folders: Iterable[Path]) -> None:
+    """Store once what the recordings in each of these folders share. Raises HostError."""
+    for folder in folders:
+        try:
+            shared_texts.share_texts(folder)
+        except OSError as error:
+            raise HostError(f"Cannot write the recordings in {folder}: {error.strerror}.") from None
 
 
 def _why_to_keep(
@@ -162,13 +260,6 @@ def _why_to_keep(
     if outages.turns_with_a_model(earlier) and not outages.turns_with_a_model(made):
         return "No model answered the agent"
     return None
-
-
-def _write(path: Path, exchanges: list[Recorded], label: recording_file.Label | None) -> None:
-    try:
-        recording_file.write(path, exchanges, label)
-    except OSError as error:
-        raise HostError(f"Cannot write the recording {path}: {error.strerror}.") from None
 
 
 def notes_on(kept: Sequence[Kept]) -> Iterator[str]:

@@ -9,13 +9,21 @@ from anyio import to_thread
 from spec27_host.records.errors import ConfigError, HostError
 from spec27_host.records.masking import Masker
 from spec27_host.records.results import Result
-from spec27_host.records.transcript import NODE_LOST
+from spec27_host.records.review import Review
 from spec27_host.runs.openings import agent_for
 from spec27_host.runs.pairing import digest_of
 from spec27_host.runs.planning import Job
 from spec27_host.runs.recordings.files import RecordingFiles
 from spec27_host.runs.recordings.names import agent_stem
-from spec27_host.runs.recordings.recording import Kept, Places, Recording, list_paths, notes_on
+from spec27_host.runs.recordings.recording import (
+    Kept,
+    Places,
+    Recording,
+    list_paths,
+    notes_on,
+    share_texts,
+)
+from spec27_host.runs.recordings.review import add_to
 from spec27_host.runs.stored_secrets import masked_cases
 from spec27_host.runtime.agent import Agent, options_of
 from spec27_host.specs.model import Spec
@@ -28,10 +36,11 @@ class Recordings:
         check_folders(spec.record, spec.replay)
         self.kept: list[Kept] = []
         """The recordings that this run was to replace, and did not."""
+        self.review = Review()
         self._spec = spec
-        self._mask = mask
         self._has_lost_a_body = False
         self._unused: dict[Path, int] = {}
+        self.changed_folders: set[Path] = set()
         # The masked text is hashed, since a short secret could be found from its hash.
         digests = [digest_of(case, folder=spec.folder) for case in masked_cases(spec.cases, mask)]
         folders = {folder for folder in (spec.record, spec.replay) if folder}
@@ -39,28 +48,27 @@ class Recordings:
         self._recorded, self._replayed = files.get(spec.record or ""), files.get(spec.replay or "")
         self._pruned = files[spec.record or spec.replay or ""]
 
-    def read(self, job: Job) -> Recording:
+    def read(self, job: Job, try_offline: bool = False) -> Recording:
         source = self._replayed.to_replay(job) if self._replayed else None
         if (files := self._recorded) is None:
             return Recording(Places(source, None, None))
         places = Places(source, files.to_record(job), files.own(job), files.label(job))
-        return Recording(places, is_scripted=all(p.actor == "scripted" for p in job.case.phases))
+        is_scripted = all(phase.actor == "scripted" for phase in job.case.phases)
+        return Recording(places, is_scripted=is_scripted, try_offline=try_offline)
 
-    async def open(self, job: Job) -> Recording:
-        return await to_thread.run_sync(self.read, job)
+    async def open(self, job: Job, *, try_offline: bool = False) -> Recording:
+        return await to_thread.run_sync(self.read, job, try_offline)
 
     def for_models(
-        self, recording: Recording, job: Job, conversation_id: str
+        self, recording: Recording, job: Job, conversation_id: str, mask: Masker
     ) -> AbstractContextManager[None]:
         (agent,) = [agent for agent in self._spec.agents if agent.name == job.agent]
         ignore = tuple(agent.options.get("replay_ignore", ()))
-        return recording.for_models(conversation_id, ignore, self._mask)
+        return recording.for_models(conversation_id, ignore, mask)
 
     async def save(self, recording: Recording, job: Job, result: Result) -> None:
         """Save one conversation's recording. See `Recording.save`."""
-        if result.reason == NODE_LOST:
-            return  # The conversation is about to be played again.
-        is_scored = _is_scored(result)
+        is_scored = result.is_scored_at_best
         # An agent that failed may need the requests that it did not make, once it is mended.
         is_as_expected = is_scored and (result.verdict != "failed" or result.is_known_failure)
         may_prune = is_as_expected and recording.source == self._pruned.own(job)
@@ -71,9 +79,26 @@ class Recordings:
         if kept is not None:
             self.kept.append(kept)
             return
+        self._note_written(recording, result)
         self._has_lost_a_body |= any(each.outcome == "too large" for each in recording.made)
         if may_prune and recording.unused and recording.source is not None:
             self._unused[recording.source] = len(recording.unused)
+
+    def _note_written(self, recording: Recording, result: Result) -> None:
+        if recording.written is None or (path := recording.target or recording.source) is None:
+            return
+        self.changed_folders.add(path.parent)
+        if recording.target is None:
+            return
+        # The agent's own keys are the same in each conversation, and count once.
+        kinds = {e.text + result.id * e.is_issued: e.kind for e in recording.credentials}
+        self.review.credentials |= kinds
+        self.review.recorded += 1
+        if recording.replaced is not None:
+            parts = [result.agent] * (len(self._spec.agents) > 1)
+            parts += [f"trial {result.trial}"] * bool(result.trial)
+            name = result.label + (f" ({', '.join(parts)})" if parts else "")
+            add_to(self.review, name, recording.replaced, recording.written)
 
     def finish(self, *, went_well: bool) -> list[str]:
         """Return notes on the recordings, and delete stray files if the run prunes.
@@ -93,6 +118,8 @@ class Recordings:
             found.append(f"No conversation of this run has the recordings {list_paths(strays)}.")
             for path in strays if spec.prunes else ():
                 _delete(path)
+                self.changed_folders.add(path.parent)
+        share_texts(self.changed_folders)
         notes = list(notes_on(self.kept))
         if found and spec.prunes:
             notes.append(" ".join([*found, "They were removed."]))
@@ -112,15 +139,6 @@ class Recordings:
         return notes
 
 
-def _is_scored(result: Result) -> bool:
-    """Whether a conversation has been scored as far as it ever can be."""
-    if result.awaits_judge or not result.played_out:
-        return False
-    # The time that a replayed answer took is never known.
-    undecided = {check.lacks for check in result.checks if check.decides and check.passed is None}
-    return result.verdict != "unscored" or undecided == {"time"}
-
-
 def _delete(path: Path) -> None:
     try:
         path.unlink(missing_ok=True)
@@ -136,7 +154,9 @@ def for_one_chat(agent: Agent, record: str | None, replay: str | None) -> tuple[
     check_folders(record, replay)
     options = options_of(agent)
     name = Path("try", f"{agent_stem(str(agent.path), options)}.json")
-    return agent_for(agent.path, options, (), record, replay), Recording.named(name, record, replay)
+    return agent_for(agent.path, options, (), record, replay, "try"), Recording.named(
+        name, record, replay
+    )
 
 
 def check_folders(record: str | None, replay: str | None) -> None:

@@ -1,10 +1,12 @@
-"""Read the calls to the judge and the simulator in a recording that an earlier release wrote.
+"""Convert a recording of format 1 as it is read.
 
-Those hold each prompt word for word. A call is now known by what was asked, so this finds the
-spec's own texts in the wording of that release. The patterns are frozen with it.
+That format has *** in place of every secret, and no header with a credential. It also holds each
+prompt to the judge and the simulator word for word. A call is now known by what was asked, so this
+finds the spec's own texts in the wording of that release. The patterns are frozen with it.
 """
 
 import re
+from functools import partial
 from typing import Any
 
 import msgspec
@@ -13,7 +15,11 @@ from msgspec.structs import replace
 from spec27_host.engine.llm.responses import Response
 from spec27_host.engine.llm.truncation import is_suspicious
 from spec27_host.formats.fields import decode_json, get, text
-from spec27_host.records.traffic import Recorded
+from spec27_host.gateway.recordings.normal_form import with_request_swapped
+from spec27_host.gateway.recordings.recording_file import Content
+from spec27_host.gateway.recordings.tape import ANY_CREDENTIAL
+from spec27_host.records.masking import MASK
+from spec27_host.records.traffic import Recorded, StandIn
 
 _REMINDER = r"\n\nYour last reply .*\. Answer with one short JSON object only\.\Z"
 _JUDGE = (
@@ -42,12 +48,26 @@ _KINDS = {
     "The agent kept to this policy in every turn: ": "policy",
     "": "criterion",
 }
+# Markdown has three asterisks too, before a word, after one, or on a line of their own.
+_A_MASKED_SECRET = re.compile(r"(?<![\w*])\*\*\*(?![\w*])")
+_A_NAMED_MASK = re.compile(r"""(?i)([\w-](?:key|token|secret)(?:=|\\*"\s*:\s*\\*"))\*\*\*""")
 _NOTE = r',\n "note": "Some of the agent\'s traffic[^"]*"'
 
 
-def upgraded(exchanges: list[Recorded]) -> list[Recorded]:
-    """Return a recording's exchanges in today's form. A call that cannot be trusted is left out."""
-    return list(filter(None, map(_upgraded, exchanges)))
+def upgraded(content: Content) -> Content:
+    """Return a recording in today's form. A call that cannot be trusted is left out."""
+    if content.spec27_recording != 1:
+        return content
+    exchanges = [_loose(each) for each in map(_upgraded, content.exchanges) if each]
+    responses = (e.response.decode(errors="replace") for e in exchanges if e.role == "agent")
+    has_lost_one = any(map(_A_MASKED_SECRET.search, responses))
+    stand_ins = [StandIn(MASK, "secret", is_issued=True)] * has_lost_one
+    return replace(content, spec27_recording=2, exchanges=exchanges, stand_ins=stand_ins)
+
+
+def _loose(exchange: Recorded) -> Recorded:
+    exchange = with_request_swapped(exchange, partial(_A_NAMED_MASK.sub, rf"\1{ANY_CREDENTIAL}"))
+    return replace(exchange, is_loose=True)
 
 
 def _upgraded(exchange: Recorded) -> Recorded | None:

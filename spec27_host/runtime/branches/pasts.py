@@ -28,6 +28,7 @@ def of_session(session: Session) -> Past:
         traffic=traffic,
         service_requests=service_requests,
         clock=log.transcript.clock,
+        seed=log.transcript.seed,
         states=states,
         first_state=next(iter(states.values()), None),
         gaps=log.transcript.gaps,
@@ -49,6 +50,8 @@ def for_an_edited_agent(agent: Agent, transcript: Transcript, packed_traffic: by
         turns=[turn for turn in transcript.turns if turn.reply is not None],
         traffic=stored.answers if transcript.view else None,
         clock=transcript.clock,
+        seed=transcript.seed,
+        stand_ins=stored.stand_ins,
         obstacle=obstacle_for(agent, is_observed=True) or stored.obstacle,
         mode=Mode.EDITED,
     )

@@ -16,7 +16,7 @@ from spec27_host.log import logger
 from spec27_host.records import errors
 from spec27_host.records.entries import Ended, Entry
 from spec27_host.records.past import BACKTRACKED, Past
-from spec27_host.records.traffic import KeptExchanges, Recorded, TrafficPlan
+from spec27_host.records.traffic import KeptExchanges, Played, TrafficPlan
 from spec27_host.records.transcript import Turn
 from spec27_host.runtime.agent import Agent
 from spec27_host.runtime.cluster.bundle import AgentBundle, unpack
@@ -30,8 +30,8 @@ class Report(msgspec.Struct, kw_only=True, omit_defaults=True):
 
     entries: list[Entry] = []
     """What has been added to the session's log since the last report."""
-    recorded: tuple[list[Recorded], list[Recorded]] | None = None
-    """At the end, the exchanges for the recording, and the recorded ones that were not made."""
+    played: Played | None = None
+    """At the end, what the conversation's recording needs."""
     kept: KeptExchanges | None = None
     packed_traffic: bytes | None = None
     error: tuple[str, str] | None = None
@@ -48,7 +48,7 @@ class _OpenSession:
 
     def __init__(self, plan: TrafficPlan | None) -> None:
         self.reported_entries = 0
-        self.recorded: tuple[list[Recorded], list[Recorded]] | None = None
+        self.played: Played | None = None
         self._plan = plan
         self.asked, self.granted = asyncio.Event(), asyncio.Event()
         self.sending: asyncio.Task[object] | None = None
@@ -56,8 +56,8 @@ class _OpenSession:
     def plan(self, *, continues: bool) -> TrafficPlan:
         return self._plan or TrafficPlan()
 
-    def add(self, made: list[Recorded], unused: list[Recorded], *, continues: bool) -> None:
-        self.recorded = made, unused
+    def add(self, played: Played, *, continues: bool) -> None:
+        self.played = played
 
     async def wait_for_permission(self) -> float:
         """Wait until the run allows the next message. This is the session's `RateLimiter`.
@@ -172,7 +172,7 @@ class Node:
         report.error = _name_and_message(error) if error else None
         if session.transcript.ending is not None:
             self._sessions.pop(session.id, None)
-            report.recorded, report.packed_traffic = entry.recorded, session.packed_traffic()
+            report.played, report.packed_traffic = entry.played, session.packed_traffic()
         if session.transcript.reason == BACKTRACKED:
             report.kept = session.kept_exchanges()
         return self._encode(report)

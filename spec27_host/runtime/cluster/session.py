@@ -126,8 +126,8 @@ class RemoteSession:
             await self._handle.call("version")
         self.log.extend(*report.entries)
         self._last_report, opening = report, self.request.opening
-        if opening.recording is not None and report.recorded is not None:
-            opening.recording.add(*report.recorded, continues=opening.is_exact_branch)
+        if opening.recording is not None and report.played is not None:
+            opening.recording.add(report.played, continues=opening.is_exact_branch)
         if report.error is not None:
             kind, message = report.error
             raise getattr(errors, kind)(message)

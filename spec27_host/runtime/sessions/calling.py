@@ -119,6 +119,8 @@ class AgentCaller:
             replayed=seen is not None and seen.is_replayed,
             differing_requests=seen.differing_requests if seen else 0,
             read_context=exchange.read_context,
+            stand_ins=seen.traffic.tape.stand_ins.unrestored if seen else [],
+            recorded_checks=self.log.described.recorded_checks,
         )
         if described != self.log.described:
             self.log.append(described)

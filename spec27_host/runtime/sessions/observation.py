@@ -18,9 +18,8 @@ from spec27_host.gateway.rules import Rules
 from spec27_host.gateway.stop import GATEWAY_ERROR
 from spec27_host.gateway.traffic import Traffic
 from spec27_host.records.clipping import is_too_deep
-from spec27_host.records.masked_records import masked_traffic
+from spec27_host.records.credentials import found_in
 from spec27_host.records.past import Mode, Past
-from spec27_host.records.repeats import Shortener
 from spec27_host.records.traffic import (
     FAULT_NOT_FIRED,
     REPLAY_MISS,
@@ -34,7 +33,6 @@ from spec27_host.records.transcript import (
     Failure,
     ModelStep,
     ToolStep,
-    Transcript,
     Turn,
 )
 from spec27_host.runtime.agent import was_given, world_of
@@ -51,6 +49,7 @@ _ON_ITS_SERVER = (
     "The agent runs on a server, whose own tools and requests cannot be seen from here."
 )
 _LATE_REQUEST_SECONDS = 2
+_encode = msgspec.json.Encoder(enc_hook=str).encode
 _TOO_DEEP = "(left out: it is nested too deep)"
 
 
@@ -72,11 +71,12 @@ class Observation:
             mask=request.mask,
             own_servers=outages.servers_named_in(agent.env, agent.url),
             has_services=bool(agent.services),
+            secrets=request.secrets,
         )
         self.traffic = Traffic(rules, plan)
         self.rewinder = Rewinder(self.traffic)
         self._gateway = gateway
-        self._opening = request.opening
+        self._request = request
         self._outages = outages.OutageWatch(rules.own_servers, plan.turns_with_a_model)
         self._replies = world.replies if (world := world_of(agent)) else {}
         self._mask = request.mask
@@ -86,7 +86,6 @@ class Observation:
         """The servers that the agent has tried in vain, up to the end of its latest turn."""
         if agent.url:
             self.traffic.findings.add_gap(_ON_ITS_SERVER)
-        self._shortener = Shortener()
         self._detach: Callable[[], object] = lambda: None
         self.is_replayed = False
         """Whether any answer has come from a recording."""
@@ -110,7 +109,7 @@ class Observation:
                 "A service": of_services or self._replies,
                 "--token-limit": traffic.rules.token_limit,
                 "--restarts with --observe": traffic.rules.may_restart
-                and was_given(self._opening.agent, "observe"),
+                and was_given(self._request.opening.agent, "observe"),
                 "Going back to an earlier turn": traffic.is_offline,
             }
             if used := [name for name, is_used in needs_a_supervisor.items() if is_used]:
@@ -130,9 +129,6 @@ class Observation:
     def begin_rebuilding(self, past: Past) -> None:
         """Have the gateway answer a branch's requests as its past says."""
         self.rewinder.begin_branch(past)
-        if past.mode is Mode.EXACT:  # Later requests refer to the parts of the kept turns' ones.
-            for request in Transcript(id=past.id, turns=past.turns).model_requests():
-                self._shortener.shorten(request)
 
     async def end_rebuilding(self, past: Past) -> str | None:
         """Finish a branch's replay, and let its further requests go out.
@@ -175,10 +171,15 @@ class Observation:
 
     def packed(self) -> bytes | None:
         """Return the responses so far, if any, in the form that answers an edited agent."""
-        own = self.rewinder.for_a_branch()
-        answers = self.rewinder.inherited + stored_answers.as_stored(self.traffic.tape, own)
-        stored = stored_answers.StoredTraffic(answers, obstacle_in(self.traffic.kept.exchanges))
-        return stored_answers.pack(stored) if answers else None
+        inherited, own = self.rewinder.inherited, self.rewinder.for_a_branch()
+        if not (inherited.answers or own):
+            return None
+        tape = self.traffic.tape_of([], inherited.stand_ins)
+        tape.stand_ins.adopt(self.traffic.tape.stand_ins.all.values())
+        answers = inherited.answers + stored_answers.as_stored(tape, own)
+        stand_ins = [replace(each, value="") for each in tape.stand_ins.all.values()]
+        obstacle = obstacle_in(self.traffic.kept.exchanges)
+        return stored_answers.pack(stored_answers.StoredTraffic(answers, obstacle, stand_ins))
 
     def stopped(self) -> Breakdown | None:
         """Return why the gateway has ended the conversation, if it has."""
@@ -196,7 +197,7 @@ class Observation:
     def unfired_fault(self) -> Breakdown | None:
         """Return a Breakdown if one of the case's `faults` matched no request."""
         # An edited agent's earlier turns may have had the request for which the fault was meant.
-        if self.rewinder.inherited or not (unfired := self.traffic.faults.unfired()):
+        if self.rewinder.inherited.answers or not (unfired := self.traffic.faults.unfired()):
             return None
         message = f"The fault for {unfired[0].url} never fired, so the case tested nothing of it."
         hint = "The agent made no such request. Compare the fault's url with those of its steps."
@@ -210,6 +211,8 @@ class Observation:
         """Return a turn that has the agent's own reports, with what the gateway saw in it added."""
         traffic = self.traffic
         readings, denials = traffic.take()
+        for text in (turn.user, turn.reply, turn.logs, turn.steps and _encode(turn.steps).decode()):
+            self._mask.learn(found_in(text) if isinstance(text, str) else ())
         reported = [step for step in turn.steps if isinstance(step, ToolStep)]
         others = [step for step in turn.steps if not isinstance(step, ToolStep)]
         tools = steps.merge_tools(_tools_in(readings), reported)
@@ -239,18 +242,16 @@ class Observation:
             self.is_replayed |= step.replayed
             request = _within_depth(step.request)
             if isinstance(step, ModelStep):
-                request = self._shortener.shorten(masked_traffic(self._mask, request))
+                request = self._log.shortened(request)
             yield replace(step, request=request, response=_within_depth(step.response))
 
     def hand_over_to_the_recording(self) -> None:
         """Give the conversation's recording, if it has one, the exchanges of this ended session."""
-        traffic, opening = self.traffic, self._opening
-        if opening.recording is not None:
-            own = traffic.kept.exchanges[self.rewinder.first_own_index :]
-            made = [
-                traffic.tape.normalise(e) for e in own if traffic.plan.records and not e.is_fault
-            ]
-            opening.recording.add(made, traffic.tape.unused(), continues=opening.is_exact_branch)
+        if self._request.opening.recording is not None:
+            from spec27_host.runtime.sessions.hand_over import hand_over
+
+            own = self.traffic.kept.exchanges[self.rewinder.first_own_index :]
+            hand_over(self._request, self.traffic, own)
 
 
 def _tools_in(readings: list[ParsedExchange]) -> list[ToolStep]:

@@ -13,6 +13,7 @@ import msgspec
 from spec27._msgpack import unpack
 from spec27_host.gateway.keys import placeholder_for
 from spec27_host.records.conversation_log import ConversationLog
+from spec27_host.records.entries import Seeded
 from spec27_host.records.errors import ConfigError
 from spec27_host.records.masking import Masker
 from spec27_host.records.traffic import Origin
@@ -59,7 +60,7 @@ class Request:
     ) -> None:
         self.opening = opening
         self.agent = agent = apply_ceiling(ceiling, opening.agent) if ceiling else opening.agent
-        self.serves = served is not None
+        self.serves, self._served = served is not None, served
         self.debugger = debugger
         self.ends_at = math.inf
         """The `time.monotonic` moment by which the whole conversation must be over."""
@@ -75,6 +76,7 @@ class Request:
         self._private = {name_in(entry): value for entry, value in own.items()}
         """The secrets of this conversation alone, which must stay out of the shared template."""
         shared = agent._secrets.required(without=self._private)
+        self.secrets = shared | self._private
         self.log: ConversationLog
         if served is None:
             mask = Masker([*agent._secrets, *own.values()])
@@ -83,12 +85,19 @@ class Request:
             self.log = served.log
         self.mask = self.log.mask
         self.given = _as_json(opening.given)
+        self.plan = opening.traffic_plan()
+        self._recorded_moments = iter(self.plan.moments if self.plan else ())
+        self.zone: str | None = served.zone if served else None
+        """The time zone of a conversation that is recorded or replayed."""
+        if opening.recording is not None and self.plan is not None and "TZ" not in agent._given:
+            self.zone = self.plan.zone or environment.time_zone()
+        if agent.repeatable and served is None:
+            self._take_a_seed()
         self.services: dict[Origin, Request] = {
             origin: Request(Opening(app, self.context), served=self)
             for origin, app in agent._apps.items()
         }
-        self.plan = opening.traffic_plan()
-        self.keys = keys_in([*agent.secrets, *own], shared | self._private)
+        self.keys = keys_in([*agent.secrets, *own], self.secrets)
         self.observes = self.plan is not None or agent.observe or bool(self.keys)
         self.authority_files = _authority_files(agent) if self.observes else ()
         for name in {name_in(entry) for entry in (*agent.secrets, *own) if "@" in entry}:
@@ -109,17 +118,30 @@ class Request:
             agent._last_recipe = (inputs, recipe)
         self.recipe = agent._last_recipe[1]
 
+    def _take_a_seed(self) -> None:
+        past, recorded = self.opening.past, self.plan and self.plan.seed
+        if seed := past.seed if past and past.clock else recorded or os.urandom(16).hex():
+            self.log.append(Seeded(seed))
+
     def moment_of(self, turn: int) -> float | None:
         """Return the Unix time that the agent is to see in a turn, if it is repeatable."""
-        return self.log.moment_of(turn) if self.agent.repeatable else None
+        moments = (self._served or self)._recorded_moments
+        return self.log.moment_of(turn, moments) if self.agent.repeatable else None
 
     def settings(self, variables: Mapping[str, str]) -> dict[str, object]:
         """Return the settings of the `load` message. `variables` are for this sandbox alone."""
+        seed, file = (
+            self.log.transcript.seed,
+            self.agent.path.name.encode(errors="replace").decode(),
+        )
+        zone = {"TZ": self.zone} if self.zone and self.agent.repeatable else {}
         return {
             "context": self.context,
-            "env": _as_bytes({**self._private, **variables}),
+            "env": _as_bytes({**zone, **self._private, **variables}),
             "debugger": self.debugger and self.debugger.mode,
-            "file": self.agent.path.name.encode(errors="replace").decode(),
+            "is_replayed": bool((plan := (self._served or self).plan) and plan.moments),
+            # A stored conversation may have no seed, and was then seeded by the file's name.
+            "seed": file if seed is None else f"{seed} {file if self.serves else ''}",
             "moment": self.moment_of(-1),
             "report_lookups": self.agent.network != "open" and not self.observes,
             "fixture": os.fsencode(self.agent.fixture or ""),

@@ -15,6 +15,7 @@ _MAX_OTHER_FILES = 200
 # How each kind begins, and a mark that follows, both without white space.
 _SIGNATURES = (
     ('{"spec27_recording":', ""),
+    ('{"spec27_baseline":', ""),
     ('{"format":', ',"run_id":'),
     ('<?xmlversion="1.0"encoding="utf-8"?><!--Spec27-->', ""),
     ('"agent","case","trial","category","verdict",', ""),

@@ -1,0 +1,64 @@
+"""Replay the answers to concurrent requests in the order in which they came.
+
+An agent may act on whichever comes first, as when a guardrail's answer cancels another call.
+"""
+
+from collections.abc import Callable, Iterable, Iterator
+from itertools import groupby
+
+from msgspec.structs import replace
+
+from spec27_host.records.traffic import Recorded
+
+
+def with_lasting_order(exchanges: list[Recorded]) -> list[Recorded]:
+    """Keep the `order` only of the exchanges that overlap, and count it anew in each turn."""
+    orders: dict[int, tuple[int, int]] = {}
+    timed = sorted((e for e in exchanges if e.order), key=lambda each: (each.turn, each.order))
+    for _, of_a_turn in groupby(timed, lambda each: each.turn):
+        together = [each for group in _overlapping(of_a_turn) if len(group) > 1 for each in group]
+        ticks = sorted(tick for each in together for tick in each.order or ())
+        numbers = {tick: number for number, tick in enumerate(ticks)}
+        orders |= {id(e): (numbers[e.order[0]], numbers[e.order[1]]) for e in together if e.order}
+    return [replace(each, order=orders.get(id(each))) for each in exchanges]
+
+
+def _overlapping(in_order: Iterable[Recorded]) -> Iterator[list[Recorded]]:
+    group: list[Recorded] = []
+    last_end = -1
+    for each in in_order:
+        began, ended = each.order or (0, 0)
+        if began > last_end:
+            yield group
+            group = []
+        group.append(each)
+        last_end = max(last_end, ended)
+    yield group
+
+
+class Pacer:
+    """Knows which of a recording's concurrent requests have been made, and which answered."""
+
+    def __init__(self, recorded: Iterable[Recorded]) -> None:
+        timed = [(each.turn, each.order, each.outcome) for each in recorded if each.order]
+        self._to_come = {(turn, order[0]) for turn, order, _ in timed}
+        self._to_come |= {(turn, order[1]) for turn, order, end in timed if end != "unfinished"}
+
+    def asked(self, found: Recorded) -> Callable[[bool], bool] | None:
+        """Note that a recorded request has been made. Returns None if its answer is due at once.
+
+        Otherwise it returns a function that says whether it is due by now. Called with True, that
+        function stops the wait for whatever was to come first.
+        """
+        if found.order is None:
+            return None
+        turn, (began, ended) = found.turn, found.order
+        self._to_come.discard((turn, began))
+
+        def is_due(is_overdue: bool) -> bool:
+            earlier = {tick for tick in self._to_come if tick[0] == turn and tick[1] < ended}
+            if is_overdue or not earlier:
+                self._to_come -= {*earlier, (turn, ended)}
+            return is_overdue or not earlier
+
+        return None if found.outcome == "unfinished" else is_due
