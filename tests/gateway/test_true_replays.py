@@ -3,6 +3,7 @@
 import json
 import random
 import re
+import threading
 import time
 
 import pytest
@@ -203,14 +204,28 @@ text == id"""
 
 
 def test_concurrent_answers_come_in_their_recorded_order(play, web, tapes):
-    web.script = lambda request: (time.sleep(0.1 * ("slow" in request.path)), request.answer())
-    work = f"""import threading
-done = []
-def get(path): fetch('{web.url}/' + path); done.append(path)
-(slow := threading.Thread(target=get, args=["slow"])).start()
-time.sleep(0.03); get("quick"); slow.join(); done"""
+    asked, may_answer = threading.Event(), threading.Event()
+
+    def server(request):
+        if "slow" in request.path:
+            asked.set()
+            may_answer.wait(20)
+        elif "quick" in request.path:
+            asked.wait(20)
+        else:
+            may_answer.set()
+        request.answer()
+
+    web.script = server
+    work = f"""import http.client, select
+slow = http.client.HTTPConnection('{web.url}'.split('/')[2])
+slow.request("GET", "/slow")
+fetch('{web.url}/quick')
+is_early = bool(select.select([slow.sock], [], [], 0.05)[0])
+fetch('{web.url}/go')
+[is_early, slow.getresponse().status]"""
     for mode in ("record", "replay"):
-        assert replies_of(play(script(work), **{mode: tapes})) == [["quick\nslow"]]
+        assert replies_of(play(script(work), **{mode: tapes})) == [["[false, 200]"]]
 
 
 GUARDED = """

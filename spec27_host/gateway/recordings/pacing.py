@@ -3,12 +3,15 @@
 An agent may act on whichever comes first, as when a guardrail's answer cancels another call.
 """
 
+import time
 from collections.abc import Callable, Iterable, Iterator
 from itertools import groupby
 
 from msgspec.structs import replace
 
 from spec27_host.records.traffic import Recorded
+
+_HEAD_START_SECONDS = 0.02  # For the agent to act on one answer before it gets the next.
 
 
 def with_lasting_order(exchanges: list[Recorded]) -> list[Recorded]:
@@ -43,6 +46,8 @@ class Pacer:
         timed = [(each.turn, each.order, each.outcome) for each in recorded if each.order]
         self._to_come = {(turn, order[0]) for turn, order, _ in timed}
         self._to_come |= {(turn, order[1]) for turn, order, end in timed if end != "unfinished"}
+        self._last_answer: tuple[int, int, float] = (-2, 0, 0.0)
+        """Its turn, its place in the order, and when it was given."""
 
     def asked(self, found: Recorded) -> Callable[[bool], bool] | None:
         """Note that a recorded request has been made. Returns None if its answer is due at once.
@@ -57,8 +62,13 @@ class Pacer:
 
         def is_due(is_overdue: bool) -> bool:
             earlier = {tick for tick in self._to_come if tick[0] == turn and tick[1] < ended}
-            if is_overdue or not earlier:
-                self._to_come -= {*earlier, (turn, ended)}
-            return is_overdue or not earlier
+            last_turn, last_end, given_at = self._last_answer
+            overlaps = last_turn == turn and last_end > began
+            is_close_behind = overlaps and time.monotonic() - given_at < _HEAD_START_SECONDS
+            if not is_overdue and (earlier or is_close_behind):
+                return False
+            self._to_come -= {*earlier, (turn, ended)}
+            self._last_answer = turn, ended, time.monotonic()
+            return True
 
         return None if found.outcome == "unfinished" else is_due
