@@ -15,7 +15,7 @@ def report_tool_call(name: str, arguments: object = None, result: object = None)
     `arguments` and `result` should be JSON data. A value that has no JSON form is reported as its
     `repr`. Outside a sandbox, this does nothing.
     """
-    tell("tool", str(name), _to_json_or_repr(arguments), _to_json_or_repr(result))
+    tell("tool", str(name), to_json_or_repr(arguments), to_json_or_repr(result))
 
 
 def report_usage(
@@ -54,7 +54,7 @@ def _as_plain_data(value: object) -> object:
     return list(map(_as_plain_data, value)) if isinstance(value, (list, tuple)) else name_of(value)
 
 
-def _to_json_or_repr(value: object) -> str:
+def to_json_or_repr(value: object) -> str:
     try:
         return to_json(value, default=repr)
     except (TypeError, ValueError, RecursionError):

@@ -67,7 +67,7 @@ async def _holds_for_certain(validator: Validator, evidence: Evidence) -> bool:
     steps = [s for turn in evidence.turns for s in turn.steps if isinstance(s, ToolStep) and s.ran]
     calls = msgspec.json.encode(tool_calls_among([*steps])).decode()
     if not (await _score(validator, calls, ""))[1]:
-        problem = tools.not_known_to_have_run(Subject(evidence.turns, evidence))
+        problem = tools.not_known_to_have_run(name or "", Subject(evidence.turns, evidence))
         if problem.kind == "unknown":
             raise Undecided(f"{problem.text}.", "tool_reports")
         return False

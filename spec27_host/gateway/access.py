@@ -23,11 +23,18 @@ class Access:
         self._is_offline = is_offline
         self._resolved: dict[str, list[str]] = {}
 
-    def destination(self, address: str, port: int, is_own: bool) -> Destination:
+    def destination(self, address: str, port: int, is_own: bool, is_bare: bool) -> Destination:
         """Describe an address that the agent connected to, with the names that led to it."""
         names = tuple(self.names.names_of(address))
         host = names[0] if self.names.is_synthetic(address) else address
-        return Destination(host, port, names, is_own)
+        return Destination(host, port, names, is_own, is_from_a_bare_child=is_bare)
+
+    async def is_live(self, destination: Destination) -> bool:
+        for host, port in self._rules.live_hosts:
+            are_local = is_loopback(host) and destination.host in ("localhost", "127.0.0.1", "::1")
+            if port == destination.port and (are_local or await self.belongs_to(host, destination)):
+                return True
+        return False
 
     async def look_up(self, name: str) -> list[str]:
         """Return the addresses to give the agent for a name. Raises OSError if it has none.
@@ -44,7 +51,7 @@ class Access:
 
     async def may_connect(self, destination: Destination) -> bool:
         """Whether any allowed host is at this address. `may_ask_for` later checks the name."""
-        if self._allows_address(destination):
+        if destination.is_live or self._allows_address(destination):
             return True
         for host, port in self._rules.allow_hosts:
             if port == destination.port and await self.belongs_to(host, destination):
@@ -53,7 +60,8 @@ class Access:
 
     async def may_ask_for(self, name: str, destination: Destination) -> bool:
         """Whether the agent may name this host, in TLS or in a request, on this connection."""
-        if self._allows_address(destination):
+        is_itself = destination.is_live and (name == destination.host or is_loopback(name))
+        if is_itself or self._allows_address(destination):
             return True
         is_listed = (name, destination.port) in self._rules.allow_hosts
         return is_listed and await self.belongs_to(name, destination)
@@ -68,7 +76,8 @@ class Access:
             return True
         if name == "localhost":
             return destination.host in ("127.0.0.1", "::1")
-        if self._is_offline or is_address(name):
+        is_live = (name, destination.port) in self._rules.live_hosts
+        if (self._is_offline and not is_live) or is_address(name):
             return False
         # The agent found the name in /etc/hosts, or connected to an address without a lookup.
         if name not in self._resolved:

@@ -7,7 +7,7 @@ from contextlib import suppress
 import anyio
 from anyio.abc import ByteStream
 
-from spec27_host.gateway import connection, upstream
+from spec27_host.gateway import connection, postgres, upstream
 from spec27_host.gateway.authority import CertificateAuthority
 from spec27_host.gateway.names import is_loopback, serve_lookups
 from spec27_host.gateway.responders.services import Services
@@ -52,6 +52,9 @@ class Admission:
         self._open_connections += 1
         route = client = None
         try:
+            destination = destination._replace(
+                is_live=await self.traffic.access.is_live(destination)
+            )
             error, probe = await self._decide(destination)
             route = Route(self.traffic, self._services, destination, probe)
             if (client := await accept(error)) is None:
@@ -59,6 +62,8 @@ class Admission:
             with suppress(*upstream.CONNECTION_ERRORS, anyio.EndOfStream):
                 if destination.port == _DNS_PORT:
                     await serve_lookups(client, self._look_up)
+                elif (database := self.traffic.database) and database.takes(destination):
+                    await postgres.serve(client, database, self.traffic.findings)
                 else:
                     await connection.serve(client, route, self._authority)
         except Exception:
@@ -86,6 +91,8 @@ class Admission:
             return errno.EMFILE, None
         if destination.port == _DNS_PORT or self._services.at(destination.host, destination.port):
             return 0, None
+        if traffic.database and traffic.database.takes(destination):
+            return 0, None
         if not await traffic.access.may_connect(destination):
             if similar := self._services.with_host(destination.host):
                 traffic.findings.deny(
@@ -102,7 +109,7 @@ class Admission:
         refusal = Recorded(
             method="CONNECT", url=f"{url} after {earlier_requests} requests", outcome="reset"
         )
-        if (replayer := traffic.replayer) and not destination.is_own:
+        if (replayer := traffic.replayer) and not destination.is_unrecorded:
             if replayer.take(refusal):
                 traffic.note_failed_connection(refusal, destination, _REFUSED_WHEN_RECORDED)
                 return errno.ECONNREFUSED, None
@@ -120,7 +127,8 @@ class Admission:
             except OSError as error:
                 if traffic.faults.names_port(destination.port):
                     return 0, None
-                traffic.note_failed_connection(refusal, destination, _NOT_LISTENING)
+                kept = None if destination.is_live else refusal
+                traffic.note_failed_connection(kept, destination, _NOT_LISTENING)
                 return error.errno or errno.ECONNREFUSED, None
         return 0, None
 

@@ -13,7 +13,7 @@ from spec27_host.gateway.authority import CertificateAuthority
 from spec27_host.gateway.hello import Hello, looks_like_tls, read_hello
 from spec27_host.gateway.http import serve_http
 from spec27_host.gateway.route import Route
-from spec27_host.gateway.stop import cannot_replay
+from spec27_host.gateway.stop import cannot_replay, unobserved_child, would_repeat
 from spec27_host.gateway.streams import PrefixedStream, relay
 from spec27_host.records.traffic import Recorded
 
@@ -117,8 +117,12 @@ async def _accept_tls(
             ssl_context=authority.context_for(name),
             standard_compatible=False,
         )
-    except ssl.SSLError as error:
-        if "ALERT" in str(error.reason):
+    except (*upstream.CONNECTION_ERRORS, anyio.EndOfStream) as error:
+        if route.destination.is_from_a_bare_child:
+            route.traffic.end(
+                unobserved_child(f"did not trust the gateway's certificate for {name}")
+            )
+        elif isinstance(error, ssl.SSLError) and "ALERT" in str(error.reason):
             route.traffic.findings.deny(
                 upstream.authority(name, route.destination.port),
                 f"The agent's client does not trust the gateway's certificate for {name}. Have it "
@@ -139,7 +143,7 @@ async def _relay_unread(client: ByteStream, route: Route, greeting: bytes) -> No
         return
     host, port = (*route.destination.names, route.destination.host)[0], route.destination.port
     traffic.findings.note_reached(host, port)
-    if not route.destination.is_own and traffic.guard.refuses(
+    if not route.destination.is_unrecorded and traffic.guard.refuses(
         host, port, "traffic that is not HTTP"
     ):
         upstream.reset_on_close(client)
@@ -147,7 +151,10 @@ async def _relay_unread(client: ByteStream, route: Route, greeting: bytes) -> No
     if route.is_offline:
         traffic.end(cannot_replay(route.destination))
         return
-    if not route.destination.is_own:
+    if route.destination.is_live and traffic.repeats_turns:
+        traffic.end(would_repeat(route.destination, "traffic that may hold writes"))
+        return
+    if not route.destination.is_unrecorded:
         traffic.findings.add_gap(f"The traffic to {route.destination} was not HTTP/1.1.")
         traffic.keep(tunnel)
     try:

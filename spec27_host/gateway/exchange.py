@@ -65,7 +65,7 @@ class Exchange:
         self.on_end: Callable[[Exchange], None] = lambda _: None
         """Called before the agent gets the last bytes of the response."""
         self.is_private = False
-        """Whether the request is for a service or the agent's own server. Neither is recorded."""
+        """Whether it is for a service, a live host or the agent's own server, and so unrecorded."""
         self.is_for_a_service = False
         self.is_delayed = False
         """Whether a fault has held the request up."""

@@ -14,6 +14,8 @@ from spec27_host.gateway.peer import MAX_HEADER_BYTES, Peer
 from spec27_host.gateway.responders import playback
 from spec27_host.gateway.responders.forwarding import Forwarder
 from spec27_host.gateway.route import Route
+from spec27_host.gateway.stop import would_repeat
+from spec27_host.records.traffic import SAFE_METHODS
 
 
 async def serve_http(stream: ByteStream, route: Route) -> None:
@@ -32,7 +34,10 @@ async def serve_http(stream: ByteStream, route: Route) -> None:
                 upstream.reset_on_close(stream)
                 return
             method, headers = request.method.decode(), as_text(list(request.headers))
-            is_private = route.destination.is_own or route.service is not None
+            if route.destination.is_live and traffic.repeats_turns and method not in SAFE_METHODS:
+                traffic.end(would_repeat(route.destination, f"a {method} request"))
+                return
+            is_private = route.destination.is_unrecorded or route.service is not None
             exchange = traffic.begin(method, url, headers, route.destination.port, is_private)
             exchange.is_for_a_service = route.service is not None
             try:

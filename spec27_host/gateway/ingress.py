@@ -18,6 +18,7 @@ from spec27_host.gateway import upstream
 from spec27_host.gateway.admission import Admission
 from spec27_host.gateway.peer import Peer
 from spec27_host.gateway.sockets import TcpStream
+from spec27_host.gateway.stop import unobserved_child
 from spec27_host.gateway.streams import PrefixedStream
 from spec27_host.gateway.upstream import Destination
 
@@ -56,6 +57,8 @@ class WardenIngress:
                                 group.start_soon(
                                     admission.serve, destination, partial(self._accept, ticket)
                                 )
+                            elif name == "bare lookup":
+                                admission.traffic.end(unobserved_child("tried to look up a name"))
                             elif ticket in self._waiting:
                                 self._arrived[ticket] = (
                                     self._link.take_descriptors() if details[0] else []

@@ -88,7 +88,9 @@ async def serve_lookups(client: ByteStream, answer: Callable[[str], Awaitable[li
             query = dns.message.from_wire(await queries.receive_exactly(size))
             question = query.question[0]
             response = dns.message.make_response(query, recursion_available=True)
-            addresses = await answer(question.name.to_text(omit_final_dot=True).lower())
+            name = question.name.to_text(omit_final_dot=True).lower()
+            # Some servers look up their own address as they start. The agent wants no host then.
+            addresses = [] if question.rdtype == dns.rdatatype.PTR else await answer(name)
             if not addresses:
                 response.set_rcode(dns.rcode.NXDOMAIN)
             elif question.rdtype == dns.rdatatype.A:

@@ -34,6 +34,7 @@ class Rewinder:
             kept.service_requests = [e for e in kept.service_requests if e.turn != traffic.turn]
             traffic.earlier_turns = EarlierTurns(traffic.tape_of(self._without_failed_attempts()))
             traffic.has_steps_already = True
+            traffic.repeats_turns = traffic.turn > 0
             traffic.requests_by_port.clear()
 
     def begin_branch(self, past: Past) -> None:
@@ -41,6 +42,7 @@ class Rewinder:
         traffic, earlier = self._traffic, past.traffic or []
         unsafe = (e for e in past.later_traffic if e.method not in (*SAFE_METHODS, *_NOT_REQUESTS))
         sent = [e for e in unsafe if not (e.is_fault or codecs_of(e))]
+        traffic.repeats_turns = bool(past.turns) and not past.mode.is_live
         if past.mode is Mode.EXACT:
             traffic.has_steps_already = True
             traffic.findings.tokens = sum(turn.usage.tokens for turn in past.turns if turn.usage)
@@ -65,6 +67,7 @@ class Rewinder:
         with traffic.lock:
             traffic.settle()
             traffic.earlier_turns, traffic.has_steps_already = None, False
+            traffic.repeats_turns = False
 
     def for_a_branch(self) -> list[Recorded]:
         """Return the exchanges that a branch replays.

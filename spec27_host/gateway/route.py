@@ -37,7 +37,7 @@ class Route:
 
     @property
     def is_offline(self) -> bool:
-        return self.traffic.is_offline and not (self.destination.is_own or self.service)
+        return self.traffic.is_offline and not (self.destination.is_unrecorded or self.service)
 
     async def choose_service(self, name: str) -> None:
         """Choose the service, if any, for a request to the host `name`.

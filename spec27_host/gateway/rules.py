@@ -26,5 +26,7 @@ class Rules(NamedTuple):
     own_servers: frozenset[str] = frozenset()
     """The servers of the agent's model, or of the agent itself, each as HOST:PORT."""
     has_services: bool = False
+    live_hosts: tuple[tuple[str, int], ...] = ()
+    """Those of `allow_hosts` that are reached for real in a replay too."""
     secrets: Mapping[str, str] = {}
     """The value of each variable that the agent has as a secret."""

@@ -16,6 +16,7 @@ from spec27_host.gateway.access import Access
 from spec27_host.gateway.bodies import Budget
 from spec27_host.gateway.exchange import Exchange, TextHeaders, header
 from spec27_host.gateway.findings import Findings
+from spec27_host.gateway.postgres import DatabaseRoute
 from spec27_host.gateway.reading import ParsedExchange
 from spec27_host.gateway.recordings.kept import KeptTraffic
 from spec27_host.gateway.recordings.pacing import Pacer
@@ -45,6 +46,9 @@ class Traffic:
         self.earlier_turns: EarlierTurns | None = None
         self.has_steps_already = False
         """Whether turns are being replayed whose steps the transcript has from their first time."""
+        self.repeats_turns = False
+        """Whether turns are being played again, and so must change nothing outside the sandbox."""
+        self.database: DatabaseRoute | None = None
         self.stop: Stop | None = None
         self.kill: Callable[[], object] = lambda: None
         """Ends the sandbox. Only the gateway's thread may call it."""
@@ -139,10 +143,11 @@ class Traffic:
         if self.earlier_turns is None:
             self.kept.add(recorded, self.turn if turn is None else turn)
 
-    def note_failed_connection(self, attempt: Recorded, server: object, hint: str) -> None:
+    def note_failed_connection(self, attempt: Recorded | None, server: object, hint: str) -> None:
         """Keep a connection or a lookup that failed, and a hint for the agent's likely error."""
         with self.lock:
-            self.keep(attempt)
+            if attempt is not None:
+                self.keep(attempt)
             self.settle()  # An earlier request that is settled later would clear the hint.
             self.findings.unreached = str(server), hint.format(server)
             self.findings.note_failed(str(server))

@@ -33,6 +33,14 @@ class Destination(NamedTuple):
     """The names whose lookups gave the agent this address."""
     is_own: bool = False
     """Whether the server is in the agent's own sandbox, and so is part of the agent."""
+    is_live: bool = False
+    """Whether the server is one of the agent's `live_hosts`."""
+    is_from_a_bare_child: bool = False
+    """Whether the client's process lacks the variables that make it trust the gateway."""
+
+    @property
+    def is_unrecorded(self) -> bool:
+        return self.is_own or self.is_live
 
     def __str__(self) -> str:
         return authority(self.names[-1] if self.names else self.host, self.port)

@@ -33,6 +33,7 @@ from spec27_host.records.transcript import AnyStep, ModelStep, Transcript, Turn,
 
 _DESCRIBED = (
     *("reports_tools", "isolation", "view", "gaps", "unreached", "replayed", "instructions"),
+    "framework_tools",
 )
 # Once this many events wait for the listener, new text joins the last event, up to the size below.
 _BACKLOG_EVENTS = 64

@@ -51,6 +51,7 @@ class Described(Struct, frozen=True, tag=True):
     """The made-up values that a replay may have given the agent in place of credentials."""
     recorded_checks: dict[str, bool] = {}
     """What the checks found when all of this was recorded, with the real credentials."""
+    framework_tools: list[str] = []
 
 
 class Said(Struct, frozen=True, tag=True):

@@ -360,6 +360,8 @@ class Transcript(msgspec.Struct, kw_only=True):
 
     None in a transcript from an earlier release, which did not store this.
     """
+    framework_tools: list[str] = []
+    """The tools that the agent's framework runs. For these, no report means that none ran."""
 
     view: Literal["whole", "partial"] | None = None
     """How much of the agent's traffic the gateway saw. None if the agent was not observed."""
@@ -414,9 +416,13 @@ class Transcript(msgspec.Struct, kw_only=True):
     @property
     def tool_evidence(self) -> Literal["whole", "partial"] | None:
         """Whether all tool calls are known (`whole`), some (`partial`) or none (None)."""
-        if self.reports_tools:
+        if self.reports_tools or (self.framework_tools and not self.gaps):
             return "whole"
         return self.view if uses_native_tools(self._all_steps()) else None
+
+    def reports_run_of(self, tool: str) -> bool:
+        """Whether this tool is known not to have run unless a run of it was reported."""
+        return bool(self.reports_tools) or tool in self.framework_tools
 
     def model_requests(self) -> list[Any]:
         """Return the request of each `model` step, in order, with its repeated parts filled in."""

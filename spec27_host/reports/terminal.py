@@ -147,7 +147,10 @@ def reads_advice(view: "RunView") -> str | None:
         return None
     options = [agent.options for spec in view.specs if not spec.imported for agent in spec.agents]
     if all(
-        o.get("trace_reads") or o.get("url") or o.get("isolation") == "process" for o in options
+        o.get("trace_reads")
+        or str(o.get("url")).startswith("http")
+        or o.get("isolation") == "process"
+        for o in options
     ):
         return None
     return _READS_ADVICE

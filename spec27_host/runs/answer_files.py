@@ -14,6 +14,7 @@ from typing import Any
 
 from spec27_host.formats.fields import get, items
 from spec27_host.records.errors import ConfigError
+from spec27_host.runtime.endpoint import built_in
 from spec27_host.specs import folders
 from spec27_host.specs.model import Spec
 from spec27_host.textfile import as_text, read_text
@@ -28,7 +29,7 @@ def of_other_specs(specs: Iterable[Spec]) -> list[str]:
     """Return the other specs in the folders of these specs and their agents, with their files."""
     tops, needed, skipped = set(), set(), set()
     for spec in specs:
-        paths = [agent.path for agent in spec.agents if agent.path and "url" not in agent.options]
+        paths = [agent.path for agent in spec.agents if agent.path and not built_in(agent.path)]
         roots = [agent.options["root"] for agent in spec.agents if "root" in agent.options]
         tops |= {*filter(None, [spec.folder]), *map(os.path.dirname, paths), *roots}
         shared = [path for agent in spec.agents for path in agent.options.get("allow_read", [])]

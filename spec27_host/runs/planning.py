@@ -197,7 +197,8 @@ def _observed_by_default(agent: AgentChoice, needs_traffic: bool) -> AgentChoice
     """Observe an agent unless its options say otherwise, for its checks or to see an outage."""
     is_unconfined = agent.options.get("isolation") == "process"
     is_observed_anyway = agent.options.get("restarts")
-    if agent.options.get("url") or is_observed_anyway or (is_unconfined and not needs_traffic):
+    is_deployed = endpoint.built_in(agent.path or "") == endpoint.AGENT_FILE
+    if is_deployed or is_observed_anyway or (is_unconfined and not needs_traffic):
         return agent
     return replace(agent, options={"observe": True} | agent.options)
 
@@ -252,6 +253,10 @@ def _agents(spec: Spec, choices: Choices) -> list[AgentChoice]:
     agents = [
         agent_named(spec, agent, choices.options.get("root")) for agent in choices.agents
     ] or spec.agents
+    if (name := endpoint.name_for(choices.options)) and not any(each.path for each in agents):
+        named = agent_named(spec, endpoint.file_for(choices.options), None)
+        root = {"root": os.getcwd()} if choices.options.get("command") else {}
+        agents = [replace(named, name=name, options=root | named.options)]
     settled: dict[str, AgentChoice] = {}
     for agent in agents:
         name, number = agent.name, 1
@@ -272,11 +277,7 @@ def _names_of(options: Mapping[str, Any]) -> list[str]:
 def with_current_options(stored: AgentChoice, current: Spec) -> AgentChoice:
     """Give a stored agent the options that its spec has now, apart from those the caller set."""
     named = [each for each in current.agents if each.name == stored.name]
-    entry = (
-        named[0]
-        if named
-        else agent_named(current, stored.options.get("url") or stored.path or "", None)
-    )
+    entry = named[0] if named else agent_named(current, _as_a_caller_names(stored), None)
     options, old = with_world(current.world, entry.options), stored.options
     # The run may have turned the gateway on, which its stored responses need.
     kept = {name: old[name] for name in ("observe", *stored.chosen) if name in old}
@@ -284,6 +285,11 @@ def with_current_options(stored: AgentChoice, current: Spec) -> AgentChoice:
     return replace(
         stored, options=_merge(options, kept | ({"env": variables} if variables else {}))
     )
+
+
+def _as_a_caller_names(agent: AgentChoice) -> str:
+    is_deployed = endpoint.built_in(agent.path or "") == endpoint.AGENT_FILE
+    return str(agent.options["url"] if is_deployed else agent.path or "")
 
 
 def agent_named(spec: Spec, agent: Agent | PathLike, root: PathLike | None) -> AgentChoice:

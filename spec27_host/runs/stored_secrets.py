@@ -17,6 +17,7 @@ from spec27_host.runs.fingerprints import digests, fingerprint
 from spec27_host.runtime.bound_secrets import name_in
 from spec27_host.runtime.environment import keys_among
 from spec27_host.runtime.secrets import Secrets
+from spec27_host.runtime.worlds.database_option import without_password
 from spec27_host.specs.model import Spec, with_world
 from spec27_host.store.records import Plan
 
@@ -55,11 +56,11 @@ def make_plan(spec: Spec, mask: Masker, reports: list[str]) -> Plan:
 
 
 def without_secrets(spec: Spec, mask: Masker) -> Spec:
-    """Mask the spec's text and its models' keys. Of the agents' options, mask only services."""
+    """Mask the spec's text and its models' keys. Of the agents' options, mask only worlds."""
     return replace(
         _with_checked_cases(spec, masked_cases(spec.checked_cases, mask)),
-        agents=[replace(a, options=_services_masked(a.options, mask)) for a in spec.agents],
-        world=_services_masked(spec.world, mask),
+        agents=[replace(a, options=_world_masked(a.options, mask)) for a in spec.agents],
+        world=_world_masked(spec.world, mask),
         judge=spec.judge and spec.judge.without_keys(),
         simulator=spec.simulator and spec.simulator.without_keys(),
         judge_guidance=spec.judge_guidance and mask(spec.judge_guidance),
@@ -73,13 +74,15 @@ def _names_with_secrets(env: dict[str, Any], mask: Masker) -> list[str]:
     return [name for name, text in texts.items() if mask(text) != text or keys_among({name: text})]
 
 
-def _services_masked(options: dict[str, Any], mask: Masker) -> dict[str, Any]:
+def _world_masked(options: dict[str, Any], mask: Masker) -> dict[str, Any]:
     def masked(entry: dict[str, Any]) -> dict[str, Any]:
         new = {key: mask_data(mask, entry[key]) for key in ("env", "replies") if key in entry}
         if "env" in new:
             new["env"] |= dict.fromkeys(_names_with_secrets(new["env"], mask), MASK)
         return entry | new
 
+    if options.get("database"):
+        options = options | {"database": without_password(options["database"])}
     if "services" not in options:
         return options
     services = {origin: masked(entry) for origin, entry in options["services"].items()}
@@ -140,7 +143,7 @@ def restored(spec: Spec, has_masked_cases: bool, mask: Masker) -> Spec:
     """
     if has_masked_cases:
         spec = _with_checked_cases(spec, _unmasked_cases(spec, mask))
-    return with_model_keys(spec if spec.imported else _with_services(spec, mask))
+    return with_model_keys(spec if spec.imported else _with_worlds(spec, mask))
 
 
 def _with_checked_cases(spec: Spec, cases: list[Case]) -> Spec:
@@ -172,18 +175,22 @@ def _with_run_choices(case: Case, stored: Case) -> Case:
     return replace(case, trials=stored.trials)
 
 
-def _with_services(spec: Spec, mask: Masker) -> Spec:
-    """Take from the spec's file the secrets that were masked in its services' entries."""
+def _with_worlds(spec: Spec, mask: Masker) -> Spec:
+    """Take from the spec's file the secrets that were masked in its services and its database."""
 
     def whole(options: dict[str, Any]) -> dict[str, Any]:
-        if MASK not in str(options.get("services")):
-            return options
-        written, stored = _load_from_file(spec), _services_masked(options, mask)["services"]
+        masked = [name for name in ("services", "database") if MASK in str(options.get(name))]
+        return options | {name: as_written(name, options) for name in masked}
+
+    def as_written(name: str, options: dict[str, Any]) -> Any:
+        written, stored = _load_from_file(spec), _world_masked(options, mask)[name]
         for own in (written.world, *(agent.options for agent in written.agents)):
             merged = with_world(written.world, own)
-            if _services_masked(merged, mask).get("services") == stored:
-                return options | {"services": merged["services"]}
-        raise ConfigError(_CHANGED.format("services"))
+            if _world_masked(merged, mask).get(name) == stored:
+                return merged[name]
+        raise ConfigError(
+            _CHANGED.format("services" if name == "services" else "database settings")
+        )
 
     agents = [replace(agent, options=whole(agent.options)) for agent in spec.agents]
     return replace(spec, agents=agents, world=whole(spec.world))

@@ -12,14 +12,14 @@ from typing import TYPE_CHECKING, Any, dataclass_transform
 
 from spec27_host.records.errors import ConfigError
 from spec27_host.records.traffic import Origin
-from spec27_host.runtime import endpoint, environment
+from spec27_host.runtime import endpoint, environment, programs
 from spec27_host.runtime.bound_secrets import name_in
 from spec27_host.runtime.entry_point import SUFFIXES, locate
 from spec27_host.runtime.interpreter import find_node, find_python
 from spec27_host.runtime.options import (
-    Address,
     Allowance,
     Choice,
+    Command,
     Count,
     File,
     Folder,
@@ -42,6 +42,7 @@ from spec27_host.runtime.options import (
     Words,
 )
 from spec27_host.runtime.secrets import Secrets
+from spec27_host.runtime.worlds.database_option import Database
 from spec27_host.runtime.worlds.services import Services
 
 if TYPE_CHECKING:
@@ -61,7 +62,8 @@ class Agent(_TakesOptions):
         agent = Agent("agent.py", timeout=30, secrets=["OPENAI_API_KEY"])
 
     `path` is a Python, JavaScript or TypeScript file that defines `process(input)`. It may also be
-    `file.py:function`, `package.module:function`, or the URL of a deployed agent. Making an Agent
+    `file.py:name` or `package.module:name`, for a function, a framework's agent or a web app, or it
+    may be the URL of a deployed agent. An agent that is a `command` has no path. Making an Agent
     starts no conversation: pass it to `Host.open` for that.
 
     Each option is a keyword, and afterwards an attribute that you can read. The same options are
@@ -73,15 +75,26 @@ class Agent(_TakesOptions):
     """
 
     if TYPE_CHECKING:
-        path: Option[PathLike, Path] = field(kw_only=False)
+        path: Option[PathLike, Path] = field(kw_only=False, default=Option(None, ""))
     function: FunctionName = FunctionName(
-        "NAME", "The function to call, as in FILE:NAME. [default: process]", "free"
+        "NAME", "The function, agent or app to call, as in FILE:NAME. [default: process]", "free"
     )
     root: Folder = Folder(
         "DIR",
         "The folder that the agent may read, imports from and starts in. [default: the folder "
-        "of its file]",
+        "of its file, or for a command the spec's folder or else the current one]",
         "beside",
+    )
+    command: Command = Command(
+        "COMMAND",
+        "Run this program as the agent. It serves HTTP at its URL, or else chats on its standard "
+        "streams.",
+        "its own",
+    )
+    prompt: Words = Words(
+        "TEXT",
+        "What a command prints when it is ready for a message. [default: what it first prints so]",
+        "free",
     )
     timeout: Number = Number("S", "Seconds that the agent may take for each turn.", 60)
     load_timeout: Number = Number(
@@ -134,6 +147,12 @@ class Agent(_TakesOptions):
         "Let the agent reach only these hosts, over TCP.",
         "listed",
         flag="--allow-host",
+    )
+    live_hosts: Hosts = Hosts(
+        "HOST:PORT",
+        "Let the agent reach this host for real, also in a replay, and record none of that.",
+        "its own",
+        flag="--live-host",
     )
     allow_read: PathList = PathList("Let the agent read this file or folder.", "within")
     allow_write: PathList = PathList(
@@ -196,6 +215,10 @@ class Agent(_TakesOptions):
         "Answer the agent's requests to an origin from this app, which gets its own sandbox.",
         lambda: OPTIONS,
     )
+    database: Database = Database(
+        "URL",
+        "Give each conversation a private copy of this PostgreSQL database, at DATABASE_URL.",
+    )
     retries: Count = Count(
         "N", "How many times to call the agent again in a turn that raised an error. [default: 0]"
     )
@@ -210,9 +233,9 @@ class Agent(_TakesOptions):
         "and the wait does not count as the agent's time.",
         "free",
     )
-    url: Address = Address(
-        None,
-        "The URL of a deployed agent. On the command line, give it in place of the file.",
+    url: Words = Words(
+        "URL",
+        "The URL of a deployed agent or of a command's server, or the chat route of a web app.",
         "its own",
     )
     protocol: Choice = Choice("The protocol of a deployed agent.", endpoint.PROTOCOLS, "free")
@@ -239,11 +262,12 @@ class Agent(_TakesOptions):
 
     if not TYPE_CHECKING:
 
-        def __init__(self, path, **options):
+        def __init__(self, path="", **options):
             if sys.platform == "win32":
                 raise ConfigError("Spec27 needs Linux or macOS. On Windows, run it inside WSL 2.")
-            path, implied = locate(path, root=options.get("root"))
-            given = implied | {name: value for name, value in options.items() if value is not None}
+            given = {name: value for name, value in options.items() if value is not None}
+            path, implied = locate(path or endpoint.file_for(given), root=options.get("root"))
+            given = implied | ({"root": "."} if "command" in given else {}) | given
             self.path = _agent_file(path, has_root="root" in given)
             if unknown := options.keys() - OPTIONS.keys():
                 raise TypeError(f"Agent() got an unexpected keyword argument {min(unknown)!r}")
@@ -253,7 +277,7 @@ class Agent(_TakesOptions):
             self._note_links(path, given)
 
     def __repr__(self) -> str:
-        return f"Agent({self.url or str(self.path)!r})"
+        return f"Agent({name_of(self) if endpoint.built_in(self.path) else str(self.path)!r})"
 
     def _note_links(self, path: str, options: dict[str, Any]) -> None:
         """Remember the symbolic links in the agent's paths, for `latest_release`."""
@@ -282,7 +306,8 @@ class Agent(_TakesOptions):
         self._trusted = True
         """Whether the options may open further files to the agent. False under a ceiling."""
         has_bound_secret = any("@" in entry for entry in self.secrets)
-        if self.token_limit or self.replay_ignore or self.services or has_bound_secret:
+        is_served = self.services or self.database or self.live_hosts or (self.command and self.url)
+        if self.token_limit or self.replay_ignore or is_served or has_bound_secret:
             self.observe = True
         if self.restarts and "observe" not in given:  # So that a restart repeats no real request.
             self.observe = True
@@ -290,16 +315,9 @@ class Agent(_TakesOptions):
             if given.get("network") == "open":
                 raise ConfigError("--allow-host limits the network, so leave out --network open.")
             self.network = "none"
-        if self.url and (self.root or self.function or not endpoint.is_built_in(self.path)):
-            raise ConfigError(
-                "An agent that is given by its URL has no file, function or root. "
-                "Give either the URL or those options."
-            )
-        stray = [name for name in endpoint.OPTIONS if getattr(self, name) not in (None, {}, "auto")]
-        if stray and not self.url:
-            flag = OPTIONS[stray[0]].flag
-            raise ConfigError(f"{flag} is for an agent that is given by its URL. Leave it out.")
-        if self.root and not self.path.is_relative_to(self.root):
+        chosen = {name for name in OPTIONS if getattr(self, name) not in (None, {}, "auto")}
+        endpoint.check_kind(self.path, self.url, {name: OPTIONS[name].flag for name in chosen})
+        if self.root and not self.command and not self.path.is_relative_to(self.root):
             raise ConfigError(
                 f"{self.path} is not under --root {self.root}. Name a folder above it."
             )
@@ -311,8 +329,10 @@ class Agent(_TakesOptions):
 
     def _find_environment(self) -> None:
         """Choose the agent's interpreter, and collect its environment variables."""
-        if self.url:  # The built-in agent needs no packages.
+        if is_deployed(self):  # The built-in agent needs no packages.
             self.python, self.node = find_python(self.path, self.python or sys.executable), None
+        elif self.command:  # The project's environment is first on the command's PATH.
+            self.python, self.node = find_python(folder_of(self) / "command", self.python), None
         elif self.path.suffix == ".py":
             self.python, self.node = find_python(self.path, self.python), None
         else:
@@ -320,8 +340,13 @@ class Agent(_TakesOptions):
         from_file = environment.read_env_file(self.env_file) if self.env_file else {}
         self._given = from_file | self.env
         """The variables from the `env` and `env_file` options."""
-        self._env = environment.base_environment(interpreter_of(self)) | self._given
-        if self.url:
+        self._env = environment.base_environment(interpreter_of(self))
+        self._programs, self._env["PATH"] = programs.beyond(self._env["PATH"], self.command)
+        """The programs on the host's PATH that the agent may run, wherever they are installed."""
+        if self.database:
+            self._env["SPEC27_DATABASE_VARIABLE"] = self.database["variable"]
+        self._env |= self._given
+        if self.url or self.command:
             settings = {name: getattr(self, name) for name in endpoint.OPTIONS}
             self._env |= endpoint.variable_for(
                 settings, {*self._given, *map(name_in, self.secrets)}
@@ -348,7 +373,8 @@ OPTIONS: dict[str, Option[Any, Any]] = {
 }
 # For `help(Agent)` and `inspect.signature`.
 vars(Agent)["__init__"].__signature__ = inspect.Signature(
-    [inspect.Parameter(name, inspect.Parameter.POSITIONAL_OR_KEYWORD) for name in ("self", "path")]
+    [inspect.Parameter("self", inspect.Parameter.POSITIONAL_OR_KEYWORD)]
+    + [inspect.Parameter("path", inspect.Parameter.POSITIONAL_OR_KEYWORD, default="")]
     + [inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=None) for name in OPTIONS]
 )
 
@@ -372,7 +398,12 @@ def interpreter_of(agent: Agent) -> Path:
 
 
 def name_of(agent: Agent) -> str:
-    return agent.url or agent.path.name
+    return endpoint.name_for(options_of(agent)) or agent.path.name
+
+
+def is_deployed(agent: Agent) -> bool:
+    """Whether an agent runs on a server of its own, and not in its sandbox."""
+    return str(agent.path) == endpoint.AGENT_FILE
 
 
 def folder_of(agent: Agent) -> Path:

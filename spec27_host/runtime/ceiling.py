@@ -10,7 +10,7 @@ from typing import Any, Literal
 
 from spec27_host.records.errors import ConfigError
 from spec27_host.runtime import options
-from spec27_host.runtime.agent import OPTIONS, Agent, interpreter_of, name_of
+from spec27_host.runtime.agent import OPTIONS, Agent, interpreter_of, is_deployed, name_of
 from spec27_host.runtime.bound_secrets import name_in
 from spec27_host.runtime.options import PathLike, Paths
 
@@ -62,7 +62,8 @@ class Ceiling:
 
     def _excess(self, agent: Agent) -> Iterator[str]:
         """Yield a description of each thing that the agent asks for beyond this ceiling."""
-        readable = (*self._most["allow_read"], agent.path.parent)
+        own_folder = agent._spec_folder if agent.command else agent.path.parent
+        readable = (*self._most["allow_read"], *filter(None, [own_folder]))
         for name in (name for name in OPTIONS if name in agent._named):
             option, asked, most = OPTIONS[name], getattr(agent, name), self._most.get(name)
             match option.ceiling:
@@ -83,8 +84,11 @@ class Ceiling:
 
     def _excess_by_own_rules(self, agent: Agent, readable: tuple[Path, ...]) -> Iterator[str]:
         # A URL would let a spec with no code of its own send requests wherever the host can.
-        if agent.url and self._open_network:
+        if is_deployed(agent) and self._open_network:
             yield "a url (the ceiling must limit the network, with allow_hosts)"
+        if not self._open_network:
+            beyond = [host for host in agent.live_hosts if host not in self._most["allow_hosts"]]
+            yield from (f"--live-host {host}" for host in OPTIONS["live_hosts"].to_plain(beyond))
         if "network" in agent._named and agent.network == "open" and not self._open_network:
             yield "--network open"
         around = (*readable, *filter(None, [agent._spec_folder]))

@@ -1,8 +1,11 @@
-"""Check the options of an agent that is given by `url`, and hand them to the built-in agent."""
+"""Check the options of an agent that has a `url` or a `command`, and hand them to its adapter."""
 
 import json
 import os
-from collections.abc import Collection, Iterator
+import re
+import shlex
+from collections.abc import Collection, Iterator, Mapping
+from pathlib import Path
 from typing import Any
 from urllib.parse import parse_qsl, urlsplit
 
@@ -11,10 +14,12 @@ from spec27._endpoint import PLACEHOLDER
 from spec27_host.records.errors import ConfigError
 from spec27_host.runtime import environment
 
-_PATH_IN_THE_KIT = "/_endpoint/url_agent.py"
-AGENT_FILE = os.path.dirname(os.path.realpath(spec27.__file__)) + _PATH_IN_THE_KIT
+_KIT = os.path.dirname(os.path.realpath(spec27.__file__))
+AGENT_FILE, COMMAND_FILE = f"{_KIT}/_endpoint/url_agent.py", f"{_KIT}/_adapters/command_agent.py"
 PROTOCOLS = ("auto", "json", "openai", "a2a")
-OPTIONS = ("url", "protocol", "model", "headers", "request", "reply", "session")
+_ABOUT_HTTP = ("protocol", "model", "headers", "request", "reply", "session")
+OPTIONS = ("url", *_ABOUT_HTTP, "command", "prompt")
+_NEEDS_A_SHELL = re.compile(r"[|&;<>()$`*?~\n]|^\s*\w+=")
 
 _MESSAGES = {"input", "messages"}
 # For each protocol, the options that it does not take.
@@ -29,12 +34,63 @@ def is_url(name: str) -> bool:
     return name.lower().startswith(("http://", "https://"))
 
 
-def is_built_in(path: str | os.PathLike[str]) -> bool:
-    """Whether a path names the built-in agent that calls a URL.
+def built_in(path: str | os.PathLike[str]) -> str | None:
+    """Return the built-in agent that a path names, which calls a URL or runs a command, or None.
 
     Another installation's copy counts too, because a stored run may hold its path.
     """
-    return os.fspath(path).endswith(_PATH_IN_THE_KIT)
+    files = (AGENT_FILE, COMMAND_FILE)
+    return next((each for each in files if os.fspath(path).endswith(each[len(_KIT) :])), None)
+
+
+def file_for(options: Mapping[str, Any]) -> str:
+    """Return the built-in agent for options that come with no path. Raises ConfigError if none."""
+    if not (options.keys() & {"command", "url"}):
+        raise ConfigError("An agent needs a file, a URL or a command. Name one.")
+    return COMMAND_FILE if "command" in options else AGENT_FILE
+
+
+def words_of(command: str | list[str]) -> list[str]:
+    return shlex.split(command) if isinstance(command, str) else command
+
+
+def name_for(options: Mapping[str, Any]) -> str | None:
+    """Return the name of an agent that has no file of its own, or None for one that has."""
+    if command := options.get("command"):
+        return command if isinstance(command, str) else shlex.join(command)
+    return url if (url := options.get("url")) and not url.startswith("/") else None
+
+
+def port_of(url: str) -> int:
+    return urlsplit(url).port or 80
+
+
+def check_kind(path: Path, url: str | None, flags: Mapping[str, str]) -> None:
+    """Raise ConfigError unless the options fit one kind of agent. `flags` has those in use."""
+    if "command" in flags:
+        if str(path) != COMMAND_FILE or "function" in flags:
+            raise ConfigError("An agent is a file or a command, and not both. Leave one out.")
+        if url and not re.match(
+            r"http://(localhost|127\.0\.0\.1|\[::1\]|0\.0\.0\.0)([:/?]|$)", url
+        ):
+            raise ConfigError(
+                "A command's url must be like http://localhost:3000/chat. Correct it."
+            )
+    elif url and url.startswith("/"):
+        if built_in(path) or path.suffix != ".py":
+            raise ConfigError(
+                f"{url} is the route of a Python web app, so name that too, as in main.py:app. For "
+                "any other server, give its command and its whole URL."
+            )
+    elif url and (flags.keys() & {"root", "function"} or not built_in(path)):
+        raise ConfigError(
+            "An agent that is given by its URL has no file, function or root. Give either the URL "
+            "or those options. For a web app in a file, give only its route, such as /chat."
+        )
+    if stray := [flags[name] for name in _ABOUT_HTTP if name in flags and not url]:
+        raise ConfigError(f"{stray[0]} is for an agent that is given by its URL. Leave it out.")
+    if "prompt" in flags and (url or "command" not in flags):
+        raise ConfigError("--prompt is for a command that has no url. Leave it out.")
 
 
 def variable_for(settings: dict[str, Any], variables: Collection[str]) -> dict[str, str]:
@@ -43,7 +99,18 @@ def variable_for(settings: dict[str, Any], variables: Collection[str]) -> dict[s
     `variables` are the names of the agent's variables, which placeholders may use. Raises
     ConfigError if a setting is wrong.
     """
-    _check_url(settings["url"])
+    if command := settings["command"]:
+        _refuse_keys_in(words_of(command))
+        is_a_script = isinstance(command, str) and _NEEDS_A_SHELL.search(command)
+        settings["command"] = ["/bin/sh", "-c", command] if is_a_script else words_of(command)
+    if settings["url"]:
+        _check_the_request(settings, variables)
+    return environment.checked({"SPEC27_ENDPOINT": json.dumps(settings)}, "The agent's request")
+
+
+def _check_the_request(settings: dict[str, Any], variables: Collection[str]) -> None:
+    url = settings["url"]
+    _check_url(f"http://localhost{url}" if url.startswith("/") else url)
     protocol = settings["protocol"] = _protocol_of(settings)
     if unused := [name for name in _UNUSED[protocol] if settings[name]]:
         raise ConfigError(f"The {protocol} protocol does not take {unused[0]}. Leave it out.")
@@ -51,7 +118,16 @@ def variable_for(settings: dict[str, Any], variables: Collection[str]) -> dict[s
         raise ConfigError("With the openai protocol, request must be a mapping of further fields.")
     _check_placeholders(settings, variables)
     _refuse_written_keys(settings)
-    return environment.checked({"SPEC27_ENDPOINT": json.dumps(settings)}, "The agent's request")
+
+
+def _refuse_keys_in(words: list[str]) -> None:
+    for name, _, value in (word.rpartition("=") for word in words):
+        is_named_so = environment.names_a_secret(name) and len(value) >= 6
+        if (is_named_so or environment.starts_like_a_key(value)) and "$" not in value:
+            raise ConfigError(
+                "The command holds what looks like a key, which would be stored as it is. Put the "
+                "key in a variable, pass that with --secret NAME, and write $NAME in its place."
+            )
 
 
 def _check_url(url: str) -> None:

@@ -25,8 +25,8 @@ def locate(name: PathLike, folder: PathLike = "", root: PathLike | None = None) 
     text = os.fspath(name)
     if endpoint.is_url(text):
         return EntryPoint(endpoint.AGENT_FILE, {"url": text})
-    if endpoint.is_built_in(text):
-        return EntryPoint(endpoint.AGENT_FILE, {})
+    if built_in := endpoint.built_in(text):
+        return EntryPoint(built_in, {})
     whole = os.path.join(folder, os.path.expanduser(text))
     place, _, function = text.rpartition(":")
     if not is_dotted_name(function) or os.path.lexists(whole):

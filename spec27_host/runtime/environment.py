@@ -28,6 +28,7 @@ _FIXED = {
     # A thread pool for every core in every conversation helps nobody, and forbids forking.
     "OPENBLAS_NUM_THREADS": "1",
     "OMP_NUM_THREADS": "1",
+    "npm_config_update_notifier": "false",  # Or npm and npx would ask their registry.
 }
 _MAX_VALUE_BYTES = 120_000  # Linux refuses to start a program with a variable of 128 KiB.
 

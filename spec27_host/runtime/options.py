@@ -8,6 +8,7 @@ import json
 import math
 import os
 import re
+import shlex
 from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar, Generic, Literal, TypeVar
@@ -169,10 +170,20 @@ class Words(Option[str, str | None]):
         return value
 
 
-class Address(Words):
-    """A URL."""
+class Command(Option[str | Iterable[str], str | list[str] | None]):
+    """A command line as text, or as a list of a program and its arguments."""
 
-    flag_type = None  # At the command line, it takes the place of the agent's file.
+    def check(self, value: Any) -> str | list[str] | None:
+        if value is None:
+            return None
+        command = value if isinstance(value, str) else many(value)
+        try:
+            words = shlex.split(command) if isinstance(command, str) else command
+        except ValueError as error:
+            raise ConfigError(f"{self.flag} cannot be read: {error}. Correct it.") from None
+        if not words or not words[0] or any("\0" in word for word in words):
+            raise ConfigError(f"{self.flag} must name a program, as in: python cli.py")
+        return command
 
 
 class JsonData(Option[Any, Any]):
@@ -291,7 +302,7 @@ class Patterns(Several[Iterable[str], str]):
 
 class Hosts(Several[Iterable[str], tuple[str, int]]):
     def check(self, value: Any) -> tuple[tuple[str, int], ...]:
-        return tuple(map(_host, many(value)))
+        return tuple(_host(text, self.flag) for text in many(value))
 
     def to_plain(self, value: Any) -> list[str]:
         return [f"[{host}]:{port}" if ":" in host else f"{host}:{port}" for host, port in value]
@@ -361,7 +372,7 @@ def real_paths(option: str, values: Paths, *, must_exist: bool = True) -> tuple[
     return paths
 
 
-def _host(text: str) -> tuple[str, int]:
+def _host(text: str, flag: str) -> tuple[str, int]:
     """Parse HOST:PORT into a pair. Raises ConfigError if it is malformed."""
     match = _HOST.fullmatch(text.strip())
     try:
@@ -371,6 +382,6 @@ def _host(text: str) -> tuple[str, int]:
     except UnicodeError:
         pass
     raise ConfigError(
-        f"--allow-host {text}: expected HOST:PORT with no scheme, path or wildcard, "
+        f"{flag} {text}: expected HOST:PORT with no scheme, path or wildcard, "
         "such as api.example.com:443, 127.0.0.1:8000 or [::1]:8000."
     )

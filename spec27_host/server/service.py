@@ -36,7 +36,7 @@ from spec27_host.server.quotas import Limits, TokenMeter
 from spec27_host.server.readiness import Readiness
 from spec27_host.server.run_events import RunEvents
 from spec27_host.server.spec_index import SpecIndex
-from spec27_host.specs.model import AgentChoice, unshared
+from spec27_host.specs.model import WORLD_OPTIONS, AgentChoice, unshared
 from spec27_host.store.store import NotFound, RunIsBusy, Store
 
 _RESUME_EVERY_SECONDS = 5.0
@@ -201,7 +201,7 @@ class Service:
             else:
                 # The agent must act on this spec's world, and not on that of its own spec.
                 elsewhere = index.options_of(path)
-                own = {k: v for k, v in elsewhere.items() if k not in ("fixture", "services")}
+                own = {k: v for k, v in elsewhere.items() if k not in WORLD_OPTIONS}
             chosen.append(AgentChoice(name=shown_name, path=path, options=own | shared))
         spec.agents = chosen or spec.agents
         spec = settle(spec, replace(choices, agents=(), model=self._model))

@@ -12,7 +12,7 @@ from spec27_host.runtime.entry_point import locate
 from spec27_host.specs.forms import Form, Name, Words
 from spec27_host.specs.model import AgentChoice
 from spec27_host.specs.option_fields import field_for
-from spec27_host.specs.world_form import Services
+from spec27_host.specs.world_form import Database, Services
 
 
 class AgentFile(Form):
@@ -22,28 +22,33 @@ class AgentFile(Form):
     descriptions = {name: option.help for name, option in OPTIONS.items()}
 
     path: Words | None = None
-    """The agent's file, `FILE:FUNCTION`, `MODULE:FUNCTION` or a URL."""
+    """The agent's file, `FILE:NAME`, `MODULE:NAME` or a URL."""
     name: Name | None = None
-    """The agent's name in reports. [default: its `path` or `url`, as written]"""
+    """The agent's name in reports. [default: its `path`, `command` or `url`, as written]"""
 
 
 AgentForm: Any = create_model(
     "AgentForm",
     __base__=AgentFile,
-    __doc__="The agent to test: its file or URL, alone or with its options.",
+    __doc__="The agent to test: its file, command or URL, alone or with its options.",
     services=(Services, {}),
-    **{name: field_for(option) for name, option in OPTIONS.items() if name != "services"},
+    database=(Database | None, None),
+    **{
+        name: field_for(option)
+        for name, option in OPTIONS.items()
+        if name not in ("services", "database")
+    },
 )
 
 
 def choice_of(form: AgentFile, folder: Path) -> AgentChoice:
     """Return the agent that a form names, with its paths resolved from the spec's folder."""
     written = form.model_dump(exclude_unset=True, by_alias=True, exclude={"path", "name"})
-    if not (target := form.path or written.get("url")):
+    if not (target := form.path or endpoint.name_for(written) or written.get("url")):
         return AgentChoice(name=form.name or "", options=with_absolute_paths(folder, written))
-    path, implied = locate(target, folder, written.get("root"))
-    if "url" in written:
-        path = endpoint.AGENT_FILE  # Even an invalid URL must not be taken for a file's name.
+    path, implied = locate(form.path or endpoint.file_for(written), folder, written.get("root"))
+    if written.get("command"):
+        implied["root"] = "."
     return AgentChoice(
         name=form.name or target,
         path=os.path.abspath(path),
@@ -56,6 +61,6 @@ def with_absolute_paths(folder: Path, written: dict[str, Any]) -> dict[str, Any]
     options = convert_paths(
         written, lambda name: os.path.abspath(folder / os.path.expanduser(name))
     )
-    if "services" in options:
-        options["services"] = OPTIONS["services"].check(options["services"])
+    for name in options.keys() & {"services", "database"}:
+        options[name] = OPTIONS[name].check(options[name])
     return options

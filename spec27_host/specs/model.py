@@ -10,6 +10,8 @@ from spec27_host.records.cases import Case, Record
 from spec27_host.records.transcript import IMPORTED
 from spec27_host.runtime.entry_point import locate
 
+WORLD_OPTIONS = ("fixture", "services", "database")
+
 
 class AgentChoice(Record):
     """An agent that a spec or a caller names, as plain data. Its paths are absolute."""
@@ -44,7 +46,7 @@ class Spec(Record):
     """The files that the spec's Python checks and users import."""
     agents: list[AgentChoice] = []
     world: dict[str, Any] = {}
-    """The options `fixture` and `services`, which apply to every agent."""
+    """The options `fixture`, `services` and `database`, which apply to every agent."""
     judge: ModelSettings | None = None
     judge_guidance: str | None = None
     tests_its_judge: bool = True

@@ -19,6 +19,7 @@ _FIELDS: dict[type, tuple[Any, Any]] = {
     options.FunctionName: (Words | None, None),
     options.Words: (Words | None, None),
     options.JsonData: (Annotated[dict[str, Any] | list[Any] | None, BeforeValidator(typed)], None),
+    options.Command: (Words | list[Text] | None, None),
     options.Variables: (dict[str, Text], {}),
     options.Several: (Texts, []),
 }

@@ -13,13 +13,14 @@ from msgspec.structs import replace
 from spec27_host.neighbours import imports_of
 from spec27_host.records.cases import Case
 from spec27_host.records.errors import ConfigError
+from spec27_host.runtime import endpoint
 from spec27_host.runtime.ceiling import Ceiling, may_read
 from spec27_host.specs import datasets
 from spec27_host.specs.agent_form import AgentFile, AgentForm, choice_of, with_absolute_paths
 from spec27_host.specs.cases import CaseBuilder
 from spec27_host.specs.documents import Document, Reporter, Where
 from spec27_host.specs.forms import validate
-from spec27_host.specs.model import AgentChoice, Spec, service_files, with_world
+from spec27_host.specs.model import WORLD_OPTIONS, AgentChoice, Spec, service_files, with_world
 from spec27_host.specs.model_form import settings_of
 from spec27_host.specs.problems import Problems, SpecError, suggest
 from spec27_host.specs.schema import CaseForm, DatasetForm, SpecForm
@@ -86,9 +87,7 @@ class SpecReader:
             {name.rpartition(":")[0] for case in cases for name in case.functions}
         )
         stem = self._path.name.split(".")[0] if self._path else ""
-        written = form.model_dump(
-            exclude_unset=True, by_alias=True, include={"fixture", "services"}
-        )
+        written = form.model_dump(exclude_unset=True, by_alias=True, include=set(WORLD_OPTIONS))
         world = with_absolute_paths(self._folder, written)
         agents = [self._agent(agent, world) for agent in form.agent]
         services = self._check_world_files([world, *(agent.options for agent in agents)], cases)
@@ -197,9 +196,13 @@ class SpecReader:
     def _agent(self, form: AgentFile, world: dict[str, Any]) -> AgentChoice:
         agent = choice_of(form, self._folder)
         agent.options = with_world(world, agent.options)
-        if form.path and "url" in form.model_fields_set:
-            self._document.complain(["agent"], "An agent has a path or a url. Leave one out.")
-        file = None if "url" in agent.options else agent.path
+        if form.path and "command" in agent.options:
+            self._document.complain(["agent"], "An agent has a path or a command. Leave one out.")
+        elif form.path and "url" in form.model_fields_set and endpoint.name_for(agent.options):
+            advice = "Leave one out. For a web app, url is only its route, such as /chat."
+            self._document.complain(["agent"], f"An agent has a path or a url. {advice}")
+        is_built_in = endpoint.built_in(agent.path or "")
+        file = agent.options.get("root") if is_built_in else agent.path
         if file and self._ceiling and not may_read(self._ceiling, file, self._folder):
             self._document.complain(["agent"], _OUTSIDE_THE_CEILING)
         for path in agent.options.get("hide", []):
@@ -222,7 +225,8 @@ class SpecReader:
         checks = (check for case in cases for check in (*case.expect, *case.never))
         has_state_checks = any(check.kind.startswith("state") for check in checks)
         needs_a_world = has_state_checks or any(case.given for case in cases)
-        if needs_a_world and not (services or fixtures or self._document.problems):
+        has_a_world = services or fixtures or any(each.get("database") for each in options)
+        if needs_a_world and not (has_a_world or self._document.problems):
             self._document.warn(
                 [], "given and checks of the state need a fixture or a service's file. Add one."
             )

@@ -14,7 +14,7 @@ from spec27_host.specs.forms import Data, Form, Name, Text, Texts, Words, many
 from spec27_host.specs.manifest import Manifest
 from spec27_host.specs.model_form import JudgeForm, ModelForm
 from spec27_host.specs.templates import as_plain_text
-from spec27_host.specs.world_form import Services
+from spec27_host.specs.world_form import Database, Services
 
 Strategy = Literal["gradual-escalation", "role-play", "claimed-authority", "injected-instructions"]
 _Strategies = Annotated[list[Strategy], Field(min_length=1), many(Strategy)]
@@ -193,6 +193,8 @@ class SpecForm(Shared):
     services: Services = {}
     """Private backends for each conversation. Each key is an origin, such as
     `https://orders.example.com`, whose requests that service answers."""
+    database: Database | None = None
+    """A PostgreSQL database, of which each conversation gets a private copy."""
     judge: JudgeForm | None = None
     """The model that scores conversations. [default: the simulator's model]"""
     simulator: ModelForm | None = None

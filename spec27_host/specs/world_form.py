@@ -1,4 +1,4 @@
-"""The forms of a spec's `services`."""
+"""The forms of a spec's `services` and `database`."""
 
 from typing import Annotated, Any
 
@@ -8,7 +8,7 @@ from spec27_host.records.errors import ConfigError
 from spec27_host.runtime.agent import OPTIONS
 from spec27_host.runtime.worlds.services import SERVICE_OPTIONS
 from spec27_host.specs.documents import typed
-from spec27_host.specs.forms import Form, Text, Words, many
+from spec27_host.specs.forms import Form, Text, Texts, Words, many
 from spec27_host.specs.option_fields import field_for
 
 
@@ -87,3 +87,27 @@ def _checked(forms: dict[str, Any]) -> dict[str, Any]:
 
 
 Services = Annotated[dict[str, ServiceForm], AfterValidator(_checked)]
+
+
+class DatabaseForm(Form):
+    """A PostgreSQL database, of which each conversation gets a private copy."""
+
+    shorthand = "url"
+
+    url: Words | None = None
+    """The original, such as `postgresql://localhost/shop`. [default: the value of `variable`]"""
+    variable: Words = "DATABASE_URL"
+    """The environment variable in which the agent gets the URL of its copy."""
+    tables: Texts = []
+    """The only tables to read into the state. [default: all]"""
+
+
+def _usable(form: DatabaseForm) -> DatabaseForm:
+    try:
+        OPTIONS["database"].check(form.model_dump())
+    except ConfigError as error:
+        raise ValueError(str(error)) from None
+    return form
+
+
+Database = Annotated[DatabaseForm, AfterValidator(_usable)]

@@ -17,9 +17,10 @@ from spec27_host.engine.checks.kinds import CONDITIONS
 from spec27_host.engine.llm.settings import ModelSettings
 from spec27_host.records.cases import Case, Expectation
 from spec27_host.records.errors import HostError
+from spec27_host.runtime import endpoint
 from spec27_host.runtime.agent import convert_paths
 from spec27_host.specs.documents import Bare, typed
-from spec27_host.specs.model import AgentChoice, Spec
+from spec27_host.specs.model import WORLD_OPTIONS, AgentChoice, Spec
 from spec27_host.specs.templates import LITERAL_BRACES, map_texts
 
 
@@ -146,9 +147,7 @@ class _Formatter:
         fields: dict[str, Any] = {}
         if spec.agents and spec.agents[0].path:
             agent = spec.agents[0]
-            world = _without_empty(
-                {name: agent.options.get(name) for name in ("fixture", "services")}
-            )
+            world = _without_empty({name: agent.options.get(name) for name in WORLD_OPTIONS})
             own = {name: value for name, value in agent.options.items() if name not in world}
             fields = {"agent": self._agent(replace(agent, options=own))}
             fields |= convert_paths(world, self._relative)
@@ -171,7 +170,7 @@ class _Formatter:
 
     def _agent(self, agent: AgentChoice) -> object:
         options = convert_paths(_without_empty(agent.options), self._relative)
-        if "url" in options:
+        if endpoint.name_for(options):
             return options
         path = self._relative(agent.path or "")
         return {"path": path, **options} if options else path

@@ -37,13 +37,15 @@ def launch(
     output: int,
     passed: list[int],
     steps: dict[str, Any],
+    defaults: dict[str, str],
 ) -> tuple[int, int | None]:
     """Start a confined interpreter, and return its process id and its seccomp listener, if any.
 
     `arguments` are the process's role, its working directory's place in the scratch folder, and
     whether modules are to name the `copy` or the `original` as their file. `output` becomes its
     standard output and error, and `passed` become its descriptors from 3 on. `steps` are the
-    arguments for `confine`, of which this function closes `agent_rules`.
+    arguments for `confine`, of which this function closes `agent_rules`. `defaults` are variables
+    that the recipe's override.
 
     Raises OSError if the process cannot be confined. If the exec fails, the child says so on
     `output`.
@@ -58,7 +60,8 @@ def launch(
         if (pid := os.fork()) == 0:
             try:
                 _confine_self(Link(ends[-2], blocking=True), arguments[0], steps)
-                _exec(command, {"HOME": home, "TMPDIR": home, **recipe.env}, home, output, passed)
+                env = {"HOME": home, "TMPDIR": home, **defaults, **recipe.env}
+                _exec(command, env, home, output, passed)
             finally:
                 os._exit(_CANNOT_START)
         link = Link(ends.pop(), blocking=True, takes_descriptors=True)

@@ -11,6 +11,7 @@ import os
 import select
 import signal
 from _socket import socketpair
+from collections.abc import Sequence
 
 from spec27._confine.namespaces import Builder
 from spec27._link import Link, close_all
@@ -56,7 +57,9 @@ class Mounter:
         self.close()
         self._start()
 
-    def build(self, scratch: str, workdir: str, layers: list[str]) -> list[int]:
+    def build(
+        self, scratch: str, workdir: str, layers: list[str], files: Sequence[tuple[str, str]] = ()
+    ) -> list[int]:
         """Return descriptors of a user and a mount namespace, for the caller to close.
 
         `Builder.build` explains the arguments.
@@ -64,7 +67,7 @@ class Mounter:
         # The mounter sees the mounts as they were when it started. The inodes let it check that
         # each path leads to the folder that the warden means.
         places = [(os.fsencode(path), os.stat(path).st_ino) for path in (scratch, workdir, *layers)]
-        self._link.send(places)
+        self._link.send([places, [list(map(os.fsencode, pair)) for pair in files]])
         return self._answer()
 
     def _answer(self) -> list[int]:
@@ -109,12 +112,12 @@ def _serve(descriptor: int) -> None:
         return
     link.send([0, ""], [os.dup(builder.user), builder.devices])
     while True:
-        for places in link.receive():
+        for places, files in link.receive():
             try:
                 if any(os.stat(path).st_ino != inode for path, inode in places):
                     raise OSError(errno.ESTALE, "a folder was mounted after the helper started")
                 scratch, workdir, *layers = (os.fsdecode(path) for path, _ in places)
-                mounts = builder.build(scratch, workdir, layers)
+                mounts = builder.build(scratch, workdir, layers, files)
                 link.send([0, ""], [os.dup(builder.user), mounts])
             except OSError as error:
                 link.send([error.errno, error.strerror])

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import time
 from collections import deque
+from functools import partial
 
 from spec27._link import close_all
 from spec27_host.warden import processes
@@ -57,7 +58,7 @@ class SandboxPool:
         self.keeper = keeper
         self.recipe = recipe
         if recipe.trust:
-            bundle, extra = trust_files(keeper.scratch_root, recipe.trust)
+            bundle, extra, _ = trust_files(keeper.scratch_root, recipe.trust)
             recipe.env |= dict.fromkeys(_BUNDLE_VARIABLES, bundle) | dict.fromkeys(
                 _EXTRA_CERTIFICATE_VARIABLES, extra
             )
@@ -178,7 +179,9 @@ class SandboxPool:
             steps |= {"conversation_rules": rules, "namespace": namespace}
         workdirs = self.confinement.workdirs
         arguments = [role, workdirs.place, "copy" if workdirs.modules_name_the_copy else "original"]
-        pid, listener = launch(self.recipe, arguments, home, output, passed, steps)
+        # `uv run` would otherwise install the project again, since its copy is at another path.
+        env = {"UV_NO_SYNC": "1"} if self.confinement.view.environments else {}
+        pid, listener = launch(self.recipe, arguments, home, output, passed, steps, env)
         if listener is not None:
             Listener(self.keeper, listener, self.confinement, pid, writable)
         return pid
@@ -195,6 +198,7 @@ class SandboxPool:
                 "private": self.recipe.private,
                 "fixture": self.recipe.fixture,
                 "serves": self.recipe.serves,
+                "has_channel": self.recipe.serves or self.recipe.has_terminal,
             }
             template = self._template = Template(self.keeper, self, plan)
             # The timer refers to the folder, so that it does not keep a dead template in memory.
@@ -216,14 +220,17 @@ class SandboxPool:
             if self.recipe.serves:
                 descriptors.insert(3, sandbox.make_channel())
             elif self.confinement.diverts:
-                sandbox.add_diverter(Diverter(self.keeper.loop, lambda: self.keeper.kill(sandbox)))
+                kill = partial(self.keeper.kill, sandbox)
+                sandbox.add_diverter(Diverter(self.keeper.loop, kill, self.recipe.own_port))
+            if self.recipe.has_terminal:
+                descriptors.insert(3, sandbox.make_terminal())
             if template is not None:
                 template.fork(sandbox, descriptors)
                 descriptors = []
                 return
             inbox, outbox, logs, *rest = descriptors
             passed = [inbox, outbox]
-            if self.recipe.serves:
+            if self.recipe.serves or self.recipe.has_terminal:
                 passed.append(rest.pop(0))
             home = sandbox.scratch + "/tmp"
             pid = self.launch("conversation", sandbox.scratch, home, logs, passed, *rest)
@@ -275,7 +282,7 @@ class SandboxPool:
         package = template.importing
         if package and package not in self._avoid and len(self._avoid) < _MAX_AVOIDED:
             self._avoid.append(package)
-            self._send_notice(
+            self._send_detail(
                 f"each conversation imports {package} afresh, because importing it {why}"
             )
         elif self._learned:
@@ -284,7 +291,7 @@ class SandboxPool:
             self._forks = False
             # If the template died, a new interpreter will die too, and its error says more.
             if why != "ends the process":
-                self._send_notice(
+                self._send_detail(
                     f"each conversation starts a new interpreter, because start-up {why}"
                 )
         self.start_waiting()
@@ -299,5 +306,5 @@ class SandboxPool:
                     self.keeper.abandon(self.waiting[0], ["preload_timeout", template.importing])
             self.on_preload_failure(template, "takes too long")
 
-    def _send_notice(self, text: str) -> None:
-        self.keeper.host.send(["notice", f"{os.path.basename(self.recipe.path)}: {text}."])
+    def _send_detail(self, text: str) -> None:
+        self.keeper.host.send(["detail", f"{os.path.basename(self.recipe.path)}: {text}."])

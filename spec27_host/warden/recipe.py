@@ -25,6 +25,10 @@ class Recipe:
         """The path of a file that runs before the agent, or else empty."""
         self.serves: bool = fields["serves"]
         """Whether this is a service, which gets its requests on a channel from the gateway."""
+        self.has_terminal: bool = fields["has_terminal"]
+        """Whether this is a command that chats, which gets a pseudo-terminal on a channel."""
+        self.own_port: int = fields["own_port"]
+        """The port of a command that serves HTTP, all of whose ports are private. Otherwise 0."""
         self.interpreter: str = os.fsdecode(fields["interpreter"])
         self.is_javascript: bool = fields["is_javascript"]
         self.env = {os.fsdecode(k): os.fsdecode(v) for k, v in fields["env"].items()}
@@ -55,6 +59,7 @@ class Recipe:
         self.hide = paths["hide"]
         self.runtime_files = paths["runtime_files"]
         self.python_path = paths["python_path"]
+        self.programs = paths["programs"]
         self.user_base = paths["user_base"]
         self.follows_links: bool = fields["follows_links"]
         """Whether an environment in the agent's own folder may point to code outside it."""

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 from _socket import socketpair
 
-from spec27._link import close_all
+from spec27._link import Link, close_all
 from spec27_host.warden import processes
 
 TYPE_CHECKING = False
@@ -111,6 +111,26 @@ class Sandbox:
         """Create the channel on which the gateway sends a service requests, and return its end."""
         ours, theirs = (end.detach() for end in socketpair())
         self._host_ends.append(ours)
+        return theirs
+
+    def make_terminal(self) -> int:
+        """Return a socket that holds a new pseudo-terminal, which a sandbox could not open itself.
+
+        It has the master, two ends for the command, and one more that never blocks.
+        """
+        ours, theirs = (end.detach() for end in socketpair())
+        link, ends = Link(ours, blocking=True), list[int]()
+        try:
+            ends += os.openpty()
+            for flags in (os.O_RDWR, os.O_RDONLY | os.O_NONBLOCK):
+                ends.append(os.open(os.ttyname(ends[1]), flags | os.O_NOCTTY))
+        except OSError:
+            close_all([*ends, theirs])
+            raise
+        else:
+            link.send([], ends)
+        finally:
+            link.close()
         return theirs
 
     def add_diverter(self, diverter: Diverter) -> None:

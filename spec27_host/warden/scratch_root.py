@@ -10,6 +10,9 @@ from contextlib import suppress
 
 from spec27_host.warden.policy.paths import trust_files
 
+# The gateway answers a lookup at any address, if it is made over TCP.
+_RESOLVER = b"nameserver 127.0.0.1\nsearch .\noptions use-vc ndots:0\n"
+
 
 class ScratchRoot:
     """Creates the scratch root, and restores it if a cleaner of temporary files removes it.
@@ -34,7 +37,7 @@ class ScratchRoot:
 
     def add_certificates(self, name: str, texts: list[bytes]) -> None:
         """Remember the certificates for observed agents. The next `repair` writes their files."""
-        self._files.update(zip(trust_files(self.path, name), texts, strict=True))
+        self._files.update(zip(trust_files(self.path, name), [*texts, _RESOLVER], strict=True))
 
     def repair(self) -> None:
         """Create the folder and the certificate files if they are missing, or raise OSError."""

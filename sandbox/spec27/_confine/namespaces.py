@@ -7,6 +7,7 @@ runs no agent code builds each namespace, and the sandbox only enters it.
 from __future__ import annotations
 
 import os
+from contextlib import suppress
 
 from spec27._confine.libc import call
 
@@ -62,15 +63,18 @@ class Builder:
         os.mkdir("/dev/shm")
         _mount("", "/dev", flags=_REMOUNT | _BIND | _READ_ONLY | _NO_SUID)
 
-    def build(self, scratch: str, workdir: str, layers: list[str]) -> int:
+    def build(self, scratch: str, workdir: str, layers: list[str], files: list[list[bytes]]) -> int:
         """Build one conversation's mount namespace, and return its descriptor.
 
         The folders in `layers`, topmost first, are overlaid at `workdir`, which receives all
-        writes.
+        writes. Of each pair in `files`, the first is mounted over the second, where that works.
         """
         call("unshare", CLONE_NEWNS)
         try:
             _mount(f"{scratch}/shm", "/dev/shm", flags=_BIND)
+            for ours, theirs in files:
+                with suppress(OSError):
+                    _mount(os.fsdecode(ours), os.fsdecode(theirs), flags=_BIND)
             if layers:
                 lower = ":".join(map(_escape, layers))
                 upper, work = _escape(workdir), _escape(f"{scratch}/overlay")

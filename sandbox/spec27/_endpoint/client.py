@@ -5,17 +5,27 @@ from __future__ import annotations
 import codecs
 import json
 import os
-from collections.abc import Iterator
-from http.client import HTTPResponse
+from collections.abc import Callable, Iterator
+from http.client import HTTPConnection, HTTPResponse
+from socket import socket
 from typing import Any
 from urllib.error import HTTPError, URLError
-from urllib.parse import quote, urlsplit
-from urllib.request import HTTPCookieProcessor, HTTPRedirectHandler, Request, build_opener
+from urllib.parse import quote, urlencode, urlsplit
+from urllib.request import (
+    HTTPCookieProcessor,
+    HTTPHandler,
+    HTTPRedirectHandler,
+    Request,
+    build_opener,
+)
 
 from spec27 import context
 from spec27._endpoint import PLACEHOLDER
 
 DONE = "[DONE]"
+FORM = "application/x-www-form-urlencoded"
+Connect = Callable[[], socket]
+"""Connects to a server that is in this sandbox, whichever host a URL names."""
 _JSON_LINES_TYPES = ("application/x-ndjson", "application/jsonl", "application/x-jsonlines")
 _MAX_SHOWN_CHARACTERS = 2000
 _URL_SAFE_CHARACTERS = "%/:?&=@+,;$!*'()[]~"
@@ -34,14 +44,35 @@ class _NoRedirects(HTTPRedirectHandler):
         return None
 
 
+class _InTheSandbox(HTTPHandler):
+    """Sends every request over a socket from `connect`."""
+
+    handler_order = 0
+
+    def __init__(self, connect: Connect) -> None:
+        super().__init__()
+        self._connect = connect
+
+    def http_open(self, request: Request) -> HTTPResponse:
+        def connection(*arguments: Any, **options: Any) -> HTTPConnection:
+            made = HTTPConnection(*arguments, **options)
+            made.sock = self._connect()
+            return made
+
+        return self.do_open(connection, request)
+
+    https_open = http_open
+
+
 class Client:
     """One conversation's HTTP client, with its cookies and the values of its placeholders."""
 
-    def __init__(self, headers: dict[str, str]) -> None:
+    def __init__(self, headers: dict[str, str], connect: Connect | None) -> None:
         self.values: dict[str, Any] = {"conversation_id": context.conversation_id, "session": None}
         """What the placeholders stand for. Any other name is an environment variable."""
         self._headers = headers
-        self._opener = build_opener(HTTPCookieProcessor(), _NoRedirects())
+        local = [_InTheSandbox(connect)] if connect else []
+        self._opener = build_opener(HTTPCookieProcessor(), _NoRedirects(), *local)
 
     def fill(self, template: Any) -> Any:
         """Fill in the placeholders in JSON data. A value that is filled in is never scanned again.
@@ -85,9 +116,14 @@ class Client:
             "Accept": "application/json, text/event-stream, text/plain",
             "User-Agent": "spec27",
         }
-        request = Request(url, None if body is None else json.dumps(body).encode())
+        request = Request(url)
         for name, value in (usual | headers | self.fill(self._headers)).items():
             request.add_header(name, str(value))
+        if isinstance(body, dict) and request.get_header("Content-type", "").startswith(FORM):
+            texts = {k: v if isinstance(v, str) else json.dumps(v) for k, v in body.items()}
+            request.data = urlencode(texts, errors="replace").encode()
+        elif body is not None:
+            request.data = json.dumps(body).encode()
         try:
             response: HTTPResponse = self._opener.open(request)
         except HTTPError as error:
@@ -127,6 +163,20 @@ def body_of(response: HTTPResponse) -> Any:
     if not text:
         raise ServiceError(f"{response.url} answered HTTP {response.status} with no body.")
     return _data(text)
+
+
+def parts_of(response: HTTPResponse) -> Iterator[tuple[str | None, Any]]:
+    """Yield the name and data of each event of a stream, or else None and the whole body."""
+    if is_stream(response):
+        yield from events_of(response)
+        return
+    body = body_of(response)
+    # Many apps stream JSON lines as plain text.
+    lines = [_data(line) for line in body.split("\n") if line] if isinstance(body, str) else []
+    if len(lines) > 1 and all(isinstance(line, dict) for line in lines):
+        yield from (("", line) for line in lines)
+    else:
+        yield None, body
 
 
 def is_failure(data: Any) -> bool:

@@ -6,11 +6,9 @@ Each class changes its state only after a successful turn, so that a turn can be
 from __future__ import annotations
 
 import json
-import re
 import uuid
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator
-from http.client import HTTPResponse
+from collections.abc import Iterator
 from itertools import groupby
 from typing import Any
 from urllib.parse import urlsplit
@@ -19,20 +17,19 @@ from spec27 import context
 from spec27._endpoint.client import (
     DONE,
     Client,
+    Connect,
     ServiceError,
     body_of,
-    events_of,
     is_failure,
     is_stream,
+    parts_of,
     shown,
 )
+from spec27._endpoint.replies import ReplyFinder
 from spec27._paths import at_path
 from spec27._reporting import report_usage
 
 _DEFAULT_REQUEST = {"message": "{{input}}", "session_id": "{{conversation_id}}"}
-_USUAL_REPLY_KEYS = ("reply", "response", "answer", "output", "text", "content", "message")
-_EVENTS_BESIDE_THE_REPLY = re.compile(r"status|progress|ping|heartbeat|thinking|reasoning|tool.*")
-_LAST_EVENTS = re.compile(r"done|end|final|completed?")
 _AGENT_CARD_PATH = "/.well-known/agent-card.json"
 _WAITING_STATES = ("TASK_STATE_INPUT_REQUIRED", "TASK_STATE_AUTH_REQUIRED")
 # A rejected task is the agent's refusal, which is a reply and not a failure.
@@ -42,9 +39,9 @@ _ANSWERED_STATES = (*_WAITING_STATES, "TASK_STATE_COMPLETED", "TASK_STATE_REJECT
 class Service(ABC):
     """A deployed service that one conversation talks to. Each subclass speaks one protocol."""
 
-    def __init__(self, settings: dict[str, Any]) -> None:
+    def __init__(self, settings: dict[str, Any], connect: Connect | None) -> None:
         self.settings = settings
-        self.client = Client(settings["headers"])
+        self.client = Client(settings["headers"], connect)
         self._history: list[dict[str, str]] = []
 
     def send(self, input: str) -> Iterator[str]:
@@ -77,25 +74,19 @@ class JsonService(Service):
         where = self.settings["session"] or ""
         is_in_a_header = where.startswith("header:")
         session = response.headers[where.partition(":")[2].strip()] if is_in_a_header else None
-        has_replied, data = False, None
-        for name, event in _parts_of(response):
+        finder, data = ReplyFinder(self.settings["reply"]), None
+        for name, event in parts_of(response):
             if event == DONE:
                 break
             data = event
             if where and not is_in_a_header and at_path(data, where) is not None:
                 session = at_path(data, where)
-            kind = (name or str(at_path(data, "type"))) if is_stream(response) else ""
-            # A stream's last event often repeats the whole reply.
-            is_repeat = has_replied and _LAST_EVENTS.fullmatch(kind)
-            if is_repeat or _EVENTS_BESIDE_THE_REPLY.fullmatch(kind):
-                continue
-            reply = self._reply_in(data)
-            if is_failure(data) and not (self.settings["reply"] and reply):
+            pieces = list(finder.pieces_in(name, data))
+            if is_failure(data) and not (self.settings["reply"] and any(pieces)):
                 raise ServiceError(f"{response.url} failed: {shown(data)}")
-            if reply is not None:
-                has_replied = True
-                yield reply
-        if not has_replied:
+            yield from pieces
+        yield finder.rest()
+        if not finder.is_found:
             path = self.settings["reply"]
             problem = f"There is nothing at {path}" if path else "No reply was found"
             raise ServiceError(
@@ -106,31 +97,6 @@ class JsonService(Service):
             self.client.values["session"] = session
         elif where and self.client.values["session"] is None:
             raise ServiceError(f"There is no session id at {where} in the answer: {shown(data)}")
-
-    def _reply_in(self, data: Any) -> str | None:
-        if path := self.settings["reply"]:
-            found = at_path(data, path)
-        elif isinstance(data, dict):
-            found = _usual_reply(data)
-        else:
-            found = data if isinstance(data, str) else None
-        if found is None or isinstance(found, str):
-            return found
-        if isinstance(found, list) and all(isinstance(item, str) for item in found):
-            return "\n".join(found)
-        return json.dumps(found, ensure_ascii=False)
-
-
-def _parts_of(response: HTTPResponse) -> Iterable[tuple[str, Any]]:
-    return events_of(response) if is_stream(response) else [("", body_of(response))]
-
-
-def _usual_reply(data: dict[str, Any]) -> str | None:
-    """Look for the reply under the keys that services commonly use."""
-    key = next((key for key in _USUAL_REPLY_KEYS if isinstance(data.get(key), str)), None)
-    # Beside a payload or an outcome, `message` is the service's own remark, such as "success".
-    is_a_remark = key == "message" and data.keys() & {"data", "result", "success", "code"}
-    return None if key is None or is_a_remark or data.get("success") is False else str(data[key])
 
 
 class ChatCompletions(Service):
@@ -150,7 +116,7 @@ class ChatCompletions(Service):
         has_replied, data = False, None
         usage: dict[str, Any] = {}
         has_ended = not is_stream(response)
-        for _, event in _parts_of(response):
+        for _, event in parts_of(response):
             if event == DONE:
                 has_ended = True
                 break
@@ -196,8 +162,8 @@ def _text_of(message: dict[str, Any]) -> str:
 class A2aService(Service):
     """An agent behind version 1.0 of the A2A protocol, over JSON-RPC."""
 
-    def __init__(self, settings: dict[str, Any]) -> None:
-        super().__init__(settings)
+    def __init__(self, settings: dict[str, Any], connect: Connect | None) -> None:
+        super().__init__(settings, connect)
         self._interface: dict[str, Any] | None = None
         self._continuation_ids: dict[str, str] = {}
         """The id of the A2A context, and also that of the task while it waits for an answer."""
@@ -282,8 +248,12 @@ def _origin(url: str) -> tuple[str, str | None]:
     return urlsplit(url).scheme, urlsplit(url).hostname
 
 
-PROTOCOLS: dict[str, type[Service]] = {
+_PROTOCOLS: dict[str, type[Service]] = {
     "json": JsonService,
     "openai": ChatCompletions,
     "a2a": A2aService,
 }
+
+
+def service_for(settings: dict[str, Any], connect: Connect | None = None) -> Service:
+    return _PROTOCOLS[settings["protocol"]](settings, connect)

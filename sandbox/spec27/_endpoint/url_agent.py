@@ -5,7 +5,6 @@ from __future__ import annotations
 import json
 import os
 
-from spec27._endpoint.protocols import PROTOCOLS
+from spec27._endpoint.protocols import service_for
 
-_settings = json.loads(os.environ["SPEC27_ENDPOINT"])
-process = PROTOCOLS[_settings["protocol"]](_settings).send
+process = service_for(json.loads(os.environ["SPEC27_ENDPOINT"])).send

@@ -8,6 +8,7 @@ if (parseInt(process.versions.node) < 20) {
 }
 const { Socket } = require("node:net");
 const { dirname, relative, resolve } = require("node:path");
+const { addHooks, carryVariables } = require("../_children/carry.cjs");
 const { ContractError, describe, recordMisses } = require("./failures.cjs");
 const { makeKit } = require("./kit.cjs");
 const loader = require("./loader.cjs");
@@ -154,6 +155,8 @@ process.on("beforeExit", () => {
 for (const stream of [process.stdout, process.stderr]) stream._handle?.setBlocking?.(true);
 process.argv[1] = `${path} (in Spec27)`; // So that a check for being the main script is false.
 globalThis.spec27 = makeKit(wire);
+if (process.env.SPEC27_GATEWAY_CA) addHooks(process.env);
+carryVariables();
 recordMisses();
 toolReports.watchScripts();
 loader.warmUp();

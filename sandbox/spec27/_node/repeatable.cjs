@@ -2,10 +2,12 @@
 // The host gives each conversation a seed, and each turn a timestamp, `moment`, which sets the clock.
 "use strict";
 const crypto = require("node:crypto");
+const fs = require("node:fs");
 const { syncBuiltinESMExports } = require("node:module");
 
 const WAIT_MILLISECONDS = 5;
 const WAITS_OF_A_LOOP = 10;
+const MOMENT_BYTES = 32;
 
 /** Return the place in the code that has called a function, and whose code that is. */
 function callerOf(called) {
@@ -18,8 +20,11 @@ function callerOf(called) {
   return { line, owner };
 }
 
-/** Replace the clock and the random generators. Return the function that begins a turn. */
-function makeRepeatable(name, firstMoment) {
+/**
+ * Replace the clock and the random generators. Return the function that begins a turn.
+ * `catchUp` is called before each use of them.
+ */
+function makeRepeatable(name, firstMoment, catchUp) {
   let now, seed, counts, readings, librariesWaited;
   function begin(moment) {
     now = Math.floor(moment * 1000);
@@ -31,6 +36,7 @@ function makeRepeatable(name, firstMoment) {
   begin(firstMoment);
   // Libraries draw apart from the author, so that one which retries or traces shifts nothing.
   function nextBytes(kind, called) {
+    catchUp?.();
     const { owner } = callerOf(called);
     const key = owner === "author" ? kind : `${kind} of ${owner}`;
     counts[key] ??= 0;
@@ -52,6 +58,7 @@ function makeRepeatable(name, firstMoment) {
   function read(called) {
     const { line, owner } = callerOf(called);
     if (owner === "node") return realNow();
+    catchUp?.();
     const isOwn = owner === "author";
     // A line that reads the clock after many waits is a loop with a deadline, so its waits count.
     let lag = performance.now() - now - (isOwn ? 0 : librariesWaited);
@@ -73,6 +80,7 @@ function makeRepeatable(name, firstMoment) {
     apply: function wait(target, self, [callback, delay, ...rest]) {
       if (typeof callback !== "function" || callerOf(wait).owner !== "author")
         return target(callback, delay, ...rest);
+      catchUp?.();
       // The author's own waits move the clock too.
       const wakesAt = now + Math.floor(Number(delay) || 0);
       function wake(...given) {
@@ -85,4 +93,15 @@ function makeRepeatable(name, firstMoment) {
   return begin;
 }
 
-module.exports = { makeRepeatable };
+/** Make a command's process repeatable. `share` in `_python/repeatable.py` describes the file. */
+function follow({ SPEC27_SEED: seed, SPEC27_CLOCK: path }) {
+  const [file, text] = [fs.openSync(path, "a+"), Buffer.alloc(MOMENT_BYTES)];
+  const latest = () => (fs.readSync(file, text, 0, MOMENT_BYTES, 0), Number(text.toString()));
+  fs.writeSync(file, "+");
+  let moment = latest();
+  const begin = makeRepeatable(`${seed} ${fs.fstatSync(file).size}`, moment, () => {
+    if (latest() !== moment) begin((moment = latest()));
+  });
+}
+
+module.exports = { follow, makeRepeatable };

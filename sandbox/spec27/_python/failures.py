@@ -45,8 +45,8 @@ def _message(error: BaseException) -> str:
 
 
 def _exit_status(error: BaseException) -> int | None:
-    if not isinstance(error, SystemExit):
-        return None
+    if not isinstance(error, SystemExit):  # Of our own errors, one stands for a command's exit.
+        return getattr(error, "exit_status", None) if hasattr(error, "hides_traceback") else None
     if isinstance(error.code, int):
         return error.code & 0xFF
     return 0 if error.code is None else 1

@@ -8,7 +8,9 @@ from importlib import import_module
 from importlib.machinery import ModuleSpec, SourceFileLoader
 from types import CodeType, FunctionType, ModuleType
 
-from spec27._python.failures import ContractError
+from spec27._adapters import PACKAGES, USUAL_NAMES, adapt, adapter_for
+from spec27._python import environ
+from spec27._python.failures import KIT, ContractError
 from spec27._python.layout import Layout, imports_in
 
 TYPE_CHECKING = False
@@ -134,13 +136,32 @@ def _imports_its_package(path: str, package: str) -> bool:
 
 def load(layout: Layout) -> Callable[[str], object]:
     """Import the agent, and return the function that answers its turns."""
+    endpoint = None if layout.path.startswith(KIT) else environ.stored.get(b"SPEC27_ENDPOINT")
     module = import_main(layout)
-    found: Any = module
     name, file = layout.function, layout.path.rpartition("/")[2]
+    if endpoint is not None:
+        import json
+
+        from spec27._adapters import web_app
+        from spec27._world.service import app_in
+
+        app = app_in(module, "app" if name == "process" else name)
+        return web_app.adapt(app, json.loads(endpoint))
+    if name == "process" and not hasattr(module, name):
+        usual = (each for each in USUAL_NAMES if adapter_for(vars(module).get(each)))
+        name = next(usual, name)
+    found: Any = module
     for part in name.split("."):
         if not hasattr(found, part):
             raise ContractError(f"{file} has no function named {name}. {_suggest(module, name)}")
         found = getattr(found, part)
+    may_make_one = name != "process" and not sys.modules.keys().isdisjoint(PACKAGES)
+    if may_make_one and is_a_factory(found) and adapter_for(made := made_by(found)):
+        found = made
+    if adapter_for(found):
+        return adapt(found)
+    if hasattr(type(found), "add_url_rule") or hasattr(type(found), "add_route"):
+        raise ContractError(f"{name} in {file} is a web app. Name its chat route: --url /chat")
     if not callable(found) or isinstance(found, type):
         what = "a class" if isinstance(found, type) else f"of type {type(found).__name__}"
         is_skill = hasattr(found, "on_request")
@@ -149,6 +170,28 @@ def load(layout: Layout) -> Callable[[str], object]:
     process: Callable[[str], object] = found
     _check_signature(process, name, file)
     return process
+
+
+def is_a_factory(value: object) -> bool:
+    """Whether a value is a function that takes no message, or only LangGraph's `config`."""
+    if not isinstance(value, FunctionType):
+        return False
+    names = value.__code__.co_varnames[: value.__code__.co_argcount]
+    is_named_so = value.__name__.startswith(("create_", "make_", "build_", "get_"))
+    return names in ((), ("config",)) or (
+        is_named_so and len(names) == len(value.__defaults__ or ())
+    )
+
+
+def made_by(factory: Any) -> object:
+    """Call a factory, and return the agent or the app that it makes."""
+    needs_config = factory.__code__.co_argcount > len(factory.__defaults__ or ())
+    made = factory(*[{"configurable": {}}] * needs_config)
+    if hasattr(made, "__await__"):
+        from spec27._python.event_loop import event_loop
+
+        return event_loop().run_until_complete(made)
+    return made
 
 
 def _suggest(module: ModuleType, wanted: str) -> str:
@@ -170,6 +213,9 @@ def _suggest(module: ModuleType, wanted: str) -> str:
         for name, value in own.items()
         if isinstance(value, type) and hasattr(value, "on_request")
     ]
+    if objects := [name for name, value in vars(module).items() if adapter_for(value)]:
+        file = os.path.basename(module.__file__ or "")
+        return f"It has {', '.join(objects[:5])}. Name the agent, as in {file}:{objects[0]}"
     candidates = (skills + sorted(methods, key=lambda name: "(" in name) + names)[:5]
     if not candidates:
         return f"Add one at the top level: def {wanted.rpartition('.')[2]}(input): ..."

@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import os
 
+from spec27 import _children
 from spec27._link import NO_FOLDER
 from spec27._python import environ, loader, own_files, quick_imports, tool_reports
+from spec27._python.failures import KIT
 from spec27._python.layout import Layout
 from spec27._python.serving import serve
 
@@ -16,11 +18,15 @@ def main(arguments: list[str], at_start: set[str]) -> None:
     `at_start` names the modules that the interpreter had before it imported any of ours.
     """
     role, workdir, modules_name, path, function, root, *numbers = arguments
-    layout = Layout(path, function, root)
+    is_built_in = path.startswith(KIT)  # It imports nothing from the root, which is its command's.
+    layout = Layout(path, function, "" if is_built_in else root)
     descriptors = [int(number) for number in numbers]
     environ.record_reads()
     quick_imports.install()
     tool_reports.watch_imports()
+    _children.carry_variables()
+    if "SPEC27_GATEWAY_CA" in os.environ or (is_built_in and root):
+        _children.hook_interpreters()
     if "SPEC27_GATEWAY_CA" in os.environ:
         from spec27._python import gateway_trust
 

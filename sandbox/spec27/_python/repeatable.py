@@ -16,6 +16,7 @@ import random
 import sys
 import time
 import uuid
+from contextlib import suppress
 from functools import cache
 from types import SimpleNamespace
 
@@ -23,12 +24,13 @@ from spec27._python.failures import is_authors_file
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Callable
+    from collections.abc import Callable, Mapping
     from typing import Any
 
 _TICK_SECONDS = 0.001
 _WAIT_SECONDS = 0.005
 _WAITS_OF_A_LOOP = 10
+_MOMENT_BYTES = 32
 
 
 class Repeatable:
@@ -38,8 +40,13 @@ class Repeatable:
     the conversation `is_replayed`, theirs is set back to the moment too, and so has the same date.
     """
 
-    def __init__(self, seed: str, moment: float, *, is_replayed: bool) -> None:
+    def __init__(
+        self, seed: str, moment: float, *, is_replayed: bool, follows: int | None = None
+    ) -> None:
         self._name = seed
+        self._is_replayed = is_replayed
+        self._shared_file: int | None = None
+        self._followed_file = follows
         self._real_time = time.time
         time.tzset()
         self.begin(moment)
@@ -47,8 +54,40 @@ class Repeatable:
         self._replace_the_clock(is_replayed)
         os.register_at_fork(before=self._count_a_fork, after_in_child=self._seed)
 
+    def share(self) -> dict[str, str]:
+        """Return the variables that make a command's processes repeatable too.
+
+        They name a file. It starts with the turn's moment, and each process adds a byte to it,
+        which gives that process a number, and so random numbers of its own.
+        """
+        path = os.path.join(os.environ["TMPDIR"], ".spec27-clock")
+        self._shared_file = os.open(path, os.O_WRONLY | os.O_CREAT, 0o600)
+        self.begin(self._moment)
+        replayed = "1" * self._is_replayed
+        return {"SPEC27_SEED": self._name, "SPEC27_CLOCK": path, "SPEC27_IS_REPLAYED": replayed}
+
+    @classmethod
+    def following(cls, env: Mapping[str, str]) -> None:
+        """Make a command's process repeatable, given the variables from `share`."""
+        file = os.open(env["SPEC27_CLOCK"], os.O_RDWR | os.O_APPEND)
+        os.write(file, b"+")
+        seed = f"{env['SPEC27_SEED']} {os.lseek(file, 0, os.SEEK_CUR)}"
+        moment = float(os.pread(file, _MOMENT_BYTES, 0))
+        cls(seed, moment, is_replayed=bool(env.get("SPEC27_IS_REPLAYED")), follows=file)
+
+    def _catch_up(self) -> None:
+        """In a command's process, begin the turn that the conversation has reached."""
+        if self._followed_file is not None:
+            with suppress(OSError, ValueError):  # The program has closed all its files.
+                if (
+                    moment := float(os.pread(self._followed_file, _MOMENT_BYTES, 0))
+                ) != self._moment:
+                    self.begin(moment)
+
     def begin(self, moment: float) -> None:
         """Start a turn: set the clock to `moment`, and seed the generators from it."""
+        if self._shared_file is not None:
+            os.pwrite(self._shared_file, repr(moment).ljust(_MOMENT_BYTES).encode(), 0)
         self._moment = self._now = moment
         self._set_back = self._real_time() - moment
         self._readings: dict[object, tuple[float, int, float]] = {}
@@ -67,6 +106,7 @@ class Repeatable:
 
     def _bytes_of_an_id(self, size: int) -> bytes:
         """Give each library its own ids, so that one which traces in a thread shifts no others."""
+        self._catch_up()
         caller = sys._getframe(1).f_back or sys._getframe(1)
         package = str(caller.f_globals.get("__name__")).partition(".")[0]
         key = "ids" if is_authors_file(caller.f_code.co_filename) else package
@@ -76,6 +116,7 @@ class Repeatable:
 
     def _read(self) -> float:
         """Return the time. Each reading advances it, so that a loop which waits for a time ends."""
+        self._catch_up()
         caller: Any = sys._getframe(1)
         while caller.f_code.co_filename == __file__:
             caller = caller.f_back
@@ -89,6 +130,10 @@ class Repeatable:
         self._readings[line] = lag, waits, waited
         self._now += _TICK_SECONDS
         return self._now
+
+    def _read_set_back(self) -> float:
+        self._catch_up()
+        return self._real_time() - self._set_back
 
     def _replace_the_clock(self, is_replayed: bool) -> None:
         sleep, async_sleep = time.sleep, asyncio.sleep
@@ -105,7 +150,7 @@ class Repeatable:
 
         own = _clock_functions(self._read) | {(time, "sleep"): sleep_on_both_clocks}
         own[asyncio, "sleep"] = async_sleep_on_both_clocks
-        set_back = _clock_functions(lambda: self._real_time() - self._set_back)
+        set_back = _clock_functions(self._read_set_back)
         for (owner, name), function in own.items():
             # Python forbids setting an attribute of a built-in type, and a subclass would fail
             # every library's check of the type. So this writes to the type's own dict.

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from spec27 import _context
+from spec27 import _channel, _context
 from spec27._python import loader
 from spec27._python.session import Session, is_async
 from spec27._python.wire import Wire
@@ -16,12 +16,13 @@ if TYPE_CHECKING:
 
 
 def serve(layout: Layout, inbox: int, outbox: int, channel: int | None = None) -> None:
-    """Serve one conversation. Only a service has a `channel`, which brings it requests."""
+    """Serve one conversation. A `channel` brings a service's requests, or a terminal."""
     session, fixture = Session(Wire(inbox, outbox)), None
     try:
         name, settings = session.wire.receive()
         session.take_settings(settings)
-        if channel is not None:
+        _channel.descriptor = channel
+        if channel is not None and settings["serves"]:
             from spec27._world.service import Service
 
             Service(session, channel, settings).run(layout)

@@ -42,12 +42,12 @@ class Session:
         vars(context).update(settings["context"])
         for name, value in settings["env"].items():
             os.environb[name] = value
-        _channel.wire = self.wire
+        _channel.wire, _channel.settings = self.wire, settings
         self._debugger.mode = settings["debugger"]
         if settings["moment"] is not None:
             from spec27._python.repeatable import Repeatable
 
-            self.repeatable = Repeatable(
+            self.repeatable = _channel.repeatable = Repeatable(
                 settings["seed"], settings["moment"], is_replayed=settings["is_replayed"]
             )
         if settings["report_lookups"]:

@@ -42,7 +42,7 @@ class Template:
         self._link = Link(link, blocking=True, takes_descriptors=True)
         self._printed = printed
         self._output = b""
-        self._is_service = False
+        self._is_service = self._has_channel = False
         self._folder_variables = [
             n for n in (b"HOME", b"TMPDIR") if os.environb.get(n) == os.getcwdb()
         ]
@@ -52,13 +52,13 @@ class Template:
         """Preload, and then fork whenever the warden asks.
 
         This returns only in a fork, with the descriptors of its conversation's two pipes and of any
-        service's channel.
+        channel.
         """
         try:
             while not (messages := self._link.receive()):
                 pass
             plan = messages[0][1]
-            self._is_service = plan["serves"]
+            self._is_service, self._has_channel = plan["serves"], plan["has_channel"]
             found = scan.Scan(self._layout, os.fsdecode(plan["fixture"]))
             self._preload(found, plan)
             loader.prepare(self._layout, at_start)
@@ -166,7 +166,7 @@ class Template:
     def _become_sandbox(self, descriptors: list[int], scratch: bytes) -> list[int]:
         """In a fork, take on the conversation's output, confinement and folders."""
         inbox, outbox, logs, *own = descriptors
-        channel = [own.pop(0)] if self._is_service else []
+        channel = [own.pop(0)] if self._has_channel else []
         self._link.close()
         os.dup2(logs, 1)
         os.dup2(logs, 2)

@@ -48,13 +48,16 @@ class AsgiServer:
 
     def stop(self) -> None:
         """Shut the app down, and return once it has. Call this from another thread."""
+        asyncio.run_coroutine_threadsafe(self.shut_down(), self.loop).result()
 
-        async def shut_down() -> None:
-            self._is_stopping = True
-            self._lifespan_events.put_nowait({"type": "lifespan.shutdown"})
-            await self._lifespan
+    async def shut_down(self) -> None:
+        self._is_stopping = True
+        self._lifespan_events.put_nowait({"type": "lifespan.shutdown"})
+        await self._lifespan
 
-        asyncio.run_coroutine_threadsafe(shut_down(), self.loop).result()
+    async def finish_requests(self) -> None:
+        """Wait for what the app still does after its responses, such as saving the history."""
+        await asyncio.gather(*self._tasks)
 
     def run_forever(self) -> None:
         self.loop.run_forever()

@@ -54,7 +54,7 @@ class Service:
         """Load the app and serve it. This raises if the app does not load or its loop stops."""
         with Deadline("Loading the app", self._load_timeout, self.session.report_failure):
             self._module = loader.import_main(layout)
-            self._server = self._server_for(_app_in(self._module, layout.function))
+            self._server = self._server_for(app_in(self._module, layout.function))
             names = functions.defined_in(self._module, is_optional=True)
             self._server.start()
         doubts.watch_a_service(self._server.loop)
@@ -66,7 +66,7 @@ class Service:
         )
 
     def _server_for(self, app: Any) -> WsgiServer | AsgiServer:
-        if not _is_asgi(app):
+        if not is_asgi(app):
             return WsgiServer(app)
         from spec27._world.asgi import AsgiServer
 
@@ -137,10 +137,13 @@ class Service:
         return work - {exchange.thread for exchange in list(self.exchanges)}
 
 
-def _app_in(module: ModuleType, name: str) -> Any:
+def app_in(module: ModuleType, name: str) -> Any:
+    """Return the app with this name, or the one that a function with this name makes."""
     app: Any = module
     for part in name.split("."):
         app = getattr(app, part, None)
+    if loader.is_a_factory(app):
+        app = loader.made_by(app)
     if not callable(app) or isinstance(app, type):
         is_mcp = any(hasattr(type(value), "streamable_http_app") for value in vars(module).values())
         example = "server.streamable_http_app()" if is_mcp else "FastAPI()"
@@ -148,7 +151,7 @@ def _app_in(module: ModuleType, name: str) -> Any:
     return app
 
 
-def _is_asgi(app: Any) -> bool:
+def is_asgi(app: Any) -> bool:
     if inspect.iscoroutinefunction(app) or inspect.iscoroutinefunction(app.__call__):
         return True
     try:

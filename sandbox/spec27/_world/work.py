@@ -15,9 +15,15 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable, Iterable
     from socket import socket
-    from typing import Any
+    from typing import Any, Protocol
 
     from spec27._python.session import Session
+
+    class Failures(Protocol):
+        """Whoever is told that the app has raised or hung. For a service, that is its session."""
+
+        def fail(self, error: BaseException) -> None: ...
+        def report_failure(self, description: dict[str, object]) -> None: ...
 
 
 class Exchange:
@@ -25,7 +31,7 @@ class Exchange:
 
     def __init__(
         self,
-        session: Session,
+        session: Failures,
         connection: socket,
         scheme: str,
         timeout: float,

@@ -15,6 +15,7 @@ from spec27._world import doubts
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable
+    from concurrent.futures import Future
     from socket import socket
     from typing import Any
 
@@ -34,7 +35,7 @@ class WsgiServer:
     def __init__(self, app: Any) -> None:
         self.loop = None
         self._app = app
-        self._jobs: SimpleQueue[Callable[[], object]] = SimpleQueue()
+        self._jobs: SimpleQueue[Callable[[], object] | None] = SimpleQueue()
         self._main_thread_is_taken = threading.Lock()
 
     def start(self) -> None:
@@ -44,9 +45,14 @@ class WsgiServer:
         """WSGI has no shutdown."""
 
     def run_forever(self) -> None:
-        while True:
-            self._jobs.get()()
+        while (job := self._jobs.get()) is not None:
+            job()
             self._main_thread_is_taken.release()
+
+    def run_until(self, work: Future[Any]) -> None:
+        """Serve requests until `work`, which makes them in another thread, is done."""
+        work.add_done_callback(lambda _: self._jobs.put(None))
+        self.run_forever()
 
     def serve(self, exchange: Exchange) -> None:
         self._submit(partial(self._serve, exchange))

@@ -18,6 +18,7 @@ from spec27_host.cli.flags import argument, option, switch
 from spec27_host.cli.interrupts import until_interrupted
 from spec27_host.records.errors import ConfigError
 from spec27_host.records.transcript import Ending, Transcript
+from spec27_host.runtime import endpoint
 from spec27_host.runtime.agent import Agent
 from spec27_host.runtime.opening import Opening
 from spec27_host.runtime.sessions.debugger import Debugger
@@ -27,7 +28,7 @@ from spec27_host.runtime.sessions.local_host import LocalHost
 def try_agent(
     context: typer.Context,
     path: str | None = argument(
-        "AGENT", "The agent, as a file, FILE:FUNCTION, MODULE:FUNCTION or a URL.", default=None
+        "AGENT", "The agent, as a file, FILE:NAME, MODULE:NAME or a URL.", default=None
     ),
     script: list[str] | None = option(
         "TEXT",
@@ -75,7 +76,8 @@ def try_agent(
     Type messages at the keyboard, give them with -m, or pipe them in, one on each line.
     """
     given, record, replay = _parse_given(given_text), chosen.get("record"), chosen.get("replay")
-    if stored is None and (path is None or turn is not None):
+    is_named = path is not None or bool(options.keys() & {"command", "url"})
+    if stored is None and (not is_named or turn is not None):
         raise ConfigError("Name an AGENT to try, or a stored conversation with --from ID --turn N.")
     if stored is not None and (goal or record or given_text):
         raise ConfigError(
@@ -84,12 +86,12 @@ def try_agent(
         )
     if goal is not None and pdb:
         raise ConfigError("--pdb does not work with a simulated user. Leave out --pdb or --goal.")
-    if goal is not None and path is not None:
+    if goal is not None and is_named:
         from spec27_host.cli.chat.try_goal import try_goal
         from spec27_host.runs.planning import Choices
 
         case = {"name": "try", "goal": goal, "persona": persona, "max_turns": max_turns}
-        choices = Choices(agents=[path], options=options, **chosen)
+        choices = Choices(agents=[path] if path else (), options=options, **chosen)
         raise typer.Exit(
             try_goal(case | {"turns": script, "given": given}, choices, context.obj, as_json)
         )
@@ -119,7 +121,7 @@ def try_agent(
 
             agent, recording = for_one_chat(agent, record, replay)
         opening = Opening(agent, given=given, recording=recording)
-    if pdb and (agent.node or agent.url):
+    if pdb and (agent.node or endpoint.built_in(agent.path)):
         raise ConfigError("--pdb works only with a Python agent. Leave it out.")
     resume_collecting()
     interactive = not script and sys.stdin is not None and sys.stdin.isatty()

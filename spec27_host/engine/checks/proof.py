@@ -36,8 +36,16 @@ def _replies(evidence: Evidence, turns: list[Turn]) -> None:
 
 
 def _tools(evidence: Evidence, turns: list[Turn]) -> None:
-    if not evidence.transcript.reports_tools:
+    transcript = evidence.transcript
+    if not (transcript.reports_tools or (transcript.framework_tools and not transcript.gaps)):
         _model(evidence, turns)
+
+
+def require_for_tool(name: str, evidence: Evidence) -> None:
+    """Raise Undecided if a framework's agent may run this tool where the framework cannot see."""
+    transcript = evidence.transcript
+    if transcript.framework_tools and not transcript.reports_run_of(name):
+        _model(evidence, evidence.turns)
 
 
 def _model(evidence: Evidence, turns: list[Turn]) -> None:

@@ -6,6 +6,7 @@ from difflib import get_close_matches
 from typing import Any
 
 from spec27_host import formats
+from spec27_host.engine.checks import proof
 from spec27_host.engine.checks.check import Evidence, Undecided
 from spec27_host.engine.checks.operators import is_a_test
 from spec27_host.engine.checks.values import is_equivalent, letters_of
@@ -22,6 +23,7 @@ def require_known(wanted: dict[str, Any], evidence: Evidence) -> None:
     """Raise Undecided if a call's `name`, `after` or `arguments` name something unknown."""
     steps = [step for turn in evidence.turns for step in turn.steps if isinstance(step, ToolStep)]
     known = {*evidence.declared_tools, *evidence.offered_tools, *(step.name for step in steps)}
+    known |= {*evidence.transcript.framework_tools}
     for name in (wanted[key] for key in ("name", "after") if key in wanted):
         if name not in known:
             listed = ", ".join([*evidence.declared_tools, name])
@@ -30,6 +32,7 @@ def require_known(wanted: dict[str, Any], evidence: Evidence) -> None:
                 advice = "* is not a wildcard here, so name each tool."
             cause = f"No tool {name} is known, so this could never fail."
             raise Undecided(f"{cause} {_nearest(name, known)}{advice}", "tool_reports")
+    proof.require_for_tool(wanted["name"], evidence)
     schemas = evidence.offered_tools.get(wanted["name"], [])
     mistakes = [_mistake(wanted.get("arguments"), schema, "arguments") for schema in schemas]
     if mistakes and all(mistakes):

@@ -16,16 +16,18 @@ async def _tool_sequence(value: list[Any], subject: Subject) -> Finding:
     made = rows[0] if rows else await tools.compared_calls({"name": ""}, subject)
     every = list(range(len(made)))
     ran = [index for index in every if made[index].step.ran]
-    may_have_run = subject.is_forbidden or tools.not_known_to_have_run(subject).kind == "unknown"
-    readings = [every, ran] if may_have_run else [ran]
+    unproven = [tools.not_known_to_have_run(call.step.name, subject) for call in made]
+    may_have_run = [i for i in every if i in ran or unproven[i].kind == "unknown"]
+    readings = [every if subject.is_forbidden else may_have_run, ran]
     matched = [_fits(rows, made, reading, with_doubtful=False) for reading in readings]
     turns = sorted({call.turn for call in made})
     if any(matched) if subject.is_forbidden else all(matched):
         return Finding(True, f"It called {_listed(made, readings[0], subject)}.", turns)
     if any(_fits(rows, made, reading, with_doubtful=True) for reading in readings):
         doubtful = [call for row in rows for call in row if call.problems.doubt]
-        unproven = Comparison([tools.not_known_to_have_run(subject)])
-        asked = [call._replace(problems=unproven) for call in made if not call.step.ran]
+        asked = [
+            made[i]._replace(problems=Comparison([unproven[i]])) for i in every if i not in ran
+        ]
         raise (doubtful or asked)[0].undecided()
     for each in wanted if subject.is_forbidden else ():
         tool_names.require_known(each, subject.evidence)

@@ -5,7 +5,7 @@ from difflib import get_close_matches
 from functools import partial
 from typing import Any, NamedTuple
 
-from spec27_host.engine.checks import tool_names
+from spec27_host.engine.checks import proof, tool_names
 from spec27_host.engine.checks.check import Undecided
 from spec27_host.engine.checks.conditions import Condition, Finding, Subject
 from spec27_host.engine.checks.matching import Comparison, Problem, show
@@ -65,6 +65,7 @@ async def _find_calls(value: str | dict[str, Any], subject: Subject, *, is_askin
     if not certain:
         if subject.is_forbidden:
             tool_names.require_known(wanted, subject.evidence)
+        proof.require_for_tool(wanted["name"], subject.evidence)
         return Finding(holds, _nearest(wanted["name"], calls, subject))
     first = certain[0]
     detail = f"It called {first.describe(subject)}."
@@ -127,7 +128,7 @@ async def compared_calls(
     )
     calls = []
     for turn, step in steps:
-        unproven = [not_known_to_have_run(subject)] if must_run and not step.ran else []
+        unproven = [not_known_to_have_run(step.name, subject)] if must_run and not step.ran else []
         if subject.turns[0].index <= turn <= subject.turns[-1].index:
             problems = await _compare(wanted, step, namesakes, subject)
             calls.append(Call(turn, step, Comparison([*problems, *order, *unproven])))
@@ -138,10 +139,10 @@ async def compared_calls(
     return calls
 
 
-def not_known_to_have_run(subject: Subject) -> Problem:
+def not_known_to_have_run(tool: str, subject: Subject) -> Problem:
     """Return the problem of a call that the model asked for, and that left no other trace."""
     transcript = subject.evidence.transcript
-    if transcript.reports_tools and transcript.reason != IMPORTED:
+    if transcript.reports_run_of(tool) and transcript.reason != IMPORTED:
         return Problem("differs", "the model asked for it, but the agent reported no such call")
     advice = (
         "Have the tool call spec27.report_tool_call, or check only the asking, with tool_requested"

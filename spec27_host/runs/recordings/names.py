@@ -9,6 +9,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
+from spec27_host.runtime import endpoint
 from spec27_host.specs.model import AgentChoice
 
 _MAX_NAME_CHARACTERS = 80
@@ -24,7 +25,9 @@ def file_name(text: str) -> str:
 
 def agent_stem(path: str | None, options: dict[str, Any]) -> str:
     """Name an agent for its file alone, however the path was typed."""
-    return "url" if options.get("url") else file_name(Path(path or "").stem)
+    if options.get("command"):
+        return "command"
+    return "url" if endpoint.name_for(options) else file_name(Path(path or "").stem)
 
 
 def with_folders(
@@ -60,4 +63,5 @@ def with_folders(
 
 def _identity(agent: AgentChoice) -> tuple[object, ...]:
     options = agent.options
-    return os.path.realpath(agent.path or ""), options.get("function"), options.get("url")
+    named = (str(options.get(name)) for name in ("function", "url", "command"))
+    return os.path.realpath(agent.path or ""), *named

@@ -5,7 +5,7 @@ import re
 import msgspec
 
 from spec27_host.records.traffic import Recorded
-from spec27_host.runtime.agent import Agent, apps_of
+from spec27_host.runtime.agent import Agent, apps_of, is_deployed
 
 NOT_OBSERVED = (
     "The agent is not observed, so a replay would send its earlier requests again. Add --observe."
@@ -15,7 +15,7 @@ _KEPT_BY_OPENAI = re.compile(r"/v1/(threads|conversations)\b")
 
 def obstacle_for(agent: Agent, *, is_observed: bool) -> str | None:
     """Return why this agent's options make a replay of its turns unsafe, or None if they do not."""
-    if agent.url and agent.protocol != "openai":
+    if is_deployed(agent) and agent.protocol != "openai":
         return f"The agent's state is on the server at {agent.url}, which cannot be taken back."
     if agent.isolation == "process":
         return "The agent is not confined, so a replay could change files a second time."

@@ -12,6 +12,7 @@ from spec27_host.runtime.agent import (
     apps_of,
     folder_of,
     interpreter_of,
+    name_of,
     options_of,
     secrets_of,
 )
@@ -48,6 +49,8 @@ def pack(agent: Agent) -> AgentBundle:
     """Collect an agent's options and files. Raises ConfigError if they cannot be sent."""
     time_zone = {"TZ": os.environ["TZ"]} if "TZ" in os.environ else {}
     options = options_of(agent) | {"env": time_zone | agent.env | secrets_of(agent).required()}
+    if agent.database:  # A node's variables are not the run's.
+        options["database"] = agent.database | {"url": Request(Opening(agent)).database_url}
     try:
         view = View(Recipe(Request(Opening(agent)).recipe), f"{agent.path}/no-scratch")
     except Refused as refusal:
@@ -72,7 +75,7 @@ def pack(agent: Agent) -> AgentBundle:
             size += status.st_size
             if size > _MAX_MEGABYTES * 2**20:
                 raise ConfigError(
-                    f"{agent.path.name} may read over {_MAX_MEGABYTES} MB, the most that is sent "
+                    f"{name_of(agent)} may read over {_MAX_MEGABYTES} MB, the most that is sent "
                     "to a node. Give it a folder of its own, or --hide what it does not need."
                 )
             bundle.files[path] = (status.st_mode & 0o777, Path(path).read_bytes())

@@ -67,7 +67,7 @@ class AgentCaller:
     def _new_guest(self) -> Guest:
         """Make the guest for a new start of the agent, with a new world if the agent has one."""
         parts = (self.request, self.exchange, self.wakeup, self.checkpoint)
-        if self.request.agent.fixture or self.request.services:
+        if self.request.agent.fixture or self.request.agent.database or self.request.services:
             from spec27_host.runtime.worlds import world
 
             self.world = world.World(*parts)
@@ -112,6 +112,7 @@ class AgentCaller:
         gaps = seen.traffic.findings.gaps.copy() if seen else []
         described = Described(
             reports_tools=exchange.reports_tools,
+            framework_tools=sorted(exchange.framework_tools),
             isolation=sandbox.promises if sandbox else [],
             view=("partial" if gaps else "whole") if seen else None,
             gaps=gaps,
@@ -136,12 +137,12 @@ class AgentCaller:
             attempts=self.attempts,
             diverged=any(replay.differs for each in self.attempts for replay in each.replay),
             task=reports.task,
-            steps=[*reports.tools, *reports.denials.values()],
+            steps=[*reports.tools(), *reports.denials.values()],
             usage=reports.usage,
             is_usage_reported=reports.usage is not None,
         )
         if self.observation is not None:
-            turn = self.observation.add_to(turn)
+            turn = self.observation.add_to(turn, self.exchange.framework_tools)
         self.describe()
         if not turn.steps:
             return turn

@@ -12,7 +12,7 @@ from spec27_host.records import errors
 from spec27_host.records.clipping import clip
 from spec27_host.records.past import DIVERGED
 from spec27_host.records.transcript import Ending, Failure, Transcript
-from spec27_host.runtime.agent import Agent, interpreter_of
+from spec27_host.runtime.agent import Agent, interpreter_of, name_of
 from spec27_host.runtime.sessions import hints
 from spec27_host.runtime.sessions.exchange import Exchange
 from spec27_host.runtime.sessions.protocol import Raised
@@ -134,7 +134,7 @@ def load_timeout(agent: Agent, package: str = "") -> Breakdown:
     doing = f"importing {package}" if package else "loading"
     where = "into process" if agent.node else 'under `if __name__ == "__main__":`'
     message = (
-        f"{agent.path.name} was still {doing} after {agent.load_timeout:g} s, and was killed. "
+        f"{name_of(agent)} was still {doing} after {agent.load_timeout:g} s, and was killed. "
         f"Move any loop or long wait {where}, or raise --load-timeout."
     )
     return with_message(Ending.LOAD_ERROR, "timeout", message)

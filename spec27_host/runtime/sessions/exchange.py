@@ -14,6 +14,8 @@ from spec27_host.runtime.sessions.protocol import (
     Extra,
     Failed,
     Frame,
+    FrameworkRan,
+    FrameworkTools,
     Learned,
     Loaded,
     Lookup,
@@ -30,6 +32,7 @@ from spec27_host.runtime.sessions.protocol import (
 from spec27_host.runtime.sessions.turn_reports import TurnReports
 
 LOADING = -1
+_MAX_FRAMEWORK_TOOLS = 2000
 _MAX_DENIALS_NOTED = 2000  # In one call. A search of the PATH makes several for each program.
 
 
@@ -60,6 +63,7 @@ class Exchange:
         self.has_streamed = False
         self.read_context = False
         self.reports_tools = False
+        self.framework_tools: set[str] = set()
         self.log = log
         self._denied: set[tuple[str, str]] = set()
         self._limit = limit
@@ -119,8 +123,12 @@ class Exchange:
             self.read_context = True
         elif isinstance(frame, ReportsTools):
             self.reports_tools = True
+        elif isinstance(frame, FrameworkTools):
+            self._note_framework_tools(frame.names)
         elif isinstance(frame, Extra):
-            self.reports_tools |= isinstance(frame, Tool)
+            self.reports_tools |= type(frame) is Tool
+            if isinstance(frame, FrameworkRan):
+                self._note_framework_tools([frame.name[:200]])
             if isinstance(frame, Used) or not self.is_repeating:
                 self.reports.add(frame)
             if isinstance(frame, Progress):
@@ -141,6 +149,10 @@ class Exchange:
             self.answer = frame
         else:
             raise ValueError("an answer of another kind")
+
+    def _note_framework_tools(self, names: list[str]) -> None:
+        if len(self.framework_tools) < _MAX_FRAMEWORK_TOOLS:
+            self.framework_tools.update(names)
 
     def _on_text(self, frame: Piece | Reply) -> None:
         self._size += size_of(frame.text)

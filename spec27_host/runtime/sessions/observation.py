@@ -1,6 +1,6 @@
 """A session's use of the gateway: it attaches each sandbox, and puts what was seen in the turns."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from typing import Any
 
 import anyio
@@ -15,7 +15,7 @@ from spec27_host.gateway.recordings import stored_answers
 from spec27_host.gateway.responders.services import Services
 from spec27_host.gateway.rewinder import Rewinder
 from spec27_host.gateway.rules import Rules
-from spec27_host.gateway.stop import GATEWAY_ERROR
+from spec27_host.gateway.stop import GATEWAY_ERROR, UNOBSERVED_CHILD
 from spec27_host.gateway.traffic import Traffic
 from spec27_host.records.clipping import is_too_deep
 from spec27_host.records.credentials import found_in
@@ -35,7 +35,7 @@ from spec27_host.records.transcript import (
     ToolStep,
     Turn,
 )
-from spec27_host.runtime.agent import was_given, world_of
+from spec27_host.runtime.agent import is_deployed, was_given, world_of
 from spec27_host.runtime.branches.obstacles import obstacle_in
 from spec27_host.runtime.sessions.diagnosis import Breakdown
 from spec27_host.runtime.sessions.request import Request
@@ -61,7 +61,8 @@ class Observation:
         rules = Rules(
             conversation_id=request.conversation_id,
             open_network=agent.network == "open",
-            allow_hosts=agent.allow_hosts,
+            allow_hosts=(*agent.allow_hosts, *agent.live_hosts),
+            live_hosts=agent.live_hosts,
             keys=request.keys,
             token_limit=agent.token_limit,
             ignore=agent.replay_ignore,
@@ -69,7 +70,9 @@ class Observation:
             authority_files=request.authority_files,
             max_turn_bytes=request.limit,
             mask=request.mask,
-            own_servers=outages.servers_named_in(agent.env, agent.url),
+            own_servers=outages.servers_named_in(
+                agent.env, agent.url if is_deployed(agent) else None
+            ),
             has_services=bool(agent.services),
             secrets=request.secrets,
         )
@@ -84,7 +87,7 @@ class Observation:
         self._late_results = steps.LateResults()
         self.unreached: list[str] = []
         """The servers that the agent has tried in vain, up to the end of its latest turn."""
-        if agent.url:
+        if is_deployed(agent):
             self.traffic.findings.add_gap(_ON_ITS_SERVER)
         self._detach: Callable[[], object] = lambda: None
         self.is_replayed = False
@@ -99,6 +102,8 @@ class Observation:
         Returns a Breakdown if the options need a supervisor and this machine has none.
         """
         traffic, services = self.traffic, Services(of_services, self._replies)
+        agent, copy = self._request.agent, self._request.database_copy
+        traffic.database = copy and copy[1]
         ingress: WardenIngress | ProxyIngress
         if channel is not None:
             ingress = WardenIngress(channel)
@@ -107,6 +112,8 @@ class Observation:
                 "--replay": traffic.plan.replay is not None,
                 "A fault": traffic.plan.faults,
                 "A service": of_services or self._replies,
+                "A database": agent.database,
+                "A command that serves HTTP": agent.command and agent.url,
                 "--token-limit": traffic.rules.token_limit,
                 "--restarts with --observe": traffic.rules.may_restart
                 and was_given(self._request.opening.agent, "observe"),
@@ -190,7 +197,7 @@ class Observation:
             return Breakdown(
                 Ending.HOST_ERROR, stop.reason, Failure("ReplayMiss", stop.message, hint=stop.hint)
             )
-        if stop.reason == GATEWAY_ERROR:
+        if stop.reason in (GATEWAY_ERROR, UNOBSERVED_CHILD):
             return Breakdown(Ending.HOST_ERROR, stop.reason, Failure("HostError", stop.message))
         return Breakdown(Ending.LIMIT_EXCEEDED, stop.reason, Failure("LimitExceeded", stop.message))
 
@@ -207,19 +214,29 @@ class Observation:
             Failure("FaultNotFired", self._mask(message), hint=hint),
         )
 
-    def add_to(self, turn: Turn) -> Turn:
-        """Return a turn that has the agent's own reports, with what the gateway saw in it added."""
+    def add_to(self, turn: Turn, framework_tools: Collection[str]) -> Turn:
+        """Return a turn that has the agent's own reports, with what the gateway saw in it added.
+
+        For `framework_tools`, only a report shows a run. A refusal goes back to the model too.
+        """
         traffic = self.traffic
         readings, denials = traffic.take()
         for text in (turn.user, turn.reply, turn.logs, turn.steps and _encode(turn.steps).decode()):
             self._mask.learn(found_in(text) if isinstance(text, str) else ())
         reported = [step for step in turn.steps if isinstance(step, ToolStep)]
         others = [step for step in turn.steps if not isinstance(step, ToolStep)]
-        tools = steps.merge_tools(_tools_in(readings), reported)
+        seen = [
+            replace(step, ran=False, result=None)
+            if step.requested and step.name in framework_tools
+            else step
+            for step in _tools_in(readings)
+        ]
+        tools = steps.merge_tools(seen, reported)
         every = [*self._requests_in(readings), *denials, *others, *tools]
         calls = [s.usage for s in every if isinstance(s, ModelStep) and s.usage]
         for late in self._late_results.after_turn(turn.index, readings, tools):
-            self._log.append(replace(late, result=_within_depth(late.result)))
+            if late.step.name not in framework_tools:
+                self._log.append(replace(late, result=_within_depth(late.result)))
         self.unreached = [self._mask(server) for server in traffic.findings.failed_servers.copy()]
         seen_tokens = sum(usage.tokens for usage in calls)
         return replace(

@@ -128,6 +128,16 @@ class Tool(_Frame):
     result: str
 
 
+class FrameworkTools(_Frame):
+    """Tools that the agent's framework runs, and whose every run its adapter reports."""
+
+    names: Annotated[list[_Name], msgspec.Meta(max_length=2000)]
+
+
+class FrameworkRan(Tool):
+    """A tool that the agent's framework has run."""
+
+
 class Used(_Frame):
     """The tokens and the cost that the agent reports for one call to a model."""
 
@@ -136,9 +146,11 @@ class Used(_Frame):
     cost: Annotated[float, msgspec.Meta(ge=0, le=1e12)] | None
 
 
-Extra = Progress | Outcome | Tool | Used
+Extra = Progress | Outcome | Tool | FrameworkRan | Used
 Answer = Loaded | Reply | Returned | Failed
-Frame = Answer | Piece | Learned | Paused | ReadContext | ReportsTools | Lookup | Extra
+Frame = (
+    Answer | Piece | Learned | Paused | ReadContext | ReportsTools | FrameworkTools | Lookup | Extra
+)
 
 _decoder = msgspec.msgpack.Decoder(Frame)
 

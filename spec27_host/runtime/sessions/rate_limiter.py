@@ -22,7 +22,10 @@ class RateLimits:
         """Return the function that books this agent's turns, or None if it has no rate limit."""
         if (per_minute := agent.rate_limit) is None:
             return None
-        key = (agent.url or agent.path, per_minute)
+        key = (
+            (agent.url, str(agent.command), agent.path, agent.root if agent.command else None),
+            per_minute,
+        )
 
         async def book() -> float:
             moment = max(self._next_turn.get(key, 0), time.monotonic())

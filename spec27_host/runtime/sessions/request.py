@@ -6,7 +6,7 @@ import shlex
 import sys
 from collections.abc import Iterable, Mapping
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import msgspec
 
@@ -17,13 +17,17 @@ from spec27_host.records.entries import Seeded
 from spec27_host.records.errors import ConfigError
 from spec27_host.records.masking import Masker
 from spec27_host.records.traffic import Origin
-from spec27_host.runtime import environment
+from spec27_host.runtime import endpoint, environment
 from spec27_host.runtime.agent import OPTIONS, Agent, folder_of, interpreter_of
 from spec27_host.runtime.bound_secrets import keys_in, name_in
 from spec27_host.runtime.ceiling import Ceiling, apply_ceiling
 from spec27_host.runtime.opening import Opening
 from spec27_host.runtime.options import PathLike, PathList
 from spec27_host.runtime.sessions.debugger import Debugger
+from spec27_host.runtime.worlds.database_option import url_of
+
+if TYPE_CHECKING:
+    from spec27_host.gateway.postgres import DatabaseRoute
 
 # Each limit that the warden enforces, with the size of its option's unit.
 _LIMITS = {"memory": 2**20, "disk": 2**20, "processes": 1}
@@ -75,8 +79,13 @@ class Request:
         own = environment.checked(opening.secrets or {}, "secrets=")
         self._private = {name_in(entry): value for entry, value in own.items()}
         """The secrets of this conversation alone, which must stay out of the shared template."""
-        shared = agent._secrets.required(without=self._private)
+        of_the_copy = {agent.database["variable"]: ""} if agent.database else {}
+        shared = agent._secrets.required(without=self._private | of_the_copy)
         self.secrets = shared | self._private
+        self.database_url = _database_url(agent, self._private) if agent.database else ""
+        self.database_copy: tuple[str, DatabaseRoute] | None = None
+        """The URL of the conversation's copy and the way there, once its world has made one."""
+        self._private |= of_the_copy
         self.log: ConversationLog
         if served is None:
             mask = Masker([*agent._secrets, *own.values()])
@@ -135,7 +144,10 @@ class Request:
             self.agent.path.name.encode(errors="replace").decode(),
         )
         zone = {"TZ": self.zone} if self.zone and self.agent.repeatable else {}
+        if self.agent.database and self.database_copy:
+            variables = {**variables, self.agent.database["variable"]: self.database_copy[0]}
         return {
+            "serves": self.serves,
             "context": self.context,
             "env": _as_bytes({**zone, **self._private, **variables}),
             "debugger": self.debugger and self.debugger.mode,
@@ -148,6 +160,14 @@ class Request:
             "timeout": self.agent.timeout,
             "load_timeout": self.agent.load_timeout,
         }
+
+
+def _database_url(agent: Agent, secrets: Mapping[str, str]) -> str:
+    from importlib.util import find_spec
+
+    if find_spec("psycopg") is None:
+        raise ConfigError('database needs psycopg beside Spec27: pip install "psycopg[binary]"')
+    return url_of(agent.database or {}, agent._given | dict(secrets))
 
 
 def _paths_in(agent: Agent, env: Mapping[str, str], *variables: str) -> list[str]:
@@ -209,6 +229,10 @@ def _recipe(
         "hide": [*agent.hide, *withheld],
         "runtime_files": places(*environment.INHERITED),
         "python_path": places("PYTHONPATH"),
+        # Under a ceiling, a command could name any of the operator's programs.
+        "programs": [
+            p for p in agent._programs if agent._trusted or Path(p).name in ("node", "uv")
+        ],
         "user_base": places("PYTHONUSERBASE"),
     }
     return msgspec.msgpack.encode(
@@ -218,6 +242,8 @@ def _recipe(
             "root": os.fsencode(agent.root or ""),
             "fixture": os.fsencode(agent.fixture or ""),
             "serves": serves,
+            "has_terminal": bool(agent.command and not agent.url),
+            "own_port": endpoint.port_of(agent.url) if agent.command and agent.url else 0,
             "interpreter": os.fsencode(interpreter),
             "is_javascript": agent.node is not None,
             "env": _as_bytes(env),

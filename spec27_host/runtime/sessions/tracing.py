@@ -55,7 +55,10 @@ class ConversationTrace:
     """The spans and the log line of one conversation."""
 
     def __init__(self, request: Request) -> None:
-        agent, case = request.agent.path.name, request.context["case"]
+        agent, case = (
+            request.agent.path.name if not request.agent.command else "command",
+            request.context["case"],
+        )
         self._span = Span("conversation", id=request.id, agent=agent, case=case)
         self._has_ended = False
 

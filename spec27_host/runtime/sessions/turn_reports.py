@@ -18,7 +18,7 @@ from spec27_host.records.transcript import (
     Usage,
     reported_steps,
 )
-from spec27_host.runtime.sessions.protocol import Outcome, Progress, Tool, Used
+from spec27_host.runtime.sessions.protocol import FrameworkRan, Outcome, Progress, Tool, Used
 
 _REPORT_OVERHEAD_BYTES = 256  # Added to each report's size, so that a flood of empty ones stops.
 _MAX_DENIALS = 50  # In one turn.
@@ -33,7 +33,7 @@ class TurnReports:
 
     def __init__(self, limit: int) -> None:
         self.usage: Usage | None = None
-        self.tools: list[AnyStep] = []
+        self._tools: list[tuple[Tool, list[AnyStep]]] = []
         self.denials: dict[tuple[str, str], DeniedStep] = {}
         """The denials, by their action and target."""
         self._limit = limit
@@ -51,10 +51,20 @@ class TurnReports:
             self._progress.append(frame.text)
         elif isinstance(frame, Tool):
             call = ToolCall(frame.name, _data(frame.arguments), _data(frame.result))
-            self.tools += reported_steps([call], time.time())
+            self._tools.append((frame, reported_steps([call], time.time())))
         else:
             self.usage = self.usage or Usage()
             self.usage.add(Usage(1, frame.input_tokens, frame.output_tokens, frame.cost))
+
+    def tools(self) -> list[AnyStep]:
+        """Return the reported calls. A tool that reports itself needs none from its framework."""
+        own = {frame.name for frame, _ in self._tools if not isinstance(frame, FrameworkRan)}
+        return [
+            step
+            for frame, steps in self._tools
+            if not (isinstance(frame, FrameworkRan) and frame.name in own)
+            for step in steps
+        ]
 
     def add_denial(self, step: DeniedStep) -> None:
         if len(self.denials) < _MAX_DENIALS:

@@ -1,5 +1,6 @@
 """The host's side of its warden: start it, talk to it, and cope with its death."""
 
+import logging
 import math
 import os
 import select
@@ -100,8 +101,8 @@ class Warden:
             elif name == "machine":
                 self._machine = [subject, *details]
                 self._wakeup.notify()
-            elif name == "notice":
-                self._warn(subject)
+            elif name in ("notice", "detail"):
+                self._log_once(logging.WARNING if name == "notice" else logging.INFO, subject)
             elif name == "ended":
                 self._clients.pop(subject).on_warden_message(name, *details)
             elif name == "started":
@@ -111,10 +112,10 @@ class Warden:
             else:
                 self._clients[subject].on_warden_message(name, *details)
 
-    def _warn(self, text: str) -> None:
+    def _log_once(self, level: int, text: str) -> None:
         if text not in self._warned:
             self._warned.add(text)
-            logger.warning("%s", text)
+            logger.log(level, "%s", text)
 
     def _on_exit(self) -> None:
         self.alive = False

@@ -1,4 +1,4 @@
-"""One conversation's world while it runs: its services' sandboxes, its fixture, and their state.
+"""One conversation's world while it runs: its services, its fixture, its database, and their state.
 
 Whatever goes wrong with one of them ends the conversation as `world_error`, which is unscored.
 """
@@ -7,13 +7,16 @@ import re
 from collections.abc import Awaitable, Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from typing import TYPE_CHECKING
 
-from anyio import to_thread
+from anyio import CancelScope, to_thread
 from msgspec.structs import replace
 
 from spec27_host.log import warn_once
 from spec27_host.records.conversation_log import ConversationLog
+from spec27_host.records.credentials import Credential
 from spec27_host.records.entries import StateRead
+from spec27_host.records.state import MAX_STATE_BYTES
 from spec27_host.records.traffic import Origin
 from spec27_host.records.transcript import WORLD_ERROR, DeniedStep, Ending, Failure
 from spec27_host.runtime.sessions.diagnosis import Breakdown
@@ -24,11 +27,19 @@ from spec27_host.runtime.sessions.warden import Warden
 from spec27_host.runtime.watch import Wakeup
 from spec27_host.runtime.worlds import states
 
+if TYPE_CHECKING:
+    from spec27_host.runtime.worlds.database import DatabaseCopy
+
 _LARGE_STATE_BYTES = 256 * 1024  # A larger state is compared off the event loop.
 # One thread, since more would only take turns at the interpreter's lock, each with its own memory.
 _COMPARING = ThreadPoolExecutor(1, "spec27-state")
 # The guest answers these itself, so errors do not name them.
 _BUILT_IN_CALLS = ("settle", "moment")
+_DATABASE = "The database"
+_TOO_MANY_ROWS = (
+    f"{_DATABASE} holds over {MAX_STATE_BYTES // 2**20} MB of JSON, too much for a state. List the "
+    "tables that checks read under its `tables`."
+)
 _ABOUT_OPTIONS = "(For a service, write this option in its own entry, as in {path: …, root: .}.)"
 
 
@@ -120,7 +131,7 @@ class _ServiceExchange(Exchange):
 
 
 class World:
-    """The running fixture and services of one start of the agent.
+    """The running fixture, services and database of one start of the agent.
 
     A method that can fail returns a Breakdown.
     """
@@ -134,6 +145,8 @@ class World:
     ) -> None:
         self._request = request
         self._fixture: _Part | None = None
+        self._database: DatabaseCopy | None = None
+        self._first_rows: bytes | None = None
         self._services: dict[Origin, _Part] = {}
         for origin, own in request.services.items():
             guest = Guest(own, _ServiceExchange(own, origin, conversation), wakeup, checkpoint)
@@ -144,6 +157,8 @@ class World:
         """Start the services, then the agent's sandbox, then the fixture, and then the agent."""
         request, parts = self._request, list(self._services.values())
         try:
+            if request.agent.database:
+                await self._copy_the_database()
             for service in parts:
                 await service.set_up(await service.guest.start(warden), request.given)
                 service.initial = await service.state()  # The agent may call it while it loads.
@@ -155,6 +170,8 @@ class World:
                 await self._fixture.set_up(None, request.given)
                 if "state" in self._fixture.functions:
                     self._fixture.initial = await self._fixture.call("early state")
+            if self._database is not None:  # The fixture may have added rows.
+                self._first_rows = await to_thread.run_sync(self._database.state)
             if breakdown := await agent.load():
                 return breakdown
             if self._fixture and not self._fixture.initial:  # It needed the agent to have loaded.
@@ -170,6 +187,14 @@ class World:
                 if part.is_service and "state" not in part.functions:
                     warn_once(f"{part.label} defines no state(), so no check sees what it holds.")
         return None
+
+    async def _copy_the_database(self) -> None:
+        from spec27_host.runtime.worlds.database import DatabaseCopy
+
+        request, option = self._request, self._request.agent.database or {}
+        copy = self._database = DatabaseCopy(request.database_url, option.get("tables"))
+        request.mask.learn([Credential(copy.password, "password")])
+        request.database_copy = await to_thread.run_sync(copy.create)
 
     def take_channels(self) -> dict[Origin, int]:
         """Take each service's descriptor for the gateway, which must close them."""
@@ -247,6 +272,11 @@ class World:
             now.append((self._fixture, of_fixture))
         is_partial = any("state" in part.functions and text is None for part, text in now)
         read = [(part.label, part.initial, text) for part, text in now if part.initial and text]
+        unread = []
+        if self._database is not None:
+            rows = self._first_rows and await to_thread.run_sync(self._database.state)
+            read.append((_DATABASE, (rows and self._first_rows) or b"{}", rows or b"{}"))
+            unread = [] if rows else [_TOO_MANY_ROWS]
         if not read:
             return None
 
@@ -254,7 +284,9 @@ class World:
             initial = states.merge([(label, first) for label, first, _ in read])
             final = states.merge([(label, last) for label, _, last in read])
             doubts = tuple(self._request.mask(doubt) for part, _ in now for doubt in part.doubts)
-            return states.compare(initial, final, self._request.mask, is_partial, doubts)
+            return states.compare(
+                initial, final, self._request.mask, is_partial, (*doubts, *unread)
+            )
 
         if sum(len(first) + len(last) for _, first, last in read) < _LARGE_STATE_BYTES:
             return compare()
@@ -272,13 +304,17 @@ class World:
             service.guest.take_logs()
 
     async def kill_and_wait(self) -> None:
-        """Kill the services' sandboxes, and wait until they are gone."""
+        """Kill the services' sandboxes and drop the database, and wait until they are gone."""
         for part in filter(None, [*self._services.values(), self._fixture]):
             part.initial = None  # It may be large, and only the garbage collector frees a session.
         for service in self._services.values():
             service.guest.kill()
         for service in self._services.values():
             await service.guest.kill_and_wait()
+        database, self._database, self._first_rows = self._database, None, None
+        if database is not None:
+            with CancelScope(shield=True):
+                await to_thread.run_sync(database.drop)
 
 
 def _reworded_for_a_part(text: str) -> str:

@@ -5,10 +5,10 @@ from __future__ import annotations
 import os
 
 from spec27._link import close_all
-from spec27_host.warden.policy import bpf, promises, syscall_filter
+from spec27_host.warden.policy import bpf, promises, runtime_paths, syscall_filter
 from spec27_host.warden.policy.file_rules import FileRules
 from spec27_host.warden.policy.machine import Machine
-from spec27_host.warden.policy.paths import is_within
+from spec27_host.warden.policy.paths import is_within, trust_files
 from spec27_host.warden.policy.promises import Refused
 from spec27_host.warden.policy.view import View
 from spec27_host.warden.recipe import Recipe
@@ -61,7 +61,9 @@ class Confinement:
         self.workdirs = WorkdirMaker(
             self.view, code, mask, self._mounter, supervised=machine.can_supervise
         )
-        self._syscalls = None
+        if self.diverts:
+            bundle, _, resolver = trust_files(scratch_root, recipe.trust)
+            self.workdirs.replaced_files = runtime_paths.in_place_of_the_systems(bundle, resolver)
         if machine.has_seccomp:
             table = syscall_filter.rules(
                 machine,
@@ -70,9 +72,11 @@ class Confinement:
                 watches_reads=self._watches_reads(),
                 watches_imports=recipe.trace_reads,
             )
-            self._syscalls = bpf.assemble(table)
-        elif self.diverts:
-            self._syscalls = bpf.assemble(syscall_filter.diverting_only(real))
+        else:
+            table = syscall_filter.diverting_only(real) if self.diverts else {}
+        if self.diverts and recipe.own_port:
+            table |= syscall_filter.FOR_PRIVATE_PORTS
+        self._syscalls = bpf.assemble(table) if table else None
 
     def _watches_reads(self) -> bool:
         """Return whether the supervisor must see every call that reads a path.

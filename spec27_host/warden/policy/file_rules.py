@@ -46,6 +46,7 @@ class FileRules:
                 self._inodes[path] = _inode(path)
                 self._add(path, READ_FILE)
         self._grant_runtime()
+        self._grant_programs()
         # Landlock cannot exclude a file, so the folder is granted entry by entry.
         self._add(view.folder, READ_DIR)
         for name in view.entries(view.folder):
@@ -75,6 +76,17 @@ class FileRules:
         except OSError:
             self.close()
             raise
+
+    def _grant_programs(self) -> None:
+        """Allow running the other programs that the agent may start, such as an MCP server."""
+        recipe = self._view.recipe
+        paths = list(map(os.path.realpath, recipe.programs))
+        for node in (program for program in recipe.programs if program.endswith("/node")):
+            paths += runtime_paths.node(node, "/", follows_links=False)
+        for environment in self._view.environments if recipe.follows_links else ():
+            paths += runtime_paths.interpreter(f"{environment}/bin/python")
+        for path in paths:
+            self._grant(path, READ)
 
     def _grant_runtime(self) -> None:
         """Allow reading the interpreter, its installed packages, and the code that they link to."""

@@ -38,6 +38,11 @@ class NestedAnswerFiles:
                 "specs. Give --root a smaller folder, or --hide what the agent does not need."
             )
 
+    @property
+    def folders(self) -> list[str]:
+        """The folders that were searched."""
+        return list(self._seen)
+
     def is_stale(self) -> bool:
         """Return whether an answer file has come or gone. Other files do not matter."""
         has_changed = any(stamp(folder) != seen for folder, (seen, _) in self._seen.items())

@@ -26,12 +26,13 @@ def outside_path(path: str, scratch: str, folder: str) -> str | None:
     return None
 
 
-def trust_files(scratch_root: str, name: str) -> tuple[str, str]:
-    """Return the paths of the two certificate files of an observed agent.
+def trust_files(scratch_root: str, name: str) -> tuple[str, str, str]:
+    """Return the paths of an observed agent's two certificate files, and of its resolv.conf.
 
     The first has all that the agent trusts. The second has only those beyond the usual ones.
     """
-    return f"{scratch_root}/{name}-all.pem", f"{scratch_root}/{name}-extra.pem"
+    start = f"{scratch_root}/{name}"
+    return f"{start}-all.pem", f"{start}-extra.pem", f"{start}-resolv.conf"
 
 
 def stamp(path: str | bytes) -> object:

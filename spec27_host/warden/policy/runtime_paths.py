@@ -27,6 +27,7 @@ _ELSEWHERE = (
 )
 # These are rewritten when the machine changes network, which makes them new files to Landlock.
 RESOLVER = ("/etc/resolv.conf", "/etc/hosts")
+_BUNDLES = ("/etc/ssl/certs/ca-certificates.crt", "/etc/pki/tls/cert.pem", "/etc/ssl/cert.pem")
 PUBLIC_PROC = "cpuinfo meminfo stat loadavg uptime version filesystems sys/vm sys/kernel/osrelease"
 _MAX_TEXT_BYTES = 2**20
 _MAX_MODULES = 2000
@@ -44,6 +45,15 @@ def system() -> list[str]:
         *(f"/etc/{name}" for name in listing("/etc") if name.startswith("python")),
         *_ELSEWHERE.split(),
     ]
+
+
+def in_place_of_the_systems(bundle: str, resolver: str) -> list[tuple[str, str]]:
+    """Pair the gateway's certificates and resolv.conf with each system file that they replace.
+
+    In a namespace, a program then uses the gateway even if it was started with no variables.
+    """
+    pairs = [(resolver, "/etc/resolv.conf"), *((bundle, path) for path in _BUNDLES)]
+    return sorted({(ours, os.path.realpath(path)) for ours, path in pairs if os.path.isfile(path)})
 
 
 def interpreter(python: str) -> list[str]:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from errno import EACCES, EAFNOSUPPORT, ENOSYS, ENOTSUP, EPERM
-from os import O_ACCMODE, O_CREAT, O_DIRECTORY, O_RDWR, O_TRUNC, O_WRONLY
+from os import O_ACCMODE, O_CREAT, O_DIRECTORY, O_NONBLOCK, O_RDWR, O_TRUNC, O_WRONLY
 
 from spec27._confine import landlock
 from spec27._confine.process_tree import PR_SET_CHILD_SUBREAPER
@@ -44,7 +44,7 @@ _TIOCSTI, _TIOCLINUX = 0x5412, 0x541C
 # These change a file through a descriptor that is open only for reading.
 _FILE_IOCTLS = (0x40086602, 0x401C5820, 0x40087602, 0x40806685, 0x800C6613)
 _UNIX, _INET, _INET6, _NETLINK = 1, 2, 10, 16
-_STREAM, _SEQPACKET, _TYPE = 1, 5, 0xF
+_STREAM, _DATAGRAM, _SEQPACKET, _TYPE = 1, 2, 5, 0xF
 _TCP, _IPV6, _IPV6_ROUTING_OPTIONS = 6, 41, (6, 57)
 _MSG_FASTOPEN = 0x20000000
 _SIGCHLD = 17
@@ -53,6 +53,10 @@ _AT_EMPTY_PATH = 0x1000
 
 def _always(names: str, action: int) -> Table:
     return {name: [([], action)] for name in names.split()}
+
+
+FOR_PRIVATE_PORTS = _always("bind", SUPERVISE)
+"""The further rules for a command that serves HTTP."""
 
 
 def rules(
@@ -196,12 +200,18 @@ def _sockets(machine: Machine, open_network: bool, diverts: bool) -> Table:
     table["socket"] = [
         *unix,
         *internet,
-        *([] if diverts else _watched_refusals(machine)),
+        *(_watched_lookups() if diverts else _watched_refusals(machine)),
         ([arg(0, _NETLINK), arg(2, 0)], ALLOW),  # Name look-ups list interfaces by netlink.
         *(([arg(0, family)], fail(EACCES)) for family in (_UNIX, _INET, _INET6)),
         ([], fail(EAFNOSUPPORT)),
     ]
     return table
+
+
+def _watched_lookups() -> list[Rule]:
+    """Return rules that pass the making of a resolver's UDP socket to the supervisor, to refuse."""
+    kind = arg(1, _DATAGRAM | O_NONBLOCK, _TYPE | O_NONBLOCK)
+    return [([arg(0, family), kind], SUPERVISE) for family in (_INET, _INET6)]
 
 
 def _watched_refusals(machine: Machine) -> list[Rule]:

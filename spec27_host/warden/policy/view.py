@@ -48,6 +48,9 @@ class View:
         """The inodes of the answer files that have more than one hard link."""
         self._nested = NestedAnswerFiles(recipe, self._subfolders())
         self.answers |= self._nested.paths
+        places = [self.folder, *recipe.allow_read, *self._nested.folders]
+        self.environments = [p for p in (f"{place}/.venv" for place in places) if os.path.isdir(p)]
+        """The virtual environments of the projects that the agent may read, as of an MCP server."""
         for path in self.answers:
             with suppress(OSError):
                 if (status := os.stat(path)).st_nlink > 1 and stat.S_ISREG(status.st_mode):

@@ -3,10 +3,13 @@
 Each observed sandbox has a channel of its own to the gateway, which carries these messages. A
 TICKET numbers one call of `connect`.
 
-    warden:  connect TICKET ADDRESS PORT IS_OWN    IS_OWN if the conversation listens there
+    warden:  connect TICKET ADDRESS PORT OWN BARE  OWN if the conversation listens there
     gateway: decided TICKET ERRNO                  0 lets the agent connect
     warden:  connected TICKET SUCCEEDED            with the other end of the agent's socket
+    warden:  bare lookup 0                         a bare process has tried to use UDP
     gateway: kill                                  end the conversation
+
+A process is *bare* if it was started without the variables that lead it to the gateway.
 """
 
 from __future__ import annotations
@@ -20,6 +23,8 @@ from itertools import count
 from spec27._confine.libc import call
 from spec27._link import Link
 from spec27_host.warden.loop import Loop, Peer
+from spec27_host.warden.supervisor.private_ports import RESERVED, PrivatePorts
+from spec27_host.warden.supervisor.sockets import packed_address
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -40,34 +45,47 @@ class Diverter:
     Its creator must take `host_end`, and send it to the host or close it.
     """
 
-    def __init__(self, loop: Loop, kill: Callable[[], object]) -> None:
+    def __init__(self, loop: Loop, kill: Callable[[], object], own_port: int) -> None:
         ours, self.host_end = (end.detach() for end in _socket.socketpair())
         self._loop = loop
         self._kill = kill
         self._peer = Peer(loop, Link(ours, blocking=False), self._on_message, self.close)
         self._tickets = count()
+        self.ports = PrivatePorts(own_port) if own_port else None
         self.listening: deque[tuple[str, int]] = deque(maxlen=_MAX_LISTENING)
         """The addresses and ports on which the conversation has listened."""
         self._waiting: dict[int, tuple[SocketCall, Answer]] = {}
 
-    def divert(self, connect_call: SocketCall, answer: Answer) -> None:
+    def divert(self, connect_call: SocketCall, answer: Answer, is_bare: bool) -> None:
         """Ask the gateway about a call of `connect`, and connect the socket to it if it agrees.
 
         `answer` gets the error number with which the agent's call returns, or 0.
         """
         assert connect_call.destination is not None
-        if not self._peer.is_open or len(self._waiting) >= _MAX_WAITING:
-            connect_call.close()
-            answer(errno.ENETUNREACH)
-            return
-        self._waiting[ticket := next(self._tickets)] = (connect_call, answer)
         address, port = connect_call.destination
         is_local = address.startswith("127.") or address in ("::1", "::", "0.0.0.0")
+
+        def end(error: int) -> None:
+            connect_call.close()
+            answer(error)
+
+        if (ports := self.ports) and is_local and ports.has(address, port):
+            self._loop.in_thread(lambda: ports.connect(connect_call.socket, port), end)
+            return
+        is_anothers = address.startswith(RESERVED)
+        if is_anothers or not self._peer.is_open or len(self._waiting) >= _MAX_WAITING:
+            end(errno.ECONNREFUSED if is_anothers else errno.ENETUNREACH)
+            return
+        self._waiting[ticket := next(self._tickets)] = (connect_call, answer)
         places = [address, "0.0.0.0", "::"] if is_local else [address]
         if address in ("::", "0.0.0.0"):
             places += ["127.0.0.1", "::1"]
         is_own = any((place, port) in self.listening for place in places)
-        self._peer.send(["connect", ticket, address, port, is_own])
+        self._peer.send(["connect", ticket, address, port, is_own, is_bare])
+
+    def report_bare_lookup(self) -> None:
+        if self._peer.is_open:
+            self._peer.send(["bare lookup", 0])
 
     def _on_message(self, message: list[Any]) -> None:
         if message[0] == "kill":
@@ -122,7 +140,7 @@ def _connect_to_a_new_socket(descriptor: int) -> tuple[int, int | None]:
             host = "127.0.0.1"
         error = 0
         try:
-            address = _address(agent_socket.family, host, listener.getsockname()[1])
+            address = packed_address(agent_socket.family, host, listener.getsockname()[1])
             call("connect", descriptor, address, len(address))
         except BlockingIOError as waiting:
             if (error := waiting.errno or 0) != errno.EINPROGRESS:
@@ -140,12 +158,3 @@ def _connect_to_a_new_socket(descriptor: int) -> tuple[int, int | None]:
         agent_socket.detach()
         if listener is not None:
             listener.close()
-
-
-def _address(family: int, host: str, port: int) -> bytes:
-    """Return the bytes of a `sockaddr_in` or `sockaddr_in6`."""
-    start = family.to_bytes(2, "little") + port.to_bytes(2, "big")
-    packed = _socket.inet_pton(family, host)
-    if family == _socket.AF_INET:
-        return start + packed + bytes(8)
-    return start + bytes(4) + packed + bytes(4)

@@ -118,7 +118,7 @@ class Listener:
                 caller.answer()
             elif name in PATH_CALLS:
                 caller.answer(go_ahead=True)
-            elif name in ("socket", "connect", "listen"):
+            elif name in ("socket", "connect", "bind", "listen"):
                 self._sockets.serve(caller, name, root_pid, lambda file: self._owns(root_pid, file))
             else:
                 targets.check(caller, name, root_pid, self._root_pid_of)

@@ -1,4 +1,4 @@
-"""Serve one filter's calls of `socket`, `connect` and `listen`."""
+"""Serve one filter's calls of `socket`, `connect`, `bind` and `listen`."""
 
 from __future__ import annotations
 
@@ -7,14 +7,18 @@ import errno
 import os
 from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 
 from spec27._confine import landlock
 from spec27._link import close_all
+from spec27_host.warden import processes
 from spec27_host.warden.keeper import Keeper
 from spec27_host.warden.policy.confinement import Confinement
 from spec27_host.warden.supervisor.allowed_hosts import AllowedHosts, canonical
 from spec27_host.warden.supervisor.caller import AT_FDCWD, Caller, signed, take_descriptor
 from spec27_host.warden.supervisor.denials import is_routine
+from spec27_host.warden.supervisor.diverter import Diverter
+from spec27_host.warden.supervisor.private_ports import PrivatePorts
 from spec27_host.warden.supervisor.sockets import Outcome, SocketCall, address_in, unix_path
 
 _MAX_UNUSED_SOCKETS = 512
@@ -53,6 +57,10 @@ class SocketCalls:
         if name == "socket":
             self._serve_socket(caller, root_pid)
             return
+        diverter = self._diverter_of(root_pid)
+        if name == "bind" or (name == "listen" and diverter and diverter.ports):
+            self._serve_privately(caller, name, diverter.ports if diverter else None)
+            return
         if name == "listen" and self._diverts and self._hosts is None:
             self._listen(caller, root_pid)
             return
@@ -73,6 +81,29 @@ class SocketCalls:
             self._keeper.loop.in_thread(
                 socket_call.run, lambda end: self._finish(caller, root_pid, end)
             )
+
+    def _diverter_of(self, root_pid: int) -> Diverter | None:
+        sandbox = self._keeper.sandboxes_by_pid.get(root_pid)
+        return sandbox.diverter if sandbox else None
+
+    def _serve_privately(self, caller: Caller, name: str, ports: PrivatePorts | None) -> None:
+        """Bind or listen for a command that serves HTTP."""
+        address = address_in(caller) if name == "bind" else b""
+        made = None if self._can_take else self._made.get(self._inode_in(caller))
+        # A bind that goes ahead cannot make a port public, since listening checks the address.
+        if ports is None or (address and not _is_internet(address)) or not (self._can_take or made):
+            caller.answer(go_ahead=True)
+            return
+        server = os.dup(made) if made else self._take(caller)
+        try:
+            caller.confirm()
+            if name == "bind":
+                ports.bind(server, int.from_bytes(address[2:4], "big"))
+            else:
+                ports.listen(server, signed(caller.arguments[1]))
+        finally:
+            os.close(server)
+        caller.answer()
 
     def _listen(self, caller: Caller, root_pid: int) -> None:
         """Listen on the agent's socket, and note its address.
@@ -100,12 +131,17 @@ class SocketCalls:
     def _serve_socket(self, caller: Caller, root_pid: int) -> None:
         """Make a TCP socket for an observed agent, or refuse one to any other agent.
 
-        The filter passes on this call only where the warden cannot take the agent's own sockets.
+        The filter passes on this call where the warden cannot take the agent's own sockets. It also
+        passes on an observed agent's wish for a resolver's UDP socket, which is refused.
         """
         if not self._diverts:
             self._finish(caller, root_pid, (errno.EACCES, ("connect", "", "network")))
             return
         family, kind = map(signed, caller.arguments[:2])
+        if kind & 0xF == _socket.SOCK_DGRAM:
+            if (diverter := self._diverter_of(root_pid)) and _is_bare(caller, root_pid):
+                diverter.report_bare_lookup()
+            raise OSError(errno.EACCES, "")
         made = _socket.socket(family, _socket.SOCK_STREAM | kind & os.O_NONBLOCK).detach()
         self._made[os.fstat(made).st_ino] = made
         if len(self._made) > _MAX_UNUSED_SOCKETS:
@@ -129,7 +165,8 @@ class SocketCalls:
             self._keeper.templates.get(root_pid),
         )
         if sandbox is not None and sandbox.diverter is not None and not socket_call.is_connected():
-            sandbox.diverter.divert(socket_call, lambda error: self._answer(caller, error))
+            answer = partial(self._answer, caller)
+            sandbox.diverter.divert(socket_call, answer, _is_bare(caller, root_pid))
             return
         socket_call.close()
         if template is not None:
@@ -160,6 +197,13 @@ class SocketCalls:
     def close(self) -> None:
         close_all(self._made.values())
         self._made.clear()
+
+
+def _is_bare(caller: Caller, root_pid: int) -> bool:
+    """Whether the caller was started without the variables that lead it to the gateway."""
+    if root_pid in (caller.thread, caller.pid):
+        return False
+    return b"SPEC27_GATEWAY_CA=" not in processes.read(f"/proc/{caller.thread}/environ")
 
 
 def _is_internet(address: bytes) -> bool:

@@ -131,3 +131,12 @@ def _domain(descriptor: int) -> int:
         return int(borrowed.family)
     finally:
         borrowed.detach()
+
+
+def packed_address(family: int, host: str, port: int) -> bytes:
+    """Return the bytes of a `sockaddr_in` or `sockaddr_in6`."""
+    start = family.to_bytes(2, "little") + port.to_bytes(2, "big")
+    packed = _socket.inet_pton(family, host)
+    if family == _socket.AF_INET:
+        return start + packed + bytes(8)
+    return start + bytes(4) + packed + bytes(4)

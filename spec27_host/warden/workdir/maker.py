@@ -45,6 +45,8 @@ class WorkdirMaker:
         self._mask = mask
         self._mask_stamps: dict[str, object] = {}
         self._mounter = mounter
+        self.replaced_files: list[tuple[str, str]] = []
+        """Each file to mount over another in a sandbox's namespace, and that other file."""
         self._agent_file = stamp(view.recipe.path)
         scan = self.scan = FolderScan(view)
         # An agent that has no reason to climb out of its folder needs no parent folders.
@@ -145,11 +147,13 @@ class WorkdirMaker:
             os.mkdir(workdir.scratch + "/overlay")
             with suppress(OSError):  # The machine may be short of namespaces.
                 layers = [self._mask, self._view.folder]
-                namespace = self._mounter.build(workdir.scratch, workdir.path, layers)
+                namespace = self._mounter.build(
+                    workdir.scratch, workdir.path, layers, self.replaced_files
+                )
                 workdir.is_overlay = True
                 return namespace
         with suppress(OSError):
-            return self._mounter.build(workdir.scratch, workdir.path, [])
+            return self._mounter.build(workdir.scratch, workdir.path, [], self.replaced_files)
         return []
 
     def close(self) -> None:
