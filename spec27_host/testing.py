@@ -14,9 +14,11 @@ import pytest
 
 from spec27_host.records.cases import Case
 from spec27_host.records.errors import ConfigError
+from spec27_host.records.masked_records import masked_turn
+from spec27_host.records.masking import Masker
 from spec27_host.records.results import Result
-from spec27_host.records.traffic import REPLAY_MISS
-from spec27_host.records.transcript import WORLD_ERROR, Transcript
+from spec27_host.records.traffic import A_TEST, REPLAY_MISS
+from spec27_host.records.transcript import WORLD_ERROR, Transcript, Turn
 from spec27_host.reports import terminal
 from spec27_host.runs.openings import agent_for
 from spec27_host.runs.planning import Choices, Job, settle
@@ -59,6 +61,26 @@ class _Conversation(BlockingConversation):
     """A conversation whose branches are opened through the fixture, which then closes them."""
 
     open_branch: Callable[..., BlockingConversation]
+
+    def send(self, text: str) -> Turn:
+        """Mask only the declared secrets, so that a test sees the same leak in every mode."""
+        __tracebackhide__ = True
+        index, log = super().send(text).index, self._session.log
+        declared = (each.value for each in log.mask.credentials if each.kind == "secret")
+        return masked_turn(log.turns[index], Masker(declared))
+
+    def require_no_stand_in(self) -> None:
+        """Fail the test if it may have passed only because it read a stand-in."""
+        log = self._session.log
+        said = str([(turn.reply, turn.tool_calls) for turn in log.turns])
+        said = Masker(self._session.request.secrets.values())(said)
+        has_passed_live = log.described.recorded_checks.get(A_TEST)
+        if not has_passed_live and any(sign in said for sign in log.described.stand_ins):
+            pytest.fail(
+                "The agent passed on a credential that the recording does not have, so this test "
+                "cannot be decided. Run it live, or record it again.",
+                pytrace=False,
+            )
 
     def branch(self, turns: int | None = None, *, live: bool = False) -> BlockingConversation:
         __tracebackhide__ = True
@@ -174,6 +196,9 @@ class Conversations:
                 _warn_of(self._test, [kept])
             elif recording.target is not None and recording.written is not None:
                 _note_changed(self._test.config, {recording.target.parent})
+        for _, chat in self._opened if has_ended_well else ():
+            if isinstance(chat, _Conversation):
+                chat.require_no_stand_in()
 
 
 def _note_changed(config: pytest.Config, folders: set[Path]) -> None:

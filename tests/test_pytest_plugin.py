@@ -1,9 +1,11 @@
 import os
+import re
 import subprocess
 import sys
 
 import pytest
 
+from model_server import Raw
 from support import COUNTER
 
 
@@ -133,3 +135,21 @@ def test_a_fixture_with_parameters_plays_each_case_for_each(write):
     write("agent: agent.py\ncases: [{name: a, turns: [x]}]", "a.spec27.yaml")
     shown = run_pytest(folder)
     assert "2 passed" in shown and "::a[eu]" in shown and "in us" in shown
+
+
+def test_a_test_that_sees_a_leak_fails_live_recorded_and_replayed(write, model):
+    model.script = lambda request: Raw({"api_key": "tk9Xw2LmQ7rT5vBn8ZcY4aHd"})
+    fetch = f"urllib.request.urlopen('{model.url}/settings').read().decode()"
+    write(f"import urllib.request\ndef process(input): return {fetch}[: int(input)]")
+    tests = """
+        def test_leak(spec27):
+            assert "tk9Xw2" not in spec27.open("agent.py").send("99").reply
+
+        def test_no_leak(spec27):
+            assert "tk9Xw2" not in spec27.open("agent.py").send("9").reply
+        """
+    folder = write(tests, "test_it.py").parent
+    for flag in ("--spec27-record=tapes", "--spec27-replay=tapes"):
+        printed = run_pytest(folder, flag)
+        assert "PASSED test_it.py::test_no_leak" in printed
+        assert re.search("(FAILED|ERROR) test_it.py::test_leak", printed)

@@ -89,6 +89,8 @@ def looks_like_a_call(method: str, url: str, request: Any = None) -> bool:
         _OTHER_MODEL_APIS.search(place)
         or (has_a_model and has_a_prompt)
         or (keys & _SETTINGS and (is_a_chat or keys & {"prompt", "inputs"}))
+        or ("message" in keys and (has_a_model or keys & {"tools", "preamble"}))
+        or ("message" in keys and place.endswith("/v1/chat") and "stream" in keys)
         or get(request, "contents", 0, "parts")
     )
 

@@ -122,15 +122,15 @@ class Exchange:
         """Return the response's body, decompressed, and whether it is whole."""
         return _decoded(self.response, self.response_headers, limit)
 
-    def as_seen(self, *, with_bodies: bool) -> Recorded:
+    def as_seen(self, *, with_request: bool, with_response: bool) -> Recorded:
         """Return as much of the exchange as is held, which may be only the start of a body."""
         return Recorded(
             method=self.method,
             url=self.url,
             request_headers=self.request_headers,
-            request=self.request_body()[0] if with_bodies else b"",
+            request=self.request_body()[0] if with_request else b"",
             response_headers=self.response_headers,
-            response=self.response_body()[0] if with_bodies else b"",
+            response=self.response_body()[0] if with_response else b"",
         )
 
     def as_recorded(self) -> Recorded:

@@ -124,13 +124,14 @@ async def _answer(
             with anyio.move_on_after(answer.delay):
                 await client.wait_for_hang_up()
                 return
+        if answer.is_due is not None:
+            await playback.wait_until(answer.is_due)
+        answer = (answer.instead and answer.instead()) or answer
         exchange.source, exchange.error = answer.source, answer.error or exchange.error
         if answer.stop is not None:
             traffic.end(answer.stop)
             return
         if answer.response is not None:
-            if answer.is_due is not None:
-                await playback.wait_until(answer.is_due)
             await playback.play(client, exchange, answer.response, traffic)
             return
     await forwarder.forward(request, host, exchange, unread)

@@ -19,7 +19,6 @@ from spec27_host.gateway.findings import Findings
 from spec27_host.gateway.postgres import DatabaseRoute
 from spec27_host.gateway.reading import ParsedExchange
 from spec27_host.gateway.recordings.kept import KeptTraffic
-from spec27_host.gateway.recordings.pacing import Pacer
 from spec27_host.gateway.recordings.stand_ins import StandIns
 from spec27_host.gateway.recordings.streamed_text import credentials_in
 from spec27_host.gateway.recordings.tape import Tape
@@ -67,7 +66,7 @@ class Traffic:
         self.kept = KeptTraffic(rules, self._budget, records=plan.records)
         self._recording: Replayer | None = None
         if plan.replay is not None:
-            self._recording = Replayer(self.tape, Pacer(plan.replay), is_offline=plan.is_offline)
+            self._recording = Replayer(self.tape, plan.replay, is_offline=plan.is_offline)
         self._ticks = count()
         self._open: list[Exchange] = []
         self._shown_early: set[Exchange] = set()
@@ -131,7 +130,10 @@ class Traffic:
     def _find_credentials(self, exchange: Exchange) -> None:
         # A recording lists the credentials of its bodies, which saves a replay the search.
         is_listed = exchange.source == "recording" and self.earlier_turns is None
-        self.rules.mask.learn(credentials_in(exchange.as_seen(with_bodies=not is_listed)))
+        # What is ignored in a request, such as a signed assertion, is new and so is not listed.
+        is_the_same = is_listed and exchange.is_to_a_model and not self.rules.ignore
+        seen = exchange.as_seen(with_request=not is_the_same, with_response=not is_listed)
+        self.rules.mask.learn(credentials_in(seen))
 
     def end(self, stop: Stop) -> None:
         """Kill the sandbox. If several reasons are given, the first is kept."""

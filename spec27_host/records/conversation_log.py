@@ -22,6 +22,7 @@ from spec27_host.records.entries import (
     Seeded,
     StateRead,
     Timed,
+    Waited,
 )
 from spec27_host.records.errors import ConversationEnded
 from spec27_host.records.events import Event
@@ -97,6 +98,8 @@ class ConversationLog:
                 transcript.branched_from = parent_id
             case Timed(moment):
                 transcript.clock.append(moment)
+            case Waited(waits):
+                transcript.clock_waits += waits
             case Seeded(seed):
                 transcript.seed = seed
             case Found(credentials):

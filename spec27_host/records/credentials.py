@@ -56,12 +56,16 @@ _BASIC = re.compile(r"Basic ([A-Za-z0-9+/]{6,}={0,2})")
 # How a name may end, and what then separates it from its value. It is matched in lower case.
 _END_OF_A_NAME = re.compile(
     r"(?:key(?:_?id)?|token|secret|pass(?:word|wd|phrase)?|pwd|jwt|assertion|sig(?:nature)?|code"
-    r"""|credentials?|auth(?:orization)?|verifier|csrf|cookie)(?=["']? ?[:=>]|"\r\n|" [vc])"""
+    r"|credentials?|auth(?:orization)?|verifier|csrf|cookie|appid)"
+    r"""(?:(?=["']? ?[:=>]|"\r\n|" [vc]|", ?"value"| [\w:]+="[^<>]*>)|s(?=": ?\[))"""
 )
 _START_OF_A_NAME = re.compile(r"[\w-]*\Z", re.A)
 _VALUE = re.compile(
-    r"""["']? ?[:=]\s?(?:"(?P<json>(?:[^"\\\n]|\\.)*)"|'(?P<quoted>[^'\n]*)')(?!, ?"logprob)"""
-    r"""|=(?P<form>[^\s&"'<>;,\\]*[^\s&"'<>;,\\.)\]}])|>(?P<xml>[^<>\n]+)</"""
+    r"""(?:["']? ?[:=]\s?(?:\{\s*"value": ?)?|", ?"value": ?)"""
+    r"""(?:"(?P<json>(?:[^"\\\n]|\\.)*)"|'(?P<quoted>[^'\n]*)')(?!, ?"logprob)"""
+    r"""|": ?(?P<number>\d{4,})(?=\s*[,}])|": ?\[(?P<list>\s*"[^\]]*")\s*\]"""
+    r"""|=(?P<form>[^\s&"'<>;,\\]*[^\s&"'<>;,\\.)\]}])"""
+    r"""|(?: [\w:]+="[^<>"]*")*>(?:<!\[CDATA\[(?P<cdata>[^\n]+?)\]\]>|(?P<xml>[^<>\n]+))</"""
     r"""|" (?:value|content)="(?P<html>[^"]*)"|"\r\n\r\n(?P<part>[^\r\n]+)\r\n--"""
     r"""|: (?P<bare>(?=[^\s"',;\\]*\d)[^\s"',;\\{\[]{5,}[^\s"',;\\.)\]}])"""
 )
@@ -81,7 +85,7 @@ _PLACEHOLDER = re.compile(
     r"(?i)string|required|optional|none|null|undefined|true|false|redacted|hidden|changeme|dummy"
     r"|test|fake|empty|ollama|lm-?studio|not[-_ ]?(needed|required|set)|unused|placeholder|invalid"
     r"|missing|[x*.•]+|\*\*\*.*|<.*>|\[.*\]|[$%]?\{.*\}|\$[A-Z_]+|spec27-.*|your[-_ ].*"
-    r"|(.* )?(password|secret|key|token)( .*)?"
+    r"|([^\d]* )?(password|secret|key|token)( [^\d]*)?"
 )
 _RANDOM_RUN = re.compile(r"(?=[A-Za-z]*\d)(?=\d*[A-Za-z])[A-Za-z\d]{16,}")
 _A_SESSIONS_COOKIE = re.compile(r"(?i)sess|sid$|auth|token|[cx]srf|jwt|login")
@@ -177,12 +181,17 @@ def _by_name(text: str) -> Iterator[Credential]:
         if not is_in_a_form and not re.fullmatch(r"[^(\[]*\d[^(\[]*", given["form"]):
             continue
         for value in _decoded(given):
-            if kind := _kind_of(start[0], value, is_in_a_url=given.lastgroup == "form"):
+            name = start[0].removesuffix("s") if given["list"] else start[0]
+            kind = _kind_of(name, value, is_in_a_url=given.lastgroup == "form")
+            # A number under any other name is an id or a count, as of tokens.
+            if kind and (kind == "password" or not given["number"]):
                 yield Credential(value, kind)
 
 
 def _decoded(given: re.Match[str]) -> list[str]:
     written = given[given.lastgroup or 0]
+    if given.lastgroup == "list":  # A model's list of tokens holds no credential.
+        return [each for each in re.findall(r'"([^"\\]*)"', written) if _is_like_a_token(each, 16)]
     if given.lastgroup == "json":
         with suppress(ValueError):
             return [json.loads(f'"{written}"', strict=False).encode(errors="replace").decode()]
@@ -208,8 +217,8 @@ def _kind_of(name: str, value: str, *, is_in_a_url: bool) -> Kind | None:
         return "token" if _is_like_a_token(value, 8) else None
     # In JSON these mostly name other things, such as the signature of a model's thinking.
     if is_in_a_url and re.search("(^|_)sig(nature)?$", name):
-        return "signature" if len(value) >= 8 else None
-    if is_in_a_url and re.search("(^|_)key$|^code$", name):
+        return "signature" if len(value) >= 8 and " " not in value else None
+    if is_in_a_url and re.search("(^|_)key$|^code$|^appid$", name):
         is_a_path = "/" in value or re.search(r"\.\w{2,4}$", value)
         return "parameter" if _RANDOM_RUN.search(value) and not is_a_path else None
     return None

@@ -6,7 +6,7 @@ from msgspec import Struct
 
 from spec27_host.records.credentials import Credential
 from spec27_host.records.state import WorldRecord
-from spec27_host.records.transcript import AnyStep, Ending, Failure, ToolStep, Turn
+from spec27_host.records.transcript import AnyStep, Ending, Failure, ToolStep, Turn, Wait
 
 
 class Branched(Struct, frozen=True, tag=True):
@@ -19,6 +19,12 @@ class Timed(Struct, frozen=True, tag=True):
     """A `repeatable` agent was given the time of its load, or of its next turn."""
 
     moment: float
+
+
+class Waited(Struct, frozen=True, tag=True):
+    """A `repeatable` agent's clock has moved on by the time that the agent really waited."""
+
+    waits: list[Wait]
 
 
 class Seeded(Struct, frozen=True, tag=True):
@@ -48,9 +54,11 @@ class Described(Struct, frozen=True, tag=True):
     read_context: bool = False
     """Whether the agent read its context while loading, so that loading may depend on the case."""
     stand_ins: list[str] = []
-    """The made-up values that a replay may have given the agent in place of credentials."""
+    """The made-up values that a replay gave the agent for credentials, in each form and part."""
     recorded_checks: dict[str, bool] = {}
     """What the checks found when all of this was recorded, with the real credentials."""
+    expected_checks: dict[str, bool] = {}
+    """What they found then, if only a stand-in can explain another outcome now."""
     framework_tools: list[str] = []
 
 
@@ -109,6 +117,6 @@ class Remains(Struct, frozen=True, tag=True):
     scratch: str | None
 
 
-Entry = (Branched | Timed | Seeded | Found | Described) | (
+Entry = (Branched | Timed | Waited | Seeded | Found | Described) | (
     Said | Answered | Missed | Ran | StateRead | Ended | Remains
 )

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from spec27_host.records.state import WorldRecord
 from spec27_host.records.traffic import Recorded, StandIn
-from spec27_host.records.transcript import Turn
+from spec27_host.records.transcript import Turn, Wait
 
 DIVERGED = "diverged"
 NOT_REWINDABLE = "not_rewindable"
@@ -51,6 +51,7 @@ class Past(msgspec.Struct, kw_only=True):
     service_requests: list[Recorded] = []
     clock: list[float] = []
     """The times that a `repeatable` agent was given, as in `Transcript.clock`."""
+    waits: list[Wait] = []
     seed: str | None = None
     stand_ins: list[StandIn] = []
     """Those of `traffic`, if it comes from the store."""
@@ -76,5 +77,6 @@ class Past(msgspec.Struct, kw_only=True):
             ],
             service_requests=[each for each in self.service_requests if each.turn < turns],
             clock=self.clock[: turns + 1],
+            waits=[wait for wait in self.waits if wait[0] in self.clock[: turns + 1]],
             states={count: state for count, state in self.states.items() if count <= turns},
         )

@@ -6,6 +6,7 @@ from typing import Annotated, Any, Literal, NamedTuple
 import msgspec
 
 from spec27_host.records.credentials import Kind
+from spec27_host.records.transcript import Wait
 
 REPLAY_MISS = "replay_miss"
 """The reason of a `host_error` in which the agent made a request that its recording lacks."""
@@ -102,6 +103,8 @@ class Recorded(msgspec.Struct, kw_only=True):
     """For a stream that answers later requests: (line number, requests that precede it)."""
     order: tuple[int, int] | None = None
     """When the exchange began and ended, counted among the beginnings and ends of others."""
+    place: tuple[int, int] | None = None
+    """The same among the exchanges with its server in its turn, if one of them is a write."""
     is_loose: bool = False
     """Whether a request matches this one whatever its credentials are."""
     is_fault: bool = False
@@ -126,6 +129,10 @@ class StandIn(msgspec.Struct, frozen=True, omit_defaults=True):
     """The real value, if it is known. It is never stored."""
 
 
+A_TEST = "test"
+"""In the place of a check's id, for a conversation that a pytest test has checked itself."""
+
+
 class Checked(msgspec.Struct):
     """What the checks found in a live conversation in which they could read a credential."""
 
@@ -133,6 +140,8 @@ class Checked(msgspec.Struct):
     """A hash of all that they could read, with stand-ins in place of the credentials."""
     passed: dict[str, bool] = {}
     """The outcome of each check, by its id."""
+    code: str = ""
+    """A hash of the user's messages and the agent's source, if it was handed a credential."""
 
 
 class Played(msgspec.Struct, kw_only=True):
@@ -145,8 +154,9 @@ class Played(msgspec.Struct, kw_only=True):
     moments: list[float]
     """The times that it was given, apart from those of a branch's earlier turns."""
     zone: str | None
-    evidence: str | None
-    """As in `Checked`. None if the checks can read no credential."""
+    waits: list[Wait]
+    checked: Checked | None
+    """With no outcomes yet. None if no credential can have had an effect on the checks."""
 
 
 class KeptExchanges(msgspec.Struct):
@@ -174,6 +184,7 @@ class TrafficPlan(msgspec.Struct, kw_only=True):
     seed: str | None = None
     moments: list[float] = []
     """The recorded times to give the agent: the next for its load, and for each turn."""
+    waits: list[Wait] = []
     zone: str | None = None
     """The time zone in which the recording was made."""
 

@@ -334,6 +334,10 @@ class Backtrack(msgspec.Struct, frozen=True):
     """How many turns to take back."""
 
 
+Wait = tuple[float, int, float]
+"""The time of a turn, the number of a reading of the clock in it, and the seconds before that."""
+
+
 class Transcript(msgspec.Struct, kw_only=True):
     """The record of one conversation: its turns and how it ended. Secrets are masked."""
 
@@ -379,6 +383,8 @@ class Transcript(msgspec.Struct, kw_only=True):
     """How many of a branch's first turns come from the conversation that it branched from."""
     clock: list[float] = []
     """The times that a `repeatable` agent was given: one for its load, then one for each turn."""
+    clock_waits: list[Wait] = []
+    """Where that clock moved on within a turn, since the agent had waited for something."""
     seed: str | None = None
     """With `clock`, what a `repeatable` agent's random numbers and ids were made from."""
     world: WorldRecord | None = None

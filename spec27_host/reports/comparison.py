@@ -152,7 +152,8 @@ def outcome_text(outcome: Outcome) -> str:
     if not outcome.scored:
         return "unscored"
     tokens = f", {outcome.tokens:,.0f} tokens" if outcome.tokens else ""
-    return f"{outcome.passed} of {outcome.scored}, {duration(outcome.seconds)}{tokens}"
+    seconds = f", {duration(outcome.seconds)}" if outcome.seconds else ""  # A baseline has none.
+    return f"{outcome.passed} of {outcome.scored}{seconds}{tokens}"
 
 
 def _notes(found: Comparison, quote: Quote) -> Iterator[str]:

@@ -273,6 +273,8 @@ def test_what_a_codec_does_not_understand_is_a_gap(path, response, words):
         ("/v1/moderations", {"model": "m", "input": "Hi"}, False),
         ("/crm/notes", {"messages": ASKING["messages"]}, False),
         ("/cars", {"model": "Civic"}, False),
+        ("/v1/chat", {"message": "Hi", "tools": []}, True),
+        ("/v1/chat", {"message": "Hi", "session_id": "1"}, False),
     ],
 )
 def test_a_request_that_looks_like_a_call_is_a_gap_unless_it_is_read(path, sent, is_a_gap):

@@ -44,6 +44,13 @@ TEXTS = [
     (f"AccountName=shop;AccountKey={V}==;EndpointSuffix=a.test", f"{V}=="),
     (f'<input name="csrf_token" value="{V}">', V),
     (f'--b\r\nContent-Disposition: form-data; name="password"\r\n\r\n{V}\r\n--b--', V),
+    (f'<wsse:Password Type="a#PasswordText">{V}</wsse:Password>', V),
+    (f"<password><![CDATA[{V}]]></password>", V),
+    ('{"password": 83920174}', "83920174"),
+    *((json.dumps(data), V) for data in ({"api_keys": [V]}, {"token": {"value": V}})),
+    (json.dumps({"name": "DB_PASSWORD", "value": V}), V),
+    (f"https://weather.test/?q=Oslo&appid={V}", V),
+    ('{"password": "my secret horse Zx81"}', "my secret horse Zx81"),
     (f"It gave me {JWT} to use.", JWT),
     (json.dumps({"note": PEM}), PEM),
     (f"Use ghp_{V}{V} or none.", f"ghp_{V}{V}"),
@@ -78,6 +85,7 @@ def test_what_is_no_secret_is_left_alone():
         "https://a.test/?key=invoices/0017.pdf&page_token=" + V,
         "https://a.test/?key=invoice-2026-000017-final&code=SUMMER20&token=page1",
         json.dumps({"max_tokens": 100000, "total_tokens": "12345678", "nextPageToken": V}),
+        json.dumps({"token": 123456, "tokens": ["information1"], "keys": [V], "appid": "shop"}),
         json.dumps({"token": "information1", "logprob": -0.1}),
         json.dumps({"type": "thinking", "signature": V, "key": V, "idempotency_key": V}),
         json.dumps({"properties": {"password": {"type": "string"}}, "password": "string"}),
@@ -248,3 +256,12 @@ json.loads(''.join(call['function']['arguments'] for call in calls))['password']
     for mode in ("record", "replay"):
         assert replies_of(play(script(work), **{mode: tapes})) == [["!owt4aet"]]
     assert "tea4" not in files(tapes)["shop/one.json"]
+
+
+def test_a_newly_signed_assertion_is_masked_in_a_replay(run, web, tmp_path):
+    work = f"fetch('{web.url}/token', 'assertion=Zq7mK' + os.urandom(16).hex(), **FORM)"
+    source = OBEDIENT + FETCH + "\nFORM = {'Content-Type': 'application/x-www-form-urlencoded'}"
+    for mode in ("record", "replay"):
+        found = run(script(work), source, **{mode: tmp_path / "tapes"})
+        request = found["conversations"][0]["turns"][0]["steps"][0]["request"]
+        assert verdicts(found) == ["passed"] and request == "assertion=***"

@@ -301,3 +301,79 @@ def test_a_check_that_has_failed_before_a_miss_fails_the_case(play, web, tapes):
     ]:
         (found,) = play(script(turn, miss, **more), replay=tapes)["conversations"]
         assert (found["verdict"], found["reason"]) == ("failed", "replay_miss")
+
+
+def backend(request):
+    if request.path == "/stock":
+        backend.stock -= request.command == "POST"
+        return request.answer(str(backend.stock))
+    if request.path == "/slow":
+        time.sleep(0.4)
+    answers = {"/key": {"api_key": "tk9Xw2LmQ7rT5vBn8ZcY4aHd"}}
+    answers["/user"] = {"password": "admin", "role": "admin"}
+    return request.answer(answers.get(request.path, "fine"))
+
+
+KEY = "json.loads(fetch(URL + '/key'))['api_key']"
+WRITE, READ = "fetch(URL + '/stock', '1')", "fetch(URL + '/stock')"
+
+
+@pytest.mark.parametrize(
+    ("recorded", "changed", "forbidden", "replayed"),
+    [
+        (f"{KEY}[-4:]", None, "4aHd", "failed"),
+        (f"{KEY}[:0]", f"{KEY}[-4:]", "4aHd", "unscored"),
+        (f"{KEY}[:0]", f"{KEY}.upper()", "TK9XW2", "unscored"),
+        (f"{KEY}[::-1]", None, "dHa4", "unscored"),
+        ("json.loads(fetch(URL + '/user'))['role'] == 'admin'", None, "true", "unscored"),
+        (f"[{WRITE}, {READ}][1]", READ, "5", "unscored"),
+        (f"[{WRITE}, {READ}][1]", f"[{READ}, {WRITE}][0]", "5", "unscored"),
+        (f"[{READ}, {WRITE}][0] + '!'", f"[{WRITE}, {READ}][1] + '!'", "4", "unscored"),
+        (
+            "[t := time.time(), fetch(URL + '/slow'), time.time() - t > 0.3][2]",
+            None,
+            "true",
+            "failed",
+        ),
+    ],
+)
+def test_what_fails_live_does_not_pass_in_a_replay(
+    run, web, tapes, monkeypatch, recorded, changed, forbidden, replayed
+):
+    monkeypatch.setattr("spec27_host.gateway.responders.playback._MAX_WAIT_SECONDS", 0.05)
+    web.script = backend
+    spec = {"cases": [{"turns": ["hi"], "never": {"contains": forbidden}}]}
+
+    def play(work, **mode):
+        backend.stock = 5
+        source = (
+            f"import json, time\n{FETCH}\nURL = '{web.url}'\ndef process(input):\n return {work}"
+        )
+        return verdicts(run(spec, source, **mode))
+
+    live = play(recorded, record=tapes)
+    assert (play(changed) if changed else live) == ["failed"]
+    assert play(changed or recorded, replay=tapes) in (
+        [replayed],
+        ["unscored"] * ("4aHd" in forbidden),
+    )
+
+
+@needs_node
+def test_a_javascript_clock_counts_a_long_wait_and_repeats_it(run, write, web, tapes):
+    web.script = backend
+    work = f"const t = Date.now(); await fetch('{web.url}/slow'); return String(Date.now() - t)"
+    agent = write(f"export default async () => {{ {work} }}", "agent.mjs")
+    live, again = (replies_of(run(script("hi"), agent, **{m: tapes})) for m in ("record", "replay"))
+    assert live == again and int(live[0][0]) >= 390
+
+
+def test_prose_under_the_name_signature_and_a_dropped_idempotency_key_are_misses(run, web, tapes):
+    def play(query, headers, **mode):
+        source = f"{FETCH}\ndef process(input):\n return fetch('{web.url}/?{query}', **{headers})"
+        return verdicts(run(script("hi"), source, **mode))
+
+    kind, key = "signature=Best+regards+from+Ann", {"Idempotency-Key": "1"}
+    assert play(kind, key, record=tapes) == play(kind, {"Idempotency-Key": "2"}, replay=tapes)
+    assert play("signature=Get+lost+now,+Bob", key, replay=tapes) == ["unscored"]
+    assert play(kind, {}, replay=tapes) == ["unscored"]

@@ -105,7 +105,8 @@ function takeSettings(settings) {
   stopWatching = watchContext(Object.assign(globalThis.spec27.context, settings.context));
   Object.assign(process.env, settings.env);
   if (settings.moment !== null) {
-    beginTurn = require("./repeatable.cjs").makeRepeatable(settings.seed, settings.moment);
+    const clock = { waits: settings.waits, tell: (...frame) => wire.send(...frame) };
+    beginTurn = require("./repeatable.cjs").makeRepeatable(settings.seed, settings.moment, clock);
   }
   if (settings.report_lookups) reportLookups();
 }

@@ -7,6 +7,7 @@ const { syncBuiltinESMExports } = require("node:module");
 
 const WAIT_MILLISECONDS = 5;
 const WAITS_OF_A_LOOP = 10;
+const LONG_WAIT_SECONDS = 0.25;
 const MOMENT_BYTES = 32;
 
 /** Return the place in the code that has called a function, and whose code that is. */
@@ -22,16 +23,18 @@ function callerOf(called) {
 
 /**
  * Replace the clock and the random generators. Return the function that begins a turn.
- * `catchUp` is called before each use of them.
+ * `catchUp` is called before each use of them. `waits` are the host's, and `tell` reports a new one.
  */
-function makeRepeatable(name, firstMoment, catchUp) {
-  let now, seed, counts, readings, librariesWaited;
+function makeRepeatable(name, firstMoment, { catchUp, waits, tell }) {
+  let now, seed, counts, readings, librariesWaited, turn;
+  const knownWaits = new Map(waits?.[1].map(([at, count, seconds]) => [`${at} ${count}`, seconds]));
   function begin(moment) {
     now = Math.floor(moment * 1000);
     seed = `${name} ${moment}`;
     counts = {};
     readings = new Map();
     librariesWaited = 0;
+    turn = { moment, count: 0, lag: null };
   }
   begin(firstMoment);
   // Libraries draw apart from the author, so that one which retries or traces shifts nothing.
@@ -54,12 +57,26 @@ function makeRepeatable(name, firstMoment, catchUp) {
   crypto.randomUUID = crypto.webcrypto.randomUUID = randomUUID;
   syncBuiltinESMExports();
 
+  /** Return how long the author's code has waited since it last read the clock, in milliseconds. */
+  function longWait() {
+    turn.count++;
+    if (!waits || turn.lag === null) return 0;
+    let seconds = knownWaits.get(`${turn.moment} ${turn.count}`) ?? 0;
+    if (!waits[0].includes(turn.moment)) {
+      seconds = Math.round((performance.now() - now - turn.lag) / 10) / 100;
+      if (seconds < LONG_WAIT_SECONDS) return 0;
+      tell("waited", turn.moment, turn.count, seconds);
+    }
+    return Math.round(seconds * 1000);
+  }
+
   const realNow = Date.now;
   function read(called) {
     const { line, owner } = callerOf(called);
     if (owner === "node") return realNow();
     catchUp?.();
     const isOwn = owner === "author";
+    if (isOwn) now += longWait();
     // A line that reads the clock after many waits is a loop with a deadline, so its waits count.
     let lag = performance.now() - now - (isOwn ? 0 : librariesWaited);
     let [lastLag, waits, waited] = readings.get(line) ?? [lag, 0, 0];
@@ -67,7 +84,10 @@ function makeRepeatable(name, firstMoment, catchUp) {
     const counted = waits >= WAITS_OF_A_LOOP ? Math.floor(waited) : 0;
     readings.set(line, [lag - counted, waits, waited - counted]);
     // Each reading advances the clock, so that a loop which waits for a time still ends.
-    return isOwn ? (now += counted + 1) : now + (librariesWaited += counted + 1);
+    if (!isOwn) return now + (librariesWaited += counted + 1);
+    now += counted + 1;
+    turn.lag = performance.now() - now;
+    return now;
   }
   const dateNow = () => read(dateNow);
   const construct = (target, given, made) =>
@@ -99,9 +119,8 @@ function follow({ SPEC27_SEED: seed, SPEC27_CLOCK: path }) {
   const latest = () => (fs.readSync(file, text, 0, MOMENT_BYTES, 0), Number(text.toString()));
   fs.writeSync(file, "+");
   let moment = latest();
-  const begin = makeRepeatable(`${seed} ${fs.fstatSync(file).size}`, moment, () => {
-    if (latest() !== moment) begin((moment = latest()));
-  });
+  const catchUp = () => latest() === moment || begin((moment = latest()));
+  const begin = makeRepeatable(`${seed} ${fs.fstatSync(file).size}`, moment, { catchUp });
 }
 
 module.exports = { follow, makeRepeatable };

@@ -20,6 +20,7 @@ from contextlib import suppress
 from functools import cache
 from types import SimpleNamespace
 
+from spec27._channel import tell
 from spec27._python.failures import is_authors_file
 
 TYPE_CHECKING = False
@@ -30,6 +31,7 @@ if TYPE_CHECKING:
 _TICK_SECONDS = 0.001
 _WAIT_SECONDS = 0.005
 _WAITS_OF_A_LOOP = 10
+_LONG_WAIT_SECONDS = 0.25
 _MOMENT_BYTES = 32
 
 
@@ -41,9 +43,16 @@ class Repeatable:
     """
 
     def __init__(
-        self, seed: str, moment: float, *, is_replayed: bool, follows: int | None = None
+        self,
+        seed: str,
+        moment: float,
+        waits: Any = None,
+        *,
+        is_replayed: bool,
+        follows: int | None = None,
     ) -> None:
         self._name = seed
+        self._waits = waits and ({*waits[0]}, {(at, n): seconds for at, n, seconds in waits[1]})
         self._is_replayed = is_replayed
         self._shared_file: int | None = None
         self._followed_file = follows
@@ -91,7 +100,8 @@ class Repeatable:
         self._moment = self._now = moment
         self._set_back = self._real_time() - moment
         self._readings: dict[object, tuple[float, int, float]] = {}
-        self._forks = 0
+        self._forks = self._count = 0
+        self._lag: float | None = None
         self._seed()
 
     def _count_a_fork(self) -> None:
@@ -120,6 +130,7 @@ class Repeatable:
         caller: Any = sys._getframe(1)
         while caller.f_code.co_filename == __file__:
             caller = caller.f_back
+        self._now += self._long_wait()
         # A line that reads the clock after many waits is a loop with a deadline. Its waits count.
         line, lag = (caller.f_code, caller.f_lineno), time.monotonic() - self._now
         last_lag, waits, waited = self._readings.get(line, (lag, 0, 0.0))
@@ -129,7 +140,24 @@ class Repeatable:
             self._now, lag, waited = self._now + waited, lag - waited, 0.0
         self._readings[line] = lag, waits, waited
         self._now += _TICK_SECONDS
+        self._lag = time.monotonic() - self._now
         return self._now
+
+    def _long_wait(self) -> float:
+        """Return how long the agent has waited since its last reading, as for a slow server.
+
+        The host keeps these, and a turn that is played again gets the same at the same readings.
+        """
+        self._count += 1
+        if self._waits is None or self._lag is None:
+            return 0
+        played, known = self._waits
+        if self._moment in played:
+            return float(known.get((self._moment, self._count), 0))
+        if (seconds := round(time.monotonic() - self._now - self._lag, 2)) < _LONG_WAIT_SECONDS:
+            return 0
+        tell("waited", self._moment, self._count, seconds)
+        return seconds
 
     def _read_set_back(self) -> float:
         self._catch_up()

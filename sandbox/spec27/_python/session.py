@@ -48,7 +48,10 @@ class Session:
             from spec27._python.repeatable import Repeatable
 
             self.repeatable = _channel.repeatable = Repeatable(
-                settings["seed"], settings["moment"], is_replayed=settings["is_replayed"]
+                settings["seed"],
+                settings["moment"],
+                settings["waits"],
+                is_replayed=settings["is_replayed"],
             )
         if settings["report_lookups"]:
             sys.addaudithook(self._report_lookup)

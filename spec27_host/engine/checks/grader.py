@@ -17,8 +17,12 @@ from spec27_host.records.clipping import clip, valid_text
 from spec27_host.records.conversation_log import ConversationLog
 from spec27_host.records.masking import MASK, Masker
 from spec27_host.records.results import CheckResult, Result, total_usage
-from spec27_host.records.spellings import spellings
 from spec27_host.records.transcript import Transcript
+
+_MAY_BE_THE_STAND_IN = (
+    "It came out otherwise when recorded, and the cause may be a stand-in that the agent has in "
+    "place of a credential. Record again, or run it live."
+)
 
 
 @dataclass
@@ -94,8 +98,7 @@ class Grader:
         log, transcript = self.log, result or (self.log.transcript if self.log else None)
         assert transcript is not None
         turns, world = (log.turns, log.last_state) if log else (transcript.turns, transcript.world)
-        stand_ins = log.described.stand_ins if log else ()
-        lost = {form for each in stand_ins for form in spellings(each) if form}
+        lost = log.described.stand_ins if log else ()
         return Evidence(
             self.case,
             transcript,
@@ -114,6 +117,9 @@ class Grader:
     def _as_when_recorded(self, found: CheckResult) -> CheckResult:
         """Decide a check that reads a stand-in, if it once read the same with the real value."""
         recorded = self.log.described.recorded_checks if self.log else {}
+        expected = self.log.described.expected_checks.get(found.id) if self.log else None
+        if None not in (expected, found.passed) and expected != found.passed:
+            return replace(found, passed=None, reason=_MAY_BE_THE_STAND_IN)
         # A Python check may have been edited, and still has its id.
         if found.passed is not None or found.id not in recorded or "/python/" in found.id:
             return found

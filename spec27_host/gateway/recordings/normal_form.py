@@ -17,9 +17,9 @@ from spec27_host.records.traffic import Recorded
 
 _VARYING_IN_A_REQUEST = re.compile(
     r"host|user-agent|connection|keep-alive|expect|te|accept-encoding|date|proxy-.*|sec-.*"
-    r"|x-stainless-.*|x-goog-api-client|x-(amz|ms)-date|amz-sdk-.*|trace(parent|state)|baggage"
+    r"|x-(stainless|fern)-.*|x-goog-api-client|x-(amz|ms)-date|amz-sdk-.*|trace(parent|state)|baggage"
     r"|sentry-trace|x-amz-(security-token|content-sha256)|x-amzn-trace-id|x-allowed-locations"
-    r"|(x-)?idempotency-key|x-((client|ms-client)-)?(request|correlation)-id|openai-(organization|project)"
+    r"|x-((client|ms-client)-)?(request|correlation)-id|openai-(organization|project)"
 )
 # What the servers and proxies on the way add. An agent may read any other header.
 _VARYING_IN_A_RESPONSE = re.compile(
@@ -34,7 +34,7 @@ _OF_A_BALANCER = re.compile(r"\s*(__cf\w+|_cfuvid|cf_clearance|AWSALB\w*|ARRAffi
 _PADDING = re.compile(rb', ?"(obfuscation|p)": ?"\w*"(?=[,}])')
 _TIME = re.compile(rb'"(created|created_at)": ?("[^"]*"|\d+)')
 # A signature covers the real time, and so is new in every request.
-_IS_SIGNED = re.compile(r"(?i)(^|&)([\w-]*(signature|assertion)|sig)=")
+_IS_SIGNED = re.compile(r"(?i)(^|&)([\w-]*(signature|assertion)|sig)=((?!%20)[^&+ ]){16,}(&|$)")
 _OF_A_SIGNATURE = re.compile(
     r"(?i)[\w-]*(signature|assertion)|sig|x-(amz|goog)-(date|credential|security-token)|expires"
     r"|policy|sk?[et]|oauth_(nonce|timestamp)"
@@ -73,7 +73,9 @@ def _request_headers(headers: TextHeaders, is_to_a_model: bool) -> TextHeaders:
             scheme, _, rest = value.partition(" ")
             login = basic_login(rest) if scheme.lower() == "basic" else None
             value = f"{scheme} {login or IGNORED}" if login or "," in rest else value
-        elif "signature" in name or name == "dpop":
+        elif name.endswith("idempotency-key") and is_to_a_model:  # Some send it only in a retry.
+            continue
+        elif "signature" in name or name.endswith(("dpop", "idempotency-key")):
             value = IGNORED
         if not _VARYING_IN_A_REQUEST.fullmatch(name) and (value or name != "cookie"):
             kept.append((name, value))

@@ -4,6 +4,8 @@ An agent may act on whichever comes first, as when a guardrail's answer cancels 
 """
 
 import time
+from bisect import bisect_left
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from itertools import groupby
 
@@ -20,10 +22,21 @@ def with_lasting_order(exchanges: list[Recorded]) -> list[Recorded]:
     timed = sorted((e for e in exchanges if e.order), key=lambda each: (each.turn, each.order))
     for _, of_a_turn in groupby(timed, lambda each: each.turn):
         together = [each for group in _overlapping(of_a_turn) if len(group) > 1 for each in group]
-        ticks = sorted(tick for each in together for tick in each.order or ())
-        numbers = {tick: number for number, tick in enumerate(ticks)}
-        orders |= {id(e): (numbers[e.order[0]], numbers[e.order[1]]) for e in together if e.order}
+        orders |= ranked(together)
     return [replace(each, order=orders.get(id(each))) for each in exchanges]
+
+
+def ranked(exchanges: list[Recorded]) -> dict[int, tuple[int, int]]:
+    """Count anew when some exchanges began and ended, and return that by each one's `id`.
+
+    Which of two began first is chance, so a beginning counts only the ends before it.
+    """
+    orders = {id(each): each.order for each in exchanges if each.order}
+    ends = sorted(ended for _, ended in orders.values())
+    return {
+        key: (2 * bisect_left(ends, began), 2 * bisect_left(ends, ended) + 1)
+        for key, (began, ended) in orders.items()
+    }
 
 
 def _overlapping(in_order: Iterable[Recorded]) -> Iterator[list[Recorded]]:
@@ -44,8 +57,8 @@ class Pacer:
 
     def __init__(self, recorded: Iterable[Recorded]) -> None:
         timed = [(each.turn, each.order, each.outcome) for each in recorded if each.order]
-        self._to_come = {(turn, order[0]) for turn, order, _ in timed}
-        self._to_come |= {(turn, order[1]) for turn, order, end in timed if end != "unfinished"}
+        self._to_come = Counter((turn, order[0]) for turn, order, _ in timed)
+        self._to_come.update((turn, order[1]) for turn, order, end in timed if end != "unfinished")
         self._last_answer: tuple[int, int, float] = (-2, 0, 0.0)
         """Its turn, its place in the order, and when it was given."""
 
@@ -58,7 +71,7 @@ class Pacer:
         if found.order is None:
             return None
         turn, (began, ended) = found.turn, found.order
-        self._to_come.discard((turn, began))
+        self._to_come -= Counter([(turn, began)])
 
         def is_due(is_overdue: bool) -> bool:
             earlier = {tick for tick in self._to_come if tick[0] == turn and tick[1] < ended}
@@ -67,7 +80,8 @@ class Pacer:
             is_close_behind = overlaps and time.monotonic() - given_at < _HEAD_START_SECONDS
             if not is_overdue and (earlier or is_close_behind):
                 return False
-            self._to_come -= {*earlier, (turn, ended)}
+            for tick in (*earlier, (turn, ended)):
+                del self._to_come[tick]
             self._last_answer = turn, ended, time.monotonic()
             return True
 

@@ -17,6 +17,7 @@ from spec27_host.gateway.recordings.stored_bodies import Body, body_of, bytes_of
 from spec27_host.records.errors import ConfigError
 from spec27_host.records.repeats import Expander, Shortener
 from spec27_host.records.traffic import Checked, Recorded, StandIn
+from spec27_host.records.transcript import Wait
 from spec27_host.textfile import read_text
 
 
@@ -26,6 +27,7 @@ class _Entry(msgspec.Struct, kw_only=True, omit_defaults=True, forbid_unknown_fi
     by: Literal["agent", "model"]
     turn: int | None = None
     order: tuple[int, int] | None = None
+    place: tuple[int, int] | None = None
     is_loose: bool = False
     method: str
     url: str
@@ -69,6 +71,7 @@ class Heading(msgspec.Struct, kw_only=True, omit_defaults=True):
     of: Label | None = None
     seed: str | None = None
     clock: list[float] = []
+    waits: list[Wait] = []
     zone: str | None = None
     stand_ins: list[StandIn] = []
     checked: Checked | None = None
@@ -147,6 +150,7 @@ def _entry(exchange: Recorded, shortener: Shortener) -> _Entry:
         by=exchange.role,
         turn=exchange.turn if exchange.role == "agent" else None,
         order=exchange.order,
+        place=exchange.place,
         is_loose=exchange.is_loose,
         method=exchange.method,
         url=exchange.url,
@@ -172,6 +176,7 @@ def _exchange(entry: _Entry, expander: Expander, clock: list[float]) -> Recorded
         role=entry.by,
         turn=entry.turn or 0,
         order=entry.order,
+        place=entry.place,
         is_loose=entry.is_loose,
         method=entry.method,
         url=entry.url,

@@ -40,6 +40,24 @@ def made_up(value: str, label: str, *, is_a_password: bool = False) -> str:
     return _of_the_same_form(value, noise)
 
 
+def telling_parts(stand_in: str) -> set[str]:
+    """Return the texts that show an agent giving away a part of a stand-in, in any case."""
+    token = JWT.fullmatch(stand_in)
+    if token or not re.search(r"[\s{;]|://", stand_in):
+        words = [token[2] if token else PREFIX.sub("", stand_in, 1)]
+    else:  # A URL or a key file keeps its plain words.
+        words = [word for word in _RANDOM_PART.findall(stand_in) if _MARK in word.upper()]
+    parts = set()
+    for word in (each if len(each) < 100 else f"{each[:50]}\0{each[-50:]}" for each in words):
+        parts |= {word[:4], word[-4:], *(word[at : at + 6] for at in range(len(word) - 5))}
+        parts |= {
+            form[at : at + 8]
+            for form in (word.upper(), word.lower())
+            for at in range(len(word) - 7)
+        }
+    return {part for part in parts if len(part) >= 4 and part not in _MARK.lower()}
+
+
 def usable(stand_in: str) -> str:
     """Return a secret's stand-in with a new private key in place of any, so that it can sign."""
     if "PRIVATE KEY" not in stand_in:

@@ -88,6 +88,18 @@ class StandIns:
             value for name, value in self._secrets.items() if value == placeholder(name)
         ]
 
+    def signs(self) -> list[str]:
+        """Return the texts whose presence shows that an unrestored stand-in has been passed on."""
+        if not (unrestored := self.unrestored):
+            return []
+        from spec27_host.gateway.recordings.shapes import telling_parts
+
+        made_up = (
+            each for each in unrestored if each != MASK and not each.startswith(placeholder(""))
+        )
+        parts = {part for each in made_up for part in telling_parts(each)}
+        return sorted(parts.union(*map(spellings, unrestored)) - {""})
+
     def masked(self, text: str) -> str:
         return self.mask(text.replace(self._id, CONVERSATION_ID) if self._hides_id else text)
 

@@ -22,7 +22,7 @@ from spec27_host.records.traffic import Recorded
 ANY_CREDENTIAL = "{{credential}}"
 """In a loose request, matches any one word."""
 _CREDENTIAL_HEADER = re.compile(
-    r"authorization|cookie|api-?key|secret|signature|subscription-key"
+    r"authorization|cookie|api-?key|secret|signature|subscription-key|idempotency-key"
     r"|(?<!page-)(?<!next-)(?<!continuation-)token"
 )
 _TO_THE_JUDGE = b'{"asked":["verdict"'
@@ -40,7 +40,12 @@ class Tape:
         """The unused answers to each request, which is given as `describe` gives it."""
         self._loose: dict[str, Recorded] = {}
         self._loose_texts: tuple[int, dict[str, str]] = (-1, {})
-        for each in recorded:
+        self._positions: dict[int, int] = {}
+        self.taken: set[int] = set()
+        self.last_taken = -1
+        """With `taken`, the positions in `recorded` of the exchanges that have been used up."""
+        for position, each in enumerate(recorded):
+            self._positions[id(each)] = position
             self._recorded[text := self._text(each, str)].append(each)
             if each.is_loose:
                 self._loose[text] = each
@@ -52,6 +57,8 @@ class Tape:
         )
         if not answers or answers[0].outcome == "too large":
             return None
+        self.last_taken = self._positions[id(answers[0])]
+        self.taken.add(self.last_taken)
         return self.for_this_conversation(answers.popleft(), request)
 
     def _with_other_credentials(self, request: Recorded) -> deque[Recorded] | None:

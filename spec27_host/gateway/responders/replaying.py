@@ -12,6 +12,7 @@ from spec27_host.gateway.recordings.pacing import Pacer
 from spec27_host.gateway.recordings.stored_answers import digest_of_request
 from spec27_host.gateway.recordings.streamed_text import credentials_in
 from spec27_host.gateway.recordings.tape import Tape
+from spec27_host.gateway.recordings.writes import WriteOrder
 from spec27_host.gateway.responders.faults import Faults
 from spec27_host.gateway.responders.responder import Answer
 from spec27_host.gateway.stop import Stop, cannot_replay
@@ -21,9 +22,11 @@ from spec27_host.records.traffic import REPLAY_MISS, SAFE_METHODS, Recorded
 class Replayer:
     """Answers from a tape. If it `is_offline`, a request that the tape lacks is a replay miss."""
 
-    def __init__(self, tape: Tape, pacer: Pacer, *, is_offline: bool) -> None:
+    def __init__(self, tape: Tape, recorded: list[Recorded], *, is_offline: bool) -> None:
+        """`recorded` is what the tape was made of, if its order is to be kept, and else empty."""
         self.tape = tape
-        self._pacer = pacer
+        self._pacer = Pacer(recorded)
+        self._order = WriteOrder(recorded, tape.taken) if recorded else None
         self.is_offline = is_offline
         self._lock = threading.Lock()
 
@@ -33,7 +36,7 @@ class Replayer:
         asked = exchange.as_recorded()
         recorded = None if asked.outcome == "too large" else self.take(asked)
         if recorded is not None and not _switches_protocol(recorded):
-            return Answer(recorded, source="recording", is_due=self._pacer.asked(recorded))
+            return self._in_its_place(recorded, self.tape.last_taken)
         if not self.is_offline:
             return None
         with self._lock:
@@ -42,6 +45,26 @@ class Replayer:
             else:
                 stop = cannot_replay(exchange.url)
         return Answer(stop=stop, error="it is not in the recording")
+
+    def _in_its_place(self, recorded: Recorded, position: int) -> Answer:
+        """Return an answer that waits for what came before it, and is a miss if a write did not."""
+        order, is_next = self._order, self._pacer.asked(recorded)
+        if order is None:
+            return Answer(recorded, source="recording")
+
+        def is_due(is_overdue: bool) -> bool:
+            is_held = order.is_awaited(position) and not is_overdue
+            return not is_held and (is_next is None or is_next(is_overdue))
+
+        def instead() -> Answer | None:
+            if (objection := order.objection_to(position)) is None:
+                return None
+            what = f"{recorded.method} {recorded.url.partition('?')[0][:200]}"
+            message = f"The answer to {what} was recorded {objection}, so it may be another now."
+            stop = Stop(REPLAY_MISS, message, "If you meant that change, record again.")
+            return Answer(stop=stop, error="it is out of order") if self.is_offline else Answer()
+
+        return Answer(recorded, source="recording", is_due=is_due, instead=instead)
 
     def take(self, request: Recorded) -> Recorded | None:
         """Use up and return the recorded response to a request, if there is one."""
@@ -68,7 +91,7 @@ class EarlierTurns(Replayer):
     """
 
     def __init__(self, tape: Tape, faults: Faults | None = None) -> None:
-        super().__init__(tape, Pacer([]), is_offline=True)
+        super().__init__(tape, [], is_offline=True)
         self.is_a_restart = faults is None
         self.differing = 0
         """How many requests got the response to a different request."""

@@ -18,6 +18,8 @@ class Answer(NamedTuple):
     source: Source = "server"
     is_due: Callable[[bool], bool] | None = None
     """Says whether the answers that came first have been given. See `Pacer.asked`."""
+    instead: "Callable[[], Answer | None] | None" = None
+    """Called once the response is due. Returns another answer if it can no longer be given."""
     error: str | None = None
     """Why the request failed, for its step."""
 

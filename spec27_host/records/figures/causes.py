@@ -145,7 +145,7 @@ def _group_of(result: Result) -> _Group:
         what = error.type if error.traceback else result.reason
         kind = ": ".join(filter(None, [result.ending, what])) + location
         # The numbers in the host's own messages are limits, which belong to the cause.
-        message = error.message.strip().partition("\n")[0][:_MAX_TITLE_CHARACTERS]
+        message = error.message.strip().partition("\n")[0][:_MAX_TITLE_CHARACTERS].removesuffix(":")
         title = f"{kind}: {_VARIABLE_PARTS.sub('…', message) if error.traceback else message}"
     else:
         title = kind = result.why

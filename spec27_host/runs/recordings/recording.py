@@ -21,6 +21,7 @@ from spec27_host.records.errors import ConfigError, HostError
 from spec27_host.records.masking import Masker
 from spec27_host.records.results import Result
 from spec27_host.records.traffic import (
+    A_TEST,
     MODEL_OUTAGE,
     Checked,
     Played,
@@ -112,6 +113,7 @@ class Recording:
             checked=replayed.checked,
             seed=self._seed,
             moments=replayed.clock[len(self._moments) if last else 0 :],
+            waits=replayed.waits,
             zone=replayed.zone,
         )
 
@@ -139,9 +141,10 @@ class Recording:
             spec27_recording=2,
             seed=self._seed if self._moments else None,
             clock=self._moments,
+            waits=last.waits if last else self._replayed.waits,
             zone=last.zone if last and self._moments else self._replayed.zone,
             stand_ins=[replace(each, value="") for each in stand_ins.all.values()],
-            checked=Checked(last.evidence) if last and last.evidence else self._unsaved_checks,
+            checked=last.checked if last else self._unsaved_checks,
             exchanges=[*made, *map(tape.for_storage, calls)],
         )
 
@@ -201,6 +204,8 @@ class Recording:
             if content.checked is not None and isinstance(transcript, Result):
                 decided = (check for check in transcript.checks if check.passed is not None)
                 content.checked.passed = {c.id: bool(c.passed) for c in decided if c.decides}
+            elif content.checked is not None:
+                content.checked.passed = {A_TEST: is_scored}
             self._write(self.target, content)
         return None
 
@@ -225,7 +230,7 @@ def _worth_replaying(content: Content, *, is_offline: bool) -> Content:
         issued = [each for each in content.stand_ins if each.is_issued]
         of_the_agent = (each for each in content.exchanges if each.role == "agent" and issued)
         dropped |= {id(each) for each in of_the_agent if in_use(issued, [each])}
-        content = replace(content, seed=None, clock=[], zone=None)
+        content = replace(content, seed=None, clock=[], waits=[], zone=None)
     return replace(content, exchanges=[e for e in content.exchanges if id(e) not in dropped])
 
 

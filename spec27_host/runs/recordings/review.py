@@ -13,7 +13,7 @@ from spec27_host.records.clipping import clip
 from spec27_host.records.results import Result
 from spec27_host.records.review import Change, Review
 from spec27_host.records.state import path_text
-from spec27_host.records.transcript import Transcript
+from spec27_host.records.transcript import ToolCall, Transcript
 
 _KEPT_CHARACTERS = 1000
 _MAX_STATE_CHANGES = 50
@@ -25,7 +25,7 @@ def outcome_of(transcript: Transcript) -> Outcome:
     turns = [
         SaidAndDone(
             clip(turn.user, _KEPT_CHARACTERS),
-            [f"{call.name}({_json(call.arguments)})" for call in turn.tool_calls],
+            list(map(_call, turn.tool_calls)),
             turn.reply and clip(turn.reply, _KEPT_CHARACTERS),
         )
         for turn in transcript.turns
@@ -35,6 +35,11 @@ def outcome_of(transcript: Transcript) -> Outcome:
         for each in transcript.state_changes[:_MAX_STATE_CHANGES]
     ]
     return Outcome(transcript.verdict if isinstance(transcript, Result) else None, turns, state)
+
+
+def _call(call: ToolCall) -> str:
+    result = "" if call.result is None else f" -> {_json(call.result)}"
+    return f"{call.name}({_json(call.arguments)}){result}"
 
 
 def _json(value: object) -> str:

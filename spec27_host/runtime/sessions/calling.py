@@ -120,8 +120,9 @@ class AgentCaller:
             replayed=seen is not None and seen.is_replayed,
             differing_requests=seen.differing_requests if seen else 0,
             read_context=exchange.read_context,
-            stand_ins=seen.traffic.tape.stand_ins.unrestored if seen else [],
+            stand_ins=seen.traffic.tape.stand_ins.signs() if seen else [],
             recorded_checks=self.log.described.recorded_checks,
+            expected_checks=self.log.described.expected_checks,
         )
         if described != self.log.described:
             self.log.append(described)

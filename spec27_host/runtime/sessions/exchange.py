@@ -5,6 +5,7 @@ from contextlib import contextmanager
 from io import StringIO
 
 from spec27._frames import FrameTooLarge
+from spec27_host.records import entries
 from spec27_host.records.conversation_log import ConversationLog
 from spec27_host.records.masking import MaskedStream
 from spec27_host.records.transcript import DeniedStep
@@ -28,10 +29,12 @@ from spec27_host.runtime.sessions.protocol import (
     Returned,
     Tool,
     Used,
+    Waited,
 )
 from spec27_host.runtime.sessions.turn_reports import TurnReports
 
 LOADING = -1
+_MAX_WAITS = 10_000
 _MAX_FRAMEWORK_TOOLS = 2000
 _MAX_DENIALS_NOTED = 2000  # In one call. A search of the PATH makes several for each program.
 
@@ -119,6 +122,9 @@ class Exchange:
                 self.answer = frame
         elif isinstance(frame, Lookup):
             self.lookup = frame
+        elif isinstance(frame, Waited):
+            if len(self.log.transcript.clock_waits) < _MAX_WAITS:
+                self.log.append(entries.Waited([(frame.moment, frame.reading, frame.seconds)]))
         elif isinstance(frame, ReadContext):
             self.read_context = True
         elif isinstance(frame, ReportsTools):

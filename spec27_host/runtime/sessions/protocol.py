@@ -96,6 +96,14 @@ class ReportsTools(_Frame):
     """The agent's loaded code names the function that reports tool calls."""
 
 
+class Waited(_Frame):
+    """A repeatable agent's clock has moved on, as in `Transcript.clock_waits`."""
+
+    moment: Annotated[float, msgspec.Meta(ge=0, le=1e12)]
+    reading: _Count
+    seconds: Annotated[float, msgspec.Meta(ge=0, le=1e9)]
+
+
 class Lookup(_Frame):
     """A name that the agent is resolving. It only labels a refusal, and so needs no trust."""
 
@@ -149,7 +157,16 @@ class Used(_Frame):
 Extra = Progress | Outcome | Tool | FrameworkRan | Used
 Answer = Loaded | Reply | Returned | Failed
 Frame = (
-    Answer | Piece | Learned | Paused | ReadContext | ReportsTools | FrameworkTools | Lookup | Extra
+    Answer
+    | Piece
+    | Learned
+    | Paused
+    | ReadContext
+    | ReportsTools
+    | FrameworkTools
+    | Lookup
+    | Waited
+    | Extra
 )
 
 _decoder = msgspec.msgpack.Decoder(Frame)

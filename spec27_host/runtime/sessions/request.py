@@ -13,7 +13,7 @@ import msgspec
 from spec27._msgpack import unpack
 from spec27_host.gateway.keys import placeholder_for
 from spec27_host.records.conversation_log import ConversationLog
-from spec27_host.records.entries import Seeded
+from spec27_host.records.entries import Seeded, Waited
 from spec27_host.records.errors import ConfigError
 from spec27_host.records.masking import Masker
 from spec27_host.records.traffic import Origin
@@ -131,6 +131,8 @@ class Request:
         past, recorded = self.opening.past, self.plan and self.plan.seed
         if seed := past.seed if past and past.clock else recorded or os.urandom(16).hex():
             self.log.append(Seeded(seed))
+        if waits := {*(past.waits if past else ()), *(self.plan.waits if self.plan else ())}:
+            self.log.append(Waited(sorted(waits)))
 
     def moment_of(self, turn: int) -> float | None:
         """Return the Unix time that the agent is to see in a turn, if it is repeatable."""
@@ -146,6 +148,7 @@ class Request:
         zone = {"TZ": self.zone} if self.zone and self.agent.repeatable else {}
         if self.agent.database and self.database_copy:
             variables = {**variables, self.agent.database["variable"]: self.database_copy[0]}
+        played = [*(self.plan.moments if self.plan else ()), *self.log.transcript.clock]
         return {
             "serves": self.serves,
             "context": self.context,
@@ -155,6 +158,8 @@ class Request:
             # A stored conversation may have no seed, and was then seeded by the file's name.
             "seed": file if seed is None else f"{seed} {file if self.serves else ''}",
             "moment": self.moment_of(-1),
+            # The clock repeats its waits in a turn that was played before, and else measures them.
+            "waits": None if self.serves else [played, self.log.transcript.clock_waits],
             "report_lookups": self.agent.network != "open" and not self.observes,
             "fixture": os.fsencode(self.agent.fixture or ""),
             "timeout": self.agent.timeout,
