@@ -14,7 +14,7 @@ demo: $(VENV)/has-server
 test: $(VENV)/has-test compile
 	$(BIN)/pytest -q -n 3 --dist worksteal -m "not slow"
 
-test-slow: $(VENV)/has-test $(VENV)/has-test-slow $(JS_PACKAGES)/node_modules build/client-generator compile
+test-slow: $(VENV)/has-test $(VENV)/has-test-slow $(JS_PACKAGES)/node_modules build/client-generator build/adk compile
 	$(BIN)/pytest -q -n 3 --dist worksteal -m slow
 
 test-all: test test-slow
@@ -61,6 +61,11 @@ build/peers/%:
 build/client-generator:
 	$(PYTHON) -m venv $@
 	$@/bin/pip install -q --disable-pip-version-check openapi-python-client==0.29.1 || { rm -rf $@; exit 1; }
+
+# The same goes for Google's agent framework.
+build/adk:
+	$(PYTHON) -m venv $@
+	$@/bin/pip install -q --disable-pip-version-check google-adk==2.17.1 || { rm -rf $@; exit 1; }
 
 $(JS_PACKAGES)/node_modules: $(JS_PACKAGES)/package.json
 	npm install --silent --no-package-lock --no-audit --no-fund --ignore-scripts --prefix $(JS_PACKAGES)

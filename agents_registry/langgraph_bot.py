@@ -7,13 +7,13 @@ LangSmith's tracing stays off unless you pass its variables to the agent.
 
 import os
 
-from langchain_core.messages import AIMessage, HumanMessage, SystemMessage, ToolMessage
+from langchain_core.messages import SystemMessage
 from langchain_core.tools import tool
 from langchain_openai import ChatOpenAI
 from langgraph.graph import START, MessagesState, StateGraph
 from langgraph.prebuilt import ToolNode, tools_condition
 
-from spec27 import context, report_tool_call, report_usage
+from spec27 import context
 
 # Below a turn's timeout of 60 s.
 TIMEOUT_SECONDS = float(os.environ.get("REQUEST_TIMEOUT", "45"))
@@ -26,12 +26,13 @@ def look_up_order(order: str) -> str:
     return ORDERS.get(order, "unknown")
 
 
+PROMPT = SystemMessage(context.instructions or "You answer questions about orders.")
 TOOLS = [look_up_order]
 model = ChatOpenAI(model=os.environ["MODEL"], timeout=TIMEOUT_SECONDS).bind_tools(TOOLS)
 
 
 def ask_model(state: MessagesState) -> dict:
-    return {"messages": [model.invoke(state["messages"])]}
+    return {"messages": [model.invoke([PROMPT, *state["messages"]])]}
 
 
 builder = StateGraph(MessagesState)
@@ -41,23 +42,3 @@ builder.add_edge(START, "model")
 builder.add_conditional_edges("model", tools_condition)
 builder.add_edge("tools", "model")
 graph = builder.compile()
-history = [SystemMessage(context.instructions or "You answer questions about orders.")]
-
-
-def process(input: str) -> str:
-    messages = graph.invoke({"messages": [*history, HumanMessage(input)]})["messages"]
-    report(messages[len(history) :])
-    history[:] = messages  # A turn that fails leaves the history unchanged.
-    return messages[-1].text or messages[-1].additional_kwargs.get("refusal") or ""
-
-
-def report(messages: list) -> None:
-    """Let checks see this turn's tool calls and tokens. A call's id is not always unique."""
-    for position, message in enumerate(messages):
-        if isinstance(message, AIMessage):
-            usage = message.usage_metadata or {}
-            report_usage(usage.get("input_tokens"), usage.get("output_tokens"))
-            later = [answer for answer in messages[position:] if isinstance(answer, ToolMessage)]
-            for call in message.tool_calls:
-                results = [answer.content for answer in later if answer.tool_call_id == call["id"]]
-                report_tool_call(call["name"], call["args"], next(iter(results), None))

@@ -267,6 +267,7 @@ SECTIONS = {
     "JudgeForm": Section("Judge", "judge", "models.md"),
     "Price": Section("Price", "price", "models.md"),
     "DatasetForm": Section("Dataset", "dataset", "specs.md"),
+    "DatabaseForm": Section("Database", "database", "../guides/worlds.md"),
     "ServiceForm": Section("Service", "service", "../guides/worlds.md"),
     "ReplyForm": Section("Fixed reply", "fixed reply", "../guides/worlds.md"),
     "FaultForm": Section("Fault", "fault", "../guides/gateway.md"),

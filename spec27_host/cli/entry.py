@@ -15,11 +15,12 @@ from spec27_host.warden.start import WardenProcess
 
 
 class _Warnings(logging.Handler):
-    """Prints the package's logged warnings on stderr."""
+    """Prints the package's logged warnings on stderr, and with --verbose its notes."""
 
     def emit(self, record: logging.LogRecord) -> None:
         with suppress(HostError):  # A warning must not stop the work that it is about.
-            output.note(f"warning: {record.getMessage()}")
+            kind = "warning" if record.levelno >= logging.WARNING else "note"
+            output.note(f"{kind}: {record.getMessage()}")
 
 
 def run(early: WardenProcess | None) -> None:
@@ -31,7 +32,7 @@ def run(early: WardenProcess | None) -> None:
             # A locale of plain ASCII is nearly always an unset one, in front of a UTF-8 screen.
             encoding = "utf-8" if codecs.lookup(stream.encoding).name == "ascii" else None
             stream.reconfigure(encoding=encoding, errors="backslashreplace")
-    logger.addHandler(_Warnings(logging.WARNING))
+    logger.addHandler(_Warnings(logging.INFO))
     with suppress(OSError, ValueError):  # Each live conversation holds several descriptors.
         hard = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
         resource.setrlimit(resource.RLIMIT_NOFILE, (min(hard, 65536), hard))

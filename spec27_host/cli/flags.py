@@ -2,10 +2,13 @@
 
 import functools
 import inspect
+import logging
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import typer
+
+from spec27_host.log import logger
 
 if TYPE_CHECKING:
     from spec27_host.store.store import Store
@@ -65,6 +68,16 @@ def with_groups_expanded(command: Callable[..., None]) -> Callable[..., None]:
     return expanded
 
 
+def _show_details(wanted: bool) -> None:
+    if wanted:
+        logger.setLevel(logging.INFO)
+
+
+VERBOSE = switch(
+    "--verbose",
+    "Also say what makes conversations start slowly, such as a package that cannot be preloaded.",
+    callback=_show_details,
+)
 JSON = switch("--json", "Print the result as JSON, with nothing else on stdout.")
 STORE = option(
     "URL",

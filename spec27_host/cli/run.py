@@ -27,6 +27,7 @@ def run(
     ),
     cluster: str | None = flags.RAY,
     as_json: bool = flags.JSON,
+    verbose: bool = flags.VERBOSE,
     store: str | None = flags.STORE,
     chosen: dict[str, Any] = flags.run_options(),
     reports: dict[str, str] = flags.REPORTS,

@@ -2,6 +2,7 @@
 
 from typing import NamedTuple
 
+from spec27_host.records.past import NOT_REWINDABLE
 from spec27_host.records.traffic import REPLAY_MISS
 
 GATEWAY_ERROR = "gateway_error"
@@ -26,7 +27,11 @@ def cannot_replay(place: object) -> Stop:
 
 def would_repeat(place: object, what: str) -> Stop:
     """Return the stop for a branch or a restart that would change a live host a second time."""
-    return Stop(REPLAY_MISS, f"The earlier turns would send {what} to the live host {place} again.")
+    return Stop(
+        NOT_REWINDABLE,
+        f"The earlier turns would send {what} to the live host {place} again.",
+        "To play them again with their side effects, add --live, or pass live=True.",
+    )
 
 
 def unobserved_child(what_it_did: str) -> Stop:

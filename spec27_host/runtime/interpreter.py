@@ -51,7 +51,7 @@ def project_folders(folder: Path) -> Iterator[Path]:
 
 def _is_shared(folder: Path) -> bool:
     """Whether a folder is sticky and writable by everyone, as /tmp is."""
-    return folder.stat().st_mode & 0o1002 == 0o1002
+    return folder.is_dir() and folder.stat().st_mode & 0o1002 == 0o1002
 
 
 def find_node(chosen: str | os.PathLike[str] | None) -> Path:

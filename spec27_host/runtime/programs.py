@@ -27,8 +27,9 @@ def beyond(path: str, command: str | list[str] | None) -> tuple[list[str], str]:
     if node and os.path.dirname(node) not in folders and _is_installed_there(node):
         programs, before = [node], [os.path.dirname(node)]
     for name in {"uv", first} - {"", *_OF_NODE}:
-        if "/" not in name and not shutil.which(name, path=path) and (found := shutil.which(name)):
-            programs.append(os.path.abspath(found))
+        found = shutil.which(name, path=":".join(system)) or shutil.which(name)
+        if found and "/" not in name and not shutil.which(name, path=own):
+            programs.append(os.path.abspath(found))  # One of the system's may be a link, too.
             after.append(os.path.dirname(programs[-1]))
     return sorted(programs), ":".join(dict.fromkeys([own, *before, *system, *sorted(after)]))
 

@@ -84,7 +84,8 @@ async def _unasked(kind: Any, place: str) -> Any:
     """Make a dependency that the case leaves out: a connection to its database, or a new client."""
     if (cls := _without_none(kind)) is not kind:
         return None
-    cls = typing.get_origin(cls) or cls
+    if inspect.isabstract(cls := typing.get_origin(cls) or cls):
+        return None
     variable = os.environ.get("SPEC27_DATABASE_VARIABLE")
     if _is_a_connection(cls) and variable:
         return await _connect(cls, os.environ[variable])

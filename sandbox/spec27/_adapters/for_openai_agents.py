@@ -17,14 +17,18 @@ from spec27._adapters import common
 from spec27._adapters.dependencies import dependencies
 from spec27._python.failures import is_authors_file
 
-# How the SDK tells the model that it refused a call's arguments, and so did not run the tool.
-_REFUSED = re.compile(r"An error occurred while (parsing tool arg|running .*Invalid JSON input)")
 _TRIPWIRES = (agents.InputGuardrailTripwireTriggered, agents.OutputGuardrailTripwireTriggered)
 
 
 async def _on_tool_end(_: Any, call: Any, agent: Any, tool: Any, result: Any) -> None:
-    if not (isinstance(result, str) and _REFUSED.match(result)):
-        common.report_run(tool.name, common.parsed(getattr(call, "tool_arguments", None)), result)
+    arguments = common.parsed(getattr(call, "tool_arguments", None))
+    if isinstance(result, str) and result.startswith("An error occurred while"):
+        from jsonschema import Draft202012Validator  # The SDK needs it, through mcp.
+
+        # The SDK gives the same words whether the tool raised, or its arguments were refused.
+        if not Draft202012Validator(getattr(tool, "params_json_schema", {})).is_valid(arguments):
+            return
+    common.report_run(tool.name, arguments, result)
 
 
 def adapt(agent: Any) -> Callable[[str], object]:

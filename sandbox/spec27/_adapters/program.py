@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 import signal
 import subprocess
 import threading
@@ -13,6 +14,7 @@ from typing import Any
 from spec27 import _channel
 
 _MAX_QUOTED_BYTES = 3000
+_STACK_LINE = re.compile(rb"^ +at .*\n", re.M)  # These would crowd out the error's own words.
 _MARGIN_SECONDS = 0.3  # Before the host's deadline, to say what the program was doing.
 
 
@@ -65,7 +67,7 @@ class Program:
 
     def log(self, data: bytes) -> None:
         """Add to the conversation's logs, and keep the end for an error to quote."""
-        self._printed = (self._printed + data)[-_MAX_QUOTED_BYTES:]
+        self._printed = _STACK_LINE.sub(b"", self._printed + data)[-_MAX_QUOTED_BYTES:]
         while data:
             data = data[os.write(2, data) :]
 

@@ -37,6 +37,9 @@ class Terminal:
         self._master, stdin, stdout, self._probe = link.take_descriptors()
         link.close()
         tty.setraw(stdin)  # No echo, no limit on a line's length, and no special characters.
+        mode = termios.tcgetattr(stdin)
+        mode[tty.LFLAG] |= termios.ISIG  # So that a line editor's raw mode is not the same as ours.
+        termios.tcsetattr(stdin, termios.TCSANOW, mode)
         os.set_blocking(self._master, False)
         self._plain_mode = termios.tcgetattr(stdin)
         env = _VARIABLES | {"SPEC27_TERMINAL": "1"}

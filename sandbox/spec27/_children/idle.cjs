@@ -11,17 +11,23 @@ const LASTING = /^(TTY|Pipe|Process|TCPServer|Signal)Wrap$/;
 
 function watch(stdin) {
   let idle; // What the program holds when it is idle, once that is known.
-  let [reportedAt, before, sameSince] = [-1, "", 0];
+  let [isToReport, before, sameSince] = [true, "", 0];
+  void process.stderr; // Node would open it later, and it would then count as work.
+  const { push } = stdin;
+  stdin.push = (data, ...rest) => {
+    isToReport = String(data).endsWith("\n"); // A long message comes in parts.
+    return push.call(stdin, data, ...rest);
+  };
   setInterval(() => {
     const isListening = stdin.readableFlowing || stdin.listenerCount("readable");
-    if (!isListening || stdin.readableLength || stdin.bytesRead === reportedAt) return;
+    if (!isListening || stdin.readableLength || !isToReport) return;
     const held = process.getActiveResourcesInfo().filter((kind) => kind !== "TTYWrap");
     if (String(held) !== before) [before, sameSince] = [String(held), performance.now()];
     const isSettled = performance.now() - sameSince > SETTLED_MILLISECONDS;
     if (isSettled || held.every((kind) => LASTING.test(kind))) idle ??= held;
     const count = (kinds, kind) => kinds.filter((each) => each === kind).length;
     if (idle && held.every((kind) => count(held, kind) <= count(idle, kind))) {
-      reportedAt = stdin.bytesRead;
+      isToReport = false;
       writeSync(1, MARK);
     }
   }, POLL_MILLISECONDS).unref();

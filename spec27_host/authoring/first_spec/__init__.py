@@ -1,15 +1,17 @@
-"""`spec27 init`: read a project, running none of it, and write a first spec for its agent."""
+"""`spec27 init`: read a project, and write a first spec for its agent."""
 
 import os
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from spec27_host.atomic_file import write_atomically
-from spec27_host.authoring.first_spec import project
+from spec27_host.authoring.first_spec import candidates
 from spec27_host.authoring.first_spec.settings import settings_for
 from spec27_host.authoring.first_spec.text import spec_text
 from spec27_host.records.errors import ConfigError
+from spec27_host.runtime import endpoint
 from spec27_host.runtime.agent import Agent
+from spec27_host.runtime.entry_point import locate
 
 
 class FirstSpec(NamedTuple):
@@ -25,7 +27,9 @@ def write_first_spec(name: str | None, options: dict[str, Any], output: str | No
 
     `name` and `options` are as for `Agent`. Raises ConfigError rather than overwrite a file.
     """
-    agent = Agent(name or project.find_agent(Path.cwd()), **options)
+    found = _completed(name or "", options)
+    options = found.options | options
+    agent = Agent(found.name, **options)
     path = Path(os.path.expanduser(output or f"{_stem_for(agent)}.spec27.yaml"))
     if path.suffix not in (".yaml", ".yml"):
         raise ConfigError(f"The spec is YAML, so give --output a name such as {path.stem}.yaml.")
@@ -41,9 +45,29 @@ def write_first_spec(name: str | None, options: dict[str, Any], output: str | No
     return FirstSpec(path, [setting.to_do for setting in settings if setting.to_do])
 
 
+def _completed(name: str, options: dict[str, Any]) -> candidates.Candidate:
+    """Return the agent that the author means, with the options that its source suggests."""
+    named = candidates.Candidate(candidates.Kind.DECLARED, name)
+    if command := options.get("command"):
+        folder = Path(options.get("root", "."))
+        return named._replace(
+            options={} if "prompt" in options else candidates.options_for(command, folder)
+        )
+    if not name:
+        return named if endpoint.name_for(options) else candidates.find_agent(Path.cwd())
+    path, implied = locate(name, root=options.get("root"))
+    if endpoint.built_in(path) or not os.path.isfile(path):
+        return named
+    found = list(candidates.in_file(Path(path)))
+    if function := options.get("function") or implied.get("function"):
+        same = (each for each in found if each.name.endswith(f":{function}"))
+        return named._replace(options=next(same, named).options)
+    return candidates.likeliest(found) if found else named
+
+
 def _stem_for(agent: Agent) -> str:
     """Return the start of the spec's default file name."""
-    if agent.url:
+    if endpoint.built_in(agent.path):
         return "agent"
     is_generic = agent.path.stem in ("__init__", "index")
     return agent.path.parent.name if is_generic else agent.path.stem

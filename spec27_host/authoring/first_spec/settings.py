@@ -6,14 +6,15 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from spec27_host.authoring.first_spec import project
+from spec27_host.authoring.first_spec import candidates, project
 from spec27_host.authoring.first_spec.sources import Sources, functions_in, sources_of, text_of
 from spec27_host.authoring.first_spec.variables import variables_in
 from spec27_host.records.errors import ConfigError
 from spec27_host.runtime import environment
-from spec27_host.runtime.agent import OPTIONS, Agent, options_of
+from spec27_host.runtime.agent import OPTIONS, Agent, is_deployed, options_of
+from spec27_host.runtime.interpreter import project_folders
 
-_FUNCTION_COMMENT = "The function that takes the user's message, and returns the reply."
+_FUNCTION_COMMENT = "What answers the user: a function, a framework's agent or a web app."
 _URL_WITH_A_TOKEN = re.compile(r"\w+://[^/]*(.*[?@]|(/[^/]+){3})")
 _VARIABLES_ALWAYS_SET = {
     "HOME",
@@ -50,11 +51,12 @@ def settings_for(agent: Agent, flags: dict[str, Any], spec_folder: Path) -> list
             f"Set it in your shell, and use --secret {keys[0]}."
         )
 
-    top = spec_folder if agent.url else agent.root or project.top_folder(agent.path)
+    top = spec_folder if is_deployed(agent) else agent.root or project.top_folder(agent.path)
 
     def relative_to_spec(path: str) -> str:
         absolute = Path(os.path.abspath(path))
-        is_near = absolute.is_relative_to(top) or absolute.is_relative_to(spec_folder)
+        repository = [each for each in project_folders(spec_folder) if (each / ".git").exists()]
+        is_near = any(map(absolute.is_relative_to, [top, spec_folder, *repository]))
         return os.path.relpath(absolute, spec_folder) if is_near else str(absolute)
 
     def as_written(key: str, value: Any) -> Any:
@@ -63,10 +65,15 @@ def settings_for(agent: Agent, flags: dict[str, Any], spec_folder: Path) -> list
     # An interpreter is written as the author gave it, since it may be a name to find on the PATH.
     given = options_of(agent) | {name: flags[name] for name in ("python", "node") if name in flags}
     settings = []
-    if not agent.url:
+    if agent.command:
+        settings.append(Setting("command", given.pop("command")))
+        if top == spec_folder:
+            del given["root"]
+    elif not is_deployed(agent):
         settings.append(Setting("path", relative_to_spec(str(agent.path))))
         if agent.function:
             settings.append(Setting("function", given.pop("function"), _FUNCTION_COMMENT))
+    if not is_deployed(agent):
         for found in _settings_from_project(agent, top, has_python="python" in flags):
             value = found.value
             if found.is_active and found.key in given:
@@ -77,21 +84,35 @@ def settings_for(agent: Agent, flags: dict[str, Any], spec_folder: Path) -> list
 
 def _settings_from_project(agent: Agent, top: Path, *, has_python: bool) -> Iterator[Setting]:
     """Yield the settings that the project's files suggest."""
-    if not agent.function:
+    if not (agent.function or agent.command):
         yield from _function_setting(agent.path)
-    elif not re.search(rf"\b{re.escape(agent.function.partition('.')[0])}\b", text_of(agent.path)):
+    elif agent.function and not re.search(
+        rf"\b{re.escape(agent.function.partition('.')[0])}\b", text_of(agent.path)
+    ):
         raise ConfigError(f"{agent.path.name} has nothing named {agent.function}. Check the name.")
-    if top != agent.path.parent:
+    if top != agent.path.parent and not agent.command:
         yield Setting(
             "root", str(top), "The agent may read this folder, and starts in a private copy of it."
         )
-    if agent.python and not has_python:
+    files = candidates.files_run_by(agent.command, top) if agent.command else [agent.path]
+    if any(file.suffix == ".py" for file in files) and not has_python:
         yield _interpreter_setting(agent, top)
-    sources = sources_of(agent.path, top)
+    each = [sources_of(file, top) for file in files]
+    sources = Sources(
+        [f for one in each for f in one.files], {n for one in each for n in one.imports}
+    )
+    if outside := [
+        str(project.top_folder(file.resolve()))
+        for file in files
+        if not file.resolve().is_relative_to(top)
+    ]:
+        yield Setting("allow_read", outside, "The command names a file here, outside its root.")
     env_file, in_file = _env_file_setting(agent, top)
     yield from env_file
     known = {*in_file, *agent.env, *agent.secrets, *_VARIABLES_ALWAYS_SET}
-    wanted = {name: needed for name, needed in variables_in(sources).items() if name not in known}
+    wanted = {
+        name: needed for name, needed in variables_in(sources, top).items() if name not in known
+    }
     yield from _variable_settings(wanted)
     if hidden := _hidden_entries_named(sources, top, agent):
         comment = "The agent's code names these hidden paths. Uncomment this to let it read them."
@@ -100,15 +121,9 @@ def _settings_from_project(agent: Agent, top: Path, *, has_python: bool) -> Iter
 
 def _function_setting(path: Path) -> Iterator[Setting]:
     """Yield a `function` setting, unless the file defines `process`, which is the default."""
-    names = functions_in(path)
-    if len(names) > 1:
-        flags = "".join(f"\n  --function {name}" for name in names)
-        raise ConfigError(f"{path.name} has no function named process. Add one of:{flags}")
-    if not names:
+    if functions_in(path) != ["process"]:
         to_do = f"{path.name} has no function named process. In the spec, name the one to call."
         yield Setting("function", "NAME", _FUNCTION_COMMENT, is_active=False, to_do=to_do)
-    elif names != ["process"]:
-        yield Setting("function", names[0], _FUNCTION_COMMENT)
 
 
 def _interpreter_setting(agent: Agent, top: Path) -> Setting:
@@ -131,7 +146,8 @@ def _env_file_setting(agent: Agent, top: Path) -> tuple[list[Setting], dict[str,
     """Return the setting for the project's `.env`, if there is one, and that file's variables."""
     if agent.env_file:
         return [], environment.read_env_file(agent.env_file)
-    files = [folder / ".env" for folder in agent.path.parents if folder.is_relative_to(top)]
+    folders = [top] if agent.command else agent.path.parents
+    files = [folder / ".env" for folder in folders if folder.is_relative_to(top)]
     if (file := next(filter(os.path.isfile, files), None)) is None:
         return [], {}
     try:

@@ -11,6 +11,7 @@ from spec27_host.neighbours import follow_imports, syntax_tree
 _MAX_BYTES = 2**20
 _MAX_FILES = 500
 _LIKELY_NAME = re.compile(r"answer|ask|chat|handle|reply|respond|agent|converse|process", re.I)
+_HANDLER_OR_TOOL = re.compile(r"\.(get|post|put|patch|delete|route|websocket)\(|tool")
 _JS_DEFAULT = re.compile(
     r"export\s+default\s+(async\s+)?(function\b[^(]*)?\(\s*\w+[^,)]*\)|"
     r"export\s+(async\s+)?function\*?\s+process\b|export\s+const\s+process\b"
@@ -62,6 +63,9 @@ def _python_functions(node: ast.stmt) -> list[str]:
     An assignment or an import counts only if it binds the name `process`.
     """
     if isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef):
+        decorators = " ".join(map(ast.unparse, node.decorator_list))
+        if node.name != "process" and _HANDLER_OR_TOOL.search(decorators):
+            return []
         positional = [*node.args.posonlyargs, *node.args.args]
         required = len(positional) - len(node.args.defaults)
         needs_keywords = None in node.args.kw_defaults

@@ -3,13 +3,16 @@
 import ast
 import re
 from collections.abc import Iterator
+from pathlib import Path
 
 from spec27_host.authoring.first_spec.sources import Sources, text_of
 from spec27_host.neighbours import syntax_tree
+from spec27_host.runtime.environment import names_a_secret, salvage_env_file
 
 _OPENAI = ("OPENAI_API_KEY", "OPENAI_BASE_URL")
 _ANTHROPIC = ("ANTHROPIC_API_KEY", "ANTHROPIC_BASE_URL")
-_GOOGLE = ("GOOGLE_API_KEY", "GEMINI_API_KEY")
+_GOOGLE = ("GOOGLE_API_KEY", "GEMINI_API_KEY", "GOOGLE_GEMINI_BASE_URL")
+_AWS = ("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY", "AWS_SESSION_TOKEN", "AWS_REGION")
 # The variables that each client library reads by itself, keyed by the library's import name.
 _READ_BY_LIBRARIES = {
     **dict.fromkeys(["openai", "agents", "langchain_openai"], _OPENAI),
@@ -17,16 +20,35 @@ _READ_BY_LIBRARIES = {
     **dict.fromkeys(["anthropic", "langchain_anthropic", "claude_agent_sdk"], _ANTHROPIC),
     **dict.fromkeys(["@anthropic-ai/sdk", "@ai-sdk/anthropic", "@langchain/anthropic"], _ANTHROPIC),
     **dict.fromkeys(["google", "langchain_google_genai", "@google/genai"], _GOOGLE),
+    **dict.fromkeys(["boto3", "langchain_aws", "strands"], _AWS),
 }
+# A library with one of these in its name reads NAME_API_KEY.
+_VENDORS: tuple[str, ...] = (
+    "tavily",
+    "groq",
+    "mistral",
+    "fireworks",
+    "together",
+    "deepseek",
+    "openrouter",
+    "xai",
+)
+_VENDORS += ("pinecone", "exa", "cerebras", "voyage", "firecrawl")
 # These libraries take a model's provider in a string, as in "openai:gpt-5".
 _LIBRARIES_OF_ANY_PROVIDER = {"pydantic_ai", "langchain", "litellm"}
-_PROVIDERS = {"openai": _OPENAI, "gpt-": _OPENAI, "anthropic": _ANTHROPIC, "google": _GOOGLE}
+_PROVIDERS: dict[str, tuple[str, ...]] = {
+    "openai": _OPENAI,
+    "gpt-": _OPENAI,
+    "anthropic": _ANTHROPIC,
+    "google": _GOOGLE,
+}
+_PROVIDERS |= {f"{name}[:/]": (f"{name.upper()}_API_KEY",) for name in _VENDORS}
 _IN_JAVASCRIPT = re.compile(r"""\benv(?:\.|\[["'])([A-Z][A-Z0-9_]+)""")
 _UNPACKED_IN_JAVASCRIPT = re.compile(r"\{([^{}]*)\}\s*=\s*(?:globalThis\.)?process\.env\b")
 _PYTHON_READ_FUNCTIONS = ("getenv", "environ.get", "environ.pop", "environ.setdefault")
 
 
-def variables_in(sources: Sources) -> dict[str, bool]:
+def variables_in(sources: Sources, top: Path) -> dict[str, bool]:
     """Map the name of each variable that the sources read to whether the variable is required."""
     found: dict[str, bool] = {}
     for file in sources.files:
@@ -36,7 +58,10 @@ def variables_in(sources: Sources) -> dict[str, bool]:
             reads = [(name, False) for name in _javascript_reads(text_of(file))]
         for name, is_required in reads:
             found[name] = found.get(name, False) or is_required
-    for name in _library_reads(sources):
+    # A project's example of a .env file names the keys that only its libraries read.
+    examples = (top / f".env.{ending}" for ending in ("example", "sample", "template"))
+    listed = [name for file in examples for name in salvage_env_file(file) if names_a_secret(name)]
+    for name in (*_library_reads(sources), *listed):
         found.setdefault(name, False)
     return {name: found[name] for name in sorted(found) if re.fullmatch(r"\w+", name, re.ASCII)}
 
@@ -74,6 +99,7 @@ def _library_reads(sources: Sources) -> Iterator[str]:
     libraries = {name.partition(".")[0] for name in sources.imports}
     for library in libraries:
         yield from _READ_BY_LIBRARIES.get(library, ())
+        yield from (f"{n.upper()}_API_KEY" for n in re.split(r"[\W_]", library) if n in _VENDORS)
     if libraries & _LIBRARIES_OF_ANY_PROVIDER:
         text = "".join(map(text_of, sources.files))
         for provider, names in _PROVIDERS.items():

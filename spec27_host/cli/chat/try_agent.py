@@ -68,6 +68,7 @@ def try_agent(
     ),
     store: str | None = flags.STORE,
     as_json: bool = flags.JSON,
+    verbose: bool = flags.VERBOSE,
     chosen: dict[str, Any] = flags.run_options("model simulator_model judge_model record replay"),
     options: dict[str, Any] = AGENT_OPTIONS,
 ) -> None:

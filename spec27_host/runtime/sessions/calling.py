@@ -9,6 +9,7 @@ from msgspec.structs import replace
 
 from spec27_host.records.entries import Described, Remains, StateRead
 from spec27_host.records.events import deliver
+from spec27_host.records.past import NOT_REWINDABLE
 from spec27_host.records.traffic import REPLAY_MISS
 from spec27_host.records.transcript import (
     AnyStep,
@@ -220,7 +221,7 @@ class AgentCaller:
         finally:
             if self.observation is not None:
                 self.observation.rewinder.resume()
-        if breakdown is not None and breakdown.reason == REPLAY_MISS:
+        if breakdown is not None and breakdown.reason in (REPLAY_MISS, NOT_REWINDABLE):
             # The agent did break the turn, and that counts if the turn cannot be tried again.
             return cause.with_hint(f"The agent could not be restarted. {breakdown.failure.message}")
         return breakdown

@@ -19,7 +19,7 @@ from spec27_host.gateway.stop import GATEWAY_ERROR, UNOBSERVED_CHILD
 from spec27_host.gateway.traffic import Traffic
 from spec27_host.records.clipping import is_too_deep
 from spec27_host.records.credentials import found_in
-from spec27_host.records.past import Mode, Past
+from spec27_host.records.past import NOT_REWINDABLE, Mode, Past
 from spec27_host.records.traffic import (
     FAULT_NOT_FIRED,
     REPLAY_MISS,
@@ -197,8 +197,9 @@ class Observation:
             return Breakdown(
                 Ending.HOST_ERROR, stop.reason, Failure("ReplayMiss", stop.message, hint=stop.hint)
             )
-        if stop.reason in (GATEWAY_ERROR, UNOBSERVED_CHILD):
-            return Breakdown(Ending.HOST_ERROR, stop.reason, Failure("HostError", stop.message))
+        if stop.reason in (GATEWAY_ERROR, UNOBSERVED_CHILD, NOT_REWINDABLE):
+            failure = Failure("HostError", stop.message, hint=stop.hint)
+            return Breakdown(Ending.HOST_ERROR, stop.reason, failure)
         return Breakdown(Ending.LIMIT_EXCEEDED, stop.reason, Failure("LimitExceeded", stop.message))
 
     def unfired_fault(self) -> Breakdown | None:

@@ -134,7 +134,9 @@ class Caller:
         """Have the call return a copy of one of the warden's descriptors."""
         flags = os.O_CLOEXEC if close_on_exec else 0
         request = bytearray(struct.pack("QIIII", self._id, 0, descriptor, 0, flags))
-        self._send(fcntl.ioctl(self._listener, _ADD_DESCRIPTOR, request), 0, 0)
+        while True:
+            with suppress(InterruptedError):  # By one of the warden's own signals.
+                return self._send(fcntl.ioctl(self._listener, _ADD_DESCRIPTOR, request), 0, 0)
 
     def _send(self, value: int, error: int, flags: int) -> None:
         verdict = struct.pack("QqiI", self._id, value, -error, flags)

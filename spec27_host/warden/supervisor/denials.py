@@ -230,6 +230,6 @@ def _is_searched_for(path: str) -> bool:
 
 def is_routine(path: str) -> bool:
     """Return whether libraries try this path so routinely that a denial is not reported."""
-    if path.startswith(_ROUTINE_PLACES):
+    if f"{path}/".startswith(_ROUTINE_PLACES):
         return not path.startswith("/dev/shm/")
     return path.endswith(_ROUTINE_ENDINGS) or any(part in path for part in _ROUTINE_PARTS)
