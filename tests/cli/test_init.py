@@ -85,12 +85,12 @@ def test_the_commented_case_is_valid_too(write, project):
 
 def test_an_agent_in_doubt_is_asked_for(write):
     write("def format_reply(a, b): pass\ndef main(): pass", "tools.py")
-    with pytest.raises(ConfigError, match="No function here looks like an agent"):
+    with pytest.raises(ConfigError, match="Nothing here looks like an agent"):
         init()
     write("def answer(q): pass\nasync def chat(q): pass", "bot.py")
     with pytest.raises(ConfigError, match=r"init bot.py:answer\n  spec27 init bot.py:chat"):
         init()
-    with pytest.raises(ConfigError, match="--function answer"):
+    with pytest.raises(ConfigError, match=r"init bot.py:answer"):
         init("bot.py")
     assert init("bot:chat")[0] == {"path": "bot.py", "function": "chat", "root": "."}
     write(ECHO, "evals/adapter.py")
@@ -101,7 +101,7 @@ def test_a_helper_named_process_and_a_route_are_not_taken_for_the_agent(write):
     write("def process(text): return text.strip()", "app/utils.py")
     write("def chat(request: ChatRequest): pass", "app/main.py")
     write("def generate_reply(message: str): pass", "app/service.py")
-    with pytest.raises(ConfigError, match=r"2 functions(?s:.*)service.py:generate_reply(?s:.*)URL"):
+    with pytest.raises(ConfigError, match=r"2 things(?s:.*)service.py:generate_reply"):
         init()
     with pytest.raises(ConfigError, match="nothing named nope"):
         init("app/service.py:nope")

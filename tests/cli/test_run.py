@@ -107,5 +107,6 @@ def test_every_report_shows_what_a_failed_conversation_was_denied(write):
 def test_the_help_lists_each_flag_under_a_heading():
     sections = re.split(r"^(\w[\w ]*):$", spec27("run", "--help").stdout, flags=re.M)[1:]
     text_under = dict(zip(sections[::2], sections[1::2], strict=True))
-    assert "--trials" in text_under["Options"] and "--baseline" in text_under["Gate options"]
-    assert "--timeout" in text_under["Agent options"] and "--timeout" not in text_under["Options"]
+    first = re.findall(r"^  (--[\w-]+)", text_under["Common options"], flags=re.M)
+    assert sections[2] == "Common options" and len(first) == 8 and "--replay" in first
+    assert "--strict" in text_under["Gate options"] and "--timeout" in text_under["Agent options"]

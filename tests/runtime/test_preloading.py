@@ -5,7 +5,7 @@ import os
 import pytest
 
 from spec27_host import Agent
-from support import ECHO, converse, replies
+from support import ECHO, converse, replies, spec27
 
 WHO = "import os\nIMPORTED_BY = os.getpid()\n"
 
@@ -96,6 +96,7 @@ def test_a_conversations_own_secret_is_seen_at_import(host, write, venv):
 def test_a_package_that_forks_would_share_is_imported_afresh(
     host, write, venv, caplog, library, why
 ):
+    caplog.set_level("INFO", "spec27_host")
     (venv / "library.py").write_text(library)
     path = write("import library\ndef process(input): library.use()", f"{why.split()[1]}_agent.py")
     assert [replies(host, path, timeout=10) for _ in range(2)] == [[""], [""]]
@@ -103,6 +104,7 @@ def test_a_package_that_forks_would_share_is_imported_afresh(
 
 
 def test_a_thread_at_start_up_means_fresh_interpreters(host, write, venv, caplog):
+    caplog.set_level("INFO", "spec27_host")
     (venv / "early.pth").write_text(
         "import threading, time; threading.Thread(target=time.sleep, args=[9], daemon=True).start()"
     )
@@ -148,3 +150,11 @@ def test_strict_gives_the_agents_own_packages_no_template(host, write, venv):
     (venv / "library.py").write_text(WHO)
     path = write("import os, library\ndef process(_): return library.IMPORTED_BY != os.getpid()")
     assert not was_preloaded(host, Agent(path, isolation="strict"))
+
+
+@pytest.mark.slow
+def test_only_verbose_mode_says_that_a_package_is_imported_afresh(write, venv):
+    (venv / "library.py").write_text("import os\nFOLDER = os.getcwd()")
+    arguments = "try", write("import library\n" + ECHO), "-m", "Hi"
+    assert spec27(*arguments).stderr == ""
+    assert "imports library afresh" in spec27(*arguments, "--verbose").stderr

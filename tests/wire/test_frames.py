@@ -83,7 +83,7 @@ def test_mutated_streams_raise_only_value_error():
         except ValueError:
             refused += 1
         reports = exchange.take_reports()
-        turn = Turn(index=0, user="", reply=None, task=reports.task, steps=reports.tools)
+        turn = Turn(index=0, user="", reply=None, task=reports.task, steps=reports.tools())
         exchange.log.append(Answered(turn))
         msgspec.json.encode(exchange.log.transcript)
         answered += exchange.answer is not None

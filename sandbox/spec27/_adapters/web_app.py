@@ -13,9 +13,8 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 from spec27._endpoint.protocols import service_for
-from spec27._world.service import is_asgi
 from spec27._world.work import Exchange
-from spec27._world.wsgi import WsgiServer
+from spec27._world.wsgi import WsgiServer, is_asgi
 
 
 class _Failures:

@@ -10,6 +10,7 @@ from types import CodeType, FunctionType, ModuleType
 
 from spec27._adapters import PACKAGES, USUAL_NAMES, adapt, adapter_for
 from spec27._python import environ
+from spec27._python.factories import app_in, is_a_factory, made_by
 from spec27._python.failures import KIT, ContractError
 from spec27._python.layout import Layout, imports_in
 
@@ -143,7 +144,6 @@ def load(layout: Layout) -> Callable[[str], object]:
         import json
 
         from spec27._adapters import web_app
-        from spec27._world.service import app_in
 
         app = app_in(module, "app" if name == "process" else name)
         return web_app.adapt(app, json.loads(endpoint))
@@ -170,28 +170,6 @@ def load(layout: Layout) -> Callable[[str], object]:
     process: Callable[[str], object] = found
     _check_signature(process, name, file)
     return process
-
-
-def is_a_factory(value: object) -> bool:
-    """Whether a value is a function that takes no message, or only LangGraph's `config`."""
-    if not isinstance(value, FunctionType):
-        return False
-    names = value.__code__.co_varnames[: value.__code__.co_argcount]
-    is_named_so = value.__name__.startswith(("create_", "make_", "build_", "get_"))
-    return names in ((), ("config",)) or (
-        is_named_so and len(names) == len(value.__defaults__ or ())
-    )
-
-
-def made_by(factory: Any) -> object:
-    """Call a factory, and return the agent or the app that it makes."""
-    needs_config = factory.__code__.co_argcount > len(factory.__defaults__ or ())
-    made = factory(*[{"configurable": {}}] * needs_config)
-    if hasattr(made, "__await__"):
-        from spec27._python.event_loop import event_loop
-
-        return event_loop().run_until_complete(made)
-    return made
 
 
 def _suggest(module: ModuleType, wanted: str) -> str:

@@ -6,7 +6,6 @@ gateway on a channel that brings a new connection for each request.
 
 from __future__ import annotations
 
-import inspect
 import select
 import socket
 import threading
@@ -15,11 +14,12 @@ from functools import partial
 
 from spec27._python import loader
 from spec27._python.background import pending_work
+from spec27._python.factories import app_in
 from spec27._python.failures import ContractError, is_authors_file
 from spec27._world import doubts, functions
 from spec27._world.deadline import Deadline
 from spec27._world.work import Call, Exchange
-from spec27._world.wsgi import WsgiServer
+from spec27._world.wsgi import WsgiServer, is_asgi
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -135,29 +135,3 @@ class Service:
             return set()
         work = pending_work(is_authors_file, self._server.loop) - self._lasting_work
         return work - {exchange.thread for exchange in list(self.exchanges)}
-
-
-def app_in(module: ModuleType, name: str) -> Any:
-    """Return the app with this name, or the one that a function with this name makes."""
-    app: Any = module
-    for part in name.split("."):
-        app = getattr(app, part, None)
-    if loader.is_a_factory(app):
-        app = loader.made_by(app)
-    if not callable(app) or isinstance(app, type):
-        is_mcp = any(hasattr(type(value), "streamable_http_app") for value in vars(module).values())
-        example = "server.streamable_http_app()" if is_mcp else "FastAPI()"
-        raise ContractError(f"It has no ASGI or WSGI app named {name}. Add one: {name} = {example}")
-    return app
-
-
-def is_asgi(app: Any) -> bool:
-    if inspect.iscoroutinefunction(app) or inspect.iscoroutinefunction(app.__call__):
-        return True
-    try:
-        inspect.signature(app).bind("environ", "start_response")
-    except TypeError:
-        return True
-    except ValueError:  # The app has no signature to inspect.
-        pass
-    return False

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 import io
 import sys
 import threading
@@ -159,3 +160,16 @@ def _environ(request: Request) -> dict[str, Any]:
             key = key if key == "CONTENT_TYPE" else f"HTTP_{key}"
             environ[key] = f"{environ[key]},{text}" if key in environ else text
     return environ
+
+
+def is_asgi(app: Any) -> bool:
+    """Whether an app is not for this server, but for the one in `asgi`."""
+    if inspect.iscoroutinefunction(app) or inspect.iscoroutinefunction(app.__call__):
+        return True
+    try:
+        inspect.signature(app).bind("environ", "start_response")
+    except TypeError:
+        return True
+    except ValueError:  # The app has no signature to inspect.
+        pass
+    return False

@@ -1,0 +1,110 @@
+"""`spec27 init` finds an agent in each form that it ships in, and tries it."""
+
+import json
+
+import pytest
+import yaml
+
+from spec27_host.authoring.first_spec import write_first_spec
+from spec27_host.loading import load_spec
+from support import spec27
+
+FASTAPI = """
+from fastapi import FastAPI
+from pydantic import BaseModel
+app = FastAPI()
+
+class Question(BaseModel):
+    question: str
+    thread_id: str
+    verbose: bool = False
+
+@app.get("/chat")
+def chat(): return "The page"
+
+@app.post("/login")
+def log_in(name: str): pass
+
+@app.post("/api/chat")
+def answer(body: Question): return {"answer": body.question.upper()}
+"""
+FLASK = """
+from flask import Flask, request
+web = Flask(__name__)
+
+@web.route("/ask", methods=["POST"])
+def ask(): return {"reply": request.json["prompt"]}
+"""
+NODE_SERVER = """
+const app = require("express")();
+app.post("/chat", (req, res) => res.json({reply: req.body.text}));
+app.listen(4100);
+"""
+TEAM = """
+from agents import Agent
+billing = Agent(name="billing")
+triage = Agent(name="triage", handoffs=[billing])
+"""
+GRAPHS = json.dumps({"graphs": {"agent": "./src/graph.py:flow"}})
+LOOP = "while True: print(input('You: '))"
+START = json.dumps({"scripts": {"start": "node server.js"}})
+
+
+@pytest.fixture(autouse=True)
+def project(write, monkeypatch):
+    monkeypatch.chdir(write("", "pyproject.toml").parent)
+
+
+@pytest.mark.parametrize(
+    ("files", "wanted"),
+    [
+        (
+            {"langgraph.json": GRAPHS, "src/graph.py": "flow = 1", "team.py": TEAM},
+            {"path": "src/graph.py", "function": "flow"},
+        ),
+        ({"team.py": TEAM}, {"path": "team.py", "function": "triage"}),
+        (
+            {"main.py": FASTAPI, "team.py": TEAM},
+            {
+                "function": "app",
+                "url": "/api/chat",
+                "request": {"question": "{{input}}", "thread_id": "{{conversation_id}}"},
+            },
+        ),
+        ({"web.py": FLASK}, {"function": "web", "url": "/ask", "request": {"prompt": "{{input}}"}}),
+        ({"cli.py": LOOP}, {"command": "python cli.py"}),
+        (
+            {"package.json": START, "server.js": NODE_SERVER},
+            {
+                "command": "npm start",
+                "url": "http://localhost:4100/chat",
+                "request": {"text": "{{input}}"},
+            },
+        ),
+    ],
+)
+def test_the_likeliest_form_is_found(write, files, wanted):
+    for name, text in files.items():
+        write(text, name)
+    path = write_first_spec(None, {}, None).path
+    load_spec(path)
+    agent = yaml.safe_load(path.read_text())["agent"]
+    assert {key: agent.get(key) for key in wanted} == wanted
+
+
+def test_a_key_that_only_a_library_reads_is_passed_on(write, monkeypatch):
+    write("from pydantic_ai import Agent\nagent = Agent('anthropic:claude-sonnet-4-5')")
+    monkeypatch.setenv("ANTHROPIC_API_KEY", "made-up-key")
+    spec = yaml.safe_load(write_first_spec(None, {}, None).path.read_text())
+    assert spec["agent"]["secrets"] == ["ANTHROPIC_API_KEY"]
+
+
+@pytest.mark.slow
+def test_init_plays_one_turn_and_says_what_is_missing(write, tmp_path):
+    write(FASTAPI, "main.py")
+    assert "It answered Hello with: HELLO" in spec27("init").stdout
+    write(f"import not_installed\n{FASTAPI}", "main.py")
+    tried = spec27("init", "--output", "second.yaml")
+    assert tried.returncode == 0 and "No module named 'not_installed'" in tried.stdout
+    assert "Hello" not in spec27("init", "--output", "third.yaml", "--no-try").stdout
+    assert not list(tmp_path.rglob("runs.db"))
