@@ -19,6 +19,7 @@ from pathlib import Path
 import pytest
 
 from model_server import ModelServer, Raw, completion, roles, says, verdict
+from postgres import running_postgres
 from support import COMMAND, ECHO, ROOT, eventually, replies, reserved_port, spec27
 
 README = ROOT / "README.md"
@@ -30,8 +31,11 @@ TESTED_ELSEWHERE = {README, SHOP_README, ARCHITECTURE, ROOT / "docs/tutorial.md"
 COPIED_FOLDERS = ("agents_registry", "examples")
 
 FENCED_BLOCK = re.compile(r"^```(\w+)\n(.*?)^```", re.M | re.S)
-# `.ci/run` does the installing, and Ray may run only in the cluster tests' namespaces.
-SKIPPED_COMMAND = re.compile(r"pip |make |ray |export |spec27 .*--ray")
+# `.ci/run` does the installing, and Ray may run only in the cluster tests' namespaces. The tests
+# start their own PostgreSQL, since its commands refuse to run as root.
+SKIPPED_COMMAND = re.compile(r"pip |make |ray |export |spec27 .*--ray|initdb|pg_ctl|createdb|psql")
+DATABASE = "postgresql://localhost:5433/shop"
+ORDERS = "CREATE TABLE orders(id text PRIMARY KEY, status text); INSERT INTO orders VALUES('A-17')"
 # The origin of a deployed agent, as a spec's `url` or as the agent of a command.
 AGENT_ORIGIN = re.compile(r"(\burl: |spec27 try |--agent[ =])https?://[^/\s,}]+")
 SERVER_PORT = re.compile(r"\b8027\b")
@@ -151,6 +155,9 @@ class Reader:
     def python_agent(self, code, name):
         if name in (None, "my_agent.py"):
             name = "agent.py"  # Later examples count on the demo agent in my_agent.py.
+        if "psycopg" in code:  # The spec that follows gives it a database.
+            self.write(code, name)
+            return
         if "openai" in code:
             # An agent inherits no variables, so it would otherwise call the real OpenAI.
             code = f"import os\nos.environ['OPENAI_BASE_URL'] = {self.model.url!r}\n{code}"
@@ -223,7 +230,14 @@ class Reader:
         return done.stdout
 
     def with_local_addresses(self, example):
-        """Point the example at this test's own `spec27 serve` and deployed agent."""
+        """Point the example at this test's own database, `spec27 serve` and deployed agent."""
+        if DATABASE in example:
+            import psycopg
+
+            url = self.stack.enter_context(running_postgres()).new_database()
+            with psycopg.connect(url) as connection:
+                connection.execute(ORDERS)
+            example = example.replace(DATABASE, url)
         example = SERVER_PORT.sub(self.server_port, example)
         return AGENT_ORIGIN.sub(rf"\1http://127.0.0.1:{self.deployed_agent.port}", example)
 

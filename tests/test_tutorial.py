@@ -133,7 +133,7 @@ def test_the_tutorial_leads_to_a_gate_that_catches_the_bug(reader):
     workflow = yaml.safe_load((reader.folder / ".github/workflows/evals.yml").read_text())
     gate = "GITHUB_STEP_SUMMARY=job.md; " + workflow["jobs"]["gate"]["steps"][-1]["run"]
     assert reader.type(gate)[0] == 1
-    reader.type("sed -i 's/{current_order}/{order}/' agent.py")
+    reader.type("sed -i 's/quote(current_order)/quote(order)/' agent.py")
     assert reader.type(gate)[0] == 0
     assert "The gate passed." in (reader.folder / "job.md").read_text()
 

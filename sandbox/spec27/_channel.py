@@ -4,15 +4,16 @@ from __future__ import annotations
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from collections.abc import Callable
     from typing import Any
 
-    from spec27._python.repeatable import Repeatable
     from spec27._python.wire import Wire
 
 wire: Wire | None = None
 settings: dict[str, Any] = {}
 """The conversation's settings, from the host's `load`."""
-repeatable: Repeatable | None = None
+share_clock: Callable[[], dict[str, str]] = dict
+"""Gives the variables with which a command follows a repeatable agent's clock and seed."""
 descriptor: int | None = None
 """For a command that chats, the socket on which the warden has sent its terminal."""
 

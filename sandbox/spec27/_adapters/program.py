@@ -38,8 +38,7 @@ class Program:
         self.is_log_open = True
         self._printed = b""
         self._lock = threading.Lock()
-        if _channel.repeatable is not None:
-            env = env | _channel.repeatable.share()
+        env = env | _channel.share_clock()
         given: dict[str, Any] = {"stdout": output, "stderr": output, **streams}
         try:
             self._process = subprocess.Popen(settings["command"], env=env | os.environ, **given)

@@ -47,12 +47,13 @@ class Session:
         if settings["moment"] is not None:
             from spec27._python.repeatable import Repeatable
 
-            self.repeatable = _channel.repeatable = Repeatable(
+            self.repeatable = Repeatable(
                 settings["seed"],
                 settings["moment"],
                 settings["waits"],
                 is_replayed=settings["is_replayed"],
             )
+            _channel.share_clock = self.repeatable.share
         if settings["report_lookups"]:
             sys.addaudithook(self._report_lookup)
         if settings["learn"]:

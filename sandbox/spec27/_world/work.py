@@ -17,13 +17,16 @@ if TYPE_CHECKING:
     from socket import socket
     from typing import Any, Protocol
 
-    from spec27._python.session import Session
-
     class Failures(Protocol):
         """Whoever is told that the app has raised or hung. For a service, that is its session."""
 
         def fail(self, error: BaseException) -> None: ...
         def report_failure(self, description: dict[str, object]) -> None: ...
+
+    class Caller(Failures, Protocol):
+        """Whoever is also told what a call returned."""
+
+        def answer(self, *frame: object) -> None: ...
 
 
 class Exchange:
@@ -98,7 +101,7 @@ class Call:
     """A call of `setup` or `state`. Its `with` block calls `function`, and then `finish`."""
 
     def __init__(
-        self, session: Session, number: int, name: str, function: Callable[[], Any], seconds: float
+        self, session: Caller, number: int, name: str, function: Callable[[], Any], seconds: float
     ) -> None:
         self.function = function
         self._session = session
