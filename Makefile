@@ -36,6 +36,7 @@ bench: $(VENV)/has-test $(VENV)/has-bench compile
 	$(BIN)/python benchmarks/bench_files.py
 	$(BIN)/python benchmarks/bench_gateway.py
 	$(BIN)/python benchmarks/bench_worlds.py
+	$(BIN)/python benchmarks/bench_adapters.py
 	$(BIN)/python benchmarks/bench_branches.py
 	$(BIN)/python benchmarks/bench_libraries.py
 	$(BIN)/python benchmarks/bench_runs.py
