@@ -397,6 +397,11 @@ def interpreter_of(agent: Agent) -> Path:
     return interpreter
 
 
+def search_path_of(agent: Agent) -> str:
+    """Return the PATH of an agent's sandbox."""
+    return agent._env["PATH"]
+
+
 def name_of(agent: Agent) -> str:
     return endpoint.name_for(options_of(agent)) or agent.path.name
 

@@ -96,7 +96,8 @@ def test_uv_starts_an_mcp_server_that_is_installed(host, write, monkeypatch, tmp
         services=SERVICES,
         network="none",
     )
-    assert replies(host, agent, "uv --directory weather run server.py") == ["sunny"]
+    found = converse(host, agent, "uv --directory weather run server.py")
+    assert (found.turns[0].reply, found.denials) == ("sunny", [])
 
 
 @pytest.mark.slow

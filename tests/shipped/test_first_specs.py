@@ -63,6 +63,7 @@ def project(write, monkeypatch):
             {"path": "src/graph.py", "function": "flow"},
         ),
         ({"team.py": TEAM}, {"path": "team.py", "function": "triage"}),
+        ({"team.py": f"{TEAM}guard = Agent(name='guard')"}, {"function": "triage"}),
         (
             {"main.py": FASTAPI, "team.py": TEAM},
             {

@@ -150,4 +150,4 @@ def test_dependencies_are_built_from_the_context_and_inner_agents_are_seen(host,
         ("inner", "ran"),
         ("balance", [7, 9.5, False]),
     ]
-    assert "Add customer to the case's context" in converse(host, agent).error.message
+    assert "lacks customer (int), ledger.connection (a conn" in converse(host, agent).error.message

@@ -31,6 +31,10 @@ class Attributes(dict[str, Any]):
         self[name] = value
 
 
+class _Missing(Exception):
+    """Its arguments describe each value that the case must still give."""
+
+
 async def dependencies(kind: Any, data: dict[str, Any]) -> Any:
     """Return an object of the type `kind`, which may be None, made from the case's `context`."""
     if kind in (None, Any, object, type(None)) or isinstance(kind, typing.TypeVar):
@@ -41,7 +45,12 @@ async def dependencies(kind: Any, data: dict[str, Any]) -> Any:
                 f"The agent needs one {kind.__name__}. Give it as `context: {{value: …}}`."
             )
         return TypeAdapter(kind).validate_python(*data.values())
-    return await _build(kind, data, "context")
+    try:
+        return await _build(kind, data, "context")
+    except _Missing as missing:
+        raise ContractError(
+            f"The agent's context lacks {', '.join(missing.args)}. Add that to the case's context."
+        ) from None
 
 
 async def _build(kind: Any, value: Any, place: str) -> Any:
@@ -68,12 +77,17 @@ async def _build_object(cls: Any, data: dict[str, Any], place: str) -> Any:
     methods = {k: v for k, v in data.items() if k not in fields and callable(getattr(cls, k, None))}
     if place != "context" and (unknown := data.keys() - {*fields, *methods}):
         raise ContractError(f"{cls.__name__} has no {min(unknown)}. Correct the case's {place}.")
-    values = {}
+    values, missing = {}, list[str]()
     for name, (kind, is_required) in fields.items():
-        if name in data:
-            values[name] = await _build(kind, data[name], f"{place}.{name}")
-        elif is_required:
-            values[name] = None if methods else await _unasked(kind, f"{place}.{name}")
+        try:
+            if name in data:
+                values[name] = await _build(kind, data[name], f"{place}.{name}")
+            elif is_required:
+                values[name] = None if methods else await _unasked(kind, f"{place}.{name}")
+        except _Missing as more:
+            missing += more.args
+    if missing:
+        raise _Missing(*missing)
     if methods:
         canned = {name: _returning(getattr(cls, name), value) for name, value in methods.items()}
         cls = type(cls.__name__, (cls,), canned)
@@ -91,12 +105,10 @@ async def _unasked(kind: Any, place: str) -> Any:
         return await _connect(cls, os.environ[variable])
     if _has_fields(cls):
         return await _build_object(cls, {}, place)
-    advice = f"Add {place.partition('.')[2]} to the case's context"
+    what = getattr(cls, "__name__", cls)
     if _is_a_connection(cls):
-        advice = "Add `database` to the spec, or its address to the case's context"
-    raise ContractError(
-        f"The agent needs {place}, of type {getattr(cls, '__name__', cls)}. {advice}."
-    )
+        what = "a connection's address, unless the spec has a `database`"
+    raise _Missing(f"{place.partition('.')[2] or place} ({what})")
 
 
 def _fields_of(cls: Any) -> dict[str, tuple[Any, bool]]:

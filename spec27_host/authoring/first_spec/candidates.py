@@ -30,6 +30,8 @@ _MAKES_AN_AGENT = re.compile(
     r"(^|\.)(Agent|(Llm|Sequential|Parallel|Loop)Agent|AgentExecutor|create_(react_|deep_)?agent)$"
     r"|(?<!\bre)\.compile$"
 )
+# What a team of agents calls the one that the user talks to first.
+_LEADS = re.compile(r"[:_](triage|main|supervisor|orchestrator|coordinator|router)(_agent)?$")
 _READS_A_TERMINAL = re.compile(r"(?<![\w.])input\(|to_thread\(\s*input\b|\bcreateInterface\(")
 _HAS_A_LOOP = re.compile(r"\bwhile\b|for ?\(;;\)|for await|\.on\(\s*.line|\.question\(")
 _LISTENS = re.compile(r"\.listen\(\s*(\d{2,5})\b|\bport\b[^\n;]{0,60}?\b(\d{4,5})\b", re.I)
@@ -85,8 +87,9 @@ def likeliest(found: list[Candidate]) -> Candidate:
     """Return the one candidate of the likeliest kind. Raises ConfigError if there are several."""
     best = min(each.kind for each in found)
     rivals = list({each.arguments: each for each in found if each.kind == best}.values())
-    if len(rivals) == 1:
-        return rivals[0]
+    leaders = [each for each in rivals if best == Kind.OBJECT and _LEADS.search(each.name)]
+    if len(chosen := leaders or rivals) == 1:
+        return chosen[0]
     listed = "".join(f"\n  spec27 init {c.arguments}" for c in rivals[:_MAX_CANDIDATES_LISTED])
     raise ConfigError(f"{len(rivals):,} things here could be the agent. Name one:{listed}")
 

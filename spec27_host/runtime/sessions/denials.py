@@ -11,9 +11,14 @@ from pathlib import Path
 from typing import Literal
 
 from spec27_host.records.transcript import DeniedStep
-from spec27_host.runtime.agent import Agent, apps_of, folder_of, interpreter_of, world_of
+from spec27_host.runtime.agent import (
+    Agent,
+    apps_of,
+    folder_of,
+    search_path_of,
+    world_of,
+)
 from spec27_host.runtime.entry_point import SUFFIXES
-from spec27_host.runtime.environment import base_environment
 from spec27_host.runtime.interpreter import PROJECT_MARKERS, project_folders
 from spec27_host.runtime.sessions.import_hints import hidden_module, uv_cache_of
 from spec27_host.runtime.sessions.protocol import Lookup
@@ -90,7 +95,7 @@ def _refused_host(destination: str, lookup: Lookup | None) -> tuple[str, str]:
 
 def for_absent_program(agent: Agent, name: str) -> str | None:
     """Return the hint for a program that is on the host's PATH and not on the sandbox's."""
-    usual = agent.env.get("PATH") or base_environment(interpreter_of(agent))["PATH"]
+    usual = search_path_of(agent)
     program = shutil.which(name)
     if program is None or shutil.which(name, path=usual):
         return None
