@@ -56,6 +56,7 @@ _ROUTINE_ENDINGS = (
     "/openssl.cnf",
     "/etc/profile",
     "/etc/bash.bashrc",
+    "/etc/npmrc",
     "/.venv/.lock",
 )
 _ROUTINE_IN_HOME = [
