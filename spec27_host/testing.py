@@ -100,7 +100,7 @@ class Conversations:
 
     def open(
         self,
-        agent: Agent | PathLike,
+        agent: Agent | PathLike = "",
         *,
         context: Mapping[str, Any] | None = None,
         secrets: Mapping[str, str] | list[str] | None = None,
@@ -110,14 +110,14 @@ class Conversations:
         """Open a conversation, which is closed after the test or at the end of a `with` block.
 
         A relative path is looked up in the test's folder, and then in the current folder. `options`
-        are those of `Agent`.
+        are those of `Agent`. A `command` needs no path, and runs in the current folder.
         """
         __tracebackhide__ = True
         if not isinstance(secrets, Mapping | None):
             secrets, options["secrets"] = None, secrets
         if not isinstance(agent, Agent):
             beside, implied = locate(agent, self._folder, options.get("root"))
-            if os.path.exists(beside):
+            if agent and os.path.exists(beside):
                 agent, options = beside, implied | options
             agent = Agent(agent, **options | self._world_beside_the_test(options))
         elif options:

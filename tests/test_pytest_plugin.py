@@ -6,6 +6,7 @@ import sys
 import pytest
 
 from model_server import Raw
+from shipped_forms import write_forms
 from support import COUNTER
 
 
@@ -153,3 +154,17 @@ def test_a_test_that_sees_a_leak_fails_live_recorded_and_replayed(write, model):
         printed = run_pytest(folder, flag)
         assert "PASSED test_it.py::test_no_leak" in printed
         assert re.search("(FAILED|ERROR) test_it.py::test_leak", printed)
+
+
+@pytest.mark.slow
+def test_objects_apps_and_commands_are_tested_and_replayed(write):
+    tests = """
+        def test_a_command(spec27):
+            assert spec27.open(command="python cli.py").send("a").reply == "1: a"
+
+        def test_an_app(spec27):
+            assert spec27.open("web:app", url="/chat").send("a").reply == "1: a"
+        """
+    write_forms(folder := write(tests, "test_it.py").parent)
+    for flag in ("--spec27-record=tapes", "--spec27-replay=tapes"):
+        assert "6 passed" in run_pytest(folder, flag)

@@ -53,9 +53,13 @@ class Folder:
                 is_excluded = path in index.answer_files or is_private(os.path.basename(path))
                 if path in index.named_agents or (not is_excluded and _defines_process(path)):
                     found.append(os.path.relpath(path, top))
-        return found
+        return found + [os.path.relpath(spec, top) for spec in index.fileless]
 
     def agent(self, name: str) -> Path:
+        """Return the file that names an agent: its own, or for a command or a URL its spec."""
+        with suppress(NotFound):
+            if str(spec := self.spec(name)) in self.spec_index().fileless:
+                return spec
         return self._find(name, SUFFIXES, "agent")
 
     def spec(self, name: str) -> Path:

@@ -32,7 +32,7 @@ Count = Annotated[StrictInt, Field(ge=0), BeforeValidator(_as_integer)]
 
 
 class Opening(BaseModel, extra="forbid"):
-    agent: Name = Field(description="The agent's path within the server's folder.")
+    agent: Name = Field(description="Its path in the server's folder. For a command, its spec's.")
     instructions: Text | None = None
     context: dict[str, Any] = Field({}, description="The agent's `context.data`.")
     given: dict[str, Any] = Field({}, description="Passed to `setup` of the fixture and services.")

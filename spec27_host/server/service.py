@@ -110,7 +110,7 @@ class Service:
         if key not in self._agents or self._agents[key][0] is not index:
             options = {**index.options_of(str(path)), **imposed}
             hidden = [*index.answer_files, *unshared(index.modules, options), *self.store.files]
-            agent = agent_for(path, options, hidden)
+            agent = agent_for(index.fileless.get(str(path), path), options, hidden)
             self._agents[key] = (index, note_spec_folder(agent, self.folder.path))
         return self._agents[key][1]
 
@@ -120,9 +120,10 @@ class Service:
         This reads files, so call it from a thread.
         """
         agent, index = self.agent(workspace, name), self.folder.spec_index()
-        case = index.first_case_of(str(agent.path)) or Case(name="", phases=[])
+        path = str(self.folder.agent(name))
+        case = index.first_case_of(path) or Case(name="", phases=[])
         context = {"instructions": case.whole_instructions, "data": case.context}
-        options = index.options_of(str(agent.path))
+        options = index.options_of(path)
         opening = Opening(agent, context, given=case.given).branch(None)
         return LiveConversation(workspace, name, options, from_a_page=True), opening
 
@@ -188,6 +189,8 @@ class Service:
         spec, index = load_spec(self.folder.spec(spec_name)), self.folder.spec_index()
         # Unlike at the command line, an agent never inherits another's options, or its secrets.
         in_spec = {agent.path and os.path.realpath(agent.path): agent for agent in spec.agents}
+        if (own_path := os.path.realpath(spec.path or "")) in index.fileless:
+            in_spec[own_path] = spec.agents[0]
         # The options of an entry that has no path apply to every chosen agent.
         shared = in_spec[None].options if None in in_spec else {}
         chosen = []
@@ -202,6 +205,7 @@ class Service:
                 # The agent must act on this spec's world, and not on that of its own spec.
                 elsewhere = index.options_of(path)
                 own = {k: v for k, v in elsewhere.items() if k not in WORLD_OPTIONS}
+            path = index.fileless.get(path, path)
             chosen.append(AgentChoice(name=shown_name, path=path, options=own | shared))
         spec.agents = chosen or spec.agents
         spec = settle(spec, replace(choices, agents=(), model=self._model))

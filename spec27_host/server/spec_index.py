@@ -14,6 +14,7 @@ from spec27_host.neighbours import imports_of
 from spec27_host.records.cases import Case
 from spec27_host.records.errors import ConfigError
 from spec27_host.runtime.agent import OPTIONS
+from spec27_host.runtime.endpoint import built_in
 from spec27_host.runtime.entry_point import SUFFIXES
 from spec27_host.specs import datasets
 from spec27_host.specs.documents import Document
@@ -54,6 +55,8 @@ class SpecIndex:
         self.specs: list[str] = []
         """The specs that load without an error."""
         self.named_agents: set[str] = set()
+        self.fileless: dict[str, str] = {}
+        """The specs that stand for their command or URL, each with the built-in agent for that."""
         self.services: set[str] = set()
         self.has_errors = False
         self._agent_settings: dict[str, _AgentSettings] = {}
@@ -95,6 +98,9 @@ class SpecIndex:
             self.modules += unshared(spec.modules, options)
         own = {os.path.realpath(agent.path): agent.options for agent in spec.agents if agent.path}
         self.named_agents.update(own)
+        if spec.agents and (file := built_in((first := spec.agents[0]).path or "")):
+            self.fileless[name := os.path.realpath(path)] = file
+            self._agent_settings[name] = _AgentSettings(first.options, spec.cases[0])
         for agent, options in own.items():
             earlier = self._agent_settings.get(agent)
             # A spec that only names an agent must not take away another's restrictions or secrets.

@@ -14,6 +14,7 @@ from lock import ATTACKER, LOCK
 from model_server import roles, says, verdict
 from pack_builder import human, manifest, scripted
 from ray_cluster import ADDRESS, cluster
+from shipped_forms import write_forms
 from spec27_host.runtime.cluster.host import NODE_REFRESH_SECONDS
 from spec27_host.store import waits
 from spec27_host.store.place import Place
@@ -133,6 +134,12 @@ def test_an_agent_given_by_its_url(project, model):
         "conversations"
     ]
     assert [turn["reply"] for turn in found["turns"]] == ["heard 1", "heard 3"] and found["node"]
+
+
+def test_objects_apps_and_commands_run_on_the_nodes(project):
+    for spec in write_forms(Path.cwd()):
+        (found,) = as_json("run", spec, "--ray", ADDRESS)["conversations"]
+        assert found["verdict"] == "passed" and found["node"], found
 
 
 def test_the_gateway_records_and_replays_on_the_nodes(project, model, tmp_path):
