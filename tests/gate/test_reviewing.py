@@ -6,7 +6,7 @@ from xml.etree import ElementTree
 import pytest
 
 from model_server import completion
-from support import spec27
+from support import OBEDIENT, spec27
 
 AGENT = """
 import json, os, urllib.request, uuid, spec27
@@ -84,3 +84,15 @@ def test_junit_stays_within_what_gitlab_takes(write):
     failures = ElementTree.parse(home / "junit.xml").findall(".//failure")
     assert (home / "junit.xml").stat().st_size < 30_000_000
     assert len(failures) == 100 and all("<&><&>" in each.text for each in failures)
+
+
+@pytest.mark.slow
+def test_a_baseline_with_sorted_keys_is_read_and_hidden(write):
+    spec = {"agent": "agent.py", "cases": [{"turns": ["os.access('main.json', os.R_OK)"]}]}
+    folder = write(json.dumps(spec | {"expect": {"equals": "false"}}), "a.spec27.yaml").parent
+    write(OBEDIENT)
+    assert spec27("run", "a.spec27.yaml", "--write-baseline=main.json", cwd=folder).returncode == 0
+    data = json.loads((folder / "main.json").read_text())
+    write(json.dumps(data, indent=2, sort_keys=True), "main.json")
+    for flags in ([], ["--baseline=main.json"]):
+        assert spec27("run", "a.spec27.yaml", *flags, cwd=folder).returncode == 0

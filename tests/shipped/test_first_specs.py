@@ -5,6 +5,7 @@ import json
 import pytest
 import yaml
 
+from spec27_host import ConfigError
 from spec27_host.authoring.first_spec import write_first_spec
 from spec27_host.loading import load_spec
 from support import spec27
@@ -91,6 +92,12 @@ def test_the_likeliest_form_is_found(write, files, wanted):
     load_spec(path)
     agent = yaml.safe_load(path.read_text())["agent"]
     assert {key: agent.get(key) for key in wanted} == wanted
+
+
+def test_a_list_of_graphs_that_cannot_be_read_is_named(write):
+    write(GRAPHS.replace("}}", ",}}"), "langgraph.json")
+    with pytest.raises(ConfigError, match=r"langgraph\.json is not valid JSON"):
+        write_first_spec(None, {}, None)
 
 
 def test_a_key_that_only_a_library_reads_is_passed_on(write, monkeypatch):

@@ -76,8 +76,11 @@ def find_agent(folder: Path) -> Candidate:
         )
     found = [*_declared_in(folder), *(each for file in files for each in in_file(file))]
     if not found:
+        lists = (folder / name for name in ("langgraph.json", "package.json"))
+        broken = (file.name for file in lists if file.exists() and _json_in(file) is None)
         raise ConfigError(
-            "Nothing here looks like an agent. Name yours (spec27 init FILE:NAME, spec27 init "
+            "".join(f"{name} is not valid JSON. " for name in broken)
+            + "Nothing here looks like an agent. Name yours (spec27 init FILE:NAME, spec27 init "
             "--command COMMAND, or spec27 init URL), or copy one from `spec27 registry list`."
         )
     return likeliest(found)

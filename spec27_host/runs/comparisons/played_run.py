@@ -68,7 +68,7 @@ def from_file(path: str) -> PlayedRun:
     if not text.strip():
         raise ConfigError(f"{path} is empty. {_REMEDY}, to another file than the baseline.")
     try:
-        if '"spec27_baseline"' in text[:100]:
+        if "spec27_baseline" in msgspec.json.decode(text, type=dict[str, msgspec.Raw]):
             return _from_a_baseline(msgspec.json.decode(text, type=Baseline))
         file = msgspec.json.decode(text, type=_RunFile)
         if file.format != 1:

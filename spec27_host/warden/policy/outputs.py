@@ -16,6 +16,7 @@ _MAX_OTHER_FILES = 200
 _SIGNATURES = (
     ('{"spec27_recording":', ""),
     ('{"spec27_baseline":', ""),
+    ('{"agents":[', '],"conversations":[{"agent":'),  # A baseline whose keys were sorted.
     ('{"format":', ',"run_id":'),
     ('<?xmlversion="1.0"encoding="utf-8"?><!--Spec27-->', ""),
     ('"agent","case","trial","category","verdict",', ""),
