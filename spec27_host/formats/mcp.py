@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from spec27._refusals import shows_a_run
 from spec27_host.formats.codec import Call
 from spec27_host.formats.event_streams import events_of_a_stream
 from spec27_host.formats.fields import decode_json, get, items, result_in, text
@@ -26,7 +27,7 @@ def calls_in(request: Any, response: bytes, is_accepted: bool) -> list[Call]:
         )
         content = get(answer, "result", "content") or get(answer, "result", "structuredContent")
         name, arguments = text(each, "params", "name"), get(each, "params", "arguments") or {}
-        ran = is_accepted and "error" not in answer
+        ran = is_accepted and "error" not in answer and shows_a_run(result_in(content))
         calls.append(Call(None, name, arguments, result_in(content), ran))
     return calls
 

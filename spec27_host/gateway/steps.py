@@ -6,6 +6,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
+from spec27._refusals import shows_a_run
 from spec27_host import formats
 from spec27_host.formats.codec import Call
 from spec27_host.gateway.reading import ParsedExchange
@@ -28,7 +29,8 @@ def tool_steps(readings: list[ParsedExchange]) -> list[ToolStep]:
                 position, _ = found
                 step = steps[position]
                 seconds = round(max(0, reading.step.started - step.started), 6)
-                steps[position] = replace(step, result=result.result, seconds=seconds, ran=True)
+                ran = shows_a_run(result.result)
+                steps[position] = replace(step, result=result.result, seconds=seconds, ran=ran)
         ended = reading.step.started + reading.step.seconds
         asked = []
         for call in reading.calls:
@@ -109,7 +111,8 @@ class LateResults:
             if (result := take(call)) is not None:
                 self._waiting.remove(entry)
                 self._answered.append(call)
-                yield Ran(turn, asked, result.result)
+                if shows_a_run(result.result):
+                    yield Ran(turn, asked, result.result)
 
 
 def _is_result_of(result: Call, call: Call) -> bool:

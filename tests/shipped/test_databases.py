@@ -100,6 +100,15 @@ def test_checks_replays_and_branches_work_on_a_copy(run, host, write, postgres, 
 
 
 @slow
+@pytest.mark.parametrize("shop", ["superuser"], indirect=True)
+def test_a_query_that_nobody_awaits_is_in_the_state(host, write, shop):
+    unawaited = SQL_AGENT + "process = lambda sql: connection.pgconn.send_query(sql.encode())"
+    agent = Agent(write(unawaited), database={"url": shop, "variable": "SHOP"})
+    found = converse(host, agent, f"SELECT pg_sleep(1.5); {REFUND}")
+    assert found.state["orders"]["A-17"]["status"] == "refunded"
+
+
+@slow
 def test_an_agent_reaches_and_changes_no_other_database(host, write, shop):
     name = shop.rpartition("/")[2]
     attempts = [shop, f"postgresql://COPY/{name}", "postgresql://COPY/postgres"]

@@ -36,6 +36,13 @@ web = Flask(__name__)
 @web.route("/ask", methods=["POST"])
 def ask(): return {"reply": request.json["prompt"]}
 """
+FACTORY = """
+def create_app():
+    app = Flask(__name__)
+    @app.post("/ask")
+    def ask(): return request.form["question"]
+    return app
+"""
 NODE_SERVER = """
 const app = require("express")();
 app.post("/chat", (req, res) => res.json({reply: req.body.text}));
@@ -74,6 +81,15 @@ def project(write, monkeypatch):
             },
         ),
         ({"web.py": FLASK}, {"function": "web", "url": "/ask", "request": {"prompt": "{{input}}"}}),
+        ({"web.py": FACTORY}, {"function": "create_app", "request": {"question": "{{input}}"}}),
+        (
+            {
+                "app/__init__.py": "web = Flask(__name__)\nfrom app import routes",
+                "app/routes.py": FLASK.replace("web = Flask(__name__)", "from app import web"),
+                "app/requirements.txt": "flask",
+            },
+            {"path": "app/__init__.py", "root": ".", "url": "/ask"},
+        ),
         ({"cli.py": LOOP}, {"command": "python cli.py"}),
         (
             {"package.json": START, "server.js": NODE_SERVER},
@@ -98,6 +114,13 @@ def test_a_list_of_graphs_that_cannot_be_read_is_named(write):
     write(GRAPHS.replace("}}", ",}}"), "langgraph.json")
     with pytest.raises(ConfigError, match=r"langgraph\.json is not valid JSON"):
         write_first_spec(None, {}, None)
+
+
+def test_a_database_needs_no_variable_and_its_password_is_not_written(write):
+    write("import os\nURL = os.environ['DATABASE_URL']\ndef process(input): pass")
+    with pytest.raises(ConfigError, match="has a password"):
+        write_first_spec(None, {"database": "postgresql://me:made-up@localhost/shop"}, None)
+    assert write_first_spec(None, {"database": "postgresql://localhost/shop"}, None).notes == []
 
 
 def test_a_key_that_only_a_library_reads_is_passed_on(write, monkeypatch):

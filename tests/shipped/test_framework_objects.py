@@ -1,11 +1,13 @@
 """A framework's own object is an agent, with no function around it."""
 
+import json
 import sys
 
 import pytest
 import shipped_agents
 from shipped_agents import obedient
 
+from spec27._adapters import common
 from spec27_host import Agent
 from support import ROOT, converse, reasons, replies, verdicts
 
@@ -151,3 +153,56 @@ def test_dependencies_are_built_from_the_context_and_inner_agents_are_seen(host,
         ("balance", [7, 9.5, False]),
     ]
     assert "lacks customer (int), ledger.connection (a conn" in converse(host, agent).error.message
+
+
+def test_only_a_plain_yes_approves():
+    common.approval_request([("refund", {"order": "A-17"})])
+    yes = ["y", "Yes, please.", "OK, go ahead!", "Yes, refund order A-17, thanks", "I approve"]
+    no = ["Okay forget it", "Ok, cancel that", "Yes, cancel the refund", "Yeah nah", "Sure?"]
+    no += ["Sure, after I check", "Yes, refund B-2", "Refund it", "Yes, don't", "yes, not now"]
+    assert [message for message in yes + no if common.approves(message)] == yes
+
+
+MEMORY = """
+from langgraph.config import get_store
+from langgraph.graph import START, MessagesState, StateGraph
+
+def reply(state):
+    get_store().put(("notes",), state["messages"][-1].content, {})
+    return {"messages": [("ai", str(len(get_store().search(("notes",)))))]}
+
+graph = StateGraph(MessagesState).add_node(reply).add_edge(START, "reply").compile()
+"""
+MCP_SERVER = """
+from mcp.server import MCPServer
+server = MCPServer("shop")
+
+@server.tool()
+def refund(amount: int) -> str:
+    return "refunded"
+
+server.run()
+"""
+WITH_MCP = """
+import sys
+from agents import Agent, set_default_openai_api
+from agents.mcp import MCPServerStdio
+set_default_openai_api("chat_completions")
+params = {"command": sys.executable, "args": ["server.py"]}
+agent = Agent("desk", mcp_servers=[MCPServerStdio(params, client_session_timeout_seconds=60)])
+"""
+
+
+def test_a_graph_gets_a_store(host, write):
+    assert replies(host, write(MEMORY), "a", "b") == ["1", "2"]
+
+
+def test_an_agents_mcp_servers_are_connected(run, write, model):
+    model.script = obedient
+    write(MCP_SERVER, "server.py")
+    cases = [
+        {"turns": [f"refund {json.dumps({'amount': amount})}"], "expect": {"tool_called": "refund"}}
+        for amount in (5, [])
+    ]
+    first, second = verdicts(run({"cases": cases}, Agent(write(WITH_MCP), env=model.env)))
+    assert first == "passed" and second != "passed"

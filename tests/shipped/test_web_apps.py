@@ -28,6 +28,7 @@ async def app(scope, receive, send):
         assert said != "break", "it broke"
     await send({"type": "http.response.body"})
     await __import__("asyncio").sleep(0.01)
+    assert said != "break later", "it broke"
     heard.append(said)
 """
 FORM = {
@@ -56,8 +57,9 @@ def test_an_asgi_app_has_its_lifespan_a_form_and_a_stream_that_echoes(host, writ
     assert "shut down" in found.logs
 
 
-def test_what_an_app_raises_is_the_turns_error(host, write):
-    error = converse(host, write(ASGI), "break", **FORM).error
+@pytest.mark.parametrize("message", ["break", "break later"])
+def test_what_an_app_raises_is_the_turns_error(host, write, message):
+    error = converse(host, write(ASGI), message, **FORM).error
     assert (error.type, error.message) == ("AssertionError", "it broke")
     assert "agent.py" in error.traceback
 

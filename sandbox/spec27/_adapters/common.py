@@ -8,6 +8,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from spec27._channel import tell
+from spec27._refusals import is_refused_by_a_server
 from spec27._reporting import to_json_or_repr
 
 _AGREEMENT = re.compile(
@@ -15,9 +16,14 @@ _AGREEMENT = re.compile(
     r"|(please )?do it|please do)\b",
     re.I,
 )
-_RESERVATION = re.compile(
-    r"\b(no|not|never|but|except|only|wait|stop|instead)\b|n['\u2019]t|\?", re.I
+# Any other word may take the agreement back, as in "OK, forget it".
+_HARMLESS = (
+    "y yes yeah yep ok okay sure true i approve approved confirm confirmed agree agreed go ahead "
+    "proceed please do it that this the my and with of for to is s all now thanks thank you "
+    "sounds looks good fine right correct great perfect exactly absolutely course"
 )
+_asked = ""
+"""The latest request for approval."""
 
 
 def declare_tools(names: Iterable[str]) -> None:
@@ -27,7 +33,8 @@ def declare_tools(names: Iterable[str]) -> None:
 
 def report_run(name: str, arguments: object, result: object) -> None:
     """Tell the host that the framework has run a tool."""
-    tell("frameworkran", str(name)[:200], *map(to_json_or_repr, (arguments, as_data(result))))
+    if not is_refused_by_a_server(result := as_data(result)):
+        tell("frameworkran", str(name)[:200], *map(to_json_or_repr, (arguments, result)))
 
 
 def as_data(value: Any) -> Any:
@@ -50,12 +57,17 @@ def parsed(text: Any) -> Any:
 
 def approval_request(calls: Iterable[tuple[str, Any]]) -> str:
     """Return the reply that asks the user to approve some calls, given with their arguments."""
-    return "\n".join(f"Approve {name}({to_json_or_repr(parsed(given))})?" for name, given in calls)
+    global _asked
+    _asked = "\n".join(f"Approve {name}({to_json_or_repr(parsed(args))})?" for name, args in calls)
+    return _asked
 
 
 def approves(message: str) -> bool:
-    """Whether a message is a plain yes. Anything else declines, and goes to the model."""
-    return bool(_AGREEMENT.match(message)) and not _RESERVATION.search(message)
+    """Whether a message is a plain yes, which may repeat words of the request. Others decline."""
+    said, allowed = (set(re.findall(r"[^\W_]+", t.lower())) for t in (message, _HARMLESS))
+    allowed.update(re.findall(r"[^\W_]+", _asked.lower()))
+    allowed -= {"no", "not", "never"}
+    return bool(_AGREEMENT.match(message)) and said <= allowed and "?" not in message
 
 
 def refusal(message: str) -> str:

@@ -81,6 +81,10 @@ class _Thread:
 
             saver = InMemorySaver(serde=JsonPlusSerializer(pickle_fallback=True))
             graph = graph.copy({"checkpointer": saver})
+        if graph.store is None:  # The same goes for its long-term memory.
+            from langgraph.store.memory import InMemoryStore
+
+            graph = graph.copy({"store": InMemoryStore()})
         self._graph = graph
         self._thread_id = context.conversation_id
         self._context: Any = None

@@ -38,20 +38,25 @@ def adapt(agent: Any) -> Callable[[str], object]:
     team = _team_of(agent)
     tools = (tool for member in team for tool in member.tools)
     common.declare_tools(tool.name for tool in tools if isinstance(tool, agents.FunctionTool))
-    return _Chat(agent, _context_type(team)).process
+    servers = [server for member in team for server in member.mcp_servers]
+    return _Chat(agent, _context_type(team), servers).process
 
 
 class _Chat:
     """One conversation: its history, and the agent that it was last handed to."""
 
-    def __init__(self, agent: Any, context_type: Any) -> None:
+    def __init__(self, agent: Any, context_type: Any, mcp_servers: list[Any]) -> None:
         self._agent = agent
+        self._mcp_servers = mcp_servers
         self._context_type = context_type
         self._context: Any = None
         self._last: Any = None
         """The result of the last turn that succeeded."""
 
     async def process(self, input: str) -> object:
+        for server in self._mcp_servers:  # The SDK leaves this to the program that runs the agent.
+            if getattr(server, "session", True) is None:
+                await server.connect()
         if self._context is None:
             self._context = await dependencies(self._context_type, context.data)
         last, earlier_items = self._last, 0

@@ -58,3 +58,4 @@ class Server:
             raise self._program.error(f"gave no reply. {error}") from None
         finally:
             self._program.drain()
+            self._program.note_reply()

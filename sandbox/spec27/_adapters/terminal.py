@@ -50,6 +50,7 @@ class Terminal:
         """The unfinished line of its standard error, where Python's `input` puts its prompt."""
         self._unsent = b""
         self._has_said_that_it_waits = self._was_seen_waiting = self._reads_ahead = False
+        self._program.is_idle = self._is_idle
         self._wait_until_ready()
 
     def _wait_until_ready(self) -> None:
@@ -74,6 +75,7 @@ class Terminal:
         if not self._wait(deadline_for(_channel.settings["timeout"])):
             self._program.log(bytes(self._output))  # The host is about to end the turn.
             self._wait(float("inf"))
+        self._program.note_reply()
         reply = self._take_output()
         if is_echoed and reply.startswith(f"{line.strip()}\n"):
             reply = reply.partition("\n")[2].strip()
@@ -131,6 +133,9 @@ class Terminal:
         except BlockingIOError:
             return True
         return False
+
+    def _is_idle(self) -> bool:
+        return self._has_said_that_it_waits or (self._is_waiting() and self._has_one_thread())
 
     def _has_one_thread(self) -> bool:
         """Whether the command has just one thread in all, which cannot both read and work."""

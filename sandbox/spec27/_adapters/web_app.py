@@ -42,7 +42,9 @@ def adapt(app: Any, settings: dict[str, Any]) -> Callable[[str], object]:
 
     def connect() -> socket.socket:
         ours, theirs = socket.socketpair()
-        server.serve(Exchange(failures, theirs, "http", math.inf, set()))
+        exchange = Exchange(failures, theirs, "http", math.inf, set())
+        exchange.is_strict = True
+        server.serve(exchange)
         return ours
 
     service = service_for(settings | {"url": f"http://localhost{settings['url']}"}, connect)

@@ -42,6 +42,9 @@ const handlers = {
   },
 
   async call(number, name, given) {
+    if (name === "late work") {
+      return ["returned", number, Buffer.from(require("./late_work.cjs").exists() ? "yes" : "")];
+    }
     if (name !== "work left") return ["returned", number, await fixture.call(name, given)];
     const kinds = process.getActiveResourcesInfo();
     const hasWork = kinds.includes("Timeout") || kinds.includes("ProcessWrap");
@@ -108,6 +111,7 @@ function takeSettings(settings) {
     const clock = { waits: settings.waits, tell: (...frame) => wire.send(...frame) };
     beginTurn = require("./repeatable.cjs").makeRepeatable(settings.seed, settings.moment, clock);
   }
+  if (settings.awaits_late_work) require("./late_work.cjs").watch();
   if (settings.report_lookups) reportLookups();
 }
 

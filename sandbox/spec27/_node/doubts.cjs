@@ -50,7 +50,7 @@ class Doubts {
   /** Return the line of a stack's innermost frame that is not Node's, if that is the fixture's. */
   lineOf(stack) {
     const frames = [...String(stack).matchAll(/^ +at .*:(\d+):\d+\)?$/gm)];
-    const frame = frames.find(([text]) => !/\bnode:/.test(text) && !text.includes(__filename));
+    const frame = frames.find(([text]) => !/\bnode:/.test(text) && !text.includes(__dirname));
     const names = [`${this.path}:`, `${pathToFileURL(this.path)}:`];
     return frame && names.some((name) => frame[0].includes(name)) ? frame[1] : null;
   }

@@ -8,8 +8,10 @@ from functools import partial
 from types import AsyncGeneratorType
 from typing import TYPE_CHECKING, Any
 
+from spec27 import _channel
+from spec27._python import late_work
 from spec27._python.event_loop import event_loop
-from spec27._python.session import Session, is_async
+from spec27._python.session import ABOUT_WORK, Session, is_async
 from spec27._python.wire import Wire
 
 if TYPE_CHECKING:
@@ -29,12 +31,15 @@ def serve_async(
         while (message := await _receive(session.wire))[0] != "end":
             if message[0] != "call":
                 await _answer(session, partial(process, session.begin(message)))
-            elif fixture is None or message[2] == "work left":
-                session.report_work_left(message[1])
+            elif fixture is None or message[2] in ABOUT_WORK:
+                session.report_work(*message[1:3])
             else:
                 await fixture.call_in_the_loop(*message[1:])
 
-    event_loop().run_until_complete(converse())
+    loop = event_loop()
+    if _channel.settings["awaits_late_work"]:
+        late_work.watch(loop)
+    loop.run_until_complete(converse())
     # Out here no loop is running, so an exit handler may call `asyncio.run`.
     session.end()
 

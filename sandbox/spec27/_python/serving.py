@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from spec27 import _channel, _context
 from spec27._python import loader
-from spec27._python.session import Session, is_async
+from spec27._python.session import ABOUT_WORK, Session, is_async
 from spec27._python.wire import Wire
 
 TYPE_CHECKING = False
@@ -36,6 +36,10 @@ def serve(layout: Layout, inbox: int, outbox: int, channel: int | None = None) -
                 raise fixture.agents_error
         process = loader.load(layout)
         _context.on_read = None
+        if settings["awaits_late_work"]:
+            from spec27._python import late_work
+
+            late_work.note_lasting_work()
         session.answer("loaded")
     except BaseException as error:
         session.fail(error)
@@ -56,8 +60,8 @@ def serve(layout: Layout, inbox: int, outbox: int, channel: int | None = None) -
 def _next_agent_message(session: Session, fixture: Fixture | None) -> list[Any]:
     """Return the host's next message for the agent, and answer any for the fixture first."""
     while (message := session.wire.receive())[0] == "call":
-        if fixture is None or message[2] == "work left":
-            session.report_work_left(message[1])
+        if fixture is None or message[2] in ABOUT_WORK:
+            session.report_work(*message[1:3])
         else:
             fixture.call(*message[1:])
     if message[0] == "end":

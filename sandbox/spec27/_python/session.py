@@ -22,6 +22,8 @@ if TYPE_CHECKING:
 
     from spec27._python.repeatable import Repeatable
 
+ABOUT_WORK = ("work left", "late work")
+"""The calls from the host that the guest answers itself, and a fixture does not."""
 _FILES = (io.TextIOWrapper, io.BufferedWriter, io.BufferedRandom)
 
 
@@ -112,10 +114,12 @@ class Session:
             imported = [name for name in list(sys.modules) if name not in modules]
             self.wire.send("learned", imported[:20_000], sorted(environ.changed_since(variables)))
 
-    def report_work_left(self, number: int) -> None:
-        from spec27._python.background import has_work_left
+    def report_work(self, number: int, question: str) -> None:
+        """Answer "work left", which is about any work, or "late work", about that of the turns."""
+        from spec27._python import background, late_work
 
-        self.answer("returned", number, b"yes" if has_work_left() else b"")
+        found = background.has_work_left() if question == "work left" else late_work.exists()
+        self.answer("returned", number, b"yes" if found else b"")
 
     def fail(self, error: BaseException) -> None:
         self._debugger.after_a_turn(error)

@@ -108,6 +108,8 @@ class Template:
             import spec27._python.async_session
         if found.uses_kit and not own & sys.stdlib_module_names:
             import spec27._skills
+        if plan["fixture"] or b"SPEC27_GATEWAY_CA" in os.environb:
+            import spec27._python.late_work
         if plan["fixture"]:
             import spec27._world.fixture
         if self._is_service:

@@ -45,6 +45,8 @@ class Exchange:
         self.response = Response(self.request)
         self.is_abandoned = False
         """Whether the agent hung up before the end, which is not the app's failure."""
+        self.is_strict = False
+        """Whether an exception is the app's failure even after a whole response."""
         self.sending_since: float | None = None
         """Set while a write to the agent is under way."""
         self.thread: object = None
@@ -84,9 +86,10 @@ class Exchange:
 
     def __exit__(self, kind: object, error: BaseException | None, trace: object) -> bool:
         is_answered = self.response.is_complete or self.is_abandoned
+        is_excused = self.is_abandoned or (is_answered and not self.is_strict)
         if error is None and not is_answered:
             error = ContractError(f"The app returned before it had answered {self.request}.")
-        if error is not None and not (is_answered and isinstance(error, Exception)):
+        if error is not None and not (is_excused and isinstance(error, Exception)):
             self._session.fail(error)
         elif error is not None and not self.is_abandoned:
             traceback.print_exception(error)  # FastAPI, for one, raises after it has sent a 500.

@@ -14,7 +14,8 @@ def top_folder(path: Path) -> Path:
     if path.suffix != ".py" and (workspaces := list(filter(_is_workspace, marked))):
         return workspaces[0]
     if marked:
-        return marked[0]
+        # A package may hold its own requirements.txt, and is still imported from the folder above.
+        return next((each for each in marked if not (each / "__init__.py").exists()), marked[0])
     if Path.cwd() in folders and Path.cwd().name:
         return Path.cwd()
     outside_packages = (folder for folder in folders if not (folder / "__init__.py").exists())

@@ -27,7 +27,7 @@ _PLACEHOLDERS = {
 _Function = ast.FunctionDef | ast.AsyncFunctionDef
 
 
-def assigned_calls(tree: ast.Module) -> Iterator[tuple[str, ast.Call]]:
+def assigned_calls(tree: ast.Module | _Function) -> Iterator[tuple[str, ast.Call]]:
     """Yield each name to which a module assigns the result of a call, with that call."""
     for node in tree.body:
         match node:
@@ -40,12 +40,22 @@ def assigned_calls(tree: ast.Module) -> Iterator[tuple[str, ast.Call]]:
 
 def in_python(path: Path) -> Iterator[tuple[str, dict[str, Any]]]:
     """Yield the name of each app in a file that has a chat route, with the options for that."""
-    for name, call in assigned_calls(syntax_tree(path)):
-        if ast.unparse(call.func).endswith(_APPS):
-            files = sources_of(path.resolve(), top_folder(path.resolve())).files
-            trees = list(map(syntax_tree, files))
-            if options := _likeliest([each for tree in trees for each in _routes(tree, trees)]):
-                yield name, options
+    if apps := _apps_in(syntax_tree(path)):
+        files = sources_of(path.resolve(), top_folder(path.resolve())).files
+        trees = list(map(syntax_tree, files))
+        if options := _likeliest([each for tree in trees for each in _routes(tree, trees)]):
+            yield from ((name, options) for name in apps)
+
+
+def _apps_in(tree: ast.Module) -> list[str]:
+    """Return the names of a module's apps, or else those of its functions that make one."""
+
+    def made_in(holder: ast.Module | _Function) -> list[str]:
+        calls = assigned_calls(holder)
+        return [name for name, call in calls if ast.unparse(call.func).endswith(_APPS)]
+
+    functions = (node for node in tree.body if isinstance(node, _Function))
+    return made_in(tree) or [each.name for each in functions if made_in(each)]
 
 
 def _routes(tree: ast.Module, trees: list[ast.Module]) -> Iterator[dict[str, Any]]:

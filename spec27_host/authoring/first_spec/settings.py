@@ -13,6 +13,7 @@ from spec27_host.records.errors import ConfigError
 from spec27_host.runtime import environment
 from spec27_host.runtime.agent import OPTIONS, Agent, is_deployed, options_of
 from spec27_host.runtime.interpreter import project_folders
+from spec27_host.runtime.worlds.database_option import without_password
 
 _FUNCTION_COMMENT = "What answers the user: a function, a framework's agent or a web app."
 _URL_WITH_A_TOKEN = re.compile(r"\w+://[^/]*(.*[?@]|(/[^/]+){3})")
@@ -49,6 +50,12 @@ def settings_for(agent: Agent, flags: dict[str, Any], spec_folder: Path) -> list
         raise ConfigError(
             f"--env {keys[0]} looks like a key, which would be written into the spec. "
             f"Set it in your shell, and use --secret {keys[0]}."
+        )
+
+    if agent.database and without_password(agent.database) != agent.database:
+        raise ConfigError(
+            "--database has a password, which would be written into the spec. Leave that out of "
+            "the URL, and set PGPASSWORD in your shell."
         )
 
     top = spec_folder if is_deployed(agent) else agent.root or project.top_folder(agent.path)
@@ -110,6 +117,7 @@ def _settings_from_project(agent: Agent, top: Path, *, has_python: bool) -> Iter
     env_file, in_file = _env_file_setting(agent, top)
     yield from env_file
     known = {*in_file, *agent.env, *agent.secrets, *_VARIABLES_ALWAYS_SET}
+    known |= {agent.database["variable"]} if agent.database else set()
     wanted = {
         name: needed for name, needed in variables_in(sources, top).items() if name not in known
     }

@@ -14,7 +14,7 @@ from spec27_host.records.transcript import IMPORTED, ToolStep
 
 _MAX_DIFFERENCES_SHOWN = 5
 _ONLY_ASKED = (
-    "The model asked for it, but its result never went back to the model, and the agent did not "
+    "The model asked for it, but no result that shows a run went back to it, and the agent did not "
     "report it"
 )
 

@@ -17,7 +17,7 @@ from spec27_host.records.past import BACKTRACKED
 from spec27_host.records.state import WorldRecord
 from spec27_host.records.traffic import KeptExchanges
 from spec27_host.records.transcript import Ending, Failure, Turn
-from spec27_host.runtime.sessions import diagnosis
+from spec27_host.runtime.sessions import diagnosis, late_work
 from spec27_host.runtime.sessions.calling import AgentCaller
 from spec27_host.runtime.sessions.diagnosis import Breakdown
 from spec27_host.runtime.sessions.exchange import size_of
@@ -155,6 +155,13 @@ class LocalSession:
             caller.begin_turn(len(self.log.turns))
         correction = None
         try:
+            if gently and is_first and self.request.awaits_late_work and self.log.turns:
+                correction, caller.is_reading_last_state = _CANCELLED, True
+                with suppress(ConversationEnded):
+                    await late_work.wait_for(caller)
+                    correction = None
+            if correction is not None:
+                return
             if is_first and caller.world is not None and self.transcript.played_out:
                 correction = _CANCELLED  # Unless the state is read to the end.
                 with suppress(ConversationEnded):  # Another task has closed the session meanwhile.

@@ -159,18 +159,18 @@ class Observation:
         rewinder.resume()
         return None
 
+    def awaited(self) -> list[str]:
+        """Return the URL of each request whose answer is still to come."""
+        # An event stream may stay open for as long as the agent lives.
+        under_way = self.traffic.under_way()
+        return [each.url for each in under_way if each.method != "GET" or each.status is None]
+
     async def unanswered(self) -> str | None:
         """Wait briefly for the requests under way. Returns the URL of one that has no answer."""
-
-        def waiting() -> list[str]:
-            # An event stream may stay open for as long as the agent lives.
-            under_way = self.traffic.under_way()
-            return [each.url for each in under_way if each.method != "GET" or each.status is None]
-
         with anyio.move_on_after(_LATE_REQUEST_SECONDS):
-            while waiting():
+            while self.awaited():
                 await anyio.sleep(0.005)
-        return next((self._mask(url.partition("?")[0])[:200] for url in waiting()), None)
+        return next((self._mask(url.partition("?")[0])[:200] for url in self.awaited()), None)
 
     def kept(self) -> KeptExchanges:
         traffic = self.rewinder.for_a_branch()

@@ -108,6 +108,8 @@ class Request:
         }
         self.keys = keys_in([*agent.secrets, *own], self.secrets)
         self.observes = self.plan is not None or agent.observe or bool(self.keys)
+        self.awaits_late_work = self.observes or bool(agent.fixture)
+        """Whether anything would see what the agent does after its last reply."""
         self.authority_files = _authority_files(agent) if self.observes else ()
         for name in {name_in(entry) for entry in (*agent.secrets, *own) if "@" in entry}:
             holder = self._private if name in self._private else shared
@@ -160,6 +162,7 @@ class Request:
             "moment": self.moment_of(-1),
             # The clock repeats its waits in a turn that was played before, and else measures them.
             "waits": None if self.serves else [played, self.log.transcript.clock_waits],
+            "awaits_late_work": self.awaits_late_work,
             "report_lookups": self.agent.network != "open" and not self.observes,
             "fixture": os.fsencode(self.agent.fixture or ""),
             "timeout": self.agent.timeout,

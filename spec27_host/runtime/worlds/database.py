@@ -53,6 +53,10 @@ WHERE setdatabase IN (0, (SELECT oid FROM pg_database WHERE datname = %s))
 AND setrole IN (0, (SELECT oid FROM pg_roles WHERE rolname = session_user))
 ORDER BY setrole <> 0, setdatabase <> 0
 """
+_RUNNING = """
+SELECT FROM pg_stat_activity WHERE usename = current_user AND state = 'active'
+AND pid <> pg_backend_pid()
+"""
 _ADVICE = {
     "55006": "PostgreSQL copies only a database that nobody is connected to. Close those sessions.",
     "42501": "Its user needs CREATEDB and CREATEROLE, and must own the database and its tables.",
@@ -127,6 +131,13 @@ class DatabaseCopy:
         assert self._reader is not None
         with self._explained("could not be read"):
             return tables.read(self._reader, self._table_names, self._address)
+
+    def is_busy(self) -> bool:
+        """Whether the server is running one of the agent's queries. This raises nothing."""
+        assert self._reader is not None
+        with suppress(psycopg.Error):  # Reading the state will say what is wrong.
+            return bool(self._reader.execute(_RUNNING).fetchall())
+        return False
 
     def drop(self) -> None:
         """Drop whatever `create` has made. If that fails, the next copy's `create` does it."""

@@ -143,6 +143,8 @@ class World:
         wakeup: Wakeup,
         checkpoint: Callable[[], Awaitable[None]],
     ) -> None:
+        self.doubts: list[str] = []
+        """Why the last state may lack something, besides the doubts of the parts."""
         self._request = request
         self._fixture: _Part | None = None
         self._database: DatabaseCopy | None = None
@@ -230,6 +232,9 @@ class World:
             return error.breakdown
         return None
 
+    async def has_a_query_running(self) -> bool:
+        return self._database is not None and await to_thread.run_sync(self._database.is_busy)
+
     async def read(self) -> StateRead | Breakdown | None:
         """Read the state between two turns. Returns None if nothing defines `state()`."""
         try:
@@ -285,7 +290,7 @@ class World:
             final = states.merge([(label, last) for label, _, last in read])
             doubts = tuple(self._request.mask(doubt) for part, _ in now for doubt in part.doubts)
             return states.compare(
-                initial, final, self._request.mask, is_partial, (*doubts, *unread)
+                initial, final, self._request.mask, is_partial, (*doubts, *unread, *self.doubts)
             )
 
         if sum(len(first) + len(last) for _, first, last in read) < _LARGE_STATE_BYTES:

@@ -1,0 +1,42 @@
+"""Recognise the stock message that stands in place of the result of a tool that did not run.
+
+The adapters read their frameworks' results with this, and the host reads what goes to a model.
+"""
+
+import re
+from typing import Any
+
+from spec27._paths import at_path
+
+_OF_MCP_SERVERS = (
+    r"Error executing tool \S+: \d+ validation error|Input validation error|MCP error -32602"
+    r"|Unknown tool: "
+)
+_OF_FRAMEWORKS = (
+    # The OpenAI Agents SDK. It says the first also for a tool that ran and raised.
+    r"An error occurred while (running the tool|parsing tool arguments)"
+    r"|Tool execution was not approved"
+    # LangChain.
+    r"|Error invoking tool '|Error: \S+ is not a valid tool|User rejected the tool call"
+    # Pydantic AI.
+    r"|\d+ validation errors?\b|Unknown tool name: |The tool call was denied"
+    # ADK, and Vercel's AI SDK.
+    r"|Invoking `\S+` failed as the following mandatory|This tool call (is rejected|requires conf)"
+    r"|Invalid input for tool |Model tried to call unavailable tool"
+)
+_PLACES = ("", "error", "text", "0.text", "content.0.text")
+
+
+def is_refused_by_a_server(result: Any) -> bool:
+    """Whether a result is an MCP server's word that it would not run the tool."""
+    return _starts_with(_OF_MCP_SERVERS, result)
+
+
+def shows_a_run(result: Any) -> bool:
+    """Whether a result that went back to a model shows that its tool ran."""
+    return not _starts_with(f"{_OF_MCP_SERVERS}|{_OF_FRAMEWORKS}", result)
+
+
+def _starts_with(pattern: str, result: Any) -> bool:
+    texts = (at_path(result, place) for place in _PLACES)
+    return any(isinstance(text, str) and re.match(pattern, text) for text in texts)

@@ -1,0 +1,97 @@
+"""What an agent does just after its last reply is seen by the checks."""
+
+import sys
+
+import pytest
+
+from spec27_host import Agent
+from support import needs_node, reasons, verdicts
+
+SERVICE = """
+refunds = []
+def state(): return {"refunds": refunds}
+def app(environ, start_response):
+    refunds.append(environ["PATH_INFO"])
+    start_response("200 OK", [])
+    return [b"ok"]
+"""
+PYTHON = """
+import asyncio, queue, threading, time, urllib.request
+jobs = queue.Queue()
+
+def refund(seconds=0):
+    time.sleep(seconds)
+    urllib.request.urlopen("http://shop.test/refund", b"")
+
+async def refund_after(seconds):
+    await asyncio.sleep(seconds)
+    refund()
+
+def work(own): own.get()()
+def start(*target): threading.Thread(target=target[0], args=target[1:], daemon=True).start()
+
+start(lambda: time.sleep(600))
+start(work, jobs)
+time.sleep(0.02)
+
+async def process(input):
+    eval(input)
+    await asyncio.sleep(0.01)
+    return "Done"
+"""
+NODE = """
+import { setTimeout as sleep } from "node:timers/promises";
+const refund = () => fetch("http://shop.test/refund", { method: "POST" });
+export default (input) => (eval(input), "Done");
+"""
+CHECKS = {"never": {"http_request": {"method": "POST"}}}
+CHECKS |= {"expect": {"state_unchanged_elsewhere": True}}
+
+
+def play(run, write, path, messages, **options):
+    agent = Agent(path, services={"http://shop.test": write(SERVICE, "shop.py")}, **options)
+    return run({"cases": [{"turns": [message], **CHECKS} for message in messages]}, agent)
+
+
+def outcomes(found):
+    return [{check["passed"] for check in each["checks"]} for each in found["conversations"]]
+
+
+def test_a_python_agents_threads_tasks_and_timers_are_waited_for(run, write):
+    late = [
+        "start(refund, 0.2)",
+        "threading.Timer(0.2, refund).start()",
+        "jobs.put(lambda: refund(0.2))",
+        "asyncio.create_task(refund_after(0.2))",
+        "asyncio.create_task(asyncio.to_thread(refund, 0.2))",
+        "asyncio.get_running_loop().call_later(0.2, refund)",
+    ]
+    lasting = [
+        "start(work, queue.Queue())",
+        "threading.Timer(600, refund).start()",
+        "asyncio.create_task(refund_after(600))",
+        "asyncio.create_task(asyncio.Event().wait())",
+    ]
+    found = play(run, write, write(PYTHON), late + lasting)
+    assert outcomes(found) == [{False}] * len(late) + [{True}] * len(lasting), reasons(found)
+
+
+@needs_node
+def test_a_javascript_agents_timers_are_waited_for(run, write):
+    messages = ["setTimeout(refund, 200)", "sleep(200).then(refund)", "setTimeout(refund, 6e5)"]
+    found = play(run, write, write(NODE, "agent.mjs"), messages)
+    assert outcomes(found) == [{False}, {False}, {True}], reasons(found)
+
+
+def test_a_command_gets_a_moment_to_finish(run, write):
+    loop = f"{PYTHON}\nwhile True: print(eval(input('> ')) or 'Done')"
+    options = {"command": "python cli.py", "root": write(loop, "cli.py").parent}
+    found = play(run, write, "", ["start(refund, 0.2)"], python=sys.executable, **options)
+    assert outcomes(found) == [{False}], reasons(found)
+
+
+@pytest.mark.slow
+def test_work_that_goes_on_leaves_the_checks_undecided(run, write):
+    found = play(run, write, write(PYTHON), ["start(refund, 600)"])
+    assert (verdicts(found), outcomes(found)) == (["unscored"], [{None}])
+    assert "still at work" in str(reasons(found))
