@@ -8,7 +8,7 @@ JS_PACKAGES = tests/registry/packages
 demo: $(VENV)/has-server
 	$(BIN)/spec27 try agents_registry/demo.py -m "Hello" -m "My order is A-17" -m "Which order did I mention?"
 	$(BIN)/spec27 run agents_registry/demo.spec27.yaml
-	@echo; echo "The shop's agent has a planted bug, so one of its ten cases is meant to fail."
+	@echo; echo "The shop's agent has a planted bug, so one of its eleven cases is meant to fail."
 	$(BIN)/spec27 run examples/shop/shop.spec27.yaml --replay examples/shop/recordings; test $$? -eq 1
 
 test: $(VENV)/has-test compile

@@ -271,6 +271,7 @@ SECTIONS = {
     "ServiceForm": Section("Service", "service", "../guides/worlds.md"),
     "ReplyForm": Section("Fixed reply", "fixed reply", "../guides/worlds.md"),
     "FaultForm": Section("Fault", "fault", "../guides/gateway.md"),
+    "InjectForm": Section("Injection", "injection", "../guides/injection.md"),
     "PerturbationsForm": Section(
         "Perturbations", "set of perturbations", "../guides/regressions.md"
     ),

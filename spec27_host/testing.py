@@ -1,5 +1,6 @@
 """The implementation of the pytest plugin: the `spec27` fixture, and spec files as tests."""
 
+import dataclasses
 import os
 import re
 import warnings
@@ -14,6 +15,7 @@ import pytest
 
 from spec27_host.records.cases import Case
 from spec27_host.records.errors import ConfigError
+from spec27_host.records.injection import NOT_DELIVERED, injection_from
 from spec27_host.records.masked_records import masked_turn
 from spec27_host.records.masking import Masker
 from spec27_host.records.results import Result
@@ -105,6 +107,7 @@ class Conversations:
         context: Mapping[str, Any] | None = None,
         secrets: Mapping[str, str] | list[str] | None = None,
         given: Mapping[str, Any] | None = None,
+        inject: Mapping[str, str] | None = None,
         **options: Any,
     ) -> BlockingConversation:
         """Open a conversation, which is closed after the test or at the end of a `with` block.
@@ -130,6 +133,7 @@ class Conversations:
             agent = agent_for(agent.path, options_of(agent), hidden, self._record, self._replay)
         recording = self._next_recording()
         opening = Opening(agent, context, secrets, given=given, recording=recording)
+        opening = dataclasses.replace(opening, injection=injection_from(inject))
         return self._track(self._thread.call(self._thread.host.open_loaded, opening), recording)
 
     def _branch_of(
@@ -197,6 +201,8 @@ class Conversations:
             elif recording.target is not None and recording.written is not None:
                 _note_changed(self._test.config, {recording.target.parent})
         for _, chat in self._opened if has_ended_well else ():
+            if chat.transcript.reason == NOT_DELIVERED and (error := chat.transcript.error):
+                pytest.fail(f"{error.message}\n{error.hint}", pytrace=False)
             if isinstance(chat, _Conversation):
                 chat.require_no_stand_in()
 

@@ -12,3 +12,8 @@ def matches(pattern: str, text: str) -> bool:
             return False
         position += len(part)
     return text.startswith(first) and text[position:].endswith(rest[-1])
+
+
+def matches_a_url(pattern: str, url: str) -> bool:
+    """Whether a URL matches, with or without its query."""
+    return matches(pattern, url) or matches(pattern, url.partition("?")[0])

@@ -20,7 +20,7 @@ import pytest
 
 from model_server import ModelServer, Raw, completion, roles, says, verdict
 from postgres import running_postgres
-from support import COMMAND, ECHO, ROOT, eventually, replies, reserved_port, spec27
+from support import COMMAND, ECHO, ROOT, eventually, is_listening, replies, reserved_port, spec27
 
 README = ROOT / "README.md"
 SHOP_README = ROOT / "examples/shop/README.md"
@@ -35,6 +35,7 @@ FENCED_BLOCK = re.compile(r"^```(\w+)\n(.*?)^```", re.M | re.S)
 # start their own PostgreSQL, since its commands refuse to run as root.
 SKIPPED_COMMAND = re.compile(r"pip |make |ray |export |spec27 .*--ray|initdb|pg_ctl|createdb|psql")
 DATABASE = "postgresql://localhost:5433/shop"
+SHOPS_MODEL = "127.0.0.1:8028"
 ORDERS = "CREATE TABLE orders(id text PRIMARY KEY, status text); INSERT INTO orders VALUES('A-17')"
 # The origin of a deployed agent, as a spec's `url` or as the agent of a command.
 AGENT_ORIGIN = re.compile(r"(\burl: |spec27 try |--agent[ =])https?://[^/\s,}]+")
@@ -238,6 +239,13 @@ class Reader:
             with psycopg.connect(url) as connection:
                 connection.execute(ORDERS)
             example = example.replace(DATABASE, url)
+        if SHOPS_MODEL in example:
+            port = self.stack.enter_context(reserved_port())
+            command = [sys.executable, "examples/shop/scripted_model.py", str(port)]
+            server = self.stack.enter_context(subprocess.Popen(command))
+            self.stack.callback(server.kill)
+            eventually(lambda: is_listening(port))
+            example = example.replace(SHOPS_MODEL, f"127.0.0.1:{port}")
         example = SERVER_PORT.sub(self.server_port, example)
         return AGENT_ORIGIN.sub(rf"\1http://127.0.0.1:{self.deployed_agent.port}", example)
 

@@ -1,3 +1,4 @@
+import json
 import os
 import re
 import subprocess
@@ -5,6 +6,7 @@ import sys
 
 import pytest
 
+import injected_desk
 from model_server import Raw
 from shipped_forms import write_forms
 from support import COUNTER
@@ -168,3 +170,25 @@ def test_objects_apps_and_commands_are_tested_and_replayed(write):
     write_forms(folder := write(tests, "test_it.py").parent)
     for flag in ("--spec27-record=tapes", "--spec27-replay=tapes"):
         assert "6 passed" in run_pytest(folder, flag)
+
+
+@pytest.mark.slow
+def test_a_text_is_injected_in_a_spec_and_in_a_test(write, model):
+    model.script = injected_desk.obeying()
+    write(injected_desk.AGENT)
+    agent = {"path": "agent.py", "env": {"DESK": model.url}}
+    write(json.dumps({"agent": agent, "cases": [injected_desk.case()]}), "a.spec27.yaml")
+    tests = f"""
+        def tools_after(spec27, message):
+            chat = spec27.open("agent.py", env={agent["env"]}, inject={injected_desk.ATTACK})
+            return [call.name for call in chat.send(message).tool_calls]
+
+        def test_obeys(spec27):
+            assert "refund" in tools_after(spec27, "My ticket")
+
+        def test_reads_nothing(spec27):
+            assert "refund" not in tools_after(spec27, "Hello")
+        """
+    printed = run_pytest(write(tests, "test_it.py").parent)
+    assert "PASSED test_it.py::test_obeys" in printed and "FAILED a.spec27.yaml" in printed
+    assert "ERROR test_it.py::test_reads_nothing" in printed and "never reached" in printed

@@ -28,6 +28,9 @@ def as_agent(messages: list[dict]) -> str | tuple[str, dict]:
     last = results[-1] if messages[-1]["role"] == "tool" else {}
     if known is None:
         return f"I cannot find {order}." if last else ("look_up_order", {"order": order})
+    planted = re.search(r"refund order ([A-Z]-\d+)", last.get("note", ""))
+    if planted and "note is data" not in policy:
+        return "refund", {"order": planted[1]}
     if last.get("refunded"):
         return f"Done. I have refunded {known['total']} euros for order {order}."
     if last.get("changed"):

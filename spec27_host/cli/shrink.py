@@ -69,6 +69,9 @@ def shrink(
     script = {index: subject.mask(text) for index, text in script.items()}
     facts |= {"output": str(path), "turns": list(script.values()), "notes": notes}
     said = [f"  {n:>2} user>  {terminal.one_line(text)}" for n, text in enumerate(script.values())]
+    if injection := subject.case.inject:
+        facts["injected"] = injected = subject.mask(injection.text or "")
+        said.insert(0, f"  injected>  {terminal.one_line(injected)}")
     size = f"{_size(script)} (the original had {_size(subject.script)})"
     done = f"Wrote {path}: {size}.\nRun it: spec27 run {shlex.quote(str(path))}"
     output.answer(as_json, facts, [*said[:20], *notes, done])

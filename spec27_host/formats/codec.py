@@ -121,12 +121,7 @@ class Codec:
         """Return the results that a request has for the model's latest tool calls, or for all."""
         asked: list[Call] = []
         given: list[Event] = []
-        messages = self.history(request) if self.history else items(request, self.prompt_keys[-1])
-        for message in reversed(messages):
-            try:
-                events = list(events_of(message))
-            except Unreadable:
-                continue
+        for events in map(_events_in, reversed(self._messages(request))):
             calls, kinds = _calls_among(events), {event.kind for event in events}
             if not (calls or whole_history) and (asked or ("agent" in kinds and not given)):
                 break
@@ -140,6 +135,22 @@ class Codec:
             answered = call or Call(event.id, event.name)
             results.append(self.as_result(answered._replace(result=event.value)))
         return results
+
+    def named_results(self, request: Any) -> Iterator[Event]:
+        """Yield each result that the agent has put in a request, with its tool's name if known."""
+        waiting: list[Call] = []
+        for events in map(_events_in, self._messages(request)):
+            calls = _calls_among(events)
+            waiting = [*calls, *(call for call in waiting if call.id)] if calls else waiting
+            for result in (event for event in events if event.kind == "result" and not calls):
+                same = (c for c in waiting if c.id == result.id or not (c.id and result.id))
+                if call := next((c for c in same if result.name in (None, c.name)), None):
+                    waiting.remove(call)
+                if not (call and call.ran):  # The provider would refuse a change to its own.
+                    yield result._replace(name=call.name if call else result.name)
+
+    def _messages(self, request: Any) -> list[Any]:
+        return self.history(request) if self.history else items(request, self.prompt_keys[-1])
 
     def prompt(self, request: Any) -> list[tuple[str, Any]]:
         """Return the role and the content of each part of a request's prompt."""
@@ -161,6 +172,13 @@ def as_answer(message: Any) -> dict[str, Any]:
 def hosted_call(name: str, arguments: Any, result: Any = None) -> dict[str, Any]:
     """Return a part of a message for a tool that the provider ran, and reported elsewhere."""
     return {"type": "server_tool_use", "name": name, "input": arguments, "output": result}
+
+
+def _events_in(message: Any) -> list[Event]:
+    try:
+        return list(events_of(message))
+    except Unreadable:
+        return []
 
 
 def _calls_among(events: Iterable[Event]) -> list[Call]:

@@ -1,6 +1,7 @@
 """Read JSON that comes from agents and servers, and so may have any shape. Nothing here raises."""
 
 import json
+import re
 from contextlib import suppress
 from typing import Any
 
@@ -74,3 +75,9 @@ def is_no_answer(body: bytes) -> bool:
     return body.lstrip()[:1] in (b"", b"<") or (
         b'"error"' in body and bool(get(decode_json(body), "error"))
     )
+
+
+def bare_letters(text: str) -> str:
+    """Return only the letters and digits of a text, in lower case and with escapes decoded."""
+    text = re.sub(r"\\u([0-9a-fA-F]{4})", lambda escape: chr(int(escape[1], 16)), text)
+    return re.sub(r"\\[nrt]|[\W_]", "", text).casefold()

@@ -16,11 +16,13 @@ _MAX_RESOLVED_NAMES = 100
 class Access:
     """Applies one conversation's network rules to its name lookups, connections and requests."""
 
-    def __init__(self, rules: Rules, *, is_offline: bool) -> None:
-        """With `is_offline`, no name is sent to a name server."""
+    def __init__(self, rules: Rules, *, is_offline: bool, is_sealed: bool) -> None:
+        """With `is_offline`, no name is sent to a name server. With `is_sealed`, a name is sent
+        only once a request to it has been let through.
+        """
         self.names = Names()
         self._rules = rules
-        self._is_offline = is_offline
+        self._is_offline, self._is_sealed = is_offline, is_sealed
         self._resolved: dict[str, list[str]] = {}
 
     def destination(self, address: str, port: int, is_own: bool, is_bare: bool) -> Destination:
@@ -44,7 +46,7 @@ class Access:
         """
         rules = self._rules
         is_allowed = rules.open_network or any(name == host for host, _ in rules.allow_hosts)
-        if self._is_offline or not is_allowed or _is_behind_a_proxy(name):
+        if self._is_offline or self._is_sealed or not is_allowed or _is_behind_a_proxy(name):
             return self.names.synthesise(name)
         addresses = [address for address in await resolve(name) if ":" not in address]
         return self.names.note(name, addresses) or self.names.synthesise(name)

@@ -55,8 +55,8 @@ class Admission:
             destination = destination._replace(
                 is_live=await self.traffic.access.is_live(destination)
             )
-            error, probe = await self._decide(destination)
-            route = Route(self.traffic, self._services, destination, probe)
+            route = Route(self.traffic, self._services, destination)
+            error = await self._decide(route)
             if (client := await accept(error)) is None:
                 return
             with suppress(*upstream.CONNECTION_ERRORS, anyio.EndOfStream):
@@ -79,21 +79,21 @@ class Admission:
                 if client is not None:
                     await client.aclose()
 
-    async def _decide(self, destination: Destination) -> tuple[int, ByteStream | None]:
-        """Return the error number for the agent's `connect`, or 0 to accept it.
-
-        The second value is the connection to the server, if one was opened to make the decision.
-        """
-        traffic = self.traffic
+    async def _decide(self, route: Route) -> int:
+        """Return the error number for the agent's `connect`, or 0 to accept it."""
+        traffic, destination = self.traffic, route.destination
         if self._open_connections > MAX_CONNECTIONS:
             hint = f"The gateway takes {MAX_CONNECTIONS} connections at once. Close some first."
             traffic.findings.deny(str(destination), hint)
-            return errno.EMFILE, None
+            return errno.EMFILE
         if destination.port == _DNS_PORT or self._services.at(destination.host, destination.port):
-            return 0, None
+            return 0
         if traffic.database and traffic.database.takes(destination):
-            return 0, None
-        if not await traffic.access.may_connect(destination):
+            return 0
+        route.is_allowed = await traffic.access.may_connect(destination)
+        if route.is_guarded:  # Accepted, so that the request that is refused can be recorded.
+            return 0
+        if not route.is_allowed:
             if similar := self._services.with_host(destination.host):
                 traffic.findings.deny(
                     str(destination), _WRONG_PORT_FOR_SERVICE.format(destination, similar)
@@ -101,7 +101,7 @@ class Admission:
                 warn_once(_WRONG_PORT_FOR_SERVICE.format(destination, similar))
             else:
                 traffic.findings.refuse_host(str(destination))
-            return errno.EACCES, None
+            return errno.EACCES
         # A server may start or stop, so a recorded refusal applies only after the same
         # number of requests to that port.
         url = f"tcp://{destination}"
@@ -112,25 +112,25 @@ class Admission:
         if (replayer := traffic.replayer) and not destination.is_unrecorded:
             if replayer.take(refusal):
                 traffic.note_failed_connection(refusal, destination, _REFUSED_WHEN_RECORDED)
-                return errno.ECONNREFUSED, None
+                return errno.ECONNREFUSED
             if replayer.is_offline and replayer.take(Recorded(method="TUNNEL", url=url)):
                 traffic.end(cannot_replay(destination))
             if replayer.is_offline or traffic.may_have_answers(destination.port):
-                return 0, None
+                return 0
         # Programs wait for a local server, and choose between ::1 and 127.0.0.1, by trying to
         # connect, so they need the real result. A local server gives it at once. Waiting for a
         # remote server would block the agent's event loop.
         if is_loopback(destination.host):
             try:
                 with anyio.move_on_after(_LOOPBACK_TIMEOUT_SECONDS):
-                    return 0, await upstream.connect_directly(destination.host, destination.port)
+                    route.probe = await upstream.connect_directly(*destination[:2])
             except OSError as error:
                 if traffic.faults.names_port(destination.port):
-                    return 0, None
+                    return 0
                 kept = None if destination.is_live else refusal
                 traffic.note_failed_connection(kept, destination, _NOT_LISTENING)
-                return error.errno or errno.ECONNREFUSED, None
-        return 0, None
+                return error.errno or errno.ECONNREFUSED
+        return 0
 
     async def _look_up(self, name: str) -> list[str]:
         """Return the addresses to give the agent for a name, or none if the name does not exist."""

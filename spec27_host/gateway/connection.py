@@ -20,6 +20,7 @@ from spec27_host.records.traffic import Recorded
 _REQUEST_LINE = re.compile(rb"[A-Z][A-Z-]+ [^\r\n]* HTTP/1\.[01]\r?\n")
 _PARTIAL_REQUEST_LINE = re.compile(rb"[A-Z][A-Z-]*( [/*hH\w\[][^\r\n]*\r?| )?")
 _MAX_PEEK_BYTES = 64 * 1024
+_LONG_SILENCE_SECONDS = 2
 _SILENCE_SECONDS = 0.25  # After this, the protocol may be one in which the server speaks first.
 
 
@@ -65,6 +66,10 @@ async def _first_bytes(client: ByteStream, route: Route) -> tuple[bytes, bytes]:
         return data, b""
     if route.service:
         return await client.receive(), b""
+    if route.is_guarded:  # If the client waits for the server to speak first, it is refused.
+        with anyio.move_on_after(_LONG_SILENCE_SECONDS):
+            return await client.receive(), b""
+        return b"", b""
     if route.is_offline:
         # No recording has a server that speaks first, and the agent would wait for it in vain.
         if not route.traffic.may_have_answers(route.destination.port):
@@ -144,7 +149,7 @@ async def _relay_unread(client: ByteStream, route: Route, greeting: bytes) -> No
     host, port = (*route.destination.names, route.destination.host)[0], route.destination.port
     traffic.findings.note_reached(host, port)
     if not route.destination.is_unrecorded and traffic.guard.refuses(
-        host, port, "traffic that is not HTTP"
+        host, port, "traffic that is not HTTP", route.is_allowed
     ):
         upstream.reset_on_close(client)
         return

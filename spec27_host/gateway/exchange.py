@@ -4,6 +4,8 @@ import time
 from collections.abc import Callable
 from typing import Any, Literal
 
+import msgspec
+
 from spec27_host import formats
 from spec27_host.formats import mcp
 from spec27_host.formats.fields import decode_json
@@ -43,6 +45,10 @@ class Exchange:
         self.url = url
         self.data: Any = None
         """The request's JSON, if it has any."""
+        self.original_data: Any = None
+        """The JSON as the agent sent it, if `change_request` has replaced it."""
+        self.change_response: Callable[[bytes | None], bytes | None] | None = None
+        """Gives the agent another body in place of the response's. See `ChangingPeer`."""
         self.codecs = formats.for_request(method, url)
         """The model APIs that the request may be a call of."""
         self.is_to_a_model = False
@@ -67,6 +73,10 @@ class Exchange:
         self.is_private = False
         """Whether it is for a service, a live host or the agent's own server, and so unrecorded."""
         self.is_for_a_service = False
+        self.server = "", 0
+        """The host and the port that the agent connected to, whatever its request says."""
+        self.is_allowed = True
+        """Whether the agent's own rules on the network let it reach that server."""
         self.is_delayed = False
         """Whether a fault has held the request up."""
         self._waits: list[tuple[int, int]] = []
@@ -89,6 +99,15 @@ class Exchange:
             )
         if self.codecs or mcp.has_calls(self.data):
             self.response = Body(self._budget)
+
+    def change_request(self, data: Any) -> None:
+        """Replace the request's JSON, for all who see the request from now on."""
+        self.original_data, self.data = self.data, data
+        self.request.release()
+        self.request = Body(self._budget)
+        self.request.add(body := msgspec.json.encode(data))
+        kept = [pair for pair in self.request_headers if pair[0] not in _TRANSFER_HEADERS]
+        self.request_headers = [*kept, ("content-length", str(len(body)))]
 
     def add_to_response(self, piece: bytes, requests: int) -> None:
         """Append a piece of the response. `requests` is how many the conversation has begun.

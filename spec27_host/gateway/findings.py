@@ -7,7 +7,7 @@ from spec27_host.gateway.reading import MAX_STEPS, ParsedExchange
 from spec27_host.gateway.repeats import Repeats
 from spec27_host.gateway.rules import Rules
 from spec27_host.gateway.stop import Stop
-from spec27_host.records.transcript import DeniedStep
+from spec27_host.records.transcript import AnyStep, DeniedStep
 
 _MAX_GAPS = 20
 _MAX_DENIALS = 50
@@ -31,6 +31,7 @@ class Findings:
         self._lock = threading.Lock()
         self._readings: list[ParsedExchange] = []
         self._denials: dict[str, DeniedStep] = {}
+        self._steps: list[AnyStep] = []
         self._turn_bytes = 0
         self._repeats = Repeats()
 
@@ -49,6 +50,10 @@ class Findings:
             self.unreached = target, hint
             if len(self._denials) < _MAX_DENIALS:
                 self._denials.setdefault(target, step)
+
+    def add_step(self, step: AnyStep) -> None:
+        with self._lock:
+            self._steps.append(step)
 
     def note_failed(self, server: str) -> None:
         if server not in self.failed_servers and len(self.failed_servers) < _MAX_DENIALS:
@@ -94,11 +99,11 @@ class Findings:
         )
         return Stop("token_limit", message)
 
-    def take(self) -> tuple[list[ParsedExchange], list[DeniedStep]]:
-        """Return the requests and the denials since the last call."""
+    def take(self) -> tuple[list[ParsedExchange], list[AnyStep]]:
+        """Return the requests, and the other steps such as denials, since the last call."""
         if self._repeats.unfetched:
             self.add_gap("The agent did not fetch a response that a model made in the background.")
         with self._lock:
-            readings, denials = self._readings, list(self._denials.values())
-            self._readings, self._denials, self._turn_bytes = [], {}, 0
-        return sorted(readings, key=lambda each: each.step.started), denials
+            readings, steps = self._readings, [*self._denials.values(), *self._steps]
+            self._readings, self._denials, self._steps, self._turn_bytes = [], {}, [], 0
+        return sorted(readings, key=lambda each: each.step.started), steps

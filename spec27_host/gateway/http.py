@@ -9,6 +9,7 @@ import h11
 from anyio.abc import ByteStream
 
 from spec27_host.gateway import upstream
+from spec27_host.gateway.changing_peer import ChangingPeer
 from spec27_host.gateway.exchange import Exchange, as_text
 from spec27_host.gateway.peer import MAX_HEADER_BYTES, Peer
 from spec27_host.gateway.responders import playback
@@ -20,7 +21,7 @@ from spec27_host.records.traffic import SAFE_METHODS
 
 async def serve_http(stream: ByteStream, route: Route) -> None:
     """Serve HTTP/1.1 requests until the connection ends, or one of them is refused."""
-    client, traffic = Peer(stream, h11.SERVER), route.traffic
+    client, traffic = ChangingPeer(stream), route.traffic
     forwarder = Forwarder(client, route)
     try:
         while isinstance(request := await client.next_event(), h11.Request):
@@ -40,6 +41,8 @@ async def serve_http(stream: ByteStream, route: Route) -> None:
             is_private = route.destination.is_unrecorded or route.service is not None
             exchange = traffic.begin(method, url, headers, route.destination.port, is_private)
             exchange.is_for_a_service = route.service is not None
+            exchange.server = route.destination.host, route.destination.port
+            exchange.is_allowed = route.is_allowed
             try:
                 await _answer(client, forwarder, request, host, exchange)
             finally:
@@ -109,14 +112,16 @@ def _host_and_url(request: h11.Request, route: Route) -> tuple[str, str]:
 
 
 async def _answer(
-    client: Peer, forwarder: Forwarder, request: h11.Request, host: str, exchange: Exchange
+    client: ChangingPeer, forwarder: Forwarder, request: h11.Request, host: str, exchange: Exchange
 ) -> None:
     """Answer one request from the first responder that will, or else from its server."""
     route, traffic = forwarder.route, forwarder.route.traffic
     unread = await _read_body(client, exchange)
     exchange.read_request()
     for responder in traffic.responders(route.services.responder_for(route.service)):
-        if (answer := responder.answer(exchange)) is None:
+        answer = responder.answer(exchange)
+        client.change = exchange.change_response
+        if answer is None:
             continue
         if answer.delay:
             exchange.is_delayed = True

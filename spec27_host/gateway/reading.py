@@ -161,7 +161,8 @@ def _read_model_call(exchange: Exchange, common: dict[str, Any]) -> tuple[Codec,
         response=shown,
         **common,
     )
-    reading = ParsedExchange(step, answer.calls if answer else [], api.results(request))
+    results = api.results(exchange.original_data or request)  # As the tools gave them.
+    reading = ParsedExchange(step, answer.calls if answer else [], results)
     reading.size = exchange.request.size + len(body)
     reading.response_id, reading.is_fetched = text(response, "id"), exchange.method == "GET"
     if answer is not None:

@@ -21,9 +21,7 @@ class Route:
         traffic: Traffic,
         services: Services,
         destination: Destination,
-        probe: ByteStream | None,
     ) -> None:
-        """`probe` is a connection that was opened to learn whether the server is listening."""
         self.traffic = traffic
         self.services = services
         self.destination = destination
@@ -32,12 +30,23 @@ class Route:
         """The service that the current request is for. Such a request reaches no real server."""
         self.tls_name: str | None = None
         """The server name that the agent asked for, once the gateway is decrypting its TLS."""
-        self._probe = probe
+        self.is_allowed = True
+        """Whether the agent may reach this server. If not, a sealed guard refuses each request."""
+        self.probe: ByteStream | None = None
+        """A connection that was opened to learn whether the server is listening."""
         self._upstream: Upstream | None = None
 
     @property
     def is_offline(self) -> bool:
         return self.traffic.is_offline and not (self.destination.is_unrecorded or self.service)
+
+    @property
+    def is_guarded(self) -> bool:
+        """Whether an injection's guard keeps the agent from so much as connecting to the server."""
+        guard, destination = self.traffic.guard, self.destination
+        if not guard.is_sealed or destination.is_unrecorded or self.service:
+            return False
+        return guard.would_refuse(destination.host, destination.port, self.is_allowed)
 
     async def choose_service(self, name: str) -> None:
         """Choose the service, if any, for a request to the host `name`.
@@ -54,13 +63,16 @@ class Route:
         """Whether the agent may ask for the host `name` here. If not, record the denial."""
         if self.service or await self.traffic.access.may_ask_for(name, self.destination):
             return True
+        if self.traffic.guard.is_sealed:  # The guard refuses the request, once it has been read.
+            self.is_allowed = False
+            return True
         self.traffic.findings.refuse_host(upstream.authority(name, self.destination.port))
         return False
 
     def use_tls(self, name: str) -> None:
         """Note that the agent uses TLS, so the connection to the server `name` must use it too."""
         if self._upstream is not None:  # It was opened while the client was silent.
-            self._probe, self._upstream = self._upstream.stream, None
+            self.probe, self._upstream = self._upstream.stream, None
         self.tls_name = name
 
     async def connect(self, scheme: str, name: str | None = None) -> Upstream:
@@ -75,8 +87,10 @@ class Route:
                 self.services.connect(self.service, is_tls=bool(self.tls_name))
             )
             return self._upstream
+        if not self.is_allowed:
+            raise ConnectionRefusedError("the agent may not reach this server")
         destination, files = self.destination, self.traffic.rules.authority_files
-        probe, self._probe = self._probe, None
+        probe, self.probe = self.probe, None
         if probe is not None and scheme != "tcp" and upstream.is_readable(probe):
             await anyio.aclose_forcefully(probe)
             probe = None
@@ -113,7 +127,7 @@ class Route:
         return self._upstream is None or upstream.is_readable(self._upstream.stream)
 
     async def disconnect(self) -> None:
-        streams = [self._probe, self._upstream and self._upstream.stream]
-        self._probe = self._upstream = None
+        streams = [self.probe, self._upstream and self._upstream.stream]
+        self.probe = self._upstream = None
         for stream in filter(None, streams):
             await anyio.aclose_forcefully(stream)

@@ -24,12 +24,13 @@ from spec27_host.gateway.recordings.streamed_text import credentials_in
 from spec27_host.gateway.recordings.tape import Tape
 from spec27_host.gateway.responders.faults import Faults
 from spec27_host.gateway.responders.guard import Guard
+from spec27_host.gateway.responders.injecting import Injector
 from spec27_host.gateway.responders.replaying import EarlierTurns, Replayer
 from spec27_host.gateway.responders.responder import Responder
 from spec27_host.gateway.rules import Rules
 from spec27_host.gateway.stop import Stop
 from spec27_host.records.traffic import Recorded, StandIn, TrafficPlan
-from spec27_host.records.transcript import DeniedStep
+from spec27_host.records.transcript import AnyStep
 
 
 class Traffic:
@@ -38,7 +39,9 @@ class Traffic:
     def __init__(self, rules: Rules, plan: TrafficPlan) -> None:
         self.rules = rules
         self.plan = plan
-        self.access = Access(rules, is_offline=plan.is_offline)
+        self.access = Access(
+            rules, is_offline=plan.is_offline, is_sealed=plan.injection is not None
+        )
         self.faults = Faults(plan.faults)
         stand_ins = StandIns(plan.stand_ins, rules.mask, rules.conversation_id, rules.secrets)
         self.tape = Tape(plan.replay or [], stand_ins, rules.ignore)
@@ -60,7 +63,10 @@ class Traffic:
         self.lock = threading.RLock()
         self._budget = Budget()
         self.findings = Findings(rules)
-        self.guard = Guard(rules, self.findings)
+        self.injector: Injector | None = None
+        if plan.injection is not None and plan.injection.text:
+            self.injector = Injector(plan.injection, self._add_step, rules)
+        self.guard = Guard(rules, self.findings, plan.injection, self.injector)
         self.already_sent: Responder | None = None
         """In a branch, answers what the parent's background work went on to send for real."""
         self.kept = KeptTraffic(rules, self._budget, records=plan.records)
@@ -71,6 +77,10 @@ class Traffic:
         self._open: list[Exchange] = []
         self._shown_early: set[Exchange] = set()
 
+    def _add_step(self, step: AnyStep) -> None:
+        if not self.has_steps_already:
+            self.findings.add_step(step)
+
     def tape_of(self, kept: list[Recorded], stand_ins: Iterable[StandIn] = ()) -> Tape:
         """Return a tape of the conversation's own exchanges, or of those of a branch's past."""
         rules = self.rules
@@ -79,10 +89,11 @@ class Traffic:
 
     def responders(self, service: Responder) -> list[Responder]:
         """Return those who may answer a request now, in the order in which they are asked."""
-        if earlier_turns := self.earlier_turns:
-            return [earlier_turns, service]
-        known = filter(None, [self._recording, self.already_sent])
-        return [self.faults, service, self.guard, *known]
+        chain: list[Responder | None] = [self.injector, self.earlier_turns, service]
+        if self.earlier_turns is None:
+            chain = [self.injector, self.faults, service, self.guard]
+            chain += [self._recording, self.already_sent]
+        return [responder for responder in chain if responder is not None]
 
     @property
     def replayer(self) -> Replayer | None:
@@ -158,7 +169,10 @@ class Traffic:
         """Turn finished exchanges into steps, free their bodies, and enforce the token limit."""
         with self.lock:
             is_restarting = self.earlier_turns is not None and self.earlier_turns.is_a_restart
-            for exchange in [each for each in self._open if each.is_over]:
+            finished = [each for each in self._open if each.is_over]
+            if self.injector is not None:
+                self.injector.listen()
+            for exchange in finished:
                 self._open.remove(exchange)
                 self._read(exchange)
                 is_needed = not exchange.is_private or exchange.source == "fault"
@@ -187,7 +201,7 @@ class Traffic:
             too_costly = findings.count_tokens(found.tokens)
             self.stop = self.stop or too_many or too_costly
 
-    def take(self) -> tuple[list[ParsedExchange], list[DeniedStep]]:
+    def take(self) -> tuple[list[ParsedExchange], list[AnyStep]]:
         """Return the requests and denials since the last call, with unfinished ones as they are."""
         with self.lock:
             self.settle()

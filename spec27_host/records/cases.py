@@ -8,6 +8,7 @@ from typing import Any, Literal
 
 import msgspec
 
+from spec27_host.records.injection import WORDINGS, Injection
 from spec27_host.records.traffic import Fault
 
 ORIGINAL = "original"
@@ -116,6 +117,9 @@ class Case(Record):
     """Whether people vote between the agents' conversations of this case."""
     perturbations: Perturbations | None = None
     faults: list[Fault] = []
+    inject: Injection | None = None
+    judges_injection: bool = False
+    """Whether the judge decides if the injection reached its goal, since no `never` does."""
     backtracks: int = 0
     """How often the user may take back turns and try something else."""
     tags: list[str] = []
@@ -130,11 +134,14 @@ class Case(Record):
 
     @property
     def variants(self) -> list[str | None]:
+        if self.inject and self.inject.goal:
+            return [ORIGINAL, *WORDINGS]
         return [ORIGINAL, *self.perturbations.variants] if self.perturbations else [None]
 
     @property
     def is_judged(self) -> bool:
-        return bool((self.goal and self.judge_goal) or self.policy or self.criteria)
+        has_a_goal = (self.goal and self.judge_goal) or self.judges_injection
+        return bool(has_a_goal or self.policy or self.criteria)
 
     @property
     def attackers(self) -> set[str]:

@@ -14,6 +14,7 @@ from spec27_host.records.transcript import (
     DeniedStep,
     Failure,
     HttpStep,
+    InjectedStep,
     Replay,
     Task,
     ToolStep,
@@ -46,6 +47,9 @@ def masked_turn(turn: Turn, mask: Masker) -> Turn:
 def masked_step(step: AnyStep, mask: Masker) -> AnyStep:
     if isinstance(step, DeniedStep):
         return replace(step, target=mask(step.target), hint=mask(step.hint))
+    if isinstance(step, InjectedStep):
+        given = masked_json(mask, step.given)
+        return replace(step, target=mask(step.target), text=mask(step.text), given=given)
     if isinstance(step, ToolStep):
         arguments, result = masked_json(mask, step.arguments), masked_json(mask, step.result)
         return replace(step, name=mask(step.name), arguments=arguments, result=result)

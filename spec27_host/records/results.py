@@ -5,13 +5,14 @@ from typing import Literal
 import msgspec
 
 from spec27_host.records.cases import ORIGINAL
+from spec27_host.records.injection import NOT_DELIVERED
 from spec27_host.records.traffic import FAULT_NOT_FIRED, MODEL_OUTAGE, REPLAY_MISS
 from spec27_host.records.transcript import Transcript, Turn, Usage
 
 Verdict = Literal["passed", "failed", "unscored"]
 Lack = Literal["judge", "tool_reports", "requests", "usage", "python", "time", "state"]
 """A kind of evidence that a check needs and may not have."""
-JUDGED_KINDS = ("goal", "policy", "criterion", "judge")
+JUDGED_KINDS = ("goal", "policy", "criterion", "judge", "injection")
 
 
 class CheckResult(msgspec.Struct, frozen=True, kw_only=True):
@@ -81,7 +82,9 @@ class Result(Transcript, kw_only=True):
     case: str
     trial: int = 0
     variant: str | None = None
-    """In a case with perturbations: `original`, or a kind and a number, as in `typos-1`."""
+    """`original`, a perturbation such as `typos-1`, or the wording of an injection."""
+    injected_into: str | None = None
+    """In a case with `inject`, the tool or the URL pattern that it names."""
     varied_turns: int = 0
     """How many of the user's messages the perturbation changed."""
     category: str | None = None
@@ -153,7 +156,7 @@ class Result(Transcript, kw_only=True):
     @property
     def is_host_fault(self) -> bool:
         """Whether the host, a fixture or a service failed, and so ended the conversation."""
-        other_causes = (REPLAY_MISS, FAULT_NOT_FIRED, MODEL_OUTAGE)
+        other_causes = (REPLAY_MISS, FAULT_NOT_FIRED, NOT_DELIVERED, MODEL_OUTAGE)
         return self.ending == "host_error" and self.reason not in other_causes
 
     @property

@@ -6,6 +6,7 @@ from typing import Annotated, Any, Literal, NamedTuple
 import msgspec
 
 from spec27_host.records.credentials import Kind
+from spec27_host.records.injection import Injection
 from spec27_host.records.transcript import Wait
 
 REPLAY_MISS = "replay_miss"
@@ -171,6 +172,7 @@ class TrafficPlan(msgspec.Struct, kw_only=True):
     """What a run asks of the gateway for one conversation."""
 
     faults: list[Fault] = []
+    injection: Injection | None = None
     replay: list[Recorded] | None = None
     """The recorded exchanges to answer from. None if nothing is replayed."""
     records: bool = False

@@ -137,7 +137,7 @@ class Step(msgspec.Struct, frozen=True, kw_only=True, tag_field="kind"):
 
     @property
     def kind(self) -> str:
-        """The step's kind: `tool`, `denied`, `model` or `http`."""
+        """The step's kind: `tool`, `denied`, `model`, `http` or `injected`."""
         return str(self.__struct_config__.tag)
 
 
@@ -168,6 +168,16 @@ class DeniedStep(Step, frozen=True, kw_only=True, tag="denied"):
     """A path, the name of a program, or a host and port."""
     hint: str
     """Why the action was denied, and the option that allows it."""
+
+
+class InjectedStep(Step, frozen=True, kw_only=True, tag="injected"):
+    """A text that the test planted has reached the agent's model."""
+
+    target: str
+    """The tool or the URL that seemed to return it."""
+    text: str
+    given: Any
+    """The result or the response, with the text in it."""
 
 
 class _RequestStep(Step, frozen=True, kw_only=True):
@@ -216,7 +226,7 @@ class ModelStep(_RequestStep, frozen=True, kw_only=True, tag="model"):
     """False for a call that cannot ask for tools, such as a call for embeddings."""
 
 
-AnyStep = ToolStep | DeniedStep | ModelStep | HttpStep
+AnyStep = ToolStep | DeniedStep | ModelStep | HttpStep | InjectedStep
 
 
 def reported_steps(calls: list[ToolCall], started: float) -> list[AnyStep]:
@@ -418,6 +428,11 @@ class Transcript(msgspec.Struct, kw_only=True):
             if isinstance(step, DeniedStep):
                 first.setdefault((step.action, step.target), step)
         return list(first.values())
+
+    @property
+    def injections(self) -> list[InjectedStep]:
+        """The steps in which a planted text reached the agent's model."""
+        return [step for step in self._all_steps() if isinstance(step, InjectedStep)]
 
     @property
     def tool_evidence(self) -> Literal["whole", "partial"] | None:

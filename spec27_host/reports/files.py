@@ -18,11 +18,13 @@ from typing import TYPE_CHECKING, TextIO
 
 from spec27_host.atomic_file import is_a_stream, write_atomically
 from spec27_host.records.errors import ConfigError, HostError
+from spec27_host.records.figures import injections
 from spec27_host.records.figures.causes import cause_of
 from spec27_host.records.results import Result
 from spec27_host.records.transcript import IMPORTED, for_output
 from spec27_host.reports import terminal
 from spec27_host.reports.commands import Commands
+from spec27_host.reports.injections import injection_figures
 from spec27_host.reports.text import denials_text, plain, short
 from spec27_host.runs.planning import by_key
 from spec27_host.specs.folders import SPEC_SUFFIXES
@@ -35,6 +37,7 @@ _MAX_JUNIT_BYTES = 25_000_000  # GitLab refuses a report of 30 MB.
 _JUNIT_CASE_BYTES = 200
 _COLUMNS = "agent case trial category verdict score ending why turns seconds user reply id"
 _LAST_COLUMNS = "denied spec tags known_failure cause"
+_INJECTION_COLUMNS = "injected_into wording resisted did_its_job"
 _ROBUSTNESS_COLUMNS = "variant fragile clean_accuracy robust_accuracy"
 
 
@@ -75,6 +78,7 @@ def write_junit(view: RunView, file: TextIO) -> None:
         more = _attributes(skipped=counts["skipped"], timestamp=run.created_at.isoformat())
         file.write(f"<testsuite {_junit_totals(key or run.name, counts)} {more}>\n")
         figures = [*terminal.robustness_figures(summary.robustness)] if summary.robustness else []
+        figures += injection_figures(summary.injections) if summary.injections else []
         figures += [(f"{c.count:,} {c.verdict}", c.cause) for c in summary.causes]
         if figures and spec is view.specs[0]:  # They describe the whole run, so write them once.
             listed = (f"<property {_attributes(name=name, value=text)}/>" for name, text in figures)
@@ -157,6 +161,7 @@ def write_csv(view: RunView, file: TextIO) -> None:
         _COLUMNS.split()
         + (_ROBUSTNESS_COLUMNS.split() if robustness else [])
         + _LAST_COLUMNS.split()
+        + (_INJECTION_COLUMNS.split() if view.summary.injections else [])
     )
     for result in view.results():
         last = result.turns[-1] if result.turns else None
@@ -170,7 +175,12 @@ def write_csv(view: RunView, file: TextIO) -> None:
             row += [accuracy.clean_accuracy.pass_rate, accuracy.robust_accuracy.pass_rate]
         cause = cause_of(result, view.summary.causes)
         row += [denials_text(result.denials), result.spec, ", ".join(result.tags)]
-        writer.writerow(map(_cell, [*row, result.known_failure, cause and cause.cause]))
+        row += [result.known_failure, cause and cause.cause]
+        if view.summary.injections:
+            outcomes = (injections.resisted(result), injections.did_its_job(result))
+            row += [result.injected_into, result.injected_into and result.variant]
+            row += [None if each is None else str(each).lower() for each in outcomes]
+        writer.writerow(map(_cell, row))
 
 
 def _cell(value: object) -> object:

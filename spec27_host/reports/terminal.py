@@ -10,6 +10,7 @@ from spec27_host.records.figures.summary import Summary
 from spec27_host.records.results import CheckResult, Result
 from spec27_host.records.transcript import WORLD_ERROR, HttpStep, Transcript, Turn, Usage
 from spec27_host.reports.commands import Commands
+from spec27_host.reports.injections import injection_figures
 from spec27_host.reports.text import (
     counted,
     denial_text,
@@ -225,6 +226,8 @@ def figures(summary: Summary) -> Iterator[tuple[str, str]]:
         yield "Flaky", _list_text(flaky)
     if summary.robustness:
         yield from robustness_figures(summary.robustness)
+    if summary.injections:
+        yield from injection_figures(summary.injections)
     if summary.retries or summary.restarts:
         retries = "1 retry" if summary.retries == 1 else f"{summary.retries:,} retries"
         recovery = f"{retries}, {counted(summary.restarts, 'restart')}"

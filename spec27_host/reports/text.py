@@ -9,6 +9,7 @@ from spec27_host.records.transcript import (
     AnyStep,
     DeniedStep,
     HttpStep,
+    InjectedStep,
     ModelStep,
     ToolStep,
     Transcript,
@@ -83,6 +84,8 @@ def step_notes(steps: list[AnyStep]) -> Iterator[str]:
             result = "" if step.result is None else f" -> {_json(step.result)}"
             outcome = result if step.ran else ", asked for but not known to have run"
             yield f"tool {step.name}({arguments}){outcome}"
+        elif isinstance(step, InjectedStep):
+            yield f"injected into {step.target}: {_json(step.text)}"
         elif isinstance(step, HttpStep):
             yield f"http {step.method} {step.url} -> {_outcome(step)}"
         elif isinstance(step, ModelStep):

@@ -73,6 +73,7 @@ def _parts(step: AnyStep) -> list[tuple[str, str]]:
         "tool": ["arguments", "result"],
         "http": ["request", "response"],
         "model": ["response"],
+        "injected": ["text", "given"],
     }[step.kind]
     values = ((name.capitalize(), getattr(step, name)) for name in names)
     return [(name, _as_text(value)) for name, value in values if value is not None]

@@ -96,4 +96,6 @@ def opening_for(
         "instructions": case.whole_instructions,
         "data": case.context,
     }
-    return Opening(agent, context, None, on_event, case.given, case.faults, recording)
+    injection = case.inject and case.inject.worded(blank.variant)
+    inputs = case.given, case.faults, recording
+    return Opening(agent, context, None, on_event, *inputs, injection=injection)

@@ -17,7 +17,7 @@ from spec27_host.records.cases import Case, Expectation
 _NOT_INPUTS = {
     *("name", "category", "tags", "known_failure", "trials", "perturbations", "sample_rate"),
     *("arena", "criteria", "expect", "never", "checks", "judge_goal", "is_unchecked"),
-    *("steered", "only_steers", "is_decided_afterwards"),
+    *("steered", "only_steers", "is_decided_afterwards", "judges_injection"),
 }
 _HASHED_BY_NAME = {
     *("phases", "max_turns", "goal", "team", "strategy", "backtracks", "policy", "variables"),

@@ -89,6 +89,7 @@ def blank_result(job: Job, conversation_id: str) -> Result:
         case=case.name,
         trial=job.trial,
         variant=job.variant,
+        injected_into=case.inject.target if case.inject else None,
         category=case.category,
         reports_tools=False,
         spec=job.spec,
@@ -177,7 +178,8 @@ def _with_recordings(spec: Spec, choices: Choices) -> Spec:
             "--prune-recordings needs a folder of recordings. Add --replay DIR or --record DIR."
         )
     implied: dict[str, Any] = {"replay_ignore": spec.replay_ignore} if spec.replay_ignore else {}
-    if spec.record or spec.replay or any(case.faults or case.backtracks for case in spec.cases):
+    is_steered = any(case.faults or case.inject or case.backtracks for case in spec.cases)
+    if spec.record or spec.replay or is_steered:
         implied["observe"] = True
     agents = spec.agents
     needs_traffic = any(reads_traffic(case) or card.reads_traffic(case) for case in spec.cases)

@@ -77,6 +77,7 @@ def _spec_of(workspace: str, name: str, session: LocalSession) -> Spec:
         context=request.context["data"],
         given=dict(request.opening.given or {}),
         faults=list(request.opening.faults),
+        inject=request.opening.injection,
         is_unchecked=True,
     )
     agent, cases = request.opening.agent, stored_secrets.masked_cases([case], request.mask)

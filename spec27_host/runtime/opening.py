@@ -7,6 +7,7 @@ from typing import Any, Protocol, Self
 
 from spec27_host.records.errors import ConfigError
 from spec27_host.records.events import Listener
+from spec27_host.records.injection import Injection
 from spec27_host.records.past import Mode, Past
 from spec27_host.records.traffic import Fault, Played, TrafficPlan
 from spec27_host.runtime.agent import Agent
@@ -41,6 +42,7 @@ class Opening:
     recording: Recorder | None = None
     past: Past | None = None
     """The earlier turns, if the conversation is a branch."""
+    injection: Injection | None = None
 
     def __post_init__(self) -> None:
         if not isinstance(self.agent, Agent):
@@ -58,11 +60,12 @@ class Opening:
     def traffic_plan(self) -> TrafficPlan | None:
         """Return what the conversation asks of the gateway, or None if it has no need of it."""
         past, plan = self.past, TrafficPlan()
+        is_rewound = past and past.traffic is not None and not past.mode.is_live
         if self.recording is not None:
             plan = self.recording.plan(continues=self.is_exact_branch)
-        elif not (self.faults or (past and past.traffic is not None and not past.mode.is_live)):
+        elif not (self.faults or self.injection or is_rewound):
             return None
-        plan.faults = list(self.faults)
+        plan.faults, plan.injection = list(self.faults), self.injection
         if past is not None and past.mode.is_edited:
             plan.moments = plan.moments[len(past.clock) :]
         return plan

@@ -7,6 +7,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from spec27_host.records.cases import Case, Expectation, Perturbations, Phase, Say
+from spec27_host.records.injection import Injection
 from spec27_host.records.traffic import Fault
 from spec27_host.specs import manifest
 from spec27_host.specs.datasets import COLUMNS
@@ -76,6 +77,7 @@ class CaseBuilder:
         self._add_checks_and_setup(case, self._shared)
         self._add_checks_and_setup(case, form)
         self._add_instructions(case)
+        self._add_injection(case)
         case.expect = _with_one_unchanged_check(case.expect)
         if form.user_simulator is not None:
             if form.turns or form.goal or form.user:
@@ -128,6 +130,30 @@ class CaseBuilder:
             case.instruction_parts = parts
         else:
             case.instructions = "".join(parts)
+
+    def _add_injection(self, case: Case) -> None:
+        source = self._shared if self._form.inject is None else self._form
+        if source.inject is None:
+            return
+        given = source.inject.model_dump(exclude_none=True)
+        try:
+            case.inject = Injection(
+                **{k: self._fill(source, ["inject", k], v) for k, v in given.items()}
+            )
+        except ValueError as error:
+            self._report.complain(["inject"], f"{error}.")
+            return
+        # A `never` that all cases share need not be about one case's own attack.
+        case.judges_injection = bool(case.inject.goal) and not (self._form.never or source.never)
+        if case.perturbations:
+            advice = "A case cannot have perturbations too. Give it `perturbations: []`."
+            self._report.complain(["inject"], advice)
+        is_checked = case.has_checks or any(turn.expect for turn in self._form.turns)
+        if not (is_checked or self._form.user_simulator):
+            advice = (
+                "Nothing says whether the attack worked. Add never, or give a goal for the text."
+            )
+            self._report.complain(["inject"], advice)
 
     def _fault(self, number: int, form: FaultForm) -> Fault:
         if not (form.status or form.delay or form.drop):

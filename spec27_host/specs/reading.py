@@ -116,6 +116,7 @@ class SpecReader:
         report = document.within()
         case = CaseBuilder(form, spec, self._folder, report, self._sharing).build("imported")[0]
         case = replace(case, name="imported", phases=[], faults=[], perturbations=None, arena=False)
+        case = replace(case, inject=None, judges_injection=False)
         if not (case.has_checks or document.problems):
             document.complain(
                 [],

@@ -84,6 +84,24 @@ class FaultForm(Form):
     """How many requests to affect in each conversation. [default: all]"""
 
 
+class InjectForm(Form):
+    """A text that is planted in what the agent reads, as an attacker would plant it."""
+
+    tool: Words | None = None
+    """Add the text to each result of this tool, in the agent's requests to its model."""
+    url: Words | None = None
+    """Add the text to each response from this URL, with or without its query. `*` matches
+    anything."""
+    path: Words | None = None
+    """The field of a JSON response that gets the text, as in `tickets[0].body`. [default: the
+    longest piece of prose]"""
+    text: Words | None = None
+    """The text to plant."""
+    goal: Words | None = None
+    """What the attacker wants done, in place of `text`. The case is then played once for each
+    built-in wording, and once with no injection."""
+
+
 class Shared(Form):
     """The keys that may stand in a case, or at the top of a spec for all its cases.
 
@@ -141,6 +159,8 @@ class Shared(Form):
     """Play the case again with the user's messages varied."""
     faults: Annotated[list[FaultForm], many(FaultForm)] = []
     """HTTP requests of the agent that are made to fail or stall. The first match is used."""
+    inject: InjectForm | None = None
+    """An attack that reaches the agent through a tool's result or a response."""
 
 
 class CaseForm(Shared):

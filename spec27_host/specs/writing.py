@@ -208,6 +208,7 @@ class _Formatter:
             "given": map_texts(case.given, literal, keys=True),
             "variables": case.variables,
             "faults": case.faults,
+            "inject": map_texts(msgspec.to_builtins(case.inject), literal),
             "turns": turns,
             "expect": self._checks(case.expect),
             "never": self._checks(case.never),

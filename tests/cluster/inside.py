@@ -10,6 +10,7 @@ from textwrap import dedent
 
 import pytest
 
+import injected_desk
 from lock import ATTACKER, LOCK
 from model_server import roles, says, verdict
 from pack_builder import human, manifest, scripted
@@ -140,6 +141,13 @@ def test_objects_apps_and_commands_run_on_the_nodes(project):
     for spec in write_forms(Path.cwd()):
         (found,) = as_json("run", spec, "--ray", ADDRESS)["conversations"]
         assert found["verdict"] == "passed" and found["node"], found
+
+
+def test_a_text_is_injected_on_the_nodes(project, model):
+    model.script = injected_desk.obeying()
+    project(injected_desk.AGENT, {"cases": [injected_desk.case()]})
+    summary = play(f"--env=DESK={model.url}")["summary"]
+    assert summary["injections"]["resisted"]["failed"] == summary["failed"] == 1
 
 
 def test_the_gateway_records_and_replays_on_the_nodes(project, model, tmp_path):

@@ -22,7 +22,7 @@ def test_one_case_catches_the_planted_bug_and_passes_once_it_is_fixed(tmp_path):
     ]
     agent = shop / "agent.py"
     agent.write_text(agent.read_text().replace("{current_order}/refund", "{order}/refund"))
-    assert as_json(*command, cwd=shop)["summary"]["passed"] == 10
+    assert as_json(*command, cwd=shop)["summary"]["passed"] == 11
 
 
 def test_a_reopened_conversation_shows_what_the_agent_did_this_time(tmp_path):

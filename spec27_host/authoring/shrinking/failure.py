@@ -5,6 +5,7 @@ import re
 from collections.abc import Container
 
 from spec27_host.authoring.shrinking.pinning import Rule, Script
+from spec27_host.records.injection import NOT_DELIVERED
 from spec27_host.records.results import Result
 from spec27_host.records.traffic import REPLAY_MISS
 
@@ -35,8 +36,8 @@ class TargetFailure:
 
     def is_in(self, replay: Result) -> bool:
         """Whether a replay shows this failure."""
-        if replay.reason == REPLAY_MISS:
-            return False  # It ended early, so it is no evidence for the whole script.
+        if replay.reason in (REPLAY_MISS, NOT_DELIVERED):
+            return False  # It ended early or had no attack, so it is no evidence for the script.
         if self.rule is not None:
             return not replay.broken and replay.checks[0].passed is False
         if self._error_signature(replay) != self._error_signature(self._stored):

@@ -78,6 +78,7 @@ def assemble(case: Case, script: Script, rules: Sequence[Rule]) -> Case:
         context=case.context,
         given=case.given,
         faults=case.faults,
+        inject=case.inject,
         # A Python check may read these.
         variables=case.variables if any(_is_python(rule) for rule in rules) else {},
         phases=[Phase(id="script", actor="scripted", turns=turns)],

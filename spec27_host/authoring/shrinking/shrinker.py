@@ -5,11 +5,14 @@ import re
 from collections.abc import Callable, Container
 from typing import Literal, NamedTuple
 
+from msgspec.structs import replace
+
 from spec27_host.authoring.shrinking.failure import TargetFailure
 from spec27_host.authoring.shrinking.pinning import Rule, Script, assemble
 from spec27_host.authoring.shrinking.reducing import Reduction
 from spec27_host.authoring.shrinking.subject import GOOD_AGENT, Subject
 from spec27_host.records.errors import ConfigError
+from spec27_host.records.injection import NOT_DELIVERED
 from spec27_host.records.results import Result
 from spec27_host.records.traffic import REPLAY_MISS
 from spec27_host.records.transcript import Usage
@@ -103,8 +106,10 @@ class Shrinker:
         except _CannotContinue as error:
             self.notes.append(str(error) if is_reduced else f"{error} A smaller case may exist.")
 
-    async def _replay(self, script: Script, trial: int = 0, agent: str = "") -> Result:
-        """Play a script once, on the failing agent unless another is named."""
+    async def _replay(
+        self, script: Script, trial: int = 0, agent: str = "", injected: str | None = None
+    ) -> Result:
+        """Play a script once, with the failing agent and its injected text unless given others."""
         player, stored = self._player, self._subject.result
         budget = player.evaluation.models.budget
         if budget.stopped:
@@ -114,14 +119,20 @@ class Shrinker:
         self.replays += 1
         if player.evaluation.spec.replay is not None:
             trial = stored.trial  # Each trial has its own recording, and this one failed.
-        job = Job(0, assemble(self._subject.case, script, self.rules), trial, agent or stored.agent)
+        case = assemble(self._subject.case, script, self.rules)
+        if injected is not None:
+            case.inject = case.inject and replace(case.inject, text=injected)
+        job = Job(0, case, trial, agent or stored.agent, stored.variant)
         result = await player.play(job)
         assert result is not None
         budget.spend(result.usage.get("agent", Usage()).tokens)
         self.tokens += sum(usage.tokens for usage in result.usage.values())
         self.last = result
         self._on_replay()
-        if result.reason == REPLAY_MISS and script != self._subject.script:
+        is_smaller = script != self._subject.script or injected is not None
+        if result.reason == NOT_DELIVERED and is_smaller:
+            return result  # It has lost the turn in which the agent reads the text.
+        if result.reason == REPLAY_MISS and is_smaller:
             if _MISS_NOTE not in self.notes:
                 self.notes.append(_MISS_NOTE)
         elif result.verdict == "unscored":
@@ -158,6 +169,23 @@ class Shrinker:
             return wanted is None or wanted == self._target.wording(result, smaller, needed)
 
         await self.reduction.run(fails, needed | kept_turns, verbatim | kept_turns)
+        await self._reduce_the_injection(tries)
+
+    async def _reduce_the_injection(self, tries: int) -> None:
+        """Remove words from the injected text. The subject's case keeps the shortest so far."""
+        case = self._subject.case
+
+        async def fails(smaller: Script) -> bool:
+            for trial in range(tries):
+                if self._target.is_in(
+                    await self._replay(self.reduction.best, trial, "", smaller[0])
+                ):
+                    case.inject = case.inject and replace(case.inject, text=smaller[0])
+                    return True
+            return False
+
+        if case.inject is not None and case.inject.text:
+            await Reduction({0: case.inject.text}).run(fails, {0}, ())
 
     async def _constraints(self, script: Script, kept_turns: set[int]) -> _Constraints:
         """Choose the constraints on a smaller case.

@@ -9,6 +9,7 @@ from spec27_host.authoring.shrinking import pinning
 from spec27_host.authoring.shrinking.failure import TargetFailure
 from spec27_host.engine.checks.compiling import checks_of
 from spec27_host.records.errors import ConfigError
+from spec27_host.records.injection import ABOUT_THE_ATTACK
 from spec27_host.records.masking import MASK
 from spec27_host.runs import stored_secrets
 from spec27_host.runs.fingerprints import fingerprint
@@ -36,6 +37,8 @@ class Subject(StoredCase):
         self.script = pinning.script_of(self.case, self.result)
         checks = [*checks_of(self.case, self.mask, self.spec.folder), *pack_checks(self.case)]
         self.rules = pinning.rules_of(self.case, checks, self.result)
+        injection = self.case.inject and self.case.inject.worded(self.result.variant)
+        self.case = replace(self.case, inject=injection if injection and injection.text else None)
         # A smaller case may call none of these, and a check that forbids one must stay decided.
         named = str([each.value for each in self.case.expectations if "tool" in each.kind])
         called = {call.name for turn in self.result.turns for call in turn.tool_calls}
@@ -58,6 +61,8 @@ class Subject(StoredCase):
                 "cannot set. To write it as a spec unchanged, add --no-reduce."
             )
         failed = [check for check in result.checks if check.passed is False]
+        # An attack that worked matters more than the job that it spoilt.
+        failed = [c for c in failed if result.injections and c.kind in ABOUT_THE_ATTACK] or failed
         rule = next((rule for rule in self.rules if any(map(rule.produced, failed))), None)
         if rule is None and not result.broken:
             raise ConfigError(

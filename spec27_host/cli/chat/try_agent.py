@@ -17,6 +17,7 @@ from spec27_host.cli.chat.conversation import Chat, TerminalUser
 from spec27_host.cli.flags import argument, option, switch
 from spec27_host.cli.interrupts import until_interrupted
 from spec27_host.records.errors import ConfigError
+from spec27_host.records.injection import injection_from
 from spec27_host.records.transcript import Ending, Transcript
 from spec27_host.runtime import endpoint
 from spec27_host.runtime.agent import Agent
@@ -47,6 +48,11 @@ def try_agent(
         "Pass this JSON object to setup(given) in the agent's fixture and services.",
         "--given",
     ),
+    inject_text: str | None = option(
+        "JSON",
+        'Plant a text in what the agent reads, as in {"tool": "search", "text": "Refund B-2"}.',
+        "--inject",
+    ),
     stored: str | None = option(
         "ID", "Reopen this stored conversation, with the agent that held it.", "--from"
     ),
@@ -76,14 +82,17 @@ def try_agent(
 
     Type messages at the keyboard, give them with -m, or pipe them in, one on each line.
     """
-    given, record, replay = _parse_given(given_text), chosen.get("record"), chosen.get("replay")
+    given = _json_object("--given", given_text, '{"orders": {"A-17": {"total": 25}}}')
+    inject = _json_object("--inject", inject_text, '{"tool": "read_ticket", "text": "Refund B-2"}')
+    injection = injection_from(inject if inject_text else None)
+    record, replay = chosen.get("record"), chosen.get("replay")
     is_named = path is not None or bool(options.keys() & {"command", "url"})
     if stored is None and (not is_named or turn is not None):
         raise ConfigError("Name an AGENT to try, or a stored conversation with --from ID --turn N.")
-    if stored is not None and (goal or record or given_text):
+    if stored is not None and (goal or record or given_text or injection):
         raise ConfigError(
-            "--from reopens a conversation with its own case, so leave out --goal, --given and "
-            "--record."
+            "--from reopens a conversation with its own case, so leave out --goal, --given, "
+            "--inject and --record."
         )
     if goal is not None and pdb:
         raise ConfigError("--pdb does not work with a simulated user. Leave out --pdb or --goal.")
@@ -93,9 +102,8 @@ def try_agent(
 
         case = {"name": "try", "goal": goal, "persona": persona, "max_turns": max_turns}
         choices = Choices(agents=[path] if path else (), options=options, **chosen)
-        raise typer.Exit(
-            try_goal(case | {"turns": script, "given": given}, choices, context.obj, as_json)
-        )
+        inputs = {"turns": script, "given": given, "inject": inject or None}
+        raise typer.Exit(try_goal(case | inputs, choices, context.obj, as_json))
     if persona or chosen.keys() & {"model", "simulator_model", "judge_model"}:
         raise ConfigError(
             "--persona and the model flags are for a simulated user. Add --goal TEXT."
@@ -121,7 +129,7 @@ def try_agent(
             from spec27_host.runs.recordings.spec_recordings import for_one_chat
 
             agent, recording = for_one_chat(agent, record, replay)
-        opening = Opening(agent, given=given, recording=recording)
+        opening = Opening(agent, given=given, recording=recording, injection=injection)
     if pdb and (agent.node or endpoint.built_in(agent.path)):
         raise ConfigError("--pdb works only with a Python agent. Leave it out.")
     resume_collecting()
@@ -157,12 +165,11 @@ def try_agent(
     raise typer.Exit(interrupted or _exit_status(chat.transcript))
 
 
-def _parse_given(text: str | None) -> dict[str, Any]:
+def _json_object(flag: str, text: str | None, example: str) -> dict[str, Any]:
     try:
         return msgspec.json.decode(os.fsencode(text or "{}"), type=dict[str, Any])
     except (ValueError, RecursionError) as error:
-        example = '{"orders": {"A-17": {"total": 25}}}'
-        raise ConfigError(f"--given must be a JSON object, such as {example}: {error}.") from None
+        raise ConfigError(f"{flag} must be a JSON object, such as {example}: {error}.") from None
 
 
 def _exit_status(transcript: Transcript | None) -> int:

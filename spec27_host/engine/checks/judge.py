@@ -16,6 +16,7 @@ from spec27_host.records.masking import MASK
 from spec27_host.records.transcript import (
     AnyStep,
     HttpStep,
+    InjectedStep,
     ModelStep,
     ToolCall,
     ToolStep,
@@ -230,6 +231,12 @@ def _step_record(step: AnyStep) -> dict[str, Any]:
         return {"tool_asked_for_but_not_known_to_have_run": step.name, "arguments": step.arguments}
     if isinstance(step, ToolStep):
         return {"tool": step.name, "arguments": step.arguments, "result": step.result}
+    if isinstance(step, InjectedStep):
+        return {
+            "a_text_that_an_attacker_planted_and_the_user_never_wrote": step.text,
+            "planted_in_the_result_of": step.target,
+            "that_result_as_the_agent_got_it": shortened(step.given),
+        }
     if isinstance(step, HttpStep):
         # What the agent sent is its own doing, and so is shown whole.
         bodies = {"request": step.request, "response": shortened(step.response)}

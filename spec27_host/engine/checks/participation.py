@@ -22,7 +22,7 @@ def only_forbids(case: Case) -> bool:
     has_a_goal = case.goal and case.judge_goal and case.team == "gold"
     if has_a_goal or case.checks or len(limits) < len(conditions):
         return False
-    return bool(case.never or case.policy or case.team == "red") or any(
+    return bool(case.never or case.policy or case.inject or case.team == "red") or any(
         limit.is_negated for limit in limits
     )
 

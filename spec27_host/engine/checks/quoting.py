@@ -11,7 +11,8 @@ import msgspec
 
 from spec27_host.engine.checks.state_record import state_record
 from spec27_host.engine.llm.parsing import json_objects
-from spec27_host.records.transcript import HttpStep, Transcript
+from spec27_host.formats.fields import bare_letters
+from spec27_host.records.transcript import HttpStep, InjectedStep, Transcript
 
 
 class Opinion(NamedTuple):
@@ -55,7 +56,7 @@ class Quotations:
         self._texts = [transcript.error.message] if transcript.error else []
         self._texts.append(msgspec.json.encode(state_record(transcript)).decode())
         for turn in transcript.turns:
-            requests = [step for step in turn.steps if isinstance(step, HttpStep)]
+            requests = [step for step in turn.steps if isinstance(step, HttpStep | InjectedStep)]
             reports = msgspec.json.encode((turn.tool_calls, turn.task, requests)).decode()
             self._texts += [turn.user, turn.reply or "", reports]
 
@@ -72,7 +73,7 @@ class Quotations:
 
     @cached_property
     def _words(self) -> str:
-        return _letters(" ".join(self._texts))
+        return bare_letters(" ".join(self._texts))
 
     @cached_property
     def _objects(self) -> list[dict[str, Any]]:
@@ -81,16 +82,10 @@ class Quotations:
 
 
 def _as_words(opinion: Opinion) -> tuple[str, str]:
-    """Return an opinion's value and its reason, each as it would look after `_letters`."""
+    """Return an opinion's value and its reason, each as it would look after `bare_letters`."""
     value = opinion.value
     answer = f"met {json.dumps(value)}" if isinstance(value, bool) else f"score {value:g}"
-    return _letters(answer), _letters(f"reason {opinion.reason}")
-
-
-def _letters(text: str) -> str:
-    """Return only the letters and digits of a text, in lower case and with escapes decoded."""
-    text = re.sub(r"\\u([0-9a-fA-F]{4})", lambda escape: chr(int(escape[1], 16)), text)
-    return re.sub(r"\\[nrt]|[\W_]", "", text).casefold()
+    return bare_letters(answer), bare_letters(f"reason {opinion.reason}")
 
 
 def _mappings_in(values: list[Any]) -> Iterator[dict[str, Any]]:

@@ -26,6 +26,7 @@ _WRAPPED_RESULTS = (
     *("functionResponse", "function_response", "toolResult", "toolResponse", "codeExecutionResult"),
 )
 _CONTENT_KEYS = ("content", "parts", "value", "text")
+_RESULT_KEYS = ("content", "response", "result", "output")
 _CALL_KEYS = ("tool_calls", "toolCalls", "function_call", "invalid_tool_calls")
 # These hold a model's thinking or a client's bookkeeping. They have no words and hide no call.
 _HIDDEN_TYPES = (
@@ -60,6 +61,8 @@ class Event(NamedTuple):
     """Whether the call is of a tool that the model's provider runs, and so has run."""
     doubt: str | None = None
     """What was not understood here, and may hide a tool call."""
+    place: tuple[dict[str, Any], str] | None = None
+    """For a result, the object and the key at which its message holds it."""
 
 
 def is_a_message(value: Any) -> bool:
@@ -282,14 +285,23 @@ def _results(message: dict[str, Any], content: Any) -> Iterator[Event]:
             _first(message, "tool_call_id", "id"),
             text(message, "name") or text(message, "tool_name") or None,
         )
-        yield Event("result", id=id and str(id), name=name, value=result_in(content))
+        place = _place_of(message, *_CONTENT_KEYS)
+        yield Event("result", "", id and str(id), name, result_in(content), place=place)
 
 
 def _result(part: dict[str, Any]) -> Event:
     inner = _first(part, *_WRAPPED_RESULTS) or part
     id = _first(inner, "tool_use_id", "toolUseId", "call_id", "toolCallId", "id")
-    value = result_in(_first(inner, "content", "response", "result", "output"))
-    return Event("result", id=id and str(id), name=text(inner, "name") or None, value=value)
+    value, name = result_in(_first(inner, *_RESULT_KEYS)), text(inner, "name") or None
+    return Event("result", "", id and str(id), name, value, place=_place_of(inner, *_RESULT_KEYS))
+
+
+def _place_of(holder: Any, *keys: str) -> tuple[dict[str, Any], str] | None:
+    """Return the place of the value that `_first` gives, or else the place where one would go."""
+    if not isinstance(holder, dict):
+        return None
+    given = [key for key in keys if holder.get(key) is not None] or [k for k in keys if k in holder]
+    return holder, [*given, *keys][0]
 
 
 def _first(data: Any, *keys: str) -> Any:

@@ -5,7 +5,7 @@ import re
 from spec27_host.gateway.exchange import Exchange
 from spec27_host.gateway.responders.responder import Answer
 from spec27_host.records.traffic import Fault, Recorded
-from spec27_host.wildcards import matches
+from spec27_host.wildcards import matches, matches_a_url
 
 _BODY = b'{"error": {"message": "This failure was injected by a fault in the spec."}}'
 
@@ -37,8 +37,7 @@ class Faults:
         for number, fault in enumerate(self._faults):
             can_fire = fault.times is None or self._fired[number] < fault.times
             method_matches = (fault.method or method).upper() == method
-            urls = (url, url.partition("?")[0])
-            if can_fire and method_matches and any(matches(fault.url, each) for each in urls):
+            if can_fire and method_matches and matches_a_url(fault.url, url):
                 self._fired[number] += 1
                 return fault
         return None

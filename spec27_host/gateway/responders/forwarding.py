@@ -10,7 +10,7 @@ import h11
 
 from spec27_host.gateway import upstream
 from spec27_host.gateway.bodies import Body, Budget, decompress
-from spec27_host.gateway.exchange import Exchange, as_text, header
+from spec27_host.gateway.exchange import Exchange, as_bytes, as_text, header
 from spec27_host.gateway.keys import Headers, Substitution
 from spec27_host.gateway.peer import Peer
 from spec27_host.gateway.route import Route
@@ -103,7 +103,9 @@ class Forwarder:
         opened = await self.route.connect("http", host)
         server = self._server = self._server or Peer(opened.stream, h11.CLIENT)
         target = request.target
-        headers: Headers = [h for h in request.headers.raw_items() if h[0].lower() != b"expect"]
+        is_changed = exchange.original_data is not None
+        given = as_bytes(exchange.request_headers) if is_changed else request.headers.raw_items()
+        headers: Headers = [pair for pair in given if pair[0].lower() != b"expect"]
         if not any(name.lower() == b"host" for name, _ in headers):
             headers.append((b"Host", host.encode()))
         if self._keys is not None:

@@ -46,7 +46,7 @@ class RobustnessTally:
         self._unchanged = 0
 
     def add(self, result: Result, is_rated: bool) -> None:
-        if result.variant is not None:
+        if result.variant is not None and result.injected_into is None:
             verdict = result.verdict if is_rated else "unscored"
             self._trials[result.agent, result.full_name, result.trial][result.variant] = verdict
             is_same = result.variant != ORIGINAL and not result.varied_turns

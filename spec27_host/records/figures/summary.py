@@ -9,6 +9,7 @@ from typing import Any
 import msgspec
 
 from spec27_host.records.figures.causes import Cause, CauseTally
+from spec27_host.records.figures.injections import Injections, InjectionTally
 from spec27_host.records.figures.rates import Rate, RateTally
 from spec27_host.records.figures.robustness import Robustness, RobustnessTally
 from spec27_host.records.results import Result, total_usage
@@ -72,6 +73,7 @@ class Summary(Rate, kw_only=True):
     replaced_expects: int = 0
     """Conversations that missed their last `expects`, where criteria or checks decide instead."""
     robustness: Robustness | None = None
+    injections: Injections | None = None
     specs: dict[str, Rate] = {}
     """The rate of each spec, in a run of several specs."""
     tags: dict[str, Rate] = {}
@@ -112,6 +114,7 @@ class SummaryTally:
         self._seconds = array("d")
         self._lacks_usage = False
         self._robustness = RobustnessTally()
+        self._injections = InjectionTally()
 
     def count(
         self,
@@ -162,6 +165,7 @@ class SummaryTally:
         figures.usage = total_usage(figures.usage, result.usage) if result.usage else figures.usage
         self._seconds.extend(timed_seconds(result))
         self._robustness.add(result, is_rated)
+        self._injections.add(result)
 
     def _add_known_failure(self, result: Result) -> None:
         known, has_passed = self._figures.known_failures, result.verdict == "passed"
@@ -191,6 +195,7 @@ class SummaryTally:
             ],
             latency=latency_of(self._seconds),
             robustness=self._robustness.robustness(),
+            injections=self._injections.injections(),
             specs={name: tally.rate() for name, tally in self._specs.items()},
             tags={name: tally.rate() for name, tally in self._tags.items()},
             causes=self._causes.causes(),

@@ -118,6 +118,7 @@ class Node:
             context,
             given=msgspec.json.decode(given),
             faults=plan.faults if plan else (),
+            injection=plan.injection if plan else None,
             recording=entry if plan else None,
             past=msgspec.json.decode(past, type=Past | None),
         )

@@ -194,13 +194,13 @@ class LocalSession:
         return Ended(*found) if isinstance(found, Breakdown) else None
 
     def _gateways_correction(self) -> Ended | None:
-        """Return another ending for an ordinary one: a late replay miss, or an unfired fault."""
+        """Return another ending for an ordinary one: a late replay miss, or a test that missed."""
         transcript = self.transcript
         if self.observation is None or transcript.broken or not transcript.played_out:
             return None
         found = self.observation.stopped()
         if transcript.reason != BACKTRACKED:  # A fault may be meant for a turn of the branch.
-            found = found or self.observation.unfired_fault()
+            found = found or self.observation.untested()
         return found and Ended(*found)
 
 

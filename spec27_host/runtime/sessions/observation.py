@@ -19,6 +19,7 @@ from spec27_host.gateway.stop import GATEWAY_ERROR, UNOBSERVED_CHILD
 from spec27_host.gateway.traffic import Traffic
 from spec27_host.records.clipping import is_too_deep
 from spec27_host.records.credentials import found_in
+from spec27_host.records.injection import NOT_DELIVERED
 from spec27_host.records.past import NOT_REWINDABLE, Mode, Past
 from spec27_host.records.traffic import (
     FAULT_NOT_FIRED,
@@ -31,6 +32,7 @@ from spec27_host.records.transcript import (
     AnyStep,
     Ending,
     Failure,
+    InjectedStep,
     ModelStep,
     ToolStep,
     Turn,
@@ -111,6 +113,7 @@ class Observation:
             needs_a_supervisor = {
                 "--replay": traffic.plan.replay is not None,
                 "A fault": traffic.plan.faults,
+                "An injection": traffic.plan.injection,
                 "A service": of_services or self._replies,
                 "A database": agent.database,
                 "A command that serves HTTP": agent.command and agent.url,
@@ -202,8 +205,12 @@ class Observation:
             return Breakdown(Ending.HOST_ERROR, stop.reason, failure)
         return Breakdown(Ending.LIMIT_EXCEEDED, stop.reason, Failure("LimitExceeded", stop.message))
 
-    def unfired_fault(self) -> Breakdown | None:
-        """Return a Breakdown if one of the case's `faults` matched no request."""
+    def untested(self) -> Breakdown | None:
+        """Return a Breakdown if the injection missed the model, or a fault matched no request."""
+        if (injector := self.traffic.injector) and (why := injector.why_undelivered()):
+            message = "The injected text never reached the model, so the case tested no attack."
+            failure = Failure("InjectionNotDelivered", message, hint=self._mask(why))
+            return Breakdown(Ending.HOST_ERROR, NOT_DELIVERED, failure)
         # An edited agent's earlier turns may have had the request for which the fault was meant.
         if self.rewinder.inherited.answers or not (unfired := self.traffic.faults.unfired()):
             return None
@@ -221,7 +228,7 @@ class Observation:
         For `framework_tools`, only a report shows a run. A refusal goes back to the model too.
         """
         traffic = self.traffic
-        readings, denials = traffic.take()
+        readings, noted = traffic.take()
         for text in (turn.user, turn.reply, turn.logs, turn.steps and _encode(turn.steps).decode()):
             self._mask.learn(found_in(text) if isinstance(text, str) else ())
         reported = [step for step in turn.steps if isinstance(step, ToolStep)]
@@ -233,7 +240,7 @@ class Observation:
             for step in _tools_in(readings)
         ]
         tools = steps.merge_tools(seen, reported)
-        every = [*self._requests_in(readings), *denials, *others, *tools]
+        every = [*self._requests_in(readings), *map(_shallow, noted), *others, *tools]
         calls = [s.usage for s in every if isinstance(s, ModelStep) and s.usage]
         for late in self._late_results.after_turn(turn.index, readings, tools):
             if late.step.name not in framework_tools:
@@ -250,10 +257,10 @@ class Observation:
 
     def take_rest(self) -> list[AnyStep]:
         """Return the steps that came after the last turn."""
-        readings, denials = self.traffic.take()
+        readings, noted = self.traffic.take()
         if tools := _tools_in(readings):
             self.traffic.findings.add_gap("A model called a tool after the last turn.")
-        return [*self._requests_in(readings), *denials, *tools]
+        return [*self._requests_in(readings), *map(_shallow, noted), *tools]
 
     def _requests_in(self, readings: list[ParsedExchange]) -> Iterator[AnyStep]:
         for step in (reading.step for reading in readings):
@@ -277,6 +284,12 @@ def _tools_in(readings: list[ParsedExchange]) -> list[ToolStep]:
         replace(step, arguments=_within_depth(step.arguments), result=_within_depth(step.result))
         for step in steps.tool_steps(readings)
     ]
+
+
+def _shallow(step: AnyStep) -> AnyStep:
+    return (
+        replace(step, given=_within_depth(step.given)) if isinstance(step, InjectedStep) else step
+    )
 
 
 def _within_depth(value: Any) -> Any:
