@@ -37,6 +37,7 @@ bench: $(VENV)/has-test $(VENV)/has-bench compile
 	$(BIN)/python benchmarks/bench_gateway.py
 	$(BIN)/python benchmarks/bench_worlds.py
 	$(BIN)/python benchmarks/bench_adapters.py
+	$(BIN)/python benchmarks/bench_injection.py
 	$(BIN)/python benchmarks/bench_branches.py
 	$(BIN)/python benchmarks/bench_libraries.py
 	$(BIN)/python benchmarks/bench_runs.py

@@ -29,8 +29,10 @@ def aws_frames(body: bytes) -> Iterator[tuple[bytes, bytes]]:
     start = 0
     while start + PRELUDE.size <= len(body):
         length, headers, _ = PRELUDE.unpack_from(body, start)
-        middle, end = start + PRELUDE.size + headers, start + max(length, PRELUDE.size)
+        middle, end = start + PRELUDE.size + headers, start + length
         yield body[start + PRELUDE.size : middle], body[middle : end - _CHECKSUM_BYTES]
+        if length < PRELUDE.size:
+            return  # This is no frame, and a file of zeros would have millions of them.
         start = end
 
 

@@ -12,7 +12,7 @@ from itertools import islice
 from pathlib import Path
 from typing import Any
 
-from spec27_host.formats.fields import get, items
+from spec27_host.formats.fields import decode_json, get, items
 from spec27_host.records.errors import ConfigError
 from spec27_host.runtime.endpoint import built_in
 from spec27_host.specs import folders
@@ -82,12 +82,11 @@ def _files_of(path: Path) -> Iterator[Path]:
 
 
 def _parsed(text: str) -> Any:
-    import yaml
+    from spec27_host.specs.documents import Document
+    from spec27_host.specs.problems import Problems
 
-    with suppress(yaml.YAMLError, ValueError, RecursionError):
-        # The Python loader, since the quicker one crashes on deep nesting.
-        return yaml.load(text, yaml.BaseLoader)
-    return None
+    # JSON with a slip, such as a trailing comma, is often YAML still.
+    return decode_json(text) or Document("spec.yaml", text, Problems()).data
 
 
 def _listed(value: Any) -> list[Any]:
