@@ -6,28 +6,13 @@ from pathlib import Path
 
 import anyio
 
-from bench_gateway import server, settings
+from bench_gateway import TOOLS, server, settings
 from measure import Side, compare, describe_machine, ratio, write_agent
 from spec27_host import Agent, Host, evaluate
 
-AGENT = """
-import os
-from urllib.request import urlopen
-from openai import OpenAI
-
-client, messages = OpenAI(), []
-
-def process(input):
-    messages.append({"role": "user", "content": input})
-    while True:
-        message = client.chat.completions.create(model="m", messages=messages).choices[0].message
-        messages.append(message.model_dump(exclude_none=True))
-        if not message.tool_calls:
-            return message.content
-        result = urlopen("http://orders.test/").read().decode()
-        call = message.tool_calls[0]
-        messages.append({"role": "tool", "tool_call_id": call.id, "content": result})
-"""
+AGENT = "from urllib.request import urlopen" + TOOLS.replace(
+    '"ok"', 'urlopen("http://orders.test/").read().decode()'
+)
 
 
 async def main(path: Path, model: str) -> None:
