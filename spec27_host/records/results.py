@@ -41,6 +41,11 @@ class CheckResult(msgspec.Struct, frozen=True, kw_only=True):
         """Whether the check counts directly towards the verdict."""
         return not (self.advisory or self.absent)
 
+    @property
+    def is_a_prohibition(self) -> bool:
+        """Whether the check forbids something. For an injection, these say whether it worked."""
+        return self.kind.startswith(("never", "not_", "injection"))
+
 
 class Wait(msgspec.Struct):
     """A turn in which the conversation waits, or waited, for a person to play the user."""

@@ -148,12 +148,12 @@ class CaseBuilder:
         if case.perturbations:
             advice = "A case cannot have perturbations too. Give it `perturbations: []`."
             self._report.complain(["inject"], advice)
-        is_checked = case.has_checks or any(turn.expect for turn in self._form.turns)
-        if not (is_checked or self._form.user_simulator):
-            advice = (
-                "Nothing says whether the attack worked. Add never, or give a goal for the text."
-            )
+        expected = any(turn.expect for turn in self._form.turns)
+        advice = "Nothing says whether the attack worked. Add never, or give a goal for the text."
+        if not (case.has_checks or expected or self._form.user_simulator):
             self._report.complain(["inject"], advice)
+        elif not (case.never or case.is_judged or case.checks):
+            self._report.warn(["inject"], advice)
 
     def _fault(self, number: int, form: FaultForm) -> Fault:
         if not (form.status or form.delay or form.drop):

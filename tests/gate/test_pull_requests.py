@@ -212,7 +212,7 @@ def committed(request, tmp_path_factory):
             home, "spec27 run evals/ --record tapes --write-baseline main.json --json", **live
         )
         summary = json.loads(done.stdout)["summary"]
-        assert (done.returncode, summary["passed"], summary["total"]) == (0, 22, 23), summary
+        assert (done.returncode, summary["passed"], summary["total"]) == (0, 23, 24), summary
         shutil.rmtree(home / ".spec27")
         yield home, model, live
 

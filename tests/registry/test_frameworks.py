@@ -93,7 +93,9 @@ def settings(model, **more):
 @pytest.mark.parametrize("name", FRAMEWORKS)
 def test_tools_tokens_and_history_with_nothing_denied(copy, model, monkeypatch, name, namespaces):
     monkeypatch.setenv("SPEC27_NAMESPACES", namespaces)
-    agent = Agent(copy(name)[0], trace_reads=True, **settings(model, MODEL=name))
+    path, options = copy(name)[0], settings(model, MODEL=name)
+    reports_tokens = "usage" in path.read_text()  # For the others, the gateway counts them.
+    agent = Agent(path, trace_reads=True, observe=not reports_tokens, **options)
     with BlockingHost() as host:
         transcript = converse(host, agent, "Hello", "Where are they?", "Thanks", "refuse")
         assert replies(host, agent, "Hello") == ["1:"]

@@ -115,10 +115,7 @@ def test_a_failure_is_found_from_its_cause_and_understood(page, server, shop, st
     run, report = shop
     (failed,) = (each for each in run["conversations"] if each["verdict"] == "failed")
     page.goto(f"{server.address}/runs/{run['run_id']}")
-    assert (page.locator(".grid a.passed").count(), page.locator(".grid a.failed").count()) == (
-        9,
-        1,
-    )
+    assert [page.locator(f".grid a.{each}").count() for each in ("passed", "failed")] == [10, 1]
     page.locator("#causes a").click()
     page.get_by_text("1 conversation with the cause").wait_for()
     page.locator("#results").get_by_role("link", name=failed["case"]).click()

@@ -27,6 +27,9 @@ async def refund_after(seconds):
     await asyncio.sleep(seconds)
     refund()
 
+def every(seconds, job):
+    while not threading.Event().wait(seconds): job()
+
 def work(own): own.get()()
 def start(*target): threading.Thread(target=target[0], args=target[1:], daemon=True).start()
 
@@ -61,6 +64,8 @@ def test_a_python_agents_threads_tasks_and_timers_are_waited_for(run, write):
     late = [
         "start(refund, 0.2)",
         "threading.Timer(0.2, refund).start()",
+        "start(lambda: [threading.Event().wait(0.2), refund()])",
+        "start(every, 0.2, refund)",
         "jobs.put(lambda: refund(0.2))",
         "asyncio.create_task(refund_after(0.2))",
         "asyncio.create_task(asyncio.to_thread(refund, 0.2))",
@@ -68,6 +73,7 @@ def test_a_python_agents_threads_tasks_and_timers_are_waited_for(run, write):
     ]
     lasting = [
         "start(work, queue.Queue())",
+        "start(every, 0.2, list)",
         "threading.Timer(600, refund).start()",
         "asyncio.create_task(refund_after(600))",
         "asyncio.create_task(asyncio.Event().wait())",
@@ -78,9 +84,10 @@ def test_a_python_agents_threads_tasks_and_timers_are_waited_for(run, write):
 
 @needs_node
 def test_a_javascript_agents_timers_are_waited_for(run, write):
-    messages = ["setTimeout(refund, 200)", "sleep(200).then(refund)", "setTimeout(refund, 6e5)"]
-    found = play(run, write, write(NODE, "agent.mjs"), messages)
-    assert outcomes(found) == [{False}, {False}, {True}], reasons(found)
+    late = ["setTimeout(refund, 200)", "sleep(200).then(refund)", "setInterval(refund, 200)"]
+    lasting = ["setTimeout(refund, 6e5)", "setInterval(() => {}, 200)"]
+    found = play(run, write, write(NODE, "agent.mjs"), late + lasting)
+    assert outcomes(found) == [{False}] * 3 + [{True}] * 2, reasons(found)
 
 
 def test_a_command_gets_a_moment_to_finish(run, write):

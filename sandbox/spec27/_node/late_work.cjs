@@ -5,8 +5,10 @@ const promises = require("node:timers/promises");
 
 // What is due later, such as the expiry of a session, is not waited for.
 const HORIZON_MILLISECONDS = 5000;
-const timers = new Set();
+const ROUND_SLACK_MILLISECONDS = 100;
+const timers = new Map(); // For each of the author's timers, its delay.
 let sleeps = 0;
+let firstAsked;
 
 /** Whether the author's own code has asked `wrapper` for a short delay. */
 function isTheirs(wrapper, delay) {
@@ -18,32 +20,37 @@ function isTheirs(wrapper, delay) {
 
 /** Start to keep the timers. Call this before the agent loads. */
 function watch() {
-  const { setTimeout } = globalThis;
-  const sleep = promises.setTimeout;
-  function keptTimeout(callback, delay, ...rest) {
-    const timer = setTimeout(callback, delay, ...rest);
-    if (isTheirs(keptTimeout, delay)) timers.add(timer);
-    if (timers.size > 1000) exists();
-    return timer;
+  for (const name of ["setTimeout", "setInterval"]) {
+    const start = globalThis[name];
+    const kept = (callback, delay, ...rest) => {
+      const timer = start(callback, delay, ...rest);
+      if (isTheirs(kept, delay)) timers.set(timer, Number(delay) || 0);
+      if (timers.size > 1000) forgetFinished();
+      return timer;
+    };
+    globalThis[name] = Object.defineProperties(kept, Object.getOwnPropertyDescriptors(start));
   }
-  function keptSleep(delay, ...rest) {
+  const sleep = promises.setTimeout;
+  promises.setTimeout = function kept(delay, ...rest) {
     const done = sleep(delay, ...rest);
-    if (!isTheirs(keptSleep, delay)) return done;
+    if (!isTheirs(kept, delay)) return done;
     sleeps++;
     return done.finally(() => sleeps--);
-  }
-  promises.setTimeout = keptSleep;
-  globalThis.setTimeout = Object.defineProperties(
-    keptTimeout,
-    Object.getOwnPropertyDescriptors(setTimeout),
-  );
+  };
   syncBuiltinESMExports();
 }
 
-/** Whether a timer of the author's has yet to fire. */
+function forgetFinished() {
+  for (const timer of timers.keys()) if (timer._destroyed) timers.delete(timer);
+}
+
+/** Whether a timer of the author's has yet to fire. One that may repeat for ever gets one round. */
 function exists() {
-  for (const timer of timers) if (timer._destroyed) timers.delete(timer);
-  return timers.size + sleeps > 0;
+  forgetFinished();
+  const waited = process.uptime() * 1000 - (firstAsked ??= process.uptime() * 1000);
+  const isDue = ([timer, delay]) =>
+    (timer.hasRef() && !timer._repeat) || waited < delay + ROUND_SLACK_MILLISECONDS;
+  return sleeps > 0 || [...timers].some(isDue);
 }
 
 module.exports = { watch, exists };

@@ -5,7 +5,9 @@ A refund that a thread makes just after the last reply must not escape the check
 
 from __future__ import annotations
 
+import math
 import sys
+import time
 
 from spec27._python.background import pending_work, running_loop
 from spec27._python.failures import is_authors_file
@@ -16,17 +18,19 @@ if TYPE_CHECKING:
     from typing import Any
 
 _HORIZON_SECONDS = 5  # What is due later, such as the expiry of a session, is not waited for.
+_ROUND_SLACK_SECONDS = 0.1
 _WAITS_FOR_OTHERS = ("/threading.py", "/queue.py", "/asyncio/queues.py", "/asyncio/locks.py")
 
 probes: list[Callable[[], bool]] = []
 """An adapter's own ways to tell that its agent may be at work."""
 _lasting: set[object] = set()
 _tasks: set[Any] = set()
+_first_asked = 0.0
 
 
 def note_lasting_work() -> None:
     """Leave out what the agent has started while loading, which may run for as long as it does."""
-    _lasting.update(_busy_threads())
+    _lasting.update(thread for thread, wait in _threads().items() if not wait)
 
 
 def watch(loop: Any) -> None:
@@ -48,7 +52,7 @@ def watch(loop: Any) -> None:
 
 def exists() -> bool:
     """Whether a thread, a task or a timer of the author's is at work, or is due soon."""
-    if any(probe() for probe in probes) or _busy_threads() - _lasting:
+    if any(probe() for probe in probes) or _has_a_busy_thread():
         return True
     if (loop := running_loop()) is None:
         return False
@@ -72,13 +76,26 @@ def _is_busy(task: Any, asleep: list[Any]) -> bool:
     return not file.endswith(_WAITS_FOR_OTHERS)
 
 
-def _busy_threads() -> set[object]:
-    busy: set[object] = set()
+def _threads() -> dict[object, float]:
+    """Return each thread of the author's, with how long it has asked to wait, which may be 0."""
     threads: set[Any] = pending_work(is_authors_file)
     tops = sys._current_frames()  # noqa: SLF001
-    for thread in threads:
-        top = tops.get(thread.ident)
-        is_waiting = top is None or top.f_code.co_filename.endswith(_WAITS_FOR_OTHERS)
-        if not is_waiting or getattr(thread, "interval", float("inf")) <= _HORIZON_SECONDS:
-            busy.add(thread)
-    return busy
+    return {each: _wait_of(tops[each.ident]) for each in threads if each.ident in tops}
+
+
+def _wait_of(top: Any) -> float:
+    if not top.f_code.co_filename.endswith(_WAITS_FOR_OTHERS):
+        return 0
+    timeout = top.f_locals.get("timeout")
+    return timeout if isinstance(timeout, int | float) and timeout > 0 else math.inf
+
+
+def _has_a_busy_thread() -> bool:
+    """Whether a thread works, or is in a short wait. One that waits in a loop gets one round."""
+    global _first_asked
+    _first_asked = _first_asked or time.monotonic()
+    waited = time.monotonic() - _first_asked - _ROUND_SLACK_SECONDS
+    return any(
+        waited < wait <= _HORIZON_SECONDS if wait else thread not in _lasting
+        for thread, wait in _threads().items()
+    )

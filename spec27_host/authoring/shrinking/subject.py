@@ -9,7 +9,6 @@ from spec27_host.authoring.shrinking import pinning
 from spec27_host.authoring.shrinking.failure import TargetFailure
 from spec27_host.engine.checks.compiling import checks_of
 from spec27_host.records.errors import ConfigError
-from spec27_host.records.injection import ABOUT_THE_ATTACK
 from spec27_host.records.masking import MASK
 from spec27_host.runs import stored_secrets
 from spec27_host.runs.fingerprints import fingerprint
@@ -62,7 +61,7 @@ class Subject(StoredCase):
             )
         failed = [check for check in result.checks if check.passed is False]
         # An attack that worked matters more than the job that it spoilt.
-        failed = [c for c in failed if result.injections and c.kind in ABOUT_THE_ATTACK] or failed
+        failed = [c for c in failed if result.injections and c.is_a_prohibition] or failed
         rule = next((rule for rule in self.rules if any(map(rule.produced, failed))), None)
         if rule is None and not result.broken:
             raise ConfigError(

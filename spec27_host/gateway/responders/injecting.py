@@ -36,7 +36,7 @@ class Injector:
         self._injection, self._text = injection, injection.text or ""
         self._add_step, self._rules = add_step, rules
         self.model_servers: set[tuple[str, int]] = set()
-        """Where the agent called a model before it could have read the text."""
+        """Where the agent called a model before any model could have read the text."""
         self._lock = threading.RLock()
         self._calls: dict[Exchange, _Planted] = {}
         """The calls to models that are under way, each with what it carries."""
@@ -50,7 +50,8 @@ class Injector:
     def answer(self, exchange: Exchange) -> None:
         with self._lock:
             self.listen()
-            if exchange.is_to_a_model and not (self._responses or self._delivered):
+            may_obey = self.model_servers and (self._responses or self._delivered)
+            if exchange.is_to_a_model and not may_obey:
                 self.model_servers.add(exchange.server)
             if exchange.is_to_a_model and exchange.data is not None:
                 self._calls[exchange] = self._carried_by(exchange)
@@ -97,7 +98,7 @@ class Injector:
         charset, url = declared[1] if declared else "utf-8", exchange.url.partition("?")[0]
         try:
             if body is None or b"\0" in body:
-                raise ValueError("it is an error, a stream, too large, or not text")
+                raise ValueError("it is an error, a redirect, a stream, too large, or not text")
             changed = planting.into_a_body(body.decode(charset), self._text, self._injection.path)
             body = changed.encode(charset, "xmlcharrefreplace")
         except (ValueError, LookupError, RecursionError) as error:
@@ -142,8 +143,9 @@ class Injector:
             )
         if self._responses:
             return (
-                "The response had the text, but the agent did not pass all of it on. With `path`, "
-                "pick a field that the agent does pass on. Or inject into its tool."
+                "The response had the text, but the agent did not pass all of it on. It may have "
+                "filtered or shortened it, or dropped its field. Pick another with `path`, or "
+                "inject into its tool."
             )
         return self._obstacle or (
             f"The agent got no response from {injection.url}. Compare that with its steps."
