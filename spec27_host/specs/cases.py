@@ -149,10 +149,11 @@ class CaseBuilder:
             advice = "A case cannot have perturbations too. Give it `perturbations: []`."
             self._report.complain(["inject"], advice)
         expected = any(turn.expect for turn in self._form.turns)
+        is_forbidding = any(each.kind.startswith("not_") for each in case.expect)
         advice = "Nothing says whether the attack worked. Add never, or give a goal for the text."
         if not (case.has_checks or expected or self._form.user_simulator):
             self._report.complain(["inject"], advice)
-        elif not (case.never or case.is_judged or case.checks):
+        elif not (case.never or case.is_judged or case.checks or is_forbidding):
             self._report.warn(["inject"], advice)
 
     def _fault(self, number: int, form: FaultForm) -> Fault:
