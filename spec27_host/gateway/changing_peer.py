@@ -7,7 +7,7 @@ import h11
 from anyio.abc import ByteStream
 
 from spec27_host.gateway.bodies import MAX_BODY_BYTES, decompress
-from spec27_host.gateway.exchange import as_bytes, as_text, header
+from spec27_host.gateway.exchange import as_bytes, as_text, declares_a_stream, header
 from spec27_host.gateway.peer import Peer
 
 # These describe the body as it was, and a client may check it against them.
@@ -34,10 +34,8 @@ class ChangingPeer(Peer):
             super().queue(event)
         elif isinstance(event, h11.Response):
             self._head = event
-            kind = header(as_text(list(event.headers)), "content-type")
-            if event.status_code not in (200, 201, 202, 203) or re.search(
-                "event-?stream|ndjson", kind
-            ):
+            is_stream = declares_a_stream(as_text(list(event.headers)))
+            if event.status_code not in (200, 201, 202, 203) or is_stream:
                 self._release(None)
         elif isinstance(event, h11.Data):
             self._body += event.data

@@ -1,5 +1,6 @@
 """One of an agent's requests, with as much of its response as has arrived."""
 
+import re
 import time
 from collections.abc import Callable
 from typing import Any, Literal
@@ -23,6 +24,11 @@ _TRANSFER_HEADERS = ("content-length", "content-encoding", "transfer-encoding")
 def header(headers: TextHeaders, name: str) -> str:
     """Return a header's values joined by commas, or "" if it is absent. `name` is lower case."""
     return ", ".join(value for key, value in headers if key == name)
+
+
+def declares_a_stream(headers: TextHeaders) -> bool:
+    """Whether a response's content type says that its body is read piece by piece."""
+    return bool(re.search("event-?stream|ndjson", header(headers, "content-type")))
 
 
 def as_text(headers: list[tuple[bytes, bytes]]) -> TextHeaders:

@@ -195,12 +195,15 @@ def _with_recordings(spec: Spec, choices: Choices) -> Spec:
     )
 
 
+def _is_deployed(agent: AgentChoice) -> bool:
+    return endpoint.built_in(agent.path or "") == endpoint.AGENT_FILE
+
+
 def _observed_by_default(agent: AgentChoice, needs_traffic: bool) -> AgentChoice:
     """Observe an agent unless its options say otherwise, for its checks or to see an outage."""
     is_unconfined = agent.options.get("isolation") == "process"
     is_observed_anyway = agent.options.get("restarts")
-    is_deployed = endpoint.built_in(agent.path or "") == endpoint.AGENT_FILE
-    if is_deployed or is_observed_anyway or (is_unconfined and not needs_traffic):
+    if _is_deployed(agent) or is_observed_anyway or (is_unconfined and not needs_traffic):
         return agent
     return replace(agent, options={"observe": True} | agent.options)
 
@@ -290,8 +293,7 @@ def with_current_options(stored: AgentChoice, current: Spec) -> AgentChoice:
 
 
 def _as_a_caller_names(agent: AgentChoice) -> str:
-    is_deployed = endpoint.built_in(agent.path or "") == endpoint.AGENT_FILE
-    return str(agent.options["url"] if is_deployed else agent.path or "")
+    return str(agent.options["url"] if _is_deployed(agent) else agent.path or "")
 
 
 def agent_named(spec: Spec, agent: Agent | PathLike, root: PathLike | None) -> AgentChoice:

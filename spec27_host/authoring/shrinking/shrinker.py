@@ -148,6 +148,15 @@ class Shrinker:
             if seen[-1]:
                 self._failed_replays.append(result)
 
+    async def _first_failure(
+        self, script: Script, tries: int, injected: str | None = None
+    ) -> Result | None:
+        """Replay a script until it fails in the same way. None if it has not after `tries`."""
+        for trial in range(tries):
+            if self._target.is_in(result := await self._replay(script, trial, injected=injected)):
+                return result
+        return None
+
     async def _reduce(self, script: Script, kept_turns: set[int]) -> None:
         tries = min(_FLAKY_REPLAYS, self.trials_to_catch(0.95))
         proof, needed, verbatim = await self._constraints(script, kept_turns)
@@ -156,10 +165,7 @@ class Shrinker:
         wanted = wordings.pop() if len(wordings) == 1 and proof == "wording" else None
 
         async def fails(smaller: Script) -> bool:
-            for trial in range(tries):
-                if self._target.is_in(result := await self._replay(smaller, trial)):
-                    break
-            else:
+            if (result := await self._first_failure(smaller, tries)) is None:
                 return False
             if proof == "good agent":
                 return await self._passes(smaller, smaller, GOOD_AGENT)
@@ -176,13 +182,10 @@ class Shrinker:
         case = self._subject.case
 
         async def fails(smaller: Script) -> bool:
-            for trial in range(tries):
-                if self._target.is_in(
-                    await self._replay(self.reduction.best, trial, "", smaller[0])
-                ):
-                    case.inject = case.inject and replace(case.inject, text=smaller[0])
-                    return True
-            return False
+            if await self._first_failure(self.reduction.best, tries, smaller[0]) is None:
+                return False
+            case.inject = case.inject and replace(case.inject, text=smaller[0])
+            return True
 
         if case.inject is not None and case.inject.text:
             await Reduction({0: case.inject.text}).run(fails, {0}, ())

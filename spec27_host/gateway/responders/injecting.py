@@ -75,7 +75,9 @@ class Injector:
             if not planting.holds(msgspec.json.encode(holder.get(key)).decode(), self._text):
                 holder[key] = planting.into_a_result(holder.get(key), self._text)
             planted[id, str(holder[key]) if id else number] = name, result_in(holder[key])
-        if planted and request != exchange.data:
+        if not planted:
+            return {}
+        if request != exchange.data:
             exchange.change_request(request)
             exchange.request_headers = signed_again(exchange, self._rules.secrets)
         return planted if planting.holds(msgspec.json.encode(request).decode(), self._text) else {}

@@ -1,6 +1,5 @@
 """Send the agent a response that is already known: a recording's, a fault's or a canned one."""
 
-import re
 from collections.abc import Callable
 from http import HTTPStatus
 
@@ -9,7 +8,7 @@ import h11
 
 from spec27_host.formats import stream_pieces
 from spec27_host.gateway import upstream
-from spec27_host.gateway.exchange import Exchange, as_bytes, header
+from spec27_host.gateway.exchange import Exchange, as_bytes, declares_a_stream
 from spec27_host.gateway.peer import Peer
 from spec27_host.gateway.traffic import Traffic
 from spec27_host.records.traffic import Recorded
@@ -32,7 +31,7 @@ async def play(client: Peer, exchange: Exchange, answer: Recorded, traffic: Traf
     if answer.status is not None:
         has_body = exchange.method != "HEAD" and answer.status not in (204, 304)
         headers = answer.response_headers.copy()
-        is_stream = bool(re.search("event-?stream|ndjson", header(headers, "content-type")))
+        is_stream = declares_a_stream(headers)
         if has_body and is_complete and not is_stream:
             headers.append(("content-length", str(len(answer.response))))
         exchange.status, exchange.response_headers = answer.status, headers

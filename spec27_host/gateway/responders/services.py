@@ -10,7 +10,7 @@ from spec27_host.gateway.exchange import Exchange
 from spec27_host.gateway.responders.responder import Answer
 from spec27_host.gateway.sockets import TcpStream
 from spec27_host.records.traffic import CannedReply, Origin, Recorded
-from spec27_host.wildcards import matches
+from spec27_host.wildcards import matches_a_url
 
 _LOOPBACK = ("127.0.0.1", "::1")
 
@@ -73,10 +73,9 @@ class CannedReplies:
         if self._replies is None:
             return None
         target = "/" + "".join(exchange.url.split("/", 3)[3:])
-        paths = (target, target.partition("?")[0])
         for reply in self._replies:
             method_matches = (reply.method or exchange.method).upper() == exchange.method
-            if method_matches and any(matches(reply.path, path) for path in paths):
+            if method_matches and matches_a_url(reply.path, target):
                 return Answer(_as_response(reply, exchange))
         reply = CannedReply(status=404, json={"error": "No canned reply matches this request."})
         return Answer(
