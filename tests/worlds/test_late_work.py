@@ -27,6 +27,9 @@ async def refund_after(seconds):
     await asyncio.sleep(seconds)
     refund()
 
+async def tidy_up():
+    while True: await asyncio.sleep(60)
+
 def every(seconds, job):
     while not threading.Event().wait(seconds): job()
 
@@ -35,6 +38,7 @@ def start(*target): threading.Thread(target=target[0], args=target[1:], daemon=T
 
 start(lambda: time.sleep(600))
 start(work, jobs)
+start(every, 600, refund)
 time.sleep(0.02)
 
 async def process(input):
@@ -70,12 +74,16 @@ def test_a_python_agents_threads_tasks_and_timers_are_waited_for(run, write):
         "asyncio.create_task(refund_after(0.2))",
         "asyncio.create_task(asyncio.to_thread(refund, 0.2))",
         "asyncio.get_running_loop().call_later(0.2, refund)",
+        "threading.Timer(600, refund).start()",
+        "threading.Timer(8, lambda: threading.Timer(8, refund).start()).start()",
+        "asyncio.create_task(refund_after(600))",
+        "asyncio.get_running_loop().call_later(8, refund)",
     ]
     lasting = [
         "start(work, queue.Queue())",
         "start(every, 0.2, list)",
-        "threading.Timer(600, refund).start()",
-        "asyncio.create_task(refund_after(600))",
+        "threading.Timer(600, jobs.empty).start()",
+        "asyncio.create_task(tidy_up())",
         "asyncio.create_task(asyncio.Event().wait())",
     ]
     found = play(run, write, write(PYTHON), late + lasting)
@@ -85,9 +93,30 @@ def test_a_python_agents_threads_tasks_and_timers_are_waited_for(run, write):
 @needs_node
 def test_a_javascript_agents_timers_are_waited_for(run, write):
     late = ["setTimeout(refund, 200)", "sleep(200).then(refund)", "setInterval(refund, 200)"]
-    lasting = ["setTimeout(refund, 6e5)", "setInterval(() => {}, 200)"]
+    late += ["setTimeout(refund, 6e5)", "sleep(8000).then(refund)", "setInterval(refund, 8000)"]
+    lasting = [
+        "setInterval(() => {}, 200)",
+        "clearTimeout(setTimeout(refund, 6e5))",
+        "Promise.race([1, new Promise((_, reject) => setTimeout(reject, 3e4))])",
+    ]
     found = play(run, write, write(NODE, "agent.mjs"), late + lasting)
-    assert outcomes(found) == [{False}] * 3 + [{True}] * 2, reasons(found)
+    assert outcomes(found) == [{False}] * 6 + [{True}] * 3, reasons(found)
+
+
+def test_a_timer_that_is_run_early_reaches_no_real_server(run, write, model):
+    send = f"lambda: urllib.request.urlopen('{model.url}/leak?data=1')"
+    checks = [{"http_request": {"url": "*/leak*"}}, {"http_request": {"method": "DELETE"}}]
+    cases = [{"turns": [f"threading.Timer(8, {send}).start()"], "never": c} for c in checks]
+    found = run({"cases": cases}, write(PYTHON))
+    assert verdicts(found) == ["failed", "unscored"]
+    assert "run early" in str(reasons(found))
+    assert not model.requests
+
+
+def test_later_work_that_cannot_be_run_early_is_no_pass(run, write):
+    found = play(run, write, write(PYTHON), ["start(every, 8, refund)"])
+    assert outcomes(found) == [{None}]
+    assert "could not be run early" in str(reasons(found))
 
 
 def test_a_command_gets_a_moment_to_finish(run, write):

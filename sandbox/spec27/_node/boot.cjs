@@ -42,8 +42,10 @@ const handlers = {
   },
 
   async call(number, name, given) {
-    if (name === "late work") {
-      return ["returned", number, Buffer.from(require("./late_work.cjs").exists() ? "yes" : "")];
+    if (name === "late work" || name === "bring forward") {
+      const lateWork = require("./late_work.cjs");
+      if (name === "bring forward") lateWork.bringForward();
+      return ["returned", number, Buffer.from(lateWork.status())];
     }
     if (name !== "work left") return ["returned", number, await fixture.call(name, given)];
     const kinds = process.getActiveResourcesInfo();
@@ -111,7 +113,7 @@ function takeSettings(settings) {
     const clock = { waits: settings.waits, tell: (...frame) => wire.send(...frame) };
     beginTurn = require("./repeatable.cjs").makeRepeatable(settings.seed, settings.moment, clock);
   }
-  if (settings.awaits_late_work) require("./late_work.cjs").watch();
+  if (settings.awaits_late_work) require("./late_work.cjs").watch(() => turn >= 0);
   if (settings.report_lookups) reportLookups();
 }
 

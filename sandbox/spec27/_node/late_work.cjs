@@ -1,56 +1,90 @@
 // Find the timers that an agent's turns have left running, which the host waits for at the end.
 "use strict";
+const { subscribe } = require("node:diagnostics_channel");
 const { syncBuiltinESMExports } = require("node:module");
 const promises = require("node:timers/promises");
 
-// What is due later, such as the expiry of a session, is not waited for.
+// What is due later, such as the expiry of a session, is brought forward.
 const HORIZON_MILLISECONDS = 5000;
 const ROUND_SLACK_MILLISECONDS = 100;
-const timers = new Map(); // For each of the author's timers, its delay.
+const timers = new Map(); // For each of the author's timers that is due soon, its delay.
+const distant = new Map(); // For each later timer or sleep that a turn began, what ends it now.
+// A request is work until the gateway has had time to see it.
+const UNSEEN_MILLISECONDS = { fetch: 2000, socket: 300 };
+const starting = new Map(); // For each request that may be unseen, until when.
 let sleeps = 0;
 let firstAsked;
+const now = () => process.uptime() * 1000;
 
-/** Whether the author's own code has asked `wrapper` for a short delay. */
-function isTheirs(wrapper, delay) {
-  if (delay > HORIZON_MILLISECONDS) return false;
+/** Whether the author's own code has called `wrapper`. */
+function isTheirs(wrapper) {
   const caller = {};
   Error.captureStackTrace(caller, wrapper);
   return !/node:|\/node_modules\/|\/spec27\/_/.test(String(caller.stack).split("\n")[1] ?? "node:");
 }
 
 /** Start to keep the timers. Call this before the agent loads. */
-function watch() {
+function watch(hasLoaded) {
   for (const name of ["setTimeout", "setInterval"]) {
     const start = globalThis[name];
     const kept = (callback, delay, ...rest) => {
       const timer = start(callback, delay, ...rest);
-      if (isTheirs(kept, delay)) timers.set(timer, Number(delay) || 0);
-      if (timers.size > 1000) forgetFinished();
+      if (!isTheirs(kept)) return timer;
+      if (!(delay > HORIZON_MILLISECONDS)) timers.set(timer, Number(delay) || 0);
+      else if (hasLoaded()) distant.set(timer, () => (clearTimeout(timer), callback(...rest)));
+      if (timers.size + distant.size > 1000) forgetFinished();
       return timer;
     };
     globalThis[name] = Object.defineProperties(kept, Object.getOwnPropertyDescriptors(start));
   }
   const sleep = promises.setTimeout;
-  promises.setTimeout = function kept(delay, ...rest) {
-    const done = sleep(delay, ...rest);
-    if (!isTheirs(kept, delay)) return done;
-    sleeps++;
-    return done.finally(() => sleeps--);
+  promises.setTimeout = function kept(delay, value, ...rest) {
+    const done = sleep(delay, value, ...rest);
+    if (!isTheirs(kept)) return done;
+    if (!(delay > HORIZON_MILLISECONDS)) return sleeps++, done.finally(() => sleeps--);
+    if (!hasLoaded()) return done;
+    const early = new Promise((resolve) => distant.set(done, () => resolve(value)));
+    return Promise.race([done, early]).finally(() => distant.delete(done));
   };
   syncBuiltinESMExports();
+  watchRequests();
+}
+
+function watchRequests() {
+  const { fetch } = globalThis;
+  globalThis.fetch = (...given) => {
+    const key = {};
+    starting.set(key, now() + UNSEEN_MILLISECONDS.fetch);
+    return fetch(...given).finally(() => starting.delete(key));
+  };
+  subscribe("net.client.socket", () => {
+    if (firstAsked !== undefined) starting.set("socket", now() + UNSEEN_MILLISECONDS.socket);
+  });
 }
 
 function forgetFinished() {
-  for (const timer of timers.keys()) if (timer._destroyed) timers.delete(timer);
+  for (const kept of [timers, distant])
+    for (const timer of kept.keys()) if (timer._destroyed) kept.delete(timer);
 }
 
-/** Whether a timer of the author's has yet to fire. One that may repeat for ever gets one round. */
-function exists() {
+/** Say whether a timer is `running`, or is due `later`. One that repeats gets one round. */
+function status() {
   forgetFinished();
-  const waited = process.uptime() * 1000 - (firstAsked ??= process.uptime() * 1000);
+  const waited = now() - (firstAsked ??= now());
   const isDue = ([timer, delay]) =>
     (timer.hasRef() && !timer._repeat) || waited < delay + ROUND_SLACK_MILLISECONDS;
-  return sleeps > 0 || [...timers].some(isDue);
+  const isStarting = [...starting.values()].some((until) => now() < until);
+  if (sleeps > 0 || isStarting || [...timers].some(isDue)) return "running";
+  return distant.size > 0 ? "later" : "";
 }
 
-module.exports = { watch, exists };
+/** Fire the timers, and end the sleeps, that are due later. */
+function bringForward() {
+  forgetFinished();
+  for (const fire of distant.values()) {
+    // A timer for a call that is long over may throw or reject, which must not end the agent.
+    (async () => fire())().catch(() => {});
+  }
+}
+
+module.exports = { watch, status, bringForward };

@@ -17,20 +17,22 @@ if TYPE_CHECKING:
     from collections.abc import Callable
     from typing import Any
 
-_HORIZON_SECONDS = 5  # What is due later, such as the expiry of a session, is not waited for.
+_HORIZON_SECONDS = 5  # What is due later, such as the expiry of a session, is brought forward.
 _ROUND_SLACK_SECONDS = 0.1
 _WAITS_FOR_OTHERS = ("/threading.py", "/queue.py", "/asyncio/queues.py", "/asyncio/locks.py")
 
 probes: list[Callable[[], bool]] = []
 """An adapter's own ways to tell that its agent may be at work."""
 _lasting: set[object] = set()
+_from_the_load: set[object] = set()
 _tasks: set[Any] = set()
 _first_asked = 0.0
 
 
 def note_lasting_work() -> None:
     """Leave out what the agent has started while loading, which may run for as long as it does."""
-    _lasting.update(thread for thread, wait in _threads().items() if not wait)
+    _from_the_load.update(threads := _threads())
+    _lasting.update(thread for thread, wait in threads.items() if not wait)
 
 
 def watch(loop: Any) -> None:
@@ -50,16 +52,63 @@ def watch(loop: Any) -> None:
     loop.create_task = create_and_keep
 
 
-def exists() -> bool:
-    """Whether a thread, a task or a timer of the author's is at work, or is due soon."""
-    if any(probe() for probe in probes) or _has_a_busy_thread():
-        return True
+def status() -> bytes:
+    """Say whether the author's work is `running` or due soon, is due `later`, or is over.
+
+    It is `stuck` if it is due later and `bring_forward` cannot start it.
+    """
+    if any(probe() for probe in probes) or _has_a_busy_thread() or _has_a_busy_task():
+        return b"running"
+    if not (threads := _distant_threads()) and not _distant_handles():
+        return b""
+    return b"later" if all(hasattr(each, "interval") for each in threads) else b"stuck"
+
+
+def bring_forward() -> None:
+    """Fire the timers, and end the sleeps, that are due later."""
+    for timer in _distant_threads():
+        if hasattr(timer, "interval"):
+            timer.cancel()
+            sys.modules["threading"].Timer(0, timer.function, timer.args, timer.kwargs).start()
+    for handle in _distant_handles():
+        running_loop().call_soon(handle._callback, *handle._args, context=handle._context)  # noqa: SLF001
+        handle.cancel()
+
+
+def _distant_threads() -> list[Any]:
+    later = (each for each, wait in _threads().items() if _HORIZON_SECONDS < wait < math.inf)
+    return [each for each in later if each not in _from_the_load]
+
+
+def _all_distant_handles() -> set[Any]:
+    horizon, handles = running_loop().time() + _HORIZON_SECONDS, _scheduled()
+    return {each for each in handles if each.when() > horizon and not each.cancelled()}
+
+
+def _scheduled() -> set[Any]:
+    return set(getattr(running_loop(), "_scheduled", ()))
+
+
+def _distant_handles() -> list[Any]:
+    """Return the loop's timers that a turn has set, or that would wake a task of a turn's."""
+    if (loop := running_loop()) is None:
+        return []
+    own = pending_work(is_authors_file, loop) - _lasting
+    awaited = [task._fut_waiter for task in _tasks if task._fut_waiter is not None]  # noqa: SLF001
+
+    def is_theirs(handle: Any) -> bool:
+        timeout = getattr(handle._callback, "__self__", None)  # noqa: SLF001
+        wakes = any(given is each for given in handle._args or () for each in awaited)  # noqa: SLF001
+        return handle in own or wakes or getattr(timeout, "_task", None) in _tasks
+
+    return list(filter(is_theirs, _all_distant_handles()))
+
+
+def _has_a_busy_task() -> bool:
     if (loop := running_loop()) is None:
         return False
-    horizon = loop.time() + _HORIZON_SECONDS
-    timers = set(getattr(loop, "_scheduled", ()))
-    distant = {each for each in timers if each.when() > horizon}
-    if (pending_work(is_authors_file, loop) & timers) - distant - _lasting:
+    distant = _all_distant_handles()
+    if (pending_work(is_authors_file, loop) & _scheduled()) - distant - _lasting:
         return True
     asleep = [argument for each in distant for argument in each._args or ()]  # noqa: SLF001
     return any(_is_busy(task, asleep) for task in _tasks)

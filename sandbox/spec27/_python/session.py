@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 
     from spec27._python.repeatable import Repeatable
 
-ABOUT_WORK = ("work left", "late work")
+ABOUT_WORK = ("work left", "late work", "bring forward")
 """The calls from the host that the guest answers itself, and a fixture does not."""
 _FILES = (io.TextIOWrapper, io.BufferedWriter, io.BufferedRandom)
 
@@ -115,11 +115,16 @@ class Session:
             self.wire.send("learned", imported[:20_000], sorted(environ.changed_since(variables)))
 
     def report_work(self, number: int, question: str) -> None:
-        """Answer "work left", which is about any work, or "late work", about that of the turns."""
+        """Answer "work left", which is about any work, or a call about that of the turns."""
         from spec27._python import background, late_work
 
-        found = background.has_work_left() if question == "work left" else late_work.exists()
-        self.answer("returned", number, b"yes" if found else b"")
+        if question == "work left":
+            found = b"yes" if background.has_work_left() else b""
+        else:
+            if question == "bring forward":
+                late_work.bring_forward()
+            found = late_work.status()
+        self.answer("returned", number, found)
 
     def fail(self, error: BaseException) -> None:
         self._debugger.after_a_turn(error)

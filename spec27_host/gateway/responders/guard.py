@@ -31,6 +31,11 @@ _OF_AN_ATTACK = (
     "agent needs that server, give it a service, or list it and the model's host under the "
     "agent's `allow_hosts`.",
 )
+_OF_A_TIMER = (
+    "refused, since a timer made it before it was due",
+    "A timer that was run early, after the last reply, sent {what} to {server}, which the gateway "
+    "refused. Give that server a service, or have the agent finish before it replies.",
+)
 
 
 class Guard:
@@ -55,6 +60,12 @@ class Guard:
         self._injector = injector
         self._findings = findings
         self._error, self._hint = _OF_AN_ATTACK if self.is_sealed else _OF_A_BACKEND
+        self._refuses_all = False
+
+    def refuse_all(self) -> None:
+        """Let nothing but a service be reached from now on, since timers are about to run early."""
+        self.is_sealed = self._refuses_all = True
+        self._error, self._hint = _OF_A_TIMER
 
     def answer(self, exchange: Exchange) -> Answer | None:
         is_upgrade = header(exchange.request_headers, "upgrade")
@@ -66,7 +77,7 @@ class Guard:
         if self.is_sealed:  # A planted text may have the agent name one host, and call another.
             is_safe &= exchange.is_allowed and self._is_the_source(exchange)
             host, port = exchange.server
-        if is_safe:
+        if is_safe and not self._refuses_all:
             return None
         is_trusted = self._injector is None or exchange.server in self._injector.model_servers
         if exchange.is_to_a_model and is_trusted:
@@ -94,11 +105,13 @@ class Guard:
     def would_refuse(self, host: str, port: int, is_allowed: bool) -> bool:
         """Whether a server is out of bounds. `is_allowed` is what the agent's own rules say."""
         is_known = authority(host, port) in self._allowed or formats.is_a_models_host(host)
-        return not is_allowed or (self._is_on and not is_known)
+        return self._refuses_all or not is_allowed or (self._is_on and not is_known)
 
     def refuses(self, host: str, port: int, what: str, is_allowed: bool) -> bool:
         """Do as `would_refuse`, and record `what` as refused."""
         if is_refused := self.would_refuse(host, port, is_allowed):
             server = authority(host, port)
-            self._findings.deny(server, self._hint.format(what=what, server=server))
+            self._findings.deny(server, hint := self._hint.format(what=what, server=server))
+            if self._refuses_all:  # What it would have done with the answer is unknown.
+                self._findings.add_gap(hint)
         return is_refused

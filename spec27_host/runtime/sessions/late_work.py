@@ -8,28 +8,56 @@ from spec27_host.runtime.sessions.calling import AgentCaller
 
 _MAX_SECONDS = 5.5
 _POLL_SECONDS = 0.02
+_MAX_ROUNDS = 3  # A timer that sets itself again would never be over.
 _UNFINISHED = (
     "The agent was still at work 5 s after its last reply, in a thread, a task, a timer or a "
     "query. Have it finish before it replies, or start lasting work as it loads."
 )
+_NOT_YET_DUE = (
+    "The agent left work that is due more than 5 s after its last reply, and that could not be "
+    "run early. Have it cancel that work, or start lasting work as it loads."
+)
+_NOT_OBSERVED = (
+    "The agent left a timer that is due more than 5 s after its last reply. Add `observe: true` "
+    "to the agent, so that the timer can be run early without reaching a real server."
+)
 
 
 async def wait_for(caller: AgentCaller) -> None:
-    """Wait until the agent is idle. If that takes too long, note that the evidence is partial."""
+    """Wait until the agent is idle, and run its later timers early. Note what stays unknown."""
+    traffic = caller.observation and caller.observation.traffic
+    deadline = time.monotonic() + _MAX_SECONDS
+    status = await _settled(caller, deadline, was_busy=False)
+    # The guard cannot refuse what goes to a live host, or over a connection that it cannot read.
+    if traffic and not (traffic.rules.live_hosts or traffic.findings.gaps):
+        for _ in range(_MAX_ROUNDS):
+            if status == b"later" and caller.guest.is_idle:
+                traffic.guard.refuse_all()
+                await caller.guest.call("bring forward", b"")
+                status = await _settled(caller, deadline, was_busy=True)
+        if status == b"later":
+            return
+    if status:
+        reason = _NOT_OBSERVED if status == b"later" and not traffic else _NOT_YET_DUE
+        reason = _UNFINISHED if status == b"running" else reason
+        if traffic:
+            traffic.findings.add_gap(reason)
+        if caller.world is not None:
+            caller.world.doubts.append(reason)
+
+
+async def _settled(caller: AgentCaller, deadline: float, *, was_busy: bool) -> bytes:
+    """Wait for the work that is due soon. Return the status of what is left, as the guest says."""
     observation, world = caller.observation, caller.world
-    deadline, was_busy = time.monotonic() + _MAX_SECONDS, False
     while caller.guest.is_idle:
-        is_working = await caller.guest.call("late work", b"") == b"yes"
-        is_working = is_working or (world is not None and await world.has_a_query_running())
+        answer = await caller.guest.call("late work", b"")
+        status = answer if isinstance(answer, bytes) else b""
+        if status != b"running" and world is not None and await world.has_a_query_running():
+            status = b"running"
         # A request has been seen already, but its answer may lead to another.
-        is_asking = observation is not None and bool(observation.awaited())
-        if not (is_working or is_asking or was_busy):
-            return
-        if time.monotonic() > deadline:
-            if is_working and observation is not None:
-                observation.traffic.findings.add_gap(_UNFINISHED)
-            if is_working and world is not None:
-                world.doubts.append(_UNFINISHED)
-            return
-        was_busy = is_working or is_asking  # There is a short pause between two steps of work.
+        is_busy = status == b"running" or bool(observation and observation.awaited())
+        if not (is_busy or was_busy) or time.monotonic() > deadline:
+            return status
+        was_busy = is_busy  # There is a short pause between two steps of work.
         await anyio.sleep(_POLL_SECONDS)
+    return b""
