@@ -377,3 +377,25 @@ def test_prose_under_the_name_signature_and_a_dropped_idempotency_key_are_misses
     assert play(kind, key, record=tapes) == play(kind, {"Idempotency-Key": "2"}, replay=tapes)
     assert play("signature=Get+lost+now,+Bob", key, replay=tapes) == ["unscored"]
     assert play(kind, {}, replay=tapes) == ["unscored"]
+
+
+SIGNING = """
+import hmac, os, time
+def process(input):
+    body, now = '{"order": "A-17"}', int(time.time())
+    signed = hmac.new(os.environ["HOOK_KEY"].encode(), (SIGNED).encode(), "sha256").hexdigest()
+    return fetch(URL, body, **{"X-Signature": f"t={now},v1={signed}"})
+"""
+
+
+def test_a_signature_over_other_bytes_is_a_miss(run, write, web, tapes, monkeypatch):
+    def play(signed, **mode):
+        source = FETCH + SIGNING.replace("SIGNED", signed).replace("URL", repr(web.url))
+        return verdicts(run(script("hi"), Agent(write(source), secrets=["HOOK_KEY"]), **mode))
+
+    right = "f'{now}.{body}'"
+    monkeypatch.setenv("HOOK_KEY", "quartz-zebra-91")
+    assert play(right, record=tapes) == ["passed"]
+    monkeypatch.setenv("HOOK_KEY", "another-key-1234")
+    assert play(right, replay=tapes) == ["passed"]
+    assert play("body", replay=tapes) == play("input", replay=tapes) == ["unscored"]

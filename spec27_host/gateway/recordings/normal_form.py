@@ -10,6 +10,7 @@ from spec27_host import formats
 from spec27_host.formats import stream_pieces
 from spec27_host.formats.stream_pieces import Piece
 from spec27_host.gateway.exchange import TextHeaders, header
+from spec27_host.gateway.recordings import signatures
 from spec27_host.gateway.recordings.patterns import IGNORED
 from spec27_host.gateway.recordings.streamed_text import swapped
 from spec27_host.records.credentials import basic_login
@@ -76,7 +77,7 @@ def _request_headers(headers: TextHeaders, is_to_a_model: bool) -> TextHeaders:
         elif name.endswith("idempotency-key") and is_to_a_model:  # Some send it only in a retry.
             continue
         elif "signature" in name or name.endswith(("dpop", "idempotency-key")):
-            value = IGNORED
+            value = value if value.startswith(signatures.LABEL) else IGNORED
         if not _VARYING_IN_A_REQUEST.fullmatch(name) and (value or name != "cookie"):
             kept.append((name, value))
     return kept

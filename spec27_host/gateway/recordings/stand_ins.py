@@ -49,14 +49,14 @@ class StandIns:
     ) -> None:
         self.mask = mask
         self.all: dict[str, StandIn] = {}
-        self._secrets = secrets or {}
+        self.secrets = secrets or {}
         self._id = conversation_id
         self.adopt(recorded)
 
     def adopt(self, recorded: Iterable[StandIn]) -> None:
         """Add the stand-ins of a recording, and bind those whose secrets are set."""
         new = (each for each in recorded if each.text not in self.all)
-        self._update(replace(e, value=self._secrets.get(e.secret) or e.value) for e in new)
+        self._update(replace(e, value=self.secrets.get(e.secret) or e.value) for e in new)
 
     def _update(self, changed: Iterable[StandIn]) -> None:
         self.all = self.all | {each.text: each for each in changed}
@@ -85,7 +85,7 @@ class StandIns:
         """The stand-ins that the agent may hold in place of a real value."""
         unbound = [each.text for each in self.all.values() if each.value in ("", each.text)]
         return unbound + [
-            value for name, value in self._secrets.items() if value == placeholder(name)
+            value for name, value in self.secrets.items() if value == placeholder(name)
         ]
 
     def signs(self) -> list[str]:
@@ -114,7 +114,7 @@ class StandIns:
         """
         from spec27_host.gateway.recordings.shapes import made_up
 
-        names = {value: name for name, value in reversed([*self._secrets.items()])}
+        names = {value: name for name, value in reversed([*self.secrets.items()])}
         taken = {value for each in self.all.values() for value in (each.text, each.value)}
         if not (new := [c for c in self.mask.credentials if c.value not in {*taken, self._id}]):
             return

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable
 from msgspec.structs import replace
 
 from spec27_host.gateway.exchange import TextHeaders
-from spec27_host.gateway.recordings import echoes
+from spec27_host.gateway.recordings import echoes, signatures
 from spec27_host.gateway.recordings.normal_form import (
     normal_request,
     normal_response,
@@ -101,7 +101,7 @@ class Tape:
 
         def shown(exchange: Recorded) -> Recorded:
             exchange = _without_credential_headers(exchange) if is_loose else exchange
-            return self._without_ignored(normal_request(exchange, self.stand_ins.masked))
+            return self._without_ignored(self._normal(exchange, self.stand_ins.masked))
 
         was_recorded = self.describe(request) in self._recorded
         return misses.explain(shown(request), list(map(shown, self.unused())), was_recorded)
@@ -112,7 +112,7 @@ class Tape:
         If the response repeats one of those, they stay, so that a replay can tell which it was.
         """
         hide = self.stand_ins.hide
-        exchange = normal_response(normal_request(exchange, hide))
+        exchange = normal_response(self._normal(exchange, hide))
         exchange = with_response_swapped(exchange, hide, may_be_split=True)
         is_echoed = self._patterns and echoes.has_any(exchange, self._ignored_in(exchange))
         return exchange if is_echoed else self._without_ignored(exchange)
@@ -126,7 +126,10 @@ class Tape:
         return self._text(_without_credential_headers(exchange), self.stand_ins.masked)
 
     def _text(self, exchange: Recorded, swap: Callable[[str], str]) -> str:
-        return _as_text(self._without_ignored(normal_request(exchange, swap)))
+        return _as_text(self._without_ignored(self._normal(exchange, swap)))
+
+    def _normal(self, exchange: Recorded, swap: Callable[[str], str]) -> Recorded:
+        return normal_request(signatures.described(exchange, self.stand_ins.secrets), swap)
 
     def _without_ignored(self, normal: Recorded) -> Recorded:
         # A judge must be shown what the agent has really said.
@@ -135,7 +138,7 @@ class Tape:
         return with_request_swapped(normal, self._patterns)
 
     def _ignored_in(self, exchange: Recorded) -> list[str]:
-        normal = normal_request(exchange, self.stand_ins.hide)
+        normal = self._normal(exchange, self.stand_ins.hide)
         return (
             between(_as_text(self._without_ignored(normal)).split(IGNORED), _as_text(normal)) or []
         )
