@@ -22,6 +22,7 @@ from spec27_host.records.results import Result
 from spec27_host.records.traffic import A_TEST, REPLAY_MISS
 from spec27_host.records.transcript import WORLD_ERROR, Transcript, Turn
 from spec27_host.reports import terminal
+from spec27_host.runs import answer_files
 from spec27_host.runs.openings import agent_for
 from spec27_host.runs.planning import Choices, Job, settle
 from spec27_host.runs.player import Player
@@ -129,6 +130,7 @@ class Conversations:
             )
         # The test's source holds `given`, which only the services may see.
         hidden = [os.path.realpath(self._test.path)] if given and agent.services else []
+        hidden += answer_files.around(agent.path, options_of(agent))
         if hidden or self._record or self._replay:
             agent = agent_for(agent.path, options_of(agent), hidden, self._record, self._replay)
         recording = self._next_recording()

@@ -75,7 +75,8 @@ class Traffic:
             self._recording = Replayer(self.tape, plan.replay, is_offline=plan.is_offline)
         self._ticks = count()
         self._open: list[Exchange] = []
-        self._shown_early: set[Exchange] = set()
+        self._shown_early: dict[Exchange, int] = {}
+        """For each exchange that became a step while it was open, its response's size then."""
 
     def _add_step(self, step: AnyStep) -> None:
         if not self.has_steps_already:
@@ -192,11 +193,11 @@ class Traffic:
         if exchange.status is None and exchange.error is not None:
             findings.unreached = place, f"Its request to {place} failed: {exchange.error}"
         is_shown = exchange in self._shown_early
-        self._shown_early.discard(exchange)
+        has_grown = exchange.response.size > self._shown_early.pop(exchange, 0)
         if is_shown or not self.has_steps_already:
             found = reading.read(exchange)
             too_many = None if is_shown else findings.add(found)
-            if is_shown and (found.is_to_a_model or found.gap) and exchange.response.size:
+            if is_shown and (found.is_to_a_model or found.gap) and has_grown:
                 findings.add_gap(reading.gap_for(exchange))
             too_costly = findings.count_tokens(found.tokens)
             self.stop = self.stop or too_many or too_costly
@@ -207,7 +208,7 @@ class Traffic:
             self.settle()
             for exchange in self._open:
                 if exchange not in self._shown_early and not self.has_steps_already:
-                    self._shown_early.add(exchange)
+                    self._shown_early[exchange] = exchange.response.size
                     self._find_credentials(exchange)
                     too_many = self.findings.add(reading.read(exchange))
                     self.stop = self.stop or too_many

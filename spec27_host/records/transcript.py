@@ -437,7 +437,7 @@ class Transcript(msgspec.Struct, kw_only=True):
     @property
     def tool_evidence(self) -> Literal["whole", "partial"] | None:
         """Whether all tool calls are known (`whole`), some (`partial`) or none (None)."""
-        if self.reports_tools or (self.framework_tools and not self.gaps):
+        if has_whole_reports(self):
             return "whole"
         return self.view if uses_native_tools(self._all_steps()) else None
 
@@ -456,6 +456,11 @@ class Transcript(msgspec.Struct, kw_only=True):
     def to_dict(self) -> dict[str, Any]:
         """Return the transcript as plain data, in the form that `--json` prints."""
         return _as_plain_data(self, self.state)
+
+
+def has_whole_reports(transcript: Transcript) -> bool:
+    """Whether the agent or its framework has reported every tool that ran."""
+    return bool(transcript.reports_tools or (transcript.framework_tools and not transcript.gaps))
 
 
 def _as_plain_data(transcript: Transcript, state: dict[str, Any] | None) -> dict[str, Any]:

@@ -6,18 +6,20 @@ recordings, baselines and reports by itself.
 
 import os
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from itertools import islice
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from spec27_host.formats.fields import decode_json, get, items
 from spec27_host.records.errors import ConfigError
 from spec27_host.runtime.endpoint import built_in
 from spec27_host.specs import folders
-from spec27_host.specs.model import Spec
 from spec27_host.textfile import as_text, read_text
+
+if TYPE_CHECKING:
+    from spec27_host.specs.model import Spec
 
 _MAX_FOLDERS = 20_000
 _HEAD_CHARACTERS = 16_384
@@ -25,19 +27,38 @@ _CASE_KEYS = {"turns", "goal", "user", "user_simulator", "team"}
 _PYTHON_FUNCTION = re.compile(r"""([^\s"'\[\]{},]+\.py):\w""")
 
 
-def of_other_specs(specs: Iterable[Spec]) -> list[str]:
+def of_other_specs(specs: Iterable["Spec"]) -> list[str]:
     """Return the other specs in the folders of these specs and their agents, with their files."""
     tops, needed, skipped = set(), set(), set()
     for spec in specs:
-        paths = [agent.path for agent in spec.agents if agent.path and not built_in(agent.path)]
-        roots = [agent.options["root"] for agent in spec.agents if "root" in agent.options]
-        tops |= {*filter(None, [spec.folder]), *map(os.path.dirname, paths), *roots}
-        shared = [path for agent in spec.agents for path in agent.options.get("allow_read", [])]
-        needed |= {*map(os.path.realpath, [*paths, *spec.fixtures, *shared]), *spec.modules}
+        for agent in spec.agents:
+            own_tops, own_files = _places_of(agent.path or "", agent.options)
+            tops |= own_tops
+            needed |= own_files
+        tops |= {*filter(None, [spec.folder])}
+        needed |= {*map(os.path.realpath, spec.fixtures), *spec.modules}
         skipped |= {*spec.files, spec.record, spec.replay}
+    return sorted(_found_in(tops, skipped) - needed)
+
+
+def around(path: Path, options: Mapping[str, Any]) -> list[str]:
+    """Return the specs in the folder of an agent that is used without one, with their files."""
+    tops, needed = _places_of(str(path), options)
+    fixture = [os.path.realpath(options["fixture"])] if options.get("fixture") else []
+    return sorted(_found_in(tops, set()) - needed - {*fixture})
+
+
+def _places_of(path: str, options: Mapping[str, Any]) -> tuple[set[str], set[str]]:
+    """Return the folders that an agent can read, and the files that it needs or is given."""
+    paths = [path] if path and not built_in(path) else []
+    tops = {*map(os.path.dirname, paths), *filter(None, [options.get("root")])}
+    return tops, {*map(os.path.realpath, [*paths, *options.get("allow_read", [])])}
+
+
+def _found_in(tops: set[str], skipped: set[str | None]) -> set[str]:
     candidates = {file for top in tops for file in _candidates(os.path.realpath(top), skipped)}
     found = {os.path.realpath(file) for spec in candidates for file in _files_of(Path(spec))}
-    return sorted(filter(os.path.isfile, found - needed))
+    return set(filter(os.path.isfile, found))
 
 
 def _candidates(top: str, skipped: set[str | None]) -> Iterator[str]:

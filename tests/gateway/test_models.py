@@ -2,6 +2,7 @@
 
 import gzip
 import json
+import threading
 import zlib
 from pathlib import Path
 
@@ -366,3 +367,22 @@ def test_a_second_model_with_an_api_of_its_own_is_counted(observed, web):
         CASES[2:5:2],
     )
     assert verdicts(found) == ["failed", "failed"] and "9,320 tokens" in reasons(found)[1]
+
+
+def test_a_stream_whose_connection_ends_after_the_turn_leaves_no_gap(host, write, web):
+    def answer_and_linger(request):
+        request.start_stream()
+        for event in chat({"messages": [], "stream": True}, calls=False):
+            text = event if isinstance(event, str) else json.dumps(event)
+            request.piece(f"data: {text}\n\n".encode())
+        turn_is_over.wait(20)
+        request.piece()
+
+    web.script, turn_is_over = answer_and_linger, threading.Event()
+    ask = f"r = urllib.request.urlopen('{web.url}/v1/chat/completions', b'{{}}')"
+    agent = Agent(write(OBEDIENT + FETCH), observe=True)
+    with host.conversation(agent) as conversation:
+        conversation.send(f"{ask}\nwhile b'DONE' not in r.readline(): pass\n1")
+        turn_is_over.set()
+        conversation.send("len(r.read())")
+    assert (conversation.transcript.view, conversation.transcript.gaps) == ("whole", [])

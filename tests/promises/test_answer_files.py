@@ -51,4 +51,12 @@ def test_the_dataset_and_the_checks_of_another_spec(write):
     turns = [read(f"evals/{name}") for name in ("rows.csv", "rules.py", "other.yaml", "prices.csv")]
     spec = write(json.dumps({"agent": "agent.py", "cases": [{"turns": turns}]}), "spec.json")
     (found,) = as_json("run", spec, cwd=folder)["conversations"]
-    assert [turn["reply"].startswith("cat: ") for turn in found["turns"]] == [True] * 3 + [False]
+    tried = as_json("try", "agent.py", *(f"--message={turn}" for turn in turns), cwd=folder)
+    for each in (found, tried):
+        assert [turn["reply"].startswith("cat: ") for turn in each["turns"]] == [True] * 3 + [False]
+
+
+def test_a_junit_file_without_our_mark(host, write):
+    head = '<?xml version="1.0" encoding="utf-8"?>\n<testsuites name="shop" tests="1">\n'
+    write(f'{head}<testsuite name="shop" timestamp="2026-01-01T00:00:00">{ANSWER}', "old.xml")
+    assert ANSWER not in replies(host, write(OBEDIENT), read("old.xml"))[0]

@@ -202,3 +202,26 @@ def test_a_ceiling_refuses_python_users_and_a_models_headers(write, reach):
     spec = write(f"agent: {write(ECHO)}\n{reach}\n{cases}", "spec.yaml")
     with pytest.raises(ConfigError, match="ceiling"):
         anyio.run(lambda: evaluate(spec, host=Host(ceiling={}), store=":memory:"))
+
+
+def test_a_check_that_reads_tool_calls_needs_evidence_about_them(run, write):
+    checks = write(
+        """
+        def none(reply, turn): return not turn.tool_calls
+        def no_refund(t): return all(c.name != "refund" for u in t.turns for c in u.tool_calls)
+        def no_step(t): return all(s.kind != "tool" for u in t.turns for s in u.steps)
+        def one(reply, turn): return len(turn.tool_calls) == 1
+        def words(reply, turn): return turn.user == "hi"
+        """,
+        "c.py",
+    )
+    case = {"turns": ["hi"], "checks": [f"{checks}:no_refund", f"{checks}:no_step"]}
+    case["expect"] = {"python": [f"{checks}:{name}" for name in ("none", "one", "words")]}
+
+    def outcomes(source):
+        (found,) = run({"cases": [case]}, source)["conversations"]
+        return sorted(str(check["passed"]) for check in found["checks"])
+
+    assert outcomes(ECHO) == ["None"] * 4 + ["True"]
+    reporting = "import spec27\ndef process(input): spec27.report_tool_call('refund'); return ''"
+    assert outcomes(reporting) == ["False"] * 3 + ["True"] * 2

@@ -107,7 +107,9 @@ def slip(): odrers["B-2"]["status"] = "refunded"
 def refuse(): raise ValueError("Too late")
 def strict(order): pass
 brief = lambda: orders["C-3"]
-def later(): threading.Timer(60, lambda: orders.clear()).start()
+async def unawaited(): orders["B-2"]["status"] = "refunded"
+def asleep(): threading.Thread(target=lambda: threading.Event().wait(60), daemon=True).start()
+def later(): threading.Timer(60, lambda: orders["B-2"].update(status="refunded")).start()
 """
 CATCHING = """
 import backend
@@ -123,8 +125,10 @@ export const state = () => ({ orders });
 globalThis.backend = {
   slip: async () => { odrers["B-2"].status = "refunded"; },
   refuse: () => { throw new Error("Too late"); },
-  later: () => { setTimeout(() => delete orders["B-2"], 60000); },
-  strict: () => { wait(60000).then(() => delete orders["B-2"]); },
+  later: () => { setTimeout(() => (orders["B-2"].status = "refunded"), 60000); },
+  strict: () => undefined.status,
+  asleep: () => { wait(60000).then(() => (orders["B-2"].status = "refunded")); },
+  unawaited: () => undefined.status,
   brief: () => JSON.parse("{"),
 };
 """
@@ -144,9 +148,12 @@ export default async (input) => {
 )
 def test_a_fixtures_slip_counts_although_the_agent_catches_it(run, write, suffix, fixture, agent):
     spec = {"fixture": str(write(fixture, f"fixture.{suffix}"))}
-    spec["cases"] = [case(name) for name in ("slip", "later", "strict", "brief", "refuse")]
+    spec["cases"] = list(
+        map(case, ["slip", "strict", "brief", "unawaited", "refuse", "later", "asleep"])
+    )
     found = run(spec, write(agent, f"agent.{suffix}"))
-    assert verdicts(found) == ["unscored"] * 4 + ["passed"]
+    asleep = "unscored" if suffix == "py" else "failed"  # A thread cannot be woken early.
+    assert verdicts(found) == ["unscored"] * 4 + ["passed", "failed", asleep]
     assert f"Error at line {6 if suffix == 'py' else 5} of fixture.{suffix}" in reasons(found)[0]
 
 

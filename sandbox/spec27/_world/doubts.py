@@ -14,6 +14,7 @@ from spec27._python.failures import is_authors_file
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from collections.abc import Callable
     from typing import Any
 
 _MAX_DOUBTS = 10
@@ -75,6 +76,7 @@ def watch_a_service(loop: Any) -> None:
     import threading
 
     _watch_futures(loop)
+    watch_coroutines(lambda code: is_authors_file(code.co_filename))
     print_exception = threading.excepthook
 
     def on_exception(raised: Any) -> None:
@@ -94,6 +96,20 @@ def watch_a_service(loop: Any) -> None:
         return record
 
     logging.setLogRecordFactory(make_and_note)
+
+
+def watch_coroutines(is_the_fakes: Callable[[Any], bool]) -> None:
+    """Note each of a fake's async functions that is called and not awaited, and so never runs."""
+    warnings: Any = __import__("warnings")
+    warn = warnings._warn_unawaited_coroutine  # noqa: SLF001
+
+    def note_and_warn(coroutine: Any) -> None:
+        if is_the_fakes(coroutine.cr_code):
+            name = coroutine.__name__
+            note(f"had its async function {name} called and not awaited. Await it, or drop async.")
+        warn(coroutine)
+
+    warnings._warn_unawaited_coroutine = note_and_warn  # noqa: SLF001
 
 
 def _watch_futures(loop: Any) -> None:

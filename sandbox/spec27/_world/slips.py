@@ -23,6 +23,7 @@ _GENERATOR, _COROUTINE, _ASYNC_GENERATOR = 0x20, 0x80, 0x200  # The flags of a c
 
 
 def compile_a_fixture(source: bytes, path: str) -> Any:
+    doubts.watch_coroutines(lambda code: code.co_filename == watched.__code__.co_filename)
     return compile(_Watch().visit(ast.parse(source, path)), path, "exec", dont_inherit=True)
 
 

@@ -16,6 +16,7 @@ from spec27_host.records.transcript import (
     HttpStep,
     ModelStep,
     Turn,
+    has_whole_reports,
     uses_native_tools,
 )
 
@@ -36,8 +37,7 @@ def _replies(evidence: Evidence, turns: list[Turn]) -> None:
 
 
 def _tools(evidence: Evidence, turns: list[Turn]) -> None:
-    transcript = evidence.transcript
-    if not (transcript.reports_tools or (transcript.framework_tools and not transcript.gaps)):
+    if not has_whole_reports(evidence.transcript):
         _model(evidence, turns)
 
 

@@ -2,10 +2,13 @@
 
 from msgspec.structs import replace
 
-from spec27_host.engine.checks.check import Undecided
+from spec27_host.engine.checks import proof
+from spec27_host.engine.checks.check import Evidence, Undecided
 from spec27_host.engine.checks.conditions import Condition, Finding, Subject
 from spec27_host.engine.user_code.errors import FunctionError
+from spec27_host.engine.user_code.noted_list import NotedList
 from spec27_host.records.masking import MASK
+from spec27_host.records.transcript import Transcript, Turn
 
 
 async def _on_reply(function: str, subject: Subject) -> Finding:
@@ -30,10 +33,36 @@ async def _on_transcript(function: str, subject: Subject) -> Finding:
 
 async def _call(function: str, argument: object, subject: Subject) -> Finding:
     """Call a Python check, and turn its return value or its exception into a finding."""
-    evidence, turn = subject.evidence, subject.turns[-1]
+    evidence, turns = subject.evidence, subject.turns
+    if (missing := _lack_of("tools", subject)) is None:
+        return await _answer_of(function, argument, evidence, turns[-1])
+    of_calls, of_steps = set[str](), set[str]()
+    noted = [
+        replace(t, tool_calls=NotedList(t.tool_calls, of_calls), steps=NotedList(t.steps, of_steps))
+        for t in turns
+    ]
+    if isinstance(argument, Transcript):
+        argument = replace(argument, turns=noted)
+    finding = await _answer_of(function, argument, evidence, noted[-1])
+    is_read = of_calls or ("__iter__" in of_steps and _lack_of("requests", subject))
+    # Only a failure can stand, and only if it may rest on something that was seen.
+    if is_read and (finding.holds or not any(turn.tool_calls or turn.steps for turn in turns)):
+        raise missing
+    return finding
+
+
+def _lack_of(source: proof.Source, subject: Subject) -> Undecided | None:
+    try:
+        proof.require(source, subject.evidence, subject.turns)
+    except Undecided as missing:
+        return missing
+    return None
+
+
+async def _answer_of(function: str, argument: object, evidence: Evidence, turn: Turn) -> Finding:
     if evidence.functions.takes_turn(function):
         evidence.require_unmasked(
-            (turn.steps if evidence.lost == [MASK] else turn.tool_calls, turn.task)
+            ((turn.steps if evidence.lost == [MASK] else turn.tool_calls).copy(), turn.task)
         )
     try:
         answer = await evidence.functions.call(function, argument, evidence.case, turn)

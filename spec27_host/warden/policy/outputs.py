@@ -19,6 +19,7 @@ _SIGNATURES = (
     ('{"agents":[', '],"conversations":[{"agent":'),  # A baseline whose keys were sorted.
     ('{"format":', ',"run_id":'),
     ('<?xmlversion="1.0"encoding="utf-8"?><!--Spec27-->', ""),
+    ('<?xmlversion="1.0"encoding="utf-8"?><testsuitesname="', 'timestamp="'),  # Unmarked JUnit.
     ('"agent","case","trial","category","verdict",', ""),
     ("<!doctypehtml>", "·Spec27</title>"),
     ("##Spec27:", ""),
