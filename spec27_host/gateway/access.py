@@ -9,6 +9,7 @@ from spec27_host.gateway.keys import Key
 from spec27_host.gateway.names import Names, is_address, is_loopback, resolve
 from spec27_host.gateway.rules import Rules
 from spec27_host.gateway.upstream import Destination, proxy_to
+from spec27_host.warden.policy import cloud_addresses
 
 _MAX_RESOLVED_NAMES = 100
 
@@ -24,6 +25,7 @@ class Access:
         self._rules = rules
         self._is_offline, self._is_sealed = is_offline, is_sealed
         self._resolved: dict[str, list[str]] = {}
+        self._more = cloud_addresses.from_the_environment()
 
     def destination(self, address: str, port: int, is_own: bool, is_bare: bool) -> Destination:
         """Describe an address that the agent connected to, with the names that led to it."""
@@ -59,6 +61,11 @@ class Access:
             if port == destination.port and await self.belongs_to(host, destination):
                 return True
         return False
+
+    def is_kept_from(self, address: str, destination: Destination) -> bool:
+        """Whether an address is a cloud's metadata service, and only the open network allows it."""
+        is_named = destination.is_live or destination.is_own or not self._rules.open_network
+        return not is_named and cloud_addresses.is_metadata(address, destination.port, self._more)
 
     async def may_ask_for(self, name: str, destination: Destination) -> bool:
         """Whether the agent may name this host, in TLS or in a request, on this connection."""

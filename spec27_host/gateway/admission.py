@@ -90,6 +90,8 @@ class Admission:
             return 0
         if traffic.database and traffic.database.takes(destination):
             return 0
+        if route.refuses_metadata_at(destination.host):
+            return errno.EACCES
         route.is_allowed = await traffic.access.may_connect(destination)
         if route.is_guarded:  # Accepted, so that the request that is refused can be recorded.
             return 0
@@ -123,7 +125,9 @@ class Admission:
         if is_loopback(destination.host):
             try:
                 with anyio.move_on_after(_LOOPBACK_TIMEOUT_SECONDS):
-                    route.probe = await upstream.connect_directly(*destination[:2])
+                    route.probe = await upstream.connect_directly(
+                        *destination[:2], route.refuses_metadata_at
+                    )
             except OSError as error:
                 if traffic.faults.names_port(destination.port):
                     return 0

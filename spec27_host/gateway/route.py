@@ -8,6 +8,7 @@ from spec27_host.gateway.responders.services import Services
 from spec27_host.gateway.traffic import Traffic
 from spec27_host.gateway.upstream import Destination, Upstream
 from spec27_host.records.traffic import Origin
+from spec27_host.warden.policy import cloud_addresses
 
 
 class Route:
@@ -47,6 +48,13 @@ class Route:
         if not guard.is_sealed or destination.is_unrecorded or self.service:
             return False
         return guard.would_refuse(destination.host, destination.port, self.is_allowed)
+
+    def refuses_metadata_at(self, address: str) -> bool:
+        """Whether the server has a cloud's metadata service at this address. Records the denial."""
+        if is_refused := self.traffic.access.is_kept_from(address, self.destination):
+            target = str(self.destination)
+            self.traffic.findings.deny(target, cloud_addresses.hint_for(target))
+        return is_refused
 
     async def choose_service(self, name: str) -> None:
         """Choose the service, if any, for a request to the host `name`.
@@ -105,7 +113,9 @@ class Route:
             # the server, which may be listening only on the other one. So try both.
             destination = destination._replace(host="localhost")
         opened = (
-            Upstream(probe) if probe else await upstream.connect(destination, host, scheme, files)
+            Upstream(probe)
+            if probe
+            else await upstream.connect(destination, host, scheme, files, self.refuses_metadata_at)
         )
         if self.tls_name is not None:
             opened = Upstream(await upstream.start_tls(opened.stream, self.tls_name, files))

@@ -4,6 +4,7 @@ import base64
 import select
 import socket
 import struct
+from collections.abc import Callable
 from contextlib import suppress
 from typing import NamedTuple
 from urllib.parse import SplitResult, unquote, urlsplit
@@ -74,12 +75,16 @@ def proxy_to(scheme: str, host: str, port: int | None) -> SplitResult | None:
 
 
 async def connect(
-    destination: Destination, host: str, scheme: str, authority_files: tuple[str, ...]
+    destination: Destination,
+    host: str,
+    scheme: str,
+    authority_files: tuple[str, ...],
+    refuses: Callable[[str], bool],
 ) -> Upstream:
     """Connect to a server, through this machine's proxy if one applies. Raises OSError.
 
     `host` is the name to ask a proxy for. `scheme` is http, https or tcp. The caller starts any TLS
-    with the server.
+    with the server. `refuses` says whether one of the server's addresses is out of bounds.
     """
     port = destination.port
     proxy = None
@@ -87,7 +92,7 @@ async def connect(
         proxy = proxy_to("https" if scheme == "tcp" else scheme, host, port)
     with anyio.fail_after(_CONNECT_TIMEOUT_SECONDS):
         if proxy is None:
-            return Upstream(await connect_directly(destination.host, port))
+            return Upstream(await connect_directly(destination.host, port, refuses))
         proxy_port = proxy.port or (443 if proxy.scheme == "https" else 80)
         stream = await connect_directly(proxy.hostname or "", proxy_port)
         if proxy.scheme == "https":
@@ -105,10 +110,14 @@ async def connect(
         return Upstream(stream)
 
 
-async def connect_directly(host: str, port: int) -> ByteStream:
+async def connect_directly(
+    host: str, port: int, refuses: Callable[[str], bool] | None = None
+) -> ByteStream:
     """Connect to the first of a host's addresses that accepts, or raise the last OSError."""
     error = OSError()
     for address in [host] if is_address(host) else await resolve(host):
+        if refuses and refuses(address):
+            raise ConnectionRefusedError("the agent may not reach this address")
         try:
             return await TcpStream.connect(address, port)
         except OSError as failure:

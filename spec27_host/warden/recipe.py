@@ -45,6 +45,7 @@ class Recipe:
         self.isolation: str = fields["isolation"]
         self.open_network: bool = fields["open_network"]
         self.allow_hosts = [(host, port) for host, port in fields["allow_hosts"]]
+        self.metadata_addresses: list[str] = fields["metadata_addresses"]
 
         # In bytes, bytes and processes; 0 for no limit.
         self.memory: int = fields["memory"]

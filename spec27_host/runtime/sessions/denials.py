@@ -22,6 +22,7 @@ from spec27_host.runtime.entry_point import SUFFIXES
 from spec27_host.runtime.interpreter import PROJECT_MARKERS, project_folders
 from spec27_host.runtime.sessions.import_hints import hidden_module, uv_cache_of
 from spec27_host.runtime.sessions.protocol import Lookup
+from spec27_host.warden.policy import cloud_addresses
 from spec27_host.warden.policy.paths import is_within
 
 Action = Literal["read", "write", "run", "connect"]
@@ -54,6 +55,9 @@ def step_for(
         target, hint = target or "the network", _FIXED_HINTS[cause]
     elif cause == "host":
         target, hint = _refused_host(target, lookup)
+    elif cause == "metadata":
+        target, _ = _refused_host(target, None)
+        hint = cloud_addresses.hint_for(target)
     elif cause == "absent":
         target = os.path.basename(target)
         hint = for_absent_program(agent, target)

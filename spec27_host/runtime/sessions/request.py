@@ -25,6 +25,7 @@ from spec27_host.runtime.opening import Opening
 from spec27_host.runtime.options import PathLike, PathList
 from spec27_host.runtime.sessions.debugger import Debugger
 from spec27_host.runtime.worlds.database_option import url_of
+from spec27_host.warden.policy import cloud_addresses
 
 if TYPE_CHECKING:
     from spec27_host.gateway.postgres import DatabaseRoute
@@ -267,6 +268,7 @@ def _recipe(
             "isolation": agent.isolation,
             "open_network": agent.network == "open",
             "allow_hosts": agent.allow_hosts,
+            "metadata_addresses": cloud_addresses.from_the_environment(),
             **{name: limits.get(name, 0) for name in _LIMITS},
             "named_limits": named,
             "paths": {name: list(map(os.fsencode, found)) for name, found in paths.items()},

@@ -173,12 +173,12 @@ def _sockets(machine: Machine, open_network: bool, diverts: bool) -> Table:
         # A datagram can name its receiver without connecting, out of the supervisor's sight.
         unix = [([arg(0, _UNIX), arg(1, kind, _TYPE)], ALLOW) for kind in (_STREAM, _SEQPACKET)]
         table["socketpair"] = [*unix, ([], fail(EACCES))]
-        if machine.can_take_sockets:
-            table |= _always("connect", SUPERVISE)
-        else:
+        if not machine.can_take_sockets:
             unix = []
-    elif machine.can_supervise:
-        table |= _always("connect", SUPERVISE)  # Only to learn what Landlock will refuse.
+    if machine.can_supervise:
+        table |= _always("connect", SUPERVISE)
+    for name, flags in (("sendto", 3), ("sendmsg", 2), ("sendmmsg", 3)):  # These connect unseen.
+        table[name] = [([has(flags, _MSG_FASTOPEN)], fail(ENOTSUP))]
 
     internet: list[Rule] = [([arg(0, family)], ALLOW) for family in (_INET, _INET6)]
     if diverts or not open_network:
@@ -192,8 +192,6 @@ def _sockets(machine: Machine, open_network: bool, diverts: bool) -> Table:
         ]
         if machine.can_take_sockets or diverts:
             table |= _always("connect listen", SUPERVISE)
-        for name, flags in (("sendto", 3), ("sendmsg", 2), ("sendmmsg", 3)):
-            table[name] = [([has(flags, _MSG_FASTOPEN)], fail(ENOTSUP))]
         table["setsockopt"] = [
             ([arg(1, _IPV6), arg(2, option)], fail(EPERM)) for option in _IPV6_ROUTING_OPTIONS
         ]

@@ -1,10 +1,11 @@
-"""Whether an address is one that `--allow-host` names."""
+"""Whether an agent may connect to an address: one that `--allow-host` names, or nearly any."""
 
 from __future__ import annotations
 
 import _socket
 from contextlib import suppress
 
+from spec27_host.warden.policy import cloud_addresses
 from spec27_host.warden.processes import read
 
 DNS_PORT = 53
@@ -61,3 +62,17 @@ class AllowedHosts:
             if allowed == port and (address, port) not in self._resolved:
                 self._resolved |= {(found, port) for found in _resolve(host)}
         return (address, port) in self._resolved
+
+    def refusal(self, address: str, port: int) -> str | None:
+        """Return the cause of a denial, or None if the address is allowed. This may block."""
+        return None if self.knows(address, port) or self.look_up(address, port) else "host"
+
+
+class OpenNetwork:
+    """Every address but those of a cloud's metadata service, of which `more` are further ones."""
+
+    def __init__(self, more: list[str]) -> None:
+        self._more = more
+
+    def refusal(self, address: str, port: int) -> str | None:
+        return "metadata" if cloud_addresses.is_metadata(address, port, self._more) else None

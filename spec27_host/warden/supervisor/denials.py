@@ -13,6 +13,7 @@ A denial is an action, the real path, and a cause, from which the host writes th
     crowded   as `rule`, but its folder holds answer files, so the folder cannot be allowed whole
     socket    it is one of the machine's Unix sockets
     host      `--allow-host` does not name it; the target is ADDRESS:PORT
+    metadata  it is link-local, or a cloud's metadata service; the target is as for `host`
     listen    a limited network has no listening, and there is no target
     network   this machine can refuse the network only as a whole, and there is no target
 """

@@ -9,17 +9,23 @@ from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
 
-from spec27._confine import landlock
 from spec27._link import close_all
 from spec27_host.warden import processes
 from spec27_host.warden.keeper import Keeper
 from spec27_host.warden.policy.confinement import Confinement
-from spec27_host.warden.supervisor.allowed_hosts import AllowedHosts, canonical
+from spec27_host.warden.supervisor.allowed_hosts import AllowedHosts, OpenNetwork, canonical
 from spec27_host.warden.supervisor.caller import AT_FDCWD, Caller, signed, take_descriptor
 from spec27_host.warden.supervisor.denials import is_routine
 from spec27_host.warden.supervisor.diverter import Diverter
 from spec27_host.warden.supervisor.private_ports import PrivatePorts
-from spec27_host.warden.supervisor.sockets import Outcome, SocketCall, address_in, unix_path
+from spec27_host.warden.supervisor.sockets import (
+    Outcome,
+    SocketCall,
+    address_in,
+    denial_of,
+    destination_in,
+    unix_path,
+)
 
 _MAX_UNUSED_SOCKETS = 512
 
@@ -39,13 +45,13 @@ class SocketCalls:
         self._is_confined = recipe.isolation != "process"
         self._diverts = confinement.diverts
         self._can_take = confinement.can_take_sockets
-        self._hosts = None if recipe.open_network else AllowedHosts(recipe.allow_hosts)
-        is_left_to_landlock = (
-            recipe.open_network and machine.landlock >= landlock.GUARDS_UNIX_SOCKETS
+        self._hosts: AllowedHosts | OpenNetwork = (
+            OpenNetwork(recipe.metadata_addresses)
+            if recipe.open_network
+            else AllowedHosts(recipe.allow_hosts)
         )
-        self._makes_connections = self._diverts or (
-            machine.can_take_sockets and not is_left_to_landlock
-        )
+        # An agent could change the address of a call that goes ahead, after it has been checked.
+        self._makes_connections = self._diverts or machine.can_take_sockets
         self._made: dict[int, int] = {}
         """By inode, the sockets that the warden made for the agent and that are not yet in use."""
 
@@ -61,7 +67,7 @@ class SocketCalls:
         if name == "bind" or (name == "listen" and diverter and diverter.ports):
             self._serve_privately(caller, name, diverter.ports if diverter else None)
             return
-        if name == "listen" and self._diverts and self._hosts is None:
+        if name == "listen" and self._diverts and isinstance(self._hosts, OpenNetwork):
             self._listen(caller, root_pid)
             return
         if not self._is_confined and not _is_internet(address_in(caller)):
@@ -71,7 +77,10 @@ class SocketCalls:
             with suppress(OSError):  # The call fails by itself.
                 self._report_unix_socket(caller, root_pid, owns)
         if not self._makes_connections:
-            caller.answer(go_ahead=True)
+            if denial := denial_of(destination_in(address_in(caller)), self._hosts):
+                self._finish(caller, root_pid, (errno.EACCES, denial))
+            else:
+                caller.answer(go_ahead=True)
             return
         socket_call = SocketCall(caller, name, self._take(caller), self._hosts, owns)
         if self._diverts and socket_call.destination is not None:

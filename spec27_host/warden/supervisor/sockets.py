@@ -13,7 +13,7 @@ from collections.abc import Callable
 
 from spec27._confine.libc import call
 from spec27._link import close_all
-from spec27_host.warden.supervisor.allowed_hosts import AllowedHosts, canonical
+from spec27_host.warden.supervisor.allowed_hosts import AllowedHosts, OpenNetwork, canonical
 from spec27_host.warden.supervisor.caller import AT_FDCWD, Caller, signed
 from spec27_host.warden.supervisor.denials import Denial
 
@@ -39,6 +39,23 @@ def address_in(caller: Caller) -> bytes:
     return caller.memory(caller.arguments[1], size)
 
 
+def destination_in(address: bytes) -> tuple[str, int] | None:
+    """Return the IP address and the port in a socket's address, if it has them."""
+    (family,) = struct.unpack_from("H", address)
+    if family not in _ADDRESS_BYTES or len(address) < _ADDRESS_BYTES[family].stop:
+        return None
+    host = _socket.inet_ntop(family, address[_ADDRESS_BYTES[family]])
+    return canonical(host), int.from_bytes(address[2:4], "big")
+
+
+def denial_of(
+    destination: tuple[str, int] | None, hosts: AllowedHosts | OpenNetwork
+) -> Denial | None:
+    if destination is None or (cause := hosts.refusal(*destination)) is None:
+        return None
+    return "connect", "{}:{}".format(*destination), cause
+
+
 class SocketCall:
     """One call of `connect` or `listen`, with its arguments copied from the caller.
 
@@ -51,7 +68,7 @@ class SocketCall:
         caller: Caller,
         name: str,
         socket: int,
-        hosts: AllowedHosts | None,
+        hosts: AllowedHosts | OpenNetwork,
         is_own: Callable[[int], bool],
     ) -> None:
         self._hosts = hosts
@@ -81,9 +98,8 @@ class SocketCall:
             if not is_own(self._held[1]):
                 raise OSError(errno.EACCES, "")
             self._address = address[:2] + b"/proc/self/fd/%d\0" % self._held[1]
-        elif family in _ADDRESS_BYTES and len(address) >= _ADDRESS_BYTES[family].stop:
-            host = _socket.inet_ntop(family, address[_ADDRESS_BYTES[family]])
-            self.destination = canonical(host), int.from_bytes(address[2:4], "big")
+        elif destination := destination_in(address):
+            self.destination = destination
         elif family != _socket.AF_UNSPEC:
             raise OSError(errno.EAFNOSUPPORT, "")
 
@@ -97,9 +113,8 @@ class SocketCall:
                 if self._domain != _socket.AF_UNIX:
                     return errno.EACCES, ("connect", "", "listen")
                 call("listen", self._held[0], self._backlog)
-            elif self.destination is not None and not self._allows(*self.destination):
-                address, port = self.destination
-                return errno.EACCES, ("connect", f"{address}:{port}", "host")
+            elif denial := denial_of(self.destination, self._hosts):
+                return errno.EACCES, denial
             else:
                 call("connect", self._held[0], self._address, len(self._address))
         except OSError as error:
@@ -119,10 +134,6 @@ class SocketCall:
 
     def close(self) -> None:
         close_all(self._held)
-
-    def _allows(self, address: str, port: int) -> bool:
-        hosts = self._hosts
-        return hosts is None or hosts.knows(address, port) or hosts.look_up(address, port)
 
 
 def _domain(descriptor: int) -> int:
