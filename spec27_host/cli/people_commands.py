@@ -25,12 +25,18 @@ _RUN = typer.Option(None, "--run", hidden=True)
 def _waiting(store: "Store", name: str) -> dict[str, "Wait"]:
     """Return the waits of the named run or conversation, by conversation id."""
     from spec27_host.store import waits
+
+    return waits.waiting(store, _whole_id(store, name)[0])
+
+
+def _whole_id(store: "Store", name: str) -> tuple[str, bool]:
+    """Return the id of the named run or conversation, and whether it is a run."""
     from spec27_host.store.store import NotFound
 
     try:
-        return waits.waiting(store, store.run(name).run_id)
+        return store.run(name).run_id, True
     except NotFound:
-        return waits.waiting(store, store.conversation(name)[1].id)
+        return store.conversation(name)[1].id, False
 
 
 @turn.command()
@@ -74,7 +80,10 @@ def submit(
             raise ConfigError(
                 f"Several conversations are waiting. Name one: {', '.join(found[:10])}"
             )
-        waits.submit(opened, found[0] if found else "", message, index)
+        if not found:  # The conversation that did wait can say what became of its turn.
+            id, is_a_run = _whole_id(opened, name)
+            found = [waits.latest_in(opened, id) if is_a_run else id]
+        waits.submit(opened, found[0], message, index)
     output.answer(as_json, {"status": "submitted"}, ["Submitted."])
 
 

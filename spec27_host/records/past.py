@@ -61,6 +61,8 @@ class Past(msgspec.Struct, kw_only=True):
     """A record that holds the state before the first turn. Every record that was read does."""
     gaps: list[str] = []
     """Why the gateway saw only part of the traffic."""
+    hint_for_a_miss: str = ""
+    """If no answers were ever stored, what to do when a turn makes a request."""
     obstacle: str | None = None
     """Why a replay is unsafe: it could repeat a side effect, or meet state that has changed."""
     mode: Mode = Mode.EXACT

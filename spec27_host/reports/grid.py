@@ -15,7 +15,7 @@ class Cell(NamedTuple):
 
     trial: int
     state: str
-    """A verdict, `unfinished` or `not_run`."""
+    """A verdict, `known_failure`, `unfinished` or `not_run`."""
     link: str | None
 
 
@@ -30,9 +30,11 @@ class GridRow(NamedTuple):
 
 
 def state_of(result: Result) -> str:
-    """Return a result's verdict, or else `unfinished` or `not_run`."""
+    """Return a result's verdict, or else `known_failure`, `unfinished` or `not_run`."""
     if result.ending is None:
         return "unfinished"
+    if result.is_known_failure:
+        return "known_failure"
     return "not_run" if result.reason == "not_run" else result.verdict
 
 

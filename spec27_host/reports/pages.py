@@ -34,7 +34,7 @@ def environment(*extra_loaders: jinja2.BaseLoader) -> jinja2.Environment:
         "outcome_text": comparison.outcome_text,
         "time_left": _time_left,
         "number": "{:,}".format,
-        "clock": lambda moment: datetime.fromtimestamp(moment, UTC).strftime("%H:%M:%S UTC"),
+        "clock": _clock,
         "one_line": terminal.one_line,
         "outcome": terminal.outcome,
         "figures": terminal.figures,
@@ -45,6 +45,10 @@ def environment(*extra_loaders: jinja2.BaseLoader) -> jinja2.Environment:
         "percent": "{:.1%}".format,
     }
     return pages
+
+
+def _clock(moment: float, form: str = "%H:%M:%S") -> str:
+    return datetime.fromtimestamp(moment, UTC).strftime(f"{form} UTC")
 
 
 def _time_left(wait: Wait) -> str:

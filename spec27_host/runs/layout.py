@@ -42,6 +42,7 @@ class Layout:
     def __init__(self, store: Store, run_id: str) -> None:
         specs = [plan.spec for plan in store.plans(run_id)]
         self.is_imported = specs[0].imported is not None
+        self.has_known_failures = any(case.known_failure for spec in specs for case in spec.cases)
         self.rows: list[Row] = []
         self._starts: list[int] = []
         self._first_rows: list[int] = []
@@ -69,7 +70,9 @@ class Layout:
 
     def matching(self, filters: Filters) -> list[Row]:
         rows = self.rows
-        if text := searchable(filters.case):
+        if whole := filters.whole_case:
+            rows = [r for r in rows if r.label.removesuffix(f" [{r.first.variant}]") == whole]
+        elif text := searchable(filters.case):
             rows = [row for row in rows if text in row.search]
         if filters.category:
             rows = [row for row in rows if row.first.case.category == filters.category]

@@ -73,6 +73,17 @@ def pair_names(before: list[CaseDigest], after: list[CaseDigest]) -> dict[str, s
     return paired
 
 
+def names_in(current: list[CaseDigest], other: list[CaseDigest]) -> dict[str, str]:
+    """Map the names of another version's cases to the names that they go by beside `current`.
+
+    A dataset's row is named by its position, which an insertion shifts, so content counts for more
+    than the name. A case whose name now belongs to another case is marked as old.
+    """
+    same = pair_names(other, current)
+    displaced = {digest.case for digest in other} & (set(same.values()) - same.keys())
+    return same | {name: f"{name} (old)" for name in displaced}
+
+
 def _hash_inputs(case: Case, relative: dict[str, str]) -> str:
     """Hash what shapes the conversation: the user's script or brief, and the agent's inputs."""
     phases = [

@@ -79,6 +79,7 @@ def create_run(
         cases=sum(spec.imported.count if spec.imported else len(spec.cases) for spec in specs),
         planned=planned_counts(specs),
         overhead=overhead,
+        is_selection=any(spec.is_selection for spec in specs),
         is_from_a_server=for_a_server,
         may_be_resumed_unasked=for_a_server,
     )

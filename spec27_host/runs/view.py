@@ -22,6 +22,11 @@ from spec27_host.store.records import NOT_IN_OUTPUT, Run
 from spec27_host.store.store import Store
 
 
+def digests_of(specs: list[Spec]) -> list[CaseDigest]:
+    by_name = by_key(specs).items()
+    return [digest_of(case, key, spec.folder) for key, spec in by_name for case in spec.cases]
+
+
 class RunView:
     """A stored run with its results and its summary.
 
@@ -100,11 +105,7 @@ class RunView:
     @cached_property
     def case_digests(self) -> list[CaseDigest]:
         """Hashes that pair the run's cases with another run's, where names alone may not."""
-        return [
-            digest_of(case, key, spec.folder)
-            for key, spec in by_key(self.specs).items()
-            for case in spec.cases
-        ]
+        return digests_of(self.specs)
 
     @property
     def is_replay(self) -> bool:

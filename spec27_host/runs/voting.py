@@ -28,8 +28,16 @@ class Standing(msgspec.Struct):
     ties: int = 0
 
 
-def vote(store: Store, workspace: str, task: str, winner: str, details: object = None) -> None:
-    """Record a vote, and bring up to date the verdicts of a pack that scores votes."""
+def vote(
+    store: Store,
+    workspace: str,
+    task: str,
+    winner: str,
+    details: object = None,
+    *,
+    is_undone: bool = False,
+) -> None:
+    """Record or take back a vote, and bring up to date the verdicts of a pack that scores votes."""
     changed = []
 
     @cache
@@ -46,7 +54,7 @@ def vote(store: Store, workspace: str, task: str, winner: str, details: object =
         changed.append(updated.verdict != result.verdict)
         return updated
 
-    run_id = arena.vote(store, workspace, task, winner, details, rescore)
+    run_id = arena.vote(store, workspace, task, winner, details, rescore, is_undone=is_undone)
     if any(changed):
         store.refresh_summary(run_id, lambda run: RunView(store, run).summary)
 

@@ -12,7 +12,6 @@ import jinja2
 from fastapi import Depends, FastAPI, Request, Response
 from fastapi.security import HTTPBearer
 
-from spec27_host.log import logger
 from spec27_host.records.errors import ConfigError
 from spec27_host.reports.pages import environment
 from spec27_host.runs.planning import workspace_name
@@ -84,13 +83,8 @@ def create_app(
         conversations=max_conversations,
         runs=options.count("max_runs", max_runs),
         idle_timeout=options.positive("idle_timeout", idle_timeout),
-        quotas=quotas_of(workspaces, quotas or {}),
+        quotas=quotas_of(workspaces, quotas or {}, conversations=max_conversations, runs=max_runs),
     )
-    if len(workspaces) > 1 and not quotas:
-        logger.warning(
-            "No workspace has a quota, so one workspace can use up the server's conversations and "
-            "runs. Set limits with --quota."
-        )
     service = Service(Folder(folder), Store(Place(store)), host, tokens, limits, isolation, model)
     service.grace = grace
 
@@ -114,7 +108,9 @@ def create_app(
     )
     app.state.service = service
     app.state.templates = environment(jinja2.PackageLoader("spec27_host.server"))
-    app.add_middleware(Guard, tokens=tokens, fairness=service.fairness, refuse=_on_error)
+    app.add_middleware(
+        Guard, tokens=tokens, sessions=service.sessions, fairness=service.fairness, refuse=_on_error
+    )
     app.add_middleware(RequestLog, metrics=service.metrics)
     # This only adds the token to the OpenAPI document. Guard is what enforces it.
     bearer = [Depends(HTTPBearer(auto_error=False))]
@@ -130,9 +126,9 @@ def create_app(
 
 
 def static(request: Request, name: str) -> Response:
-    """Serve the pages' script or their stylesheet, which extends that of the HTML report."""
+    """Serve the pages' scripts or their stylesheet, which extends that of the HTML report."""
     assets = Path(__file__).with_name("static")
-    if name == "live.js":
+    if name in ("live.js", "idiomorph.min.js"):
         return Response((assets / name).read_bytes(), media_type="text/javascript")
     if name == "style.css":
         shared = request.app.state.templates.get_template(name).render()

@@ -22,6 +22,7 @@ from spec27_host.records.errors import (
 )
 from spec27_host.records.transcript import WORLD_ERROR, Transcript
 from spec27_host.store.arena import AlreadyVoted, NotInPair
+from spec27_host.store.reviews import AlreadyCorrected
 from spec27_host.store.store import NotFound, RunIsBusy, Unavailable
 from spec27_host.store.waits import NotWaiting
 
@@ -35,6 +36,8 @@ class Refusal(Exception):
         self.status, self.code, self.message, self.headers = status, code, message, headers
         self.cause = message
         """The text for the log, which must not quote a user or an agent."""
+        self.details: list[str] = []
+        """What a page shows below the message, such as an agent's traceback."""
 
     def body(self) -> dict[str, Any]:
         message = self.message.encode(errors="replace").decode()
@@ -58,6 +61,7 @@ _STATUS_AND_CODE: dict[type[Exception], tuple[int, str]] = {
     NotFound: (404, "not_found"),
     NotWaiting: (409, "not_awaiting_human"),
     AlreadyVoted: (409, "task_completed"),
+    AlreadyCorrected: (409, "review_changed"),
     RunIsBusy: (409, "run_under_way"),
     NotInPair: (400, "invalid_arena_vote"),
     ConversationEnded: (409, "conversation_ended"),
@@ -106,6 +110,8 @@ def refusal_of(error: Exception) -> Refusal:
         refusal.message = "The server's store is out of reach. Try again later."
     if (transcript := getattr(error, "transcript", None)) is not None:
         refusal.cause = cause_of_ending(transcript)
+        if (failure := transcript.error) is not None:
+            refusal.details = [each for each in (transcript.logs, failure.traceback) if each]
     return refusal
 
 

@@ -39,8 +39,15 @@ class Folder:
     def holds(self, file: str | None) -> bool:
         return bool(file and self.path and Path(os.path.realpath(file)).is_relative_to(self.path))
 
-    def specs(self) -> list[str]:
-        return [os.path.relpath(spec, self.path) for spec in self.spec_index().specs]
+    def specs(self) -> dict[str, list[str]]:
+        """Return the names of each spec's cases."""
+        return {
+            os.path.relpath(s, self.path): cases for s, cases in self.spec_index().specs.items()
+        }
+
+    def broken_specs(self) -> dict[str, str]:
+        """Return the error of each spec that does not load."""
+        return {os.path.relpath(s, self.path): why for s, why in self.spec_index().broken.items()}
 
     def agents(self) -> list[str]:
         """List the agents that a spec names, and the other files that seem to define `process`."""

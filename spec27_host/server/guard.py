@@ -5,7 +5,6 @@ accept a cookie. A form that is posted with the cookie must come from this site 
 token.
 """
 
-import hmac
 import re
 from collections.abc import Awaitable, Callable, Mapping
 from functools import partial
@@ -18,8 +17,15 @@ from starlette.responses import Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from spec27_host.server.duplicate_forms import FormDeduplicator
-from spec27_host.server.errors import Refusal
+from spec27_host.server.errors import Refusal, refusal_of
 from spec27_host.server.fairness import Fairness
+from spec27_host.server.sessions import (
+    Sessions,
+    constant_time_equal,
+    cookie_name,
+    derive_from_token,
+)
+from spec27_host.store.store import Unavailable
 
 _MAX_BODY_BYTES = 2**20
 REQUEST_TIMEOUT_SECONDS = 10
@@ -36,28 +42,6 @@ _SECURITY_HEADERS = {
 }
 
 
-def derive_from_token(token: str, purpose: str) -> str:
-    """Derive a value from a token for one purpose. The value does not reveal the token.
-
-    The session cookie holds such a value rather than the token, because a browser sends a host's
-    cookies to every port of that host.
-    """
-    return hmac.new(token.encode(), purpose.encode(), "sha256").hexdigest()
-
-
-def cookie_name(request: Request) -> str:
-    """Return the name of this server's session cookie.
-
-    Cookies are not separated by port, so two servers on one machine need different names.
-    """
-    place = f"{request.headers.get('host')}{request.scope.get('root_path')}"
-    return f"spec27_session_{derive_from_token(place, 'cookie')[:8]}"
-
-
-def constant_time_equal(given: str, wanted: str) -> bool:
-    return hmac.compare_digest(given.encode(errors="replace"), wanted.encode())
-
-
 class Guard:
     """Middleware that admits or refuses each request, and adds security headers to responses.
 
@@ -69,6 +53,7 @@ class Guard:
         self,
         app: ASGIApp,
         tokens: Mapping[str, str],
+        sessions: Sessions,
         fairness: Fairness,
         refuse: Callable[[Request, Refusal], Awaitable[Response]],
     ) -> None:
@@ -77,6 +62,7 @@ class Guard:
         self._fairness = fairness
         self._app = app
         self._tokens = tokens
+        self._sessions = sessions
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":
@@ -110,7 +96,8 @@ class Guard:
                 # A form with a `once` id is never meant to be sent again. Any other form may be
                 # sent again on purpose, so only a double click counts as a duplicate.
                 seconds = _ONE_TIME_FORM_SECONDS if "once" in form else _DOUBLE_CLICK_SECONDS
-                identity = f"{request.state.csrf} {scope['path']} ".encode(errors="replace") + body
+                sender = request.state.session.id if request.state.session else request.state.csrf
+                identity = f"{sender} {scope['path']} ".encode(errors="replace") + body
                 await self._forms.respond(identity, seconds, handle, send_with_headers)
             else:
                 await handle(send_with_headers)
@@ -118,19 +105,22 @@ class Guard:
     async def _admit(self, request: Request) -> bytes:
         """Check a request and return its body, or raise a Refusal.
 
-        This sets `workspace` and `csrf` in the request's state, and `form` if a page posted one.
+        This sets the request's `workspace`, `session` and `csrf`, and `form` if a page posted one.
         """
         path = request.scope["path"].removeprefix(request.scope.get("root_path", ""))
         is_api = path.startswith("/v1/")
         scheme, _, given = request.headers.get("authorization", "").partition(" ")
         is_bearer = scheme.lower() == "bearer"
         bearers = [t for t in self._tokens if constant_time_equal(given.strip(), t) and is_bearer]
-        cookie = "" if is_api else request.cookies.get(cookie_name(request), "")
-        matches = bearers or [
-            t for t in self._tokens if constant_time_equal(cookie, derive_from_token(t, "session"))
-        ]
-        token = matches[0] if matches else None
-        state = request.state
+        cookie = "" if is_api or bearers else request.cookies.get(cookie_name(request), "")
+        state, outage = request.state, None
+        state.session = None
+        if cookie and not path.startswith("/static/"):
+            try:
+                state.session = await self._sessions.of(cookie)
+            except Unavailable as error:  # Raised below, so that its page can show the form's text.
+                outage = refusal_of(error)
+        token = bearers[0] if bearers else state.session and state.session.token
         state.workspace = token and self._tokens[token]
         state.csrf = derive_from_token(token or "", "csrf")
         if is_api:
@@ -148,10 +138,13 @@ class Guard:
             if request.headers.get("sec-fetch-site", "none") not in ("same-origin", "none"):
                 raise Refusal(403, "forbidden", "This form is from another site.")
             state.form = dict(parse_qsl(body.decode(errors="replace")))
-            if not (token or path in ("/login", "/logout")):
+        if outage is not None:
+            raise outage
+        # Signing out needs no CSRF token, so that it works from a tab that is out of date.
+        if not is_api and request.method == "POST" and path not in ("/login", "/logout"):
+            if not token:
                 raise Refusal(401, "unauthorized", "You are signed out. Sign in again.")
-            has_csrf_token = token and constant_time_equal(state.form.get("csrf", ""), state.csrf)
-            if token and not (bearers or has_csrf_token or path == "/login"):
+            if not (bearers or constant_time_equal(state.form.get("csrf", ""), state.csrf)):
                 message = "This form was shown before another sign-in. Go back, and reload it."
                 raise Refusal(403, "forbidden", message)
         return body

@@ -8,11 +8,14 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from spec27_host.records.errors import AgentError, ConversationEnded
+from msgspec import structs
+
+from spec27_host.records.errors import AgentError, ConversationEnded, Spec27Error
 from spec27_host.records.events import Event, Listener
 from spec27_host.records.state import WorldRecord
-from spec27_host.records.transcript import Ending, Turn
+from spec27_host.records.transcript import Ending, Transcript, Turn
 from spec27_host.reports.text import counted
+from spec27_host.runs.stored_chat import Source
 from spec27_host.runtime.opening import Opening
 from spec27_host.runtime.sessions.local_host import LocalHost
 from spec27_host.runtime.sessions.local_session import LocalSession
@@ -34,6 +37,8 @@ class LiveConversation:
     """The agent's options as its spec gives them, without the paths that the server hides."""
     note: str | None = None
     """What has changed in the spec, if the conversation continues a stored one."""
+    source: Source | None = None
+    """The spec and the case that a page's chat starts from."""
     chat: LocalSession = field(init=False)
     active_requests: int = 0
     used_at: float = field(default_factory=time.monotonic)
@@ -47,7 +52,25 @@ class LiveConversation:
     run_id: str | None = None
     """The id of the conversation's run, once the conversation has been stored."""
     world: WorldRecord | None = None
-    """The state after the latest turn that a page sent."""
+    """The state of a page's chat, as it was opened or after its latest reply."""
+
+    @property
+    def transcript(self) -> Transcript:
+        """The transcript so far. If the last state could not be read, it has the one before."""
+        last = (transcript := self.chat.transcript).world
+        if self.world is None or (last is not None and not last.is_partial):
+            return transcript
+        return structs.replace(transcript, world=self.world)
+
+    @property
+    def may_yet_be_stored(self) -> bool:
+        return self.from_a_page and self.run_id is None and bool(self.chat.transcript.turns)
+
+    async def read_world(self) -> None:
+        if self.from_a_page:
+            with suppress(Spec27Error):  # The transcript says how it ended.
+                if self.chat.transcript.ending is None:
+                    self.world = await self.chat.read_world()
 
     def forward_event(self, event: Event) -> None:
         if self.listener is not None:
@@ -58,7 +81,8 @@ class LiveConversations:
     """Opens live conversations within the quotas, plays their turns, and closes idle ones.
 
     A conversation that has ended stays readable until it has been idle for the idle timeout again,
-    or until its workspace has too many ended conversations.
+    or until its workspace has too many ended conversations. A page's chat stays for longer, since
+    its page offers to store it.
     """
 
     def __init__(
@@ -125,15 +149,20 @@ class LiveConversations:
         except BaseException:
             self.counts[workspace] -= 1
             raise
-        conversation.used_at = time.monotonic()
         self._by_id[conversation.chat.id] = conversation
         self._idle_closer = self._idle_closer or asyncio.create_task(self._close_idle())
+        with self.use(workspace, conversation.chat.id):
+            await conversation.read_world()
         return conversation.chat
 
     def opened_from_pages(self, workspace: str) -> list[LiveConversation]:
         """Return a workspace's conversations that were opened from a page, newest first."""
         newest_first = reversed(self._by_id.values())
         return [each for each in newest_first if each.from_a_page and each.workspace == workspace]
+
+    def closes_at(self, conversation: LiveConversation) -> float:
+        """Return when a conversation will be closed unless it is used, in seconds since 1970."""
+        return time.time() + conversation.used_at + self._limits.idle_timeout - time.monotonic()
 
     def find(self, workspace: str, name: str) -> LiveConversation:
         conversation = self._by_id.get(name)
@@ -164,7 +193,9 @@ class LiveConversations:
             self.turns_under_way += 1
             try:
                 async with conversation.lock:
-                    return await self._send(conversation, message, listener)
+                    turn = await self._send(conversation, message, listener)
+                    await conversation.read_world()
+                    return turn
             finally:
                 self.turns_under_way -= 1
 
@@ -200,7 +231,8 @@ class LiveConversations:
         self._metrics.count_an_ending(chat.transcript)
         log_a_bad_ending(conversation.workspace, chat.transcript)
         if len(ended) > 3 * self._limits.conversations:
-            self._forget(self._by_id[next(iter(ended))])
+            oldest_first = (self._by_id[name] for name in ended)
+            self._forget(min(oldest_first, key=lambda each: each.may_yet_be_stored))
 
     def forget_stored(self, run_id: str) -> None:
         """Forget the conversation of a deleted run, so that its text cannot be read here."""
@@ -220,7 +252,8 @@ class LiveConversations:
                     and time.monotonic() - conversation.used_at >= self._limits.idle_timeout
                 )
                 if is_idle and name in self._ended[conversation.workspace]:
-                    self._forget(conversation)
+                    if not conversation.may_yet_be_stored:
+                        self._forget(conversation)
                 elif is_idle and name in self._by_id:
                     with self.use(conversation.workspace, name):
                         await conversation.chat.close(Ending.CANCELLED, "idle")

@@ -16,8 +16,8 @@ from spec27_host.runs import calibration, voting
 from spec27_host.server import bodies
 from spec27_host.server.bodies import documented
 from spec27_host.server.errors import json_response
-from spec27_host.server.guard import derive_from_token
 from spec27_host.server.service import CurrentService
+from spec27_host.server.sessions import derive_from_token
 from spec27_host.store import arena, reviews, waits
 from spec27_host.store.store import NotFound, Store
 
@@ -25,6 +25,7 @@ router = APIRouter(prefix="/v1", tags=["operators"])
 
 _WORKSPACE = "/workspaces/{workspace}"
 _TURNS = _WORKSPACE + "/runs/{run_id}/run-agents/{run_agent_id}/turns"
+MAX_NOTES = 10_000
 Index = Annotated[int, Field(ge=0, le=2**31 - 1)]
 Text = Annotated[str, Field(max_length=2**20)]
 
@@ -43,7 +44,7 @@ class Review(BaseModel):
     turn_index: Index = 0
     score: Annotated[float, Field(ge=1, le=5, strict=True)]
     rubric_key: Annotated[str, Field(max_length=200)] | None = None
-    notes: Annotated[str, Field(max_length=10_000)] | None = None
+    notes: Annotated[str, Field(max_length=MAX_NOTES)] | None = None
 
 
 class Vote(BaseModel):

@@ -43,11 +43,12 @@ class Limits(NamedTuple):
 
 
 def quotas_of(
-    workspaces: Collection[str], given: Mapping[str, Mapping[str, int | None]]
+    workspaces: Collection[str], given: Mapping[str, Mapping[str, int | None]], **totals: int
 ) -> dict[str, Quota]:
     """Return each workspace's quota, or raise ConfigError.
 
     A limit in a workspace's own entry overrides the same limit in the entry for every workspace.
+    Where neither has one, several workspaces get equal shares of the server's `totals`.
     """
     if unknown := given.keys() - {*workspaces, EVERY_WORKSPACE}:
         raise ConfigError(
@@ -55,7 +56,8 @@ def quotas_of(
             f"{', '.join(sorted(workspaces))}."
         )
     try:
-        shared = given.get(EVERY_WORKSPACE, {})
+        shares = {name: max(1, total // len(workspaces)) for name, total in totals.items()}
+        shared = {**(shares if len(workspaces) > 1 else {}), **given.get(EVERY_WORKSPACE, {})}
         return {w: msgspec.convert({**shared, **given.get(w, {})}, Quota) for w in workspaces}
     except (msgspec.ValidationError, TypeError) as error:
         raise ConfigError(

@@ -13,30 +13,28 @@ from msgspec.structs import replace
 
 from spec27_host.loading import load_spec
 from spec27_host.log import logger
-from spec27_host.records.cases import Case
 from spec27_host.records.errors import ConfigError, HostError
 from spec27_host.records.transcript import Ending
 from spec27_host.runs.openings import agent_for
 from spec27_host.runs.planning import Choices, settle
 from spec27_host.runs.runner import Runner
 from spec27_host.runs.starting import resume, start
-from spec27_host.runs.stored_case import StoredCase
 from spec27_host.runs.stored_chat import store_chat
 from spec27_host.runs.suite import Suite
 from spec27_host.runtime.agent import Agent, note_spec_folder
-from spec27_host.runtime.opening import Opening
 from spec27_host.runtime.sessions.local_host import LocalHost
 from spec27_host.server.errors import Refusal
 from spec27_host.server.fairness import Fairness
 from spec27_host.server.folder import Folder
-from spec27_host.server.live import LiveConversation, LiveConversations
+from spec27_host.server.live import LiveConversations
 from spec27_host.server.metrics import Metrics
 from spec27_host.server.playing import ActiveRuns
 from spec27_host.server.quotas import Limits, TokenMeter
 from spec27_host.server.readiness import Readiness
 from spec27_host.server.run_events import RunEvents
+from spec27_host.server.sessions import Sessions
 from spec27_host.server.spec_index import SpecIndex
-from spec27_host.specs.model import WORLD_OPTIONS, AgentChoice, unshared
+from spec27_host.specs.model import WORLD_OPTIONS, AgentChoice, Spec, unshared
 from spec27_host.store.store import NotFound, RunIsBusy, Store
 
 _RESUME_EVERY_SECONDS = 5.0
@@ -61,6 +59,7 @@ class Service:
     ) -> None:
         self.store = store
         self.tokens = tokens
+        self.sessions = Sessions(store, tokens)
         self.quotas = limits.quotas
         self.grace = 0.0
         """The seconds that turns get to finish at shutdown. It may be lowered during the wait."""
@@ -91,7 +90,7 @@ class Service:
             message = "The server is shutting down. Try again later, or try another server."
             raise Refusal(503, "shutting_down", message, {"Retry-After": "5"})
 
-    def _imposed_on(self, workspace: str) -> dict[str, Any]:
+    def imposed_on(self, workspace: str) -> dict[str, Any]:
         """Return the options that every agent of a workspace runs under, whatever its spec says."""
         # An agent's tokens can be counted against a quota only if the gateway sees them.
         has_a_quota = self.quotas[workspace].tokens is not None
@@ -105,7 +104,7 @@ class Service:
         path, index = self.folder.agent(name), self.folder.spec_index()
         if str(path) in index.services:
             raise NotFound(f"{name[:200]} is a spec's service, not an agent.")
-        imposed = self._imposed_on(workspace)
+        imposed = self.imposed_on(workspace)
         key = (path, *imposed)
         if key not in self._agents or self._agents[key][0] is not index:
             options = {**index.options_of(str(path)), **imposed}
@@ -114,53 +113,22 @@ class Service:
             self._agents[key] = (index, note_spec_folder(agent, self.folder.path))
         return self._agents[key][1]
 
-    def opening(self, workspace: str, name: str) -> tuple[LiveConversation, Opening]:
-        """Prepare a page's chat, which starts as the first case of the agent's spec does.
-
-        This reads files, so call it from a thread.
-        """
-        agent, index = self.agent(workspace, name), self.folder.spec_index()
-        path = str(self.folder.agent(name))
-        case = index.first_case_of(path) or Case(name="", phases=[])
-        context = {"instructions": case.whole_instructions, "data": case.context}
-        options = index.options_of(path)
-        opening = Opening(agent, context, given=case.given).branch(None)
-        return LiveConversation(workspace, name, options, from_a_page=True), opening
-
-    def reopening(
-        self, workspace: str, name: str, turn: int, live: bool
-    ) -> tuple[LiveConversation, Opening]:
-        """Prepare a page's chat that continues from a turn of a stored conversation.
-
-        This reads files and the store, so call it from a thread.
-        """
-        run_id, result = self.store.conversation(name, workspace)
-        choices = Choices(options=self._imposed_on(workspace))
-        found = StoredCase(self.store, result.id, choices, follows_edits=True)
-        path = os.path.realpath(found.spec.agents[0].path or "")
-        # A stored chat has no spec file. Any other run's options come from its spec.
-        is_in_folder = self.folder.holds(path if found.case.is_unchecked else found.spec.path)
-        if not (is_in_folder or self.store.run(run_id).is_from_a_server):
-            raise ConfigError(
-                "This conversation does not come from a spec in the server's folder. "
-                f"Reopen it with: spec27 try --from {result.id[:8]} --turn {turn} --store STORE"
-            )
-        found.hidden += self.folder.spec_index().answer_files
-        opening = found.opening(turn, live=live, how_to_ask="choose to play them again for real")
-        shown = os.path.relpath(path, self.folder.path) if self.folder.holds(path) else result.agent
-        options = found.spec.agents[0].options
-        return LiveConversation(workspace, shown, options, found.note, from_a_page=True), opening
-
     async def store_chat(self, workspace: str, name: str) -> str:
         """Close and store a live conversation, and return its run's id. This is safe to repeat."""
         with self.live.use(workspace, name) as conversation:
+            if conversation.turn is not None:
+                await asyncio.wait([conversation.turn])
             async with conversation.lock:
                 await conversation.chat.close(Ending.FINISHED)
                 try:
                     run_id, _ = await to_thread.run_sync(self.store.conversation, name, workspace)
                 except NotFound:
                     run_id = await store_chat(
-                        self.store, workspace, conversation.name, conversation.chat
+                        self.store,
+                        workspace,
+                        conversation.name,
+                        conversation.chat,
+                        conversation.transcript.world,
                     )
                 conversation.run_id = run_id
                 return run_id
@@ -171,11 +139,11 @@ class Service:
         """Start a run of a spec in the folder, and return the run's id.
 
         A chosen agent is normally named by its path. With `keep_names`, an agent that the spec also
-        lists keeps the name that the spec gives it.
+        lists keeps the name that the spec gives it. An empty name stands for the spec's own agents.
         """
 
         async def prepare() -> Runner:
-            chosen = replace(choices, workspace=workspace, options=self._imposed_on(workspace))
+            chosen = replace(choices, workspace=workspace, options=self.imposed_on(workspace))
             suite = await to_thread.run_sync(self._make_suite, spec_name, chosen, keep_names)
             used = await suite.check_models()
             self.token_meter.add(workspace, sum(usage.tokens for usage in used.values()))
@@ -185,7 +153,13 @@ class Service:
         return await self.runs.begin(workspace, prepare)
 
     def _make_suite(self, spec_name: str, choices: Choices, keep_names: bool) -> Suite:
-        """Load a spec, give it the chosen agents, and hide the folder's answer files from them."""
+        spec, hidden = self.spec_with(spec_name, choices, keep_names)
+        return Suite.for_playing([spec], self._host, hidden)
+
+    def spec_with(
+        self, spec_name: str, choices: Choices, keep_names: bool
+    ) -> tuple[Spec, list[str]]:
+        """Load a spec and give it the chosen agents. Also return the files to hide from them."""
         spec, index = load_spec(self.folder.spec(spec_name)), self.folder.spec_index()
         # Unlike at the command line, an agent never inherits another's options, or its secrets.
         in_spec = {agent.path and os.path.realpath(agent.path): agent for agent in spec.agents}
@@ -193,9 +167,14 @@ class Service:
             in_spec[own_path] = spec.agents[0]
         # The options of an entry that has no path apply to every chosen agent.
         shared = in_spec[None].options if None in in_spec else {}
-        chosen = []
-        for name in map(str, choices.agents):
+        keeps_own = keep_names and "" in choices.agents
+        chosen = [agent for agent in spec.agents if agent.path and keeps_own]
+        if keeps_own and not chosen:
+            raise ConfigError("The spec names no agent of its own. Choose both agents.")
+        for name in (str(each) for each in choices.agents if each or not keeps_own):
             path = str(self.folder.agent(name))
+            if keeps_own and path in in_spec:
+                continue
             shown_name = name
             if path in in_spec:
                 own = in_spec[path].options
@@ -214,12 +193,12 @@ class Service:
         playing = {os.path.realpath(agent.path or "") for agent in spec.agents}
         hidden = [file for file in index.answer_files if file not in playing]
         spec.modules += [file for file in index.modules if file not in playing]
-        return Suite.for_playing([spec], self._host, [*self.store.files, *hidden])
+        return spec, [*self.store.files, *hidden]
 
     async def resume_run(self, workspace: str, run_id: str) -> None:
         async def prepare() -> Runner:
             hidden = await to_thread.run_sync(self._answer_files_for_resuming, run_id)
-            choices = Choices(options=self._imposed_on(workspace), model=self._model)
+            choices = Choices(options=self.imposed_on(workspace), model=self._model)
             return await resume(self.store, self._host, run_id, choices, hidden, for_a_server=True)
 
         self.require_serving()

@@ -41,6 +41,7 @@ class _AgentSettings(NamedTuple):
     """What one spec says about an agent that it names."""
 
     options: dict[str, Any]
+    spec: str
     first_case: Case
 
 
@@ -52,8 +53,10 @@ class SpecIndex:
         """The specs, and the files that they name, which no agent may read."""
         self.modules: list[str] = []
         """The files that the specs' Python code imports. An agent needs `allow_read` for them."""
-        self.specs: list[str] = []
-        """The specs that load without an error."""
+        self.specs: dict[str, list[str]] = {}
+        """The specs that load without an error, each with the names of its cases."""
+        self.broken: dict[str, str] = {}
+        """The specs that do not load, each with its error."""
         self.named_agents: set[str] = set()
         self.fileless: dict[str, str] = {}
         """The specs that stand for their command or URL, each with the built-in agent for that."""
@@ -64,11 +67,11 @@ class SpecIndex:
         """For each agent that a broken spec may restrict, why that spec cannot be used."""
         self._unassigned_error: str | None = None
         """Why a broken spec cannot be used, if it is unclear which agent that spec restricts."""
-        for path in paths:
+        for path in sorted(paths, key=_is_a_saved_chat):
             try:
                 self._read(path)
-            except ConfigError:
-                self._read_broken(path)
+            except ConfigError as error:
+                self._read_broken(path, str(error))
 
     def options_of(self, agent: str) -> dict[str, Any]:
         """Return an agent's options, from the first spec that gives it any.
@@ -83,13 +86,14 @@ class SpecIndex:
             raise ConfigError(f"{name} is not started, because a spec may restrict it. {error}")
         return self._agent_settings[agent].options if agent in self._agent_settings else {}
 
-    def first_case_of(self, agent: str) -> Case | None:
-        """Return the first case of the spec that an agent's options come from."""
-        return self._agent_settings[agent].first_case if agent in self._agent_settings else None
+    def first_case_of(self, agent: str) -> tuple[str, Case] | None:
+        """Return the spec that an agent's options come from, and its first case."""
+        found = self._agent_settings.get(agent)
+        return found and (found.spec, found.first_case)
 
     def _read(self, path: str) -> None:
         spec = load_spec(path, or_json_rows=False)  # A file of JSON rows may be an agent's data.
-        self.specs.append(path)
+        self.specs[path] = [case.name for case in spec.cases]
         self.answer_files += spec.files
         worlds = [spec.world, *(agent.options for agent in spec.agents)]
         self.services.update(file for options in worlds for file in service_files(options))
@@ -100,32 +104,32 @@ class SpecIndex:
         self.named_agents.update(own)
         if spec.agents and (file := built_in((first := spec.agents[0]).path or "")):
             self.fileless[name := os.path.realpath(path)] = file
-            self._agent_settings[name] = _AgentSettings(first.options, spec.cases[0])
+            self._agent_settings[name] = _AgentSettings(first.options, path, spec.cases[0])
         for agent, options in own.items():
             earlier = self._agent_settings.get(agent)
             # A spec that only names an agent must not take away another's restrictions or secrets.
-            if earlier is None or (options and not earlier.options):
-                self._agent_settings[agent] = _AgentSettings(options, spec.cases[0])
+            if earlier is None or (options and not (earlier.options or _is_a_saved_chat(path))):
+                self._agent_settings[agent] = _AgentSettings(options, path, spec.cases[0])
             if options and not os.path.isfile(agent):
                 self.has_errors = True
                 self._unassigned_error = (
                     f"{path} gives options to {agent}, which does not exist. Correct its path."
                 )
 
-    def _read_broken(self, path: str) -> None:
+    def _read_broken(self, path: str, cause: str) -> None:
         """Read what can be learned from a file that does not load, in case it is a broken spec."""
         error = f"{path} does not load. To see why, run: spec27 validate {path}"
         try:
             text = _raw_text(path)
         except OSError:
             if os.path.isfile(path):
-                self.has_errors = True
+                self.has_errors, self.broken[path] = True, cause
                 self._unassigned_error = error
             return
         if not (".spec27." in os.path.basename(path) or _count_keys(_SPEC_KEYS, text)):
             return
         if not _SPEC27_OUTPUT.match(text) and _is_spec(path):
-            self.has_errors = True
+            self.has_errors, self.broken[path] = True, cause
             folder = os.path.dirname(path)
             named = _files_named_in(text, folder)
             self._errors |= dict.fromkeys(named, error)
@@ -139,6 +143,11 @@ class SpecIndex:
         elif _count_keys(_CASE_KEYS, text):
             # It may be a report, which also reveals what is expected.
             self.answer_files.append(path)
+
+
+def _is_a_saved_chat(path: str) -> bool:
+    """Whether a spec is a chat's download, which must not replace the agent's own spec."""
+    return bool(re.match(r"chat-[0-9a-f]{8}\b", os.path.basename(path)))
 
 
 def _raw_text(path: str) -> str:

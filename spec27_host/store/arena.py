@@ -6,6 +6,7 @@ import uuid
 from collections import Counter, defaultdict
 from collections.abc import Callable, Container
 from itertools import combinations
+from typing import Any
 
 import msgspec
 import sqlalchemy as sa
@@ -33,6 +34,7 @@ TIE = "tie"
 """The value that is stored in place of a winner's id when a vote is a tie."""
 
 _A = arena.c
+_NO_TASK = "There is no arena task {} in this workspace."
 _IS_CURRENT = conversations.c.verdict != REPLACED
 
 
@@ -50,7 +52,7 @@ class AlreadyVoted(ConfigError):
     """A vote was cast on a task that already has one."""
 
     is_same_vote = False
-    """Whether the earlier vote chose the same winner."""
+    """Whether the task is already as the caller wants it."""
 
 
 class NotInPair(ConfigError):
@@ -82,7 +84,7 @@ def pair_up(store: Store, workspace: str, run_id: str, results: list[Result]) ->
         insert_if_new(db, arena, *rows)
 
 
-def pending(store: Store, workspace: str, limit: int = 20, skip: int = 0) -> list[Task]:
+def pending(store: Store, workspace: str, limit: int = 20) -> list[Task]:
     """Return the tasks that await a vote, oldest first.
 
     The tasks of a run that is being resumed or rescored are left out, since they take no vote
@@ -95,8 +97,19 @@ def pending(store: Store, workspace: str, limit: int = 20, skip: int = 0) -> lis
     with store.transaction() as db:
         busy = [run.id for run in db.execute(owned) if owners.is_alive(run.owner, run.seen_at)]
         query = query.where(_A.run_id.not_in(busy)).order_by(_A.created_at)
-        rows = db.execute(query.limit(limit).offset(skip))
-        return [Task(row.id, row.case_name, row.left_id, row.right_id, "pending") for row in rows]
+        return list(map(_task_of, db.execute(query.limit(limit))))
+
+
+def with_its_vote(store: Store, workspace: str, task: str) -> tuple[Task, str | None]:
+    """Return a task, and its vote if it has one: `left`, `right` or `tie`."""
+    with store.transaction() as db:
+        row = row_by_id(db, arena.select().where(_A.workspace == workspace), _A.id, task, _NO_TASK)
+    return _task_of(row), {row.left_id: "left", row.right_id: "right", TIE: TIE}.get(row.winner_id)
+
+
+def _task_of(row: Any) -> Task:
+    status = "pending" if row.winner_id is None else "completed"
+    return Task(row.id, row.case_name, row.left_id, row.right_id, status)
 
 
 def count_pending_with(store: Store, run_id: str, ids: Container[str]) -> int:
@@ -112,22 +125,28 @@ def vote(
     winner: str,
     details: object,
     rescore: Callable[[str, Result], Result],
+    *,
+    is_undone: bool = False,
 ) -> str:
-    """Record a vote, and return the id of its run.
+    """Record a vote, or take it back if it `is_undone`, and return the id of its run.
 
     `winner` is a conversation's id, `left`, `right` or `tie`. Both conversations are updated in the
     same commit as the vote.
     """
     with store.transaction(writes=True) as db:
         own = arena.select().where(_A.workspace == workspace).with_for_update()
-        row = row_by_id(db, own, _A.id, task, "There is no arena task {} in this workspace.")
+        row = row_by_id(db, own, _A.id, task, _NO_TASK)
         sides = {"left": row.left_id, "right": row.right_id}
         winner = sides.get(winner, winner)
         if winner not in (*sides.values(), TIE):
             raise NotInPair("The winner must be one of the task's two conversations, or tie.")
-        if row.winner_id is not None:
-            error = AlreadyVoted("This task has its vote already.")
-            error.is_same_vote = row.winner_id == winner
+        if row.winner_id != (winner if is_undone else None):
+            error = AlreadyVoted(
+                "This task has another vote now."
+                if is_undone
+                else "This task has its vote already."
+            )
+            error.is_same_vote = row.winner_id == (None if is_undone else winner)
             raise error
         if locked_run(db, row.run_id).status == "running":  # The run would overwrite the vote.
             raise RunIsBusy(
@@ -140,15 +159,16 @@ def vote(
                 "This pair has been retired, because its run was resumed and played one of the "
                 "two conversations again. Vote on the next pair."
             )
+        cast = {"winner_id": winner, "vote": encode(details)}
         db.execute(
-            arena.update().where(_A.id == row.id), {"winner_id": winner, "vote": encode(details)}
+            arena.update().where(_A.id == row.id), dict.fromkeys(cast) if is_undone else cast
         )
         for stored in both:
             result = read_result(db, stored)
             involves_it = (_A.left_id == result.id) | (_A.right_id == result.id)
             winners = list(filter(None, db.scalars(sa.select(_A.winner_id).where(involves_it))))
             won = winners.count(result.id) + winners.count(TIE) / 2
-            result = replace(result, human_preference=won / len(winners))
+            result = replace(result, human_preference=won / len(winners) if winners else None)
             if not result.is_stale:  # Otherwise its checks come from an earlier spec.
                 result = rescore(row.run_id, result)
             change = row_of(db, row.run_id, result)

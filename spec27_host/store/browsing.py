@@ -13,8 +13,17 @@ from spec27_host.records.results import Result
 from spec27_host.store import upgrading
 from spec27_host.store.listing import searchable
 from spec27_host.store.records import Run
-from spec27_host.store.store import REPLACED, RESULTS, STALE, UNRATED, NotFound, Store, read_result
-from spec27_host.store.tables import conversations
+from spec27_host.store.store import (
+    NAME_OF_A_RUN,
+    REPLACED,
+    RESULTS,
+    STALE,
+    UNRATED,
+    NotFound,
+    Store,
+    read_result,
+)
+from spec27_host.store.tables import conversations, runs
 
 UNFINISHED = "unfinished"
 """In a filter, the ending of a conversation that has none."""
@@ -23,6 +32,9 @@ _C = conversations.c
 _UNRATED = (UNRATED, STALE[UNRATED])
 _VERDICTS = {stale: verdict for verdict, stale in STALE.items()} | dict.fromkeys(_UNRATED, "failed")
 """The verdict that each other value of the column `verdict` stands for."""
+_FAILED = ["failed", *(stored for stored, verdict in _VERDICTS.items() if verdict == "failed")]
+# Any other failure has a cause.
+_IS_KNOWN = _C.verdict.in_(_FAILED) & _C.cause.is_(None) & _C.ending.is_not(None)
 _MAX_PARAMETERS = 500
 _MAX_CAUSES = 2000
 
@@ -35,10 +47,15 @@ class Filters(NamedTuple):
     category: str = ""
     ending: str = ""
     case: str = ""
-    """Matches any part of a case's name, including its variant."""
+    """Matches any part of a case's name, including its variant. In quotes, the whole name."""
     cause: str = ""
     other_causes: Sequence[str] = ()
     """The causes to leave out: they are of the kind that `cause` names, but are listed apart."""
+
+    @property
+    def whole_case(self) -> str | None:
+        is_quoted = len(self.case) > 2 and self.case[0] == self.case[-1] == '"'
+        return self.case[1:-1] if is_quoted else None
 
 
 def summary_of(store: Store, run: Run) -> Summary:
@@ -100,7 +117,9 @@ def _matching(run_id: str, filters: Filters) -> list[sa.ColumnElement[bool]]:
         conditions.append(_C.category == filters.category)
     if filters.ending:
         conditions.append(_C.ending == (None if filters.ending == UNFINISHED else filters.ending))
-    if text := searchable(filters.case):
+    if filters.whole_case:
+        conditions.append(_C.case_name == filters.whole_case)
+    elif text := searchable(filters.case):
         conditions.append(_C.search.contains(text, autoescape=True))
     if filters.cause:
         of_its_kind = (_C.cause_kind == filters.cause) & _C.cause.not_in(filters.other_causes)
@@ -135,6 +154,10 @@ def count(store: Store, run_id: str, filters: Filters) -> int:
         return db.scalar(sa.select(sa.func.count()).where(*_matching(run_id, filters))) or 0
 
 
+def count_known_failures(store: Store, run_id: str) -> int:
+    return int(store.column(sa.select(sa.func.count()).where(_C.run_id == run_id, _IS_KNOWN))[0])
+
+
 def gaps(store: Store, run_id: str, stored: int) -> tuple[list[int], int]:
     """Return the empty positions before the last stored conversation, and the position after it.
 
@@ -155,17 +178,19 @@ def gaps(store: Store, run_id: str, stored: int) -> tuple[list[int], int]:
 
 
 def verdicts_in(store: Store, run_id: str, ranges: Sequence[range]) -> dict[int, str]:
-    """Return the verdicts by position. A conversation that has no ending is `unfinished`."""
+    """Return the verdicts by position, or in their place `known_failure` or `unfinished`."""
     found: dict[int, str] = {}
-    query = sa.select(_C.position, _C.verdict, _C.ending).where(
+    query = sa.select(_C.position, _C.verdict, _C.ending, _IS_KNOWN).where(
         _C.run_id == run_id,
         _C.position >= sa.bindparam("start"),
         _C.position < sa.bindparam("stop"),
     )
     with store.transaction() as db:
         for each in ranges:
-            for at, verdict, ending in db.execute(query, {"start": each.start, "stop": each.stop}):
-                found[at] = _VERDICTS.get(verdict, verdict) if ending else UNFINISHED
+            span = {"start": each.start, "stop": each.stop}
+            for at, stored, ending, is_known in db.execute(query, span):
+                verdict = "known_failure" if is_known else _VERDICTS.get(stored, stored)
+                found[at] = verdict if ending else UNFINISHED
     return found
 
 
@@ -196,3 +221,21 @@ def position_of(store: Store, run_id: str, conversation_id: str) -> int:
     if position is None:
         raise NotFound(f"The run {run_id} has no conversation {conversation_id}.")
     return position
+
+
+def run_names(store: Store, workspace: str) -> list[str]:
+    """Return the names of all the workspace's runs, the most recently used first."""
+    named = sa.select(NAME_OF_A_RUN.label("name"), runs.c.created_at)
+    own = named.where(runs.c.workspace == workspace).subquery().c
+    newest_first = sa.func.max(own.created_at).desc()
+    return store.column(sa.select(own.name).group_by(own.name).order_by(newest_first))
+
+
+def chats(store: Store, workspace: str, prefix: str, limit: int) -> Sequence[Any]:
+    """Return the newest conversations of the runs whose names start with `prefix`, in brief."""
+    is_named = NAME_OF_A_RUN.startswith(prefix, autoescape=True)
+    own = sa.select(runs.c.id, runs.c.created_at).where(runs.c.workspace == workspace, is_named)
+    newest = own.order_by(runs.c.created_at.desc()).limit(limit).subquery()
+    query = sa.select(_C.id, _C.agent, _C.case_name, newest.c.created_at)
+    query = query.join(newest, (_C.run_id == newest.c.id) & (_C.position == 0))
+    return store.rows(query.order_by(newest.c.created_at.desc()))

@@ -18,7 +18,7 @@ _CONNECTION_LIMITS = {"connect_timeout": 5, "tcp_user_timeout": 30_000, "keepali
 _TRANSIENT_SQL_STATES = ("08", "40", "53300", "57")
 _MIGRATION_LOCK = 0x53_32_37
 # Later formats only add to these, so a store that cannot be changed can still be read.
-_READABLE_WITHOUT_MIGRATION = ("0001", "0002")
+_READABLE_WITHOUT_MIGRATION = ("0001", "0002", "0003")
 _IS_READ_ONLY = re.compile("read-?only|permission denied")
 
 _version = sa.Table(

@@ -18,6 +18,7 @@ NOT_IN_OUTPUT = (
     "total",
     "cases",
     "may_be_resumed_unasked",
+    "is_selection",
     "is_from_a_server",
     "planned",
     "replaced",
@@ -61,6 +62,8 @@ class Run(msgspec.Struct, kw_only=True):
     """How many records of an imported log could not be read."""
     is_cut_short: bool = False
     """Whether an error in an imported log made the rest of the log unreadable."""
+    is_selection: bool = False
+    """Whether the command left out some of its specs' cases or agents on purpose."""
     is_from_a_server: bool = False
     """Whether a server started the run, from the server's folder."""
     may_be_resumed_unasked: bool = False
@@ -73,6 +76,12 @@ class Run(msgspec.Struct, kw_only=True):
     """What the trial call to each model used, and what replaced conversations had used."""
     summary: Summary | None = None
     """The run's figures. None while they may still change."""
+
+    @property
+    def is_whole(self) -> bool:
+        """Whether the run has played all of its specs, so that its figures stand for them."""
+        is_over = self.status == "finished" and not (self.summary and self.summary.not_run)
+        return is_over and not self.is_selection
 
 
 def planned_counts(specs: Iterable[Spec]) -> list[tuple[str, str | None, int]]:

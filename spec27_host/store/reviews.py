@@ -1,5 +1,6 @@
 """People's scores for conversations."""
 
+import hashlib
 import uuid
 from collections.abc import Iterable
 from contextlib import closing
@@ -36,14 +37,24 @@ class Review(msgspec.Struct, kw_only=True):
     reviewer_user_id: str
     created_at: datetime = msgspec.field(default_factory=lambda: datetime.now(UTC))
 
+    @property
+    def version(self) -> str:
+        """A value that changes whenever the review is corrected."""
+        return hashlib.sha256(encode([float(self.score), self.notes]).encode()).hexdigest()[:16]
+
+
+class AlreadyCorrected(ConfigError):
+    """A correction was made to a review that somebody had changed meanwhile."""
+
 
 _decode = msgspec.json.Decoder(Review).decode
 
 
-def add(store: Store, workspace: str, review: Review) -> None:
+def add(store: Store, workspace: str, review: Review, seen: str = "") -> None:
     """Store a review.
 
-    If an earlier review of the conversation has the same id, correct that one.
+    If an earlier review of the conversation has the same id, correct that one. `seen` is its
+    `version` as the person saw it.
     """
     _, result = store.conversation(review.run_agent_id, workspace)
     if not 1 <= review.score <= 5:
@@ -59,12 +70,17 @@ def add(store: Store, workspace: str, review: Review) -> None:
     own = (reviews.c.id == review.id) & (reviews.c.conversation_id == result.id)
     with store.transaction(writes=True) as db:
         insert_if_new(db, reviews, row | content)
-        if (record := db.scalar(sa.select(reviews.c.record).where(own))) is None:
+        if (record := db.scalar(sa.select(reviews.c.record).where(own).with_for_update())) is None:
             raise ConfigError(
                 "That id belongs to a review of another conversation. Reload the page."
             )
         earlier = _decode(record)
         corrected = msgspec.structs.replace(earlier, score=review.score, notes=review.notes)
+        if corrected != earlier and seen != earlier.version:
+            raise AlreadyCorrected(
+                f"This review was changed meanwhile, and now gives {earlier.score:g} of 5. Go back "
+                "and read it, before you correct it again."
+            )
         if corrected != earlier:
             db.execute(reviews.update().where(own), {"record": encode(corrected)})
 

@@ -232,12 +232,15 @@ class Store:
         found = map(_decode_run, self.rows(query.order_by(runs.c.created_at)))
         return [run for run in found if run.status != "running"]
 
-    def runs_named(self, name: str, workspace: str, limit: int) -> list[Run]:
+    def runs_named(
+        self, name: str, workspace: str, limit: int, offset: int = 0, before: Run | None = None
+    ) -> list[Run]:
         """Return the runs that have this name, newest first."""
-        stored, wanted = _as_json(runs.c.record), _as_json(encode({"name": name}))
-        is_named = stored["name"].as_string() == wanted["name"].as_string()
-        query = _NEWEST_RUNS.where(_in_workspace(workspace), is_named)
-        return list(map(_decode_run, self.rows(query.limit(limit))))
+        wanted = _as_json(encode({"name": name}))["name"].as_string()
+        query = _NEWEST_RUNS.where(_in_workspace(workspace), wanted == NAME_OF_A_RUN)
+        if before is not None:
+            query = query.where(runs.c.created_at < before.created_at.timestamp())
+        return list(map(_decode_run, self.rows(query.limit(limit).offset(offset))))
 
     def find_replaced(self, conversation_id: str, workspace: str) -> tuple[str, int] | None:
         """Return the run id and the position of a conversation that `resume` has replaced."""
@@ -327,6 +330,9 @@ def _as_json(text: object) -> sa.ColumnElement[Any]:
     readable = sa.func.replace(text, r"\u0000", r"\ufffd")
     # SQLite reads JSON from text, and would turn a cast to JSON into a number.
     return sa.type_coerce(sa.cast(readable, sa.Text().with_variant(sa.JSON, "postgresql")), sa.JSON)
+
+
+NAME_OF_A_RUN = _as_json(runs.c.record)["name"].as_string()
 
 
 def locked_run(db: sa.Connection, run_id: str) -> Run:

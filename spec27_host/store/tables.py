@@ -18,7 +18,7 @@ from sqlalchemy import (
     text,
 )
 
-VERSION = "0003"
+VERSION = "0004"
 VERSION_TABLE = "spec27_version"
 
 metadata = MetaData()
@@ -114,6 +114,14 @@ spending = Table(
     Column("workspace", Text, primary_key=True),
     Column("day", Integer, primary_key=True, autoincrement=False),
     Column("tokens", BigInteger, nullable=False),
+)
+
+# The browser sessions that have been signed out, until their cookies would expire anyway.
+sign_outs = Table(
+    "spec27_sign_outs",
+    metadata,
+    Column("session", String(64), primary_key=True),
+    Column("expires_at", Double, nullable=False),
 )
 
 reviews = Table(

@@ -12,7 +12,7 @@ from spec27_host.store import owners
 from spec27_host.store.store import NotFound, Store, encode, insert_if_new
 from spec27_host.store.tables import runs, waits
 
-_NOT_WAITING = "This conversation is not waiting for a person."
+NOT_WAITING = "This conversation is not waiting for a person."
 _ANSWERED = "Someone else answered turn {} first."
 _OPEN = waits.c.answer.is_(None)
 
@@ -82,7 +82,7 @@ def submit(store: Store, conversation_id: str, message: str, turn_index: int | N
     if not (message := message.strip()):
         raise ConfigError("The message is blank. Write what the user says.")
     if (wait := waiting(store, conversation_id).get(conversation_id)) is None:
-        raise NotWaiting(_why_not_waiting(store, conversation_id, turn_index))
+        raise NotWaiting(why_not_waiting(store, conversation_id, turn_index))
     if turn_index is not None and turn_index != wait.turn_index:
         now = f"The conversation is waiting for turn {wait.turn_index}, not for turn {turn_index}."
         is_past = turn_index < wait.turn_index
@@ -94,16 +94,27 @@ def submit(store: Store, conversation_id: str, message: str, turn_index: int | N
             answer = encode([seal(text, msgspec.json.decode(record, type=_WaitWithKey).key)])
             if db.execute(waits.update().where(own, _OPEN), {"answer": answer}).rowcount > 0:
                 return
-    raise NotWaiting(_why_not_waiting(store, conversation_id, wait.turn_index))
+    raise NotWaiting(why_not_waiting(store, conversation_id, wait.turn_index))
 
 
-def _why_not_waiting(store: Store, conversation_id: str, index: int | None) -> str:
+def latest_in(store: Store, run_id: str) -> str:
+    """Return the id of the run's conversation that last waited for a person, or else nothing."""
+    if to_collect := answered(store, run_id):
+        return min(to_collect)
+    results = [result for _, result in store.results(run_id)]
+    times = [(wait.since, each.id) for each in results for wait in each.waits]
+    times += [(t.at or 0, each.id) for each in results for t in each.turns if t.actor == "human"]
+    under_way = (each.id for each in results if each.ending is None)
+    return max(times)[1] if times else next(under_way, "")
+
+
+def why_not_waiting(store: Store, conversation_id: str, index: int | None) -> str:
     """Explain to a person why a conversation did not accept their message."""
     try:
         run_id, result = store.conversation(conversation_id)
     except NotFound:
-        return _NOT_WAITING
-    for wait in result.waits:
+        return NOT_WAITING
+    for wait in result.waits if index is not None else result.waits[-1:]:
         if wait.outcome == "timed_out" and index in (None, wait.turn_index):
             return f"Time ran out for turn {wait.turn_index}, after {wait.timeout:g} s."
     taken = [
@@ -114,7 +125,7 @@ def _why_not_waiting(store: Store, conversation_id: str, index: int | None) -> s
     if conversation_id in answered(store, run_id):
         taken.append(len(result.turns))
     if taken and index in (None, *taken):
-        return f"{_ANSWERED.format(taken[-1] if index is None else index)} {_NOT_WAITING}"
+        return f"{_ANSWERED.format(taken[-1] if index is None else index)} {NOT_WAITING}"
     if result.ending in (None, "cancelled") and store.run(run_id).status != "running":
-        return f"The run has stopped. {_NOT_WAITING}"
-    return _NOT_WAITING
+        return f"The run has stopped. {NOT_WAITING}"
+    return NOT_WAITING

@@ -84,7 +84,7 @@ def test_rows_are_paired_by_what_they_say(run, ask, write):
     for rows in ("a,a\nb,x", "z,z\na,a\nb,x"):
         run(write(f"input_text,expected_output\n{rows}", "rows.csv"))
     found = ask("compare", "previous", "last", "--json", "--strict")
-    assert (found["compared"], found["only_in_b"]) == (2, ["rows-1 (new)"])
+    assert (found["compared"], found["only_in_b"]) == (2, ["rows-1"])
 
 
 @pytest.mark.slow

@@ -188,7 +188,8 @@ def test_an_agent_gets_its_own_options_and_no_spec(server, folder):
 
 
 @pytest.mark.slow
-def test_200_clients_lose_and_mix_up_nothing(server):
+def test_200_clients_lose_and_mix_up_nothing(serve):
+    server = serve("--quota=conversations=200")
     all_open = Barrier(200, timeout=100)
 
     def client(number):

@@ -23,7 +23,7 @@ from spec27_host.records.figures.trials import Trials
 from spec27_host.records.results import Result, total_usage
 from spec27_host.records.transcript import Usage
 from spec27_host.runs.comparisons.sides import Choice
-from spec27_host.runs.pairing import CaseDigest, pair_names
+from spec27_host.runs.pairing import CaseDigest, names_in
 
 
 class _SideReader:
@@ -98,8 +98,8 @@ def compare(a: Choice, b: Choice, max_rise: Mapping[str, float]) -> Comparison:
             for new in [name for name in later if name not in earlier_specs]:
                 if spec not in later and inputs <= {digest.inputs for digest in later[new]}:
                     second.spec_aliases[new], later[spec] = spec, later.pop(new)
-        for name, alias in _aliases(earlier, later.get(spec, [])).items():
-            second.aliases[spec, name] = alias
+        for name, alias in names_in(later.get(spec, []), earlier).items():
+            first.aliases[spec, name] = alias
     first.read()
     second.read()
     before, after = first.outcomes, second.outcomes
@@ -183,17 +183,6 @@ def _exact_verdict(found: Comparison) -> ComparisonVerdict:
     if found.newly_unscored or found.difference is None:
         return "unscored"
     return "improvement" if found.difference > 0 else "no_clear_change"
-
-
-def _aliases(before: list[CaseDigest], after: list[CaseDigest]) -> dict[str, str]:
-    """Map the name of each later case to the name of the earlier case with the same content.
-
-    A dataset's row is named by its position, which an insertion shifts, so content counts for more
-    than the name. A later case whose name is then taken is marked as new.
-    """
-    same = {later: earlier for earlier, later in pair_names(before, after).items()}
-    displaced = {digest.case for digest in after} & (set(same.values()) - same.keys())
-    return same | {name: f"{name} (new)" for name in displaced}
 
 
 def _change(a: Outcome, b: Outcome) -> str:

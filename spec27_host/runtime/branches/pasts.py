@@ -73,16 +73,16 @@ def to_keep(past: Past, turns: int | None, *, live: bool, how_to_ask: str) -> Pa
             f"This conversation has {answered} answered {noun}, so a branch can keep 0 to "
             f"{answered}, and not {count!r}."
         )
+    advice = f"To play its turns again live, with all their side effects, {how_to_ask}."
     if past.mode is Mode.EDITED:
         # With no turn to replay, an agent that cannot be rewound simply starts anew.
         live |= count == 0 and (past.traffic is None or past.obstacle is not None)
-        past = replace(past, traffic=past.traffic or [])
+        if past.traffic is None:
+            hint = f"The conversation was not observed, so it has no stored answers. {advice}"
+            past = replace(past, traffic=[], hint_for_a_miss=hint)
     if live:
         mode = Mode.EDITED_AND_LIVE if past.mode is Mode.EDITED else Mode.LIVE
         return replace(past.until(count), mode=mode)
     if past.obstacle is not None:
-        raise CannotBranch(
-            f"This conversation cannot be rewound safely. {past.obstacle} To play its turns "
-            f"again live, with all their side effects, {how_to_ask}."
-        )
+        raise CannotBranch(f"This conversation cannot be rewound safely. {past.obstacle} {advice}")
     return past.until(count)

@@ -18,12 +18,17 @@ class Rebuilder:
     def __init__(self, past: Past, caller: AgentCaller) -> None:
         self._past = past
         self._caller = caller
+        self._has_missed = False
         self._differences = Differences(caller.request.agent, caller.request.mask)
 
     async def run(self) -> Breakdown | None:
         """Replay the past. If it does not come out the same, the result's reason is `diverged`."""
         breakdown = await self._rebuild()
-        if breakdown and breakdown.reason == DIVERGED and not self._caller.request.agent.repeatable:
+        if breakdown is None or breakdown.reason != DIVERGED:
+            return breakdown
+        if self._has_missed and self._past.hint_for_a_miss:
+            return breakdown.with_hint(self._past.hint_for_a_miss)
+        if not self._caller.request.agent.repeatable:
             return breakdown.with_hint(f"{REPEATABLE_HINT} {breakdown.failure.hint}")
         return breakdown
 
@@ -96,6 +101,7 @@ class Rebuilder:
         """Report a breakdown in the replay as a divergence, unless the host or the world failed."""
         failure = breakdown.failure
         if breakdown.reason == REPLAY_MISS:
+            self._has_missed = True
             message = failure.message.replace("The request", "the request", 1)
             return diverged(f"{when}, {message[:1].lower()}{message[1:]}")
         if breakdown.ending is Ending.HOST_ERROR or breakdown.reason == WORLD_ERROR:

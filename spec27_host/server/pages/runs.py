@@ -1,5 +1,6 @@
 """The list of runs, a run's page, and the forms that start, cancel and resume a run."""
 
+from collections.abc import Collection
 from contextlib import suppress
 from typing import NamedTuple
 
@@ -7,6 +8,7 @@ from anyio import to_thread
 from fastapi import APIRouter, Request, Response
 from msgspec.structs import replace
 
+from spec27_host.records.figures.summary import KnownFailures
 from spec27_host.records.results import Result, Wait
 from spec27_host.records.transcript import Ending
 from spec27_host.reports.grid import MAX_TRIALS_SHOWN, Cell, GridRow
@@ -64,7 +66,9 @@ def runs(request: Request, token: str = "", offset: Offset = 0) -> Response:
 @router.get("/start")
 def start_page(visit: SignedIn) -> Response:
     folder = visit.service.folder
-    return visit.render("start", specs=folder.specs(), agents=folder.agents())
+    return visit.render(
+        "start", specs=folder.specs(), broken=folder.broken_specs(), agents=folder.agents()
+    )
 
 
 @router.post("/runs")
@@ -72,7 +76,8 @@ async def start(visit: SignedIn) -> Response:
     trials = visit.form_number("trials") if visit.form_text("trials") else None
     if trials is not None and trials > 1000:
         raise Refusal(400, "invalid_request", "A run may have up to 1,000 trials.")
-    agents = [name for key in ("agent", "other_agent") if (name := visit.form_text(key))]
+    first, second = visit.form_text("agent"), visit.form_text("other_agent")
+    agents = [first, second] if second else [first] if first else []
     choices = Choices(agents=list(dict.fromkeys(agents)), trials=trials)
     run_id = await visit.service.start_run(
         visit.workspace, visit.form_text("spec"), choices, keep_names=True
@@ -126,7 +131,10 @@ def run_page(
     summary = replace(browsing.summary_of(store, run), causes=causes)
     chosen = {"verdict": verdict, "agent": agent, "category": category, "ending": ending}
     chosen |= {"case": case, "cause": cause}
-    filters = Filters(**chosen, other_causes=[each.cause for each in causes if each.cause != cause])
+    titles = [each.cause for each in causes]
+    for key, known in (("cause", titles), ("category", summary.categories), ("agent", run.agents)):
+        chosen[key] = _as_stored(chosen[key], known)
+    filters = Filters(**chosen, other_causes=[each for each in titles if each != chosen["cause"]])
     listing = Listing(store, run, filters, summary.not_run)
     nearest = listing.positions(PAGE_SIZE + 1, after=after, before=before)
     rows = listing.results(nearest[:PAGE_SIZE])
@@ -147,9 +155,13 @@ def run_page(
 
     layout = layout_of(store, run)
     cases = [] if layout.is_imported else layout.matching(filters)
+    if run.summary is None and layout.has_known_failures:
+        known = KnownFailures(failed=browsing.count_known_failures(store, run.run_id))
+        summary = replace(summary, known_failures=known)
     return visit.render(
         "run",
         run=run,
+        is_played_here=visit.service.runs.is_playing(run.run_id),
         summary=summary,
         results=rows,
         matches=matches,
@@ -162,6 +174,12 @@ def run_page(
         grid_previous=grid and link("grid", grid=max(0, grid - _GRID_ROWS)),
         grid_next=len(cases) > grid + _GRID_ROWS and link("grid", grid=grid + _GRID_ROWS),
     )
+
+
+def _as_stored(sent: str, known: Collection[str]) -> str:
+    """Return the value that a form's field stands for. A browser rewrites its line breaks."""
+    alike = (each for each in known if each.splitlines() == sent.splitlines())
+    return sent if sent in known else next(alike, sent)
 
 
 def _grid(store: Store, run: Run, rows: list[Row]) -> list[GridRow]:

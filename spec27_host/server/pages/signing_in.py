@@ -5,8 +5,8 @@ import re
 from fastapi import APIRouter, Request, Response
 
 from spec27_host.server.errors import Refusal
-from spec27_host.server.guard import constant_time_equal, cookie_name, derive_from_token
 from spec27_host.server.pages.common import Visit
+from spec27_host.server.sessions import Session, constant_time_equal, cookie_name
 
 router = APIRouter(include_in_schema=False)
 
@@ -17,10 +17,11 @@ def sign_in(visit: Visit, given: str, back: str = "/") -> Response:
     """Set the session cookie and redirect to `back`, or raise a 401 if the token is wrong."""
     for token in visit.service.tokens:
         if constant_time_equal(given.strip(), token):
+            _end_the_session(visit)  # Otherwise no later sign-out could end it.
             response = visit.redirect(_local_path(back))
             response.set_cookie(
                 cookie_name(visit.request),
-                derive_from_token(token, "session"),
+                Session.new(token).cookie,
                 path=visit.root or "/",
                 httponly=True,
                 secure=visit.request.url.scheme == "https",
@@ -43,9 +44,15 @@ def login(request: Request) -> Response:
 @router.post("/logout")
 def logout(request: Request) -> Response:
     visit = Visit(request)
+    _end_the_session(visit)
     response = visit.redirect("/login")
     response.delete_cookie(cookie_name(request), path=visit.root or "/")
     return response
+
+
+def _end_the_session(visit: Visit) -> None:
+    if session := visit.request.state.session:
+        visit.service.sessions.end(session)
 
 
 def refusal_page(request: Request, refusal: Refusal) -> Response:
@@ -62,6 +69,7 @@ def refusal_page(request: Request, refusal: Refusal) -> Response:
         "login" if refusal.status == 401 else "error",
         refusal.status,
         message=refusal.message,
+        details=refusal.details,
         unsent=typed.get("message") or typed.get("notes"),
         back=_local_path(back),
     )

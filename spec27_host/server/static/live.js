@@ -2,53 +2,44 @@
 "use strict";
 const main = document.getElementById("main");
 const { root, workspace } = document.body.dataset;
+const inUse = new WeakSet(); // The forms that a person has changed or sent.
+const sent = new WeakSet();
+const notices = [];
 
-const keyOf = (node) => (node.nodeType === Node.ELEMENT_NODE && (node.id || node.dataset.key)) || "";
-const isField = (node) => ["INPUT", "TEXTAREA"].includes(node.nodeName);
+// An update leaves a form's fields alone, hidden ones too, once a person has begun to use it.
+const callbacks = {
+  beforeNodeMorphed: (old) =>
+    !(old.matches?.("input, textarea, select") && (inUse.has(old.form) || old.form?.contains(document.activeElement))),
+  beforeAttributeUpdated: (name) => name !== "open",
+};
 
-// Changes `old` in place to match `fresh`. Nothing that stays is moved, so the focus stays too.
-function update(old, fresh) {
-  if (old.nodeType !== Node.ELEMENT_NODE) {
-    if (old.nodeValue !== fresh.nodeValue) old.nodeValue = fresh.nodeValue;
-    return;
-  }
-  if (isField(old) || old.isEqualNode(fresh)) return;
-  const isSetByUser = (name) => name === "open" || name === "selected";
-  for (const { name } of [...old.attributes]) if (!fresh.hasAttribute(name) && !isSetByUser(name)) old.removeAttribute(name);
-  for (const { name, value } of fresh.attributes) if (old.getAttribute(name) !== value && !isSetByUser(name)) old.setAttribute(name, value);
-
-  const keys = new Set([...fresh.childNodes].map(keyOf));
-  for (const child of [...old.childNodes]) if (keyOf(child) && !keys.has(keyOf(child))) child.remove();
-  const keyed = new Map([...old.childNodes].map((child) => [keyOf(child), child]));
-  let next = old.firstChild;
-  for (const child of [...fresh.childNodes]) {
-    const key = keyOf(child);
-    const same = key ? keyed.get(key) : next && !keyOf(next) && next.nodeName === child.nodeName && next;
-    if (!same) {
-      old.insertBefore(child, next);
-      continue;
-    }
-    while (next && next !== same && !keyOf(next)) next = removeAndGetNext(next);
-    if (next === same) next = same.nextSibling;
-    else if (same.contains(document.activeElement)) next = putAfter(same, next);
-    else old.insertBefore(same, next);
-    update(same, child);
-  }
-  while (next) next = removeAndGetNext(next);
+// Idiomorph follows an element by its id. A `data-key` is an id that is unique only within its parent.
+function withIds(within) {
+  for (const each of within.querySelectorAll("[data-key]:not([id])"))
+    each.id = `${each.parentElement.closest("[id]").id}/${encodeURIComponent(each.dataset.key)}`;
+  return within;
 }
 
-function removeAndGetNext(node) {
-  const next = node.nextSibling;
-  node.remove();
-  return next;
+function apply(page) {
+  const fields = [...main.querySelectorAll("textarea")];
+  for (const notice of notices) notice.remove();
+  Idiomorph.morph(withIds(main), withIds(page.getElementById("main")), { callbacks });
+  for (const field of fields) if (!field.isConnected && !sent.has(field.form)) sayThatItClosed(field);
+  (main.querySelector("#end") ?? main).prepend(...notices);
+  document.title = page.title;
+  focusTheChat();
 }
 
-// Moves the focused node up a list. Moving that node would lose the focus, so the nodes before it are moved after it.
-function putAfter(focused, first) {
-  const passed = [];
-  for (let node = first; node !== focused; node = node.nextSibling) passed.push(node);
-  focused.after(...passed);
-  return first;
+// Says why a form has closed, and shows its text. That text is never put into another turn's form.
+async function sayThatItClosed(field) {
+  const unsent = field.value === field.defaultValue ? "" : ` What you wrote was not sent:\n${field.value}`;
+  if (!unsent && !field.dataset.why) return;
+  const notice = Object.assign(document.createElement("p"), { className: "card notice said", role: "alert" });
+  const say = (why) => (notice.textContent = `The form for ${field.dataset.about} has closed.${why}${unsent}`);
+  say("");
+  notices.push(notice);
+  const response = field.dataset.why && (await fetch(field.dataset.why).catch(() => null));
+  if (response?.ok) say(` ${await response.text()}`);
 }
 
 function showStatus(text, link) {
@@ -56,26 +47,6 @@ function showStatus(text, link) {
   if (status.firstChild?.nodeValue === text) return;
   status.replaceChildren(...(text ? [text] : []));
   if (link) status.append(" ", Object.assign(document.createElement("a"), link));
-}
-
-// Shows the text of a form that has closed in a notice. The text is never put into another turn's form.
-function showUnsent(field) {
-  const notice = Object.assign(document.createElement("p"), { className: "card notice said", role: "alert" });
-  notice.textContent = `The form for ${field.dataset.about} has closed. What you wrote was not sent:\n${field.value}`;
-  unsent.push(notice);
-}
-const unsent = [];
-const sending = new WeakSet();
-
-function apply(page) {
-  const fields = [...main.querySelectorAll("textarea")];
-  const fresh = page.getElementById("main");
-  for (const notice of unsent) notice.remove();
-  update(main, fresh);
-  for (const field of fields) if (!field.isConnected && field.value !== field.defaultValue && !sending.has(field.form)) showUnsent(field);
-  (main.querySelector("#end") ?? main).prepend(...unsent);
-  document.title = page.title;
-  focusTheChat();
 }
 
 function focusTheChat() {
@@ -112,16 +83,41 @@ function refreshLater(seconds = Number(main.dataset.refresh)) {
   if (main.dataset.refresh) setTimeout(refresh, seconds * 1000);
 }
 
-// Drafts are saved so that they survive a sign-in. A draft's key is its field's id, which names the conversation and the turn.
-for (const field of main.querySelectorAll("textarea[name=message]")) {
-  // On a slow connection, someone may have begun to type before this script arrived.
-  if (field.value) sessionStorage.setItem(field.id, field.value);
-  else field.value = sessionStorage.getItem(field.id) ?? "";
+// A draft survives a sign-in, a reload and a save that fails. Its key is its text field's id.
+function saveDraft(form) {
+  const field = form.querySelector("textarea");
+  if (field) sessionStorage.setItem(field.id, JSON.stringify({ text: field.value, score: form.elements.score?.value }));
 }
-document.addEventListener("input", ({ target }) => target.name === "message" && sessionStorage.setItem(target.id, target.value));
-document.addEventListener("submit", ({ target }) => {
-  sending.add(target);
-  if (target.action.endsWith("/logout")) sessionStorage.clear();
+
+function restoreDrafts() {
+  // The server answers a form that it has accepted with a redirect, and any other with a page.
+  if (performance.getEntriesByType("navigation")[0]?.redirectCount) sessionStorage.removeItem(sessionStorage.getItem("sent"));
+  sessionStorage.removeItem("sent");
+  const fields = [...main.querySelectorAll("textarea")];
+  for (const field of fields) {
+    const { form } = field;
+    const draft = JSON.parse(sessionStorage.getItem(field.id));
+    // A review may have been saved although its answer never came.
+    const isSaved = draft?.text && fields.some((other) => other !== field && other.defaultValue === draft.text);
+    // On a slow connection, someone may have begun to type before this script arrived.
+    if (field.value !== field.defaultValue) saveDraft(form);
+    else if (!draft || isSaved) continue;
+    else {
+      field.value = draft.text;
+      if (draft.score) form.elements.score.value = draft.score;
+      form.closest("details")?.toggleAttribute("open", true);
+    }
+    inUse.add(form);
+  }
+}
+
+restoreDrafts();
+document.addEventListener("input", ({ target: { form } }) => form && (inUse.add(form), saveDraft(form)));
+document.addEventListener("submit", ({ target: form }) => {
+  inUse.add(form);
+  sent.add(form);
+  if (form.action.endsWith("/logout")) sessionStorage.clear();
+  else sessionStorage.setItem("sent", form.querySelector("textarea")?.id ?? "");
 });
 document.addEventListener("keydown", (event) => {
   if (event.key === "Enter" && (event.ctrlKey || event.metaKey)) event.target.form?.requestSubmit();
