@@ -15,6 +15,8 @@ from msgspec import Raw
 
 from spec27_host.records.clipping import MAX_DEPTH, is_too_deep
 
+BEFORE_THE_LAST_TURN = "This was read before the last turn, which may have changed the state."
+"""The doubt about a chat's state, if its last turn was cut off."""
 MAX_STATE_BYTES = 16 * 2**20  # The guests have the same limit.
 
 _PLAIN_KEY = re.compile(r"[\w@:+/-]+")

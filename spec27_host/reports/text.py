@@ -4,7 +4,7 @@ import json
 import re
 from collections.abc import Iterator
 
-from spec27_host.records.state import path_text
+from spec27_host.records.state import BEFORE_THE_LAST_TURN, path_text
 from spec27_host.records.transcript import (
     AnyStep,
     DeniedStep,
@@ -116,6 +116,8 @@ def state_notes(transcript: Transcript, limit: int = 200) -> Iterator[str]:
         yield f"{path_text(change.path)}: {description}"
     if len(changes) > limit:
         yield f"… and {counted(len(changes) - limit, 'more change')}"
+    if BEFORE_THE_LAST_TURN in transcript.world.doubts:
+        yield BEFORE_THE_LAST_TURN
     if transcript.world.is_partial:
         yield "the fixture's part could not be read"
     elif not changes:

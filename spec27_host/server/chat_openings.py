@@ -75,10 +75,12 @@ def at_a_turn(service: Service, workspace: str, name: str, turn: int, live: bool
     opening = found.opening(turn, live=live, how_to_ask=HOW_TO_PLAY_LIVE)
     shown = os.path.relpath(path, folder.path) if folder.holds(path) else result.agent
     options = spec.agents[0].options
+    source = None
     if found.case.is_unchecked:
         options = _without_hidden(options, {*found.hidden, *index.modules})
-    spec_name = os.path.relpath(spec.path, folder.path) if spec.path else spec.name
-    source = Source(spec_name, found.case, gives_checks=True, judge=spec.judge)
+    else:
+        spec_name = os.path.relpath(spec.path, folder.path) if spec.path else spec.name
+        source = Source(spec_name, found.case, gives_checks=True, judge=spec.judge)
     return LiveConversation(
         workspace, shown, options, found.note, source, from_a_page=True
     ), opening

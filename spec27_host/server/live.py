@@ -12,7 +12,7 @@ from msgspec import structs
 
 from spec27_host.records.errors import AgentError, ConversationEnded, Spec27Error
 from spec27_host.records.events import Event, Listener
-from spec27_host.records.state import WorldRecord
+from spec27_host.records.state import BEFORE_THE_LAST_TURN, WorldRecord
 from spec27_host.records.transcript import Ending, Transcript, Turn
 from spec27_host.reports.text import counted
 from spec27_host.runs.stored_chat import Source
@@ -60,7 +60,10 @@ class LiveConversation:
         last = (transcript := self.chat.transcript).world
         if self.world is None or (last is not None and not last.is_partial):
             return transcript
-        return structs.replace(transcript, world=self.world)
+        world = self.world
+        if transcript.turns and transcript.turns[-1].reply is None:
+            world = structs.replace(world, doubts=(*world.doubts, BEFORE_THE_LAST_TURN))
+        return structs.replace(transcript, world=world)
 
     @property
     def may_yet_be_stored(self) -> bool:

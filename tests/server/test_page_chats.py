@@ -120,7 +120,7 @@ def test_a_chat_that_is_stored_during_a_reply_is_whole_and_can_be_found_again(pa
     store(page)
     assert parent.endswith(page.locator("#about a").last.get_attribute("href"))
     page.get_by_role("navigation").get_by_role("link", name="Chat").click()
-    assert page.locator("#stored tbody th").all_inner_texts() == ["slowly", "slowly"]
+    assert page.locator("#stored tbody th a").all_inner_texts() == ["slowly", "slowly"]
 
 
 def test_the_state_outlasts_a_crash(page):
@@ -128,6 +128,21 @@ def test_the_state_outlasts_a_crash(page):
     say(page, "kept", "first: 1")
     say(page, "crash", "Ended: crashed")
     assert 'added "kept"' in page.inner_text("main") and 'added "kept"' in store(page)
+
+
+def test_a_chat_that_is_cut_off_says_what_its_state_may_lack(page):
+    start(page)
+    say(page, "slowly", "The agent is answering")
+    page.get_by_role("button", name="End it").click()
+    page.get_by_text("Ended: cancelled").wait_for()
+    assert "read before the last turn" in store(page)
+
+
+def test_an_unsent_message_is_shown_once_its_chat_is_stored(page):
+    start(page)
+    say(page, "hi", "first: 1")
+    page.get_by_label("Your message").fill("Never sent")
+    assert "was not sent:\nNever sent" in store(page)
 
 
 def test_an_idle_chat_can_still_be_stored_with_its_state(visit, serve):

@@ -155,8 +155,10 @@ def test_runs_beyond_the_newest_fifty_are_compared_and_followed(visit, serve, ur
     page = visit(f"{server.address}/compare?b={old[1]}")
     assert [page.get_by_label(side).input_value() for side in ("Before", "After")] == old
     page.goto(f"{server.address}/compare")
-    page.get_by_role("link", name="Offer older runs").click()
+    (newest,) = page.get_by_label("After").select_option(index=1)
+    page.get_by_role("button", name="Offer older runs").click()
     page.get_by_label("Before").select_option(old[0])
+    assert page.get_by_label("After").input_value() == newest
     page.goto(f"{server.address}/trends")
     assert page.locator("[name=spec] option").all_inner_texts() == ["Plain", "own"]
     page.get_by_role("link", name="Earlier runs").click()

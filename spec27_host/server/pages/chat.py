@@ -29,11 +29,11 @@ async def choose(visit: SignedIn) -> Response:
     folder, chats = visit.service.folder, visit.service.live.opened_from_pages(visit.workspace)
 
     def render() -> Response:
-        specs = folder.specs()
         return visit.render(
             "chats",
             agents=folder.agents(),
-            specs={name: cases[:_CASES_OFFERED] for name, cases in specs.items()},
+            specs=folder.specs(),
+            offered=_CASES_OFFERED,
             broken=folder.broken_specs(),
             chats=[each for each in chats if each.run_id is None],
             stored=browsing.chats(visit.store, visit.workspace, stored_chat.RUN_PREFIX, PAGE_SIZE),

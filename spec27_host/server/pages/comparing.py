@@ -42,6 +42,9 @@ def compare(
         for label, name in (("A", a), ("B", b))
         if name
     }
+    pages = {"newer": max(0, skip - _RUNS_TO_CHOOSE)} if skip else {}
+    if len(runs) > _RUNS_TO_CHOOSE:
+        pages["older"] = skip + _RUNS_TO_CHOOSE
     offered = {run.run_id: run for run in [*runs[:_RUNS_TO_CHOOSE], *chosen.values()]}
     if a and b:
         both = _side(store, visit.workspace, a), _side(store, visit.workspace, b)
@@ -56,8 +59,7 @@ def compare(
         "compare",
         runs=sorted(offered.values(), key=lambda run: run.created_at, reverse=True),
         partial=[label for label, run in chosen.items() if not run.is_whole],
-        newer=skip and query(a=a, b=b, skip=max(0, skip - _RUNS_TO_CHOOSE)),
-        older=len(runs) > _RUNS_TO_CHOOSE and query(a=a, b=b, skip=skip + _RUNS_TO_CHOOSE),
+        pages=pages,
         problem=problem,
         a=a,
         b=b,

@@ -34,12 +34,16 @@ function apply(page) {
 async function sayThatItClosed(field) {
   const unsent = field.value === field.defaultValue ? "" : ` What you wrote was not sent:\n${field.value}`;
   if (!unsent && !field.dataset.why) return;
-  const notice = Object.assign(document.createElement("p"), { className: "card notice said", role: "alert" });
+  const notice = newNotice();
   const say = (why) => (notice.textContent = `The form for ${field.dataset.about} has closed.${why}${unsent}`);
   say("");
-  notices.push(notice);
   const response = field.dataset.why && (await fetch(field.dataset.why).catch(() => null));
   if (response?.ok) say(` ${await response.text()}`);
+}
+
+function newNotice() {
+  notices.push(Object.assign(document.createElement("p"), { className: "card notice said", role: "alert" }));
+  return notices.at(-1);
 }
 
 function showStatus(text, link) {
@@ -93,6 +97,10 @@ function restoreDrafts() {
   // The server answers a form that it has accepted with a redirect, and any other with a page.
   if (performance.getEntriesByType("navigation")[0]?.redirectCount) sessionStorage.removeItem(sessionStorage.getItem("sent"));
   sessionStorage.removeItem("sent");
+  const left = JSON.parse(sessionStorage.getItem(sessionStorage.getItem("left")))?.text;
+  if (left && !document.getElementById(sessionStorage.getItem("left")))
+    main.prepend(Object.assign(newNotice(), { textContent: `What you wrote was not sent:\n${left}` }));
+  sessionStorage.removeItem("left");
   const fields = [...main.querySelectorAll("textarea")];
   for (const field of fields) {
     const { form } = field;
@@ -116,8 +124,10 @@ document.addEventListener("input", ({ target: { form } }) => form && (inUse.add(
 document.addEventListener("submit", ({ target: form }) => {
   inUse.add(form);
   sent.add(form);
+  sessionStorage.setItem("sent", form.querySelector("textarea")?.id ?? "");
+  // Ending a chat takes away the form of its next message.
+  if (form.action.endsWith("/end")) sessionStorage.setItem("left", main.querySelector("textarea")?.id ?? "");
   if (form.action.endsWith("/logout")) sessionStorage.clear();
-  else sessionStorage.setItem("sent", form.querySelector("textarea")?.id ?? "");
 });
 document.addEventListener("keydown", (event) => {
   if (event.key === "Enter" && (event.ctrlKey || event.metaKey)) event.target.form?.requestSubmit();
