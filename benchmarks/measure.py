@@ -59,7 +59,7 @@ def ratio(work: str, times: tuple[float, float]) -> None:
 
 def faster(work: str, times: tuple[float, float], target: float) -> None:
     ours, theirs = times
-    figure = f"{theirs / ours:.1f} times faster ({_both(times)})"
+    figure = f"{theirs / ours:.2f} times faster ({_both(times)})"
     report(work, figure, f"at least {target:g}", theirs / ours >= target)
 
 

@@ -14,7 +14,7 @@ from spec27_host.cli.flags import argument, option
 from spec27_host.cli.gate_flags import GateFlags
 from spec27_host.cli.parallel_read import ParallelRead
 from spec27_host.runtime.sessions.session import SessionHost
-from spec27_host.store.place import Place
+from spec27_host.store.place import Place, make_folder
 
 
 def run(
@@ -46,10 +46,14 @@ def run(
         from spec27_host.runs.planning import Choices, settle_all
         from spec27_host.runs.suite import Suite
 
-        # Sandboxes should start as soon as the specs have been read. So anyio is made to import its
-        # backend now, and the slowest import, which they do not need, is left to a thread.
+        # Sandboxes should start as soon as the specs have been read. So what they need is imported
+        # now, and the slowest import, which they do not need, is left to a thread.
         anyio.run(anyio.sleep, 0)
-        threading.Thread(target=_import_ahead, args=["sqlalchemy"]).start()
+        if has_recordings := bool(chosen.get("record") or chosen.get("replay")):
+            for module in ("gateway.gateway", "runs.recordings.spec_recordings"):
+                import_module(f"spec27_host.{module}")
+        else:
+            threading.Thread(target=_import_ahead, args=["sqlalchemy"]).start()
         written_specs = reading.specs()
 
     specs = settle_all(written_specs, Choices(options=options, **chosen))
@@ -60,10 +64,17 @@ def run(
         suite = Suite.for_playing(
             specs, host, [*place.files, *answer_files, *filter(None, [events])]
         )
+        if place.file:  # If it appeared in the agent's folder later, the template would start over.
+            with suppress(OSError):  # Opening the store reports it.
+                make_folder(place.file.parent)
         suite.warm_up()
         overhead = await suite.check_models()
         from spec27_host.runs.starting import start
 
+        if has_recordings:  # The agent is still importing its packages, so this costs no time.
+            from spec27_host.gateway.prices import price_list
+
+            price_list()
         return await start(open_store(), suite, overhead, answer_files)
 
     drive(

@@ -36,7 +36,7 @@ class Gateway:
 
         The additions are the gateway's authority and the certificates in `own_files`.
         """
-        extra = self._authority.certificate + trust.certificates_in(own_files)
+        extra = self._authority.certificate + trust.additions_in(own_files)
         return extra + trust.certificates_in(trust.usual_files()), extra
 
     def serve(

@@ -1,14 +1,17 @@
 """What a call to a model cost, by the price list in `genai-prices`. Nothing is fetched."""
 
+from __future__ import annotations
+
 from contextlib import suppress
 from functools import lru_cache
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 from urllib.parse import urlsplit
 
-from genai_prices import data_snapshot
-from genai_prices.types import ModelInfo, Provider, Usage
-
 from spec27_host.formats.usage import Charge
+
+if TYPE_CHECKING:
+    from genai_prices.data_snapshot import DataSnapshot
+    from genai_prices.types import ModelInfo, Provider, Usage
 
 _DISCOUNTS = ("flex", "batch")
 
@@ -17,6 +20,13 @@ class Cost(NamedTuple):
     dollars: float | None
     is_whole: bool = False
     """False if the call may have cost more, since the list has no price for some of it."""
+
+
+def price_list() -> DataSnapshot:
+    """Return the list. Loading it takes a tenth of a second, so a run may do that ahead."""
+    from genai_prices.data_snapshot import get_snapshot
+
+    return get_snapshot()
 
 
 def cost_of(model: str, url: str, charges: list[Charge]) -> Cost:
@@ -55,7 +65,7 @@ def _usage_in(charge: Charge, provider: Provider) -> Usage:
     for flavor in (api, "default") if api != "default" else (maker, api):
         with suppress(ValueError):
             return provider.extract_usage(charge.response, api_flavor=flavor)[1]
-    made_it = data_snapshot.get_snapshot().find_provider(None, maker, None)
+    made_it = price_list().find_provider(None, maker, None)
     return made_it.extract_usage(charge.response, api_flavor=api)[1]
 
 
@@ -64,5 +74,5 @@ def _listing_of(model: str, server: str) -> tuple[Provider, ModelInfo] | None:
     """Return the model's entry for this server, or else that of the model's maker."""
     for url in (server, None):
         with suppress(LookupError):
-            return data_snapshot.get_snapshot().find_provider_model(model, None, None, url)
+            return price_list().find_provider_model(model, None, None, url)
     return None

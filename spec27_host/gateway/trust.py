@@ -12,15 +12,24 @@ _CERTIFICATE = re.compile(rb"-----BEGIN CERTIFICATE-----[\w+/=\s]+-----END CERTI
 _MAX_FILE_BYTES = 4 * 2**20
 
 
-def certificates_in(paths: tuple[str, ...]) -> bytes:
-    """Return the PEM certificates in these files and folders, without any private keys in them."""
+def certificates_in(paths: tuple[str, ...], but: bytes = b"") -> bytes:
+    """Return the PEM certificates in these files and folders, apart from those that are in `but`.
+
+    Any private key in the files is left out.
+    """
     found: list[bytes] = []
     for path in paths:
         files = [entry.path for entry in os.scandir(path)] if os.path.isdir(path) else [path]
         for file in filter(os.path.isfile, files):
             with suppress(OSError), open(file, "rb") as opened:
                 found += _CERTIFICATE.findall(opened.read(_MAX_FILE_BYTES))
-    return b"".join(certificate + b"\n" for certificate in dict.fromkeys(found))
+    known = {b"".join(each.split()) for each in _CERTIFICATE.findall(but)}
+    return b"".join(c + b"\n" for c in dict.fromkeys(found) if b"".join(c.split()) not in known)
+
+
+def additions_in(paths: tuple[str, ...]) -> bytes:
+    """Return the certificates that are not public ones. Each takes a client time to load."""
+    return certificates_in(paths, but=certificates_in((certifi.where(),))) if paths else b""
 
 
 def usual_files() -> tuple[str, ...]:

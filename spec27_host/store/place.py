@@ -45,3 +45,11 @@ class Place:
 
 def _hide_password(match: re.Match[str]) -> str:
     return f"{match[1]}***@" if match[1] else f"{match[2]}***"
+
+
+def make_folder(folder: Path) -> None:
+    """Make the folder of a store's file. Git is told to ignore the usual one."""
+    if not folder.exists():
+        folder.mkdir(parents=True, exist_ok=True)
+        if folder.name == ".spec27":
+            (folder / ".gitignore").write_text("*\n")

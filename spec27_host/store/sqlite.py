@@ -15,6 +15,7 @@ import sqlalchemy as sa
 from sqlalchemy.pool import NullPool, QueuePool, StaticPool
 
 from spec27_host.store.deadline import Deadline
+from spec27_host.store.place import make_folder
 
 _BUSY_TIMEOUT_SECONDS = 1  # Short, and then repeated, so that a signal can end the wait.
 
@@ -27,7 +28,7 @@ def connect(file: Path | None, deadline: Deadline) -> sa.Engine:
         # No connection is kept, since none would notice a change made through another mount.
         engine = create_engine(creator=lambda: _open_to_read(file), poolclass=NullPool)
     else:
-        _make_folder(file.parent)
+        make_folder(file.parent)
         engine = create_engine(
             creator=lambda: _open_to_write(file, deadline), poolclass=QueuePool, max_overflow=-1
         )
@@ -72,13 +73,6 @@ def compact(connection: Any, deadline: Deadline) -> None:
 
     when_unlocked(lambda: connection.execute("VACUUM"), deadline)
     when_unlocked(empty_the_log, deadline)
-
-
-def _make_folder(folder: Path) -> None:
-    if not folder.exists():
-        folder.mkdir(parents=True, exist_ok=True)
-        if folder.name == ".spec27":
-            (folder / ".gitignore").write_text("*\n")
 
 
 def _open(uri: str = ":memory:") -> sqlite3.Connection:

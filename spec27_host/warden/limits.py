@@ -15,6 +15,7 @@ from spec27_host.warden.loop import Loop
 from spec27_host.warden.recipe import Recipe
 
 _TICK_SECONDS = 0.02
+_MAX_GAP_SECONDS = 0.25
 _IDLE_PER_TICK = 40
 _ENTRIES_AT_ONCE = 500  # A larger folder is measured in a thread.
 _TASKS_PER_PROCESS = 16
@@ -52,21 +53,32 @@ class LimitMonitor:
         self._pids = [root_pid]
         self._clock = 0
         self._walking = False
-        self._paused_until = time.monotonic() + _TICK_SECONDS
+        self._measured_at = time.monotonic()
+        self._paused_until = self._measured_at + _TICK_SECONDS
 
     def has_run(self) -> bool:
         """Return whether any process of the tree has run since the last measurement."""
         return self.active and usage.processor_time(self._pids) != self._clock
 
     def sample(self, loop: Loop) -> None:
-        """Measure the tree, unless it was measured too recently."""
-        if (started := time.monotonic()) >= self._paused_until:
+        """Measure the tree, unless it was measured too recently or has hardly run since then."""
+        started = time.monotonic()
+        if started >= self._paused_until and not self._has_hardly_run(started):
             self.measure(loop)
             self._paused_until = started + min(1.0, _PAUSE_FACTOR * (time.monotonic() - started))
 
+    def _has_hardly_run(self, now: float) -> bool:
+        """Whether the same processes have had less than a tick of processor time, and only lately.
+
+        On a busy machine many trees take turns, and none can grow more than one does in a tick.
+        """
+        used = usage.processor_time(self._pids) - self._clock
+        is_little = 0 <= used < _TICK_SECONDS * 1e9 and now < self._measured_at + _MAX_GAP_SECONDS
+        return is_little and processes.process_tree(self._pids[0], self._exclude) == self._pids
+
     def measure(self, loop: Loop) -> None:
         """Measure the tree now, and report a limit that it exceeds."""
-        recipe = self._recipe
+        recipe, self._measured_at = self._recipe, time.monotonic()
         self._clock = usage.processor_time(self._pids)
         self._pids = processes.process_tree(self._pids[0], self._exclude)
         used = usage.Usage(self._pids)

@@ -8,7 +8,7 @@ from collections import deque
 from functools import partial
 
 from spec27._link import close_all
-from spec27_host.warden import processes
+from spec27_host.warden import processes, usage
 from spec27_host.warden.keeper import Keeper
 from spec27_host.warden.launch import launch
 from spec27_host.warden.policy.confinement import Confinement
@@ -20,8 +20,9 @@ from spec27_host.warden.supervisor.diverter import Diverter
 from spec27_host.warden.supervisor.listener import Listener
 from spec27_host.warden.template import Template
 
-_MIN_LEARNED_MODULES = 5  # Fewer modules do not repay the building of another template.
-_BEFORE_REBUILDING_SECONDS = 0.05
+_MIN_LESSON = 5  # Fewer modules and pieces of work are not worth a pause.
+_SCOUTS = min(2, os.cpu_count() or 1)
+_SCOUT_IDLE_SECONDS, _SCOUT_MAX_SECONDS = 0.1, 2.0
 _MAX_AVOIDED = 8
 _MAX_DISTURBED_STARTS = 4
 # These variables name a file of all trusted certificates. The next ones name a file of extra ones.
@@ -69,6 +70,7 @@ class SandboxPool:
         self._confinement: Confinement | None = None
         self._spares: deque[Sandbox] = deque()
         self._spares_wanted = 1
+        self._importing = object()
         self.start_over()
 
     def start_over(self) -> None:
@@ -82,9 +84,10 @@ class SandboxPool:
         """How many templates in a row were killed, or lost their folder, while importing."""
         self._avoid: list[str] = []
         """The packages that a template must not import."""
-        self._learned: list[str] | None = None
-        """The modules that a first conversation imported. None until the host reports them."""
-        self._changed: list[str] = []
+        self._lesson: list[list[str]] | None = None
+        """What a first conversation imported, changed and did. None until the host reports it."""
+        self._scouts: list[Sandbox] | None = []
+        """The sandboxes that have started while the others wait for the lesson. None after that."""
 
     def _retire(self) -> None:
         """Discard the template and the spares."""
@@ -139,7 +142,9 @@ class SandboxPool:
             sandbox = self.waiting[0]
             try:
                 template = self._usable_template() if self._forks else None
-                if template is not None and not template.ready:
+                if template is not None and not (
+                    template.ready and self._admits(sandbox, template)
+                ):
                     return
                 self.waiting.popleft()
                 self._start(sandbox, template)
@@ -147,6 +152,29 @@ class SandboxPool:
                 self.keeper.abandon(sandbox, ["refused", str(refusal)])
             except OSError as error:
                 self.keeper.abandon(sandbox, ["os_error", error.errno or 0, str(error)])
+
+    def _admits(self, sandbox: Sandbox, template: Template) -> bool:
+        """Whether to start a sandbox now. Until the lesson is known, each would import the same."""
+        if self._scouts is None or not (template.learns and template.has_packages):
+            return True
+        if len(self._scouts) >= _SCOUTS:
+            return False
+        if not self._scouts:
+            self._watch_the_scouts(self._scouts, time.monotonic() + _SCOUT_MAX_SECONDS, -1)
+        self._scouts.append(sandbox)
+        return True
+
+    def _watch_the_scouts(self, scouts: list[Sandbox], deadline: float, before: int) -> None:
+        """Let the other sandboxes start once these only wait, as for a model, or take too long."""
+        if scouts is not self._scouts:
+            return
+        used = usage.processor_time([each.pid for each in scouts if each.pid])
+        if used == before or time.monotonic() > deadline:
+            self._scouts = None
+            self.start_waiting()
+        else:
+            again = partial(self._watch_the_scouts, scouts, deadline, used)
+            self.keeper.loop.later(_SCOUT_IDLE_SECONDS, again)
 
     @property
     def confinement(self) -> Confinement:
@@ -193,17 +221,14 @@ class SandboxPool:
         if template is None or (template.ready and not template.is_usable):
             plan: dict[str, object] = {
                 "avoid": self._avoid,
-                "learned": self._learned or [],
-                "changed": self._changed,
+                "lesson": self._lesson,
                 "private": self.recipe.private,
                 "fixture": self.recipe.fixture,
                 "serves": self.recipe.serves,
                 "has_channel": self.recipe.serves or self.recipe.has_terminal,
             }
             template = self._template = Template(self.keeper, self, plan)
-            # The timer refers to the folder, so that it does not keep a dead template in memory.
-            folder = template.folder
-            self.keeper.loop.later(self.recipe.load_timeout, lambda: self._on_deadline(folder))
+            self._set_a_deadline(template)
         return template
 
     def _start(self, sandbox: Sandbox, template: Template | None) -> None:
@@ -240,20 +265,31 @@ class SandboxPool:
 
     def wants_to_learn(self, sandbox: Sandbox) -> bool:
         """Return whether the host should report the modules that this sandbox goes on to import."""
-        return self._learned is None and sandbox.template is not None and sandbox.template.learns
+        return self._lesson is None and sandbox.template is not None and sandbox.template.learns
 
-    def learn(self, sandbox: Sandbox, modules: list[str], changed: list[str]) -> None:
-        """Have the next template import the modules that a conversation went on to import.
+    def learn(
+        self, sandbox: Sandbox, modules: list[str], changed: list[str], work: list[str]
+    ) -> None:
+        """Have the template import the modules that a conversation went on to import.
 
-        `changed` names the environment variables that the conversation changed.
+        `changed` names the environment variables that the conversation changed, and `work` is what
+        its libraries did on first use.
         """
-        if self._learned is None and sandbox.template is self._template:
-            self._learned = [name for name in modules if name.partition(".")[0] not in self._avoid]
-            self._changed = changed
-            if len(self._learned) >= _MIN_LEARNED_MODULES:
-                self._retire()
-                # Not at once, since a host that had only this conversation is about to close.
-                self.keeper.loop.later(_BEFORE_REBUILDING_SECONDS, self.prepare_spare)
+        template = self._template
+        if self._lesson is not None or template is None or sandbox.template is not template:
+            return
+        self._lesson, self._scouts = [modules, changed, work], None
+        if template.is_usable and (template.has_packages or len(modules + work) >= _MIN_LESSON):
+            self._drop_spares()
+            template.learn(self._lesson)
+            self._set_a_deadline(template)
+        self.start_waiting()
+        self.prepare_spare()
+
+    def _set_a_deadline(self, template: Template) -> None:
+        # The timer refers to a token, so that it does not keep a dead template in memory.
+        self._importing = token = object()
+        self.keeper.loop.later(self.recipe.load_timeout, lambda: self._on_deadline(token))
 
     def on_template_exit(self, template: Template, status: int) -> None:
         """Handle the exit of a template."""
@@ -285,8 +321,8 @@ class SandboxPool:
             self._send_detail(
                 f"each conversation imports {package} afresh, because importing it {why}"
             )
-        elif self._learned:
-            self._learned = []
+        elif self._lesson and any(self._lesson):
+            self._lesson = [[], [], []]
         else:
             self._forks = False
             # If the template died, a new interpreter will die too, and its error says more.
@@ -296,12 +332,12 @@ class SandboxPool:
                 )
         self.start_waiting()
 
-    def _on_deadline(self, folder: str) -> None:
-        """Give up on the template in `folder` if it is still importing after the load timeout."""
+    def _on_deadline(self, token: object) -> None:
+        """Give up on the template if it is still at the imports that `token` stands for."""
         template = self._template
-        if template is not None and template.folder == folder and not template.ready:
+        if template is not None and token is self._importing and not template.ready:
             # With learned modules, the hang may be in a module that the agent would not import.
-            if not self._learned:
+            if not (self._lesson and any(self._lesson)):
                 while self.waiting:
                     self.keeper.abandon(self.waiting[0], ["preload_timeout", template.importing])
             self.on_preload_failure(template, "takes too long")

@@ -51,7 +51,7 @@ class Template:
         self.learns = False
         self.importing = ""
         """The package that the template last said it was importing."""
-        self._has_packages = False
+        self.has_packages = False
         self.retiring = False
         self.reaped = False
         self.denials: list[Denial] = []
@@ -100,7 +100,7 @@ class Template:
     def is_stale(self) -> bool:
         """Return whether files that the template depends on have changed or gone."""
         changed = any(stamp(path) != seen for path, seen in self._stamps.items())
-        return changed or self.is_removed() or (self._has_packages and self._copy.is_stale())
+        return changed or self.is_removed() or (self.has_packages and self._copy.is_stale())
 
     def is_removed(self) -> bool:
         """Whether one of its folders is gone, as after a cleaner of temporary files has run."""
@@ -112,6 +112,12 @@ class Template:
         sandbox.early_denials += self.denials
         self.sandboxes[sandbox.number] = sandbox
         self._peer.send(["fork", sandbox.number, os.fsencode(sandbox.scratch)], descriptors)
+
+    def learn(self, lesson: list[list[str]]) -> None:
+        """Have the template import more. It forks nothing until it is ready again."""
+        self.ready = self.learns = False
+        self.importing = ""
+        self._peer.send(["learn", *lesson])
 
     def retire(self) -> None:
         """Stop the template once no fork is outstanding.
@@ -142,12 +148,12 @@ class Template:
         match message:
             case ["importing", str(package)] if not self.ready:
                 self.importing = package[:200]
-                self._has_packages |= package not in sys.stdlib_module_names
+                self.has_packages |= package != "" and package not in sys.stdlib_module_names
             case ["spoiled", str(why)] if not self.ready:
                 self.pool.on_preload_failure(self, why[:200])
             case ["ready", list(paths), bool(learns)] if not self.ready:
                 watched = [path for path in paths[:_MAX_WATCHED] if isinstance(path, bytes)]
-                self._stamps = {path: stamp(path) for path in watched}
+                self._stamps = self._stamps or {path: stamp(path) for path in watched}
                 self.ready, self.learns = True, learns
                 self.pool.start_waiting()
             case ["forked", int(number), int(pid)] if self._is_outstanding(number):

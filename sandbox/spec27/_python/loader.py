@@ -63,7 +63,13 @@ def prepare(layout: Layout, at_start: set[str]) -> None:
     sys.path[:0] = layout.import_path
     sys.argv[:] = [layout.path]
     sys.dont_write_bytecode = True
-    sys.meta_path.insert(0, _CompiledFinder())
+    if not any(isinstance(finder, _CompiledFinder) for finder in sys.meta_path):
+        sys.meta_path.insert(0, _CompiledFinder())
+
+
+def leave_the_agents_folders(layout: Layout) -> None:
+    """Take the agent's own code off the import path again, for a template that imports more."""
+    del sys.path[: len(layout.import_path)]
 
 
 class _CompiledFinder:

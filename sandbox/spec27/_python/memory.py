@@ -12,10 +12,12 @@ _HUGE_PAGE_BYTES = 2 * 2**20
 _MADV_COLLAPSE = 25
 
 
-def prepare_for_forking() -> None:
-    """Freeze the garbage collector's objects, and move the heap into huge pages."""
+def prepare_for_forking(*, is_final: bool) -> None:
+    """Freeze the garbage collector's objects. Move the heap into huge pages if it `is_final`."""
     # The collector writes to every object that it visits, and a fork would copy them all.
     gc.freeze()
+    if not is_final:
+        return
     # A fork copies an entry for each page, and an exit frees one. Huge pages have 512 times
     # fewer, and a write still copies only the small page that it touches.
     with open("/proc/self/maps", "rb") as maps:

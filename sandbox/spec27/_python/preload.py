@@ -6,11 +6,14 @@ import mmap
 import os
 import sys
 from collections.abc import Callable
+from contextlib import suppress
+from functools import partial
 from importlib import import_module
 from types import ModuleType
 
+from spec27._link import Link
 from spec27._python import environ
-from spec27._python.scan import is_installed
+from spec27._python.scan import find, is_installed
 
 # Each conversation has its own value of these variables.
 _FOLDER_VARIABLES = {"HOME", "TMPDIR"}
@@ -39,27 +42,54 @@ class Preloader:
     """Imports packages in the template, and raises UnsafeToFork if one has a side effect.
 
     `own_names` are the agent's own top-level modules. `printed` is a non-blocking descriptor that
-    reads this process's output.
+    reads this process's output. `avoided` are the packages to leave out.
     """
 
-    def __init__(self, own_names: set[str], printed: int) -> None:
-        self._own_names = own_names
+    def __init__(self, own_names: set[str], printed: int, avoided: list[str], link: Link) -> None:
+        self.own_names = own_names
+        self.has_packages = False
+        """Whether it has imported anything from outside the standard library."""
+        self._skipped = {*own_names, *avoided, "spec27"}
+        self._link = link
         self._descriptors = _descriptors()
+        self._children: set[str] = set()
         self._printed = printed
         self._folder = os.getcwd()
         self._file_times = _file_times()
 
-    def load(self, name: str, varying: set[str]) -> Imported:
-        """Import the module `name`, and return what the import brought in.
+    def allow_children(self) -> None:
+        """Take the children that this process has now for its forks, and for no import's doing."""
+        self._children = _children()
+
+    def load_all(self, names: list[str], varying: set[str]) -> list[Imported]:
+        """Import those of these modules that are installed, and return what each brought in.
 
         `varying` names the environment variables that will differ by the time a conversation
-        imports the module.
+        imports the modules.
         """
+        imports = []
+        for name in names:
+            top = name.partition(".")[0]
+            if name in sys.modules or top in self._skipped:
+                continue
+            spec = None if top in sys.modules else find(top)
+            if top in sys.modules or (spec is not None and is_installed(spec)):
+                if top not in sys.stdlib_module_names and not self.has_packages:
+                    self.has_packages = True
+                    # Its one read of HOME must not count against a package.
+                    import_module("sysconfig").get_config_vars()
+                self._link.send(["importing", top])
+                imports.append(self.run(partial(_import, name), varying))
+        self._link.send(["importing", ""])
+        return [imported for imported in imports if imported.modules]
+
+    def run(self, work: Callable[[], None], varying: set[str]) -> Imported:
+        """Do some work that may import modules, and return what it brought in."""
         before = set(sys.modules)
         libraries = _libraries() if varying else set()
         earlier_reads = environ.reads.copy()
         environ.reads.clear()
-        _import(name)
+        work()
         reads = environ.reads.copy()
         environ.reads.update(earlier_reads)
         modules = {key: module for key, module in list(sys.modules.items()) if key not in before}
@@ -86,7 +116,8 @@ class Preloader:
             os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOHANG | os.WNOWAIT)
         except ChildProcessError:
             return
-        raise UnsafeToFork("starts a process, which forks would share")
+        if not (self._children and _children() <= self._children):
+            raise UnsafeToFork("starts a process, which forks would share")
 
     def output(self) -> bytes:
         """Return what this process has printed since the last call."""
@@ -103,7 +134,7 @@ class Preloader:
     def _check_origins(self, modules: dict[str, ModuleType]) -> None:
         for name, module in modules.items():
             spec = vars(module).get("__spec__") if isinstance(module, ModuleType) else None
-            if name.partition(".")[0] in self._own_names or (spec and not is_installed(spec)):
+            if name.partition(".")[0] in self.own_names or (spec and not is_installed(spec)):
                 raise UnsafeToFork(f"imports {name}, which is part of the agent's own code")
             if spec and name.partition(".")[0] not in sys.stdlib_module_names:
                 values = [
@@ -148,6 +179,12 @@ def _any_third_party(modules: dict[str, ModuleType]) -> bool:
 
 def _file_times() -> dict[str, int]:
     return {entry.name: entry.stat(follow_symlinks=False).st_mtime_ns for entry in os.scandir()}
+
+
+def _children() -> set[str]:
+    with suppress(OSError), open("/proc/thread-self/children") as file:
+        return set(file.read().split())
+    return set()
 
 
 def _descriptors() -> set[str]:

@@ -2,11 +2,15 @@
 
 from __future__ import annotations
 
-import gc
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 
-_seeded: set[int] = set()
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
+_unseeded: dict[int, Any] = {}
 
 
 def reseeders() -> list[Callable[[], object]]:
@@ -14,27 +18,23 @@ def reseeders() -> list[Callable[[], object]]:
     found: list[Callable[[], object]] = []
     if legacy := sys.modules.get("numpy.random"):
         found.append(legacy.seed)
-    if random := sys.modules.get("random"):
-        found += [
-            item.seed
-            for item in gc.get_objects()
-            if type(item) is random.Random and item is not random._inst and id(item) not in _seeded
-        ]
-    return found
+    return found + [generator.seed for generator in _unseeded.values()]
 
 
-def track_seeds() -> Callable[[], None]:
-    """Start to track the generators that are given a fixed seed, which forks must keep.
-
-    Returns a function that stops the tracking.
-    """
+@contextmanager
+def tracking_seeds() -> Iterator[None]:
+    """Note each generator that is made in this block and is given no seed of its own."""
     import random
 
     seed = random.Random.seed
 
     def noted(self: random.Random, a: int | None = None, version: int = 2) -> None:
-        (_seeded.discard if a is None else _seeded.add)(id(self))
+        if a is None and self is not random._inst:
+            _unseeded[id(self)] = self
+        else:
+            _unseeded.pop(id(self), None)
         seed(self, a, version)
 
     random.Random.seed = noted  # type: ignore[method-assign,assignment]
-    return lambda: setattr(random.Random, "seed", seed)
+    yield
+    random.Random.seed = seed  # type: ignore[method-assign]

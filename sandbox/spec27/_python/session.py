@@ -112,7 +112,11 @@ class Session:
         if self._before_imports is not None:
             (modules, variables), self._before_imports = self._before_imports, None
             imported = [name for name in list(sys.modules) if name not in modules]
-            self.wire.send("learned", imported[:20_000], sorted(environ.changed_since(variables)))
+            from spec27._python import first_uses, gateway_trust
+
+            changed = sorted(environ.changed_since(variables))
+            work = first_uses.report() + gateway_trust.report()
+            self.wire.send("learned", imported[:20_000], changed, work)
 
     def report_work(self, number: int, question: str) -> None:
         """Answer "work left", which is about any work, or a call about that of the turns."""

@@ -1,7 +1,7 @@
 """The template: import what an agent needs once, then fork for each conversation.
 
-None of the agent's own code runs here. The warden sends `plan`, then any number of `fork`;
-`warden/template.py` in the host lists the answers.
+None of the agent's own code runs here. The warden sends `plan`, then any number of `fork` and at
+most one `learn`. `warden/template.py` in the host lists the answers.
 
 A fork pays for each page that it touches, so what it runs here is written close to the system
 calls: `signal` and `os.environ` would cost it as much again as the fork itself.
@@ -10,20 +10,22 @@ calls: `signal` and `os.environ` would cost it as much again as the fork itself.
 from __future__ import annotations
 
 import _signal as signal  # type: ignore[import-not-found]
+import gc
 import os
 import select
 import sys
+from contextlib import contextmanager
 
 from spec27._confine import confine
 from spec27._confine.libc import call
 from spec27._link import NO_FOLDER, Link, close_all
-from spec27._python import environ, loader, memory, reseed, scan, tls
-from spec27._python.preload import Imported, Preloader, UnsafeToFork, folder_updaters
+from spec27._python import environ, first_uses, gateway_trust, loader, memory, reseed, scan, tls
+from spec27._python.preload import Preloader, UnsafeToFork, folder_updaters
 from spec27._python.speculative_imports import SpeculativeImports
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Callable
+    from collections.abc import Callable, Iterator
     from typing import Any
 
     from spec27._python.layout import Layout
@@ -60,80 +62,104 @@ class Template:
             plan = messages[0][1]
             self._is_service, self._has_channel = plan["serves"], plan["has_channel"]
             found = scan.Scan(self._layout, os.fsdecode(plan["fixture"]))
-            self._preload(found, plan)
-            loader.prepare(self._layout, at_start)
-            memory.prepare_for_forking()
-            watched = [*found.files, *filter(os.path.isdir, sys.path[1:])]
-            self._link.send(["ready", [os.fsencode(path) for path in watched], not found.may_patch])
-            return self._serve()
+            os.chdir("../files")
+            own = loader.names_in(self._layout.import_path)
+            preloader = Preloader(own, self._printed, plan["avoid"], self._link)
+            with self._importing():
+                self._preload(found, plan, preloader)
+            lesson = None if found.may_patch else plan["lesson"]
+            will_learn = lesson is None and not found.may_patch
+            while True:
+                if lesson is not None:
+                    with self._importing():
+                        self._learn(preloader, set(plan["private"]), *lesson)
+                    will_learn = False
+                loader.prepare(self._layout, at_start)
+                memory.prepare_for_forking(is_final=not (will_learn and preloader.has_packages))
+                watched = [*found.files, *filter(os.path.isdir, sys.path[1:])]
+                self._link.send(["ready", list(map(os.fsencode, watched)), will_learn])
+                descriptors, lesson = self._serve()
+                if lesson is None:
+                    return descriptors
+                loader.leave_the_agents_folders(self._layout)
+                preloader.allow_children()
         except UnsafeToFork as why:
             self._link.send(["spoiled", str(why)])
         except EOFError:
             pass
         os._exit(0)
 
-    def _preload(self, found: scan.Scan, plan: dict[str, Any]) -> None:
-        """Import the agent's leading imports, and then those that an earlier conversation made."""
-        os.chdir("../files")
-        own = loader.names_in(self._layout.import_path)
-        preloader = Preloader(own, self._printed)
+    @contextmanager
+    def _importing(self) -> Iterator[None]:
+        """Import in this block, and then work out what each fork must renew."""
+        threshold = gc.get_threshold()
+        gc.set_threshold(0)  # Imports make little garbage, and looking for it takes long.
+        with reseed.tracking_seeds():
+            yield
+        if gc.get_threshold()[0] == 0:  # Otherwise a package has chosen its own.
+            gc.set_threshold(*threshold)
+        self._after_fork = reseed.reseeders() + folder_updaters(self._workdir)
+        if tempfile := sys.modules.get("tempfile"):
+            tempfile.tempdir = None  # type: ignore[attr-defined]
+
+    def _preload(self, found: scan.Scan, plan: dict[str, Any], preloader: Preloader) -> None:
+        """Import the agent's leading imports, and the parts of the guest that it will need."""
         preloader.check()  # A .pth file or sitecustomize has already had its chance to run.
         self._output = preloader.output()
-        private = set(plan["private"])
-
-        def load(names: list[str], varying: set[str]) -> list[Imported]:
-            imports = []
-            for name in names:
-                top = name.partition(".")[0]
-                if name in sys.modules or top in own or top in ("spec27", *plan["avoid"]):
-                    continue
-                spec = None if top in sys.modules else scan.find(top)
-                if top in sys.modules or (spec is not None and scan.is_installed(spec)):
-                    self._link.send(["importing", top])
-                    imports.append(preloader.load(name, varying))
-            return [imported for imported in imports if imported.modules]
-
         leading = [*(["asyncio"] if found.is_async else []), *found.leading]
-        learned = [] if found.may_patch else plan["learned"]
-        third_party = any(
-            n.partition(".")[0] not in sys.stdlib_module_names for n in leading + learned
-        )
-        if third_party:
-            import sysconfig
-
-            sysconfig.get_config_vars()  # Its one read of HOME must not count against a package.
-            stop_tracking_seeds = reseed.track_seeds()
-        self._output += b"".join(imported.output for imported in load(leading, private))
+        imports = preloader.load_all(leading, set(plan["private"]))
+        self._output += b"".join(imported.output for imported in imports)
         if found.is_async and "asyncio" in sys.modules:
             import spec27._python.async_session
-        if found.uses_kit and not own & sys.stdlib_module_names:
+        if found.uses_kit and not preloader.own_names & sys.stdlib_module_names:
             import spec27._skills
         if plan["fixture"] or b"SPEC27_GATEWAY_CA" in os.environb:
             import spec27._python.late_work
+        if b"PYTHONHASHSEED" in os.environb and not preloader.own_names & sys.stdlib_module_names:
+            import spec27._python.repeatable
         if plan["fixture"]:
             import spec27._world.fixture
         if self._is_service:
             import spec27._world.service
         if self._is_service and "asyncio" in sys.modules:
             import spec27._world.asgi  # noqa: F401
-        speculative = load(learned, private | set(plan["changed"]))
-        os.close(self._printed)
-        if third_party:
-            stop_tracking_seeds()
-            self._after_fork = reseed.reseeders() + folder_updaters(self._workdir)
-        if tempfile := sys.modules.get("tempfile"):
-            tempfile.tempdir = None  # type: ignore[attr-defined]
-        if speculative:
+
+    def _learn(
+        self,
+        preloader: Preloader,
+        private: set[str],
+        modules: list[str],
+        changed: list[str],
+        work: list[str],
+    ) -> None:
+        """Import what an earlier conversation went on to import, and repeat its first-use work."""
+        varying = private | set(changed)
+        speculative = preloader.load_all(modules, varying)
+        if work:
+            speculative.append(preloader.run(lambda: first_uses.repeat(work), varying))
+        if gateway_trust.READS_CERTIFICATES in work:
             tls.prebuild_contexts()
+        if speculative := [each for each in speculative if each.modules]:
             sys.meta_path.insert(0, SpeculativeImports(speculative))
 
-    def _serve(self) -> list[int]:
-        """Fork on request, and report each fork's exit. This returns only in a fork."""
+    def _serve(self) -> tuple[list[int], list[Any] | None]:
+        """Fork on request, and report each fork's exit.
+
+        A fork returns its descriptors. The template returns only once it has a lesson to learn.
+        """
         # With a handler, each fork would have to remove it, which waits for the supervisor.
         former_handler = signal.signal(signal.SIGCHLD, signal.SIG_DFL)
         former_mask = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGCHLD])
         signals = (1 << (signal.SIGCHLD - 1)).to_bytes(_SIGNAL_SET_BYTES, "little")
         exits = call("signalfd", -1, signals, os.O_NONBLOCK | os.O_CLOEXEC)
+
+        def stop_serving() -> None:
+            os.close(exits)
+            signal.pthread_sigmask(signal.SIG_SETMASK, former_mask)
+            if former_handler not in (signal.SIG_DFL, None):
+                signal.signal(signal.SIGCHLD, former_handler)
+
+        self._reap()
         while True:
             ready, _, _ = select.select([self._link.fd, exits], [], [])
             if exits in ready:
@@ -141,13 +167,13 @@ class Template:
                 self._reap()
             if self._link.fd not in ready:
                 continue
-            for _, cell, scratch in self._link.receive():
-                if descriptors := self._fork(cell):
-                    os.close(exits)
-                    signal.pthread_sigmask(signal.SIG_SETMASK, former_mask)
-                    if former_handler not in (signal.SIG_DFL, None):
-                        signal.signal(signal.SIGCHLD, former_handler)
-                    return self._become_sandbox(descriptors, scratch)
+            for name, *arguments in self._link.receive():
+                if name == "learn":  # The warden sends nothing more until this is `ready` again.
+                    stop_serving()
+                    return [], arguments
+                if descriptors := self._fork(arguments[0]):
+                    stop_serving()
+                    return self._become_sandbox(descriptors, arguments[1]), None
 
     def _fork(self, cell: int) -> list[int] | None:
         """Fork. Return the new sandbox's descriptors in the child, and None in the template."""
@@ -170,6 +196,7 @@ class Template:
         inbox, outbox, logs, *own = descriptors
         channel = [own.pop(0)] if self._has_channel else []
         self._link.close()
+        os.close(self._printed)
         os.dup2(logs, 1)
         os.dup2(logs, 2)
         os.close(logs)

@@ -186,7 +186,7 @@ class Guest:
         sandbox, learned = self.sandbox, self._exchange.learned
         if learned is not None and sandbox is not None and sandbox.learns:
             sandbox.learns = False
-            sandbox.tell_warden("learn", learned.modules, learned.variables)
+            sandbox.tell_warden("learn", learned.modules, learned.variables, learned.work)
 
     async def _send_and_wait(
         self, message: tuple[object, ...], seconds: float, timeout: Callable[..., Breakdown]

@@ -69,6 +69,7 @@ class LocalHost:
                 request = Request(Opening(agent), self.ceiling)
                 for each in (request, *request.services.values()):
                     self._warden_for(each).send(["prepare", count, each.recipe])
+                self.warden().send_the_rest()
 
     async def open(self, opening: Opening, rate_limiter: RateLimiter | None = None) -> LocalSession:
         """Open a session, as `SessionHost.open` does.

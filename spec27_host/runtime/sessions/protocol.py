@@ -82,6 +82,10 @@ class Learned(_Frame):
 
     modules: Annotated[list[_Name], msgspec.Meta(max_length=20_000)]
     variables: Annotated[list[_Name], msgspec.Meta(max_length=5000)]
+    work: Annotated[
+        list[Annotated[str, msgspec.Meta(max_length=4000)]], msgspec.Meta(max_length=5000)
+    ]
+    """What its libraries did on first use. `sandbox/spec27/_python/first_uses.py` has the form."""
 
 
 class Paused(_Frame):

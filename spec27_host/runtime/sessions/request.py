@@ -158,6 +158,7 @@ class Request:
             "env": _as_bytes({**zone, **self._private, **variables}),
             "debugger": self.debugger and self.debugger.mode,
             "is_replayed": bool((plan := (self._served or self).plan) and plan.moments),
+            "is_offline": bool(self.plan and self.plan.is_offline and not self.agent.live_hosts),
             # A stored conversation may have no seed, and was then seeded by the file's name.
             "seed": file if seed is None else f"{seed} {file if self.serves else ''}",
             "moment": self.moment_of(-1),

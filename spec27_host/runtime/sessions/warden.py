@@ -23,6 +23,7 @@ from spec27_host.warden import processes, scratch
 from spec27_host.warden.start import WardenProcess
 
 _EXIT_TIMEOUT_SECONDS = 30.0
+_SEND_SECONDS = 0.2
 _MAX_READS_AT_ONCE = 64  # Another conversation may be keeping the warden talking.
 
 
@@ -76,6 +77,15 @@ class Warden:
     def send(self, message: Sequence[object]) -> None:
         if self.alive and not self._link.send(message) and self._writing is None:
             self._writing = DescriptorWatcher(self._link.fd, self._flush, writable=True)
+
+    def send_the_rest(self) -> None:
+        """Wait briefly for all messages to be sent, before work that keeps the event loop busy."""
+        writable = select.poll()
+        writable.register(self._link.fd, select.POLLOUT)
+        deadline = time.monotonic() + _SEND_SECONDS
+        while self._writing is not None and (left := deadline - time.monotonic()) > 0:
+            writable.poll(left * 1000)
+            self._flush()
 
     def _flush(self) -> None:
         if self._link.flush() and self._writing is not None:

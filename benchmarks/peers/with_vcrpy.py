@@ -1,0 +1,27 @@
+"""A suite for pytest and vcrpy. The agent is loaded once, and its history is cleared by hand."""
+
+import asyncio
+import inspect
+import json
+import os
+from pathlib import Path
+
+import agent
+import pytest
+import vcr
+
+CASES = json.loads(Path("spec.json").read_text())["cases"]
+loop = asyncio.new_event_loop()
+
+
+@pytest.mark.parametrize("number", range(len(CASES)))
+def test_case(number):
+    agent.history.clear()
+    options = {"record_mode": os.environ["RECORD_MODE"], "match_on": ["method", "uri", "body"]}
+    with vcr.use_cassette(f"cassettes/{number}.yaml", **options) as cassette:
+        for turn in CASES[number]["turns"]:
+            reply = agent.process(turn["say"])
+            reply = loop.run_until_complete(reply) if inspect.isawaitable(reply) else reply
+            assert turn["expect"]["contains"] in reply
+        assert len(cassette) == 6
+        assert "look_up" in str(agent.history)
