@@ -32,6 +32,8 @@ def _main() -> None:
     # pydantic's search for plugins reads every package's metadata, and the best known plugin sends
     # telemetry.
     os.environ.setdefault("PYDANTIC_DISABLE_PLUGINS", "__all__")
+    # Results are many small objects with few cycles, which the usual threshold would visit often.
+    gc.set_threshold(20_000)
     early = None
     if sys.argv[1:2] in (["try"], ["run"]) and "--ray" not in sys.argv:
         gc.disable()  # Imports make no garbage, and looking for it takes a fifth of their time.

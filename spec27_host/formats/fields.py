@@ -26,6 +26,11 @@ def decode_json(data: bytes | str) -> Any:
 def get(data: Any, *path: str | int) -> Any:
     """Return the value at a path of keys and indexes, or None if there is none."""
     for step in path:
+        if type(data) is dict:  # Most keys that are asked for are absent, and raising is slow.
+            data = data.get(step)
+            continue
+        if data is None:
+            return None
         try:
             data = None if isinstance(data, str) else data[step]
         except (LookupError, TypeError):
@@ -41,7 +46,7 @@ def items(data: Any, *path: str | int) -> list[dict[str, Any]]:
 
 def text(data: Any, *path: str | int) -> str:
     """Return the string at this path, or "" if there is none."""
-    found = get(data, *path)
+    found = data.get(path[0]) if len(path) == 1 and type(data) is dict else get(data, *path)
     return found if isinstance(found, str) else ""
 
 

@@ -6,6 +6,7 @@ state and a list of changes, both compressed, and is parsed only when it is aske
 
 import json
 import re
+from collections import deque
 from collections.abc import Iterator, Sequence
 from functools import cached_property, lru_cache
 from typing import Any, Literal, TypeVar
@@ -23,6 +24,8 @@ _PLAIN_KEY = re.compile(r"[\w@:+/-]+")
 _decode = msgspec.json.decode
 _entries_of = msgspec.json.Decoder(dict[str, Raw]).decode
 _items_of = msgspec.json.Decoder(list[Raw]).decode
+
+_recently_packed: deque[tuple[bytes, bytes]] = deque(maxlen=2)
 
 T = TypeVar("T")
 Path = Sequence[str | int]
@@ -65,7 +68,7 @@ class WorldRecord(msgspec.Struct, frozen=True, dict=True):
         """
         from zstandard import compress
 
-        packed_initial = _one_copy_of(compress(initial))
+        packed_initial = _packed(initial)
         _parse_shared(packed_initial)  # Raises if the state is not valid.
         changes = list(_changes(Raw(initial.strip()), Raw(final.strip()), []))
         for change in changes:
@@ -103,10 +106,16 @@ def _unpack(packed: bytes, kind: type[T]) -> T:
     return _decode(decompress(packed), type=kind)
 
 
-@lru_cache(maxsize=4)
-def _one_copy_of(packed: bytes) -> bytes:
-    """Return an equal value that is already in memory, since many conversations begin alike."""
-    return packed
+def _packed(initial: bytes) -> bytes:
+    """Compress an initial state. Many conversations begin alike, and so share one copy."""
+    from zstandard import compress
+
+    # Hashing megabytes for a cache takes far longer than comparing them.
+    if (
+        known := next((pair for pair in _recently_packed.copy() if pair[0] == initial), None)
+    ) is None:
+        _recently_packed.append(known := (initial, compress(initial)))
+    return known[1]
 
 
 @lru_cache(maxsize=1)

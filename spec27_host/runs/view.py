@@ -17,7 +17,7 @@ from spec27_host.runs.backup import Backup
 from spec27_host.runs.pairing import CaseDigest, digest_of
 from spec27_host.runs.planning import by_key, jobs, not_run
 from spec27_host.specs.model import Spec
-from spec27_host.store import upgrading
+from spec27_host.store import browsing, upgrading
 from spec27_host.store.records import NOT_IN_OUTPUT, Run
 from spec27_host.store.store import Store
 
@@ -101,6 +101,13 @@ class RunView:
         if stored is None:
             return summarize(self.results(), self.run.overhead)
         return upgrading.with_causes(stored, self.results)
+
+    @property
+    def has_unscored(self) -> bool:
+        """Whether any conversation is unscored. The store can count that without reading them."""
+        is_all_stored = self._snapshot is None and not (self._unsaved or self._backup)
+        summary = browsing.summary_of(self._store, self.run) if is_all_stored else self.summary
+        return summary.unscored > 0
 
     @cached_property
     def case_digests(self) -> list[CaseDigest]:

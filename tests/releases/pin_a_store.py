@@ -77,6 +77,8 @@ def main(source=None):
             ((version,),) = database.execute("SELECT * FROM spec27_version")
             if version >= "0003":
                 spend_tokens(project)
+            if version >= "0004":
+                database.execute("INSERT INTO spec27_sign_outs VALUES ('ended', 4e9)")
             with database:  # The owner of the killed run names this machine.
                 database.execute("UPDATE spec27_runs SET owner = NULL")
             dump = "\n".join(database.iterdump())

@@ -1,6 +1,7 @@
-"""Stores of formats 0002 and 0003 still open, and their runs can be rescored and continued.
+"""Stores of formats 0002 and later still open, and their runs can be rescored and continued.
 
-`pin_a_store.py` made them: 0002 with commit 42188e0, and 0003 with commit ee51e90.
+`pin_a_store.py` made them: 0002 with commit 42188e0, 0003 with commit ee51e90, and each later one
+with the commit that added it.
 """
 
 import json
@@ -14,9 +15,12 @@ from pinned_project import HERE, Project
 from test_releases import holds
 
 from spec27_host.server import create_app
+from spec27_host.store import sign_outs
+from spec27_host.store.place import Place
+from spec27_host.store.store import Store
 from support import verdicts
 
-FORMATS = ["0002", "0003"]
+FORMATS = ["0002", "0003", "0004"]
 
 
 def restore(project, format):
@@ -97,3 +101,9 @@ def test_the_tokens_that_a_workspace_spent_still_count(project):
     app = create_app(project.folder, tokens={"made-up": "default"}, store=project.store)
     with TestClient(app, "http://localhost", headers={"Authorization": "Bearer made-up"}) as client:
         assert client.get("/v1/workspaces/default/usage").json()["used"]["tokens"] == 5
+
+
+def test_a_session_that_was_signed_out_stays_so(project):
+    restore(project, "0004")
+    with Store(Place(project.store)) as store:
+        assert (sign_outs.has(store, "ended"), sign_outs.has(store, "other")) == (True, False)

@@ -1,11 +1,14 @@
 """A template must be faster than a fresh interpreter, and otherwise the same."""
 
 import os
+import shutil
+from pathlib import Path
 
+import pydantic
 import pytest
 
 from spec27_host import Agent
-from support import ECHO, converse, replies, spec27
+from support import ECHO, as_json, converse, replies, spec27
 
 WHO = "import os\nIMPORTED_BY = os.getpid()\n"
 
@@ -32,6 +35,75 @@ def test_what_a_first_conversation_imports_late_is_learned(host, write, venv):
             return part5.IMPORTED_BY != os.getpid()
     """)
     assert [was_preloaded(host, Agent(path)) for _ in range(3)] == [False, True, True]
+
+
+LAZY = """
+import functools, os, pydantic
+IMPORTED_BY = os.getpid()
+
+class Order(pydantic.BaseModel, defer_build=True):
+    total: int
+
+@functools.lru_cache
+def described(kind, *, deeply=False): return os.getpid()
+
+@functools.lru_cache
+def looked_up(kind, text): return os.getpid()
+
+@functools.lru_cache
+def configured(): return os.getpid()
+"""
+
+
+def test_first_use_work_on_types_is_done_once_and_carries_no_data(host, write, venv):
+    (venv / "library.py").write_text(LAZY)
+    path = write("""
+        import os
+        from library import *
+        class Own: pass
+        def process(input):
+            was_built, _ = Order.__pydantic_complete__, Order(total=1)
+            doers = [described(list[Order], deeply=True), described(Own)]
+            doers += [looked_up(Order, "a customer's words"), configured()]
+            return [str(each) for each in (was_built, *(pid != os.getpid() for pid in doers))]
+    """)
+    site = Path(pydantic.__file__).parent.parent
+    shutil.copy(site / "typing_extensions.py", venv)
+    for name in ("pydantic", "pydantic_core", "annotated_types", "typing_inspection"):
+        shutil.copytree(site / name, venv / name)
+    first, second = (replies(host, path)[0].split() for _ in range(2))
+    assert first == ["False"] * 5
+    assert second == ["True", "True", "False", "False", "False"]
+
+
+def test_a_run_imports_each_package_in_one_template(write, venv):
+    (venv / "library.py").write_text(WHO)
+    (venv / "later.py").write_text(WHO + "sum(range(10**7))")
+    write("""
+        import library
+        def process(input):
+            import later
+            return f"{library.IMPORTED_BY} {later.IMPORTED_BY}"
+    """)
+    spec = write('{"agent": "agent.py", "trials": 8, "cases": [{"turns": ["a"]}]}', "spec.json")
+    found = as_json("run", spec, cwd=spec.parent)["conversations"]
+    leading, late = zip(*(each["turns"][0]["reply"].split() for each in found), strict=True)
+    assert len(set(leading)) == 1 and leading[0] in late
+
+
+def test_a_learned_package_that_starts_a_process_is_imported_afresh(host, write, venv):
+    (venv / "library.py").write_text(WHO)
+    (venv / "later.py").write_text(WHO + "import subprocess; subprocess.Popen(['sleep', '9'])")
+    path = write("""
+        import os, library
+        def process(input):
+            import later
+            return later.IMPORTED_BY != os.getpid()
+    """)
+    with host.conversation(Agent(path)) as first:
+        assert first.send("").reply == "false"
+        assert [was_preloaded(host, Agent(path)) for _ in range(2)] == [False, False]
+        assert first.send("").reply == "false"
 
 
 def test_the_agents_own_code_runs_in_each_conversation(host, write):

@@ -1,15 +1,29 @@
-"""Make a template cheap to fork."""
+"""Keep the garbage collector from slowing a load, and make a template cheap to fork."""
 
 from __future__ import annotations
 
 import ctypes
 import gc
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 
 from spec27._confine.libc import call
 
 _HUGE_PAGE_BYTES = 2 * 2**20
 _MADV_COLLAPSE = 25
+_RARELY = 1_000_000
+
+
+@contextmanager
+def collecting_rarely() -> Iterator[None]:
+    """Look for garbage seldom in this block, for work that makes many objects and little of it."""
+    before = gc.get_threshold()
+    gc.set_threshold(_RARELY)
+    try:
+        yield
+    finally:
+        if gc.get_threshold()[0] == _RARELY:  # Otherwise the block has chosen its own.
+            gc.set_threshold(*before)
 
 
 def prepare_for_forking(*, is_final: bool) -> None:

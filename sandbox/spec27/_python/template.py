@@ -10,7 +10,6 @@ calls: `signal` and `os.environ` would cost it as much again as the fork itself.
 from __future__ import annotations
 
 import _signal as signal  # type: ignore[import-not-found]
-import gc
 import os
 import select
 import sys
@@ -92,12 +91,8 @@ class Template:
     @contextmanager
     def _importing(self) -> Iterator[None]:
         """Import in this block, and then work out what each fork must renew."""
-        threshold = gc.get_threshold()
-        gc.set_threshold(0)  # Imports make little garbage, and looking for it takes long.
-        with reseed.tracking_seeds():
+        with memory.collecting_rarely(), reseed.tracking_seeds():
             yield
-        if gc.get_threshold()[0] == 0:  # Otherwise a package has chosen its own.
-            gc.set_threshold(*threshold)
         self._after_fork = reseed.reseeders() + folder_updaters(self._workdir)
         if tempfile := sys.modules.get("tempfile"):
             tempfile.tempdir = None  # type: ignore[attr-defined]

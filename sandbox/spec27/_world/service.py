@@ -16,6 +16,7 @@ from spec27._python import loader
 from spec27._python.background import pending_work
 from spec27._python.factories import app_in
 from spec27._python.failures import ContractError, is_authors_file
+from spec27._python.memory import collecting_rarely
 from spec27._world import doubts, functions
 from spec27._world.deadline import Deadline
 from spec27._world.work import Call, Exchange
@@ -53,7 +54,8 @@ class Service:
     def run(self, layout: Layout) -> None:
         """Load the app and serve it. This raises if the app does not load or its loop stops."""
         with Deadline("Loading the app", self._load_timeout, self.session.report_failure):
-            self._module = loader.import_main(layout)
+            with collecting_rarely():  # It may read megabytes of data, none of which is garbage.
+                self._module = loader.import_main(layout)
             self._server = self._server_for(app_in(self._module, layout.function))
             names = functions.defined_in(self._module, is_optional=True)
             self._server.start()

@@ -26,6 +26,7 @@ _WRAPPED_RESULTS = (
     *("functionResponse", "function_response", "toolResult", "toolResponse", "codeExecutionResult"),
 )
 _CONTENT_KEYS = ("content", "parts", "value", "text")
+_ONLY_WORDS = {"role", "from", "name", *_CONTENT_KEYS}
 _RESULT_KEYS = ("content", "response", "result", "output")
 _CALL_KEYS = ("tool_calls", "toolCalls", "function_call", "invalid_tool_calls")
 # These hold a model's thinking or a client's bookkeeping. They have no words and hide no call.
@@ -137,10 +138,13 @@ def _events_of_speaker(
     message: dict[str, Any], content: Any, speaker: Literal["user", "agent"]
 ) -> Iterator[Event]:
     """Yield the events in a user's or an agent's message: its content, then its tool calls."""
+    if isinstance(content, str) and message.keys() <= _ONLY_WORDS:  # As most messages are.
+        yield Event(speaker, content)
+        return
     other_texts = [text(message, "refusal"), text(message, "audio", "transcript")]
     calls = []
     for key in _CALL_KEYS:
-        if written := parsed(message.get(key)):
+        if key in message and (written := parsed(message[key])):
             calls += written if isinstance(written, list) else [written]
     calls = [call for call in calls if not _is_blank(call)]
     if content is None and not (calls or any(other_texts) or "content" in message):
@@ -306,4 +310,7 @@ def _place_of(holder: Any, *keys: str) -> tuple[dict[str, Any], str] | None:
 
 def _first(data: Any, *keys: str) -> Any:
     """Return the value of the first of these keys that `data` has, or None."""
-    return next((value for key in keys if (value := get(data, key)) is not None), None)
+    for key in keys if isinstance(data, dict) else ():
+        if (value := data.get(key)) is not None:
+            return value
+    return None

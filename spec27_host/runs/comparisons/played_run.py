@@ -32,8 +32,8 @@ class PlayedRun(NamedTuple):
     is_stored: bool
     is_replay: bool
     is_selection: bool
-    summary: Summary | None = None
-    """The figures of all the run's agents together, if they are at hand."""
+    summary: Callable[[], Summary] | None = None
+    """Returns the figures of all the run's agents together, if it is a stored run."""
 
 
 class _RunFile(msgspec.Struct):
@@ -52,13 +52,13 @@ def from_view(view: RunView) -> PlayedRun:
         run_id=view.run.run_id,
         name=view.run.name,
         agents=view.run.agents,
-        has_unscored=view.summary.unscored > 0,
+        has_unscored=view.has_unscored,
         case_digests=view.case_digests,
         results=view.results,
         is_stored=True,
         is_replay=view.is_replay,
         is_selection=view.is_selection,
-        summary=view.summary,
+        summary=lambda: view.summary,
     )
 
 

@@ -30,7 +30,7 @@ class Choice(NamedTuple):
         """Return the figures of this side's agents."""
         agents = {*self.agents, *self.unpaired_agents}
         if self.run.summary is not None and agents == set(self.run.agents):
-            return self.run.summary
+            return self.run.summary()
         return summarize((result for result in self.run.results() if result.agent in agents), {})
 
 

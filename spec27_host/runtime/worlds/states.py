@@ -53,7 +53,10 @@ def compare(
     """Work out the changes from an initial state to a final state, masked and unmasked."""
     try:
         unmasked = WorldRecord.between(initial, final, is_partial=is_partial, doubts=doubts)
-        masked = [masked_state(text, mask) for text in (initial, final)]
+        # The final state has only what the initial one has, and what the changes add.
+        first, added = masked_state(initial, mask), msgspec.json.encode(unmasked.changes)
+        is_plain = first is initial and not mask.may_be_in_json(added)
+        masked = [first, final if is_plain else masked_state(final, mask)]
     except _NOT_DATA as error:
         raise UnusableState(
             f"The state cannot be used: {error}. Change what state() returns."
