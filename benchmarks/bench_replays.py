@@ -12,6 +12,8 @@ import subprocess
 import sys
 import tempfile
 import time
+from functools import partial
+from itertools import product
 from pathlib import Path
 from statistics import geometric_mean, median
 
@@ -25,7 +27,9 @@ from providers import TEXT, Provider  # noqa: E402
 
 AGENTS = ("openai", "openai_agents", "langchain")
 SIZES = (10, 100)
-ROUNDS = 5
+ROUNDS = 3
+PEERS = {"loading afresh": {"AFRESH": "1"}, "loading once": {}}
+WORKERS = ("-n0", "-n2")
 NO_TELEMETRY = {"LANGSMITH_TRACING": "false", "DO_NOT_TRACK": "1"}
 
 
@@ -85,18 +89,21 @@ def recorded(folder: Path, environments: Path, agent: str, size: int) -> Project
 
 def main(environments: Path, folder: Path) -> None:
     describe_machine()
-    speeds = []
-    for agent in AGENTS:
-        for size in SIZES:
-            project = recorded(folder, environments, agent, size)
-            rounds = [
-                (project.spec27(), project.pytest(), project.pytest("-n2")) for _ in range(ROUNDS)
-            ]
-            ours, *theirs = map(median, zip(*rounds, strict=True))
-            faster(f"{agent}, {size} cases / pytest with vcrpy", (ours, min(theirs)), 1.1)
-            speeds.append(min(theirs) / ours)
-    mean = geometric_mean(speeds)
-    report("their geometric mean", f"{mean:.2f} times faster", "at least 1.4", mean >= 1.4)
+    speeds: dict[str, list[float]] = {name: [] for name in PEERS}
+    for agent, size in product(AGENTS, SIZES):
+        project = recorded(folder, environments, agent, size)
+        sides = [project.spec27]
+        sides += [partial(project.pytest, n, **env) for env in PEERS.values() for n in WORKERS]
+        ours, *theirs = map(
+            median, zip(*([s() for s in sides] for _ in range(ROUNDS)), strict=True)
+        )
+        for name, peer in zip(PEERS, (min(theirs[:2]), min(theirs[2:])), strict=True):
+            faster(f"{agent}, {size} cases / vcrpy, {name}", (ours, peer), 1.1)
+            speeds[name].append(peer / ours)
+    for name, mean in ((name, geometric_mean(each)) for name, each in speeds.items()):
+        report(
+            f"the geometric mean, {name}", f"{mean:.2f} times faster", "at least 1.4", mean >= 1.4
+        )
 
 
 if __name__ == "__main__":

@@ -1,12 +1,17 @@
-"""A suite for pytest and vcrpy. The agent is loaded once, and its history is cleared by hand."""
+"""A suite for pytest and vcrpy.
+
+With AFRESH set, each case loads the agent's module anew, as under Spec27. Otherwise the cases share
+one agent, whose history is cleared by hand.
+"""
 
 import asyncio
+import importlib
 import inspect
 import json
 import os
+import sys
 from pathlib import Path
 
-import agent
 import pytest
 import vcr
 
@@ -16,6 +21,9 @@ loop = asyncio.new_event_loop()
 
 @pytest.mark.parametrize("number", range(len(CASES)))
 def test_case(number):
+    if os.environ.get("AFRESH"):
+        sys.modules.pop("agent", None)
+    agent = importlib.import_module("agent")
     agent.history.clear()
     options = {"record_mode": os.environ["RECORD_MODE"], "match_on": ["method", "uri", "body"]}
     with vcr.use_cassette(f"cassettes/{number}.yaml", **options) as cassette:

@@ -62,6 +62,7 @@ class CertificateAuthority:
         )
         context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
         context.set_alpn_protocols(["http/1.1"])
+        context.num_tickets = 0  # Few clients resume a session, and each ticket costs both sides.
         # `ssl` reads a key only from a file. The file holds this server's key, encrypted, and
         # never the authority's key.
         password = os.urandom(32).hex().encode()

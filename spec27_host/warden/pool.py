@@ -8,7 +8,7 @@ from collections import deque
 from functools import partial
 
 from spec27._link import close_all
-from spec27_host.warden import processes, usage
+from spec27_host.warden import processes
 from spec27_host.warden.keeper import Keeper
 from spec27_host.warden.launch import launch
 from spec27_host.warden.policy.confinement import Confinement
@@ -16,13 +16,12 @@ from spec27_host.warden.policy.paths import trust_files
 from spec27_host.warden.policy.promises import Refused
 from spec27_host.warden.recipe import Recipe
 from spec27_host.warden.sandbox import Sandbox
+from spec27_host.warden.scouts import Scouts
 from spec27_host.warden.supervisor.diverter import Diverter
 from spec27_host.warden.supervisor.listener import Listener
 from spec27_host.warden.template import Template
 
 _MIN_LESSON = 5  # Fewer modules and pieces of work are not worth a pause.
-_SCOUTS = min(2, os.cpu_count() or 1)
-_SCOUT_IDLE_SECONDS, _SCOUT_MAX_SECONDS = 0.1, 2.0
 _MAX_AVOIDED = 8
 _MAX_DISTURBED_STARTS = 4
 # These variables name a file of all trusted certificates. The next ones name a file of extra ones.
@@ -86,8 +85,7 @@ class SandboxPool:
         """The packages that a template must not import."""
         self._lesson: list[list[str]] | None = None
         """What a first conversation imported, changed and did. None until the host reports it."""
-        self._scouts: list[Sandbox] | None = []
-        """The sandboxes that have started while the others wait for the lesson. None after that."""
+        self._scouts = Scouts(self.keeper.loop, self.start_waiting)
 
     def _retire(self) -> None:
         """Discard the template and the spares."""
@@ -142,9 +140,10 @@ class SandboxPool:
             sandbox = self.waiting[0]
             try:
                 template = self._usable_template() if self._forks else None
-                if template is not None and not (
-                    template.ready and self._admits(sandbox, template)
-                ):
+                if template is not None and not template.ready:
+                    return
+                will_learn = template is not None and template.learns and template.has_packages
+                if will_learn and not self._scouts.admits(sandbox):
                     return
                 self.waiting.popleft()
                 self._start(sandbox, template)
@@ -152,29 +151,6 @@ class SandboxPool:
                 self.keeper.abandon(sandbox, ["refused", str(refusal)])
             except OSError as error:
                 self.keeper.abandon(sandbox, ["os_error", error.errno or 0, str(error)])
-
-    def _admits(self, sandbox: Sandbox, template: Template) -> bool:
-        """Whether to start a sandbox now. Until the lesson is known, each would import the same."""
-        if self._scouts is None or not (template.learns and template.has_packages):
-            return True
-        if len(self._scouts) >= _SCOUTS:
-            return False
-        if not self._scouts:
-            self._watch_the_scouts(self._scouts, time.monotonic() + _SCOUT_MAX_SECONDS, -1)
-        self._scouts.append(sandbox)
-        return True
-
-    def _watch_the_scouts(self, scouts: list[Sandbox], deadline: float, before: int) -> None:
-        """Let the other sandboxes start once these only wait, as for a model, or take too long."""
-        if scouts is not self._scouts:
-            return
-        used = usage.processor_time([each.pid for each in scouts if each.pid])
-        if used == before or time.monotonic() > deadline:
-            self._scouts = None
-            self.start_waiting()
-        else:
-            again = partial(self._watch_the_scouts, scouts, deadline, used)
-            self.keeper.loop.later(_SCOUT_IDLE_SECONDS, again)
 
     @property
     def confinement(self) -> Confinement:
@@ -278,7 +254,8 @@ class SandboxPool:
         template = self._template
         if self._lesson is not None or template is None or sandbox.template is not template:
             return
-        self._lesson, self._scouts = [modules, changed, work], None
+        self._lesson = [modules, changed, work]
+        self._scouts.end()
         if template.is_usable and (template.has_packages or len(modules + work) >= _MIN_LESSON):
             self._drop_spares()
             template.learn(self._lesson)
