@@ -56,15 +56,18 @@ def configured(): return os.getpid()
 
 
 def test_first_use_work_on_types_is_done_once_and_carries_no_data(host, write, venv):
-    (venv / "library.py").write_text(LAZY)
+    (sdk := venv / "sdk").mkdir()
+    for name, text in {"__init__": "", "_base_client": "", "_models": LAZY, "shop": LAZY}.items():
+        (sdk / f"{name}.py").write_text(text)
     path = write("""
         import os
-        from library import *
+        from sdk import _base_client, shop
+        from sdk._models import *
         class Own: pass
         def process(input):
             was_built, _ = Order.__pydantic_complete__, Order(total=1)
             doers = [described(list[Order], deeply=True), described(Own)]
-            doers += [looked_up(Order, "a customer's words"), configured()]
+            doers += [looked_up(Order, "a customer's words"), configured(), shop.described(Order)]
             return [str(each) for each in (was_built, *(pid != os.getpid() for pid in doers))]
     """)
     site = Path(pydantic.__file__).parent.parent
@@ -72,20 +75,20 @@ def test_first_use_work_on_types_is_done_once_and_carries_no_data(host, write, v
     for name in ("pydantic", "pydantic_core", "annotated_types", "typing_inspection"):
         shutil.copytree(site / name, venv / name)
     first, second = (replies(host, path)[0].split() for _ in range(2))
-    assert first == ["False"] * 5
-    assert second == ["True", "True", "False", "False", "False"]
+    assert first == ["False"] * 6
+    assert second == ["True", "True"] + ["False"] * 4
 
 
 def test_a_run_imports_each_package_in_one_template(write, venv):
     (venv / "library.py").write_text(WHO)
-    (venv / "later.py").write_text(WHO + "sum(range(10**7))")
+    (venv / "later.py").write_text(WHO)
     write("""
         import library
         def process(input):
             import later
             return f"{library.IMPORTED_BY} {later.IMPORTED_BY}"
     """)
-    spec = write('{"agent": "agent.py", "trials": 8, "cases": [{"turns": ["a"]}]}', "spec.json")
+    spec = write('{"agent": "agent.py", "trials": 20, "cases": [{"turns": ["a"]}]}', "spec.json")
     found = as_json("run", spec, cwd=spec.parent)["conversations"]
     leading, late = zip(*(each["turns"][0]["reply"].split() for each in found), strict=True)
     assert len(set(leading)) == 1 and leading[0] in late

@@ -1,8 +1,8 @@
 """Do in a template the work that libraries put off until they are first used.
 
 A first conversation reports that work by the names of installed classes and functions alone, so
-none of its data reaches the template. Only work on types is repeated, since its result does not
-depend on how an agent has configured a library.
+none of its data reaches the template. Only the analysis of types is repeated. Any other cached
+function may be a factory, whose result depends on how the agent has configured its library.
 """
 
 from __future__ import annotations
@@ -22,6 +22,8 @@ if TYPE_CHECKING:
 _MAX_REPORTED = 2000
 _CONSTANTS = (None, True, False, ..., type(None))
 _PLATFORM = "platform"
+# Where generated SDKs, such as OpenAI's and Anthropic's, keep their analysis of types.
+_ANALYSES = ("._utils._transform", "._utils._typing", "._models")
 
 
 class _Unnamed(Exception):
@@ -55,12 +57,19 @@ def repeat(reported: list[str]) -> None:
             match json.loads(text):
                 case ["build", name]:
                     _found(name).model_rebuild(raise_errors=False)
-                case ["call", name, arguments, keywords] if hasattr(_found(name), "cache_info"):
+                case ["call", name, arguments, keywords] if _analyses_types(_found(name)):
                     arguments = list(map(_decode, arguments))
                     if any(map(_is_a_type, arguments)):
                         _found(name)(*arguments, **{k: _decode(v) for k, v in keywords.items()})
                 case [kind] if kind == _PLATFORM:
                     sys.modules[_PLATFORM].platform()  # This starts a process.
+
+
+def _analyses_types(function: object) -> bool:
+    kind = getattr(sys.modules.get("functools"), "_lru_cache_wrapper", None)
+    module = function.__module__ if type(function) is kind else ""
+    is_generated = f"{module.partition('.')[0]}._base_client" in sys.modules
+    return is_generated and module.endswith(_ANALYSES)
 
 
 def _has_described_the_platform() -> bool:
@@ -79,23 +88,15 @@ def _pydantic_models() -> Iterator[Any]:
 
 
 def _cached_calls() -> Iterator[tuple[Any, tuple[Any, ...], dict[str, Any]]]:
-    """Yield each call with a type that a module's `lru_cache` remembers."""
-    kind = getattr(sys.modules.get("functools"), "_lru_cache_wrapper", None)
-    # Looking at an attribute of a lazily loaded module would load it.
-    spaces = (object.__getattribute__(m, "__dict__") for m in _modules())
-    for cached in {
-        id(v): v for space in spaces for v in space.values() if type(v) is kind
-    }.values():
+    """Yield each call with a type that the cache of an analysing function remembers."""
+    modules = [module for name, module in list(sys.modules.items()) if name.endswith(_ANALYSES)]
+    for cached in {v for module in modules for v in vars(module).values() if _analyses_types(v)}:
         tables = (each for each in gc.get_referents(cached) if type(each) is dict)
         for key in [key for table in tables for key in table if type(key) is tuple]:
             # A bare object parts the positional arguments from the keywords and their values.
             at = next((at for at, part in enumerate(key) if type(part) is object), len(key))
             if any(map(_is_a_type, key[:at])):
                 yield cached, key[:at], dict(zip(key[at + 1 :: 2], key[at + 2 :: 2], strict=False))
-
-
-def _modules() -> list[Any]:
-    return [each for each in list(sys.modules.values()) if issubclass(type(each), type(sys))]
 
 
 def _is_a_type(value: object) -> bool:
