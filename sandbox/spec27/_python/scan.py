@@ -20,6 +20,7 @@ _INSTALLED = tuple(
 )
 # Code that mentions one of these may change what a later import does.
 _PATCHING_ATTRIBUTES = {"modules", "meta_path", "path_hooks", "use", "reload"}
+_PATCHING_ATTRIBUTES |= {"model_config", "model_fields", "model_rebuild", "__annotations__"}
 _PATCHING_PREFIXES = ("patch", "setattr", "inject", "instrument", "install")
 
 
