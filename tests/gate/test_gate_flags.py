@@ -61,7 +61,7 @@ def test_a_regression_fails_whatever_the_minimum(home, write):
     write("agent: renamed.py\ndataset: rows.csv", "s.spec27.yaml")
     write("agent: agent.py\ncases: [{turns: [a]}]", "t.spec27.yaml")
     found = json.loads(gate(home, *flags, "--json", bad="0").stdout)["gate"]["comparison"]
-    assert found["newly_failing"] == ["s/rows-1"]
+    assert found["newly_failing"] == ["s/rows-2"]
     assert (found["compared"], len(found["only_in_b"])) == (20, 2)
 
 

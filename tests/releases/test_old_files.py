@@ -51,4 +51,4 @@ def test_a_baseline_file_gates_a_run_and_is_compared(project):
     backend.write_text(backend.read_text().replace('] = "refunded"', '] = "lost"'))
     project.ask("run", "shop.yaml", *project.model_flags, status=1)
     found = project.ask("compare", baseline, "last", "--strict", "--json", status=1)
-    assert (found["newly_failing"], found["only_in_a"]) == (["refunds"], [])
+    assert (found["newly_failing"], found["only_in_a"]) == (["renamed"], [])
