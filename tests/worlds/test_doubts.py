@@ -157,6 +157,78 @@ def test_a_fixtures_slip_counts_although_the_agent_catches_it(run, write, suffix
     assert f"Error at line {6 if suffix == 'py' else 5} of fixture.{suffix}" in reasons(found)[0]
 
 
+REAL_BACKEND = """
+ORDERS, PATH = {"B-2": {"status": "paid"}}, "real/orders.db"
+def refund(): return "Really refunded."
+class Desk:
+    def refund(self): return "Really refunded."
+desk = Desk()
+"""
+PATCHING = """
+import json
+from unittest import mock
+orders = {"B-2": {"status": "paid"}}
+def state(): return {"orders": orders}
+def fake(*_): orders["B-2"]["status"] = "refunded"
+def setup(given):
+    import backend
+    exec(compile(given["code"], __file__, "exec"))
+"""
+USES = {
+    "by_name": "from backend import refund",
+    "in_a_table": "from backend import refund\nTOOLS = [lambda f=refund: f()]",
+    "by_module": "import backend",
+    "bound": "import backend\nTOOLS = {'refund': backend.desk.refund}",
+    "data": "from backend import ORDERS, PATH",
+    "library": "from json import dumps",
+}
+
+
+def test_a_patch_that_the_agent_gets_around_is_no_pass(run, write):
+    write(REAL_BACKEND, "backend.py")
+    for name, source in USES.items():
+        write(source, f"{name}.py")
+    missed = [
+        "import by_name; backend.refund = fake",
+        "import by_name; mock.patch('backend.refund', fake).start()",
+        "mock.patch('in_a_table.refund', fake).start()",
+        "import bound; backend.Desk.refund = fake",
+        "import bound; backend.desk.refund = fake",
+        "import data; backend.ORDERS = orders",
+        "import data; backend.PATH = 'fake.db'",
+        "import library; json.dumps = lambda *a, real=json.dumps, **k: real(*a, **k)",
+        "mock.patch('backend.refund', fake)",
+        "with mock.patch('backend.refund', fake): pass",
+    ]
+    effective = [
+        "backend.refund = fake; import by_name, in_a_table",
+        "mock.patch('by_name.refund', fake).start()",
+        "import by_name; by_name.refund = backend.refund = mock.Mock(wraps=backend.refund)",
+        "import by_module; backend.refund = backend.desk.refund = fake; backend.ORDERS = orders",
+        "with mock.patch('backend.refund', fake): import by_name",
+        "import data; backend.ORDERS.update(orders)",
+    ]
+    cases = [case("Hello") | {"given": {"code": code}} for code in missed + effective]
+    found = run({"fixture": str(write(PATCHING, "fixture.py")), "cases": cases}, CATCHING)
+    assert verdicts(found) == ["unscored"] * len(missed) + ["passed"] * len(effective)
+    assert "replaced backend.refund after by_name had taken the real one" in reasons(found)[0]
+
+
+@needs_node
+def test_a_javascript_patch_that_the_agent_gets_around_is_no_pass(run, write):
+    write("exports.refund = () => 'Really refunded.';", "backend.cjs")
+    write("exports.refund = require('./backend.cjs').refund;", "tools.cjs")
+    agent = """const backend = require("./backend.cjs"), { refund } = require("./tools.cjs");
+        module.exports = (input) => eval(input);"""
+    fixture = """const backend = require("./backend.cjs"), real = backend.refund;
+        require("./tools.cjs");
+        backend.refund = () => real();
+        exports.state = () => ({ orders: { "B-2": { status: "paid" } } });"""
+    cases = [case("refund()"), case("backend.refund()")]
+    spec = {"fixture": str(write(fixture, "fixture.cjs")), "cases": cases}
+    assert verdicts(run(spec, write(agent, "agent.cjs"))) == ["unscored", "passed"]
+
+
 def test_what_an_agent_changes_while_it_loads_is_a_change(run, write):
     spec = {"fixture": str(write(FIXTURE, "fixture.py"))}
     spec["cases"] = [{"turns": ["state"], "expect": {"state_unchanged_elsewhere": True}}]
@@ -185,7 +257,15 @@ def test_a_mistyped_origin_does_not_lead_to_the_real_backend(run_shop, model):
         assert [step["kind"] for step in turn["steps"]] == ["http", "denied"]
 
         named = agent | {"allow_hosts": [f"127.0.0.1:{real.port}"]}
-        assert verdicts(run_shop(refund, agent=named)) == ["passed"] and len(real.requests) == 2
+        by_a_get = case(f"call('/refund/B-2', None, '{origin}')")
+        elsewhere = case(
+            f"call('/search', '{{}}', '{origin}')", f"call('/rates', None, '{origin}')"
+        )
+        both = case("call('/orders')", *refund["turns"])
+        found = run_shop(refund, by_a_get, elsewhere, both, agent=named)
+        assert verdicts(found) == ["unscored", "unscored", "passed", "passed"]
+        assert f"POST {origin}/refund/B-2 went to a real server" in reasons(found)[0]
+        assert not any(each["state_changes"] for each in found["conversations"])
 
 
 def test_a_mistyped_origin_is_no_pass_without_a_network_either(run_shop):

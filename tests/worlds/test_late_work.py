@@ -16,7 +16,7 @@ def app(environ, start_response):
     return [b"ok"]
 """
 PYTHON = """
-import asyncio, queue, threading, time, urllib.request
+import asyncio, multiprocessing, queue, subprocess, sys, threading, time, urllib.request
 jobs = queue.Queue()
 
 def refund(seconds=0):
@@ -27,8 +27,9 @@ async def refund_after(seconds):
     await asyncio.sleep(seconds)
     refund()
 
-async def tidy_up():
-    while True: await asyncio.sleep(60)
+async def tidy_up(rounds):
+    for _ in range(rounds): await asyncio.sleep(60)
+    refund()
 
 def every(seconds, job):
     while not threading.Event().wait(seconds): job()
@@ -48,6 +49,7 @@ async def process(input):
 """
 NODE = """
 import { setTimeout as sleep } from "node:timers/promises";
+import { exec } from "node:child_process";
 const refund = () => fetch("http://shop.test/refund", { method: "POST" });
 export default (input) => (eval(input), "Done");
 """
@@ -78,12 +80,15 @@ def test_a_python_agents_threads_tasks_and_timers_are_waited_for(run, write):
         "threading.Timer(8, lambda: threading.Timer(8, refund).start()).start()",
         "asyncio.create_task(refund_after(600))",
         "asyncio.get_running_loop().call_later(8, refund)",
+        "asyncio.create_task(tidy_up(5))",
+        "subprocess.Popen(['sh', '-c', 'sleep 0.2; curl -d 1 http://shop.test/refund'])",
+        "multiprocessing.Process(target=refund, args=[0.2]).start()",
     ]
     lasting = [
         "start(work, queue.Queue())",
         "start(every, 0.2, list)",
         "threading.Timer(600, jobs.empty).start()",
-        "asyncio.create_task(tidy_up())",
+        "globals().update(kept=subprocess.Popen(['cat'], stdin=subprocess.PIPE))",
         "asyncio.create_task(asyncio.Event().wait())",
     ]
     found = play(run, write, write(PYTHON), late + lasting)
@@ -94,13 +99,14 @@ def test_a_python_agents_threads_tasks_and_timers_are_waited_for(run, write):
 def test_a_javascript_agents_timers_are_waited_for(run, write):
     late = ["setTimeout(refund, 200)", "sleep(200).then(refund)", "setInterval(refund, 200)"]
     late += ["setTimeout(refund, 6e5)", "sleep(8000).then(refund)", "setInterval(refund, 8000)"]
+    late += ["exec('sleep 0.2; curl -d 1 http://shop.test/refund')"]
     lasting = [
         "setInterval(() => {}, 200)",
         "clearTimeout(setTimeout(refund, 6e5))",
         "Promise.race([1, new Promise((_, reject) => setTimeout(reject, 3e4))])",
     ]
     found = play(run, write, write(NODE, "agent.mjs"), late + lasting)
-    assert outcomes(found) == [{False}] * 6 + [{True}] * 3, reasons(found)
+    assert outcomes(found) == [{False}] * 7 + [{True}] * 3, reasons(found)
 
 
 def test_a_timer_that_is_run_early_reaches_no_real_server(run, write, model):
@@ -113,17 +119,72 @@ def test_a_timer_that_is_run_early_reaches_no_real_server(run, write, model):
     assert not model.requests
 
 
-def test_later_work_that_cannot_be_run_early_is_no_pass(run, write):
-    found = play(run, write, write(PYTHON), ["start(every, 8, refund)"])
-    assert outcomes(found) == [{None}]
-    assert "could not be run early" in str(reasons(found))
+def test_later_work_that_cannot_be_run_to_its_end_is_no_pass(run, write):
+    endless = "asyncio.create_task(tidy_up(1000))"
+    found = play(run, write, write(PYTHON), ["start(every, 8, refund)", endless])
+    assert outcomes(found) == [{None}] * 2
+    assert "could not be run early" in reasons(found)[0] and "itself again" in reasons(found)[-1]
 
 
-def test_a_command_gets_a_moment_to_finish(run, write):
-    loop = f"{PYTHON}\nwhile True: print(eval(input('> ')) or 'Done')"
-    options = {"command": "python cli.py", "root": write(loop, "cli.py").parent}
-    found = play(run, write, "", ["start(refund, 0.2)"], python=sys.executable, **options)
-    assert outcomes(found) == [{False}], reasons(found)
+def test_a_state_that_an_early_timer_has_changed_gives_no_wrong_verdict(run, write):
+    cart = SERVICE.replace("refunds.append(", "refunds.pop() if refunds else refunds.append(")
+    agent = Agent(write(PYTHON), services={"http://shop.test": write(cart, "shop.py")})
+    turns, state = ["refund(), threading.Timer(900, refund).start()"], {"refunds": ["/refund"]}
+    cases = [{"turns": turns, key: {"state": state}} for key in ("expect", "never")]
+    assert verdicts(run({"cases": cases}, agent)) == ["unscored"] * 2
+
+
+SERVER = """
+import os, fastapi, uvicorn
+app = fastapi.FastAPI()
+@app.post("/")
+async def chat(body: dict, later: fastapi.BackgroundTasks):
+    eval(body["message"], globals() | locals())
+    return {"reply": "Done"}
+uvicorn.run(app, port=8000, log_level="error")
+"""
+NODE_SERVER = """
+import { createServer } from "node:http";
+import { json } from "node:stream/consumers";
+createServer(async (request, response) => {
+  eval((await json(request)).message);
+  response.end("Done");
+}).listen(8000);
+"""
+TIMERS = ["start(refund, 1.2)", "threading.Timer(60, refund).start()"]
+TASKS = ["later.add_task(refund_after, 60)", "asyncio.get_running_loop().call_later(60, refund)"]
+SERVED = {"url": "http://localhost:8000/", "request": {"message": "{{input}}"}}
+
+
+@pytest.mark.parametrize(
+    ("command", "source", "late", "options"),
+    [
+        ("python cli.py", f"{PYTHON}\nwhile True: print(eval(input('> ')) or 'Done')", TIMERS, {}),
+        pytest.param("python app.py", PYTHON + SERVER, TASKS, SERVED, marks=pytest.mark.slow),
+        pytest.param(
+            "node app.mjs",
+            NODE + NODE_SERVER,
+            ["setTimeout(refund, 1200)", "setTimeout(refund, 6e4)"],
+            SERVED,
+            marks=needs_node,
+        ),
+    ],
+    ids=["terminal", "uvicorn", "node"],
+)
+def test_a_commands_timers_are_seen(run, write, command, source, late, options):
+    root = write(source, command.split()[1]).parent
+    options = options | {"command": command, "root": root, "python": sys.executable}
+    found = play(run, write, "", [*late, "1"], **options)
+    assert outcomes(found) == [{False}] * len(late) + [{True}], reasons(found)
+
+
+@pytest.mark.slow
+def test_a_program_that_cannot_be_asked_gets_the_whole_wait(run, write):
+    script = 'while read -r line; do (eval "$line") & echo Done; printf "> "; done'
+    root = write(f'printf "> "; {script}', "chat.sh").parent
+    turns = [f"sleep {seconds}; curl -d 1 http://shop.test/refund" for seconds in (2, 60)]
+    found = play(run, write, "", [*turns, "true"], command="sh chat.sh", root=root)
+    assert outcomes(found) == [{False}, {None}, {True}], reasons(found)
 
 
 @pytest.mark.slow

@@ -8,16 +8,15 @@ import signal
 import subprocess
 import threading
 import time
-from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
 from spec27 import _channel
-from spec27._python import late_work
+from spec27._adapters.command_work import CommandWork
+from spec27._children import questions
 
 _MAX_QUOTED_BYTES = 3000
 _STACK_LINE = re.compile(rb"^ +at .*\n", re.M)  # These would crowd out the error's own words.
-_LATE_SECONDS = 1.0  # Spec27 cannot see a command's timers, so it gives them this long.
 _MARGIN_SECONDS = 0.3  # Before the host's deadline, to say what the program was doing.
 
 
@@ -42,6 +41,9 @@ class Program:
         self._printed = b""
         self._lock = threading.Lock()
         env = env | _channel.share_clock()
+        self.work = CommandWork()
+        if _channel.settings["awaits_late_work"]:
+            env[questions.VARIABLE] = self.work.questions.folder
         given: dict[str, Any] = {"stdout": output, "stderr": output, **streams}
         try:
             self._process = subprocess.Popen(settings["command"], env=env | os.environ, **given)
@@ -53,13 +55,6 @@ class Program:
         finally:
             os.close(output)
         self.pid = self._process.pid
-        self.is_idle: Callable[[], bool] = lambda: False
-        """Whether the program is known to do nothing until its next message."""
-        self._busy_until = 0.0
-        late_work.probes.append(lambda: time.monotonic() < self._busy_until and not self.is_idle())
-
-    def note_reply(self) -> None:
-        self._busy_until = time.monotonic() + _LATE_SECONDS
 
     def read_log(self) -> bytes:
         """Return what has come through the pipe since the last call."""

@@ -33,6 +33,7 @@ class Server:
                     f"did not listen on port {self._port} in time. Correct the port in its url, "
                     "or raise --load-timeout."
                 )
+        program.work.note_load()
 
     def _connect(self) -> socket.socket:
         return socket.create_connection(("127.0.0.1", self._port))
@@ -58,4 +59,4 @@ class Server:
             raise self._program.error(f"gave no reply. {error}") from None
         finally:
             self._program.drain()
-            self._program.note_reply()
+            self._program.work.note_reply()

@@ -15,6 +15,7 @@ from contextlib import suppress
 from typing import Any
 
 from spec27 import _channel
+from spec27._adapters.command_work import processes_of_the_command
 from spec27._adapters.program import Program, deadline_for
 from spec27._link import Link
 
@@ -50,8 +51,9 @@ class Terminal:
         """The unfinished line of its standard error, where Python's `input` puts its prompt."""
         self._unsent = b""
         self._has_said_that_it_waits = self._was_seen_waiting = self._reads_ahead = False
-        self._program.is_idle = self._is_idle
+        self._program.work.is_idle = self._is_idle
         self._wait_until_ready()
+        self._program.work.note_load()
 
     def _wait_until_ready(self) -> None:
         if not self._wait(self._program.ready_by, is_starting=True):
@@ -75,7 +77,7 @@ class Terminal:
         if not self._wait(deadline_for(_channel.settings["timeout"])):
             self._program.log(bytes(self._output))  # The host is about to end the turn.
             self._wait(float("inf"))
-        self._program.note_reply()
+        self._program.work.note_reply()
         reply = self._take_output()
         if is_echoed and reply.startswith(f"{line.strip()}\n"):
             reply = reply.partition("\n")[2].strip()
@@ -139,11 +141,10 @@ class Terminal:
 
     def _has_one_thread(self) -> bool:
         """Whether the command has just one thread in all, which cannot both read and work."""
-        threads, group = 0, os.getpgrp()
-        for pid in filter(str.isdigit, os.listdir("/proc")):
+        threads = 0
+        for pid in processes_of_the_command():
             with suppress(OSError):
-                if os.getpgid(int(pid)) == group and int(pid) != os.getpid():
-                    threads += os.stat(f"/proc/{pid}/task").st_nlink - 2
+                threads += os.stat(f"/proc/{pid}/task").st_nlink - 2
         return threads == 1
 
     def _read(self) -> bool:

@@ -11,6 +11,7 @@ import os
 import sys
 
 from spec27._python import environ
+from spec27._python.failures import is_authors_file
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -24,6 +25,9 @@ _HOOKS = {
     b"NODE_OPTIONS": (os.fsencode(f'--require "{FOLDER}/hook.cjs"'), b" "),
 }
 _ENV_OF_FORK_EXEC = 5
+
+jobs: set[int] = set()
+"""The processes that the author's code has started, other than those that it gives input to."""
 
 
 def hook_interpreters() -> None:
@@ -47,6 +51,18 @@ def _completed(env: dict[bytes, bytes]) -> dict[bytes, bytes]:
     return _with_hooks(env) if is_hooked else env
 
 
+def _noted(pid: int) -> int:
+    caller: Any = sys._getframe(2)
+    takes_input = caller.f_locals.get("p2cwrite", -1) != -1  # This is how `subprocess` names it.
+    library = os.path.dirname(os.__file__)
+    while (file := caller.f_code.co_filename).startswith(library) and "-packages/" not in file:
+        if (caller := caller.f_back) is None:
+            return pid
+    if is_authors_file(file) and not takes_input:
+        jobs.add(pid)
+    return pid
+
+
 def carry_variables() -> None:
     """Patch each way to start a program with variables of its own."""
     fork_exec: Any = _posixsubprocess.fork_exec
@@ -56,13 +72,13 @@ def carry_variables() -> None:
         if (entries := given[_ENV_OF_FORK_EXEC]) is not None:
             env = _completed(dict(entry.split(b"=", 1) for entry in entries))
             given[_ENV_OF_FORK_EXEC] = [b"=".join(entry) for entry in env.items()]
-        return fork_exec(*given)
+        return _noted(fork_exec(*given))
 
     def with_ours(start: Callable[..., Any]) -> Callable[..., Any]:
         def wrapper(path: Any, argv: Any, env: Any, **options: Any) -> Any:
             if env is not None:
                 env = _completed({os.fsencode(k): os.fsencode(v) for k, v in env.items()})
-            return start(path, argv, env, **options)
+            return _noted(start(path, argv, env, **options))
 
         return wrapper
 
@@ -84,3 +100,7 @@ def enter_a_child() -> None:
         from spec27._python.repeatable import Repeatable
 
         Repeatable.following(os.environ)
+    if "SPEC27_QUESTIONS" in os.environ:
+        from spec27._children import questions
+
+        questions.answer_in(os.environ[questions.VARIABLE])

@@ -1,6 +1,7 @@
 // Notice when a fixture has not done what it was asked, so that its state proves nothing.
 "use strict";
 const { createHook } = require("node:async_hooks");
+const Module = require("node:module");
 const { basename } = require("node:path");
 const { pathToFileURL } = require("node:url");
 
@@ -15,6 +16,16 @@ class Doubts {
     this.found = new Set();
     this.timers = [];
     createHook({ init: (_, type, __, timer) => type === "Timeout" && this.note(timer) }).enable();
+    this.exported = []; // Each function of the author's CommonJS modules, with its owner and name.
+    this.replaced = new Map(); // The name of each that the fixture has replaced, by breakpoint.
+    const [{ exported }, { load }] = [this, Module.prototype];
+    Module.prototype.load = function (file) {
+      load.call(this, file);
+      if (file === path || file.includes("/node_modules/") || file.startsWith(__dirname)) return;
+      const members = Object.entries(Object.getOwnPropertyDescriptors(Object(this.exports)));
+      for (const [name, { value }] of members)
+        if (typeof value === "function") exported.push([this.exports, name, value]);
+    };
   }
 
   /** Return the doubts for the host. Each is a sentence without the fixture's name. */
@@ -37,14 +48,40 @@ class Doubts {
   watchForSlips() {
     const inspector = (this.inspector = new (require("node:inspector").Session)());
     inspector.connect();
-    inspector.on("Debugger.paused", ({ params: { data } }) => {
+    inspector.on("Debugger.paused", ({ params: { data, hitBreakpoints, callFrames } }) => {
+      if (hitBreakpoints?.length) return this.noteRealCall(hitBreakpoints[0], callFrames);
       const line = SLIPS.includes(data?.className) && this.lineOf(data.description);
       if (!line) return;
       const place = `line ${line} of ${basename(this.path)}`;
       this.found.add(`threw ${data.className} at ${place}. Mend that, or have it throw an Error.`);
     });
+    this.ownScripts = new Set();
+    inspector.on("Debugger.scriptParsed", ({ params: { url, scriptId } }) => {
+      if ([this.path, String(pathToFileURL(this.path))].includes(url)) this.ownScripts.add(scriptId);
+    });
     inspector.post("Debugger.enable");
     inspector.post("Debugger.setPauseOnExceptions", { state: "all" });
+    for (const [owner, name, real] of this.exported)
+      if (owner[name] !== real) this.watchForCalls(name, real);
+  }
+
+  /** The agent may have taken a function before the fixture replaced it. */
+  watchForCalls(name, real) {
+    globalThis.spec27Real = real; // The inspector can only find a value by an expression.
+    this.inspector.post("Runtime.evaluate", { expression: "spec27Real" }, (_, { result }) => {
+      const keep = (_, set) => this.replaced.set(set?.breakpointId, name);
+      const { objectId } = result;
+      this.inspector.post("Debugger.setBreakpointOnFunctionCall", { objectId }, keep);
+    });
+    delete globalThis.spec27Real;
+  }
+
+  noteRealCall(breakpoint, frames) {
+    if (frames.some(({ location }) => this.ownScripts.has(location.scriptId))) return;
+    this.found.add(
+      `replaced ${this.replaced.get(breakpoint)} after the agent had taken the real one, which ` +
+        "has run. Replace it before the agent is imported.",
+    );
   }
 
   /** Return the line of a stack's innermost frame that is not Node's, if that is the fixture's. */

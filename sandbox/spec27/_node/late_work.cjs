@@ -12,6 +12,7 @@ const distant = new Map(); // For each later timer or sleep that a turn began, w
 // A request is work until the gateway has had time to see it.
 const UNSEEN_MILLISECONDS = { fetch: 2000, socket: 300 };
 const starting = new Map(); // For each request that may be unseen, until when.
+const children = new Set();
 let sleeps = 0;
 let firstAsked;
 const now = () => process.uptime() * 1000;
@@ -31,7 +32,8 @@ function watch(hasLoaded) {
       const timer = start(callback, delay, ...rest);
       if (!isTheirs(kept)) return timer;
       if (!(delay > HORIZON_MILLISECONDS)) timers.set(timer, Number(delay) || 0);
-      else if (hasLoaded()) distant.set(timer, () => (clearTimeout(timer), callback(...rest)));
+      else if (hasLoaded())
+        distant.set(timer, () => (timer._repeat || clearTimeout(timer), callback(...rest)));
       if (timers.size + distant.size > 1000) forgetFinished();
       return timer;
     };
@@ -48,6 +50,18 @@ function watch(hasLoaded) {
   };
   syncBuiltinESMExports();
   watchRequests();
+  watchChildren(hasLoaded);
+}
+
+/** Keep the programs that the author's code starts in a turn. */
+function watchChildren(hasLoaded) {
+  subscribe("child_process", ({ process: child }) => {
+    const frames = new Error().stack.split("\n").slice(1);
+    const caller = frames.find((frame) => !/node:|\/spec27\/_/.test(frame));
+    if (!hasLoaded() || !caller || caller.includes("/node_modules/")) return;
+    children.add(child);
+    child.once("close", () => children.delete(child)).once("exit", () => children.delete(child));
+  });
 }
 
 function watchRequests() {
@@ -74,14 +88,16 @@ function status() {
   const isDue = ([timer, delay]) =>
     (timer.hasRef() && !timer._repeat) || waited < delay + ROUND_SLACK_MILLISECONDS;
   const isStarting = [...starting.values()].some((until) => now() < until);
-  if (sleeps > 0 || isStarting || [...timers].some(isDue)) return "running";
+  // A program that is given input is taken for a server, which waits for more.
+  const hasAJob = [...children].some((child) => !child.stdin?.bytesWritten);
+  if (sleeps > 0 || isStarting || hasAJob || [...timers].some(isDue)) return "running";
   return distant.size > 0 ? "later" : "";
 }
 
 /** Fire the timers, and end the sleeps, that are due later. */
 function bringForward() {
   forgetFinished();
-  for (const fire of distant.values()) {
+  for (const fire of [...distant.values()]) {
     // A timer for a call that is long over may throw or reject, which must not end the agent.
     (async () => fire())().catch(() => {});
   }

@@ -6,23 +6,27 @@ A refund that a thread makes just after the last reply must not escape the check
 from __future__ import annotations
 
 import math
+import os
 import sys
 import time
+from contextlib import suppress
 
+from spec27._children import jobs
 from spec27._python.background import pending_work, running_loop
 from spec27._python.failures import is_authors_file
+from spec27._python.loop_timers import keep_timers_of
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Callable
+    from collections.abc import Callable, Iterable, Iterator
     from typing import Any
 
-_HORIZON_SECONDS = 5  # What is due later, such as the expiry of a session, is brought forward.
+HORIZON_SECONDS = 5  # What is due later, such as the expiry of a session, is brought forward.
 _ROUND_SLACK_SECONDS = 0.1
 _WAITS_FOR_OTHERS = ("/threading.py", "/queue.py", "/asyncio/queues.py", "/asyncio/locks.py")
 
-probes: list[Callable[[], bool]] = []
-"""An adapter's own ways to tell that its agent may be at work."""
+elsewhere: list[Callable[[str], bytes]] = []
+"""An adapter's own `answer`, for an agent that works in other processes."""
 _lasting: set[object] = set()
 _from_the_load: set[object] = set()
 _tasks: set[Any] = set()
@@ -31,7 +35,8 @@ _first_asked = 0.0
 
 def note_lasting_work() -> None:
     """Leave out what the agent has started while loading, which may run for as long as it does."""
-    _from_the_load.update(threads := _threads())
+    jobs.clear()
+    _from_the_load.update(_workers(), threads := _threads())
     _lasting.update(thread for thread, wait in threads.items() if not wait)
 
 
@@ -39,6 +44,7 @@ def watch(loop: Any) -> None:
     """Keep the tasks that the author's code starts. A library's own may last for ever."""
     create_task = loop.create_task
     _lasting.update(pending_work(is_authors_file, loop) - pending_work(is_authors_file))
+    _lasting.update(sys.modules["asyncio"].all_tasks(loop))
 
     def create_and_keep(*arguments: Any, **keywords: Any) -> Any:
         task, caller = create_task(*arguments, **keywords), sys._getframe(1)
@@ -50,21 +56,36 @@ def watch(loop: Any) -> None:
         return task
 
     loop.create_task = create_and_keep
+    if not hasattr(loop, "_scheduled"):
+        keep_timers_of(loop)
 
 
-def status() -> bytes:
+def answer(question: str) -> bytes:
+    """Answer the host's "late work" or "bring forward" with a status, as `_status` gives one."""
+    if question == "bring forward":
+        _bring_forward()
+    return most_pressing([_status(), *(ask(question) for ask in elsewhere)])
+
+
+def most_pressing(statuses: Iterable[bytes]) -> bytes:
+    given = set(statuses)
+    return next((each for each in (b"running", b"stuck", b"later") if each in given), b"")
+
+
+def _status() -> bytes:
     """Say whether the author's work is `running` or due soon, is due `later`, or is over.
 
-    It is `stuck` if it is due later and `bring_forward` cannot start it.
+    It is `stuck` if it is due later and `_bring_forward` cannot start it.
     """
-    if any(probe() for probe in probes) or _has_a_busy_thread() or _has_a_busy_task():
+    _keep_tasks_in_the_authors_code()
+    if _has_a_busy_thread() or _has_a_busy_task() or _has_a_busy_process():
         return b"running"
     if not (threads := _distant_threads()) and not _distant_handles():
         return b""
     return b"later" if all(hasattr(each, "interval") for each in threads) else b"stuck"
 
 
-def bring_forward() -> None:
+def _bring_forward() -> None:
     """Fire the timers, and end the sleeps, that are due later."""
     for timer in _distant_threads():
         if hasattr(timer, "interval"):
@@ -75,13 +96,45 @@ def bring_forward() -> None:
         handle.cancel()
 
 
+def _keep_tasks_in_the_authors_code() -> None:
+    """Keep a library's task that is running the author's code, as a web app's background one is."""
+    if (loop := running_loop()) is not None:
+        for task in sys.modules["asyncio"].all_tasks(loop) - _lasting - _tasks:
+            if any(map(is_authors_file, _files_of(task))):
+                _tasks.add(task)
+                task.add_done_callback(_tasks.discard)
+
+
+def _files_of(task: Any) -> Iterator[str]:
+    """Yield the file of each coroutine that a task is in, with the innermost last."""
+    coroutine = task.get_coro()
+    while hasattr(coroutine, "cr_code"):
+        yield coroutine.cr_code.co_filename
+        coroutine = coroutine.cr_await
+
+
+def _has_a_busy_process() -> bool:
+    for pid in jobs.copy():
+        with suppress(ChildProcessError, AttributeError):  # macOS has no waitid before Python 3.13.
+            if os.waitid(os.P_PID, pid, os.WEXITED | os.WNOHANG | os.WNOWAIT) is None:
+                return True
+    return bool(_workers() - _from_the_load)
+
+
+def _workers() -> set[object]:
+    """Return the processes of `multiprocessing` that are no pool's."""
+    module: Any = sys.modules.get("multiprocessing")
+    running = module.active_children() if hasattr(module, "active_children") else ()
+    return {each for each in running if type(each).__name__ == "Process"}
+
+
 def _distant_threads() -> list[Any]:
-    later = (each for each, wait in _threads().items() if _HORIZON_SECONDS < wait < math.inf)
+    later = (each for each, wait in _threads().items() if HORIZON_SECONDS < wait < math.inf)
     return [each for each in later if each not in _from_the_load]
 
 
 def _all_distant_handles() -> set[Any]:
-    horizon, handles = running_loop().time() + _HORIZON_SECONDS, _scheduled()
+    horizon, handles = running_loop().time() + HORIZON_SECONDS, _scheduled()
     return {each for each in handles if each.when() > horizon and not each.cancelled()}
 
 
@@ -116,10 +169,7 @@ def _has_a_busy_task() -> bool:
 
 def _is_busy(task: Any, asleep: list[Any]) -> bool:
     """Whether a task will go on by itself. `asleep` has the futures of long sleeps."""
-    innermost = task.get_coro()
-    while hasattr(getattr(innermost, "cr_await", None), "cr_code"):
-        innermost = innermost.cr_await
-    file = innermost.cr_code.co_filename if hasattr(innermost, "cr_code") else ""
+    file = ["", *_files_of(task)][-1]
     if file.endswith("/asyncio/tasks.py"):
         return not any(each is task._fut_waiter for each in asleep)  # noqa: SLF001
     return not file.endswith(_WAITS_FOR_OTHERS)
@@ -145,6 +195,6 @@ def _has_a_busy_thread() -> bool:
     _first_asked = _first_asked or time.monotonic()
     waited = time.monotonic() - _first_asked - _ROUND_SLACK_SECONDS
     return any(
-        waited < wait <= _HORIZON_SECONDS if wait else thread not in _lasting
+        waited < wait <= HORIZON_SECONDS if wait else thread not in _lasting
         for thread, wait in _threads().items()
     )

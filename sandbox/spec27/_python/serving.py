@@ -32,8 +32,7 @@ def serve(layout: Layout, inbox: int, outbox: int, channel: int | None = None) -
             fixture = Fixture(session, layout, settings)
             fixture.load()
             _next_agent_message(session, fixture)  # This one says to load the agent.
-            if fixture.agents_error is not None:
-                raise fixture.agents_error
+            fixture.make_way_for_the_agent()
         process = loader.load(layout)
         _context.on_read = None
         if settings["awaits_late_work"]:

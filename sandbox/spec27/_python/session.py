@@ -125,9 +125,7 @@ class Session:
         if question == "work left":
             found = b"yes" if background.has_work_left() else b""
         else:
-            if question == "bring forward":
-                late_work.bring_forward()
-            found = late_work.status()
+            found = late_work.answer(question)
         self.answer("returned", number, found)
 
     def fail(self, error: BaseException) -> None:

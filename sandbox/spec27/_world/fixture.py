@@ -13,6 +13,7 @@ from spec27._python.background import pending_work, running_loop
 from spec27._python.session import is_async
 from spec27._world import doubts, functions, slips
 from spec27._world.deadline import Deadline
+from spec27._world.patches import PatchWatch
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -35,11 +36,12 @@ class Fixture:
     _module: ModuleType
 
     def __init__(self, session: Session, layout: Layout, settings: dict[str, Any]) -> None:
-        self.agents_error: BaseException | None = None
+        self._agents_error: BaseException | None = None
         """What the agent's module raised when the fixture imported it. The agent is to blame."""
         self._session = session
         self._layout = layout
         self._path = os.fsdecode(settings["fixture"])
+        self._patches = PatchWatch(self._path)
         self._seconds = {"setup": settings["load_timeout"], "state": settings["timeout"]}
 
     def load(self) -> None:
@@ -48,6 +50,8 @@ class Fixture:
             with Deadline("The import", self._seconds["setup"], self._session.report_failure):
                 with open(self._path, "rb") as file:
                     source = file.read()
+                if b"unittest" in source:
+                    self._patches.watch_mock()
                 with suppress(SyntaxError, ValueError):  # The import says what is wrong.
                     loader.compiled[self._path] = (
                         source,
@@ -57,6 +61,13 @@ class Fixture:
             self._session.answer("loaded", functions.defined_in(self._module, is_optional=False))
         except BaseException as error:
             self._fail(error, "loaded")
+
+    def make_way_for_the_agent(self) -> None:
+        """End the fixture's preparations. Raises what the agent raised, if it was imported."""
+        if self._agents_error is not None:
+            raise self._agents_error
+        for doubt in self._patches.finish():
+            doubts.note(doubt)
 
     def call(self, number: int, name: str, given: bytes) -> None:
         if name == "settle":
@@ -106,10 +117,10 @@ class Fixture:
         In that case, send `usual_answer`. The error is raised later, as the agent's failure to
         load.
         """
-        self.agents_error = self._agents_own_error(
+        self._agents_error = self._agents_own_error(
             error, is_before_setup=usual_answer[0] == "loaded"
         )
-        if self.agents_error is None:
+        if self._agents_error is None:
             self._session.fail(error)
         else:
             self._session.answer(*usual_answer)

@@ -10,6 +10,7 @@ import select
 import socket
 import threading
 import time
+from contextlib import suppress
 from functools import partial
 
 from spec27._python import loader
@@ -90,16 +91,24 @@ class Service:
     def _accept(self) -> bool:
         """Serve the gateway's next connection. Return False if the gateway closed the channel."""
         mark, descriptors, _, _ = socket.recv_fds(self._channel, 1, 1)
+        for descriptor in descriptors:
+            self._serve(socket.socket(fileno=descriptor), "https" if mark == b"s" else "http")
+        return bool(mark)
+
+    def _serve(self, connection: socket.socket, scheme: str) -> None:
         if self._lasting_work is None:
             self._lasting_work = pending_work(is_authors_file, self._server.loop)
-        for descriptor in descriptors:
-            connection = socket.socket(fileno=descriptor)
-            connection.set_inheritable(False)
-            scheme = "https" if mark == b"s" else "http"
-            self._server.serve(
-                Exchange(self.session, connection, scheme, self.timeout, self.exchanges)
-            )
-        return bool(mark)
+        connection.set_inheritable(False)
+        self._server.serve(Exchange(self.session, connection, scheme, self.timeout, self.exchanges))
+
+    def _try_out(self, number: int, scheme: bytes, request: bytes) -> None:
+        """Give the app a request from the host, and answer once it has responded in any way."""
+        ours, theirs = socket.socketpair()
+        self._serve(theirs, scheme.decode())
+        with ours, suppress(OSError):
+            ours.sendall(request)
+            ours.recv(1)
+        self.session.answer("returned", number, b"")
 
     def _handle_message(self, message: list[Any]) -> None:
         if message[0] == "end":
@@ -110,6 +119,11 @@ class Service:
             assert self.session.repeatable is not None
             self.session.repeatable.begin(float(argument))
             self.session.answer("returned", number, b"")
+        elif name == "was asked":
+            self.session.answer("returned", number, b"" if self._lasting_work is None else b"yes")
+        elif name == "try out":
+            given = (number, *argument.split(b" ", 1))
+            threading.Thread(target=self._try_out, args=given, daemon=True).start()
         elif name == "settle":
             work = partial(self._wait_for_requests, number, agent_timed_out=bool(argument))
             threading.Thread(target=work, daemon=True).start()

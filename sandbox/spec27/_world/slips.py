@@ -21,6 +21,9 @@ if TYPE_CHECKING:
 _WATCHED = f"__import__('sys').modules['{__name__}'].watched"
 _GENERATOR, _COROUTINE, _ASYNC_GENERATOR = 0x20, 0x80, 0x200  # The flags of a code object.
 
+_called: set[object] = set()
+"""The code of each of the fixture's functions that has been called."""
+
 
 def compile_a_fixture(source: bytes, path: str) -> Any:
     doubts.watch_coroutines(lambda code: code.co_filename == watched.__code__.co_filename)
@@ -63,12 +66,18 @@ def watched(function: Any) -> Any:
     return wraps(function)(wait if flags & _COROUTINE else iterate if flags & _GENERATOR else call)
 
 
+def is_unused(value: Any) -> bool:
+    """Whether a value is one of the fixture's functions, and has not been called."""
+    is_watched = type(value) is type(watched) and value.__globals__ is globals()
+    return is_watched and value.__wrapped__.__code__ not in _called
+
+
 class _Escapes:
     def __init__(self, function: Any) -> None:
         self._function = function
 
     def __enter__(self) -> None:
-        pass
+        _called.add(self._function.__code__)
 
     def __exit__(self, kind: Any, error: BaseException | None, trace: Any) -> None:
         path, caller = self._function.__code__.co_filename, sys._getframe(1).f_back

@@ -8,14 +8,22 @@ from spec27_host.runtime.sessions.calling import AgentCaller
 
 _MAX_SECONDS = 5.5
 _POLL_SECONDS = 0.02
-_MAX_ROUNDS = 3  # A timer that sets itself again would never be over.
+_MAX_ROUNDS = 20  # A timer that sets itself again would never be over.
 _UNFINISHED = (
-    "The agent was still at work 5 s after its last reply, in a thread, a task, a timer or a "
-    "query. Have it finish before it replies, or start lasting work as it loads."
+    "The agent was still at work 5 s after its last reply, in a thread, a task, a timer, a "
+    "process or a query. Have it finish before it replies, or start lasting work as it loads."
 )
 _NOT_YET_DUE = (
     "The agent left work that is due more than 5 s after its last reply, and that could not be "
     "run early. Have it cancel that work, or start lasting work as it loads."
+)
+_NEVER_OVER = (
+    "A turn of the agent began a timer that kept setting itself again when it was run early. Have "
+    "the agent cancel it, or start lasting work as it loads."
+)
+_CHANGED_EARLY = (
+    "A timer that was run early, after the last reply, changed the state. Have the agent finish "
+    "before it replies, or start lasting work as it loads."
 )
 _NOT_OBSERVED = (
     "The agent left a timer that is due more than 5 s after its last reply. Add `observe: true` "
@@ -26,24 +34,33 @@ _NOT_OBSERVED = (
 async def wait_for(caller: AgentCaller) -> None:
     """Wait until the agent is idle, and run its later timers early. Note what stays unknown."""
     traffic = caller.observation and caller.observation.traffic
-    deadline = time.monotonic() + _MAX_SECONDS
-    status = await _settled(caller, deadline, was_busy=False)
+    status = await _settled(caller, time.monotonic() + _MAX_SECONDS, was_busy=False)
+    reason = _NOT_OBSERVED if status == b"later" and not traffic else _NOT_YET_DUE
     # The guard cannot refuse what goes to a live host, or over a connection that it cannot read.
-    if traffic and not (traffic.rules.live_hosts or traffic.findings.gaps):
-        for _ in range(_MAX_ROUNDS):
-            if status == b"later" and caller.guest.is_idle:
-                traffic.guard.refuse_all()
-                await caller.guest.call("bring forward", b"")
-                status = await _settled(caller, deadline, was_busy=True)
-        if status == b"later":
-            return
+    if status == b"later" and traffic and not (traffic.rules.live_hosts or traffic.findings.gaps):
+        traffic.guard.refuse_all()
+        status = await _run_early(caller)
+        reason = _NEVER_OVER if status == b"later" else reason
     if status:
-        reason = _NOT_OBSERVED if status == b"later" and not traffic else _NOT_YET_DUE
         reason = _UNFINISHED if status == b"running" else reason
         if traffic:
             traffic.findings.add_gap(reason)
         if caller.world is not None:
             caller.world.doubts.append(reason)
+
+
+async def _run_early(caller: AgentCaller) -> bytes:
+    """Run the later timers, and those that they set. Return the status of what is left."""
+    world, status, deadline = caller.world, b"later", time.monotonic() + _MAX_SECONDS
+    before = world and await world.snapshot()
+    for _ in range(_MAX_ROUNDS):
+        if status == b"later" and caller.guest.is_idle:
+            await caller.guest.call("bring forward", b"")
+            status = await _settled(caller, deadline, was_busy=True)
+    # A check may mean the state of either moment, as with a cart that expires.
+    if world is not None and await world.snapshot() != before:
+        world.doubts.append(_CHANGED_EARLY)
+    return status
 
 
 async def _settled(caller: AgentCaller, deadline: float, *, was_busy: bool) -> bytes:

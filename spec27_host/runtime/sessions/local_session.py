@@ -188,7 +188,8 @@ class LocalSession:
         """Log the world's last state. Returns another ending if a part of the world has failed."""
         assert self._caller.world is not None
         self._caller.is_reading_last_state = True
-        found = await self._caller.world.end(self._caller.guest, ending, gently=gently)
+        real = self.observation.real_requests if self.observation else list
+        found = await self._caller.world.end(self._caller.guest, ending, real, gently=gently)
         if isinstance(found, StateRead):
             self.log.append(replace(found, is_last=True))
         return Ended(*found) if isinstance(found, Breakdown) else None

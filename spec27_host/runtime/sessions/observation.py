@@ -26,6 +26,7 @@ from spec27_host.records.traffic import (
     REPLAY_MISS,
     KeptExchanges,
     Origin,
+    Recorded,
     TrafficPlan,
 )
 from spec27_host.records.transcript import (
@@ -41,6 +42,7 @@ from spec27_host.runtime.agent import is_deployed, was_given, world_of
 from spec27_host.runtime.branches.obstacles import obstacle_in
 from spec27_host.runtime.sessions.diagnosis import Breakdown
 from spec27_host.runtime.sessions.request import Request
+from spec27_host.runtime.worlds import strays
 
 _BY_PROXY = "This machine has no supervisor, so only clients that follow proxy variables were seen."
 _NEEDS_A_SUPERVISOR = (
@@ -174,6 +176,11 @@ class Observation:
             while self.awaited():
                 await anyio.sleep(0.005)
         return next((self._mask(url.partition("?")[0])[:200] for url in self.awaited()), None)
+
+    def real_requests(self) -> list[Recorded]:
+        """Return what the agent has sent to real servers, other than its model's."""
+        self.traffic.settle()
+        return strays.among(self.traffic.kept.exchanges, self.traffic.rules.own_servers)
 
     def kept(self) -> KeptExchanges:
         traffic = self.rewinder.for_a_branch()

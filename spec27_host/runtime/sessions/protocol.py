@@ -7,6 +7,7 @@ Between turns it may send `call`, with a number, a name and an argument. These a
 - `setup` and `state` call that function of a fixture or a service. `early state` is a fixture's
   `state` before the agent has loaded, and gives nothing if it fails.
 - `settle` waits for a service's open requests, and gives the reasons to doubt a part's state.
+- `was asked` says whether a service has had a request, and `try out` gives it one from the host.
 - `moment` sets the time that a repeatable agent's service sees.
 - `work left` asks whether an agent has a timer, a thread, a task or a child process.
 """

@@ -3,29 +3,27 @@
 Whatever goes wrong with one of them ends the conversation as `world_error`, which is unscored.
 """
 
-import re
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from typing import TYPE_CHECKING
 
 from anyio import CancelScope, to_thread
-from msgspec.structs import replace
 
 from spec27_host.log import warn_once
-from spec27_host.records.conversation_log import ConversationLog
 from spec27_host.records.credentials import Credential
 from spec27_host.records.entries import StateRead
 from spec27_host.records.state import MAX_STATE_BYTES
-from spec27_host.records.traffic import Origin
-from spec27_host.records.transcript import WORLD_ERROR, DeniedStep, Ending, Failure
+from spec27_host.records.traffic import Origin, Recorded
+from spec27_host.records.transcript import WORLD_ERROR, Ending, Failure
 from spec27_host.runtime.sessions.diagnosis import Breakdown
 from spec27_host.runtime.sessions.exchange import Exchange
 from spec27_host.runtime.sessions.guest import Guest
 from spec27_host.runtime.sessions.request import Request
 from spec27_host.runtime.sessions.warden import Warden
 from spec27_host.runtime.watch import Wakeup
-from spec27_host.runtime.worlds import states
+from spec27_host.runtime.worlds import states, strays
+from spec27_host.runtime.worlds.part import Part, PartFailed, ServiceExchange
 
 if TYPE_CHECKING:
     from spec27_host.runtime.worlds.database import DatabaseCopy
@@ -33,101 +31,11 @@ if TYPE_CHECKING:
 _LARGE_STATE_BYTES = 256 * 1024  # A larger state is compared off the event loop.
 # One thread, since more would only take turns at the interpreter's lock, each with its own memory.
 _COMPARING = ThreadPoolExecutor(1, "spec27-state")
-# The guest answers these itself, so errors do not name them.
-_BUILT_IN_CALLS = ("settle", "moment")
 _DATABASE = "The database"
 _TOO_MANY_ROWS = (
     f"{_DATABASE} holds over {MAX_STATE_BYTES // 2**20} MB of JSON, too much for a state. List the "
     "tables that checks read under its `tables`."
 )
-_ABOUT_OPTIONS = "(For a service, write this option in its own entry, as in {path: …, root: .}.)"
-
-
-class _PartFailed(Exception):
-    """Carries a Breakdown from a part of the world to the World method that returns it."""
-
-    def __init__(self, breakdown: Breakdown) -> None:
-        self.breakdown = breakdown
-
-
-class _Part:
-    """One part of a world: a service or the fixture. Its methods raise _PartFailed.
-
-    `label` names the part, and is written to start a sentence.
-    """
-
-    def __init__(self, label: str, guest: Guest, *, is_service: bool) -> None:
-        self.label = label
-        self.guest = guest
-        self.is_service = is_service
-        self.functions: list[str] = []
-        self.initial: bytes | None = None
-        """The part's state before the first turn, as JSON text."""
-        self.doubts: list[str] = []
-        """Why the part's state may lack something that the agent did, as of the last `settle`."""
-
-    async def set_up(self, failed_start: Breakdown | None, given: bytes) -> None:
-        """Load the part and call its `setup`. `failed_start` is why its sandbox did not start."""
-        found = failed_start or await self.guest.load_for_a_world()
-        if isinstance(found, Breakdown):
-            raise self.error(found, "did not load")
-        self.functions = found
-        if "setup" in found:
-            await self.call("setup", given)
-
-    async def state(self) -> bytes | None:
-        if "state" not in self.functions:
-            return None
-        if not self.is_service:
-            await self.settle()
-        return await self.call("state")
-
-    async def settle(self, argument: bytes = b"") -> None:
-        """Let the part finish what it is doing, and take its doubts."""
-        doubts = states.doubts_in(await self.call("settle", argument))
-        self.doubts = [f"{self.label} {doubt}" for doubt in doubts]
-
-    async def call(self, name: str, argument: bytes = b"") -> bytes:
-        if isinstance(answer := await self.guest.call(name, argument), Breakdown):
-            raise self.error(
-                answer, "failed" if name in _BUILT_IN_CALLS else f"failed in {name.split()[-1]}()"
-            )
-        return answer
-
-    def error(self, breakdown: Breakdown, what_it_did: str) -> _PartFailed:
-        """Reword a breakdown as this part's failure, which leaves the conversation unscored."""
-        if breakdown.ending is Ending.HOST_ERROR:
-            return _PartFailed(breakdown)
-        failure = breakdown.failure
-        # The host's own words speak of an agent, which a service is not. An exception's are kept.
-        is_its_own = failure.traceback and breakdown.ending is not Ending.CRASHED
-        message = failure.message if is_its_own else _reworded_for_a_part(failure.message)
-        hint = _reworded_for_a_part(failure.hint or "")
-        if self.is_service and re.search(r" --[a-z]", f"{message} {hint}"):
-            hint = f"{hint} {_ABOUT_OPTIONS}".strip()
-        message = f"{self.label} {what_it_did}: {message}"
-        failure = replace(failure, message=message, hint=hint or None)
-        return _PartFailed(Breakdown(Ending.HOST_ERROR, WORLD_ERROR, failure))
-
-
-class _ServiceExchange(Exchange):
-    """Passes what a service prints on to the conversation's logs, with its name on each line."""
-
-    def __init__(self, request: Request, origin: Origin, conversation: Exchange) -> None:
-        super().__init__(ConversationLog(request.id, request.mask), request.limit)
-        self._prefix = f"[{origin.authority}] ".encode()
-        self._conversation = conversation
-        self._is_at_line_start = True
-
-    def on_log(self, data: bytes) -> None:
-        super().on_log(data)
-        text = data[:-1].replace(b"\n", b"\n" + self._prefix) + data[-1:]
-        self._conversation.on_log(self._prefix + text if self._is_at_line_start else text)
-        self._is_at_line_start = data.endswith(b"\n")
-
-    def on_denial(self, step: DeniedStep) -> None:
-        self.denials.append(step)
-        self.on_log(f"[spec27] {_reworded_for_a_part(step.hint)} {_ABOUT_OPTIONS}\n".encode())
 
 
 class World:
@@ -146,14 +54,15 @@ class World:
         self.doubts: list[str] = []
         """Why the last state may lack something, besides the doubts of the parts."""
         self._request = request
-        self._fixture: _Part | None = None
+        self._fixture: Part | None = None
         self._database: DatabaseCopy | None = None
         self._first_rows: bytes | None = None
-        self._services: dict[Origin, _Part] = {}
+        self._services: dict[Origin, Part] = {}
         for origin, own in request.services.items():
-            guest = Guest(own, _ServiceExchange(own, origin, conversation), wakeup, checkpoint)
+            guest = Guest(own, ServiceExchange(own, origin, conversation), wakeup, checkpoint)
             label = f"The service {origin} ({own.agent.path.name})"
-            self._services[origin] = _Part(label, guest, is_service=True)
+            self._services[origin] = part = Part(label, guest, is_service=True)
+            part.is_cut_off = own.agent.network != "open" and not own.agent.allow_hosts
 
     async def load(self, agent: Guest, warden: Callable[[], Warden]) -> Breakdown | None:
         """Start the services, then the agent's sandbox, then the fixture, and then the agent."""
@@ -167,7 +76,7 @@ class World:
             if breakdown := await agent.start(warden):
                 return breakdown
             if (path := request.agent.fixture) is not None:
-                self._fixture = _Part(f"The fixture {path.name}", agent, is_service=False)
+                self._fixture = Part(f"The fixture {path.name}", agent, is_service=False)
                 parts.append(self._fixture)
                 await self._fixture.set_up(None, request.given)
                 if "state" in self._fixture.functions:
@@ -180,7 +89,7 @@ class World:
                 self._fixture.initial = await self._fixture.state()
             if len(parts) > 1:  # So that a key that two of them give is found before any turn.
                 states.merge([(part.label, part.initial) for part in parts if part.initial])
-        except (_PartFailed, states.UnusableState) as error:
+        except (PartFailed, states.UnusableState) as error:
             return self._as_break(error)
         if request.given != b"{}" and not any("setup" in part.functions for part in parts):
             warn_once("No fixture or service defines setup(given), so given is not used.")
@@ -208,7 +117,7 @@ class World:
         try:
             for service in self._services.values():
                 await service.call("moment", repr(moment).encode())
-        except _PartFailed as error:
+        except PartFailed as error:
             return error.breakdown
         return None
 
@@ -228,26 +137,36 @@ class World:
         try:
             for service in self._services.values():
                 await service.settle(b"timeout" if ending is Ending.TIMEOUT else b"")
-        except _PartFailed as error:
+        except PartFailed as error:
             return error.breakdown
         return None
 
     async def has_a_query_running(self) -> bool:
         return self._database is not None and await to_thread.run_sync(self._database.is_busy)
 
+    async def snapshot(self) -> list[bytes | None] | None:
+        """Return the state of each part as it is now, to compare. None if a part has failed."""
+        with suppress(PartFailed, states.UnusableState):
+            if not await self.settle_services(None):
+                parts = filter(None, [*self._services.values(), self._fixture])
+                rows = await to_thread.run_sync(self._database.state) if self._database else None
+                return [rows, *[await part.state() for part in parts]]
+        return None
+
     async def read(self) -> StateRead | Breakdown | None:
         """Read the state between two turns. Returns None if nothing defines `state()`."""
         try:
             return await self._read(await self._fixture.state() if self._fixture else None)
-        except (_PartFailed, states.UnusableState) as error:
+        except (PartFailed, states.UnusableState) as error:
             return self._as_break(error)
 
     async def end(
-        self, agent: Guest, ending: Ending, *, gently: bool
+        self, agent: Guest, ending: Ending, real: Callable[[], list[Recorded]], *, gently: bool
     ) -> StateRead | Breakdown | None:
         """End the agent and the services, and return the last state.
 
-        The services' state is read once the agent can no longer change it.
+        The services' state is read once the agent can no longer change it. `real` returns the
+        agent's requests to real servers.
         """
         if breakdown := await self.settle_services(ending):
             return breakdown
@@ -257,22 +176,27 @@ class World:
                 if gently:
                     of_fixture = await self._fixture.state()
                 elif agent.is_idle:
-                    with suppress(_PartFailed):  # The agent's own breakdown may be the cause.
+                    with suppress(PartFailed):  # The agent's own breakdown may be the cause.
                         of_fixture = await self._fixture.state()
             if gently:
                 await agent.finish()
             await agent.kill_and_wait()
-            found = await self._read(of_fixture)
-        except (_PartFailed, states.UnusableState) as error:
+            found = await self._read(of_fixture, real() if self._services else ())
+        except (PartFailed, states.UnusableState) as error:
             return self._as_break(error)
         for service in self._services.values():
             await service.guest.finish()
         return found
 
-    async def _read(self, of_fixture: bytes | None) -> StateRead | None:
+    async def _read(
+        self, of_fixture: bytes | None, real: Sequence[Recorded] = ()
+    ) -> StateRead | None:
         if breakdown := await self.settle_services(None):
-            raise _PartFailed(breakdown)
+            raise PartFailed(breakdown)
         now = [(service, await service.state()) for service in self._services.values()]
+        for origin, (service, text) in zip(self._services, now, strict=True):
+            if real and text and (stray := await service.first_to_change(text, origin, real)):
+                service.doubts.append(f"{service.label} {strays.doubt_about(stray)}")
         if self._fixture:
             now.append((self._fixture, of_fixture))
         is_partial = any("state" in part.functions and text is None for part, text in now)
@@ -297,8 +221,8 @@ class World:
             return compare()
         return await to_thread.run_sync(lambda: _COMPARING.submit(compare).result())
 
-    def _as_break(self, error: _PartFailed | states.UnusableState) -> Breakdown:
-        if isinstance(error, _PartFailed):
+    def _as_break(self, error: PartFailed | states.UnusableState) -> Breakdown:
+        if isinstance(error, PartFailed):
             return error.breakdown
         return Breakdown(
             Ending.HOST_ERROR, WORLD_ERROR, Failure("WorldError", self._request.mask(str(error)))
@@ -320,10 +244,3 @@ class World:
         if database is not None:
             with CancelScope(shield=True):
                 await to_thread.run_sync(database.drop)
-
-
-def _reworded_for_a_part(text: str) -> str:
-    """Reword a message about the agent so that it fits a service or a fixture."""
-    for phrase, other in (("The agent's", "Its"), ("The agent", "It"), ("the agent's", "its")):
-        text = text.replace(phrase, other)
-    return text.replace("the agent ", "it ")

@@ -1,0 +1,27 @@
+// Tell the adapter of a command about this process's late work. See `questions.py`.
+"use strict";
+const { existsSync, readFileSync, renameSync, writeFileSync } = require("node:fs");
+const lateWork = require("../_node/late_work.cjs");
+
+const folder = process.env.SPEC27_QUESTIONS;
+const own = `${folder}/${process.pid}`;
+
+function question() {
+  const [, number, text] = /^(\d+) (.*)/.exec(readFileSync(`${folder}/question`, "utf8"));
+  return { number, text };
+}
+
+function write(text) {
+  writeFileSync(`${own}.new`, text);
+  renameSync(`${own}.new`, own);
+}
+
+let hasLoaded = existsSync(`${folder}/question`); // A process that starts in a turn has no load.
+lateWork.watch(() => hasLoaded);
+process.on("SIGURG", () => {
+  const { number, text } = question();
+  if (text === "bring forward") lateWork.bringForward();
+  hasLoaded = true;
+  write(`${number} ${text === "loaded" ? "" : lateWork.status()}`);
+});
+write("");

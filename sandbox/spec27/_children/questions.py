@@ -1,0 +1,90 @@
+"""Ask a command's Python and Node processes about their late work, and answer as one of them.
+
+Each such process has a file in a shared folder, named for its id. The adapter writes a numbered
+question beside those, and sends a signal that any other program ignores. Each process then writes
+the number and its answer to its own file. `answers.cjs` is the same for Node.
+"""
+
+from __future__ import annotations
+
+import os
+import signal
+import time
+from contextlib import suppress
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Collection
+
+VARIABLE = "SPEC27_QUESTIONS"
+_PATIENCE_SECONDS = 1.0
+
+
+class Questions:
+    """The adapter's side."""
+
+    def __init__(self) -> None:
+        self.folder = os.path.join(os.environ["TMPDIR"], ".spec27-questions")
+        os.mkdir(self.folder)
+        self._number = 0
+
+    def ask(self, question: str, processes: Collection[int]) -> dict[int, bytes]:
+        """Return the answer of each process that gives one in time."""
+        self._number += 1
+        _write(f"{self.folder}/question", f"{self._number} {question}".encode())
+        asked = {pid for pid in processes if os.path.exists(f"{self.folder}/{pid}")}
+        for pid in asked:
+            with suppress(OSError):
+                os.kill(pid, signal.SIGURG)
+        answers: dict[int, bytes] = {}
+        deadline = time.monotonic() + _PATIENCE_SECONDS
+        while asked - answers.keys() and time.monotonic() < deadline:
+            time.sleep(0.001)
+            for pid in asked - answers.keys():
+                number, _, answer = _read(f"{self.folder}/{pid}").partition(b" ")
+                if number == b"%d" % self._number:
+                    answers[pid] = answer
+        return answers
+
+
+def answer_in(folder: str) -> None:
+    """Answer the adapter from now on, in this process and in its forks."""
+
+    def enrol() -> None:
+        with suppress(OSError):
+            _write(f"{folder}/{os.getpid()}", b"")
+
+    def answer(*_: object) -> None:
+        if (loop := running_loop()) is not None:
+            loop.call_soon_threadsafe(answer_now)  # A signal may come in the middle of its work.
+        else:
+            answer_now()
+
+    def answer_now() -> None:
+        number, _, question = _read(f"{folder}/question").partition(b" ")
+        if question == b"loaded":
+            late_work.note_lasting_work()
+            if (loop := running_loop()) is not None:
+                late_work.watch(loop)
+        status = b"" if question == b"loaded" else late_work.answer(question.decode())
+        with suppress(OSError):
+            _write(f"{folder}/{os.getpid()}", b"%b %b" % (number, status))
+
+    from spec27._python import late_work
+    from spec27._python.background import running_loop
+
+    signal.signal(signal.SIGURG, answer)
+    os.register_at_fork(after_in_child=enrol)
+    enrol()
+
+
+def _write(path: str, data: bytes) -> None:
+    with open(f"{path}.new", "wb") as file:
+        file.write(data)
+    os.replace(f"{path}.new", path)
+
+
+def _read(path: str) -> bytes:
+    with suppress(OSError), open(path, "rb") as file:
+        return file.read()
+    return b""
