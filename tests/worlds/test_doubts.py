@@ -165,14 +165,14 @@ class Desk:
 desk = Desk()
 """
 PATCHING = """
-import json
+import json, sys
 from unittest import mock
 orders = {"B-2": {"status": "paid"}}
 def state(): return {"orders": orders}
 def fake(*_): orders["B-2"]["status"] = "refunded"
 def setup(given):
     import backend
-    exec(compile(given["code"], __file__, "exec"))
+    exec(compile(given["code"], sys._getframe().f_code.co_filename, "exec"))
 """
 USES = {
     "by_name": "from backend import refund",

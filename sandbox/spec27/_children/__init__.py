@@ -11,6 +11,7 @@ import os
 import sys
 
 from spec27._python import environ
+from spec27._python.background import jobs
 from spec27._python.failures import is_authors_file
 
 TYPE_CHECKING = False
@@ -25,9 +26,6 @@ _HOOKS = {
     b"NODE_OPTIONS": (os.fsencode(f'--require "{FOLDER}/hook.cjs"'), b" "),
 }
 _ENV_OF_FORK_EXEC = 5
-
-jobs: set[int] = set()
-"""The processes that the author's code has started, other than those that it gives input to."""
 
 
 def hook_interpreters() -> None:

@@ -15,6 +15,9 @@ if TYPE_CHECKING:
 # The files of the guest's own task, and of a pool's threads while they wait for work.
 _IDLE = ("/spec27/_python/", "/threading.py", "/queue.py", "/concurrent/futures/", "/anyio/")
 
+jobs: set[int] = set()
+"""The processes that the author's code has started, other than those that it gives input to."""
+
 
 def pending_work(is_theirs: Callable[[str], bool], loop: Any = None) -> set[object]:
     """Return each thread, task and timer that runs, or will run, code from one of their files.

@@ -11,8 +11,7 @@ import sys
 import time
 from contextlib import suppress
 
-from spec27._children import jobs
-from spec27._python.background import pending_work, running_loop
+from spec27._python.background import jobs, pending_work, running_loop
 from spec27._python.failures import is_authors_file
 from spec27._python.loop_timers import keep_timers_of
 

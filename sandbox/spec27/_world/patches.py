@@ -95,6 +95,7 @@ class PatchWatch:
             (owner, name, old)
             for owner, name, old in self._replaced
             if vars(owner).get(name, old) is not old and not _is_a(old, _SHARED_BY_CHANCE)
+            if not (slips.is_a_fixtures(old) or type(old).__module__ == "unittest.mock")
         ]
         fakes = {id(vars(owner)[name]) for owner, name, _ in replaced}
         held: dict[ModuleType, dict[int, Any]] = {}
@@ -116,9 +117,8 @@ class PatchWatch:
                 found.append(_STALE.format(name=f"{place}.{name}", holder=holder.__name__))
         for patch, was_started in self._patchers.items():
             is_lost = slips.is_unused(patch.new) and not hasattr(patch, "is_local")
-            if not was_started or (
-                is_lost and not any(has(m, "", patch.new) for m in self._modules)
-            ):
+            is_lost = is_lost and not any(has(module, "", patch.new) for module in self._modules)
+            if is_lost or not was_started:
                 found.append(_NOT_IN_FORCE.format(name=patch.attribute))
         return found
 

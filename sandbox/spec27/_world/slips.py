@@ -66,10 +66,13 @@ def watched(function: Any) -> Any:
     return wraps(function)(wait if flags & _COROUTINE else iterate if flags & _GENERATOR else call)
 
 
+def is_a_fixtures(value: Any) -> bool:
+    """Whether a value is one of the fixture's functions."""
+    return type(value) is type(watched) and value.__globals__ is globals()
+
+
 def is_unused(value: Any) -> bool:
-    """Whether a value is one of the fixture's functions, and has not been called."""
-    is_watched = type(value) is type(watched) and value.__globals__ is globals()
-    return is_watched and value.__wrapped__.__code__ not in _called
+    return is_a_fixtures(value) and value.__wrapped__.__code__ not in _called
 
 
 class _Escapes:
