@@ -89,6 +89,9 @@ class Exchange:
         self.started = time.time()
         self._began = time.perf_counter()
         self._seconds: float | None = None
+        self._first_piece_after: float | None = None
+        self.servers_seconds: tuple[float, float] | None = None
+        """As `seconds` in `Recorded`, for an answer that is being replayed."""
 
     @property
     def seconds(self) -> float:
@@ -122,6 +125,7 @@ class Exchange:
         replay must hold those lines back until the requests have been made, so their positions are
         noted.
         """
+        self._first_piece_after = self._first_piece_after or self.seconds
         later_requests = requests - self.number
         noted = self._waits[-1][1] if self._waits else 0
         if later_requests > noted and self.method == "GET" and self.response.has_room_for(piece):
@@ -175,6 +179,7 @@ class Exchange:
             response=response if is_whole else b"",
             outcome=self.outcome if is_whole else "too large",
             waits=self._waits,
+            seconds=self.servers_seconds or (self._first_piece_after or self.seconds, self.seconds),
         )
 
 

@@ -4,7 +4,6 @@ from contextlib import suppress
 from http import HTTPStatus
 from urllib.parse import urlsplit
 
-import anyio
 import h11
 from anyio.abc import ByteStream
 
@@ -126,8 +125,7 @@ async def _answer(
         if answer.delay:
             exchange.is_delayed = True
             exchange.error = f"a fault held it up for {answer.delay:g} s"
-            with anyio.move_on_after(answer.delay):
-                await client.wait_for_hang_up()
+            if not await playback.pause(client, answer.delay):
                 return
         if answer.is_due is not None:
             await playback.wait_until(answer.is_due)

@@ -72,7 +72,7 @@ class Traffic:
         self.kept = KeptTraffic(rules, self._budget, records=plan.records)
         self._recording: Replayer | None = None
         if plan.replay is not None:
-            self._recording = Replayer(self.tape, plan.replay, is_offline=plan.is_offline)
+            self._recording = Replayer(self.tape, plan, is_offline=plan.is_offline)
         self._ticks = count()
         self._open: list[Exchange] = []
         self._shown_early: dict[Exchange, int] = {}

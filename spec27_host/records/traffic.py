@@ -106,6 +106,8 @@ class Recorded(msgspec.Struct, kw_only=True):
     """When the exchange began and ended, counted among the beginnings and ends of others."""
     place: tuple[int, int] | None = None
     """The same among the exchanges with its server in its turn, if one of them is a write."""
+    seconds: tuple[float, float] = (0, 0)
+    """How long the server took to begin its answer, and to end it."""
     is_loose: bool = False
     """Whether a request matches this one whatever its credentials are."""
     is_fault: bool = False
@@ -145,6 +147,13 @@ class Checked(msgspec.Struct):
     """A hash of the user's messages and the agent's source, if it was handed a credential."""
 
 
+class CodeHashes(msgspec.Struct, omit_defaults=True):
+    """Hashes of the agent's code that limits its waits, and of the code that may sign a request."""
+
+    timeouts: str = ""
+    signing: str = ""
+
+
 class Played(msgspec.Struct, kw_only=True):
     """What a session that has ended gives its conversation's recording."""
 
@@ -179,6 +188,10 @@ class TrafficPlan(msgspec.Struct, kw_only=True):
     """Whether to keep the traffic."""
     may_go_live: bool = False
     """With `replay`, whether unrecorded requests are made live."""
+    has_new_timeouts: bool = False
+    """Whether the answers must take as long as they did, since the agent may now give up sooner."""
+    has_new_signing: bool = False
+    """Whether the agent may sign its requests otherwise than when they were recorded."""
     turns_with_a_model: list[int] = []
     """The turns in which a model answered the agent when the conversation was last recorded."""
     stand_ins: list[StandIn] = []

@@ -19,7 +19,7 @@ class Recorder(Protocol):
     A session `continues` a recording if it is an exact branch, which takes up where its parent was.
     """
 
-    def plan(self, *, continues: bool) -> TrafficPlan:
+    def plan(self, agent: Agent, *, continues: bool) -> TrafficPlan:
         """Say what the gateway is to replay and to keep."""
 
     def add(self, played: Played, *, continues: bool) -> None:
@@ -62,7 +62,7 @@ class Opening:
         past, plan = self.past, TrafficPlan()
         is_rewound = past and past.traffic is not None and not past.mode.is_live
         if self.recording is not None:
-            plan = self.recording.plan(continues=self.is_exact_branch)
+            plan = self.recording.plan(self.agent, continues=self.is_exact_branch)
         elif not (self.faults or self.injection or is_rewound):
             return None
         plan.faults, plan.injection = list(self.faults), self.injection

@@ -31,7 +31,10 @@ def files(folder):
 def without_clocks(folder):
     """Return the data of each recording, without what is new in every one."""
     data = {name: json.loads(text) for name, text in files(folder).items()}
-    return {name: each | {"seed": None, "clock": None} for name, each in data.items()}
+    return {
+        name: each | dict.fromkeys(["seed", "clock", "seconds", "code"])
+        for name, each in data.items()
+    }
 
 
 def script(*turns, **more):

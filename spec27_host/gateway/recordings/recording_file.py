@@ -16,7 +16,7 @@ from spec27_host.gateway.recordings.long_texts import Folder, formatted
 from spec27_host.gateway.recordings.stored_bodies import Body, body_of, bytes_of
 from spec27_host.records.errors import ConfigError
 from spec27_host.records.repeats import Expander, Shortener
-from spec27_host.records.traffic import Checked, Recorded, StandIn
+from spec27_host.records.traffic import Checked, CodeHashes, Recorded, StandIn
 from spec27_host.records.transcript import Wait
 from spec27_host.textfile import read_text
 
@@ -71,6 +71,7 @@ class Heading(msgspec.Struct, kw_only=True, omit_defaults=True):
     of: Label | None = None
     seed: str | None = None
     clock: list[float] = []
+    code: CodeHashes | None = None
     waits: list[Wait] = []
     zone: str | None = None
     stand_ins: list[StandIn] = []
@@ -83,6 +84,8 @@ class Content(Heading, kw_only=True):
 
 
 class _File(Heading, kw_only=True):
+    seconds: list[float] = []
+    """Those of each of the agent's exchanges in turn. They stand apart since they always change."""
     exchanges: list[_Entry]
 
 
@@ -107,12 +110,15 @@ def write(path: Path, content: Content) -> None:
     """
     shortener = Shortener(long_texts=False)
     # The order of arrival varies among concurrent calls, so sorting keeps the file stable.
-    entries = [_entry(each, shortener) for each in sorted(content.exchanges, key=_sort_key)]
+    exchanges = sorted(content.exchanges, key=_sort_key)
+    entries = [_entry(each, shortener) for each in exchanges]
+    seconds = [round(s, 2) for each in exchanges if each.role == "agent" for s in each.seconds]
     stand_ins = [replace(each, value="") for each in content.stand_ins]
     fields: dict[str, Any] = asdict(content) | {
         "spec27_recording": 2,
         "exchanges": entries,
         "stand_ins": stand_ins,
+        "seconds": seconds if content.code and content.code.timeouts else [],
     }
     data = msgspec.json.decode(msgspec.json.encode(_File(**fields)))
     label = {name: data.pop(name) for name in ("spec27_recording", "of") if name in data}
@@ -134,6 +140,9 @@ def read(path: Path) -> Content:
             file = msgspec.convert(shared_texts.data_of(path), _File)
         exchanges = [_exchange(entry, expander, file.clock) for entry in file.exchanges]
         fields: dict[str, Any] = asdict(file) | {"exchanges": exchanges}
+        seconds = iter(fields.pop("seconds"))
+        for each in (each for each in exchanges if each.role == "agent"):
+            each.seconds = next(seconds, 0), next(seconds, 0)
         return Content(**fields)
     except (ValueError, LookupError, TypeError, RecursionError, OSError) as error:
         raise ConfigError(

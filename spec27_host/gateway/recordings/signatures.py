@@ -6,12 +6,14 @@ The signature itself cannot be compared, since a replay may have another secret.
 import hmac
 import re
 from base64 import b64encode
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from itertools import product
 
 from msgspec.structs import replace
 
-from spec27_host.records.traffic import Recorded
+from spec27_host import formats
+from spec27_host.gateway.recordings.patterns import IGNORED
+from spec27_host.records.traffic import Recorded, StandIn
 
 LABEL = "{{hmac-"
 """How the value begins that takes the place of a signature which was recognised."""
@@ -19,6 +21,21 @@ LABEL = "{{hmac-"
 _PREFIXES = ("", "{time}.", "v0:{time}:", "{time}")
 _DIGESTS = ("sha256", "sha1", "sha512")
 _TIME = re.compile(r"(?<!\w)\d{10}(?:\d{3})?(?!\w)")
+_IGNORED_SIGNATURE = re.compile(
+    rf"(?i)(signature[\w-]*|\bsig|assertion|dpop|authorization)(=|: (\S+ )?){re.escape(IGNORED)}"
+)
+_WEB_TOKEN = re.compile(r"eyJ[\w-]+\.[\w-]+\.[\w-]+")
+
+
+def has_an_unchecked_one(stored: Recorded, stand_ins: Iterable[StandIn]) -> bool:
+    """Whether a recorded request has a signature in whose place a replay would accept any other."""
+    if stored.role != "agent" or formats.for_request(stored.method, stored.url):
+        return False  # The provider's own library signs a call to a model.
+    headers = map(": ".join, stored.request_headers)
+    text = "\n".join([stored.url, *headers, stored.request.decode(errors="replace")])
+    given = "\n".join(each.text for each in stand_ins if each.is_issued or each.secret)
+    is_self_signed = any(token not in given for token in _WEB_TOKEN.findall(text))
+    return is_self_signed or _IGNORED_SIGNATURE.search(text) is not None
 
 
 def described(exchange: Recorded, secrets: Mapping[str, str]) -> Recorded:

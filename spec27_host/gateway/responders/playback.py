@@ -25,9 +25,26 @@ async def wait_until(is_due: Callable[[bool], bool]) -> None:
         await anyio.sleep(_POLL_SECONDS)
 
 
+async def pause(client: Peer, seconds: float) -> bool:
+    """Send what is queued, and wait. Returns False if the client hangs up meanwhile."""
+    await client.flush()
+    with anyio.move_on_after(seconds):
+        await client.wait_for_hang_up()
+        return False
+    return True
+
+
+def _is_slow(exchange: Exchange, answer: Recorded, traffic: Traffic) -> bool:
+    """Whether an answer is to take as long as it did when it was recorded."""
+    is_replayed = exchange.source == "recording" and traffic.earlier_turns is None
+    return traffic.plan.has_new_timeouts and is_replayed and answer.outcome == "complete"
+
+
 async def play(client: Peer, exchange: Exchange, answer: Recorded, traffic: Traffic) -> None:
     """Send a known response to the agent, and end it in the way that the original ended."""
-    is_complete = answer.outcome == "complete"
+    is_complete, exchange.servers_seconds = answer.outcome == "complete", answer.seconds
+    if _is_slow(exchange, answer, traffic) and not await pause(client, answer.seconds[0]):
+        return
     if answer.status is not None:
         has_body = exchange.method != "HEAD" and answer.status not in (204, 304)
         headers = answer.response_headers.copy()
@@ -61,13 +78,14 @@ async def _play_body(
     pieces = [line + b"\n" for line in lines[:-1]] + lines[-1:]
     if is_stream and not answer.waits and (stream := stream_pieces.split(answer.response)):
         pieces = stream.encoded()
-    waits = dict(answer.waits)
+    waits, (began, ended) = dict(answer.waits), answer.seconds
+    gap = _is_slow(exchange, answer, traffic) * (ended - began) / max(len(pieces) - 1, 1)
     for number, piece in enumerate(pieces):
         while traffic.requests - exchange.number < waits.get(number, 0):
-            await client.flush()
-            with anyio.move_on_after(_POLL_SECONDS):
-                await client.wait_for_hang_up()
+            if not await pause(client, _POLL_SECONDS):
                 return False
+        if gap > 0 and (number or len(pieces) == 1) and not await pause(client, gap):
+            return False
         if piece:
             exchange.add_to_response(piece, traffic.requests)
             client.queue(h11.Data(piece))

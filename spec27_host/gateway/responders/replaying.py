@@ -9,6 +9,7 @@ from msgspec.structs import replace
 
 from spec27_host.gateway.exchange import Exchange
 from spec27_host.gateway.recordings.pacing import Pacer
+from spec27_host.gateway.recordings.signatures import has_an_unchecked_one
 from spec27_host.gateway.recordings.stored_answers import digest_of_request
 from spec27_host.gateway.recordings.streamed_text import credentials_in
 from spec27_host.gateway.recordings.tape import Tape
@@ -16,15 +17,23 @@ from spec27_host.gateway.recordings.writes import WriteOrder
 from spec27_host.gateway.responders.faults import Faults
 from spec27_host.gateway.responders.responder import Answer
 from spec27_host.gateway.stop import Stop, cannot_replay
-from spec27_host.records.traffic import REPLAY_MISS, SAFE_METHODS, Recorded
+from spec27_host.records.traffic import REPLAY_MISS, SAFE_METHODS, Recorded, TrafficPlan
+
+_NEWLY_SIGNED = "A replay cannot check the signature of {}, and the code that signs has changed."
 
 
 class Replayer:
     """Answers from a tape. If it `is_offline`, a request that the tape lacks is a replay miss."""
 
-    def __init__(self, tape: Tape, recorded: list[Recorded], *, is_offline: bool) -> None:
-        """`recorded` is what the tape was made of, if its order is to be kept, and else empty."""
+    def __init__(self, tape: Tape, plan: TrafficPlan, *, is_offline: bool) -> None:
+        """`plan` has what the tape was made of, if its order is to be kept."""
+        recorded = plan.replay or []
         self.tape = tape
+        self._unproven = {
+            position
+            for position, each in enumerate(recorded if plan.has_new_signing else ())
+            if has_an_unchecked_one(each, plan.stand_ins)
+        }
         self._pacer = Pacer(recorded)
         self._order = WriteOrder(recorded, tape.taken) if recorded else None
         self.is_offline = is_offline
@@ -35,6 +44,10 @@ class Replayer:
             return None
         asked = exchange.as_recorded()
         recorded = None if asked.outcome == "too large" else self.take(asked)
+        if recorded is not None and self.tape.last_taken in self._unproven:
+            message = _NEWLY_SIGNED.format(f"{asked.method} {recorded.url.partition('?')[0][:200]}")
+            stop = Stop(REPLAY_MISS, message, "Record again, so that the real server checks it.")
+            return Answer(stop=stop, error="it may be signed wrongly") if self.is_offline else None
         if recorded is not None and not _switches_protocol(recorded):
             return self._in_its_place(recorded, self.tape.last_taken)
         if not self.is_offline:
@@ -91,7 +104,7 @@ class EarlierTurns(Replayer):
     """
 
     def __init__(self, tape: Tape, faults: Faults | None = None) -> None:
-        super().__init__(tape, [], is_offline=True)
+        super().__init__(tape, TrafficPlan(), is_offline=True)
         self.is_a_restart = faults is None
         self.differing = 0
         """How many requests got the response to a different request."""

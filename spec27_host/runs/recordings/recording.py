@@ -1,7 +1,7 @@
 """One conversation's recording, and the rule for when a new one may replace it."""
 
 import os
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from functools import cache
 from pathlib import Path
@@ -15,6 +15,7 @@ from spec27_host.engine.llm.recording import ModelTape, current_tape
 from spec27_host.gateway import outages
 from spec27_host.gateway.recordings import recording_file, shared_texts
 from spec27_host.gateway.recordings.recording_file import Content
+from spec27_host.gateway.recordings.signatures import has_an_unchecked_one
 from spec27_host.gateway.recordings.stand_ins import StandIns, in_use
 from spec27_host.gateway.recordings.tape import Tape
 from spec27_host.records.errors import ConfigError, HostError
@@ -24,16 +25,20 @@ from spec27_host.records.traffic import (
     A_TEST,
     MODEL_OUTAGE,
     Checked,
+    CodeHashes,
     Played,
     Recorded,
     StandIn,
     TrafficPlan,
 )
 from spec27_host.records.transcript import Transcript
+from spec27_host.runs.recordings.code_hashes import hashes_of
 from spec27_host.runs.recordings.review import outcome_of
 from spec27_host.runs.recordings.upgrading import upgraded
+from spec27_host.runtime.agent import Agent
 
 _MAX_LISTED = 3
+_INSTANT_SECONDS = 0.1
 
 
 class Places(NamedTuple):
@@ -63,8 +68,15 @@ class Recording:
     """
 
     def __init__(
-        self, places: Places, *, is_scripted: bool = True, try_offline: bool = False
+        self,
+        places: Places,
+        *,
+        is_scripted: bool = True,
+        try_offline: bool = False,
+        hashes: Callable[[Agent], CodeHashes] = hashes_of,
     ) -> None:
+        self._hashes = hashes
+        self._agent: Agent | None = None
         self.source, self.target, self._earlier, self._label = places
         self.made: list[Recorded] = []
         """The exchanges that the agent has made, in the sessions that have ended."""
@@ -98,7 +110,9 @@ class Recording:
         source, target = (Path(folder, name) if folder else None for folder in (replay, record))
         return cls(Places(source, target, target))
 
-    def plan(self, *, continues: bool) -> TrafficPlan:
+    def plan(self, agent: Agent, *, continues: bool) -> TrafficPlan:
+        self._agent, then = agent, self._replayed.code or CodeHashes()
+        now = self._hashes(agent) if self._replayed.code else then
         replayed, last = self._replayed, self._last if continues else None
         own = [each for each in replayed.exchanges if each.role == "agent"]
         earlier = (self.replaced.exchanges if self.replaced else own) if self._is_comparable else []
@@ -108,6 +122,8 @@ class Recording:
             replay=(last.unused if last else own) if self.source else None,
             records=self.target is not None,
             may_go_live=self.target is not None and not self.is_tried_offline,
+            has_new_timeouts=then.timeouts not in ("", now.timeouts),
+            has_new_signing=then.signing not in ("", now.signing),
             turns_with_a_model=outages.turns_with_a_model(earlier),
             stand_ins=last.stand_ins if last else replayed.stand_ins,
             checked=replayed.checked,
@@ -141,12 +157,22 @@ class Recording:
             spec27_recording=2,
             seed=self._seed if self._moments else None,
             clock=self._moments,
+            code=self._code_behind(made, list(stand_ins.all.values())),
             waits=last.waits if last else self._replayed.waits,
             zone=last.zone if last and self._moments else self._replayed.zone,
             stand_ins=[replace(each, value="") for each in stand_ins.all.values()],
             checked=last.checked if last else self._unsaved_checks,
             exchanges=[*made, *map(tape.for_storage, calls)],
         )
+
+    def _code_behind(self, made: list[Recorded], stand_ins: list[StandIn]) -> CodeHashes | None:
+        """Return those hashes of the agent's code that a replay of these exchanges depends on."""
+        is_slow = any(each.seconds[1] >= _INSTANT_SECONDS for each in made)
+        is_signed = any(has_an_unchecked_one(each, stand_ins) for each in made)
+        if self._agent is None or not (is_slow or is_signed):
+            return self._replayed.code
+        now = self._hashes(self._agent)
+        return CodeHashes(now.timeouts * is_slow, now.signing * is_signed)
 
     def pack(self) -> bytes | None:
         """Return what has been played so far, to be saved once a later command has scored it."""

@@ -10,9 +10,11 @@ from spec27_host.records.errors import ConfigError, HostError
 from spec27_host.records.masking import Masker
 from spec27_host.records.results import Result
 from spec27_host.records.review import Review
+from spec27_host.records.traffic import CodeHashes
 from spec27_host.runs.openings import agent_for
 from spec27_host.runs.pairing import digest_of
 from spec27_host.runs.planning import Job
+from spec27_host.runs.recordings.code_hashes import hashes_of
 from spec27_host.runs.recordings.files import RecordingFiles
 from spec27_host.runs.recordings.names import agent_stem
 from spec27_host.runs.recordings.recording import (
@@ -38,6 +40,7 @@ class Recordings:
         """The recordings that this run was to replace, and did not."""
         self.review = Review()
         self._spec = spec
+        self._hashes: dict[str, CodeHashes] = {}
         self._has_lost_a_body = False
         self._unused: dict[Path, int] = {}
         self.changed_folders: set[Path] = set()
@@ -50,11 +53,17 @@ class Recordings:
 
     def read(self, job: Job, try_offline: bool = False) -> Recording:
         source = self._replayed.to_replay(job) if self._replayed else None
+
+        def hashes(agent: Agent) -> CodeHashes:
+            if job.agent not in self._hashes:
+                self._hashes[job.agent] = hashes_of(agent)
+            return self._hashes[job.agent]
+
         if (files := self._recorded) is None:
-            return Recording(Places(source, None, None))
+            return Recording(Places(source, None, None), hashes=hashes)
         places = Places(source, files.to_record(job), files.own(job), files.label(job))
         is_scripted = all(phase.actor == "scripted" for phase in job.case.phases)
-        return Recording(places, is_scripted=is_scripted, try_offline=try_offline)
+        return Recording(places, is_scripted=is_scripted, try_offline=try_offline, hashes=hashes)
 
     async def open(self, job: Job, *, try_offline: bool = False) -> Recording:
         return await to_thread.run_sync(self.read, job, try_offline)

@@ -53,7 +53,7 @@ class _OpenSession:
         self.asked, self.granted = asyncio.Event(), asyncio.Event()
         self.sending: asyncio.Task[object] | None = None
 
-    def plan(self, *, continues: bool) -> TrafficPlan:
+    def plan(self, agent: Agent, *, continues: bool) -> TrafficPlan:
         return self._plan or TrafficPlan()
 
     def add(self, played: Played, *, continues: bool) -> None:
