@@ -1,6 +1,7 @@
 """Recognise a call to a model, by its path or else by its body, and find its codec."""
 
 import re
+from functools import lru_cache
 from typing import Any
 
 from spec27_host.formats import (
@@ -44,10 +45,14 @@ _SETTINGS |= {"inferenceConfig", "toolConfig", "generationConfig"}
 
 def for_request(method: str, url: str, request: Any = None) -> list[Codec]:
     """Return the codec whose path a request has, or else all of them if its body is a call's."""
-    place = url.partition("?")[0].rstrip("/")
-    if by_path := [codec for codec in CODECS if codec.has_path(method, place)]:
+    if by_path := _with_the_path(method, url.partition("?")[0].rstrip("/")):
         return by_path
     return CODECS if looks_like_a_call(method, url, request) else []
+
+
+@lru_cache(64)
+def _with_the_path(method: str, place: str) -> list[Codec]:
+    return [codec for codec in CODECS if codec.has_path(method, place)]
 
 
 def for_step(url: str, response: Any) -> Codec:

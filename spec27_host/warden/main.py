@@ -6,7 +6,7 @@ The host sends these messages. REQUEST is the host's number for one sandbox.
     prepare COUNT RECIPE      start up to COUNT sandboxes ahead of need
     kill REQUEST              end a sandbox
     audit REQUEST HAS_FAILED  measure a sandbox now, and answer `audited` if it is within its limits
-    learn REQUEST MODULES VARIABLES WORK
+    learn REQUEST MODULES VARIABLES WORK IS_WHOLE
                               have the template import what this sandbox imported
     trust 0 NAME ALL EXTRA    store the certificates for the sandboxes whose recipes have this name
     describe 0                answer `machine`, with its mechanisms and the promises that it lacks

@@ -11,6 +11,7 @@ from spec27._link import close_all
 from spec27_host.warden import processes
 from spec27_host.warden.keeper import Keeper
 from spec27_host.warden.launch import launch
+from spec27_host.warden.lesson import Lesson
 from spec27_host.warden.policy.confinement import Confinement
 from spec27_host.warden.policy.paths import trust_files
 from spec27_host.warden.policy.promises import Refused
@@ -20,6 +21,10 @@ from spec27_host.warden.scouts import Scouts
 from spec27_host.warden.supervisor.diverter import Diverter
 from spec27_host.warden.supervisor.listener import Listener
 from spec27_host.warden.template import Template
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
 
 _MIN_LESSON = 5  # Fewer modules and pieces of work are not worth a pause.
 _MAX_AVOIDED = 8
@@ -83,8 +88,9 @@ class SandboxPool:
         """How many templates in a row were killed, or lost their folder, while importing."""
         self._avoid: list[str] = []
         """The packages that a template must not import."""
-        self._lesson: list[list[str]] | None = None
-        """What a first conversation imported, changed and did. None until the host reports it."""
+        self._lesson = Lesson()
+        self._teachers: set[int] = set()
+        """The numbers of the sandboxes that may add to the lesson."""
         self._scouts = Scouts(self.keeper.loop, self.start_waiting)
 
     def _retire(self) -> None:
@@ -136,6 +142,7 @@ class SandboxPool:
 
     def start_waiting(self) -> None:
         """Start the sandboxes in `waiting`, unless their template is still importing."""
+        self._teach()
         while self.waiting:
             sandbox = self.waiting[0]
             try:
@@ -197,7 +204,7 @@ class SandboxPool:
         if template is None or (template.ready and not template.is_usable):
             plan: dict[str, object] = {
                 "avoid": self._avoid,
-                "lesson": self._lesson,
+                "lesson": self._lesson.for_a_template(),
                 "private": self.recipe.private,
                 "fixture": self.recipe.fixture,
                 "serves": self.recipe.serves,
@@ -241,27 +248,32 @@ class SandboxPool:
 
     def wants_to_learn(self, sandbox: Sandbox) -> bool:
         """Return whether the host should report the modules that this sandbox goes on to import."""
-        return self._lesson is None and sandbox.template is not None and sandbox.template.learns
-
-    def learn(
-        self, sandbox: Sandbox, modules: list[str], changed: list[str], work: list[str]
-    ) -> None:
-        """Have the template import the modules that a conversation went on to import.
-
-        `changed` names the environment variables that the conversation changed, and `work` is what
-        its libraries did on first use.
-        """
         template = self._template
-        if self._lesson is not None or template is None or sandbox.template is not template:
+        is_current = template is not None and sandbox.template is template and template.learns
+        if is_current and not self._lesson.is_whole:
+            self._teachers.add(sandbox.number)
+        return sandbox.number in self._teachers
+
+    def learn(self, sandbox: Sandbox, *part: Any) -> None:
+        """Take what a conversation reports of its imports, as `Lesson.add` does."""
+        if sandbox.number in self._teachers:
+            self._lesson.add(*part)
+            if self._lesson.is_whole:
+                self._teachers.clear()
+                self._scouts.end()
+            self.start_waiting()
+            if self._lesson.is_whole:
+                self.prepare_spare()
+
+    def _teach(self) -> None:
+        """Give the template what is new in the lesson, once it has learned the rest."""
+        template, lesson = self._template, self._lesson
+        if not (lesson.is_new and template and template.ready and template.is_usable):
             return
-        self._lesson = [modules, changed, work]
-        self._scouts.end()
-        if template.is_usable and (template.has_packages or len(modules + work) >= _MIN_LESSON):
+        if template.has_packages or not lesson.is_whole or lesson.size >= _MIN_LESSON:
             self._drop_spares()
-            template.learn(self._lesson)
+            template.learn(lesson.for_a_template() or [])
             self._set_a_deadline(template)
-        self.start_waiting()
-        self.prepare_spare()
 
     def _set_a_deadline(self, template: Template) -> None:
         # The timer refers to a token, so that it does not keep a dead template in memory.
@@ -298,8 +310,9 @@ class SandboxPool:
             self._send_detail(
                 f"each conversation imports {package} afresh, because importing it {why}"
             )
-        elif self._lesson and any(self._lesson):
-            self._lesson = [[], [], []]
+        elif self._lesson.size:
+            self._lesson.give_up()
+            self._teachers.clear()
         else:
             self._forks = False
             # If the template died, a new interpreter will die too, and its error says more.
@@ -314,7 +327,7 @@ class SandboxPool:
         template = self._template
         if template is not None and token is self._importing and not template.ready:
             # With learned modules, the hang may be in a module that the agent would not import.
-            if not (self._lesson and any(self._lesson)):
+            if not self._lesson.size:
                 while self.waiting:
                     self.keeper.abandon(self.waiting[0], ["preload_timeout", template.importing])
             self.on_preload_failure(template, "takes too long")

@@ -12,7 +12,7 @@ from spec27_host.warden import usage
 from spec27_host.warden.loop import Loop
 from spec27_host.warden.sandbox import Sandbox
 
-_MOST = 2
+_MOST = 1
 _IDLE_SECONDS, _MAX_SECONDS = 0.1, 2.0
 
 

@@ -113,7 +113,7 @@ class Template:
         self.sandboxes[sandbox.number] = sandbox
         self._peer.send(["fork", sandbox.number, os.fsencode(sandbox.scratch)], descriptors)
 
-    def learn(self, lesson: list[list[str]]) -> None:
+    def learn(self, lesson: list[object]) -> None:
         """Have the template import more. It forks nothing until it is ready again."""
         self.ready = self.learns = False
         self.importing = ""

@@ -45,7 +45,7 @@ SAMPLES = [
     ["piece", 0, "some"],
     ["reply", 0, "text é"],
     ["failed", 0, {"type": "E", "message": "m", "traceback": "t", "os_errors": [[13, "/x"]]}],
-    ["learned", ["a.b"], ["X"]],
+    ["learned", ["a.b"], ["X"], [], True],
     ["lookup", "localhost", "80"],
     ["paused"],
     ["readcontext"],

@@ -32,13 +32,13 @@ def record_reads() -> None:
     kind.__iter__ = recorded_walk  # type: ignore[method-assign]
 
 
-def snapshot() -> dict[str, str]:
+def snapshot() -> dict[bytes, bytes]:
     """Return a copy of the variables. Taking it does not count as a read."""
-    return {os.fsdecode(name): os.fsdecode(value) for name, value in stored.items()}
+    return stored.copy()
 
 
-def changed_since(before: dict[str, str]) -> set[str]:
-    return {name for name, _ in before.items() ^ snapshot().items()}
+def changed_since(before: dict[bytes, bytes]) -> set[str]:
+    return {os.fsdecode(name) for name, _ in before.items() ^ stored.items()}
 
 
 def affected(read: set[str], changed: set[str]) -> set[str]:
@@ -48,4 +48,4 @@ def affected(read: set[str], changed: set[str]) -> set[str]:
 
 def missed() -> list[str]:
     """Return the names of the variables that were looked up and are not set."""
-    return sorted(reads - snapshot().keys() - {EVERYTHING})[:500]
+    return sorted(reads - set(map(os.fsdecode, stored)) - {EVERYTHING})[:500]

@@ -9,9 +9,11 @@ from spec27._link import NO_FOLDER
 from spec27._python import environ, loader, own_files, quick_imports, tool_reports
 from spec27._python.failures import KIT
 from spec27._python.layout import Layout
+from spec27._python.memory import with_room_for_frames
 from spec27._python.serving import serve
 
 
+@with_room_for_frames
 def main(arguments: list[str], at_start: set[str]) -> None:
     """Run as a template or as one sandbox, as the warden's `arguments` say.
 

@@ -4,14 +4,30 @@ from __future__ import annotations
 
 import ctypes
 import gc
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 
 from spec27._confine.libc import call
 
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any, TypeVar
+
+    F = TypeVar("F", bound=Callable[..., Any])
+
 _HUGE_PAGE_BYTES = 2 * 2**20
 _MADV_COLLAPSE = 25
 _RARELY = 1_000_000
+
+
+def with_room_for_frames(function: F) -> F:
+    """Give a function that runs for as long as its process a stack that seldom needs to grow.
+
+    Python keeps frames in chunks of 16 kB, which it maps and unmaps whenever the calls cross from
+    one to the next. A frame that claims more gets a chunk of twice its size.
+    """
+    function.__code__ = function.__code__.replace(co_stacksize=2**15)
+    return function
 
 
 @contextmanager
@@ -26,12 +42,8 @@ def collecting_rarely() -> Iterator[None]:
             gc.set_threshold(*before)
 
 
-def prepare_for_forking(*, is_final: bool) -> None:
-    """Freeze the garbage collector's objects. Move the heap into huge pages if it `is_final`."""
-    # The collector writes to every object that it visits, and a fork would copy them all.
-    gc.freeze()
-    if not is_final:
-        return
+def use_huge_pages() -> None:
+    """Move the heap into huge pages, which takes as long as some dozens of forks save."""
     # A fork copies an entry for each page, and an exit frees one. Huge pages have 512 times
     # fewer, and a write still copies only the small page that it touches.
     with open("/proc/self/maps", "rb") as maps:

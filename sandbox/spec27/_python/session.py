@@ -11,7 +11,7 @@ from time import monotonic
 from types import AsyncGeneratorType, GeneratorType
 
 from spec27 import _channel, _context, context
-from spec27._python import environ, failures, tool_reports
+from spec27._python import failures, tool_reports
 from spec27._python.debugger import Debugger
 from spec27._python.replies import piece_text, reply_text
 from spec27._python.wire import Wire
@@ -20,6 +20,7 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
 
+    from spec27._python.lesson import Lesson
     from spec27._python.repeatable import Repeatable
 
 ABOUT_WORK = ("work left", "late work", "bring forward")
@@ -37,8 +38,7 @@ class Session:
         self._debugger = Debugger(wire)
         self._turn_began = 0.0
         self._reports_tools = False
-        self._before_imports: tuple[set[str], dict[str, str]] | None = None
-        """The modules and variables from before the agent loaded, if they are to be reported."""
+        self._lesson: Lesson | None = None
 
     def take_settings(self, settings: dict[str, Any]) -> None:
         vars(context).update(settings["context"])
@@ -59,7 +59,9 @@ class Session:
         if settings["report_lookups"]:
             sys.addaudithook(self._report_lookup)
         if settings["learn"]:
-            self._before_imports = (set(sys.modules), environ.snapshot())
+            from spec27._python.lesson import Lesson
+
+            self._lesson = Lesson()
         _context.on_read = self._report_context_read
 
     def _report_context_read(self) -> None:
@@ -109,14 +111,9 @@ class Session:
 
         This is sent once, and only if the host asked for it.
         """
-        if self._before_imports is not None:
-            (modules, variables), self._before_imports = self._before_imports, None
-            imported = [name for name in list(sys.modules) if name not in modules]
-            from spec27._python import first_uses, gateway_trust
-
-            changed = sorted(environ.changed_since(variables))
-            work = first_uses.report() + gateway_trust.report()
-            self.wire.send("learned", imported[:20_000], changed, work)
+        if (lesson := self._lesson) is not None:
+            self._lesson = None
+            lesson.finish()
 
     def report_work(self, number: int, question: str) -> None:
         """Answer "work left", which is about any work, or a call about that of the turns."""

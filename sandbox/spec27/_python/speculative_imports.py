@@ -34,6 +34,13 @@ class SpeculativeImports:
         self._variables = environ.snapshot()
         self._path = sys.path.copy()
 
+    def withdraw(self) -> list[Imported]:
+        """Put the modules back, for a template that imports more, and return their imports."""
+        sys.meta_path.remove(self)
+        for imported in self._imports:
+            sys.modules.update(imported.modules)
+        return list(self._imports)
+
     def find_spec(self, name: str, path: object = None, target: object = None) -> ModuleSpec | None:
         source = self._source.get(name)
         if source is None or source not in self._imports:

@@ -1,7 +1,7 @@
 """The template: import what an agent needs once, then fork for each conversation.
 
-None of the agent's own code runs here. The warden sends `plan`, then any number of `fork` and at
-most one `learn`. `warden/template.py` in the host lists the answers.
+None of the agent's own code runs here. The warden sends `plan`, then any number of `fork` and
+`learn`. `warden/template.py` in the host lists the answers.
 
 A fork pays for each page that it touches, so what it runs here is written close to the system
 calls: `signal` and `os.environ` would cost it as much again as the fork itself.
@@ -10,10 +10,12 @@ calls: `signal` and `os.environ` would cost it as much again as the fork itself.
 from __future__ import annotations
 
 import _signal as signal  # type: ignore[import-not-found]
+import gc
 import os
 import select
 import sys
 from contextlib import contextmanager
+from itertools import count
 
 from spec27._confine import confine
 from spec27._confine.libc import call
@@ -30,6 +32,7 @@ if TYPE_CHECKING:
     from spec27._python.layout import Layout
 
 _SIGNAL_SET_BYTES = 128
+_FORKS_BEFORE_HUGE_PAGES = 32
 
 
 class Template:
@@ -43,6 +46,7 @@ class Template:
         self._link = Link(link, blocking=True, takes_descriptors=True)
         self._printed = printed
         self._output = b""
+        self._speculative: SpeculativeImports | None = None
         self._is_service = self._has_channel = False
         self._folder_variables = [
             n for n in (b"HOME", b"TMPDIR") if os.environb.get(n) == os.getcwdb()
@@ -67,14 +71,14 @@ class Template:
             with self._importing():
                 self._preload(found, plan, preloader)
             lesson = None if found.may_patch else plan["lesson"]
-            will_learn = lesson is None and not found.may_patch
+            will_learn = not found.may_patch
             while True:
                 if lesson is not None:
                     with self._importing():
-                        self._learn(preloader, set(plan["private"]), *lesson)
-                    will_learn = False
+                        self._learn(preloader, set(plan["private"]), *lesson[:-1])
+                    will_learn = not lesson[-1]
                 loader.prepare(self._layout, at_start)
-                memory.prepare_for_forking(is_final=not (will_learn and preloader.has_packages))
+                gc.freeze()  # The collector writes to what it visits, and a fork would copy it all.
                 watched = [*found.files, *filter(os.path.isdir, sys.path[1:])]
                 self._link.send(["ready", list(map(os.fsencode, watched)), will_learn])
                 descriptors, lesson = self._serve()
@@ -129,13 +133,15 @@ class Template:
     ) -> None:
         """Import what an earlier conversation went on to import, and repeat its first-use work."""
         varying = private | set(changed)
-        speculative = preloader.load_all(modules, varying)
+        speculative = self._speculative.withdraw() if self._speculative else []
+        speculative += preloader.load_all(modules, varying)
         if work:
             speculative.append(preloader.run(lambda: first_uses.repeat(work), varying))
         if gateway_trust.READS_CERTIFICATES in work:
             tls.prebuild_contexts()
         if speculative := [each for each in speculative if each.modules]:
-            sys.meta_path.insert(0, SpeculativeImports(speculative))
+            self._speculative = SpeculativeImports(speculative)
+            sys.meta_path.insert(0, self._speculative)
 
     def _serve(self) -> tuple[list[int], list[Any] | None]:
         """Fork on request, and report each fork's exit.
@@ -155,6 +161,7 @@ class Template:
                 signal.signal(signal.SIGCHLD, former_handler)
 
         self._reap()
+        forks = count(1)
         while True:
             ready, _, _ = select.select([self._link.fd, exits], [], [])
             if exits in ready:
@@ -169,6 +176,8 @@ class Template:
                 if descriptors := self._fork(arguments[0]):
                     stop_serving()
                     return self._become_sandbox(descriptors, arguments[1]), None
+                if next(forks) == _FORKS_BEFORE_HUGE_PAGES:
+                    memory.use_huge_pages()
 
     def _fork(self, cell: int) -> list[int] | None:
         """Fork. Return the new sandbox's descriptors in the child, and None in the template."""

@@ -33,6 +33,7 @@ from spec27_host.runtime.sessions.protocol import (
 )
 from spec27_host.runtime.sessions.turn_reports import TurnReports
 
+_MAX_LESSONS = 100
 LOADING = -1
 _MAX_WAITS = 10_000
 _MAX_FRAMEWORK_TOOLS = 2000
@@ -58,7 +59,7 @@ class Exchange:
         self.reports = TurnReports(limit)
         self.answer: Answer | None = None
         """The frame that ended the latest call, or None while the call is under way."""
-        self.learned: Learned | None = None
+        self.learned: list[Learned] = []
         self.lookup: Lookup | None = None
         self.denials: list[DeniedStep] = []
         """The denials of the call that is under way, unmasked."""
@@ -144,7 +145,7 @@ class Exchange:
         elif self.answer is not None:
             raise ValueError("a frame that nothing asked for")
         elif isinstance(frame, Learned):
-            self.learned = frame
+            self.learned[_MAX_LESSONS:] = [frame]
         elif isinstance(frame, Loaded) and self._call == LOADING:
             self.answer = frame
         elif isinstance(frame, Loaded) or frame.turn != self._call or self._call == LOADING:

@@ -147,13 +147,8 @@ class Guest:
             stops, debugger.stops_in_the_next_turn = debugger.stops_in_the_next_turn, False
         message = ("turn", self._exchange.begin_call(), text, moment, stops)
         if (left := self._request.ends_at - time.monotonic()) < self._agent.timeout:
-            breakdown = await self._send_and_wait(message, left, diagnosis.out_of_time)
-        else:
-            breakdown = await self._send_and_wait(
-                message, self._agent.timeout, diagnosis.turn_timeout
-            )
-        self._report_imports()
-        return breakdown
+            return await self._send_and_wait(message, left, diagnosis.out_of_time)
+        return await self._send_and_wait(message, self._agent.timeout, diagnosis.turn_timeout)
 
     async def call(self, name: str, argument: bytes) -> bytes | Breakdown:
         """Call a function of a fixture or a service, and return its result."""
@@ -165,7 +160,6 @@ class Guest:
         breakdown = await self._send_and_wait(
             message, seconds + _CALL_GRACE_SECONDS, lambda _: diagnosis.hang(seconds)
         )
-        self._report_imports()
         if breakdown or not isinstance(answer := self._exchange.answer, Returned):
             return breakdown or diagnosis.hang(seconds)
         value, answer.value = answer.value, b""  # It may be large, and the answer is kept.
@@ -183,10 +177,12 @@ class Guest:
 
     def _report_imports(self) -> None:
         """Tell the warden what the first conversation imported, for the template to preload."""
-        sandbox, learned = self.sandbox, self._exchange.learned
-        if learned is not None and sandbox is not None and sandbox.learns:
-            sandbox.learns = False
-            sandbox.tell_warden("learn", learned.modules, learned.variables, learned.work)
+        sandbox, lessons = self.sandbox, self._exchange.learned
+        while lessons and sandbox is not None:
+            each = lessons.pop(0)
+            if sandbox.learns:
+                sandbox.learns = not each.is_whole
+                sandbox.tell_warden("learn", each.modules, each.variables, each.work, each.is_whole)
 
     async def _send_and_wait(
         self, message: tuple[object, ...], seconds: float, timeout: Callable[..., Breakdown]
@@ -212,6 +208,7 @@ class Guest:
                 if blocked == "frames":
                     # A reply's own time was taken before it was sent, unless it came in pieces.
                     waited_to_reply += stall
+            self._report_imports()
             if exchange.answer is not None or sandbox.is_silent:
                 break
             if self._world is not None and (breakdown := self._world.find_breakdown()):

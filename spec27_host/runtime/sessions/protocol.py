@@ -87,6 +87,8 @@ class Learned(_Frame):
         list[Annotated[str, msgspec.Meta(max_length=4000)]], msgspec.Meta(max_length=5000)
     ]
     """What its libraries did on first use. `sandbox/spec27/_python/first_uses.py` has the form."""
+    is_whole: bool
+    """False while it is still importing. `modules` is then the import that it has just begun."""
 
 
 class Paused(_Frame):

@@ -243,7 +243,8 @@ class Sandbox:
                 self._unwatch(self._frames)
                 self.kill()
             exchange = self._exchange
-            if self.protocol_error or exchange.answer or exchange.log.events or exchange.paused:
+            has_news = exchange.answer or exchange.log.events or exchange.paused or exchange.learned
+            if self.protocol_error or has_news:
                 self._wakeup.notify()
         return bool(data)
 
