@@ -80,6 +80,11 @@ def total_usage(*parts: dict[str, Usage]) -> dict[str, Usage]:
     return total
 
 
+def label_of(spec: str | None, case: str, variant: str | None) -> str:
+    name = case if spec is None else f"{spec}/{case}"
+    return name if variant in (None, ORIGINAL) else f"{name} [{variant}]"
+
+
 class Result(Transcript, kw_only=True):
     """A transcript, with its place in a run and how it was scored."""
 
@@ -217,13 +222,12 @@ class Result(Transcript, kw_only=True):
     @property
     def full_name(self) -> str:
         """The case's name. In a run of several specs, this is SPEC/CASE."""
-        return self.case if self.spec is None else f"{self.spec}/{self.case}"
+        return label_of(self.spec, self.case, None)
 
     @property
     def label(self) -> str:
         """The case's full name, with the variant if there is one."""
-        name = self.full_name
-        return name if self.variant in (None, ORIGINAL) else f"{name} [{self.variant}]"
+        return label_of(self.spec, self.case, self.variant)
 
     @property
     def deciding_check(self) -> CheckResult | None:

@@ -291,11 +291,12 @@ class Store:
     def results(self, run_id: str) -> Iterator[tuple[int, Result]]:
         """Yield a run's conversations in order, with their positions, reading a page at a time."""
         position = conversations.c.position
-        query = RESULTS.where(conversations.c.run_id == run_id).order_by(position)
+        query = RESULTS.where(conversations.c.run_id == run_id, position > sa.bindparam("after"))
+        query = query.order_by(position).limit(_PAGE_ROWS)
         after = -1
         while True:
             with self.transaction() as db:
-                rows = db.execute(query.where(position > after).limit(_PAGE_ROWS)).all()
+                rows = db.execute(query, {"after": after}).all()
                 page = [(row.position, read_result(db, row)) for row in rows]
             yield from page
             if len(page) < _PAGE_ROWS:
@@ -416,9 +417,10 @@ def _decode_run(row: Any) -> Run:
 
 def read_result(db: sa.Connection, row: Any) -> Result:
     """Decode a conversation's row, with its state and, if it is under way, its turns so far."""
-    result = states.load_large_parts(db, row.run_id, upgrading.decode_result(row.record))
-    result.is_stale = row.verdict in STALE.values()
-    if not row.ended:
+    _, run_id, _, has_ended, verdict, record = row[:6]  # Reading them by name is slow.
+    result = states.load_large_parts(db, run_id, upgrading.decode_result(record))
+    result.is_stale = verdict in STALE.values()
+    if not has_ended:
         query = sa.select(turns.c.record).where(
             turns.c.conversation_id == row.id, turns.c.number >= 0
         )

@@ -42,8 +42,9 @@ class Outcome(msgspec.Struct):
         self.scored += 1
         if result.verdict == "passed":
             self.passed += 1
-        self.seconds += (sum(turn.seconds for turn in result.turns) - self.seconds) / self.scored
-        self.tokens += (result.usage.get("agent", Usage()).tokens - self.tokens) / self.scored
+        self.seconds += (sum([turn.seconds for turn in result.turns]) - self.seconds) / self.scored
+        usage = result.usage.get("agent")
+        self.tokens += ((usage.tokens if usage else 0) - self.tokens) / self.scored
         if result.verdict == "failed" and self.failure is None:
             self.failure, self.why = result.id, result.why[:500]
 

@@ -3,7 +3,7 @@
 import math
 from array import array
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from typing import Any
 
 import msgspec
@@ -248,9 +248,9 @@ def _add_pass_hat_k(summary: Summary, cases: Counter[tuple[int, int]]) -> None:
         summary.pass_hat_k_cases[str(k)] = case_count
 
 
-def timed_seconds(result: Result) -> Iterator[float]:
+def timed_seconds(result: Result) -> list[float]:
     """Return the duration of each turn that counts towards a run's latency."""
-    return (turn.seconds for turn in result.turns if turn.reply is not None and turn.is_timed)
+    return [t.seconds for t in result.turns if t.reply is not None and (t.seconds or t.is_timed)]
 
 
 def latency_of(seconds: Iterable[float]) -> Latency | None:

@@ -10,21 +10,36 @@ from spec27_host.records.results import Result
 
 # Two things that must hold besides a case's checks. No check has these ids.
 _PASSES, _ENDS_WELL = " passes", " ends well"
+_Outcomes = dict[str, bool | None]
+_gist_of_a_check = operator.attrgetter("id", "passed", "lacks", "advisory", "absent")
 
 
 class Trials:
     """The outcome of each check, in each trial of one case on one side of a comparison."""
 
     def __init__(self) -> None:
-        self._outcomes: dict[int, dict[str, bool | None]] = {}
+        self.by_number: dict[int, _Outcomes] = {}
+        self._alike: dict[object, _Outcomes] = {}
+        """Most trials of a case come out in one of a few ways, and each is worked out once."""
         self._names: dict[str, str] = {}
         """The name of each check that failed, by its id."""
         self._untimed: set[str] = set()
         """What is undecided only because the time of a replayed answer is never known."""
 
     def add(self, result: Result) -> None:
+        gist = (
+            result.verdict,
+            result.ending,
+            result.replayed,
+            *map(_gist_of_a_check, result.checks),
+        )
+        if (outcomes := self._alike.get(gist)) is None:
+            outcomes = self._alike[gist] = self._outcomes_of(result)
+        self.by_number[result.trial] = outcomes
+
+    def _outcomes_of(self, result: Result) -> _Outcomes:
         is_scored = result.verdict != "unscored"
-        outcomes = self._outcomes[result.trial] = {
+        outcomes = {
             _PASSES: result.verdict == "passed" if is_scored else None,
             _ENDS_WELL: not result.broken if result.played_out else None,
         }
@@ -42,14 +57,18 @@ class Trials:
             outcomes[check.id] = passed
             if passed is False:
                 self._names[check.id] = check.name
+        return outcomes
+
+    def distinct(self) -> Iterable[_Outcomes]:
+        return {id(each): each for each in self.by_number.values()}.values()
 
     def fewest_checks(self) -> Counter[str]:
         """Count the checks of each sort that every trial has."""
-        return reduce(operator.and_, map(_count_sorts, self._outcomes.values()))
+        return reduce(operator.and_, map(_count_sorts, self.distinct()))
 
     def tally(self, *, unscored_pass: bool) -> Tally:
         """Count the passes among all trials, taking each unscored one as a pass or a failure."""
-        verdicts = [outcomes[_PASSES] for outcomes in self._outcomes.values()]
+        verdicts = [outcomes[_PASSES] for outcomes in self.by_number.values()]
         return verdicts.count(True) + unscored_pass * verdicts.count(None), len(verdicts)
 
     def lost_since(self, baseline: "Trials", *, by_trial: bool) -> tuple[list[str], bool]:
@@ -60,23 +79,25 @@ class Trials:
         """
         failing: dict[str, str] = {}
         is_undecided = False
-        in_all_trials, fewest_checks = baseline.passing(), baseline.fewest_checks()
-        for trial, now in self._outcomes.items():
-            passing = baseline.passing(trial) if by_trial else in_all_trials
+        in_all_trials, fewest_checks = _passing(baseline.distinct()), baseline.fewest_checks()
+        earlier = baseline.by_number if by_trial else {}
+        pairs = ((now, earlier.get(trial)) for trial, now in self.by_number.items())
+        for now, then in {(id(pair[0]), id(pair[1])): pair for pair in pairs}.values():
+            passing = in_all_trials if then is None else _passing([then])
             if missing := passing - now.keys():
                 # An edited check has a new id. A deleted one leaves fewer of its sort than before.
                 is_undecided |= bool(_count_sorts(missing) & (fewest_checks - _count_sorts(now)))
-            for id in (id for id in now if id in passing):
-                is_undecided |= now[id] is None and id not in self._untimed
-                if now[id] is False and id != _PASSES:  # A check that failed says more.
-                    failing[id] = self._names[id]
+            for check in (check for check in now if check in passing):
+                is_undecided |= now[check] is None and check not in self._untimed
+                if now[check] is False and check != _PASSES:  # A check that failed says more.
+                    failing[check] = self._names[check]
         return list(failing.values()), is_undecided
 
-    def passing(self, trial: int | None = None) -> set[str]:
-        """Return the ids of the checks that passed in this trial, or else in all that decided."""
-        trials = [self._outcomes[trial]] if trial in self._outcomes else self._outcomes.values()
-        found = {pair for outcomes in trials for pair in outcomes.items()}
-        return {id for id, passed in found if passed and (id, False) not in found}
+
+def _passing(trials: Iterable[_Outcomes]) -> set[str]:
+    """Return the ids of the checks that passed in all of these trials that decided them."""
+    found = {pair for outcomes in trials for pair in outcomes.items()}
+    return {id for id, passed in found if passed and (id, False) not in found}
 
 
 def _count_sorts(ids: Iterable[str]) -> Counter[str]:

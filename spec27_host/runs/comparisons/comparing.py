@@ -1,11 +1,9 @@
 """Compare two runs, or two agents of one run, case by case."""
 
-from array import array
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
+from itertools import chain
 from statistics import fmean
-
-from msgspec.structs import replace
 
 from spec27_host.records.errors import ConfigError
 from spec27_host.records.figures.comparison import (
@@ -17,28 +15,23 @@ from spec27_host.records.figures.comparison import (
     Side,
 )
 from spec27_host.records.figures.difference import Tally, paired_difference, trials_to_tell
-from spec27_host.records.figures.rises import Spending, rises
-from spec27_host.records.figures.summary import latency_of, timed_seconds
+from spec27_host.records.figures.rises import rises
+from spec27_host.records.figures.summary import latency_of
 from spec27_host.records.figures.trials import Trials
-from spec27_host.records.results import Result, total_usage
-from spec27_host.records.transcript import Usage
+from spec27_host.records.results import label_of, total_usage
+from spec27_host.runs.comparisons.case_totals import CaseTotals, Played, totals_of
 from spec27_host.runs.comparisons.sides import Choice
 from spec27_host.runs.pairing import CaseDigest, names_in
 
 
 class _SideReader:
-    """Reads one side's results, each under the name that pairs it with the other side's."""
+    """Holds one side's cases, each under the name that pairs it with the other side's."""
 
     def __init__(self, choice: Choice, *, uses_spec_names: bool) -> None:
         self.aliases: dict[tuple[str | None, str], str] = {}
         """The names to use in place of the cases' own, keyed by spec and case."""
         self.spec_aliases: dict[str | None, str | None] = {}
-        self.outcomes: dict[str, Outcome] = defaultdict(Outcome)
-        self.trials: dict[str, Trials] = defaultdict(Trials)
-        self.loads = True
-        self.spending: dict[str, Spending] = defaultdict(Spending)
-        self._seconds: dict[str, array[float]] = defaultdict(lambda: array("d"))
-        self._usage: dict[str, dict[str, Usage]] = defaultdict(dict)
+        self.cases: dict[str, CaseTotals] = {}
         self._run, self._agents, self._pairs_by_agent, self._unpaired_agents = choice
         self._own_spec = self._run.name if uses_spec_names else None
 
@@ -48,19 +41,25 @@ class _SideReader:
             by_spec[digest.spec or self._own_spec].append(digest)
         return by_spec
 
-    def read(self) -> None:
-        for name, result in self._results():
-            self.outcomes[name].count(result, self._run.has_unscored)
-            self.trials[name].add(result)
-            self.loads &= result.ending != "load_error"
-            self._seconds[name].extend(timed_seconds(result))
-            if result.usage:
-                self._usage[name] = total_usage(self._usage[name], result.usage)
-            if result.played_out:
-                self.spending[name].add(result)
+    def read(self, run: dict[Played, CaseTotals]) -> None:
+        for own, totals in run.items():
+            is_unpaired = own.agent in self._unpaired_agents
+            if own.agent in self._agents or is_unpaired:
+                spec = own.spec or self._own_spec
+                spec = self.spec_aliases.get(spec, spec)
+                name = label_of(spec, self.aliases.get((spec, own.case), own.case), own.variant)
+                name += f" ({own.agent})" if self._pairs_by_agent or is_unpaired else ""
+                while name in self.cases:  # A case may be named like another's variant.
+                    name += " (another)"
+                self.cases[name] = totals
 
-    def side(self, cases: set[str]) -> Side:
-        outcomes = [self.outcomes[case] for case in cases]
+    @property
+    def loads(self) -> bool:
+        return all(each.loads for each in self.cases.values())
+
+    def side(self, names: set[str]) -> Side:
+        cases = [totals for name, totals in self.cases.items() if name in names]
+        outcomes = [case.outcome for case in cases]
         passed, scored = sum(o.passed for o in outcomes), sum(o.scored for o in outcomes)
         return Side(
             run_id=self._run.run_id,
@@ -69,20 +68,10 @@ class _SideReader:
             mean_over_cases=round(fmean(o.passed / o.scored for o in outcomes), 6)
             if cases
             else None,
-            latency=latency_of(seconds for case in cases for seconds in self._seconds[case]),
-            usage=total_usage(*(used for case, used in self._usage.items() if case in cases)),
+            latency=latency_of(chain.from_iterable(case.seconds for case in cases)),
+            usage=total_usage(*(case.usage for case in cases)),
             stored=self._run.is_stored,
         )
-
-    def _results(self) -> Iterator[tuple[str, Result]]:
-        for own in self._run.results():
-            is_unpaired = own.agent in self._unpaired_agents
-            if own.agent in self._agents or is_unpaired:
-                spec = own.spec or self._own_spec
-                spec = self.spec_aliases.get(spec, spec)
-                result = replace(own, spec=spec, case=self.aliases.get((spec, own.case), own.case))
-                suffix = f" ({result.agent})" if self._pairs_by_agent or is_unpaired else ""
-                yield result.label + suffix, result
 
 
 def compare(a: Choice, b: Choice, max_rise: Mapping[str, float]) -> Comparison:
@@ -100,9 +89,11 @@ def compare(a: Choice, b: Choice, max_rise: Mapping[str, float]) -> Comparison:
                     second.spec_aliases[new], later[spec] = spec, later.pop(new)
         for name, alias in names_in(later.get(spec, []), earlier).items():
             first.aliases[spec, name] = alias
-    first.read()
-    second.read()
-    before, after = first.outcomes, second.outcomes
+    first.read(totals := totals_of(a.run, with_spending=bool(max_rise)))
+    if not (a.run.is_stored and b.run.is_stored and a.run.run_id == b.run.run_id):
+        totals = totals_of(b.run, with_spending=bool(max_rise))
+    second.read(totals)
+    before, after = ({n: c.outcome for n, c in side.cases.items()} for side in (first, second))
     rows = [
         Row(case, _change(outcome, after[case]), outcome, after[case])
         for case, outcome in before.items()
@@ -115,11 +106,8 @@ def compare(a: Choice, b: Choice, max_rise: Mapping[str, float]) -> Comparison:
         )
     paired = [row for row in rows if row.change not in ("unscored", "known_failure")]
     names = {row.case for row in paired}
-    spent = [
-        (totals, second.spending[case])
-        for case, totals in first.spending.items()
-        if case in second.spending
-    ]
+    both = ((first.cases[row.case].spending, second.cases[row.case].spending) for row in rows)
+    spent = [(earlier, later) for earlier, later in both if earlier and later]
     found = Comparison(
         is_replay=b.run.is_replay,
         compared=len(paired),
@@ -136,12 +124,12 @@ def compare(a: Choice, b: Choice, max_rise: Mapping[str, float]) -> Comparison:
     if not b.run.is_selection:
         found.gone = [case for case in found.only_in_a if before[case].passed]
     for case in (row.case for row in rows):
-        now, baseline = second.trials[case], first.trials[case]
+        now, baseline = second.cases[case].trials, first.cases[case].trials
         checks, is_undecided = now.lost_since(baseline, by_trial=found.is_replay)
         found.newly_failing_checks += [FailingCheck(case, check) for check in checks]
         if is_undecided and not checks:
             found.newly_unscored.append(case)
-    _add_verdict(found, paired, second.trials)
+    _add_verdict(found, paired, {name: case.trials for name, case in second.cases.items()})
     if first.loads and not second.loads:
         found.verdict = "regression"  # This is not chance, however few cases it shows in.
     return found
