@@ -47,6 +47,7 @@ class FrameReader:
         end = HEADER_SIZE + size
         if len(buffer) < end:
             return None
-        body = bytes(buffer[HEADER_SIZE:end])
+        with memoryview(buffer) as view:
+            body = bytes(view[HEADER_SIZE:end])
         del buffer[:end]
         return body

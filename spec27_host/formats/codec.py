@@ -6,6 +6,8 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+import msgspec
+
 from spec27_host.formats.event_streams import events_of_a_stream
 from spec27_host.formats.fields import decode_json, get, items, text
 from spec27_host.formats.messages.events import Event, Unreadable, events_of
@@ -147,7 +149,7 @@ class Codec:
                 if call := next((c for c in same if result.name in (None, c.name)), None):
                     waiting.remove(call)
                 if not (call and call.ran):  # The provider would refuse a change to its own.
-                    yield result._replace(name=call.name if call else result.name)
+                    yield msgspec.structs.replace(result, name=call.name if call else result.name)
 
     def _messages(self, request: Any) -> list[Any]:
         return self.history(request) if self.history else items(request, self.prompt_keys[-1])

@@ -15,8 +15,13 @@ def decode_json(data: bytes | str) -> Any:
 
     Like the servers, this accepts a lone surrogate (half an emoji), NaN and a byte order mark.
     """
-    with suppress(msgspec.DecodeError, RecursionError, UnicodeError):
+    try:
         return msgspec.json.decode(data)
+    except (msgspec.DecodeError, RecursionError, UnicodeError):
+        return _decode_leniently(data)
+
+
+def _decode_leniently(data: bytes | str) -> Any:
     with suppress(msgspec.DecodeError, RecursionError, ValueError):
         lenient = json.loads(data, parse_constant=lambda _: None, strict=False)
         return msgspec.json.decode(json.dumps(lenient, ensure_ascii=False).encode(errors="replace"))
@@ -66,11 +71,12 @@ def parsed(value: Any) -> Any:
 
 def result_in(content: Any) -> Any:
     """Return the value of a tool's result, joining it first if it is a list of text blocks."""
-    blocks = items(content)
+    if not (blocks := items(content)):
+        return parsed(content)
     if [list(block) for block in blocks] == [["json"]] and len(content) == 1:
         return content[0]["json"]
     are_texts = all(text(b, "type").endswith("text") or [*b] == ["text"] for b in blocks)
-    if blocks and len(blocks) == len(content) and are_texts:
+    if len(blocks) == len(content) and are_texts:
         content = "\n".join(text(block, "text") for block in blocks)
     return parsed(content)
 

@@ -21,12 +21,13 @@ def omission(characters: int) -> str:
 
 def is_too_deep(value: Any, depth: int = 0) -> bool:
     """Whether JSON data is nested over MAX_DEPTH deep, if it starts at `depth`."""
-    level = [value]
-    while level := [each for each in level if type(each) in (dict, list)]:
-        depth += 1
-        if depth > MAX_DEPTH:
+    if (kind := type(value)) is not dict and kind is not list:
+        return False
+    if depth >= MAX_DEPTH:
+        return True
+    for item in value.values() if kind is dict else value:
+        if (type(item) is dict or type(item) is list) and is_too_deep(item, depth + 1):
             return True
-        level = [item for each in level for item in (each.values() if type(each) is dict else each)]
     return False
 
 

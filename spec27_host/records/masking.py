@@ -49,7 +49,7 @@ class Masker:
     def may_be_in_json(self, text: bytes) -> bool:
         """Whether a secret may be in this JSON text. It is quick, since it parses nothing."""
         # A sandbox may have written any letter as an escape.
-        is_escaped = bool(self) and (b"\\u" in text or b"\\/" in text)
+        is_escaped = bool(self) and b"\\" in text and (b"\\u" in text or b"\\/" in text)
         return is_escaped or any(form in text for form in self._in_json)
 
     def settled(self, text: str) -> int:

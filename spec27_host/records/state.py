@@ -4,11 +4,13 @@ A state may be megabytes, of which a conversation changes a few bytes. So it is 
 state and a list of changes, both compressed, and is parsed only when it is asked for.
 """
 
+import itertools
 import json
 import re
 from collections import deque
 from collections.abc import Iterator, Sequence
 from functools import cached_property, lru_cache
+from operator import ne
 from typing import Any, Literal, TypeVar
 
 import msgspec
@@ -147,12 +149,13 @@ def _changes(before: Raw, after: Raw, path: list[str | int]) -> Iterator[StateCh
     kinds = bytes(memoryview(before)[:1]) + bytes(memoryview(after)[:1])
     if kinds == b"{{":
         old, new = _entries_of(before), _entries_of(after)
-        for key, value in new.items():
-            if key not in old:
-                yield StateChange("added", [*path, key], after=_decode(value))
-            elif old[key] != value:
-                yield from _changes(old[key], value, [*path, key])
-        for key in (key for key in old if key not in new):
+        # A large mapping has few changes, so the search for them is kept out of Python's loop.
+        for key in itertools.compress(new, map(ne, new.values(), map(old.get, new))):
+            if key in old:
+                yield from _changes(old[key], new[key], [*path, key])
+            else:
+                yield StateChange("added", [*path, key], after=_decode(new[key]))
+        for key in itertools.filterfalse(new.__contains__, old):
             yield StateChange("removed", [*path, key], before=_decode(old[key]))
     elif kinds == b"[[":
         yield from _changes_in_a_list(_items_of(before), _items_of(after), path)

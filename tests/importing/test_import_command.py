@@ -96,3 +96,18 @@ def test_the_written_cases_play_the_users_messages(log, write, name):
     assert [turn["reply"] for turn in run["conversations"][0]["turns"]] == ["Hi {{name}}", "no"]
     assert verdicts(run) == ["passed", "failed"]
     assert "--force" in spec27("import", "log.jsonl", "-o", f"out/{name}", cwd=home).stderr
+
+
+def test_a_log_that_forks_share_reads_as_its_parts_do(log):
+    part = [OPENAI, "oops", CHAT, {"messages": CHAT[:1]}, {"what": 1}]
+    spec = {"expect": {"regex": "Done|Use"}, "never": {"tool_called": "refund"}}
+
+    def imported(copies):
+        home = log(*part * copies, spec=spec)
+        run = as_json("import", "log.jsonl", "--spec", "s.yaml", status=1, cwd=home)
+        return run["skipped"], [
+            (c["verdict"], c["checks"], c["turns"]) for c in run["conversations"]
+        ]
+
+    skipped, conversations = imported(1)
+    assert imported(1500) == (skipped * 1500, conversations * 1500)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 
 from spec27._python.failures import ContractError
+from spec27._python.memory import collecting_rarely
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -48,7 +49,8 @@ def answer_of(name: str, value: object) -> bytes:
     if not isinstance(value, dict):
         raise ContractError(f"state() returned {type(value).__name__}. Return a dict of JSON data.")
     try:
-        text = _encode(value)
+        with collecting_rarely():
+            text = _encode(value)
     except (TypeError, ValueError, RecursionError) as error:
         raise ContractError(
             f"state() returned a value that is not JSON data ({error}). "

@@ -6,6 +6,7 @@ gateway on a channel that brings a new connection for each request.
 
 from __future__ import annotations
 
+import gc
 import select
 import socket
 import threading
@@ -33,6 +34,7 @@ if TYPE_CHECKING:
     from spec27._world.asgi import AsgiServer
 
 _BACKGROUND_WAIT_SECONDS = 5
+_MANY_OBJECTS = 50_000
 
 
 class Service:
@@ -57,6 +59,8 @@ class Service:
         with Deadline("Loading the app", self._load_timeout, self.session.report_failure):
             with collecting_rarely():  # It may read megabytes of data, none of which is garbage.
                 self._module = loader.import_main(layout)
+                if gc.get_count()[0] > _MANY_OBJECTS:
+                    gc.freeze()
             self._server = self._server_for(app_in(self._module, layout.function))
             names = functions.defined_in(self._module, is_optional=True)
             self._server.start()

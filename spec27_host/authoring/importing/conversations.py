@@ -134,6 +134,7 @@ def _logged(
         ]
         total = totals.get(number) or traces.TurnTotals(0, 0, None)
         has_usage = is_counted and total.usage and total.usage.calls
+        steps = zip(reported_steps(calls, total.started), turn.calls, strict=True)
         is_last = number == len(turns) - 1
         converted.append(
             Turn(
@@ -143,12 +144,7 @@ def _logged(
                 actor=IMPORTED,
                 at=total.started or None,
                 seconds=round(max(0, total.ended - total.started), 6) if total.started else 0,
-                steps=[
-                    replace(step, ran=call.ran)
-                    for step, call in zip(
-                        reported_steps(calls, total.started), turn.calls, strict=True
-                    )
-                ],
+                steps=[replace(step, ran=call.ran) for step, call in steps],
                 tool_calls=calls,
                 usage=total.usage if has_usage else None,
             )

@@ -6,17 +6,17 @@ The messages or spans of one conversation may be anywhere in the file, and are g
 import sqlite3
 from collections.abc import Iterator
 from contextlib import contextmanager
+from itertools import starmap
 from pathlib import Path
 from typing import Any
 
 import msgspec
 
-from spec27_host.authoring.importing import conversations, csv_rows, otel, tracers
+from spec27_host.authoring.importing import conversations, csv_rows, parts
 from spec27_host.authoring.importing.conversations import LoggedConversation
 from spec27_host.authoring.importing.json_records import BrokenDocument, Record, records_in
 from spec27_host.authoring.importing.pieces import Pieces
-from spec27_host.authoring.importing.spans import Span, seconds_of, written_time
-from spec27_host.formats.messages.conversation import is_a_list_of_messages
+from spec27_host.authoring.importing.spans import seconds_of, written_time
 from spec27_host.formats.messages.events import Unreadable
 from spec27_host.log import warn_once
 from spec27_host.records.errors import ConfigError, HostError
@@ -34,6 +34,10 @@ _SCHEMA = """
 CREATE TABLE conversations (line INTEGER, name TEXT UNIQUE, data BLOB);
 CREATE INDEX conversations_by_line ON conversations (line);
 """
+
+
+def decoded(name: str, data: bytes) -> LoggedConversation:
+    return msgspec.structs.replace(msgspec.json.decode(data, type=LoggedConversation), name=name)
 
 
 class Log:
@@ -60,11 +64,9 @@ class Log:
         try:
             self._db.executescript(_SCHEMA)
             self._pieces = Pieces(self._db)
-            try:
-                self._read()
-            except BrokenDocument as error:
-                self.is_cut_short = True
-                self._skip(error.line, f"{error.message} Nothing after it could be read.")
+            for line, part in parts.parts_of(self._records()):
+                with self._skipping(line):
+                    self._add(line, part)
             self._assemble_pieces()
         except sqlite3.Error as error:
             self.close()
@@ -85,12 +87,20 @@ class Log:
 
     def __iter__(self) -> Iterator[LoggedConversation]:
         """Yield the conversations in the order of the file, each with a unique name."""
-        for name, data in self._db.execute("SELECT name, data FROM conversations ORDER BY line"):
-            yield msgspec.structs.replace(
-                msgspec.json.decode(data, type=LoggedConversation), name=name
-            )
+        return starmap(decoded, self.rows())
+
+    def rows(self) -> Iterator[tuple[str, bytes]]:
+        """Yield the same, each as the arguments of `decoded`."""
+        return self._db.execute("SELECT name, data FROM conversations ORDER BY line")
 
     def _records(self) -> Iterator[Record]:
+        try:
+            yield from self._records_in_the_file()
+        except BrokenDocument as error:
+            self.is_cut_short = True
+            self._skip(error.line, f"{error.message} Nothing after it could be read.")
+
+    def _records_in_the_file(self) -> Iterator[Record]:
         suffixes = set(map(str.lower, self.path.suffixes))
         if suffixes & csv_rows.SUFFIXES:
             yield from csv_rows.records_in(self.path)
@@ -102,39 +112,29 @@ class Log:
         with open_text(self.path, "log") as file:
             yield from records_in(file, is_part, self._skip, is_named_as_lines=is_lines)
 
-    def _read(self) -> None:
-        for line, record in self._records():
-            with self._skipping(line):
-                self._add_record(line, record)
-
     @contextmanager
     def _skipping(self, line: int) -> Iterator[None]:
         """Note a record or a conversation that cannot be read, and go on."""
         try:
             yield
-        except Unreadable as error:
-            self._skip(line, str(error))
-        except RecursionError:
-            self._skip(line, "This record is nested too deep.")
+        except (Unreadable, RecursionError) as error:
+            self._add(line, parts.Skipped.after(error))
 
-    def _add_record(self, line: int, record: Any) -> None:
-        """Store a record, which may be a message, spans, a list of records or a conversation."""
-        if conversations.is_one_message(record):
-            self._add_message(line, record)
-        elif (spans := tracers.spans_in(record) or otel.spans_in(record)) is not None:
-            self._has_spans = True
-            for span in spans:
-                self._note_tools(span)
-                self._pieces.add_span(line, span)
-        elif isinstance(record, list) and not is_a_list_of_messages(record):
-            for inner in record:
-                self._add_record(line, inner)
-        else:
-            self._note_tools(span := conversations.span_of(record))
-            if span.conversation:
-                self._pieces.add_span(line, span)
-            else:
-                self._add_conversation(line, conversations.from_spans(span.name, [span]))
+    def _add(self, line: int, part: parts.Part) -> None:
+        match part:
+            case parts.Whole():
+                self._add_conversation(line, part)
+            case parts.Message():
+                self._add_message(line, part.fields)
+            case parts.Spans():
+                self._has_spans |= part.is_traced
+                for span in part.spans:
+                    self._pieces.add_span(line, span)
+            case parts.Offer():
+                self.shows_tools = True
+                self.tools.update(part.tools)
+            case parts.Skipped():
+                self._skip(line, part.why)
 
     def _add_message(self, line: int, message: dict[str, Any]) -> None:
         if not (name := conversations.id_of(message)):
@@ -149,31 +149,25 @@ class Log:
             )
         self._pieces.add_message(line, name or "", seconds_of(written), message)
 
-    def _note_tools(self, span: Span) -> None:
-        self.shows_tools |= span.offered_tools is not None
-        self.tools.update(span.offered_tools or ())
-
     def _assemble_pieces(self) -> None:
         """Join the stored messages and spans into conversations."""
         for line, name, messages, spans in self._pieces.by_conversation():
             with self._skipping(line):
                 if messages:
-                    self._add_conversation(line, conversations.from_messages(name, messages))
+                    self._add(line, parts.Whole.of(conversations.from_messages(name, messages)))
                 if any(span.kind in ("model", "tool") or span.inputs for span in spans):
-                    self._add_conversation(line, conversations.from_spans(name, spans))
+                    self._add(line, parts.Whole.of(conversations.from_spans(name, spans)))
 
-    def _add_conversation(self, line: int, logged: LoggedConversation) -> None:
+    def _add_conversation(self, line: int, whole: parts.Whole) -> None:
         if self.count >= MAX_CONVERSATIONS:
             raise ConfigError(f"A run may have {MAX_CONVERSATIONS:,} conversations. Split the log.")
         self.count += 1
-        if logged.turns[-1].reply is None:
-            self.unanswered += 1
-        called = [call.name for turn in logged.turns for call in turn.tool_calls]
-        self.shows_tools |= bool(called)
-        self.tools.update(called)
-        own = "".join(filter(str.isprintable, (logged.name or "")[:_MAX_NAME_CHARACTERS])).strip()
+        self.unanswered += not whole.is_answered
+        self.shows_tools |= bool(whole.called)
+        self.tools.update(whole.called)
+        own = "".join(filter(str.isprintable, (whole.name or "")[:_MAX_NAME_CHARACTERS])).strip()
         name = own or f"{self.path.name.split('.')[0]}-{self.count}"
-        data = msgspec.json.encode(logged)
+        data = bytes(whole.logged)
         insert = "INSERT OR IGNORE INTO conversations VALUES (?, ?, ?)"
         while not self._db.execute(insert, (line, name, data)).rowcount:  # The name is taken.
             name += f"-{self.count}"

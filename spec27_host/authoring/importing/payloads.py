@@ -58,7 +58,7 @@ def add_request(span: Span, request: Any) -> None:
     messages = asked_in(request)
     # Langfuse lists a LangChain model's tools as messages.
     listed = [m for m in messages if text(m, "role") == "tool" and get(m, "content", "function")]
-    span.inputs = [message for message in messages if message not in listed]
+    span.inputs = [m for m in messages if m not in listed] if listed else messages
     tools = {key: parsed(get(request, key)) for key in ("tools", "functions", "toolConfig")}
     add_tools(span, tools if any(tools.values()) else {"tools": [m["content"] for m in listed]})
 

@@ -3,13 +3,17 @@
 import os
 import uuid
 from collections.abc import Iterator, Sequence
-from itertools import islice
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 
+import anyio
+import msgspec
 from anyio import to_thread
 from msgspec.structs import replace
 
+from spec27_host import forks
 from spec27_host.authoring.importing.conversations import LoggedConversation
-from spec27_host.authoring.importing.log import Log
+from spec27_host.authoring.importing.log import Log, decoded
 from spec27_host.engine.playing import result_of
 from spec27_host.records.cases import Case
 from spec27_host.records.conversation_log import ConversationLog
@@ -26,7 +30,10 @@ from spec27_host.runs.suite import Suite
 from spec27_host.specs.model import ImportedLog, Spec
 from spec27_host.store.store import Store
 
-_BATCH_SIZE = 200
+_FEW_CONVERSATIONS = 1000
+_LEAST_BYTES = 1000  # A result is never much smaller.
+_Batch = list[tuple[Job, tuple[str, bytes]]]
+_decode_results = msgspec.json.Decoder(dict[int, Result]).decode
 
 
 def spec_for(log: Log, shared: Spec | None, choices: Choices) -> Spec:
@@ -53,15 +60,24 @@ async def store_log(store: Store, log: Log, spec: Spec, reports: Sequence[str]) 
         )
     (evaluation,) = suite.evaluations.values()
     awaiting = 0
-    pending = zip(jobs(spec), log, strict=True)
+
+    async def scored(batch: _Batch) -> dict[int, Result]:
+        return {j.position: await _scored(j, decoded(*row), evaluation, log) for j, row in batch}
+
+    def score_in_a_fork(batch: _Batch) -> bytes:
+        with ThreadPoolExecutor(1) as thread:  # This one is in the middle of its event loop.
+            return msgspec.json.encode(thread.submit(anyio.run, scored, batch).result())
+
+    # A Python check may keep state, or have effects, from one conversation to the next.
+    may_fork = log.count > _FEW_CONVERSATIONS and not any(c.functions for c in spec.checked_cases)
+    batches = forks.in_batches(zip(jobs(spec), log.rows(), strict=True), _size_of)
     try:
-        while batch := list(islice(pending, _BATCH_SIZE)):
-            results = {
-                job.position: await _scored(job, logged, evaluation, log) for job, logged in batch
-            }
-            awaiting += sum(result.awaits_judge for result in results.values())
-            await to_thread.run_sync(store.save, run.run_id, results, [])
-            await to_thread.run_sync(store.update, run)  # Shows that the run is still under way.
+        with closing(forks.answers_to(batches, score_in_a_fork if may_fork else None)) as answers:
+            for batch, answer in answers:
+                results = await scored(batch) if answer is None else _decode_results(answer)
+                awaiting += sum(result.awaits_judge for result in results.values())
+                await to_thread.run_sync(store.save, run.run_id, results, [])
+                await to_thread.run_sync(store.update, run)  # Shows that the run is under way.
     except BaseException:
         await suite.aclose()
         raise
@@ -73,6 +89,10 @@ async def store_log(store: Store, log: Log, spec: Spec, reports: Sequence[str]) 
                 yield Work(job, result)
 
     return Runner(store, run, plans, suite, work(), awaiting)
+
+
+def _size_of(item: tuple[Job, tuple[str, bytes]]) -> int:
+    return max(len(item[1][1]), _LEAST_BYTES)
 
 
 async def _scored(job: Job, logged: LoggedConversation, evaluation: Evaluation, log: Log) -> Result:

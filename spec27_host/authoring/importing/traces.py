@@ -49,6 +49,7 @@ def rebuild(spans: list[Span]) -> tuple[TurnBuilder, dict[int, TurnTotals]]:
         elif span.inputs:
             builder.add_instructions(span.inputs)
             asked, answered = _events_of(span)
+            seen.update(map(_identity, history))
             if not span.started and _begins_with(history[:-1], asked + answered):
                 continue  # With no times to go by, a later record may come first.
             for event in _new_part(asked, history, seen):
@@ -58,7 +59,6 @@ def rebuild(spans: list[Span]) -> tuple[TurnBuilder, dict[int, TurnTotals]]:
             for event in answered:
                 builder.add(event)
             history = asked + answered
-            seen.update(map(_identity, history))
         if span.kind != "other":
             turn = len(builder.turns) - 1
             _add_to_totals(totals.setdefault(turn, TurnTotals(span.started, 0, Usage())), span)
@@ -120,7 +120,7 @@ def _events_of(span: Span) -> tuple[list[Event], list[Event]]:
 
 def _without_blanks(messages: list[Any]) -> list[Event]:
     """Leave out the empty text beside a call, which one record has and its repeat does not."""
-    events = list(events_in(messages))
+    events = events_in(messages)
     has_calls = any(event.kind == "call" for event in events)
     return [e for e in events if e.kind != "agent" or e.text.strip() or e.doubt or not has_calls]
 
@@ -141,6 +141,8 @@ def links_of(span: Span) -> tuple[str, str]:
 
 
 def _begins_with(events: list[Event], start: list[Event]) -> bool:
+    if len(start) > len(events):
+        return False
     return list(map(_identity, events[: len(start)])) == list(map(_identity, start))
 
 

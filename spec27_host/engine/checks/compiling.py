@@ -5,6 +5,7 @@ import json
 import os
 from collections import Counter
 from collections.abc import Callable, Iterator
+from functools import cached_property
 
 from spec27_host.engine.checks.check import Check
 from spec27_host.engine.checks.criteria import Criteria, CriterionCheck, criteria_of
@@ -21,6 +22,8 @@ from spec27_host.records.masking import mask_data
 
 REPEAT_MARK = "#"
 """Checks with the same content get the ids `ID`, `ID#2`, `ID#3` and so on."""
+
+_as_json = json.JSONEncoder(ensure_ascii=False).encode
 
 
 def checks_of(case: Case, mask: Callable[[str], str], folder: str | None) -> Iterator[Check]:
@@ -67,8 +70,12 @@ class _Labels:
     def __init__(self, case: Case, mask: Callable[[str], str], folder: str | None) -> None:
         self._mask = mask
         self._folder = folder
-        self._uses: Counter[str] = Counter()
-        self._basename_counts = Counter(map(os.path.basename, set(case.check_functions)))
+        self._uses: dict[str, int] = {}
+        self._case = case
+
+    @cached_property
+    def _basename_counts(self) -> Counter[str]:
+        return Counter(map(os.path.basename, set(self._case.check_functions)))
 
     def of(self, place: str, expected: Expectation) -> tuple[str, str]:
         """Return the id and the name of the check for an expectation."""
@@ -82,12 +89,12 @@ class _Labels:
                 value = int(value)
             if isinstance(value, str | list | dict):
                 value = mask_data(self._mask, value)
-            shown = json.dumps(value, ensure_ascii=False)
+            shown = _as_json(value)
             content = json.dumps(value, sort_keys=True) if isinstance(value, dict) else shown
         return self.id_of(f"{place}/{expected.kind}", content), f"{expected.kind} {shown}"
 
     def id_of(self, place: str, content: str) -> str:
         """Return an id that no earlier check of the case has."""
         id = f"{place}/{hashlib.sha256(content.encode(errors='replace')).hexdigest()[:8]}"
-        self._uses[id] += 1
+        self._uses[id] = self._uses.get(id, 0) + 1
         return id if self._uses[id] == 1 else f"{id}{REPEAT_MARK}{self._uses[id]}"

@@ -3,13 +3,16 @@
 from collections.abc import Awaitable, Callable
 from typing import Any, Literal, NamedTuple
 
+import msgspec
+from msgspec.structs import replace
+
 from spec27_host.engine.checks import proof
 from spec27_host.engine.checks.check import Evidence, Undecided
 from spec27_host.engine.checks.matching import Matcher
 from spec27_host.records.transcript import Turn
 
 
-class Subject(NamedTuple):
+class Subject(msgspec.Struct, frozen=True):
     """What a condition is tested on: one turn, or a whole conversation."""
 
     turns: list[Turn]
@@ -30,7 +33,7 @@ class Subject(NamedTuple):
         return reply
 
 
-class Finding(NamedTuple):
+class Finding(msgspec.Struct, frozen=True):
     """The outcome of testing a condition on a subject."""
 
     holds: bool
@@ -96,7 +99,7 @@ class Condition(NamedTuple):
 
     async def find(self, value: Any, subject: Subject) -> Finding:
         """Run the test, and invert its finding if the condition is negated. Raises Undecided."""
-        subject = subject._replace(is_forbidden=subject.is_forbidden != self.is_negated)
+        subject = replace(subject, is_forbidden=subject.is_forbidden != self.is_negated)
         try:
             finding = await self.test(value, subject)
         except Undecided:
@@ -105,4 +108,4 @@ class Condition(NamedTuple):
             raise
         if not finding.is_certain:
             proof.require(self.source, subject.evidence, subject.turns)
-        return finding._replace(holds=finding.holds != self.is_negated)
+        return replace(finding, holds=finding.holds != self.is_negated)

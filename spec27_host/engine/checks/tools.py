@@ -5,6 +5,8 @@ from difflib import get_close_matches
 from functools import partial
 from typing import Any, NamedTuple
 
+from msgspec.structs import replace
+
 from spec27_host.engine.checks import proof, tool_names
 from spec27_host.engine.checks.check import Undecided
 from spec27_host.engine.checks.conditions import Condition, Finding, Subject
@@ -45,7 +47,7 @@ async def _find_calls(value: str | dict[str, Any], subject: Subject, *, is_askin
     """Test whether the wanted call was made, or with `is_asking` whether the model asked for it."""
     wanted = as_a_mapping(value)
     if (times := wanted.get("times")) == 0:
-        subject = subject._replace(is_forbidden=not subject.is_forbidden)
+        subject = replace(subject, is_forbidden=not subject.is_forbidden)
     calls = await compared_calls(wanted, subject, is_asking=is_asking)
     certain = [call for call in calls if not call.problems]
     doubtful = [call for call in calls if call.problems.doubt]
@@ -87,7 +89,8 @@ def _has_its_own(calls: list[Call], rivals: list[list[Call]], *, with_doubtful: 
         fits = (not c.problems or (with_doubtful and bool(c.problems.doubt)) for c in row)
         return [index for index, is_fitting in enumerate(fits) if is_fitting]
 
-    options = list(map(fitting, rivals))
+    if not (options := list(map(fitting, rivals))):
+        return bool(fitting(calls))
     return count_paired([*options, fitting(calls)]) > count_paired(options)
 
 

@@ -1,7 +1,7 @@
 """Join a conversation's messages into turns, each a user's message and all that answered it."""
 
 from collections import defaultdict, deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -144,14 +144,16 @@ def is_a_list_of_messages(value: Any) -> bool:
     return isinstance(value, list) and any(map(is_a_message, value))
 
 
-def events_in(messages: Iterable[Any]) -> Iterator[Event]:
-    """Yield the events of each message. Raises Unreadable, with the number of the bad message."""
+def events_in(messages: Iterable[Any]) -> list[Event]:
+    """Return the events of all messages. Raises Unreadable, with the number of the bad message."""
+    events: list[Event] = []
     for number, message in enumerate(messages, 1):
         try:
             for event in events_of(message):
-                yield from calls_written_in(event) if event.kind == "agent" else [event]
+                events += calls_written_in(event) if event.kind == "agent" else [event]
         except Unreadable as error:
             raise Unreadable(f"Message {number} cannot be read. {error}") from None
+    return events
 
 
 def build_turns(messages: Iterable[Any]) -> TurnBuilder:

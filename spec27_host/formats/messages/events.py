@@ -8,7 +8,10 @@ OpenTelemetry's GenAI spans.
 import json
 import re
 from collections.abc import Iterator
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal
+
+import msgspec
+from msgspec.structs import replace
 
 from spec27_host.formats.fields import get, items, parsed, result_in, text
 
@@ -29,6 +32,7 @@ _CONTENT_KEYS = ("content", "parts", "value", "text")
 _ONLY_WORDS = {"role", "from", "name", *_CONTENT_KEYS}
 _RESULT_KEYS = ("content", "response", "result", "output")
 _CALL_KEYS = ("tool_calls", "toolCalls", "function_call", "invalid_tool_calls")
+_KNOWN_KEYS = {*_ONLY_WORDS, *_CALL_KEYS}
 # These hold a model's thinking or a client's bookkeeping. They have no words and hide no call.
 _HIDDEN_TYPES = (
     *("thinking", "redacted_thinking", "reasoning", "item_reference", "compaction", "step-start"),
@@ -48,7 +52,7 @@ class Unreadable(Exception):
     """A logged message or record cannot be read. The error's text is a sentence that says why."""
 
 
-class Event(NamedTuple):
+class Event(msgspec.Struct, frozen=True):
     """One part of a message: the user's text, the agent's text, a tool call or a tool's result."""
 
     kind: Literal["user", "agent", "call", "result"]
@@ -67,7 +71,11 @@ class Event(NamedTuple):
 
 
 def is_a_message(value: Any) -> bool:
-    if not isinstance(value := plain_message(value), dict):
+    return _is_a_plain_message(plain_message(value))
+
+
+def _is_a_plain_message(value: Any) -> bool:
+    if not isinstance(value, dict):
         return False
     has_a_speaker = text(value, "role") or (text(value, "from") and "value" in value)
     return bool(has_a_speaker) or _is_a_responses_item(value)
@@ -103,24 +111,23 @@ def _speaker_of(message: Any) -> str:
     return (text(message, "role") or text(message, "from")).strip().lower()
 
 
-def events_of(message: Any) -> Iterator[Event]:
-    """Yield the events in one message. A system message has none. Raises Unreadable."""
-    if not is_a_message(message := plain_message(message)):
+def events_of(message: Any) -> list[Event]:
+    """Return the events in one message. A system message has none. Raises Unreadable."""
+    if not _is_a_plain_message(message := plain_message(message)):
         raise Unreadable("It is not a message: it has no role.")
     if "role" not in message and _is_a_responses_item(message):
-        yield from _events_of_part(message, "agent")
-        return
-    if (speaker := _speaker_of(message)) not in _ROLES:
+        return list(_events_of_part(message, "agent"))
+    if (role := _ROLES.get(speaker := _speaker_of(message))) is None:
         raise Unreadable(f"Its role, {speaker[:40]!r}, is not user, assistant, system or tool.")
-    role = _ROLES[speaker]
     content = _first(message, *_CONTENT_KEYS)
     if role == "call":
         calls = parsed(content)
-        yield from map(call_in, calls if isinstance(calls, list) else [calls])
-    elif role == "result":
-        yield from _results(message, content)
-    elif role != "system":
-        yield from _events_of_speaker(message, content, "user" if role == "user" else "agent")
+        return list(map(call_in, calls if isinstance(calls, list) else [calls]))
+    if role == "result":
+        return _results(message, content)
+    if role == "system":
+        return []
+    return _events_of_speaker(message, content, "user" if role == "user" else "agent")
 
 
 def words_in(content: Any) -> str:
@@ -136,11 +143,10 @@ def _is_hidden(part: dict[str, Any]) -> bool:
 
 def _events_of_speaker(
     message: dict[str, Any], content: Any, speaker: Literal["user", "agent"]
-) -> Iterator[Event]:
-    """Yield the events in a user's or an agent's message: its content, then its tool calls."""
+) -> list[Event]:
+    """Return the events in a user's or an agent's message: its content, then its tool calls."""
     if isinstance(content, str) and message.keys() <= _ONLY_WORDS:  # As most messages are.
-        yield Event(speaker, content)
-        return
+        return [Event(speaker, content)]
     other_texts = [text(message, "refusal"), text(message, "audio", "transcript")]
     calls = []
     for key in _CALL_KEYS:
@@ -160,12 +166,14 @@ def _events_of_speaker(
             events.append(Event(speaker, str(part)))
     # LangChain lists a call again that is also a part of the content.
     listed = list(map(call_in, calls))
-    repeated = {(call.id, call.name) for call in listed if call.id}
-    yield from (e for e in events if e.kind != "call" or (e.id, e.name) not in repeated)
-    yield from listed
+    if events and listed:
+        repeated = {(call.id, call.name) for call in listed if call.id}
+        events = [e for e in events if e.kind != "call" or (e.id, e.name) not in repeated]
+    events += listed
     for key, value in message.items():
-        if value and key not in _CALL_KEYS and _MAY_HOLD_A_CALL.search(key):
-            yield Event(speaker, doubt=f"the field {key[:60]}")
+        if value and key not in _KNOWN_KEYS and _MAY_HOLD_A_CALL.search(key):
+            events.append(Event(speaker, doubt=f"the field {key[:60]}"))
+    return events
 
 
 def _is_blank(call: Any) -> bool:
@@ -186,7 +194,7 @@ def _events_of_part(part: dict[str, Any], speaker: Literal["user", "agent"]) -> 
             yield _result(part)
     elif kind.replace("-", "_").endswith(("tool_use", "_call")):
         event, output = call_in(part), _first(part, *_OUTPUT_KEYS)
-        event = event._replace(id=event.id or (output and f"hosted-{id(part)}") or None)
+        event = replace(event, id=event.id or (output and f"hosted-{id(part)}") or None)
         yield event
         if output is not None:  # The server ran the tool itself.
             yield Event("result", id=event.id, name=event.name, value=result_in(output))
@@ -280,17 +288,16 @@ def _arguments(call: dict[str, Any]) -> Any:
     return {key: call[key] for key in call if key in others and call[key] is not None}
 
 
-def _results(message: dict[str, Any], content: Any) -> Iterator[Event]:
-    """Yield the results in a message whose role is that of a tool."""
-    if parts := [part for part in items(content) if _is_a_result(part)]:
-        yield from map(_result, parts)
-    else:
-        id, name = (
-            _first(message, "tool_call_id", "id"),
-            text(message, "name") or text(message, "tool_name") or None,
-        )
-        place = _place_of(message, *_CONTENT_KEYS)
-        yield Event("result", "", id and str(id), name, result_in(content), place=place)
+def _results(message: dict[str, Any], content: Any) -> list[Event]:
+    """Return the results in a message whose role is that of a tool."""
+    if type(content) is list and (parts := list(filter(_is_a_result, items(content)))):
+        return list(map(_result, parts))
+    id = _first(message, "tool_call_id", "id")
+    name, place = (
+        text(message, "name") or text(message, "tool_name"),
+        _place_of(message, *_CONTENT_KEYS),
+    )
+    return [Event("result", "", id and str(id), name or None, result_in(content), place=place)]
 
 
 def _result(part: dict[str, Any]) -> Event:
@@ -304,8 +311,10 @@ def _place_of(holder: Any, *keys: str) -> tuple[dict[str, Any], str] | None:
     """Return the place of the value that `_first` gives, or else the place where one would go."""
     if not isinstance(holder, dict):
         return None
-    given = [key for key in keys if holder.get(key) is not None] or [k for k in keys if k in holder]
-    return holder, [*given, *keys][0]
+    for key in keys:
+        if holder.get(key) is not None:
+            return holder, key
+    return holder, next((key for key in keys if key in holder), keys[0])
 
 
 def _first(data: Any, *keys: str) -> Any:

@@ -3,6 +3,8 @@
 import re
 from typing import Any
 
+from msgspec.structs import replace
+
 from spec27_host.formats.fields import parsed, text
 from spec27_host.formats.messages.events import Event, call_in
 
@@ -24,13 +26,15 @@ MARK_OF_A_CALL = re.compile(
 
 def calls_written_in(said: Event) -> list[Event]:
     """Split an agent's text into its words, and the calls that it has between <tool_call> tags."""
+    if not ("<" in said.text or "[" in said.text or "Action:" in said.text):
+        return [said]
     calls = [_call_in(found) for found in _TAGGED.findall(said.text)]
     if not all(text(call, "name") for call in calls):
         calls = []
     words = _TAGGED.sub("", said.text).strip() if calls else said.text
     if mark := MARK_OF_A_CALL.search(words):
-        said = said._replace(doubt=f"{mark[0][:20]} in a model's text")
-    return [*([said._replace(text=words)] if words or not calls else []), *map(call_in, calls)]
+        said = replace(said, doubt=f"{mark[0][:20]} in a model's text")
+    return [*([replace(said, text=words)] if words or not calls else []), *map(call_in, calls)]
 
 
 def _call_in(written: str) -> Any:

@@ -142,10 +142,10 @@ class Exchange:
                 self.emit("progress", self.log.mask(frame.text))
         elif isinstance(frame, Paused):
             self.paused = True
+        elif isinstance(frame, Learned):  # A thread may begin an import at any time.
+            self.learned[_MAX_LESSONS:] = [frame]
         elif self.answer is not None:
             raise ValueError("a frame that nothing asked for")
-        elif isinstance(frame, Learned):
-            self.learned[_MAX_LESSONS:] = [frame]
         elif isinstance(frame, Loaded) and self._call == LOADING:
             self.answer = frame
         elif isinstance(frame, Loaded) or frame.turn != self._call or self._call == LOADING:

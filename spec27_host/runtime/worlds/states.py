@@ -22,6 +22,8 @@ def merge(states: list[tuple[str, bytes]]) -> bytes:
 
     Each object comes with a label for its source, written to start a sentence.
     """
+    if len(states) == 1 and len(text := states[0][1]) <= MAX_STATE_BYTES and text[:1] == b"{":
+        return text  # `compare` reads it, and so finds any fault in it.
     merged: dict[str, msgspec.Raw] = {}
     sources: dict[str, str] = {}
     for source, text in states:
@@ -44,7 +46,7 @@ def merge(states: list[tuple[str, bytes]]) -> bytes:
             f"The state is over {MAX_STATE_BYTES // 2**20} MB of JSON, the limit. "
             "Have state() leave out what cannot change."
         )
-    return states[0][1] if len(states) == 1 else msgspec.json.encode(merged)
+    return msgspec.json.encode(merged)
 
 
 def compare(
