@@ -1,13 +1,17 @@
 import gc
 import os
+import ssl
 import tempfile
+from pathlib import Path
 from textwrap import dedent
 
+import certifi
 import pytest
 
 from model_server import ModelServer
 from postgres import running_postgres
 from spec27_host import BlockingHost
+from spec27_host.runtime.environment import CERTIFICATE_VARIABLES
 from support import ECHO
 
 
@@ -23,6 +27,24 @@ def _plain_environment():
             if name in ("VIRTUAL_ENV", "CONDA_PREFIX") or name.startswith(("OPENAI_", "SPEC27_")):
                 patch.delenv(name)
         patch.setenv("NO_PROXY", "*")
+        yield
+
+
+@pytest.fixture(autouse=True, scope="session")
+def _one_public_authority(tmp_path_factory):
+    """No test reaches a public server, and each TLS client would take 25 ms to read them all.
+
+    The commands that tests start still have the real ones.
+    """
+    usual = ssl.get_default_verify_paths()
+    first, end, _ = Path(certifi.where()).read_text().partition("-----END CERTIFICATE-----\n")
+    (file := tmp_path_factory.mktemp("public") / "cacert.pem").write_text(first + end)
+    with pytest.MonkeyPatch.context() as patch:
+        for name in CERTIFICATE_VARIABLES:
+            patch.delenv(name, raising=False)
+        patch.setattr(certifi, "where", lambda: str(file))
+        paths = usual._replace(openssl_cafile=str(file))
+        patch.setattr(ssl, "get_default_verify_paths", lambda: paths)
         yield
 
 

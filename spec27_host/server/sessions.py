@@ -65,22 +65,15 @@ class Sessions:
         """Those that the store could not be told about."""
 
     async def of(self, cookie: str) -> Session | None:
-        """Return the session, unless it has ended. Raises Unavailable if that cannot be known."""
+        """Return the session, unless it has ended. Raises HostError if that cannot be known."""
         id, expiry, *_ = *cookie.split("."), ""
         if not (expiry.isdecimal() and len(expiry) < 20 and int(expiry) > time.time()):
             return None
         for session in (Session(token, id, int(expiry)) for token in self._tokens):
             if constant_time_equal(cookie, session.cookie) and id not in self._ended_here:
-                return None if await in_daemon_thread(lambda: self._has_ended(id)) else session
+                has_ended = await in_daemon_thread(lambda: sign_outs.has(self._store, id))
+                return None if has_ended else session
         return None
-
-    def _has_ended(self, id: str) -> bool:
-        try:
-            return sign_outs.has(self._store, id)
-        except Unavailable:
-            raise
-        except HostError:  # A read-only store of an older format has no such table.
-            return False
 
     def end(self, session: Session) -> None:
         """End a session on every server. Raises Unavailable if it has ended only on this one."""

@@ -4,7 +4,8 @@ import time
 
 import sqlalchemy as sa
 
-from spec27_host.store.store import Store, insert_if_new
+from spec27_host.records.errors import HostError
+from spec27_host.store.store import Store, Unavailable, insert_if_new
 from spec27_host.store.tables import sign_outs
 
 
@@ -15,4 +16,13 @@ def add(store: Store, session: str, expires_at: float) -> None:
 
 
 def has(store: Store, session: str) -> bool:
-    return bool(store.rows(sa.select(sign_outs.c.session).where(sign_outs.c.session == session)))
+    try:
+        query = sa.select(sign_outs.c.session).where(sign_outs.c.session == session)
+        return bool(store.rows(query))
+    except Unavailable:
+        raise
+    except HostError:
+        with store.transaction() as db:  # A read-only store of an older format has no such table.
+            if sa.inspect(db).has_table(sign_outs.name):
+                raise
+        return False
