@@ -17,6 +17,7 @@ from support import ECHO
 
 def pytest_collection_finish():
     gc.freeze()  # The tests' libraries are large, and every full collection would walk them.
+    gc.set_threshold(20_000)  # As the command does.
 
 
 @pytest.fixture(autouse=True, scope="session")
