@@ -1,6 +1,7 @@
 """Specs, recordings and a baseline that were written for commit ee51e90 still work.
 
 `recordings/` and `baseline.json` come from one `spec27 run shop.yaml --record DIR --json`.
+`recordings-2/` and `baseline-1.json` come from one with `--write-baseline`, in today's formats.
 """
 
 import json
@@ -9,6 +10,8 @@ import shutil
 import pytest
 from pinned_project import HERE, Project
 from test_old_stores import results
+
+from support import verdicts
 
 SPECS = sorted(path.name for path in (HERE / "every_key").glob("*.yaml"))
 
@@ -52,3 +55,17 @@ def test_a_baseline_file_gates_a_run_and_is_compared(project):
     project.ask("run", "shop.yaml", *project.model_flags, status=1)
     found = project.ask("compare", baseline, "last", "--strict", "--json", status=1)
     assert (found["newly_failing"], found["only_in_a"]) == (["renamed"], [])
+
+
+@pytest.mark.slow
+def test_recordings_of_format_2_pass_the_gate_of_their_baseline(project, model):
+    for path in (HERE / "recordings-2").glob("*/*.json"):
+        (copy := project.folder / "tapes/shop" / path.name).parent.mkdir(
+            parents=True, exist_ok=True
+        )
+        copy.write_text(project.from_pinned(path.read_text()))
+    gate = ["--replay", "tapes", "--baseline", HERE / "baseline-1.json"]
+    run = project.ask("run", "shop.yaml", *project.model_flags, *gate, "--json")
+    assert verdicts(run) == verdicts(json.loads((HERE / "baseline-1.json").read_text()))
+    assert run["gate"]["comparison"]["compared"] == 2
+    assert (run["summary"]["replayed"], model.requests) == (3, [])

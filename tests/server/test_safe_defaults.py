@@ -1,8 +1,12 @@
 """With nothing configured, one workspace cannot lock out another, and a sign-out holds."""
 
+import sqlite3
+from contextlib import closing
+
 import pytest
 from fastapi.testclient import TestClient
 
+from spec27_host import HostError
 from spec27_host.server import create_app
 
 TOKENS = {"ours": "a", "theirs": "b"}
@@ -60,3 +64,12 @@ def test_a_copied_cookie_ends_with_its_session_on_every_server(client_of):
         assert (statuses(second), statuses(elsewhere)) == ({401}, {200})
         longer = {"Cookie": elsewhere["Cookie"].replace(".", ".9", 1)}
         assert statuses(longer) == {401}
+
+
+def test_no_session_counts_while_the_sign_outs_cannot_be_read(client_of, tmp_path):
+    with client_of() as client, closing(sqlite3.connect(tmp_path / "runs.db")) as store:
+        client.post("/login", data={"token": "ours"})
+        assert client.get("/start").status_code == 200
+        store.execute("ALTER TABLE spec27_sign_outs RENAME COLUMN session TO damaged")
+        with pytest.raises(HostError, match="no such column"):
+            client.get("/start")
