@@ -238,7 +238,7 @@ def figures(summary: Summary) -> Iterator[tuple[str, str]]:
     if summary.skipped_human_turns:
         yield "Human turns skipped", f"{summary.skipped_human_turns:,}"
     if summary.replayed:
-        meaning = "Recorded responses came at once. Tokens and cost are those of the recording"
+        meaning = "Times are not the real ones. Tokens and cost are those of the recording"
         yield "Replayed", f"{summary.replayed:,} of {summary.total:,}. {meaning}"
     mark = " (replayed)" if summary.replayed else ""
     if latency := summary.latency:

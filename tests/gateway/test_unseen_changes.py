@@ -40,11 +40,13 @@ def test_a_timeout_that_has_become_too_short_fires(run, web, tmp_path):
         ("lib/ask.ts", "const patience = #;\nfetch(url, {signal: AbortSignal.timeout(patience)})"),
         ("main.go", "client := http.Client{Timeout: # * time.Second}"),
         ("config.yaml", "model:\n  request_timeout: #"),
+        (".env", "REQUEST_TIMEOUT=#"),
+        ("limits.json", '{"retries": 2, "llm": #}'),
     ],
 )
 def test_only_a_change_to_a_timeout_slows_a_replay(write, name, source):
     def hash_with(number, other=""):
-        agent = Agent(write("", "agent.py"))
+        agent = Agent(write("ask(timeout=load('limits.json')['llm'])"))
         write(f"{other}\n{source.replace('#', number)}", name)
         return hashes_of(agent).timeouts
 
@@ -80,3 +82,11 @@ def test_a_signature_that_cannot_be_checked_needs_the_same_code(run, write, web,
     assert play("wrong", replay=tapes) == ["unscored"] and len(web.heard) == 1
     assert play("wrong", replay=tapes, record=tapes) == ["passed"] and len(web.heard) == 2
     assert play("wrong", replay=tapes) == ["passed"]
+
+
+def test_no_hash_depends_on_a_password(write):
+    def hashes_with(password):
+        write(f"SIGNATURE_URL=postgresql://me:{password}@db/shop?connect_timeout=5", ".env")
+        return hashes_of(Agent(write("")))
+
+    assert hashes_with("4711") == hashes_with("0815")

@@ -180,6 +180,7 @@ USES = {
     "by_module": "import backend",
     "bound": "import backend\nTOOLS = {'refund': backend.desk.refund}",
     "data": "from backend import ORDERS, PATH",
+    "made": "import backend\nRESULT = backend.refund()",
     "library": "from json import dumps",
 }
 
@@ -197,6 +198,8 @@ def test_a_patch_that_the_agent_gets_around_is_no_pass(run, write):
         "import data; backend.ORDERS = orders",
         "import data; backend.PATH = 'fake.db'",
         "import library; json.dumps = lambda *a, real=json.dumps, **k: real(*a, **k)",
+        "import made; backend.refund = fake",
+        "backend.refnud = fake",
         "mock.patch('backend.refund', fake)",
         "with mock.patch('backend.refund', fake): pass",
     ]
@@ -206,12 +209,15 @@ def test_a_patch_that_the_agent_gets_around_is_no_pass(run, write):
         "import by_name; by_name.refund = backend.refund = mock.Mock(wraps=backend.refund)",
         "import by_module; backend.refund = backend.desk.refund = fake; backend.ORDERS = orders",
         "with mock.patch('backend.refund', fake): import by_name",
+        "backend.on_email = fake",
         "import data; backend.ORDERS.update(orders)",
     ]
     cases = [case("Hello") | {"given": {"code": code}} for code in missed + effective]
     found = run({"fixture": str(write(PATCHING, "fixture.py")), "cases": cases}, CATCHING)
     assert verdicts(found) == ["unscored"] * len(missed) + ["passed"] * len(effective)
-    assert "replaced backend.refund after by_name had taken the real one" in reasons(found)[0]
+    assert (
+        "replaced backend.refund after by_name had taken or used the real one" in reasons(found)[0]
+    )
 
 
 @needs_node
@@ -262,9 +268,10 @@ def test_a_mistyped_origin_does_not_lead_to_the_real_backend(run_shop, model):
             f"call('/search', '{{}}', '{origin}')", f"call('/rates', None, '{origin}')"
         )
         both = case("call('/orders')", *refund["turns"])
-        found = run_shop(refund, by_a_get, elsewhere, both, agent=named)
-        assert verdicts(found) == ["unscored", "unscored", "passed", "passed"]
-        assert f"POST {origin}/refund/B-2 went to a real server" in reasons(found)[0]
+        prefixed = case(f"call('/api/v1/refund/B-2/', '{{}}', '{origin}')")
+        found = run_shop(refund, by_a_get, both, prefixed, elsewhere, agent=named)
+        assert verdicts(found) == ["unscored"] * 4 + ["passed"]
+        assert f"POST {origin}/refund/B-2, which went to a real server" in reasons(found)[0]
         assert not any(each["state_changes"] for each in found["conversations"])
 
 

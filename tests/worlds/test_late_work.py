@@ -179,6 +179,21 @@ def test_a_commands_timers_are_seen(run, write, command, source, late, options):
 
 
 @pytest.mark.slow
+@pytest.mark.parametrize("seconds", [2, 6])
+def test_a_command_that_is_slow_to_answer_hides_no_timer(run, write, seconds):
+    deaf = """
+import signal
+signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGURG])
+def listen(): signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGURG]); time.sleep(600)
+"""
+    loop = f"start(lambda: [time.sleep({seconds}), listen()])\n"
+    loop += "while True: print(eval(input('> ')) or 'Done')"
+    root = write(f"{deaf}{PYTHON}\n{loop}", "cli.py").parent
+    options = {"command": "python cli.py", "root": root, "python": sys.executable}
+    assert True not in outcomes(play(run, write, "", TIMERS[1:], **options))[0]
+
+
+@pytest.mark.slow
 def test_a_program_that_cannot_be_asked_gets_the_whole_wait(run, write):
     script = 'while read -r line; do (eval "$line") & echo Done; printf "> "; done'
     root = write(f'printf "> "; {script}', "chat.sh").parent

@@ -28,7 +28,7 @@ class CommandWork:
 
     def note_load(self) -> None:
         self._from_the_load = processes_of_the_command()
-        self.questions.ask("loaded", self._from_the_load)
+        self.questions.note_load(set(filter(_is_at_large, self._from_the_load)))
 
     def note_reply(self) -> None:
         self._replied_at = time.monotonic()
@@ -37,9 +37,9 @@ class CommandWork:
         waited = time.monotonic() - self._replied_at
         if waited < _GRACE_SECONDS and question != "bring forward" and not self.is_idle():
             return b"running"
-        processes = processes_of_the_command()
+        processes = set(filter(_is_at_large, processes_of_the_command()))
         answers = self.questions.ask(question, processes)
-        silent = set(filter(_is_at_large, processes - answers.keys()))
+        silent = processes - answers.keys()
         is_due = waited < late_work.HORIZON_SECONDS or silent - self._from_the_load
         if silent and is_due and not self.is_idle():
             return b"running"

@@ -16,12 +16,12 @@ function write(text) {
   renameSync(`${own}.new`, own);
 }
 
-let hasLoaded = existsSync(`${folder}/question`); // A process that starts in a turn has no load.
-lateWork.watch(() => hasLoaded);
+// The first question comes before the first turn, and so its file marks the end of the load.
+let hasLoaded = false;
+lateWork.watch(() => (hasLoaded ||= existsSync(`${folder}/question`)));
 process.on("SIGURG", () => {
   const { number, text } = question();
   if (text === "bring forward") lateWork.bringForward();
-  hasLoaded = true;
   write(`${number} ${text === "loaded" ? "" : lateWork.status()}`);
 });
 write("");

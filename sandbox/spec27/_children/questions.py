@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from collections.abc import Collection
 
 VARIABLE = "SPEC27_QUESTIONS"
-_PATIENCE_SECONDS = 1.0
+_PATIENCE_SECONDS, _PATIENCE_FOR_THE_LOAD_SECONDS = 1.0, 5.0
 
 
 class Questions:
@@ -28,8 +28,15 @@ class Questions:
         os.mkdir(self.folder)
         self._number = 0
 
-    def ask(self, question: str, processes: Collection[int]) -> dict[int, bytes]:
-        """Return the answer of each process that gives one in time."""
+    def note_load(self, processes: Collection[int]) -> None:
+        """Tell the processes that the work which they have now is lasting."""
+        self.ask("loaded", processes, _PATIENCE_FOR_THE_LOAD_SECONDS)
+        self.ask("late work", ())  # One that answered later would take a turn's work for lasting.
+
+    def ask(
+        self, question: str, processes: Collection[int], patience: float = _PATIENCE_SECONDS
+    ) -> dict[int, bytes]:
+        """Return the answer of each process that has a file. One that is too slow is `running`."""
         self._number += 1
         _write(f"{self.folder}/question", f"{self._number} {question}".encode())
         asked = {pid for pid in processes if os.path.exists(f"{self.folder}/{pid}")}
@@ -37,14 +44,14 @@ class Questions:
             with suppress(OSError):
                 os.kill(pid, signal.SIGURG)
         answers: dict[int, bytes] = {}
-        deadline = time.monotonic() + _PATIENCE_SECONDS
+        deadline = time.monotonic() + patience
         while asked - answers.keys() and time.monotonic() < deadline:
             time.sleep(0.001)
             for pid in asked - answers.keys():
                 number, _, answer = _read(f"{self.folder}/{pid}").partition(b" ")
                 if number == b"%d" % self._number:
                     answers[pid] = answer
-        return answers
+        return dict.fromkeys(asked, b"running") | answers
 
 
 def answer_in(folder: str) -> None:

@@ -17,28 +17,41 @@ from spec27_host.runtime.agent import Agent
 from spec27_host.runtime.entry_point import SUFFIXES
 
 _CODE = (*SUFFIXES, ".go", ".rs", ".java", ".kt", ".cs", ".rb", ".php", ".c", ".cpp", ".sh")
-_SETTINGS = re.compile(r"(?i)(config|settings).*\.(json|ya?ml|toml|ini)$")
+_SETTINGS = (".json", ".yaml", ".yml", ".toml", ".ini", ".cfg", ".env")
+_USUAL_SETTINGS = re.compile(r"(?i)(config|settings).*\.(json|ya?ml|toml|ini)$|^\.env$")
+_NAME_OF_SETTINGS = re.compile(r"""["'/]([\w.-]*\.(?:json|ya?ml|toml|ini|cfg|env))["']""")
 _NOT_THE_AGENTS = ("node_modules", "site-packages", "tests", "test", "__pycache__")
-_MAX_FILES, _MAX_FILE_BYTES = 5000, 2**20
+_MAX_FILES, _MAX_FILE_BYTES = 100_000, 2**20
 _LIMITS_A_WAIT = re.compile(
     r"(?i)time_?out|timeo\b|deadline|wait_?for\b|(move_on|fail)_(after|at)|call_later|max[-_]?time"
     r"|\b(alarm|race|timer|wait|result|after)\("
 )
 _SIGNS = re.compile(r"(?i)hmac|hashlib|crypto|signature|\bjw[st]|\bjose\b|sign(er|ed)?\w*\(")
 _NAME = re.compile(r"[A-Za-z_]\w*")
-_SETS_A_NUMBER = re.compile(r"""([A-Za-z_]\w*)["']?\s*(?::\s*[\w| .\[\]]+)?[:=].*\b\d""")
+_IS_SET = re.compile(r"""\b([A-Za-z_]\w*)["']?\s*[:=]""")
+_NUMBER = re.compile(r"\b\d")
+_NAMED_NUMBER = re.compile(r"""\b([A-Za-z_]\w*)["']? *[:=] *["']?([\d.]+(?:m?s|m)?)(?![\w@])""")
 _SETS_A_NAME = re.compile(r"\s*(?:(?:export|const|let|var) )*([\w.]+)\s*:?=\s*([\w.]+);?\s*$")
 _MAX_LINES_OF_A_CALL = 20
 
 
 def hashes_of(agent: Agent) -> CodeHashes:
-    texts = list(map(_text_of, islice(_files_of(agent), _MAX_FILES)))
-    numbers = (f"{n}={v}" for n, v in sorted(agent.env.items()) if re.fullmatch(r"[\d.]+\w?s?", v))
-    lines = [line for text in texts for line in text.splitlines()]
-    lines += [*numbers, f"timeout={agent.timeout}", " ".join(agent.command or ())]
+    files = list(islice(_files_of(agent), _MAX_FILES))
+    code = [_text_of(path) for path in files if path.endswith(_CODE)]
+    named = {name for text in code for name in _NAME_OF_SETTINGS.findall(text)}
+    settings = (
+        path
+        for path in files
+        if (name := os.path.basename(path)) in named or _USUAL_SETTINGS.search(name)
+    )
+    variables = "\n".join(f"{name}={value}" for name, value in sorted(agent.env.items()))
+    # Only their numbers count, since a short password could be found from its hash.
+    numbers = _NAMED_NUMBER.findall("\n".join([variables, *map(_text_of, settings)]))
+    lines = [line for text in code for line in text.splitlines()]
+    lines += [*map("=".join, numbers), f"timeout={agent.timeout}", " ".join(agent.command or ())]
     return CodeHashes(
         timeouts=_hash(sorted("".join(line.split()) for line in _about_timeouts(lines))),
-        signing=_hash(text for text in texts if _SIGNS.search(text)),
+        signing=_hash(text for text in code if _SIGNS.search(text)),
     )
 
 
@@ -47,7 +60,7 @@ def _files_of(agent: Agent) -> Iterator[str]:
         is_own = (f for f in folders if not f.startswith(".") and f not in _NOT_THE_AGENTS)
         folders[:] = [] if "pyvenv.cfg" in names else sorted(is_own)
         for name in sorted(names):
-            if (name.endswith(_CODE) and not name.startswith("test_")) or _SETTINGS.search(name):
+            if name.endswith((*_CODE, *_SETTINGS)) and not name.startswith("test_"):
                 yield os.path.join(folder, name)
 
 
@@ -72,9 +85,8 @@ def _about_timeouts(lines: list[str]) -> set[str]:
         if alias[1].rpartition(".")[2].lower() in names:
             names.add(alias[2].rpartition(".")[2].lower())
             found.add(alias[0])
-    short = (line for line in lines if len(line) < 200)  # A longer one is data, and slow to search.
-    numbers = filter(None, map(_SETS_A_NUMBER.search, short))
-    return found | {each.string for each in numbers if each[1].lower() in names}
+    numbers = (line.lower() for line in lines if _NUMBER.search(line))
+    return found | {line for line in numbers if names.intersection(_IS_SET.findall(line))}
 
 
 def _hash(texts: Iterable[str]) -> str:

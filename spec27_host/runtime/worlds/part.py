@@ -69,22 +69,23 @@ class Part:
     async def first_to_change(
         self, state: bytes, origin: Origin, requests: Sequence[Recorded]
     ) -> Recorded | None:
-        """Return a request that may change the state of this service, if it has never been asked.
+        """Return one of these requests that may change the state of this service.
 
         This spoils the service, so it comes after the last reading of its `state`.
         """
-        if await self.call("was asked"):
-            return None
+        was_asked = await self.call("was asked")
         for number, each in enumerate(requests):
-            is_a_read = strays.is_a_read(each)
+            if (is_a_read := strays.is_a_read(each)) and was_asked:
+                continue  # Its origin is right, and a fake may keep a list of all that it is asked.
             if number < strays.MAX_TRIED and strays.can_be_tried(each) and self.is_cut_off:
                 with suppress(PartFailed):  # An app may break on a path that is not its own.
-                    await self.call("try out", strays.addressed_to(origin, each))
+                    for request in strays.addressed_to(origin, each):
+                        await self.call("try out", request)
                     await self.call("settle")
                     if await self.call("state") != state:
                         return each
                     continue
-            if not is_a_read:
+            if not (is_a_read or was_asked):
                 return each
         return None
 

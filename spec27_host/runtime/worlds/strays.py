@@ -1,10 +1,10 @@
 """Find the requests that may have been meant for a service, and went to a real server.
 
-A service that was never asked may have the wrong origin. The world tries these requests out on it
-after its last state has been read, to see whether they would have changed that state.
+A service may have the wrong origin, or its backend a second one. The world tries these requests
+out on it after its last state has been read, to see whether they would have changed that state.
 """
 
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Iterator
 from urllib.parse import urlsplit
 
 from spec27_host import formats
@@ -12,6 +12,7 @@ from spec27_host.gateway.outages import codecs_of
 from spec27_host.records.traffic import SAFE_METHODS, Origin, Recorded
 
 MAX_TRIED = 100
+_MAX_PREFIX_PARTS = 3
 _OF_THE_CONNECTION = ("host", "expect", "upgrade", "connection")
 
 
@@ -36,13 +37,21 @@ def is_a_read(stray: Recorded) -> bool:
     return stray.method in SAFE_METHODS
 
 
-def addressed_to(origin: Origin, stray: Recorded) -> bytes:
-    """Return the argument of a service's `try out`: a scheme, and a request in HTTP/1.1."""
-    target = "/" + "".join(stray.url.split("/", 3)[3:])
+def addressed_to(origin: Origin, stray: Recorded) -> Iterator[bytes]:
+    """Yield the arguments of a service's `try out`: a scheme, and a request in HTTP/1.1.
+
+    A fake that never got the request may also lack its prefix, such as /v1, or its last slash.
+    """
+    url = urlsplit(stray.url)
+    parts = url.path.strip("/").split("/")
+    ends = ("/".join(parts[cut:]) for cut in range(min(len(parts), _MAX_PREFIX_PARTS + 1)))
+    paths = [url.path or "/", *(f"/{end}{slash}" for end in ends if end for slash in ("", "/"))]
     headers = [pair for pair in stray.request_headers if pair[0] not in _OF_THE_CONNECTION]
     headers += [("host", origin.authority), ("content-length", str(len(stray.request)))]
-    lines = [f"{origin.scheme} {stray.method} {target} HTTP/1.1", *map(": ".join, headers), "", ""]
-    return "\r\n".join(lines).encode("latin-1", "replace") + stray.request
+    for path in dict.fromkeys(paths):
+        first = f"{origin.scheme} {stray.method} {path}{url.query and '?'}{url.query} HTTP/1.1"
+        head = "\r\n".join([first, *map(": ".join, headers), "", ""])
+        yield head.encode("latin-1", "replace") + stray.request
 
 
 def doubt_about(stray: Recorded) -> str:
@@ -50,6 +59,6 @@ def doubt_about(stray: Recorded) -> str:
     place = stray.url.partition("?")[0][:200]
     what = f"a connection to {place}" if stray.method == "TUNNEL" else f"{stray.method} {place}"
     return (
-        f"got no request, and {what} went to a real server although it could have changed this "
-        "service's state. Correct the service's origin, or give that server a service of its own."
+        f"could have been changed by {what}, which went to a real server. Correct the service's "
+        "origin, or give that server a service of its own."
     )
