@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import os
 import time
 from collections import deque
@@ -29,6 +30,7 @@ if TYPE_CHECKING:
 _MIN_LESSON = 5  # Fewer modules and pieces of work are not worth a pause.
 _MAX_AVOIDED = 8
 _MAX_DISTURBED_STARTS = 4
+_CLEANING_SECONDS = 0.5
 # These variables name a file of all trusted certificates. The next ones name a file of extra ones.
 _BUNDLE_VARIABLES = (
     *("SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "GIT_SSL_CAINFO", "AWS_CA_BUNDLE"),
@@ -86,6 +88,8 @@ class SandboxPool:
         self._forks = _CAN_FORK and self.recipe.preload and not self.recipe.is_javascript
         self._disturbed_starts = 0
         """How many templates in a row were killed, or lost their folder, while importing."""
+        self._try_again_at = math.inf
+        """When to start over, after giving up on templates whose folders were being removed."""
         self._avoid: list[str] = []
         """The packages that a template must not import."""
         self._lesson = Lesson()
@@ -109,7 +113,8 @@ class SandboxPool:
         """Assign a sandbox to a request: a spare that is still valid, or else a new sandbox."""
         self.last_used = time.monotonic()
         self._spares_wanted = 1  # From now on, more spares would only compete with conversations.
-        if any(part and part.is_stale() for part in (self._confinement, self._template)):
+        is_stale = any(part and part.is_stale() for part in (self._confinement, self._template))
+        if is_stale or self.last_used > self._try_again_at:
             self.start_over()
         spare = self._spares[0] if self._spares else None
         if spare and (
@@ -262,8 +267,6 @@ class SandboxPool:
                 self._teachers.clear()
                 self._scouts.end()
             self.start_waiting()
-            if self._lesson.is_whole:
-                self.prepare_spare()
 
     def _teach(self) -> None:
         """Give the template what is new in the lesson, once it has learned the rest."""
@@ -274,6 +277,8 @@ class SandboxPool:
             self._drop_spares()
             template.learn(lesson.for_a_template() or [])
             self._set_a_deadline(template)
+            if lesson.is_whole:
+                self.prepare_spare()
 
     def _set_a_deadline(self, template: Template) -> None:
         # The timer refers to a token, so that it does not keep a dead template in memory.
@@ -303,6 +308,8 @@ class SandboxPool:
             template.kill()
             self.start_waiting()
             return
+        if template.is_removed():
+            self._try_again_at = time.monotonic() + _CLEANING_SECONDS
         self._retire()
         package = template.importing
         if package and package not in self._avoid and len(self._avoid) < _MAX_AVOIDED:

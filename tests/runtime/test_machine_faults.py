@@ -111,6 +111,20 @@ def test_a_cleaner_that_breaks_a_templates_start_does_not_end_preloading(write, 
         assert replies(host, agent, "slow.IMPORTED_BY == os.getpid()") == ["false"]
 
 
+def test_preloading_comes_back_after_a_cleaner_has_broken_every_start(write, venv, scratch):
+    in_a_template = "if '/template/' in os.environ['TMPDIR'] and not"
+    (venv / "slow.py").write_text(NEEDS_ITS_FOLDER.replace("if not", in_a_template))
+    agent = Agent(write("import slow" + OBEDIENT))
+    with BlockingHost() as host, ThreadPoolExecutor() as pool:
+        first = pool.submit(converse, host, agent, "1")
+        while not first.done():
+            for marker in scratch.glob("*/t*/template/tmp/importing"):
+                shutil.rmtree(marker.parent, ignore_errors=True)
+        (venv / "slow.py").write_text(NEEDS_ITS_FOLDER.partition("if not")[0])
+        is_forked = "slow.IMPORTED_BY != os.getpid()"
+        eventually(lambda: replies(host, agent, is_forked) == ["true"])
+
+
 MANY_AGENTS = """
 import psutil, resource, sys
 from spec27_host import Agent, BlockingHost, HostError
