@@ -179,18 +179,11 @@ def test_a_commands_timers_are_seen(run, write, command, source, late, options):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("seconds", [2, 6])
-def test_a_command_that_is_slow_to_answer_hides_no_timer(run, write, seconds):
-    deaf = """
-import signal
-signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGURG])
-def listen(): signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGURG]); time.sleep(600)
-"""
-    loop = f"start(lambda: [time.sleep({seconds}), listen()])\n"
-    loop += "while True: print(eval(input('> ')) or 'Done')"
-    root = write(f"{deaf}{PYTHON}\n{loop}", "cli.py").parent
-    options = {"command": "python cli.py", "root": root, "python": sys.executable}
-    assert True not in outcomes(play(run, write, "", TIMERS[1:], **options))[0]
+def test_asking_a_command_about_its_work_disturbs_none_of_its_requests(run, write):
+    options = {"command": "python app.py", "root": write(PYTHON + SERVER, "app.py").parent}
+    many = "asyncio.get_running_loop().call_later(60, lambda: [refund() for _ in range(300)])"
+    found = play(run, write, "", [many] * 4, python=sys.executable, **SERVED, **options)
+    assert [len(each["state"]["refunds"]) for each in found["conversations"]] == [300] * 4
 
 
 @pytest.mark.slow

@@ -141,8 +141,9 @@ class Terminal:
 
     def _has_one_thread(self) -> bool:
         """Whether the command has just one thread in all, which cannot both read and work."""
-        threads = 0
-        for pid in processes_of_the_command():
+        processes = processes_of_the_command()
+        threads = -len(self._program.work.questions.answerers_among(processes))  # Those are ours.
+        for pid in processes:
             with suppress(OSError):
                 threads += os.stat(f"/proc/{pid}/task").st_nlink - 2
         return threads == 1

@@ -7,14 +7,18 @@ the number and its answer to its own file. `answers.cjs` is the same for Node.
 
 from __future__ import annotations
 
+import _thread
+import gc
 import os
 import signal
+import sys
 import time
 from contextlib import suppress
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Collection
+    from typing import Any
 
 VARIABLE = "SPEC27_QUESTIONS"
 _PATIENCE_SECONDS, _PATIENCE_FOR_THE_LOAD_SECONDS = 1.0, 5.0
@@ -28,6 +32,9 @@ class Questions:
         os.mkdir(self.folder)
         self._number = 0
 
+    def answerers_among(self, processes: Collection[int]) -> set[int]:
+        return {pid for pid in processes if os.path.exists(f"{self.folder}/{pid}")}
+
     def note_load(self, processes: Collection[int]) -> None:
         """Tell the processes that the work which they have now is lasting."""
         self.ask("loaded", processes, _PATIENCE_FOR_THE_LOAD_SECONDS)
@@ -39,7 +46,7 @@ class Questions:
         """Return the answer of each process that has a file. One that is too slow is `running`."""
         self._number += 1
         _write(f"{self.folder}/question", f"{self._number} {question}".encode())
-        asked = {pid for pid in processes if os.path.exists(f"{self.folder}/{pid}")}
+        asked = self.answerers_among(processes)
         for pid in asked:
             with suppress(OSError):
                 os.kill(pid, signal.SIGURG)
@@ -55,20 +62,28 @@ class Questions:
 
 
 def answer_in(folder: str) -> None:
-    """Answer the adapter from now on, in this process and in its forks."""
+    """Answer the adapter from now on, in this process and in its forks.
 
-    def enrol() -> None:
+    A thread waits for the signal. A handler would interrupt the program's own calls, and a
+    `connect` that the warden has not yet seen would then be lost.
+    """
+
+    def begin() -> None:
+        _thread.start_new_thread(keep_answering, ())
         with suppress(OSError):
             _write(f"{folder}/{os.getpid()}", b"")
 
-    def answer(*_: object) -> None:
-        if (loop := running_loop()) is not None:
-            loop.call_soon_threadsafe(answer_now)  # A signal may come in the middle of its work.
-        else:
-            answer_now()
+    def keep_answering() -> None:
+        signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())  # They are the program's.
+        loop = None
+        while signal.sigwait([signal.SIGURG]):
+            loop = loop if loop is not None and loop.is_running() else _a_running_loop()
+            with suppress(RuntimeError):  # The loop has just closed, and the adapter asks again.
+                answer() if loop is None else loop.call_soon_threadsafe(answer)
 
-    def answer_now() -> None:
+    def answer() -> None:
         number, _, question = _read(f"{folder}/question").partition(b" ")
+        late_work.leave_out_the_main_thread()
         if question == b"loaded":
             late_work.note_lasting_work()
             if (loop := running_loop()) is not None:
@@ -80,9 +95,16 @@ def answer_in(folder: str) -> None:
     from spec27._python import late_work
     from spec27._python.background import running_loop
 
-    signal.signal(signal.SIGURG, answer)
-    os.register_at_fork(after_in_child=enrol)
-    enrol()
+    signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGURG])
+    os.register_at_fork(after_in_child=begin)
+    begin()
+
+
+def _a_running_loop() -> Any:
+    if (kind := getattr(sys.modules.get("asyncio"), "AbstractEventLoop", None)) is None:
+        return None
+    loops = (each for each in gc.get_objects() if kind in type(each).__mro__)
+    return next((loop for loop in loops if loop.is_running()), None)
 
 
 def _write(path: str, data: bytes) -> None:

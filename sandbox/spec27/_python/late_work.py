@@ -39,6 +39,13 @@ def note_lasting_work() -> None:
     _lasting.update(thread for thread, wait in threads.items() if not wait)
 
 
+def leave_out_the_main_thread() -> None:
+    """In a command's process, that thread runs the author's code for as long as it lives."""
+    if threading := sys.modules.get("threading"):
+        _lasting.add(threading.main_thread())
+        _from_the_load.add(threading.main_thread())
+
+
 def watch(loop: Any) -> None:
     """Keep the tasks that the author's code starts. A library's own may last for ever."""
     create_task = loop.create_task
