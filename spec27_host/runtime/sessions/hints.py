@@ -191,7 +191,7 @@ def _denied_path(agent: Agent, path: str, scratch: str, line: str) -> str | None
         return None
     if _is_answer_file(agent, real):
         return denials.for_answer_file(agent, real)
-    if _WRITES.search(line):
+    if _WRITES.search(line) or is_within(real, "/dev/shm"):  # It is only ever used to write.
         return denials.for_write(agent, real)
     if is_within(real, folder) and not real.startswith(folder + "/."):
         if saved_since(real, time.time() - _RECENT_SECONDS):
