@@ -132,8 +132,10 @@ class Admission:
                 if traffic.faults.names_port(destination.port):
                     return 0
                 kept = None if destination.is_live else refusal
+                traffic.findings.is_a_live_host_down = destination.is_live
                 traffic.note_failed_connection(kept, destination, _NOT_LISTENING)
                 return error.errno or errno.ECONNREFUSED
+        traffic.findings.is_a_live_host_down &= not destination.is_live
         return 0
 
     async def _look_up(self, name: str) -> list[str]:

@@ -25,6 +25,8 @@ class Findings:
 
         The agent's client cannot know the reason.
         """
+        self.is_a_live_host_down = False
+        """Whether the last attempt to connect to a live host failed."""
         self.failed_servers: list[str] = []
         """The names that were not found, and the addresses that refused to connect."""
         self._rules = rules

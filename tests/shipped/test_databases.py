@@ -9,7 +9,17 @@ import pytest
 
 from spec27_host import Agent, ConfigError, HostError
 from spec27_host.runtime.worlds.database_option import without_password
-from support import COMMAND, OBEDIENT, converse, eventually, reasons, replies, spec27, verdicts
+from support import (
+    COMMAND,
+    OBEDIENT,
+    converse,
+    eventually,
+    reasons,
+    replies,
+    reserved_port,
+    spec27,
+    verdicts,
+)
 
 slow = pytest.mark.slow
 SQL_AGENT = """
@@ -207,6 +217,15 @@ def test_a_live_host_is_reached_in_a_replay_and_leaves_no_gap(run, write, cache,
     assert "exchanges" not in {
         k for k, v in json.loads(next(tmp_path.glob("tapes/a/*.json")).read_text()).items() if v
     }
+
+
+def test_a_live_host_that_is_down_is_not_the_agents_failure(run, write, cache):
+    with reserved_port() as port:
+        agent = Agent(write(OBEDIENT), live_hosts=[cache.host, f"127.0.0.1:{port}"])
+        down = f"socket.create_connection(('127.0.0.1', {port}))"
+        own_bug = f"try: {down}\nexcept OSError: {cache.read}\n1 / 0"
+        found = run({"cases": [{"turns": [down]}, {"turns": [own_bug]}]}, agent)
+    assert verdicts(found) == ["unscored", "failed"]
 
 
 def test_a_branch_repeats_no_write_to_a_live_host(host, write, cache):

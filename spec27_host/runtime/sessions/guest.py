@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Protocol
 
 from spec27_host.records.state import MAX_STATE_BYTES
 from spec27_host.records.traffic import Origin
+from spec27_host.records.transcript import WORLD_ERROR, Ending
 from spec27_host.runtime.sessions import denials, diagnosis, hints, shortages
 from spec27_host.runtime.sessions.diagnosis import Breakdown
 from spec27_host.runtime.sessions.exchange import Exchange
@@ -291,6 +292,8 @@ class Guest:
         if isinstance(exchange.answer, Failed) and not sandbox.cause:
             breakdown = diagnosis.raised(self._request, exchange.answer.error, sandbox, exchange)
             if self._observation and (unreached := self._observation.traffic.findings.unreached):
+                if self._observation.traffic.findings.is_a_live_host_down:
+                    breakdown = Breakdown(Ending.HOST_ERROR, WORLD_ERROR, breakdown.failure)
                 return breakdown.with_hint(self._request.mask(unreached[1]))
             return breakdown
         if sandbox.is_silent:
