@@ -16,7 +16,7 @@ def test_a_timeout_that_has_become_too_short_fires(run, web, tmp_path):
     def trickle(request):
         time.sleep(0.3)
         request.start_stream()
-        for piece in (b"data: all\n\n", b"data: is\n\n", b"data: fine\n\n", b""):
+        for piece in [b"data: fine\n\n"] * 8 + [b""]:
             request.piece(piece)
             time.sleep(0.15)
 
@@ -27,7 +27,7 @@ def test_a_timeout_that_has_become_too_short_fires(run, web, tmp_path):
     web.script, tapes = trickle, tmp_path / "tapes"
     assert play(20, record=tapes) == ["passed"]
     assert play(0.1) == play(0.1, replay=tapes) == ["failed"]
-    assert play(0.59, replay=tapes) == ["passed"]  # It is longer than each wait, and not their sum.
+    assert play(1.2, replay=tapes) == ["passed"]  # It is longer than each wait, and not their sum.
     assert len(web.heard) == 2
 
 

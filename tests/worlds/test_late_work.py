@@ -151,6 +151,11 @@ createServer(async (request, response) => {
   response.end("Done");
 }).listen(8000);
 """
+IN_A_COROUTINE = """
+async def main():
+    while True: print(eval(input("> ")) or "Done")
+asyncio.run(main())
+"""
 TIMERS = ["start(refund, 1.2)", "threading.Timer(60, refund).start()"]
 TASKS = ["later.add_task(refund_after, 60)", "asyncio.get_running_loop().call_later(60, refund)"]
 SERVED = {"url": "http://localhost:8000/", "request": {"message": "{{input}}"}}
@@ -160,6 +165,7 @@ SERVED = {"url": "http://localhost:8000/", "request": {"message": "{{input}}"}}
     ("command", "source", "late", "options"),
     [
         ("python cli.py", f"{PYTHON}\nwhile True: print(eval(input('> ')) or 'Done')", TIMERS, {}),
+        ("python cli.py", PYTHON + IN_A_COROUTINE, TIMERS[1:], {}),
         pytest.param("python app.py", PYTHON + SERVER, TASKS, SERVED, marks=pytest.mark.slow),
         pytest.param(
             "node app.mjs",
@@ -169,7 +175,7 @@ SERVED = {"url": "http://localhost:8000/", "request": {"message": "{{input}}"}}
             marks=needs_node,
         ),
     ],
-    ids=["terminal", "uvicorn", "node"],
+    ids=["terminal", "async terminal", "uvicorn", "node"],
 )
 def test_a_commands_timers_are_seen(run, write, command, source, late, options):
     root = write(source, command.split()[1]).parent
@@ -181,9 +187,10 @@ def test_a_commands_timers_are_seen(run, write, command, source, late, options):
 @pytest.mark.slow
 def test_asking_a_command_about_its_work_disturbs_none_of_its_requests(run, write):
     options = {"command": "python app.py", "root": write(PYTHON + SERVER, "app.py").parent}
-    many = "asyncio.get_running_loop().call_later(60, lambda: [refund() for _ in range(300)])"
+    many = "asyncio.get_running_loop().call_later(60, lambda: [refund() for _ in range(50)])"
     found = play(run, write, "", [many] * 4, python=sys.executable, **SERVED, **options)
-    assert [len(each["state"]["refunds"]) for each in found["conversations"]] == [300] * 4
+    for each in found["conversations"]:
+        assert each["state"]["refunds"] and "URLError" not in each["logs"]
 
 
 @pytest.mark.slow

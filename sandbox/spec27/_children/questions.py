@@ -8,12 +8,14 @@ the number and its answer to its own file. `answers.cjs` is the same for Node.
 from __future__ import annotations
 
 import _thread
+import builtins
 import gc
 import os
 import signal
 import sys
 import time
 from contextlib import suppress
+from functools import wraps
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -79,7 +81,8 @@ def answer_in(folder: str) -> None:
         while signal.sigwait([signal.SIGURG]):
             loop = loop if loop is not None and loop.is_running() else _a_running_loop()
             with suppress(RuntimeError):  # The loop has just closed, and the adapter asks again.
-                answer() if loop is None else loop.call_soon_threadsafe(answer)
+                is_idle = loop is None or loop in blocked_loops
+                answer() if is_idle else loop.call_soon_threadsafe(answer)
 
     def answer() -> None:
         number, _, question = _read(f"{folder}/question").partition(b" ")
@@ -92,9 +95,20 @@ def answer_in(folder: str) -> None:
         with suppress(OSError):
             _write(f"{folder}/{os.getpid()}", b"%b %b" % (number, status))
 
+    @wraps(read_a_line := builtins.input)
+    def input(*prompt: object) -> str:
+        """A loop that waits here can neither answer nor run its timers."""
+        blocked_loops.append(loop := running_loop())
+        try:
+            return read_a_line(*prompt)
+        finally:
+            blocked_loops.remove(loop)
+
     from spec27._python import late_work
     from spec27._python.background import running_loop
 
+    blocked_loops: list[object] = []
+    vars(builtins)["input"] = input
     signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGURG])
     os.register_at_fork(after_in_child=begin)
     begin()

@@ -157,7 +157,7 @@ class DatabaseCopy:
             yield
         except psycopg.Error as error:
             advice = _ADVICE.get(error.sqlstate or "", "Check its url, and its server.")
-            said = " ".join(str(error).split()).rstrip(".")
+            said = " ".join(str(error).split()).rstrip(".?")
             if self._url.password:
                 said = re.sub(rf"(?<=[:=]){re.escape(self._url.password)}", "***", said)
             name = self._url.path.strip("/")
