@@ -76,10 +76,6 @@ _ALWAYS: dict[Kind, str] = {
     "token": r"(access|refresh|id|identity|auth|session|bearer|security|api|bot|private|[cx]srf\w*)"
     r"_?token|jwt|assertion|code_verifier|csrf",
 }
-_OTHER_ENDS = (
-    *("token", "auth", "authorization", "credential", "credentials", "sig", "signature"),
-    *("key", "code", "appid"),
-)
 _NO_CREDENTIAL = re.compile(
     r"((page|next|continuation|sync|cursor|idempotency|request|partition|cache|routing|websocket"
     r"|public|publishable|stop|[be]os|pad|progress)_?(token|key)|(boarding|day|first|second)_pass"
@@ -215,8 +211,6 @@ def _url_decoded(written: str) -> list[str]:
 def _kind_of(name: str, value: str, *, is_in_a_url: bool) -> Kind | None:
     """Return the kind of credential that a named value is, or None if it is none."""
     name, kind = _classify(name)
-    if kind is None and not name.endswith(_OTHER_ENDS):
-        return None
     if kind is not None:
         return None if " " in value and kind == "token" else kind
     if name.endswith("token") or re.search("(^|_)(auth|authorization|credentials?)$", name):
