@@ -238,7 +238,7 @@ def runs_of(suite):
     )
 
 
-@settings(max_examples=100, derandomize=True, deadline=None, database=None)
+@settings(max_examples=150, derandomize=True, deadline=None, database=None)
 @given(st.lists(cases, min_size=1, max_size=5), flags, st.booleans())
 @example([(["passes", "crashes"], ["fails"], None)], {"minimum": 0, "strict": True}, True)
 @example([(["passes"], ["passes"], "Known")], {"minimum": Fraction(0)}, False)

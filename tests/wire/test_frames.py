@@ -69,7 +69,7 @@ def _mutated(rng, data):
 def test_mutated_streams_raise_only_value_error():
     rng = random.Random(27)
     answered = refused = 0
-    for _ in range(8000):
+    for _ in range(20_000):
         bodies = [_mutated(rng, msgspec.msgpack.encode(s)) for s in rng.choices(SAMPLES, k=2)]
         reader, exchange = (
             FrameReader(4096),
@@ -87,4 +87,4 @@ def test_mutated_streams_raise_only_value_error():
         exchange.log.append(Answered(turn))
         msgspec.json.encode(exchange.log.transcript)
         answered += exchange.answer is not None
-    assert min(answered, refused) > 300
+    assert min(answered, refused) > 500
