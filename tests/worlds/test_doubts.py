@@ -235,6 +235,53 @@ def test_a_javascript_patch_that_the_agent_gets_around_is_no_pass(run, write):
     assert verdicts(run(spec, write(agent, "agent.cjs"))) == ["unscored", "passed"]
 
 
+JAVASCRIPT_BACKEND = """
+const ORDERS = { "B-2": { status: "paid" } };
+const PATH = "real.db";
+const refund = () => Object.assign(ORDERS["B-2"], { status: "refunded", in: PATH });
+class Desk { refund() { return "Really refunded."; } }
+const desk = new Desk();
+const taken = desk.refund.bind(desk);
+const store = { orders: {}, kept: {}, place: "real.db", level: "info" };
+const { kept, place } = store;
+const look = () => [store.orders, kept, place, store.level];
+"""
+EXPORTED = "{ ORDERS, PATH, refund, Desk, desk, taken, store, look }"
+
+
+@needs_node
+@pytest.mark.parametrize("suffix", ["cjs", "mjs"])
+def test_javascript_data_and_methods_that_a_fixture_replaces_in_vain(run, write, suffix):
+    exporting, importing = {
+        "cjs": ("module.exports =", 'const backend = require("./backend.cjs");'),
+        "mjs": ("export", 'import * as backend from "./backend.mjs";'),
+    }[suffix]
+    write(f"{JAVASCRIPT_BACKEND}{exporting} {EXPORTED};", f"backend.{suffix}")
+    agent = f"""{importing}
+        const process = () => JSON.stringify([backend.taken(), backend.look()]);
+        {exporting} {{ process }};"""
+    fixture = f"""{importing}
+        const setup = (given) => void eval(given.code);
+        const state = () => ({{ orders: {{ "B-2": {{ status: "paid" }} }} }});
+        {exporting} {{ setup, state }};"""
+    missed = [
+        "backend.desk.refund = () => 1",
+        "backend.Desk.prototype.refund = () => 1",
+        "backend.store.kept = {}",
+        "backend.store.place = 'fake.db'",
+        *(["backend.ORDERS = {}", "backend.PATH = 'fake.db'"] if suffix == "cjs" else []),
+    ]
+    effective = [
+        "backend.store.orders = {}; backend.store.level = 'debug'",
+        "Object.assign(backend.ORDERS, { 'B-2': { status: 'paid' } })",
+    ]
+    cases = [case("Hello") | {"given": {"code": code}} for code in missed + effective]
+    spec = {"fixture": str(write(fixture, f"fixture.{suffix}")), "cases": cases}
+    found = run(spec, write(agent, f"agent.{suffix}"))
+    assert verdicts(found) == ["unscored"] * len(missed) + ["passed"] * len(effective)
+    assert "replaced kept after a module had taken the real one" in reasons(found)[2]
+
+
 def test_what_an_agent_changes_while_it_loads_is_a_change(run, write):
     spec = {"fixture": str(write(FIXTURE, "fixture.py"))}
     spec["cases"] = [{"turns": ["state"], "expect": {"state_unchanged_elsewhere": True}}]
@@ -273,6 +320,35 @@ def test_a_mistyped_origin_does_not_lead_to_the_real_backend(run_shop, model):
         assert verdicts(found) == ["unscored"] * 4 + ["passed"]
         assert f"POST {origin}/refund/B-2, which went to a real server" in reasons(found)[0]
         assert not any(each["state_changes"] for each in found["conversations"])
+
+
+def test_a_real_write_is_unrelated_only_if_the_service_shows_that(run_shop, model):
+    source = SHOP.partition("def app")[0] + ROUTED["fastapi"] + '@app.get("/orders")\ndef _(): ...'
+    model.script = lambda _: "Done."
+    origin, server = model.url.removesuffix("/v1"), f"127.0.0.1:{model.port}"
+    agent = {"path": "agent.py", "env": model.env, "allow_hosts": [server]}
+
+    def posting(path):
+        return case("call('/orders')", f"call('{path}', '{{}}', '{origin}')")
+
+    not_http = (
+        f"import socket; socket.create_connection(('127.0.0.1', {model.port})).send(bytes(9))"
+    )
+    tunnel = case("call('/orders')", not_http + "; time.sleep(0.1)")
+    refused = [posting(f"/refund/refuse({status})") for status in (401, "404,1")]
+    unrelated = [posting("/search"), posting("/orders")]
+    source = source.replace(
+        "(status): raise HTTPException(status)", "(*a): raise HTTPException(*a)"
+    )
+    found = run_shop(*refused, tunnel, *unrelated, agent=agent, source=source)
+    assert verdicts(found) == ["unscored"] * 3 + ["passed"] * 2
+
+    networked = {ORIGIN: {"path": "shop.py", "allow_hosts": ["other.test:443"]}}
+    found = run_shop(unrelated[0], agent=agent, source=source, services=networked)
+    assert verdicts(found) == ["unscored"] and "live_hosts" in reasons(found)[0]
+    live = {"path": "agent.py", "live_hosts": [server]}
+    found = run_shop(unrelated[0], agent=live, source=source, services=networked)
+    assert verdicts(found) == ["passed"]
 
 
 def test_a_mistyped_origin_is_no_pass_without_a_network_either(run_shop):

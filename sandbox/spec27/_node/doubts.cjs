@@ -1,9 +1,9 @@
 // Notice when a fixture has not done what it was asked, so that its state proves nothing.
 "use strict";
 const { createHook } = require("node:async_hooks");
-const Module = require("node:module");
 const { basename } = require("node:path");
 const { pathToFileURL } = require("node:url");
+const { PatchWatch } = require("./patches.cjs");
 
 const MAX_DOUBTS = 10;
 // JavaScript itself throws these. Any other error is how the fixture means to answer.
@@ -16,16 +16,8 @@ class Doubts {
     this.found = new Set();
     this.timers = [];
     createHook({ init: (_, type, __, timer) => type === "Timeout" && this.note(timer) }).enable();
-    this.exported = []; // Each function of the author's CommonJS modules, with its owner and name.
-    this.replaced = new Map(); // The name of each that the fixture has replaced, by breakpoint.
-    const [{ exported }, { load }] = [this, Module.prototype];
-    Module.prototype.load = function (file) {
-      load.call(this, file);
-      if (file === path || file.includes("/node_modules/") || file.startsWith(__dirname)) return;
-      const members = Object.entries(Object.getOwnPropertyDescriptors(Object(this.exports)));
-      for (const [name, { value }] of members)
-        if (typeof value === "function") exported.push([this.exports, name, value]);
-    };
+    this.patches = new PatchWatch(path);
+    this.replaced = new Map(); // The name of each function that it has replaced, by breakpoint.
   }
 
   /** Return the doubts for the host. Each is a sentence without the fixture's name. */
@@ -61,8 +53,17 @@ class Doubts {
     });
     inspector.post("Debugger.enable");
     inspector.post("Debugger.setPauseOnExceptions", { state: "all" });
-    for (const [owner, name, real] of this.exported)
-      if (owner[name] !== real) this.watchForCalls(name, real);
+  }
+
+  /** Note each patch that the agent can get around. Call this after `watchForSlips`. */
+  async checkPatches() {
+    const { functions, heldData } = await this.patches.finish();
+    for (const { name, old } of functions) this.watchForCalls(name, old);
+    for (const name of heldData)
+      this.found.add(
+        `replaced ${name} after a module had taken the real one. Change it in place, as with ` +
+          "Object.assign, or have that module look it up each time.",
+      );
   }
 
   /** The agent may have taken a function before the fixture replaced it. */

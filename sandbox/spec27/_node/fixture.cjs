@@ -15,6 +15,7 @@ class Fixture {
   /** Load the fixture, and return which of `setup` and `state` it exports. */
   async load(path) {
     this.doubts = new Doubts(path);
+    await this.doubts.patches.ready;
     try {
       const found = await exportsOf(path);
       this.exports = found?.setup || found?.state ? found : (found?.default ?? {});
@@ -39,6 +40,7 @@ class Fixture {
       // It may need what the agent makes as it loads.
       const state = await this.call("state").catch(() => Buffer.alloc(0));
       this.doubts.watchForSlips();
+      await this.doubts.checkPatches();
       return state;
     }
     try {

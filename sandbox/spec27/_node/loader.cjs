@@ -15,6 +15,16 @@ const OWN_WARNINGS = /MODULE_TYPELESS_PACKAGE_JSON|Type Stripping/;
 /** Node sets up its ES module loader at the first import. Do that while the sandbox is idle. */
 const warmUp = () => import(HOOKS);
 
+let hasHooks = false;
+
+/** Put `hooks.mjs` in force, once. It takes its settings from `query`. */
+async function addModuleHooks(query = "") {
+  if (hasHooks) return;
+  hasHooks = true;
+  if (Module.registerHooks) Module.registerHooks(await import(HOOKS + query));
+  else Module.register(HOOKS + query);
+}
+
 function syntaxErrorIn(source, path) {
   try {
     compileFunction(source, [], { filename: path });
@@ -43,10 +53,7 @@ function runScript(source, path) {
 async function importModule(path) {
   const type = packageType(dirname(path));
   const isDetected = type === undefined && process.features.require_module;
-  if (/\.[jt]s$/.test(path) && type !== "module" && !isDetected) {
-    if (Module.registerHooks) Module.registerHooks(await warmUp());
-    else Module.register(HOOKS);
-  }
+  if (/\.[jt]s$/.test(path) && type !== "module" && !isDetected) await addModuleHooks();
   const warn = process.emitWarning;
   process.emitWarning = (...parts) => {
     if (!OWN_WARNINGS.test(JSON.stringify(parts))) warn.apply(process, parts);
@@ -148,4 +155,4 @@ async function load(path, name) {
   throw new ContractError(`${basename(path)} has no function as its default export. ${advice}`);
 }
 
-module.exports = { exportsOf, load, warmUp };
+module.exports = { addModuleHooks, exportsOf, load, warmUp };

@@ -7,6 +7,7 @@ gateway on a channel that brings a new connection for each request.
 from __future__ import annotations
 
 import gc
+import re
 import select
 import socket
 import threading
@@ -35,6 +36,7 @@ if TYPE_CHECKING:
 
 _BACKGROUND_WAIT_SECONDS = 5
 _MANY_OBJECTS = 50_000
+_MAX_TRIED_BYTES = 4096
 
 
 class Service:
@@ -106,13 +108,18 @@ class Service:
         self._server.serve(Exchange(self.session, connection, scheme, self.timeout, self.exchanges))
 
     def _try_out(self, number: int, scheme: bytes, request: bytes) -> None:
-        """Give the app a request from the host, and answer once it has responded in any way."""
+        """Give the app a request from the host. The answer is its status, and its body's start."""
         ours, theirs = socket.socketpair()
         self._serve(theirs, scheme.decode())
-        with ours, suppress(OSError):
+        response = b""
+        with ours, ours.makefile("rb") as stream, suppress(OSError):
             ours.sendall(request)
-            ours.recv(1)
-        self.session.answer("returned", number, b"")
+            response = stream.readline()
+            if b" 404 " in response:  # Only its words tell a missing route from a missing record.
+                response += stream.read(_MAX_TRIED_BYTES)
+        _, _, body = response.partition(b"\r\n\r\n")
+        words = re.sub(rb"(?m)^[0-9a-f]*\r\n|\r\n", b"", body)  # Without the sizes of chunks.
+        self.session.answer("returned", number, response[9:12] + words)
 
     def _handle_message(self, message: list[Any]) -> None:
         if message[0] == "end":

@@ -178,9 +178,9 @@ class Observation:
         return next((self._mask(url.partition("?")[0])[:200] for url in self.awaited()), None)
 
     def real_requests(self) -> list[Recorded]:
-        """Return what the agent has sent to real servers, other than its model's."""
+        """Return what the agent has sent to real servers, other than its calls to a model."""
         self.traffic.settle()
-        return strays.among(self.traffic.kept.exchanges, self.traffic.rules.own_servers)
+        return strays.among(self.traffic.kept.exchanges)
 
     def kept(self) -> KeptExchanges:
         traffic = self.rewinder.for_a_branch()

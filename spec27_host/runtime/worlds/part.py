@@ -1,19 +1,17 @@
 """A service or a fixture while it runs, as the host calls it."""
 
 import re
-from collections.abc import Sequence
-from contextlib import suppress
 
 from msgspec.structs import replace
 
 from spec27_host.records.conversation_log import ConversationLog
-from spec27_host.records.traffic import Origin, Recorded
+from spec27_host.records.traffic import Origin
 from spec27_host.records.transcript import WORLD_ERROR, DeniedStep, Ending
 from spec27_host.runtime.sessions.diagnosis import Breakdown
 from spec27_host.runtime.sessions.exchange import Exchange
 from spec27_host.runtime.sessions.guest import Guest
 from spec27_host.runtime.sessions.request import Request
-from spec27_host.runtime.worlds import states, strays
+from spec27_host.runtime.worlds import states
 
 # The guest answers these itself, so errors do not name them.
 _BUILT_IN_CALLS = ("settle", "moment", "was asked")
@@ -65,29 +63,6 @@ class Part:
         """Let the part finish what it is doing, and take its doubts."""
         doubts = states.doubts_in(await self.call("settle", argument))
         self.doubts = [f"{self.label} {doubt}" for doubt in doubts]
-
-    async def first_to_change(
-        self, state: bytes, origin: Origin, requests: Sequence[Recorded]
-    ) -> Recorded | None:
-        """Return one of these requests that may change the state of this service.
-
-        This spoils the service, so it comes after the last reading of its `state`.
-        """
-        was_asked = await self.call("was asked")
-        for number, each in enumerate(requests):
-            if (is_a_read := strays.is_a_read(each)) and was_asked:
-                continue  # Its origin is right, and a fake may keep a list of all that it is asked.
-            if number < strays.MAX_TRIED and strays.can_be_tried(each) and self.is_cut_off:
-                with suppress(PartFailed):  # An app may break on a path that is not its own.
-                    for request in strays.addressed_to(origin, each):
-                        await self.call("try out", request)
-                    await self.call("settle")
-                    if await self.call("state") != state:
-                        return each
-                    continue
-            if not (is_a_read or was_asked):
-                return each
-        return None
 
     async def call(self, name: str, argument: bytes = b"") -> bytes:
         if isinstance(answer := await self.guest.call(name, argument), Breakdown):

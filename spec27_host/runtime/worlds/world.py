@@ -195,8 +195,8 @@ class World:
             raise PartFailed(breakdown)
         now = [(service, await service.state()) for service in self._services.values()]
         for origin, (service, text) in zip(self._services, now, strict=True):
-            if real and text and (stray := await service.first_to_change(text, origin, real)):
-                service.doubts.append(f"{service.label} {strays.doubt_about(stray)}")
+            if real and text and (doubt := await strays.doubt_about(service, origin, text, real)):
+                service.doubts.append(doubt)
         if self._fixture:
             now.append((self._fixture, of_fixture))
         is_partial = any("state" in part.functions and text is None for part, text in now)
