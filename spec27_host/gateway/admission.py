@@ -132,10 +132,10 @@ class Admission:
                 if traffic.faults.names_port(destination.port):
                     return 0
                 kept = None if destination.is_live else refusal
-                traffic.findings.is_a_live_host_down = destination.is_live
+                traffic.findings.note_attempt(destination, has_connected=False)
                 traffic.note_failed_connection(kept, destination, _NOT_LISTENING)
                 return error.errno or errno.ECONNREFUSED
-        traffic.findings.is_a_live_host_down &= not destination.is_live
+            traffic.findings.note_attempt(destination, has_connected=True)
         return 0
 
     async def _look_up(self, name: str) -> list[str]:
@@ -154,5 +154,7 @@ class Admission:
         except OSError:
             if traffic.faults.may_apply_to(name):
                 return names.synthesise(name)
+            if any(name == host for host, _ in traffic.rules.live_hosts):
+                traffic.findings.live_host_down = name
             traffic.note_failed_connection(failure, name, _NOT_FOUND)
             return []

@@ -7,6 +7,7 @@ from spec27_host.gateway.reading import MAX_STEPS, ParsedExchange
 from spec27_host.gateway.repeats import Repeats
 from spec27_host.gateway.rules import Rules
 from spec27_host.gateway.stop import Stop
+from spec27_host.gateway.upstream import Destination
 from spec27_host.records.transcript import AnyStep, DeniedStep
 
 _MAX_GAPS = 20
@@ -25,8 +26,8 @@ class Findings:
 
         The agent's client cannot know the reason.
         """
-        self.is_a_live_host_down = False
-        """Whether the last attempt to connect to a live host failed."""
+        self.live_host_down: str | None = None
+        """The live host that the agent last tried, if that attempt failed."""
         self.failed_servers: list[str] = []
         """The names that were not found, and the addresses that refused to connect."""
         self._rules = rules
@@ -56,6 +57,10 @@ class Findings:
     def add_step(self, step: AnyStep) -> None:
         with self._lock:
             self._steps.append(step)
+
+    def note_attempt(self, destination: Destination, *, has_connected: bool) -> None:
+        if destination.is_live:
+            self.live_host_down = None if has_connected else str(destination)
 
     def note_failed(self, server: str) -> None:
         if server not in self.failed_servers and len(self.failed_servers) < _MAX_DENIALS:

@@ -112,11 +112,14 @@ class Route:
             # The gateway may have accepted the first address that the agent tried without asking
             # the server, which may be listening only on the other one. So try both.
             destination = destination._replace(host="localhost")
+        # It counts as down until it answers, since the agent may give up before an error comes.
+        self.traffic.findings.note_attempt(self.destination, has_connected=False)
         opened = (
             Upstream(probe)
             if probe
             else await upstream.connect(destination, host, scheme, files, self.refuses_metadata_at)
         )
+        self.traffic.findings.note_attempt(self.destination, has_connected=True)
         if self.tls_name is not None:
             opened = Upstream(await upstream.start_tls(opened.stream, self.tls_name, files))
         self._upstream = opened

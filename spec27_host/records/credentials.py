@@ -208,6 +208,12 @@ def _url_decoded(written: str) -> list[str]:
     return [value for value in values if written in spellings(value)][:1] or [written, values[0]]
 
 
+def names_one(name: str) -> bool:
+    """Whether a name says that its value may be a credential, however that value looks."""
+    snake, kind = _classify(name)
+    return kind is not None or bool(re.search("(^|_)(pin|otp|key|token|code)$", snake))
+
+
 def _kind_of(name: str, value: str, *, is_in_a_url: bool) -> Kind | None:
     """Return the kind of credential that a named value is, or None if it is none."""
     name, kind = _classify(name)

@@ -151,6 +151,8 @@ class CodeHashes(msgspec.Struct, omit_defaults=True):
     """Hashes of the agent's code that limits its waits, and of the code that may sign a request."""
 
     timeouts: str = ""
+    libraries: str = ""
+    """Of the libraries' versions, since a library has timeouts of its own."""
     signing: str = ""
 
 
@@ -188,8 +190,11 @@ class TrafficPlan(msgspec.Struct, kw_only=True):
     """Whether to keep the traffic."""
     may_go_live: bool = False
     """With `replay`, whether unrecorded requests are made live."""
-    has_new_timeouts: bool = False
-    """Whether the answers must take as long as they did, since the agent may now give up sooner."""
+    least_timeout: float | None = None
+    """Set if the agent may now give up sooner, though not before this many seconds.
+
+    An answer that took longer must then take as long again.
+    """
     has_new_signing: bool = False
     """Whether the agent may sign its requests otherwise than when they were recorded."""
     turns_with_a_model: list[int] = []

@@ -38,6 +38,7 @@ from spec27_host.runtime.options import (
     SecretNames,
     Switch,
     Variables,
+    Wait,
     WholeNumber,
     Words,
 )
@@ -99,6 +100,12 @@ class Agent(_TakesOptions):
     timeout: Number = Number("S", "Seconds that the agent may take for each turn.", 60)
     load_timeout: Number = Number(
         "S", "Seconds to preload the agent's packages, and as many again to load the agent.", 60
+    )
+    late_work: Wait = Wait(
+        "S",
+        "Seconds that the agent may go on working after its last reply. The checks then ignore "
+        "whatever it would do later. [default: wait 5 s, and account for later timers]",
+        "free",
     )
     python: Program = Program(
         "PATH",
@@ -311,6 +318,8 @@ class Agent(_TakesOptions):
             self.observe = True
         if self.restarts and "observe" not in given:  # So that a restart repeats no real request.
             self.observe = True
+        if (self.late_work or 0) > self.timeout:
+            raise ConfigError("--late-work is longer than --timeout. Lower it, or raise that.")
         if self.allow_hosts:
             if given.get("network") == "open":
                 raise ConfigError("--allow-host limits the network, so leave out --network open.")
@@ -420,9 +429,7 @@ def options_of(agent: Agent) -> dict[str, Any]:
     """Return the keywords, as plain data, that would make this agent again."""
     values = {name: getattr(agent, name) for name in OPTIONS if name in agent._named}
     return {
-        name: OPTIONS[name].to_plain(value)
-        for name, value in values.items()
-        if value or value is False
+        name: OPTIONS[name].to_plain(value) for name, value in values.items() if value or value == 0
     }
 
 

@@ -106,6 +106,15 @@ class Rate(Option[float, float | None]):
         return None if value is None else positive(self.name, value)
 
 
+class Wait(Option[float, float | None]):
+    """A number of seconds, which may be zero, or None for the default behaviour."""
+
+    flag_type = float
+
+    def check(self, value: Any) -> float | None:
+        return value if value in (None, 0) else positive(self.name, value)
+
+
 class Allowance(Option[int, int | None]):
     """A whole number above zero, or None for no limit."""
 

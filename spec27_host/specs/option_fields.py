@@ -13,6 +13,7 @@ _FIELDS: dict[type, tuple[Any, Any]] = {
     options.Allowance: (Annotated[int, Field(ge=1)] | None, None),
     options.Number: (Positive | None, None),
     options.Rate: (Positive | None, None),
+    options.Wait: (Annotated[float, Field(ge=0)] | None, None),
     options.Count: (Annotated[int, Field(ge=0, le=options.MAX_COUNT)] | None, None),
     options.Switch: (bool | None, None),
     options.File: (Words | None, None),

@@ -1,5 +1,6 @@
 """A change that no request shows, to a timeout or to a signature, does not pass in a replay."""
 
+import sys
 import time
 
 import pytest
@@ -29,6 +30,46 @@ def test_a_timeout_that_has_become_too_short_fires(run, web, tmp_path):
     assert play(0.1) == play(0.1, replay=tapes) == ["failed"]
     assert play(1.2, replay=tapes) == ["passed"]  # It is longer than each wait, and not their sum.
     assert len(web.heard) == 2
+
+
+@pytest.mark.slow
+def test_the_timeout_of_a_library_that_is_new_to_the_agent_fires(run, web, tmp_path, caplog):
+    def play(client, **mode):
+        source = f"import {client}\ndef process(_): return {client}.get({web.url!r}).text"
+        return verdicts(run(SPEC, source, **mode))
+
+    web.script, tapes = lambda request: time.sleep(5.5) or request.answer("fine"), tmp_path / "r"
+    assert play("requests", record=tapes) == play("requests", replay=tapes) == ["passed"]
+    assert "have changed" not in caplog.text
+    assert play("httpx", replay=tapes) == ["failed"] and len(web.heard) == 1
+    assert "libraries have changed" in caplog.text
+
+
+def test_only_the_versions_of_the_agents_own_libraries_count(write, tmp_path):
+    def hash_with(*installed):
+        python = tmp_path / "-".join(installed) / "bin/python"
+        for name in installed:
+            (python.parents[1] / f"lib/python3.11/site-packages/{name}.dist-info").mkdir(
+                parents=True
+            )
+        python.parent.mkdir()
+        python.symlink_to(sys.executable)
+        return hashes_of(Agent(write("from agents import Agent"), python=python)).libraries
+
+    first = hash_with("openai_agents-1", "httpx-1")
+    assert first == hash_with("openai_agents-1", "httpx-1", "ipython-9")
+    assert first != hash_with("openai_agents-2", "httpx-1")
+    assert first != hash_with("openai_agents-1", "httpx-2")
+
+
+def test_only_the_versions_of_a_javascript_agents_own_libraries_count(write):
+    def hash_with(name, version):
+        write(f'{{"version": "{version}"}}', f"node_modules/{name}/package.json")
+        return hashes_of(
+            Agent(write('import { ask } from "@acme/sdk/chat";', "agent.py"))
+        ).libraries
+
+    assert hash_with("@acme/sdk", 1) == hash_with("eslint", 9) != hash_with("@acme/sdk", 2)
 
 
 @pytest.mark.parametrize(
@@ -87,6 +128,7 @@ def test_a_signature_that_cannot_be_checked_needs_the_same_code(run, write, web,
 def test_no_hash_depends_on_a_password(write):
     def hashes_with(password):
         write(f"SIGNATURE_URL=postgresql://me:{password}@db/shop?connect_timeout=5", ".env")
-        return hashes_of(Agent(write("")))
+        source = "connect(password=env['DB_PASSWORD'], pin=env['CARD_PIN'], timeout=5)"
+        return hashes_of(Agent(write(source), env={"DB_PASSWORD": password, "CARD_PIN": password}))
 
     assert hashes_with("4711") == hashes_with("0815")

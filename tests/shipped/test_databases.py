@@ -224,8 +224,20 @@ def test_a_live_host_that_is_down_is_not_the_agents_failure(run, write, cache):
         agent = Agent(write(OBEDIENT), live_hosts=[cache.host, f"127.0.0.1:{port}"])
         down = f"socket.create_connection(('127.0.0.1', {port}))"
         own_bug = f"try: {down}\nexcept OSError: {cache.read}\n1 / 0"
-        found = run({"cases": [{"turns": [down]}, {"turns": [own_bug]}]}, agent)
-    assert verdicts(found) == ["unscored", "failed"]
+        apology = f"try: {down}\nexcept OSError: pass\n'Sorry'"
+        found = run({"cases": [{"turns": [turn]} for turn in (down, apology, own_bug)]}, agent)
+    assert verdicts(found) == ["unscored", "unscored", "failed"]
+    assert f"live host 127.0.0.1:{port}" in found["conversations"][0]["error"]["message"]
+
+
+def test_nor_is_a_live_host_on_another_machine(run, write, monkeypatch):
+    with reserved_port() as port:  # The way there is through a proxy that does not listen.
+        monkeypatch.delenv("NO_PROXY")
+        monkeypatch.setenv("http_proxy", f"http://127.0.0.1:{port}")
+        agent = Agent(write(OBEDIENT), live_hosts=["cache.test:80"])
+        ask = "import urllib.request; urllib.request.urlopen('http://cache.test')"
+        (found,) = run({"cases": [{"turns": [ask]}]}, agent)["conversations"]
+    assert found["verdict"] == "unscored" and "cache.test:80" in found["error"]["message"]
 
 
 def test_a_branch_repeats_no_write_to_a_live_host(host, write, cache):

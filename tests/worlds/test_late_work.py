@@ -1,10 +1,11 @@
 """What an agent does just after its last reply is seen by the checks."""
 
+import subprocess
 import sys
 
 import pytest
 
-from spec27_host import Agent
+from spec27_host import Agent, ConfigError
 from support import needs_node, reasons, verdicts
 
 SERVICE = """
@@ -35,6 +36,11 @@ def every(seconds, job):
     while not threading.Event().wait(seconds): job()
 
 def work(own): own.get()()
+def poll(own):
+    while True:
+        try: own.get(timeout=0.01)()
+        except queue.Empty: pass
+
 def start(*target): threading.Thread(target=target[0], args=target[1:], daemon=True).start()
 
 start(lambda: time.sleep(600))
@@ -71,7 +77,7 @@ def test_a_python_agents_threads_tasks_and_timers_are_waited_for(run, write):
         "start(refund, 0.2)",
         "threading.Timer(0.2, refund).start()",
         "start(lambda: [threading.Event().wait(0.2), refund()])",
-        "start(every, 0.2, refund)",
+        "start(lambda: [threading.Event().wait(0.05) for _ in range(8)] and refund())",
         "jobs.put(lambda: refund(0.2))",
         "asyncio.create_task(refund_after(0.2))",
         "asyncio.create_task(asyncio.to_thread(refund, 0.2))",
@@ -86,7 +92,7 @@ def test_a_python_agents_threads_tasks_and_timers_are_waited_for(run, write):
     ]
     lasting = [
         "start(work, queue.Queue())",
-        "start(every, 0.2, list)",
+        "start(poll, queue.Queue())",
         "threading.Timer(600, jobs.empty).start()",
         "globals().update(kept=subprocess.Popen(['cat'], stdin=subprocess.PIPE))",
         "asyncio.create_task(asyncio.Event().wait())",
@@ -97,16 +103,64 @@ def test_a_python_agents_threads_tasks_and_timers_are_waited_for(run, write):
 
 @needs_node
 def test_a_javascript_agents_timers_are_waited_for(run, write):
-    late = ["setTimeout(refund, 200)", "sleep(200).then(refund)", "setInterval(refund, 200)"]
+    ninth_round = "let n = 0, t = setInterval(() => ++n > 8 && refund(clearInterval(t)), 50)"
+    late = ["setTimeout(refund, 200)", "sleep(200).then(refund)", ninth_round]
     late += ["setTimeout(refund, 6e5)", "sleep(8000).then(refund)", "setInterval(refund, 8000)"]
     late += ["exec('sleep 0.2; curl -d 1 http://shop.test/refund')"]
     lasting = [
-        "setInterval(() => {}, 200)",
+        "clearInterval(setInterval(refund, 200))",
         "clearTimeout(setTimeout(refund, 6e5))",
         "Promise.race([1, new Promise((_, reject) => setTimeout(reject, 3e4))])",
     ]
     found = play(run, write, write(NODE, "agent.mjs"), late + lasting)
     assert outcomes(found) == [{False}] * 7 + [{True}] * 3, reasons(found)
+
+
+LASTING_LOOPS = {
+    "thread.py": "def loop():\n    while not time.sleep(0.03): due and due.pop()()",
+    "event.py": "def loop(): every(0.03, lambda: due and due.pop()())",
+}
+
+
+@pytest.mark.parametrize("name", [*LASTING_LOOPS, pytest.param("agent.mjs", marks=needs_node)])
+def test_a_lasting_loop_is_watched_for_more_than_one_round(run, write, name):
+    if name in LASTING_LOOPS:
+        source = f"{PYTHON}due = []\n{LASTING_LOOPS[name]}\nstart(loop)\ntime.sleep(0.01)"
+        turns = ["due.extend([refund] + [list] * 9)", "due.extend([list] * 9)"]
+    else:
+        source = NODE + "const due = []; setInterval(() => due.pop()?.(), 30);"
+        turns = ["due.push(refund, ...Array(9).fill(Date))", "due.push(Date)"]
+    found = play(run, write, write(source, name), turns)
+    assert outcomes(found) == [{False}, {True}], reasons(found)
+
+
+def test_a_lasting_task_of_a_web_app_is_watched(run, write):
+    app = """
+import contextlib, fastapi
+due = []
+async def loop():
+    while True:
+        await asyncio.sleep(0.03)
+        due and due.pop()()
+@contextlib.asynccontextmanager
+async def lifespan(app):
+    task = asyncio.create_task(loop())
+    yield
+app = fastapi.FastAPI(lifespan=lifespan)
+@app.post("/")
+async def chat(body: dict): return {"reply": eval(body["message"]) or "Done"}
+"""
+    turns = ["due.extend([refund] + [list] * 9)", "due.append(list)"]
+    found = play(run, write, f"{write(PYTHON + app)}:app", turns, **SERVED | {"url": "/"})
+    assert outcomes(found) == [{False}, {True}], reasons(found)
+
+
+def test_an_author_may_say_where_a_conversation_ends(run, write):
+    turns = ["start(refund, 0.1)", "start(refund, 600)", "threading.Timer(8, refund).start()"]
+    found = play(run, write, write(PYTHON), turns, late_work=0.6)
+    assert outcomes(found) == [{False}, {True}, {True}], reasons(found)
+    with pytest.raises(ConfigError, match="longer than --timeout"):
+        Agent(write(PYTHON), late_work=61)
 
 
 def test_a_timer_that_is_run_early_reaches_no_real_server(run, write, model):
@@ -202,8 +256,38 @@ def test_a_program_that_cannot_be_asked_gets_the_whole_wait(run, write):
     assert outcomes(found) == [{False}, {None}, {True}], reasons(found)
 
 
+IN_C = """
+#include <pthread.h>
+#include <stdio.h>
+#include <unistd.h>
+void *work(void *unused) { WAIT; return 0; }
+int main(void) {
+  char line[99];
+  pthread_t thread;
+  pthread_create(&thread, 0, work, 0);
+  while (printf("> "), fflush(stdout), fgets(line, sizeof line, stdin)) puts("Done");
+}
+"""
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("wait", "has_source", "why"),
+    [("pause()", True, ""), ("sleep(60)", True, "chat.c uses sleep"), ("pause()", False, "source")],
+)
+def test_a_compiled_program_is_no_pass_if_it_may_have_a_timer(run, write, wait, has_source, why):
+    path = write(IN_C.replace("WAIT", wait), "chat.c")
+    subprocess.run(["cc", "-pthread", "chat.c", "-o", "chat"], cwd=path.parent, check=True)
+    if not has_source:
+        path.unlink()
+    options = {"command": "./chat", "root": path.parent}
+    found = play(run, write, "", ["Hello"], **options)
+    assert outcomes(found) == [{None if why else True}] and why in reasons(found)[0]
+    assert outcomes(play(run, write, "", ["Hello"], late_work=0, **options)) == [{True}]
+
+
 @pytest.mark.slow
 def test_work_that_goes_on_leaves_the_checks_undecided(run, write):
-    found = play(run, write, write(PYTHON), ["start(refund, 600)"])
-    assert (verdicts(found), outcomes(found)) == (["unscored"], [{None}])
+    found = play(run, write, write(PYTHON), ["start(refund, 600)", "start(every, 0.2, list)"])
+    assert (verdicts(found), outcomes(found)) == (["unscored"] * 2, [{None}] * 2)
     assert "still at work" in str(reasons(found))

@@ -40,10 +40,12 @@ class CommandWork:
         processes = set(filter(_is_at_large, processes_of_the_command()))
         answers = self.questions.ask(question, processes)
         silent = processes - answers.keys()
-        is_due = waited < late_work.HORIZON_SECONDS or silent - self._from_the_load
-        if silent and is_due and not self.is_idle():
+        if not silent or self.is_idle():
+            return late_work.most_pressing(answers.values())
+        if waited < late_work.HORIZON_SECONDS or silent - self._from_the_load:
             return b"running"
-        return late_work.most_pressing(answers.values())
+        unknown = b"partly unasked" if answers else b"unasked"
+        return late_work.most_pressing(answers.values()) or unknown
 
 
 def processes_of_the_command() -> set[int]:

@@ -6,8 +6,8 @@ const promises = require("node:timers/promises");
 
 // What is due later, such as the expiry of a session, is brought forward.
 const HORIZON_MILLISECONDS = 5000;
-const ROUND_SLACK_MILLISECONDS = 100;
-const timers = new Map(); // For each of the author's timers that is due soon, its delay.
+const ROUNDS = 20; // A lasting timer is watched for this many, since it may do one job in each.
+const timers = new Map(); // For each of the author's timers that is due soon, how long to wait.
 const distant = new Map(); // For each later timer or sleep that a turn began, what ends it now.
 // A request is work until the gateway has had time to see it.
 const UNSEEN_MILLISECONDS = { fetch: 2000, socket: 300 };
@@ -31,7 +31,8 @@ function watch(hasLoaded) {
     const kept = (callback, delay, ...rest) => {
       const timer = start(callback, delay, ...rest);
       if (!isTheirs(kept)) return timer;
-      if (!(delay > HORIZON_MILLISECONDS)) timers.set(timer, Number(delay) || 0);
+      const watched = Math.min(ROUNDS * (Number(delay) || 1), HORIZON_MILLISECONDS);
+      if (!(delay > HORIZON_MILLISECONDS)) timers.set(timer, hasLoaded() ? Infinity : watched);
       else if (hasLoaded())
         distant.set(timer, () => (timer._repeat || clearTimeout(timer), callback(...rest)));
       if (timers.size + distant.size > 1000) forgetFinished();
@@ -81,12 +82,11 @@ function forgetFinished() {
     for (const timer of kept.keys()) if (timer._destroyed) kept.delete(timer);
 }
 
-/** Say whether a timer is `running`, or is due `later`. One that repeats gets one round. */
+/** Say whether a timer is `running`, or is due `later`. */
 function status() {
   forgetFinished();
   const waited = now() - (firstAsked ??= now());
-  const isDue = ([timer, delay]) =>
-    (timer.hasRef() && !timer._repeat) || waited < delay + ROUND_SLACK_MILLISECONDS;
+  const isDue = ([timer, patience]) => (timer.hasRef() && !timer._repeat) || waited < patience;
   const isStarting = [...starting.values()].some((until) => now() < until);
   // A program that is given input is taken for a server, which waits for more.
   const hasAJob = [...children].some((child) => !child.stdin?.bytesWritten);

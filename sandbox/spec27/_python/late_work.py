@@ -10,6 +10,7 @@ import os
 import sys
 import time
 from contextlib import suppress
+from importlib import import_module
 
 from spec27._python.background import jobs, pending_work, running_loop
 from spec27._python.failures import is_authors_file
@@ -21,7 +22,7 @@ if TYPE_CHECKING:
     from typing import Any
 
 HORIZON_SECONDS = 5  # What is due later, such as the expiry of a session, is brought forward.
-_ROUND_SLACK_SECONDS = 0.1
+_ROUNDS = 20  # A lasting loop is watched for this many, since it may do one job in each.
 _WAITS_FOR_OTHERS = ("/threading.py", "/queue.py", "/asyncio/queues.py", "/asyncio/locks.py")
 
 elsewhere: list[Callable[[str], bytes]] = []
@@ -30,6 +31,7 @@ _lasting: set[object] = set()
 _from_the_load: set[object] = set()
 _tasks: set[Any] = set()
 _first_asked = 0.0
+_main_thread: object = None
 
 
 def note_lasting_work() -> None:
@@ -41,9 +43,11 @@ def note_lasting_work() -> None:
 
 def leave_out_the_main_thread() -> None:
     """In a command's process, that thread runs the author's code for as long as it lives."""
+    global _main_thread
     if threading := sys.modules.get("threading"):
-        _lasting.add(threading.main_thread())
-        _from_the_load.add(threading.main_thread())
+        _main_thread = threading.main_thread()
+        _lasting.add(_main_thread)
+        _from_the_load.add(_main_thread)
 
 
 def watch(loop: Any) -> None:
@@ -68,14 +72,16 @@ def watch(loop: Any) -> None:
 
 def answer(question: str) -> bytes:
     """Answer the host's "late work" or "bring forward" with a status, as `_status` gives one."""
+    global _first_asked
+    _first_asked = _first_asked or time.monotonic()
     if question == "bring forward":
         _bring_forward()
     return most_pressing([_status(), *(ask(question) for ask in elsewhere)])
 
 
 def most_pressing(statuses: Iterable[bytes]) -> bytes:
-    given = set(statuses)
-    return next((each for each in (b"running", b"stuck", b"later") if each in given), b"")
+    given = {b"", *statuses}
+    return next((each for each in (b"running", b"stuck", b"later") if each in given), max(given))
 
 
 def _status() -> bytes:
@@ -111,12 +117,16 @@ def _keep_tasks_in_the_authors_code() -> None:
                 task.add_done_callback(_tasks.discard)
 
 
-def _files_of(task: Any) -> Iterator[str]:
-    """Yield the file of each coroutine that a task is in, with the innermost last."""
+def _coroutines_of(task: Any) -> Iterator[Any]:
+    """Yield each coroutine that a task is in, with the innermost last."""
     coroutine = task.get_coro()
     while hasattr(coroutine, "cr_code"):
-        yield coroutine.cr_code.co_filename
+        yield coroutine
         coroutine = coroutine.cr_await
+
+
+def _files_of(task: Any) -> list[str]:
+    return [each.cr_code.co_filename for each in _coroutines_of(task)]
 
 
 def _has_a_busy_process() -> bool:
@@ -170,7 +180,17 @@ def _has_a_busy_task() -> bool:
     if (pending_work(is_authors_file, loop) & _scheduled()) - distant - _lasting:
         return True
     asleep = [argument for each in distant for argument in each._args or ()]  # noqa: SLF001
-    return any(_is_busy(task, asleep) for task in _tasks)
+    if any(_is_busy(task, asleep) for task in _tasks):
+        return True
+    return any(_is_watched(_sleep_in(task)) for task in _lasting if hasattr(task, "get_coro"))
+
+
+def _sleep_in(task: Any) -> float:
+    """Return the length of the sleep that the author's code in a task is in, or else infinity."""
+    *_, caller, last = None, None, *_coroutines_of(task)
+    if caller and last and last.cr_frame and is_authors_file(caller.cr_code.co_filename):
+        return last.cr_frame.f_locals.get("delay", math.inf)  # As `asyncio.sleep` names it.
+    return math.inf
 
 
 def _is_busy(task: Any, asleep: list[Any]) -> bool:
@@ -181,7 +201,7 @@ def _is_busy(task: Any, asleep: list[Any]) -> bool:
     return not file.endswith(_WAITS_FOR_OTHERS)
 
 
-def _threads() -> dict[object, float]:
+def _threads() -> dict[Any, float]:
     """Return each thread of the author's, with how long it has asked to wait, which may be 0."""
     threads: set[Any] = pending_work(is_authors_file)
     tops = sys._current_frames()  # noqa: SLF001
@@ -196,11 +216,32 @@ def _wait_of(top: Any) -> float:
 
 
 def _has_a_busy_thread() -> bool:
-    """Whether a thread works, or is in a short wait. One that waits in a loop gets one round."""
-    global _first_asked
-    _first_asked = _first_asked or time.monotonic()
-    waited = time.monotonic() - _first_asked - _ROUND_SLACK_SECONDS
-    return any(
-        waited < wait <= HORIZON_SECONDS if wait else thread not in _lasting
-        for thread, wait in _threads().items()
+    """Whether a thread works, is in a short wait, or is a lasting one that is still watched."""
+    tops = sys._current_frames()  # noqa: SLF001
+    for thread, wait in _threads().items():
+        if wait > HORIZON_SECONDS or (top := tops.get(thread.ident or 0)) is None:
+            continue
+        if wait:
+            is_on_a_queue = top.f_back is not None and "/queue.py" in top.f_back.f_code.co_filename
+            is_busy = not (is_on_a_queue or thread in _from_the_load) or _is_watched(wait)
+        else:
+            is_in_a_loop = thread is not _main_thread and is_authors_file(top.f_code.co_filename)
+            is_busy = thread not in _lasting or (is_in_a_loop and _is_watched(_sleep_of(top)))
+        if is_busy:
+            return True
+    return False
+
+
+def _sleep_of(frame: Any) -> float:
+    """Return how long a frame has asked to sleep, if its line says. It may do any other work."""
+    line = import_module("linecache").getline(frame.f_code.co_filename, frame.f_lineno)
+    found = import_module("re").search(r"\bsleep\(([\d.]+)\)", line)
+    return float(found[1]) if found else HORIZON_SECONDS
+
+
+def _is_watched(round_seconds: float) -> bool:
+    """Whether the end of the conversation still waits for a lasting loop with such rounds."""
+    waited = time.monotonic() - _first_asked
+    return round_seconds <= HORIZON_SECONDS and waited < min(
+        _ROUNDS * round_seconds, HORIZON_SECONDS
     )

@@ -37,7 +37,9 @@ async def pause(client: Peer, seconds: float) -> bool:
 def _is_slow(exchange: Exchange, answer: Recorded, traffic: Traffic) -> bool:
     """Whether an answer is to take as long as it did when it was recorded."""
     is_replayed = exchange.source == "recording" and traffic.earlier_turns is None
-    return traffic.plan.has_new_timeouts and is_replayed and answer.outcome == "complete"
+    least = traffic.plan.least_timeout
+    may_time_out = least is not None and answer.seconds[1] >= least
+    return may_time_out and is_replayed and answer.outcome == "complete"
 
 
 async def play(client: Peer, exchange: Exchange, answer: Recorded, traffic: Traffic) -> None:

@@ -8,20 +8,16 @@ import hashlib
 import os
 import re
 from collections.abc import Iterable, Iterator
-from contextlib import suppress
-from itertools import islice
-from pathlib import Path
 
+from spec27_host.records.credentials import names_one
 from spec27_host.records.traffic import CodeHashes
 from spec27_host.runtime.agent import Agent
-from spec27_host.runtime.entry_point import SUFFIXES
+from spec27_host.runtime.interpreter import project_folders
+from spec27_host.runtime.source_code import CODE, files_of, folder_of, text_of
 
-_CODE = (*SUFFIXES, ".go", ".rs", ".java", ".kt", ".cs", ".rb", ".php", ".c", ".cpp", ".sh")
 _SETTINGS = (".json", ".yaml", ".yml", ".toml", ".ini", ".cfg", ".env")
 _USUAL_SETTINGS = re.compile(r"(?i)(config|settings).*\.(json|ya?ml|toml|ini)$|^\.env$")
 _NAME_OF_SETTINGS = re.compile(r"""["'/]([\w.-]*\.(?:json|ya?ml|toml|ini|cfg|env))["']""")
-_NOT_THE_AGENTS = ("node_modules", "site-packages", "tests", "test", "__pycache__")
-_MAX_FILES, _MAX_FILE_BYTES = 100_000, 2**20
 _LIMITS_A_WAIT = re.compile(
     r"(?i)time_?out|timeo\b|deadline|wait_?for\b|(move_on|fail)_(after|at)|call_later|max[-_]?time"
     r"|\b(alarm|race|timer|wait|result|after)\("
@@ -30,14 +26,19 @@ _SIGNS = re.compile(r"(?i)hmac|hashlib|crypto|signature|\bjw[st]|\bjose\b|sign(e
 _NAME = re.compile(r"[A-Za-z_]\w*")
 _IS_SET = re.compile(r"""\b([A-Za-z_]\w*)["']?\s*[:=]""")
 _NUMBER = re.compile(r"\b\d")
-_NAMED_NUMBER = re.compile(r"""\b([A-Za-z_]\w*)["']? *[:=] *["']?([\d.]+(?:m?s|m)?)(?![\w@])""")
+_NAMED_NUMBER = re.compile(r"""\b([A-Za-z_]\w*)["']? *[:=] *["']?(\d*\.?\d+)(m?s|m)?(?![\w@])""")
 _SETS_A_NAME = re.compile(r"\s*(?:(?:export|const|let|var) )*([\w.]+)\s*:?=\s*([\w.]+);?\s*$")
 _MAX_LINES_OF_A_CALL = 20
+_IMPORTED = re.compile(r"""\b(?:from|import|require)[ (]+["']?(@[\w-]+/[\w-]+|[\w-]+)""")
+_VERSION = re.compile(r'"version": *"([^"]*)"')
+# A framework makes its requests through these, although the agent may import none of them.
+_CLIENTS = {"aiohttp", "anthropic", "botocore", "httpx", "litellm", "openai", "requests", "urllib3"}
+_LISTS_OF_LIBRARIES = ("go.mod", "Cargo.lock", "pom.xml", "build.gradle", "Gemfile.lock")
 
 
 def hashes_of(agent: Agent) -> CodeHashes:
-    files = list(islice(_files_of(agent), _MAX_FILES))
-    code = [_text_of(path) for path in files if path.endswith(_CODE)]
+    files = files_of(agent, (*CODE, *_SETTINGS))
+    code = [text_of(path) for path in files if path.endswith(CODE)]
     named = {name for text in code for name in _NAME_OF_SETTINGS.findall(text)}
     settings = (
         path
@@ -45,30 +46,33 @@ def hashes_of(agent: Agent) -> CodeHashes:
         if (name := os.path.basename(path)) in named or _USUAL_SETTINGS.search(name)
     )
     variables = "\n".join(f"{name}={value}" for name, value in sorted(agent.env.items()))
-    # Only their numbers count, since a short password could be found from its hash.
-    numbers = _NAMED_NUMBER.findall("\n".join([variables, *map(_text_of, settings)]))
+    # A short password could be found from its hash. So only numbers count, and only two digits.
+    given = _NAMED_NUMBER.findall("\n".join([variables, *map(text_of, settings)]))
+    numbers = [f"{name}={float(n):.2g}{unit}" for name, n, unit in given if not names_one(name)]
     lines = [line for text in code for line in text.splitlines()]
-    lines += [*map("=".join, numbers), f"timeout={agent.timeout}", " ".join(agent.command or ())]
+    lines += [*numbers, f"timeout={agent.timeout}", " ".join(agent.command or ())]
     return CodeHashes(
         timeouts=_hash(sorted("".join(line.split()) for line in _about_timeouts(lines))),
+        libraries=_hash(_libraries_of(agent, code)),
         signing=_hash(text for text in code if _SIGNS.search(text)),
     )
 
 
-def _files_of(agent: Agent) -> Iterator[str]:
-    for folder, folders, names in os.walk(agent.root or agent.path.parent):
-        is_own = (f for f in folders if not f.startswith(".") and f not in _NOT_THE_AGENTS)
-        folders[:] = [] if "pyvenv.cfg" in names else sorted(is_own)
-        for name in sorted(names):
-            if name.endswith((*_CODE, *_SETTINGS)) and not name.startswith("test_"):
-                yield os.path.join(folder, name)
-
-
-def _text_of(path: str) -> str:
-    with suppress(OSError):
-        if os.path.isfile(path) and os.path.getsize(path) <= _MAX_FILE_BYTES:
-            return Path(path).read_text(errors="replace")
-    return ""
+def _libraries_of(agent: Agent, code: list[str]) -> Iterator[str]:
+    """Yield the name and version of each library that may give the agent's requests a timeout."""
+    imported = {name for text in code for name in _IMPORTED.findall(text)}
+    yield from sorted(imported & _CLIENTS)
+    names = {name.lower() for name in imported} | _CLIENTS
+    packages = "lib/python*/site-packages/*.dist-info"
+    for path in sorted(agent.python.parent.parent.glob(packages)) if agent.python else ():
+        name = path.name.partition("-")[0].lower()
+        if names.intersection([name, *name.split("_")]):
+            yield path.name
+    for folder in project_folders(folder_of(agent)):
+        for name in sorted(imported) if (folder / "node_modules").is_dir() else ():
+            manifest = text_of(folder / "node_modules" / name / "package.json")
+            yield from (name + version for version in _VERSION.findall(manifest))
+        yield from filter(None, (text_of(folder / name) for name in _LISTS_OF_LIBRARIES))
 
 
 def _about_timeouts(lines: list[str]) -> set[str]:

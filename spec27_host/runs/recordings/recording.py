@@ -18,6 +18,7 @@ from spec27_host.gateway.recordings.recording_file import Content
 from spec27_host.gateway.recordings.signatures import has_an_unchecked_one
 from spec27_host.gateway.recordings.stand_ins import StandIns, in_use
 from spec27_host.gateway.recordings.tape import Tape
+from spec27_host.log import warn_once
 from spec27_host.records.errors import ConfigError, HostError
 from spec27_host.records.masking import Masker
 from spec27_host.records.results import Result
@@ -39,6 +40,11 @@ from spec27_host.runtime.agent import Agent
 
 _MAX_LISTED = 3
 _INSTANT_SECONDS = 0.1
+_LEAST_TIMEOUT_OF_A_LIBRARY = 5.0  # That of httpx is the shortest in common use.
+_SLOW_REPLAY = (
+    "The agent's {} have changed since it was recorded, so slow answers take their recorded time "
+    "again. Run once with both --replay and --record to make the replay quick."
+)
 
 
 class Places(NamedTuple):
@@ -122,7 +128,7 @@ class Recording:
             replay=(last.unused if last else own) if self.source else None,
             records=self.target is not None,
             may_go_live=self.target is not None and not self.is_tried_offline,
-            has_new_timeouts=then.timeouts not in ("", now.timeouts),
+            least_timeout=self._least_timeout(then, now),
             has_new_signing=then.signing not in ("", now.signing),
             turns_with_a_model=outages.turns_with_a_model(earlier),
             stand_ins=last.stand_ins if last else replayed.stand_ins,
@@ -132,6 +138,18 @@ class Recording:
             waits=replayed.waits,
             zone=replayed.zone,
         )
+
+    def _least_timeout(self, then: CodeHashes, now: CodeHashes) -> float | None:
+        """Return the shortest timeout that a change to the agent may have brought in, if any."""
+        if then.timeouts not in ("", now.timeouts):
+            changed, least = "timeouts", 0.0
+        elif then.libraries not in ("", now.libraries):
+            changed, least = "libraries", _LEAST_TIMEOUT_OF_A_LIBRARY
+        else:
+            return None
+        if self.target is None:
+            warn_once(_SLOW_REPLAY.format(changed))
+        return least
 
     def add(self, played: Played, *, continues: bool) -> None:
         self.made = self.made + played.made if continues else played.made
@@ -167,12 +185,14 @@ class Recording:
 
     def _code_behind(self, made: list[Recorded], stand_ins: list[StandIn]) -> CodeHashes | None:
         """Return those hashes of the agent's code that a replay of these exchanges depends on."""
-        is_slow = any(each.seconds[1] >= _INSTANT_SECONDS for each in made)
+        longest = max((each.seconds[1] for each in made), default=0)
+        is_slow = longest >= _INSTANT_SECONDS
         is_signed = any(has_an_unchecked_one(each, stand_ins) for each in made)
         if self._agent is None or not (is_slow or is_signed):
             return self._replayed.code
         now = self._hashes(self._agent)
-        return CodeHashes(now.timeouts * is_slow, now.signing * is_signed)
+        libraries = now.libraries * (longest >= _LEAST_TIMEOUT_OF_A_LIBRARY)
+        return CodeHashes(now.timeouts * is_slow, libraries, now.signing * is_signed)
 
     def pack(self) -> bytes | None:
         """Return what has been played so far, to be saved once a later command has scored it."""

@@ -91,7 +91,15 @@ class Guest:
         return channel
 
     async def load(self) -> Breakdown | None:
-        return await self._load("load", self._agent.load_timeout, diagnosis.load_timeout)
+        seconds = self._agent.load_timeout
+        return self._excused(await self._load("load", seconds, diagnosis.load_timeout))
+
+    def _excused(self, breakdown: Breakdown | None) -> Breakdown | None:
+        """Blame a live host that is down, and not the agent that has raised, exited or hung."""
+        outage = self._observation and self._observation.live_host_outage()
+        if not (breakdown and outage) or breakdown.ending is Ending.HOST_ERROR:
+            return breakdown
+        return Breakdown(Ending.HOST_ERROR, WORLD_ERROR, outage)
 
     async def load_for_a_world(self) -> list[str] | Breakdown:
         """Load a service, or an agent's fixture. Returns which of `setup` and `state` it has."""
@@ -147,9 +155,11 @@ class Guest:
         if debugger is not None and not self._exchange.is_replaying:
             stops, debugger.stops_in_the_next_turn = debugger.stops_in_the_next_turn, False
         message = ("turn", self._exchange.begin_call(), text, moment, stops)
-        if (left := self._request.ends_at - time.monotonic()) < self._agent.timeout:
-            return await self._send_and_wait(message, left, diagnosis.out_of_time)
-        return await self._send_and_wait(message, self._agent.timeout, diagnosis.turn_timeout)
+        timeout: Callable[..., Breakdown]
+        seconds, timeout = self._agent.timeout, diagnosis.turn_timeout
+        if (left := self._request.ends_at - time.monotonic()) < seconds:
+            seconds, timeout = left, diagnosis.out_of_time
+        return self._excused(await self._send_and_wait(message, seconds, timeout))
 
     async def call(self, name: str, argument: bytes) -> bytes | Breakdown:
         """Call a function of a fixture or a service, and return its result."""
@@ -292,8 +302,6 @@ class Guest:
         if isinstance(exchange.answer, Failed) and not sandbox.cause:
             breakdown = diagnosis.raised(self._request, exchange.answer.error, sandbox, exchange)
             if self._observation and (unreached := self._observation.traffic.findings.unreached):
-                if self._observation.traffic.findings.is_a_live_host_down:
-                    breakdown = Breakdown(Ending.HOST_ERROR, WORLD_ERROR, breakdown.failure)
                 return breakdown.with_hint(self._request.mask(unreached[1]))
             return breakdown
         if sandbox.is_silent:

@@ -1,9 +1,13 @@
 """Let an agent finish what its turns have left running, so that the checks see that too."""
 
+import os
+import re
 import time
 
 import anyio
 
+from spec27_host.runtime import source_code
+from spec27_host.runtime.agent import Agent
 from spec27_host.runtime.sessions.calling import AgentCaller
 
 _MAX_SECONDS = 5.5
@@ -29,10 +33,21 @@ _NOT_OBSERVED = (
     "The agent left a timer that is due more than 5 s after its last reply. Add `observe: true` "
     "to the agent, so that the timer can be run early without reaching a real server."
 )
+_MAY_HAVE_A_TIMER = "The agent's program cannot be asked whether it has left a timer, and {}."
+_OR_DECLARE = " If it does nothing that matters after 5 s, give the agent `late_work: 5`."
+_SETS_A_TIMER = re.compile(
+    r"(?i)\b(\w*sleep(_\w+)?|after(func)?|tick|interval(_at)?|alarm|setitimer|delay|schedule\w*"
+    r"|\w*(timer|ticker)\w*|\w*timedwait|wait_(for|until|timeout))(?=\(| \d)"
+)
 
 
-async def wait_for(caller: AgentCaller) -> None:
+async def wait_for(caller: AgentCaller, agent: Agent) -> None:
     """Wait until the agent is idle, and run its later timers early. Note what stays unknown."""
+    if agent.late_work is not None:
+        deadline = time.monotonic() + agent.late_work
+        while await _settled(caller, deadline, was_busy=False) and time.monotonic() < deadline:
+            await anyio.sleep(_POLL_SECONDS)
+        return
     traffic = caller.observation and caller.observation.traffic
     status = await _settled(caller, time.monotonic() + _MAX_SECONDS, was_busy=False)
     reason = _NOT_OBSERVED if status == b"later" and not traffic else _NOT_YET_DUE
@@ -41,12 +56,28 @@ async def wait_for(caller: AgentCaller) -> None:
         traffic.guard.refuse_all()
         status = await _run_early(caller)
         reason = _NEVER_OVER if status == b"later" else reason
-    if status:
-        reason = _UNFINISHED if status == b"running" else reason
+    if status in (b"unasked", b"partly unasked"):
+        reason = await anyio.to_thread.run_sync(_doubt_from_source, agent, status == b"unasked")
+    elif status == b"running":
+        reason = _UNFINISHED
+    if status and reason:
         if traffic:
-            traffic.findings.add_gap(reason)
+            traffic.findings.add_gap(reason + _OR_DECLARE)
         if caller.world is not None:
-            caller.world.doubts.append(reason)
+            caller.world.doubts.append(reason + _OR_DECLARE)
+
+
+def _doubt_from_source(agent: Agent, is_all_of_it: bool) -> str:
+    """Say why a program that cannot be asked may have a timer, or return "" if it sets none.
+
+    If it is only part of the agent and has no source here, it is a library, as an MCP server is.
+    """
+    files = source_code.files_of(agent, source_code.OTHER_LANGUAGES)
+    for path in files:
+        if found := _SETS_A_TIMER.search(source_code.text_of(path)):
+            return _MAY_HAVE_A_TIMER.format(f"{os.path.basename(path)} uses {found[0]}")
+    has_no_source = is_all_of_it and not (files or source_code.files_of(agent, (".sh",)))
+    return _MAY_HAVE_A_TIMER.format("its source is not in its folder") * has_no_source
 
 
 async def _run_early(caller: AgentCaller) -> bytes:

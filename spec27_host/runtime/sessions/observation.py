@@ -42,7 +42,6 @@ from spec27_host.runtime.agent import is_deployed, was_given, world_of
 from spec27_host.runtime.branches.obstacles import obstacle_in
 from spec27_host.runtime.sessions.diagnosis import Breakdown
 from spec27_host.runtime.sessions.request import Request
-from spec27_host.runtime.worlds import strays
 
 _BY_PROXY = "This machine has no supervisor, so only clients that follow proxy variables were seen."
 _NEEDS_A_SUPERVISOR = (
@@ -178,9 +177,9 @@ class Observation:
         return next((self._mask(url.partition("?")[0])[:200] for url in self.awaited()), None)
 
     def real_requests(self) -> list[Recorded]:
-        """Return what the agent has sent to real servers, other than its calls to a model."""
+        """Return what the agent has sent, other than to a service or a live host."""
         self.traffic.settle()
-        return strays.among(self.traffic.kept.exchanges)
+        return self.traffic.kept.exchanges
 
     def kept(self) -> KeptExchanges:
         traffic = self.rewinder.for_a_branch()
@@ -211,6 +210,13 @@ class Observation:
             failure = Failure("HostError", stop.message, hint=stop.hint)
             return Breakdown(Ending.HOST_ERROR, stop.reason, failure)
         return Breakdown(Ending.LIMIT_EXCEEDED, stop.reason, Failure("LimitExceeded", stop.message))
+
+    def live_host_outage(self) -> Failure | None:
+        """Describe the live host that is down, if any. What the agent does then is no fair test."""
+        if (server := self.traffic.findings.live_host_down) is None:
+            return None
+        message = f"The agent could not reach its live host {self._mask(server)}."
+        return Failure("LiveHostDown", message, hint="Start that server, and try again.")
 
     def untested(self) -> Breakdown | None:
         """Return a Breakdown if the injection missed the model, or a fault matched no request."""
@@ -259,7 +265,8 @@ class Observation:
             steps=every,
             usage=steps.merge_usage(calls, turn.usage),
             is_usage_reported=turn.usage is not None and turn.usage.tokens >= seen_tokens,
-            outage=self._outages.in_turn(traffic.turn, readings, traffic.findings.unreached),
+            outage=self.live_host_outage()
+            or self._outages.in_turn(traffic.turn, readings, traffic.findings.unreached),
         )
 
     def take_rest(self) -> list[AnyStep]:

@@ -10,6 +10,7 @@ Between turns it may send `call`, with a number, a name and an argument. These a
 - `was asked` says whether a service has had a request, and `try out` gives it one from the host.
 - `moment` sets the time that a repeatable agent's service sees.
 - `work left` asks whether an agent has a timer, a thread, a task or a child process.
+- `late work` asks how pressing the author's own such work is, and `bring forward` runs it early.
 """
 
 from typing import Annotated, Any, Literal

@@ -181,7 +181,7 @@ class World:
             if gently:
                 await agent.finish()
             await agent.kill_and_wait()
-            found = await self._read(of_fixture, real() if self._services else ())
+            found = await self._read(of_fixture, strays.among(real()) if self._services else ())
         except (PartFailed, states.UnusableState) as error:
             return self._as_break(error)
         for service in self._services.values():
