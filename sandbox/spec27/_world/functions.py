@@ -6,6 +6,7 @@ import json
 
 from spec27._python.failures import ContractError
 from spec27._python.memory import collecting_rarely
+from spec27._world.state_json import StateWriter
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -14,10 +15,7 @@ if TYPE_CHECKING:
 EARLY_STATE = "early state"
 """The call of a fixture's `state` before its agent loads, which gives nothing if it fails."""
 MAX_STATE_BYTES = 16 * 2**20  # `records/state.py` in the host has the same limit.
-# Checking for cycles would take a fifth of the time. A cycle ends as a RecursionError instead.
-_encode = json.JSONEncoder(
-    ensure_ascii=False, allow_nan=False, check_circular=False, separators=(",", ":")
-).encode
+_write = StateWriter()
 
 
 def defined_in(module: ModuleType, *, is_optional: bool) -> list[str]:
@@ -50,13 +48,12 @@ def answer_of(name: str, value: object) -> bytes:
         raise ContractError(f"state() returned {type(value).__name__}. Return a dict of JSON data.")
     try:
         with collecting_rarely():
-            text = _encode(value)
+            data = _write(value)
     except (TypeError, ValueError, RecursionError) as error:
         raise ContractError(
             f"state() returned a value that is not JSON data ({error}). "
             "Use only dicts, lists, text, numbers, booleans and None."
         ) from None
-    data = text.encode(errors="replace")
     if len(data) > MAX_STATE_BYTES:
         raise ContractError(
             f"state() returned {len(data) / 2**20:.1f} MB of JSON, and the limit is "
