@@ -15,6 +15,7 @@ import httpx
 from msgspec.structs import replace
 
 from measure import COUNTER, SPEC27, report, scripted_spec, write_agent
+from spec27_host.runs.ledger import store_last_status
 from spec27_host.runs.view import RunView
 from spec27_host.store import arena
 from spec27_host.store.place import Place
@@ -91,8 +92,23 @@ def pages(client: httpx.Client, run: str, conversation: str) -> None:
     first, again = (
         client.get("/compare", params={"a": "last", "b": run}).raise_for_status() for _ in range(2)
     )
-    within("comparing that run with itself, the first time", [first.elapsed.total_seconds()])
+    within(
+        "comparing that unfinished run with itself, the first time", [first.elapsed.total_seconds()]
+    )
     within("the same, again", [again.elapsed.total_seconds()])
+
+
+def finished_runs(client: httpx.Client, url: str, *runs: str) -> None:
+    with Store(Place(url)) as store:
+        for name in runs:
+            view = RunView(store, run := replace(store.claim(name), status="finished"))
+            run.summary = view.summary
+            store_last_status(store, view)
+    page = client.get("/compare", params=dict(zip("ab", runs, strict=True))).raise_for_status()
+    within("comparing two finished runs, the first time", [page.elapsed.total_seconds()])
+    started = time.perf_counter()
+    subprocess.run([SPEC27, "compare", *runs, "--store", url], check=True, capture_output=True)
+    print(f"  With `spec27 compare`: {time.perf_counter() - started:.2f} s")
 
 
 def main(folder: Path, url: str) -> None:
@@ -105,7 +121,9 @@ def main(folder: Path, url: str) -> None:
             headers = {"Authorization": "Bearer bench"}
             with httpx.Client(base_url=address, headers=headers, timeout=600) as client:
                 human_turns(client, agent, url)
-                pages(client, *fill(agent, url))
+                run, conversation = fill(agent, url)
+                pages(client, run, conversation)
+                finished_runs(client, url, run, fill(agent, url)[0])
         finally:
             server.terminate()
 

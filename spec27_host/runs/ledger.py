@@ -6,6 +6,7 @@ from anyio import to_thread
 from msgspec.structs import replace
 
 from spec27_host.records.errors import HostError, Spec27Error
+from spec27_host.records.figures import case_totals
 from spec27_host.records.figures.summary import Summary
 from spec27_host.records.results import total_usage
 from spec27_host.runs.backup import Backup
@@ -19,6 +20,17 @@ from spec27_host.store.records import Plan, Run
 from spec27_host.store.store import Store, TakenOver, Unavailable
 
 _NOT_SAVED = "Not saved:"  # Stored notes are recognized by this text, so it must not change.
+_LARGE_RUN = 500
+_TRIALS_WORTH_ADDING_UP = 4  # With fewer, the totals are nearly as large as the results.
+
+
+def store_last_status(store: Store, view: RunView) -> None:
+    """Save the record of a run that is over, with its totals if it is slow to compare without."""
+    run = view.run
+    is_large = run.total >= max(_LARGE_RUN, _TRIALS_WORTH_ADDING_UP * (run.cases or run.total))
+    totals = case_totals.pack(view.totals) if is_large and run.summary is not None else b""
+    run.has_totals = bool(totals) and view.store_error is None
+    store.update(run, totals=totals)
 
 
 class Ledger:
@@ -62,7 +74,7 @@ class Ledger:
         call = to_thread.run_sync if recorder.error else partial(despite_an_outage, self.store)
         specs = [plan.spec for plan in self._plans]
         run.status = "interrupted" if interrupted else "finished"
-        run.summary = None
+        run.summary, run.has_totals = None, False
         for models in {evaluation.models for evaluation in self._suite.evaluations.values()}:
             run.overhead = total_usage(run.overhead, {"judge": models.controls.usage})
             run.notes += models.controls.doubts
@@ -105,7 +117,7 @@ class Ledger:
 
     def _save_final_status(self) -> None:
         self._pair_up_for_the_arena()
-        self.store.update(self.run)
+        store_last_status(self.store, self.view)
         self.is_saved = True
 
     def _what_was_not_saved(self) -> str:

@@ -7,6 +7,7 @@ from typing import Any
 import msgspec
 
 from spec27_host.records.errors import HostError
+from spec27_host.records.figures import case_totals
 from spec27_host.records.figures.comparison import Comparison
 from spec27_host.records.figures.gate import Gate, GateResult, decide
 from spec27_host.records.figures.summary import Summary, summarize
@@ -108,6 +109,13 @@ class RunView:
         is_all_stored = self._snapshot is None and not (self._unsaved or self._backup)
         summary = browsing.summary_of(self._store, self.run) if is_all_stored else self.summary
         return summary.unscored > 0
+
+    @cached_property
+    def totals(self) -> case_totals.Totals:
+        """The results added up by case. A large run has stored these, to be quick to compare."""
+        is_stored = self.run.has_totals and self.run.summary is not None
+        stored = case_totals.unpack(self._store.totals(self.run.run_id)) if is_stored else None
+        return stored or case_totals.totals_of(self.results(), self.has_unscored)
 
     @cached_property
     def case_digests(self) -> list[CaseDigest]:

@@ -51,12 +51,17 @@ def vote(
             return result
         grader = Evaluation(spec, Masker([]), plays=False).grader(case, result.agent, log=None)
         updated = anyio.run(grader.update, result)
-        changed.append(updated.verdict != result.verdict)
+        changed.append(_outcomes(updated) != _outcomes(result))
         return updated
 
     run_id = arena.vote(store, workspace, task, winner, details, rescore, is_undone=is_undone)
     if any(changed):
         store.refresh_summary(run_id, lambda run: RunView(store, run).summary)
+
+
+def _outcomes(result: Result) -> list[object]:
+    """Return what a run's summary and totals hold of a result, and a vote can change."""
+    return [result.verdict, *(check.passed for check in result.checks)]
 
 
 def ranking(store: Store, workspace: str, run_id: str | None = None) -> list[Standing]:

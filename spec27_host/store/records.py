@@ -22,6 +22,7 @@ NOT_IN_OUTPUT = (
     "is_from_a_server",
     "planned",
     "replaced",
+    "has_totals",
 )
 """The fields of a Run that `--json` and the server leave out."""
 
@@ -76,6 +77,8 @@ class Run(msgspec.Struct, kw_only=True):
     """What the trial call to each model used, and what replaced conversations had used."""
     summary: Summary | None = None
     """The run's figures. None while they may still change."""
+    has_totals: bool = False
+    """Whether the totals by case were stored with `summary`, and so are as current as it is."""
 
     @property
     def is_whole(self) -> bool:

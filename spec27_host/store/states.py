@@ -1,4 +1,4 @@
-"""Keep large states apart from their conversations, so that a run stores equal ones only once."""
+"""Keep a run's large values apart from its records: each distinct state once, and its totals."""
 
 import hashlib
 from typing import Any
@@ -11,6 +11,7 @@ from spec27_host.store.tables import states
 
 _LARGE_BYTES = 1024
 _REFERENCE = b"sha256:"  # No compressed data starts like this.
+_TOTALS = "totals"  # It takes the place of a digest.
 _PARTS = ("packed_initial", "packed_changes")
 
 
@@ -46,6 +47,16 @@ def load_large_parts(db: sa.Connection, run_id: str, result: Result) -> Result:
             if len(recent) > len(_PARTS):
                 del recent[next(iter(recent))]
     return replace(result, world=replace(result.world, **parts))
+
+
+def store_totals(db: sa.Connection, run_id: str, content: bytes) -> None:
+    """Keep a run's totals by case, in place of any earlier ones."""
+    db.execute(states.delete().where(_has_key(run_id, _TOTALS)))
+    db.execute(states.insert(), {"run_id": run_id, "digest": _TOTALS, "content": content})
+
+
+def load_totals(db: sa.Connection, run_id: str) -> bytes:
+    return db.scalar(sa.select(states.c.content).where(_has_key(run_id, _TOTALS))) or b""
 
 
 def _has_key(run_id: str, digest: str) -> sa.ColumnElement[bool]:

@@ -171,13 +171,15 @@ class Store:
             db.execute(waits.delete().where(waits.c.run_id == run_id))  # A killed owner left these.
         return run
 
-    def update(self, run: Run, plans: Sequence[Plan] = ()) -> None:
-        """Save a run's record and any new plans. Raises TakenOver unless this process owns it."""
+    def update(self, run: Run, plans: Sequence[Plan] = (), totals: bytes = b"") -> None:
+        """Save a run's record, and any new plans or totals. Raises TakenOver unless it is ours."""
         row = _status_columns(run) | (_plan_column(plans) if plans else {})
         with self.transaction(writes=True) as db:
             if run.status != "running" and _is_stored_as(db, run.run_id, row["record"]):
                 return  # An earlier attempt was committed, and its answer was lost.
             _require_ownership(db, run.run_id)
+            if totals:
+                states.store_totals(db, run.run_id, totals)
             db.execute(runs.update().where(runs.c.id == run.run_id), row)
 
     def begin_rescoring(self, run: Run, plans: Sequence[Plan]) -> None:
@@ -194,7 +196,7 @@ class Store:
         with self.transaction(writes=True) as db:
             run = locked_run(db, run_id)
             if run.status != "running":
-                run.summary = None
+                run.summary, run.has_totals = None, False
                 run.summary = summarize(run)
                 db.execute(runs.update().where(runs.c.id == run_id), _status_columns(run))
 
@@ -267,6 +269,10 @@ class Store:
         query = _RUNS.where(_in_workspace(workspace))
         with self.transaction() as db:
             return _decode_run(row_by_id(db, query, runs.c.id, name, self._not_found(_NO_RUN)))
+
+    def totals(self, run_id: str) -> bytes:
+        with self.transaction() as db:
+            return states.load_totals(db, run_id)
 
     def plans(self, run_id: str) -> list[Plan]:
         with self.transaction() as db:

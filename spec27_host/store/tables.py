@@ -87,6 +87,7 @@ turns = Table(
 )
 
 # The large parts of conversations' states, compressed. A record refers to one by its SHA-256.
+# A large run also keeps its totals by case here.
 states = Table(
     "spec27_states",
     metadata,

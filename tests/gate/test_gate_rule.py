@@ -8,13 +8,14 @@ from hypothesis import strategies as st
 from msgspec.structs import replace
 
 from spec27_host.engine.checks.verdict import with_verdict
+from spec27_host.records.figures.case_totals import pack, unpack
 from spec27_host.records.figures.gate import Gate, decide
 from spec27_host.records.figures.summary import summarize
 from spec27_host.records.results import CheckResult, Result
 from spec27_host.records.transcript import Ending, Turn, Usage
 from spec27_host.reports import comparison, terminal
 from spec27_host.runs.comparisons.comparing import compare
-from spec27_host.runs.comparisons.played_run import PlayedRun
+from spec27_host.runs.comparisons.played_run import PlayedRun, totals_in
 from spec27_host.runs.comparisons.sides import Choice, with_shared_agents
 
 # What can happen in a conversation: its ending, the ending's reason, and its two checks' outcomes.
@@ -62,9 +63,10 @@ def result(case, fate="passes", **fields):
 
 def side(results, is_replay=False, is_selection=False):
     agents = list(dict.fromkeys(each.agent for each in results))
-    has_unscored = any(each.verdict == "unscored" for each in results)
+    # Through its stored form, so that every rule here is also a test of that.
+    totals = unpack(pack(totals_in(results)))
     run = PlayedRun(
-        "run", "s", agents, has_unscored, [], lambda: results, False, is_replay, is_selection
+        "run", "s", agents, lambda: totals, [], lambda: results, False, is_replay, is_selection
     )
     return Choice(run, agents)
 

@@ -1,4 +1,7 @@
+import json
 import random
+import sqlite3
+from contextlib import closing
 
 import pytest
 
@@ -105,3 +108,22 @@ def test_one_more_failure_never_hides_a_regression_however_uneven_the_trials():
                 worse = (before, (max(0, passed - 1), scored))
                 assert paired_difference([*cases[:place], worse, *cases[place + 1 :]])[2] < 0
     assert regressions > 100
+
+
+@pytest.mark.slow
+def test_a_large_run_is_compared_by_its_stored_totals_while_they_are_current(run, ask, write):
+    names = ["a", "b"]
+    run(spec(names), ECHO, trials=250)
+    write(json.dumps(run(spec(names), failing("a"), trials=250)), "last.json")
+    by_totals, by_results = (
+        ask("compare", "previous", side, "--json", status=1) for side in ("last", "last.json")
+    )
+    assert by_totals == by_results | {"b": by_results["b"] | {"stored": True}}
+
+    lenient = {"cases": [{"name": n, "turns": [n], "never": {"contains": "z"}} for n in names]}
+    ask("rescore", "last", "--spec", write(json.dumps(lenient), "lenient.json"))
+    assert ask("compare", "previous", "last", "--json")["b"]["pass_rate"] == 1
+
+    with closing(sqlite3.connect(write("", ".keep").parents[1] / ".spec27/runs.db")) as db, db:
+        assert db.execute("UPDATE spec27_conversations SET record = '?'").rowcount == 1000
+    assert ask("compare", "previous", "last", "--json")["compared"] == 2

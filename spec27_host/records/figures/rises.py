@@ -1,7 +1,6 @@
 """Check `--max-rise`: whether an agent's tokens, cost or latency rose by more than a limit."""
 
 import re
-from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 
 import msgspec
@@ -33,27 +32,29 @@ class Rise(msgspec.Struct, kw_only=True):
     reason: str = ""
 
 
-class Spending:
+class Spending(msgspec.Struct):
     """Adds up the tokens, cost and latency of one case's finished conversations, on a side."""
 
-    def __init__(self) -> None:
-        self._count = 0
-        self._totals: dict[str, float] = defaultdict(float)
-        self.calls_no_model = False
-        self.incomplete: set[str] = set()
-        """The measures whose totals are incomplete."""
+    count: int = 0
+    totals: dict[str, float] = {}
+    calls_no_model: bool = False
+    incomplete: set[str] = set()
+    """The measures whose totals are incomplete."""
+
+    def _spend(self, measure: str, amount: float) -> None:
+        self.totals[measure] = self.totals.get(measure, 0.0) + amount
 
     def add(self, result: Result) -> None:
-        self._count += 1
+        self.count += 1
         turns = [turn for turn in result.turns if turn.reply is not None]
         if result.replayed or not all(turn.is_timed for turn in turns):
             self.incomplete.add("latency")
         else:
-            self._totals["latency"] += sum(turn.seconds for turn in result.turns)
+            self._spend("latency", sum(turn.seconds for turn in result.turns))
         if usage := result.usage.get("agent"):
-            self._totals["tokens"] += usage.tokens
+            self._spend("tokens", usage.tokens)
             if usage.cost is not None:
-                self._totals["cost"] += usage.cost
+                self._spend("cost", usage.cost)
         elif result.view == "whole":  # The gateway saw all traffic, and no model call.
             self.calls_no_model = True
         if any(turn.usage and not turn.usage.has_whole_cost for turn in turns):
@@ -63,7 +64,7 @@ class Spending:
 
     def mean(self, measure: str) -> float | None:
         """Return the mean per conversation, or None if no conversation reported this measure."""
-        return self._totals[measure] / self._count if measure in self._totals else None
+        return self.totals[measure] / self.count if measure in self.totals else None
 
 
 def parse_limits(written: Iterable[str]) -> dict[str, float]:

@@ -3,7 +3,9 @@
 import operator
 from collections import Counter
 from collections.abc import Iterable
-from functools import reduce
+from functools import cached_property, reduce
+
+import msgspec
 
 from spec27_host.records.figures.difference import Tally
 from spec27_host.records.results import Result
@@ -14,17 +16,21 @@ _Outcomes = dict[str, bool | None]
 _gist_of_a_check = operator.attrgetter("id", "passed", "lacks", "advisory", "absent")
 
 
-class Trials:
+class Trials(msgspec.Struct, dict=True):
     """The outcome of each check, in each trial of one case on one side of a comparison."""
 
-    def __init__(self) -> None:
-        self.by_number: dict[int, _Outcomes] = {}
-        self._alike: dict[object, _Outcomes] = {}
-        """Most trials of a case come out in one of a few ways, and each is worked out once."""
-        self._names: dict[str, str] = {}
-        """The name of each check that failed, by its id."""
-        self._untimed: set[str] = set()
-        """What is undecided only because the time of a replayed answer is never known."""
+    ways: list[_Outcomes] = []
+    """Most trials of a case come out in one of a few ways, and each is worked out once."""
+    by_number: dict[int, int] = {}
+    """For each trial, the position of its way."""
+    names: dict[str, str] = {}
+    """The name of each check that failed, by its id."""
+    untimed: set[str] = set()
+    """What is undecided only because the time of a replayed answer is never known."""
+
+    @cached_property
+    def _positions(self) -> dict[object, int]:
+        return {}
 
     def add(self, result: Result) -> None:
         gist = (
@@ -33,9 +39,9 @@ class Trials:
             result.replayed,
             *map(_gist_of_a_check, result.checks),
         )
-        if (outcomes := self._alike.get(gist)) is None:
-            outcomes = self._alike[gist] = self._outcomes_of(result)
-        self.by_number[result.trial] = outcomes
+        if (position := self._positions.setdefault(gist, len(self.ways))) == len(self.ways):
+            self.ways.append(self._outcomes_of(result))
+        self.by_number[result.trial] = position
 
     def _outcomes_of(self, result: Result) -> _Outcomes:
         is_scored = result.verdict != "unscored"
@@ -45,9 +51,9 @@ class Trials:
         }
         undecided = [check for check in result.checks if check.decides and check.passed is None]
         if result.replayed and undecided and all(check.lacks == "time" for check in undecided):
-            self._untimed |= {_PASSES, *(check.id for check in undecided)}
+            self.untimed |= {_PASSES, *(check.id for check in undecided)}
         if result.broken:
-            self._names[_ENDS_WELL] = f"the agent does not break ({result.ending})"
+            self.names[_ENDS_WELL] = f"the agent does not break ({result.ending})"
         for check in (check for check in result.checks if check.decides):
             passed = check.passed
             if result.broken:  # The agent is why a check lacks its evidence.
@@ -56,11 +62,11 @@ class Trials:
                 passed = passed or None
             outcomes[check.id] = passed
             if passed is False:
-                self._names[check.id] = check.name
+                self.names[check.id] = check.name
         return outcomes
 
     def distinct(self) -> Iterable[_Outcomes]:
-        return {id(each): each for each in self.by_number.values()}.values()
+        return [self.ways[position] for position in set(self.by_number.values())]
 
     def fewest_checks(self) -> Counter[str]:
         """Count the checks of each sort that every trial has."""
@@ -68,7 +74,7 @@ class Trials:
 
     def tally(self, *, unscored_pass: bool) -> Tally:
         """Count the passes among all trials, taking each unscored one as a pass or a failure."""
-        verdicts = [outcomes[_PASSES] for outcomes in self.by_number.values()]
+        verdicts = [self.ways[position][_PASSES] for position in self.by_number.values()]
         return verdicts.count(True) + unscored_pass * verdicts.count(None), len(verdicts)
 
     def lost_since(self, baseline: "Trials", *, by_trial: bool) -> tuple[list[str], bool]:
@@ -81,16 +87,17 @@ class Trials:
         is_undecided = False
         in_all_trials, fewest_checks = _passing(baseline.distinct()), baseline.fewest_checks()
         earlier = baseline.by_number if by_trial else {}
-        pairs = ((now, earlier.get(trial)) for trial, now in self.by_number.items())
-        for now, then in {(id(pair[0]), id(pair[1])): pair for pair in pairs}.values():
-            passing = in_all_trials if then is None else _passing([then])
+        pairs = zip(self.by_number.values(), map(earlier.get, self.by_number), strict=True)
+        for position, then in dict.fromkeys(pairs):
+            now = self.ways[position]
+            passing = in_all_trials if then is None else _passing([baseline.ways[then]])
             if missing := passing - now.keys():
                 # An edited check has a new id. A deleted one leaves fewer of its sort than before.
                 is_undecided |= bool(_count_sorts(missing) & (fewest_checks - _count_sorts(now)))
             for check in (check for check in now if check in passing):
-                is_undecided |= now[check] is None and check not in self._untimed
+                is_undecided |= now[check] is None and check not in self.untimed
                 if now[check] is False and check != _PASSES:  # A check that failed says more.
-                    failing[check] = self._names[check]
+                    failing[check] = self.names[check]
         return list(failing.values()), is_undecided
 
 

@@ -6,6 +6,7 @@ from itertools import chain
 from statistics import fmean
 
 from spec27_host.records.errors import ConfigError
+from spec27_host.records.figures.case_totals import CaseTotals, Totals
 from spec27_host.records.figures.comparison import (
     Comparison,
     ComparisonVerdict,
@@ -19,7 +20,6 @@ from spec27_host.records.figures.rises import rises
 from spec27_host.records.figures.summary import latency_of
 from spec27_host.records.figures.trials import Trials
 from spec27_host.records.results import label_of, total_usage
-from spec27_host.runs.comparisons.case_totals import CaseTotals, Played, totals_of
 from spec27_host.runs.comparisons.sides import Choice
 from spec27_host.runs.pairing import CaseDigest, names_in
 
@@ -41,7 +41,7 @@ class _SideReader:
             by_spec[digest.spec or self._own_spec].append(digest)
         return by_spec
 
-    def read(self, run: dict[Played, CaseTotals]) -> None:
+    def read(self, run: Totals) -> None:
         for own, totals in run.items():
             is_unpaired = own.agent in self._unpaired_agents
             if own.agent in self._agents or is_unpaired:
@@ -89,9 +89,9 @@ def compare(a: Choice, b: Choice, max_rise: Mapping[str, float]) -> Comparison:
                     second.spec_aliases[new], later[spec] = spec, later.pop(new)
         for name, alias in names_in(later.get(spec, []), earlier).items():
             first.aliases[spec, name] = alias
-    first.read(totals := totals_of(a.run, with_spending=bool(max_rise)))
+    first.read(totals := a.run.totals())
     if not (a.run.is_stored and b.run.is_stored and a.run.run_id == b.run.run_id):
-        totals = totals_of(b.run, with_spending=bool(max_rise))
+        totals = b.run.totals()
     second.read(totals)
     before, after = ({n: c.outcome for n, c in side.cases.items()} for side in (first, second))
     rows = [
@@ -107,7 +107,7 @@ def compare(a: Choice, b: Choice, max_rise: Mapping[str, float]) -> Comparison:
     paired = [row for row in rows if row.change not in ("unscored", "known_failure")]
     names = {row.case for row in paired}
     both = ((first.cases[row.case].spending, second.cases[row.case].spending) for row in rows)
-    spent = [(earlier, later) for earlier, later in both if earlier and later]
+    spent = [(earlier, later) for earlier, later in both if earlier.count and later.count]
     found = Comparison(
         is_replay=b.run.is_replay,
         compared=len(paired),

@@ -7,6 +7,7 @@ from typing import NamedTuple
 import msgspec
 
 from spec27_host.records.errors import ConfigError
+from spec27_host.records.figures.case_totals import Totals, totals_of
 from spec27_host.records.figures.summary import Summary
 from spec27_host.records.results import Result
 from spec27_host.runs.comparisons.baseline_file import Baseline
@@ -25,7 +26,7 @@ class PlayedRun(NamedTuple):
     run_id: str
     name: str
     agents: list[str]
-    has_unscored: bool
+    totals: Callable[[], Totals]
     case_digests: list[CaseDigest]
     """Empty for a file from an earlier release, whose cases are known only by name."""
     results: Callable[[], Iterable[Result]]
@@ -52,7 +53,7 @@ def from_view(view: RunView) -> PlayedRun:
         run_id=view.run.run_id,
         name=view.run.name,
         agents=view.run.agents,
-        has_unscored=view.has_unscored,
+        totals=lambda: view.totals,
         case_digests=view.case_digests,
         results=view.results,
         is_stored=True,
@@ -80,7 +81,7 @@ def from_file(path: str) -> PlayedRun:
         run_id=file.run_id,
         name=file.name,
         agents=file.agents,
-        has_unscored=any(result.verdict == "unscored" for result in results),
+        totals=lambda: totals_in(results),
         case_digests=file.case_digests,
         results=lambda: results,
         is_stored=False,
@@ -95,13 +96,17 @@ def _from_a_baseline(file: Baseline) -> PlayedRun:
         run_id="baseline",
         name=file.name,
         agents=file.agents,
-        has_unscored=any(result.verdict == "unscored" for result in results),
+        totals=lambda: totals_in(results),
         case_digests=file.case_digests,
         results=lambda: results,
         is_stored=False,
         is_replay=False,
         is_selection=False,
     )
+
+
+def totals_in(results: list[Result]) -> Totals:
+    return totals_of(results, any(result.verdict == "unscored" for result in results))
 
 
 def _without_steps(result: Result) -> Result:

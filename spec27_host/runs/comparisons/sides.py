@@ -94,7 +94,7 @@ def with_shared_agents(
 def _has_one_agent_for_each_spec(choice: Choice) -> bool:
     if len(choice.agents) == 1:
         return True
-    pairs = {(r.spec, r.agent) for r in choice.run.results() if r.agent in choice.agents}
+    pairs = {(case.spec, case.agent) for case in choice.run.totals() if case.agent in choice.agents}
     return len(pairs) == len({spec for spec, _ in pairs})
 
 
