@@ -20,7 +20,7 @@ from spec27_host.store.records import Plan, Run
 from spec27_host.store.store import Store, TakenOver, Unavailable
 
 _NOT_SAVED = "Not saved:"  # Stored notes are recognized by this text, so it must not change.
-_LARGE_RUN = 500
+_LARGE_RUN = 2000
 _TRIALS_WORTH_ADDING_UP = 4  # With fewer, the totals are nearly as large as the results.
 
 

@@ -113,8 +113,8 @@ def test_one_more_failure_never_hides_a_regression_however_uneven_the_trials():
 @pytest.mark.slow
 def test_a_large_run_is_compared_by_its_stored_totals_while_they_are_current(run, ask, write):
     names = ["a", "b"]
-    run(spec(names), ECHO, trials=250)
-    write(json.dumps(run(spec(names), failing("a"), trials=250)), "last.json")
+    run(spec(names), ECHO, trials=1000)
+    write(json.dumps(run(spec(names), failing("a"), trials=1000)), "last.json")
     by_totals, by_results = (
         ask("compare", "previous", side, "--json", status=1) for side in ("last", "last.json")
     )
@@ -125,5 +125,5 @@ def test_a_large_run_is_compared_by_its_stored_totals_while_they_are_current(run
     assert ask("compare", "previous", "last", "--json")["b"]["pass_rate"] == 1
 
     with closing(sqlite3.connect(write("", ".keep").parents[1] / ".spec27/runs.db")) as db, db:
-        assert db.execute("UPDATE spec27_conversations SET record = '?'").rowcount == 1000
+        assert db.execute("UPDATE spec27_conversations SET record = '?'").rowcount == 4000
     assert ask("compare", "previous", "last", "--json")["compared"] == 2
