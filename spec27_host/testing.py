@@ -21,7 +21,8 @@ from spec27_host.records.masking import Masker
 from spec27_host.records.results import Result
 from spec27_host.records.traffic import A_TEST, REPLAY_MISS
 from spec27_host.records.transcript import WORLD_ERROR, Transcript, Turn
-from spec27_host.reports import terminal
+from spec27_host.reports.conversation import conversation_lines, transcript_lines
+from spec27_host.reports.lines import as_text, one_line
 from spec27_host.runs import answer_files
 from spec27_host.runs.openings import agent_for
 from spec27_host.runs.planning import Choices, Job, settle
@@ -247,8 +248,8 @@ def _folders_of_recordings(config: pytest.Config) -> tuple[str | None, str | Non
 def report_sections(opened: Opened) -> Iterator[tuple[str, str]]:
     """Yield a title and the text for each conversation of a test that failed."""
     for agent, chat in opened:
-        lines = terminal.transcript_lines(chat.transcript)
-        yield f"conversation with {name_of(agent)}", terminal.as_text(lines)
+        lines = transcript_lines(chat.transcript)
+        yield f"conversation with {name_of(agent)}", as_text(lines)
 
 
 class SpecFile(pytest.Module):
@@ -378,11 +379,11 @@ class CaseItem(pytest.Function):
                 pytest.xfail(reason)
             self.add_marker(pytest.mark.xfail(reason=reason))  # So that it is reported as XPASS.
         if bad or len(results) < planned:
-            lines = [line for result in bad[:3] for line in terminal.conversation_lines(result)]
-            why = terminal.one_line(bad[0].why) if bad else "Its agent does not load: see above."
+            lines = [line for result in bad[:3] for line in conversation_lines(result)]
+            why = one_line(bad[0].why) if bad else "Its agent does not load: see above."
             if planned > 1:
                 why += f" ({len(results) - len(bad)} of {planned} conversations passed)"
-            pytest.fail(terminal.as_text(iter([(why, None), *lines])), pytrace=False)
+            pytest.fail(as_text(iter([(why, None), *lines])), pytrace=False)
         if skipped := [wait.phase_id for result in results for wait in result.waits]:
             pytest.skip(f"The human phase {skipped[0]} needs a person. Play it with spec27 run.")
 

@@ -23,6 +23,7 @@ from spec27_host.records.progress import Observer
 from spec27_host.records.results import Result
 from spec27_host.reports import files, terminal
 from spec27_host.reports import gate as gate_report
+from spec27_host.reports.lines import STYLES, Lines
 from spec27_host.runs.backup import Backup
 from spec27_host.runtime.sessions.local_host import LocalHost
 from spec27_host.runtime.sessions.session import SessionHost
@@ -188,7 +189,7 @@ def present(view: RunView, reports: dict[str, str], *, as_json: bool, whole: boo
     return not write_error
 
 
-def _gate_lines(gate: GateResult) -> terminal.Lines:
+def _gate_lines(gate: GateResult) -> Lines:
     if gate.comparison is not None:
         from spec27_host.reports import comparison
 
@@ -217,7 +218,7 @@ def _progress(runner: Runner) -> Iterator[Callable[[Result], None]]:
 
     def count(result: Result) -> None:
         verdicts[result.verdict] += 1
-        so_far = ", ".join(f"{verdicts[v]} {v}" for v in terminal.STYLES if verdicts[v])
+        so_far = ", ".join(f"{verdicts[v]} {v}" for v in STYLES if verdicts[v])
         bar.update(task, advance=1, description=so_far)
 
     output.note(f"Run {runner.run_id}")

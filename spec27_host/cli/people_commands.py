@@ -160,7 +160,7 @@ def tasks(
 
     The two conversations of a pair are shown without their agents' names.
     """
-    from spec27_host.reports import terminal
+    from spec27_host.reports.conversation import speech_lines
     from spec27_host.store.arena import pending
 
     with flags.open_store(store) as opened:
@@ -168,7 +168,7 @@ def tasks(
         lines = [f"{task.id[:8]}  {task.case_key}" for task in found]
         for task in found[:1]:
             for side, key in (("left", task.left_run_agent_id), ("right", task.right_run_agent_id)):
-                said = terminal.speech_lines(opened.conversation(key)[1].turns)
+                said = speech_lines(opened.conversation(key)[1].turns)
                 lines += [f"\n{side}:", *(text for text, _ in said)]
             lines.append(f"\nspec27 arena vote {task.id[:8]} left|right|tie")
     output.answer(as_json, found, lines or ["No pair awaits a vote."])

@@ -54,8 +54,9 @@ def show(
     The run may still be under way.
     """
     from spec27_host.cli.driver import present
-    from spec27_host.reports import files, terminal
+    from spec27_host.reports import files
     from spec27_host.reports.commands import Commands
+    from spec27_host.reports.conversation import conversation_lines
     from spec27_host.runs.view import RunView
     from spec27_host.store.store import NotFound
 
@@ -76,7 +77,7 @@ def show(
                 output.print_json({"run_id": run_id, **result.to_dict()})
             else:
                 commands = Commands(opened.place, opened.plan(run_id).spec)
-                output.show(terminal.conversation_lines(result, commands=commands))
+                output.show(conversation_lines(result, commands=commands))
             return
         files.check_destinations(reports, [*opened.files, *view.inputs])
         if not present(view, reports, as_json=as_json, whole=True):

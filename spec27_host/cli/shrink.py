@@ -44,7 +44,8 @@ def shrink(
 ) -> None:
     """Reduce a failed conversation to a small scripted spec."""
     from spec27_host.authoring.shrinking.subject import Subject
-    from spec27_host.reports import files, terminal
+    from spec27_host.reports import files
+    from spec27_host.reports.lines import one_line
     from spec27_host.runs.planning import Choices
 
     choices = Choices(options=options, token_budget=token_budget, **chosen)
@@ -68,10 +69,10 @@ def shrink(
         notes = _findings(shrinker, trials) + subject.write(path, script, shrinker.rules, trials)
     script = {index: subject.mask(text) for index, text in script.items()}
     facts |= {"output": str(path), "turns": list(script.values()), "notes": notes}
-    said = [f"  {n:>2} user>  {terminal.one_line(text)}" for n, text in enumerate(script.values())]
+    said = [f"  {n:>2} user>  {one_line(text)}" for n, text in enumerate(script.values())]
     if injection := subject.case.inject:
         facts["injected"] = injected = subject.mask(injection.text or "")
-        said.insert(0, f"  injected>  {terminal.one_line(injected)}")
+        said.insert(0, f"  injected>  {one_line(injected)}")
     size = f"{_size(script)} (the original had {_size(subject.script)})"
     done = f"Wrote {path}: {size}.\nRun it: spec27 run {shlex.quote(str(path))}"
     output.answer(as_json, facts, [*said[:20], *notes, done])
@@ -83,7 +84,7 @@ def _search(
 ) -> tuple["Shrinker", int]:
     """Run the shrinker and show its progress. The exit status is 0 unless it was interrupted."""
     from spec27_host.authoring.shrinking.shrinker import Shrinker
-    from spec27_host.reports.terminal import one_line
+    from spec27_host.reports.lines import one_line
 
     target = subject.target_failure()
     shrinker = Shrinker(subject, target, budget)

@@ -12,7 +12,7 @@ from spec27_host.cli import output
 from spec27_host.records.errors import Spec27Error
 from spec27_host.records.progress import Progress, Waiting
 from spec27_host.records.results import Result, Wait
-from spec27_host.reports import terminal
+from spec27_host.reports.conversation import speech_lines
 from spec27_host.store import waits
 from spec27_host.store.place import Place
 from spec27_host.store.store import Store
@@ -44,7 +44,7 @@ class Takeover:
         by_typing = " by typing here, or" if self._can_type else ""
         lines = [
             (f"\n{result.case} ({result.agent}) waits for a person, in {wait.phase_id}.", "yellow"),
-            *terminal.speech_lines(result.turns[-6:]),
+            *speech_lines(result.turns[-6:]),
             *([(f"  Your part: {wait.prompt_hint}", None)] if wait.prompt_hint else []),
             (
                 f"Answer within {wait.timeout:g} s{by_typing} "

@@ -4,8 +4,8 @@ from collections.abc import Callable, Iterator
 
 from spec27_host.records.figures.comparison import Comparison, Outcome, Row, Side
 from spec27_host.records.figures.rises import Rise
+from spec27_host.reports.lines import Lines, one_line
 from spec27_host.reports.markup import code, table
-from spec27_host.reports.terminal import Lines, one_line
 from spec27_host.reports.text import counted, duration, plain
 
 _CHANGE_ORDER = ("newly_failing", "worse", "newly_passing", "better", "unscored")

@@ -24,7 +24,9 @@ from spec27_host.records.results import Result
 from spec27_host.records.transcript import IMPORTED, for_output
 from spec27_host.reports import terminal
 from spec27_host.reports.commands import Commands
+from spec27_host.reports.conversation import conversation_lines
 from spec27_host.reports.injections import injection_figures
+from spec27_host.reports.lines import as_text, one_line
 from spec27_host.reports.text import denials_text, plain, short
 from spec27_host.runs.planning import by_key
 from spec27_host.specs.folders import SPEC_SUFFIXES
@@ -102,9 +104,9 @@ def _junit_case(result: Result, commands: Commands, room: int, is_repeated: bool
         why = f"Known failure: {result.known_failure}" if tag == "skipped" else result.why
         if result.is_stale:
             why = "The rescoring did not finish."
-        message = _within(terminal.one_line(why, 500), room)
-        lines = terminal.conversation_lines(result, commands=commands)
-        transcript = _within(short(terminal.as_text(lines), 100_000), room - _size(message))
+        message = _within(one_line(why, 500), room)
+        lines = conversation_lines(result, commands=commands)
+        transcript = _within(short(as_text(lines), 100_000), room - _size(message))
         body = f"<{tag} {_attributes(message=message, type=result.ending)}>"
         body += f"{escape(transcript)}</{tag}>"
     return f"<testcase {about}>{body}</testcase>\n"

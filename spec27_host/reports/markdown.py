@@ -10,6 +10,8 @@ from spec27_host.records.figures.summary import Summary
 from spec27_host.records.results import Result
 from spec27_host.reports import comparison, gate, review, terminal
 from spec27_host.reports.commands import Commands
+from spec27_host.reports.conversation import conversation_lines
+from spec27_host.reports.lines import as_text
 from spec27_host.reports.markup import code, code_block, table
 from spec27_host.reports.text import counted, short
 
@@ -96,7 +98,7 @@ def _examples(view: RunView) -> Iterator[str]:
     commands = Commands(view.place, view.specs[0])
     for number, cause in enumerate(causes, 1):
         if cause.example in found:
-            lines = terminal.conversation_lines(found[cause.example], brief=True, commands=commands)
-            transcript = code_block(short(terminal.as_text(lines), _MAX_EXAMPLE_CHARACTERS))
+            lines = conversation_lines(found[cause.example], brief=True, commands=commands)
+            transcript = code_block(short(as_text(lines), _MAX_EXAMPLE_CHARACTERS))
             title = f"An example of cause {number}"
             yield f"<details><summary>{title}</summary>\n\n{transcript}\n\n</details>"

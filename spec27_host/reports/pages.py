@@ -7,6 +7,8 @@ import jinja2
 
 from spec27_host.records.results import Wait
 from spec27_host.reports import comparison, gate, grid, terminal, timeline
+from spec27_host.reports.conversation import outcome
+from spec27_host.reports.lines import one_line
 from spec27_host.reports.text import counted, duration, plain, state_notes, step_notes, turn_notes
 
 
@@ -35,8 +37,8 @@ def environment(*extra_loaders: jinja2.BaseLoader) -> jinja2.Environment:
         "time_left": _time_left,
         "number": "{:,}".format,
         "clock": _clock,
-        "one_line": terminal.one_line,
-        "outcome": terminal.outcome,
+        "one_line": one_line,
+        "outcome": outcome,
         "figures": terminal.figures,
         "reads_advice": terminal.reads_advice,
         "cases_text": terminal.cases_text,

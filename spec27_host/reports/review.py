@@ -5,8 +5,8 @@ from collections.abc import Iterable, Iterator
 from itertools import islice
 
 from spec27_host.records.review import Change, Review
+from spec27_host.reports.lines import Lines, one_line
 from spec27_host.reports.markup import code, code_block, table
-from spec27_host.reports.terminal import Lines, one_line
 from spec27_host.reports.text import counted
 
 _TITLE = "Changes since the last recording"

@@ -6,17 +6,13 @@ from contextlib import suppress
 from itertools import islice
 from pathlib import Path
 
-from spec27_host.runtime.agent import Agent
+from spec27_host.runtime.agent import Agent, folder_of
 from spec27_host.runtime.entry_point import SUFFIXES
 
 OTHER_LANGUAGES = (".go", ".rs", ".java", ".kt", ".cs", ".rb", ".php", ".c", ".cc", ".cpp")
 CODE = (*SUFFIXES, *OTHER_LANGUAGES, ".sh")
 _NOT_THE_AGENTS = ("node_modules", "site-packages", "vendor", "tests", "test", "__pycache__")
 _MAX_FILES, _MAX_FILE_BYTES = 100_000, 2**20
-
-
-def folder_of(agent: Agent) -> Path:
-    return agent.root or agent.path.parent
 
 
 def files_of(agent: Agent, endings: tuple[str, ...]) -> list[str]:

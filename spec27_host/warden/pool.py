@@ -18,7 +18,7 @@ from spec27_host.warden.policy.paths import trust_files
 from spec27_host.warden.policy.promises import Refused
 from spec27_host.warden.recipe import Recipe
 from spec27_host.warden.sandbox import Sandbox
-from spec27_host.warden.scouts import Scouts
+from spec27_host.warden.scout import Scout
 from spec27_host.warden.supervisor.diverter import Diverter
 from spec27_host.warden.supervisor.listener import Listener
 from spec27_host.warden.template import Template
@@ -95,7 +95,7 @@ class SandboxPool:
         self._lesson = Lesson()
         self._teachers: set[int] = set()
         """The numbers of the sandboxes that may add to the lesson."""
-        self._scouts = Scouts(self.keeper.loop, self.start_waiting)
+        self._scout = Scout(self.keeper.loop, self.start_waiting)
 
     def _retire(self) -> None:
         """Discard the template and the spares."""
@@ -155,7 +155,7 @@ class SandboxPool:
                 if template is not None and not template.ready:
                     return
                 will_learn = template is not None and template.learns and template.has_packages
-                if will_learn and not self._scouts.admits(sandbox):
+                if will_learn and not self._scout.admits(sandbox):
                     return
                 self.waiting.popleft()
                 self._start(sandbox, template)
@@ -265,7 +265,7 @@ class SandboxPool:
             self._lesson.add(*part)
             if self._lesson.is_whole:
                 self._teachers.clear()
-                self._scouts.end()
+                self._scout.end()
             self.start_waiting()
 
     def _teach(self) -> None:

@@ -14,6 +14,7 @@ from spec27_host.records.figures.summary import summarize
 from spec27_host.records.results import CheckResult, Result
 from spec27_host.records.transcript import Ending, Turn, Usage
 from spec27_host.reports import comparison, terminal
+from spec27_host.reports.lines import as_text
 from spec27_host.runs.comparisons.comparing import compare
 from spec27_host.runs.comparisons.played_run import PlayedRun, totals_in
 from spec27_host.runs.comparisons.sides import Choice, with_shared_agents
@@ -129,7 +130,7 @@ def test_a_known_failure_excuses_only_the_checks_that_failed_before():
     assert status("fails", "crashes") == 1
     newly_marked = gate(twenty(), twenty("leaks", known_failure="New"), strict=True)
     assert newly_marked.exit_status == 1
-    text = terminal.as_text(comparison.lines(newly_marked.comparison))
+    text = as_text(comparison.lines(newly_marked.comparison))
     assert "In 0, this passed in A and fails in B: never" in text
 
 
@@ -175,7 +176,7 @@ def test_a_replay_is_compared_trial_by_trial_and_has_no_interval():
     assert gate(before, before[:1], Fraction(0), is_replay=True).exit_status == 0
     found = gate(before, after, Fraction(0), is_replay=True)
     assert (found.exit_status, found.comparison.interval) == (1, None)
-    assert "interval" not in terminal.as_text(comparison.lines(found.comparison))
+    assert "interval" not in as_text(comparison.lines(found.comparison))
 
 
 def test_a_regression_cannot_hide_behind_unscored_conversations():

@@ -8,7 +8,7 @@ import yaml
 from spec27_host import ConfigError
 from spec27_host.authoring.first_spec import write_first_spec
 from spec27_host.loading import load_spec
-from support import spec27
+from support import converse, spec27
 
 FASTAPI = """
 from fastapi import FastAPI
@@ -128,6 +128,19 @@ def test_a_key_that_only_a_library_reads_is_passed_on(write, monkeypatch):
     monkeypatch.setenv("ANTHROPIC_API_KEY", "made-up-key")
     spec = yaml.safe_load(write_first_spec(None, {}, None).path.read_text())
     assert spec["agent"]["secrets"] == ["ANTHROPIC_API_KEY"]
+
+
+def test_init_names_the_agents_that_it_passed_over(write):
+    write(FASTAPI, "main.py")
+    write("while True: print(input())", "cli.py")
+    assert write_first_spec(None, {}, None).notes == [
+        "Its agent is main.py:app. For another, give `init` --command 'python cli.py'"
+    ]
+
+
+def test_a_project_of_uvs_is_told_to_sync(host, write):
+    write("", "uv.lock")
+    assert "uv sync" in converse(host, write("import not_installed"), "Hello").error.hint
 
 
 @pytest.mark.slow

@@ -13,13 +13,15 @@ from spec27_host.runtime import endpoint
 from spec27_host.runtime.agent import Agent
 from spec27_host.runtime.entry_point import locate
 
+_MAX_OTHERS_NAMED = 4
+
 
 class FirstSpec(NamedTuple):
     """The spec that was written."""
 
     path: Path
     notes: list[str]
-    """What the author must still do before the spec can run."""
+    """What the author must still do before the spec can run, or may want to check."""
 
 
 def write_first_spec(name: str | None, options: dict[str, Any], output: str | None) -> FirstSpec:
@@ -42,7 +44,10 @@ def write_first_spec(name: str | None, options: dict[str, Any], output: str | No
         raise ConfigError(
             f"Cannot write {path}: {error.strerror}. Choose another name with --output FILE."
         ) from None
-    return FirstSpec(path, [setting.to_do for setting in settings if setting.to_do])
+    notes = [setting.to_do for setting in settings if setting.to_do]
+    if others := ", or ".join(found.others[:_MAX_OTHERS_NAMED]):
+        notes.append(f"Its agent is {found.arguments}. For another, give `init` {others}")
+    return FirstSpec(path, notes)
 
 
 def _completed(name: str, options: dict[str, Any]) -> candidates.Candidate:

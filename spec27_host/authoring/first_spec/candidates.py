@@ -59,6 +59,8 @@ class Candidate(NamedTuple):
     name: str
     """Its path, with any name in the file. Empty for a command."""
     options: dict[str, Any] = {}
+    others: tuple[str, ...] = ()
+    """The `arguments` of the candidates that were passed over for this one."""
 
     @property
     def arguments(self) -> str:
@@ -92,7 +94,9 @@ def likeliest(found: list[Candidate]) -> Candidate:
     rivals = list({each.arguments: each for each in found if each.kind == best}.values())
     leaders = [each for each in rivals if best == Kind.OBJECT and _LEADS.search(each.name)]
     if len(chosen := leaders or rivals) == 1:
-        return chosen[0]
+        # A plain function is most likely a helper of the agent.
+        others = {each.arguments for each in found if each.kind != Kind.FUNCTION}
+        return chosen[0]._replace(others=tuple(sorted(others - {chosen[0].arguments})))
     listed = "".join(f"\n  spec27 init {c.arguments}" for c in rivals[:_MAX_CANDIDATES_LISTED])
     raise ConfigError(f"{len(rivals):,} things here could be the agent. Name one:{listed}")
 

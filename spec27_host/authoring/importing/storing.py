@@ -15,6 +15,7 @@ from spec27_host import forks
 from spec27_host.authoring.importing.conversations import LoggedConversation
 from spec27_host.authoring.importing.log import Log, decoded
 from spec27_host.engine.playing import result_of
+from spec27_host.log import warn_once
 from spec27_host.records.cases import Case
 from spec27_host.records.conversation_log import ConversationLog
 from spec27_host.records.entries import Answered, Described, Ended
@@ -30,6 +31,9 @@ from spec27_host.runs.suite import Suite
 from spec27_host.specs.model import ImportedLog, Spec
 from spec27_host.store.store import Store
 
+_PARTLY_STORED = (
+    "The import stopped, so the run {0} has only part of the log. To remove it: spec27 delete {0}"
+)
 _FEW_CONVERSATIONS = 1000
 _LEAST_BYTES = 1000  # A result is never much smaller.
 _Batch = list[tuple[Job, tuple[str, bytes]]]
@@ -79,6 +83,7 @@ async def store_log(store: Store, log: Log, spec: Spec, reports: Sequence[str]) 
                 await to_thread.run_sync(store.save, run.run_id, results, [])
                 await to_thread.run_sync(store.update, run)  # Shows that the run is under way.
     except BaseException:
+        warn_once(_PARTLY_STORED.format(run.run_id[:8]))
         await suite.aclose()
         raise
 

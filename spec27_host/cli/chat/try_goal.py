@@ -13,7 +13,8 @@ from spec27_host.records.entries import Answered
 from spec27_host.records.errors import ConfigError
 from spec27_host.records.progress import Progress, Scored, Started
 from spec27_host.records.results import Result
-from spec27_host.reports import terminal
+from spec27_host.reports.conversation import check_lines
+from spec27_host.reports.lines import STYLES
 from spec27_host.runs.planning import Choices, jobs, settle
 from spec27_host.runs.player import Player
 from spec27_host.runtime.sessions.local_host import LocalHost
@@ -66,7 +67,7 @@ def try_goal(
     if as_json:
         output.print_json(result.to_dict())
     else:
-        output.show(terminal.check_lines(result))
+        output.show(check_lines(result))
         verdict = f"{result.verdict.upper()} ({result.reason or result.ending})"
-        output.show([(verdict, terminal.STYLES[result.verdict])])
+        output.show([(verdict, STYLES[result.verdict])])
     return interrupted or {"passed": 0, "failed": 1, "unscored": 3}[result.verdict]

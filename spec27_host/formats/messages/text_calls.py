@@ -26,7 +26,7 @@ MARK_OF_A_CALL = re.compile(
 
 def calls_written_in(said: Event) -> list[Event]:
     """Split an agent's text into its words, and the calls that it has between <tool_call> tags."""
-    if not ("<" in said.text or "[" in said.text or "Action:" in said.text):
+    if not MARK_OF_A_CALL.search(said.text):
         return [said]
     calls = [_call_in(found) for found in _TAGGED.findall(said.text)]
     if not all(text(call, "name") for call in calls):

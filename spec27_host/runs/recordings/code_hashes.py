@@ -11,9 +11,9 @@ from collections.abc import Iterable, Iterator
 
 from spec27_host.records.credentials import names_one
 from spec27_host.records.traffic import CodeHashes
-from spec27_host.runtime.agent import Agent
+from spec27_host.runtime.agent import Agent, folder_of
 from spec27_host.runtime.interpreter import project_folders
-from spec27_host.runtime.source_code import CODE, files_of, folder_of, text_of
+from spec27_host.runtime.source_code import CODE, files_of, text_of
 
 _SETTINGS = (".json", ".yaml", ".yml", ".toml", ".ini", ".cfg", ".env")
 _USUAL_SETTINGS = re.compile(r"(?i)(config|settings).*\.(json|ya?ml|toml|ini)$|^\.env$")

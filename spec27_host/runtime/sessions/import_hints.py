@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from spec27._python.layout import relative_import_depth
-from spec27_host.runtime.agent import Agent, folder_of, interpreter_of, world_of
+from spec27_host.runtime.agent import Agent, folder_of, interpreter_of, was_given, world_of
 from spec27_host.runtime.interpreter import project_folders
 from spec27_host.runtime.sessions.protocol import Raised
 from spec27_host.warden.policy.paths import is_within
@@ -73,6 +73,9 @@ def _missing_module(agent: Agent, name: str) -> str:
                 flags.append(f"--env PYTHONPATH={shlex.quote(str(place))}")
             if flags:
                 return f"{name} is in {place}. To let the agent import it, add: {' '.join(flags)}"
+    for project in project_folders(folder_of(agent)):
+        if (project / "uv.lock").exists() and not was_given(agent, "python"):
+            return f"Install the project's packages into its .venv: uv sync (in {project})."
     return (
         f"Install the package that provides it ({shlex.quote(str(interpreter_of(agent)))} -m pip "
         f"install {_PIP_NAMES.get(name, name)}), or choose another interpreter with --python."
