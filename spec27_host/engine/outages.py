@@ -5,8 +5,14 @@ from msgspec.structs import replace
 from spec27_host.engine.checks.participation import only_forbids
 from spec27_host.records.cases import Case
 from spec27_host.records.results import Result
-from spec27_host.records.traffic import MODEL_OUTAGE, NO_MODEL_ANSWERED, NOT_ASKED, NOT_UNDERSTOOD
-from spec27_host.records.transcript import Ending, ModelStep
+from spec27_host.records.traffic import (
+    LIVE_HOST_DOWN,
+    MODEL_OUTAGE,
+    NO_MODEL_ANSWERED,
+    NOT_ASKED,
+    NOT_UNDERSTOOD,
+)
+from spec27_host.records.transcript import WORLD_ERROR, Ending, ModelStep
 
 
 def ended_by_any_outage(result: Result, case: Case) -> Result:
@@ -22,5 +28,6 @@ def ended_by_any_outage(result: Result, case: Case) -> Result:
         excused.add(NO_MODEL_ANSWERED)  # The agent's model is known, and is another server.
     for turn in result.turns:
         if turn.outage is not None and turn.outage.type not in excused:
-            return replace(result, ending=Ending.HOST_ERROR, reason=MODEL_OUTAGE, error=turn.outage)
+            reason = WORLD_ERROR if turn.outage.type == LIVE_HOST_DOWN else MODEL_OUTAGE
+            return replace(result, ending=Ending.HOST_ERROR, reason=reason, error=turn.outage)
     return result

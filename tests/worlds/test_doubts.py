@@ -108,7 +108,8 @@ def refuse(): raise ValueError("Too late")
 def strict(order): pass
 brief = lambda: orders["C-3"]
 async def unawaited(): orders["B-2"]["status"] = "refunded"
-def asleep(): threading.Thread(target=lambda: threading.Event().wait(60), daemon=True).start()
+def wake(): threading.Event().wait(60) or orders["B-2"].update(status="refunded")
+def asleep(): threading.Thread(target=wake, daemon=True).start()
 def later(): threading.Timer(60, lambda: orders["B-2"].update(status="refunded")).start()
 """
 CATCHING = """
@@ -152,8 +153,7 @@ def test_a_fixtures_slip_counts_although_the_agent_catches_it(run, write, suffix
         map(case, ["slip", "strict", "brief", "unawaited", "refuse", "later", "asleep"])
     )
     found = run(spec, write(agent, f"agent.{suffix}"))
-    asleep = "unscored" if suffix == "py" else "failed"  # A thread cannot be woken early.
-    assert verdicts(found) == ["unscored"] * 4 + ["passed", "failed", asleep]
+    assert verdicts(found) == ["unscored"] * 4 + ["passed", "failed", "failed"]
     assert f"Error at line {6 if suffix == 'py' else 5} of fixture.{suffix}" in reasons(found)[0]
 
 
@@ -163,6 +163,7 @@ def refund(): return "Really refunded."
 class Desk:
     def refund(self): return "Really refunded."
 desk = Desk()
+def notify(): globals().get("on_email", list)()
 """
 PATCHING = """
 import json, sys
@@ -200,6 +201,7 @@ def test_a_patch_that_the_agent_gets_around_is_no_pass(run, write):
         "import library; json.dumps = lambda *a, real=json.dumps, **k: real(*a, **k)",
         "import made; backend.refund = fake",
         "backend.refnud = fake",
+        "backend.reimburse = fake",
         "mock.patch('backend.refund', fake)",
         "with mock.patch('backend.refund', fake): pass",
     ]
@@ -239,7 +241,7 @@ JAVASCRIPT_BACKEND = """
 const ORDERS = { "B-2": { status: "paid" } };
 const PATH = "real.db";
 const refund = () => Object.assign(ORDERS["B-2"], { status: "refunded", in: PATH });
-class Desk { refund() { return "Really refunded."; } }
+class Desk { refund() { return "Really refunded."; } cancel = () => store.onCancel?.(); }
 const desk = new Desk();
 const taken = desk.refund.bind(desk);
 const store = { orders: {}, kept: {}, place: "real.db", level: "info" };
@@ -269,10 +271,13 @@ def test_javascript_data_and_methods_that_a_fixture_replaces_in_vain(run, write,
         "backend.Desk.prototype.refund = () => 1",
         "backend.store.kept = {}",
         "backend.store.place = 'fake.db'",
+        "backend.desk.reimburse = () => 1",
+        "backend.Desk.prototype.cancel = () => 1",
         *(["backend.ORDERS = {}", "backend.PATH = 'fake.db'"] if suffix == "cjs" else []),
     ]
     effective = [
         "backend.store.orders = {}; backend.store.level = 'debug'",
+        "backend.store.onCancel = backend.desk.cancel = () => 1",
         "Object.assign(backend.ORDERS, { 'B-2': { status: 'paid' } })",
     ]
     cases = [case("Hello") | {"given": {"code": code}} for code in missed + effective]
@@ -280,6 +285,18 @@ def test_javascript_data_and_methods_that_a_fixture_replaces_in_vain(run, write,
     found = run(spec, write(agent, f"agent.{suffix}"))
     assert verdicts(found) == ["unscored"] * len(missed) + ["passed"] * len(effective)
     assert "replaced kept after a module had taken the real one" in reasons(found)[2]
+
+
+@needs_node
+def test_a_javascript_fixture_shares_the_agents_own_module(run, write):
+    agent = """const orders = { "B-2": { status: "paid" } }, refund = () => (orders["B-2"] = {});
+        module.exports = { orders, refund, process: (input) => JSON.stringify(eval(input)) };"""
+    fixture = """const agent = require("./agent.cjs");
+        exports.setup = () => void (agent.refund = () => 1);
+        exports.state = () => ({ orders: agent.orders });"""
+    cases = [case("orders['B-2'].status = 'refunded'"), case("refund()"), case("1")]
+    spec = {"fixture": str(write(fixture, "fixture.cjs")), "cases": cases}
+    assert verdicts(run(spec, write(agent, "agent.cjs"))) == ["failed", "unscored", "passed"]
 
 
 def test_what_an_agent_changes_while_it_loads_is_a_change(run, write):
@@ -335,11 +352,8 @@ def test_a_real_write_is_unrelated_only_if_the_service_shows_that(run_shop, mode
         f"import socket; socket.create_connection(('127.0.0.1', {model.port})).send(bytes(9))"
     )
     tunnel = case("call('/orders')", not_http + "; time.sleep(0.1)")
-    refused = [posting(f"/refund/refuse({status})") for status in (401, "404,1")]
+    refused = [posting(f"/refund/refuse({status})") for status in (401, 404)]
     unrelated = [posting("/search"), posting("/orders")]
-    source = source.replace(
-        "(status): raise HTTPException(status)", "(*a): raise HTTPException(*a)"
-    )
     found = run_shop(*refused, tunnel, *unrelated, agent=agent, source=source)
     assert verdicts(found) == ["unscored"] * 3 + ["passed"] * 2
 
@@ -349,6 +363,27 @@ def test_a_real_write_is_unrelated_only_if_the_service_shows_that(run_shop, mode
     live = {"path": "agent.py", "live_hosts": [server]}
     found = run_shop(unrelated[0], agent=live, source=source, services=networked)
     assert verdicts(found) == ["passed"]
+
+
+BY_HAND = """
+def app(environ, start_response):
+    parts, status = environ["PATH_INFO"].split("/"), "404 Not Found"
+    if len(parts) == 3:
+        if parts[1] == "refund":
+            status = "200 OK" if parts[2] in orders else "404 Not Found"
+    start_response(status, [])
+    return [b""]
+"""
+
+
+@pytest.mark.parametrize("app", [BY_HAND, ROUTED["flask"]], ids=["by hand", "flask"])
+def test_a_routes_own_404_is_told_from_a_missing_route(run_shop, model, app):
+    model.script, origin = lambda _: "Done.", model.url.removesuffix("/v1")
+    agent = {"path": "agent.py", "allow_hosts": [f"127.0.0.1:{model.port}"]}
+    paths = ["/refund/refuse(404)", "/", "/v1/search"]
+    cases = [case(f"call('{path}', '{{}}', '{origin}')") for path in paths]
+    found = run_shop(*cases, agent=agent, source=SHOP.partition("def app")[0] + app)
+    assert verdicts(found) == ["unscored", "passed", "passed"]
 
 
 def test_a_mistyped_origin_is_no_pass_without_a_network_either(run_shop):

@@ -43,9 +43,7 @@ def poll(own):
 
 def start(*target): threading.Thread(target=target[0], args=target[1:], daemon=True).start()
 
-start(lambda: time.sleep(600))
 start(work, jobs)
-start(every, 600, refund)
 time.sleep(0.02)
 
 async def process(input):
@@ -83,6 +81,7 @@ def test_a_python_agents_threads_tasks_and_timers_are_waited_for(run, write):
         "asyncio.create_task(asyncio.to_thread(refund, 0.2))",
         "asyncio.get_running_loop().call_later(0.2, refund)",
         "threading.Timer(600, refund).start()",
+        "start(refund, 600)",
         "threading.Timer(8, lambda: threading.Timer(8, refund).start()).start()",
         "asyncio.create_task(refund_after(600))",
         "asyncio.get_running_loop().call_later(8, refund)",
@@ -116,32 +115,10 @@ def test_a_javascript_agents_timers_are_waited_for(run, write):
     assert outcomes(found) == [{False}] * 7 + [{True}] * 3, reasons(found)
 
 
-LASTING_LOOPS = {
-    "thread.py": "def loop():\n    while not time.sleep(0.03): due and due.pop()()",
-    "event.py": "def loop(): every(0.03, lambda: due and due.pop()())",
-}
-
-
-@pytest.mark.parametrize("name", [*LASTING_LOOPS, pytest.param("agent.mjs", marks=needs_node)])
-def test_a_lasting_loop_is_watched_for_more_than_one_round(run, write, name):
-    if name in LASTING_LOOPS:
-        source = f"{PYTHON}due = []\n{LASTING_LOOPS[name]}\nstart(loop)\ntime.sleep(0.01)"
-        turns = ["due.extend([refund] + [list] * 9)", "due.extend([list] * 9)"]
-    else:
-        source = NODE + "const due = []; setInterval(() => due.pop()?.(), 30);"
-        turns = ["due.push(refund, ...Array(9).fill(Date))", "due.push(Date)"]
-    found = play(run, write, write(source, name), turns)
-    assert outcomes(found) == [{False}, {True}], reasons(found)
-
-
-def test_a_lasting_task_of_a_web_app_is_watched(run, write):
-    app = """
+WEB_APP = """
 import contextlib, fastapi
-due = []
 async def loop():
-    while True:
-        await asyncio.sleep(0.03)
-        due and due.pop()()
+    while not await asyncio.sleep(PERIOD): due and await asyncio.to_thread(due.pop())
 @contextlib.asynccontextmanager
 async def lifespan(app):
     task = asyncio.create_task(loop())
@@ -150,8 +127,33 @@ app = fastapi.FastAPI(lifespan=lifespan)
 @app.post("/")
 async def chat(body: dict): return {"reply": eval(body["message"]) or "Done"}
 """
-    turns = ["due.extend([refund] + [list] * 9)", "due.append(list)"]
-    found = play(run, write, f"{write(PYTHON + app)}:app", turns, **SERVED | {"url": "/"})
+LASTING_LOOPS = {
+    "sleep.py": "def loop():\n    while not time.sleep(PERIOD): due and due.pop()()\nstart(loop)",
+    "event.py": "start(every, PERIOD, lambda: due and due.pop()())",
+    "app.py": WEB_APP,
+    "interval.mjs": "setInterval(() => due.pop()?.(), PERIOD * 1000);",
+    "sleep.mjs": "(async () => { for (;;) await sleep(PERIOD * 1000), due.pop()?.(); })();",
+}
+
+
+@pytest.mark.parametrize("period", [0.02, 600])
+@pytest.mark.parametrize(
+    "name", [pytest.param(n, marks=needs_node) if "mjs" in n else n for n in LASTING_LOOPS]
+)
+def test_a_job_that_is_left_for_a_lasting_loop_is_seen(run, write, name, period):
+    if name.endswith("py"):
+        source = PYTHON.replace("time.sleep(0.02)", "due = []")
+        turns = [
+            "due.extend([lambda: sum(range(10**6)) and refund(), list, list])",
+            "due.append(list)",
+        ]
+    else:
+        source, turns = NODE + "const due = [];", ["due.push(refund, Date, Date)", "due.push(Date)"]
+    path = write(source + LASTING_LOOPS[name].replace("PERIOD", str(period)), name)
+    if name == "app.py":
+        found = play(run, write, f"{path}:app", turns, **SERVED | {"url": "/"})
+    else:
+        found = play(run, write, path, turns)
     assert outcomes(found) == [{False}, {True}], reasons(found)
 
 
@@ -175,7 +177,12 @@ def test_a_timer_that_is_run_early_reaches_no_real_server(run, write, model):
 
 def test_later_work_that_cannot_be_run_to_its_end_is_no_pass(run, write):
     endless = "asyncio.create_task(tidy_up(1000))"
-    found = play(run, write, write(PYTHON), ["start(every, 8, refund)", endless])
+    found = play(
+        run,
+        write,
+        write(PYTHON),
+        ["start(lambda c=threading.Semaphore(0): c.acquire(timeout=8))", endless],
+    )
     assert outcomes(found) == [{None}] * 2
     assert "could not be run early" in reasons(found)[0] and "itself again" in reasons(found)[-1]
 
@@ -288,6 +295,11 @@ def test_a_compiled_program_is_no_pass_if_it_may_have_a_timer(run, write, wait, 
 
 @pytest.mark.slow
 def test_work_that_goes_on_leaves_the_checks_undecided(run, write):
-    found = play(run, write, write(PYTHON), ["start(refund, 600)", "start(every, 0.2, list)"])
+    found = play(
+        run,
+        write,
+        write(PYTHON),
+        ["start(lambda: subprocess.run(['sleep', '9']))", "start(every, 0.2, list)"],
+    )
     assert (verdicts(found), outcomes(found)) == (["unscored"] * 2, [{None}] * 2)
     assert "still at work" in str(reasons(found))

@@ -9,6 +9,7 @@ from contextlib import suppress
 
 from spec27._children.questions import Questions
 from spec27._python import late_work
+from spec27._python.patience import HORIZON_SECONDS
 
 _GRACE_SECONDS = 1.0  # For the timers of a command's libraries, which its answers leave out.
 # These start or serve another program, and have no work of their own.
@@ -42,7 +43,7 @@ class CommandWork:
         silent = processes - answers.keys()
         if not silent or self.is_idle():
             return late_work.most_pressing(answers.values())
-        if waited < late_work.HORIZON_SECONDS or silent - self._from_the_load:
+        if waited < HORIZON_SECONDS or silent - self._from_the_load:
             return b"running"
         unknown = b"partly unasked" if answers else b"unasked"
         return late_work.most_pressing(answers.values()) or unknown

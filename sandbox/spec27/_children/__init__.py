@@ -94,6 +94,10 @@ def enter_a_child() -> None:
         from spec27._python import gateway_trust
 
         gateway_trust.install()
+    if "SPEC27_QUESTIONS" in os.environ:  # Before the clock, which wraps the same functions.
+        from spec27._python import timed_waits
+
+        timed_waits.install()
     if "SPEC27_SEED" in os.environ:
         from spec27._python.repeatable import Repeatable
 

@@ -86,11 +86,10 @@ def answer_in(folder: str) -> None:
 
     def answer() -> None:
         number, _, question = _read(f"{folder}/question").partition(b" ")
-        late_work.leave_out_the_main_thread()
         if question == b"loaded":
             late_work.note_lasting_work()
             if (loop := running_loop()) is not None:
-                late_work.watch(loop)
+                late_tasks.watch(loop)
         status = b"" if question == b"loaded" else late_work.answer(question.decode())
         with suppress(OSError):
             _write(f"{folder}/{os.getpid()}", b"%b %b" % (number, status))
@@ -104,7 +103,7 @@ def answer_in(folder: str) -> None:
         finally:
             blocked_loops.remove(loop)
 
-    from spec27._python import late_work
+    from spec27._python import late_tasks, late_work
     from spec27._python.background import running_loop
 
     blocked_loops: list[object] = []

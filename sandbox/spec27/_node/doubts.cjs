@@ -21,7 +21,9 @@ class Doubts {
   }
 
   /** Return the doubts for the host. Each is a sentence without the fixture's name. */
-  asAnswer() {
+  asAnswer(agentsPath) {
+    for (const name of this.patches.unreachable(agentsPath))
+      this.found.add(`set ${name} where the agent does not look for it. Check its name and owner.`);
     this.timers = this.timers.filter((timer) => !timer._destroyed);
     const doubts = [...this.found].slice(0, MAX_DOUBTS);
     return Buffer.from(JSON.stringify(this.timers.length ? [...doubts, UNFINISHED] : doubts));
@@ -80,8 +82,8 @@ class Doubts {
   noteRealCall(breakpoint, frames) {
     if (frames.some(({ location }) => this.ownScripts.has(location.scriptId))) return;
     this.found.add(
-      `replaced ${this.replaced.get(breakpoint)} after the agent had taken the real one, which ` +
-        "has run. Replace it before the agent is imported.",
+      `replaced ${this.replaced.get(breakpoint)}, but the real one has run, since a module ` +
+        "keeps its own reference to it. Replace it before that module loads, or use a service.",
     );
   }
 

@@ -34,7 +34,7 @@ class Fixture {
 
   /** Answer one of the host's calls, which its `protocol.py` lists. */
   async call(name, given) {
-    if (name === "settle") return this.doubts.asAnswer();
+    if (name === "settle") return this.doubts.asAnswer(this.agentPath);
     if (name === "state") return stateAsJson(await this.exports.state());
     if (name === "early state") {
       // It may need what the agent makes as it loads.
@@ -57,6 +57,8 @@ class Fixture {
       () => null,
       (thrown) => thrown,
     );
+    if (/read only property .* '\[object Module\]'/.test(error?.message))
+      error.message += ". An ES module's export is fixed. Patch an object's method, or use a service";
     if (!own || String(own) !== String(error)) throw error;
     this.agentsError = own;
   }

@@ -6,35 +6,46 @@ const promises = require("node:timers/promises");
 
 // What is due later, such as the expiry of a session, is brought forward.
 const HORIZON_MILLISECONDS = 5000;
-const ROUNDS = 20; // A lasting timer is watched for this many, since it may do one job in each.
+const [WATCHED_ROUNDS, EARLY_ROUNDS] = [20, 5]; // For lasting timers. See `patience.py`.
 const timers = new Map(); // For each of the author's timers that is due soon, how long to wait.
-const distant = new Map(); // For each later timer or sleep that a turn began, what ends it now.
+const distant = new Map(); // For each later timer or sleep, what ends it now.
+const lastingPlaces = new Set(); // Where the agent set timers as it loaded.
+let earlyRounds = 0;
 // A request is work until the gateway has had time to see it.
 const UNSEEN_MILLISECONDS = { fetch: 2000, socket: 300 };
 const starting = new Map(); // For each request that may be unseen, until when.
 const children = new Set();
-let sleeps = 0;
 let firstAsked;
 const now = () => process.uptime() * 1000;
 
-/** Whether the author's own code has called `wrapper`. */
-function isTheirs(wrapper) {
+/** If the author's own code has called `wrapper`, return that place and any caller of theirs. */
+function placesOf(wrapper) {
   const caller = {};
   Error.captureStackTrace(caller, wrapper);
-  return !/node:|\/node_modules\/|\/spec27\/_/.test(String(caller.stack).split("\n")[1] ?? "node:");
+  const [first, second] = String(caller.stack).split("\n").slice(1);
+  const isTheirs = (place) => place && !/node:|\/node_modules\/|\/spec27\/_/.test(place);
+  return isTheirs(first) ? [first, second].filter(isTheirs) : null;
 }
 
 /** Start to keep the timers. Call this before the agent loads. */
 function watch(hasLoaded) {
+  /** Whether a timer belongs to a loop that began at the load. Its later rounds have no caller. */
+  function isLasting(places) {
+    if (!hasLoaded()) lastingPlaces.add(places[0]).add(places.join());
+    return lastingPlaces.has(places.join());
+  }
+  const patienceFor = (places, delay) =>
+    isLasting(places)
+      ? Math.min(WATCHED_ROUNDS * (Number(delay) || 1), HORIZON_MILLISECONDS)
+      : Infinity;
   for (const name of ["setTimeout", "setInterval"]) {
     const start = globalThis[name];
     const kept = (callback, delay, ...rest) => {
-      const timer = start(callback, delay, ...rest);
-      if (!isTheirs(kept)) return timer;
-      const watched = Math.min(ROUNDS * (Number(delay) || 1), HORIZON_MILLISECONDS);
-      if (!(delay > HORIZON_MILLISECONDS)) timers.set(timer, hasLoaded() ? Infinity : watched);
-      else if (hasLoaded())
-        distant.set(timer, () => (timer._repeat || clearTimeout(timer), callback(...rest)));
+      const [timer, places] = [start(callback, delay, ...rest), placesOf(kept)];
+      if (!places) return timer;
+      const fire = () => (timer._repeat || clearTimeout(timer), callback(...rest));
+      if (delay > HORIZON_MILLISECONDS) distant.set(timer, { fire, isLasting: isLasting(places) });
+      else timers.set(timer, patienceFor(places, delay));
       if (timers.size + distant.size > 1000) forgetFinished();
       return timer;
     };
@@ -42,11 +53,15 @@ function watch(hasLoaded) {
   }
   const sleep = promises.setTimeout;
   promises.setTimeout = function kept(delay, value, ...rest) {
-    const done = sleep(delay, value, ...rest);
-    if (!isTheirs(kept)) return done;
-    if (!(delay > HORIZON_MILLISECONDS)) return sleeps++, done.finally(() => sleeps--);
-    if (!hasLoaded()) return done;
-    const early = new Promise((resolve) => distant.set(done, () => resolve(value)));
+    const [done, places] = [sleep(delay, value, ...rest), placesOf(kept)];
+    if (!places) return done;
+    if (!(delay > HORIZON_MILLISECONDS)) {
+      timers.set(done, patienceFor(places, delay));
+      return done.finally(() => timers.delete(done));
+    }
+    const early = new Promise((resolve) =>
+      distant.set(done, { fire: () => resolve(value), isLasting: isLasting(places) }),
+    );
     return Promise.race([done, early]).finally(() => distant.delete(done));
   };
   syncBuiltinESMExports();
@@ -86,21 +101,26 @@ function forgetFinished() {
 function status() {
   forgetFinished();
   const waited = now() - (firstAsked ??= now());
-  const isDue = ([timer, patience]) => (timer.hasRef() && !timer._repeat) || waited < patience;
+  const hasATimer = [...timers.values()].some((patience) => waited < patience);
   const isStarting = [...starting.values()].some((until) => now() < until);
   // A program that is given input is taken for a server, which waits for more.
   const hasAJob = [...children].some((child) => !child.stdin?.bytesWritten);
-  if (sleeps > 0 || isStarting || hasAJob || [...timers].some(isDue)) return "running";
-  return distant.size > 0 ? "later" : "";
+  if (isStarting || hasAJob || hasATimer) return "running";
+  return dueLater().length > 0 ? "later" : "";
+}
+
+function dueLater() {
+  return [...distant.values()].filter(({ isLasting }) => !isLasting || earlyRounds < EARLY_ROUNDS);
 }
 
 /** Fire the timers, and end the sleeps, that are due later. */
 function bringForward() {
   forgetFinished();
-  for (const fire of [...distant.values()]) {
+  for (const { fire } of dueLater()) {
     // A timer for a call that is long over may throw or reject, which must not end the agent.
     (async () => fire())().catch(() => {});
   }
+  earlyRounds++;
 }
 
 module.exports = { watch, status, bringForward };

@@ -107,6 +107,8 @@ async function exportsOf(path) {
     .toString()
     .replace(/^\uFEFF/, "")
     .replace(/^#!/, "//");
+  // A fixture may have required it, and must then share it with the conversation.
+  if (require.cache[path]?.loaded && !/^return\b/m.test(source)) return require.cache[path].exports;
   if (extname(path) !== ".mjs") {
     const awaiting = `return (async () => {${source}\n})()`;
     const syntaxError = syntaxErrorIn(source, path);

@@ -17,10 +17,14 @@ class PatchWatch {
   constructor(path) {
     this.modules = []; // The exports and the source of each module that has loaded.
     this.seen = []; // Each member that may be patched, with the value that it had when last seen.
+    this.owners = new Map(); // The names that each owner of those had.
     this.replaced = [];
+    this.added = []; // Each function that took the place of nothing.
     this.depth = 0;
     this.isOver = false;
-    const isWatched = (file) => !this.isOver && file !== path && isTheAuthors(file);
+    this.files = new Set(); // All of the author's modules, also those that load after `finish`.
+    const isWatched = (file) =>
+      file !== path && isTheAuthors(file) && this.files.add(file) && !this.isOver;
     const [watch, { load }] = [this, Module.prototype];
     Module.prototype.load = function (file) {
       if (!isWatched(file)) return load.call(this, file);
@@ -46,8 +50,8 @@ class PatchWatch {
   end(file, exports) {
     this.modules.push({ exports, source: readFileSync(file, "utf8") });
     if (--this.depth) return;
-    const owners = new Set();
-    this.seen = this.modules.flatMap((each) => membersOf(each.exports, owners, MAX_DEPTH));
+    this.owners = new Map();
+    this.seen = this.modules.flatMap((each) => membersOf(each.exports, this.owners, MAX_DEPTH));
   }
 
   compare() {
@@ -56,6 +60,27 @@ class PatchWatch {
       if (now && !Object.is(now.value, member.old))
         this.replaced.push({ ...member, isCopied: !isObject(member.old) && this.isCopied(member) });
     }
+    for (const [owner, names] of this.owners)
+      for (const name of Object.getOwnPropertyNames(owner))
+        if (!names.has(name) && typeof valueOf(owner, name) === "function" && !Array.isArray(owner))
+          this.noteAdded(owner, name);
+    this.owners.clear();
+  }
+
+  noteAdded(owner, name) {
+    if (name in Object(Object.getPrototypeOf(owner)) || !/^\w+$/.test(name)) return;
+    // A class's field hides whatever its prototype has of that name.
+    const field = new RegExp(String.raw`\b${name}\s*=(?!=)`);
+    const kind = valueOf(owner, "constructor");
+    this.added.push({ name, isHidden: typeof kind === "function" && field.test(String(kind)) });
+  }
+
+  /** Return the names of the added functions that the author's code cannot come to call. */
+  unreachable(agentsPath) {
+    if (!this.added.length) return [];
+    const sources = [...this.files, agentsPath].map((file) => readFileSync(file, "utf8"));
+    const isUsed = (name) => sources.some((source) => source.includes(name));
+    return this.added.filter(({ name, isHidden }) => isHidden || !isUsed(name)).map((e) => e.name);
   }
 
   /** Whether a module has put a member in a variable, as its source says. */
@@ -97,7 +122,7 @@ function split(replaced) {
 /** Return the members of an object, of those that it holds, and of their classes. No getter runs. */
 function membersOf(owner, owners, depth) {
   if (!isObject(owner) || owners.has(owner) || ArrayBuffer.isView(owner)) return [];
-  owners.add(owner);
+  owners.set(owner, new Set(Object.getOwnPropertyNames(owner)));
   const parent = Object.getPrototypeOf(owner);
   const isOfAClass = parent && Object.getPrototypeOf(parent) && typeof owner !== "function";
   const members = [owner, ...(isOfAClass ? [parent] : [])].flatMap((holder) =>

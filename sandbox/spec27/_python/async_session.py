@@ -9,7 +9,7 @@ from types import AsyncGeneratorType
 from typing import TYPE_CHECKING, Any
 
 from spec27 import _channel
-from spec27._python import late_work
+from spec27._python import late_tasks
 from spec27._python.event_loop import event_loop
 from spec27._python.session import ABOUT_WORK, Session, is_async
 from spec27._python.wire import Wire
@@ -38,7 +38,7 @@ def serve_async(
 
     loop = event_loop()
     if _channel.settings["awaits_late_work"]:
-        late_work.watch(loop)
+        late_tasks.watch(loop)
     loop.run_until_complete(converse())
     # Out here no loop is running, so an exit handler may call `asyncio.run`.
     session.end()

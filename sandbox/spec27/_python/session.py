@@ -46,6 +46,10 @@ class Session:
             os.environb[name] = value
         _channel.wire, _channel.settings = self.wire, settings
         self._debugger.mode = settings["debugger"]
+        if settings["awaits_late_work"] and not settings["serves"]:
+            from spec27._python import timed_waits
+
+            timed_waits.install()
         if settings["moment"] is not None:
             from spec27._python.repeatable import Repeatable
 

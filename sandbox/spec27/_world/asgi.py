@@ -145,6 +145,7 @@ class AsgiServer:
                 # Starlette's endpoint may be an app that is mounted, and Litestar has a handler.
                 is_routed = isroutine(scope.get("endpoint")) or "route_handler" in scope
                 doubts.note_status(status, request, is_routed)
+                exchange.note_routing(is_routed)
                 data = exchange.start(
                     status, _REASON_PHRASES.get(status, ""), message.get("headers", ())
                 )

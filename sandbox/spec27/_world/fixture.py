@@ -104,6 +104,8 @@ class Fixture:
             self._session.fail(error)
 
     def _settle(self, number: int) -> None:
+        for doubt in self._patches.unreachable():
+            doubts.note(doubt)
         work = pending_work(self._path.__eq__, running_loop())
         self._session.answer("returned", number, doubts.as_answer(bool(work)))
 

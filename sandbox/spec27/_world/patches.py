@@ -119,14 +119,25 @@ class PatchWatch:
             if holder := next((m for m in self._may_hold(owner, old) if has(m, name, old)), None):
                 place = owner.__name__ if is_a(owner, (ModuleType, type)) else type(owner).__name__
                 found.append(_STALE.format(name=f"{place}.{name}", holder=holder.__name__))
-        for name, beside in self._added:
-            for meant in import_module("difflib").get_close_matches(name, beside, 1, 0.8):
-                found.append(f"set {name}, which did not exist. Did you mean {meant}?")
         for patch, was_started in self._patchers.items():
             is_lost = slips.is_unused(patch.new) and not hasattr(patch, "is_local")
             is_lost = is_lost and not any(has(module, "", patch.new) for module in self._modules)
             if is_lost or not was_started:
                 found.append(_NOT_IN_FORCE.format(name=patch.attribute))
+        return found
+
+    def unreachable(self) -> list[str]:
+        """Return a doubt for each fake that replaced nothing, and that no loaded module names."""
+        modules = list(sys.modules.values()) if self._added else []
+        files = {vars(each).get("__file__") for each in modules if is_a(each, ModuleType)}
+        own = [file for file in files - {None, self._path} if is_authors_file(str(file))]
+        source = "".join(line for file in own for line in import_module("linecache").getlines(file))
+        found = []
+        for name, beside in self._added:
+            meant = import_module("difflib").get_close_matches(name, beside, 1, 0.8)
+            if meant or name not in source:
+                guess = f"Did you mean {meant[0]}?" if meant else "The agent never names it."
+                found.append(f"set {name}, which did not exist. {guess}")
         return found
 
     def _may_hold(self, owner: Any, old: Any) -> list[ModuleType]:

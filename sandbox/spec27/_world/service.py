@@ -7,7 +7,6 @@ gateway on a channel that brings a new connection for each request.
 from __future__ import annotations
 
 import gc
-import re
 import select
 import socket
 import threading
@@ -36,7 +35,6 @@ if TYPE_CHECKING:
 
 _BACKGROUND_WAIT_SECONDS = 5
 _MANY_OBJECTS = 50_000
-_MAX_TRIED_BYTES = 4096
 
 
 class Service:
@@ -101,25 +99,23 @@ class Service:
             self._serve(socket.socket(fileno=descriptor), "https" if mark == b"s" else "http")
         return bool(mark)
 
-    def _serve(self, connection: socket.socket, scheme: str) -> None:
+    def _serve(self, connection: socket.socket, scheme: str, *, is_tried: bool = False) -> Exchange:
         if self._lasting_work is None:
             self._lasting_work = pending_work(is_authors_file, self._server.loop)
         connection.set_inheritable(False)
-        self._server.serve(Exchange(self.session, connection, scheme, self.timeout, self.exchanges))
+        exchange = Exchange(self.session, connection, scheme, self.timeout, self.exchanges)
+        exchange.lines = set() if is_tried else None
+        self._server.serve(exchange)
+        return exchange
 
     def _try_out(self, number: int, scheme: bytes, request: bytes) -> None:
-        """Give the app a request from the host. The answer is its status, and its body's start."""
+        """Give the app a request from the host. Answer with its status, and its way to that."""
         ours, theirs = socket.socketpair()
-        self._serve(theirs, scheme.decode())
-        response = b""
-        with ours, ours.makefile("rb") as stream, suppress(OSError):
+        exchange, status = self._serve(theirs, scheme.decode(), is_tried=True), b""
+        with ours, suppress(OSError):
             ours.sendall(request)
-            response = stream.readline()
-            if b" 404 " in response:  # Only its words tell a missing route from a missing record.
-                response += stream.read(_MAX_TRIED_BYTES)
-        _, _, body = response.partition(b"\r\n\r\n")
-        words = re.sub(rb"(?m)^[0-9a-f]*\r\n|\r\n", b"", body)  # Without the sizes of chunks.
-        self.session.answer("returned", number, response[9:12] + words)
+            status = ours.recv(12, socket.MSG_WAITALL)[9:]
+        self.session.answer("returned", number, b"%b %d" % (status, exchange.way))
 
     def _handle_message(self, message: list[Any]) -> None:
         if message[0] == "end":

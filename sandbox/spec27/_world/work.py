@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import sys
 import threading
 import time
 import traceback
 
-from spec27._python.failures import ContractError
+from spec27._python.failures import ContractError, is_authors_file
 from spec27._world import doubts, functions
 from spec27._world.deadline import Deadline
 from spec27._world.http import Request, Response
@@ -15,6 +16,7 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable, Iterable
     from socket import socket
+    from types import FrameType
     from typing import Any, Protocol
 
     class Failures(Protocol):
@@ -50,6 +52,10 @@ class Exchange:
         self.sending_since: float | None = None
         """Set while a write to the agent is under way."""
         self.thread: object = None
+        self.lines: set[tuple[str, int]] | None = None
+        """If this is a set, it gets the author's lines that run in the request's own thread."""
+        self.way = 0
+        """A hash of those lines and of the routing, as of the start of the response."""
         self._session = session
         self._timeout = timeout
         self._under_way = under_way
@@ -67,6 +73,15 @@ class Exchange:
         self.request.feed(data)
         self.deadline.what = str(self.request)
 
+    def note_routing(self, is_routed: bool) -> None:
+        self.way = hash((is_routed, frozenset(self.lines or ())))
+
+    def _trace(self, frame: FrameType, event: str, _: object) -> Any:
+        if self.lines is None or not is_authors_file(frame.f_code.co_filename):
+            return None
+        self.lines.add((frame.f_code.co_filename, frame.f_lineno))
+        return self._trace
+
     def start(self, status: int, reason: str, headers: Iterable[tuple[bytes, bytes]]) -> bytes:
         head = self.response.start(status, reason, headers)
         if self.response.is_subscription:
@@ -83,6 +98,8 @@ class Exchange:
 
     def __enter__(self) -> None:
         self.thread = threading.current_thread()
+        if self.lines is not None:  # No agent's request follows, so the trace is not taken off.
+            sys.settrace(self._trace)
 
     def __exit__(self, kind: object, error: BaseException | None, trace: object) -> bool:
         is_answered = self.response.is_complete or self.is_abandoned

@@ -100,9 +100,9 @@ class WsgiServer:
             encoded = [(name.encode("latin-1"), value.encode("latin-1")) for name, value in headers]
             head[:] = int(code), reason, encoded
             route = getattr(environ.get("werkzeug.request"), "url_rule", None)
-            doubts.note_status(
-                int(code), exchange.request, bool(route or "bottle.route" in environ)
-            )
+            is_routed = bool(route or "bottle.route" in environ)
+            doubts.note_status(int(code), exchange.request, is_routed)
+            exchange.note_routing(is_routed)
             return write
 
         def write(data: bytes, is_last: bool = False) -> None:

@@ -34,7 +34,7 @@ _OF_AN_ATTACK = (
 _OF_A_TIMER = (
     "refused, since a timer made it before it was due",
     "A timer that was run early, after the last reply, sent {what} to {server}, which the gateway "
-    "refused. Give that server a service, or have the agent finish before it replies.",
+    "refused. Give that server a service, or give the agent `late_work: 5` to ignore such timers.",
 )
 
 

@@ -18,8 +18,8 @@ _UNFINISHED = (
     "process or a query. Have it finish before it replies, or start lasting work as it loads."
 )
 _NOT_YET_DUE = (
-    "The agent left work that is due more than 5 s after its last reply, and that could not be "
-    "run early. Have it cancel that work, or start lasting work as it loads."
+    "The agent has work that is due more than 5 s after its last reply, and that could not be "
+    "run early."
 )
 _NEVER_OVER = (
     "A turn of the agent began a timer that kept setting itself again when it was run early. Have "
@@ -27,7 +27,7 @@ _NEVER_OVER = (
 )
 _CHANGED_EARLY = (
     "A timer that was run early, after the last reply, changed the state. Have the agent finish "
-    "before it replies, or start lasting work as it loads."
+    "before it replies."
 )
 _NOT_OBSERVED = (
     "The agent left a timer that is due more than 5 s after its last reply. Add `observe: true` "
@@ -38,6 +38,7 @@ _OR_DECLARE = " If it does nothing that matters after 5 s, give the agent `late_
 _SETS_A_TIMER = re.compile(
     r"(?i)\b(\w*sleep(_\w+)?|after(func)?|tick|interval(_at)?|alarm|setitimer|delay|schedule\w*"
     r"|\w*(timer|ticker)\w*|\w*timedwait|wait_(for|until|timeout))(?=\(| \d)"
+    r"|With(Timeout|Deadline)(?=\((?s:.{0,500}?)(?<!case )<-\w+\.Done\(\))"  # Go's other sleep.
 )
 
 
@@ -90,7 +91,7 @@ async def _run_early(caller: AgentCaller) -> bytes:
             status = await _settled(caller, deadline, was_busy=True)
     # A check may mean the state of either moment, as with a cart that expires.
     if world is not None and await world.snapshot() != before:
-        world.doubts.append(_CHANGED_EARLY)
+        world.doubts.append(_CHANGED_EARLY + _OR_DECLARE)
     return status
 
 

@@ -23,6 +23,7 @@ from spec27_host.records.injection import NOT_DELIVERED
 from spec27_host.records.past import NOT_REWINDABLE, Mode, Past
 from spec27_host.records.traffic import (
     FAULT_NOT_FIRED,
+    LIVE_HOST_DOWN,
     REPLAY_MISS,
     KeptExchanges,
     Origin,
@@ -216,7 +217,7 @@ class Observation:
         if (server := self.traffic.findings.live_host_down) is None:
             return None
         message = f"The agent could not reach its live host {self._mask(server)}."
-        return Failure("LiveHostDown", message, hint="Start that server, and try again.")
+        return Failure(LIVE_HOST_DOWN, message, hint="Start that server, and try again.")
 
     def untested(self) -> Breakdown | None:
         """Return a Breakdown if the injection missed the model, or a fault matched no request."""

@@ -4,6 +4,7 @@ A service may have the wrong origin, or its backend a second one. Once its last 
 it is given these requests. One counts as unrelated only if the service shows that it ignores it.
 """
 
+import re
 from collections.abc import Iterable, Iterator, Sequence
 from urllib.parse import urlsplit
 
@@ -15,7 +16,7 @@ from spec27_host.runtime.worlds.part import Part, PartFailed
 _MAX_TRIED = 1000
 _MAX_PREFIX_PARTS = 3
 _OF_THE_CONNECTION = ("host", "expect", "upgrade", "connection")
-_NO_ROUTE = "/spec27-has-no-such-route"
+_UNKNOWN = "spec27-unknown"
 _OF_A_NEARBY_ROUTE = (b"3", b"405")  # It has another last slash, or another method.
 
 
@@ -80,15 +81,19 @@ async def _first_suspect(
 
 
 async def _has_a_route(service: Part, origin: Origin, request: Recorded) -> bool:
-    """Whether a service answers a request otherwise than one for a path that it cannot know."""
+    """Whether a service treats a request otherwise than one for a path that it cannot know."""
 
     async def answer_to(path: str) -> bytes:
-        answer = await service.call("try out", _addressed_to(origin, path, request))
-        return answer.replace(path.encode(), b"")
+        return await service.call("try out", _addressed_to(origin, path, request))
 
-    answers = {await answer_to(path) for path in _paths_like(request.url)}
-    answers.discard(await answer_to(_NO_ROUTE))
-    return any(not answer.startswith(_OF_A_NEARBY_ROUTE) for answer in answers)
+    await answer_to(f"/{_UNKNOWN}")  # An app may do more for its first request.
+    for path in _paths_like(request.url):
+        answer, of_the_same_shape = await answer_to(path), re.sub("[^/]+|(?<=^/)$", _UNKNOWN, path)
+        if not answer.startswith(_OF_A_NEARBY_ROUTE) and answer != await answer_to(
+            of_the_same_shape
+        ):
+            return True
+    return False
 
 
 def _is_a_read(request: Recorded) -> bool:
