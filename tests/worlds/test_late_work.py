@@ -36,11 +36,6 @@ def every(seconds, job):
     while not threading.Event().wait(seconds): job()
 
 def work(own): own.get()()
-def poll(own):
-    while True:
-        try: own.get(timeout=0.01)()
-        except queue.Empty: pass
-
 def start(*target): threading.Thread(target=target[0], args=target[1:], daemon=True).start()
 
 start(work, jobs)
@@ -91,7 +86,6 @@ def test_a_python_agents_threads_tasks_and_timers_are_waited_for(run, write):
     ]
     lasting = [
         "start(work, queue.Queue())",
-        "start(poll, queue.Queue())",
         "threading.Timer(600, jobs.empty).start()",
         "globals().update(kept=subprocess.Popen(['cat'], stdin=subprocess.PIPE))",
         "asyncio.create_task(asyncio.Event().wait())",
@@ -150,10 +144,17 @@ def test_a_job_that_is_left_for_a_lasting_loop_is_seen(run, write, name, period)
     else:
         source, turns = NODE + "const due = [];", ["due.push(refund, Date, Date)", "due.push(Date)"]
     path = write(source + LASTING_LOOPS[name].replace("PERIOD", str(period)), name)
+    options = {"late_work": 0.7} if period < 5 else {}  # The next test waits for the default.
     if name == "app.py":
-        found = play(run, write, f"{path}:app", turns, **SERVED | {"url": "/"})
-    else:
-        found = play(run, write, path, turns)
+        path, options = f"{path}:app", options | SERVED | {"url": "/"}
+    found = play(run, write, path, turns, **options)
+    assert outcomes(found) == [{False}, {True}], reasons(found)
+
+
+@pytest.mark.slow
+def test_a_lasting_loop_is_watched_to_the_end_of_the_wait(run, write):
+    source = f"{PYTHON}due = []\nstart(every, 0.05, lambda: due and due.pop()())"
+    found = play(run, write, write(source), ["due.extend([refund] + [list] * 60)", "1"])
     assert outcomes(found) == [{False}, {True}], reasons(found)
 
 

@@ -6,7 +6,7 @@ const promises = require("node:timers/promises");
 
 // What is due later, such as the expiry of a session, is brought forward.
 const HORIZON_MILLISECONDS = 5000;
-const [WATCHED_ROUNDS, EARLY_ROUNDS] = [20, 5]; // For lasting timers. See `patience.py`.
+const EARLY_ROUNDS = 5; // For lasting timers. See `patience.py`.
 const timers = new Map(); // For each of the author's timers that is due soon, how long to wait.
 const distant = new Map(); // For each later timer or sleep, what ends it now.
 const lastingPlaces = new Set(); // Where the agent set timers as it loaded.
@@ -34,10 +34,7 @@ function watch(hasLoaded) {
     if (!hasLoaded()) lastingPlaces.add(places[0]).add(places.join());
     return lastingPlaces.has(places.join());
   }
-  const patienceFor = (places, delay) =>
-    isLasting(places)
-      ? Math.min(WATCHED_ROUNDS * (Number(delay) || 1), HORIZON_MILLISECONDS)
-      : Infinity;
+  const patienceFor = (places) => (isLasting(places) ? HORIZON_MILLISECONDS : Infinity);
   for (const name of ["setTimeout", "setInterval"]) {
     const start = globalThis[name];
     const kept = (callback, delay, ...rest) => {
@@ -45,7 +42,7 @@ function watch(hasLoaded) {
       if (!places) return timer;
       const fire = () => (timer._repeat || clearTimeout(timer), callback(...rest));
       if (delay > HORIZON_MILLISECONDS) distant.set(timer, { fire, isLasting: isLasting(places) });
-      else timers.set(timer, patienceFor(places, delay));
+      else timers.set(timer, patienceFor(places));
       if (timers.size + distant.size > 1000) forgetFinished();
       return timer;
     };
@@ -56,7 +53,7 @@ function watch(hasLoaded) {
     const [done, places] = [sleep(delay, value, ...rest), placesOf(kept)];
     if (!places) return done;
     if (!(delay > HORIZON_MILLISECONDS)) {
-      timers.set(done, patienceFor(places, delay));
+      timers.set(done, patienceFor(places));
       return done.finally(() => timers.delete(done));
     }
     const early = new Promise((resolve) =>

@@ -51,7 +51,7 @@ def status() -> bytes:
     is_busy = (
         (pending_work(is_authors_file, loop) & _scheduled()) - distant - _lasting_timers
         or any(_is_busy(task, asleep) for task in _tasks)
-        or any(map(_is_still_watched, _lasting_tasks))
+        or (patience.watches_lasting_work and any(map(_will_go_on, _lasting_tasks)))
     )
     return b"running" if is_busy else b"later" if _distant_timers() else b""
 
@@ -101,12 +101,12 @@ def _is_busy(task: Any, asleep: list[Any]) -> bool:
     return not file.endswith(WAITS_FOR_OTHERS)
 
 
-def _is_still_watched(task: Any) -> bool:
+def _will_go_on(task: Any) -> bool:
+    """Whether a lasting task is in a short sleep, or has left its first place to do some work."""
     if seconds := _sleep_of(task):
-        return seconds <= HORIZON_SECONDS and patience.watches(seconds)
+        return seconds <= HORIZON_SECONDS
     has_moved = _place_of(task) not in (None, _lasting_tasks[task])
-    is_working = has_moved and not _file_of(task).endswith(WAITS_FOR_OTHERS)
-    return is_working and patience.watches(HORIZON_SECONDS)
+    return has_moved and not _file_of(task).endswith(WAITS_FOR_OTHERS)
 
 
 def _scheduled() -> set[Any]:

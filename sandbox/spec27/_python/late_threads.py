@@ -46,10 +46,10 @@ def _status_of(thread: Any, top: FrameType) -> bytes:
             return b""
         return b"later" if timed_waits.can_be_ended(top) else b"stuck"
     if wait:
-        is_busy = not (is_old or is_a_worker) or patience.watches(wait)
+        is_busy = not (is_old or is_a_worker) or patience.watches_lasting_work
     elif (first_place := _from_the_load.get(thread)) is not None:
         # One that has not moved since the load is blocked, as a server is in `accept`.
-        is_busy = _place_of(top) != first_place and patience.watches(HORIZON_SECONDS)
+        is_busy = _place_of(top) != first_place and patience.watches_lasting_work
     else:
         is_busy = True
     return b"running" if is_busy else b""

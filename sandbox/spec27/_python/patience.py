@@ -6,7 +6,7 @@ Such work never ends, but a turn may have left it a job, and it may do one job i
 import time
 
 HORIZON_SECONDS = 5  # What is due later, such as the expiry of a session, is brought forward.
-_WATCHED_ROUNDS, _EARLY_ROUNDS = 20, 5
+_EARLY_ROUNDS = 5
 
 
 class Patience:
@@ -17,10 +17,9 @@ class Patience:
     def begin(self) -> None:
         self._first_asked = self._first_asked or time.monotonic()
 
-    def watches(self, round_seconds: float) -> bool:
-        """Whether a lasting loop with rounds of this length is still waited for."""
-        waited = time.monotonic() - self._first_asked
-        return waited < min(_WATCHED_ROUNDS * round_seconds, HORIZON_SECONDS)
+    @property
+    def watches_lasting_work(self) -> bool:
+        return time.monotonic() - self._first_asked < HORIZON_SECONDS
 
     @property
     def runs_lasting_work_early(self) -> bool:
