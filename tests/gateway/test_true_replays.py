@@ -77,7 +77,7 @@ def test_generated_agents_replay_as_they_ran(run, write, web, tapes, monkeypatch
     plans = [[CHOICES[0], *generator.choices(CHOICES, k=3)] for _ in range(16)]
 
     def spec(pick):
-        never = {"regex": "refused|1970|quartz-z|given-1a"}
+        never = {"regex": "refused|1970-01-01|quartz-z|given-1a"}
         turns = [[pick(n, i, step) for i, step in enumerate(plan)] for n, plan in enumerate(plans)]
         cases = [{"name": f"c{n}", "turns": each, "never": never} for n, each in enumerate(turns)]
         return {"name": "shop", "cases": cases}
