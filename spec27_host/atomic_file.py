@@ -19,7 +19,7 @@ def write_atomically(path: str | os.PathLike[str], *, replace: bool = True) -> I
     if not replace and os.path.lexists(path):
         raise FileExistsError(errno.EEXIST, os.strerror(errno.EEXIST), os.fspath(path))
     if is_a_stream(path):
-        with open(path, "a", encoding="utf-8", newline="") as stream:
+        with open(_shared(path), "a", encoding="utf-8", newline="") as stream:
             yield stream
         return
     target = Path(os.path.realpath(path))  # A symbolic link stays a link.
@@ -32,6 +32,16 @@ def write_atomically(path: str | os.PathLike[str], *, replace: bool = True) -> I
         draft.replace(target)
     finally:
         draft.unlink(missing_ok=True)
+
+
+def _shared(path: str | os.PathLike[str]) -> int | str | os.PathLike[str]:
+    """Return a copy of the descriptor that a path names, or else the path.
+
+    Opened anew, a redirected output would have two positions, and one writer would undo the other.
+    """
+    name = os.path.abspath(path)
+    number = {"/dev/stdout": "1", "/dev/stderr": "2"}.get(name) or name.removeprefix("/dev/fd/")
+    return os.dup(int(number)) if number.isdecimal() else path
 
 
 def is_a_stream(path: str | os.PathLike[str]) -> bool:

@@ -107,7 +107,7 @@ def server(write, port):
 )
 def test_eight_servers_have_one_port_at_once(server, port, monkeypatch, name, source, namespaces):
     monkeypatch.setenv("SPEC27_NAMESPACES", namespaces)
-    agent = server(name, source, network="none")
+    agent = server(name, source, network="none", late_work=0)
     with BlockingHost() as host, ExitStack() as stack:
         chats = [stack.enter_context(host.conversation(agent)) for _ in range(8)]
         for number, chat in enumerate(chats):
