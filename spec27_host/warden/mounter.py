@@ -10,6 +10,7 @@ import errno
 import os
 import select
 import signal
+import time
 from _socket import socketpair
 from collections.abc import Sequence
 
@@ -17,6 +18,7 @@ from spec27._confine.namespaces import Builder
 from spec27._link import Link, close_all
 
 _ANSWER_TIMEOUT_MS = 5000
+_RETRY_SECONDS = 0.001
 
 
 class Mounter:
@@ -110,7 +112,7 @@ def _serve(descriptor: int) -> None:
     except OSError as error:
         link.send([error.errno, error.strerror])
         return
-    link.send([0, ""], [os.dup(builder.user), builder.devices])
+    _grant(link, [os.dup(builder.user), builder.devices])
     while True:
         for places, files in link.receive():
             try:
@@ -118,6 +120,13 @@ def _serve(descriptor: int) -> None:
                     raise OSError(errno.ESTALE, "a folder was mounted after the helper started")
                 scratch, workdir, *layers = (os.fsdecode(path) for path, _ in places)
                 mounts = builder.build(scratch, workdir, layers, files)
-                link.send([0, ""], [os.dup(builder.user), mounts])
+                _grant(link, [os.dup(builder.user), mounts])
             except OSError as error:
                 link.send([error.errno, error.strerror])
+
+
+def _grant(link: Link, descriptors: list[int]) -> None:
+    """Answer with descriptors. A user may have only so many in transit, so this may wait."""
+    link.send([0, ""], descriptors)
+    while not link.flush():
+        time.sleep(_RETRY_SECONDS)

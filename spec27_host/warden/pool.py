@@ -152,7 +152,7 @@ class SandboxPool:
             sandbox = self.waiting[0]
             try:
                 template = self._usable_template() if self._forks else None
-                if template is not None and not template.ready:
+                if template is not None and (template.is_backed_up or not template.ready):
                     return
                 will_learn = template is not None and template.learns and template.has_packages
                 if will_learn and not self._scout.admits(sandbox):

@@ -18,6 +18,7 @@ import os
 import sys
 from _socket import socketpair
 from contextlib import suppress
+from itertools import islice
 
 from spec27._link import Link, close_all
 from spec27_host.warden import processes
@@ -36,6 +37,7 @@ if TYPE_CHECKING:
     from spec27_host.warden.supervisor.denials import Denial
 
 _MAX_WATCHED = 1000
+_MAX_OUTSTANDING = 8
 _EXIT_TIMEOUT_SECONDS = 2.0
 
 
@@ -96,6 +98,15 @@ class Template:
     @property
     def is_usable(self) -> bool:
         return self._peer.is_open and not self.retiring
+
+    @property
+    def is_backed_up(self) -> bool:
+        """Whether it has enough forks to make. Each request keeps descriptors in transit.
+
+        With more of those than a process may have open, the mounter could not answer the warden.
+        """
+        latest = islice(reversed(self.sandboxes.values()), _MAX_OUTSTANDING)
+        return sum(not sandbox.pid for sandbox in latest) == _MAX_OUTSTANDING
 
     def is_stale(self) -> bool:
         """Return whether files that the template depends on have changed or gone."""
@@ -158,14 +169,20 @@ class Template:
                 self.pool.start_waiting()
             case ["forked", int(number), int(pid)] if self._is_outstanding(number):
                 self._on_forked(self.sandboxes[number], pid)
+                self._ask_for_more()
             case ["unforked", int(number), int(error)] if self._is_outstanding(number):
                 self.keeper.abandon(self.sandboxes[number], ["os_error", error & 0xFF, ""])
+                self._ask_for_more()
             case ["exited", int(pid), int(status)]:
                 sandbox = self.keeper.sandboxes_by_pid.get(pid)
                 if sandbox is not None and sandbox.template is self:
                     self.keeper.on_exit(sandbox, status)
             case _:
                 self.kill()
+
+    def _ask_for_more(self) -> None:
+        if self.pool.waiting:
+            self.keeper.loop.later(0, self.pool.start_waiting)
 
     def _is_outstanding(self, number: int) -> bool:
         """Return whether this sandbox was requested, and its fork has not been reported yet."""
@@ -204,6 +221,7 @@ class Template:
             elif sandbox.status is None and processes.parent_of(sandbox.pid) != os.getpid():
                 self.keeper.on_exit(sandbox, -9)  # The template reaped it and never said so.
         self.pool.on_template_exit(self, status)
+        self._ask_for_more()
         self._remove_folder_if_unused()
 
     def _remove_folder_if_unused(self) -> None:

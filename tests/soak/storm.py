@@ -183,6 +183,7 @@ async def storm(count, seed, kind=Storm):
         print(f"  Before: {before}\n  After:  {after}")
         print("  MB of the host and the warden, after a fifth and after all:", warm, late)
         assert weather.endings.total() == count and weather.endings["finished"] > count // 4
+        assert weather.endings["host_error EMFILE"] < count // 100
         assert after == before or not weather.keeps_its_templates
         assert after["host's descriptors"] == before["host's descriptors"]
         killed = sum(n for ending, n in weather.endings.items() if "SIGKILL" in ending)
