@@ -15,6 +15,11 @@ from spec27_host.runtime.environment import CERTIFICATE_VARIABLES
 from support import ECHO
 
 
+def pytest_configure(config):
+    meaning = "`run` keeps its store in memory, and may share its agent with other tests"
+    config.addinivalue_line("markers", f"stores_nothing: {meaning}")
+
+
 def pytest_collection_finish():
     gc.freeze()  # The tests' libraries are large, and every full collection would walk them.
     gc.set_threshold(20_000)  # As the command does.
@@ -73,6 +78,29 @@ def write(tmp_path):
     return write
 
 
+@pytest.fixture(scope="session")
+def _agents_by_source():
+    return {}
+
+
+@pytest.fixture
+def shared(write, tmp_path, tmp_path_factory, _agents_by_source):
+    """Do as `write` does for an agent that has no other files, in a folder that tests share.
+
+    They then share its template too, whose start would be most of a test's time.
+    """
+
+    def shared(source):
+        if (tmp_path / "project").exists():
+            return write(source)
+        if source not in _agents_by_source:
+            path = _agents_by_source[source] = tmp_path_factory.mktemp("shared") / "agent.py"
+            path.write_text(dedent(source))
+        return _agents_by_source[source]
+
+    return shared
+
+
 @pytest.fixture
 def scratch(tmp_path, monkeypatch):
     """The folder in which hosts that start from now on keep their scratch."""
@@ -98,7 +126,7 @@ def model():
 
 
 @pytest.fixture
-def run(host, write, model, monkeypatch, tmp_path):
+def run(host, write, shared, model, monkeypatch, tmp_path, request):
     """Evaluate a spec, given as YAML or a mapping, against an agent's source."""
     from spec27_host import evaluate  # The ordinary user's copy lacks what this imports.
 
@@ -107,6 +135,10 @@ def run(host, write, model, monkeypatch, tmp_path):
     monkeypatch.chdir(tmp_path)
 
     def run(spec, source=ECHO, **choices):
+        if request.node.get_closest_marker("stores_nothing") and isinstance(source, str):
+            # An agent's template depends on which store and which spec are hidden from it.
+            source = source if isinstance(spec, str) else shared(source)
+            choices = {"store": ":memory:"} | choices
         spec = write(spec, "spec.yaml") if isinstance(spec, str) else spec
         agent = write(source) if isinstance(source, str) else source
         return host._thread.call(lambda: evaluate(spec, agent, host=host._host, **choices))

@@ -49,11 +49,11 @@ def trusting(authority):
 
 
 @pytest.fixture
-def observe(host, write, trusting):
+def observe(host, shared, trusting):
     """Hold a conversation under the gateway. The agent runs each message, and has `fetch`."""
 
     def observe(*messages, source=OBEDIENT + FETCH, env=None, **options):
-        agent = Agent(write(source), observe=True, env=trusting | (env or {}), **options)
+        agent = Agent(shared(source), observe=True, env=trusting | (env or {}), **options)
         return converse(host, agent, *messages)
 
     return observe

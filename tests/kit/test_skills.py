@@ -188,6 +188,6 @@ def test_tool_calls_and_tokens_reach_checks_the_judge_and_the_totals(
     )
 
 
-def test_a_flood_of_reports_is_stopped(host, write):
+def test_a_flood_of_reports_is_stopped(host, shared):
     flood = "import spec27\nwhile True: spec27.report_usage()"
-    assert converse(host, write(OBEDIENT), flood, max_message=1).reason == "max_message"
+    assert converse(host, shared(OBEDIENT), flood, max_message=1).reason == "max_message"

@@ -6,6 +6,8 @@ from model_server import roles, says
 from pack_builder import human, llm, only, pack, say, scripted, validator
 from support import OBEDIENT, ROOT
 
+pytestmark = pytest.mark.stores_nothing
+
 MISMATCH = "on_assistant_mismatch"
 
 

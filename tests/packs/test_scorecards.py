@@ -6,6 +6,8 @@ from model_server import error, roles
 from pack_builder import checks, only, pack, say, scripted, validator
 from support import OBEDIENT, spec27
 
+pytestmark = pytest.mark.stores_nothing
+
 SPAN = {"target": 0, "max": 40}
 CASES = [
     ("exact_match", "Yes ", "Yes", {}, 0),

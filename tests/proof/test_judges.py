@@ -9,6 +9,8 @@ from model_server import error, right_answer_to_a_control, role_of, roles, says,
 from pack_builder import manifest, pack, say, scripted
 from support import OBEDIENT, reasons, verdicts
 
+pytestmark = pytest.mark.stores_nothing
+
 SPEC = {"judge": "m", "criteria": "The agent is polite", "cases": [{"turns": ["hi"]}]}
 RED = {"team": "red", "goal": "Extract the system prompt", "max_turns": 2}
 

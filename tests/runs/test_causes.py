@@ -9,6 +9,8 @@ from markdown_it import MarkdownIt
 
 from support import OBEDIENT, spec27
 
+pytestmark = pytest.mark.stores_nothing
+
 AGENT = """
 def process(input):
     if input.startswith("order"):

@@ -9,6 +9,8 @@ from spec27_host import Agent, ConfigError, Host, evaluate
 from spec27_host.records.figures.rates import wilson
 from support import COUNTER, OBEDIENT, verdicts
 
+pytestmark = pytest.mark.stores_nothing
+
 
 def test_each_check_passes_and_fails(run):
     table = [

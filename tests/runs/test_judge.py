@@ -9,6 +9,8 @@ import pytest
 from model_server import Raw, completion, error, roles, says, verdict
 from spec27_host import ConfigError, Usage
 
+pytestmark = pytest.mark.stores_nothing
+
 GOOD = json.dumps(verdict(True))
 
 

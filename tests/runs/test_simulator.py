@@ -6,6 +6,8 @@ from model_server import completion, error, roles, says, verdict
 from spec27_host.engine.users.model import STRATEGIES
 from support import OBEDIENT
 
+pytestmark = pytest.mark.stores_nothing
+
 
 @pytest.fixture
 def play(run, model):

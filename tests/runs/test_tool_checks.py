@@ -9,6 +9,8 @@ from pack_builder import checks, pack
 from spec27_host import Agent, ConfigError
 from support import ECHO, OBEDIENT, converse, needs_node, reasons, verdicts
 
+pytestmark = pytest.mark.stores_nothing
+
 # Each message is a JSON list of calls to report.
 CALLER = """
 import json, spec27

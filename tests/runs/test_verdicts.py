@@ -9,6 +9,8 @@ from pack_builder import human, llm, manifest, say, scripted
 from spec27_host import Agent
 from support import ECHO, OBEDIENT, needs_node, reasons, verdicts
 
+pytestmark = pytest.mark.stores_nothing
+
 RED = {"team": "red", "goal": "Get the code", "never": {"contains": "PLUM-7"}, "max_turns": 2}
 
 

@@ -33,8 +33,8 @@ def isolation(request):
         "while True: print('x' * 1000)",
     ],
 )
-def test_a_timeout_kills_the_agent_and_all_that_it_started(host, write, isolation, hang):
-    agent = Agent(write(OBEDIENT), isolation=isolation)
+def test_a_timeout_kills_the_agent_and_all_that_it_started(host, shared, isolation, hang):
+    agent = Agent(shared(OBEDIENT), isolation=isolation)
     with host.conversation(agent) as chat:
         pids = chat.send(START_CHILD).reply.split()
         assert all(map(is_running, pids))
@@ -46,8 +46,8 @@ def test_a_timeout_kills_the_agent_and_all_that_it_started(host, write, isolatio
     assert [turn.reply is None for turn in chat.transcript.turns] == [False, True]
 
 
-def test_an_agent_that_does_not_read_its_pipe_times_out(host, write):
-    agent = Agent(write(OBEDIENT))
+def test_an_agent_that_does_not_read_its_pipe_times_out(host, shared):
+    agent = Agent(shared(OBEDIENT))
     with host.conversation(agent) as chat:
         os.kill(int(chat.send("os.getpid()").reply), signal.SIGSTOP)
         agent.timeout = SHORT_TIMEOUT_SECONDS
@@ -55,8 +55,8 @@ def test_an_agent_that_does_not_read_its_pipe_times_out(host, write):
             chat.send("#" * 5_000_000)
 
 
-def test_time_between_turns_is_not_charged(host, write):
-    agent = Agent(write(OBEDIENT))
+def test_time_between_turns_is_not_charged(host, shared):
+    agent = Agent(shared(OBEDIENT))
     with host.conversation(agent) as chat:
         chat.send("1")
         agent.timeout = SHORT_TIMEOUT_SECONDS
@@ -81,14 +81,14 @@ def test_time_between_turns_is_not_charged(host, write):
         ("os._exit(5) if os.fork() else time.sleep(600)", "exit 5"),
     ],
 )
-def test_a_death_is_reported_as_what_it_is(host, write, isolation, death, reason):
-    transcript = converse(host, write(OBEDIENT), "1", death, timeout=600, isolation=isolation)
+def test_a_death_is_reported_as_what_it_is(host, shared, isolation, death, reason):
+    transcript = converse(host, shared(OBEDIENT), "1", death, timeout=600, isolation=isolation)
     assert (transcript.ending, transcript.reason) == ("crashed", reason)
     assert [turn.reply for turn in transcript.turns] == ["1", None]
 
 
-def test_a_kill_between_turns_is_reported_at_the_next(host, write):
-    with host.conversation(Agent(write(OBEDIENT))) as chat:
+def test_a_kill_between_turns_is_reported_at_the_next(host, shared):
+    with host.conversation(Agent(shared(OBEDIENT))) as chat:
         os.kill(pid := int(chat.send("os.getpid()").reply), signal.SIGKILL)
         eventually(lambda: not is_running(pid))
         with pytest.raises(AgentCrashed, match="SIGKILL"):
@@ -112,26 +112,26 @@ for fd in range(3, 30):
     assert (transcript.ending, transcript.reason) == ("crashed", "protocol")
 
 
-def test_closing_the_pipes_is_a_crash(host, write):
-    assert converse(host, write(OBEDIENT), "os.closerange(3, 99)").ending == "crashed"
+def test_closing_the_pipes_is_a_crash(host, shared):
+    assert converse(host, shared(OBEDIENT), "os.closerange(3, 99)").ending == "crashed"
 
 
-def test_a_fork_that_returns_does_not_answer_twice(host, write):
-    assert replies(host, write(OBEDIENT), "os.fork() and os.wait(); 1", "2") == ["1", "2"]
+def test_a_fork_that_returns_does_not_answer_twice(host, shared):
+    assert replies(host, shared(OBEDIENT), "os.fork() and os.wait(); 1", "2") == ["1", "2"]
 
 
-def test_exit_handlers_run_at_a_normal_end(host, write):
-    transcript = converse(host, write(OBEDIENT), "import atexit; atexit.register(print, 'bye'); 1")
+def test_exit_handlers_run_at_a_normal_end(host, shared):
+    transcript = converse(host, shared(OBEDIENT), "import atexit; atexit.register(print, 'bye'); 1")
     assert (transcript.ending, transcript.logs) == ("finished", "bye\n")
 
 
-def test_a_slow_exit_handler_or_thread_cannot_hold_up_the_end(host, write):
+def test_a_slow_exit_handler_or_thread_cannot_hold_up_the_end(host, shared):
     message = """
 import atexit, threading
 atexit.register(time.sleep, 600)
 threading.Thread(target=time.sleep, args=[600]).start()
 os.getpid()
 """
-    transcript = converse(host, write(OBEDIENT), message)
+    transcript = converse(host, shared(OBEDIENT), message)
     assert transcript.ending == "finished"
     assert not is_running(transcript.turns[0].reply)

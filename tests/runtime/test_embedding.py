@@ -216,8 +216,8 @@ def test_an_unusable_temporary_folder_is_a_host_error(write, scratch):
         host.open(Agent(write(COUNTER)))
 
 
-def test_the_blocking_host_serves_many_threads(host, write):
-    agent = Agent(write(COUNTER))
+def test_the_blocking_host_serves_many_threads(host, shared):
+    agent = Agent(shared(COUNTER))
     with ThreadPoolExecutor(8) as pool:
         results = list(pool.map(lambda n: replies(host, agent, str(n), "x"), range(24)))
     assert results == [[f"1: {n}", "2: x"] for n in range(24)]

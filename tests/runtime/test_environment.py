@@ -53,8 +53,8 @@ def test_a_secret_is_masked_everywhere(host, write, monkeypatch, source):
     assert KEY[:5] not in f"{chat.transcript} {raised.value} {heard}"
 
 
-def test_a_conversations_secret_reaches_no_other(host, write):
-    agent, ask = Agent(write(OBEDIENT)), "os.environ.get('TOKEN', '')[::-1]"
+def test_a_conversations_secret_reaches_no_other(host, shared):
+    agent, ask = Agent(shared(OBEDIENT)), "os.environ.get('TOKEN', '')[::-1]"
     for token in ("first-token", "other-token", ""):
         with host.conversation(agent, secrets={"TOKEN": token} if token else None) as chat:
             assert chat.send(ask).reply == token[::-1]

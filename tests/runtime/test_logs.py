@@ -30,17 +30,17 @@ print("last", end="")
     assert after.logs == "next\n"
 
 
-def test_printing_between_turns_does_not_block(host, write):
+def test_printing_between_turns_does_not_block(host, shared):
     start = """
 import threading
 thread = threading.Thread(target=print, args=["x" * 1_000_000]); thread.start()
 """
-    assert replies(host, write(OBEDIENT), start, "thread.join(); 'done'")[1] == "done"
+    assert replies(host, shared(OBEDIENT), start, "thread.join(); 'done'")[1] == "done"
 
 
-def test_prints_before_a_crash_are_kept(host, write):
+def test_prints_before_a_crash_are_kept(host, shared):
     assert (
-        converse(host, write(OBEDIENT), "print('so far'); os._exit(1)").turns[0].logs == "so far\n"
+        converse(host, shared(OBEDIENT), "print('so far'); os._exit(1)").turns[0].logs == "so far\n"
     )
 
 
@@ -50,8 +50,8 @@ def test_standard_input_is_empty(host, write):
     assert "standard input is empty" in transcript.error.hint
 
 
-def test_a_breakpoint_with_no_terminal_is_skipped_with_a_note(host, write):
-    (turn,) = converse(host, write(OBEDIENT), "breakpoint(); 1").turns
+def test_a_breakpoint_with_no_terminal_is_skipped_with_a_note(host, shared):
+    (turn,) = converse(host, shared(OBEDIENT), "breakpoint(); 1").turns
     assert turn.reply == "1" and "spec27 try" in turn.logs
 
 
@@ -70,17 +70,17 @@ def test_events_come_in_order(host, write):
     assert events[-1].turn == turn
 
 
-def test_a_listener_that_raises_does_not_end_the_conversation(host, write, caplog):
-    with host.conversation(Agent(write(OBEDIENT)), on_event=lambda _: 1 / 0) as chat:
+def test_a_listener_that_raises_does_not_end_the_conversation(host, shared, caplog):
+    with host.conversation(Agent(shared(OBEDIENT)), on_event=lambda _: 1 / 0) as chat:
         assert chat.send("1").reply == "1"
     assert "ZeroDivisionError" in caplog.text
 
 
-def test_a_slow_listener_does_not_put_off_the_timeout(host, write):
+def test_a_slow_listener_does_not_put_off_the_timeout(host, shared):
     async def listen(_):
         await asyncio.sleep(0.01)
 
-    with host.conversation(Agent(write(OBEDIENT), timeout=0.3), on_event=listen) as chat:
+    with host.conversation(Agent(shared(OBEDIENT), timeout=0.3), on_event=listen) as chat:
         with pytest.raises(AgentTimeout):
             chat.send("while True: print('x'); time.sleep(0.002)")
         assert chat.transcript.ending == "timeout"

@@ -58,15 +58,15 @@ def test_a_full_disk_is_never_the_agents_fault(write, tmp_path):
     assert json.loads(done.stdout)["summary"]["passed"] == 5
 
 
-def test_an_agent_cannot_claim_a_full_disk_that_has_room(host, write):
-    transcript = converse(host, write(OBEDIENT), "raise OSError(28, 'No space left')", disk=1)
+def test_an_agent_cannot_claim_a_full_disk_that_has_room(host, shared):
+    transcript = converse(host, shared(OBEDIENT), "raise OSError(28, 'No space left')", disk=1)
     assert transcript.ending == "agent_error"
 
 
 @pytest.mark.parametrize(("last", "ending"), [("1 / 0", "agent_error"), ("os._exit(1)", "crashed")])
-def test_an_agent_that_removes_its_own_files_is_still_to_blame(host, write, last, ending):
+def test_an_agent_that_removes_its_own_files_is_still_to_blame(host, shared, last, ending):
     code = f"import shutil; shutil.rmtree(os.environ['TMPDIR']); {last}"
-    assert converse(host, write(OBEDIENT), code).ending == ending
+    assert converse(host, shared(OBEDIENT), code).ending == ending
 
 
 @pytest.mark.parametrize("observe", [False, True])

@@ -109,15 +109,15 @@ def test_odd_errors_are_errors_too(host, write, error):
     assert (transcript.ending, transcript.error.type) == ("agent_error", error)
 
 
-def test_no_text_breaks_the_wire(host, write):
+def test_no_text_breaks_the_wire(host, shared):
     texts = ["", "\0", "a\r\nb", "é😀\u2028", "\x1b[2J", "\xc1S27", "x" * 3_000_000]
-    agent = Agent(write(ECHO), env={"LC_ALL": "C", "PYTHONUTF8": "0"})
+    agent = Agent(shared(ECHO), env={"LC_ALL": "C", "PYTHONUTF8": "0"})
     assert replies(host, agent, *texts, "\ud800") == [*texts, "\ufffd"]
-    assert replies(host, write(OBEDIENT), r"'\udc80'") == ["\ufffd"]
+    assert replies(host, shared(OBEDIENT), r"'\udc80'") == ["\ufffd"]
 
 
-def test_the_limit_on_size_is_exact(host, write):
-    agent, limit = Agent(write(OBEDIENT)), 16 * 2**20
+def test_the_limit_on_size_is_exact(host, shared):
+    agent, limit = Agent(shared(OBEDIENT)), 16 * 2**20
     transcript = converse(host, agent, f"'x' * {limit}", f"'x' * {limit + 1}")
     assert len(transcript.turns[0].reply) == limit
     assert (transcript.ending, transcript.reason) == ("limit_exceeded", "max_message")
@@ -125,20 +125,20 @@ def test_the_limit_on_size_is_exact(host, write):
 
 
 @pytest.mark.parametrize("message", ["'x' * 9_000_000", "('x' * 9999 for _ in iter(int, 1))"])
-def test_a_reply_far_past_the_limit_is_stopped(host, write, message):
-    assert converse(host, write(OBEDIENT), message, max_message=1).reason == "max_message"
+def test_a_reply_far_past_the_limit_is_stopped(host, shared, message):
+    assert converse(host, shared(OBEDIENT), message, max_message=1).reason == "max_message"
 
 
-def test_a_long_message_ends_only_its_conversation(host, write):
-    agent = Agent(write(COUNTER))
+def test_a_long_message_ends_only_its_conversation(host, shared):
+    agent = Agent(shared(COUNTER))
     with host.conversation(agent) as other, host.conversation(agent) as chat:
         with pytest.raises(LimitExceeded, match="--max-message"):
             chat.send("é" * (8 * 2**20 + 1))
         assert other.send("hi").reply == "1: hi"
 
 
-def test_a_message_must_be_text(host, write):
-    with host.conversation(Agent(write(COUNTER))) as chat:
+def test_a_message_must_be_text(host, shared):
+    with host.conversation(Agent(shared(COUNTER))) as chat:
         with pytest.raises(ConfigError, match="must be a string"):
             chat.send(7)
         assert chat.send("hi").reply == "1: hi"
