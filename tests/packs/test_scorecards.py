@@ -164,7 +164,7 @@ def test_a_judge_that_fails_leaves_it_unscored(run, model):
 @pytest.mark.slow
 def test_a_rescoring_keeps_the_judge_that_a_flag_chose(run, model):
     model.script = roles(judge=answers(True))
-    run(json.dumps(judged()), model="mine")
+    run(json.dumps(judged()), model="mine", store=None)
     assert spec27("rescore", "last").returncode == 0
     assert {request["model"] for request in model.requests} == {"mine"}
 

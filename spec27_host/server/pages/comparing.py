@@ -101,7 +101,7 @@ def _side(store: Store, workspace: str, name: str) -> _Side:
 
 @lru_cache(maxsize=8)
 def _comparison(store: Store, a: _Side, b: _Side) -> Comparison:
-    """Compare two sides. The result is cached, since this reads every conversation of both."""
+    """Compare two sides. The result is cached, since this may read every conversation of both."""
 
     def choice(side: _Side) -> sides.Choice:
         run = played_run.from_view(RunView(store, store.run(side.run_id)))
