@@ -15,11 +15,6 @@ from spec27_host.runtime.environment import CERTIFICATE_VARIABLES
 from support import ECHO
 
 
-def pytest_configure(config):
-    meaning = "`run` keeps its store in memory, and may share its agent with other tests"
-    config.addinivalue_line("markers", f"stores_nothing: {meaning}")
-
-
 def pytest_collection_finish():
     gc.freeze()  # The tests' libraries are large, and every full collection would walk them.
     gc.set_threshold(20_000)  # As the command does.

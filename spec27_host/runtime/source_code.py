@@ -30,8 +30,15 @@ def files_of(agent: Agent, endings: tuple[str, ...]) -> list[str]:
 
 
 def text_of(path: str | Path) -> str:
-    """Return a file's text, or nothing if it cannot be read or is too large to be written code."""
+    """Return the first megabyte of a file as text, or an empty string if it cannot be read."""
+    with suppress(OSError), open(path, encoding="utf-8-sig", errors="replace") as file:
+        return file.read(_MAX_FILE_BYTES)
+    return ""
+
+
+def written_text_of(path: str | Path) -> str:
+    """Do as `text_of`, but leave out whatever is no plain file, or too large to be written code."""
     with suppress(OSError):
         if os.path.isfile(path) and os.path.getsize(path) <= _MAX_FILE_BYTES:
-            return Path(path).read_text(errors="replace")
+            return text_of(path)
     return ""

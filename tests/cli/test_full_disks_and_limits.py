@@ -87,6 +87,7 @@ def test_a_replaced_file_keeps_its_mode_and_its_links(write):
 
 
 def test_a_report_can_go_to_standard_output():
+    assert '"passed"' in spec27("run", "spec.yaml", "--csv", "/dev/stdout").stdout
     with open("both.txt", "w") as file:  # As after the shell's `>`.
         subprocess.run([*COMMAND, "run", "spec.yaml", "--csv", "/dev/stdout"], stdout=file)
     assert '"passed"' in (text := Path("both.txt").read_text()) and "1 passed" in text

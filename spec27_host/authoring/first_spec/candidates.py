@@ -13,11 +13,12 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from spec27_host.authoring.first_spec import routes
-from spec27_host.authoring.first_spec.sources import functions_in, sources_of, text_of
+from spec27_host.authoring.first_spec.sources import functions_in, sources_of
 from spec27_host.formats.fields import get
 from spec27_host.neighbours import syntax_tree
 from spec27_host.records.errors import ConfigError
 from spec27_host.runtime.entry_point import SUFFIXES
+from spec27_host.runtime.source_code import text_of
 
 _MAX_FILES_SEARCHED = 2000
 _MAX_CANDIDATES_LISTED = 8

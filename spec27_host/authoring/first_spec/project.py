@@ -3,8 +3,8 @@
 import os
 from pathlib import Path
 
-from spec27_host.authoring.first_spec.sources import text_of
 from spec27_host.runtime.interpreter import PROJECT_MARKERS, project_folders
+from spec27_host.runtime.source_code import text_of
 
 
 def top_folder(path: Path) -> Path:

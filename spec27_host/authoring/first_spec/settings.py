@@ -7,12 +7,13 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from spec27_host.authoring.first_spec import candidates, project
-from spec27_host.authoring.first_spec.sources import Sources, functions_in, sources_of, text_of
+from spec27_host.authoring.first_spec.sources import Sources, functions_in, sources_of
 from spec27_host.authoring.first_spec.variables import variables_in
 from spec27_host.records.errors import ConfigError
 from spec27_host.runtime import environment
 from spec27_host.runtime.agent import OPTIONS, Agent, is_deployed, options_of
 from spec27_host.runtime.interpreter import project_folders
+from spec27_host.runtime.source_code import text_of
 from spec27_host.runtime.worlds.database_option import without_password
 
 _FUNCTION_COMMENT = "What answers the user: a function, a framework's agent or a web app."

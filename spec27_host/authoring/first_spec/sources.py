@@ -7,8 +7,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 from spec27_host.neighbours import follow_imports, syntax_tree
+from spec27_host.runtime.source_code import text_of
 
-_MAX_BYTES = 2**20
 _MAX_FILES = 500
 _LIKELY_NAME = re.compile(r"answer|ask|chat|handle|reply|respond|agent|converse|process", re.I)
 _HANDLER_OR_TOOL = re.compile(r"\.(get|post|put|patch|delete|route|websocket)\(|tool")
@@ -30,15 +30,6 @@ class Sources(NamedTuple):
     """The agent's file, and the project's files that it imports, directly or not."""
     imports: set[str]
     """Every module or package that those files import."""
-
-
-def text_of(path: Path) -> str:
-    """Return the first megabyte of a file as text, or an empty string if it cannot be read."""
-    try:
-        with open(path, encoding="utf-8-sig", errors="replace") as file:
-            return file.read(_MAX_BYTES)
-    except OSError:
-        return ""
 
 
 def functions_in(path: Path) -> list[str]:

@@ -5,9 +5,10 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
-from spec27_host.authoring.first_spec.sources import Sources, text_of
+from spec27_host.authoring.first_spec.sources import Sources
 from spec27_host.neighbours import syntax_tree
 from spec27_host.runtime.environment import names_a_secret, salvage_env_file
+from spec27_host.runtime.source_code import text_of
 
 _OPENAI = ("OPENAI_API_KEY", "OPENAI_BASE_URL")
 _ANTHROPIC = ("ANTHROPIC_API_KEY", "ANTHROPIC_BASE_URL")

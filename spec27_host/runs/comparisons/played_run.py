@@ -1,6 +1,7 @@
 """A run that is over, as a comparison reads it: from the store, or from a file."""
 
 from collections.abc import Callable, Iterable
+from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
@@ -81,7 +82,7 @@ def from_file(path: str) -> PlayedRun:
         run_id=file.run_id,
         name=file.name,
         agents=file.agents,
-        totals=lambda: totals_in(results),
+        totals=cache(lambda: totals_in(results)),
         case_digests=file.case_digests,
         results=lambda: results,
         is_stored=False,
@@ -96,7 +97,7 @@ def _from_a_baseline(file: Baseline) -> PlayedRun:
         run_id="baseline",
         name=file.name,
         agents=file.agents,
-        totals=lambda: totals_in(results),
+        totals=cache(lambda: totals_in(results)),
         case_digests=file.case_digests,
         results=lambda: results,
         is_stored=False,

@@ -13,7 +13,7 @@ from spec27_host.records.credentials import names_one
 from spec27_host.records.traffic import CodeHashes
 from spec27_host.runtime.agent import Agent, folder_of
 from spec27_host.runtime.interpreter import project_folders
-from spec27_host.runtime.source_code import CODE, files_of, text_of
+from spec27_host.runtime.source_code import CODE, files_of, written_text_of
 
 _SETTINGS = (".json", ".yaml", ".yml", ".toml", ".ini", ".cfg", ".env")
 _USUAL_SETTINGS = re.compile(r"(?i)(config|settings).*\.(json|ya?ml|toml|ini)$|^\.env$")
@@ -38,7 +38,7 @@ _LISTS_OF_LIBRARIES = ("go.mod", "Cargo.lock", "pom.xml", "build.gradle", "Gemfi
 
 def hashes_of(agent: Agent) -> CodeHashes:
     files = files_of(agent, (*CODE, *_SETTINGS))
-    code = [text_of(path) for path in files if path.endswith(CODE)]
+    code = [written_text_of(path) for path in files if path.endswith(CODE)]
     named = {name for text in code for name in _NAME_OF_SETTINGS.findall(text)}
     settings = (
         path
@@ -47,7 +47,7 @@ def hashes_of(agent: Agent) -> CodeHashes:
     )
     variables = "\n".join(f"{name}={value}" for name, value in sorted(agent.env.items()))
     # A short password could be found from its hash. So only numbers count, and only two digits.
-    given = _NAMED_NUMBER.findall("\n".join([variables, *map(text_of, settings)]))
+    given = _NAMED_NUMBER.findall("\n".join([variables, *map(written_text_of, settings)]))
     numbers = [f"{name}={float(n):.2g}{unit}" for name, n, unit in given if not names_one(name)]
     lines = [line for text in code for line in text.splitlines()]
     lines += [*numbers, f"timeout={agent.timeout}", " ".join(agent.command or ())]
@@ -70,9 +70,9 @@ def _libraries_of(agent: Agent, code: list[str]) -> Iterator[str]:
             yield path.name
     for folder in project_folders(folder_of(agent)):
         for name in sorted(imported) if (folder / "node_modules").is_dir() else ():
-            manifest = text_of(folder / "node_modules" / name / "package.json")
+            manifest = written_text_of(folder / "node_modules" / name / "package.json")
             yield from (name + version for version in _VERSION.findall(manifest))
-        yield from filter(None, (text_of(folder / name) for name in _LISTS_OF_LIBRARIES))
+        yield from filter(None, (written_text_of(folder / name) for name in _LISTS_OF_LIBRARIES))
 
 
 def _about_timeouts(lines: list[str]) -> set[str]:

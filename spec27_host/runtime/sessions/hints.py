@@ -8,8 +8,9 @@ import time
 from spec27_host.records.transcript import DeniedStep
 from spec27_host.runtime.agent import Agent, folder_of
 from spec27_host.runtime.sessions import denials
-from spec27_host.runtime.sessions.import_hints import for_import, source_of
+from spec27_host.runtime.sessions.import_hints import for_import
 from spec27_host.runtime.sessions.protocol import Raised
+from spec27_host.runtime.source_code import text_of
 from spec27_host.warden.policy.outputs import outputs_among
 from spec27_host.warden.policy.paths import SPEC_SUFFIXES, is_within, outside_path
 
@@ -51,7 +52,7 @@ def for_refused_connection(error: Raised) -> str | None:
 
 def _hidden_global(agent: Agent, error: Raised) -> str | None:
     """Return a hint if a JavaScript agent's `process` function shadows Node's `process`."""
-    source = source_of(agent)
+    source = text_of(agent.path)
     hides = re.search(r"\b(function\*?|const|let|var)\s+\*?process\b", source)
     used = re.search(r"(?<![.\w])process\.(env|exit|cwd|argv|stdout|stderr|on|pid)\b", source)
     if hides and used and error.type in ("TypeError", "ReferenceError"):

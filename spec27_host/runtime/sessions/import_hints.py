@@ -10,13 +10,13 @@ from spec27._python.layout import relative_import_depth
 from spec27_host.runtime.agent import Agent, folder_of, interpreter_of, was_given, world_of
 from spec27_host.runtime.interpreter import project_folders
 from spec27_host.runtime.sessions.protocol import Raised
+from spec27_host.runtime.source_code import text_of
 from spec27_host.warden.policy.paths import is_within
 
 _PIP_NAMES = {"dotenv": "python-dotenv", "yaml": "pyyaml"}
 # Node names a package by its path if it finds the folder, and cannot read what is in it.
 _NO_PACKAGE = re.compile(r"Cannot find (?:package|module) '(?:/.*/node_modules/)?(@?\w[\w./-]*)'")
 _UV_CACHE = re.compile(r".*/archive-v\d+(?=/)")
-_MAX_SOURCE_CHARACTERS = 2**20
 
 
 def for_import(agent: Agent, error: Raised) -> str | None:
@@ -50,14 +50,6 @@ def uv_cache_of(path: str) -> str | None:
     return cache[0] if cache else None
 
 
-def source_of(agent: Agent) -> str:
-    try:
-        with open(agent.path, errors="replace") as file:
-            return file.read(_MAX_SOURCE_CHARACTERS)
-    except OSError:
-        return ""
-
-
 def _missing_module(agent: Agent, name: str) -> str:
     world = world_of(agent)
     hidden = [*agent.hide, *(world.withheld if world else [])]
@@ -84,7 +76,7 @@ def _missing_module(agent: Agent, name: str) -> str:
 
 def _places_to_import_from(agent: Agent) -> Iterator[tuple[Path, Path]]:
     """Yield each folder around the agent, with each place in it that may be on `sys.path`."""
-    source = source_of(agent)
+    source = text_of(agent.path)
     lines = [line for line in source.splitlines() if "sys.path" in line]
     named = [word for line in lines for word in re.findall(r"""["'/](\w[\w-]*)/?["']""", line)]
     for project in project_folders(agent.path.parent):

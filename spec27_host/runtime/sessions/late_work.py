@@ -42,8 +42,9 @@ _SETS_A_TIMER = re.compile(
 )
 
 
-async def wait_for(caller: AgentCaller, agent: Agent) -> None:
+async def wait_for(caller: AgentCaller) -> None:
     """Wait until the agent is idle, and run its later timers early. Note what stays unknown."""
+    agent = caller.request.agent
     if agent.late_work is not None:
         deadline = time.monotonic() + agent.late_work
         while await _settled(caller, deadline, was_busy=False) and time.monotonic() < deadline:
@@ -75,7 +76,7 @@ def _doubt_from_source(agent: Agent, is_all_of_it: bool) -> str:
     """
     files = source_code.files_of(agent, source_code.OTHER_LANGUAGES)
     for path in files:
-        if found := _SETS_A_TIMER.search(source_code.text_of(path)):
+        if found := _SETS_A_TIMER.search(source_code.written_text_of(path)):
             return _MAY_HAVE_A_TIMER.format(f"{os.path.basename(path)} uses {found[0]}")
     has_no_source = is_all_of_it and not (files or source_code.files_of(agent, (".sh",)))
     return _MAY_HAVE_A_TIMER.format("its source is not in its folder") * has_no_source

@@ -158,7 +158,7 @@ class LocalSession:
             if gently and is_first and self.request.awaits_late_work and self.log.turns:
                 correction, caller.is_reading_last_state = _CANCELLED, True
                 with suppress(ConversationEnded):
-                    await late_work.wait_for(caller, self.request.agent)
+                    await late_work.wait_for(caller)
                     correction = None
             if correction is not None:
                 return

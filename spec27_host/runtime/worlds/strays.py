@@ -88,10 +88,9 @@ async def _has_a_route(service: Part, origin: Origin, request: Recorded) -> bool
 
     await answer_to(f"/{_UNKNOWN}")  # An app may do more for its first request.
     for path in _paths_like(request.url):
-        answer, of_the_same_shape = await answer_to(path), re.sub("[^/]+|(?<=^/)$", _UNKNOWN, path)
-        if not answer.startswith(_OF_A_NEARBY_ROUTE) and answer != await answer_to(
-            of_the_same_shape
-        ):
+        answer = await answer_to(path)
+        unknown = re.sub("[^/]+|(?<=^/)$", _UNKNOWN, path)  # With as many parts.
+        if not answer.startswith(_OF_A_NEARBY_ROUTE) and answer != await answer_to(unknown):
             return True
     return False
 
