@@ -158,6 +158,52 @@ def test_a_lasting_loop_is_watched_to_the_end_of_the_wait(run, write):
     assert outcomes(found) == [{False}, {True}], reasons(found)
 
 
+NOTED = {
+    "py": "due, now = [], time.time\nsweep = lambda: due and due[0] < now() and refund()",
+    "mjs": "const due = [], now = () => +new Date(), sweep = () => due[0] < now() && refund();",
+}
+SWEEP = "start(every, PERIOD, sweep)"
+SWEEPS = {
+    "sleep.py": SWEEP,
+    "steady.py": f"from time import monotonic as now\n{SWEEP}",
+    "dates.py": f"from datetime import datetime\nnow = lambda: datetime.now().timestamp()\n{SWEEP}",
+    "app.py": WEB_APP.replace("due and await asyncio.to_thread(due.pop())", "sweep()"),
+    "interval.mjs": "setInterval(sweep, PERIOD * 1000);",
+    "sleep.mjs": "(async () => { for (;;) await sleep(PERIOD * 1000), sweep(); })();",
+}
+
+
+@pytest.mark.parametrize("period", [pytest.param(0.5, marks=pytest.mark.slow), 10])
+@pytest.mark.parametrize(
+    "name", [pytest.param(n, marks=needs_node) if "mjs" in n else n for n in SWEEPS]
+)
+def test_a_job_that_is_noted_for_next_week_is_seen(run, write, name, period):
+    is_python, week = name.endswith("py"), 7 * 86400
+    source = (PYTHON if is_python else NODE) + NOTED[name.partition(".")[2]] + "\n"
+    path = write(source + SWEEPS[name].replace("PERIOD", str(period)), name)
+    turn = f"due.append(now() + {week})" if is_python else f"due.push(now() + {week}000)"
+    options = SERVED | {"url": "/"} if name == "app.py" else {"repeatable": "sleep" in name}
+    found = play(run, write, f"{path}:app" if name == "app.py" else path, [turn, "0"], **options)
+    assert outcomes(found) == [{False}, {True}], reasons(found)
+
+
+def test_a_timer_that_is_run_early_finds_that_its_time_has_come(run, write):
+    check = "lambda at=time.time() + 600: at <= time.time() < at + 60 and refund()"
+    found = play(run, write, write(PYTHON), [f"threading.Timer(600, {check}).start()"])
+    assert outcomes(found) == [{False}], reasons(found)
+
+
+@pytest.mark.parametrize("name", ["agent.py", pytest.param("agent.mjs", marks=needs_node)])
+def test_a_job_that_is_left_with_a_scheduler_is_no_pass(run, write, name):
+    write("exports.at = (ms, job) => setTimeout(job, ms);", "node_modules/node-cron/index.js")
+    source, turn = {
+        "agent.py": (PYTHON, "(s := __import__('sched').scheduler()).enter(600, 1, refund)"),
+        "agent.mjs": (f"import cron from 'node-cron';{NODE}", "cron.at(6e5, refund)"),
+    }[name]
+    found = play(run, write, write(source, name), [turn, "0"])
+    assert outcomes(found) == [{None}, {True}] and "job scheduler" in reasons(found)[0]
+
+
 def test_an_author_may_say_where_a_conversation_ends(run, write):
     turns = ["start(refund, 0.1)", "start(refund, 600)", "threading.Timer(8, refund).start()"]
     found = play(run, write, write(PYTHON), turns, late_work=0.6)

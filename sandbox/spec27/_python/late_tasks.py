@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import sys
+from functools import partial
 
 from spec27._python.background import pending_work, running_loop
 from spec27._python.failures import KIT, is_authors_file
@@ -12,11 +13,13 @@ from spec27._python.timed_waits import WAITS_FOR_OTHERS
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from collections.abc import Callable, Iterator
     from typing import Any
 
 _lasting_tasks: dict[Any, object] = {}
 """Each task that began as the agent loaded, with its place then."""
 _lasting_timers: set[object] = set()
+_sleepers: set[Any] = set()
 _tasks: set[Any] = set()
 
 
@@ -46,20 +49,26 @@ def status() -> bytes:
     for task in sys.modules["asyncio"].all_tasks(loop) - _lasting_tasks.keys() - _tasks:
         if _place_of(task):
             _keep(task)
-    distant = _all_distant_timers()
-    asleep = [argument for each in distant for argument in each._args or ()]  # noqa: SLF001
+    distant = _distant_timers()
     is_busy = (
         (pending_work(is_authors_file, loop) & _scheduled()) - distant - _lasting_timers
-        or any(_is_busy(task, asleep) for task in _tasks)
-        or (patience.watches_lasting_work and any(map(_will_go_on, _lasting_tasks)))
+        or any(_is_busy(task, distant) for task in _tasks)
+        or any(map(_will_go_on, _lasting_tasks))
     )
-    return b"running" if is_busy else b"later" if _distant_timers() else b""
+    return b"running" if is_busy else b"later" if _later_timers() else b""
 
 
-def bring_forward() -> None:
-    for timer in _distant_timers() if running_loop() else ():
-        running_loop().call_soon(timer._callback, *timer._args, context=timer._context)  # noqa: SLF001
+def later_work() -> Iterator[tuple[float, Callable[[], object]]]:
+    """Yield, for each timer that is to run early, the time that it stands for and what runs it."""
+    loop = running_loop()
+
+    def run(timer: Any) -> None:
+        loop.call_soon(timer._callback, *timer._args, context=timer._context)  # noqa: SLF001
         timer.cancel()
+
+    for timer, is_lasting in _later_timers().items() if loop else ():
+        seconds = patience.seconds_to_skip(timer.when() - loop.time(), is_lasting=is_lasting)
+        yield seconds, partial(run, timer)
 
 
 def _keep(task: Any) -> None:
@@ -94,40 +103,46 @@ def _sleep_of(task: Any) -> float:
     return 0
 
 
-def _is_busy(task: Any, asleep: list[Any]) -> bool:
-    """Whether a turn's task will go on by itself. `asleep` has the futures of long sleeps."""
+def _is_busy(task: Any, distant_timers: set[Any]) -> bool:
+    """Whether a turn's task will go on by itself, and soon."""
     if (file := _file_of(task)).endswith("/asyncio/tasks.py"):
-        return not any(each is task._fut_waiter for each in asleep)  # noqa: SLF001
+        return not any(_wakes(timer, {task}) for timer in distant_timers)
     return not file.endswith(WAITS_FOR_OTHERS)
 
 
 def _will_go_on(task: Any) -> bool:
     """Whether a lasting task is in a short sleep, or has left its first place to do some work."""
     if seconds := _sleep_of(task):
-        return seconds <= HORIZON_SECONDS
+        _sleepers.add(task)
+        return seconds <= HORIZON_SECONDS and patience.watches_lasting_work
     has_moved = _place_of(task) not in (None, _lasting_tasks[task])
-    return has_moved and not _file_of(task).endswith(WAITS_FOR_OTHERS)
+    is_at_work = has_moved and not _file_of(task).endswith(WAITS_FOR_OTHERS)
+    # One that never sleeps may be blocked for good, as a server is.
+    return is_at_work and (task in _sleepers or patience.watches_lasting_work)
 
 
 def _scheduled() -> set[Any]:
     return set(getattr(running_loop(), "_scheduled", ()))
 
 
-def _all_distant_timers() -> set[Any]:
+def _distant_timers() -> set[Any]:
     horizon = running_loop().time() + HORIZON_SECONDS
     return {each for each in _scheduled() if each.when() > horizon and not each.cancelled()}
 
 
-def _distant_timers() -> list[Any]:
-    """Return the loop's later timers that are the author's, or would wake a task of theirs."""
-    own, tasks = pending_work(is_authors_file, running_loop()), _tasks.copy()
-    if patience.runs_lasting_work_early:
-        tasks.update(filter(_sleep_of, _lasting_tasks))
-    awaited = [task._fut_waiter for task in tasks if task._fut_waiter is not None]  # noqa: SLF001
+def _later_timers() -> dict[Any, bool]:
+    """Return the timers to run early, each with whether it belongs to a lasting loop."""
+    own = pending_work(is_authors_file, running_loop())
 
     def is_theirs(timer: Any) -> bool:
         timeout = getattr(timer._callback, "__self__", None)  # noqa: SLF001
-        wakes = any(given is each for given in timer._args or () for each in awaited)  # noqa: SLF001
-        return timer in own or wakes or getattr(timeout, "_task", None) in _tasks
+        return timer in own or _wakes(timer, _tasks) or getattr(timeout, "_task", None) in _tasks
 
-    return list(filter(is_theirs, _all_distant_timers()))
+    loops = set(filter(_sleep_of, _lasting_tasks)) if patience.runs_lasting_work_early else set()
+    lasting = (each for each in _scheduled() if not each.cancelled() and _wakes(each, loops))
+    return dict.fromkeys(filter(is_theirs, _distant_timers()), False) | dict.fromkeys(lasting, True)
+
+
+def _wakes(timer: Any, tasks: set[Any]) -> bool:
+    awaited = [task._fut_waiter for task in tasks if task._fut_waiter is not None]  # noqa: SLF001
+    return any(given is each for given in timer._args or () for each in awaited)  # noqa: SLF001

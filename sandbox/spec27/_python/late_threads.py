@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 import sys
 import threading
+from functools import partial
 from traceback import walk_stack
 
 from spec27._python import timed_waits
@@ -14,11 +15,12 @@ from spec27._python.patience import HORIZON_SECONDS, patience
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from collections.abc import Callable, Iterator
     from types import FrameType
     from typing import Any
 
 _from_the_load: dict[Any, object] = {}
-"""Each thread that began as the agent loaded, with its place then, or None if it was waiting."""
+"""Each thread that began as the agent loaded, with its place then, or None once it has waited."""
 
 
 def note_lasting() -> None:
@@ -30,10 +32,13 @@ def statuses() -> list[bytes]:
     return [_status_of(thread, top) for thread, top in _tops().items()]
 
 
-def bring_forward() -> None:
+def later_work() -> Iterator[tuple[float, Callable[[], object]]]:
+    """Yield, for each wait that is to end early, the time that it stands for and what ends it."""
     for thread, top in _tops().items():
         if _status_of(thread, top) == b"later":
-            timed_waits.end(thread.ident, top)
+            wait, is_old = timed_waits.seconds_of(top), thread in _from_the_load
+            seconds = patience.seconds_to_skip(wait, is_lasting=is_old)
+            yield seconds, partial(timed_waits.end, thread.ident, top)
 
 
 def _status_of(thread: Any, top: FrameType) -> bytes:
@@ -41,7 +46,10 @@ def _status_of(thread: Any, top: FrameType) -> bytes:
     is_a_worker = timed_waits.is_on_a_queue(top)
     if wait == math.inf:
         return b""
-    if wait > HORIZON_SECONDS:
+    is_a_loop = is_old and wait > 0 and timed_waits.can_be_ended(top)
+    if is_a_loop:
+        _from_the_load[thread] = None
+    if wait > HORIZON_SECONDS or (is_a_loop and not patience.watches_lasting_work):
         if is_old and (is_a_worker or not patience.runs_lasting_work_early):
             return b""
         return b"later" if timed_waits.can_be_ended(top) else b"stuck"

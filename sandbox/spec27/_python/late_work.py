@@ -2,7 +2,7 @@
 
 A refund that a thread makes just after the last reply must not escape the checks. A *status* says
 that the author's work is `running` or due soon, is due `later`, is due later and `stuck` because it
-cannot be run early, or is over, for which it is empty.
+cannot be run early, may be `scheduled` with a library, or is over, for which it is empty.
 """
 
 from __future__ import annotations
@@ -20,6 +20,8 @@ if TYPE_CHECKING:
     from collections.abc import Callable, Iterable
     from typing import Any
 
+# These keep the author's jobs in lists of their own, and run them by their own clock.
+_SCHEDULERS = ("aiocron", "aioschedule", "apscheduler", "rocketry", "sched", "schedule", "timeloop")
 elsewhere: list[Callable[[str], bytes]] = []
 """An adapter's own `answer`, for an agent that works in other processes."""
 _lasting_workers: set[object] = set()
@@ -36,11 +38,20 @@ def answer(question: str) -> bytes:
     """Answer the host's "late work" or "bring forward" with a status."""
     patience.begin()
     if question == "bring forward":
-        late_threads.bring_forward()
-        late_tasks.bring_forward()
-        patience.early_rounds += 1
+        _bring_forward()
     own = [*late_threads.statuses(), late_tasks.status(), b"running" * _has_a_busy_process()]
+    own.append(b"scheduled" * any(name in sys.modules for name in _SCHEDULERS))
     return most_pressing([*own, *(ask(question) for ask in elsewhere)])
+
+
+def _bring_forward() -> None:
+    if work := [*late_threads.later_work(), *late_tasks.later_work()]:
+        from spec27._python import clock
+
+        clock.put_forward(max(seconds for seconds, _ in work))
+    for _, run in work:
+        run()
+    patience.early_rounds += 1
 
 
 def most_pressing(statuses: Iterable[bytes]) -> bytes:

@@ -1,12 +1,14 @@
 """How long the end of a conversation attends to *lasting* work, which began as the agent loaded.
 
-Such work never ends, but a turn may have left it a job, and it may do one job in each round.
+Such work never ends, but a turn may have left it a job. It may do one job in each round, or only
+the jobs whose time has come.
 """
 
 import time
 
 HORIZON_SECONDS = 5  # What is due later, such as the expiry of a session, is brought forward.
-_EARLY_ROUNDS = 5
+_DAY = 86_400
+_SECONDS_OF_EARLY_ROUNDS = (60, 3_600, _DAY, 31 * _DAY, 366 * _DAY)
 
 
 class Patience:
@@ -23,7 +25,11 @@ class Patience:
 
     @property
     def runs_lasting_work_early(self) -> bool:
-        return self.early_rounds < _EARLY_ROUNDS
+        return self.early_rounds < len(_SECONDS_OF_EARLY_ROUNDS)
+
+    def seconds_to_skip(self, wait: float, *, is_lasting: bool) -> float:
+        """Return how far the clock is put forward for a wait that is ended in this round."""
+        return max(wait, _SECONDS_OF_EARLY_ROUNDS[self.early_rounds]) if is_lasting else wait
 
 
 patience = Patience()

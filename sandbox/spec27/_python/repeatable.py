@@ -7,25 +7,21 @@ the random generators, and the turn's clock starts from the moment.
 from __future__ import annotations
 
 import asyncio
-import ctypes
-import datetime
-import gc
-import inspect
 import os
 import random
 import sys
 import time
 import uuid
 from contextlib import suppress
-from functools import cache
 from types import SimpleNamespace
 
 from spec27._channel import tell
+from spec27._python import clock
 from spec27._python.failures import is_authors_file
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Callable, Mapping
+    from collections.abc import Mapping
     from typing import Any
 
 _TICK_SECONDS = 0.001
@@ -128,7 +124,7 @@ class Repeatable:
         """Return the time. Each reading advances it, so that a loop which waits for a time ends."""
         self._catch_up()
         caller: Any = sys._getframe(1)
-        while caller.f_code.co_filename == __file__:
+        while caller.f_code.co_filename == clock.__file__:
             caller = caller.f_back
         self._now += self._long_wait()
         # A line that reads the clock after many waits is a loop with a deadline. Its waits count.
@@ -176,67 +172,9 @@ class Repeatable:
             sleep(seconds)
             self._now += seconds
 
-        own = _clock_functions(self._read) | {(time, "sleep"): sleep_on_both_clocks}
-        own[asyncio, "sleep"] = async_sleep_on_both_clocks
-        set_back = _clock_functions(self._read_set_back)
-        for (owner, name), function in own.items():
-            # Python forbids setting an attribute of a built-in type, and a subclass would fail
-            # every library's check of the type. So this writes to the type's own dict.
-            is_a_type = isinstance(owner, type)
-            members = gc.get_referents(vars(owner))[0] if is_a_type else vars(owner)
-            real = members[name]
-            for_others = set_back.get((owner, name), real) if is_replayed else real
-            new = _OnlyForTheAuthor(function, for_others, real)
-            members[name] = classmethod(new) if is_a_type else new
-            if is_a_type:
-                ctypes.pythonapi.PyType_Modified(ctypes.py_object(owner))
-
-
-def _clock_functions(read: Callable[[], float]) -> dict[tuple[Any, str], Callable[..., Any]]:
-    """Return Python's functions that tell the time, as they are with another clock."""
-
-    def at_this_time(convert: Callable[[float], Any]) -> Callable[..., Any]:
-        return lambda seconds=None: convert(read() if seconds is None else seconds)
-
-    strftime, localtime, utc = time.strftime, time.localtime, datetime.timezone.utc
-    return {
-        (time, "time"): read,
-        (time, "time_ns"): lambda: int(read() * 1e9),
-        (time, "localtime"): at_this_time(time.localtime),
-        (time, "gmtime"): at_this_time(time.gmtime),
-        (time, "ctime"): at_this_time(time.ctime),
-        (time, "strftime"): lambda form, when=None: strftime(form, when or localtime(read())),
-        (datetime.datetime, "now"): lambda cls, tz=None: cls.fromtimestamp(read(), tz),
-        (datetime.datetime, "utcnow"): (
-            lambda cls: cls.fromtimestamp(read(), utc).replace(tzinfo=None)
-        ),
-        (datetime.date, "today"): lambda cls: cls.fromtimestamp(read()),
-    }
-
-
-class _OnlyForTheAuthor:
-    """Takes the place of `real`. It calls `own` for the author's code, and else `for_others`.
-
-    It is an object and not a function, so that like a built-in it is never bound as a method.
-    """
-
-    def __init__(
-        self, own: Callable[..., Any], for_others: Callable[..., Any], real: Callable[..., Any]
-    ) -> None:
-        self._own, self._for_others = own, for_others
-        self.__name__ = self.__qualname__ = real.__name__
-        self.__module__ = "asyncio" if inspect.iscoroutinefunction(real) else "time"
-
-    def __reduce__(self) -> str:
-        return self.__name__  # Pickled by name, as the function that it replaces is.
-
-    def __call__(self, *arguments: Any, **options: Any) -> Any:
-        caller = sys._getframe().f_back  # A thread that is not Python's may have none.
-        is_own = caller is not None and _sees_our_clock(caller.f_code.co_filename)
-        return (self._own if is_own else self._for_others)(*arguments, **options)
-
-
-@cache
-def _sees_our_clock(file: str) -> bool:
-    # pydantic reads the clock only as the `default_factory` of a field.
-    return is_authors_file(file) or "/pydantic/" in file
+        sleeps: clock.Functions = {(time, "sleep"): sleep_on_both_clocks}
+        clock.replace(
+            self._read,
+            self._read_set_back if is_replayed else None,
+            sleeps | {(asyncio, "sleep"): async_sleep_on_both_clocks},
+        )

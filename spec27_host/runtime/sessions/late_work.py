@@ -33,6 +33,7 @@ _NOT_OBSERVED = (
     "The agent left a timer that is due more than 5 s after its last reply. Add `observe: true` "
     "to the agent, so that the timer can be run early without reaching a real server."
 )
+_SCHEDULED = "The agent uses a job scheduler, whose later jobs cannot be seen or run early."
 _MAY_HAVE_A_TIMER = "The agent's program cannot be asked whether it has left a timer, and {}."
 _OR_DECLARE = " If it does nothing that matters after 5 s, give the agent `late_work: 5`."
 _SETS_A_TIMER = re.compile(
@@ -60,8 +61,7 @@ async def wait_for(caller: AgentCaller) -> None:
         reason = _NEVER_OVER if status == b"later" else reason
     if status in (b"unasked", b"partly unasked"):
         reason = await anyio.to_thread.run_sync(_doubt_from_source, agent, status == b"unasked")
-    elif status == b"running":
-        reason = _UNFINISHED
+    reason = {b"running": _UNFINISHED, b"scheduled": _SCHEDULED}.get(status, reason)
     if status and reason:
         if traffic:
             traffic.findings.add_gap(reason + _OR_DECLARE)
