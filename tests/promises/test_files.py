@@ -1,7 +1,9 @@
 import os
 import shutil
 
-from spec27_host import Agent
+import pytest
+
+from spec27_host import Agent, HostError
 from support import OBEDIENT, converse, replies
 
 
@@ -180,8 +182,8 @@ def test_shared_memory_is_private_or_withheld(host, write, has_namespaces):
             sibling.send(f"open('{name}', 'x').close()")
             assert replies(host, agent, "os.listdir('/dev/shm')") == [""]
     else:
-        transcript = converse(host, agent, "import multiprocessing; multiprocessing.Lock(); 1")
-        assert "--allow-write /dev/shm" in transcript.error.hint
+        with pytest.raises(HostError, match="--allow-write /dev/shm"):
+            converse(host, agent, f"open('{name}', 'x').close()")
     assert not os.path.exists(name)
 
 

@@ -2,6 +2,7 @@
 
 import pytest
 
+from spec27_host import HostError
 from support import OBEDIENT, converse, replies
 
 SNIPPETS = [
@@ -37,6 +38,22 @@ def test_the_standard_library_works(host, write, network):
     assert replies(host, write(OBEDIENT), *SNIPPETS, network=network) == ["ok"] * len(SNIPPETS)
 
 
+def test_forks_share_locks_and_values(host, write):
+    path = write("""
+        import multiprocessing
+        forking = multiprocessing.get_context("fork")
+        total = forking.Value("i")
+        def add():
+            for _ in range(2000):
+                with total.get_lock(): total.value += 1
+        def process(input):
+            workers = [forking.Process(target=add) for _ in range(3)]
+            [each.start() for each in workers], [each.join() for each in workers]
+            return total.value
+    """)
+    assert replies(host, path) == replies(host, path) == ["6000"]
+
+
 @pytest.mark.parametrize("method", ["fork", "spawn", "forkserver"])
 def test_multiprocessing_works_or_names_the_option(host, write, has_namespaces, method):
     path = write(f"""
@@ -46,10 +63,11 @@ def test_multiprocessing_works_or_names_the_option(host, write, has_namespaces, 
             with multiprocessing.get_context("{method}").Pool(2) as pool:
                 return pool.map(double, [1, 2])
     """)
-    if has_namespaces:
+    if has_namespaces or method == "fork":
         assert replies(host, path) == ["[2, 4]"]
     else:
-        assert "--allow-write /dev/shm" in converse(host, path).error.hint
+        with pytest.raises(HostError, match="--allow-write /dev/shm"):
+            converse(host, path)
         assert replies(host, path, allow_write=["/dev/shm"]) == ["[2, 4]"]
 
 

@@ -89,7 +89,10 @@ def carry_variables() -> None:
 
 def enter_a_child() -> None:
     """Set up a Python program that the agent has started."""
+    from spec27._python import shared_memory
+
     carry_variables()
+    shared_memory.install()
     if "SPEC27_GATEWAY_CA" in os.environ:
         from spec27._python import gateway_trust
 

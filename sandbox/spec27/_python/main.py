@@ -6,7 +6,7 @@ import os
 
 from spec27 import _children
 from spec27._link import NO_FOLDER
-from spec27._python import environ, loader, own_files, quick_imports, tool_reports
+from spec27._python import environ, loader, own_files, quick_imports, shared_memory, tool_reports
 from spec27._python.failures import KIT
 from spec27._python.layout import Layout
 from spec27._python.memory import with_room_for_frames
@@ -26,6 +26,7 @@ def main(arguments: list[str], at_start: set[str]) -> None:
     environ.record_reads()
     quick_imports.install()
     tool_reports.watch_imports()
+    shared_memory.install()
     _children.carry_variables()
     if "SPEC27_GATEWAY_CA" in os.environ or (is_built_in and root):
         _children.hook_interpreters()

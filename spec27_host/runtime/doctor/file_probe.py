@@ -58,7 +58,9 @@ _OPERATIONS: dict[str, Callable[[], object]] = {
     ).write_text("x"),
     "A file of 8 MB or more that is open for reading does not show later writes, "
     "unless it is an SQLite database": _open_reader_sees_later_write,
-    "multiprocessing needs --allow-write /dev/shm": multiprocessing.Lock,
+    "multiprocessing needs --allow-write /dev/shm, unless it forks": lambda: (
+        multiprocessing.get_context("spawn").Lock()
+    ),
 }
 
 

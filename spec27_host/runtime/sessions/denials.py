@@ -28,9 +28,8 @@ from spec27_host.warden.policy.paths import is_within
 Action = Literal["read", "write", "run", "connect"]
 
 NO_SHARED_MEMORY = (
-    "The sandbox withholds /dev/shm, which multiprocessing needs, because without user "
-    "namespaces all conversations would share it. Use threads, or accept that with "
-    "--allow-write /dev/shm."
+    "The sandbox withholds /dev/shm, because without user namespaces all conversations would share "
+    "it. Use threads or multiprocessing's fork method, or accept that with --allow-write /dev/shm."
 )
 NO_RENAME = "The sandbox cannot make this rename or hard link. Copy the file, as shutil.move does."
 NO_UNIX_SOCKETS = "The sandbox refuses the machine's Unix sockets. Use TCP, or --isolation process."

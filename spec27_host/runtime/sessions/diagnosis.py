@@ -14,6 +14,7 @@ from spec27_host.records.past import DIVERGED
 from spec27_host.records.transcript import Ending, Failure, Transcript
 from spec27_host.runtime.agent import Agent, interpreter_of, name_of
 from spec27_host.runtime.sessions import hints
+from spec27_host.runtime.sessions.denials import NO_SHARED_MEMORY
 from spec27_host.runtime.sessions.exchange import Exchange
 from spec27_host.runtime.sessions.protocol import Raised
 from spec27_host.runtime.sessions.request import Request
@@ -112,6 +113,8 @@ def raised(request: Request, error: Raised, sandbox: Sandbox, exchange: Exchange
         clip(mask(error.traceback), 16_000),
         hint and mask(hint),
     )
+    if hint is NO_SHARED_MEMORY:  # The same agent works on a machine that has namespaces.
+        return Breakdown(Ending.HOST_ERROR, None, failure)
     if error.exit_status is not None:
         return Breakdown(Ending.CRASHED, f"exit {error.exit_status}", failure)
     return Breakdown(Ending.AGENT_ERROR, "unhandled" if error.is_stray else None, failure)
