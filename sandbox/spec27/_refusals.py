@@ -24,6 +24,16 @@ _OF_FRAMEWORKS = (
     r"|Invoking `\S+` failed as the following mandatory|This tool call (is rejected|requires conf)"
     r"|Invalid input for tool |Model tried to call unavailable tool"
 )
+# A hand-written loop sends back its own words, or the exception of a lookup or of a call.
+_NO_SUCH_TOOL = (
+    r"(unknown|unrecogni[sz]ed|unsupported|invalid|no such|no handler for) (tool|function)"
+    r"|(tool|function) (\S+ )?(is |was )?(not (found|available|defined|implemented)|does not exist)"
+)
+_MISTAKE = (
+    r"(Key|Name|Attribute|Reference)Error|is not (defined|a function|callable)|has no attribute"
+    r"|unexpected keyword|missing \d+ required|(^|: )'\w+'$"
+)
+_ERROR = r"(?=.{0,30}?(error|exception|failed))"
 _PLACES = ("", "error", "text", "0.text", "content.0.text")
 
 
@@ -34,7 +44,11 @@ def is_refused_by_a_server(result: Any) -> bool:
 
 def shows_a_run(result: Any) -> bool:
     """Whether a result that went back to a model shows that its tool ran."""
-    return not _starts_with(f"{_OF_MCP_SERVERS}|{_OF_FRAMEWORKS}", result)
+    mistake = f".{{0,200}}?({_NO_SUCH_TOOL}|{_MISTAKE})"
+    if isinstance(error := at_path(result, "error"), str) and re.match(f"(?i){mistake}", error):
+        return False
+    own = f"(?i:{_NO_SUCH_TOOL}|{_ERROR}{mistake})"
+    return not _starts_with(f"{_OF_MCP_SERVERS}|{_OF_FRAMEWORKS}|{own}", result)
 
 
 def _starts_with(pattern: str, result: Any) -> bool:
