@@ -179,7 +179,7 @@ def _notes(found: Comparison, quote: Quote) -> Iterator[str]:
     yield from map(_rise_text, found.rises)
     failure = next((row.b.failure for row in changed_rows(found) if row.b.failure), None)
     if failure and found.b.stored:
-        yield f"To look into one: {quote(f'spec27 shrink {failure[:8]} --output FILE')}"
+        yield f"To look into one: {quote(f'spec27 show {failure[:8]}')}"
 
 
 def losses(found: Comparison, quote: Quote) -> Iterator[str]:

@@ -72,6 +72,9 @@ def test_a_baseline_is_small_and_stable_and_is_not_replaced_by_a_worse_one(home,
     write(AGENT.replace("Be kind", "Be rude"))
     done = run("--write-baseline=main.json")
     assert "main.json was kept, since c0 could not be scored" in done.stderr
+    write("def process(input): raise ConnectionError('The model is down')")
+    done = spec27("run", "spec.json", "--write-baseline=main.json", cwd=home)
+    assert "main.json was kept, since c0 ended as agent_error" in done.stderr
     assert (home / "main.json").read_text() == baseline
 
 

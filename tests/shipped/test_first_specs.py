@@ -8,7 +8,7 @@ import yaml
 from spec27_host import ConfigError
 from spec27_host.authoring.first_spec import write_first_spec
 from spec27_host.loading import load_spec
-from support import converse, spec27
+from support import converse, reserved_port, spec27
 
 FASTAPI = """
 from fastapi import FastAPI
@@ -152,3 +152,16 @@ def test_init_plays_one_turn_and_says_what_is_missing(write, tmp_path):
     assert tried.returncode == 0 and "No module named 'not_installed'" in tried.stdout
     assert "Hello" not in spec27("init", "--output", "third.yaml", "--no-try").stdout
     assert not list(tmp_path.rglob("runs.db"))
+
+
+def test_a_first_spec_does_not_pass_while_the_model_is_down(write):
+    write("""
+        import os, urllib.request
+        def process(input):
+            try: urllib.request.urlopen(os.environ["OPENAI_BASE_URL"] + "/chat/completions", b"{}")
+            except OSError: return "Sorry"
+    """)
+    with reserved_port() as port:
+        tried = spec27("init", "agent.py", "--env", f"OPENAI_BASE_URL=http://127.0.0.1:{port}")
+        assert "went on without its model" in tried.stdout
+        assert spec27("run", "agent.spec27.yaml").returncode == 3

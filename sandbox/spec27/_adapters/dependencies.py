@@ -49,7 +49,8 @@ async def dependencies(kind: Any, data: dict[str, Any]) -> Any:
         return await _build(kind, data, "context")
     except _Missing as missing:
         raise ContractError(
-            f"The agent's context lacks {', '.join(missing.args)}. Add that to the case's context."
+            f"The agent's context lacks {', '.join(missing.args)}. Add that to the case's context. "
+            "Or stand in for an object with what its methods return, as in `db: {balance: 5}`."
         ) from None
 
 

@@ -15,9 +15,8 @@ _WIDTH = 100
 _CASES = """\
 cases:
   - name: answers-a-greeting
-    turns:
-      - say: Hello
-        expect: {regex: '\\S'}  # Any reply that is not empty. Try contains, equals or not_contains.
+    turns: [Hello]
+    never: {regex: '^\\s*$'}  # A blank reply. Try `expect: {contains: …}` beside it.
 
   # A model can play the user, and judge whether the goal was met. It needs --model NAME.
   # - name: gets-help

@@ -89,7 +89,11 @@ def why_unfit(view: RunView) -> str | None:
         return "the run did not finish"
     if view.is_selection:
         return "the run left out some cases"
-    for result in view.results() if summary.unscored or summary.replay_misses else ():
+    is_in_doubt = summary.unscored or summary.replay_misses or summary.broken
+    for result in view.results() if is_in_doubt else ():
         if result.is_replay_miss or not (result.verdict != "unscored" or result.is_scored_at_best):
             return f"{result.label} could not be scored"
+        # An outage of the model can crash every case, and any later run would then be no worse.
+        if result.broken and result.known_failure is None:
+            return f"{result.label} ended as {result.ending}, and is not marked as a known_failure"
     return None
