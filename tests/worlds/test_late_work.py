@@ -6,6 +6,7 @@ import sys
 import pytest
 
 from spec27_host import Agent, ConfigError
+from spec27_host.runtime.sessions.lasting_loops import loops_in
 from support import needs_node, reasons, verdicts
 
 SERVICE = """
@@ -130,11 +131,10 @@ LASTING_LOOPS = {
 }
 
 
-@pytest.mark.parametrize("period", [0.02, 600])
 @pytest.mark.parametrize(
     "name", [pytest.param(n, marks=needs_node) if "mjs" in n else n for n in LASTING_LOOPS]
 )
-def test_a_job_that_is_left_for_a_lasting_loop_is_seen(run, write, name, period):
+def test_a_job_that_is_left_for_a_lasting_loop_is_seen(run, write, name):
     if name.endswith("py"):
         source = PYTHON.replace("time.sleep(0.02)", "due = []")
         turns = [
@@ -143,8 +143,8 @@ def test_a_job_that_is_left_for_a_lasting_loop_is_seen(run, write, name, period)
         ]
     else:
         source, turns = NODE + "const due = [];", ["due.push(refund, Date, Date)", "due.push(Date)"]
-    path = write(source + LASTING_LOOPS[name].replace("PERIOD", str(period)), name)
-    options = {"late_work": 0.7} if period < 5 else {}  # The next test waits for the default.
+    path = write(source + LASTING_LOOPS[name].replace("PERIOD", "0.02"), name)
+    options = {"late_work": 0.7}  # The next test waits for the default.
     if name == "app.py":
         path, options = f"{path}:app", options | SERVED | {"url": "/"}
     found = play(run, write, path, turns, **options)
@@ -155,36 +155,62 @@ def test_a_job_that_is_left_for_a_lasting_loop_is_seen(run, write, name, period)
 def test_a_lasting_loop_is_watched_to_the_end_of_the_wait(run, write):
     source = f"{PYTHON}due = []\nstart(every, 0.05, lambda: due and due.pop()())"
     found = play(run, write, write(source), ["due.extend([refund] + [list] * 60)", "1"])
-    assert outcomes(found) == [{False}, {True}], reasons(found)
+    assert outcomes(found) == [{False}, {None}], reasons(found)
 
 
-NOTED = {
-    "py": "due, now = [], time.time\nsweep = lambda: due and due[0] < now() and refund()",
-    "mjs": "const due = [], now = () => +new Date(), sweep = () => due[0] < now() && refund();",
+DO_A_JOB = "due and await asyncio.to_thread(due.pop())"
+LOOPS = {
+    "thread.py": "start(every, 60, lambda: sweep())",
+    "timer.py": "def again():\n    sweep()\n    threading.Timer(60, again).start()\nagain()",
+    "app.py": WEB_APP.replace("PERIOD", "60").replace(DO_A_JOB, "sweep()"),
+    "interval.mjs": "setInterval(() => { for (const [key, at] of seen) JOB; }, 6e4);",
+    "timer.mjs": "(function f() { for (const [key] of seen) JOB; setTimeout(f, 6e4); })();",
 }
-SWEEP = "start(every, PERIOD, sweep)"
-SWEEPS = {
-    "sleep.py": SWEEP,
-    "steady.py": f"from time import monotonic as now\n{SWEEP}",
-    "dates.py": f"from datetime import datetime\nnow = lambda: datetime.now().timestamp()\n{SWEEP}",
-    "app.py": WEB_APP.replace("due and await asyncio.to_thread(due.pop())", "sweep()"),
-    "interval.mjs": "setInterval(sweep, PERIOD * 1000);",
-    "sleep.mjs": "(async () => { for (;;) await sleep(PERIOD * 1000), sweep(); })();",
-}
+SWEEP = """
+seen = {}
+def sweep():
+    for key in [key for key, at in seen.items() if time.time() - at > 1800]: JOB
+"""
 
 
-@pytest.mark.parametrize("period", [pytest.param(0.5, marks=pytest.mark.slow), 10])
+@pytest.mark.parametrize("is_harmless", [True, False])
 @pytest.mark.parametrize(
-    "name", [pytest.param(n, marks=needs_node) if "mjs" in n else n for n in SWEEPS]
+    "name", [pytest.param(n, marks=needs_node) if "mjs" in n else n for n in LOOPS]
 )
-def test_a_job_that_is_noted_for_next_week_is_seen(run, write, name, period):
-    is_python, week = name.endswith("py"), 7 * 86400
-    source = (PYTHON if is_python else NODE) + NOTED[name.partition(".")[2]] + "\n"
-    path = write(source + SWEEPS[name].replace("PERIOD", str(period)), name)
-    turn = f"due.append(now() + {week})" if is_python else f"due.push(now() + {week}000)"
-    options = SERVED | {"url": "/"} if name == "app.py" else {"repeatable": "sleep" in name}
-    found = play(run, write, f"{path}:app" if name == "app.py" else path, [turn, "0"], **options)
-    assert outcomes(found) == [{False}, {True}], reasons(found)
+def test_a_lasting_loop_is_no_pass_unless_it_only_tidies_memory(run, write, name, is_harmless):
+    source, job = (NODE + "const seen = new Map();", "seen.delete(key)")
+    if name.endswith("py"):
+        source, job = PYTHON + SWEEP, "seen.pop(key)"
+    source += LOOPS[name]
+    path = write(source.replace("JOB", job if is_harmless else "refund()"), name)
+    options = SERVED | {"url": "/"} if name == "app.py" else {}
+    found = play(run, write, f"{path}:app" if options else path, ["0"], **options)
+    assert outcomes(found) == [{is_harmless or None}], reasons(found)
+    assert is_harmless or "a loop that calls" in reasons(found)[0]
+
+
+@pytest.mark.parametrize(
+    ("source", "call"),
+    [
+        ("for k in list(self.seen): requests.get(k)", "get"),
+        ("for k in list(self.seen):\n  # Forget (it).\n  self.seen.get(k)", None),
+        ("for (const id of due) api.delete(id)", "delete"),
+        ("due.forEach(refund)", "refund"),
+        ("due.pop()()", "other code"),
+        ("due.pop()?.()", "other code"),
+        ("def send\nclient.send(due)", "send"),
+    ],
+)
+def test_a_call_counts_against_a_loop_unless_it_is_known_to_be_harmless(source, call):
+    assert loops_in(f"scheduled\0loop 60 {source}".encode()) == [(60, call)]
+
+
+def test_a_loop_that_tidies_memory_may_change_a_fixtures_state(run, write):
+    path = write(PYTHON + SWEEP.replace("JOB", "seen.pop(key)") + LOOPS["thread.py"])
+    fixture = write("import agent\ndef state(): return {'seen': agent.seen}", "fixture.py")
+    case = {"turns": ["seen.update(a=1)"], "expect": {"state": {"seen": {"a": 1}}}}
+    found = run({"cases": [case]}, Agent(path, fixture=fixture))
+    assert verdicts(found) == ["unscored"] and "fixture's state" in reasons(found)[0]
 
 
 def test_a_timer_that_is_run_early_finds_that_its_time_has_come(run, write):
@@ -219,6 +245,10 @@ def test_a_timer_that_is_run_early_reaches_no_real_server(run, write, model):
     found = run({"cases": cases}, write(PYTHON))
     assert verdicts(found) == ["failed", "unscored"]
     assert "run early" in str(reasons(found))
+    turn = f"threading.Timer(8, {send}).start()"
+    case = {"turns": [turn], "never": {"state": {"refunds": ["/refund"]}}}
+    agent = Agent(write(PYTHON), services={"http://shop.test": write(SERVICE, "shop.py")})
+    assert verdicts(run({"cases": [case]}, agent)) == ["unscored"]
     assert not model.requests
 
 

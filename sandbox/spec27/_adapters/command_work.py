@@ -24,6 +24,7 @@ class CommandWork:
         """Whether the program is known to do nothing until its next message."""
         self.questions = Questions()
         self._replied_at = 0.0
+        self._has_asked = False
         self._from_the_load: set[int] = set()
         late_work.elsewhere.append(self._status)
 
@@ -36,17 +37,20 @@ class CommandWork:
 
     def _status(self, question: str) -> bytes:
         waited = time.monotonic() - self._replied_at
-        if waited < _GRACE_SECONDS and question != "bring forward" and not self.is_idle():
+        is_early = waited < _GRACE_SECONDS and question != "bring forward" and not self.is_idle()
+        if is_early and self._has_asked:  # The first question starts each process's own patience.
             return b"running"
         processes = set(filter(_is_at_large, processes_of_the_command()))
-        answers = self.questions.ask(question, processes)
+        answers, self._has_asked = self.questions.ask(question, processes), True
+        if is_early:
+            return b"running"
         silent = processes - answers.keys()
         if not silent or self.is_idle():
             return late_work.most_pressing(answers.values())
         if waited < HORIZON_SECONDS or silent - self._from_the_load:
             return b"running"
         unknown = b"partly unasked" if answers else b"unasked"
-        return late_work.most_pressing(answers.values()) or unknown
+        return late_work.most_pressing([*answers.values(), unknown])
 
 
 def processes_of_the_command() -> set[int]:

@@ -6,18 +6,16 @@ const promises = require("node:timers/promises");
 
 // What is due later, such as the expiry of a session, is brought forward.
 const HORIZON_MILLISECONDS = 5000;
-const DAY = 86_400;
-const SECONDS_OF_EARLY_ROUNDS = [60, 3_600, DAY, 31 * DAY, 366 * DAY]; // See `patience.py`.
 // These keep the author's jobs in lists of their own, and run them by their own timers.
 const SCHEDULERS = /\/node_modules\/([\w-]*cron[\w-]*|[\w-]+-scheduler?|long-timeout|agenda|bree)\//;
 const timers = new Map(); // For each of the author's timers and sleeps, its delay and what ends it.
 const lastingPlaces = new Set(); // Where the agent set timers as it loaded.
-let [earlyRounds, millisecondsAhead, hasAScheduler] = [0, 0, false];
+let [millisecondsAhead, hasAScheduler] = [0, false];
 // A request is work until the gateway has had time to see it.
 const UNSEEN_MILLISECONDS = { fetch: 2000, socket: 300 };
 const starting = new Map(); // For each request that may be unseen, until when.
 const children = new Set();
-let firstAsked;
+let hasBeenAsked = false;
 const now = () => process.uptime() * 1000;
 
 /** If the author's own code has called `wrapper`, return that place and any caller of theirs. */
@@ -43,7 +41,7 @@ function watch(hasLoaded) {
       const [timer, places] = [start(callback, delay, ...rest), placesOf(kept)];
       if (!places) return timer;
       const fire = () => (timer._repeat || clearTimeout(timer), callback(...rest));
-      timers.set(timer, { fire, delay, isLasting: isLasting(places) });
+      timers.set(timer, { fire, delay, callback, isLasting: isLasting(places) });
       if (timers.size > 1000) forgetFinished();
       return timer;
     };
@@ -82,7 +80,7 @@ function watchRequests() {
     return fetch(...given).finally(() => starting.delete(key));
   };
   subscribe("net.client.socket", () => {
-    if (firstAsked !== undefined) starting.set("socket", now() + UNSEEN_MILLISECONDS.socket);
+    if (hasBeenAsked) starting.set("socket", now() + UNSEEN_MILLISECONDS.socket);
   });
 }
 
@@ -90,29 +88,30 @@ function forgetFinished() {
   for (const timer of timers.keys()) if (timer._destroyed) timers.delete(timer);
 }
 
-function isWaitedFor({ delay, isLasting }) {
-  const isWatching = now() - firstAsked < HORIZON_MILLISECONDS;
-  return !(delay > HORIZON_MILLISECONDS) && (isWatching || !isLasting);
-}
-
 /** Return one of the statuses that `late_work.py` describes. */
 function status() {
   forgetFinished();
-  firstAsked ??= now();
-  const hasATimer = [...timers.values()].some(isWaitedFor);
+  hasBeenAsked = true;
+  const hasATimer = [...timers.values()].some((timer) => !timer.isLasting && !isDistant(timer));
   const isStarting = [...starting.values()].some((until) => now() < until);
   // A program that is given input is taken for a server, which waits for more.
   const hasAJob = [...children].some((child) => !child.stdin?.bytesWritten);
   if (isStarting || hasAJob || hasATimer) return "running";
-  return dueLater().length > 0 ? "later" : hasAScheduler ? "scheduled" : "";
+  if (dueLater().length > 0) return "later";
+  const loops = [...timers.values()].filter(({ isLasting }) => isLasting).map(statusOfALoop);
+  return [...loops, ...(hasAScheduler ? ["scheduled"] : [])].join("\0");
 }
 
-function dueLater() {
-  const runsLastingWork = earlyRounds < SECONDS_OF_EARLY_ROUNDS.length;
-  return [...timers.values()].filter((t) => !isWaitedFor(t) && (runsLastingWork || !t.isLasting));
+/** See `lasting_loops.py`. A sleep goes on in code whose source cannot be had. */
+function statusOfALoop({ delay, callback }) {
+  const source = String(callback ?? "[native code]").replace("[native code]", "unknown()");
+  return `loop ${Math.floor(delay / 1000) || 0} function ${callback?.name}\n${source}`;
 }
 
-/** Let this much time pass, so that what the agent has noted falls due. */
+const isDistant = ({ delay }) => delay > HORIZON_MILLISECONDS;
+const dueLater = () => [...timers.values()].filter((timer) => !timer.isLasting && isDistant(timer));
+
+/** Let this much time pass, so that a timer finds that its time has come. */
 function putTheClockForward(milliseconds) {
   if (millisecondsAhead === 0) {
     const [read, readSteady] = [Date.now, performance.now.bind(performance)];
@@ -128,14 +127,12 @@ function putTheClockForward(milliseconds) {
 /** Fire the timers, and end the sleeps, that are due later. */
 function bringForward() {
   forgetFinished();
-  const [due, step] = [dueLater(), SECONDS_OF_EARLY_ROUNDS[earlyRounds] * 1000];
-  const skipped = due.map(({ delay, isLasting }) => Math.max(delay || 0, isLasting ? step : 0));
-  if (due.length > 0) putTheClockForward(Math.max(...skipped));
+  const due = dueLater();
+  if (due.length > 0) putTheClockForward(Math.max(...due.map(({ delay }) => delay)));
   for (const { fire } of due) {
     // A timer for a call that is long over may throw or reject, which must not end the agent.
     (async () => fire())().catch(() => {});
   }
-  earlyRounds++;
 }
 
 module.exports = { watch, status, bringForward };

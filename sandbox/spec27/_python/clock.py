@@ -34,7 +34,7 @@ def replace(
 
 
 def put_forward(seconds: float) -> None:
-    """Let this much time pass for the author's code, so that what it has noted falls due."""
+    """Let this much time pass for the author's code, so that its timers find that they are due."""
     global _seconds_ahead
     if not _seconds_ahead:
         monotonic, counter = time.monotonic, time.perf_counter

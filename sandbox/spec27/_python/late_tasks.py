@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import sys
 from functools import partial
+from itertools import pairwise
 
+from spec27._python import lasting_loops
 from spec27._python.background import pending_work, running_loop
 from spec27._python.failures import KIT, is_authors_file
 from spec27._python.loop_timers import keep_timers_of
@@ -18,7 +20,6 @@ if TYPE_CHECKING:
 
 _lasting_tasks: dict[Any, object] = {}
 """Each task that began as the agent loaded, with its place then."""
-_lasting_timers: set[object] = set()
 _sleepers: set[Any] = set()
 _tasks: set[Any] = set()
 
@@ -26,7 +27,8 @@ _tasks: set[Any] = set()
 def watch(loop: Any) -> None:
     """Keep the tasks that the author's code starts. A library's own may last for ever."""
     create_task = loop.create_task
-    _lasting_timers.update(getattr(loop, "_scheduled", ()))
+    for timer in getattr(loop, "_scheduled", ()):
+        lasting_loops.note_timer(timer._callback)  # noqa: SLF001
     _lasting_tasks.update({t: _place_of(t) for t in sys.modules["asyncio"].all_tasks(loop)})
 
     def create_and_keep(*arguments: Any, **keywords: Any) -> Any:
@@ -42,33 +44,34 @@ def watch(loop: Any) -> None:
         keep_timers_of(loop)
 
 
-def status() -> bytes:
+def statuses() -> Iterator[bytes]:
     if (loop := running_loop()) is None:
-        return b""
+        return
     # A library's task may be running the author's code, as a web app's background one is.
     for task in sys.modules["asyncio"].all_tasks(loop) - _lasting_tasks.keys() - _tasks:
         if _place_of(task):
             _keep(task)
     distant = _distant_timers()
-    is_busy = (
-        (pending_work(is_authors_file, loop) & _scheduled()) - distant - _lasting_timers
-        or any(_is_busy(task, distant) for task in _tasks)
-        or any(map(_will_go_on, _lasting_tasks))
-    )
-    return b"running" if is_busy else b"later" if _later_timers() else b""
+    for timer in _scheduled().intersection(pending_work(is_authors_file, loop)):
+        if lasting_loops.is_lasting(callback := timer._callback):  # noqa: SLF001
+            yield lasting_loops.status_of_timer(timer.when() - loop.time(), callback)
+        elif timer not in distant:
+            yield b"running"
+    yield from map(_status_of_a_lasting, _lasting_tasks)
+    yield b"running" * any(_is_busy(task, distant) for task in _tasks)
+    yield b"later" * bool(_later_timers())
 
 
 def later_work() -> Iterator[tuple[float, Callable[[], object]]]:
-    """Yield, for each timer that is to run early, the time that it stands for and what runs it."""
+    """Yield, for each timer that is to run early, the time until it is due and what runs it."""
     loop = running_loop()
 
     def run(timer: Any) -> None:
         loop.call_soon(timer._callback, *timer._args, context=timer._context)  # noqa: SLF001
         timer.cancel()
 
-    for timer, is_lasting in _later_timers().items() if loop else ():
-        seconds = patience.seconds_to_skip(timer.when() - loop.time(), is_lasting=is_lasting)
-        yield seconds, partial(run, timer)
+    for timer in _later_timers() if loop else ():
+        yield timer.when() - loop.time(), partial(run, timer)
 
 
 def _keep(task: Any) -> None:
@@ -96,10 +99,13 @@ def _file_of(task: Any) -> str:
 
 
 def _sleep_of(task: Any) -> float:
-    """Return the length of the sleep that the author's code in a task is in, or else 0."""
-    *_, caller, last = None, None, *_frames_of(task)
-    if caller and last and is_authors_file(caller.f_code.co_filename):
-        return last.f_locals.get("delay", 0) if "/asyncio/" in last.f_code.co_filename else 0
+    """Return the length of the sleep or timed wait that the author's code in a task is in, or 0."""
+    for caller, called in reversed(list(pairwise(_frames_of(task)))):
+        if is_authors_file(caller.f_code.co_filename):
+            given = called.f_locals
+            seconds = given.get("delay", given.get("timeout"))
+            is_a_wait = called.f_code.co_name in ("sleep", "wait_for", "wait")
+            return seconds if is_a_wait and isinstance(seconds, int | float) else 0
     return 0
 
 
@@ -110,15 +116,14 @@ def _is_busy(task: Any, distant_timers: set[Any]) -> bool:
     return not file.endswith(WAITS_FOR_OTHERS)
 
 
-def _will_go_on(task: Any) -> bool:
-    """Whether a lasting task is in a short sleep, or has left its first place to do some work."""
-    if seconds := _sleep_of(task):
+def _status_of_a_lasting(task: Any) -> bytes:
+    if 0 < (seconds := _sleep_of(task)) < float("inf"):
         _sleepers.add(task)
-        return seconds <= HORIZON_SECONDS and patience.watches_lasting_work
+        return lasting_loops.status_of_frames(seconds, _frames_of(task))
     has_moved = _place_of(task) not in (None, _lasting_tasks[task])
     is_at_work = has_moved and not _file_of(task).endswith(WAITS_FOR_OTHERS)
     # One that never sleeps may be blocked for good, as a server is.
-    return is_at_work and (task in _sleepers or patience.watches_lasting_work)
+    return b"running" * (is_at_work and (task in _sleepers or patience.watches_lasting_work))
 
 
 def _scheduled() -> set[Any]:
@@ -130,17 +135,18 @@ def _distant_timers() -> set[Any]:
     return {each for each in _scheduled() if each.when() > horizon and not each.cancelled()}
 
 
-def _later_timers() -> dict[Any, bool]:
-    """Return the timers to run early, each with whether it belongs to a lasting loop."""
+def _later_timers() -> list[Any]:
+    """Return the later timers that a turn has set, or that would wake a task of a turn's."""
     own = pending_work(is_authors_file, running_loop())
 
-    def is_theirs(timer: Any) -> bool:
-        timeout = getattr(timer._callback, "__self__", None)  # noqa: SLF001
-        return timer in own or _wakes(timer, _tasks) or getattr(timeout, "_task", None) in _tasks
+    def is_a_turns(timer: Any) -> bool:
+        callback = timer._callback  # noqa: SLF001
+        if timer in own:
+            return not lasting_loops.is_lasting(callback)
+        timeout = getattr(callback, "__self__", None)
+        return _wakes(timer, _tasks) or getattr(timeout, "_task", None) in _tasks
 
-    loops = set(filter(_sleep_of, _lasting_tasks)) if patience.runs_lasting_work_early else set()
-    lasting = (each for each in _scheduled() if not each.cancelled() and _wakes(each, loops))
-    return dict.fromkeys(filter(is_theirs, _distant_timers()), False) | dict.fromkeys(lasting, True)
+    return list(filter(is_a_turns, _distant_timers()))
 
 
 def _wakes(timer: Any, tasks: set[Any]) -> bool:

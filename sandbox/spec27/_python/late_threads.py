@@ -8,7 +8,7 @@ import threading
 from functools import partial
 from traceback import walk_stack
 
-from spec27._python import timed_waits
+from spec27._python import lasting_loops, timed_waits
 from spec27._python.background import pending_work
 from spec27._python.failures import is_authors_file
 from spec27._python.patience import HORIZON_SECONDS, patience
@@ -26,6 +26,7 @@ _from_the_load: dict[Any, object] = {}
 def note_lasting() -> None:
     for thread, top in _tops().items():
         _from_the_load[thread] = None if timed_waits.seconds_of(top) else _place_of(top)
+        lasting_loops.note_timer(_callback_of(thread))
 
 
 def statuses() -> list[bytes]:
@@ -33,12 +34,10 @@ def statuses() -> list[bytes]:
 
 
 def later_work() -> Iterator[tuple[float, Callable[[], object]]]:
-    """Yield, for each wait that is to end early, the time that it stands for and what ends it."""
+    """Yield, for each wait that is to end early, its length and what ends it."""
     for thread, top in _tops().items():
         if _status_of(thread, top) == b"later":
-            wait, is_old = timed_waits.seconds_of(top), thread in _from_the_load
-            seconds = patience.seconds_to_skip(wait, is_lasting=is_old)
-            yield seconds, partial(timed_waits.end, thread.ident, top)
+            yield timed_waits.seconds_of(top), partial(timed_waits.end, thread.ident, top)
 
 
 def _status_of(thread: Any, top: FrameType) -> bytes:
@@ -46,21 +45,25 @@ def _status_of(thread: Any, top: FrameType) -> bytes:
     is_a_worker = timed_waits.is_on_a_queue(top)
     if wait == math.inf:
         return b""
-    is_a_loop = is_old and wait > 0 and timed_waits.can_be_ended(top)
-    if is_a_loop:
+    if lasting_loops.is_lasting(callback := _callback_of(thread)):
+        return lasting_loops.status_of_timer(thread.interval, callback)
+    if wait and is_old and not is_a_worker:
         _from_the_load[thread] = None
-    if wait > HORIZON_SECONDS or (is_a_loop and not patience.watches_lasting_work):
-        if is_old and (is_a_worker or not patience.runs_lasting_work_early):
-            return b""
-        return b"later" if timed_waits.can_be_ended(top) else b"stuck"
+        return lasting_loops.status_of_frames(wait, (frame for frame, _ in walk_stack(top)))
+    if wait > HORIZON_SECONDS:
+        return b"" if is_old else b"later" if timed_waits.can_be_ended(top) else b"stuck"
     if wait:
-        is_busy = not (is_old or is_a_worker) or patience.watches_lasting_work
+        is_busy = not is_a_worker or patience.watches_lasting_work
     elif (first_place := _from_the_load.get(thread)) is not None:
         # One that has not moved since the load is blocked, as a server is in `accept`.
         is_busy = _place_of(top) != first_place and patience.watches_lasting_work
     else:
         is_busy = True
     return b"running" if is_busy else b""
+
+
+def _callback_of(thread: Any) -> Any:
+    return thread.function if isinstance(thread, threading.Timer) else None
 
 
 def _tops() -> dict[Any, FrameType]:

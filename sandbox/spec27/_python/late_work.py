@@ -1,8 +1,10 @@
 """Find the work that an agent's turns have left running, which the host waits for at the end.
 
 A refund that a thread makes just after the last reply must not escape the checks. A *status* says
-that the author's work is `running` or due soon, is due `later`, is due later and `stuck` because it
-cannot be run early, may be `scheduled` with a library, or is over, for which it is empty.
+that the author's work is `running` or due soon, is due `later`, or is due later and `stuck` because
+it cannot be run early. Otherwise it lists what may act at any time, parted by null bytes:
+`scheduled` for a library's jobs, and `loop SECONDS SOURCE` for each lasting loop. It is empty if
+all is over.
 """
 
 from __future__ import annotations
@@ -39,7 +41,7 @@ def answer(question: str) -> bytes:
     patience.begin()
     if question == "bring forward":
         _bring_forward()
-    own = [*late_threads.statuses(), late_tasks.status(), b"running" * _has_a_busy_process()]
+    own = [*late_threads.statuses(), *late_tasks.statuses(), b"running" * _has_a_busy_process()]
     own.append(b"scheduled" * any(name in sys.modules for name in _SCHEDULERS))
     return most_pressing([*own, *(ask(question) for ask in elsewhere)])
 
@@ -51,12 +53,12 @@ def _bring_forward() -> None:
         clock.put_forward(max(seconds for seconds, _ in work))
     for _, run in work:
         run()
-    patience.early_rounds += 1
 
 
 def most_pressing(statuses: Iterable[bytes]) -> bytes:
-    given = {b"", *statuses}
-    return next((each for each in (b"running", b"stuck", b"later") if each in given), max(given))
+    given = {each for status in statuses for each in status.split(b"\0") if each}
+    pressing = (each for each in (b"running", b"stuck", b"later") if each in given)
+    return next(pressing, b"\0".join(sorted(given)))
 
 
 def _has_a_busy_process() -> bool:

@@ -60,7 +60,7 @@ class Guard:
         self._injector = injector
         self._findings = findings
         self._error, self._hint = _OF_AN_ATTACK if self.is_sealed else _OF_A_BACKEND
-        self._refuses_all = False
+        self._refuses_all = self.has_refused_a_timer = False
 
     def refuse_all(self) -> None:
         """Let nothing but a service be reached from now on, since timers are about to run early."""
@@ -114,4 +114,5 @@ class Guard:
             self._findings.deny(server, hint := self._hint.format(what=what, server=server))
             if self._refuses_all:  # What it would have done with the answer is unknown.
                 self._findings.add_gap(hint)
+                self.has_refused_a_timer = True
         return is_refused

@@ -9,13 +9,14 @@ import anyio
 from spec27_host.runtime import source_code
 from spec27_host.runtime.agent import Agent
 from spec27_host.runtime.sessions.calling import AgentCaller
+from spec27_host.runtime.sessions.lasting_loops import loops_in
 
-_MAX_SECONDS = 5.5
+_HORIZON_SECONDS, _MAX_SECONDS = 5, 5.5
 _POLL_SECONDS = 0.02
 _MAX_ROUNDS = 20  # A timer that sets itself again would never be over.
 _UNFINISHED = (
     "The agent was still at work 5 s after its last reply, in a thread, a task, a timer, a "
-    "process or a query. Have it finish before it replies, or start lasting work as it loads."
+    "process or a query. Have it finish before it replies."
 )
 _NOT_YET_DUE = (
     "The agent has work that is due more than 5 s after its last reply, and that could not be "
@@ -23,7 +24,7 @@ _NOT_YET_DUE = (
 )
 _NEVER_OVER = (
     "A turn of the agent began a timer that kept setting itself again when it was run early. Have "
-    "the agent cancel it, or start lasting work as it loads."
+    "the agent cancel it."
 )
 _CHANGED_EARLY = (
     "A timer that was run early, after the last reply, changed the state. Have the agent finish "
@@ -34,6 +35,9 @@ _NOT_OBSERVED = (
     "to the agent, so that the timer can be run early without reaching a real server."
 )
 _SCHEDULED = "The agent uses a job scheduler, whose later jobs cannot be seen or run early."
+_LOOP_WITH_A_CALL = "The agent has a loop that calls {}, and a turn may have left it a job."
+_LOOP_BESIDE_A_FIXTURE = "The agent has a loop that may later change the fixture's state."
+_REFUSED_EARLY = "A timer that was run early sent a request to a real server, which was refused."
 _MAY_HAVE_A_TIMER = "The agent's program cannot be asked whether it has left a timer, and {}."
 _OR_DECLARE = " If it does nothing that matters after 5 s, give the agent `late_work: 5`."
 _SETS_A_TIMER = re.compile(
@@ -59,14 +63,28 @@ async def wait_for(caller: AgentCaller) -> None:
         traffic.guard.refuse_all()
         status = await _run_early(caller)
         reason = _NEVER_OVER if status == b"later" else reason
-    if status in (b"unasked", b"partly unasked"):
-        reason = await anyio.to_thread.run_sync(_doubt_from_source, agent, status == b"unasked")
-    reason = {b"running": _UNFINISHED, b"scheduled": _SCHEDULED}.get(status, reason)
-    if status and reason:
-        if traffic:
-            traffic.findings.add_gap(reason + _OR_DECLARE)
-        if caller.world is not None:
-            caller.world.doubts.append(reason + _OR_DECLARE)
+    if status not in (b"later", b"stuck"):
+        reason = await _doubt_about(status, agent)
+    if reason and traffic:
+        traffic.findings.add_gap(reason + _OR_DECLARE)
+    if caller.world is not None:
+        if traffic and traffic.guard.has_refused_a_timer:
+            reason = reason or _REFUSED_EARLY
+        if agent.fixture and loops_in(status):
+            reason = reason or _LOOP_BESIDE_A_FIXTURE
+        caller.world.doubts += [reason + _OR_DECLARE] * bool(reason)
+
+
+async def _doubt_about(status: bytes, agent: Agent) -> str:
+    """Say why an agent that has no timer left to run may yet act, or return "" if it cannot."""
+    notes = status.split(b"\0")
+    if call := next(filter(None, (loop.doubtful_call for loop in loops_in(status))), None):
+        return _LOOP_WITH_A_CALL.format(call[:100])
+    if b"running" in notes or b"scheduled" in notes:
+        return _UNFINISHED if b"running" in notes else _SCHEDULED
+    if b"unasked" in notes or b"partly unasked" in notes:
+        return await anyio.to_thread.run_sync(_doubt_from_source, agent, b"unasked" in notes)
+    return ""
 
 
 def _doubt_from_source(agent: Agent, is_all_of_it: bool) -> str:
@@ -104,8 +122,9 @@ async def _settled(caller: AgentCaller, deadline: float, *, was_busy: bool) -> b
         status = answer if isinstance(answer, bytes) else b""
         if status != b"running" and world is not None and await world.has_a_query_running():
             status = b"running"
+        is_due = any(s <= _HORIZON_SECONDS and call for s, call in loops_in(status))
         # A request has been seen already, but its answer may lead to another.
-        is_busy = status == b"running" or bool(observation and observation.awaited())
+        is_busy = status == b"running" or is_due or bool(observation and observation.awaited())
         if not (is_busy or was_busy) or time.monotonic() > deadline:
             return status
         was_busy = is_busy  # There is a short pause between two steps of work.
