@@ -36,6 +36,11 @@ def _main() -> None:
     gc.set_threshold(20_000)
     early = None
     if sys.argv[1:2] in (["try"], ["run"]) and "--ray" not in sys.argv:
+        if sys.argv[1] == "run" and sys.platform == "linux":
+            # A run's processes wake each other often. As batch work, each first finishes its step.
+            with suppress(OSError):
+                if os.sched_getscheduler(0) == os.SCHED_OTHER:
+                    os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
         gc.disable()  # Imports make no garbage, and looking for it takes a fifth of their time.
         # The warden gets ready on another core while this process does its imports.
         with suppress(OSError):

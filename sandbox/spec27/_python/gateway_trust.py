@@ -16,15 +16,15 @@ if TYPE_CHECKING:
     from typing import Any
 
 
-READS_CERTIFICATES = '["certificates"]'
-"""In a report of first-use work, says that TLS contexts are worth building ahead."""
+READS_CERTIFICATES, SKIPS_CERTIFICATES = '["certificates"]', '["no certificates"]'
+"""In a report of first-use work, these say which TLS contexts are worth building ahead."""
 _usual = os.environ.get("SSL_CERT_FILE")
 _skipped_or_read: list[bool] = []
 
 
 def report() -> list[str]:
     has_skipped_all = _skipped_or_read and all(_skipped_or_read)
-    return [] if has_skipped_all or "ssl" not in sys.modules else [READS_CERTIFICATES]
+    return [SKIPS_CERTIFICATES if has_skipped_all else READS_CERTIFICATES] * ("ssl" in sys.modules)
 
 
 def _is_of_public_authorities(file: object) -> bool:

@@ -137,8 +137,9 @@ class Template:
         speculative += preloader.load_all(modules, varying)
         if work:
             speculative.append(preloader.run(lambda: first_uses.repeat(work), varying))
-        if gateway_trust.READS_CERTIFICATES in work:
-            tls.prebuild_contexts()
+        reads_certificates = gateway_trust.READS_CERTIFICATES in work
+        if reads_certificates or gateway_trust.SKIPS_CERTIFICATES in work:
+            tls.prebuild_contexts(are_for_replays=not reads_certificates)
         if speculative := [each for each in speculative if each.modules]:
             self._speculative = SpeculativeImports(speculative)
             sys.meta_path.insert(0, self._speculative)

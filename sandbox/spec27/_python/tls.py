@@ -9,6 +9,7 @@ import os
 import sys
 from contextlib import suppress
 
+from spec27 import _channel
 from spec27._python import environ
 
 TYPE_CHECKING = False
@@ -21,8 +22,11 @@ _LOCATION_KEYWORDS = ("cafile", "capath", "cadata")  # Each is None unless it is
 _VARIABLES = (b"SSL_CERT_FILE", b"SSL_CERT_DIR", b"SSLKEYLOGFILE")
 
 
-def prebuild_contexts() -> None:
-    """Build the contexts that HTTP clients usually ask for, if `ssl` has been imported."""
+def prebuild_contexts(*, are_for_replays: bool) -> None:
+    """Build the contexts that HTTP clients usually ask for, if `ssl` has been imported.
+
+    Those that `are_for_replays` trust only the gateway. See `gateway_trust.py`.
+    """
     ssl: Any = sys.modules.get("ssl")
     named, folder, key_log = (os.fsdecode(environ.stored.get(name, b"")) for name in _VARIABLES)
     if ssl is None or key_log or not all(map(os.path.isabs, filter(None, (named, folder)))):
@@ -36,12 +40,15 @@ def prebuild_contexts() -> None:
         found = [os.stat(path) for path in files if path and os.path.exists(path)]
         stamps = [(status.st_ino, status.st_ctime_ns) for status in found]
         variables = [environ.stored.get(name) for name in _VARIABLES]
-        return stamps, variables, ssl.SSLContext, dict(vars(ssl.SSLContext))
+        is_a_replay = are_for_replays and _channel.settings.get("is_offline")
+        return stamps, variables, is_a_replay, ssl.SSLContext, dict(vars(ssl.SSLContext))
 
+    settings, _channel.settings = _channel.settings, {"is_offline": are_for_replays}
     if bundle:
         _prebuild(ssl, "create_default_context", {"cafile": bundle}, conditions)
     if not named and (httpcore2 := sys.modules.get("httpcore2")):  # It then builds its own.
         _prebuild(httpcore2, "default_ssl_context", {"_trust_env": True}, conditions)
+    _channel.settings = settings
 
 
 def _prebuild(
