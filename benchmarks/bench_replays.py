@@ -28,7 +28,11 @@ from providers import TEXT, Provider  # noqa: E402
 AGENTS = ("openai", "openai_agents", "langchain")
 SIZES = (10, 100)
 ROUNDS = 3
-PEERS = {"loading afresh": {"AFRESH": "1"}, "loading once": {}}
+PEERS = {
+    "loading afresh": {"AFRESH": "1"},
+    "loading once": {},
+    "forking": {"AFRESH": "1", "FORK": "1"},
+}
 WORKERS = ("-n0", "-n2")
 NO_TELEMETRY = {"LANGSMITH_TRACING": "false", "DO_NOT_TRACK": "1"}
 
@@ -97,7 +101,7 @@ def main(environments: Path, folder: Path) -> None:
         ours, *theirs = map(
             median, zip(*([s() for s in sides] for _ in range(ROUNDS)), strict=True)
         )
-        for name, peer in zip(PEERS, (min(theirs[:2]), min(theirs[2:])), strict=True):
+        for name, peer in zip(PEERS, map(min, theirs[::2], theirs[1::2]), strict=True):
             faster(f"{agent}, {size} cases / vcrpy, {name}", (ours, peer), 1.1)
             speeds[name].append(peer / ours)
     for name, mean in ((name, geometric_mean(each)) for name, each in speeds.items()):

@@ -2,6 +2,7 @@
 
 `recordings/` and `baseline.json` come from one `spec27 run shop.yaml --record DIR --json`.
 `recordings-2/` and `baseline-1.json` come from one with `--write-baseline`, in today's formats.
+`totals-1.bin` holds the totals of `baseline.json`, as a store keeps those of a large run.
 """
 
 import json
@@ -11,6 +12,8 @@ import pytest
 from pinned_project import HERE, Project
 from test_old_stores import results
 
+from spec27_host.records.figures import case_totals
+from spec27_host.runs.comparisons import played_run
 from support import verdicts
 
 SPECS = sorted(path.name for path in (HERE / "every_key").glob("*.yaml"))
@@ -69,3 +72,9 @@ def test_recordings_of_format_2_pass_the_gate_of_their_baseline(project, model):
     assert verdicts(run) == verdicts(json.loads((HERE / "baseline-1.json").read_text()))
     assert run["gate"]["comparison"]["compared"] == 2
     assert (run["summary"]["replayed"], model.requests) == (3, [])
+
+
+def test_stored_totals_mean_what_they_did_or_are_worked_out_again():
+    today = played_run.from_file(str(HERE / "baseline.json")).totals()
+    pinned = [case_totals.unpack(path.read_bytes()) for path in HERE.glob("totals-*.bin")]
+    assert [each for each in pinned if each is not None] == [today]
