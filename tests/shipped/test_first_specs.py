@@ -165,3 +165,10 @@ def test_a_first_spec_does_not_pass_while_the_model_is_down(write):
         tried = spec27("init", "agent.py", "--env", f"OPENAI_BASE_URL=http://127.0.0.1:{port}")
         assert "went on without its model" in tried.stdout
         assert spec27("run", "agent.spec27.yaml").returncode == 3
+
+
+def test_the_keys_of_a_module_that_a_command_runs_are_passed_on(write, monkeypatch):
+    monkeypatch.setenv("OPENAI_API_KEY", "made-up-key")
+    home = write("import openai", "bot/chat.py").parents[1]
+    spec27("init", "--command", "python -m bot.chat", "--no-try", "--output=s.yaml", cwd=home)
+    assert yaml.safe_load((home / "s.yaml").read_text())["agent"]["secrets"] == ["OPENAI_API_KEY"]

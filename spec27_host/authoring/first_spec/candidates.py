@@ -8,7 +8,7 @@ import shlex
 from collections.abc import Iterator
 from contextlib import suppress
 from enum import IntEnum, auto
-from itertools import islice
+from itertools import islice, pairwise
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -124,6 +124,8 @@ def files_run_by(command: str | list[str], folder: Path) -> list[Path]:
         for w in words
         for top in ("src/", "")
     ]
+    for module in (name.replace(".", "/") for flag, name in pairwise(words) if flag == "-m"):
+        sources += [f"{top}{module}{end}.py" for top in ("", "src/") for end in ("", "/__main__")]
     paths = (folder / word for word in dict.fromkeys([*words, *sources]))
     return [path for path in paths if path.suffix in SUFFIXES and os.path.isfile(path)]
 

@@ -104,11 +104,12 @@ def _of_a_call(codec: Codec, old: Any, new: Any) -> Iterator[Difference]:
     for first, second in zip(*results, strict=False):
         tool = f"the tool {second.name}" if second.name else "a tool"
         yield Difference(f"The result of {tool}", _text(first.result), _text(second.result))
-    messages = (
+    messages = [
         [p for p in codec.prompt(e) if not INSTRUCTIONS.fullmatch(p[0])] for e in (old, new)
-    )
+    ]
     for (old_role, said), (role, says) in zip_longest(*messages, fillvalue=("", "")):
-        what = _SPEAKERS.get(role, "") if role == old_role else ""
+        is_in_step = role == old_role and len(messages[0]) == len(messages[1])
+        what = _SPEAKERS.get(role, "") if is_in_step else ""
         yield Difference(what or "The history that the model is given", _text(said), _text(says))
 
 
