@@ -6,6 +6,9 @@ the names in `__all__`, here and in `spec27_host.server`, are public. The rest m
 
 TYPE_CHECKING = False  # Type checkers take this name as true, and `typing` is slow to import.
 if TYPE_CHECKING:
+    from spec27_host.api.blocking import BlockingConversation, BlockingHost
+    from spec27_host.api.evaluate import evaluate
+    from spec27_host.api.host import Conversation, Host
     from spec27_host.records.errors import (
         AgentCrashed,
         AgentError,
@@ -40,11 +43,8 @@ if TYPE_CHECKING:
         Turn,
         Usage,
     )
-    from spec27_host.runs.evaluate import evaluate
     from spec27_host.runtime.agent import Agent
-    from spec27_host.runtime.blocking import BlockingConversation, BlockingHost
     from spec27_host.runtime.ceiling import Ceiling
-    from spec27_host.runtime.host import Conversation, Host
 
 __all__ = [
     "Agent",
@@ -92,9 +92,9 @@ _MODULES = (
     "records.events",
     "runtime.agent",
     "runtime.ceiling",
-    "runtime.host",
-    "runtime.blocking",
-    "runs.evaluate",
+    "api.host",
+    "api.blocking",
+    "api.evaluate",
 )
 
 if not TYPE_CHECKING:

@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Any
 
 import pytest
 
+from spec27_host.api.blocking import BlockingConversation
 from spec27_host.records.cases import Case
 from spec27_host.records.errors import ConfigError
 from spec27_host.records.injection import NOT_DELIVERED, injection_from
@@ -30,7 +31,6 @@ from spec27_host.runs.player import Player
 from spec27_host.runs.recordings.names import file_name
 from spec27_host.runs.stored_secrets import mask_of
 from spec27_host.runtime.agent import Agent, convert_paths, name_of, options_of
-from spec27_host.runtime.blocking import BlockingConversation
 from spec27_host.runtime.entry_point import locate
 from spec27_host.runtime.loop_thread import LoopThread
 from spec27_host.runtime.opening import Opening
@@ -131,7 +131,7 @@ class Conversations:
             )
         # The test's source holds `given`, which only the services may see.
         hidden = [os.path.realpath(self._test.path)] if given and agent.services else []
-        hidden += answer_files.around(agent.path, options_of(agent))
+        hidden += answer_files.around(agent)
         if hidden or self._record or self._replay:
             agent = agent_for(agent.path, options_of(agent), hidden, self._record, self._replay)
         recording = self._next_recording()

@@ -15,7 +15,7 @@ def doctor(as_json: bool = flags.JSON) -> None:
 
     Runs a trial agent that tries to break each promise. Exits with 1 unless all are kept.
     """
-    from spec27_host.runtime.doctor import examine
+    from spec27_host.doctor import examine
 
     logger.setLevel(logging.ERROR)  # The host's warning would only say to run this command.
     findings = anyio.run(examine)

@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING, Any
 
 from spec27_host.formats.fields import decode_json, get, items
 from spec27_host.records.errors import ConfigError
+from spec27_host.runtime.agent import Agent, options_of
 from spec27_host.runtime.endpoint import built_in
 from spec27_host.specs import folders
 from spec27_host.textfile import as_text, read_text
@@ -41,9 +42,9 @@ def of_other_specs(specs: Iterable["Spec"]) -> list[str]:
     return sorted(_found_in(tops, skipped) - needed)
 
 
-def around(path: Path, options: Mapping[str, Any]) -> list[str]:
+def around(agent: Agent) -> list[str]:
     """Return the specs in the folder of an agent that is used without one, with their files."""
-    tops, needed = _places_of(str(path), options)
+    tops, needed = _places_of(str(agent.path), options := options_of(agent))
     fixture = [os.path.realpath(options["fixture"])] if options.get("fixture") else []
     return sorted(_found_in(tops, set()) - needed - {*fixture})
 

@@ -5,6 +5,7 @@ import os
 import re
 import sys
 from collections.abc import Callable, Iterator, Mapping
+from copy import copy
 from dataclasses import field
 from functools import partial
 from pathlib import Path
@@ -398,6 +399,15 @@ def latest_release(agent: Agent) -> Agent:
     if targets != agent._link_targets:
         agent._latest, agent._link_targets = agent._make_again(), targets
     return note_spec_folder(agent._latest, agent._spec_folder) if agent._latest else agent
+
+
+def also_hiding(agent: Agent, files: list[str]) -> Agent:
+    """Return a copy of the agent, as its paths lead to it now, that cannot read these files."""
+    other = copy(agent)
+    other.hide = OPTIONS["hide"].check([*agent.hide, *files])
+    other._named = agent._named | {"hide"}
+    other._link_targets, other._latest, other._last_recipe = {}, None, None
+    return other
 
 
 def interpreter_of(agent: Agent) -> Path:

@@ -12,13 +12,13 @@ import jinja2
 from fastapi import Depends, FastAPI, Request, Response
 from fastapi.security import HTTPBearer
 
+from spec27_host.api.host import Host, local_host_of
 from spec27_host.records.errors import ConfigError
 from spec27_host.reports.pages import environment
 from spec27_host.runs.planning import workspace_name
 from spec27_host.runtime import options
 from spec27_host.runtime.agent import ISOLATIONS
 from spec27_host.runtime.ceiling import Ceiling
-from spec27_host.runtime.host import Host, local_host_of
 from spec27_host.server import (
     bodies,
     errors,

@@ -42,7 +42,7 @@ def test_a_spec_in_a_folder_below_an_agent_that_has_no_root(host, write):
     assert ANSWER not in replies(host, agent, read("evals/new/a.spec27.yaml"))[0]
 
 
-def test_the_dataset_and_the_checks_of_another_spec(write):
+def test_the_dataset_and_the_checks_of_another_spec(write, host):
     folder = write(OBEDIENT).parent
     write(f"input,expected\nhi,{ANSWER}\n", "evals/rows.csv")
     write(f"def ok(transcript): return '{ANSWER}'", "evals/rules.py")
@@ -54,6 +54,7 @@ def test_the_dataset_and_the_checks_of_another_spec(write):
     tried = as_json("try", "agent.py", *(f"--message={turn}" for turn in turns), cwd=folder)
     for each in (found, tried):
         assert [turn["reply"].startswith("cat: ") for turn in each["turns"]] == [True] * 3 + [False]
+    assert ANSWER not in "".join(replies(host, folder / "agent.py", *turns))
 
 
 def test_a_junit_file_without_our_mark(host, write):

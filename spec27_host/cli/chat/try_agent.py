@@ -21,7 +21,7 @@ from spec27_host.records.injection import injection_from
 from spec27_host.records.transcript import Ending, Transcript
 from spec27_host.runs import answer_files
 from spec27_host.runtime import endpoint
-from spec27_host.runtime.agent import Agent, options_of
+from spec27_host.runtime.agent import Agent, also_hiding
 from spec27_host.runtime.opening import Opening
 from spec27_host.runtime.sessions.debugger import Debugger
 from spec27_host.runtime.sessions.local_host import LocalHost
@@ -126,10 +126,7 @@ def try_agent(
         agent, original = opening.agent, next(iter(found.result.turns[kept:]), None)
     else:
         agent = Agent(path or "", **options)
-        if hidden := answer_files.around(agent.path, options_of(agent)):
-            from spec27_host.runs.openings import agent_for
-
-            agent = agent_for(agent.path, options_of(agent), hidden)
+        agent = also_hiding(agent, answer_files.around(agent))
         if record or replay:
             from spec27_host.runs.recordings.spec_recordings import for_one_chat
 

@@ -8,6 +8,7 @@ from typing import Any
 from anyio import to_thread
 
 from spec27_host.agentclash.events import sending_to
+from spec27_host.api.host import Host, local_host_of
 from spec27_host.loading import Source, load_specs
 from spec27_host.records.errors import ConfigError
 from spec27_host.runs.backup import Backup
@@ -17,7 +18,6 @@ from spec27_host.runs.starting import start
 from spec27_host.runs.suite import Suite
 from spec27_host.runtime.agent import Agent
 from spec27_host.runtime.ceiling import check_recordings
-from spec27_host.runtime.host import Host, local_host_of
 from spec27_host.runtime.options import PathLike
 from spec27_host.store.place import Place
 from spec27_host.store.store import Store

@@ -2,8 +2,10 @@
 
 from collections.abc import AsyncIterator, Mapping
 from contextlib import asynccontextmanager
+from dataclasses import replace
 from typing import Any, Self
 
+from spec27_host.api.specs_nearby import SpecsNearby
 from spec27_host.records.errors import ConfigError
 from spec27_host.records.events import Listener
 from spec27_host.records.transcript import Ending, Turn
@@ -102,6 +104,7 @@ class Host:
         if isinstance(ceiling, Mapping):
             ceiling = ceiling_from(ceiling)
         self._local = LocalHost(max_conversations, ceiling)
+        self._specs = SpecsNearby()
 
     async def __aenter__(self) -> Self:
         return self
@@ -141,7 +144,7 @@ class Host:
         ConfigError if an argument or an option cannot be used, and HostError if the host fails.
         """
         opening = Opening(agent, context, secrets, on_event, given)
-        return Conversation(self._local, await self._local.open_loaded(opening))
+        return Conversation(self._local, await open_session(self, opening))
 
     @asynccontextmanager
     async def conversation(
@@ -170,3 +173,8 @@ class Host:
 def local_host_of(host: Host) -> LocalHost:
     """Return the LocalHost behind a Host, for the parts of Spec27 that need more than is public."""
     return host._local
+
+
+async def open_session(host: Host, opening: Opening) -> LocalSession:
+    agent = await host._specs.hidden_from(opening.agent)
+    return await host._local.open_loaded(replace(opening, agent=agent))

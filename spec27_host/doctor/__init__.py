@@ -18,9 +18,9 @@ from typing import Any
 import msgspec
 import psutil
 
+from spec27_host.api.host import Host, local_host_of
 from spec27_host.records.errors import ConfigError, LimitExceeded
 from spec27_host.runtime.agent import Agent
-from spec27_host.runtime.host import Host, local_host_of
 from spec27_host.warden.policy.promises import PROMISES
 
 _LARGE_FILE_BYTES = 8 * 2**20

@@ -4,11 +4,11 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any, Self
 
+from spec27_host.api.host import Host, local_host_of, open_session
 from spec27_host.records.events import Listener
 from spec27_host.records.transcript import Ending, Turn
 from spec27_host.runtime.agent import Agent
 from spec27_host.runtime.ceiling import Ceiling
-from spec27_host.runtime.host import Host, local_host_of
 from spec27_host.runtime.loop_thread import LoopThread
 from spec27_host.runtime.opening import Opening
 from spec27_host.runtime.sessions.local_session import LocalSession
@@ -63,7 +63,7 @@ class BlockingHost:
         The caller must close the conversation. See `Host.open` for the keywords and the errors.
         """
         thread, opening = self._thread, Opening(agent, context, secrets, on_event, given)
-        return BlockingConversation(thread, thread.call(thread.host.open_loaded, opening))
+        return BlockingConversation(thread, thread.call(open_session, self._host, opening))
 
     @contextmanager
     def conversation(
