@@ -6,7 +6,7 @@ import sys
 import pytest
 
 from spec27_host import Agent, ConfigError
-from spec27_host.runtime.sessions.lasting_loops import loops_in
+from spec27_host.runtime.sessions.lasting_loops import doubtful_call_in
 from support import needs_node, reasons, verdicts
 
 SERVICE = """
@@ -90,6 +90,7 @@ def test_a_python_agents_threads_tasks_and_timers_are_waited_for(run, write):
         "threading.Timer(600, jobs.empty).start()",
         "globals().update(kept=subprocess.Popen(['cat'], stdin=subprocess.PIPE))",
         "asyncio.create_task(asyncio.Event().wait())",
+        "__import__('multiprocessing.resource_tracker').resource_tracker.ensure_running()",
     ]
     found = play(run, write, write(PYTHON), late + lasting)
     assert outcomes(found) == [{False}] * len(late) + [{True}] * len(lasting), reasons(found)
@@ -160,7 +161,7 @@ def test_a_lasting_loop_is_watched_to_the_end_of_the_wait(run, write):
 
 DO_A_JOB = "due and await asyncio.to_thread(due.pop())"
 LOOPS = {
-    "thread.py": "start(every, 60, lambda: sweep())",
+    "thread.py": "start(every, 60, sweep)",
     "timer.py": "def again():\n    sweep()\n    threading.Timer(60, again).start()\nagain()",
     "app.py": WEB_APP.replace("PERIOD", "60").replace(DO_A_JOB, "sweep()"),
     "interval.mjs": "setInterval(() => { for (const [key, at] of seen) JOB; }, 6e4);",
@@ -189,20 +190,48 @@ def test_a_lasting_loop_is_no_pass_unless_it_only_tidies_memory(run, write, name
     assert is_harmless or "a loop that calls" in reasons(found)[0]
 
 
+OWN_CODE = {
+    ".py": """
+class Holds:
+    def remove(self, key):
+
+        requests.post(key)
+    def is_over(self): return self.at < time.time()
+def other(): requests.post(1)
+""",
+    ".js": """
+function sweep() {
+  for (const [key] of seen) seen.delete(key);
+}
+const holds = { clear: (key) => fetch(key) };
+function flat() {
+fetch(1) }
+""",
+}
+
+
 @pytest.mark.parametrize(
-    ("source", "call"),
+    ("language", "source", "call"),
     [
-        ("for k in list(self.seen): requests.get(k)", "get"),
-        ("for k in list(self.seen):\n  # Forget (it).\n  self.seen.get(k)", None),
-        ("for (const id of due) api.delete(id)", "delete"),
-        ("due.forEach(refund)", "refund"),
-        ("due.pop()()", "other code"),
-        ("due.pop()?.()", "other code"),
-        ("def send\nclient.send(due)", "send"),
+        (".py", "for k in list(self.seen): requests.get(k)", "get"),
+        (".py", "for k in list(self.seen): self.seen.get(k).get('at')  # Forget (it).", None),
+        (".py", "log.info(f'{len(seen)} session(s)'), seen[1].is_over()", None),
+        (".py", "log.info(f'{refund()} // 1')", "refund"),
+        (".py", "for key in holds: holds.remove(key)", "post"),
+        (".py", "if now // 60: wake.set()", "set"),
+        (".py", "for k in due: due.pop(k).start()", "start"),
+        (".py", "for k in due: due.pop()()", "other code"),
+        (".py", "def send\nclient.send(due)", "send"),
+        (".js", "() => sweep() // Often (now).", None),
+        (".js", "for (const key of holds) holds.clear(key)", "fetch"),
+        (".js", "() => flat()", "other code"),
+        (".js", "for (const id of due) api.delete(id)", "delete"),
+        (".js", "due.forEach(refund)", "refund"),
+        (".js", "for (const job of due) job?.()", "other code"),
     ],
 )
-def test_a_call_counts_against_a_loop_unless_it_is_known_to_be_harmless(source, call):
-    assert loops_in(f"scheduled\0loop 60 {source}".encode()) == [(60, call)]
+def test_a_call_counts_against_a_loop_unless_it_is_known_to_be_harmless(language, source, call):
+    assert doubtful_call_in(source, language, [OWN_CODE[language]]) == call
 
 
 def test_a_loop_that_tidies_memory_may_change_a_fixtures_state(run, write):

@@ -54,7 +54,8 @@ def _noted(pid: int) -> int:
     takes_input = caller.f_locals.get("p2cwrite", -1) != -1  # This is how `subprocess` names it.
     library = os.path.dirname(os.__file__)
     while (file := caller.f_code.co_filename).startswith(library) and "-packages/" not in file:
-        if (caller := caller.f_back) is None:
+        # These helpers of `multiprocessing` last as long as the agent does.
+        if caller.f_code.co_name == "ensure_running" or (caller := caller.f_back) is None:
             return pid
     if is_authors_file(file) and not takes_input:
         jobs.add(pid)

@@ -105,7 +105,7 @@ function status() {
 /** See `lasting_loops.py`. A sleep goes on in code whose source cannot be had. */
 function statusOfALoop({ delay, callback }) {
   const source = String(callback ?? "[native code]").replace("[native code]", "unknown()");
-  return `loop ${Math.floor(delay / 1000) || 0} function ${callback?.name}\n${source}`;
+  return `loop ${Math.floor(delay / 1000) || 0} .js function ${callback?.name}\n${source}`;
 }
 
 const isDistant = ({ delay }) => delay > HORIZON_MILLISECONDS;

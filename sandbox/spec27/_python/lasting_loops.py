@@ -57,7 +57,7 @@ def _status(seconds: float, left: list[tuple[CodeType, Mapping[str, Any]]]) -> b
                 left += [_code_and_names(value, names)] * (value.__code__ not in seen)
                 seen.add(value.__code__)
     source = "\n".join([*texts, _UNKNOWN * bool(left)])
-    return b"loop %d %b" % (seconds, source.encode(errors="replace"))
+    return b"loop %d .py %b" % (seconds, source.encode(errors="replace"))
 
 
 def _code_and_names(function: Any, around: Any = None) -> tuple[CodeType, Mapping[str, Any]]:

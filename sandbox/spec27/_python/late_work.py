@@ -3,8 +3,8 @@
 A refund that a thread makes just after the last reply must not escape the checks. A *status* says
 that the author's work is `running` or due soon, is due `later`, or is due later and `stuck` because
 it cannot be run early. Otherwise it lists what may act at any time, parted by null bytes:
-`scheduled` for a library's jobs, and `loop SECONDS SOURCE` for each lasting loop. It is empty if
-all is over.
+`scheduled` for a library's jobs, and `loop SECONDS SUFFIX SOURCE` for each lasting loop. It is
+empty if all is over.
 """
 
 from __future__ import annotations

@@ -9,7 +9,7 @@ import anyio
 from spec27_host.runtime import source_code
 from spec27_host.runtime.agent import Agent
 from spec27_host.runtime.sessions.calling import AgentCaller
-from spec27_host.runtime.sessions.lasting_loops import loops_in
+from spec27_host.runtime.sessions.lasting_loops import Loop, LoopReader
 
 _HORIZON_SECONDS, _MAX_SECONDS = 5, 5.5
 _POLL_SECONDS = 0.02
@@ -49,36 +49,37 @@ _SETS_A_TIMER = re.compile(
 
 async def wait_for(caller: AgentCaller) -> None:
     """Wait until the agent is idle, and run its later timers early. Note what stays unknown."""
-    agent = caller.request.agent
+    agent, reader = caller.request.agent, LoopReader(caller.request.agent)
     if agent.late_work is not None:
         deadline = time.monotonic() + agent.late_work
-        while await _settled(caller, deadline, was_busy=False) and time.monotonic() < deadline:
+        while await _settled(caller, reader, deadline) and time.monotonic() < deadline:
             await anyio.sleep(_POLL_SECONDS)
         return
     traffic = caller.observation and caller.observation.traffic
-    status = await _settled(caller, time.monotonic() + _MAX_SECONDS, was_busy=False)
+    status = await _settled(caller, reader, time.monotonic() + _MAX_SECONDS)
     reason = _NOT_OBSERVED if status == b"later" and not traffic else _NOT_YET_DUE
     # The guard cannot refuse what goes to a live host, or over a connection that it cannot read.
     if status == b"later" and traffic and not (traffic.rules.live_hosts or traffic.findings.gaps):
         traffic.guard.refuse_all()
-        status = await _run_early(caller)
+        status = await _run_early(caller, reader)
         reason = _NEVER_OVER if status == b"later" else reason
+    loops = await reader.loops_in(status)
     if status not in (b"later", b"stuck"):
-        reason = await _doubt_about(status, agent)
+        reason = await _doubt_about(status, loops, agent)
     if reason and traffic:
         traffic.findings.add_gap(reason + _OR_DECLARE)
     if caller.world is not None:
         if traffic and traffic.guard.has_refused_a_timer:
             reason = reason or _REFUSED_EARLY
-        if agent.fixture and loops_in(status):
+        if agent.fixture and loops:
             reason = reason or _LOOP_BESIDE_A_FIXTURE
         caller.world.doubts += [reason + _OR_DECLARE] * bool(reason)
 
 
-async def _doubt_about(status: bytes, agent: Agent) -> str:
+async def _doubt_about(status: bytes, loops: list[Loop], agent: Agent) -> str:
     """Say why an agent that has no timer left to run may yet act, or return "" if it cannot."""
     notes = status.split(b"\0")
-    if call := next(filter(None, (loop.doubtful_call for loop in loops_in(status))), None):
+    if call := next(filter(None, (loop.doubtful_call for loop in loops)), None):
         return _LOOP_WITH_A_CALL.format(call[:100])
     if b"running" in notes or b"scheduled" in notes:
         return _UNFINISHED if b"running" in notes else _SCHEDULED
@@ -100,21 +101,23 @@ def _doubt_from_source(agent: Agent, is_all_of_it: bool) -> str:
     return _MAY_HAVE_A_TIMER.format("its source is not in its folder") * has_no_source
 
 
-async def _run_early(caller: AgentCaller) -> bytes:
+async def _run_early(caller: AgentCaller, reader: LoopReader) -> bytes:
     """Run the later timers, and those that they set. Return the status of what is left."""
     world, status, deadline = caller.world, b"later", time.monotonic() + _MAX_SECONDS
     before = world and await world.snapshot()
     for _ in range(_MAX_ROUNDS):
         if status == b"later" and caller.guest.is_idle:
             await caller.guest.call("bring forward", b"")
-            status = await _settled(caller, deadline, was_busy=True)
+            status = await _settled(caller, reader, deadline, was_busy=True)
     # A check may mean the state of either moment, as with a cart that expires.
     if world is not None and await world.snapshot() != before:
         world.doubts.append(_CHANGED_EARLY + _OR_DECLARE)
     return status
 
 
-async def _settled(caller: AgentCaller, deadline: float, *, was_busy: bool) -> bytes:
+async def _settled(
+    caller: AgentCaller, reader: LoopReader, deadline: float, *, was_busy: bool = False
+) -> bytes:
     """Wait for the work that is due soon. Return the status of what is left, as the guest says."""
     observation, world = caller.observation, caller.world
     while caller.guest.is_idle:
@@ -122,7 +125,8 @@ async def _settled(caller: AgentCaller, deadline: float, *, was_busy: bool) -> b
         status = answer if isinstance(answer, bytes) else b""
         if status != b"running" and world is not None and await world.has_a_query_running():
             status = b"running"
-        is_due = any(s <= _HORIZON_SECONDS and call for s, call in loops_in(status))
+        loops = await reader.loops_in(status)
+        is_due = any(loop.doubtful_call and loop.seconds <= _HORIZON_SECONDS for loop in loops)
         # A request has been seen already, but its answer may lead to another.
         is_busy = status == b"running" or is_due or bool(observation and observation.awaited())
         if not (is_busy or was_busy) or time.monotonic() > deadline:
