@@ -30,9 +30,13 @@ _NO_SUCH_TOOL = (
     r"|(tool|function) (\S+ )?(is |was )?(not (found|available|defined|implemented)|does not exist)"
 )
 _MISTAKE = (
-    r"(Key|Name|Attribute|Reference)Error|is not (defined|a function|callable)|has no attribute"
-    r"|unexpected keyword|missing \d+ required|(^|: )'\w+'$"
+    r"(Key|Name|Attribute|Reference|Type|Syntax|Import|JSONDecode)Error|has no attribute"
+    r"|is not (defined|a function|callable|subscriptable|iterable|valid JSON)|: '\w+'$"
+    r"|unexpected (keyword|token)|missing \d+ required|positional arguments? but|Expecting value"
+    r"|argument after \*|indices must be|object must be|propert\w+ .*of (undefined|null)"
 )
+# An exception's trace, the text of a KeyError, and a call that nothing has awaited.
+_NO_ANSWER = r"Traceback \(most recent|'\w+'$|<(coroutine|async_generator) object|\[object Promise"
 _ERROR = r"(?=.{0,30}?(error|exception|failed))"
 _PLACES = ("", "error", "text", "0.text", "content.0.text")
 
@@ -47,7 +51,7 @@ def shows_a_run(result: Any) -> bool:
     mistake = f".{{0,200}}?({_NO_SUCH_TOOL}|{_MISTAKE})"
     if isinstance(error := at_path(result, "error"), str) and re.match(f"(?i){mistake}", error):
         return False
-    own = f"(?i:{_NO_SUCH_TOOL}|{_ERROR}{mistake})"
+    own = f"{_NO_ANSWER}|(?i:{_NO_SUCH_TOOL}|{_ERROR}{mistake})"
     return not _starts_with(f"{_OF_MCP_SERVERS}|{_OF_FRAMEWORKS}|{own}", result)
 
 
