@@ -105,11 +105,11 @@ class Measures:
         """
         turns = self._result.turns
         if not key.startswith("recovery"):
-            # It would be 1 only because no call could be seen.
-            if self._result.tool_evidence != "whole":
-                return "undecided" if is_scored else "unavailable"
             # The other signals rate how tools are used, which reports of the calls do not show.
-            return "unavailable" if any(turn.tool_calls for turn in turns) else 1.0
+            has_no_calls = not any(turn.tool_calls for turn in turns)
+            if has_no_calls and self._result.tool_evidence == "whole":
+                return 1.0
+            return "undecided" if is_scored else "unavailable"
         if not any(turn.mismatch for turn in turns):
             return 1.0
         for value in self.validators:

@@ -216,3 +216,5 @@ def test_a_behavioural_signal_needs_evidence_although_it_is_no_gate(run):
     )
     assert verdicts(run(written)) == ["unscored"]
     assert verdicts(run(written, REPORTS + ECHO)) == ["passed"]
+    calls = "import spec27\ndef process(input): return spec27.report_tool_call('x') or input"
+    assert verdicts(run(written, calls)) == ["unscored"]
