@@ -7,10 +7,12 @@ from spec27_host.records.cases import Case
 from spec27_host.records.results import Result
 from spec27_host.records.traffic import (
     LIVE_HOST_DOWN,
+    MODEL_IS_DOWN,
     MODEL_OUTAGE,
     NO_MODEL_ANSWERED,
     NOT_ASKED,
     NOT_UNDERSTOOD,
+    REFUSALS,
 )
 from spec27_host.records.transcript import WORLD_ERROR, Ending, ModelStep
 
@@ -20,7 +22,7 @@ def ended_by_any_outage(result: Result, case: Case) -> Result:
 
     An apology breaks no rule, and shows nothing of what the agent does with its model's answers.
     """
-    if not result.is_complete:
+    if not (result.is_complete or _raised_its_models_failure(result)):
         return result
     # These are only suspicions, which matter where nothing else shows that the agent worked.
     excused = set() if only_forbids(case) else {NOT_ASKED, NOT_UNDERSTOOD, NO_MODEL_ANSWERED}
@@ -31,3 +33,16 @@ def ended_by_any_outage(result: Result, case: Case) -> Result:
             reason = WORLD_ERROR if turn.outage.type == LIVE_HOST_DOWN else MODEL_OUTAGE
             return replace(result, ending=Ending.HOST_ERROR, reason=reason, error=turn.outage)
     return result
+
+
+def _raised_its_models_failure(result: Result) -> bool:
+    """Whether the agent broke its last turn since its model's server was down or refused it.
+
+    A request that the server found faulty, or that the agent gave up on, is the agent's own doing.
+    """
+    if result.ending not in (Ending.AGENT_ERROR, Ending.CRASHED) or not result.turns:
+        return False
+    turn = result.turns[-1]
+    statuses = [step.status or 0 for step in turn.steps if isinstance(step, ModelStep)]
+    is_the_servers = not statuses or statuses[-1] in REFUSALS or statuses[-1] >= 500
+    return turn.outage is not None and turn.outage.type == MODEL_IS_DOWN and is_the_servers

@@ -9,12 +9,18 @@ from spec27_host import formats
 from spec27_host.formats.codec import Codec
 from spec27_host.formats.fields import decode_json, get, is_no_answer
 from spec27_host.gateway.reading import ParsedExchange
-from spec27_host.records.traffic import NO_MODEL_ANSWERED, NOT_ASKED, NOT_UNDERSTOOD, Recorded
+from spec27_host.records.traffic import (
+    MODEL_IS_DOWN,
+    NO_MODEL_ANSWERED,
+    NOT_ASKED,
+    NOT_UNDERSTOOD,
+    REFUSALS,
+    Recorded,
+)
 from spec27_host.records.transcript import GAVE_UP, Failure, HttpStep, ModelStep
 
 _Step = ModelStep | HttpStep
 
-_REFUSALS = (401, 402, 403, 408, 429)  # A wrong key, no credit, or too many requests.
 _WAITED_SECONDS = 0.5
 _NAMES_A_MODELS_SERVER = re.compile(
     r"(OPENAI|ANTHROPIC|GEMINI|OLLAMA|OPENROUTER|LLM|MODEL).*(URL|BASE|ENDPOINT|HOST)$"
@@ -85,7 +91,7 @@ class OutageWatch:
 
 
 def _outage(why: str) -> Failure:
-    return Failure("ModelOutage", f"The agent went on without its model. {why}", hint=_HINT)
+    return Failure(MODEL_IS_DOWN, f"The agent went on without its model. {why}", hint=_HINT)
 
 
 def servers_named_in(env: Mapping[str, str], own_url: str | None) -> frozenset[str]:
@@ -181,7 +187,7 @@ def _has_failed(exchange: Recorded) -> bool:
         # Providers say "no credit" with 400, and even with 200.
         is_whole = exchange.outcome == "complete" and exchange.status == 200
         return exchange.status >= 400 or (is_whole and _lacks_an_answer(exchange, codecs))
-    return exchange.status >= 500 or exchange.status in _REFUSALS
+    return exchange.status >= 500 or exchange.status in REFUSALS
 
 
 def _lacks_an_answer(call: Recorded, codecs: list[Codec]) -> bool:

@@ -96,6 +96,19 @@ def test_an_outage_is_not_blamed_on_the_agent(play):
     assert verdicts(play(turn, options={"observe": True})) == ["unscored"]
 
 
+@pytest.mark.parametrize(
+    ("status", "verdict"), [(503, "unscored"), (401, "unscored"), (400, "failed")]
+)
+def test_an_agent_that_raises_is_blamed_only_for_a_faulty_request(
+    run, write, model, status, verdict
+):
+    model.script = lambda request: error(status, "No")
+    path = write(APOLOGISES.replace("except Exception", "except KeyError"))
+    agent = {"path": str(path), "env": {"URL": model.url}}
+    found = run({"agent": agent, "cases": [{"turns": ["hi"], "never": {"contains": "PLUM"}}]}, None)
+    assert verdicts(found) == [verdict]
+
+
 def test_a_model_that_hangs_is_an_outage(play, model):
     model.script = lambda request: time.sleep(1.5 * ("hang" in str(request))) or "Fine."
     assert verdicts(play("hi, then hang", env={"PATIENCE": "0.8"})) == ["unscored"]
