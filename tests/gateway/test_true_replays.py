@@ -368,6 +368,15 @@ def test_a_javascript_clock_counts_a_long_wait_and_repeats_it(run, write, web, t
     assert live == again and int(live[0][0]) >= 390
 
 
+@needs_node
+def test_a_javascript_librarys_timer_leaves_the_clock_alone(run, write, tapes):
+    # Node's own fetch has such a timer, which fires in a live run and not in a quicker replay.
+    write("exports.nap = () => new Promise((r) => setTimeout(r, 30))", "node_modules/nap/index.js")
+    work = "const t = Date.now(); await require('nap').nap(); return String(Date.now() - t)"
+    agent = write(f"module.exports = async () => {{ {work} }}", "agent.cjs")
+    assert replies_of(run(script("hi"), agent, record=tapes)) == [["1"]]
+
+
 def test_prose_under_the_name_signature_and_a_dropped_idempotency_key_are_misses(run, web, tapes):
     def play(query, headers, **mode):
         source = f"{FETCH}\ndef process(input):\n return fetch('{web.url}/?{query}', **{headers})"

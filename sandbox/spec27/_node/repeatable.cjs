@@ -9,14 +9,17 @@ const WAIT_MILLISECONDS = 5;
 const WAITS_OF_A_LOOP = 10;
 const LONG_WAIT_SECONDS = 0.25;
 const MOMENT_BYTES = 32;
+// This file wraps the timers and the clock too, and so stands between them and their callers.
+const WRAPPERS = require.resolve("./late_work.cjs");
 
 /** Return the place in the code that has called a function, and whose code that is. */
 function callerOf(called) {
   const [holder, limit] = [{}, Error.stackTraceLimit];
-  Error.stackTraceLimit = 1;
+  Error.stackTraceLimit = 2;
   Error.captureStackTrace(holder, called);
-  const line = String(holder.stack);
+  const [first = "", second = ""] = String(holder.stack).split("\n").slice(1);
   Error.stackTraceLimit = limit;
+  const line = first.includes(WRAPPERS) ? second : first;
   const owner = /[( ]node:/.test(line) ? "node" : /node_modules/.test(line) ? "library" : "author";
   return { line, owner };
 }
