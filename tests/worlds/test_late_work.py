@@ -50,6 +50,8 @@ async def process(input):
 NODE = """
 import { setTimeout as sleep } from "node:timers/promises";
 import { exec } from "node:child_process";
+import * as timers from "node:timers";
+import { promisify } from "node:util";
 const refund = () => fetch("http://shop.test/refund", { method: "POST" });
 export default (input) => (eval(input), "Done");
 """
@@ -97,18 +99,26 @@ def test_a_python_agents_threads_tasks_and_timers_are_waited_for(run, write):
 
 
 @needs_node
-def test_a_javascript_agents_timers_are_waited_for(run, write):
+@pytest.mark.parametrize("repeatable", [False, True])
+def test_a_javascript_agents_timers_are_waited_for(run, write, repeatable):
     ninth_round = "let n = 0, t = setInterval(() => ++n > 8 && refund(clearInterval(t)), 50)"
     late = ["setTimeout(refund, 200)", "sleep(200).then(refund)", ninth_round]
     late += ["setTimeout(refund, 6e5)", "sleep(8000).then(refund)", "setInterval(refund, 8000)"]
     late += ["exec('sleep 0.2; curl -d 1 http://shop.test/refund')"]
+    late += [
+        "timers.setTimeout(refund, 6e5)",
+        "promisify(setTimeout)(6e5).then(refund)",
+        "timers.promises.scheduler.wait(6e5).then(refund)",
+        "(async () => { for await (let _ of timers.promises.setInterval(6e5)) break; refund() })()",
+        "const at = Date.now() + 6e5; setTimeout(() => Date.now() >= at && refund(), 6e5)",
+    ]
     lasting = [
         "clearInterval(setInterval(refund, 200))",
         "clearTimeout(setTimeout(refund, 6e5))",
         "Promise.race([1, new Promise((_, reject) => setTimeout(reject, 3e4))])",
     ]
-    found = play(run, write, write(NODE, "agent.mjs"), late + lasting)
-    assert outcomes(found) == [{False}] * 7 + [{True}] * 3, reasons(found)
+    found = play(run, write, write(NODE, "agent.mjs"), late + lasting, repeatable=repeatable)
+    assert outcomes(found) == [{False}] * len(late) + [{True}] * len(lasting), reasons(found)
 
 
 WEB_APP = """
@@ -332,13 +342,13 @@ SERVED = {"url": "http://localhost:8000/", "request": {"message": "{{input}}"}}
     ("command", "source", "late", "options"),
     [
         ("python cli.py", f"{PYTHON}\nwhile True: print(eval(input('> ')) or 'Done')", TIMERS, {}),
-        ("python cli.py", PYTHON + IN_A_COROUTINE, TIMERS[1:], {}),
+        ("python cli.py", PYTHON + IN_A_COROUTINE, TIMERS[1:], {"repeatable": True}),
         pytest.param("python app.py", PYTHON + SERVER, TASKS, SERVED, marks=pytest.mark.slow),
         pytest.param(
             "node app.mjs",
             NODE + NODE_SERVER,
             ["setTimeout(refund, 1200)", "setTimeout(refund, 6e4)"],
-            SERVED,
+            SERVED | {"repeatable": True},
             marks=needs_node,
         ),
     ],

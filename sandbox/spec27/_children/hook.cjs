@@ -5,6 +5,7 @@ const { env } = process;
 require("./carry.cjs").carryVariables();
 if (require("node:worker_threads").isMainThread) {
   if (env.SPEC27_TERMINAL && require("node:tty").isatty(0)) require("./idle.cjs");
-  if (env.SPEC27_QUESTIONS) require("./answers.cjs");
   if (env.SPEC27_SEED) require("../_node/repeatable.cjs").follow(env);
+  // This wraps the timers last, since it must see who has called them.
+  if (env.SPEC27_QUESTIONS) require("./answers.cjs");
 }

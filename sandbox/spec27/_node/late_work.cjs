@@ -2,6 +2,7 @@
 "use strict";
 const { subscribe } = require("node:diagnostics_channel");
 const { syncBuiltinESMExports } = require("node:module");
+const timersModule = require("node:timers");
 const promises = require("node:timers/promises");
 
 // What is due later, such as the expiry of a session, is brought forward.
@@ -45,20 +46,40 @@ function watch(hasLoaded) {
       if (timers.size > 1000) forgetFinished();
       return timer;
     };
-    globalThis[name] = Object.defineProperties(kept, Object.getOwnPropertyDescriptors(start));
+    Object.defineProperties(kept, Object.getOwnPropertyDescriptors(start));
+    globalThis[name] = timersModule[name] = kept;
   }
-  const sleep = promises.setTimeout;
-  promises.setTimeout = function kept(delay, value, ...rest) {
-    const [done, places] = [sleep(delay, value, ...rest), placesOf(kept)];
+  watchSleeps(isLasting);
+  syncBuiltinESMExports();
+  watchRequests();
+  watchChildren(hasLoaded);
+}
+
+/** Keep the author's waits that are promises. */
+function watchSleeps(isLasting) {
+  const { setTimeout: sleep, setInterval: ticks } = promises;
+  function keptSleep(places, delay, value, options) {
+    const done = sleep(delay, value, options);
     if (!places) return done;
     const early = new Promise((resolve) =>
       timers.set(done, { fire: () => resolve(value), delay, isLasting: isLasting(places) }),
     );
     return Promise.race([done, early]).finally(() => timers.delete(done));
+  }
+  // Node's own ticks cannot be made to come early, so each of the author's is a sleep.
+  async function* keptTicks(...given) {
+    for (;;) yield await keptSleep(...given);
+  }
+  promises.setTimeout = function kept(...given) {
+    return keptSleep(placesOf(kept), ...given);
   };
-  syncBuiltinESMExports();
-  watchRequests();
-  watchChildren(hasLoaded);
+  promises.scheduler.wait = function kept(delay, options) {
+    return keptSleep(placesOf(kept), delay, undefined, options);
+  };
+  promises.setInterval = function kept(...given) {
+    const places = placesOf(kept);
+    return places ? keptTicks(places, ...given) : ticks(...given);
+  };
 }
 
 /** Keep the programs that the author's code starts in a turn. */
