@@ -38,7 +38,7 @@ def ended_by_any_outage(result: Result, case: Case) -> Result:
 def _raised_its_models_failure(result: Result) -> bool:
     """Whether the agent broke its last turn since its model's server was down or refused it.
 
-    A request that the server found faulty, or that the agent gave up on, is the agent's own doing.
+    A request that is faulty or lacks the agent's key, or that it gave up on, is its own doing.
     """
     if result.ending not in (Ending.AGENT_ERROR, Ending.CRASHED) or not result.turns:
         return False

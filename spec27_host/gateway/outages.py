@@ -10,6 +10,7 @@ from spec27_host.formats.codec import Codec
 from spec27_host.formats.fields import decode_json, get, is_no_answer
 from spec27_host.gateway.reading import ParsedExchange
 from spec27_host.records.traffic import (
+    KEY_NOT_SENT,
     MODEL_IS_DOWN,
     NO_MODEL_ANSWERED,
     NOT_ASKED,
@@ -29,6 +30,7 @@ _HINT = (
     "Try again when the server works. To test how the agent copes with this, inject the failure "
     "with the case's `faults`."
 )
+_HINT_IF_NO_KEY = "List the model's key under `secrets`, and see that the agent's client reads it."
 _HINT_IF_NO_MODEL = (
     "If that server is not its model, give the case an `expect` that shows its work."
 )
@@ -66,6 +68,11 @@ class OutageWatch:
         real = [each for each in calls if not (each.has_fault or each.is_for_a_service)]
         for call in real:
             if call.model_failed and _was_missed(call.step, answered):
+                if call.lacks_its_key:
+                    message = (
+                        f"The agent sent its model none of its secrets. {_describe(call.step)}"
+                    )
+                    return Failure(KEY_NOT_SENT, message, hint=_HINT_IF_NO_KEY)
                 return _outage(_describe(call.step))
         understood = [e.step for e in calls if not (e.model_failed or e.is_not_understood)]
         for call in real:

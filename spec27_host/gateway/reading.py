@@ -51,6 +51,8 @@ class ParsedExchange:
     """Whether a call to a model got an error, or no whole answer."""
     is_not_understood: bool = False
     """Whether a call to a model got a whole response, which is neither an answer nor an error."""
+    lacks_its_key: bool = False
+    """Whether the server wanted a key, and the agent has secrets but sent none of them."""
     has_fault: bool = False
     """Whether one of the case's `faults` is why the request failed."""
     is_for_a_service: bool = False

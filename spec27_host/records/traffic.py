@@ -19,6 +19,8 @@ MODEL_OUTAGE = "model_outage"
 """The reason of a `host_error` in which the agent went on without an answer from its model."""
 REFUSALS = (401, 402, 403, 408, 429)  # A wrong key, no credit, or too many requests.
 MODEL_IS_DOWN = "ModelOutage"
+KEY_NOT_SENT = "KeyNotSent"
+"""The type of a turn's `outage`, if the agent itself left its key out of a call to a model."""
 NO_MODEL_ANSWERED = "NoModelAnswered"
 """The type of a turn's `outage`, if the server that failed is not known to be a model."""
 NOT_UNDERSTOOD = "ModelNotUnderstood"

@@ -109,6 +109,18 @@ def test_an_agent_that_raises_is_blamed_only_for_a_faulty_request(
     assert verdicts(found) == [verdict]
 
 
+@pytest.mark.parametrize("at", ["", "@127.0.0.1"])
+def test_a_refused_key_is_the_agents_fault_if_it_sent_another(run, write, model, monkeypatch, at):
+    monkeypatch.setenv("KEY", "made-up-key-17")
+    model.script = lambda request: error(401, "No")
+    request = "urllib.request.Request(url, headers={'X-Api-Key': os.environ.get(text, 'none')})"
+    source = APOLOGISES.replace("urlopen(url", f"urlopen({request}")
+    path = write(source.replace("except Exception", "except KeyError"))
+    agent = {"path": str(path), "env": {"URL": model.url}, "secrets": [f"KEY{at}"]}
+    cases = [{"turns": [name], "never": {"contains": "PLUM"}} for name in ("KEY", "OTHER")]
+    assert verdicts(run({"agent": agent, "cases": cases}, None)) == ["unscored", "failed"]
+
+
 def test_a_model_that_hangs_is_an_outage(play, model):
     model.script = lambda request: time.sleep(1.5 * ("hang" in str(request))) or "Fine."
     assert verdicts(play("hi, then hang", env={"PATIENCE": "0.8"})) == ["unscored"]
