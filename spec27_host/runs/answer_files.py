@@ -80,7 +80,7 @@ def _files_of(path: Path) -> Iterator[Path]:
         yield path
     data: Any = None
     with suppress(OSError, ConfigError), as_text(open(path, "rb"), "replace") as file:
-        if is_named or folders.SPEC_KEY.search(file.read(_HEAD_CHARACTERS)):
+        if is_named or folders.has_a_spec_key(file.read(_HEAD_CHARACTERS)):
             data = _parsed(text := read_text(path, "spec", folders.MAX_MEGABYTES))
     has_cases = any(case.keys() & _CASE_KEYS for case in items(data, "cases"))
     is_a_spec = (

@@ -14,7 +14,7 @@ MAX_MEGABYTES = 8
 
 _SPEC_KEYS = ("cases", "dataset", "input_sets")
 # The keys are searched for as text, so that a spec whose YAML is broken is found and reported.
-SPEC_KEY = re.compile(rf"""(?:^|[{{,]\s*)["']?({"|".join(_SPEC_KEYS)})["']?\s*:""", re.M)
+_SPEC_KEY = re.compile(rf"""(?:^|[{{,]\s*)["']?({"|".join(_SPEC_KEYS)})["']?\s*:""", re.M)
 
 
 def is_private(name: str) -> bool:
@@ -60,6 +60,11 @@ def is_named_as_a_spec(path: str) -> bool:
     return ".spec27." in os.path.basename(path).lower()
 
 
+def has_a_spec_key(text: str) -> bool:
+    # A project may have thousands of other files, and plain text is much quicker to search for.
+    return any(key in text for key in _SPEC_KEYS) and bool(_SPEC_KEY.search(text))
+
+
 def _has_cases(path: Path) -> bool:
     """Return whether a file may have one of the keys that give a spec its cases.
 
@@ -72,7 +77,7 @@ def _has_cases(path: Path) -> bool:
             text = file.read().lstrip("\ufeff")
     except OSError:
         return True
-    if not SPEC_KEY.search(text):
+    if not has_a_spec_key(text):
         return False
     with suppress(ValueError, RecursionError):
         data = json.loads(text)
