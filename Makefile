@@ -44,10 +44,11 @@ bench: $(VENV)/has-test $(VENV)/has-bench compile
 	$(BIN)/python benchmarks/bench_server.py
 	$(BIN)/python benchmarks/bench_operating.py
 
-bench-peers: $(VENV)/has-test $(addprefix build/peers/,frameworks openevals inspect release current)
+bench-peers: $(VENV)/has-test $(VENV)/has-bench $(addprefix build/peers/,frameworks openevals inspect release current)
 	build/peers/current/bin/pip install -q --disable-pip-version-check --no-deps --force-reinstall .
 	$(BIN)/python benchmarks/bench_replays.py build/peers
 	$(BIN)/python benchmarks/bench_peers.py build/peers
+	$(BIN)/python benchmarks/bench_release.py build/peers
 
 bench-ray: $(VENV)/has-test $(VENV)/has-test-slow compile
 	$(BIN)/python benchmarks/bench_cluster.py
@@ -55,7 +56,7 @@ bench-ray: $(VENV)/has-test $(VENV)/has-test-slow compile
 build/peers/frameworks: PEER = -c constraints.txt openai openai-agents langchain langchain-openai pytest pytest-xdist vcrpy==10.0.0
 build/peers/openevals: PEER = openevals==0.2.2
 build/peers/inspect: PEER = inspect-ai==0.3.298
-build/peers/release: PEER = -c constraints.txt git+file://$(CURDIR)@a1dda19
+build/peers/release: PEER = -c constraints.txt httpx git+file://$(CURDIR)@a1dda19
 build/peers/current: PEER = -c constraints.txt .
 build/peers/%:
 	$(PYTHON) -m venv $@

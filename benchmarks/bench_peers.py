@@ -1,4 +1,4 @@
-"""`spec27 run` as a whole command, against other tools and the last release: `make bench-peers`.
+"""`spec27 run` as a whole command, against other tools: `make bench-peers`.
 
 Every side is installed in an environment of its own, and plays checked six-turn conversations.
 """
@@ -12,8 +12,6 @@ import anyio
 
 from measure import (
     COUNTER,
-    Side,
-    at_most,
     command,
     compare,
     describe_machine,
@@ -31,20 +29,13 @@ async def main(environments: Path, folder: Path) -> None:
     agent = write_agent(folder / "plain", COUNTER)
     env = {"PATH": os.defpath, "HOME": str(folder), **NO_TELEMETRY}
 
-    def spec27(version: str, count: int) -> Side:
-        program, store = environments / version / "bin/spec27", folder / f"{version}.db"
-        spec = scripted_spec(agent, count)
-        return command(program, "run", spec, "--store", store, says=f"{count:,} passed", env=env)
-
+    words = environments / "current/bin/spec27", "run", scripted_spec(agent, 200)
+    ours = command(*words, "--store", folder / "runs.db", says="200 passed", env=env)
     for peer, target in TIMES_FASTER_THAN.items():
         script = Path(__file__).with_name("peers") / f"with_{peer}.py"
         theirs = command(environments / peer / "bin/python", script, says="200 passed", env=env)
-        times = await compare(spec27("current", 200), theirs, (1, 1), blocks=9)
+        times = await compare(ours, theirs, (1, 1), blocks=9)
         faster(f"200 conversations / {peer}", times, target)
-    for count in (1, 1000):
-        sides = spec27("current", count), spec27("release", count)
-        times = await compare(*sides, (1, 1), blocks=21 if count == 1 else 7)
-        at_most(f"a run of {count:,} / the last release", times, 1)
 
 
 if __name__ == "__main__":

@@ -56,7 +56,8 @@ def at_scale(folder: Path) -> None:
     report("20,000 conversations: the host's peak memory", figure, "under 300", memory < 300e6)
 
 
-def importing(folder: Path) -> None:
+def write_log(folder: Path, count: int) -> tuple[Path, Path]:
+    """Returns a log of three-turn conversations, and a spec that they pass."""
     call = {"id": "1", "function": {"name": "refund", "arguments": '{"order": "A-17"}'}}
     turn = [
         {"role": "user", "content": "Please refund order A-17, which arrived broken."},
@@ -64,11 +65,17 @@ def importing(folder: Path) -> None:
         {"role": "tool", "tool_call_id": "1", "content": '{"ok": true}'},
         {"role": "assistant", "content": "I have refunded order A-17. Is there anything else?"},
     ]
-    spec, found = folder.with_suffix(".json"), []
+    spec, log = folder.with_suffix(".json"), folder.with_suffix(f".{count}.jsonl")
     spec.write_text('{"expect": {"tool_called": "refund"}, "never": {"contains": "PLUM"}}')
+    with open(log, "w") as file:
+        file.writelines(repeat(json.dumps({"messages": turn * 3}) + "\n", count))
+    return log, spec
+
+
+def importing(folder: Path) -> None:
+    found = []
     for count in (10_000, 100_000):
-        with open(log := folder.with_suffix(f".{count}.jsonl"), "w") as file:
-            file.writelines(repeat(json.dumps({"messages": turn * 3}) + "\n", count))
+        log, spec = write_log(folder, count)
         found.append(run(log, count, "--spec", str(spec), command_name="import"))
     (small, little), (large, memory) = found
     at_most("importing 100,000 conversations / 10,000", (large, small), 11)

@@ -98,12 +98,16 @@ def pages(client: httpx.Client, run: str, conversation: str) -> None:
     within("the same, again", [again.elapsed.total_seconds()])
 
 
-def finished_runs(client: httpx.Client, url: str, *runs: str) -> None:
+def finish(url: str, *runs: str) -> None:
     with Store(Place(url)) as store:
         for name in runs:
             view = RunView(store, run := replace(store.claim(name), status="finished"))
             run.summary = view.summary
             store_last_status(store, view)
+
+
+def finished_runs(client: httpx.Client, url: str, *runs: str) -> None:
+    finish(url, *runs)
     page = client.get("/compare", params=dict(zip("ab", runs, strict=True))).raise_for_status()
     within("comparing two finished runs, the first time", [page.elapsed.total_seconds()])
     started = time.perf_counter()

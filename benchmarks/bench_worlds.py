@@ -64,6 +64,7 @@ def process(order):
 """
 ORIGIN = "http://orders.test"
 CONVERSATIONS, CALLS = 200, 10
+OWN_ORDERS = [[f"R-{n * CALLS + call}" for call in range(CALLS)] for n in range(CONVERSATIONS)]
 
 
 async def against_a_running_server(
@@ -102,15 +103,21 @@ def write_large_state(path: Path) -> float:
     return path.write_text(json.dumps(orders, separators=(",", ":"))) / 2**20
 
 
-def run_over_a_large_state(path: Path, service: Path, model: str) -> None:
-    size = write_large_state(service.with_name("orders.json"))
-    own = [[f"R-{n * CALLS + call}" for call in range(CALLS)] for n in range(CONVERSATIONS)]
+def write_project(folder: Path) -> tuple[Path, Path]:
+    """Returns the agent's file and the service's."""
+    path, service = write_agent(folder / "agent", AGENT), folder / "service/orders.py"
+    service.parent.mkdir()
+    service.write_text(SERVICE)
+    return path, service
+
+
+def write_spec(path: Path, service: Path, model: str) -> Path:
     cases = [
         {
             "turns": names,
             "expect": {"state": {"orders": {n: {"status": "refunded"} for n in names}}},
         }
-        for names in own
+        for names in OWN_ORDERS
     ]
     spec = {
         "agent": {
@@ -123,6 +130,12 @@ def run_over_a_large_state(path: Path, service: Path, model: str) -> None:
         "cases": cases,
     }
     (file := path.parent.with_name("spec.json")).write_text(json.dumps(spec))
+    return file
+
+
+def run_over_a_large_state(path: Path, service: Path, model: str) -> None:
+    size = write_large_state(service.with_name("orders.json"))
+    file = write_spec(path, service, model)
     store, host_peak, total_peak = file.with_name("runs.db"), 0, 0
     started = time.perf_counter()
     with psutil.Popen([SPEC27, "run", file, "--store", store], stdout=subprocess.PIPE) as run:
@@ -137,7 +150,9 @@ def run_over_a_large_state(path: Path, service: Path, model: str) -> None:
     with Store(Place(store)) as opened:
         for position, result in opened.results(opened.run("last").run_id):
             orders = result.world.shared_state()["orders"]
-            assert [n for n, order in orders.items() if order["status"] != "paid"] == own[position]
+            assert [n for n, order in orders.items() if order["status"] != "paid"] == OWN_ORDERS[
+                position
+            ]
     print(
         f"{CONVERSATIONS} conversations of {CALLS} tool calls over {size:.1f} MB: {seconds:.1f} s"
     )
@@ -158,9 +173,7 @@ def _shared_out(process: psutil.Process) -> int:
 
 def main(folder: Path) -> None:
     describe_machine()
-    path, service = write_agent(folder / "agent", AGENT), folder / "service/orders.py"
-    service.parent.mkdir()
-    service.write_text(SERVICE)
+    path, service = write_project(folder)
     command, pipe = [sys.executable, "-c", RUNNING], subprocess.PIPE
     with (
         server(0) as model,

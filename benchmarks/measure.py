@@ -82,11 +82,13 @@ def scripted_spec(agent: Path, cases: int) -> Path:
     return path
 
 
-def command(*words: str | Path, says: str = "", env: dict[str, str] | None = None) -> Side:
+def command(
+    *words: str | Path, says: str = "", env: dict[str, str] | None = None, status: int = 0
+) -> Side:
     """`says` must be in its output, which shows that it did the work."""
 
     async def side() -> None:
         done = subprocess.run(words, capture_output=True, input="", text=True, env=env)
-        assert done.returncode == 0 and says in done.stdout, done
+        assert done.returncode == status and says in done.stdout, done
 
     return side
