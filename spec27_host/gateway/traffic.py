@@ -195,18 +195,20 @@ class Traffic:
         is_shown = exchange in self._shown_early
         has_grown = exchange.response.size > self._shown_early.pop(exchange, 0)
         if is_shown or not self.has_steps_already:
-            found = reading.read(exchange)
-            found.lacks_its_key = exchange.status == 401 and self._lacks_its_key(exchange)
+            found = self._parsed(exchange)
             too_many = None if is_shown else findings.add(found)
             if is_shown and (found.is_to_a_model or found.gap) and has_grown:
                 findings.add_gap(reading.gap_for(exchange))
             too_costly = findings.count_tokens(found.tokens)
             self.stop = self.stop or too_many or too_costly
 
-    def _lacks_its_key(self, exchange: Exchange) -> bool:
-        held = [*self.rules.secrets.values(), *(key.placeholder for key in self.rules.keys)]
-        sent = [exchange.url, *(value for _, value in exchange.request_headers)]
-        return bool(held) and not any(key.strip() in text for key in held for text in sent)
+    def _parsed(self, exchange: Exchange) -> ParsedExchange:
+        found = reading.read(exchange)
+        if exchange.status == 401 and self.rules.secrets:
+            held = [*self.rules.secrets.values(), *(key.placeholder for key in self.rules.keys)]
+            sent = [exchange.url, *(value for _, value in exchange.request_headers)]
+            found.lacks_its_key = not any(key.strip() in text for key in held for text in sent)
+        return found
 
     def take(self) -> tuple[list[ParsedExchange], list[AnyStep]]:
         """Return the requests and denials since the last call, with unfinished ones as they are."""
@@ -216,7 +218,7 @@ class Traffic:
                 if exchange not in self._shown_early and not self.has_steps_already:
                     self._shown_early[exchange] = exchange.response.size
                     self._find_credentials(exchange)
-                    too_many = self.findings.add(reading.read(exchange))
+                    too_many = self.findings.add(self._parsed(exchange))
                     self.stop = self.stop or too_many
             return self.findings.take()
 

@@ -109,14 +109,18 @@ def test_an_agent_that_raises_is_blamed_only_for_a_faulty_request(
     assert verdicts(found) == [verdict]
 
 
-@pytest.mark.parametrize("at", ["", "@127.0.0.1"])
-def test_a_refused_key_is_the_agents_fault_if_it_sent_another(run, write, model, monkeypatch, at):
+@pytest.mark.parametrize(("at", "unsent_bytes"), [("", 0), ("", 9), ("@127.0.0.1", 0)])
+def test_a_refused_key_is_the_agents_fault_if_it_sent_another(
+    run, write, web, monkeypatch, at, unsent_bytes
+):
     monkeypatch.setenv("KEY", "made-up-key-17")
-    model.script = lambda request: error(401, "No")
+    web.script = lambda http: http.start(401, Content_Length=unsent_bytes) or http.rfile.read(1)
     request = "urllib.request.Request(url, headers={'X-Api-Key': os.environ.get(text, 'none')})"
     source = APOLOGISES.replace("urlopen(url", f"urlopen({request}")
-    path = write(source.replace("except Exception", "except KeyError"))
-    agent = {"path": str(path), "env": {"URL": model.url}, "secrets": [f"KEY{at}"]}
+    # An error that is kept holds its unfinished response open.
+    keeps = "except Exception as error:\n            globals()['kept'] = error; raise"
+    path = write(source.replace("except Exception:", keeps))
+    agent = {"path": str(path), "env": {"URL": web.url}, "secrets": [f"KEY{at}"]}
     cases = [{"turns": [name], "never": {"contains": "PLUM"}} for name in ("KEY", "OTHER")]
     assert verdicts(run({"agent": agent, "cases": cases}, None)) == ["unscored", "failed"]
 
